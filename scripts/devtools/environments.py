@@ -1,0 +1,57 @@
+"""Every environment that the scripts use, with its pinned versions."""
+
+from devtools.installers import Environment
+
+_PYTHON = ("python=3.12", "pip")
+_PYTORCH = (*_PYTHON, "pytorch-cpu=2.13.0", "numpy=2.5.4")
+_PYTEST = "pytest==9.2.0"
+_XDIST_AND_COV = ("pytest-xdist==3.9.0", "pytest-cov==7.1.0")
+
+TORCH = Environment(
+    "torch",
+    conda=_PYTORCH,
+    pip=(_PYTEST, *_XDIST_AND_COV, "pytest-timeout==2.4.0", "pytest-rerunfailures==16.7"),
+)
+
+# The oldest Python and pytest that gpu-test supports.
+OLDEST = Environment(
+    "oldest",
+    conda=("python=3.7", "pip"),
+    pip=(
+        "pytest==6.2.5",
+        "pytest-xdist==3.5.0",
+        "pytest-cov==4.1.0",
+        "pytest-timeout==2.2.0",
+        "pytest-rerunfailures==12.0",
+        "numpy==1.21.6",
+    ),
+)
+
+# Apart from the linters, so that putting it on PATH does not bring another `python` along.
+WORKFLOW_TOOLS = Environment("workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12"))
+
+LINTERS = Environment(
+    "linters",
+    conda=_PYTHON,
+    pip=("ruff==0.17.8", "mypy==2.5.0"),
+    npm=("typescript@7.1.2", "@types/node@24.19.5"),
+)
+
+DEMO = Environment("demo", pip=(_PYTEST,))
+
+# Each further pytest plugin would add its start-up time to both sides of every comparison.
+BENCH = Environment(
+    "bench",
+    conda=_PYTORCH,
+    pip=(
+        _PYTEST,
+        *_XDIST_AND_COV,
+        # linear_operator imports it.
+        "scipy==1.18.1",
+        # pip runs a source release's build backend even to download it.
+        "hatchling==1.33.0",
+        "setuptools-scm==10.3.4",
+    ),
+)
+
+ZIG = Environment("zig", pip=("ziglang==0.17.1", "cargo-zigbuild==0.24.1"))
