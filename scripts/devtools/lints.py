@@ -1,0 +1,54 @@
+"""The static checks, for each language in the repository."""
+
+from __future__ import annotations
+
+from devtools import paths
+from devtools.commands import run
+from devtools.environments import LINTERS, TORCH, WORKFLOW_TOOLS
+
+
+def rust() -> None:
+    run(["cargo", "fmt", "--all", "--check"])
+    run(["cargo", "clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"])
+
+
+def python_style() -> None:
+    ruff = LINTERS.program("ruff")
+    run([ruff, "check", "--no-cache"])
+    run([ruff, "format", "--no-cache", "--check"])
+
+
+def python_types() -> None:
+    scripts = sorted(file for file in (paths.REPOSITORY / "scripts").iterdir() if file.is_file())
+    run(
+        [
+            LINTERS.program("mypy"),
+            "--strict",
+            "--scripts-are-modules",
+            # The linters' own environment has no pytest to read the types of.
+            f"--python-executable={TORCH.program('python')}",
+            f"--cache-dir={paths.cache() / 'mypy'}",
+            "crates/gpu-test-runner/python/gpu_test",
+            "scripts/devtools",
+            *scripts,
+        ]
+    )
+
+
+def launcher_types() -> None:
+    modules = LINTERS.prefix() / "node_modules"
+    run(
+        [
+            modules / ".bin/tsc",
+            *("--noEmit", "--allowJs", "--checkJs", "--strict", "--skipLibCheck"),
+            *("--target", "es2023", "--lib", "es2023", "--module", "node16"),
+            *("--typeRoots", modules / "@types", "--types", "node"),
+            *sorted((paths.REPOSITORY / "dist").glob("*.js")),
+        ]
+    )
+
+
+def workflows() -> None:
+    # With shellcheck and pyflakes off, the verdict does not depend on what else is installed.
+    files = sorted((paths.REPOSITORY / ".github/workflows").glob("*.yml"))
+    run([WORKFLOW_TOOLS.program("actionlint"), "-shellcheck=", "-pyflakes=", *files])
