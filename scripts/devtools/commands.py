@@ -9,11 +9,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn, Union
+from typing import NoReturn
 
 from devtools.paths import REPOSITORY
 
-Command = Sequence[Union[str, Path]]
+Command = Sequence[str | Path]
 
 
 class Failure(Exception):

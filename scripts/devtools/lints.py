@@ -19,7 +19,9 @@ def python_style() -> None:
 
 
 def python_types() -> None:
-    scripts = sorted(file for file in (paths.REPOSITORY / "scripts").iterdir() if file.is_file())
+    scripts = sorted(
+        file for file in (paths.REPOSITORY / "scripts").glob("[!.]*") if file.is_file()
+    )
     run(
         [
             LINTERS.program("mypy"),
