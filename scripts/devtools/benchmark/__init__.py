@@ -1,0 +1,1 @@
+"""Times gpu-test side by side with what people use in its place."""
