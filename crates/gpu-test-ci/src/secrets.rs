@@ -1,0 +1,99 @@
+//! Which environment variables are secret, and masking their values.
+
+use std::borrow::Cow;
+
+use aho_corasick::AhoCorasick;
+
+/// Masking a shorter value, such as `1` or `true`, would ruin the log.
+const SHORTEST: usize = 8;
+
+/// Whether a variable is meant for this program alone, and must not reach the commands it starts.
+pub fn is_withheld(name: &str) -> bool {
+    name.starts_with("INPUT_") || (name.starts_with("ACTIONS_") && name.ends_with("_TOKEN"))
+}
+
+/// `HF_TOKEN` and `PGPASSWORD` do; `TOKENIZERS_PARALLELISM` and `KEYBOARD` do not.
+fn says_secret(name: &str) -> bool {
+    name.to_ascii_uppercase().split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
+        let word = word.strip_suffix('S').unwrap_or(word);
+        ["TOKEN", "SECRET", "PASSWORD", "KEY"].iter().any(|ending| word.ends_with(ending))
+    })
+}
+
+/// Values that must not appear in a log or a report.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    finder: Option<AhoCorasick>,
+}
+
+impl Secrets {
+    /// The values of 8 or more characters whose names say token, secret, password or key.
+    ///
+    /// A value of several lines is masked line by line, since output arrives that way.
+    ///
+    /// # Panics
+    ///
+    /// If the values add up to gigabytes.
+    pub fn in_environment<N, V>(variables: impl IntoIterator<Item = (N, V)>) -> Self
+    where
+        N: AsRef<str>,
+        V: AsRef<str>,
+    {
+        let mut values = Vec::new();
+        for (name, value) in variables {
+            if says_secret(name.as_ref()) {
+                let forms = value.as_ref().lines().chain([value.as_ref()]).map(str::trim);
+                values.extend(forms.filter(|form| form.len() >= SHORTEST).map(String::from));
+            }
+        }
+        let build = || AhoCorasick::new(&values).expect("an environment is small");
+        Self { finder: (!values.is_empty()).then(build) }
+    }
+
+    /// Replaces each secret in `text` with `***`.
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let Some(finder) = &self.finder else { return text.into() };
+        let mut found: Vec<_> = finder.find_overlapping_iter(text).map(|hit| hit.range()).collect();
+        if found.is_empty() {
+            return text.into();
+        }
+        found.sort_by_key(|range| range.start);
+        let (mut masked, mut done) = (String::new(), 0);
+        for range in found {
+            if range.start >= done {
+                masked.push_str(&text[done..range.start]);
+                masked.push_str("***");
+            }
+            done = done.max(range.end);
+        }
+        (masked + &text[done..]).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_say_so_are_secret() {
+        for name in ["HF_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "INPUT_CODECOV-TOKEN"] {
+            assert!(says_secret(name), "{name}");
+        }
+        for name in ["TOKENIZERS_PARALLELISM", "PYTHON_KEYRING_BACKEND", "PATH"] {
+            assert!(!says_secret(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn overlapping_secrets_leave_no_part_of_either() {
+        let secrets = Secrets::in_environment([("A_KEY", "abcdefgh"), ("B_KEY", "efghijkl")]);
+        assert_eq!(secrets.mask("<abcdefghijkl> <abcdefgh>"), "<***> <***>");
+    }
+
+    #[test]
+    fn each_line_of_a_value_is_masked_and_short_values_are_not() {
+        let secrets =
+            Secrets::in_environment([("SSH_KEY", "first-line\r\nsecond-line\n"), ("KEY", "1")]);
+        assert_eq!(secrets.mask("1 second-line"), "1 ***");
+    }
+}

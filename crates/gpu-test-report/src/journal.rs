@@ -1,0 +1,184 @@
+//! Results as they happen, kept on disk a line at a time.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::REPORTS;
+use crate::{Cause, Error, Outcome, Results, Status, Test, write_all};
+
+const NAME: &str = "journal.jsonl";
+
+/// One thing that happened to a suite.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Record {
+    /// These tests are going to run.
+    Expected(Vec<String>),
+    /// This test is running.
+    Started(String),
+    /// A test has its final result.
+    Finished(Box<Test>),
+    /// Something deserves a look.
+    Warning(String),
+    /// The suite is over.
+    Ended {
+        /// Its verdict.
+        status: Status,
+        /// Why, where its tests do not say.
+        reason: Option<String>,
+        /// Seconds of wall time.
+        duration: f64,
+    },
+}
+
+/// Gathers results, and logs each to a file from which [`Journal::recover`] can rebuild them.
+#[derive(Debug)]
+pub struct Journal {
+    folder: PathBuf,
+    file: File,
+    results: Results,
+}
+
+impl Journal {
+    /// Starts a journal in `folder` for `results`, which lists the suites that are to run.
+    ///
+    /// Reports of an earlier run are removed, so that none can be taken for this run's.
+    pub fn create(folder: &Path, results: Results) -> Result<Self, Error> {
+        let start = || {
+            fs::create_dir_all(folder)?;
+            for name in REPORTS {
+                unless_missing(fs::remove_file(folder.join(name)))?;
+            }
+            let file = File::create(folder.join(NAME))?;
+            append(&file, &results)?;
+            Ok(file)
+        };
+        let file = start().map_err(Error::of("write results to", folder))?;
+        Ok(Self { folder: folder.into(), file, results })
+    }
+
+    /// Reads what a killed run left in `folder`. Tests with no result are `Unfinished`.
+    ///
+    /// Returns `None` if there is no journal, as after a run that wrote its reports.
+    pub fn recover(folder: &Path) -> Result<Option<Self>, Error> {
+        let path = folder.join(NAME);
+        let read = || {
+            let Some(file) = unless_missing(File::open(&path))? else { return Ok(None) };
+            let results = replay(BufReader::new(&file))?;
+            Ok(Some(Self { folder: folder.into(), file, results }))
+        };
+        read().map_err(Error::of("read", &path))
+    }
+
+    /// Adds a record to the suite at this index.
+    pub fn record(&mut self, suite: usize, record: Record) {
+        // The results in memory still make a report. If the disk stays full, `finish` says so.
+        let _ = append(&self.file, &(suite, &record));
+        apply(&mut self.results, suite, record);
+    }
+
+    /// The results so far.
+    pub fn results(&self) -> &Results {
+        &self.results
+    }
+
+    /// Gives the run its verdict, writes the reports and removes the journal.
+    pub fn finish(
+        mut self,
+        status: Status,
+        reason: Option<String>,
+        duration: f64,
+    ) -> Result<Results, Error> {
+        self.results = Results { status, reason, duration, ..self.results };
+        write_all(&self.results, &self.folder)?;
+        let path = self.folder.join(NAME);
+        unless_missing(fs::remove_file(&path)).map_err(Error::of("remove", &path))?;
+        Ok(self.results)
+    }
+}
+
+fn append(mut file: &File, value: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    file.write_all(&line)
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn apply(results: &mut Results, suite: usize, record: Record) {
+    let Some(suite) = results.suites.get_mut(suite) else { return };
+    match record {
+        Record::Expected(_) | Record::Started(_) => {}
+        Record::Finished(test) => suite.tests.push(*test),
+        Record::Warning(text) => suite.warnings.push(text),
+        Record::Ended { status, reason, duration } => {
+            (suite.status, suite.reason, suite.duration) = (status, reason, duration);
+        }
+    }
+}
+
+fn replay(reader: impl BufRead) -> io::Result<Results> {
+    let mut lines = reader.split(b'\n');
+    let mut results: Results = serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
+    let (mut expected, mut started, mut finished) = (Vec::new(), HashSet::new(), HashSet::new());
+    for line in lines {
+        // The writer may have been killed in the middle of a line.
+        let Ok((suite, record)) = serde_json::from_slice::<(usize, Record)>(&line?) else { continue };
+        match &record {
+            Record::Expected(ids) => expected.extend(ids.iter().map(|id| (suite, id.clone()))),
+            Record::Started(id) => drop(started.insert((suite, id.clone()))),
+            Record::Finished(test) => drop(finished.insert((suite, test.id.clone()))),
+            _ => {}
+        }
+        apply(&mut results, suite, record);
+    }
+    for key in expected.into_iter().filter(|key| !finished.contains(key)) {
+        let was_started = started.contains(&key);
+        let mut test = Test::new(key.1, Outcome::Unfinished);
+        test.attempts = was_started.into();
+        test.last.cause = Some(Cause::Cancelled);
+        test.last.message = was_started.then(|| "the run was killed after this test started".into());
+        apply(&mut results, key.0, Record::Finished(test.into()));
+    }
+    Ok(results)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Suite;
+
+    #[test]
+    fn a_killed_run_is_rebuilt_and_leaves_no_older_report() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("results.json"), "from an earlier run").unwrap();
+        let mut results = Results::new(Status::Cancelled);
+        results.suites.push(Suite::new("unit"));
+        let mut journal = Journal::create(folder.path(), results).unwrap();
+        journal.record(0, Record::Expected(["a", "b", "c"].map(String::from).into()));
+        journal.record(0, Record::Finished(Test::new("a", Outcome::Passed).into()));
+        journal.record(0, Record::Started("b".into()));
+        journal.file.write_all(br#"[0,{"finished":{"id":"b","outc"#).unwrap();
+        drop(journal);
+        assert!(!folder.path().join("results.json").exists());
+
+        let journal = Journal::recover(folder.path()).unwrap().unwrap();
+        let results = journal.finish(Status::Cancelled, None, 0.0).unwrap();
+        let tests: Vec<_> = results.tests().map(|(_, t)| (&t.id[..], t.outcome, t.attempts)).collect();
+        assert_eq!(
+            tests,
+            [("a", Outcome::Passed, 1), ("b", Outcome::Unfinished, 1), ("c", Outcome::Unfinished, 0)]
+        );
+        assert!(Journal::recover(folder.path()).unwrap().is_none());
+    }
+}

@@ -1,0 +1,130 @@
+//! The summary that people read on a job's page.
+//!
+//! Text from tests stands only inside HTML blocks, where Markdown is not interpreted, so escaping
+//! it for HTML is enough.
+
+use std::fmt::Write;
+
+use crate::{Attempt, Outcome, Results, Status, Suite, Test, elapsed, one_line, printable};
+
+const LONGEST_LINE: usize = 300;
+/// One failure's share, so that the first does not crowd out the rest.
+const LONGEST_DETAILS: usize = 8000;
+const SLOWEST: usize = 10;
+
+/// Renders a summary of at most `limit` bytes. What does not fit is left out, from the end.
+pub fn markdown(results: &Results, limit: usize) -> String {
+    const CUT: &str = "_The rest does not fit here. `results.json` has all of it._\n";
+    let named = |suite: &Suite, test: &Test| match results.suites.len() {
+        1 => code(&test.id),
+        _ => format!("{} {}", code(&suite.title()), code(&test.id)),
+    };
+    let failures = |flaky: bool| {
+        results.tests().filter(move |(_, test)| test.flaky == flaky).filter_map(|(suite, test)| {
+            Some(failure(&named(suite, test), test, test.failure()?))
+        })
+    };
+    let interrupted = results
+        .tests()
+        .filter(|(_, test)| test.outcome == Outcome::Unfinished && test.attempts > 0)
+        .map(|(suite, test)| failure(&named(suite, test), test, &test.last));
+    let warnings = results.suites.iter().flat_map(|suite| &suite.warnings).map(|text| pre(text));
+    let slowest = results.slowest(SLOWEST).into_iter().map(|(suite, test)| {
+        format!("<tr><td>{}</td><td>{}</td></tr>\n", elapsed(test.duration), named(suite, test))
+    });
+    let slowest = Some(slowest.collect::<String>()).filter(|rows| !rows.is_empty());
+
+    let blocks = [headline(results), suites(results)]
+        .into_iter()
+        .chain(section("Failures", failures(false)))
+        .chain(section("Running when the run ended", interrupted))
+        .chain(section("Flaky", failures(true)))
+        .chain(section("Warnings", warnings))
+        .chain(section("Slowest", slowest.map(|rows| format!("<table>\n{rows}</table>\n\n"))));
+    let mut summary = String::new();
+    for block in blocks {
+        if summary.len() + block.len() + CUT.len() > limit {
+            summary.push_str(if CUT.len() <= limit { CUT } else { "" });
+            break;
+        }
+        summary.push_str(&block);
+    }
+    summary
+}
+
+/// Puts a heading before the first block, if there is one.
+fn section(title: &str, blocks: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
+    let mut heading = Some(format!("### {title}\n\n"));
+    blocks.into_iter().map(move |block| heading.take().unwrap_or_default() + &block)
+}
+
+fn headline(results: &Results) -> String {
+    format!(
+        "## {} gpu-test {}: {} in {}\n\n{}",
+        symbol(results.status),
+        results.status,
+        results.counts(),
+        elapsed(results.duration),
+        results.reason.as_deref().map(pre).unwrap_or_default(),
+    )
+}
+
+fn suites(results: &Results) -> String {
+    if results.suites.is_empty() {
+        return String::new();
+    }
+    let mut table = "<table>\n<tr><th>Suite</th><th>Status</th><th>Tests</th><th>Time</th></tr>\n".to_owned();
+    for suite in &results.suites {
+        let reason = suite.reason.as_ref().filter(|&reason| Some(reason) != results.reason.as_ref());
+        let _ = writeln!(
+            table,
+            "<tr><td>{}</td><td>{} {}{}</td><td>{}</td><td>{}</td></tr>",
+            code(&suite.title()),
+            symbol(suite.status),
+            suite.status,
+            reason.map(|reason| format!("<br>{}", code(reason))).unwrap_or_default(),
+            suite.counts(),
+            elapsed(suite.duration),
+        );
+    }
+    table + "</table>\n\n"
+}
+
+fn failure(name: &str, test: &Test, attempt: &Attempt) -> String {
+    let message = attempt.message.as_deref().and_then(|text| text.lines().next());
+    format!(
+        "<details><summary>{name}{}{}</summary>\n\n{}{}</details>\n\n",
+        attempt.cause.map(|cause| format!(" ({cause})")).unwrap_or_default(),
+        message.map(|line| format!(": {}", code(line))).unwrap_or_default(),
+        pre(&attempt.details()),
+        test.rerun.as_ref().map(|rerun| format!("Run it again:\n\n{}", pre(rerun))).unwrap_or_default(),
+    )
+}
+
+fn symbol(status: Status) -> &'static str {
+    match status {
+        Status::Passed => "✅",
+        Status::Failed | Status::Error => "❌",
+        Status::Skipped => "⏭️",
+        Status::Cancelled => "🛑",
+    }
+}
+
+fn code(text: &str) -> String {
+    format!("<code>{}</code>", escape(&one_line(text, LONGEST_LINE)))
+}
+
+fn pre(text: &str) -> String {
+    let mut text = printable(text);
+    if text.len() > LONGEST_DETAILS {
+        let head = text.floor_char_boundary(LONGEST_DETAILS / 2);
+        let tail = text.ceil_char_boundary(text.len() - LONGEST_DETAILS / 2);
+        text.replace_range(head..tail, "\n[... more in results.json ...]\n");
+    }
+    format!("<pre>{}</pre>\n\n", escape(&text))
+}
+
+fn escape(text: &str) -> String {
+    // Links and fences are broken too, for renderers that do read Markdown inside HTML.
+    quick_xml::escape::partial_escape(text).replace("](", "]&#40;").replace("```", "&#96;&#96;&#96;")
+}

@@ -1,0 +1,75 @@
+//! The report files, read back.
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+
+use gpu_test_report::{Outcome, Results, Status, Suite, Test, markdown, write_all};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use quick_xml::events::Event;
+
+fn failing_with(text: &str, tests: usize) -> Results {
+    let mut test = Test::new(text, Outcome::Failed);
+    test.last.message = Some(text.into());
+    test.last.output = Some(text.into());
+    test.rerun = Some(text.into());
+    let mut suite = Suite::new(text);
+    suite.status = Status::Failed;
+    suite.warnings.push(text.into());
+    suite.tests = vec![test; tests];
+    let mut results = Results::new(Status::Failed);
+    results.suites.push(suite);
+    results
+}
+
+fn written(results: &Results, name: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    write_all(results, folder.path()).unwrap();
+    fs::read_to_string(folder.path().join(name)).unwrap()
+}
+
+fn elements(xml: &str) -> Vec<String> {
+    let (mut reader, mut names) = (quick_xml::Reader::from_str(xml), Vec::new());
+    loop {
+        match reader.read_event().unwrap() {
+            Event::Start(tag) | Event::Empty(tag) => names.push(format!("{:?}", tag.name())),
+            Event::Eof => return names,
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_suite_that_fails_outside_its_tests_is_red_in_junit() {
+    let mut results = failing_with("unit", 0);
+    results.suites[0].reason = Some("no tests were collected".into());
+    assert!(written(&results, "junit.xml").contains(r#"<error message="no tests were collected">"#));
+}
+
+#[test]
+fn the_summary_keeps_to_its_limit_and_says_so() {
+    let results = failing_with(&"模".repeat(20_000), 500);
+    for limit in [0, 100, 5_000, 1 << 20] {
+        assert!(markdown(&results, limit).len() <= limit);
+    }
+    let summary = markdown(&results, 100_000);
+    assert!(summary.contains("500 failed") && summary.ends_with("has all of it._\n"));
+    assert_eq!(summary.matches("<details>").count(), summary.matches("</details>").count());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+
+    #[test]
+    fn any_text_stays_text(text in "x(<b>|</pre>|]]>|&|\"|\n\n|\r|\0|\x1b|\u{ffff}|::|\\[|# |模){0,12}") {
+        let (results, plain) = (failing_with(&text, 1), failing_with("x", 1));
+        for name in ["junit.xml", "summary.md"] {
+            let file = written(&results, name);
+            prop_assert_eq!(elements(&file), elements(&written(&plain, name)));
+            let forbidden = ['\0', '\x1b', '\u{ffff}'];
+            prop_assert!(!file.contains(forbidden));
+        }
+        let json = written(&results, "results.json");
+        prop_assert_eq!(serde_json::from_str::<Results>(&json).unwrap(), results);
+    }
+}
