@@ -123,7 +123,8 @@ impl Command {
 
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let escape = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+        let escape =
+            |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
         write!(f, "::{}", self.name)?;
         for (index, (key, value)) in self.properties.iter().enumerate() {
             f.write_char(if index == 0 { ' ' } else { ',' })?;

@@ -46,6 +46,11 @@ impl Excerpt {
         self.cut += passed.len() + excess;
     }
 
+    /// Counts bytes from the middle of the stream that the caller did not read.
+    pub fn skip(&mut self, bytes: usize) {
+        self.cut += bytes;
+    }
+
     /// What was kept, with a line that says how much was not. Invalid UTF-8 is replaced.
     pub fn text(&self) -> String {
         let tail = Vec::from(self.tail.clone());

@@ -62,7 +62,8 @@ fn keep(leader: i32, lifeline: BorrowedFd<'_>) {
             unsafe { libc::close(fd) };
         }
     });
-    let tell = |number: i32| rustix::net::send(lifeline, &number.to_ne_bytes(), SendFlags::NOSIGNAL);
+    let tell =
+        |number: i32| rustix::net::send(lifeline, &number.to_ne_bytes(), SendFlags::NOSIGNAL);
     let _ = (tell(sys::getpid().as_raw_pid()), tell(leader));
 
     let Some(deaths) = watch_deaths() else { return };
@@ -76,7 +77,8 @@ fn keep(leader: i32, lifeline: BorrowedFd<'_>) {
                     [PollFd::new(&deaths, PollFlags::IN), PollFd::new(&lifeline, PollFlags::IN)];
                 if ending {
                     kill_children();
-                    let _ = poll(&mut fds[..1], Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }));
+                    let _ =
+                        poll(&mut fds[..1], Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }));
                 } else {
                     let _ = poll(&mut fds, None);
                     ending = !fds[1].revents().is_empty();

@@ -59,7 +59,8 @@ impl Process {
     /// Sends a signal, unless the process is gone. It leaves no core file.
     pub fn signal(&self, signal: Signal) {
         let number = rustix::process::Signal::from_named_raw(signal.number());
-        if let (Some(pid), Some(number), true) = (Pid::from_raw(self.pid), number, self.is_running())
+        if let (Some(pid), Some(number), true) =
+            (Pid::from_raw(self.pid), number, self.is_running())
         {
             // Either call fails only if the process just ended or belongs to another user.
             if signal == Signal::ABORT {

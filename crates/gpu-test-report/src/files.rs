@@ -46,7 +46,8 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> 
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
         // Opened in the ordinary way, so that it is as readable as any other new file.
-        let draft = tempfile::Builder::new().make_in(folder, |draft| fs::File::create_new(draft))?;
+        let draft =
+            tempfile::Builder::new().make_in(folder, |draft| fs::File::create_new(draft))?;
         let mut writer = BufWriter::new(draft.as_file());
         fill(&mut writer)?;
         writer.into_inner()?;

@@ -129,11 +129,14 @@ fn apply(results: &mut Results, suite: usize, record: Record) {
 
 fn replay(reader: impl BufRead) -> io::Result<Results> {
     let mut lines = reader.split(b'\n');
-    let mut results: Results = serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
+    let mut results: Results =
+        serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
     let (mut expected, mut started, mut finished) = (Vec::new(), HashSet::new(), HashSet::new());
     for line in lines {
         // The writer may have been killed in the middle of a line.
-        let Ok((suite, record)) = serde_json::from_slice::<(usize, Record)>(&line?) else { continue };
+        let Ok((suite, record)) = serde_json::from_slice::<(usize, Record)>(&line?) else {
+            continue;
+        };
         match &record {
             Record::Expected(ids) => expected.extend(ids.iter().map(|id| (suite, id.clone()))),
             Record::Started(id) => drop(started.insert((suite, id.clone()))),
@@ -147,7 +150,8 @@ fn replay(reader: impl BufRead) -> io::Result<Results> {
         let mut test = Test::new(key.1, Outcome::Unfinished);
         test.attempts = was_started.into();
         test.last.cause = Some(Cause::Cancelled);
-        test.last.message = was_started.then(|| "the run was killed after this test started".into());
+        test.last.message =
+            was_started.then(|| "the run was killed after this test started".into());
         apply(&mut results, key.0, Record::Finished(test.into()));
     }
     Ok(results)
@@ -174,10 +178,15 @@ mod tests {
 
         let journal = Journal::recover(folder.path()).unwrap().unwrap();
         let results = journal.finish(Status::Cancelled, None, 0.0).unwrap();
-        let tests: Vec<_> = results.tests().map(|(_, t)| (&t.id[..], t.outcome, t.attempts)).collect();
+        let tests: Vec<_> =
+            results.tests().map(|(_, t)| (&t.id[..], t.outcome, t.attempts)).collect();
         assert_eq!(
             tests,
-            [("a", Outcome::Passed, 1), ("b", Outcome::Unfinished, 1), ("c", Outcome::Unfinished, 0)]
+            [
+                ("a", Outcome::Passed, 1),
+                ("b", Outcome::Unfinished, 1),
+                ("c", Outcome::Unfinished, 0)
+            ]
         );
         assert!(Journal::recover(folder.path()).unwrap().is_none());
     }

@@ -20,9 +20,10 @@ pub fn markdown(results: &Results, limit: usize) -> String {
         _ => format!("{} {}", code(&suite.title()), code(&test.id)),
     };
     let failures = |flaky: bool| {
-        results.tests().filter(move |(_, test)| test.flaky == flaky).filter_map(|(suite, test)| {
-            Some(failure(&named(suite, test), test, test.failure()?))
-        })
+        results
+            .tests()
+            .filter(move |(_, test)| test.flaky == flaky)
+            .filter_map(|(suite, test)| Some(failure(&named(suite, test), test, test.failure()?)))
     };
     let interrupted = results
         .tests()
@@ -73,9 +74,11 @@ fn suites(results: &Results) -> String {
     if results.suites.is_empty() {
         return String::new();
     }
-    let mut table = "<table>\n<tr><th>Suite</th><th>Status</th><th>Tests</th><th>Time</th></tr>\n".to_owned();
+    let mut table =
+        "<table>\n<tr><th>Suite</th><th>Status</th><th>Tests</th><th>Time</th></tr>\n".to_owned();
     for suite in &results.suites {
-        let reason = suite.reason.as_ref().filter(|&reason| Some(reason) != results.reason.as_ref());
+        let reason =
+            suite.reason.as_ref().filter(|&reason| Some(reason) != results.reason.as_ref());
         let _ = writeln!(
             table,
             "<tr><td>{}</td><td>{} {}{}</td><td>{}</td><td>{}</td></tr>",
@@ -97,7 +100,10 @@ fn failure(name: &str, test: &Test, attempt: &Attempt) -> String {
         attempt.cause.map(|cause| format!(" ({cause})")).unwrap_or_default(),
         message.map(|line| format!(": {}", code(line))).unwrap_or_default(),
         pre(&attempt.details()),
-        test.rerun.as_ref().map(|rerun| format!("Run it again:\n\n{}", pre(rerun))).unwrap_or_default(),
+        test.rerun
+            .as_ref()
+            .map(|rerun| format!("Run it again:\n\n{}", pre(rerun)))
+            .unwrap_or_default(),
     )
 }
 
@@ -126,5 +132,7 @@ fn pre(text: &str) -> String {
 
 fn escape(text: &str) -> String {
     // Links and fences are broken too, for renderers that do read Markdown inside HTML.
-    quick_xml::escape::partial_escape(text).replace("](", "]&#40;").replace("```", "&#96;&#96;&#96;")
+    quick_xml::escape::partial_escape(text)
+        .replace("](", "]&#40;")
+        .replace("```", "&#96;&#96;&#96;")
 }

@@ -153,7 +153,11 @@ impl Test {
         for attempt in self.earlier.iter_mut().chain([&mut self.last]) {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
-            attempt.properties.iter_mut().flat_map(|(name, value)| [name, value]).for_each(&mut edit);
+            attempt
+                .properties
+                .iter_mut()
+                .flat_map(|(name, value)| [name, value])
+                .for_each(&mut edit);
         }
     }
 }

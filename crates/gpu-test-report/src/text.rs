@@ -20,7 +20,9 @@ pub fn printable(text: &str) -> String {
 }
 
 fn after_colour(text: &str) -> Option<&str> {
-    text.strip_prefix('[')?.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m')
+    text.strip_prefix('[')?
+        .trim_start_matches(|c: char| c.is_ascii_digit() || c == ';')
+        .strip_prefix('m')
 }
 
 /// [`printable`] text on one line of at most `limit` characters.

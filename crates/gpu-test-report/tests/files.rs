@@ -43,7 +43,9 @@ fn elements(xml: &str) -> Vec<String> {
 fn a_suite_that_fails_outside_its_tests_is_red_in_junit() {
     let mut results = failing_with("unit", 0);
     results.suites[0].reason = Some("no tests were collected".into());
-    assert!(written(&results, "junit.xml").contains(r#"<error message="no tests were collected">"#));
+    assert!(
+        written(&results, "junit.xml").contains(r#"<error message="no tests were collected">"#)
+    );
 }
 
 #[test]

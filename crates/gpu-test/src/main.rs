@@ -1,1 +1,28 @@
-fn main(){}
+//! `gpu-test`: runs a Python ML project's tests on GPU machines, in CI or on a laptop.
+
+mod action;
+mod cancel;
+mod cli;
+mod config;
+mod console;
+mod hint;
+mod interpreter;
+mod pipeline;
+mod recorder;
+mod suites;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command, Stage};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    ExitCode::from(match Cli::parse().command {
+        Command::Run(args) => pipeline::run(Ok(*args)).await,
+        Command::Action { stage: Stage::Main } => action::main().await,
+        Command::Action { stage: Stage::Post } => action::post().await,
+    })
+}

@@ -1,0 +1,1 @@
+"""The Python side of gpu-test. It needs only the standard library and pytest."""

@@ -1,0 +1,54 @@
+"""The script that the supervisor starts: `python _boot.py worker|snapshot SETTINGS`."""
+
+from __future__ import annotations
+
+import sys
+
+if sys.version_info < (3, 7):  # noqa: UP036
+    sys.exit("gpu-test needs Python 3.7 or later")
+
+import os
+
+
+def main(role: str, settings_file: str) -> None:
+    package = os.path.dirname(os.path.abspath(__file__))
+    sys.path.insert(0, os.path.dirname(package))
+    from gpu_test import _channel
+
+    # From here on, imports see the path that `python -m pytest` would give them.
+    del sys.path[0]
+    if sys.path[0] in (package, os.path.realpath(package)):
+        sys.path[0] = os.getcwd()
+
+    settings = _channel.read_settings(settings_file)
+    for name in settings["unset"]:
+        os.environ.pop(name, None)
+    try:
+        import pytest
+    except ImportError as error:
+        refuse(settings["socket"], f"{sys.executable} cannot import pytest: {error}")
+    if tuple(int(part) for part in pytest.__version__.split(".")[:2]) < (6, 2):
+        refuse(settings["socket"], f"{sys.executable} has pytest {pytest.__version__}")
+
+    from gpu_test._worker import session
+
+    if role == "snapshot":
+        from gpu_test._snapshot import server
+
+        # This returns only in a forked worker.
+        settings_file, shelf = server.serve(settings)
+        session.run(_channel.read_settings(settings_file), shelf)
+    else:
+        session.run(settings, None)
+
+
+def refuse(socket: str, problem: str) -> None:
+    from gpu_test._channel import Channel
+
+    hint = f"install pytest 6.2 or later: {sys.executable} -m pip install -U pytest"
+    Channel(socket).send("refused", {"problem": problem, "hint": hint})
+    sys.exit(4)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

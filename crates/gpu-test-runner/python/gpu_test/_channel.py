@@ -1,0 +1,67 @@
+"""Lines of JSON to and from the supervisor. `src/protocol.rs` lists the messages."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any
+
+# Tests mock these, and their mocks are still in place when a failure is reported.
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_decode = json.JSONDecoder().decode
+_getpid, _read, _write = os.getpid, os.read, os.write
+
+
+def read_settings(path: str) -> dict[str, Any]:
+    with open(path, encoding="utf-8") as file:
+        settings: dict[str, Any] = json.load(file)
+    return settings
+
+
+def encodable(text: str) -> str:
+    """Replaces the lone surrogates that stand for undecodable bytes, keeping them distinct."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def encode(kind: str, body: object) -> bytes:
+    return _encode({kind: body}).encode("utf-8", "replace") + b"\n"
+
+
+class Channel:
+    """A worker's connection."""
+
+    def __init__(self, address: str) -> None:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(address)
+            self._fd = connection.detach()
+        self._owner = _getpid()
+        self._unsent = b""
+
+    def queue(self, kind: str, body: object = None) -> None:
+        """Holds a message back until the next `send`, to save a system call."""
+        self._unsent += encode(kind, body)
+
+    def send(self, kind: str, body: object = None, *, from_any_process: bool = False) -> None:
+        data, self._unsent = self._unsent + encode(kind, body), b""
+        # A process that a test forked may find its way back into pytest.
+        if from_any_process or _getpid() == self._owner:
+            try:
+                while data:
+                    data = data[_write(self._fd, data) :]
+            except OSError:
+                pass  # The supervisor is gone, and `receive` will say so.
+
+    def receive(self) -> dict[str, Any]:
+        """Waits for the answer to `ready`. It is empty if none will come."""
+        data = b""
+        while not data.endswith(b"\n"):
+            try:
+                more = _read(self._fd, 1 << 16) if _getpid() == self._owner else b""
+            except OSError:
+                more = b""
+            if not more:
+                return {}
+            data += more
+        order: dict[str, Any] = _decode(data.decode("utf-8"))
+        return order

@@ -1,0 +1,28 @@
+"""Differences between environments."""
+
+from __future__ import annotations
+
+import os
+from typing import Mapping, Optional
+
+# A value of None stands for a variable that is not set.
+Changes = Mapping[str, Optional[str]]
+
+_PER_PROCESS = ("PYTEST_", "COV_CORE_", "COVERAGE_")
+
+
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
+    return {name: new.get(name) for name in {*old, *new} if old.get(name) != new.get(name)}
+
+
+def is_per_process(name: str) -> bool:
+    """Whether pytest or a plugin sets this variable anew for each worker or test."""
+    return name.startswith(_PER_PROCESS)
+
+
+def apply(wanted: Changes) -> None:
+    for name, value in wanted.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

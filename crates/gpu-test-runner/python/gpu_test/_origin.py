@@ -1,0 +1,87 @@
+"""Where a module comes from, which decides whether it may be preloaded."""
+
+from __future__ import annotations
+
+import enum
+import os
+import sys
+from types import FrameType
+from typing import Any, Iterator, Sequence
+
+_STANDARD = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+class Origin(enum.Enum):
+    STANDARD = enum.auto()
+    LIBRARY = enum.auto()
+    # Never preloaded: coverage must see it being imported, and pytest rewrites its asserts.
+    PROJECT = enum.auto()
+
+
+class Origins:
+    """Sorts files, given the folders that hold the project."""
+
+    def __init__(self, project: Sequence[str]) -> None:
+        self._project = tuple(os.path.join(os.path.realpath(path), "") for path in project)
+        self._known: dict[str, Origin] = {}
+
+    def of(self, file: str) -> Origin:
+        folder = os.path.dirname(file)
+        if folder not in self._known:
+            real = os.path.join(os.path.realpath(folder), "")
+            if _INSTALLED.intersection(folder.split(os.sep)):
+                self._known[folder] = Origin.LIBRARY
+            elif real.startswith(_STANDARD) or file in ("built-in", "frozen"):
+                self._known[folder] = Origin.STANDARD
+            else:
+                inside = real.startswith(self._project)
+                self._known[folder] = Origin.PROJECT if inside else Origin.LIBRARY
+        return self._known[folder]
+
+
+def namespace(module: object) -> dict[str, Any]:
+    """A module's variables, read without waking a lazy module."""
+    try:
+        variables: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return variables
+
+
+def file_of(module: object) -> str | None:
+    """A module's file, or a place in a namespace package."""
+    variables = namespace(module)
+    file = variables.get("__file__")
+    if isinstance(file, str):
+        return file
+    try:
+        return os.path.join(next(iter(variables["__path__"])), "")
+    except (KeyError, StopIteration, TypeError):
+        return None
+
+
+def callers() -> Iterator[FrameType]:
+    """The frames above the caller, innermost first."""
+    frame = sys._getframe(1).f_back
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def is_loading(finder_frame: FrameType) -> bool:
+    """Whether a finder was asked by an import, and not by code that only looks for a module."""
+    asker = finder_frame.f_back and finder_frame.f_back.f_back
+    return asker is not None and asker.f_code.co_name == "_find_and_load_unlocked"
+
+
+def is_measured(file: str) -> bool:
+    """Whether coverage.py is measuring this file right now."""
+    coverage = getattr(sys.modules.get("coverage"), "Coverage", None)
+    current = coverage and getattr(coverage, "current", lambda: None)()
+    if not current:
+        return False
+    try:
+        return bool(current._inorout.should_trace(file, None).trace)
+    except (AttributeError, TypeError):
+        return True

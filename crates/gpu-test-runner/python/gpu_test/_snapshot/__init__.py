@@ -1,0 +1,1 @@
+"""The snapshot: a process that imports slow libraries once, and then only forks workers."""

@@ -1,0 +1,87 @@
+"""State that a forked process cannot share with its parent."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import time
+import warnings
+
+_CUDA_NOT_INITIALIZED = 3
+_HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
+
+
+def of_interpreter() -> str | None:
+    """Why this process may not fork workers, before anything has been preloaded."""
+    if sys.gettrace() or sys.getprofile() or "coverage" in sys.modules:
+        return "the interpreter starts under a tracer or coverage.py"
+    return _started_driver() or _live_threads()
+
+
+def after_import(files_before: dict[str, str]) -> str | None:
+    """Why this process may no longer fork workers."""
+    return _started_driver() or _live_threads() or _new_file(files_before) or _child()
+
+
+def shared_libraries() -> set[str]:
+    with open("/proc/self/maps", errors="replace") as maps:
+        return {line[line.index("/") :].rstrip() for line in maps if ".so" in line and "/" in line}
+
+
+def open_files() -> dict[str, str]:
+    files = {}
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            files[fd] = os.readlink(f"/proc/self/fd/{fd}")
+    return files
+
+
+def _started_driver() -> str | None:
+    # Importing torch loads the driver without starting it, and that is safe.
+    for path in shared_libraries():
+        if os.path.basename(path).startswith("libcuda.so"):
+            try:
+                status = ctypes.CDLL(path).cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+            except (OSError, AttributeError):
+                return "it loads a CUDA driver that cannot say whether it has started"
+            if status != _CUDA_NOT_INITIALIZED:
+                return "it starts the CUDA driver, which a forked process cannot use"
+    return None
+
+
+def _live_threads() -> str | None:
+    if len(os.listdir("/proc/self/task")) == 1:
+        return None
+    # Some pools, such as OpenBLAS's, stop for a fork and start again when needed.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        child = os.fork()
+    if child == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+    for _ in range(20):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return None
+        time.sleep(0.002)
+    if any("libgomp" in path for path in shared_libraries()):
+        return "it leaves threads running, and a fork hangs if they are GNU OpenMP's pool"
+    return "it leaves threads running, which a forked process would lack"
+
+
+def _new_file(before: dict[str, str]) -> str | None:
+    """Catches other vendors' drivers too, which keep their device open."""
+    for fd, path in open_files().items():
+        if before.get(fd) != path and path not in _HARMLESS_FILES:
+            return f"it leaves {path} open, which all workers would share"
+    return None
+
+
+def _child() -> str | None:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return None
+    return "it leaves a process running, which all workers would share"

@@ -1,0 +1,133 @@
+"""Takes the supervisor's requests: a module to preload, or a worker to fork."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from typing import Any
+
+from _pytest.config import default_plugins
+
+from gpu_test._channel import encode
+from gpu_test._origin import Origin, Origins
+from gpu_test._snapshot import hazards, keeper
+from gpu_test._snapshot.entropy import Entropy
+from gpu_test._snapshot.preload import Preload
+from gpu_test._snapshot.shelf import Shelf
+
+
+def serve(settings: dict[str, Any]) -> tuple[str, Shelf]:
+    """Returns only in a forked worker, with the name of that worker's settings file."""
+    server = _Server(settings)
+    return server.serve(), server.shelf
+
+
+class _Server:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.shelf = Shelf()
+        self._origins = Origins(settings["project"])
+        self._import_limit: float = settings["import_limit"]
+        self._entropy = Entropy()
+        self._tried: set[str] = set()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(settings["socket"])
+        self._unread = b""
+        self._fds: list[int] = []
+
+    def serve(self) -> str:
+        # Collecting garbage would only slow imports, and copy pages that workers could share.
+        gc.disable()
+        for name in default_plugins:
+            importlib.import_module(f"_pytest.{name}")
+        hazard = hazards.of_interpreter()
+        if hazard is not None:
+            self._note(f"workers start cold: {hazard}")
+            os._exit(0)
+        while True:
+            request = self._receive()
+            if "learn" in request:
+                self._learn(request["learn"])
+                continue
+            lifeline, output, *self._fds = self._fds
+            gc.freeze()
+            if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
+                self._socket.detach()
+                self._entropy.renew()
+                gc.enable()
+                return str(request["fork"])
+
+    def _receive(self) -> dict[str, Any]:
+        while b"\n" not in self._unread:
+            data, attached, _, _ = self._socket.recvmsg(1 << 16, socket.CMSG_SPACE(64))
+            if not data:
+                os._exit(0)
+            self._unread += data
+            for _, _, fds in attached:
+                self._fds += array.array("i", fds)
+        line, _, self._unread = self._unread.partition(b"\n")
+        request: dict[str, Any] = json.loads(line)
+        return request
+
+    def _note(self, text: str) -> None:
+        self._socket.sendall(encode("note", text))
+
+    def _learn(self, lesson: dict[str, Any]) -> None:
+        name = lesson["module"]
+        if name in self._tried or name in sys.modules or name in self.shelf:
+            return
+        if self._origins.of(lesson["file"]) is Origin.STANDARD:
+            self._tried.add(name)
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+            return
+        env = {key: value for key, value in lesson["env"].items() if not self.shelf.wrote(key, value)}
+        # What one file or test set up for its own import would be wrong for all the others.
+        if not any(key in env or key not in lesson["env"] for key in lesson["own"]):
+            self._preload(name, env, lesson["file"])
+
+    def _preload(self, name: str, env: dict[str, str | None], file: str | None) -> None:
+        """Imports in a fork of this process, which takes its place only if it is still safe.
+
+        So an import that starts CUDA, crashes or hangs costs nothing that was loaded before it.
+        """
+        self._tried.add(name)
+        reader, writer = os.pipe()
+        trial = os.fork()
+        if trial == 0:
+            os.close(reader)
+            start = time.monotonic()
+            preload = Preload(self.shelf, self._origins, self._entropy)
+            hazard = preload.run(name, env, file)
+            os.write(writer, json.dumps([hazard, preload.libraries[:200]]).encode())
+            if hazard is not None:
+                os._exit(0)
+            os.close(writer)
+            seconds = time.monotonic() - start
+            if seconds > 0.05:
+                with_env = f", with {', '.join(sorted(env))} as the suite sets it" if env else ""
+                self._note(f"preloaded {name} in {seconds:.2f}s{with_env}")
+            return
+
+        os.close(writer)
+        if select.select([reader], [], [], self._import_limit)[0]:
+            hazard, libraries = json.loads(os.read(reader, 1 << 16) or '["importing it crashed",[]]')
+        else:
+            hazard, libraries = f"importing it took over {self._import_limit:g}s", []
+        if hazard is None:
+            os._exit(0)
+        os.close(reader)
+        os.kill(trial, signal.SIGKILL)
+        self._note(f"{name} is imported cold in each worker: {hazard}")
+        # What it stands on, such as torch, may well be safe.
+        for library in libraries:
+            if library not in self._tried and library not in self.shelf:
+                self._preload(library, env, None)

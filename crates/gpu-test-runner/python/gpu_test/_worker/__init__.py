@@ -1,0 +1,1 @@
+"""A worker: the user's pytest, taking its tests from the supervisor."""

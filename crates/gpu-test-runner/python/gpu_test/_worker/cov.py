@@ -1,0 +1,40 @@
+"""Lets pytest-cov report once, on the lines of all workers together."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+import pytest
+
+
+class SharedCoverage:
+    """Each worker leaves a fragment. A last one, which runs no tests, combines and reports."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._is_first: bool = settings["number"] == 0
+        self._is_last: bool = settings["scope"] == "nothing"
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
+        if not self._is_first:
+            # Without this, pytest-cov erases the fragments of the others as it starts.
+            early_config.known_args_namespace.cov_append = True
+        yield
+
+    def leave(self, config: Any, sole: bool) -> None:
+        """Call as the test loop ends, which is just before pytest-cov reports."""
+        plugin = config.pluginmanager.get_plugin("_cov")
+        controller = getattr(plugin, "cov_controller", None)
+        if controller is None or sole:
+            return
+        coverage = controller.cov
+        coverage._warn_no_data = coverage._warn_unimported_source = False
+        if self._is_last:
+            return
+
+        def save_fragment() -> None:
+            coverage.stop()
+            coverage.save()
+
+        controller.finish = save_fragment
+        plugin.options.cov_report, plugin.options.cov_fail_under = {}, None

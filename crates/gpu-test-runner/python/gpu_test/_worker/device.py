@@ -1,0 +1,74 @@
+"""Notices GPU errors after which every later call in the process fails."""
+
+from __future__ import annotations
+
+import os
+import re
+from time import monotonic, sleep
+from typing import Any, Callable, Sequence
+
+# The driver's codes for such errors, with the words that CUDA has for each.
+_STICKY = {
+    214: "uncorrectable ECC error encountered",
+    220: "uncorrectable NVLink error detected",
+    700: "an illegal memory access was encountered",
+    702: "the launch timed out and was terminated",
+    710: "device-side assert triggered",
+    714: "hardware stack error",
+    715: "an illegal instruction was encountered",
+    716: "misaligned address",
+    717: "operation not supported on global/shared address space",
+    718: "invalid program counter",
+    719: "unspecified launch failure",
+}
+_STICKY_NAMES = (
+    "(?:cuda|hip)_?Error_?(?:IllegalAddress|Illegal_?Instruction|ILLEGAL_ADDRESS|Assert\\b"
+    "|Misaligned_?Address|LaunchFailure|LAUNCH_FAILED|Launch_?Timeout|ECC_?Uncorrectable)"
+)
+_NOT_READY = 600
+# Long enough for a kernel that a test launched last to fault; a longer one is left running.
+_SETTLE_SECONDS = 0.25
+_LOOK_EVERY_SECONDS = 0.01
+
+
+def names_sticky_error(errors: Sequence[str]) -> bool:
+    pattern = "|".join([*_STICKY.values(), _STICKY_NAMES])
+    return any(re.search(pattern, error, re.IGNORECASE) for error in errors)
+
+
+class Driver:
+    """The CUDA driver, if the tests have loaded it. Nothing here loads or starts it."""
+
+    def __init__(self) -> None:
+        self._query: Callable[[None], int] | None = None
+        self._next_look = 0.0
+        try:
+            import ctypes
+        except ImportError:
+            self._next_look = float("inf")
+        else:
+            self._open = ctypes.CDLL
+
+    def sticky_error(self) -> str | None:
+        """Asks the driver, since a kernel fails after the call that launched it has returned."""
+        now = monotonic()
+        if self._query is None:
+            # Looking takes as long as a trivial test, and starting CUDA far longer than this pause.
+            if now < self._next_look:
+                return None
+            self._next_look = now + _LOOK_EVERY_SECONDS
+            try:
+                self._query = self._open("libcuda.so.1", os.RTLD_NOLOAD).cuStreamQuery
+            except (OSError, AttributeError):
+                return None
+        status = self._query(None)
+        while status == _NOT_READY and monotonic() < now + _SETTLE_SECONDS:
+            sleep(0.001)
+            status = self._query(None)
+        return _STICKY.get(status)
+
+
+def expects_an_error(item: Any) -> bool:
+    """Whether the test uses `pytest.raises` or the like, and so may have seen the fault itself."""
+    code = getattr(getattr(item, "function", None), "__code__", None)
+    return code is not None and any("raises" in name.lower() for name in code.co_names)

@@ -1,0 +1,52 @@
+"""Runs pytest as `python -m pytest` does, with our plugins added."""
+
+from __future__ import annotations
+
+import io
+import runpy
+import sys
+from typing import TYPE_CHECKING, Any
+
+from gpu_test._channel import Channel
+from gpu_test._worker.capture import NamedCapture
+from gpu_test._worker.collection import Collection
+from gpu_test._worker.cov import SharedCoverage
+from gpu_test._worker.imports import ImportWatch, Stale
+from gpu_test._worker.loop import Loop
+from gpu_test._worker.options import Options
+from gpu_test._worker.terminal import Terminal
+
+if TYPE_CHECKING:
+    from gpu_test._snapshot.shelf import Shelf
+
+# What `plugin.py` registers once pytest has started.
+plugins: list[object] = []
+
+
+def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Or the last lines before a crash would be lost.
+        sys.stdout.reconfigure(line_buffering=True)
+    channel = Channel(settings["socket"])
+    imports = ImportWatch(settings, channel, shelf)
+    collection = Collection(settings, channel)
+    coverage = SharedCoverage(settings)
+    plugins[:] = [
+        imports,
+        collection,
+        coverage,
+        NamedCapture(settings),
+        Options(settings, channel),
+        Terminal(channel),
+        Loop(settings, channel, collection, coverage, imports),
+    ]
+    sys.argv[1:] = ["-p", "gpu_test._worker.plugin", *settings["args"]]
+    try:
+        runpy.run_module("pytest", run_name="__main__", alter_sys=True)
+    except SystemExit as exit:
+        channel.send("done", int(exit.code) if isinstance(exit.code, int) else int(bool(exit.code)))
+        raise
+    except Stale:
+        sys.exit(1)
+    finally:
+        imports.close()

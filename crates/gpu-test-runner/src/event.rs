@@ -1,0 +1,54 @@
+//! What a run tells its caller.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_report::{Status, Test};
+
+/// Something that happened. Its text may come from tests, and so may hold anything.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// These tests are going to run. With isolation, it comes once for each file.
+    Collected(Vec<String>),
+    /// An attempt at this test began.
+    Started(String),
+    /// This failed attempt is not the test's last.
+    Retrying(Box<Test>),
+    /// The final result of a test, of a file that could not be collected, or of a fault that
+    /// belongs to neither.
+    Finished(Box<Test>),
+    /// Something is taking long.
+    Slow {
+        /// A test's id, or a description.
+        what: String,
+        /// For how long so far.
+        elapsed: Duration,
+    },
+    /// Whole lines that pytest did not capture, as with `-s`.
+    Output(String),
+    /// pytest's header: versions, plugins, seeds.
+    Header(String),
+    /// What pytest and its plugins print at the end, such as warnings or a coverage table.
+    Footer(String),
+    /// Something that deserves a look but fails nothing.
+    Warning(String),
+    /// How workers were started, and why.
+    Note(String),
+}
+
+/// How a suite ended.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The verdict. `Error` means that the options or the interpreter are wrong.
+    pub status: Status,
+    /// Why, where the tests' outcomes do not say.
+    pub reason: Option<String>,
+    /// What to do about it.
+    pub hint: Option<String>,
+    /// Where pytest's `--junitxml` asks for a report. Writing it is left to the caller.
+    pub junit: Option<PathBuf>,
+    /// How many of the slowest tests pytest's `--durations` asks for. Zero means all.
+    pub durations: Option<usize>,
+}

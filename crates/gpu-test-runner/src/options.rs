@@ -1,0 +1,80 @@
+//! What to run, and how.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// One pytest suite. The defaults give each test the outcome that `python -m pytest` gives it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The interpreter, or a program that starts it.
+    pub python: PathBuf,
+    /// Arguments for that program, such as `-X dev`.
+    pub python_args: Vec<String>,
+    /// Arguments for pytest.
+    pub pytest_args: Vec<String>,
+    /// The absolute path of the folder that pytest runs in.
+    pub directory: PathBuf,
+    /// The absolute path of the project. Files in results are named from here, and no module in it
+    /// is preloaded, except from a `site-packages`.
+    pub root: PathBuf,
+    /// Variables to add to the inherited environment.
+    pub env: Vec<(String, String)>,
+    /// Variables to take out of it.
+    pub withheld: Vec<String>,
+    /// Bounds one test, one file's import and the interpreter's exit.
+    pub timeout: Option<Duration>,
+    /// Bounds the whole suite.
+    pub deadline: Option<Duration>,
+    /// How often a failed test is tried again, each time in a new process.
+    pub retries: u32,
+    /// How many workers run at once. If not set, pytest's `-n` decides, and otherwise one does.
+    pub workers: Option<NonZeroUsize>,
+    /// What gets a process to itself.
+    pub isolation: Isolation,
+    /// Whether workers may be forked from a snapshot.
+    pub fork: bool,
+    /// Whether to stop at the first failure.
+    pub fail_fast: bool,
+    /// How many crashes, timeouts and GPU faults to survive. If not set, pytest's
+    /// `--max-worker-restart` decides, and otherwise it is 100.
+    pub max_restarts: Option<u32>,
+}
+
+impl Options {
+    /// Runs every test in `directory`, an absolute path.
+    pub fn new(python: impl Into<PathBuf>, directory: impl Into<PathBuf>) -> Self {
+        let directory = directory.into();
+        Self {
+            python: python.into(),
+            python_args: Vec::new(),
+            pytest_args: Vec::new(),
+            root: directory.clone(),
+            directory,
+            env: Vec::new(),
+            withheld: Vec::new(),
+            timeout: None,
+            deadline: None,
+            retries: 0,
+            workers: None,
+            isolation: Isolation::None,
+            fork: true,
+            fail_fast: false,
+            max_restarts: None,
+        }
+    }
+}
+
+/// What gets a process to itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Nothing: a worker runs tests until none is left.
+    #[default]
+    None,
+    /// Each file, with the verdicts of one `python -m pytest FILE` per file.
+    File,
+    /// Each test.
+    Test,
+}

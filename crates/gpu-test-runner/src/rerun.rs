@@ -1,0 +1,41 @@
+//! The shell command that runs one test again. It calls pytest itself, so `--pdb` can be added.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use crate::Options;
+
+const LONGEST_ID: usize = 500;
+
+/// `pytest_options` are the suite's arguments, less those that name tests.
+pub(crate) fn command(
+    options: &Options,
+    pytest_options: &[String],
+    file: &Path,
+    id: &str,
+) -> String {
+    let mut words: Vec<String> = Vec::new();
+    let here = std::env::current_dir().unwrap_or_default();
+    if options.directory != here {
+        let folder = options.directory.strip_prefix(&here).unwrap_or(&options.directory);
+        words.extend(["cd".into(), quote(&folder.to_string_lossy()), "&&".into()]);
+    }
+    words.extend(options.env.iter().map(|(name, value)| format!("{name}={}", quote(value))));
+    words.push(quote(&options.python.to_string_lossy()));
+    words.extend(options.python_args.iter().map(|word| quote(word)));
+    words.extend(["-m".into(), "pytest".into()]);
+    words.extend(pytest_options.iter().map(|word| quote(word)));
+
+    // An id is relative to pytest's root folder, and an argument to the current one.
+    let file = file.strip_prefix(&options.directory).unwrap_or(file).to_string_lossy();
+    let mut names = id.find("::").map_or("", |start| &id[start..]);
+    if names.len() > LONGEST_ID || names.contains(char::is_control) {
+        names = names.split('[').next().unwrap_or(names);
+    }
+    words.push(quote(&format!("{file}{names}")));
+    words.join(" ")
+}
+
+fn quote(word: &str) -> String {
+    Cow::into_owned(shell_words::quote(word))
+}

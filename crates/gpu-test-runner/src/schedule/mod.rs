@@ -1,0 +1,322 @@
+//! The decision core: a state machine from inputs to commands, with no I/O and no clock of its own.
+//!
+//! Tests wait in *pools*. A pool is the set of tests that one kind of worker can run: everything,
+//! one file, or one retry. Each test is at all times in exactly one place: its pool's queue, one
+//! worker's claim, running, or reported. So each gets exactly one result.
+
+mod dealing;
+mod departure;
+mod ledger;
+#[cfg(test)]
+mod simulation;
+mod state;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_report::{Status, Test};
+
+use self::ledger::Ledger;
+pub(crate) use self::state::Scope;
+use self::state::{Phase, Pool, PoolId, Stop, Worker};
+use crate::death::{Death, Ending};
+use crate::protocol::{Configured, Message, Order, Place};
+use crate::{Event, Isolation, Options, Summary};
+
+const DEFAULT_RESTARTS: u32 = 100;
+/// A tight timeout is meant for tests, and not for an interpreter starting on a busy machine.
+const SHORTEST_START: Duration = Duration::from_mins(1);
+/// How long a worker gets to leave once its work no longer counts.
+const DISMISSAL: Duration = Duration::from_secs(10);
+
+/// Counts a suite's workers from 0.
+pub(crate) type WorkerId = usize;
+
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// Time has passed.
+    Tick,
+    /// The worker's process exists.
+    Spawned(WorkerId),
+    Said(WorkerId, Message),
+    /// The worker and all its descendants have ended. Nothing more comes from it.
+    Gone(WorkerId, Death),
+    Cancel(String),
+}
+
+#[derive(Debug)]
+pub(crate) enum Command {
+    Spawn(Spawn),
+    Order(WorkerId, Order),
+    End(WorkerId, Ending),
+    /// A final result, with the test's file.
+    Report(Box<Test>, Option<PathBuf>),
+    Tell(Event),
+}
+
+#[derive(Debug)]
+pub(crate) struct Spawn {
+    pub(crate) id: WorkerId,
+    pub(crate) seat: usize,
+    pub(crate) scope: Scope,
+    /// Files and folders not to collect.
+    pub(crate) skip: Vec<PathBuf>,
+    /// Whether the tests in its scope are known already.
+    pub(crate) known: bool,
+    pub(crate) cold: bool,
+    /// Whether another worker is just finding out what is worth preloading.
+    pub(crate) patient: bool,
+}
+
+pub(crate) struct Schedule {
+    options: Options,
+    /// Known once the first worker has read pytest's options. Until then it runs alone.
+    pytest: Option<Configured>,
+    now: Duration,
+    ledger: Ledger,
+    pools: Vec<Pool>,
+    /// The pools that may still have work, most urgent first.
+    open: VecDeque<PoolId>,
+    workers: BTreeMap<WorkerId, Worker>,
+    spawned: usize,
+    restarts: u32,
+    /// Whether pytest-cov has yet to report on the workers' lines.
+    coverage_is_due: bool,
+    stop: Option<Stop>,
+    commands: Vec<Command>,
+    finished: bool,
+}
+
+impl Schedule {
+    pub(crate) fn new(options: &Options) -> Self {
+        let scope = if options.isolation == Isolation::None { Scope::All } else { Scope::Listing };
+        Self {
+            options: options.clone(),
+            pytest: None,
+            now: Duration::ZERO,
+            ledger: Ledger::new(options.retries),
+            pools: vec![Pool::new(scope)],
+            open: VecDeque::from([0]),
+            workers: BTreeMap::new(),
+            spawned: 0,
+            restarts: 0,
+            coverage_is_due: false,
+            stop: None,
+            commands: Vec::new(),
+            finished: false,
+        }
+    }
+
+    /// `now` counts from the start of the suite.
+    pub(crate) fn advance(&mut self, now: Duration, input: Input) -> Vec<Command> {
+        self.now = now;
+        match input {
+            Input::Tick => self.check_clocks(),
+            Input::Spawned(id) => {
+                let limit = self.options.timeout.map(|limit| limit.max(SHORTEST_START));
+                self.enter(id, Phase::Starting, limit);
+            }
+            Input::Said(id, message) => self.hear(id, message),
+            Input::Gone(id, death) => self.bury(id, &death),
+            Input::Cancel(reason) => self.interrupt(Stop::Cancelled(reason)),
+        }
+        // Busy workers must not keep the deadline from being seen.
+        if self.pending_deadline().is_some_and(|deadline| deadline <= now) {
+            self.interrupt(Stop::Deadline);
+        }
+        if self.max_failures().is_some_and(|most| self.ledger.failures() >= most) {
+            self.stop.get_or_insert(Stop::Failures(self.ledger.failures()));
+        }
+        self.fill_seats();
+        if self.workers.is_empty() && !self.finished {
+            self.wind_up();
+        }
+        std::mem::take(&mut self.commands)
+    }
+
+    /// When [`Input::Tick`] is next due.
+    pub(crate) fn next_wake(&self) -> Option<Duration> {
+        let clocks = self.workers.values().filter_map(|worker| Some(worker.clock?.next_wake()));
+        clocks.chain(self.pending_deadline()).min()
+    }
+
+    /// The verdict, once the suite is over.
+    pub(crate) fn summary(&self) -> Option<Summary> {
+        if !self.finished {
+            return None;
+        }
+        let (status, reason, hint) = match &self.stop {
+            Some(stop) => (stop.status(self.ledger.is_green()), Some(stop.reason()), stop.hint()),
+            None if !self.ledger.is_green() => (Status::Failed, None, None),
+            None if self.ledger.is_empty() => {
+                let hint = "check the paths and the -k and -m options that select them";
+                (Status::Failed, Some("no tests were collected".into()), Some(hint.into()))
+            }
+            None => (Status::Passed, None, None),
+        };
+        Some(Summary { status, reason, hint, junit: None, durations: None })
+    }
+
+    fn hear(&mut self, id: WorkerId, message: Message) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let (pool, timeout) = (worker.pool, self.options.timeout);
+        match message {
+            // What it does on its way out must not count: its test will run again.
+            Message::Ready if worker.phase == Phase::Dismissed => {
+                self.commands.push(Command::Order(id, Order::Stop { sole: false }));
+            }
+            _ if worker.phase == Phase::Dismissed => {}
+            Message::Refused { problem, hint } => {
+                self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
+                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            }
+            Message::Configured(pytest) if self.pytest.is_none() => {
+                self.coverage_is_due = pytest.coverage;
+                self.pytest = Some(pytest);
+            }
+            Message::Collecting(place) => self.enter(id, Phase::Collecting(place), timeout),
+            Message::Uncollected(name, attempt) => {
+                let place = worker.place().cloned();
+                worker.uncollected.extend(place.clone());
+                worker.saw_failure |= attempt.outcome.is_failure();
+                self.commands.extend(self.ledger.uncollected(name, attempt, place));
+            }
+            Message::Listed { files, .. } => self.add_files(pool, files),
+            Message::Collected { files, tests } => self.add_tests(pool, files, tests),
+            Message::Ready => self.deal(id),
+            Message::Started(name, line, mark) => {
+                let Some(test) = worker.start(line) else { return };
+                debug_assert_eq!(name, self.ledger.id(test));
+                let own =
+                    mark.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+                self.enter(id, Phase::Testing, own.or(timeout).filter(|limit| !limit.is_zero()));
+                self.commands.push(Command::Tell(Event::Started(name)));
+            }
+            Message::Failing(attempt) => {
+                if let Some(running) = &mut worker.running {
+                    running.failing = Some(attempt);
+                }
+            }
+            Message::Finished(attempt, earlier) => {
+                let Some(running) = worker.running.take() else { return };
+                worker.saw_failure |= attempt.outcome.is_failure();
+                self.settle(pool, &running, attempt, earlier);
+                self.enter(id, Phase::Testing, timeout);
+            }
+            Message::Poisoned => {
+                self.restarts += 1;
+                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            }
+            Message::Stale(why) => {
+                self.pools[pool].cold = true;
+                let note = format!("worker {id} gives way to a cold one: {why}");
+                self.commands.push(Command::Tell(Event::Note(note)));
+                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            }
+            Message::Halted { reason, asked } => {
+                self.stop.get_or_insert(Stop::Halted { reason, by: id, asked, code: None });
+                self.enter(id, Phase::Exiting, timeout);
+            }
+            Message::Broke(text) => worker.internal_error = Some(text),
+            Message::Done(status) => {
+                worker.status = Some(status);
+                worker.restart_clock(self.now, timeout);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_files(&mut self, pool: PoolId, files: Vec<Place>) {
+        if std::mem::replace(&mut self.pools[pool].known, true) {
+            return;
+        }
+        for file in files {
+            self.open.push_back(self.pools.len());
+            self.pools.push(Pool::new(Scope::File(file)));
+        }
+    }
+
+    /// The first worker to collect a pool decides what is in it.
+    fn add_tests(
+        &mut self,
+        pool: PoolId,
+        files: Vec<PathBuf>,
+        tests: Vec<(String, usize, Option<String>)>,
+    ) {
+        if std::mem::replace(&mut self.pools[pool].known, true) || tests.is_empty() {
+            return;
+        }
+        let ids = tests.iter().map(|(id, ..)| id.clone()).collect();
+        self.commands.push(Command::Tell(Event::Collected(ids)));
+        // The tests of a group gather behind its first.
+        let (first_file, mut groups) = (self.ledger.add_files(files), HashMap::new());
+        let mut queue = Vec::new();
+        for (position, (id, file, group)) in tests.into_iter().enumerate() {
+            let group = group.map_or(position, |name| *groups.entry(name).or_insert(position));
+            queue.push((group, self.ledger.add_test(id, first_file + file, group)));
+        }
+        queue.sort_unstable();
+        self.pools[pool].queue = queue.into_iter().map(|(_, test)| test).collect();
+    }
+
+    fn enter(&mut self, id: WorkerId, phase: Phase, limit: Option<Duration>) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.phase = phase;
+            worker.restart_clock(self.now, limit);
+        }
+    }
+
+    fn check_clocks(&mut self) {
+        for (&id, worker) in &mut self.workers {
+            let Some(clock) = &mut worker.clock else { continue };
+            let elapsed = self.now.saturating_sub(clock.since);
+            if let Some(after) = clock.limit.filter(|&limit| limit <= elapsed) {
+                worker.condemn();
+                self.commands.push(Command::End(id, Ending::TimedOut { after }));
+            } else if clock.notice <= elapsed {
+                clock.notice = elapsed * 2;
+                let what = match (&worker.running, &worker.phase) {
+                    (Some(running), _) => self.ledger.id(running.test).into(),
+                    (_, Phase::Collecting(Some(place))) => format!("collecting {}", place.id),
+                    (_, Phase::Starting | Phase::Collecting(None)) => "starting pytest".into(),
+                    _ => "waiting for pytest to exit".into(),
+                };
+                self.commands.push(Command::Tell(Event::Slow { what, elapsed }));
+            }
+        }
+    }
+
+    /// Ends every worker. A cancellation outranks any other reason to stop.
+    fn interrupt(&mut self, stop: Stop) {
+        if !matches!(self.stop, Some(Stop::Cancelled(_))) {
+            self.stop = Some(stop);
+        }
+        for (&id, worker) in &mut self.workers {
+            if worker.condemn() {
+                self.commands.push(Command::End(id, Ending::Interrupted));
+            }
+        }
+    }
+
+    fn pending_deadline(&self) -> Option<Duration> {
+        self.options.deadline.filter(|_| !self.finished && !self.is_interrupted())
+    }
+
+    fn is_interrupted(&self) -> bool {
+        matches!(self.stop, Some(Stop::Cancelled(_) | Stop::Deadline))
+    }
+
+    fn seats(&self) -> usize {
+        self.pytest.as_ref().map_or(1, |pytest| pytest.workers.max(1))
+    }
+
+    fn max_failures(&self) -> Option<usize> {
+        self.options.fail_fast.then_some(1).or(self.pytest.as_ref()?.max_failures)
+    }
+
+    fn max_restarts(&self) -> u32 {
+        let from_pytest = self.pytest.as_ref().and_then(|pytest| pytest.max_restarts);
+        self.options.max_restarts.or(from_pytest).unwrap_or(DEFAULT_RESTARTS)
+    }
+}

@@ -1,0 +1,197 @@
+//! The things that the schedule keeps track of.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_report::{Attempt, Cause, Status};
+
+use super::WorkerId;
+use super::ledger::TestId;
+use crate::protocol::Place;
+
+/// Anything that takes this long is announced, and again each time that has doubled.
+const FIRST_NOTICE: Duration = Duration::from_mins(1);
+
+pub(super) type PoolId = usize;
+
+/// What a worker collects.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Scope {
+    All,
+    /// The names of the test files, with none imported.
+    Listing,
+    File(Place),
+    /// It only lets pytest-cov report.
+    Nothing,
+}
+
+pub(super) struct Pool {
+    pub(super) scope: Scope,
+    /// Whether a worker has collected it.
+    pub(super) known: bool,
+    pub(super) queue: VecDeque<TestId>,
+    pub(super) is_retry: bool,
+    /// Whether the snapshot proved wrong for it.
+    pub(super) cold: bool,
+    /// What has killed a worker that collected it.
+    pub(super) skip: Vec<PathBuf>,
+    /// Workers in a row that died before any test.
+    pub(super) failed_starts: u32,
+    /// Whether it is no use starting another worker for it.
+    pub(super) abandoned: bool,
+}
+
+impl Pool {
+    pub(super) fn new(scope: Scope) -> Self {
+        Self {
+            scope,
+            known: false,
+            queue: VecDeque::new(),
+            is_retry: false,
+            cold: false,
+            skip: Vec::new(),
+            failed_starts: 0,
+            abandoned: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Phase {
+    #[default]
+    Starting,
+    Collecting(Option<Place>),
+    Testing,
+    Exiting,
+    /// It is leaving, and neither what it says nor how it ends counts.
+    Dismissed,
+}
+
+#[derive(Default)]
+pub(super) struct Worker {
+    pub(super) pool: PoolId,
+    pub(super) seat: usize,
+    pub(super) phase: Phase,
+    pub(super) clock: Option<Clock>,
+    condemned: bool,
+    /// Tests set aside for it. Another worker may take those past the first `promised`.
+    pub(super) claim: VecDeque<TestId>,
+    pub(super) promised: usize,
+    /// Whether it has been given an order.
+    pub(super) fed: bool,
+    pub(super) has_started_a_test: bool,
+    pub(super) running: Option<Running>,
+    pub(super) uncollected: Vec<Place>,
+    pub(super) saw_failure: bool,
+    pub(super) internal_error: Option<String>,
+    /// The exit code that pytest returned.
+    pub(super) status: Option<i32>,
+}
+
+pub(super) struct Running {
+    pub(super) test: TestId,
+    pub(super) line: Option<u32>,
+    /// Its result so far, if that is a failure.
+    pub(super) failing: Option<Attempt>,
+}
+
+impl Worker {
+    pub(super) fn new(pool: PoolId, seat: usize) -> Self {
+        Self { pool, seat, ..Self::default() }
+    }
+
+    pub(super) fn start(&mut self, line: Option<u32>) -> Option<TestId> {
+        let test = self.claim.pop_front()?;
+        self.promised = self.promised.saturating_sub(1);
+        self.has_started_a_test = true;
+        self.running = Some(Running { test, line, failing: None });
+        Some(test)
+    }
+
+    pub(super) fn place(&self) -> Option<&Place> {
+        if let Phase::Collecting(place) = &self.phase { place.as_ref() } else { None }
+    }
+
+    pub(super) fn restart_clock(&mut self, now: Duration, limit: Option<Duration>) {
+        self.clock = (!self.condemned).then_some(Clock { since: now, limit, notice: FIRST_NOTICE });
+    }
+
+    /// Notes that it is being ended, and tells whether that is news.
+    pub(super) fn condemn(&mut self) -> bool {
+        self.clock = None;
+        !std::mem::replace(&mut self.condemned, true)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    pub(super) since: Duration,
+    pub(super) limit: Option<Duration>,
+    pub(super) notice: Duration,
+}
+
+impl Clock {
+    pub(super) fn next_wake(self) -> Duration {
+        self.since + self.limit.unwrap_or(Duration::MAX).min(self.notice)
+    }
+}
+
+/// Why no more tests are started.
+pub(super) enum Stop {
+    Cancelled(String),
+    Deadline,
+    Failures(usize),
+    Restarts(u32),
+    Misuse {
+        problem: String,
+        hint: Option<String>,
+    },
+    /// A test or a plugin ended the session. `asked` means by `pytest.exit`.
+    Halted {
+        reason: String,
+        by: WorkerId,
+        asked: bool,
+        code: Option<i32>,
+    },
+}
+
+impl Stop {
+    pub(super) fn status(&self, all_green: bool) -> Status {
+        match self {
+            Self::Cancelled(_) => Status::Cancelled,
+            Self::Misuse { .. } | Self::Halted { asked: true, code: Some(2), .. } => Status::Error,
+            Self::Halted { code: Some(0), .. } if all_green => Status::Passed,
+            _ => Status::Failed,
+        }
+    }
+
+    pub(super) fn reason(&self) -> String {
+        match self {
+            Self::Cancelled(reason)
+            | Self::Misuse { problem: reason, .. }
+            | Self::Halted { reason, .. } => reason.clone(),
+            Self::Deadline => "the deadline passed".into(),
+            Self::Failures(1) => "stopped after the first failure".into(),
+            Self::Failures(count) => format!("stopped after {count} failures"),
+            Self::Restarts(most) => format!("gave up after {most} restarts"),
+        }
+    }
+
+    pub(super) fn hint(&self) -> Option<String> {
+        match self {
+            Self::Misuse { hint, .. } => hint.clone(),
+            Self::Restarts(_) => Some("`max-restarts` in gpu-test.yml sets this limit".into()),
+            _ => None,
+        }
+    }
+
+    /// The cause of the tests that it leaves unfinished.
+    pub(super) fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Cancelled(_) => Some(Cause::Cancelled),
+            Self::Deadline => Some(Cause::Timeout),
+            _ => None,
+        }
+    }
+}

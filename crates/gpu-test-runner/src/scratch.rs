@@ -1,0 +1,139 @@
+//! A run's private folder: the Python package, and each process's socket and settings.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use serde::Serialize;
+use tempfile::TempDir;
+use tokio::net::UnixListener;
+
+use crate::Options;
+use crate::protocol::{self, Settings};
+
+macro_rules! embed {
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../python/gpu_test/", $path)))),*]
+    };
+}
+
+const PACKAGE: &[(&str, &str)] = embed![
+    "__init__.py",
+    "_boot.py",
+    "_channel.py",
+    "_environment.py",
+    "_origin.py",
+    "_snapshot/__init__.py",
+    "_snapshot/entropy.py",
+    "_snapshot/hazards.py",
+    "_snapshot/keeper.py",
+    "_snapshot/preload.py",
+    "_snapshot/server.py",
+    "_snapshot/shelf.py",
+    "_worker/__init__.py",
+    "_worker/capture.py",
+    "_worker/collection.py",
+    "_worker/cov.py",
+    "_worker/device.py",
+    "_worker/imports.py",
+    "_worker/loop.py",
+    "_worker/options.py",
+    "_worker/plugin.py",
+    "_worker/session.py",
+    "_worker/terminal.py",
+    "_worker/verdict.py",
+];
+
+/// A socket's whole path must fit in about 100 bytes.
+const LONGEST_TEMP: usize = 70;
+
+/// Removed when dropped.
+pub(crate) struct Scratch {
+    folder: TempDir,
+    options: Options,
+    /// One seed for the run, so that ids made from a set mean the same test in every worker.
+    hash_seed: Option<u32>,
+}
+
+/// What a Python process needs in order to start.
+pub(crate) struct Door {
+    pub(crate) listener: UnixListener,
+    pub(crate) settings: PathBuf,
+}
+
+impl Scratch {
+    pub(crate) fn create(options: &Options) -> io::Result<Self> {
+        let temp = Some(std::path::absolute(env::temp_dir())?)
+            .filter(|temp| temp.as_os_str().len() <= LONGEST_TEMP && temp.is_dir());
+        let folder = tempfile::Builder::new()
+            .prefix("gpu-test-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(temp.unwrap_or_else(|| "/tmp".into()))?;
+        for (name, source) in PACKAGE {
+            let path = folder.path().join("gpu_test").join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+            fs::write(path, source)?;
+        }
+        let hash_seed = (!is_set(options, "PYTHONHASHSEED")).then(|| fastrand::u32(1..));
+        Ok(Self { folder, options: options.clone(), hash_seed })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Opens a socket and writes a settings file for the process of this name.
+    pub(crate) fn door(&self, name: &str, role: impl Serialize) -> io::Result<Door> {
+        let socket = self.path().join(format!("{name}.sock"));
+        let listener = UnixListener::bind(&socket)?;
+        let settings = self.path().join(format!("{name}.json"));
+        let project = [self.options.root.as_path(), &self.options.directory];
+        let unset: &[&str] = if self.hash_seed.is_some() { &["PYTHONHASHSEED"] } else { &[] };
+        fs::write(&settings, protocol::line(&Settings { socket, project, unset, role })?)?;
+        Ok(Door { listener, settings })
+    }
+
+    /// The command that starts a new interpreter as a `worker` or a `snapshot`.
+    pub(crate) fn command(&self, role: &str, door: &Door) -> Command {
+        let options = &self.options;
+        let mut command = Command::new(&options.python);
+        command.args(&options.python_args).arg(self.path().join("gpu_test/_boot.py"));
+        command.arg(role).arg(&door.settings).current_dir(&options.directory);
+        for name in &options.withheld {
+            command.env_remove(name);
+        }
+        command.env("PWD", &options.directory);
+        if !is_set(options, "PYTHONFAULTHANDLER") {
+            // Ranks and other children inherit it, and so leave a stack when they crash.
+            command.env("PYTHONFAULTHANDLER", "1");
+        }
+        command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
+        command.envs(options.env.iter().cloned());
+        command
+    }
+}
+
+fn is_set(options: &Options, name: &str) -> bool {
+    env::var_os(name).is_some() || options.env.iter().any(|(key, _)| key == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn python_files(folder: &Path) -> usize {
+        let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let count = |path: PathBuf| match path.extension() {
+            _ if path.is_dir() => python_files(&path),
+            extension => usize::from(extension == Some("py".as_ref())),
+        };
+        paths.map(count).sum()
+    }
+
+    #[test]
+    fn every_python_file_is_embedded() {
+        let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("python");
+        assert_eq!(PACKAGE.len(), python_files(&package));
+    }
+}

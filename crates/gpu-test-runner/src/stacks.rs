@@ -1,0 +1,96 @@
+//! Python stacks, read from outside. A process that holds the GIL and blocks every signal, as one
+//! stuck in a CUDA call may, has no say in it.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use gpu_test_process::Process;
+use gpu_test_report::one_line;
+use py_spy::config::LockingStrategy;
+use py_spy::{Config, PythonSpy};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+/// A data loader can have hundreds of workers, all alike.
+const MOST_PROCESSES: usize = 32;
+/// The process runs on while it is read, so a reading can be torn.
+const TRIES: usize = 3;
+
+pub(crate) struct Stacks {
+    /// In the form that Python's `faulthandler` uses.
+    pub(crate) text: String,
+    /// Python processes that could not be read.
+    pub(crate) unread: Vec<Process>,
+}
+
+/// Reads the stacks of `processes`, the first of which is the worker, for at most `limit`.
+pub(crate) async fn read(processes: &[Process], limit: Duration) -> Stacks {
+    let deadline = Instant::now() + limit;
+    let readings: Vec<_> = processes.iter().take(MOST_PROCESSES).map(|&p| (p, start(p))).collect();
+    let mut stacks = Stacks { text: String::new(), unread: Vec::new() };
+    for (index, (process, reading)) in readings.into_iter().enumerate() {
+        let reading = timeout_at(deadline, reading).await.ok().and_then(Result::ok);
+        let reading = reading.unwrap_or_else(|| Reading::unreadable("it does not answer"));
+        let name = if index == 0 { "the worker" } else { &one_line(&reading.command, 300) };
+        let _ = writeln!(stacks.text, "Process {}: {name}", process.id());
+        match reading.threads {
+            Ok(threads) => stacks.text.push_str(&threads),
+            Err(why) => {
+                let _ = writeln!(stacks.text, "  Its stack cannot be read from outside: {why}");
+                stacks.unread.push(process);
+            }
+        }
+    }
+    if processes.len() > MOST_PROCESSES {
+        let _ = writeln!(stacks.text, "And {} more processes", processes.len() - MOST_PROCESSES);
+    }
+    stacks
+}
+
+struct Reading {
+    command: String,
+    threads: Result<String, String>,
+}
+
+impl Reading {
+    fn unreadable(why: &str) -> Self {
+        Self { command: String::new(), threads: Err(why.into()) }
+    }
+}
+
+/// Reads on a thread that nobody joins: a process stuck in the kernel can block its reader.
+fn start(process: Process) -> oneshot::Receiver<Reading> {
+    let (sender, receiver) = oneshot::channel();
+    let _ = std::thread::Builder::new().spawn(move || {
+        let mut threads = Ok(String::new());
+        if process.has_loaded("python") || process.has_loaded("libpython") {
+            for _ in 0..TRIES {
+                threads = threads_of(process);
+                if threads.is_ok() {
+                    break;
+                }
+            }
+        }
+        let _ = sender.send(Reading { command: process.command_line(), threads });
+    });
+    receiver
+}
+
+fn threads_of(process: Process) -> Result<String, String> {
+    let config = Config { blocking: LockingStrategy::NonBlocking, ..Config::default() };
+    let traces = PythonSpy::new(process.id(), &config).and_then(|mut spy| spy.get_stack_traces());
+    let mut text = String::new();
+    // The interpreter lists its newest thread first.
+    for trace in traces.map_err(|error| error.to_string())?.iter().rev() {
+        let name = trace.thread_name.clone().unwrap_or_else(|| format!("{:#x}", trace.thread_id));
+        let _ = writeln!(text, "Thread {name} (most recent call first):");
+        for frame in &trace.frames {
+            let _ = writeln!(
+                text,
+                "  File \"{}\", line {} in {}",
+                frame.filename, frame.line, frame.name
+            );
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,289 @@
+//! The one loop that owns a suite's state. It feeds the schedule, and does what that decides.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::Duration;
+
+use gpu_test_report::Test;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::death::{Death, Ending};
+use crate::last_failed::LastFailed;
+use crate::limits::{Details, LiveOutput};
+use crate::protocol::{Configured, Message, SnapshotSettings, WorkerSettings};
+use crate::schedule::{Command, Input, Schedule, Scope, Spawn, WorkerId};
+use crate::scratch::Scratch;
+use crate::snapshot::Snapshot;
+use crate::worker::{self, Launch, Reins};
+use crate::{Event, Isolation, Options, Summary, rerun};
+
+/// How long the snapshot may spend on one import, if the suite has no timeout.
+const IMPORT_LIMIT: Duration = Duration::from_mins(5);
+
+/// The run's temporary files could not be made.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot prepare a temporary folder for the run")]
+pub struct Error(#[source] io::Error);
+
+/// From the tasks that tend processes.
+pub(crate) enum News {
+    Input(Input),
+    Event(Event),
+}
+
+pub(crate) type Outbox = mpsc::Sender<News>;
+
+/// Runs a suite, calling `on_event` as things happen.
+///
+/// If `cancel` ends, with the reason, every process is ended and this returns within 7 s.
+///
+/// # Panics
+///
+/// Outside a Tokio runtime that has I/O and time enabled.
+pub async fn run(
+    options: &Options,
+    cancel: impl Future<Output = String>,
+    on_event: impl FnMut(Event),
+) -> Result<Summary, Error> {
+    let start = Instant::now();
+    let (outbox, mut inbox) = mpsc::channel(64);
+    let mut supervisor = Supervisor::new(options, outbox, on_event).map_err(Error)?;
+    let mut schedule = Schedule::new(options);
+    let (mut cancel, mut cancelled) = (pin!(cancel), false);
+
+    let mut input = Some(Input::Tick);
+    loop {
+        if let Some(input) = input {
+            for command in schedule.advance(start.elapsed(), input) {
+                supervisor.obey(command);
+            }
+        }
+        if let Some(summary) = schedule.summary() {
+            return Ok(supervisor.finish(summary).await);
+        }
+        // News comes before the clock: if this process was held up, a test may be over already.
+        input = tokio::select! {
+            biased;
+            reason = &mut cancel, if !cancelled => {
+                cancelled = true;
+                Some(Input::Cancel(reason))
+            }
+            Some(news) = inbox.recv() => supervisor.sort(news),
+            () = worker::at(schedule.next_wake().map(|wake| start + wake)) => Some(Input::Tick),
+        };
+        // A flood of output must not keep the clock from being read.
+        if input.is_none() && schedule.next_wake().is_some_and(|wake| wake <= start.elapsed()) {
+            input = Some(Input::Tick);
+        }
+    }
+}
+
+struct Supervisor<'a, F> {
+    options: &'a Options,
+    on_event: F,
+    outbox: Outbox,
+    tasks: JoinSet<()>,
+    workers: HashMap<WorkerId, Reins>,
+    /// The snapshot, and the sender whose drop ends it.
+    snapshot: Option<(Snapshot, oneshot::Sender<()>)>,
+    scratch: Scratch,
+    run_id: String,
+    pytest: Option<Configured>,
+    anchors: Vec<PathBuf>,
+    last_failed: Option<LastFailed>,
+    live_output: LiveOutput,
+    details: Details,
+    has_header: bool,
+    footers: HashSet<String>,
+}
+
+impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
+    fn new(options: &'a Options, outbox: Outbox, on_event: F) -> io::Result<Self> {
+        let scratch = Scratch::create(options)?;
+        let mut tasks = JoinSet::new();
+        let mut snapshot = None;
+        if options.fork {
+            let import_limit = options.timeout.unwrap_or(IMPORT_LIMIT).as_secs_f64();
+            let door = scratch.door("snapshot", SnapshotSettings { import_limit })?;
+            let (end, ended) = oneshot::channel();
+            let command = scratch.command("snapshot", &door);
+            let (handle, task) = Snapshot::new(command, door.listener, outbox.clone(), ended);
+            if options.isolation != Isolation::None || options.workers.is_some_and(|n| n.get() > 1)
+            {
+                handle.warm();
+            }
+            tasks.spawn(task);
+            snapshot = Some((handle, end));
+        }
+        Ok(Self {
+            options,
+            on_event,
+            outbox,
+            tasks,
+            workers: HashMap::new(),
+            snapshot,
+            scratch,
+            run_id: format!("{:032x}", fastrand::u128(..)),
+            pytest: None,
+            anchors: Vec::new(),
+            last_failed: None,
+            live_output: LiveOutput::new(),
+            details: Details::default(),
+            has_header: false,
+            footers: HashSet::new(),
+        })
+    }
+
+    /// Deals with what needs no decision, and returns what does.
+    fn sort(&mut self, news: News) -> Option<Input> {
+        let event = match news {
+            News::Event(Event::Output(lines)) => Event::Output(self.live_output.admit(lines)?),
+            News::Event(event) => event,
+            News::Input(Input::Said(_, Message::Imported(lesson))) => {
+                self.snapshot.as_ref()?.0.learn(lesson);
+                return None;
+            }
+            News::Input(Input::Said(_, Message::Header(text))) => {
+                (!std::mem::replace(&mut self.has_header, true)).then_some(Event::Header(text))?
+            }
+            News::Input(Input::Said(_, Message::Footer(text))) => {
+                self.footers.insert(text.clone()).then_some(Event::Footer(text))?
+            }
+            News::Input(Input::Said(_, Message::Warning(text))) => Event::Warning(text),
+            News::Input(mut input) => {
+                self.take_note(&mut input);
+                return Some(input);
+            }
+        };
+        (self.on_event)(event);
+        None
+    }
+
+    fn take_note(&mut self, input: &mut Input) {
+        match input {
+            Input::Said(_, Message::Configured(pytest)) if self.pytest.is_none() => {
+                self.last_failed = pytest.cache.as_deref().map(LastFailed::load);
+                self.pytest = Some(pytest.clone());
+            }
+            Input::Said(_, Message::Listed { anchors, .. }) => self.anchors = anchors.clone(),
+            Input::Said(_, Message::Collected { .. }) => {
+                self.snapshot.iter().for_each(|(snapshot, _)| snapshot.release());
+            }
+            Input::Said(_, Message::Finished(last, earlier)) => {
+                earlier.iter_mut().chain([last]).for_each(|attempt| self.details.admit(attempt));
+            }
+            Input::Said(_, Message::Uncollected(_, attempt)) => self.details.admit(attempt),
+            Input::Gone(id, _) => {
+                self.workers.remove(id);
+                while self.tasks.try_join_next().is_some() {}
+            }
+            _ => {}
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Spawn(spawn) => {
+                if let Err(error) = self.spawn(&spawn) {
+                    let why = Ending::NotStarted(format!("cannot prepare a worker: {error}"));
+                    let news = News::Input(Input::Gone(spawn.id, Death::silent(why)));
+                    let outbox = self.outbox.clone();
+                    self.tasks.spawn(async move { drop(outbox.send(news).await) });
+                }
+            }
+            Command::Order(id, order) => {
+                if let Some(worker) = self.workers.get(&id) {
+                    worker.order(order);
+                }
+            }
+            Command::End(id, why) => {
+                if let Some(worker) = self.workers.get_mut(&id) {
+                    worker.end(why);
+                }
+            }
+            Command::Report(test, file) => self.report(test, file.as_deref()),
+            Command::Tell(event) => {
+                if let (Event::Collected(ids), Some(last_failed)) = (&event, &mut self.last_failed)
+                {
+                    last_failed.collected(ids);
+                }
+                (self.on_event)(event);
+            }
+        }
+    }
+
+    fn spawn(&mut self, spawn: &Spawn) -> io::Result<()> {
+        let id = spawn.id;
+        let capture = ["out", "err"].map(|name| self.scratch.path().join(format!("{id}.{name}")));
+        let (scope, file) = match &spawn.scope {
+            Scope::All => ("all", None),
+            Scope::Listing => ("listing", None),
+            Scope::File(place) => ("file", Some(place.path.as_path())),
+            Scope::Nothing => ("nothing", None),
+        };
+        let settings = WorkerSettings {
+            number: id,
+            seat: spawn.seat,
+            workers: self.options.workers.map(usize::from),
+            run: &self.run_id,
+            args: &self.options.pytest_args,
+            scope,
+            file,
+            anchors: &self.anchors,
+            skip: &spawn.skip,
+            known: spawn.known,
+            teach: self.snapshot.is_some(),
+            capture: &capture,
+            temp: self.scratch.path().join("tmp"),
+        };
+        let door = self.scratch.door(&id.to_string(), settings)?;
+        let cold = self.scratch.command("worker", &door);
+        let snapshot = self.snapshot.as_ref().filter(|_| !spawn.cold);
+        let fork = snapshot.map(|(snapshot, _)| (snapshot.clone(), spawn.patient));
+        if id == 1 && !self.options.fork {
+            (self.on_event)(Event::Note("workers start cold: forking is turned off".into()));
+        }
+        let (reins, task) =
+            worker::tend(Launch { id, door, capture, cold, fork }, self.outbox.clone());
+        self.workers.insert(id, reins);
+        self.tasks.spawn(task);
+        Ok(())
+    }
+
+    /// `file` is the test's own. A fault that belongs to no test has none.
+    fn report(&mut self, mut test: Box<Test>, file: Option<&Path>) {
+        for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+            let within =
+                attempt.file.as_ref().and_then(|file| file.strip_prefix(&self.options.root).ok());
+            if let Some(within) = within {
+                attempt.file = Some(within.into());
+            }
+        }
+        if let (Some(file), Some(pytest)) = (file, &self.pytest) {
+            if test.failure().is_some() {
+                test.rerun = Some(rerun::command(self.options, &pytest.options, file, &test.id));
+            }
+            if let Some(last_failed) = &mut self.last_failed {
+                last_failed.finished(&test);
+            }
+        }
+        (self.on_event)(Event::Finished(test));
+    }
+
+    async fn finish(mut self, summary: Summary) -> Summary {
+        if let Some(rest) = self.live_output.rest() {
+            (self.on_event)(Event::Output(rest));
+        }
+        if let Some(Err(error)) = self.last_failed.as_ref().map(LastFailed::save) {
+            (self.on_event)(Event::Warning(format!("cannot update pytest's cache: {error}")));
+        }
+        self.snapshot = None;
+        while self.tasks.join_next().await.is_some() {}
+        let pytest = self.pytest.unwrap_or_default();
+        Summary { junit: pytest.junit, durations: pytest.durations, ..summary }
+    }
+}

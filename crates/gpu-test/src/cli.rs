@@ -1,0 +1,99 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use gpu_test_runner::Isolation;
+
+use crate::values;
+
+pub(crate) const DEFAULT_OUT: &str = "gpu-test-results";
+
+#[derive(Parser)]
+#[command(name = "gpu-test", version, about, args_override_self = true)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the suites in gpu-test.yml, or else pytest in the current folder
+    Run(Box<RunArgs>),
+    /// What the GitHub Action's launcher calls
+    #[command(hide = true)]
+    Action { stage: Stage },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Stage {
+    Main,
+    Post,
+}
+
+#[derive(Args)]
+#[command(after_help = "A time T is seconds, or has a unit: 90s, 20m, 1h30m.")]
+pub(crate) struct RunArgs {
+    /// The configuration [default: gpu-test.yml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The interpreter [default: the file's, then $PYCMD, then the active environment's]
+    #[arg(short, long, value_name = "PY")]
+    pub(crate) python: Option<String>,
+    /// Where the reports and logs go
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
+    pub(crate) out: PathBuf,
+    /// Label the results with a device
+    #[arg(long, value_name = "LABEL")]
+    pub(crate) device: Option<String>,
+    /// Label the results with a CI job
+    #[arg(long, value_name = "LABEL")]
+    pub(crate) job: Option<String>,
+    /// Show every test, and how each worker was started
+    #[arg(short, long)]
+    pub(crate) verbose: bool,
+
+    #[command(flatten, next_help_heading = "Choosing suites")]
+    pub(crate) selection: Selection,
+
+    /// Limit one test, one file's import and the interpreter's exit
+    #[arg(long, value_name = "T", value_parser = values::time, help_heading = "Running")]
+    pub(crate) timeout: Option<Duration>,
+    /// Limit the whole run
+    #[arg(long, value_name = "T", value_parser = values::time, help_heading = "Running")]
+    pub(crate) deadline: Option<Duration>,
+    /// Try a failed test up to N more times, each in a new process
+    #[arg(long, value_name = "N", value_parser = values::count, help_heading = "Running")]
+    pub(crate) retries: Option<u32>,
+    /// Stop at the first failure
+    #[arg(long, help_heading = "Running")]
+    pub(crate) fail_fast: bool,
+    /// Run this many workers at once; auto is one for each CPU
+    #[arg(short = 'j', long, value_name = "N|auto", value_parser = values::workers, help_heading = "Running")]
+    pub(crate) workers: Option<NonZeroUsize>,
+    /// Give each file, or each test, a process of its own
+    #[arg(long, value_name = "none|file|test", value_parser = values::isolation, help_heading = "Running")]
+    pub(crate) isolate: Option<Isolation>,
+
+    /// Added to each suite's pytest arguments
+    #[arg(last = true, value_name = "PYTEST_ARGS")]
+    pub(crate) pytest_args: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Selection {
+    /// Run only these suites
+    #[arg(short, long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
+    pub(crate) include: Vec<String>,
+    /// Leave these suites out
+    #[arg(short = 'x', long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
+    pub(crate) exclude: Vec<String>,
+    /// Start with this suite
+    #[arg(short, long, value_name = "SUITE")]
+    pub(crate) first: Option<String>,
+    /// End with this suite
+    #[arg(short, long, value_name = "SUITE")]
+    pub(crate) last: Option<String>,
+}

@@ -1,0 +1,266 @@
+//! What people see: a live display on a terminal, calm lines elsewhere, annotations on GitHub.
+
+mod screen;
+mod wording;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use gpu_test_ci::github::{ANNOTATIONS_PER_LEVEL, Command};
+use gpu_test_process::Excerpt;
+use gpu_test_report::{Counts, Results, Suite, Test, elapsed, one_line, printable};
+use gpu_test_runner::Event;
+
+use self::screen::Screen;
+pub(crate) use self::wording::log_entry;
+use self::wording::{
+    BOLD, DIM, LONGEST_ID, PLAIN, RED, YELLOW, gist, has_story, heading, indented, label,
+};
+
+/// Later failures get a line each. The reports have them all.
+const FAILURES_IN_FULL: usize = 50;
+const DETAIL_BYTES: usize = 24_000;
+/// GitHub cuts an annotation at 4096 characters.
+const ANNOTATION_BYTES: usize = 3_000;
+const CALM: Duration = Duration::from_secs(15);
+
+pub(crate) struct Console {
+    screen: Screen,
+    verbose: bool,
+    progress: Progress,
+    failures_shown: usize,
+    /// How many errors, and how many warnings, have been annotated.
+    annotated: [usize; 2],
+    slowest: usize,
+}
+
+/// Of the suite that is running.
+struct Progress {
+    title: String,
+    expected: u64,
+    done: u64,
+    counts: Counts,
+    running: Vec<String>,
+    footers: Vec<String>,
+    latest_line: Instant,
+}
+
+impl Progress {
+    fn new(title: String) -> Self {
+        let (counts, latest_line) = (Counts::default(), Instant::now());
+        Self {
+            title,
+            expected: 0,
+            done: 0,
+            counts,
+            running: Vec::new(),
+            footers: Vec::new(),
+            latest_line,
+        }
+    }
+}
+
+impl Console {
+    pub(crate) fn new(verbose: bool, github: bool) -> Self {
+        let (screen, progress) = (Screen::new(github), Progress::new(String::new()));
+        Self { screen, verbose, progress, failures_shown: 0, annotated: [0; 2], slowest: 5 }
+    }
+
+    pub(crate) fn begin(&mut self, suite: &Suite) {
+        self.progress = Progress::new(format!("Suite {}", one_line(&suite.title(), LONGEST_ID)));
+        self.screen.fold(&self.progress.title);
+        if !self.screen.is_github() {
+            self.screen.say(BOLD, &self.progress.title, "");
+        }
+        self.screen.show_bar();
+    }
+
+    /// `durations` is how many of the slowest tests the suite asked to see. Zero means all.
+    pub(crate) fn end(&mut self, durations: Option<usize>) {
+        self.screen.hide_bar();
+        self.screen.unfold();
+        for footer in std::mem::take(&mut self.progress.footers) {
+            self.screen.fold("pytest's summary");
+            self.screen.say(PLAIN, "", &footer);
+        }
+        self.screen.unfold();
+        self.slowest =
+            durations.map_or(self.slowest, |count| if count == 0 { usize::MAX } else { count });
+    }
+
+    pub(crate) fn event(&mut self, event: &Event) {
+        match event {
+            Event::Collected(ids) => self.progress.expected += ids.len() as u64,
+            Event::Started(id) if self.screen.bar().is_some() => {
+                self.progress.running.retain(|running| running != id);
+                self.progress.running.push(id.clone());
+            }
+            Event::Retrying(test) => {
+                self.progress.running.retain(|id| *id != test.id);
+                self.failure(YELLOW, "RETRY", test);
+            }
+            Event::Finished(test) => self.finished(test),
+            Event::Slow { what, elapsed: time } => {
+                let text = format!(
+                    " {} ({} so far)",
+                    one_line(what, LONGEST_ID),
+                    elapsed(time.as_secs_f64())
+                );
+                self.routine(YELLOW, "SLOW", &text);
+            }
+            Event::Output(text) => self.routine(PLAIN, "", text),
+            Event::Header(text) if self.verbose || self.screen.is_github() => {
+                self.routine(PLAIN, "", text)
+            }
+            Event::Footer(text) => self.progress.footers.push(text.clone()),
+            Event::Warning(text) => self.warning(text),
+            Event::Note(text) if self.verbose => self.routine(DIM, "note:", &format!(" {text}")),
+            _ => return,
+        }
+        self.show_progress();
+    }
+
+    pub(crate) fn warning(&mut self, text: &str) {
+        self.screen.unfold();
+        self.screen.complain(YELLOW, "warning:", &format!(" {text}"));
+        self.annotate(false, &Command::warning(&printable(text)));
+    }
+
+    pub(crate) fn error(&mut self, text: &str, hint: Option<&str>) {
+        self.screen.unfold();
+        self.screen.complain(RED, "error:", &format!(" {}", text.replace('\n', "\n  ")));
+        if let Some(hint) = hint {
+            self.screen.complain(BOLD, "hint:", &format!(" {hint}"));
+        }
+        self.annotate(true, &Command::error(&Excerpt::of(&printable(text), ANNOTATION_BYTES)));
+    }
+
+    /// The slowest tests, what went wrong, and a last line that says it all.
+    pub(crate) fn verdict(&mut self, results: &Results, out: &Path) {
+        let screen = &self.screen;
+        let slowest = results.slowest(self.slowest);
+        if !slowest.is_empty() {
+            screen.say(BOLD, "\nSlowest", "");
+        }
+        for (_, test) in slowest {
+            screen.say(
+                PLAIN,
+                "",
+                &format!("  {:>6}  {}", elapsed(test.duration), one_line(&test.id, LONGEST_ID)),
+            );
+        }
+        screen.say(PLAIN, "", "");
+
+        let notable = results.tests().filter(|(_, test)| test.flaky || has_story(test));
+        let notable: Vec<_> = notable.collect();
+        for (suite, test) in notable.iter().take(FAILURES_IN_FULL) {
+            let (style, word) = label(test);
+            let within =
+                if results.suites.len() > 1 { format!(" [{}]", suite.name) } else { String::new() };
+            let why = gist(test.failure().unwrap_or(test));
+            screen.say(style, &word, &format!("{within} {}{why}", one_line(&test.id, LONGEST_ID)));
+        }
+        if notable.len() > FAILURES_IN_FULL {
+            screen.say(PLAIN, "", &format!("and {} more", notable.len() - FAILURES_IN_FULL));
+        }
+        for suite in results.suites.iter().filter(|_| results.suites.len() > 1) {
+            let reason = suite.reason.as_deref().and_then(|reason| reason.lines().next());
+            let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            let text = format!(" {}: {}{reason}", suite.name, suite.counts());
+            screen.say(
+                wording::style_of(suite.status),
+                &format!("{:>9}", suite.status.to_string()),
+                &text,
+            );
+        }
+
+        if out.join("results.json").exists() {
+            screen.say(PLAIN, "", &format!("Reports are in {}", out.display()));
+        }
+        let reason = results.reason.as_deref().and_then(|reason| reason.lines().next());
+        let reason =
+            reason.map(|reason| format!(" ({})", one_line(reason, 200))).unwrap_or_default();
+        let text = format!(": {} in {}{reason}", results.counts(), elapsed(results.duration));
+        screen.say(
+            wording::style_of(results.status),
+            &results.status.to_string().to_uppercase(),
+            &text,
+        );
+    }
+
+    fn finished(&mut self, test: &Test) {
+        self.progress.running.retain(|id| *id != test.id);
+        self.progress.counts.add(test);
+        self.progress.done += 1;
+        let (style, word) = label(test);
+        if has_story(test) {
+            self.failure(style, &word, test);
+        } else if test.flaky {
+            self.screen.unfold();
+            self.screen.say(style, &word, &heading(test));
+        } else if self.verbose {
+            self.routine(style, &word, &format!("{}{}", heading(test), gist(test)));
+        }
+
+        let Some(failure) = test.failure().filter(|_| self.screen.is_github()) else { return };
+        let message = failure.message.as_deref().unwrap_or_default();
+        let rerun = test
+            .rerun
+            .as_ref()
+            .map(|rerun| format!("\n\nRun it again: {rerun}"))
+            .unwrap_or_default();
+        let text = Excerpt::of(&printable(&format!("{message}{rerun}")), ANNOTATION_BYTES);
+        let mut command = if test.flaky { Command::warning(&text) } else { Command::error(&text) };
+        command = command.titled(&format!("{word} {}", one_line(&test.id, 200)));
+        if let Some(file) = &failure.file {
+            command = command.at(&file.to_string_lossy(), failure.line);
+        }
+        self.annotate(!test.flaky, &command);
+    }
+
+    /// Failures are shown as they happen, and never folded away.
+    fn failure(&mut self, style: anstyle::Style, word: &str, test: &Test) {
+        self.screen.unfold();
+        self.failures_shown += 1;
+        if self.failures_shown > FAILURES_IN_FULL {
+            self.screen.say(style, word, &format!("{}{}", heading(test), gist(test)));
+            return;
+        }
+        self.screen.say(PLAIN, "", "");
+        self.screen.say(style, word, &heading(test));
+        self.screen.say(PLAIN, "", &indented(&Excerpt::of(&test.details(), DETAIL_BYTES)));
+        if let Some(rerun) = &test.rerun {
+            self.screen.say(BOLD, "    rerun:", &format!(" {rerun}"));
+        }
+    }
+
+    /// A line that GitHub may fold away.
+    fn routine(&mut self, style: anstyle::Style, label: &str, text: &str) {
+        self.screen.fold(&self.progress.title);
+        self.screen.say(style, label, text);
+    }
+
+    fn annotate(&mut self, is_error: bool, command: &Command) {
+        let count = &mut self.annotated[usize::from(!is_error)];
+        *count += 1;
+        if *count <= ANNOTATIONS_PER_LEVEL {
+            self.screen.command(command);
+        }
+    }
+
+    fn show_progress(&mut self) {
+        let Progress { expected, done, counts, running, latest_line, .. } = &mut self.progress;
+        // Files that could not be collected count as done, and were not expected.
+        let total = (*expected).max(*done);
+        if let Some(bar) = self.screen.bar() {
+            bar.set_length(total);
+            bar.set_position(*done);
+            bar.set_prefix(if *done == 0 { String::new() } else { counts.to_string() });
+            bar.set_message(one_line(&running.join("  "), LONGEST_ID));
+        } else if *done > 0 && latest_line.elapsed() >= CALM {
+            *latest_line = Instant::now();
+            let text = format!("{done}/{total}: {counts}");
+            self.routine(PLAIN, "", &text);
+        }
+    }
+}

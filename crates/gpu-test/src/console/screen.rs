@@ -1,0 +1,103 @@
+//! The only code that prints. Every piece of text is made harmless on its way out.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::Style;
+use gpu_test_ci::defuse;
+use gpu_test_ci::github::Command;
+use gpu_test_report::printable;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+pub(super) struct Screen {
+    github: bool,
+    /// Whether a person is watching.
+    live: bool,
+    bar: Option<ProgressBar>,
+    in_group: bool,
+}
+
+impl Screen {
+    pub(super) fn new(github: bool) -> Self {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let in_ci = github || !matches!(variable("CI").as_str(), "" | "0" | "false");
+        let live = std::io::stdout().is_terminal() && !in_ci && variable("TERM") != "dumb";
+        Self { github, live, bar: None, in_group: false }
+    }
+
+    /// Prints a label in a style, and then text.
+    pub(super) fn say(&self, style: Style, label: &str, text: &str) {
+        let line = compose(style, label, text, AutoStream::choice(&std::io::stdout()));
+        self.write(&mut std::io::stdout(), &line);
+    }
+
+    /// The same, on stderr. GitHub reads the two streams in no fixed order.
+    pub(super) fn complain(&self, style: Style, label: &str, text: &str) {
+        let line = compose(style, label, text, AutoStream::choice(&std::io::stderr()));
+        self.write(&mut std::io::stderr(), &line);
+    }
+
+    /// Gives a workflow command, if there is a GitHub to hear it.
+    pub(super) fn command(&self, command: &Command) {
+        if self.github {
+            self.write(&mut std::io::stdout(), &command.to_string());
+        }
+    }
+
+    /// Folds what follows away under a title, unless it is folded already.
+    pub(super) fn fold(&mut self, title: &str) {
+        if !std::mem::replace(&mut self.in_group, true) {
+            self.command(&Command::group(title));
+        }
+    }
+
+    pub(super) fn unfold(&mut self) {
+        if std::mem::take(&mut self.in_group) {
+            self.command(&Command::end_group());
+        }
+    }
+
+    pub(super) fn is_github(&self) -> bool {
+        self.github
+    }
+
+    /// The progress display, if a person is watching.
+    pub(super) fn bar(&self) -> Option<&ProgressBar> {
+        self.bar.as_ref()
+    }
+
+    pub(super) fn show_bar(&mut self) {
+        const TEMPLATE: &str =
+            "{spinner} {elapsed:>3} [{bar:24}] {pos}/{len} {prefix}\n  {wide_msg}";
+        if let (true, Ok(style)) = (self.live, ProgressStyle::with_template(TEMPLATE)) {
+            let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::stdout());
+            let bar = bar.with_style(style.progress_chars("=> ")).with_message("collecting");
+            bar.enable_steady_tick(Duration::from_millis(100));
+            self.bar = Some(bar);
+        }
+    }
+
+    pub(super) fn hide_bar(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
+    }
+
+    fn write(&self, stream: &mut impl Write, line: &str) {
+        // A closed pipe must not cost the reports.
+        let mut write = || drop(stream.write_all(format!("{line}\n").as_bytes()));
+        match &self.bar {
+            Some(bar) => bar.suspend(write),
+            None => write(),
+        }
+    }
+}
+
+fn compose(style: Style, label: &str, text: &str, colour: ColorChoice) -> String {
+    let line = defuse(&printable(&format!("{label}{text}")));
+    match line.trim_end().strip_prefix(label) {
+        Some(rest) if colour != ColorChoice::Never => format!("{style}{label}{style:#}{rest}"),
+        _ => line.trim_end().to_owned(),
+    }
+}

@@ -1,0 +1,80 @@
+//! How results are put into words, for the console and the log alike.
+
+use anstyle::{AnsiColor, Style};
+use gpu_test_report::{Attempt, Cause, Outcome, Status, Test, elapsed, one_line};
+use gpu_test_runner::Event;
+
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
+pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
+pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+
+pub(super) const LONGEST_ID: usize = 300;
+
+pub(super) fn label(test: &Test) -> (Style, String) {
+    let (style, word) = match (test.outcome, test.cause) {
+        _ if test.flaky => (YELLOW, "flaky".into()),
+        (outcome, Some(cause @ (Cause::Crash | Cause::Timeout | Cause::Device)))
+            if outcome.is_failure() =>
+        {
+            (RED, cause.to_string())
+        }
+        (outcome, _) if outcome.is_failure() => (RED, outcome.to_string()),
+        (Outcome::Passed, _) => (GREEN, "passed".into()),
+        (outcome, _) => (YELLOW, outcome.to_string()),
+    };
+    (style, word.to_uppercase())
+}
+
+pub(super) fn style_of(status: Status) -> Style {
+    match status {
+        Status::Passed => GREEN,
+        Status::Failed | Status::Error => RED,
+        _ => YELLOW,
+    }
+}
+
+/// What follows the label: the id and the time.
+pub(super) fn heading(test: &Test) -> String {
+    let attempts =
+        if test.attempts > 1 { format!(", attempt {}", test.attempts) } else { String::new() };
+    let time = if test.duration > 0.0 {
+        format!(" ({}{attempts})", elapsed(test.duration))
+    } else {
+        attempts
+    };
+    format!(" {}{time}", one_line(&test.id, LONGEST_ID))
+}
+
+/// The first line of the message, after a colon.
+pub(super) fn gist(attempt: &Attempt) -> String {
+    let line = attempt.message.as_deref().and_then(|message| message.lines().next());
+    line.map(|line| format!(": {}", one_line(line, 200))).unwrap_or_default()
+}
+
+/// Whether there is more to say about this attempt than one line.
+pub(super) fn has_story(test: &Test) -> bool {
+    test.outcome.is_failure() || (test.outcome == Outcome::Unfinished && test.attempts > 0)
+}
+
+pub(super) fn indented(text: &str) -> String {
+    let indent = |line: &str| if line.is_empty() { String::new() } else { format!("    {line}") };
+    text.lines().map(indent).collect::<Vec<_>>().join("\n")
+}
+
+/// An event as the suite's log has it. The log leaves nothing out.
+pub(crate) fn log_entry(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Retrying(test) => format!("RETRY{}\n{}", heading(test), indented(&test.details())),
+        Event::Finished(test) if has_story(test) => {
+            format!("{}{}\n{}", label(test).1, heading(test), indented(&test.details()))
+        }
+        Event::Finished(test) => format!("{}{}{}", label(test).1, heading(test), gist(test)),
+        Event::Output(text) | Event::Header(text) | Event::Footer(text) => text.clone(),
+        Event::Warning(text) => format!("warning: {text}"),
+        Event::Note(text) => format!("note: {text}"),
+        _ => return None,
+    })
+}

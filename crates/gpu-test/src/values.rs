@@ -1,0 +1,64 @@
+//! Reads the values that flags and `gpu-test.yml` share.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use gpu_test_runner::Isolation;
+
+const LONGEST_TIME: Duration = Duration::from_hours(24 * 365);
+const MOST_WORKERS: usize = 1024;
+
+/// Zero is no limit, as it is for pytest-timeout.
+pub(crate) fn time(text: &str) -> Result<Duration, String> {
+    let time = match text.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text.trim()).ok(),
+    };
+    time.filter(|&time| time <= LONGEST_TIME).ok_or_else(|| {
+        "expected seconds, or a time such as 90s, 20m or 1h30m, of at most a year".into()
+    })
+}
+
+pub(crate) fn count(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| "expected a whole number, 0 or more".into())
+}
+
+pub(crate) fn workers(text: &str) -> Result<NonZeroUsize, String> {
+    if text.trim() == "auto" {
+        return Ok(std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
+    }
+    let count = text.trim().parse().ok().filter(|count: &NonZeroUsize| count.get() <= MOST_WORKERS);
+    count.ok_or_else(|| format!("expected auto, or a number from 1 to {MOST_WORKERS}"))
+}
+
+pub(crate) fn isolation(text: &str) -> Result<Isolation, String> {
+    match text.trim() {
+        "none" => Ok(Isolation::None),
+        "file" => Ok(Isolation::File),
+        "test" => Ok(Isolation::Test),
+        _ => Err("expected none, file or test".into()),
+    }
+}
+
+pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+    match text.trim() {
+        "true" | "True" | "TRUE" => Ok(true),
+        "false" | "False" | "FALSE" => Ok(false),
+        _ => Err("expected true or false".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_seconds_or_has_units() {
+        let seconds =
+            ["90", "1.5", "90s", " 20m ", "1h30m", "500ms"].map(|t| time(t).unwrap().as_millis());
+        assert_eq!(seconds, [90_000, 1_500, 90_000, 1_200_000, 5_400_000, 500]);
+        for wrong in ["", "-1", "soon", "nan", "inf", "1e30", "99999years"] {
+            assert!(time(wrong).is_err(), "{wrong}");
+        }
+    }
+}
