@@ -1,6 +1,5 @@
 //! The shell command that runs one test again. It calls pytest itself, so `--pdb` can be added.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use crate::Options;
@@ -37,5 +36,8 @@ pub(crate) fn command(
 }
 
 fn quote(word: &str) -> String {
-    Cow::into_owned(shell_words::quote(word))
+    match word.split_once('=') {
+        Some((flag, value)) if flag.starts_with("--") => format!("{}={}", quote(flag), quote(value)),
+        _ => shell_words::quote(word).into_owned(),
+    }
 }

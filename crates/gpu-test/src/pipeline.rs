@@ -37,10 +37,10 @@ pub(crate) async fn run(args: Result<RunArgs>) -> u8 {
     let (code, results) = match run_and_report(args, &out, &mut console).await {
         Ok(ended) => ended,
         Err(error) => {
-            console.error(&format!("{error:#}"), None);
+            console.error(&format!("{error:#}"), hint::of(&error));
             let mut results = Results::new(Status::Error);
             results.reason = Some(format!("{error:#}"));
-            (INFRASTRUCTURE, results)
+            (if hint::of(&error).is_some() { MISUSE } else { INFRASTRUCTURE }, results)
         }
     };
     if let Some(Err(error)) = step.map(|step| action::publish(&step, &results, &out)) {
@@ -70,7 +70,9 @@ async fn run_and_report(
     let configured =
         plan.iter().flat_map(|plan| &plan.suites).flat_map(|(_, options)| options.env.clone());
     let secrets = Secrets::in_environment(suites::inherited().into_iter().chain(configured));
-    let journal = Journal::create(out, results)?;
+    let journal = Journal::create(out, results).map_err(|error| {
+        hint::error(format!("{:#}", anyhow::Error::new(error)), "choose another folder with --out")
+    })?;
 
     let mut run = Run { start, out: out.into(), cancel, secrets, journal, console, failure: None };
     match plan {

@@ -1,1 +1,286 @@
+//! Drives the schedule with simulated workers and a fake clock. A seed picks the suite, the
+//! options, the faults and the order in which everything happens.
 
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use fastrand::Rng;
+use gpu_test_process::{Exit, Signal};
+use gpu_test_report::{Attempt, Outcome, Status, Test};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Command, Input, Schedule, Scope, Spawn, WorkerId};
+use crate::death::{Death, Ending};
+use crate::protocol::{Configured, Message, Order, Place};
+use crate::{Event, Isolation, Options, Summary};
+
+struct Case {
+    id: String,
+    file: usize,
+    group: Option<String>,
+}
+
+/// A worker is the things that it is going to do, unless a fault comes first.
+#[derive(Default)]
+struct Process {
+    script: VecDeque<Input>,
+    forked: bool,
+    hung: bool,
+    dying: bool,
+    failed: bool,
+    reserved: Option<String>,
+}
+
+struct World {
+    rng: Rng,
+    /// In percent, for each thing that a worker does.
+    faults: u8,
+    options: Options,
+    pytest: Configured,
+    files: usize,
+    cases: Vec<Case>,
+    processes: BTreeMap<WorkerId, Process>,
+    announced: Vec<String>,
+    results: Vec<Test>,
+    /// The workers that started each test.
+    runs: HashMap<String, Vec<WorkerId>>,
+    passes: HashSet<String>,
+    cancelled: bool,
+}
+
+fn place(file: usize) -> Place {
+    Place { path: format!("/p/f{file}.py").into(), id: format!("f{file}.py") }
+}
+
+fn gone(id: WorkerId, ending: Ending) -> Input {
+    Input::Gone(id, Death::silent(ending))
+}
+
+impl World {
+    fn new(seed: u64, faults: u8) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut options = Options::new("python", "/p");
+        options.timeout = Some(Duration::from_secs(100));
+        options.retries = rng.u32(0..3);
+        options.isolation = [Isolation::None, Isolation::None, Isolation::File, Isolation::Test][rng.usize(..4)];
+        options.max_restarts = rng.bool().then(|| rng.u32(0..6));
+        options.deadline = (faults > 0 && rng.u8(..6) == 0).then(|| Duration::from_secs(rng.u64(1..200)));
+        let pytest = Configured {
+            workers: [1, 1, 2, 3, 8][rng.usize(..5)],
+            max_failures: (rng.u8(..4) == 0).then(|| rng.usize(1..4)),
+            coverage: rng.bool(),
+            ..Configured::default()
+        };
+        let (files, grouped, mut cases) = (rng.usize(1..5), rng.bool(), Vec::new());
+        for file in 0..files {
+            for number in 0..rng.usize(1..9) {
+                let group = (grouped && rng.bool()).then(|| rng.u8(..3).to_string());
+                cases.push(Case { id: format!("f{file}.py::t{number}"), file, group });
+            }
+        }
+        Self {
+            rng,
+            faults,
+            options,
+            pytest,
+            files,
+            cases,
+            processes: BTreeMap::new(),
+            announced: Vec::new(),
+            results: Vec::new(),
+            runs: HashMap::new(),
+            passes: HashSet::new(),
+            cancelled: false,
+        }
+    }
+
+    fn run(&mut self) -> Summary {
+        let (mut schedule, mut now, mut input) = (Schedule::new(&self.options), Duration::ZERO, Input::Tick);
+        for _ in 0..50_000 {
+            for command in schedule.advance(now, input) {
+                self.obey(command);
+            }
+            if let Some(summary) = schedule.summary() {
+                assert!(self.processes.is_empty(), "a worker outlived the run");
+                return summary;
+            }
+            let awake = self.processes.iter().filter(|(_, process)| !process.hung);
+            let awake: Vec<_> = awake.map(|(&id, _)| id).collect();
+            now += Duration::from_millis(self.rng.u64(..100));
+            input = if self.faults > 0 && self.rng.u16(..400) == 0 {
+                self.cancelled = true;
+                Input::Cancel("cancelled".into())
+            } else if let Some(id) = self.rng.choice(awake).filter(|_| self.faults == 0 || self.rng.u8(..100) > 0) {
+                self.step(id)
+            } else {
+                // Now and then a clock runs out on a worker that was only slow.
+                assert!(!self.processes.is_empty(), "nothing is running, and the run is not over");
+                now = now.max(schedule.next_wake().unwrap_or(now));
+                Input::Tick
+            };
+        }
+        panic!("the run does not end");
+    }
+
+    fn is_fault(&mut self) -> bool {
+        self.rng.u8(..100) < self.faults
+    }
+
+    fn step(&mut self, id: WorkerId) -> Input {
+        let (is_fault, kind) = (self.is_fault(), self.rng.u8(..12));
+        let process = self.processes.get_mut(&id).unwrap();
+        let has_started = !matches!(process.script.front(), Some(Input::Spawned(_)));
+        if is_fault && has_started && !process.dying {
+            let leave = |message, code| {
+                [Input::Said(id, message), Input::Said(id, Message::Done(code)), gone(id, Ending::Exited(Exit::Code(code)))].into()
+            };
+            match kind {
+                0..=2 => {
+                    process.hung = true;
+                    return Input::Tick;
+                }
+                3..=4 if process.forked => process.script = leave(Message::Stale(String::new()), 2),
+                5 => process.script = leave(Message::Halted { reason: String::new(), asked: true }, 0),
+                6 => process.script = [gone(id, Ending::Exited(Exit::Code(0)))].into(),
+                _ => process.script = [gone(id, Ending::Exited(Exit::Signal(Signal::ABORT)))].into(),
+            }
+            process.dying = true;
+        }
+        let input = process.script.pop_front().expect("a worker waits for an order that never came");
+        match &input {
+            Input::Said(_, Message::Started(test, ..)) => self.runs.entry(test.clone()).or_default().push(id),
+            Input::Said(_, Message::Finished(attempt, _)) if attempt.outcome == Outcome::Passed => {
+                self.passes.extend(attempt.message.clone());
+            }
+            Input::Gone(..) => drop(self.processes.remove(&id)),
+            _ => {}
+        }
+        input
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Spawn(spawn) => self.spawn(&spawn),
+            Command::Order(id, order) => self.order(id, order),
+            Command::End(id, why) => {
+                // What it had sent already still arrives.
+                let process = self.processes.get_mut(&id).unwrap();
+                process.script.retain(|input| !matches!(input, Input::Gone(..)));
+                process.script.truncate(self.rng.usize(..4));
+                process.script.push_back(gone(id, why));
+                (process.hung, process.dying) = (false, true);
+            }
+            Command::Report(test, _) => self.results.push(*test),
+            Command::Tell(Event::Collected(ids)) => self.announced.extend(ids),
+            Command::Tell(_) => {}
+        }
+    }
+
+    fn spawn(&mut self, spawn: &Spawn) {
+        assert!(!self.cancelled, "a worker was started after the cancellation");
+        assert!(self.processes.len() < self.pytest.workers && spawn.seat < self.pytest.workers);
+        let in_scope = |&file: &usize| match &spawn.scope {
+            Scope::All => !spawn.skip.contains(&place(file).path),
+            Scope::File(only) => only.path == place(file).path,
+            Scope::Listing | Scope::Nothing => false,
+        };
+        let mut script = vec![Message::Collecting(None), Message::Configured(self.pytest.clone())];
+        script.extend((0..self.files).filter(in_scope).map(|file| Message::Collecting(Some(place(file)))));
+        script.push(Message::Collecting(None));
+        let places = (0..self.files).map(place);
+        script.push(if spawn.scope == Scope::Listing {
+            Message::Listed { files: places.collect(), anchors: Vec::new() }
+        } else {
+            let cases = self.cases.iter().filter(|case| in_scope(&case.file));
+            let tests = cases.map(|case| (case.id.clone(), case.file, case.group.clone())).collect();
+            Message::Collected { files: places.map(|place| place.path).collect(), tests }
+        });
+        script.push(Message::Ready);
+        let said = script.into_iter().map(|message| Input::Said(spawn.id, message));
+        let script = [Input::Spawned(spawn.id)].into_iter().chain(said).collect();
+        self.processes.insert(spawn.id, Process { script, forked: !spawn.cold, ..Process::default() });
+    }
+
+    fn order(&mut self, id: WorkerId, order: Order) {
+        let mut process = self.processes.remove(&id).unwrap();
+        let (mut script, mut leaves) = (Vec::new(), true);
+        if let Order::Run { tests, next } = order {
+            assert!(process.reserved.is_none_or(|reserved| reserved == tests[0]), "a reservation was broken");
+            (process.reserved, leaves) = (None, false);
+            for (index, test) in tests.iter().enumerate() {
+                let fails = self.is_fault();
+                let mut attempt = Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
+                attempt.message = Some(test.clone());
+                script.extend([Message::Started(test.clone(), None, None), Message::Finished(attempt, Vec::new())]);
+                process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
+                if fails {
+                    (process.failed, leaves) = (true, self.rng.u8(..4) == 0);
+                    break;
+                }
+            }
+            script.push(if leaves { Message::Poisoned } else { Message::Ready });
+        }
+        if !process.dying {
+            let code = process.failed.into();
+            script.extend(leaves.then_some(Message::Done(code)));
+            process.script.extend(script.into_iter().map(|message| Input::Said(id, message)));
+            process.script.extend(leaves.then(|| gone(id, Ending::Exited(Exit::Code(code)))));
+        }
+        self.processes.insert(id, process);
+    }
+
+    fn workers_of(&self, is_wanted: impl Fn(&Case) -> bool) -> HashSet<WorkerId> {
+        self.cases.iter().filter(|case| is_wanted(case)).map(|case| self.runs[&case.id][0]).collect()
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
+
+    #[test]
+    fn whatever_goes_wrong_each_test_has_exactly_one_outcome(seed: u64, faults in 1..25_u8) {
+        let mut world = World::new(seed, faults);
+        let summary = world.run();
+
+        let ids: HashSet<_> = world.results.iter().map(|test| &test.id).collect();
+        prop_assert_eq!(ids.len(), world.results.len(), "an id was reported twice");
+        prop_assert!(world.announced.iter().all(|id| ids.contains(id)), "a test has no outcome");
+        for test in &world.results {
+            prop_assert!(test.attempts <= world.options.retries + 1);
+            prop_assert!(test.outcome != Outcome::Passed || world.passes.contains(&test.id));
+            prop_assert_eq!(test.flaky, test.outcome == Outcome::Passed && test.attempts > 1);
+        }
+        for workers in world.runs.values() {
+            prop_assert_eq!(workers.iter().collect::<HashSet<_>>().len(), workers.len(), "a retry reused a process");
+        }
+        prop_assert_eq!(world.cancelled, summary.status == Status::Cancelled);
+        if summary.status == Status::Passed {
+            prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)), "a false green");
+            prop_assert!(world.results.iter().all(|test| test.outcome == Outcome::Passed));
+        }
+    }
+
+    #[test]
+    fn with_no_fault_each_test_runs_once_and_where_it_should(seed: u64) {
+        let mut world = World::new(seed, 0);
+        prop_assert_eq!(world.run().status, Status::Passed);
+        prop_assert_eq!(world.results.len(), world.cases.len());
+        prop_assert!(world.runs.values().all(|workers| workers.len() == 1));
+
+        let used = world.workers_of(|_| true).len();
+        match world.options.isolation {
+            Isolation::Test => prop_assert_eq!(used, world.cases.len()),
+            Isolation::File => {
+                prop_assert_eq!(used, world.files);
+                prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));
+            }
+            Isolation::None => {
+                prop_assert!(used <= world.pytest.workers);
+                for group in world.cases.iter().filter_map(|case| case.group.as_ref()) {
+                    prop_assert_eq!(world.workers_of(|case| case.group.as_ref() == Some(group)).len(), 1);
+                }
+            }
+        }
+    }
+}

@@ -204,12 +204,7 @@ impl Console {
 
         let Some(failure) = test.failure().filter(|_| self.screen.is_github()) else { return };
         let message = failure.message.as_deref().unwrap_or_default();
-        let rerun = test
-            .rerun
-            .as_ref()
-            .map(|rerun| format!("\n\nRun it again: {rerun}"))
-            .unwrap_or_default();
-        let text = Excerpt::of(&printable(&format!("{message}{rerun}")), ANNOTATION_BYTES);
+        let text = Excerpt::of(&printable(message), ANNOTATION_BYTES);
         let mut command = if test.flaky { Command::warning(&text) } else { Command::error(&text) };
         command = command.titled(&format!("{word} {}", one_line(&test.id, 200)));
         if let Some(file) = &failure.file {

@@ -19,7 +19,7 @@ from _pytest.config import default_plugins
 
 from gpu_test._channel import encode
 from gpu_test._origin import Origin, Origins
-from gpu_test._snapshot import hazards, keeper
+from gpu_test._snapshot import hazards, keeper, leaving
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preload import Preload
 from gpu_test._snapshot.shelf import Shelf
@@ -52,6 +52,7 @@ class _Server:
         if hazard is not None:
             self._note(f"workers start cold: {hazard}")
             os._exit(0)
+        leaving.arrange(self.shelf)
         while True:
             request = self._receive()
             if "learn" in request:
@@ -62,6 +63,7 @@ class _Server:
             if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
                 self._socket.detach()
                 self._entropy.renew()
+                leaving.skip_inherited_destructors()
                 gc.enable()
                 return str(request["fork"])
 
@@ -111,6 +113,7 @@ class _Server:
             if hazard is not None:
                 os._exit(0)
             os.close(writer)
+            leaving.disown_finalizers()
             seconds = time.monotonic() - start
             if seconds > 0.05:
                 with_env = f", with {', '.join(sorted(env))} as the suite sets it" if env else ""

@@ -40,6 +40,7 @@ class Collection:
     def pytest_collection(self, session: Any) -> bool | None:
         config = session.config
         if self._scope == "nothing":
+            session.items = []
             return True
         self._option_conftests = [
             plugin.__file__

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 from typing import Any, Iterator
+
+from _pytest._io import TerminalWriter
 
 # Characters kept of each text, half from either end.
 _MESSAGE_LIMIT = 2_000
@@ -80,7 +83,11 @@ class Attempt:
         return result
 
     def _add_failure(self, report: Any, is_subtest: bool) -> None:
-        text: str = report.longreprtext
+        page = io.StringIO()
+        writer = TerminalWriter(page)
+        writer.hasmarkup = False
+        report.toterminal(writer)
+        text = page.getvalue().strip("\n")
         crashes = [link[1] for link in getattr(report.longrepr, "chain", [])]
         crashes.append(getattr(report.longrepr, "reprcrash", None))
         errors = [crash.message for crash in crashes if crash is not None]
@@ -94,7 +101,7 @@ class Attempt:
             text = f"Subtest {report.head_line}\n{text}"
         elif report.when in ("setup", "teardown"):
             text = f"Error in {report.when}\n{text}"
-        self._tracebacks.append(text.strip("\n"))
+        self._tracebacks.append(text)
         if self._worsen("failed" if report.when == "call" else "error", message):
             places = [place for place in _places(report.longrepr) if self._is_ours(place[0])]
             self._place = places[-1] if places else None

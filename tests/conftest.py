@@ -1,0 +1,141 @@
+"""Runs the real binary (GPU_TEST_BINARY) on small projects, with a real Python (GPU_TEST_PYTHON)."""
+
+import json
+import os
+import re
+import resource
+import subprocess
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+# What would change a run, or let it write to the job that runs these tests.
+WITHHELD = re.compile(
+    r"GITHUB_|ACTIONS_|RUNNER_|INPUT_|PYTEST_|COV|CONDA_"
+    r"|(CI|PYCMD|VIRTUAL_ENV|NO_COLOR|CLICOLOR.*|PYTHON(PATH|HASHSEED|FAULTHANDLER|UNBUFFERED))$"
+)
+PATIENCE = 120
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+@dataclass
+class Run:
+    code: int
+    console: str
+    out: Path
+
+    @property
+    def results(self):
+        return json.loads((self.out / "results.json").read_text())
+
+    @property
+    def tests(self):
+        """By id, less the name of the file where there is only one."""
+        tests = [test for suite in self.results["suites"] for test in suite["tests"]]
+        by_id = {test["id"].removeprefix("test_it.py::"): test for test in tests}
+        assert len(by_id) == len(tests), "an id appears twice"
+        return by_id
+
+    @property
+    def outcomes(self):
+        return {name: test["outcome"] for name, test in self.tests.items()}
+
+    @property
+    def junit(self):
+        return ElementTree.parse(self.out / "junit.xml").getroot()
+
+    def assert_passed(self, count):
+        assert (self.code, list(self.outcomes.values())) == (0, ["passed"] * count)
+
+
+class Project:
+    """A project folder, and beside it a folder of libraries that are not part of the project."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.root = folder / "project"
+        self.libraries = folder / "libraries"
+        self.binary = os.path.abspath(os.environ["GPU_TEST_BINARY"])
+        self.python = os.environ["GPU_TEST_PYTHON"]
+        self.env = {key: value for key, value in os.environ.items() if not WITHHELD.match(key)}
+        self.env.update(PYTHONPATH=str(self.libraries), GIT_CEILING_DIRECTORIES=str(folder))
+        self.write({"pytest.ini": "[pytest]"})
+        self.libraries.mkdir()
+
+    def write(self, files):
+        """Takes names and texts, or just the text of test_it.py."""
+        for name, text in ({"test_it.py": files} if isinstance(files, str) else files).items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+
+    def install(self, files):
+        self.write({self.libraries / name: text for name, text in files.items()})
+
+    def compile(self, name, source, *flags):
+        """Builds a shared library among the libraries."""
+        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-xc", "-", *flags]
+        subprocess.run([*command, "-o", self.libraries / name], input=source.encode(), check=True)
+        self.env["LD_LIBRARY_PATH"] = str(self.libraries)
+
+    def lines(self, name):
+        return (self.root / name).read_text().splitlines()
+
+    def spawn(self, words, env=None, **options):
+        with (self.folder / "console").open("wb") as console:
+            options = {"stdin": subprocess.PIPE, "stdout": console, "stderr": console, **options}
+            env = {**self.env, **(env or {})}
+            return subprocess.Popen([self.binary, *words], cwd=self.root, env=env, **options)
+
+    def start(self, *args, python=True, **options):
+        chosen = ["--python", self.python] if python else []
+        return self.spawn(["run", *chosen, *args], **options)
+
+    def finish(self, process):
+        with process:
+            try:
+                code = process.wait(PATIENCE)
+            finally:
+                process.kill()
+        console = (self.folder / "console").read_text()
+        print(console[-20_000:])
+        wait_for(lambda: not self.processes())
+        return Run(code, console, self.root / "gpu-test-results")
+
+    def run(self, *args, **options):
+        return self.finish(self.start(*args, **options))
+
+    def pytest(self, *args):
+        """Plain pytest, as the oracle."""
+        command = [self.python, "-m", "pytest", *args]
+        return subprocess.run(command, cwd=self.root, env=self.env, capture_output=True, text=True)
+
+    def processes(self):
+        """The ids of the processes whose current folder is in the project."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            try:
+                if (entry / "cwd").readlink().is_relative_to(self.root):
+                    found.append(int(entry.name))
+            except OSError:
+                continue
+        return found
+
+    def wait_for(self, name):
+        wait_for((self.root / name).exists)
+
+
+@pytest.fixture
+def project(tmp_path):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    return Project(tmp_path)
