@@ -75,7 +75,9 @@ def test_the_post_step_ends_the_run_and_finishes_its_report(project, killed, arg
     project.write(STUCK)
     state, summary = project.folder / "state", project.folder / "summary"
     github = {"GITHUB_ACTIONS": "true", "GITHUB_STATE": str(state)}
-    main = project.spawn(["action", "main"], {**github, "INPUT_PYTHON": project.python, "INPUT_ARGS": args})
+    main = project.spawn(
+        ["action", "main"], {**github, "INPUT_PYTHON": project.python, "INPUT_ARGS": args}
+    )
     project.wait_for("ready")
     if killed:
         main.kill()

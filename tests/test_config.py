@@ -49,7 +49,8 @@ def test_a_flag_outranks_the_suite_which_outranks_the_top_level(project):
 
 
 @pytest.mark.parametrize(
-    ("args", "chosen"), [("-i d b", "bd"), ("-x a,c", "bd"), ("-f c", "cd"), ("-f b -l c -x c", "b")]
+    ("args", "chosen"),
+    [("-i d b", "bd"), ("-x a,c", "bd"), ("-f c", "cd"), ("-f b -l c -x c", "b")],
 )
 def test_suites_are_selected_and_keep_their_order(project, args, chosen):
     config = "suites:\n" + "".join(f"  {name}: {{pytest: .}}\n" for name in "abcd")
@@ -60,15 +61,22 @@ def test_suites_are_selected_and_keep_their_order(project, args, chosen):
 @pytest.mark.parametrize(("args", "second"), [([], "passed"), (["--fail-fast"], "skipped")])
 def test_a_failed_suite_stops_the_next_only_with_fail_fast(project, args, second):
     config = "suites: {a: {pytest: -k bad}, b: {pytest: -k good}}"
-    project.write({"gpu-test.yml": config, "test_it.py": "def test_bad(): 1/0\ndef test_good(): pass"})
+    project.write(
+        {"gpu-test.yml": config, "test_it.py": "def test_bad(): 1/0\ndef test_good(): pass"}
+    )
     run = project.run(*args)
-    assert (run.code, [suite["status"] for suite in run.results["suites"]]) == (1, ["failed", second])
+    assert (run.code, [suite["status"] for suite in run.results["suites"]]) == (
+        1,
+        ["failed", second],
+    )
 
 
 @pytest.mark.parametrize("chosen", ["flag", "file", "PYCMD", "VIRTUAL_ENV", "PATH"])
 def test_the_interpreter_is_the_first_one_given(project, chosen):
     sources = ["flag", "file", "PYCMD", "VIRTUAL_ENV", "PATH"]
-    given = {name: project.folder / name / "bin/python" for name in sources[sources.index(chosen) :]}
+    given = {
+        name: project.folder / name / "bin/python" for name in sources[sources.index(chosen) :]
+    }
     for name, path in given.items():
         project.write({path: f'#!/bin/sh\nCHOSEN={name} exec {shlex.quote(project.python)} "$@"'})
         path.chmod(0o755)
@@ -87,7 +95,10 @@ def test_the_interpreter_is_the_first_one_given(project, chosen):
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        ("suites:\n  a:\n    pytest: .\n    timeot: 5", ["gpu-test.yml:4:5", "did you mean `timeout`?"]),
+        (
+            "suites:\n  a:\n    pytest: .\n    timeot: 5",
+            ["gpu-test.yml:4:5", "did you mean `timeout`?"],
+        ),
         ("\nworkers: many", ["gpu-test.yml:2:10", "`many`", "expected auto, or a number"]),
         ("timeout: -3", ["gpu-test.yml:1:10", "such as 90s"]),
         ("retries: 1\nretries: 2", ["gpu-test.yml:2:1", "duplicate"]),
@@ -139,7 +150,9 @@ def test_a_wrong_flag_is_refused(project, args, expected):
 
 
 def test_a_missing_pytest_is_named(project):
-    subprocess.run([project.python, "-m", "venv", "--without-pip", project.folder / "bare"], check=True)
+    subprocess.run(
+        [project.python, "-m", "venv", "--without-pip", project.folder / "bare"], check=True
+    )
     run = project.run("--python", project.folder / "bare/bin/python")
     assert run.code == 2
     assert "bare/bin/python cannot import pytest" in run.console

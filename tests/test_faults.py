@@ -60,7 +60,9 @@ def test_a_crash_in_teardown_keeps_the_failure_before_it(project):
     ids=["python", "native"],
 )
 def test_a_hang_costs_one_test_and_shows_its_stack(project, mode, statement):
-    project.write(AROUND.format(f"def wait_for_gpu(): {statement}\ndef test_fault(): wait_for_gpu()"))
+    project.write(
+        AROUND.format(f"def wait_for_gpu(): {statement}\ndef test_fault(): wait_for_gpu()")
+    )
     run = project.run("--timeout", "3", *mode)
     assert (run.code, run.outcomes) == (1, ONE_LOST)
     assert run.tests["test_fault"]["cause"] == "timeout"
@@ -68,19 +70,21 @@ def test_a_hang_costs_one_test_and_shows_its_stack(project, mode, statement):
 
 
 def test_a_hang_shows_the_stack_of_every_descendant(project):
-    project.write({
-        "rank.py": """
+    project.write(
+        {
+            "rank.py": """
             import sys, time
             def reduce(): time.sleep(600)
             def broadcast(): time.sleep(600)
             [reduce, broadcast][int(sys.argv[1])]()
         """,
-        "test_it.py": AROUND.format(
-            "def test_fault():\n"
-            "    ranks = [subprocess.Popen([sys.executable, 'rank.py', r], env={}) for r in '01']\n"
-            "    ranks[0].wait()"
-        ),
-    })
+            "test_it.py": AROUND.format(
+                "def test_fault():\n"
+                "    ranks = [subprocess.Popen([sys.executable, 'rank.py', r], env={}) for r in '01']\n"
+                "    ranks[0].wait()"
+            ),
+        }
+    )
     run = project.run("--timeout", "4")
     assert run.outcomes == ONE_LOST
     stacks = run.tests["test_fault"]["traceback"]
@@ -90,7 +94,9 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
 
 def test_a_child_that_crashes_leaves_its_stack(project):
     child = "import ctypes\\ndef kernel(): ctypes.string_at(0)\\nkernel()"
-    project.write(AROUND.format(f"def test_fault(): subprocess.check_call([sys.executable, '-c', '{child}'])"))
+    project.write(
+        AROUND.format(f"def test_fault(): subprocess.check_call([sys.executable, '-c', '{child}'])")
+    )
     assert "line 2 in kernel" in project.run().tests["test_fault"]["output"]
 
 
@@ -115,7 +121,9 @@ def test_a_timeout_mark_overrides_the_flag(project, plugin):
 )
 def test_a_file_that_cannot_be_imported_stops_no_other(project, mode, statement, cause):
     good = "def test_it(): pass"
-    project.write({"test_a.py": good, "test_b.py": f"import os, time; {statement}", "test_c.py": good})
+    project.write(
+        {"test_a.py": good, "test_b.py": f"import os, time; {statement}", "test_c.py": good}
+    )
     run = project.run("--timeout", "3", *mode)
     assert run.outcomes == {
         "test_a.py::test_it": "passed",
@@ -144,7 +152,10 @@ def test_a_conftest_that_crashes_is_reported_once(project, mode):
     ("statement", "cause"),
     [
         ("import atexit; atexit.register(os.abort)", "crash"),
-        ("class Handle:\n    def __del__(self, abort=os.abort): abort()\nhandle = Handle()", "crash"),
+        (
+            "class Handle:\n    def __del__(self, abort=os.abort): abort()\nhandle = Handle()",
+            "crash",
+        ),
         ("libc = ctypes.CDLL(None); libc.on_exit(libc.abort, None)", "crash"),
         ("threading.Thread(target=time.sleep, args=[600]).start()", "timeout"),
     ],
@@ -185,7 +196,11 @@ def test_a_kernel_that_faults_unseen_is_blamed_on_the_test_that_launched_it(proj
         def test_after(): assert status.value == 0
     """)
     run = project.run()
-    assert run.outcomes == {"test_fault": "failed", "test_expected": "passed", "test_after": "passed"}
+    assert run.outcomes == {
+        "test_fault": "failed",
+        "test_expected": "passed",
+        "test_after": "passed",
+    }
     assert "device-side assert" in run.tests["test_fault"]["message"]
     assert "test_expected left CUDA unusable" in run.console
 
@@ -200,10 +215,12 @@ def test_running_out_of_gpu_memory_needs_no_new_process(project):
 
 
 def test_restarts_are_bounded(project):
-    project.write({
-        "gpu-test.yml": "max-restarts: 2",
-        "test_it.py": "import os, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test(n): os.abort()",
-    })
+    project.write(
+        {
+            "gpu-test.yml": "max-restarts: 2",
+            "test_it.py": "import os, pytest\n@pytest.mark.parametrize('n', range(5))\ndef test(n): os.abort()",
+        }
+    )
     run = project.run()
     assert (run.code, list(run.outcomes.values())) == (1, ["failed"] * 3 + ["unfinished"] * 2)
     assert "gave up after 2 restarts" in run.console
@@ -211,10 +228,14 @@ def test_restarts_are_bounded(project):
 
 @MODES
 def test_a_leaked_daemon_is_named_and_ended(project, mode):
-    project.write({
-        "server.py": "import os, time\nif not os.fork(): os.setsid(); time.sleep(600)",
-        "test_it.py": AROUND.format("def test_leak(): subprocess.run([sys.executable, 'server.py'])"),
-    })
+    project.write(
+        {
+            "server.py": "import os, time\nif not os.fork(): os.setsid(); time.sleep(600)",
+            "test_it.py": AROUND.format(
+                "def test_leak(): subprocess.run([sys.executable, 'server.py'])"
+            ),
+        }
+    )
     run = project.run(*mode, "--", "-s")
     run.assert_passed(3)
     (warning,) = run.results["suites"][0]["warnings"]
@@ -269,15 +290,17 @@ def test_an_id_that_changes_between_processes_is_an_error(project):
 
 
 def test_odd_ids_survive_a_restart(project):
-    project.write({
-        "pytest.ini": "[pytest]\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support=1",
-        "test_it.py": r"""
+    project.write(
+        {
+            "pytest.ini": "[pytest]\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support=1",
+            "test_it.py": r"""
             import os, pytest
             def test_fault(): os.abort()
             @pytest.mark.parametrize("text", ["a\nb", "\x1b[31m", "\uffff<&", "x::y", "w" * 20000])
             def test_odd(text): pass
         """,
-    })
+        }
+    )
     run = project.run()
     assert list(run.outcomes.values()) == ["failed"] + ["passed"] * 5
     assert "test_odd[a\nb]" in run.tests

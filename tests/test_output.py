@@ -58,7 +58,9 @@ def test_the_console_of_a_failed_run(project):
 
 @pytest.mark.parametrize(("env", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_a_terminal_shows_the_running_test(project, env, coloured):
-    project.write("import os, time\ndef test_waits():\n    while not os.path.exists('go'): time.sleep(0.01)")
+    project.write(
+        "import os, time\ndef test_waits():\n    while not os.path.exists('go'): time.sleep(0.01)"
+    )
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     process = project.start("--timeout", "60", stdout=terminal, env={"TERM": "xterm", **env})
@@ -83,16 +85,18 @@ def test_uncaptured_output_warnings_and_live_logs_are_shown(project):
 
 
 def test_github_gets_an_annotation_a_summary_and_outputs(project, github):
-    project.write({
-        "gpu-test.yml": "suites: {unit: {pytest: ., working-directory: tests, retries: 1}}",
-        "tests/test_it.py": """
+    project.write(
+        {
+            "gpu-test.yml": "suites: {unit: {pytest: ., working-directory: tests, retries: 1}}",
+            "tests/test_it.py": """
             import os
             def test_passes(): pass
             def test_flaky(): os.path.exists("tried") or open("tried", "w").fail()
             def test_fails():
                 assert 1 == 2
         """,
-    })
+        }
+    )
     run = project.run()
     (error,) = [line for line in commands(run.console) if line.startswith("::error")]
     assert ",file=tests/test_it.py,line=6::assert 1 == 2" in error

@@ -27,7 +27,9 @@ def isolated(project, *args):
     return project.run("-v", "--timeout", "60", "--isolate", "file", *args)
 
 
-@pytest.mark.parametrize("mode", [["--isolate", "file"], ["--isolate", "test"], ["--retries", "1"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "mode", [["--isolate", "file"], ["--isolate", "test"], ["--retries", "1"]], ids=" ".join
+)
 def test_a_library_is_imported_by_one_worker_and_by_the_snapshot(project, mode):
     project.install({"heavy/__init__.py": HEAVY, "heavy/lazy.py": HEAVY})
     project.write(files("import os, heavy\ndef test(): import heavy.lazy; os.abort()"))
@@ -69,9 +71,10 @@ def test_the_projects_own_modules_are_imported_by_each_worker(project):
 
 def test_a_file_sees_only_the_modules_that_it_imported(project):
     project.install({"heavy/__init__.py": "import base", "heavy/lazy.py": "", "base.py": ""})
-    project.write({
-        "test_a.py": "import heavy\ndef test(): import heavy.lazy",
-        "test_b.py": """
+    project.write(
+        {
+            "test_a.py": "import heavy\ndef test(): import heavy.lazy",
+            "test_b.py": """
             import importlib.util, sys
             def test():
                 assert importlib.util.find_spec("heavy").origin.endswith("__init__.py")
@@ -83,7 +86,8 @@ def test_a_file_sees_only_the_modules_that_it_imported(project):
                 from heavy import lazy
                 assert heavy.lazy is lazy is sys.modules["heavy.lazy"]
         """,
-    })
+        }
+    )
     run = isolated(project)
     run.assert_passed(2)
     assert "gives way" not in run.console
@@ -111,11 +115,17 @@ def test_a_variable_set_before_the_import_gets_a_cold_start(project, text):
 def test_a_variable_that_native_code_reads_gets_a_cold_start(project):
     source = 'char *getenv(const char *); int on; __attribute__((constructor)) void f() { on = !!getenv("ON"); }'
     project.compile("libnative.so", source)
-    project.install({"heavy.py": "import ctypes; on = ctypes.c_int.in_dll(ctypes.CDLL('libnative.so'), 'on').value"})
-    project.write({
-        "test_a.py": "import heavy\ndef test(): assert not heavy.on",
-        "test_b.py": "import os; os.environ['ON'] = '1'; import heavy\ndef test(): assert heavy.on",
-    })
+    project.install(
+        {
+            "heavy.py": "import ctypes; on = ctypes.c_int.in_dll(ctypes.CDLL('libnative.so'), 'on').value"
+        }
+    )
+    project.write(
+        {
+            "test_a.py": "import heavy\ndef test(): assert not heavy.on",
+            "test_b.py": "import os; os.environ['ON'] = '1'; import heavy\ndef test(): assert heavy.on",
+        }
+    )
     isolated(project).assert_passed(2)
 
 
@@ -131,7 +141,9 @@ def test_one_files_variable_does_not_reach_the_snapshot(project):
 def test_a_variable_that_the_conftest_sets_for_all_is_preloaded_with(project):
     project.install({"heavy.py": HEAVY})
     conftest = "import os; os.environ['HEAVY_MODE'] = 'all'"
-    project.write({"conftest.py": conftest, **files("import heavy\ndef test(): assert heavy.MODE == 'all'")})
+    project.write(
+        {"conftest.py": conftest, **files("import heavy\ndef test(): assert heavy.MODE == 'all'")}
+    )
     isolated(project).assert_passed(5)
     assert len(project.lines("imports")) == 2
 
@@ -146,18 +158,22 @@ def test_a_variable_that_the_conftest_sets_for_all_is_preloaded_with(project):
 )
 def test_a_replaced_dependency_gets_a_cold_start(project, before, check):
     project.install({"heavy.py": "import base", "base.py": ""})
-    project.write({
-        "vendored/base.py": "vendored = True",
-        "test_a.py": "import heavy\ndef test(): pass",
-        "test_b.py": f"import sys; {before}; import heavy\ndef test(): assert {check}",
-    })
+    project.write(
+        {
+            "vendored/base.py": "vendored = True",
+            "test_a.py": "import heavy\ndef test(): pass",
+            "test_b.py": f"import sys; {before}; import heavy\ndef test(): assert {check}",
+        }
+    )
     isolated(project).assert_passed(2)
 
 
 def test_a_warning_at_import_is_still_an_error_where_warnings_are(project):
     project.install({"heavy.py": "import warnings; warnings.warn('old')"})
     project.write(files("import heavy\ndef test(): pass", 3))
-    assert list(isolated(project, "--", "-W", "error::UserWarning").outcomes.values()) == ["error"] * 3
+    assert (
+        list(isolated(project, "--", "-W", "error::UserWarning").outcomes.values()) == ["error"] * 3
+    )
 
 
 def test_a_library_that_coverage_measures_is_not_preloaded(project):
@@ -170,10 +186,12 @@ def test_a_library_that_coverage_measures_is_not_preloaded(project):
 
 def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(project):
     project.compile("libcuda.so.1", CUDA)
-    project.install({
-        "heavy.py": HEAVY + "    import ctypes; driver = ctypes.CDLL('libcuda.so.1')",
-        "engine.py": "from heavy import driver; driver.cuInit(0)",
-    })
+    project.install(
+        {
+            "heavy.py": HEAVY + "    import ctypes; driver = ctypes.CDLL('libcuda.so.1')",
+            "engine.py": "from heavy import driver; driver.cuInit(0)",
+        }
+    )
     project.write(files("import engine\ndef test(): assert engine.driver.cuInit(0) == 0"))
     run = isolated(project)
     run.assert_passed(5)
@@ -209,7 +227,9 @@ def test_a_library_with_state_that_cannot_be_shared_is_imported_cold(project, li
     run = isolated(project)
     run.assert_passed(3)
     assert project.lines("imports").count("heavy") == 4
-    pytest.LineMatcher(run.console.splitlines()).re_match_lines([f".*heavy is imported cold.*{why}"])
+    pytest.LineMatcher(run.console.splitlines()).re_match_lines(
+        [f".*heavy is imported cold.*{why}"]
+    )
 
 
 def test_a_library_that_crashes_on_import_spoils_nothing_else(project):
@@ -220,14 +240,18 @@ def test_a_library_that_crashes_on_import_spoils_nothing_else(project):
 
 
 def test_each_worker_draws_its_own_random_numbers(project):
-    project.install({"heavy.py": "import random, numpy.random; own, fixed = random.Random(), random.Random(1)"})
-    project.write(files("""
+    project.install(
+        {"heavy.py": "import random, numpy.random; own, fixed = random.Random(), random.Random(1)"}
+    )
+    project.write(
+        files("""
         import random, numpy, heavy
         def test():
             assert heavy.fixed.random() == random.Random(1).random()
             with open("draws", "a") as file:
                 print(random.random(), numpy.random.rand(), heavy.own.random(), sep="\\n", file=file)
-    """))
+    """)
+    )
     run = isolated(project)
     run.assert_passed(5)
     assert len(set(project.lines("draws"))) == 15
@@ -235,16 +259,19 @@ def test_each_worker_draws_its_own_random_numbers(project):
 
 
 def test_each_worker_runs_exit_handlers_and_flushes_its_files(project):
-    project.install({"heavy.py": "import atexit; atexit.register(lambda: open('exits', 'a').write('x\\n'))"})
+    project.install(
+        {"heavy.py": "import atexit; atexit.register(lambda: open('exits', 'a').write('x\\n'))"}
+    )
     project.write(files("import heavy; log = open('log', 'a')\ndef test(): log.write('x\\n')", 3))
     isolated(project).assert_passed(3)
     assert len(project.lines("exits")) == len(project.lines("log")) == 3
 
 
 def test_workers_start_cold_once_the_snapshot_is_dead(project):
-    project.write({
-        **files("def test(): pass", 3),
-        "test_1.py": """
+    project.write(
+        {
+            **files("def test(): pass", 3),
+            "test_1.py": """
             import os
             def test():
                 keeper = open(f"/proc/{os.getppid()}/stat").read()
@@ -252,7 +279,8 @@ def test_workers_start_cold_once_the_snapshot_is_dead(project):
                 assert "_boot.py\\0snapshot" in open(f"/proc/{snapshot}/cmdline").read()
                 os.kill(snapshot, 9)
         """,
-    })
+        }
+    )
     run = isolated(project)
     run.assert_passed(3)
     assert "worker 3 was started cold" in run.console
@@ -261,19 +289,24 @@ def test_workers_start_cold_once_the_snapshot_is_dead(project):
 @pytest.mark.torch
 @pytest.mark.slow
 def test_real_torch_is_preloaded_reseeded_and_still_obeys_its_variables(project):
-    project.write({
-        **files("""
+    project.write(
+        {
+            **files(
+                """
             import torch
             def test():
                 assert torch.jit._state._enabled
                 with open("draws", "a") as file: print(torch.rand(2).tolist(), file=file)
-        """, 3),
-        "test_9.py": """
+        """,
+                3,
+            ),
+            "test_9.py": """
             import os; os.environ.update(OMP_NUM_THREADS="1", PYTORCH_JIT="0")
             import torch
             def test(): assert torch.get_num_threads() == 1 and not torch.jit._state._enabled
         """,
-    })
+        }
+    )
     run = isolated(project)
     run.assert_passed(4)
     assert len(set(project.lines("draws"))) == 3

@@ -120,17 +120,21 @@ def test_by_default_tests_share_one_process_and_its_fixtures(project):
         @pytest.mark.parametrize("n", range(600))
         def test(model, n): assert len(uses) == 1 and n != 7
     """)
-    assert [name for name, outcome in project.run().outcomes.items() if outcome != "passed"] == ["test[7]"]
+    assert [name for name, outcome in project.run().outcomes.items() if outcome != "passed"] == [
+        "test[7]"
+    ]
 
 
 def test_an_isolated_file_sees_nothing_of_the_others(project):
     check = "import os\ndef test(): assert not {'A', 'B'} & set(os.environ) - {'%s'}\n"
-    project.write({
-        "test_a/conftest.py": "import os; os.environ['A'] = '1'",
-        "test_a/test_same.py": check % "A",
-        "test_b/test_same.py": check % "B" + "os.environ['B'] = '1'",
-        "test_c.py": check % "",
-    })
+    project.write(
+        {
+            "test_a/conftest.py": "import os; os.environ['A'] = '1'",
+            "test_a/test_same.py": check % "A",
+            "test_b/test_same.py": check % "B" + "os.environ['B'] = '1'",
+            "test_c.py": check % "",
+        }
+    )
     project.run("--isolate", "file").assert_passed(3)
 
 
@@ -140,11 +144,14 @@ def test_isolation_keeps_to_the_tests_named(project):
     assert run.outcomes == {"test[1]": "passed", "test[3]": "passed"}
 
 
-@pytest.mark.parametrize("args", [["-j", "2"], ["--", "-n", "2"], ["-j", "2", "--", "-p", "no:xdist"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "args", [["-j", "2"], ["--", "-n", "2"], ["-j", "2", "--", "-p", "no:xdist"]], ids=" ".join
+)
 def test_workers_run_at_once_and_know_their_xdist_names(project, args):
-    project.write({
-        "conftest.py": "import os; os.environ['AT_IMPORT'] = os.environ['PYTEST_XDIST_WORKER']",
-        "test_it.py": """
+    project.write(
+        {
+            "conftest.py": "import os; os.environ['AT_IMPORT'] = os.environ['PYTEST_XDIST_WORKER']",
+            "test_it.py": """
             import os, time, pytest
             @pytest.mark.parametrize("n", range(2))
             def test(n, worker_id, tmp_path_factory):
@@ -154,7 +161,8 @@ def test_workers_run_at_once_and_know_their_xdist_names(project, args):
                 (shared / worker_id).touch()
                 while not ((shared / "gw0").exists() and (shared / "gw1").exists()): time.sleep(0.01)
         """,
-    })
+        }
+    )
     project.run("--timeout", "60", *args).assert_passed(2)
 
 
@@ -175,7 +183,12 @@ def test_dist_modes_keep_their_tests_on_one_worker(project, dist):
 
 @pytest.mark.parametrize(
     ("args", "last"),
-    [(["--fail-fast"], 2), (["--", "-x"], 2), (["--", "--maxfail=2"], 4), (["--isolate=test", "--", "--maxfail=2"], 4)],
+    [
+        (["--fail-fast"], 2),
+        (["--", "-x"], 2),
+        (["--", "--maxfail=2"], 4),
+        (["--isolate=test", "--", "--maxfail=2"], 4),
+    ],
 )
 def test_maxfail_counts_across_workers(project, args, last):
     project.write(TEN)
@@ -214,7 +227,9 @@ def test_pytest_cov_judges_the_lines_of_all_workers_once(project, mode, least, c
     assert [path.name for path in project.root.glob(".coverage*")] == [".coverage"]
 
 
-@pytest.mark.parametrize(("given", "code", "status"), [(2, 2, "error"), (0, 1, "failed"), (7, 1, "failed")])
+@pytest.mark.parametrize(
+    ("given", "code", "status"), [(2, 2, "error"), (0, 1, "failed"), (7, 1, "failed")]
+)
 def test_pytest_exit_ends_the_suite_and_is_no_crash(project, given, code, status):
     project.write(f"""
         import pytest
@@ -232,7 +247,9 @@ def test_pytest_exit_ends_the_suite_and_is_no_crash(project, given, code, status
 
 
 def test_a_conftest_can_refuse_the_environment(project):
-    project.write({"conftest.py": "import pytest\ndef pytest_configure(): pytest.exit('wrong CUDA', 2)"})
+    project.write(
+        {"conftest.py": "import pytest\ndef pytest_configure(): pytest.exit('wrong CUDA', 2)"}
+    )
     run = project.run()
     assert (run.code, run.results["reason"]) == (2, "pytest.exit: wrong CUDA")
 
@@ -267,35 +284,43 @@ def test_no_tests_is_a_failure(project, mode):
 
 
 def test_a_pytest_that_a_test_starts_is_its_own_business(project):
-    project.write({
-        "inner.py": "def test_inner(): assert False",
-        "test_it.py": """
+    project.write(
+        {
+            "inner.py": "def test_inner(): assert False",
+            "test_it.py": """
             import subprocess, sys, pytest
             def test_child(): assert subprocess.call([sys.executable, "-m", "pytest", "inner.py"]) == 1
             def test_nested(): assert pytest.main(["inner.py"]) == 1
         """,
-    })
+        }
+    )
     project.run().assert_passed(2)
 
 
 def test_workers_do_not_empty_each_others_basetemp(project):
-    project.write("def test_a(tmp_path): (tmp_path / 'f').touch()\ndef test_b(tmp_path): test_a(tmp_path)")
+    project.write(
+        "def test_a(tmp_path): (tmp_path / 'f').touch()\ndef test_b(tmp_path): test_a(tmp_path)"
+    )
     project.run("--isolate", "test", "--", "--basetemp=base").assert_passed(2)
     assert len({path.resolve() for path in project.root.glob("base/*/*/f")}) == 2
 
 
 def test_the_rerun_command_runs_just_that_test(project):
-    project.write({
-        "gpu-test.yml": "suites: {unit: {pytest: . --answer 7, working-directory: a b, env: {X: it's}}}",
-        "a b/conftest.py": EVERY_KIND["conftest.py"],
-        "a b/test_it.py": """
+    project.write(
+        {
+            "gpu-test.yml": "suites: {unit: {pytest: . --answer 7, working-directory: a b, env: {X: it's}}}",
+            "a b/conftest.py": EVERY_KIND["conftest.py"],
+            "a b/test_it.py": """
             import os, pytest
             @pytest.mark.parametrize("n", ["$x y", "z"])
             def test(n, answer): assert n == "z", os.environ["X"] * answer
         """,
-    })
+        }
+    )
     command = re.search(r"rerun: (.*)", project.run().console)[1]
     env = {**project.env, "PATH": os.defpath}
-    again = subprocess.run(command, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+    again = subprocess.run(
+        command, shell=True, cwd=project.root, env=env, capture_output=True, text=True
+    )
     assert "it's" * 7 in again.stdout
     assert re.search(r"= 1 failed in", again.stdout)

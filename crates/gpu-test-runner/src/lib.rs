@@ -35,6 +35,7 @@ mod death;
 mod event;
 mod last_failed;
 mod limits;
+mod link;
 mod options;
 mod output;
 mod protocol;

@@ -37,7 +37,9 @@ pub(crate) fn command(
 
 fn quote(word: &str) -> String {
     match word.split_once('=') {
-        Some((flag, value)) if flag.starts_with("--") => format!("{}={}", quote(flag), quote(value)),
+        Some((flag, value)) if flag.starts_with("--") => {
+            format!("{}={}", quote(flag), quote(value))
+        }
         _ => shell_words::quote(word).into_owned(),
     }
 }

@@ -28,7 +28,7 @@ const QUIET: Duration = Duration::from_millis(300);
 pub(crate) struct Snapshot(mpsc::UnboundedSender<Wish>);
 
 enum Wish {
-    Warm,
+    Eager(bool),
     Learn(serde_json::Value),
     Fork(Fork),
     Release,
@@ -68,9 +68,10 @@ impl Snapshot {
         (Self(sender), task)
     }
 
-    /// Starts the process now.
-    pub(crate) fn warm(&self) {
-        let _ = self.0.send(Wish::Warm);
+    /// Whether to preload at once, or only when a worker is wanted. Preloading takes a CPU from the
+    /// tests, so it pays only if forks are sure to follow.
+    pub(crate) fn set_eager(&self, eager: bool) {
+        let _ = self.0.send(Wish::Eager(eager));
     }
 
     pub(crate) fn learn(&self, lesson: serde_json::Value) {
@@ -110,7 +111,7 @@ async fn serve(
 ) {
     let mut backlog = Vec::new();
     while let Some(wish) = wishes.recv().await {
-        let wanted = matches!(wish, Wish::Warm | Wish::Fork(_));
+        let wanted = matches!(wish, Wish::Eager(true) | Wish::Fork(_));
         backlog.push(wish);
         if wanted {
             break;
@@ -144,7 +145,8 @@ async fn pass_on_wishes(
     wishes: &mut mpsc::UnboundedReceiver<Wish>,
 ) -> io::Result<()> {
     let mut backlog = backlog.into_iter();
-    let (mut held, mut latest) = (Vec::new(), Instant::now());
+    let (mut lessons, mut held, mut latest, mut eager) =
+        (Vec::new(), Vec::new(), Instant::now(), false);
     loop {
         let wish = match backlog.next() {
             Some(wish) => wish,
@@ -154,20 +156,20 @@ async fn pass_on_wishes(
                 () = sleep_until(latest + QUIET), if !held.is_empty() => Wish::Release,
             },
         };
-        let forks = match wish {
-            Wish::Warm => continue,
-            Wish::Fork(fork) if fork.patient => {
-                held.push(fork);
-                continue;
-            }
-            Wish::Fork(fork) => vec![fork],
-            Wish::Release => std::mem::take(&mut held),
-            Wish::Learn(lesson) => {
-                send(socket, &Request::Learn(lesson), &[]).await?;
-                Vec::new()
-            }
-        };
+        let mut forks = Vec::new();
+        match wish {
+            Wish::Eager(wanted) => eager = wanted,
+            Wish::Learn(lesson) => lessons.push(lesson),
+            Wish::Fork(fork) if fork.patient => held.push(fork),
+            Wish::Fork(fork) => forks.push(fork),
+            Wish::Release => forks.append(&mut held),
+        }
         latest = Instant::now();
+        if eager || !held.is_empty() || !forks.is_empty() {
+            for lesson in lessons.drain(..) {
+                send(socket, &Request::Learn(lesson), &[]).await?;
+            }
+        }
         for Fork { settings, lifeline, output, .. } in forks {
             send(socket, &Request::Fork(settings), &[lifeline.as_fd(), output.as_fd()]).await?;
         }

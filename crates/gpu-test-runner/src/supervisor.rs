@@ -19,7 +19,7 @@ use crate::schedule::{Command, Input, Schedule, Scope, Spawn, WorkerId};
 use crate::scratch::Scratch;
 use crate::snapshot::Snapshot;
 use crate::worker::{self, Launch, Reins};
-use crate::{Event, Isolation, Options, Summary, rerun};
+use crate::{Event, Isolation, Options, Summary, link, rerun};
 
 /// How long the snapshot may spend on one import, if the suite has no timeout.
 const IMPORT_LIMIT: Duration = Duration::from_mins(5);
@@ -73,7 +73,7 @@ pub async fn run(
                 Some(Input::Cancel(reason))
             }
             Some(news) = inbox.recv() => supervisor.sort(news),
-            () = worker::at(schedule.next_wake().map(|wake| start + wake)) => Some(Input::Tick),
+            () = link::at(schedule.next_wake().map(|wake| start + wake)) => Some(Input::Tick),
         };
         // A flood of output must not keep the clock from being read.
         if input.is_none() && schedule.next_wake().is_some_and(|wake| wake <= start.elapsed()) {
@@ -112,10 +112,8 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             let (end, ended) = oneshot::channel();
             let command = scratch.command("snapshot", &door);
             let (handle, task) = Snapshot::new(command, door.listener, outbox.clone(), ended);
-            if options.isolation != Isolation::None || options.workers.is_some_and(|n| n.get() > 1)
-            {
-                handle.warm();
-            }
+            let is_parallel = options.workers.is_some_and(|workers| workers.get() > 1);
+            handle.set_eager(is_parallel || options.isolation != Isolation::None);
             tasks.spawn(task);
             snapshot = Some((handle, end));
         }
@@ -170,6 +168,9 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
                 self.pytest = Some(pytest.clone());
             }
             Input::Said(_, Message::Listed { anchors, .. }) => self.anchors = anchors.clone(),
+            Input::Spawned(1..) if self.options.isolation == Isolation::None => {
+                self.snapshot.iter().for_each(|(snapshot, _)| snapshot.set_eager(false));
+            }
             Input::Said(_, Message::Collected { .. }) => {
                 self.snapshot.iter().for_each(|(snapshot, _)| snapshot.release());
             }

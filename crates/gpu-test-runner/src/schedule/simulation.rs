@@ -63,9 +63,11 @@ impl World {
         let mut options = Options::new("python", "/p");
         options.timeout = Some(Duration::from_secs(100));
         options.retries = rng.u32(0..3);
-        options.isolation = [Isolation::None, Isolation::None, Isolation::File, Isolation::Test][rng.usize(..4)];
+        options.isolation =
+            [Isolation::None, Isolation::None, Isolation::File, Isolation::Test][rng.usize(..4)];
         options.max_restarts = rng.bool().then(|| rng.u32(0..6));
-        options.deadline = (faults > 0 && rng.u8(..6) == 0).then(|| Duration::from_secs(rng.u64(1..200)));
+        options.deadline =
+            (faults > 0 && rng.u8(..6) == 0).then(|| Duration::from_secs(rng.u64(1..200)));
         let pytest = Configured {
             workers: [1, 1, 2, 3, 8][rng.usize(..5)],
             max_failures: (rng.u8(..4) == 0).then(|| rng.usize(1..4)),
@@ -96,7 +98,8 @@ impl World {
     }
 
     fn run(&mut self) -> Summary {
-        let (mut schedule, mut now, mut input) = (Schedule::new(&self.options), Duration::ZERO, Input::Tick);
+        let (mut schedule, mut now, mut input) =
+            (Schedule::new(&self.options), Duration::ZERO, Input::Tick);
         for _ in 0..50_000 {
             for command in schedule.advance(now, input) {
                 self.obey(command);
@@ -111,7 +114,9 @@ impl World {
             input = if self.faults > 0 && self.rng.u16(..400) == 0 {
                 self.cancelled = true;
                 Input::Cancel("cancelled".into())
-            } else if let Some(id) = self.rng.choice(awake).filter(|_| self.faults == 0 || self.rng.u8(..100) > 0) {
+            } else if let Some(id) =
+                self.rng.choice(awake).filter(|_| self.faults == 0 || self.rng.u8(..100) > 0)
+            {
                 self.step(id)
             } else {
                 // Now and then a clock runs out on a worker that was only slow.
@@ -133,7 +138,12 @@ impl World {
         let has_started = !matches!(process.script.front(), Some(Input::Spawned(_)));
         if is_fault && has_started && !process.dying {
             let leave = |message, code| {
-                [Input::Said(id, message), Input::Said(id, Message::Done(code)), gone(id, Ending::Exited(Exit::Code(code)))].into()
+                [
+                    Input::Said(id, message),
+                    Input::Said(id, Message::Done(code)),
+                    gone(id, Ending::Exited(Exit::Code(code))),
+                ]
+                .into()
             };
             match kind {
                 0..=2 => {
@@ -141,15 +151,23 @@ impl World {
                     return Input::Tick;
                 }
                 3..=4 if process.forked => process.script = leave(Message::Stale(String::new()), 2),
-                5 => process.script = leave(Message::Halted { reason: String::new(), asked: true }, 0),
+                5 => {
+                    process.script =
+                        leave(Message::Halted { reason: String::new(), asked: true }, 0)
+                }
                 6 => process.script = [gone(id, Ending::Exited(Exit::Code(0)))].into(),
-                _ => process.script = [gone(id, Ending::Exited(Exit::Signal(Signal::ABORT)))].into(),
+                _ => {
+                    process.script = [gone(id, Ending::Exited(Exit::Signal(Signal::ABORT)))].into()
+                }
             }
             process.dying = true;
         }
-        let input = process.script.pop_front().expect("a worker waits for an order that never came");
+        let input =
+            process.script.pop_front().expect("a worker waits for an order that never came");
         match &input {
-            Input::Said(_, Message::Started(test, ..)) => self.runs.entry(test.clone()).or_default().push(id),
+            Input::Said(_, Message::Started(test, ..)) => {
+                self.runs.entry(test.clone()).or_default().push(id)
+            }
             Input::Said(_, Message::Finished(attempt, _)) if attempt.outcome == Outcome::Passed => {
                 self.passes.extend(attempt.message.clone());
             }
@@ -186,33 +204,44 @@ impl World {
             Scope::Listing | Scope::Nothing => false,
         };
         let mut script = vec![Message::Collecting(None), Message::Configured(self.pytest.clone())];
-        script.extend((0..self.files).filter(in_scope).map(|file| Message::Collecting(Some(place(file)))));
+        script.extend(
+            (0..self.files).filter(in_scope).map(|file| Message::Collecting(Some(place(file)))),
+        );
         script.push(Message::Collecting(None));
         let places = (0..self.files).map(place);
         script.push(if spawn.scope == Scope::Listing {
             Message::Listed { files: places.collect(), anchors: Vec::new() }
         } else {
             let cases = self.cases.iter().filter(|case| in_scope(&case.file));
-            let tests = cases.map(|case| (case.id.clone(), case.file, case.group.clone())).collect();
+            let tests =
+                cases.map(|case| (case.id.clone(), case.file, case.group.clone())).collect();
             Message::Collected { files: places.map(|place| place.path).collect(), tests }
         });
         script.push(Message::Ready);
         let said = script.into_iter().map(|message| Input::Said(spawn.id, message));
         let script = [Input::Spawned(spawn.id)].into_iter().chain(said).collect();
-        self.processes.insert(spawn.id, Process { script, forked: !spawn.cold, ..Process::default() });
+        self.processes
+            .insert(spawn.id, Process { script, forked: !spawn.cold, ..Process::default() });
     }
 
     fn order(&mut self, id: WorkerId, order: Order) {
         let mut process = self.processes.remove(&id).unwrap();
         let (mut script, mut leaves) = (Vec::new(), true);
         if let Order::Run { tests, next } = order {
-            assert!(process.reserved.is_none_or(|reserved| reserved == tests[0]), "a reservation was broken");
+            assert!(
+                process.reserved.is_none_or(|reserved| reserved == tests[0]),
+                "a reservation was broken"
+            );
             (process.reserved, leaves) = (None, false);
             for (index, test) in tests.iter().enumerate() {
                 let fails = self.is_fault();
-                let mut attempt = Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
+                let mut attempt =
+                    Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
                 attempt.message = Some(test.clone());
-                script.extend([Message::Started(test.clone(), None, None), Message::Finished(attempt, Vec::new())]);
+                script.extend([
+                    Message::Started(test.clone(), None, None),
+                    Message::Finished(attempt, Vec::new()),
+                ]);
                 process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
                 if fails {
                     (process.failed, leaves) = (true, self.rng.u8(..4) == 0);
@@ -231,7 +260,11 @@ impl World {
     }
 
     fn workers_of(&self, is_wanted: impl Fn(&Case) -> bool) -> HashSet<WorkerId> {
-        self.cases.iter().filter(|case| is_wanted(case)).map(|case| self.runs[&case.id][0]).collect()
+        self.cases
+            .iter()
+            .filter(|case| is_wanted(case))
+            .map(|case| self.runs[&case.id][0])
+            .collect()
     }
 }
 

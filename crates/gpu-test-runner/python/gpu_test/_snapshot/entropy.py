@@ -30,7 +30,9 @@ class Entropy:
             seed_global(a, *args, **kwargs)
 
         def note_instance(generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
-            self._renewals = [r for r in self._renewals if getattr(r, "__self__", 0) is not generator]
+            self._renewals = [
+                r for r in self._renewals if getattr(r, "__self__", 0) is not generator
+            ]
             if a is None:
                 self._renewals.append(seed_instance.__get__(generator))
             seed_instance(generator, a, *args, **kwargs)

@@ -115,7 +115,11 @@ class Preload:
         left = list(filter(os.path.isdir, self._folders))
         for folder in left:
             shutil.rmtree(folder, ignore_errors=True)
-        return "it makes a temporary folder, which the first worker to end would remove" if left else None
+        return (
+            "it makes a temporary folder, which the first worker to end would remove"
+            if left
+            else None
+        )
 
     @contextlib.contextmanager
     def _watching_imports(self) -> Iterator[None]:

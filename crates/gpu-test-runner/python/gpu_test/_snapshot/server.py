@@ -91,7 +91,9 @@ class _Server:
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
             return
-        env = {key: value for key, value in lesson["env"].items() if not self.shelf.wrote(key, value)}
+        env = {
+            key: value for key, value in lesson["env"].items() if not self.shelf.wrote(key, value)
+        }
         # What one file or test set up for its own import would be wrong for all the others.
         if not any(key in env or key not in lesson["env"] for key in lesson["own"]):
             self._preload(name, env, lesson["file"])
@@ -122,7 +124,9 @@ class _Server:
 
         os.close(writer)
         if select.select([reader], [], [], self._import_limit)[0]:
-            hazard, libraries = json.loads(os.read(reader, 1 << 16) or '["importing it crashed",[]]')
+            hazard, libraries = json.loads(
+                os.read(reader, 1 << 16) or '["importing it crashed",[]]'
+            )
         else:
             hazard, libraries = f"importing it took over {self._import_limit:g}s", []
         if hazard is None:

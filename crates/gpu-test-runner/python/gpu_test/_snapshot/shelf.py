@@ -75,7 +75,9 @@ class Shelf:
             for variables, child, _ in unit.bindings:
                 variables.pop(child, None)
             # A later step may have replaced or removed one of them.
-            unit.modules = {name: sys.modules.pop(name) for name in unit.modules if name in sys.modules}
+            unit.modules = {
+                name: sys.modules.pop(name) for name in unit.modules if name in sys.modules
+            }
             self._units.update(dict.fromkeys(unit.modules, unit))
         self.taken = []
 
@@ -91,7 +93,8 @@ class Shelf:
             for variable, value in _environment.changes(step.env, now).items():
                 matters = step.reads_any and not _environment.is_per_process(variable)
                 if (matters or variable in step.reads) and not (
-                    self.wrote(variable, value) or (value is None and self.wrote(variable, step.env[variable]))
+                    self.wrote(variable, value)
+                    or (value is None and self.wrote(variable, step.env[variable]))
                 ):
                     return f"{variable} was changed before {name} was imported"
             added = [entry for entry in sys.path if entry not in step.path]
@@ -172,4 +175,6 @@ class _Loader:
                 for warning, file, line, module in unit.warnings:
                     warnings.warn_explicit(warning, type(warning), file, line, module or file)
         except Warning as error:
-            self._give_up(f"importing {blank.__name__} gives a {type(error).__name__}, an error here")
+            self._give_up(
+                f"importing {blank.__name__} gives a {type(error).__name__}, an error here"
+            )

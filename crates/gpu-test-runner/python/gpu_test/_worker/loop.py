@@ -71,7 +71,9 @@ class Loop:
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
-            self._channel.send("halted", {"reason": f"pytest.exit: {excinfo.value.msg}", "asked": True})
+            self._channel.send(
+                "halted", {"reason": f"pytest.exit: {excinfo.value.msg}", "asked": True}
+            )
         elif not isinstance(excinfo.value, Stale):
             self._channel.send("halted", {"reason": excinfo.exconly(), "asked": False})
 
@@ -127,7 +129,9 @@ class Loop:
                 attempt.fail("failed", f"CUDA error: {error}, in a kernel that this test launched")
             else:
                 self._channel.queue("warning", f"{name} left CUDA unusable: {error}")
-        poisoned = error is not None or (attempt.failed and device.names_sticky_error(attempt.errors))
+        poisoned = error is not None or (
+            attempt.failed and device.names_sticky_error(attempt.errors)
+        )
         if poisoned:
             attempt.cause = "device"
         return poisoned

@@ -11,6 +11,7 @@ from gpu_test._channel import Channel
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
+from gpu_test._worker.garbage import QuietStart
 from gpu_test._worker.imports import ImportWatch, Stale
 from gpu_test._worker.loop import Loop
 from gpu_test._worker.options import Options
@@ -40,6 +41,8 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         Terminal(channel),
         Loop(settings, channel, collection, coverage, imports),
     ]
+    if (settings["workers"] or 1) > 1:
+        plugins.append(QuietStart())
     sys.argv[1:] = ["-p", "gpu_test._worker.plugin", *settings["args"]]
     try:
         runpy.run_module("pytest", run_name="__main__", alter_sys=True)
