@@ -1,4 +1,4 @@
-"""Runs the real binary (GPU_TEST_BINARY) on small projects, with a real Python (GPU_TEST_PYTHON)."""
+"""Runs the binary in GPU_TEST_BINARY on small projects, with the Python in GPU_TEST_PYTHON."""
 
 import json
 import os

@@ -254,6 +254,11 @@ def test_a_conftest_can_refuse_the_environment(project):
     assert (run.code, run.results["reason"]) == (2, "pytest.exit: wrong CUDA")
 
 
+def test_pytest_exit_with_code_0_before_any_test_is_not_a_pass(project):
+    project.write({"conftest.py": "import pytest\ndef pytest_configure(): pytest.exit('bye', 0)"})
+    assert project.run().code == 1
+
+
 def test_a_plugin_can_fail_the_session(project):
     hook = "def pytest_sessionfinish(session): session.exitstatus = 1"
     project.write({"conftest.py": hook, "test_it.py": "def test(): pass"})

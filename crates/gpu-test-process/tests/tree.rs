@@ -64,6 +64,6 @@ async fn dropping_a_tree_kills_every_level_of_it() {
     output.read_u8().await.unwrap();
     drop(tree);
     // Each of them holds the pipe open for as long as it lives.
-    let closed = tokio::time::timeout(Duration::from_secs(60), read_to_end(output)).await;
+    let closed = tokio::time::timeout(Duration::from_mins(1), read_to_end(output)).await;
     assert_eq!(closed.unwrap(), "");
 }

@@ -148,13 +148,14 @@ async fn pass_on_wishes(
     let (mut lessons, mut held, mut latest, mut eager) =
         (Vec::new(), Vec::new(), Instant::now(), false);
     loop {
-        let wish = match backlog.next() {
-            Some(wish) => wish,
-            None => tokio::select! {
+        let wish = if let Some(wish) = backlog.next() {
+            wish
+        } else {
+            tokio::select! {
                 biased;
                 wish = wishes.recv() => wish.ok_or(io::ErrorKind::BrokenPipe)?,
                 () = sleep_until(latest + QUIET), if !held.is_empty() => Wish::Release,
-            },
+            }
         };
         let mut forks = Vec::new();
         match wish {

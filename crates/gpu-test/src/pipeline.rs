@@ -135,7 +135,7 @@ impl Run<'_> {
         let mut recorder =
             Recorder::new(index, &self.out, &self.secrets, &mut self.journal, self.console);
         let summary = gpu_test_runner::run(options, self.cancel.clone().wait(), |event| {
-            recorder.record(event)
+            recorder.record(event);
         })
         .await;
         self.console.end(summary.as_ref().ok().and_then(|summary| summary.durations));

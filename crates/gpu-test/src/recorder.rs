@@ -32,7 +32,7 @@ impl<'a> Recorder<'a> {
         let path = logs.join(format!("{}.log", journal.results().suites[suite].name));
         let log = fs::create_dir_all(logs).and_then(|()| File::create(&path));
         let log = log.inspect_err(|error| {
-            console.warning(&format!("cannot write {}: {error}", path.display()))
+            console.warning(&format!("cannot write {}: {error}", path.display()));
         });
         Self { suite, secrets, journal, log: log.ok(), console }
     }

@@ -146,8 +146,9 @@ impl Schedule {
         if !self.finished {
             return None;
         }
+        let all_passed = self.ledger.is_green() && !self.ledger.is_empty();
         let (status, reason, hint) = match &self.stop {
-            Some(stop) => (stop.status(self.ledger.is_green()), Some(stop.reason()), stop.hint()),
+            Some(stop) => (stop.status(all_passed), Some(stop.reason()), stop.hint()),
             None if !self.ledger.is_green() => (Status::Failed, None, None),
             None if self.ledger.is_empty() => {
                 let hint = "check the paths and the -k and -m options that select them";

@@ -153,11 +153,11 @@ impl World {
                 3..=4 if process.forked => process.script = leave(Message::Stale(String::new()), 2),
                 5 => {
                     process.script =
-                        leave(Message::Halted { reason: String::new(), asked: true }, 0)
+                        leave(Message::Halted { reason: String::new(), asked: true }, 0);
                 }
                 6 => process.script = [gone(id, Ending::Exited(Exit::Code(0)))].into(),
                 _ => {
-                    process.script = [gone(id, Ending::Exited(Exit::Signal(Signal::ABORT)))].into()
+                    process.script = [gone(id, Ending::Exited(Exit::Signal(Signal::ABORT)))].into();
                 }
             }
             process.dying = true;
@@ -166,7 +166,7 @@ impl World {
             process.script.pop_front().expect("a worker waits for an order that never came");
         match &input {
             Input::Said(_, Message::Started(test, ..)) => {
-                self.runs.entry(test.clone()).or_default().push(id)
+                self.runs.entry(test.clone()).or_default().push(id);
             }
             Input::Said(_, Message::Finished(attempt, _)) if attempt.outcome == Outcome::Passed => {
                 self.passes.extend(attempt.message.clone());

@@ -157,11 +157,11 @@ pub(super) enum Stop {
 }
 
 impl Stop {
-    pub(super) fn status(&self, all_green: bool) -> Status {
+    pub(super) fn status(&self, all_passed: bool) -> Status {
         match self {
             Self::Cancelled(_) => Status::Cancelled,
             Self::Misuse { .. } | Self::Halted { asked: true, code: Some(2), .. } => Status::Error,
-            Self::Halted { code: Some(0), .. } if all_green => Status::Passed,
+            Self::Halted { code: Some(0), .. } if all_passed => Status::Passed,
             _ => Status::Failed,
         }
     }

@@ -110,7 +110,7 @@ impl Console {
             }
             Event::Output(text) => self.routine(PLAIN, "", text),
             Event::Header(text) if self.verbose || self.screen.is_github() => {
-                self.routine(PLAIN, "", text)
+                self.routine(PLAIN, "", text);
             }
             Event::Footer(text) => self.progress.footers.push(text.clone()),
             Event::Warning(text) => self.warning(text),

@@ -16,7 +16,7 @@ from gpu_test._snapshot.shelf import Shelf
 
 
 def arrange(shelf: Shelf) -> None:
-    """Call in the snapshot before any preload, so that this is the last of their handlers to run."""
+    """Call in the snapshot before any preload, so that the libraries' handlers run first."""
 
     def hide_from_finalization() -> None:
         modules = [sys.modules.pop(name, None) for unit in shelf.taken for name in unit.modules]
@@ -32,7 +32,7 @@ def disown_finalizers() -> None:
 
 
 def skip_inherited_destructors() -> None:
-    """Call in a new worker. C runs exit handlers newest first, and will get no further than these."""
+    """Call in a new worker. C runs exit handlers newest first, and gets no further than these."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):
         libc.on_exit(libc._exit, None)

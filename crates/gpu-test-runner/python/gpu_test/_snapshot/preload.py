@@ -86,7 +86,7 @@ class Preload:
         return None
 
     def _divide(self, new: dict[str, Any], name: str) -> list[Unit]:
-        """Splits the new modules by package, so that taking numpy does not count as taking torch."""
+        """Splits the new modules by package, so that taking numpy is not taking torch."""
         units: dict[str, Unit] = {}
         for key, module in new.items():
             package = key.partition(".")[0]

@@ -86,7 +86,7 @@ class Shelf:
         return ModuleSpec(name, _Loader(self, self._units[name], give_up))  # type: ignore[arg-type]
 
     def objection(self, name: str) -> str | None:
-        """Why importing this module now would not give what the snapshot got, if there is a reason."""
+        """Why importing this module now might not give what the snapshot got."""
         units = self._closure(self._units[name])
         now = dict(os.environ)
         for step in {unit.step: None for unit in units}:

@@ -53,7 +53,7 @@ class Attempt:
         elif self.outcome is None:
             self.outcome = "passed"
         if self.failed:
-            self._sections.update(dict.fromkeys(map(tuple, report.sections)))  # type: ignore[arg-type]
+            self._sections.update(dict.fromkeys(map(tuple, report.sections)))
         if not is_subtest:
             self._duration += getattr(report, "duration", 0.0)
             self._properties = getattr(report, "user_properties", [])
