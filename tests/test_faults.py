@@ -1,5 +1,6 @@
 """A crash, a hang or a GPU fault costs one test, and is named."""
 
+import ctypes
 import re
 
 import pytest
@@ -90,6 +91,18 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
     stacks = run.tests["test_fault"]["traceback"]
     assert re.search(r"(?s)rank\.py 0.*in reduce", stacks)
     assert re.search(r"(?s)rank\.py 1.*in broadcast", stacks)
+
+
+def test_a_hang_shows_its_stack_where_reading_a_childs_memory_is_forbidden(project):
+    def give_up_the_right_to_trace():
+        ctypes.CDLL(None).prctl(24, 19, 0, 0, 0)  # PR_CAPBSET_DROP, CAP_SYS_PTRACE
+
+    not_dumpable = "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"
+    project.write(AROUND.format(f"def test_fault(): {not_dumpable}; time.sleep(600)"))
+    fault = project.run("--timeout", "3", preexec_fn=give_up_the_right_to_trace).tests["test_fault"]
+    assert "cannot be read from outside" in fault["traceback"]
+    assert (fault["cause"], fault["line"]) == ("timeout", 4)
+    assert "line 4 in test_fault" in fault["output"]
 
 
 def test_a_child_that_crashes_leaves_its_stack(project):

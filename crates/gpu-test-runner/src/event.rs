@@ -9,6 +9,8 @@ use gpu_test_report::{Status, Test};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
+    /// With isolation, this many files are going to be collected, one at a time.
+    Listed(usize),
     /// These tests are going to run. With isolation, it comes once for each file.
     Collected(Vec<String>),
     /// An attempt at this test began.

@@ -24,6 +24,7 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_channel.py",
     "_environment.py",
     "_origin.py",
+    "_rewriting.py",
     "_snapshot/__init__.py",
     "_snapshot/entropy.py",
     "_snapshot/hazards.py",

@@ -63,7 +63,11 @@ fn start(process: Process) -> oneshot::Receiver<Reading> {
     let (sender, receiver) = oneshot::channel();
     let _ = std::thread::Builder::new().spawn(move || {
         let mut threads = Ok(String::new());
-        if process.has_loaded("python") || process.has_loaded("libpython") {
+        let command = process.command_line();
+        // Where its memory is closed to us, so is the list of what it has loaded.
+        let program = command.split(' ').next().and_then(|path| path.rsplit('/').next());
+        let is_named_python = program.is_some_and(|name| name.starts_with("python"));
+        if is_named_python || process.has_loaded("python") || process.has_loaded("libpython") {
             for _ in 0..TRIES {
                 threads = threads_of(process);
                 if threads.is_ok() {
@@ -71,7 +75,7 @@ fn start(process: Process) -> oneshot::Receiver<Reading> {
                 }
             }
         }
-        let _ = sender.send(Reading { command: process.command_line(), threads });
+        let _ = sender.send(Reading { command, threads });
     });
     receiver
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
-use gpu_test_report::Test;
+use gpu_test_report::{Status, Test};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::death::{Death, Ending};
 use crate::last_failed::LastFailed;
@@ -23,6 +23,7 @@ use crate::{Event, Isolation, Options, Summary, link, rerun};
 
 /// How long the snapshot may spend on one import, if the suite has no timeout.
 const IMPORT_LIMIT: Duration = Duration::from_mins(5);
+const HASTY_CLEAN_UP: Duration = Duration::from_millis(200);
 
 /// The run's temporary files could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -284,6 +285,12 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         }
         self.snapshot = None;
         while self.tasks.join_next().await.is_some() {}
+        // Tests may have left gigabytes in it, and a cancelled run has its report to write.
+        let (removed, is_removed) = oneshot::channel::<()>();
+        std::thread::spawn(move || drop((self.scratch, removed)));
+        let patience =
+            if summary.status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
+        let _ = timeout(patience, is_removed).await;
         let pytest = self.pytest.unwrap_or_default();
         Summary { junit: pytest.junit, durations: pytest.durations, ..summary }
     }

@@ -232,6 +232,7 @@ impl Schedule {
         if std::mem::replace(&mut self.pools[pool].known, true) {
             return;
         }
+        self.commands.push(Command::Tell(Event::Listed(files.len())));
         for file in files {
             self.open.push_back(self.pools.len());
             self.pools.push(Pool::new(Scope::File(file)));
@@ -245,7 +246,7 @@ impl Schedule {
         files: Vec<PathBuf>,
         tests: Vec<(String, usize, Option<String>)>,
     ) {
-        if std::mem::replace(&mut self.pools[pool].known, true) || tests.is_empty() {
+        if std::mem::replace(&mut self.pools[pool].known, true) {
             return;
         }
         let ids = tests.iter().map(|(id, ..)| id.clone()).collect();

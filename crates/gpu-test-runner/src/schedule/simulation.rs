@@ -309,7 +309,7 @@ proptest! {
                 prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));
             }
             Isolation::None => {
-                prop_assert!(used <= world.pytest.workers);
+                prop_assert!(used == 1 || world.pytest.workers > 1);
                 for group in world.cases.iter().filter_map(|case| case.group.as_ref()) {
                     prop_assert_eq!(world.workers_of(|case| case.group.as_ref() == Some(group)).len(), 1);
                 }

@@ -1,16 +1,17 @@
 //! What people see: a live display on a terminal, calm lines elsewhere, annotations on GitHub.
 
+mod progress;
 mod screen;
 mod wording;
 
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use gpu_test_ci::github::{ANNOTATIONS_PER_LEVEL, Command};
 use gpu_test_process::Excerpt;
-use gpu_test_report::{Counts, Results, Suite, Test, elapsed, one_line, printable};
+use gpu_test_report::{Results, Suite, Test, elapsed, one_line, printable};
 use gpu_test_runner::Event;
 
+use self::progress::Progress;
 use self::screen::Screen;
 pub(crate) use self::wording::log_entry;
 use self::wording::{
@@ -22,55 +23,42 @@ const FAILURES_IN_FULL: usize = 50;
 const DETAIL_BYTES: usize = 24_000;
 /// GitHub cuts an annotation at 4096 characters.
 const ANNOTATION_BYTES: usize = 3_000;
-const CALM: Duration = Duration::from_secs(15);
+/// Each worker has a summary of its own, and they are much alike. The log has them all.
+const FOOTERS: usize = 3;
 
 pub(crate) struct Console {
     screen: Screen,
     verbose: bool,
+    /// The title, the progress and the footers of the suite that is running.
+    title: String,
     progress: Progress,
+    footers: Vec<String>,
     failures_shown: usize,
     /// How many errors, and how many warnings, have been annotated.
     annotated: [usize; 2],
     slowest: usize,
 }
 
-/// Of the suite that is running.
-struct Progress {
-    title: String,
-    expected: u64,
-    done: u64,
-    counts: Counts,
-    running: Vec<String>,
-    footers: Vec<String>,
-    latest_line: Instant,
-}
-
-impl Progress {
-    fn new(title: String) -> Self {
-        let (counts, latest_line) = (Counts::default(), Instant::now());
-        Self {
-            title,
-            expected: 0,
-            done: 0,
-            counts,
-            running: Vec::new(),
-            footers: Vec::new(),
-            latest_line,
-        }
-    }
-}
-
 impl Console {
     pub(crate) fn new(verbose: bool, github: bool) -> Self {
-        let (screen, progress) = (Screen::new(github), Progress::new(String::new()));
-        Self { screen, verbose, progress, failures_shown: 0, annotated: [0; 2], slowest: 5 }
+        Self {
+            screen: Screen::new(github),
+            verbose,
+            title: String::new(),
+            progress: Progress::new(),
+            footers: Vec::new(),
+            failures_shown: 0,
+            annotated: [0; 2],
+            slowest: 5,
+        }
     }
 
     pub(crate) fn begin(&mut self, suite: &Suite) {
-        self.progress = Progress::new(format!("Suite {}", one_line(&suite.title(), LONGEST_ID)));
-        self.screen.fold(&self.progress.title);
+        self.title = format!("Suite {}", one_line(&suite.title(), LONGEST_ID));
+        self.progress = Progress::new();
+        self.screen.fold(&self.title);
         if !self.screen.is_github() {
-            self.screen.say(BOLD, &self.progress.title, "");
+            self.screen.say(BOLD, &self.title, "");
         }
         self.screen.show_bar();
     }
@@ -79,7 +67,7 @@ impl Console {
     pub(crate) fn end(&mut self, durations: Option<usize>) {
         self.screen.hide_bar();
         self.screen.unfold();
-        for footer in std::mem::take(&mut self.progress.footers) {
+        for footer in std::mem::take(&mut self.footers) {
             self.screen.fold("pytest's summary");
             self.screen.say(PLAIN, "", &footer);
         }
@@ -89,16 +77,9 @@ impl Console {
     }
 
     pub(crate) fn event(&mut self, event: &Event) {
+        self.progress.note(event);
         match event {
-            Event::Collected(ids) => self.progress.expected += ids.len() as u64,
-            Event::Started(id) if self.screen.bar().is_some() => {
-                self.progress.running.retain(|running| running != id);
-                self.progress.running.push(id.clone());
-            }
-            Event::Retrying(test) => {
-                self.progress.running.retain(|id| *id != test.id);
-                self.failure(YELLOW, "RETRY", test);
-            }
+            Event::Retrying(test) => self.failure(YELLOW, "RETRY", test),
             Event::Finished(test) => self.finished(test),
             Event::Slow { what, elapsed: time } => {
                 let text = format!(
@@ -112,10 +93,14 @@ impl Console {
             Event::Header(text) if self.verbose || self.screen.is_github() => {
                 self.routine(PLAIN, "", text);
             }
-            Event::Footer(text) => self.progress.footers.push(text.clone()),
+            Event::Footer(text) => {
+                // The last is always kept, since it has the coverage report.
+                self.footers.truncate(FOOTERS - 1);
+                self.footers.push(text.clone());
+            }
             Event::Warning(text) => self.warning(text),
             Event::Note(text) if self.verbose => self.routine(DIM, "note:", &format!(" {text}")),
-            _ => return,
+            _ => {}
         }
         self.show_progress();
     }
@@ -189,9 +174,6 @@ impl Console {
     }
 
     fn finished(&mut self, test: &Test) {
-        self.progress.running.retain(|id| *id != test.id);
-        self.progress.counts.add(test);
-        self.progress.done += 1;
         let (style, word) = label(test);
         if has_story(test) {
             self.failure(style, &word, test);
@@ -231,7 +213,7 @@ impl Console {
 
     /// A line that GitHub may fold away.
     fn routine(&mut self, style: anstyle::Style, label: &str, text: &str) {
-        self.screen.fold(&self.progress.title);
+        self.screen.fold(&self.title);
         self.screen.say(style, label, text);
     }
 
@@ -244,18 +226,10 @@ impl Console {
     }
 
     fn show_progress(&mut self) {
-        let Progress { expected, done, counts, running, latest_line, .. } = &mut self.progress;
-        // Files that could not be collected count as done, and were not expected.
-        let total = (*expected).max(*done);
         if let Some(bar) = self.screen.bar() {
-            bar.set_length(total);
-            bar.set_position(*done);
-            bar.set_prefix(if *done == 0 { String::new() } else { counts.to_string() });
-            bar.set_message(one_line(&running.join("  "), LONGEST_ID));
-        } else if *done > 0 && latest_line.elapsed() >= CALM {
-            *latest_line = Instant::now();
-            let text = format!("{done}/{total}: {counts}");
-            self.routine(PLAIN, "", &text);
+            self.progress.draw(bar);
+        } else if let Some(line) = self.progress.line_if_due() {
+            self.routine(PLAIN, "", &line);
         }
     }
 }

@@ -68,10 +68,9 @@ impl Screen {
     }
 
     pub(super) fn show_bar(&mut self) {
-        const TEMPLATE: &str =
-            "{spinner} {elapsed:>3} [{bar:24}] {pos}/{len} {prefix}\n  {wide_msg}";
+        const TEMPLATE: &str = "{spinner} {elapsed:>3} [{bar:24}] {prefix}\n  {wide_msg}";
         if let (true, Ok(style)) = (self.live, ProgressStyle::with_template(TEMPLATE)) {
-            let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::stdout());
+            let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stdout());
             let bar = bar.with_style(style.progress_chars("=> ")).with_message("collecting");
             bar.enable_steady_tick(Duration::from_millis(100));
             self.bar = Some(bar);

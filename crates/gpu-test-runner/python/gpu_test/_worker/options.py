@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import sys
 from typing import Any, Iterator, Sequence
 
@@ -60,11 +61,12 @@ class Options:
             wanted = config.hook.pytest_xdist_auto_num_workers(config=config)
         self._set_workers(wanted, option)
         config.gpu_test_together = _TOGETHER[dist] if self._workers > 1 else None
+        # The other workers start once this is sent.
+        self._separate_temporary_folders(option)
         self._channel.send("configured", self._describe(config))
 
         _turn_off_xdist(option)
         option.maxfail, option.xmlpath, option.durations = 0, None, None
-        self._separate_temporary_folders(option)
         yield
 
     @pytest.hookimpl(trylast=True)
@@ -111,6 +113,8 @@ class Options:
         if self._workers > 1 or (option.basetemp and number > 0):
             # pytest empties its folder as it starts. As under xdist, the one above is shared.
             shared = option.basetemp or self._settings["temp"]
+            if number == 0:
+                shutil.rmtree(shared, ignore_errors=True)
             os.makedirs(shared, exist_ok=True)
             option.basetemp = os.path.join(shared, f"worker-{number}")
 

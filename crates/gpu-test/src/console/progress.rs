@@ -1,0 +1,73 @@
+//! How far a suite has come.
+
+use std::time::{Duration, Instant};
+
+use gpu_test_report::{Counts, one_line};
+use gpu_test_runner::Event;
+use indicatif::ProgressBar;
+
+use super::wording::LONGEST_ID;
+
+const BETWEEN_LINES: Duration = Duration::from_secs(15);
+
+pub(super) struct Progress {
+    /// With isolation, tests are found only as their file's turn comes, so files are counted.
+    by_file: bool,
+    done: usize,
+    total: usize,
+    counts: Counts,
+    running: Vec<String>,
+    latest_line: Instant,
+}
+
+impl Progress {
+    pub(super) fn new() -> Self {
+        let (counts, running, latest_line) = (Counts::default(), Vec::new(), Instant::now());
+        Self { by_file: false, done: 0, total: 0, counts, running, latest_line }
+    }
+
+    pub(super) fn note(&mut self, event: &Event) {
+        match event {
+            Event::Listed(files) => (self.by_file, self.done, self.total) = (true, 0, *files),
+            Event::Collected(_) if self.by_file => self.done += 1,
+            // Files that could not be collected are done already.
+            Event::Collected(ids) => self.total = self.done + ids.len(),
+            Event::Started(id) if !self.running.contains(id) => self.running.push(id.clone()),
+            Event::Retrying(test) => self.running.retain(|id| *id != test.id),
+            Event::Finished(test) => {
+                self.running.retain(|id| *id != test.id);
+                self.counts.add(test);
+                self.done += usize::from(!self.by_file);
+            }
+            _ => {}
+        }
+        self.done = if self.total == 0 { self.done } else { self.done.min(self.total) };
+    }
+
+    pub(super) fn draw(&self, bar: &ProgressBar) {
+        if self.total > 0 {
+            bar.set_length(self.total as u64);
+            bar.set_position(self.done as u64);
+            bar.set_prefix(self.describe());
+            bar.set_message(one_line(&self.running.join("  "), LONGEST_ID));
+        }
+    }
+
+    /// A line for a log that nobody is watching, now and then.
+    pub(super) fn line_if_due(&mut self) -> Option<String> {
+        (self.total > 0 && self.latest_line.elapsed() >= BETWEEN_LINES).then(|| {
+            self.latest_line = Instant::now();
+            self.describe()
+        })
+    }
+
+    fn describe(&self) -> String {
+        let unit = if self.by_file { "file " } else { "" };
+        let counts = if self.counts == Counts::default() {
+            String::new()
+        } else {
+            format!(": {}", self.counts)
+        };
+        format!("{unit}{}/{}{counts}", self.done, self.total)
+    }
+}
