@@ -138,6 +138,7 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
         ("-- --no-such-option", "unrecognized arguments: --no-such-option"),
         ("-- missing.py", "not found: missing.py"),
         ("--isolate file -- missing.py", "not found: missing.py"),
+        ("--isolate file -- test_it.py::missing", "not found"),
         ("-- -n2 --dist each", "--dist each is not supported"),
         ("-- --collect-only", "runs no tests"),
     ],

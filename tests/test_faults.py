@@ -130,7 +130,12 @@ def test_a_timeout_mark_overrides_the_flag(project, plugin):
 @MODES
 @pytest.mark.parametrize(
     ("statement", "cause"),
-    [("os.abort()", "crash"), ("time.sleep(600)", "timeout"), ("import missing", None)],
+    [
+        ("os.abort()", "crash"),
+        ("time.sleep(600)", "timeout"),
+        ("import missing", None),
+        ("raise SystemExit", "crash"),
+    ],
 )
 def test_a_file_that_cannot_be_imported_stops_no_other(project, mode, statement, cause):
     good = "def test_it(): pass"
@@ -342,3 +347,21 @@ def test_deadlocked_ranks_each_show_their_collective(project):
     run = project.run("--", "-p", "no:timeout", env={"GLOO_SOCKET_IFNAME": "lo"})
     assert " in reduce" in run.tests["test_fault"]["traceback"]
     assert " in broadcast" in run.tests["test_fault"]["traceback"]
+
+
+def test_a_retry_can_use_what_other_files_do_on_import(project):
+    project.write(
+        {
+            "extra/shared.py": "",
+            "test_a.py": "import sys; sys.path.append('extra')",
+            "test_it.py": "import os, shared\ndef test(): os.path.exists('tried') or open('tried', 'w').fail()",
+        }
+    )
+    project.run("--retries", "1").assert_passed(1)
+
+
+def test_pytest_timeouts_thread_method_gives_a_timeout_with_stacks(project):
+    project.write(AROUND.format("def test_fault(): time.sleep(600)"))
+    run = project.run("--", "--timeout=2", "--timeout-method=thread")
+    assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "timeout")
+    assert "line 4 in test_fault" in run.tests["test_fault"]["traceback"]

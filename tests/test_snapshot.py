@@ -217,6 +217,7 @@ def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
     [
         ("file = open(__file__)", "leaves .* open"),
         ("import tempfile; folder = tempfile.TemporaryDirectory()", "makes a temporary folder"),
+        ("import logging; logging.basicConfig()", "sets up the root logger"),
         ("import random; random.seed(1)", "seeds Python's"),
         ("import numpy.random; numpy.random.seed(1)", "seeds NumPy's"),
     ],
@@ -312,3 +313,32 @@ def test_real_torch_is_preloaded_reseeded_and_still_obeys_its_variables(project)
     assert len(set(project.lines("draws"))) == 3
     assert "preloaded torch" in run.console
     assert run.console.count("was changed before torch was imported") == 1
+
+
+def test_a_preloaded_plugin_has_its_asserts_rewritten(project):
+    project.install({"checks.py": HEAVY + "    def same(a, b): assert a == b"})
+    project.write(files("import checks\ndef test(): checks.same(1, 2)", 3))
+    project.write({"conftest.py": "pytest_plugins = ['checks']"})
+    messages = [test["message"] for test in isolated(project).tests.values()]
+    assert messages == ["assert 1 == 2"] * 3
+    assert len(project.lines("imports")) == 2
+
+
+def test_an_import_hook_that_wants_a_dependency_gets_a_cold_start(project):
+    project.install({"heavy.py": "import base", "base.py": "", "checked.py": "checked = True"})
+    project.write(
+        {
+            "test_a.py": "import heavy\ndef test(): pass",
+            "test_b.py": """
+            import importlib.util as util, sys
+            class Hook:
+                def find_spec(name, path, target=None):
+                    if name == "base":
+                        return util.spec_from_file_location(name, util.find_spec("checked").origin)
+            sys.meta_path.insert(0, Hook)
+            import heavy
+            def test(): assert heavy.base.checked
+        """,
+        }
+    )
+    isolated(project).assert_passed(2)

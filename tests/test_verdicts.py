@@ -129,7 +129,7 @@ def test_an_isolated_file_sees_nothing_of_the_others(project):
     check = "import os\ndef test(): assert not {'A', 'B'} & set(os.environ) - {'%s'}\n"
     project.write(
         {
-            "test_a/conftest.py": "import os; os.environ['A'] = '1'",
+            "test_a/conftest.py": "import os; os.environ['A'] = '1'\ndef pytest_addoption(): pass",
             "test_a/test_same.py": check % "A",
             "test_b/test_same.py": check % "B" + "os.environ['B'] = '1'",
             "test_c.py": check % "",
@@ -329,3 +329,75 @@ def test_the_rerun_command_runs_just_that_test(project):
     )
     assert "it's" * 7 in again.stdout
     assert re.search(r"= 1 failed in", again.stdout)
+
+
+@MODES
+def test_a_test_that_parses_the_command_line_finds_nothing_of_ours(project, mode):
+    project.write("import argparse\ndef test(): argparse.ArgumentParser().parse_args()")
+    project.run(*mode).assert_passed(1)
+
+
+def test_a_first_import_under_mocks_works(project):
+    project.install({"late.py": ""})
+    project.write("""
+        import os
+        from unittest import mock
+        def test():
+            with mock.patch("os.environ", {"A": object()}), mock.patch("os.path.realpath", None):
+                import late
+    """)
+    project.run().assert_passed(1)
+
+
+@MODES
+def test_names_outside_ascii_work_in_an_ascii_locale(project, mode):
+    project.write({"données/test_it.py": "def test(): pass"})
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = project.run(*mode, "--", "données", "-p", "no:cacheprovider", env=ascii_only)
+    assert run.outcomes == {"données/test_it.py::test": "passed"}
+
+
+def test_isolated_files_may_have_conftests_that_clash(project):
+    if int(project.pytest("--version").stdout.partition(".")[0][7:] or 6) < 8:
+        pytest.skip("pytest collects folders from version 8")
+    conftest = "def pytest_addoption(parser): parser.addoption('--device', default=__file__)"
+    test = "import os\ndef test(request): assert os.path.dirname(__file__) in request.config.option.device"
+    for name in "ab":
+        project.write({f"all/{name}/conftest.py": conftest, f"all/{name}/test_{name}.py": test})
+    project.write({"all/c/conftest.py": "import missing", "all/c/test_c.py": test})
+    assert project.run("--isolate", "file").outcomes == {
+        "all/a/test_a.py::test": "passed",
+        "all/b/test_b.py::test": "passed",
+        "all/c": "error",
+    }
+
+
+def test_a_conftest_never_sees_the_empty_list_from_which_files_are_listed(project):
+    hook = "def pytest_collection_modifyitems(items): assert items"
+    project.write({"conftest.py": hook, "test_it.py": "def test(): pass"})
+    project.run("--isolate", "file").assert_passed(1)
+
+
+def test_a_flaky_test_does_not_hide_a_plugin_that_fails_the_session(project):
+    project.write(
+        {
+            "conftest.py": "def pytest_sessionfinish(session): session.exitstatus |= len(session.items) > 1",
+            "test_it.py": "import os\ndef test(): os.path.exists('tried') or open('tried', 'w').fail()",
+            "test_other.py": "def test(): pass",
+        }
+    )
+    run = project.run("--retries", "1")
+    assert (run.code, run.outcomes["(session)"]) == (1, "error")
+
+
+def test_a_teardown_that_fails_after_an_early_stop_is_no_crash(project):
+    project.write("""
+        import pytest
+        @pytest.fixture(scope="module")
+        def server(): yield; raise OSError("still busy")
+        def test_a(server): assert False
+        def test_b(server): pass
+    """)
+    run = project.run("--fail-fast")
+    assert run.outcomes == {"test_a": "failed", "(teardown)": "error", "test_b": "unfinished"}
+    assert "still busy" in run.tests["(teardown)"]["message"]

@@ -9,7 +9,7 @@ use gpu_test_report::{Status, Test};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// With isolation, this many files are going to be collected, one at a time.
+    /// With isolation, this many more files are going to be collected, one at a time.
     Listed(usize),
     /// These tests are going to run. With isolation, it comes once for each file.
     Collected(Vec<String>),

@@ -21,9 +21,10 @@ pub(crate) enum Message {
     Collecting(Option<Place>),
     /// The file or class with this id was skipped, or could not be collected.
     Uncollected(String, Attempt),
-    /// The test files, and the conftests that define options.
+    /// The test files, the folders that must be listed apart, and the conftests that add options.
     Listed {
         files: Vec<Place>,
+        folders: Vec<Place>,
         anchors: Vec<PathBuf>,
     },
     /// The tests, each with its index in `files` and the group that it must stay with.
@@ -35,6 +36,8 @@ pub(crate) enum Message {
     Ready,
     /// A test's id, its line, and the seconds in its `timeout` mark.
     Started(String, Option<u32>, Option<f64>),
+    /// pytest-timeout leaves its clock to us: this many seconds from now, or the usual limit.
+    Limit(Option<f64>),
     /// The running test has failed, and its teardown is yet to come.
     Failing(Attempt),
     /// The running test's result, and the attempts that a plugin made before it.
@@ -120,6 +123,7 @@ pub(crate) struct WorkerSettings<'a> {
     /// Whether another worker has named the tests already.
     pub(crate) known: bool,
     pub(crate) teach: bool,
+    pub(crate) retries: u32,
     pub(crate) capture: &'a [PathBuf; 2],
     pub(crate) temp: PathBuf,
 }

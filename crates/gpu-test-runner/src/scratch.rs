@@ -30,6 +30,7 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_snapshot/hazards.py",
     "_snapshot/keeper.py",
     "_snapshot/leaving.py",
+    "_snapshot/objections.py",
     "_snapshot/preload.py",
     "_snapshot/server.py",
     "_snapshot/shelf.py",

@@ -168,7 +168,9 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
                 self.last_failed = pytest.cache.as_deref().map(LastFailed::load);
                 self.pytest = Some(pytest.clone());
             }
-            Input::Said(_, Message::Listed { anchors, .. }) => self.anchors = anchors.clone(),
+            Input::Said(_, Message::Listed { anchors, .. }) if self.anchors.is_empty() => {
+                self.anchors.clone_from(anchors)
+            }
             Input::Spawned(1..) if self.options.isolation == Isolation::None => {
                 self.snapshot.iter().for_each(|(snapshot, _)| snapshot.set_eager(false));
             }
@@ -223,7 +225,9 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         let capture = ["out", "err"].map(|name| self.scratch.path().join(format!("{id}.{name}")));
         let (scope, file) = match &spawn.scope {
             Scope::All => ("all", None),
-            Scope::Listing => ("listing", None),
+            Scope::Listing(folder) => {
+                ("listing", folder.as_ref().map(|folder| folder.path.as_path()))
+            }
             Scope::File(place) => ("file", Some(place.path.as_path())),
             Scope::Nothing => ("nothing", None),
         };
@@ -239,6 +243,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             skip: &spawn.skip,
             known: spawn.known,
             teach: self.snapshot.is_some(),
+            retries: self.options.retries,
             capture: &capture,
             temp: self.scratch.path().join("tmp"),
         };

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import socket
+import threading
 from typing import Any
 
 # Tests mock these, and their mocks are still in place when a failure is reported.
@@ -14,18 +15,27 @@ _getpid, _read, _write = os.getpid, os.read, os.write
 
 
 def read_settings(path: str) -> dict[str, Any]:
-    with open(path, encoding="utf-8") as file:
-        settings: dict[str, Any] = json.load(file)
+    # Decoded as arguments are, since it holds arguments and paths.
+    with open(path, "rb") as file:
+        settings: dict[str, Any] = json.loads(os.fsdecode(file.read()))
     return settings
 
 
 def encodable(text: str) -> str:
     """Replaces the lone surrogates that stand for undecodable bytes, keeping them distinct."""
-    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+    try:
+        return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
 def encode(kind: str, body: object) -> bytes:
-    return _encode({kind: body}).encode("utf-8", "replace") + b"\n"
+    line = _encode({kind: body}) + "\n"
+    try:
+        # In an ASCII locale, this is what gives paths their bytes back.
+        return line.encode("utf-8", "surrogateescape").decode("utf-8", "replace").encode()
+    except UnicodeEncodeError:
+        return line.encode("utf-8", "replace")
 
 
 class Channel:
@@ -37,20 +47,22 @@ class Channel:
             self._fd = connection.detach()
         self._owner = _getpid()
         self._unsent = b""
+        # Any thread may import something, and so send.
+        self._turn = threading.RLock()
 
     def queue(self, kind: str, body: object = None) -> None:
         """Holds a message back until the next `send`, to save a system call."""
-        self._unsent += encode(kind, body)
+        with self._turn:
+            self._unsent += encode(kind, body)
 
     def send(self, kind: str, body: object = None, *, from_any_process: bool = False) -> None:
-        data, self._unsent = self._unsent + encode(kind, body), b""
         # A process that a test forked may find its way back into pytest.
-        if from_any_process or _getpid() == self._owner:
-            try:
-                while data:
-                    data = data[_write(self._fd, data) :]
-            except OSError:
-                pass  # The supervisor is gone, and `receive` will say so.
+        if _getpid() == self._owner:
+            with self._turn:
+                data, self._unsent = self._unsent + encode(kind, body), b""
+                self._write(data)
+        elif from_any_process:
+            self._write(encode(kind, body))
 
     def receive(self) -> dict[str, Any]:
         """Waits for the answer to `ready`. It is empty if none will come."""
@@ -65,3 +77,10 @@ class Channel:
             data += more
         order: dict[str, Any] = _decode(data.decode("utf-8"))
         return order
+
+    def _write(self, data: bytes) -> None:
+        try:
+            while data:
+                data = data[_write(self._fd, data) :]
+        except OSError:
+            pass  # The supervisor is gone, and `receive` will say so.

@@ -41,6 +41,19 @@ impl Schedule {
         self.commands.push(command);
     }
 
+    /// Whether this is a retry that collects less than the first attempt's worker did.
+    pub(super) fn is_narrow_retry(&self, pool: PoolId) -> bool {
+        self.pools[pool].is_retry
+            && self.pools[pool].scope != Scope::All
+            && self.pools[0].scope == Scope::All
+    }
+
+    /// Has a retry collect everything, since its file needs what other files do on import.
+    pub(super) fn widen(&mut self, pool: PoolId) {
+        self.pools[pool].scope = Scope::All;
+        self.pools[pool].skip = self.pools[0].skip.clone();
+    }
+
     pub(super) fn bury(&mut self, id: WorkerId, death: &Death) {
         let Some(mut worker) = self.workers.remove(&id) else { return };
         let (pool, running) = (worker.pool, worker.running.take());
@@ -66,6 +79,7 @@ impl Schedule {
             Some(running) => self.blame_test(&worker, running, death),
             None if is_excused => {}
             None if worker.fed || worker.phase == Phase::Exiting => self.judge_exit(&worker, death),
+            None if self.is_narrow_retry(pool) => self.widen(pool),
             None => self.judge_start(id, &worker, death),
         }
     }
@@ -110,12 +124,13 @@ impl Schedule {
                 )
             }
             Some(0 | NO_TESTS) => return,
-            Some(TESTS_FAILED) if worker.saw_failure => return,
+            // With retries, a worker keeps its failures out of its exit code: they may yet pass.
+            Some(TESTS_FAILED) if worker.saw_failure && self.options.retries == 0 => return,
             Some(status) if worker.internal_error.is_none() => {
                 let mut attempt = Attempt::new(Outcome::Error);
                 attempt.message = Some(format!(
-                    "pytest exited with code {status} although no test failed: \
-                     a plugin, such as a coverage threshold, failed the session"
+                    "a plugin, such as a coverage threshold, failed the session: \
+                     pytest exited with code {status}"
                 ));
                 ("(session)", attempt)
             }
@@ -128,7 +143,8 @@ impl Schedule {
     fn judge_start(&mut self, id: WorkerId, worker: &Worker, death: &Death) {
         let pool = &mut self.pools[worker.pool];
         let is_file = matches!(pool.scope, Scope::File(_));
-        if let Some(place) = worker.place().filter(|_| worker.status.is_none()).cloned() {
+        if let Some(place) = worker.place().filter(|_| worker.status != Some(USAGE_ERROR)).cloned()
+        {
             self.restarts += u32::from(!pool.skip.contains(&place.path));
             pool.skip.push(place.path.clone());
             pool.abandoned |= is_file;
@@ -152,7 +168,7 @@ impl Schedule {
         let pool = &mut self.pools[worker.pool];
         pool.abandoned |= !pool.known && is_alone;
         match pool.scope.clone() {
-            Scope::File(place) if !pool.known => {
+            Scope::File(place) | Scope::Listing(Some(place)) if !pool.known => {
                 self.commands.extend(self.ledger.uncollected(
                     place.id.clone(),
                     attempt,
@@ -169,8 +185,9 @@ impl Schedule {
         let (output, python) = (death.output.trim(), self.options.python.display());
         let pool = &self.pools[worker.pool];
         let (problem, hint) = match (&death.ending, worker.status) {
-            _ if pool.known || (id > 0 && pool.scope != Scope::All) => return None,
+            _ if pool.known || matches!(pool.scope, Scope::Listing(Some(_))) => return None,
             (_, Some(USAGE_ERROR)) => (format!("pytest could not start\n{output}"), None),
+            _ if id > 0 => return None,
             (Ending::NotStarted(why), _) => {
                 (why.clone(), Some("give the path of a Python interpreter"))
             }
@@ -192,6 +209,9 @@ impl Schedule {
 
     fn autopsy(&self, worker: &Worker, death: &Death, outcome: Outcome, when: &str) -> Attempt {
         let mut attempt = death.as_attempt(outcome, when, &self.options.root);
+        if worker.status == Some(USAGE_ERROR) {
+            (attempt.cause, attempt.message) = (None, Some("pytest could not start".into()));
+        }
         if let Some(error) = &worker.internal_error {
             let last = error.lines().next_back().unwrap_or_default();
             attempt.message = Some(format!("pytest had an internal error: {last}"));
@@ -222,7 +242,9 @@ impl Schedule {
             for test in pool.queue.drain(..) {
                 self.commands.push(self.ledger.abandon(test, unfinished.clone()));
             }
-            if let (Scope::File(place), false, false) = (&pool.scope, pool.known, pool.abandoned) {
+            if let (Scope::File(place) | Scope::Listing(Some(place)), false, false) =
+                (&pool.scope, pool.known, pool.abandoned)
+            {
                 self.commands.extend(self.ledger.uncollected(
                     place.id.clone(),
                     unfinished.clone(),

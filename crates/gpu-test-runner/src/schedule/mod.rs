@@ -90,7 +90,8 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub(crate) fn new(options: &Options) -> Self {
-        let scope = if options.isolation == Isolation::None { Scope::All } else { Scope::Listing };
+        let scope =
+            if options.isolation == Isolation::None { Scope::All } else { Scope::Listing(None) };
         Self {
             options: options.clone(),
             pytest: None,
@@ -160,6 +161,8 @@ impl Schedule {
     }
 
     fn hear(&mut self, id: WorkerId, message: Message) {
+        let is_narrow_retry =
+            self.workers.get(&id).is_some_and(|worker| self.is_narrow_retry(worker.pool));
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let (pool, timeout) = (worker.pool, self.options.timeout);
         match message {
@@ -177,23 +180,30 @@ impl Schedule {
                 self.pytest = Some(pytest);
             }
             Message::Collecting(place) => self.enter(id, Phase::Collecting(place), timeout),
+            Message::Uncollected(..) if is_narrow_retry && !worker.fed => {}
+            Message::Collected { tests, .. } if is_narrow_retry => {
+                let wanted = self.pools[pool].queue.front().map(|&test| self.ledger.id(test));
+                if !tests.iter().any(|(name, ..)| Some(name.as_str()) == wanted) {
+                    self.widen(pool);
+                    self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+                }
+            }
             Message::Uncollected(name, attempt) => {
                 let place = worker.place().cloned();
                 worker.uncollected.extend(place.clone());
                 worker.saw_failure |= attempt.outcome.is_failure();
                 self.commands.extend(self.ledger.uncollected(name, attempt, place));
             }
-            Message::Listed { files, .. } => self.add_files(pool, files),
+            Message::Listed { files, folders, .. } => self.add_files(pool, files, folders),
             Message::Collected { files, tests } => self.add_tests(pool, files, tests),
             Message::Ready => self.deal(id),
             Message::Started(name, line, mark) => {
                 let Some(test) = worker.start(line) else { return };
                 debug_assert_eq!(name, self.ledger.id(test));
-                let own =
-                    mark.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
-                self.enter(id, Phase::Testing, own.or(timeout).filter(|limit| !limit.is_zero()));
+                self.enter(id, Phase::Testing, limit(mark, timeout));
                 self.commands.push(Command::Tell(Event::Started(name)));
             }
+            Message::Limit(seconds) => worker.restart_clock(self.now, limit(seconds, timeout)),
             Message::Failing(attempt) => {
                 if let Some(running) = &mut worker.running {
                     running.failing = Some(attempt);
@@ -228,14 +238,15 @@ impl Schedule {
         }
     }
 
-    fn add_files(&mut self, pool: PoolId, files: Vec<Place>) {
+    fn add_files(&mut self, pool: PoolId, files: Vec<Place>, folders: Vec<Place>) {
         if std::mem::replace(&mut self.pools[pool].known, true) {
             return;
         }
         self.commands.push(Command::Tell(Event::Listed(files.len())));
-        for file in files {
+        let folders = folders.into_iter().map(|folder| Scope::Listing(Some(folder)));
+        for scope in files.into_iter().map(Scope::File).chain(folders) {
             self.open.push_back(self.pools.len());
-            self.pools.push(Pool::new(Scope::File(file)));
+            self.pools.push(Pool::new(scope));
         }
     }
 
@@ -321,4 +332,10 @@ impl Schedule {
         let from_pytest = self.pytest.as_ref().and_then(|pytest| pytest.max_restarts);
         self.options.max_restarts.or(from_pytest).unwrap_or(DEFAULT_RESTARTS)
     }
+}
+
+/// A test's own seconds outrank the suite's timeout, and zero is no limit.
+fn limit(own: Option<f64>, timeout: Option<Duration>) -> Option<Duration> {
+    let own = own.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    own.or(timeout).filter(|limit| !limit.is_zero())
 }

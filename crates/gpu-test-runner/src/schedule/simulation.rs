@@ -201,7 +201,7 @@ impl World {
         let in_scope = |&file: &usize| match &spawn.scope {
             Scope::All => !spawn.skip.contains(&place(file).path),
             Scope::File(only) => only.path == place(file).path,
-            Scope::Listing | Scope::Nothing => false,
+            Scope::Listing(_) | Scope::Nothing => false,
         };
         let mut script = vec![Message::Collecting(None), Message::Configured(self.pytest.clone())];
         script.extend(
@@ -209,8 +209,8 @@ impl World {
         );
         script.push(Message::Collecting(None));
         let places = (0..self.files).map(place);
-        script.push(if spawn.scope == Scope::Listing {
-            Message::Listed { files: places.collect(), anchors: Vec::new() }
+        script.push(if spawn.scope == Scope::Listing(None) {
+            Message::Listed { files: places.collect(), folders: Vec::new(), anchors: Vec::new() }
         } else {
             let cases = self.cases.iter().filter(|case| in_scope(&case.file));
             let tests =
@@ -251,7 +251,7 @@ impl World {
             script.push(if leaves { Message::Poisoned } else { Message::Ready });
         }
         if !process.dying {
-            let code = process.failed.into();
+            let code = (process.failed && self.options.retries == 0).into();
             script.extend(leaves.then_some(Message::Done(code)));
             process.script.extend(script.into_iter().map(|message| Input::Said(id, message)));
             process.script.extend(leaves.then(|| gone(id, Ending::Exited(Exit::Code(code)))));

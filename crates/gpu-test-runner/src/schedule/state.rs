@@ -19,8 +19,8 @@ pub(super) type PoolId = usize;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Scope {
     All,
-    /// The names of the test files, with none imported.
-    Listing,
+    /// The names of the test files, with none imported: all, or those of one folder.
+    Listing(Option<Place>),
     File(Place),
     /// It only lets pytest-cov report.
     Nothing,

@@ -28,6 +28,7 @@ impl Progress {
 
     pub(super) fn note(&mut self, event: &Event) {
         match event {
+            Event::Listed(files) if self.by_file => self.total += files,
             Event::Listed(files) => (self.by_file, self.done, self.total) = (true, 0, *files),
             Event::Collected(_) if self.by_file => self.done += 1,
             // Files that could not be collected are done already.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import logging
 import os
 import sys
 import time
@@ -23,6 +24,10 @@ def of_interpreter() -> str | None:
 def after_import(files_before: dict[str, str]) -> str | None:
     """Why this process may no longer fork workers."""
     return _started_driver() or _live_threads() or _new_file(files_before) or _child()
+
+
+def root_logger() -> object:
+    return logging.root.level, list(logging.root.handlers)
 
 
 def shared_libraries() -> set[str]:

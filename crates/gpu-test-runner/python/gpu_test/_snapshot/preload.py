@@ -14,7 +14,7 @@ from collections import defaultdict
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, Iterator, Sequence
 
-from gpu_test import _environment
+from gpu_test import _environment, _rewriting
 from gpu_test._origin import Origin, Origins, callers, file_of, is_loading
 from gpu_test._snapshot import hazards
 from gpu_test._snapshot.entropy import Entropy
@@ -34,16 +34,25 @@ class Preload:
         self._warnings: dict[str, list[tuple[Warning, str, int, str | None]]] = defaultdict(list)
         self._folders: list[str] = []
 
-    def run(self, name: str, env: _environment.Changes, file: str | None) -> str | None:
+    def run(
+        self, name: str, env: _environment.Changes, rewritten: list[str], file: str | None
+    ) -> str | None:
         """Shelves the module, or returns why not. In that case this process must not go on."""
         inherited, files = dict(os.environ), hazards.open_files()
         before, native = set(sys.modules), hazards.shared_libraries()
         _environment.apply(env)
         self._step = step = Step()
+        root_logger = hazards.root_logger()
         try:
-            with self._watching_imports(), self._watching_environment(), self._watching_warnings():  # noqa: SIM117
-                with self._watching_folders(), self._entropy.watching():
-                    module = importlib.import_module(name)
+            with contextlib.ExitStack() as watching:
+                watching.enter_context(_rewriting.rewriting(rewritten))
+                watching.enter_context(self._watching_imports())
+                watching.enter_context(self._watching_environment())
+                watching.enter_context(self._watching_warnings())
+                watching.enter_context(self._watching_folders())
+                watching.enter_context(self._entropy.watching())
+                module = importlib.import_module(name)
+                step.rewritten = _rewriting.marked()
         except _NeedsProject as needed:
             return f"it imports {needed}, which is part of the project"
         except BaseException as error:
@@ -51,6 +60,9 @@ class Preload:
             return f"importing it raised {type(error).__name__}"
         if file is not None and file_of(module) not in (file, None):
             return "workers find it in another place on their sys.path"
+
+        if hazards.root_logger() != root_logger:
+            return "it sets up the root logger, which goes differently under pytest"
 
         before.update(known for unit in self._shelf.taken for known in unit.modules)
         new = {key: value for key, value in list(sys.modules.items()) if key not in before}

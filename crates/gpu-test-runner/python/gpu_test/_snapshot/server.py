@@ -76,7 +76,7 @@ class _Server:
             for _, _, fds in attached:
                 self._fds += array.array("i", fds)
         line, _, self._unread = self._unread.partition(b"\n")
-        request: dict[str, Any] = json.loads(line)
+        request: dict[str, Any] = json.loads(os.fsdecode(line))
         return request
 
     def _note(self, text: str) -> None:
@@ -96,9 +96,11 @@ class _Server:
         }
         # What one file or test set up for its own import would be wrong for all the others.
         if not any(key in env or key not in lesson["env"] for key in lesson["own"]):
-            self._preload(name, env, lesson["file"])
+            self._preload(name, env, lesson["rewritten"], lesson["file"])
 
-    def _preload(self, name: str, env: dict[str, str | None], file: str | None) -> None:
+    def _preload(
+        self, name: str, env: dict[str, str | None], rewritten: list[str], file: str | None
+    ) -> None:
         """Imports in a fork of this process, which takes its place only if it is still safe.
 
         So an import that starts CUDA, crashes or hangs costs nothing that was loaded before it.
@@ -110,7 +112,7 @@ class _Server:
             os.close(reader)
             start = time.monotonic()
             preload = Preload(self.shelf, self._origins, self._entropy)
-            hazard = preload.run(name, env, file)
+            hazard = preload.run(name, env, rewritten, file)
             os.write(writer, json.dumps([hazard, preload.libraries[:200]]).encode())
             if hazard is not None:
                 os._exit(0)
@@ -137,4 +139,4 @@ class _Server:
         # What it stands on, such as torch, may well be safe.
         for library in libraries:
             if library not in self._tried and library not in self.shelf:
-                self._preload(library, env, None)
+                self._preload(library, env, rewritten, None)

@@ -10,12 +10,12 @@ import os
 import re
 import sys
 import warnings
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
 from gpu_test import _environment
-from gpu_test._origin import file_of, is_measured, namespace
+from gpu_test._origin import namespace
 
 
 class Step:
@@ -29,6 +29,7 @@ class Step:
         self.reads_any = False
         self.sought: set[str] = set()
         self.missing: set[str] = set()
+        self.rewritten: set[str] = set()
         self.writes: _environment.Changes = {}
         self.filters: list[Any] = []
         self.replayed = False
@@ -85,33 +86,9 @@ class Shelf:
         """Loading this takes a module off the shelf. In a worker, it repeats its warnings too."""
         return ModuleSpec(name, _Loader(self, self._units[name], give_up))  # type: ignore[arg-type]
 
-    def objection(self, name: str) -> str | None:
-        """Why importing this module now might not give what the snapshot got."""
-        units = self._closure(self._units[name])
-        now = dict(os.environ)
-        for step in {unit.step: None for unit in units}:
-            for variable, value in _environment.changes(step.env, now).items():
-                matters = step.reads_any and not _environment.is_per_process(variable)
-                if (matters or variable in step.reads) and not (
-                    self.wrote(variable, value)
-                    or (value is None and self.wrote(variable, step.env[variable]))
-                ):
-                    return f"{variable} was changed before {name} was imported"
-            added = [entry for entry in sys.path if entry not in step.path]
-            for sought in step.sought if added else ():
-                found = PathFinder.find_spec(sought, added)
-                if found is not None and found.loader is not None and found.origin is not None:
-                    return f"{found.origin} is now on sys.path, and {name} imports {sought}"
-            for stub in step.missing.intersection(sys.modules):
-                return f"{stub} was put in sys.modules before {name} was imported"
-        for unit in units:
-            for module in unit.modules.keys() & sys.modules.keys():
-                if sys.modules[module] is not unit.modules[module]:
-                    return f"{module} was put in sys.modules before {name} was imported"
-            file = file_of(next(iter(unit.modules.values()), None))
-            if file is not None and is_measured(file):
-                return f"coverage measures {unit.package}, and must see it being imported"
-        return None
+    def wanted_for(self, name: str) -> list[Unit]:
+        """The units that importing this module would take."""
+        return self._closure(self._units[name])
 
     def missed_in(self, error: str) -> str | None:
         """The shelved module whose absence this error complains of, if any."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any, Iterator
 
@@ -12,6 +13,10 @@ from gpu_test._channel import Channel, encodable
 from gpu_test._worker.verdict import Attempt, path_of
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
+
+
+class _Listed(Exception):
+    """Ends a listing before conftests are shown its empty list of tests."""
 
 
 class Collection:
@@ -25,15 +30,20 @@ class Collection:
         self._file: str | None = settings["file"]
         self._skip = set(settings["skip"])
         self._listed: dict[str, str] = {}
+        self._folders: list[dict[str, str]] = []
         self._option_conftests: list[str] = []
+        self._place: dict[str, str] | None = None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
+    def pytest_load_initial_conftests(
+        self, early_config: Any, parser: Any, args: list[str]
+    ) -> Iterator[None]:
         self._channel.send("collecting", None)
         if self._file is not None:
             # Other folders' conftests stay out, unless the command line may need their options.
-            anchors = [self._file, *self._settings["anchors"]]
-            early_config.known_args_namespace.file_or_dir = anchors
+            unknown = parser.parse_known_and_unknown_args(args)[1]
+            anchors = self._settings["anchors"] if unknown else []
+            early_config.known_args_namespace.file_or_dir = [self._file, *anchors]
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -49,15 +59,21 @@ class Collection:
             and hasattr(plugin, "pytest_addoption")
         ]
         paths = [arg.partition("::")[0] for arg in map(str, config.args)]
+        config.args = [
+            path if self._scope == "listing" else arg
+            for arg, path in zip(config.args, paths)
+            if not self._is_excluded(os.path.abspath(path)) or not os.path.exists(path)
+        ]
+        if self._scope != "listing":
+            return None
+        with contextlib.suppress(_Listed):
+            session.perform_collect()
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self) -> None:
         if self._scope == "listing":
-            config.args = paths
-        elif self._file is not None or self._skip:
-            config.args = [
-                arg
-                for arg, path in zip(config.args, paths)
-                if not os.path.exists(path) or not self._is_excluded(os.path.abspath(path))
-            ]
-        return None
+            raise _Listed
 
     if _HAS_PATHLIB_HOOKS:
 
@@ -72,7 +88,8 @@ class Collection:
             return self._is_ignored(str(path))
 
     def pytest_collectstart(self, collector: Any) -> None:
-        self._channel.send("collecting", _place(collector))
+        self._place = _place(collector)
+        self._channel.send("collecting", self._place)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> CollectReport | None:
@@ -86,7 +103,11 @@ class Collection:
         return CollectReport(collector.nodeid, "passed", None, [])
 
     def pytest_collectreport(self, report: CollectReport) -> None:
-        if not report.passed:
+        place = self._place if self._scope == "listing" else None
+        if report.failed and place is not None and place["path"] != self._file:
+            # Its conftest may only clash with another folder's, so it gets a listing of its own.
+            self._folders.append(place)
+        elif not report.passed:
             attempt = Attempt(self._settings["project"])
             attempt.add(report)
             name = encodable(report.nodeid) or "(collection)"
@@ -96,9 +117,11 @@ class Collection:
     def report(self, session: Any) -> None:
         """Tells the supervisor what there is to run."""
         if self._scope == "listing":
+            session.testsfailed = 0
             files = [{"path": path, "id": name} for path, name in self._listed.items()]
             files = _previously_failed(files, session.config) or files
-            self._channel.send("listed", {"files": files, "anchors": self._option_conftests})
+            listed = {"files": files, "folders": self._folders, "anchors": self._option_conftests}
+            self._channel.send("listed", listed)
             return
         tests = []
         paths: dict[str, int] = {}
@@ -106,7 +129,7 @@ class Collection:
         for item in session.items:
             name = self._unique(encodable(item.nodeid))
             self.items[name] = item
-            if not self._settings["known"]:
+            if not self._settings["known"] or self._scope == "file":
                 file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
                 tests.append((name, file, together and _group(item, together)))
         self._channel.send("collected", {"files": list(paths), "tests": tests})
@@ -119,7 +142,10 @@ class Collection:
         return unique
 
     def _is_excluded(self, path: str) -> bool:
-        if self._file is not None and not (self._file + os.sep).startswith(os.path.join(path, "")):
+        if self._file is not None and os.path.commonpath([path, self._file]) not in (
+            path,
+            self._file,
+        ):
             return True
         return path in self._skip
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from time import monotonic, sleep
+import time
 from typing import Any, Callable, Sequence
 
 # The driver's codes for such errors, with the words that CUDA has for each.
@@ -42,6 +42,8 @@ class Driver:
     def __init__(self) -> None:
         self._query: Callable[[None], int] | None = None
         self._next_look = 0.0
+        # Taken now, before a test freezes time.
+        self._now, self._sleep = time.monotonic, time.sleep
         try:
             import ctypes
         except ImportError:
@@ -51,7 +53,7 @@ class Driver:
 
     def sticky_error(self) -> str | None:
         """Asks the driver, since a kernel fails after the call that launched it has returned."""
-        now = monotonic()
+        now = self._now()
         if self._query is None:
             # Looking takes as long as a trivial test, and starting CUDA far longer than this pause.
             if now < self._next_look:
@@ -62,8 +64,8 @@ class Driver:
             except (OSError, AttributeError):
                 return None
         status = self._query(None)
-        while status == _NOT_READY and monotonic() < now + _SETTLE_SECONDS:
-            sleep(0.001)
+        while status == _NOT_READY and self._now() < now + _SETTLE_SECONDS:
+            self._sleep(0.001)
             status = self._query(None)
         return _STICKY.get(status)
 

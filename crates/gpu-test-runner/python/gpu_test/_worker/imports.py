@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 import pytest
 
-from gpu_test import _environment
+from gpu_test import _environment, _rewriting
 from gpu_test._channel import Channel
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
-
-if TYPE_CHECKING:
-    from gpu_test._snapshot.shelf import Shelf
+from gpu_test._snapshot.objections import objections
+from gpu_test._snapshot.shelf import Shelf
 
 
 class Stale(KeyboardInterrupt):
@@ -30,9 +31,14 @@ class ImportWatch:
         self._teaching: bool = settings["teach"]
         self._collects_everything: bool = settings["scope"] == "all"
         self._origins = Origins(settings["project"])
+        self._environ = os.environ
         self._inherited = dict(os.environ)
         # The environment that every worker reaches. Changes after that are one file's or test's.
         self._shared: dict[str, str] | None = None
+        if settings["scope"] == "listing":
+            # It loads the conftests of all folders, which no other worker does.
+            self._shared = self._inherited
+        self._old_hooks = list(sys.meta_path)
         self._take_the_lead()
 
     def pytest_addoption(self) -> None:
@@ -41,7 +47,7 @@ class ImportWatch:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Iterator[None]:
-        if not self._collects_everything:
+        if not self._collects_everything and self._shared is None:
             self._shared = dict(os.environ)
         yield
         if self._collects_everything:
@@ -53,12 +59,13 @@ class ImportWatch:
         if not is_loading(sys._getframe()):
             return None
         if self._shelf is not None and name in self._shelf:
-            objection = self._shelf.objection(name)
-            if objection is not None:
+            for objection in objections(self._shelf, name, self._new_hooks()):
                 self._give_up(objection)
             return self._shelf.spec(name, self._give_up)
-        if self._teaching and self._is_asked_for_directly():
-            self._teach(name, path)
+        # This runs under the test's mocks, and a lost lesson costs only time.
+        with contextlib.suppress(Exception):
+            if self._teaching and self._is_asked_for_directly():
+                self._teach(name, path)
         return None
 
     def check_failure(self, error: str) -> None:
@@ -76,6 +83,12 @@ class ImportWatch:
     def _take_the_lead(self) -> None:
         if self._teaching or self._shelf is not None:
             sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder is not self)]
+
+    def _new_hooks(self) -> list[Any]:
+        """Those that come before Python's own finder, and so can change what an import gives."""
+        ahead = itertools.takewhile(lambda hook: hook is not PathFinder, sys.meta_path)
+        known = [self, *self._old_hooks]
+        return [hook for hook in ahead if hook not in known and not _rewriting.is_rewriter(hook)]
 
     def _give_up(self, reason: str) -> None:
         self._channel.send("stale", reason, from_any_process=True)
@@ -104,12 +117,13 @@ class ImportWatch:
         file = spec and spec.origin
         if not file or self._origins.of(file) is Origin.PROJECT or is_measured(file):
             return
-        now = dict(os.environ)
+        now = dict(self._environ)
         changes = _environment.changes(self._inherited, now)
         own = _environment.changes(self._shared or now, now)
         lesson = {
             "module": name,
             "file": file,
+            "rewritten": sorted(_rewriting.marked()),
             "env": {key: changes[key] for key in changes if not _environment.is_per_process(key)},
             "own": sorted(key for key in own if not _environment.is_per_process(key)),
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import Any
 
 import pytest
@@ -31,6 +32,7 @@ class Loop:
         imports: ImportWatch,
     ) -> None:
         self._project = settings["project"]
+        self._retries: int = settings["retries"]
         self._channel = channel
         self._collection = collection
         self._coverage = coverage
@@ -39,6 +41,7 @@ class Loop:
         self._attempt = Attempt(self._project)
         self._earlier: list[dict[str, object]] = []
         self._has_timeout_plugin = False
+        self._keeps_plugins_clock = False
         self._sole = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -48,6 +51,10 @@ class Loop:
         try:
             while self._follow_next_order(session):
                 pass
+            self._tear_down(session)
+            if self._retries:
+                # Then an exit code of 1 can only be a plugin's, which no retry can redeem.
+                session.testsfailed = 0
         finally:
             vars(session.config).pop("workerinput", None)
             self._coverage.leave(session.config, sole=self._sole)
@@ -79,6 +86,34 @@ class Loop:
 
     def pytest_internalerror(self, excrepr: object) -> None:
         self._channel.send("broke", cut(str(excrepr), 16_000))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
+        """pytest-timeout's thread method ends the process. We do too, and name the cause."""
+        self._keeps_plugins_clock = settings.method == "thread" and 0 < settings.timeout < 1e9
+        if self._keeps_plugins_clock:
+            self._channel.send("limit", settings.timeout)
+        return self._keeps_plugins_clock or None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        if self._keeps_plugins_clock:
+            self._channel.send("limit", None)
+
+    def _tear_down(self, session: Any) -> None:
+        """After an early stop, fixtures are still up for a test that never came."""
+        state = session._setupstate
+        finish = getattr(state, "teardown_all", None) or (lambda: state.teardown_exact(None))
+        try:
+            finish()
+        except (Exception, pytest.fail.Exception) as error:
+            result = {
+                "outcome": "error",
+                "duration": 0,
+                "message": cut(repr(error), 2_000),
+                "traceback": cut(traceback.format_exc(), 16_000),
+            }
+            self._channel.send("uncollected", ("(teardown)", result))
 
     def _follow_next_order(self, session: Any) -> bool:
         self._channel.send("ready")

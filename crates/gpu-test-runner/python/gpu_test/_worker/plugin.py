@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from gpu_test._worker import session
 
 
 def pytest_addoption(pluginmanager: Any) -> None:
+    # A test that parses the command line must not find our option on it.
+    sys.argv[1:] = sys.argv[3:]
     while session.plugins:
         pluginmanager.register(session.plugins.pop(0))

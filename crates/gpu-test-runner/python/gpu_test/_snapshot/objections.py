@@ -1,0 +1,65 @@
+"""Reasons why a real import in this worker might not give what the snapshot got."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Any, Iterator, Sequence
+
+from gpu_test import _environment, _rewriting
+from gpu_test._origin import file_of, is_measured, namespace
+from gpu_test._snapshot.shelf import Shelf, Step, Unit
+
+
+def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:
+    """`hooks` are the import hooks that this worker has and the snapshot had not."""
+    units = shelf.wanted_for(name)
+    for step in {unit.step: None for unit in units}:
+        for variable in _changed_variables(shelf, step):
+            yield f"{variable} was changed before {name} was imported"
+        for file in _shadows(step):
+            yield f"{file} is now on sys.path, and {name} would import it"
+        for stub in step.missing.intersection(sys.modules):
+            yield f"{stub} was put in sys.modules before {name} was imported"
+
+    marked = _rewriting.marked()
+    for unit in units:
+        for module in unit.modules.keys() & sys.modules.keys():
+            if sys.modules[module] is not unit.modules[module]:
+                yield f"{module} was put in sys.modules before {name} was imported"
+        for module in (marked - unit.step.rewritten).intersection(unit.modules):
+            yield f"pytest is to rewrite the asserts of {module}"
+        for module in _claimed(unit, hooks):
+            yield f"an import hook wants to load {module}"
+        file = file_of(next(iter(unit.modules.values()), None))
+        if file is not None and is_measured(file):
+            yield f"coverage measures {unit.package}, and must see it being imported"
+
+
+def _changed_variables(shelf: Shelf, step: Step) -> Iterator[str]:
+    for name, value in _environment.changes(step.env, os.environ).items():
+        is_read = name in step.reads or (step.reads_any and not _environment.is_per_process(name))
+        # What libraries set as they load comes and goes with the order of imports.
+        if is_read and not shelf.wrote(name, step.env[name] if value is None else value):
+            yield name
+
+
+def _shadows(step: Step) -> Iterator[str]:
+    added = [entry for entry in sys.path if entry not in step.path]
+    for name in step.sought if added else ():
+        found = PathFinder.find_spec(name, added)
+        if found is not None and found.loader is not None and found.origin is not None:
+            yield found.origin
+
+
+def _claimed(unit: Unit, hooks: Sequence[Any]) -> Iterator[str]:
+    for hook in hooks:
+        for name in unit.modules:
+            parent = name.rpartition(".")[0]
+            path = namespace(unit.modules.get(parent, sys.modules.get(parent))).get("__path__")
+            try:
+                if (path is not None or not parent) and hook.find_spec(name, path) is not None:
+                    yield name
+            except Exception:
+                yield name
