@@ -134,7 +134,6 @@ def test_a_timeout_mark_overrides_the_flag(project, plugin):
         ("os.abort()", "crash"),
         ("time.sleep(600)", "timeout"),
         ("import missing", None),
-        ("raise SystemExit", "crash"),
     ],
 )
 def test_a_file_that_cannot_be_imported_stops_no_other(project, mode, statement, cause):
@@ -149,6 +148,13 @@ def test_a_file_that_cannot_be_imported_stops_no_other(project, mode, statement,
         "test_c.py::test_it": "passed",
     }
     assert (run.code, run.tests["test_b.py"]["cause"]) == (1, cause)
+
+
+@MODES
+def test_a_file_that_exits_on_import_stops_no_other(project, mode):
+    project.write({"test_a.py": "raise SystemExit", "test_b.py": "def test_it(): pass"})
+    run = project.run(*mode)
+    assert (run.code, run.outcomes) == (1, {"test_a.py": "error", "test_b.py::test_it": "passed"})
 
 
 def test_naming_a_test_in_a_broken_file_stops_no_other(project):

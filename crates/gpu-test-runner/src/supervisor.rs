@@ -169,7 +169,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
                 self.pytest = Some(pytest.clone());
             }
             Input::Said(_, Message::Listed { anchors, .. }) if self.anchors.is_empty() => {
-                self.anchors.clone_from(anchors)
+                self.anchors.clone_from(anchors);
             }
             Input::Spawned(1..) if self.options.isolation == Isolation::None => {
                 self.snapshot.iter().for_each(|(snapshot, _)| snapshot.set_eager(false));

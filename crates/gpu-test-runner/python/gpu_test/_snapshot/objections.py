@@ -18,8 +18,8 @@ def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:
     for step in {unit.step: None for unit in units}:
         for variable in _changed_variables(shelf, step):
             yield f"{variable} was changed before {name} was imported"
-        for file in _shadows(step):
-            yield f"{file} is now on sys.path, and {name} would import it"
+        for shadow in _shadows(step):
+            yield f"{shadow} is now on sys.path, and {name} would import it"
         for stub in step.missing.intersection(sys.modules):
             yield f"{stub} was put in sys.modules before {name} was imported"
 
