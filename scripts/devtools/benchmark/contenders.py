@@ -45,6 +45,14 @@ class Contenders:
         return timing
 
     def peer(self, peer: Peer, workload: Workload) -> float:
+        # One of pytorch_optimizer's tests fails now and then, when its second rank aborts.
+        try:
+            return self._peer_once(peer, workload)
+        except Failure as failure:
+            say(f"{failure}; running it once more")
+            return self._peer_once(peer, workload)
+
+    def _peer_once(self, peer: Peer, workload: Workload) -> float:
         expected = Counter(self.reference(workload).values())
         trial = Trial(workload, self._scratch / "trial")
         calls = [[file] for file in workload.files] if peer.per_file else [list(workload.files)]
