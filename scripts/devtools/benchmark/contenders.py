@@ -73,7 +73,11 @@ class Contenders:
         """The outcome that each test has to have."""
         if workload not in self._references:
             known = workload.outcomes
-            self._references[workload] = dict(known) if known else self._record(workload)
+            outcomes = dict(known) if known else self._record(workload)
+            if not known and "failed" in outcomes.values():
+                say("a test failed under plain pytest; running it once more")
+                outcomes = self._record(workload)
+            self._references[workload] = outcomes
         return self._references[workload]
 
     def _record(self, workload: Workload) -> dict[str, str]:
