@@ -1,6 +1,7 @@
 //! Which environment variables are secret, and masking their values.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use aho_corasick::AhoCorasick;
 
@@ -9,7 +10,9 @@ const SHORTEST: usize = 8;
 
 /// Whether a variable is meant for this program alone, and must not reach the commands it starts.
 pub fn is_withheld(name: &str) -> bool {
-    name.starts_with("INPUT_") || (name.starts_with("ACTIONS_") && name.ends_with("_TOKEN"))
+    name == "GPU_TEST_TOKEN"
+        || name.starts_with("INPUT_")
+        || (name.starts_with("ACTIONS_") && name.ends_with("_TOKEN"))
 }
 
 /// `HF_TOKEN` and `PGPASSWORD` do; `TOKENIZERS_PARALLELISM` and `KEYBOARD` do not.
@@ -23,6 +26,7 @@ fn says_secret(name: &str) -> bool {
 /// Values that must not appear in a log or a report.
 #[derive(Clone, Default)]
 pub struct Secrets {
+    values: BTreeSet<String>,
     finder: Option<AhoCorasick>,
 }
 
@@ -39,15 +43,31 @@ impl Secrets {
         N: AsRef<str>,
         V: AsRef<str>,
     {
-        let mut values = Vec::new();
+        let mut secrets = Self::default();
+        secrets.add_environment(variables);
+        secrets
+    }
+
+    /// Adds the secrets among further variables, by the same rule.
+    ///
+    /// # Panics
+    ///
+    /// If the values add up to gigabytes.
+    pub fn add_environment<N, V>(&mut self, variables: impl IntoIterator<Item = (N, V)>)
+    where
+        N: AsRef<str>,
+        V: AsRef<str>,
+    {
+        let known = self.values.len();
         for (name, value) in variables {
             if says_secret(name.as_ref()) {
                 let forms = value.as_ref().lines().chain([value.as_ref()]).map(str::trim);
-                values.extend(forms.filter(|form| form.len() >= SHORTEST).map(String::from));
+                self.values.extend(forms.filter(|form| form.len() >= SHORTEST).map(String::from));
             }
         }
-        let build = || AhoCorasick::new(&values).expect("an environment is small");
-        Self { finder: (!values.is_empty()).then(build) }
+        if self.values.len() > known {
+            self.finder = Some(AhoCorasick::new(&self.values).expect("an environment is small"));
+        }
     }
 
     /// Replaces each secret in `text` with `***`.

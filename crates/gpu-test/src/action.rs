@@ -115,7 +115,7 @@ pub(crate) fn publish(step: &Step, results: &Results, out: &Path) -> io::Result<
 
 /// In a container job no signal reaches a cancelled step, which so runs on until this ends it.
 pub(crate) async fn post() -> u8 {
-    let mut console = Console::new(false, true);
+    let mut console = Console::new(false);
     if let Err(error) = finish_run(&mut console).await {
         console.warning(&format!("cannot finish the run: {error:#}"));
     }

@@ -34,6 +34,20 @@ impl Cancel {
         self.signal().map(|signal| format!("cancelled by {signal}"))
     }
 
+    /// As a shell gives it.
+    pub(crate) fn exit_code(&self) -> Option<u8> {
+        u8::try_from(128 + self.signal()?.number()).ok()
+    }
+
+    /// Drops `work` if a signal comes first.
+    pub(crate) async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.clone().wait() => None,
+            done = work => Some(done),
+        }
+    }
+
     /// Ends with the reason, once there is one.
     pub(crate) async fn wait(mut self) -> String {
         let _ = self.0.wait_for(Option::is_some).await;

@@ -1,14 +1,22 @@
 //! `gpu-test`: runs a Python ML project's tests on GPU machines, in CI or on a laptop.
 
 mod action;
+#[allow(dead_code)]
 mod cancel;
 mod cli;
 mod config;
+#[allow(dead_code)]
 mod console;
+#[allow(dead_code)]
+mod credentials;
+#[allow(dead_code)]
+mod failure;
 mod hint;
 mod interpreter;
 mod pipeline;
 mod recorder;
+#[allow(dead_code)]
+mod subcommand;
 mod suites;
 mod values;
 

@@ -21,7 +21,6 @@ use crate::{action, hint};
 const FAILED: u8 = 1;
 const MISUSE: u8 = 2;
 const INFRASTRUCTURE: u8 = 3;
-const SIGNALLED: u8 = 128;
 
 /// The first thing that went wrong, which decides the run's verdict.
 struct Failure {
@@ -32,7 +31,7 @@ struct Failure {
 /// Returns the exit code. Arguments that could not be read still get a report.
 pub(crate) async fn run(args: Result<RunArgs>) -> u8 {
     let step = Step::detect(|name| std::env::var(name).ok());
-    let mut console = Console::new(args.as_ref().is_ok_and(|args| args.verbose), step.is_some());
+    let mut console = Console::new(args.as_ref().is_ok_and(|args| args.verbose));
     let out = args.as_ref().map_or_else(|_| DEFAULT_OUT.into(), |args| args.out.clone());
     let (code, results) = match run_and_report(args, &out, &mut console).await {
         Ok(ended) => ended,
@@ -80,10 +79,8 @@ async fn run_and_report(
         Err(error) => run.fail(MISUSE, Some(&format!("{error:#}")), hint::of(&error)),
     }
 
-    let (code, status, reason) = match (run.cancel.signal(), run.failure) {
-        (Some(signal), _) => {
-            (SIGNALLED + u8::try_from(signal.number())?, Status::Cancelled, run.cancel.reason())
-        }
+    let (code, status, reason) = match (run.cancel.exit_code(), run.failure) {
+        (Some(code), _) => (code, Status::Cancelled, run.cancel.reason()),
         (None, Some(Failure { code: FAILED, reason })) => (FAILED, Status::Failed, reason),
         (None, Some(Failure { code, reason })) => (code, Status::Error, reason),
         (None, None) => (0, Status::Passed, None),

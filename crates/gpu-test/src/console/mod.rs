@@ -6,10 +6,12 @@ mod wording;
 
 use std::path::Path;
 
+use gpu_test_ci::Secrets;
 use gpu_test_ci::github::{ANNOTATIONS_PER_LEVEL, Command};
 use gpu_test_process::Excerpt;
 use gpu_test_report::{Results, Suite, Test, elapsed, one_line, printable};
 use gpu_test_runner::Event;
+use serde::Serialize;
 
 use self::progress::Progress;
 use self::screen::Screen;
@@ -40,9 +42,18 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    pub(crate) fn new(verbose: bool, github: bool) -> Self {
+    pub(crate) fn new(verbose: bool) -> Self {
+        Self::on(Screen::new(false), verbose)
+    }
+
+    /// For a subcommand whose stdout is data. All else goes to stderr.
+    pub(crate) fn beside_data() -> Self {
+        Self::on(Screen::new(true), false)
+    }
+
+    fn on(screen: Screen, verbose: bool) -> Self {
         Self {
-            screen: Screen::new(github),
+            screen,
             verbose,
             title: String::new(),
             progress: Progress::new(),
@@ -53,13 +64,54 @@ impl Console {
         }
     }
 
-    pub(crate) fn begin(&mut self, suite: &Suite) {
-        self.title = format!("Suite {}", one_line(&suite.title(), LONGEST_ID));
-        self.progress = Progress::new();
+    /// What is masked in all output. It starts as the secrets of this process's environment.
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.screen.secrets
+    }
+
+    pub(crate) fn secrets_mut(&mut self) -> &mut Secrets {
+        &mut self.screen.secrets
+    }
+
+    /// Starts a part of the log, which GitHub folds away.
+    pub(crate) fn begin_step(&mut self, title: &str) {
+        self.title = one_line(&self.secrets().mask(title), LONGEST_ID);
+        self.screen.unfold();
         self.screen.fold(&self.title);
         if !self.screen.is_github() {
             self.screen.say(BOLD, &self.title, "");
         }
+    }
+
+    pub(crate) fn end_step(&mut self) {
+        self.screen.unfold();
+    }
+
+    /// One or more lines of the current step.
+    pub(crate) fn line(&mut self, text: &str) {
+        self.routine(PLAIN, "", text);
+    }
+
+    /// A line that is never folded away.
+    pub(crate) fn notice(&mut self, text: &str) {
+        self.screen.unfold();
+        self.screen.say(PLAIN, "", text);
+    }
+
+    /// Prints lines on stdout, for another program to read.
+    pub(crate) fn data(&self, text: &str) {
+        self.screen.data(text);
+    }
+
+    /// Prints JSON on stdout, spelled so that no CI host takes a part of it for a command.
+    pub(crate) fn json(&self, value: &impl Serialize) {
+        let json = serde_json::to_string(value).expect("our own types have string keys");
+        self.screen.data(&self.secrets().mask(&json).replace('#', r"\u0023"));
+    }
+
+    pub(crate) fn begin(&mut self, suite: &Suite) {
+        self.begin_step(&format!("Suite {}", suite.title()));
+        self.progress = Progress::new();
         self.screen.show_bar();
     }
 
@@ -106,12 +158,14 @@ impl Console {
     }
 
     pub(crate) fn warning(&mut self, text: &str) {
+        let text = &self.secrets().mask(text);
         self.screen.unfold();
         self.screen.complain(YELLOW, "warning:", &format!(" {text}"));
         self.annotate(false, &Command::warning(&printable(text)));
     }
 
     pub(crate) fn error(&mut self, text: &str, hint: Option<&str>) {
+        let text = &self.secrets().mask(text);
         self.screen.unfold();
         self.screen.complain(RED, "error:", &format!(" {}", text.replace('\n', "\n  ")));
         if let Some(hint) = hint {

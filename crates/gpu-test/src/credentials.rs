@@ -1,0 +1,40 @@
+//! Which token goes to which server. None comes from a flag or the file.
+
+/// Names a token for whatever server the checkout or the comparison uses.
+const OWN: &str = "GPU_TEST_TOKEN";
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The token for the job's own GitHub server and its API.
+pub(crate) fn github() -> Option<String> {
+    [OWN, "INPUT_TOKEN", "GITHUB_TOKEN"].into_iter().find_map(variable)
+}
+
+/// The token for a repository. GitHub's is not sent to any other server.
+pub(crate) fn for_url(url: &str) -> Option<String> {
+    let server = variable("GITHUB_SERVER_URL").unwrap_or_else(|| "https://github.com".into());
+    if is_on(&server, url) { github() } else { variable(OWN) }
+}
+
+fn is_on(server: &str, url: &str) -> bool {
+    let prefix = format!("{}/", server.trim_end_matches('/'));
+    url.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(&prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_is_not_one_whose_name_only_starts_the_same() {
+        assert!(is_on("https://git.example/", "https://Git.Example/acme/demo"));
+        for other in
+            ["https://git.example.test/a", "https://git.example@b/a", "http://git.example/a"]
+        {
+            assert!(!is_on("https://git.example", other), "{other}");
+        }
+    }
+}
