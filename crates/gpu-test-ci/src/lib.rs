@@ -12,7 +12,9 @@
 
 mod defuse;
 pub mod github;
+mod job;
 mod secrets;
 
 pub use defuse::defuse;
+pub use job::{Event, GitHubRepository, Host, Job, PullRequest};
 pub use secrets::{Secrets, is_withheld};
