@@ -62,8 +62,7 @@ impl Schedule {
         if let Some(Stop::Halted { by, code, .. }) = &mut self.stop
             && *by == id
         {
-            *code =
-                worker.status.filter(|&status| death.ending == Ending::Exited(Exit::Code(status)));
+            *code = worker.confirmed_status(death);
             halted = code.is_some();
         }
         if worker.has_started_a_test {
@@ -112,9 +111,7 @@ impl Schedule {
 
     /// A worker ended with no test running, after it had collected.
     fn judge_exit(&mut self, worker: &Worker, death: &Death) {
-        let status =
-            worker.status.filter(|&status| death.ending == Ending::Exited(Exit::Code(status)));
-        let (name, attempt) = match status {
+        let (name, attempt) = match worker.confirmed_status(death) {
             _ if worker.phase != Phase::Exiting => {
                 self.restarts += 1;
                 self.count_failed_start(worker);

@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use gpu_test_process::Exit;
 use gpu_test_report::{Attempt, Cause, Status};
 
 use super::WorkerId;
 use super::ledger::TestId;
+use crate::death::{Death, Ending};
 use crate::protocol::Place;
 
 /// Anything that takes this long is announced, and again each time that has doubled.
@@ -111,6 +113,11 @@ impl Worker {
 
     pub(super) fn place(&self) -> Option<&Place> {
         if let Phase::Collecting(place) = &self.phase { place.as_ref() } else { None }
+    }
+
+    /// The exit code that pytest returned, if the process went on to exit with it.
+    pub(super) fn confirmed_status(&self, death: &Death) -> Option<i32> {
+        self.status.filter(|&status| death.ending == Ending::Exited(Exit::Code(status)))
     }
 
     pub(super) fn restart_clock(&mut self, now: Duration, limit: Option<Duration>) {
