@@ -51,6 +51,8 @@ pub(crate) enum Message {
         reason: String,
         asked: bool,
     },
+    /// Fixtures that were left up for a test that never came could not be torn down.
+    TeardownFailed(Attempt),
     /// pytest or a plugin had an internal error.
     Broke(String),
     /// pytest returned this exit code. The interpreter has yet to shut down.

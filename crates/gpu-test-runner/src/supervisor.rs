@@ -180,7 +180,9 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             Input::Said(_, Message::Finished(last, earlier)) => {
                 earlier.iter_mut().chain([last]).for_each(|attempt| self.details.admit(attempt));
             }
-            Input::Said(_, Message::Uncollected(_, attempt)) => self.details.admit(attempt),
+            Input::Said(_, Message::Uncollected(_, attempt) | Message::TeardownFailed(attempt)) => {
+                self.details.admit(attempt);
+            }
             Input::Gone(id, _) => {
                 self.workers.remove(id);
                 while self.tasks.try_join_next().is_some() {}

@@ -137,6 +137,11 @@ impl Ledger {
         self.report_other(id, attempt, None)
     }
 
+    /// Records a fault that every worker is likely to have. The first counts.
+    pub(super) fn shared_fault(&mut self, name: &str, attempt: Attempt) -> Option<Command> {
+        (!self.others.contains(name)).then(|| self.fault(name, attempt))
+    }
+
     fn report_other(&mut self, id: String, attempt: Attempt, file: Option<PathBuf>) -> Command {
         let mut result = Test::new(id, attempt.outcome);
         result.attempts = (attempt.outcome != Outcome::Unfinished).into();

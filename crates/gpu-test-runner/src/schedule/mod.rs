@@ -229,6 +229,10 @@ impl Schedule {
                 self.stop.get_or_insert(Stop::Halted { reason, by: id, asked, code: None });
                 self.enter(id, Phase::Exiting, timeout);
             }
+            Message::TeardownFailed(attempt) => {
+                worker.saw_failure = true;
+                self.commands.extend(self.ledger.shared_fault("(teardown)", attempt));
+            }
             Message::Broke(text) => worker.internal_error = Some(text),
             Message::Done(status) => {
                 worker.status = Some(status);

@@ -16,6 +16,8 @@ from gpu_test._worker.verdict import Attempt, cut
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
 _HEAD_START_SECONDS = 2.0
+# Characters kept of a traceback that belongs to no test.
+_TRACEBACK_LIMIT = 16_000
 _NOT_COLLECTED = (
     "a new process did not collect this test; "
     "its id must be the same each time, with no random value, time or address in it"
@@ -85,7 +87,7 @@ class Loop:
             self._channel.send("halted", {"reason": excinfo.exconly(), "asked": False})
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._channel.send("broke", cut(str(excrepr), 16_000))
+        self._channel.send("broke", cut(str(excrepr), _TRACEBACK_LIMIT))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
@@ -107,13 +109,9 @@ class Loop:
         try:
             finish()
         except (Exception, pytest.fail.Exception) as error:
-            result = {
-                "outcome": "error",
-                "duration": 0,
-                "message": cut(repr(error), 2_000),
-                "traceback": cut(traceback.format_exc(), 16_000),
-            }
-            self._channel.send("uncollected", ("(teardown)", result))
+            attempt = Attempt(self._project)
+            attempt.fail("error", repr(error), cut(traceback.format_exc(), _TRACEBACK_LIMIT))
+            self._channel.send("teardown_failed", attempt.describe())
 
     def _follow_next_order(self, session: Any) -> bool:
         self._channel.send("ready")

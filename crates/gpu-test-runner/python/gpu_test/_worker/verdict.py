@@ -58,8 +58,10 @@ class Attempt:
             self._duration += getattr(report, "duration", 0.0)
             self._properties = getattr(report, "user_properties", [])
 
-    def fail(self, outcome: str, message: str) -> None:
+    def fail(self, outcome: str, message: str, traceback: str | None = None) -> None:
         """Records a failure that pytest made no report of."""
+        if traceback is not None:
+            self._tracebacks.append(traceback)
         self._worsen(outcome, message)
 
     def describe(self) -> dict[str, object]:
