@@ -122,8 +122,8 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) file: Option<&'a std::path::Path>,
     pub(crate) anchors: &'a [PathBuf],
     pub(crate) skip: &'a [PathBuf],
-    /// Whether another worker has named the tests already.
-    pub(crate) known: bool,
+    /// Whether [`Message::Collected`] has to name the tests.
+    pub(crate) name_tests: bool,
     pub(crate) teach: bool,
     pub(crate) retries: u32,
     pub(crate) capture: &'a [PathBuf; 2],

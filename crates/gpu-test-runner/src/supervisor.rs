@@ -243,7 +243,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             file,
             anchors: &self.anchors,
             skip: &spawn.skip,
-            known: spawn.known,
+            name_tests: spawn.name_tests,
             teach: self.snapshot.is_some(),
             retries: self.options.retries,
             capture: &capture,

@@ -44,7 +44,8 @@ impl Schedule {
             seat,
             scope: scope.clone(),
             skip: skip.clone(),
-            known: *known,
+            // A narrow retry has to show that its file alone still gives the test.
+            name_tests: !known || self.is_narrow_retry(pool),
             // The first worker is an ordinary pytest, and often the only one.
             cold: *cold || id == 0,
             patient: pioneer && self.ledger.is_empty(),

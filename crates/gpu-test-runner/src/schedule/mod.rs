@@ -62,8 +62,8 @@ pub(crate) struct Spawn {
     pub(crate) scope: Scope,
     /// Files and folders not to collect.
     pub(crate) skip: Vec<PathBuf>,
-    /// Whether the tests in its scope are known already.
-    pub(crate) known: bool,
+    /// Whether it has to name the tests that it collects.
+    pub(crate) name_tests: bool,
     pub(crate) cold: bool,
     /// Whether another worker is just finding out what is worth preloading.
     pub(crate) patient: bool,

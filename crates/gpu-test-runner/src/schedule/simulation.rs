@@ -212,7 +212,7 @@ impl World {
         script.push(if spawn.scope == Scope::Listing(None) {
             Message::Listed { files: places.collect(), folders: Vec::new(), anchors: Vec::new() }
         } else {
-            let cases = self.cases.iter().filter(|case| in_scope(&case.file));
+            let cases = self.cases.iter().filter(|case| spawn.name_tests && in_scope(&case.file));
             let tests =
                 cases.map(|case| (case.id.clone(), case.file, case.group.clone())).collect();
             Message::Collected { files: places.map(|place| place.path).collect(), tests }

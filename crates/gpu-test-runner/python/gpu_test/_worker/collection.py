@@ -129,7 +129,7 @@ class Collection:
         for item in session.items:
             name = self._unique(encodable(item.nodeid))
             self.items[name] = item
-            if not self._settings["known"] or self._scope == "file":
+            if self._settings["name_tests"]:
                 file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
                 tests.append((name, file, together and _group(item, together)))
         self._channel.send("collected", {"files": list(paths), "tests": tests})
