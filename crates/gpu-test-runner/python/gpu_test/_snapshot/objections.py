@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import PathFinder
-from typing import Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 from gpu_test import _environment, _rewriting
 from gpu_test._origin import file_of, is_measured, namespace
-from gpu_test._snapshot.shelf import Shelf, Step, Unit
+
+if TYPE_CHECKING:
+    from gpu_test._snapshot.shelf import Shelf, Step, Unit
 
 
 def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:

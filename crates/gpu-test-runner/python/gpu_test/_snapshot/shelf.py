@@ -12,10 +12,11 @@ import sys
 import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator, Sequence
 
 from gpu_test import _environment
 from gpu_test._origin import namespace
+from gpu_test._snapshot.objections import objections
 
 
 class Step:
@@ -89,6 +90,10 @@ class Shelf:
     def wanted_for(self, name: str) -> list[Unit]:
         """The units that importing this module would take."""
         return self._closure(self._units[name])
+
+    def objections_to(self, name: str, hooks: Sequence[Any]) -> Iterator[str]:
+        """Why this module may not be taken, in a worker that has added these import hooks."""
+        return objections(self, name, hooks)
 
     def missed_in(self, error: str) -> str | None:
         """The shelved module whose absence this error complains of, if any."""

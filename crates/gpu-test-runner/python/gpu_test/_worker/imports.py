@@ -7,15 +7,16 @@ import itertools
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 import pytest
 
 from gpu_test import _environment, _rewriting
 from gpu_test._channel import Channel
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
-from gpu_test._snapshot.objections import objections
-from gpu_test._snapshot.shelf import Shelf
+
+if TYPE_CHECKING:
+    from gpu_test._snapshot.shelf import Shelf
 
 
 class Stale(KeyboardInterrupt):
@@ -59,7 +60,7 @@ class ImportWatch:
         if not is_loading(sys._getframe()):
             return None
         if self._shelf is not None and name in self._shelf:
-            for objection in objections(self._shelf, name, self._new_hooks()):
+            for objection in self._shelf.objections_to(name, self._new_hooks()):
                 self._give_up(objection)
             return self._shelf.spec(name, self._give_up)
         # This runs under the test's mocks, and a lost lesson costs only time.

@@ -5,10 +5,9 @@ from __future__ import annotations
 import io
 import runpy
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpu_test._channel import Channel
-from gpu_test._snapshot.shelf import Shelf
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
@@ -17,6 +16,9 @@ from gpu_test._worker.imports import ImportWatch, Stale
 from gpu_test._worker.loop import Loop
 from gpu_test._worker.options import Options
 from gpu_test._worker.terminal import Terminal
+
+if TYPE_CHECKING:
+    from gpu_test._snapshot.shelf import Shelf
 
 # What `plugin.py` registers once pytest has started.
 plugins: list[object] = []
