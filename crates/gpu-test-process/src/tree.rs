@@ -31,14 +31,21 @@ pub struct Tree {
 impl Tree {
     /// Starts `command` in a session of its own, with stdin at end of file.
     pub async fn spawn(mut command: Command) -> io::Result<(Self, Output)> {
-        let (ours, theirs) = StdUnixStream::pair()?;
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        Ok((Self::start(command).await?, Output::from_owned_fd(reader.into())?))
+    }
+
+    /// Starts `command` in a session of its own, with the stdin, stdout and stderr set on it.
+    ///
+    /// To talk to it, give it ends of [`io::pipe`]s: nobody holds the far end of [`Stdio::piped`].
+    pub async fn start(mut command: Command) -> io::Result<Self> {
+        let (ours, theirs) = StdUnixStream::pair()?;
         keeper::interpose(&mut command, theirs.as_raw_fd());
         // Tokio reaps a child whose handle was dropped.
         tokio::process::Command::from(command).spawn()?;
         drop(theirs);
-        Ok((Self::adopt(ours).await?, Output::from_owned_fd(reader.into())?))
+        Self::adopt(ours).await
     }
 
     /// Takes charge of a tree that another program started, such as a fork server.

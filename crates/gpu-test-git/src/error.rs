@@ -1,0 +1,187 @@
+//! What can go wrong, and how git words it.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a git call failed. Each `message` is git's own, without progress lines or secrets.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants say what their fields hold")]
+pub enum Error {
+    /// There is no `git` on `PATH`.
+    #[error("git is not installed, or is not on PATH")]
+    NotInstalled,
+    /// Git could not be started in this directory, or a file could not be written there.
+    #[error("cannot run git in {}", directory.display())]
+    #[non_exhaustive]
+    Io { directory: PathBuf, source: io::Error },
+    /// The server wants credentials, or other ones.
+    #[error("authentication failed: the server denied access\n{message}")]
+    #[non_exhaustive]
+    Denied { message: String },
+    /// The server has no such repository, or hides it from these credentials.
+    #[error("the repository was not found\n{message}")]
+    #[non_exhaustive]
+    NoRepository { message: String },
+    /// The server has no such ref or commit, or does not hand it out.
+    #[error("the server has no such ref or commit\n{message}")]
+    #[non_exhaustive]
+    UnknownRef { message: String },
+    /// Every attempt at a transfer failed in a way that may pass.
+    #[error("gave up after {attempts} attempt{}\n{message}", if *attempts == 1 { "" } else { "s" })]
+    #[non_exhaustive]
+    Transient { attempts: u32, message: String },
+    /// Any other failure of `git <command>`. A signal leaves no exit `code`.
+    #[error("`git {command}` failed\n{message}")]
+    #[non_exhaustive]
+    Failed { command: String, code: Option<i32>, message: String },
+}
+
+/// What a failed transfer ran into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    Denied,
+    NoRepository,
+    UnknownRef,
+    /// Something on this machine, which waiting does not mend.
+    Local,
+    Transient,
+}
+
+/// The first match decides. Each phrase has a space, so no ref or URL can pass for one.
+const PHRASES: &[(Obstacle, &[&str])] = &[
+    (Obstacle::Transient, &["rate limit"]),
+    (
+        Obstacle::Denied,
+        &[
+            "could not read username",
+            "could not read password",
+            "authentication failed",
+            "access denied",
+            "permission denied (",
+            "permission denied, please",
+            "git credentials for ",
+            "authorization error",
+            "authentication required",
+        ],
+    ),
+    (
+        Obstacle::NoRepository,
+        &[
+            "' not found",
+            "repository not found",
+            "does not appear to be a git repository",
+            "is this a git repository?",
+            "repository not exported",
+        ],
+    ),
+    (
+        Obstacle::UnknownRef,
+        &[
+            "couldn't find remote ref",
+            "not our ref",
+            "no such remote ref",
+            "unadvertised object",
+            "invalid refspec",
+        ],
+    ),
+    (
+        Obstacle::Local,
+        &[
+            "no space left",
+            "disk quota exceeded",
+            "read-only file system",
+            ": permission denied",
+            "not a git repository",
+            "is not a git command",
+            "dubious ownership",
+            "unsafe repository",
+            ".lock': file exists",
+            "is corrupt",
+            "bad object",
+            "bad config",
+            "usage: git",
+            "' not allowed",
+            "unable to find remote helper",
+            "cannot run ssh",
+            "url rejected",
+            "bad/illegal format",
+            "certificate problem",
+            "certificate verification failed",
+            "host key verification failed",
+            "does not support shallow",
+            "mismatched algorithms",
+            "object does not exist",
+        ],
+    ),
+];
+
+impl Obstacle {
+    /// Networks fail in too many ways to list, so whatever is not known to be final is transient.
+    pub(crate) fn of(message: &str) -> Self {
+        let message = message.to_ascii_lowercase();
+        let by_phrase = PHRASES.iter().find(|(_, all)| all.iter().any(|it| message.contains(it)));
+        match (http_status(&message), by_phrase) {
+            (Some(408 | 429 | 500..), _) | (None, None) => Self::Transient,
+            (_, Some((obstacle, _))) => *obstacle,
+            (Some(401 | 403 | 407), None) => Self::Denied,
+            (Some(404 | 410), None) => Self::NoRepository,
+            (Some(_), None) => Self::Transient,
+        }
+    }
+}
+
+fn http_status(message: &str) -> Option<u16> {
+    ["returned error: ", "rpc failed; http "]
+        .iter()
+        .find_map(|prefix| message.split_once(prefix)?.1.get(..3)?.parse().ok())
+}
+
+/// The last lines of git's stderr, less progress meters and the list of refs fetched.
+pub(crate) fn complaints(stderr: &[u8]) -> String {
+    const LINES: usize = 12;
+    const NOISE: &[&str] = &["% (", " objects: ", "remote: Total ", " * [new ", " * branch "];
+    let text = String::from_utf8_lossy(stderr);
+    let mut lines: Vec<&str> = text
+        .split(['\r', '\n'])
+        // A dying git may write on the line of an unfinished meter.
+        .map(|line| line.find("fatal: ").or(line.find("error: ")).map_or(line, |at| cut(line, at)))
+        .filter(|line| !line.trim().is_empty() && !NOISE.iter().any(|noise| line.contains(noise)))
+        .map(str::trim_end)
+        .collect();
+    lines.dedup();
+    lines[lines.len().saturating_sub(LINES)..].join("\n")
+}
+
+fn cut(line: &str, at: usize) -> &str {
+    if line[..at].contains("% (") { &line[at..] } else { line }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Obstacle::{self, Denied, Local, NoRepository, Transient, UnknownRef};
+
+    #[test]
+    fn only_what_may_pass_is_transient() {
+        let status =
+            |code| format!("unable to access 'h': The requested URL returned error: {code}");
+        for (message, expected) in [
+            ("fatal: could not read Username for 'h': terminal prompts disabled", Denied),
+            ("git@h: Permission denied (publickey).", Denied),
+            (&status(403), Denied),
+            (&format!("remote: API rate limit exceeded\n{}", status(403)), Transient),
+            (&status(429), Transient),
+            (&format!("remote: backend 'b' not found\n{}", status(502)), Transient),
+            ("error: RPC failed; HTTP 503 curl 22", Transient),
+            ("error: RPC failed; HTTP 404 curl 22", NoRepository),
+            ("fatal: repository 'http://h/503/' not found", NoRepository),
+            ("fatal: couldn't find remote ref refs/heads/403", UnknownRef),
+            ("fatal: remote error: upload-pack: not our ref 1234", UnknownRef),
+            ("unable to access 'http://h:404/': Recv failure: Connection reset by peer", Transient),
+            ("fatal: early EOF\nfatal: index-pack failed", Transient),
+            ("fatal: write error: No space left on device\nfatal: index-pack failed", Local),
+        ] {
+            assert_eq!(Obstacle::of(message), expected, "{message}");
+        }
+    }
+}
