@@ -1,9 +1,10 @@
-"""One run of a workload, in a place where no earlier run has left anything."""
+"""Runs and times commands, in a place where no earlier run has left anything."""
 
 from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import threading
@@ -11,9 +12,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from devtools.benchmark.workloads import Workload
-from devtools.commands import Command
+from devtools import paths
+from devtools.commands import Command, Failure
 
 _MEMORY_POLL_SECONDS = 0.01
 
@@ -26,20 +28,17 @@ class Timing:
 
 
 class Trial:
-    """A new copy of the project, with a home and a temporary folder of its own.
+    """An emptied folder, with a working directory, a home and a temporary folder of its own."""
 
-    As in a fresh checkout on CI, bytecode may be written, but test files start without any.
-    """
-
-    def __init__(self, workload: Workload, folder: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         if folder.exists():
             shutil.rmtree(folder)
         self.folder = folder
         self.log = folder / "output.log"
-        self._project = shutil.copytree(workload.folder, folder / "project")
-        for name in ("home", "tmp"):
-            (folder / name).mkdir()
-        # Built from nothing, because many variables change what pytest or gpu-test does.
+        self.cwd = folder / "project"
+        for name in ("project", "home", "tmp"):
+            (folder / name).mkdir(parents=True)
+        # Built from nothing, since many variables, those of CI included, change what a side does.
         self._env = {
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
@@ -47,26 +46,68 @@ class Trial:
             "TMPDIR": str(folder / "tmp"),
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
+            "GIT_CONFIG_NOSYSTEM": "1",
         }
 
     def run(
-        self, command: Command, *, env: Mapping[str, str] | None = None, watch_memory: bool = False
+        self,
+        command: Command,
+        *,
+        env: Mapping[str, str] | None = None,
+        stdout: IO[bytes] | None = None,
+        watch_memory: bool = False,
     ) -> Timing:
-        """Runs `command` in the project, and adds its output to the log."""
+        """Times `command`, and adds its output to the log."""
         with self.log.open("ab") as log:
             started = time.perf_counter()
             with subprocess.Popen(
                 command,
-                cwd=self._project,
+                cwd=self.cwd,
                 env={**self._env, **(env or {})},
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=stdout or log,
                 stderr=log,
             ) as process:
                 watch = _MemoryWatch(process.pid) if watch_memory else None
                 exit_code = process.wait()
             seconds = time.perf_counter() - started
         return Timing(seconds, exit_code, watch.stop() if watch else None)
+
+    def capture(self, command: Command) -> tuple[Timing, str]:
+        """Times a command that has to succeed, and returns its stdout too."""
+        # Into a file, since a pipe would make the command wait for us.
+        file = self.folder / "stdout"
+        with file.open("wb") as stdout:
+            timing = self.run(command, stdout=stdout)
+        self._require_success(command, timing.exit_code)
+        return timing, file.read_text()
+
+    def output_of(self, command: Command, *, stdin: str = "") -> str:
+        """Runs a command that prepares or checks, and is not timed."""
+        with self.log.open("ab") as log:
+            done = subprocess.run(
+                command,
+                cwd=self.cwd,
+                env=self._env,
+                input=stdin,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self._require_success(command, done.returncode)
+        return done.stdout
+
+    def failure(self, message: str) -> Failure:
+        """Saves the folder from the clean-up, and returns an error that says where it is."""
+        kept = paths.cache() / "bench-failure"
+        if kept.exists():
+            shutil.rmtree(kept)
+        shutil.move(self.folder, kept)
+        return Failure(message, f"the run's output is in {kept / self.log.name}")
+
+    def _require_success(self, command: Command, exit_code: int) -> None:
+        if exit_code != 0:
+            raise self.failure(f"`{shlex.join(map(str, command))}` exited with {exit_code}")
 
 
 class _MemoryWatch:

@@ -1,0 +1,1 @@
+"""Rows whose peer is git."""

@@ -1,0 +1,1 @@
+"""Rows that run a pytest suite. Only these need the torch environment."""
