@@ -28,7 +28,9 @@ OLDEST = Environment(
 )
 
 # Apart from the linters, so that putting it on PATH does not bring another `python` along.
-WORKFLOW_TOOLS = Environment("workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12"))
+WORKFLOW_TOOLS = Environment(
+    "workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12", "git-lfs=3.7.1")
+)
 
 LINTERS = Environment(
     "linters",
