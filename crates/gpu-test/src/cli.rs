@@ -22,6 +22,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run the suites in gpu-test.yml, or else pytest in the current folder
     Run(Box<RunArgs>),
+    /// List the files that a branch, a push or a pull request changed
+    Changes(crate::changes::ChangesArgs),
     /// What the GitHub Action's launcher calls
     #[command(hide = true)]
     Action { stage: Stage },

@@ -3,6 +3,7 @@
 mod action;
 #[allow(dead_code)]
 mod cancel;
+mod changes;
 mod cli;
 mod config;
 #[allow(dead_code)]
@@ -30,6 +31,9 @@ use crate::cli::{Cli, Command, Stage};
 async fn main() -> ExitCode {
     ExitCode::from(match Cli::parse().command {
         Command::Run(args) => pipeline::run(Ok(*args)).await,
+        Command::Changes(args) => {
+            subcommand::run(async |console| changes::command(args, console).await).await
+        }
         Command::Action { stage: Stage::Main } => action::main().await,
         Command::Action { stage: Stage::Post } => action::post().await,
     })

@@ -1,0 +1,128 @@
+//! Which paths count.
+
+mod pattern;
+
+use regex_automata::meta::{BuildError, Regex};
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input};
+
+use crate::File;
+
+/// Why a filter cannot be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A pattern is outside the grammar.
+    #[error("bad pattern `{pattern}`: {problem}")]
+    #[non_exhaustive]
+    Pattern {
+        /// As it was given.
+        pattern: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A regular expression does not parse.
+    #[error("bad regular expression `{regex}`: {problem}")]
+    #[non_exhaustive]
+    Regex {
+        /// As it was given.
+        regex: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The patterns together would take more than 10 MiB to match.
+    #[error("the patterns are too many or too long")]
+    TooLarge,
+}
+
+/// Tests paths, written from the repository's root, as GitHub's `paths:` does.
+///
+/// | | |
+/// |---|---|
+/// | `*` | any characters but `/` |
+/// | `**` | any characters; `**/` may also match nothing |
+/// | `?`, `+` | zero or one, and one or more, of the character before |
+/// | `[a-z0]` | one of these letters or digits |
+/// | `\` | makes the next character plain |
+/// | `!` at the start | takes paths away |
+///
+/// A pattern matches a whole path, and the last pattern that matches decides.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// Last first, because of several expressions that match, the matcher reports the first.
+    patterns: Vec<String>,
+    matcher: Regex,
+    regex: Option<(String, Regex)>,
+}
+
+impl Filter {
+    /// A filter of patterns. With none, it matches nothing.
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        let mut patterns: Vec<String> = patterns.into_iter().map(|it| it.as_ref().into()).collect();
+        let translate = |text: &String| {
+            pattern::translate(text.strip_prefix('!').unwrap_or(text))
+                .map_err(|problem| Error::Pattern { pattern: text.clone(), problem })
+        };
+        let mut expressions = patterns.iter().map(translate).collect::<Result<Vec<_>, _>>()?;
+        patterns.reverse();
+        expressions.reverse();
+        // Every search is anchored, so looking for literals first would only cost time.
+        let matcher = Regex::builder()
+            .configure(Regex::config().auto_prefilter(false).utf8_empty(false))
+            .syntax(syntax::Config::new().utf8(false))
+            .build_many(&expressions)
+            .map_err(|_| Error::TooLarge)?;
+        Ok(Self { patterns, matcher, regex: None })
+    }
+
+    /// A filter of one regular expression, which may match anywhere in a path, as for `grep -E`.
+    pub fn regex(regex: &str) -> Result<Self, Error> {
+        Self::new([""; 0])?.or_regex(regex)
+    }
+
+    /// Leaves the paths that no pattern matches to a regular expression, as in [`Self::regex`].
+    pub fn or_regex(self, regex: &str) -> Result<Self, Error> {
+        let matcher = Regex::new(regex)
+            .map_err(|error| Error::Regex { regex: regex.into(), problem: gist(&error) })?;
+        Ok(Self { regex: Some((regex.into(), matcher)), ..self })
+    }
+
+    /// Whether a path counts.
+    pub fn matches(&self, path: &str) -> bool {
+        self.rule_for(path).is_some()
+    }
+
+    /// The pattern or regular expression that makes a changed file count, by either of its paths.
+    pub fn rule_matching(&self, file: &File) -> Option<&str> {
+        file.paths().find_map(|path| self.rule_for(path))
+    }
+
+    /// Sentences about patterns that are valid but can hardly be meant, such as `./src/`.
+    pub fn warnings(&self) -> Vec<String> {
+        let doubted = |text: &String| {
+            let doubt = pattern::doubt(text.strip_prefix('!').unwrap_or(text))?;
+            Some(format!("the pattern `{text}` {doubt}"))
+        };
+        let mut warnings: Vec<_> = self.patterns.iter().rev().filter_map(doubted).collect();
+        let only_takes_away = self.patterns.iter().all(|text| text.starts_with('!'));
+        if only_takes_away && !self.patterns.is_empty() && self.regex.is_none() {
+            warnings.push("`!` patterns alone match no file: put `**` before them".into());
+        }
+        warnings
+    }
+
+    fn rule_for(&self, path: &str) -> Option<&str> {
+        if let Some(found) = self.matcher.search_half(&Input::new(path).anchored(Anchored::Yes)) {
+            let pattern = self.patterns[found.pattern().as_usize()].as_str();
+            return (!pattern.starts_with('!')).then_some(pattern);
+        }
+        let (regex, matcher) = self.regex.as_ref()?;
+        matcher.is_match(path).then_some(regex)
+    }
+}
+
+/// A syntax error is a drawing of several lines, of which the last says what is wrong.
+fn gist(error: &BuildError) -> String {
+    let text = error.syntax_error().map_or_else(|| "it is too large".into(), ToString::to_string);
+    text.lines().last().unwrap_or_default().trim_start_matches("error: ").into()
+}

@@ -1,0 +1,89 @@
+//! GitHub's `paths:` grammar, put into regular expressions.
+
+use std::fmt::Write as _;
+use std::iter::Peekable;
+use std::str::Chars;
+
+/// The expression that matches what `pattern`, less its `!`, matches; or what is wrong with it.
+pub(super) fn translate(pattern: &str) -> Result<String, String> {
+    if pattern.is_empty() {
+        return Err("it is empty".into());
+    }
+    let mut expression = String::from("(?s-u)");
+    let mut characters = pattern.chars().peekable();
+    let mut can_repeat = false;
+    while let Some(character) = characters.next() {
+        match character {
+            '*' if characters.next_if_eq(&'*').is_none() => expression.push_str("[^/]*"),
+            '*' if characters.next_if_eq(&'/').is_none() => expression.push_str(".*"),
+            '*' => expression.push_str("(?:.*/)?"),
+            '?' | '+' if can_repeat => expression.push(character),
+            '?' | '+' => {
+                let count = if character == '?' { "zero or one" } else { "one or more" };
+                return Err(format!(
+                    "`{character}` means {count} of the character before it, and has none to \
+                     repeat here; `\\{character}` is a plain `{character}`"
+                ));
+            }
+            '[' => class(&mut characters, &mut expression)?,
+            '\\' => {
+                let escaped = characters.next().ok_or("it ends in a `\\` that escapes nothing")?;
+                literal(escaped, &mut expression);
+            }
+            _ => literal(character, &mut expression),
+        }
+        can_repeat = !matches!(character, '*' | '?' | '+');
+    }
+    Ok(expression + "$")
+}
+
+fn literal(character: char, expression: &mut String) {
+    if character.is_ascii_alphanumeric() || matches!(character, '/' | '_') {
+        expression.push(character);
+    } else {
+        let _ = write!(expression, "(?u:\\x{{{:x}}})", u32::from(character));
+    }
+}
+
+fn class(characters: &mut Peekable<Chars>, expression: &mut String) -> Result<(), String> {
+    const ESCAPE: &str = "`\\[` is a plain `[`";
+    if !characters.clone().any(|character| character == ']') {
+        return Err(format!("its `[` is never closed; {ESCAPE}"));
+    }
+    let inside: String = characters.take_while(|&character| character != ']').collect();
+    let is_within = |first: u8, last: u8| {
+        [b'a'..=b'z', b'A'..=b'Z', b'0'..=b'9']
+            .iter()
+            .any(|range| range.contains(&first) && range.contains(&last) && first <= last)
+    };
+    let mut rest = inside.as_bytes();
+    loop {
+        rest = match rest {
+            [first, b'-', last, rest @ ..] if is_within(*first, *last) => rest,
+            [single, rest @ ..] if single.is_ascii_alphanumeric() => rest,
+            [] if !inside.is_empty() => break,
+            _ => {
+                return Err(format!(
+                    "`[{inside}]` must list letters, digits or rising ranges within a-z, A-Z or \
+                     0-9; {ESCAPE}"
+                ));
+            }
+        };
+    }
+    let _ = write!(expression, "[{inside}]");
+    Ok(())
+}
+
+/// Why a valid pattern probably does not do what its author meant.
+pub(super) fn doubt(pattern: &str) -> Option<&'static str> {
+    let has_choices = |part: &str| part.split_once('}').is_some_and(|(it, _)| it.contains(','));
+    if ["/", "./", "../"].iter().any(|start| pattern.starts_with(start)) {
+        Some("matches no file: paths start at the repository's root, with no `/` or `./`")
+    } else if pattern.ends_with('/') && !pattern.ends_with("**/") {
+        Some("matches no file: for everything in a folder, end it with `/**`")
+    } else if pattern.split('{').skip(1).any(has_choices) {
+        Some("matches only paths with those braces in them: write a pattern for each choice")
+    } else {
+        None
+    }
+}

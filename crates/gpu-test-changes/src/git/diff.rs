@@ -1,0 +1,69 @@
+//! The files that differ from a commit.
+
+use std::collections::BTreeSet;
+
+use gpu_test_git::Git;
+
+use crate::answer::Doubt;
+use crate::{File, Status};
+
+/// Moves that were also edited are looked for among at most 100 by 100 files, since that takes
+/// quadratic time. Beyond it they are a deletion and an addition, which filters treat the same.
+const RENAMES: [&str; 2] = ["--find-renames", "-l100"];
+
+pub(super) async fn commits(git: &Git, from: &str, to: &str) -> Result<Vec<File>, Doubt> {
+    // `git diff` would do, but `diff-tree` is deaf to the user's settings. It loads the index for
+    // nothing, though, which in a large repository takes as long as the comparison.
+    let git = git.clone().env("GIT_INDEX_FILE", "");
+    compare(&git, &["diff-tree", "-r"], &[from, to]).await
+}
+
+pub(super) async fn working_tree(git: &Git, from: &str) -> Result<Vec<File>, Doubt> {
+    // Unlike `diff-index`, `diff` leaves out files that were only touched.
+    let git = git.clone().config("diff.relative", "false").config("diff.autoRefreshIndex", "true");
+    let from = [from];
+    let (files, untracked) = tokio::join!(
+        compare(&git, &["diff"], &from),
+        git.run(["ls-files", "-z", "--others", "--exclude-standard", "--full-name", "--", ":/"])
+    );
+    let (mut files, untracked) = (files?, untracked?);
+    let untracked = String::from_utf8_lossy(&untracked);
+    // A clone inside the clone is listed as a folder.
+    let mut untracked: BTreeSet<_> =
+        untracked.split_terminator('\0').map(|path| path.trim_end_matches('/')).collect();
+    for file in &mut files {
+        // After `git rm --cached` a file is on both lists.
+        if untracked.remove(file.path.as_str()) {
+            file.status = Status::Modified;
+        }
+    }
+    files.extend(untracked.iter().map(|&path| File { path: path.into(), status: Status::Added }));
+    Ok(files)
+}
+
+async fn compare(git: &Git, command: &[&str], commits: &[&str]) -> Result<Vec<File>, Doubt> {
+    let format = ["--name-status", "-z", "--ignore-submodules=none"];
+    let run = |renames| git.run([command, &format, renames, commits, &["--"]].concat());
+    let output = match run(&RENAMES).await {
+        Ok(output) => output,
+        // Finding renames reads contents, which a partial clone may be unable to get.
+        Err(_) => run(&["--no-renames"]).await?,
+    };
+    parse(&String::from_utf8_lossy(&output))
+        .ok_or_else(|| Doubt("git's list of changed files ends in the middle".into()))
+}
+
+fn parse(output: &str) -> Option<Vec<File>> {
+    let mut fields = output.split_terminator('\0');
+    let mut files = Vec::new();
+    while let Some(code) = fields.next() {
+        let status = match code.bytes().next()? {
+            b'A' => Status::Added,
+            b'D' => Status::Deleted,
+            b'R' => Status::Renamed(fields.next()?.into()),
+            _ => Status::Modified,
+        };
+        files.push(File { path: fields.next()?.into(), status });
+    }
+    Some(files)
+}

@@ -1,0 +1,54 @@
+//! Building the client: whom it trusts and how long it waits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::{ClientConfig, RootCertStore};
+
+const CONNECT: Duration = Duration::from_secs(15);
+const USER_AGENT: &str = concat!("gpu-test/", env!("CARGO_PKG_VERSION"));
+
+/// Why there is no client.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The variable, `SSL_CERT_FILE` or `SSL_CERT_DIR`, is set but leads to no certificate.
+    #[error("{0} is set, but no certificate can be read from there")]
+    NoCertificates(&'static str),
+    /// The HTTP or the TLS library refused its settings.
+    #[error("cannot set up the HTTP client")]
+    Setup(#[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// A client that gives each request `deadline`, from connecting to the last byte of the reply.
+pub fn client(deadline: Duration) -> Result<reqwest::Client, Error> {
+    // Naming the provider here leaves the process-wide default to the program that owns it.
+    #[allow(deprecated, reason = "the other provider is far larger, and harder to cross-compile")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Error::Setup(error.into()))?
+        .with_root_certificates(roots()?)
+        .with_no_client_auth();
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .user_agent(USER_AGENT)
+        .connect_timeout(CONNECT)
+        .timeout(deadline)
+        .build()
+        .map_err(|error| Error::Setup(error.into()))
+}
+
+fn roots() -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        // Whoever names their roots must not be given others in silence.
+        let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        if let Some(variable) = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().find(is_set) {
+            return Err(Error::NoCertificates(variable));
+        }
+        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    }
+    Ok(roots)
+}
