@@ -1,0 +1,163 @@
+//! A new git directory, built beside the old one until it is ready to take its place.
+//!
+//! A job can leave a repository in more states than anyone can list and repair. So nothing of the
+//! old one is kept but its objects, which are known by their content, and which save the download.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use gpu_test_git::Git;
+
+use crate::error::{At, Error};
+use crate::files;
+
+/// The folder in the work tree where it is built.
+pub(crate) const FOLDER: &str = ".gpu-test-incoming";
+
+/// Refs to what is here already, which tell the server what it need not send.
+const KNOWN: &str = "refs/gpu-test-known";
+
+/// Above this many bytes of packs, reading every object costs about as much as fetching it.
+const VERIFIED_IN_FULL: u64 = 256 << 20;
+
+/// Dropping it before [`Incoming::install`] leaves the work tree as it was.
+pub(crate) struct Incoming {
+    /// Calls git on the new repository.
+    pub(crate) git: Git,
+    work_tree: PathBuf,
+    new: PathBuf,
+    old: PathBuf,
+    borrowed: Option<Vec<String>>,
+}
+
+/// Calls git on exactly this git directory: were it broken, git would look for one further up.
+pub(crate) fn open(git: &Git, git_dir: &Path) -> Git {
+    git.at(git_dir).env("GIT_DIR", git_dir).env("GIT_WORK_TREE", git_dir)
+}
+
+impl Incoming {
+    /// `git` runs in the work tree, and `old` is where the git directory belongs.
+    pub(crate) async fn create(git: &Git, old: &Path, sha256: bool) -> Result<Self, Error> {
+        let work_tree = git.directory().to_owned();
+        let folder = work_tree.join(FOLDER);
+        let new = folder.join(".git");
+        files::remove(&folder)?;
+        fs::create_dir(&folder).at(&folder)?;
+        let init = git.at(&folder).env("GIT_DIR", &new).env("GIT_WORK_TREE", &folder);
+        let incoming =
+            Self { git: open(git, &new), work_tree, new, old: old.into(), borrowed: None };
+        let format = if sha256 { "sha256" } else { "sha1" };
+        init.env("GIT_DEFAULT_HASH", format).run(["init", "--quiet"]).await?;
+        Ok(incoming)
+    }
+
+    /// Uses the old repository's objects as this one's, if they are sound.
+    pub(crate) async fn borrow_objects(&mut self) -> Result<(), Error> {
+        let old = open(&self.git, &self.old);
+        let tips = old.text(["for-each-ref", "--format=%(objectname)", "refs/remotes"]).await?;
+        let head = old.lookup(["rev-parse", "--verify", "--quiet", "HEAD"]).await?;
+        let tips: Vec<String> = tips.lines().map(String::from).chain(head).collect();
+
+        let (theirs, ours) = (self.old.join("objects"), self.new.join("objects"));
+        files::remove(&ours)?;
+        symlink(&theirs, &ours).at(&ours)?;
+        let shallow = self.old.join("shallow");
+        if shallow.is_file() {
+            fs::copy(&shallow, self.new.join("shallow")).at(&shallow)?;
+        }
+        self.update_known("update", &tips).await?;
+        self.borrowed = Some(tips);
+
+        let packs = files::entries(&theirs.join("pack"))?;
+        let size: u64 = packs.iter().filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum();
+        let extent = if size > VERIFIED_IN_FULL { "--connectivity-only" } else { "--full" };
+        self.git.run(["fsck", "--no-dangling", "--no-progress", extent]).await?;
+        Ok(())
+    }
+
+    async fn update_known(&self, verb: &str, tips: &[String]) -> Result<(), Error> {
+        let lines = tips.iter().enumerate().map(|(n, id)| format!("{verb} {KNOWN}/{n} {id}\n"));
+        let script = lines.collect::<Vec<_>>().concat();
+        self.git.feed(["update-ref", "--stdin"], script.as_bytes()).await?;
+        Ok(())
+    }
+
+    /// Keeps what a person set up in their own clone: its config, hooks and excludes.
+    pub(crate) async fn inherit_settings(&self) -> Result<(), Error> {
+        let (theirs, ours) = (self.old.join("config"), self.new.join("config"));
+        let Ok(settings) = fs::read(&theirs) else { return Ok(()) };
+        let copy = self.work_tree.join(FOLDER).join("config");
+        fs::write(&copy, settings).at(&copy)?;
+        // These describe the old layout. Git fails only where there is none to remove.
+        for [action, name] in [
+            ["--remove-section", "extensions"],
+            ["--remove-section", "remote.origin"],
+            ["--unset-all", "core.repositoryformatversion"],
+            ["--unset-all", "core.filemode"],
+            ["--unset-all", "core.bare"],
+            ["--unset-all", "core.logallrefupdates"],
+            ["--unset-all", "core.worktree"],
+            ["--unset-all", "core.sparseCheckout"],
+        ] {
+            let _ = self.git.run(["config", "--file=../config", action, name]).await;
+        }
+        let both = [fs::read(&ours).at(&ours)?, fs::read(&copy).at(&copy)?].concat();
+        fs::write(&ours, both).at(&ours)
+    }
+
+    /// Empties the work tree and replaces the old git directory, from which the folders `kept`
+    /// move over.
+    pub(crate) async fn install(self, kept: &[&str]) -> Result<(), Error> {
+        if let Some(tips) = &self.borrowed {
+            self.update_known("delete", tips).await?;
+        }
+        files::remove_all_but(&self.work_tree, &[self.work_tree.join(FOLDER), self.old.clone()])?;
+        let objects = self.borrowed.as_ref().map(|_| &"objects");
+        for name in kept.iter().chain(objects) {
+            let path = self.old.join(name);
+            if path.ancestors().take_while(|it| it.starts_with(&self.old)).all(files::is_folder) {
+                files::replace(&path, &self.new.join(name))?;
+            }
+        }
+        remove_debris(&self.new)?;
+        files::replace(&self.new, &self.old)
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        // The next checkout removes what this cannot.
+        let _ = files::remove(&self.work_tree.join(FOLDER));
+    }
+}
+
+/// Whether the objects in `git_dir` can stand alone, and be the start of the history wanted.
+pub(crate) fn has_reusable_objects(git_dir: &Path, all_history: bool) -> bool {
+    let objects = git_dir.join("objects");
+    let packs = files::entries(&objects.join("pack")).unwrap_or_default();
+    let incomplete = objects.join("info/alternates").exists()
+        || packs.iter().any(|path| path.extension().is_some_and(|it| it == "promisor"))
+        || (all_history && git_dir.join("shallow").exists());
+    files::is_folder(git_dir) && files::is_folder(&objects) && !incomplete
+}
+
+/// Removes what is neither an object nor a whole pack: locks, halves of downloads, stale indexes.
+fn remove_debris(git_dir: &Path) -> Result<(), Error> {
+    files::remove(&git_dir.join("info/sparse-checkout"))?;
+    files::remove(&git_dir.join("info/grafts"))?;
+    for entry in files::entries(&git_dir.join("objects"))? {
+        let name = entry.file_name().unwrap_or_default();
+        if name == "pack" || name == "info" {
+            for file in files::entries(&entry)? {
+                let kind = file.extension().and_then(|it| it.to_str());
+                if !matches!(kind, Some("pack" | "idx" | "rev" | "mtimes")) {
+                    files::remove(&file)?;
+                }
+            }
+        } else if name.len() != 2 {
+            files::remove(&entry)?;
+        }
+    }
+    Ok(())
+}

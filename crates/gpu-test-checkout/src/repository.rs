@@ -1,0 +1,178 @@
+//! Brings one repository, the top one or a submodule, to its commit.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gpu_test_git::{Error as GitError, Git, Retry};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::error::{At, Error};
+use crate::incoming::{self, Incoming};
+use crate::target::Target;
+use crate::{Event, Options, files};
+
+#[derive(Clone)]
+pub(crate) struct Repository<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) events: UnboundedSender<Event>,
+    /// Calls git in the work tree.
+    pub(crate) git: Git,
+    /// Without credentials.
+    pub(crate) url: String,
+    pub(crate) git_dir: PathBuf,
+    pub(crate) submodule: Option<PathBuf>,
+}
+
+impl Repository<'_> {
+    pub(crate) fn work_tree(&self) -> &Path {
+        self.git.directory()
+    }
+
+    pub(crate) fn announce(&self) {
+        self.tell(Event::Fetching { submodule: self.submodule.clone(), url: self.url.clone() });
+    }
+
+    fn tell(&self, event: Event) {
+        // The receiver goes only when the whole checkout is dropped.
+        let _ = self.events.send(event);
+    }
+
+    pub(crate) fn on_retry(&self) -> impl Fn(&Retry) {
+        |it| self.tell(Event::Retrying { submodule: self.submodule.clone(), retry: it.clone() })
+    }
+
+    pub(crate) fn unknown(&self, reference: &str) -> Error {
+        Error::UnknownRef { reference: reference.into(), url: self.url.clone() }
+    }
+
+    /// The server's refs, each as its value and its name.
+    pub(crate) async fn list_refs(
+        &self,
+        flags: &[&str],
+        patterns: &[&str],
+    ) -> Result<Vec<(String, String)>, Error> {
+        // Outside any repository, so that what an earlier job configured has no say.
+        let git = self.git.clone().env("GIT_DIR", "/dev/null");
+        let args = [&["ls-remote"], flags, &["--", &self.url], patterns].concat();
+        let listing = git.transfer(args, self.on_retry()).await?;
+        Ok(parse_refs(&listing))
+    }
+
+    /// Returns the id of the commit.
+    pub(crate) async fn check_out(&self, target: &Target) -> Result<String, Error> {
+        let all_history = self.options.depth == 0 || target.needs_all_history();
+        let reuse = incoming::has_reusable_objects(&self.git_dir, all_history);
+        let commit = match self.rebuild(target, all_history, reuse).await {
+            Err(error @ (Error::Git(GitError::Failed { .. }) | Error::Unsound { .. })) if reuse => {
+                let (submodule, reason) = (self.submodule.clone(), error.to_string());
+                self.tell(Event::StartingAfresh { submodule, reason });
+                self.rebuild(target, all_history, false).await?
+            }
+            other => other?,
+        };
+        self.tell(Event::Arrived { submodule: self.submodule.clone(), commit: commit.clone() });
+        Ok(commit)
+    }
+
+    async fn rebuild(&self, target: &Target, all: bool, reuse: bool) -> Result<String, Error> {
+        let mut incoming = Incoming::create(&self.git, &self.git_dir, target.sha256).await?;
+        let mut kept = vec!["modules", "lfs/objects"];
+        if !self.options.force {
+            incoming.inherit_settings().await?;
+            kept.extend(["hooks", "info"]);
+        }
+        if reuse {
+            incoming.borrow_objects().await?;
+        }
+        incoming.git.run(["remote", "add", "--", "origin", &self.url]).await?;
+        let commit = self.fetch(&incoming.git, target, all).await?;
+        incoming.install(&kept).await?;
+
+        if self.submodule.is_some() {
+            self.link_work_tree().await?;
+        }
+        self.write_files(target, &commit).await?;
+        if self.options.lfs {
+            self.download_large_files(&commit).await?;
+        }
+        if reuse {
+            // Every job adds a pack, and nothing else ever cleans up a runner's workspace.
+            let git = self.git.clone().config("gc.autoDetach", "false");
+            git.run(["gc", "--auto", "--quiet", "--prune=now"]).await?;
+        }
+        Ok(commit)
+    }
+
+    async fn fetch(&self, git: &Git, target: &Target, all: bool) -> Result<String, Error> {
+        let fetch = async |depth: Option<String>, refspecs: Vec<String>| {
+            let rest = ["--no-tags", "--", "origin"].map(String::from);
+            git.fetch(depth.into_iter().chain(rest).chain(refspecs), self.on_retry()).await
+        };
+        let depth = (!all).then(|| format!("--depth={}", self.options.depth.min(i32::MAX as u32)));
+        let mut fetched = fetch(depth, target.refspecs(all)).await;
+        if let Err(GitError::UnknownRef { message, .. }) = &fetched
+            && message.contains("unadvertised object")
+        {
+            let shallow = git.directory().join("shallow").exists();
+            fetched = fetch(shallow.then(|| "--unshallow".into()), target.refspecs_by_name()).await;
+        }
+        match fetched {
+            Err(GitError::UnknownRef { .. }) => return Err(self.unknown(&target.label)),
+            other => other?,
+        }
+        let revision = format!("{}^{{commit}}", target.revision());
+        let commit = git.lookup(["rev-parse", "--verify", "--quiet", &revision]).await?;
+        commit.ok_or_else(|| self.unknown(&target.label))
+    }
+
+    /// Both links are relative, since a container sees the workspace under another path.
+    async fn link_work_tree(&self) -> Result<(), Error> {
+        let back = files::relative(&self.git_dir, self.work_tree());
+        let args = ["config".as_ref(), "core.worktree".as_ref(), back.as_os_str()];
+        incoming::open(&self.git, &self.git_dir).run::<&OsStr>(args).await?;
+        let (file, there) =
+            (self.work_tree().join(".git"), files::relative(self.work_tree(), &self.git_dir));
+        fs::write(&file, [b"gitdir: ", there.as_os_str().as_bytes(), b"\n"].concat()).at(&file)
+    }
+
+    async fn write_files(&self, target: &Target, commit: &str) -> Result<(), Error> {
+        let git = &self.git;
+        let head = target.branch().map_or_else(|| vec!["--detach"], |branch| vec!["-B", branch]);
+        git.run([&["checkout", "--quiet", "--force"], &*head, &[commit, "--"]].concat()).await?;
+        // Some versions of git report a file that they could not write, and exit 0.
+        if let Some(file) = git.text(["ls-files", "--deleted"]).await?.lines().next() {
+            return Err(Error::Unsound { reason: format!("git could not write `{file}`") });
+        }
+        let Some(branch) = target.branch() else { return Ok(()) };
+        for (key, value) in [("remote", "origin"), ("merge", &format!("refs/heads/{branch}"))] {
+            git.run(["config", "--replace-all", &format!("branch.{branch}.{key}"), value]).await?;
+        }
+        if target.is_default_branch() {
+            git.run(["symbolic-ref", "refs/remotes/origin/HEAD", &target.revision()]).await?;
+        }
+        Ok(())
+    }
+
+    async fn download_large_files(&self, commit: &str) -> Result<(), Error> {
+        // Its own retries would come on top of ours, unseen.
+        let git = self.git.clone().config("lfs.transfer.maxretries", "1");
+        git.run(["lfs", "install", "--local", "--force", "--skip-repo"]).await?;
+        if self.git_dir.join("lfs/objects").exists() {
+            // It sets damaged files aside, so that they are fetched again, and then fails.
+            let _ = git.run(["lfs", "fsck"]).await;
+            files::remove(&self.git_dir.join("lfs/bad"))?;
+        }
+        git.transfer(["lfs", "fetch", "origin", commit], self.on_retry()).await?;
+        git.run(["lfs", "checkout"]).await?;
+        Ok(())
+    }
+}
+
+/// Reads what `git ls-remote` prints.
+pub(crate) fn parse_refs(listing: &[u8]) -> Vec<(String, String)> {
+    let text = String::from_utf8_lossy(listing);
+    let pairs = text.lines().filter_map(|line| line.split_once('\t'));
+    pairs.map(|(value, name)| (value.into(), name.into())).collect()
+}

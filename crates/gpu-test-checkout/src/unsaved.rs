@@ -1,0 +1,187 @@
+//! Finds work that exists only in the directory, and that a checkout would discard.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use gpu_test_git::{Error as GitError, Git, Token};
+
+use crate::repository::{Repository, parse_refs};
+use crate::target::is_full_id;
+use crate::{Error, files, incoming, submodules};
+
+/// What git keeps in its directory while an operation waits for the user.
+const UNFINISHED: &[(&str, &str)] = &[
+    ("MERGE_HEAD", "merge"),
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+    ("BISECT_LOG", "bisection"),
+];
+
+/// One line for each kind of work. None, if everything can be fetched again.
+pub(crate) async fn survey(top: &Repository<'_>) -> Result<Vec<String>, Error> {
+    let mut survey = Survey { top, work: Vec::new() };
+    if !files::is_folder(&top.git_dir) {
+        survey.loose_files("files that belong to no clone of its own", top.work_tree())?;
+        return Ok(survey.work);
+    }
+    match survey.clone_with_submodules().await {
+        Err(Error::Git(GitError::Failed { message, .. })) => {
+            survey.note("a repository that git cannot read", message.lines().take(1));
+        }
+        other => other?,
+    }
+    Ok(survey.work)
+}
+
+struct Survey<'a> {
+    top: &'a Repository<'a>,
+    work: Vec<String>,
+}
+
+impl Survey<'_> {
+    fn note(&mut self, kind: &str, items: impl IntoIterator<Item = impl Into<String>>) {
+        const SHOWN: usize = 5;
+        let mut items: Vec<String> = items.into_iter().map(Into::into).collect();
+        if items.len() > SHOWN {
+            let more = items.drain(SHOWN..).count();
+            items.push(format!("and {more} more"));
+        }
+        if !items.is_empty() {
+            self.work.push(format!("{kind}: {}", items.join(", ")));
+        }
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(self.top.work_tree()).unwrap_or(path).display().to_string()
+    }
+
+    fn loose_files(&mut self, kind: &str, folder: &Path) -> Result<(), Error> {
+        let entries = files::entries(folder)?;
+        let theirs = entries.iter().filter(|path| !path.ends_with(incoming::FOLDER));
+        self.note(kind, theirs.map(|path| self.shown(path)).collect::<Vec<_>>());
+        Ok(())
+    }
+
+    async fn clone_with_submodules(&mut self) -> Result<(), Error> {
+        let top = self.top;
+        let origin = origin(&incoming::open(&top.git, &top.git_dir)).await?;
+        self.note("a clone of another repository", origin.filter(|it| !same_place(it, &top.url)));
+
+        let mut git_dirs = Vec::new();
+        let mut work_trees = vec![top.work_tree().to_owned()];
+        while let Some(folder) = work_trees.pop() {
+            let git_dir = folder.join(".git");
+            if !git_dir.exists() {
+                self.loose_files("files in a submodule that is not checked out", &folder)?;
+                continue;
+            }
+            let git = top.git.at(&folder).env("GIT_DIR", &git_dir).env("GIT_WORK_TREE", &folder);
+            self.work_tree(&git).await?;
+            work_trees.extend(submodules::gitlinks(&git).await?.keys().map(|it| folder.join(it)));
+            git_dirs.extend(files::is_folder(&git_dir).then_some(git_dir));
+        }
+        // A submodule that was removed or put away still has its commits in here.
+        while let Some(folder) = git_dirs.pop() {
+            let is_git_dir = folder.join("HEAD").is_file();
+            if is_git_dir && self.work.is_empty() {
+                self.history(&folder).await?;
+            }
+            let below = if is_git_dir { folder.join("modules") } else { folder };
+            git_dirs.extend(files::entries(&below)?);
+        }
+        Ok(())
+    }
+
+    async fn work_tree(&mut self, git: &Git) -> Result<(), Error> {
+        // Every option is spelled out, because the user's config can hide each kind.
+        let flags = ["--ignored", "--untracked-files=normal", "--ignore-submodules=dirty"];
+        let args = [&["status", "--porcelain", "-z", "--no-renames"], &flags[..]].concat();
+        let status = git.text(args).await?;
+        let (mut changed, mut untracked, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
+        for (code, name) in status.split('\0').filter_map(|entry| entry.split_at_checked(3)) {
+            let path = git.directory().join(name);
+            match code {
+                _ if path.ends_with(incoming::FOLDER) => {}
+                "?? " => untracked.push(self.shown(&path)),
+                "!! " => ignored.push(self.shown(&path)),
+                _ => changed.push(self.shown(&path)),
+            }
+        }
+        self.note("uncommitted changes", changed);
+        self.note("untracked files", untracked);
+        self.note("ignored files", ignored);
+
+        let index = git.text(["ls-files", "-v", "-z"]).await?;
+        let unwatched: Vec<PathBuf> = (index.split('\0').filter_map(|entry| entry.split_once(' ')))
+            .filter(|(tag, _)| matches!(*tag, "S" | "s" | "h"))
+            .map(|(_, name)| git.directory().join(name))
+            .filter(|path| path.symlink_metadata().is_ok())
+            .collect();
+        let unwatched: Vec<_> = unwatched.iter().map(|path| self.shown(path)).collect();
+        self.note("files whose changes git was told not to see", unwatched);
+        Ok(())
+    }
+
+    async fn history(&mut self, git_dir: &Path) -> Result<(), Error> {
+        let git = incoming::open(&self.top.git, git_dir);
+        let place = if git_dir == self.top.git_dir {
+            String::new()
+        } else {
+            format!(" in {}", self.shown(git_dir))
+        };
+        let unfinished = UNFINISHED.iter().filter(|(file, _)| git_dir.join(file).exists());
+        self.note(&format!("an unfinished operation{place}"), unfinished.map(|(_, name)| *name));
+        let linked = files::entries(&git_dir.join("worktrees"))?;
+        let linked = linked.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy()));
+        self.note(&format!("linked work trees{place}"), linked);
+        let stash = git.text(["for-each-ref", "--format=%(subject)", "refs/stash"]).await?;
+        self.note(&format!("stashed changes{place}"), stash.lines());
+
+        // A commit fetched by its id has no remote branch to show where it came from.
+        let fetched = fs::read_to_string(git_dir.join("FETCH_HEAD")).unwrap_or_default();
+        let fetched =
+            fetched.lines().filter(|line| !line.ends_with(" of .") && !line.ends_with("\t."));
+        let mut known: Vec<String> =
+            fetched.filter_map(|line| line.split('\t').next()).map(String::from).collect();
+        let tags = git.run(["for-each-ref", "--format=%(objectname)%09%(refname)", "refs/tags"]);
+        let tags = parse_refs(&tags.await?);
+        // Nor does a tag, or what only a tag leads to. The server knows.
+        if (!tags.is_empty() || !unpushed(&git, &known).await?.is_empty())
+            && origin(&git).await?.is_some()
+        {
+            let args = ["ls-remote", "--heads", "--tags", "origin"];
+            let theirs = parse_refs(&git.transfer(args, self.top.on_retry()).await?);
+            known.extend(theirs.iter().map(|(id, _)| id.clone()));
+            let ours_only = tags.iter().filter(|tag| !theirs.contains(tag));
+            self.note(&format!("unpushed tags{place}"), ours_only.map(|(_, name)| name));
+        }
+        self.note(&format!("unpushed commits{place}"), unpushed(&git, &known).await?.lines());
+        Ok(())
+    }
+}
+
+/// The commits that neither a remote branch nor one of `known` leads to, one to a line.
+async fn unpushed(git: &Git, known: &[String]) -> Result<String, Error> {
+    let excluded: Vec<_> =
+        known.iter().filter(|id| is_full_id(id)).map(|id| format!("^{id}\n")).collect();
+    let revisions =
+        ["--ignore-missing", "--stdin", "--exclude=refs/stash", "--all", "--not", "--remotes"];
+    let args = [&["rev-list", "--oneline"], &revisions[..]].concat();
+    Ok(String::from_utf8_lossy(&git.feed(args, excluded.concat().as_bytes()).await?).into())
+}
+
+async fn origin(git: &Git) -> Result<Option<String>, Error> {
+    let url = git.lookup(["config", "--local", "remote.origin.url"]).await?;
+    Ok(url.map(|url| Token::split_from(&url).0))
+}
+
+fn same_place(a: &str, b: &str) -> bool {
+    let bare = |url| {
+        let url = str::trim_end_matches(url, '/');
+        let url = url.strip_prefix("file://").unwrap_or(url);
+        url.strip_suffix(".git").unwrap_or(url).trim_end_matches('/')
+    };
+    bare(a) == bare(b)
+}
