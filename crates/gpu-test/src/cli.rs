@@ -24,6 +24,8 @@ pub(crate) enum Command {
     Run(Box<RunArgs>),
     /// List the files that a branch, a push or a pull request changed
     Changes(crate::changes::ChangesArgs),
+    /// Make a directory a fresh clone of one commit, retrying what fails
+    Checkout(crate::checkout::Arguments),
     /// What the GitHub Action's launcher calls
     #[command(hide = true)]
     Action { stage: Stage },

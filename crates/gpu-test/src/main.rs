@@ -4,6 +4,7 @@ mod action;
 #[allow(dead_code)]
 mod cancel;
 mod changes;
+mod checkout;
 mod cli;
 mod config;
 #[allow(dead_code)]
@@ -34,6 +35,7 @@ async fn main() -> ExitCode {
         Command::Changes(args) => {
             subcommand::run(async |console| changes::command(args, console).await).await
         }
+        Command::Checkout(args) => checkout::main(args).await,
         Command::Action { stage: Stage::Main } => action::main().await,
         Command::Action { stage: Stage::Post } => action::post().await,
     })
