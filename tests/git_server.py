@@ -93,12 +93,15 @@ class GitServer(ThreadingHTTPServer):
     """Use it in a `with`. A private repository wants `token`, under any user name."""
 
     request_queue_size = 64
+    protocol_2 = True
 
     def __init__(self, folder, token=TOKEN):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.token = Path(folder), token
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.requests = {}, []
+        # The former name of a repository, and the URL that it has now.
+        self.moved = {}
         self.faults = defaultdict(deque)
         self.closing = threading.Event()
 
@@ -154,6 +157,10 @@ class Handler(BaseHTTPRequestHandler):
         repository = self.server.repositories.get(name)
         if len(request.authorization) > 1:
             return self.reply(400, b'Duplicate header: "Authorization"')
+        if name in self.server.moved:
+            return self.reply(
+                301, headers={"Location": f"{self.server.moved[name]}{route}?{query}"}
+            )
         if not self.admits(request, repository):
             return self.reply(401, headers={"WWW-Authenticate": 'Basic realm="git"'})
         if repository is None:
@@ -184,7 +191,7 @@ class Handler(BaseHTTPRequestHandler):
             **PLAIN_GIT,
             "GIT_PROJECT_ROOT": str(repository.path),
             "GIT_HTTP_EXPORT_ALL": "1",
-            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", "") if self.server.protocol_2 else "",
             "PATH_INFO": f"/.git{route}",
             "QUERY_STRING": query,
             "REQUEST_METHOD": self.command,
@@ -201,7 +208,9 @@ class Handler(BaseHTTPRequestHandler):
         objects = json.loads(body)["objects"]
         for entry in objects:
             href = f"{repository.url}/info/lfs/files/{entry['oid']}"
-            entry.update(actions={"download": {"href": href}})
+            # As GitLab and Gitea do, which serve the files themselves.
+            header = {"Authorization": self.headers["Authorization"]} if repository.private else {}
+            entry.update(actions={"download": {"href": href, "header": header}})
         headers = {"Content-Type": "application/vnd.git-lfs+json"}
         return json.dumps({"objects": objects}).encode(), headers
 

@@ -248,6 +248,25 @@ def test_a_jobs_token_goes_to_no_other_server(server, machine, tmp_path):
     assert elsewhere.requests and not any(request.authorization for request in elsewhere.requests)
 
 
+def test_the_token_follows_a_moved_repository_only_on_its_own_server(server, machine, tmp_path):
+    renamed = server.create("acme/renamed", private=True)
+    with GitServer(tmp_path / "elsewhere") as elsewhere:
+        emigrated = elsewhere.create("other/emigrated")
+        for repository in (renamed, emigrated):
+            server.moved["acme/old"] = repository.url
+            args = [f"{server.url}/acme/old", machine.dir, "--force", "--attempts", 1]
+            assert machine.run(*args, env=WITH_TOKEN).stdout == f"{repository.head}\n"
+    assert not any(request.authorization for request in elsewhere.requests)
+
+
+def test_a_server_that_hands_out_nothing_by_id_still_yields_the_commit(server, machine):
+    top, _, _ = family(server)
+    server.protocol_2 = False
+    assert machine.checkout(top, "--submodules", "recursive").code == 0
+    assert (machine.dir / "libs/mid/leaf/leaf.txt").read_text() == "recorded"
+    assert not (machine.dir / "libs/mid/later.txt").exists()
+
+
 def test_what_a_runner_has_stored_is_neither_used_nor_changed(server, machine):
     demo, asked = server.create("acme/demo", private=True), machine.home / "asked"
     config = f"""

@@ -15,7 +15,7 @@ pub enum Event {
     /// A transfer failed, and will be tried again.
     #[non_exhaustive]
     Retrying { submodule: Option<PathBuf>, retry: Retry },
-    /// The clone that was there is damaged, so everything is fetched again.
+    /// The clone that was there is damaged or unfit, so everything is fetched again.
     #[non_exhaustive]
     StartingAfresh { submodule: Option<PathBuf>, reason: String },
     /// The files of `commit` are in place.

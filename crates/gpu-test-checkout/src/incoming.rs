@@ -92,7 +92,10 @@ impl Incoming {
         // These describe the old layout. Git fails only where there is none to remove.
         for [action, name] in [
             ["--remove-section", "extensions"],
-            ["--remove-section", "remote.origin"],
+            ["--unset-all", "remote.origin.url"],
+            ["--unset-all", "remote.origin.fetch"],
+            ["--unset-all", "remote.origin.promisor"],
+            ["--unset-all", "remote.origin.partialCloneFilter"],
             ["--unset-all", "core.repositoryformatversion"],
             ["--unset-all", "core.filemode"],
             ["--unset-all", "core.bare"],

@@ -78,6 +78,7 @@ impl Repository<'_> {
 
     async fn rebuild(&self, target: &Target, all: bool, reuse: bool) -> Result<String, Error> {
         let mut incoming = Incoming::create(&self.git, &self.git_dir, target.sha256).await?;
+        incoming.git.run(["remote", "add", "--", "origin", &self.url]).await?;
         let mut kept = vec!["modules", "lfs/objects"];
         if !self.options.force {
             incoming.inherit_settings().await?;
@@ -86,7 +87,6 @@ impl Repository<'_> {
         if reuse {
             incoming.borrow_objects().await?;
         }
-        incoming.git.run(["remote", "add", "--", "origin", &self.url]).await?;
         let commit = self.fetch(&incoming.git, target, all).await?;
         incoming.install(&kept).await?;
 
@@ -97,7 +97,7 @@ impl Repository<'_> {
         if self.options.lfs {
             self.download_large_files(&commit).await?;
         }
-        if reuse {
+        if reuse && self.options.force {
             // Every job adds a pack, and nothing else ever cleans up a runner's workspace.
             let git = self.git.clone().config("gc.autoDetach", "false");
             git.run(["gc", "--auto", "--quiet", "--prune=now"]).await?;

@@ -85,7 +85,7 @@ impl Survey<'_> {
         // A submodule that was removed or put away still has its commits in here.
         while let Some(folder) = git_dirs.pop() {
             let is_git_dir = folder.join("HEAD").is_file();
-            if is_git_dir && self.work.is_empty() {
+            if is_git_dir {
                 self.history(&folder).await?;
             }
             let below = if is_git_dir { folder.join("modules") } else { folder };
@@ -148,7 +148,9 @@ impl Survey<'_> {
         let tags = git.run(["for-each-ref", "--format=%(objectname)%09%(refname)", "refs/tags"]);
         let tags = parse_refs(&tags.await?);
         // Nor does a tag, or what only a tag leads to. The server knows.
-        if (!tags.is_empty() || !unpushed(&git, &known).await?.is_empty())
+        // It is not worth the wait once the answer is a refusal anyway.
+        if self.work.is_empty()
+            && (!tags.is_empty() || !unpushed(&git, &known).await?.is_empty())
             && origin(&git).await?.is_some()
         {
             let args = ["ls-remote", "--heads", "--tags", "origin"];

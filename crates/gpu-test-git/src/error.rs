@@ -45,6 +45,7 @@ pub(crate) enum Obstacle {
     UnknownRef,
     /// Something on this machine, which waiting does not mend.
     Local,
+    Redirected,
     Transient,
 }
 
@@ -126,6 +127,7 @@ impl Obstacle {
         let by_phrase = PHRASES.iter().find(|(_, all)| all.iter().any(|it| message.contains(it)));
         match (http_status(&message), by_phrase) {
             (Some(408 | 429 | 500..), _) | (None, None) => Self::Transient,
+            (Some(301..=308), _) => Self::Redirected,
             (_, Some((obstacle, _))) => *obstacle,
             (Some(401 | 403 | 407), None) => Self::Denied,
             (Some(404 | 410), None) => Self::NoRepository,
@@ -143,7 +145,15 @@ fn http_status(message: &str) -> Option<u16> {
 /// The last lines of git's stderr, less progress meters and the list of refs fetched.
 pub(crate) fn complaints(stderr: &[u8]) -> String {
     const LINES: usize = 12;
-    const NOISE: &[&str] = &["% (", " objects: ", "remote: Total ", " * [new ", " * branch "];
+    const NOISE: &[&str] = &[
+        "notice: ",
+        "Fetching reference ",
+        "% (",
+        " objects: ",
+        "remote: Total ",
+        " * [new ",
+        " * branch ",
+    ];
     let text = String::from_utf8_lossy(stderr);
     let mut lines: Vec<&str> = text
         .split(['\r', '\n'])

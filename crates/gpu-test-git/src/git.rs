@@ -11,6 +11,7 @@ use gpu_test_process::Exit;
 
 use crate::child::{self, Finished};
 use crate::parameters::{self, Parameters};
+use crate::token::Delivery;
 use crate::{Error, Limits, Token, error, token, trust};
 
 /// Inside a hook, say, these point git at another repository or change what it sees of one.
@@ -55,6 +56,7 @@ pub struct Git {
     directory: Arc<Path>,
     settings: Arc<Settings>,
     pub(crate) limits: Limits,
+    pub(crate) delivery: Delivery,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -77,7 +79,12 @@ impl Git {
     /// Calls git in `directory`, with the user's own credential helpers.
     pub fn new(directory: impl AsRef<Path>) -> Self {
         let directory = directory.as_ref().into();
-        Self { directory, settings: Arc::default(), limits: Limits::default() }
+        Self {
+            directory,
+            settings: Arc::default(),
+            limits: Limits::default(),
+            delivery: Delivery::Header,
+        }
     }
 
     /// The same settings in another directory, which may be relative to this one.
@@ -174,7 +181,9 @@ impl Git {
         input: &[u8],
         silence: Duration,
     ) -> Result<Option<Finished>, Error> {
-        let mut command = self.command();
+        // An LFS server may hand out a header of its own, to which git-lfs would add ours.
+        let is_lfs = args.first().is_some_and(|command| command == "lfs");
+        let mut command = self.command(if is_lfs { Delivery::OnDemand } else { self.delivery });
         command.args(args);
         child::run(command, input, silence).await.map_err(|source| match source.kind() {
             io::ErrorKind::NotFound if self.directory.is_dir() => Error::NotInstalled,
@@ -202,7 +211,7 @@ impl Git {
         Error::Io { directory: self.directory.to_path_buf(), source }
     }
 
-    fn command(&self) -> Command {
+    fn command(&self, delivery: Delivery) -> Command {
         let Settings { credentials, trusted, config, variables } = &*self.settings;
         let mut command = Command::new("git");
         command.current_dir(&self.directory).envs(UNATTENDED.iter().copied());
@@ -221,7 +230,7 @@ impl Git {
             parameters.set("credential.helper", "");
         }
         if let Credentials::Token(token) = credentials {
-            token.configure(&mut parameters);
+            token.configure(delivery, &mut parameters, &mut command);
             command.envs(["GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"].map(|it| (it, "0")));
         }
         for directory in trusted {

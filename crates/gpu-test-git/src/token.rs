@@ -1,6 +1,7 @@
 //! Credentials for one HTTP server.
 
 use std::fmt;
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
@@ -9,12 +10,28 @@ use crate::parameters::Parameters;
 
 const MASK: &str = "***";
 
+/// `printf` is built into the shell, so the answer is in no argv.
+const HELPER: &str =
+    r#"!answer() { test "$1" != get || printf '%s\n' "$GPU_TEST_GIT_LOGIN"; }; answer"#;
+
+/// How a token reaches its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    /// With every request, which saves a round trip and lifts the limits on anonymous users.
+    /// Redirects are refused, since git would go on sending the header to the new host.
+    Header,
+    /// From a credential helper, when that very origin asks for it.
+    OnDemand,
+}
+
 /// A secret that git sends to one origin (scheme, host and port) and to no other.
 #[derive(Clone)]
 pub struct Token {
     scheme: String,
     host: String,
     secret: String,
+    /// As a credential helper answers.
+    login: String,
     encoded: String,
 }
 
@@ -32,6 +49,7 @@ impl Token {
             scheme: scheme.to_ascii_lowercase(),
             host: host.into(),
             secret: if secret.is_empty() { user } else { secret }.into(),
+            login: format!("username={user}\npassword={secret}"),
             encoded: BASE64_STANDARD.encode(format!("{user}:{secret}")),
         })
     }
@@ -49,12 +67,27 @@ impl Token {
         (format!("{scheme}://{host}{path}"), token)
     }
 
-    pub(crate) fn configure(&self, parameters: &mut Parameters) {
+    pub(crate) fn configure(
+        &self,
+        delivery: Delivery,
+        parameters: &mut Parameters,
+        command: &mut Command,
+    ) {
         let origin = format!("{}://{}/", self.scheme, self.host);
         // Headers add up, and GitHub rejects a request with two. An empty one clears the list.
         let header = format!("http.{origin}.extraheader");
         parameters.set(&header, "");
-        parameters.set(&header, format!("Authorization: Basic {}", self.encoded));
+        match delivery {
+            Delivery::Header => {
+                parameters.set(&header, format!("Authorization: Basic {}", self.encoded));
+                parameters.set(&format!("http.{origin}.followRedirects"), "false");
+            }
+            Delivery::OnDemand => {
+                let server = origin.trim_end_matches('/');
+                parameters.set(&format!("credential.{server}.helper"), HELPER);
+                command.env("GPU_TEST_GIT_LOGIN", &self.login);
+            }
+        }
 
         // Submodules often name the same server by SSH, for which a CI job has no key.
         let port = self.host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());

@@ -7,8 +7,8 @@ use std::time::Duration;
 use gpu_test_process::Exit;
 use tokio::time::{sleep, timeout};
 
-use crate::child::Finished;
-use crate::error::Obstacle;
+use crate::error::{Obstacle, complaints};
+use crate::token::Delivery;
 use crate::{Error, Git};
 
 /// An HTTP transfer below this many bytes a second counts as stalled.
@@ -85,20 +85,36 @@ impl Git {
     ) -> Result<Vec<u8>, Error> {
         let args: Vec<OsString> = args.into_iter().map(|arg| arg.as_ref().into()).collect();
         let Limits { attempts, mut stall, deadline, mut backoff } = self.limits;
-        let mut attempt = 1;
+        let (mut attempt, mut delivery) = (1, self.delivery);
         loop {
-            let git = self.watched(stall);
+            let mut git = self.watched(stall);
+            git.delivery = delivery;
             let stalled = format!("the transfer stalled for {stall:?}");
             let message = match timeout(deadline, git.call(&args, &[], stall)).await {
                 Err(_) => format!("the transfer was not done after {deadline:?}"),
-                Ok(called) => match called? {
-                    Some(Finished { exit: Exit::Code(0), stdout, .. }) => return Ok(stdout),
-                    Some(finished) => match self.transient(&args, &finished)? {
-                        message if message.contains("Operation too slow") => stalled.clone(),
-                        message => message,
-                    },
-                    None => stalled.clone(),
-                },
+                Ok(Err(error)) => return Err(error),
+                Ok(Ok(None)) => stalled.clone(),
+                Ok(Ok(Some(done))) if done.exit == Exit::Code(0) => return Ok(done.stdout),
+                Ok(Ok(Some(failed))) => {
+                    let message = self.message(&failed);
+                    // Not from `message`: scrubbing a short secret could change the telling words.
+                    match Obstacle::of(&complaints(&failed.stderr)) {
+                        Obstacle::Redirected if delivery == Delivery::Header => {
+                            delivery = Delivery::OnDemand;
+                            continue;
+                        }
+                        Obstacle::Denied => return Err(Error::Denied { message }),
+                        Obstacle::NoRepository => return Err(Error::NoRepository { message }),
+                        Obstacle::UnknownRef => return Err(Error::UnknownRef { message }),
+                        Obstacle::Local | Obstacle::Redirected => {
+                            return Err(self.failure(&args, &failed));
+                        }
+                        Obstacle::Transient if message.contains("Operation too slow") => {
+                            stalled.clone()
+                        }
+                        Obstacle::Transient => message,
+                    }
+                }
             };
             if attempt >= attempts {
                 return Err(Error::Transient { attempts: attempt, message });
@@ -129,23 +145,11 @@ impl Git {
             .config("gc.auto", "0")
             .config("maintenance.auto", "false")
     }
-
-    /// The message of a failure that may pass. Any other is the error.
-    fn transient(&self, args: &[OsString], finished: &Finished) -> Result<String, Error> {
-        let message = self.message(finished);
-        // Scrubbing a short secret could change the words that tell.
-        match Obstacle::of(&crate::error::complaints(&finished.stderr)) {
-            Obstacle::Transient => Ok(message),
-            Obstacle::Denied => Err(Error::Denied { message }),
-            Obstacle::NoRepository => Err(Error::NoRepository { message }),
-            Obstacle::UnknownRef => Err(Error::UnknownRef { message }),
-            Obstacle::Local => Err(self.failure(args, finished)),
-        }
-    }
 }
 
 /// Git's first complaint is the cause, and the rest follow from it.
 fn gist(message: &str) -> &str {
-    let complaint = |line| str::strip_prefix(line, "fatal: ").or(line.strip_prefix("error: "));
+    let complaint =
+        |line| ["fatal: ", "error: ", "LFS: "].iter().find_map(|it| str::strip_prefix(line, it));
     message.lines().find_map(complaint).or(message.lines().next()).unwrap_or_default()
 }

@@ -90,3 +90,35 @@ async fn trust_adds_to_inherited_settings_and_stays_inside_the_workspace() {
     let trusted = |path| format!("safe.directory={}{path}", root.display());
     assert!(added.ends_with(&["a.b=c", &trusted(""), &trusted("/lib")]), "{added:?}");
 }
+
+#[tokio::test]
+async fn another_users_repositories_are_trusted_only_inside_the_workspace() {
+    let (folder, git) = repository().await;
+    let root = folder.path().canonicalize().unwrap();
+    let names = ["work space", "work space/lib", "neighbour"];
+    for name in names {
+        git.run(["init", name]).await.unwrap();
+    }
+    std::fs::write(root.join("work space/.gitmodules"), "[submodule \"a\"]\npath = lib").unwrap();
+    for name in names {
+        if std::os::unix::fs::chown(root.join(name), Some(12345), None).is_err() {
+            // Only root can give files away.
+            return;
+        }
+    }
+    let accepted = async |git: Git| {
+        let mut accepted = Vec::new();
+        for name in names {
+            accepted.push(git.at(name).run(["status"]).await.is_ok());
+        }
+        accepted
+    };
+    let git = git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_SYSTEM", "/dev/null");
+    assert_eq!(accepted(git.clone()).await, [false; 3]);
+
+    let workspace = root.join(names[0]);
+    assert_eq!(accepted(git.clone().trust(&workspace)).await, [true, true, false]);
+    let variables = trust_variables(&workspace, &root.join("scratch"), |_| None).await.unwrap();
+    let later = variables.iter().fold(git, |git, (name, value)| git.env(name, value));
+    assert_eq!(accepted(later).await, [true, true, false]);
+}

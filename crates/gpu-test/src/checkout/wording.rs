@@ -15,7 +15,7 @@ pub(super) fn line(event: Event) -> Option<String> {
         Event::Retrying { submodule, retry, .. } => format!("{}{retry}", within(submodule)),
         Event::StartingAfresh { submodule, reason, .. } => {
             let why = reason.lines().nth(1).unwrap_or(&reason);
-            format!("{}the existing clone is damaged, cloning afresh: {why}", within(submodule))
+            format!("{}the existing clone is of no use, cloning afresh: {why}", within(submodule))
         }
         Event::Arrived { submodule, commit, .. } => format!("{}at {commit}", within(submodule)),
         _ => return None,
