@@ -68,6 +68,20 @@ def test_a_shallow_clone_with_commits_of_its_own_is_deepened(repo):
     assert repo.git("for-each-ref", cwd=repo.folder) == refs
 
 
+def test_deepening_does_not_stop_at_an_older_ancestor_that_a_short_cut_reaches(repo):
+    repo.git("switch", "--create", "short-cut")
+    repo.commit("merged-late.py")
+    repo.git("switch", "main")
+    repo.commit("theirs.py")
+    repo.git("switch", "--create", "feature")
+    head = repo.commit("mine.py")
+    repo.git("switch", "main")
+    repo.pad(50)
+    repo.git("merge", "--message=merge", "short-cut")
+    repo.check_out(head)
+    assert repo.changes("--base", "main").paths == ["mine.py"]
+
+
 @pytest.mark.parametrize("base", ["main", "origin/main", "v1", "HEAD~3", "main~1", "id", "short"])
 def test_a_base_that_the_clone_lacks_is_fetched(repo, base):
     repo.git("tag", "--message=release", "v1")

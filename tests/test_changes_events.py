@@ -94,6 +94,12 @@ def test_a_reused_workspace_does_not_go_by_its_old_record_of_the_default_branch(
     assert repo.changes().paths == ["mine.py", "more-of-theirs.py"]
 
 
+def test_a_clone_with_no_server_goes_by_its_own_branches(repo):
+    repo.folder = repo.server
+    repo.on_github("push", repo.feature, before=ZEROS)
+    assert repo.changes().paths == OWN
+
+
 def test_a_pull_request_copied_to_a_branch_is_compared_with_a_named_base(repo):
     repo.check_out(repo.feature)
     repo.on_github("push", repo.feature, "refs/heads/pull-request/7", before=repo.earlier)

@@ -1,11 +1,11 @@
 //! Which paths count.
 
+mod matcher;
 mod pattern;
 
 use regex_automata::meta::{BuildError, Regex};
-use regex_automata::util::syntax;
-use regex_automata::{Anchored, Input};
 
+use self::matcher::Matcher;
 use crate::File;
 
 /// Why a filter cannot be made.
@@ -49,30 +49,16 @@ pub enum Error {
 /// A pattern matches a whole path, and the last pattern that matches decides.
 #[derive(Clone, Debug)]
 pub struct Filter {
-    /// Last first, because of several expressions that match, the matcher reports the first.
     patterns: Vec<String>,
-    matcher: Regex,
+    matcher: Matcher,
     regex: Option<(String, Regex)>,
 }
 
 impl Filter {
     /// A filter of patterns. With none, it matches nothing.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
-        let mut patterns: Vec<String> = patterns.into_iter().map(|it| it.as_ref().into()).collect();
-        let translate = |text: &String| {
-            pattern::translate(text.strip_prefix('!').unwrap_or(text))
-                .map_err(|problem| Error::Pattern { pattern: text.clone(), problem })
-        };
-        let mut expressions = patterns.iter().map(translate).collect::<Result<Vec<_>, _>>()?;
-        patterns.reverse();
-        expressions.reverse();
-        // Every search is anchored, so looking for literals first would only cost time.
-        let matcher = Regex::builder()
-            .configure(Regex::config().auto_prefilter(false).utf8_empty(false))
-            .syntax(syntax::Config::new().utf8(false))
-            .build_many(&expressions)
-            .map_err(|_| Error::TooLarge)?;
-        Ok(Self { patterns, matcher, regex: None })
+        let patterns: Vec<String> = patterns.into_iter().map(|it| it.as_ref().into()).collect();
+        Ok(Self { matcher: Matcher::new(&patterns)?, patterns, regex: None })
     }
 
     /// A filter of one regular expression, which may match anywhere in a path, as for `grep -E`.
@@ -100,10 +86,10 @@ impl Filter {
     /// Sentences about patterns that are valid but can hardly be meant, such as `./src/`.
     pub fn warnings(&self) -> Vec<String> {
         let doubted = |text: &String| {
-            let doubt = pattern::doubt(text.strip_prefix('!').unwrap_or(text))?;
+            let doubt = pattern::doubt(text)?;
             Some(format!("the pattern `{text}` {doubt}"))
         };
-        let mut warnings: Vec<_> = self.patterns.iter().rev().filter_map(doubted).collect();
+        let mut warnings: Vec<_> = self.patterns.iter().filter_map(doubted).collect();
         let only_takes_away = self.patterns.iter().all(|text| text.starts_with('!'));
         if only_takes_away && !self.patterns.is_empty() && self.regex.is_none() {
             warnings.push("`!` patterns alone match no file: put `**` before them".into());
@@ -112,8 +98,8 @@ impl Filter {
     }
 
     fn rule_for(&self, path: &str) -> Option<&str> {
-        if let Some(found) = self.matcher.search_half(&Input::new(path).anchored(Anchored::Yes)) {
-            let pattern = self.patterns[found.pattern().as_usize()].as_str();
+        if let Some(index) = self.matcher.last_matching(path) {
+            let pattern = self.patterns[index].as_str();
             return (!pattern.starts_with('!')).then_some(pattern);
         }
         let (regex, matcher) = self.regex.as_ref()?;

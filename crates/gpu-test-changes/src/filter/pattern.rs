@@ -6,6 +6,7 @@ use std::str::Chars;
 
 /// The expression that matches what `pattern`, less its `!`, matches; or what is wrong with it.
 pub(super) fn translate(pattern: &str) -> Result<String, String> {
+    let pattern = unsigned(pattern);
     if pattern.is_empty() {
         return Err("it is empty".into());
     }
@@ -35,6 +36,10 @@ pub(super) fn translate(pattern: &str) -> Result<String, String> {
         can_repeat = !matches!(character, '*' | '?' | '+');
     }
     Ok(expression + "$")
+}
+
+pub(super) fn unsigned(pattern: &str) -> &str {
+    pattern.strip_prefix('!').unwrap_or(pattern)
 }
 
 fn literal(character: char, expression: &mut String) {
@@ -76,6 +81,7 @@ fn class(characters: &mut Peekable<Chars>, expression: &mut String) -> Result<()
 
 /// Why a valid pattern probably does not do what its author meant.
 pub(super) fn doubt(pattern: &str) -> Option<&'static str> {
+    let pattern = unsigned(pattern);
     let has_choices = |part: &str| part.split_once('}').is_some_and(|(it, _)| it.contains(','));
     if ["/", "./", "../"].iter().any(|start| pattern.starts_with(start)) {
         Some("matches no file: paths start at the repository's root, with no `/` or `./`")

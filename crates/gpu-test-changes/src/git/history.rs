@@ -55,15 +55,10 @@ impl<'a> History<'a> {
 
     /// The name and the tip of the default branch, with no network if the clone has it.
     pub(super) async fn default_branch(&mut self) -> Result<(String, String), Doubt> {
-        let stated = ["symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD"];
-        let stated = self.git.lookup(stated).await?;
-        let usual = ["origin/main", "origin/master", "main", "master"];
-        for name in stated.as_deref().into_iter().chain(usual) {
-            if let Some(tip) = self.local(name).await? {
-                return Ok((name.into(), tip));
-            }
+        match self.recorded(None).await? {
+            Some(branch) => Ok(branch),
+            None => self.server_branch(None).await,
         }
-        self.server_branch(None).await
     }
 
     /// The name and the tip of a branch on the server; `None` is its default branch.
@@ -78,15 +73,29 @@ impl<'a> History<'a> {
             Some(branch) => self.on_server(&format!("refs/heads/{branch}")).await,
             None => self.on_server("HEAD").await,
         };
-        let tip = match asked {
-            Ok(tip) => tip.ok_or_else(|| Doubt(format!("the server does not have {name}")))?,
-            Err(doubt) => {
-                let recorded = format!("refs/remotes/origin/{}", branch.unwrap_or("HEAD"));
-                let tip = self.local(&recorded).await?;
-                tip.ok_or_else(|| doubt.within(&format!("cannot find {name}")))?
-            }
+        match asked {
+            Ok(Some(tip)) => Ok((name.into(), tip)),
+            Ok(None) => Err(Doubt(format!("the server does not have {name}"))),
+            Err(doubt) => (self.recorded(branch).await?)
+                .ok_or_else(|| doubt.within(&format!("cannot find {name}"))),
+        }
+    }
+
+    /// The name and the tip of a branch as the clone last saw it; `None` is the default branch.
+    async fn recorded(&self, branch: Option<&str>) -> Result<Option<(String, String)>, Doubt> {
+        let names: Vec<String> = if let Some(branch) = branch {
+            vec![format!("origin/{branch}"), branch.into()]
+        } else {
+            let stated = ["symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD"];
+            let usual = ["origin/main", "origin/master", "main", "master"].map(String::from);
+            self.git.lookup(stated).await?.into_iter().chain(usual).collect()
         };
-        Ok((name.into(), tip))
+        for name in names {
+            if let Some(tip) = self.local(&name).await? {
+                return Ok(Some((name, tip)));
+            }
+        }
+        Ok(None)
     }
 
     /// As the commit itself records them, which a shallow clone does not change.
