@@ -1,0 +1,56 @@
+//! Finding the last of many patterns that matches a path, without trying each in turn.
+
+use std::collections::BTreeMap;
+
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input};
+
+use super::{Error, pattern};
+
+/// One automaton for each shape of pattern. A single one would need a state for every combination
+/// of a top folder, the inner folders passed and an ending begun, and spend its time making them.
+#[derive(Clone, Debug)]
+pub(super) struct Matcher(Vec<Group>);
+
+#[derive(Clone, Debug)]
+struct Group {
+    /// Of several expressions that match it reports the first, so it is given them last first.
+    automaton: Regex,
+    /// Where each of its expressions stands among all the patterns.
+    places: Vec<usize>,
+}
+
+impl Matcher {
+    pub(super) fn new(patterns: &[String]) -> Result<Self, Error> {
+        let mut shapes = BTreeMap::<_, Vec<_>>::new();
+        for (place, text) in patterns.iter().enumerate() {
+            let expression = pattern::translate(text)
+                .map_err(|problem| Error::Pattern { pattern: text.clone(), problem })?;
+            let shape = (pattern::unsigned(text).starts_with('*'), text.matches("**").count() > 1);
+            shapes.entry(shape).or_default().push((place, expression));
+        }
+        shapes.into_values().map(Group::new).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(super) fn last_matching(&self, path: &str) -> Option<usize> {
+        let input = Input::new(path).anchored(Anchored::Yes);
+        let place = |group: &Group| {
+            Some(group.places[group.automaton.search_half(&input)?.pattern().as_usize()])
+        };
+        self.0.iter().filter_map(place).max()
+    }
+}
+
+impl Group {
+    fn new(members: Vec<(usize, String)>) -> Result<Self, Error> {
+        let (places, expressions): (_, Vec<_>) = members.into_iter().rev().unzip();
+        // Every search is anchored, so looking for literals first would only cost time.
+        let automaton = Regex::builder()
+            .configure(Regex::config().auto_prefilter(false).utf8_empty(false))
+            .syntax(syntax::Config::new().utf8(false))
+            .build_many(&expressions)
+            .map_err(|_| Error::TooLarge)?;
+        Ok(Self { automaton, places })
+    }
+}
