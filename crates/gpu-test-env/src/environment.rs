@@ -1,0 +1,137 @@
+//! A set of variables.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fmt};
+
+use crate::{Error, expand};
+
+const SEPARATOR: &str = ":";
+
+/// Variables for a command to run with. Values that are not UTF-8 pass through unchanged.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    /// A copy of this process's variables.
+    pub fn inherited() -> Self {
+        env::vars_os().collect()
+    }
+
+    /// A variable's value, with invalid UTF-8 replaced.
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.0.get(OsStr::new(name)).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    /// Sets a variable. [`check_variable`](crate::check_variable) vets one that came from outside.
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// Unsets a variable.
+    pub fn remove(&mut self, name: impl AsRef<OsStr>) {
+        self.0.remove(name.as_ref());
+    }
+
+    /// Puts folders at the front of a list such as `PATH`, in the order given.
+    ///
+    /// A folder that was in the list moves. No empty entry is added: it would mean the current folder.
+    pub fn prepend(&mut self, name: &str, folders: impl IntoIterator<Item: AsRef<OsStr>>) {
+        let mut list: Vec<OsString> = Vec::new();
+        for entry in folders.into_iter().flat_map(|folder| entries(folder.as_ref())) {
+            if !entry.is_empty() && !list.contains(&entry) {
+                list.push(entry);
+            }
+        }
+        if list.is_empty() {
+            return;
+        }
+        let mut rest = self.0.get(OsStr::new(name)).map(|old| entries(old)).unwrap_or_default();
+        rest.retain(|entry| !list.contains(entry));
+        list.extend(rest);
+        self.set(name, list.join(OsStr::new(SEPARATOR)));
+    }
+
+    /// [`expand`](crate::expand()) with these variables.
+    pub fn expand(&self, text: &str) -> Result<String, Error> {
+        expand(text, |name| self.get(name))
+    }
+
+    /// Every variable, by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+    }
+
+    /// What was set since `before`, and then what was unset.
+    pub fn changes_since<'a>(
+        &'a self,
+        before: &'a Self,
+    ) -> impl Iterator<Item = (&'a OsStr, Option<&'a OsStr>)> {
+        let set =
+            self.iter().filter(|&(name, value)| before.0.get(name).is_none_or(|old| old != value));
+        let unset = before.iter().filter(|(name, _)| !self.0.contains_key(*name));
+        set.map(|(name, value)| (name, Some(value))).chain(unset.map(|(name, _)| (name, None)))
+    }
+
+    /// Finds a program on this `PATH`. Links are not followed: that would leave a virtual environment.
+    pub fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
+        let here = env::current_dir().unwrap_or_default();
+        which::which_in(program, self.0.get(OsStr::new("PATH")), here).ok()
+    }
+
+    /// A command that has these variables and no others.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.0);
+        command
+    }
+
+    /// A variable that names a file or a folder, unless it is empty.
+    pub(crate) fn path(&self, name: &str) -> Option<&Path> {
+        self.0.get(OsStr::new(name)).filter(|value| !value.is_empty()).map(Path::new)
+    }
+}
+
+fn entries(list: &OsStr) -> Vec<OsString> {
+    let entries = list.as_bytes().split(|&byte| SEPARATOR.as_bytes() == [byte]);
+    entries.filter(|_| !list.is_empty()).map(|entry| OsStr::from_bytes(entry).into()).collect()
+}
+
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// Shows the names alone, since a value may be secret.
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn prepended(before: Option<&str>, folders: &[&str]) -> Option<String> {
+        let mut environment: Environment = before.map(|list| ("LIST", list)).into_iter().collect();
+        environment.prepend("LIST", folders);
+        environment.get("LIST")
+    }
+
+    #[test]
+    fn prepending_never_adds_the_current_folder() {
+        assert_eq!(prepended(None, &["/a", ""]).unwrap(), "/a");
+        assert_eq!(prepended(Some(""), &["/a:"]).unwrap(), "/a");
+        assert_eq!(prepended(None, &[""]), None);
+    }
+
+    #[test]
+    fn a_folder_that_is_listed_already_moves_to_the_front() {
+        assert_eq!(prepended(Some("/x::/b"), &["/a", "/b", "/a"]).unwrap(), "/a:/b:/x:");
+    }
+}

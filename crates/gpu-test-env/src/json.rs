@@ -1,0 +1,152 @@
+//! Variables from a JSON object.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::{Error, check_variable};
+
+const LARGEST: usize = 1 << 20;
+
+/// Reads an object of strings, numbers and booleans, of at most 1 MiB, in its own order.
+///
+/// Values are literal, and numbers keep their spelling: `1.10` stays `1.10`. Blank text and
+/// `null`, which is what a workflow's `toJSON` makes of nothing, hold no variables.
+pub fn from_json(text: &str) -> Result<Vec<(String, String)>, Error> {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.len() > LARGEST {
+        return Err(Error::Syntax("the JSON is larger than the limit of 1 MiB".into()));
+    }
+    if matches!(text.trim(), "" | "null") {
+        return Ok(Vec::new());
+    }
+    // serde would quote whatever it found instead.
+    if !text.trim_start().starts_with('{') {
+        return Err(Error::Syntax(r#"expected a JSON object, such as {"NAME": "value"}"#.into()));
+    }
+    let mut object = Object::default();
+    let mut parser = serde_json::Deserializer::from_str(text);
+    match parser.deserialize_map(&mut object).and_then(|()| parser.end()) {
+        Ok(()) => Ok(object.variables),
+        Err(error) => Err(object.refusal.unwrap_or_else(|| malformed(object.reading, &error))),
+    }
+}
+
+fn malformed(name: Option<String>, error: &serde_json::Error) -> Error {
+    let problem = error.to_string().replace(
+        r"control character (\u0000-\u001F) found while parsing a string",
+        r"a tab or a line break in a string must be written \t or \n,",
+    );
+    match name {
+        Some(name) => Error::value(&name, format!("is not valid JSON: {problem}")),
+        None => Error::Syntax(format!("not valid JSON: {problem}")),
+    }
+}
+
+#[derive(Default)]
+struct Object {
+    variables: Vec<(String, String)>,
+    /// The name whose value is being read.
+    reading: Option<String>,
+    /// Why well-formed JSON was turned down.
+    refusal: Option<Error>,
+}
+
+impl<'de> Visitor<'de> for &mut Object {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let mut seen = HashSet::new();
+        while let Some(name) = map.next_key::<String>()? {
+            self.reading = Some(name.clone());
+            let raw: &RawValue = map.next_value()?;
+            self.reading = None;
+            let is_new = seen.insert(name.clone());
+            let value = if is_new {
+                literal(&name, raw.get())
+            } else {
+                Err(Error::value(&name, "is a duplicate key"))
+            };
+            match value {
+                Ok(value) => self.variables.push((name, value)),
+                Err(refusal) => {
+                    self.refusal = Some(refusal);
+                    return Err(de::Error::custom("refused"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn literal(name: &str, json: &str) -> Result<String, Error> {
+    let value = match json.as_bytes().first() {
+        Some(b'"') => {
+            serde_json::from_str(json).map_err(|error| malformed(Some(name.into()), &error))?
+        }
+        Some(b'{' | b'[') => {
+            return Err(Error::value(
+                name,
+                "has a nested value, not a string, a number or a boolean",
+            ));
+        }
+        Some(b'n') => return Err(Error::value(name, r#"is null; an empty value is """#)),
+        _ => json.to_owned(),
+    };
+    check_variable(name, &value)?;
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn numbers_and_booleans_keep_their_spelling() {
+        let variables =
+            from_json("{\"B\": 1.10,\t\"A\" : 1e3 , \"C\":true, \"D\": 12345678901234567890123}");
+        let values: Vec<_> = variables.unwrap().into_iter().map(|(_, value)| value).collect();
+        assert_eq!(values, ["1.10", "1e3", "true", "12345678901234567890123"]);
+    }
+
+    #[test]
+    fn an_error_names_the_key_and_never_a_value() {
+        let deep = format!(r#"{{"K": {}"hidden"{}}}"#, "[".repeat(200_000), "]".repeat(200_000));
+        for (json, expected) in [
+            (r#"{"K": {"a": "hidden"}}"#, "`K` has a nested value"),
+            (&deep, "`K` has a nested value"),
+            (&deep[..100_000], "`K` is not valid JSON"),
+            (r#"{"K": "hidden", "K": 2}"#, "`K` is a duplicate key"),
+            (r#"{"K": null}"#, "`K` is null"),
+            (r#"{"K": "hidden\u0000"}"#, "`K` cannot hold a NUL"),
+            (r#"{"K": "hidden\ud800"}"#, "`K` is not valid JSON"),
+            ("{\"K\": \"hidden\t\"}", "a tab or a line break"),
+            (r#"{"K=1": "hidden"}"#, "`K=1` cannot name a variable"),
+            (r#"{"K": "hidden"} x"#, "trailing characters"),
+            (r#""hidden""#, "expected a JSON object"),
+        ] {
+            let error = from_json(json).unwrap_err().to_string();
+            assert!(error.contains(expected) && !error.contains("hidden"), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_string_arrives_as_it_was(value in "[^\0]{0,40}") {
+            let json = serde_json::json!({"K": value}).to_string();
+            prop_assert_eq!(from_json(&json).unwrap(), [("K".to_owned(), value)]);
+        }
+    }
+}
