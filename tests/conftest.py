@@ -15,7 +15,7 @@ import pytest
 
 # What would change a run, or let it write to the job that runs these tests.
 WITHHELD = re.compile(
-    r"GITHUB_|ACTIONS_|RUNNER_|INPUT_|PYTEST_|COV|CONDA_"
+    r"GITHUB_|ACTIONS_|RUNNER_|INPUT_|PYTEST_|COV|CONDA_|GITLAB_|BUILDKITE|JENKINS_|TF_BUILD"
     r"|(CI|PYCMD|VIRTUAL_ENV|NO_COLOR|CLICOLOR.*|PYTHON(PATH|HASHSEED|FAULTHANDLER|UNBUFFERED))$"
 )
 PATIENCE = 120
@@ -114,6 +114,17 @@ class Project:
 
     def run(self, *args, **options):
         return self.finish(self.start(*args, **options))
+
+    def call(self, *words, env=None, input=b""):
+        """Any subcommand, with stdout and stderr apart and their line ends as written."""
+        options = {"cwd": self.root, "env": {**self.env, **(env or {})}, "timeout": PATIENCE}
+        done = subprocess.run([self.binary, *words], input=input, capture_output=True, **options)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        print(done.stderr[-20_000:])
+        return done
+
+    def variables(self, *args, **options):
+        return json.loads(self.call("env", "--json", *args, **options).stdout)
 
     def pytest(self, *args):
         """Plain pytest, as the oracle."""

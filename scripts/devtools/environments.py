@@ -32,6 +32,11 @@ WORKFLOW_TOOLS = Environment(
     "workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12", "git-lfs=3.7.1")
 )
 
+# Never on PATH: a test chooses which of them gpu-test can find.
+CONDA_CLIENTS = Environment(
+    "conda-clients", conda=("python=3.12", "conda=26.7.3", "mamba=2.5.0", "micromamba=2.9.0")
+)
+
 LINTERS = Environment(
     "linters",
     conda=_PYTHON,

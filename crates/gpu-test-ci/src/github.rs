@@ -17,6 +17,8 @@ pub struct Step {
     outputs: Option<PathBuf>,
     state: Option<PathBuf>,
     summary: Option<PathBuf>,
+    variables: Option<PathBuf>,
+    paths: Option<PathBuf>,
 }
 
 impl Step {
@@ -28,6 +30,8 @@ impl Step {
             outputs: path("GITHUB_OUTPUT"),
             state: path("GITHUB_STATE"),
             summary: path("GITHUB_STEP_SUMMARY"),
+            variables: path("GITHUB_ENV"),
+            paths: path("GITHUB_PATH"),
         })
     }
 
@@ -39,6 +43,19 @@ impl Step {
     /// Sets an output of the step.
     pub fn set_output(&self, name: &str, value: &str) -> io::Result<()> {
         append(self.outputs.as_deref(), &assignment(name, value))
+    }
+
+    /// Sets a variable for the job's later steps.
+    pub fn set_variable(&self, name: &str, value: &str) -> io::Result<()> {
+        append(self.variables.as_deref(), &assignment(name, value))
+    }
+
+    /// Puts a folder first on the `PATH` of the job's later steps.
+    pub fn add_path(&self, folder: &str) -> io::Result<()> {
+        if folder.contains('\n') {
+            return Err(io::Error::other("a folder on PATH cannot have a line break in its name"));
+        }
+        append(self.paths.as_deref(), &format!("{folder}\n"))
     }
 
     /// Leaves a value for the action's `post` step, which finds it in `STATE_<name>`.
@@ -72,6 +89,14 @@ fn assignment(name: &str, value: &str) -> String {
     format!("{name}<<{end}\n{value}\n{end}\n")
 }
 
+/// The secret in a line that asks GitHub to mask one.
+pub fn masked_by(line: &str) -> Option<String> {
+    const COMMAND: &str = "::add-mask::";
+    let (command, secret) = line.trim_start().split_at_checked(COMMAND.len())?;
+    let unescaped = || secret.replace("%0A", "\n").replace("%0D", "\r").replace("%25", "%");
+    command.eq_ignore_ascii_case(COMMAND).then(unescaped)
+}
+
 /// A workflow command. It displays as the one line that gives it, whatever text it holds.
 #[derive(Clone, Debug)]
 pub struct Command {
@@ -93,6 +118,11 @@ impl Command {
     /// Closes the open group.
     pub fn end_group() -> Self {
         Self::new("endgroup", "")
+    }
+
+    /// Masks a value in the rest of the job's log.
+    pub fn add_mask(secret: &str) -> Self {
+        Self::new("add-mask", secret)
     }
 
     /// An error annotation.

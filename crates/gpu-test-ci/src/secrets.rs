@@ -23,6 +23,10 @@ fn says_secret(name: &str) -> bool {
     })
 }
 
+fn forms(value: &str) -> impl Iterator<Item = &str> {
+    value.lines().chain([value]).map(str::trim)
+}
+
 /// Values that must not appear in a log or a report.
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -61,10 +65,25 @@ impl Secrets {
         let known = self.values.len();
         for (name, value) in variables {
             if says_secret(name.as_ref()) {
-                let forms = value.as_ref().lines().chain([value.as_ref()]).map(str::trim);
+                let forms = forms(value.as_ref());
                 self.values.extend(forms.filter(|form| form.len() >= SHORTEST).map(String::from));
             }
         }
+        self.index_if_more_than(known);
+    }
+
+    /// Adds a value that is known to be secret, however short it is.
+    ///
+    /// # Panics
+    ///
+    /// If the values add up to gigabytes.
+    pub fn add(&mut self, value: &str) {
+        let known = self.values.len();
+        self.values.extend(forms(value).filter(|form| !form.is_empty()).map(String::from));
+        self.index_if_more_than(known);
+    }
+
+    fn index_if_more_than(&mut self, known: usize) {
         if self.values.len() > known {
             self.finder = Some(AhoCorasick::new(&self.values).expect("an environment is small"));
         }

@@ -1,5 +1,6 @@
 //! What to run, and how.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,6 +22,8 @@ pub struct Options {
     pub root: PathBuf,
     /// Variables to add to the inherited environment.
     pub env: Vec<(String, String)>,
+    /// More of them, which the command that reruns a test does not repeat.
+    pub ambient: Vec<(OsString, OsString)>,
     /// Variables to take out of it.
     pub withheld: Vec<String>,
     /// Bounds one test, one file's import and the interpreter's exit.
@@ -53,6 +56,7 @@ impl Options {
             root: directory.clone(),
             directory,
             env: Vec::new(),
+            ambient: Vec::new(),
             withheld: Vec::new(),
             timeout: None,
             deadline: None,

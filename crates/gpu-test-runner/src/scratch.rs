@@ -107,6 +107,7 @@ impl Scratch {
         for name in &options.withheld {
             command.env_remove(name);
         }
+        command.envs(options.ambient.iter().cloned());
         command.env("PWD", &options.directory);
         if !is_set(options, "PYTHONFAULTHANDLER") {
             // Ranks and other children inherit it, and so leave a stack when they crash.
@@ -119,7 +120,9 @@ impl Scratch {
 }
 
 fn is_set(options: &Options, name: &str) -> bool {
-    env::var_os(name).is_some() || options.env.iter().any(|(key, _)| key == name)
+    env::var_os(name).is_some()
+        || options.env.iter().any(|(key, _)| key == name)
+        || options.ambient.iter().any(|(key, _)| key == name)
 }
 
 #[cfg(test)]

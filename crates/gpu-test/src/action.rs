@@ -31,13 +31,11 @@ pub(crate) async fn main() -> u8 {
 }
 
 fn prepare() -> Result<RunArgs> {
-    if let Some(folder) = input("working-directory") {
-        env::set_current_dir(&folder)
-            .with_context(|| format!("input `working-directory`: cannot enter {folder}"))?;
-    }
-    let args = arguments()?;
+    let mut args = arguments()?;
+    args.directory = input("working-directory").map(PathBuf::from);
     if let Some(step) = Step::detect(|name| env::var(name).ok()) {
-        let state = State { process: Process::current()?, out: std::path::absolute(&args.out)? };
+        let out = args.directory.clone().unwrap_or_default().join(&args.out);
+        let state = State { process: Process::current()?, out: std::path::absolute(out)? };
         step.save_state("run", &serde_json::to_string(&state)?)
             .context("cannot write GITHUB_STATE")?;
     }
@@ -57,7 +55,7 @@ fn arguments() -> Result<RunArgs> {
         ));
     }
     let mut words = vec!["gpu-test".to_owned(), "run".into()];
-    for name in ["config", "python", "device"] {
+    for name in ["config", "platform", "python", "device", "env-json", "setup-script"] {
         words.extend(input(name).map(|value| format!("--{name}={value}")));
     }
     let job = input("job").or_else(|| matrix_label(&serde_json::from_str(&input("matrix")?).ok()?));

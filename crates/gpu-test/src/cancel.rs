@@ -6,6 +6,8 @@ use gpu_test_process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use crate::failure::{Failure, Fault};
+
 /// Remembers the first cancelling signal.
 #[derive(Clone)]
 pub(crate) struct Cancel(watch::Receiver<Option<Signal>>);
@@ -39,12 +41,15 @@ impl Cancel {
         u8::try_from(128 + self.signal()?.number()).ok()
     }
 
-    /// Drops `work` if a signal comes first.
-    pub(crate) async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    /// Drops `work`, and fails, if a signal comes first.
+    pub(crate) async fn guard<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         tokio::select! {
             biased;
-            _ = self.clone().wait() => None,
-            done = work => Some(done),
+            reason = self.clone().wait() => Err(Failure::new(Fault::Infrastructure, reason)),
+            done = work => done,
         }
     }
 

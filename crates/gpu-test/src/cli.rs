@@ -7,6 +7,9 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use gpu_test_runner::Isolation;
 
+use crate::config::Config;
+use crate::environment::command::EnvArgs;
+use crate::setup::SetupArgs;
 use crate::values;
 
 pub(crate) const DEFAULT_OUT: &str = "gpu-test-results";
@@ -26,6 +29,10 @@ pub(crate) enum Command {
     Changes(crate::changes::ChangesArgs),
     /// Make a directory a fresh clone of one commit, retrying what fails
     Checkout(crate::checkout::Arguments),
+    /// Print the environment that tests get, or run a command in it
+    Env(EnvArgs),
+    /// Run the set-up that comes before all suites, and no tests
+    Setup(SetupArgs),
     /// What the GitHub Action's launcher calls
     #[command(hide = true)]
     Action { stage: Stage },
@@ -40,12 +47,6 @@ pub(crate) enum Stage {
 #[derive(Args)]
 #[command(after_help = "A time T is seconds, or has a unit: 90s, 20m, 1h30m.")]
 pub(crate) struct RunArgs {
-    /// The configuration [default: gpu-test.yml, if there is one]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
-    /// The interpreter [default: the file's, then $PYCMD, then the active environment's]
-    #[arg(short, long, value_name = "PY")]
-    pub(crate) python: Option<String>,
     /// Where the reports and logs go
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub(crate) out: PathBuf,
@@ -58,6 +59,13 @@ pub(crate) struct RunArgs {
     /// Show every test, and how each worker was started
     #[arg(short, long)]
     pub(crate) verbose: bool,
+
+    /// The folder to run in, entered after the checkout
+    #[arg(skip)]
+    pub(crate) directory: Option<PathBuf>,
+
+    #[command(flatten, next_help_heading = "Environment and set-up")]
+    pub(crate) setup: SetupArgs,
 
     #[command(flatten, next_help_heading = "Choosing suites")]
     pub(crate) selection: Selection,
@@ -100,4 +108,35 @@ pub(crate) struct Selection {
     /// End with this suite
     #[arg(short, long, value_name = "SUITE")]
     pub(crate) last: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct EnvironmentArgs {
+    /// The configuration [default: gpu-test.yml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Apply this entry of `platforms`
+    #[arg(long, value_name = "NAME")]
+    pub(crate) platform: Option<String>,
+    /// Set the variables of a JSON object, literally
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) env_json: Vec<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) env_file: Vec<PathBuf>,
+    /// Activate this conda environment, by name or prefix
+    #[arg(long, value_name = "NAME")]
+    pub(crate) conda: Option<String>,
+    /// Activate this virtual environment
+    #[arg(long, value_name = "DIR")]
+    pub(crate) venv: Option<String>,
+    /// The interpreter [default: the file's, then $PYCMD, then the active environment's]
+    #[arg(short, long, value_name = "PY")]
+    pub(crate) python: Option<String>,
+}
+
+impl EnvironmentArgs {
+    pub(crate) fn load_config(&self) -> anyhow::Result<Config> {
+        Config::load(self.config.as_deref(), self.platform.as_deref())
+    }
 }

@@ -1,36 +1,47 @@
 //! Finds the Python that runs a suite.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gpu_test_env::Environment;
 
 use crate::hint;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Interpreter {
     pub(crate) program: PathBuf,
     pub(crate) args: Vec<String>,
 }
 
+impl Interpreter {
+    /// The `bin` folder of the virtual or conda environment that it belongs to.
+    pub(crate) fn programs(&self) -> Option<&Path> {
+        let (programs, prefix) = (self.program.parent()?, self.program.parent()?.parent()?);
+        ["pyvenv.cfg", "conda-meta"]
+            .iter()
+            .any(|mark| prefix.join(mark).exists())
+            .then_some(programs)
+    }
+}
+
 /// `named` is an interpreter that the user gave, with where they gave it.
 pub(crate) fn find(
     named: Option<(String, String)>,
-    variables: &BTreeMap<String, String>,
+    environment: &Environment,
 ) -> Result<Interpreter> {
-    let variable = |name: &str| variables.get(name).filter(|value| !value.trim().is_empty());
-    // Links are not followed: that would lead out of a virtual environment.
+    let variable = |name: &str| environment.get(name).filter(|value| !value.trim().is_empty());
     let locate = |name: &Path| {
         let name = if name.join("bin/python").is_file() && name != "python" {
             &name.join("bin/python")
         } else {
             name
         };
-        which::which_in(name, variable("PATH"), std::env::current_dir().ok()?).ok()
+        environment.which(name)
     };
 
     let (source, mut words) = match (named, variable("PYCMD")) {
         (Some((name, source)), _) => (source, vec![name]),
-        (None, Some(command)) => ("PYCMD".into(), shell_words::split(command).context("PYCMD")?),
+        (None, Some(command)) => ("PYCMD".into(), shell_words::split(&command).context("PYCMD")?),
         (None, None) => {
             let on_path = ["python", "python3"].into_iter().find_map(|name| locate(name.as_ref()));
             let active: Vec<_> =

@@ -1,7 +1,6 @@
 //! `gpu-test`: runs a Python ML project's tests on GPU machines, in CI or on a laptop.
 
 mod action;
-#[allow(dead_code)]
 mod cancel;
 mod changes;
 mod checkout;
@@ -11,15 +10,16 @@ mod config;
 mod console;
 #[allow(dead_code)]
 mod credentials;
-#[allow(dead_code)]
+mod environment;
 mod failure;
 mod hint;
 mod interpreter;
+mod log_file;
 mod pipeline;
-mod recorder;
-#[allow(dead_code)]
+mod setup;
 mod subcommand;
 mod suites;
+mod text_file;
 mod values;
 
 use std::process::ExitCode;
@@ -36,6 +36,12 @@ async fn main() -> ExitCode {
             subcommand::run(async |console| changes::command(args, console).await).await
         }
         Command::Checkout(args) => checkout::main(args).await,
+        Command::Env(args) => {
+            subcommand::run(async |console| environment::command::run(args, console).await).await
+        }
+        Command::Setup(args) => {
+            subcommand::run(async |console| setup::command(args, console).await).await
+        }
         Command::Action { stage: Stage::Main } => action::main().await,
         Command::Action { stage: Stage::Post } => action::post().await,
     })

@@ -19,6 +19,11 @@ pub(crate) fn time(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// No limit, if it is zero.
+pub(crate) fn limit(time: Option<Duration>) -> Option<Duration> {
+    time.filter(|time| !time.is_zero())
+}
+
 pub(crate) fn count(text: &str) -> Result<u32, String> {
     text.trim().parse().map_err(|_| "expected a whole number, 0 or more".into())
 }

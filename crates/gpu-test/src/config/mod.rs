@@ -1,140 +1,104 @@
-//! `gpu-test.yml`: its keys, and reading it.
+//! Reads `gpu-test.yml`.
 
-mod expand;
+mod keys;
+mod layers;
+mod scope;
+mod shapes;
 mod value;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use indexmap::IndexMap;
-use serde::{Deserialize, Deserializer};
+use anyhow::{Result, bail};
+use indexmap::IndexSet;
 
-pub(crate) use self::value::{Resolver, Value};
-use crate::hint;
+pub(crate) use self::keys::{Step, Variables, WhenChanged};
+use self::keys::{Suite, Top};
+pub(crate) use self::layers::{Layers, check as check_variable};
+pub(crate) use self::scope::Scope;
+pub(crate) use self::value::{Resolver, Stage, USUAL_CUDA_HOME, Value};
+use crate::{hint, text_file};
 
 const NAMES: [&str; 2] = ["gpu-test.yml", "gpu-test.yaml"];
-const LARGEST: u64 = 1 << 20;
 
-/// The keys that both the top level and a suite may set.
-#[derive(Clone, Copy)]
-pub(crate) struct Level<'a> {
-    pub(crate) env: &'a IndexMap<String, Value>,
-    pub(crate) python: Option<&'a Value>,
-    pub(crate) working_directory: Option<&'a Value>,
-    pub(crate) timeout: Option<&'a Value>,
-    pub(crate) retries: Option<&'a Value>,
-    pub(crate) workers: Option<&'a Value>,
-    pub(crate) isolate: Option<&'a Value>,
-    pub(crate) fork: Option<&'a Value>,
-    pub(crate) max_restarts: Option<&'a Value>,
-}
-
-/// Defines a struct with the keys of a [`Level`] and some of its own. `#[serde(flatten)]` would
-/// lose line numbers, let unknown keys pass and read `1.10` as 1.1.
-macro_rules! level {
-    ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
-        level!($(#[$doc])* $name { $($own)* }
-            python working_directory timeout retries workers isolate fork max_restarts);
-    };
-    ($(#[$doc:meta])* $name:ident { $($own:tt)* } $($key:ident)+) => {
-        $(#[$doc])*
-        #[derive(Default, Deserialize)]
-        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-        pub(crate) struct $name {
-            $($own)*
-            env: IndexMap<String, Value>,
-            $($key: Option<Value>,)+
-        }
-
-        impl $name {
-            pub(crate) fn level(&self) -> Level<'_> {
-                Level { env: &self.env, $($key: self.$key.as_ref(),)+ }
-            }
-        }
-    };
-}
-
-level! {
-    /// The whole file.
-    Config {
-        #[serde(skip)]
-        pub(crate) path: PathBuf,
-        pub(crate) suites: IndexMap<String, Suite>,
-        pub(crate) deadline: Option<Value>,
-        pub(crate) fail_fast: Option<Value>,
-    }
-}
-
-level! {
-    /// One entry of `suites`.
-    Suite {
-        /// The inner option is empty for `pytest:` with no arguments.
-        #[serde(deserialize_with = "present")]
-        #[allow(clippy::option_option)]
-        pub(crate) pytest: Option<Option<Value>>,
-        pub(crate) deadline: Option<Value>,
-    }
-}
-
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(from).map(Some)
+/// The file, as it reads on one platform.
+pub(crate) struct Config {
+    /// Empty if there is no file.
+    pub(crate) path: PathBuf,
+    top: Top,
+    platform: Option<Top>,
 }
 
 impl Config {
     /// Reads the given file, or else the one in the current folder, if any.
-    pub(crate) fn load(given: Option<&Path>) -> Result<Self> {
-        let mut config = match given.or(NAMES.iter().map(Path::new).find(|path| path.exists())) {
-            Some(path) => Self { path: path.into(), ..parse(path, &read_text(path)?)? },
-            None => Self::default(),
+    pub(crate) fn load(given: Option<&Path>, platform: Option<&str>) -> Result<Self> {
+        let path = given.or(NAMES.iter().map(Path::new).find(|path| path.exists()));
+        let mut top =
+            path.map(|path| parse(path, &text_file::read(path)?)).transpose()?.unwrap_or_default();
+        let path = path.map(PathBuf::from).unwrap_or_default();
+        if top.platforms.values().flatten().any(|platform| !platform.platforms.is_empty()) {
+            bail!("{}: a platform cannot have `platforms` of its own", path.display());
+        }
+        // With none defined, a platform is only a label.
+        let platform = match platform.filter(|_| !top.platforms.is_empty()) {
+            Some(name) => top.platforms.shift_remove(name).ok_or_else(|| {
+                let known: Vec<_> = top.platforms.keys().map(String::as_str).collect();
+                let problem = format!("{}: there is no platform `{name}`", path.display());
+                hint::error(problem, hint::spelling(name, "platforms", &known))
+            })?,
+            None => None,
         };
-        if config.suites.is_empty() {
-            config
-                .suites
-                .insert("default".into(), Suite { pytest: Some(None), ..Suite::default() });
+
+        let mut config = Self { path, top, platform };
+        if config.suite_names().is_empty() {
+            config.top.suites.insert("default".into(), Suite::plain_pytest());
         }
-        for (name, suite) in &config.suites {
-            let path = config.path.display();
-            let is_word = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-            if !name.starts_with(char::is_alphanumeric)
-                || !name.chars().all(is_word)
-                || name.len() > 100
-            {
-                let hint =
-                    "use up to 100 letters, digits, `-`, `_` and `.`, with a letter or digit first";
-                return Err(hint::error(format!("{path}: `{name}` cannot name a suite"), hint));
-            }
-            if suite.pytest.is_none() {
-                let hint = "add a line such as `pytest: tests`";
-                return Err(hint::error(
-                    format!("{path}: suite `{name}` has nothing to run"),
-                    hint,
-                ));
-            }
-        }
+        config.suite_names().into_iter().try_for_each(|name| config.check_suite(name))?;
         Ok(config)
     }
+
+    /// In the order that they run: the top level's, and then those that the platform adds.
+    pub(crate) fn suite_names(&self) -> Vec<&str> {
+        let names = self.whole().tops.into_iter().flat_map(|top| top.suites.keys());
+        names.map(String::as_str).collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn whole(&self) -> Scope<'_> {
+        let tops = [&self.top].into_iter().chain(&self.platform).collect();
+        Scope { path: &self.path, tops, suites: Vec::new() }
+    }
+
+    pub(crate) fn suite(&self, name: &str) -> Result<Scope<'_>> {
+        let whole = self.whole();
+        let suites: Vec<_> = whole.tops.iter().filter_map(|top| top.suites.get(name)).collect();
+        if suites.is_empty() {
+            let hint = hint::spelling(name, "suites", &self.suite_names());
+            return Err(hint::error(format!("there is no suite `{name}`"), hint));
+        }
+        Ok(Scope { suites, ..whole })
+    }
+
+    fn check_suite(&self, name: &str) -> Result<()> {
+        let path = self.path.display();
+        let is_word = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        if !name.starts_with(char::is_alphanumeric)
+            || !name.chars().all(is_word)
+            || name.len() > 100
+        {
+            let hint =
+                "use up to 100 letters, digits, `-`, `_` and `.`, with a letter or digit first";
+            return Err(hint::error(format!("{path}: `{name}` cannot name a suite"), hint));
+        }
+        if self.suite(name)?.pick_own(|suite| suite.pytest.as_ref()).is_none() {
+            let hint = "add a line such as `pytest: tests`";
+            return Err(hint::error(format!("{path}: suite `{name}` has nothing to run"), hint));
+        }
+        Ok(())
+    }
 }
 
-/// Reads UTF-8, or UTF-16 that starts with a byte order mark.
-fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    if bytes.len() as u64 > LARGEST {
-        bail!("{} is larger than the limit of 1 MiB", path.display());
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(hint::error(format!("{} is not UTF-8 text", path.display()), "save it as UTF-8")),
-    }
-}
-
-fn parse(path: &Path, text: &str) -> Result<Config> {
+fn parse(path: &Path, text: &str) -> Result<Top> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let config: Result<Option<Config>, _> = serde_saphyr::from_str_with_options(text, options);
+    let config: Result<Option<Top>, _> = serde_saphyr::from_str_with_options(text, options);
     config.map(Option::unwrap_or_default).map_err(|error| {
         let location = error.location();
         let place = value::place(path, location.as_ref());

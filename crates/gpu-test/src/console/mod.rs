@@ -73,6 +73,12 @@ impl Console {
         &mut self.screen.secrets
     }
 
+    /// Masks a value from now on, and on GitHub for the rest of the job.
+    pub(crate) fn hide(&mut self, secret: &str) {
+        self.screen.secrets.add(secret);
+        self.screen.command(&Command::add_mask(secret));
+    }
+
     /// Starts a part of the log, which GitHub folds away.
     pub(crate) fn begin_step(&mut self, title: &str) {
         self.title = one_line(&self.secrets().mask(title), LONGEST_ID);

@@ -1,47 +1,42 @@
 //! Takes one suite's events to the journal, the log and the console, with secrets masked.
 
 use std::borrow::Cow;
-use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 
-use gpu_test_ci::Secrets;
-use gpu_test_report::{Journal, Record, printable};
+use gpu_test_report::{Journal, Record};
 use gpu_test_runner::Event;
 
 use crate::console::{self, Console};
+use crate::log_file::LogFile;
 
-pub(crate) struct Recorder<'a> {
+pub(super) struct Recorder<'a> {
     suite: usize,
-    secrets: &'a Secrets,
     journal: &'a mut Journal,
     console: &'a mut Console,
-    log: Option<File>,
+    log: LogFile,
 }
 
 impl<'a> Recorder<'a> {
     /// `suite` is an index into the journal's results.
-    pub(crate) fn new(
+    pub(super) fn new(
         suite: usize,
         out: &Path,
-        secrets: &'a Secrets,
         journal: &'a mut Journal,
         console: &'a mut Console,
     ) -> Self {
-        let logs = out.join("logs");
-        let path = logs.join(format!("{}.log", journal.results().suites[suite].name));
-        let log = fs::create_dir_all(logs).and_then(|()| File::create(&path));
-        let log = log.inspect_err(|error| {
-            console.warning(&format!("cannot write {}: {error}", path.display()));
-        });
-        Self { suite, secrets, journal, log: log.ok(), console }
+        let name = &journal.results().suites[suite].name;
+        let mut log = LogFile::new(out, name);
+        if let Err(error) = log.open() {
+            console.warning(&format!("cannot write logs/{name}.log in {}: {error}", out.display()));
+        }
+        Self { suite, journal, console, log }
     }
 
-    pub(crate) fn record(&mut self, mut event: Event) {
+    pub(super) fn record(&mut self, mut event: Event) {
         self.mask(&mut event);
         self.console.event(&event);
-        if let (Some(log), Some(entry)) = (&mut self.log, console::log_entry(&event)) {
-            let _ = log.write_all(format!("{}\n", printable(&entry).trim_end()).as_bytes());
+        if let Some(entry) = console::log_entry(&event) {
+            self.log.write(&entry);
         }
         let record = match event {
             Event::Collected(ids) => Record::Expected(ids),
@@ -55,7 +50,7 @@ impl<'a> Recorder<'a> {
 
     fn mask(&self, event: &mut Event) {
         let mask = |text: &mut String| {
-            if let Cow::Owned(masked) = self.secrets.mask(text) {
+            if let Cow::Owned(masked) = self.console.secrets().mask(text) {
                 *text = masked;
             }
         };

@@ -1,0 +1,135 @@
+//! Keys that may be written in more than one shape.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::Location;
+
+use super::Value;
+use super::keys::{Step, WhenChanged};
+
+/// A list, which may be written as its only item.
+pub(crate) struct List<T>(Vec<T>);
+
+/// A map, which may be written as the value of its main key.
+pub(crate) struct Shorthand<T>(T);
+
+/// What can be read from a string, and perhaps from a list or a map.
+pub(crate) trait Shapes<'de>: Sized {
+    const EXPECTED: &'static str;
+
+    fn from_text(text: &str) -> Self;
+
+    fn from_list<A: SeqAccess<'de>>(_: A) -> Result<Self, A::Error> {
+        Err(de::Error::invalid_type(Unexpected::Seq, &Self::EXPECTED))
+    }
+
+    fn from_map<A: MapAccess<'de>>(_: A) -> Result<Self, A::Error> {
+        Err(de::Error::invalid_type(Unexpected::Map, &Self::EXPECTED))
+    }
+}
+
+impl Shapes<'_> for Value {
+    const EXPECTED: &'static str = "a string";
+
+    fn from_text(text: &str) -> Self {
+        Self::new(text.into(), Location::UNKNOWN, Location::UNKNOWN)
+    }
+}
+
+impl<'de, T: Shapes<'de> + Deserialize<'de>> Shapes<'de> for List<T> {
+    const EXPECTED: &'static str = "a list";
+
+    fn from_text(text: &str) -> Self {
+        Self(vec![T::from_text(text)])
+    }
+
+    fn from_list<A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(Self)
+    }
+
+    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        Ok(Self(vec![T::from_map(map)?]))
+    }
+}
+
+impl<'de> Shapes<'de> for Shorthand<Step> {
+    const EXPECTED: &'static str = "a command, or a map with `run`";
+
+    fn from_text(text: &str) -> Self {
+        Self(Step::of(text))
+    }
+
+    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        Step::deserialize(MapAccessDeserializer::new(map)).map(Self)
+    }
+}
+
+impl<'de> Shapes<'de> for Shorthand<WhenChanged> {
+    const EXPECTED: &'static str = "a list of patterns, or a map with `regex`";
+
+    fn from_text(text: &str) -> Self {
+        Self(WhenChanged { paths: Some(List::from_text(text)), regex: None })
+    }
+
+    fn from_list<A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        Ok(Self(WhenChanged { paths: Some(List::from_list(list)?), regex: None }))
+    }
+
+    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        WhenChanged::deserialize(MapAccessDeserializer::new(map)).map(Self)
+    }
+}
+
+struct AnyShape<T>(PhantomData<T>);
+
+impl<'de, T: Shapes<'de>> Visitor<'de> for AnyShape<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(T::EXPECTED)
+    }
+
+    /// `true` and `false` are commands too.
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
+        Ok(T::from_text(&value.to_string()))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        Ok(T::from_text(text))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<T, A::Error> {
+        T::from_list(list)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::from_map(map)
+    }
+}
+
+macro_rules! read_in_any_shape {
+    ($($name:ident reads as $target:ty),*) => {$(
+        impl<'de, T> Deserialize<'de> for $name<T>
+        where
+            Self: Shapes<'de>,
+        {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                from.deserialize_any(AnyShape(PhantomData))
+            }
+        }
+
+        impl<T> Deref for $name<T> {
+            type Target = $target;
+
+            fn deref(&self) -> &$target {
+                &self.0
+            }
+        }
+    )*};
+}
+read_in_any_shape!(List reads as [T], Shorthand reads as T);

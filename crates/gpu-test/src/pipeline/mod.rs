@@ -1,0 +1,67 @@
+//! `gpu-test run`: gets the project, runs it, and writes the reports, whatever happened.
+
+mod project;
+mod recorder;
+mod stages;
+
+use std::path::Path;
+use std::time::Instant;
+
+use gpu_test_ci::github::Step;
+use gpu_test_report::{Journal, Results, Status};
+
+use self::project::Project;
+use self::stages::Run;
+use crate::action;
+use crate::cancel::Cancel;
+use crate::cli::{DEFAULT_OUT, RunArgs};
+use crate::console::Console;
+use crate::failure::{Failure, Fault};
+
+/// Returns the exit code. Arguments that could not be read still get a report.
+pub(crate) async fn run(args: anyhow::Result<RunArgs>) -> u8 {
+    let mut console = Console::new(args.as_ref().is_ok_and(|args| args.verbose));
+    let out = args.as_ref().map_or_else(|_| DEFAULT_OUT.into(), |args| args.out.clone());
+    let (code, results) =
+        run_and_report(args, &out, &mut console).await.unwrap_or_else(|failure| {
+            console.error(&failure.reason, failure.hint.as_deref());
+            let mut results = Results::new(Status::Error);
+            results.reason = Some(failure.reason);
+            (failure.fault as u8, results)
+        });
+    let step = Step::detect(|name| std::env::var(name).ok());
+    if let Some(Err(error)) = step.map(|step| action::publish(&step, &results, &out)) {
+        console.warning(&format!("cannot report to GitHub: {error}"));
+    }
+    console.verdict(&results, &out);
+    code
+}
+
+/// Fails only if there can be no report.
+async fn run_and_report(
+    args: anyhow::Result<RunArgs>,
+    out: &Path,
+    console: &mut Console,
+) -> Result<(u8, Results), Failure> {
+    let start = Instant::now();
+    let cancel = Cancel::listen().map_err(|error| Failure::of(Fault::Infrastructure, error))?;
+    // The journal has to wait, since a checkout would clean it away.
+    let project = cancel.guard(async { Project::get(args?, console).await }).await;
+
+    let mut results = Results::new(Status::Cancelled);
+    results.commit = project::commit().await;
+    results.suites.extend(project.iter().flat_map(Project::suites));
+    let journal = Journal::create(out, results).map_err(|error| {
+        Failure::of(Fault::Usage, error).hinting("choose another folder with --out")
+    })?;
+
+    let mut run = Run::new(start, out, cancel, journal, console);
+    let outcome = match &project {
+        Ok(project) => run.all_stages(project).await,
+        Err(failure) => Err(failure.clone()),
+    };
+    if let Err(failure) = outcome {
+        run.stop(&failure);
+    }
+    run.finish()
+}

@@ -1,0 +1,55 @@
+//! The code to test and its configuration, checked out first if that was asked for.
+
+use std::env;
+
+use anyhow::Context;
+use gpu_test_ci::Job;
+use gpu_test_git::Git;
+use gpu_test_report::Suite;
+
+use crate::cli::RunArgs;
+use crate::config::Config;
+use crate::console::Console;
+use crate::failure::Failure;
+use crate::suites;
+
+pub(super) struct Project {
+    pub(super) args: RunArgs,
+    pub(super) config: Config,
+    /// The names of the chosen suites, in order.
+    pub(super) chosen: Vec<String>,
+}
+
+impl Project {
+    pub(super) async fn get(args: RunArgs, console: &mut Console) -> Result<Self, Failure> {
+        if let Some(folder) = &args.directory {
+            env::set_current_dir(folder).with_context(|| {
+                format!("input `working-directory`: cannot enter {}", folder.display())
+            })?;
+        }
+        let config = args.setup.environment.load_config()?;
+        let chosen = suites::select(&config.suite_names(), &args.selection)?;
+        Ok(Self { args, config, chosen })
+    }
+
+    /// The chosen suites, labelled and not yet run.
+    pub(super) fn suites(&self) -> impl Iterator<Item = Suite> {
+        self.chosen.iter().map(|name| {
+            let mut suite = Suite::new(name);
+            suite.job.clone_from(&self.args.job);
+            suite.device.clone_from(&self.args.device);
+            suite.platform.clone_from(&self.args.setup.environment.platform);
+            suite
+        })
+    }
+}
+
+/// The commit that is checked out, or else the one that the CI host names.
+pub(super) async fn commit() -> Option<String> {
+    let job = Job::detect(|name| env::var(name).ok());
+    let mut git = Git::new(".");
+    if let Some(workspace) = job.as_ref().and_then(|job| job.workspace.as_ref()) {
+        git = git.trust(workspace);
+    }
+    git.text(["rev-parse", "--verify", "HEAD"]).await.ok().or_else(|| job?.commit)
+}

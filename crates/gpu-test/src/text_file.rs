@@ -1,0 +1,26 @@
+//! Reads a file that a person wrote, however their editor saved it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use crate::hint;
+
+const LARGEST: u64 = 1 << 20;
+
+/// Reads UTF-8, or UTF-16 that starts with a byte order mark.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    if bytes.len() as u64 > LARGEST {
+        bail!("{} is larger than the limit of 1 MiB", path.display());
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(hint::error(format!("{} is not UTF-8 text", path.display()), "save it as UTF-8")),
+    }
+}

@@ -1,0 +1,123 @@
+"""Activation by real conda, mamba and micromamba, of environments that they created."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.conda
+
+# Scripts like this one break a caller that uses `set -eu`.
+ACTIVATE = """
+    export SAVED_FLAGS=$FLAGS_THAT_ARE_NOT_SET
+    false
+    export FROM_SCRIPT="two
+    lines" VENDOR_LIBRARY_PATH="$CONDA_PREFIX/lib:$VENDOR_LIBRARY_PATH" CHOICE=script
+    unset STALE
+    echo "toolkit ready"
+"""
+
+
+def client(name):
+    return Path(os.environ["GPU_TEST_CONDA_CLIENTS"]) / name
+
+
+@pytest.fixture
+def prefix(project):
+    """An empty environment named `train`, on a machine with no conda on its PATH."""
+    home = project.folder / "home"
+    home.mkdir()
+    project.env.update(HOME=str(home), PATH=f"{project.libraries}:{os.defpath}")
+    project.env = {name: value for name, value in project.env.items() if "MAMBA" not in name}
+    project.env["CONDA_ENVS_PATH"] = str(home / "envs")
+    create = ["create", "--offline", "--no-rc", "--yes", "--root-prefix", home, "--name", "train"]
+    subprocess.run([client("micromamba"), *create], env=project.env, check=True)
+    prefix = home / "envs/train"
+    project.write(
+        {
+            prefix / "etc/conda/activate.d/toolkit.sh": ACTIVATE,
+            prefix / "conda-meta/state": json.dumps({"env_vars": {"FROM_STATE": "1"}}),
+        }
+    )
+    (prefix / "bin").mkdir(exist_ok=True)
+    (prefix / "bin/python").symlink_to(project.python)
+    return prefix
+
+
+@pytest.mark.parametrize("by", ["name", "prefix"])
+@pytest.mark.parametrize("program", ["conda", "mamba", "micromamba"])
+def test_each_client_activates_on_top_of_what_is_inherited(project, prefix, program, by):
+    (project.libraries / program).symlink_to(client(program))
+    strict = {"SHELLOPTS": "errexit:nounset", "STALE": "1"}
+    found = project.variables("--conda", "train" if by == "name" else prefix, env=strict)
+
+    assert (found["CONDA_PREFIX"], found["CONDA_SHLVL"]) == (str(prefix), "1")
+    assert (found["FROM_SCRIPT"], found["FROM_STATE"], "STALE" in found) == ("two\nlines", "1", False)
+    assert found["PATH"].startswith(f"{prefix}/bin:")
+    assert found["PATH"].endswith(project.env["PATH"])
+
+
+def test_a_prefix_needs_no_client(project, prefix):
+    found = project.variables("--conda", prefix)
+    assert (found["FROM_SCRIPT"], found["FROM_STATE"]) == ("two\nlines", "1")
+    assert found["PATH"].startswith(f"{prefix}/bin:")
+
+
+def test_an_installation_in_a_usual_folder_is_found(project, prefix):
+    (project.folder / "home/miniforge3").symlink_to(client("conda").parents[1])
+    assert project.variables("--conda", "train")["CONDA_PREFIX"] == str(prefix)
+
+
+def test_given_values_outrank_a_script_which_may_still_extend_a_list(project, prefix):
+    given = {"CHOICE": "flag", "VENDOR_LIBRARY_PATH": "/given", "STALE": "kept"}
+    found = project.variables("--conda", prefix, "--env-json", json.dumps(given))
+    assert [found[name] for name in given] == ["flag", f"{prefix}/lib:/given", "kept"]
+
+
+def test_the_script_runs_outside_conda_and_steps_and_tests_inside(project, prefix):
+    config = """
+        platforms: {cuda: {conda: made}}
+        setup: ['echo "step $CONDA_DEFAULT_ENV $CHOICE" >> order']
+    """
+    script = f"""
+        echo "script ${{CONDA_PREFIX:-outside}}" >> order
+        cp -a {prefix} {prefix.parent}/made
+        echo "PATH=$PATH" >> "$GITHUB_ENV"
+    """
+    test = """
+        import os, sys
+        def test():
+            assert sys.executable.endswith("made/bin/python") and os.environ["CHOICE"] == "script"
+    """
+    project.write({"gpu-test.yml": config, "ci/setup.sh": script, "test_it.py": test})
+    args = ["--platform", "cuda", "--setup-script", "ci/setup.sh"]
+    run = project.run(*args, python=False, env={"CONDA_EXE": str(client("conda"))})
+    run.assert_passed(1)
+    assert project.lines("order") == ["script outside", "step made script"]
+    assert "toolkit ready" in run.console
+
+
+@pytest.mark.parametrize("program", ["conda", "micromamba"])
+def test_an_unknown_environment_is_named(project, prefix, program):
+    (project.libraries / program).symlink_to(client(program))
+    run = project.run("--conda", "trian")
+    assert (run.code, run.results["status"]) == (2, "error")
+    assert "cannot find the conda environment `trian`" in run.console
+
+
+def test_a_script_that_exits_is_an_error_with_its_output(project, prefix):
+    project.write({prefix / "etc/conda/activate.d/z.sh": "echo no licence server; exit 0"})
+    done = project.call("env", "--conda", prefix, env={"CONDA_EXE": str(client("conda"))})
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "cannot activate" in done.stderr
+    assert "no licence server" in done.stderr
+
+
+def test_an_environment_without_python_does_not_run_the_tests_on_another(project, prefix):
+    (prefix / "bin/python").rename(project.libraries / "python")
+    project.write("def test(): pass")
+    run = project.run("--conda", prefix, python=False)
+    assert run.code == 2
+    assert "has no Python" in run.console
