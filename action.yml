@@ -7,7 +7,7 @@ branding:
 
 inputs:
   command:
-    description: What to do. The only command is `run`.
+    description: What to do, `run` or `checkout`.
     default: run
   config:
     description: The config file. By default `gpu-test.yml`, if there is one.
@@ -15,14 +15,40 @@ inputs:
     description: The folder to run in. By default the workspace.
   python:
     description: The Python interpreter that runs the tests.
+  platform:
+    description: The entry of `platforms` to apply.
   device:
     description: A label for the device, recorded in the results.
   job:
     description: A label for this job, recorded in the results. By default the matrix values.
   suites:
     description: The suites to run, separated by commas or white space. By default all of them.
+  base:
+    description: The branch or commit that `when-changed` compares with. By default the event's base.
+  env-json:
+    description: A JSON object of variables to set. Its values are literal.
+  setup-script:
+    description: The path of a bash script, or commands, to run before all else and outside conda.
+  checkout:
+    description: Whether to check the repository out first. This cleans the workspace.
+    default: "false"
+  ref:
+    description: The branch, tag or commit to check out. By default the event's commit.
+  fetch-depth:
+    description: How many commits to fetch, 1 by default. 0 is all history.
+  submodules:
+    description: "`true` checks out the submodules, and `recursive` theirs too."
+  lfs:
+    description: Whether to download the files kept in Git LFS.
+  checkout-attempts:
+    description: How often each transfer is tried, 5 by default.
+  allow-fork-code:
+    description: Whether `ref` may be a fork's code under `pull_request_target` or `workflow_run`.
+  token:
+    description: The token for the checkout and for listing changed files. Tests never see it.
+    default: ${{ github.token }}
   args:
-    description: Further arguments of `gpu-test run`, as shell words. Those after `--` go to pytest.
+    description: Further arguments of the command, as shell words. Those after `--` go to pytest.
   matrix:
     description: Internal; leave it unset. An action can see the matrix only through a default.
     default: ${{ toJSON(matrix) }}
@@ -30,6 +56,8 @@ inputs:
 outputs:
   status:
     description: The verdict, one of `passed`, `failed`, `skipped`, `cancelled` and `error`.
+  run:
+    description: "`false` if every suite was skipped, and otherwise `true`."
   results-dir:
     description: The folder that holds `results.json`, `junit.xml` and `summary.md`.
   passed:

@@ -13,6 +13,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+pytest_plugins = ["act_rig"]
+
 # What would change a run, or let it write to the job that runs these tests.
 WITHHELD = re.compile(
     r"GITHUB_|ACTIONS_|RUNNER_|INPUT_|PYTEST_|COV|CONDA_|GITLAB_|BUILDKITE|JENKINS_|TF_BUILD"

@@ -1,41 +1,12 @@
-"""The Action in whole workflows, run by act on this host, without Docker or a network."""
+"""The Action in whole workflows."""
 
 import json
-import os
-import shutil
-import socket
-import subprocess
-import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
+from act_rig import Job
+from git_server import GitServer
 
 pytestmark = pytest.mark.action
-
-REPOSITORY = Path(__file__).resolve().parents[1]
-
-WORKFLOW = """\
-on: push
-jobs:
-  test:
-    runs-on: ubuntu-latest
-    {strategy}
-    steps:
-      - uses: actions/checkout@v4
-      - id: tests
-        uses: org/gpu-test-action@v1
-        with: {inputs}
-      - if: always()
-        env:
-          OUTPUTS: ${{{{ toJSON(steps.tests.outputs) }}}}
-          RESULTS_DIR: ${{{{ steps.tests.outputs.results-dir }}}}
-        run: |
-          kept=$(mktemp -d "$KEPT/XXXXXX")
-          printf '%s' "$OUTPUTS" > "$kept/outputs.json"
-          cp "$RESULTS_DIR/results.json" "$kept"
-"""
 
 GREEN = """
     def test_one():
@@ -57,148 +28,6 @@ CRASHING = """\
     def test_after():
         assert 2 * 2 == 4
 """
-
-
-@dataclass
-class Job:
-    """What the step after the Action could see."""
-
-    outputs: dict[str, str]
-    results: dict
-
-    @property
-    def outcomes(self) -> dict[str, str]:
-        return {t["id"]: t["outcome"] for suite in self.results["suites"] for t in suite["tests"]}
-
-
-@dataclass
-class WorkflowRun:
-    exit_code: int
-    events: list[dict]
-    jobs: list[Job]
-
-    def step_results(self, stage: str) -> list[str]:
-        events = [event for event in self.events if event.get("stepID") == ["tests"]]
-        return [e["stepResult"] for e in events if "stepResult" in e and e["stage"] == stage]
-
-    def commands(self, name: str) -> list[dict]:
-        return [event for event in self.events if event.get("command") == name]
-
-
-class Act:
-    def __init__(self, root: Path, isolation: list[str], dead_end: str) -> None:
-        self._root = root
-        self._isolation = isolation
-        self._dead_end = dead_end
-        self._project = root / "project"
-        # act copies the whole folder of an action, and the repository's holds cargo's output.
-        self._action = root / "action"
-        shutil.copytree(REPOSITORY / "dist", self._action / "dist")
-        shutil.copy(REPOSITORY / "action.yml", self._action)
-        for name in ("home", "kept", "project"):
-            (root / name).mkdir()
-        # Nothing is inherited, so that act can find no token and no config of the user's.
-        self._env = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(root / "home"),
-            "GIT_TERMINAL_PROMPT": "0",
-            "ACT_DISABLE_VERSION_CHECK": "1",
-            "DOCKER_HOST": f"unix://{root}/none.sock",
-        }
-
-    def run(
-        self, files: dict[str, str], inputs: dict[str, str] | None = None, matrix: str = ""
-    ) -> WorkflowRun:
-        workflow = WORKFLOW.format(
-            strategy=f"strategy: {{matrix: {matrix}}}" if matrix else "",
-            inputs=json.dumps({"python": os.environ["GPU_TEST_PYTHON"], **(inputs or {})}),
-        )
-        commit = self._commit({**files, ".github/workflows/test.yml": workflow})
-        done = subprocess.run(
-            [*self._isolation, "act", "push", "--json", *self._options(commit)],
-            cwd=self._project,
-            env=self._env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=180,
-        )
-        lines = done.stdout.rstrip("\n").split("\n")
-        events = [json.loads(line) if line.startswith("{") else {"msg": line} for line in lines]
-        # pytest shows this log if the test fails.
-        print(*(event["msg"].rstrip() for event in events), sep="\n")
-        jobs = [
-            Job(*(json.loads((kept / f"{n}.json").read_bytes()) for n in ("outputs", "results")))
-            for kept in (self._root / "kept").iterdir()
-        ]
-        return WorkflowRun(done.returncode, events, jobs)
-
-    def _commit(self, files: dict[str, str]) -> str:
-        for name, text in files.items():
-            file = self._project / name
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(textwrap.dedent(text))
-        self._git("init", "--initial-branch=main")
-        self._git("add", ".")
-        self._git("-c", "user.name=Test", "-c", "user.email=test@example.invalid", "commit", "-m.")
-        return self._git("rev-parse", "HEAD")
-
-    def _git(self, *arguments: str) -> str:
-        command = ["git", *arguments]
-        return subprocess.check_output(command, cwd=self._project, env=self._env, text=True).strip()
-
-    def _options(self, commit: str) -> list[str]:
-        job_env = {
-            # Left alone, these would name the real GitHub.
-            "GITHUB_SERVER_URL": self._dead_end,
-            "GITHUB_API_URL": f"{self._dead_end}/api/v3",
-            "GITHUB_GRAPHQL_URL": f"{self._dead_end}/api/graphql",
-            "GITHUB_REPOSITORY": "acme/demo",
-            "SHA_REF": commit,
-            "GPU_TEST_BINARY": os.path.abspath(os.environ["GPU_TEST_BINARY"]),
-            "KEPT": str(self._root / "kept"),
-        }
-        return [
-            "--platform=ubuntu-latest=-self-hosted",
-            "--container-daemon-socket=-",
-            "--action-offline-mode",
-            # Without one, act asks the gh CLI for the user's real token.
-            "--secret=GITHUB_TOKEN=dummy-token",
-            # By default both servers listen on the machine's outward address.
-            "--artifact-server-addr=127.0.0.1",
-            f"--artifact-server-port={free_port()}",
-            f"--artifact-server-path={self._root / 'artifacts'}",
-            "--cache-server-addr=127.0.0.1",
-            f"--cache-server-path={self._root / 'cache'}",
-            f"--action-cache-path={self._root / 'action-cache'}",
-            f"--local-repository=org/gpu-test-action@v1={self._action}",
-            *(f"--env={name}={value}" for name, value in job_env.items()),
-        ]
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@pytest.fixture(scope="module")
-def loopback_only() -> list[str]:
-    """A command prefix that hides every network but loopback, where the system allows that."""
-    unshare = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
-    prefix = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not shutil.which("unshare"):
-        return []
-    return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else []
-
-
-@pytest.fixture
-def act(tmp_path: Path, loopback_only: list[str]) -> Iterator[Act]:
-    # A port that is bound but not listening refuses connections, and nobody else can take it.
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield Act(tmp_path, loopback_only, f"http://127.0.0.1:{reserved.getsockname()[1]}")
 
 
 def counts(job: Job) -> list[str]:
@@ -276,3 +105,79 @@ def test_every_input_reaches_the_run(act):
         "test_unit.py::test_one": "passed",
         "test_kernels.py::test_one": "passed",
     }
+
+
+@pytest.fixture
+def server(tmp_path):
+    with GitServer(tmp_path / "server") as server:
+        yield server
+
+
+WHOLE_JOB = {
+    "checkout": True,
+    "submodules": "recursive",
+    "working-directory": "lib",
+    "platform": "cuda",
+    "env-json": json.dumps({"GIVEN": "a 'b'\n$(c)"}),
+    "setup-script": "ci/setup.sh",
+}
+PROJECT = {
+    "lib/gpu-test.yml": """
+        platforms: {cuda: {env: {VENDOR: nvidia}}}
+        when-changed: [lib/**, "!**/*.md"]
+        setup: ['echo "$FROM_SCRIPT $VENDOR" > built']
+    """,
+    "lib/ci/setup.sh": "printf 'FROM_SCRIPT<<END\\none\\nEOF\\nEND\\n' >> $GITHUB_ENV",
+    "lib/test_it.py": """
+import os
+def test():
+    assert open("built").read() == "one\\nEOF nvidia\\n"
+    assert open("../kernels/README").read() == "acme/kernels"
+    assert os.environ["GIVEN"] == "a 'b'\\n$(c)"
+    assert not [name for name in os.environ if name.startswith("INPUT_")]
+""",
+}
+
+
+def private_project(server):
+    repository = server.create("acme/demo", PROJECT, private=True)
+    repository.link("kernels", server.create("acme/kernels", private=True))
+    return repository
+
+
+def test_one_step_checks_out_sets_up_and_tests(act, server):
+    repository = private_project(server)
+    before = repository.head
+    repository.commit({"lib/gemm.py": ""})
+    server.inject(server.repositories["acme/kernels"], 503)
+    later_step = """test "$FROM_SCRIPT" = "$(printf 'one\\nEOF')\""""
+    run = act.push(server, repository, before, WHOLE_JOB, after=later_step)
+
+    assert run.exit_code == 0
+    [job] = run.jobs
+    assert (job.outputs["run"], counts(job)) == ("true", ["passed", "1", "0", "0"])
+    assert job.results["commit"] == repository.head
+    assert job.results["suites"][0]["platform"] == "cuda"
+
+
+def test_a_change_to_the_docs_alone_skips_the_set_up_and_the_tests(act, server):
+    repository = private_project(server)
+    before = repository.head
+    repository.commit({"lib/README.md": "", "docs/index.rst": ""})
+    run = act.push(server, repository, before, WHOLE_JOB, after="test ! -e lib/built")
+
+    assert run.exit_code == 0
+    [job] = run.jobs
+    assert (job.outputs["run"], counts(job)) == ("false", ["skipped", "0", "0", "0"])
+    assert "when-changed: lib/**" in job.results["reason"]
+
+
+def test_the_checkout_command_does_nothing_else(act, server):
+    repository = private_project(server)
+    inputs = {"command": "checkout", "fetch-depth": 0}
+    later_step = 'test "$(git rev-list --count HEAD)" = 2 && test "$(git config safe.directory)" = "$PWD"'
+    run = act.push(server, repository, repository.head, inputs, after=later_step)
+
+    assert run.exit_code == 0
+    [job] = run.jobs
+    assert (job.outputs, job.results) == ({"status": "passed"}, None)

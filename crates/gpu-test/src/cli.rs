@@ -10,7 +10,7 @@ use gpu_test_runner::Isolation;
 use crate::config::Config;
 use crate::environment::command::EnvArgs;
 use crate::setup::SetupArgs;
-use crate::values;
+use crate::{changes, checkout, values};
 
 pub(crate) const DEFAULT_OUT: &str = "gpu-test-results";
 
@@ -26,9 +26,9 @@ pub(crate) enum Command {
     /// Run the suites in gpu-test.yml, or else pytest in the current folder
     Run(Box<RunArgs>),
     /// List the files that a branch, a push or a pull request changed
-    Changes(crate::changes::ChangesArgs),
+    Changes(changes::ChangesArgs),
     /// Make a directory a fresh clone of one commit, retrying what fails
-    Checkout(crate::checkout::Arguments),
+    Checkout(checkout::Arguments),
     /// Print the environment that tests get, or run a command in it
     Env(EnvArgs),
     /// Run the set-up that comes before all suites, and no tests
@@ -46,6 +46,7 @@ pub(crate) enum Stage {
 
 #[derive(Args)]
 #[command(after_help = "A time T is seconds, or has a unit: 90s, 20m, 1h30m.")]
+#[command(mut_group("Settings", |settings| settings.requires("checkout")))]
 pub(crate) struct RunArgs {
     /// Where the reports and logs go
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
@@ -70,6 +71,10 @@ pub(crate) struct RunArgs {
     #[command(flatten, next_help_heading = "Choosing suites")]
     pub(crate) selection: Selection,
 
+    /// Apply `when-changed`, comparing with the merge base with this [default: the CI event's base]
+    #[arg(long, value_name = "REV", help_heading = "Choosing suites")]
+    pub(crate) base: Option<String>,
+
     /// Limit one test, one file's import and the interpreter's exit
     #[arg(long, value_name = "T", value_parser = values::time, help_heading = "Running")]
     pub(crate) timeout: Option<Duration>,
@@ -89,8 +94,14 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "none|file|test", value_parser = values::isolation, help_heading = "Running")]
     pub(crate) isolate: Option<Isolation>,
 
+    /// First check out this CI job's commit, discarding whatever is in its workspace
+    #[arg(long, help_heading = "Checkout")]
+    pub(crate) checkout: bool,
+    #[command(flatten, next_help_heading = "Checkout")]
+    pub(crate) checkout_settings: checkout::Settings,
+
     /// Added to each suite's pytest arguments
-    #[arg(last = true, value_name = "PYTEST_ARGS")]
+    #[arg(last = true, value_name = "PYTEST_ARGS", help_heading = "Arguments")]
     pub(crate) pytest_args: Vec<String>,
 }
 

@@ -6,9 +6,7 @@ mod changes;
 mod checkout;
 mod cli;
 mod config;
-#[allow(dead_code)]
 mod console;
-#[allow(dead_code)]
 mod credentials;
 mod environment;
 mod failure;
@@ -16,6 +14,7 @@ mod hint;
 mod interpreter;
 mod log_file;
 mod pipeline;
+mod relevance;
 mod setup;
 mod subcommand;
 mod suites;

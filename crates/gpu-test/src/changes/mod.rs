@@ -106,7 +106,6 @@ pub(crate) async fn command(args: ChangesArgs, console: &mut Console) -> Result<
 }
 
 /// What changed since the merge base with `base`, or else by the event that started `job`.
-#[allow(dead_code)]
 pub(crate) async fn find(base: Option<&str>, job: Option<&Job>, console: &mut Console) -> Changes {
     ask(base, None, job, console).await
 }

@@ -2,6 +2,7 @@
 
 mod fork;
 pub(crate) mod settings;
+mod trust;
 mod wording;
 
 use std::env;
@@ -94,5 +95,10 @@ async fn run(
     let report = |event| wording::line(event).iter().for_each(|line| console.line(line));
     let outcome = checkout(&options, report).await;
     console.end_step();
+    if outcome.is_ok()
+        && let Err(error) = trust::for_later_steps(&options.directory).await
+    {
+        console.warning(&format!("cannot make later steps trust the workspace: {error:#}"));
+    }
     outcome.map_err(|error| wording::failure(error, login.or(options.token).is_some()))
 }

@@ -1,6 +1,7 @@
 //! The code to test and its configuration, checked out first if that was asked for.
 
 use std::env;
+use std::time::Duration;
 
 use anyhow::Context;
 use gpu_test_ci::Job;
@@ -10,8 +11,8 @@ use gpu_test_report::Suite;
 use crate::cli::RunArgs;
 use crate::config::Config;
 use crate::console::Console;
-use crate::failure::Failure;
-use crate::suites;
+use crate::failure::{Failure, Fault};
+use crate::{checkout, suites, values};
 
 pub(super) struct Project {
     pub(super) args: RunArgs,
@@ -22,6 +23,17 @@ pub(super) struct Project {
 
 impl Project {
     pub(super) async fn get(args: RunArgs, console: &mut Console) -> Result<Self, Failure> {
+        if args.checkout {
+            // A checkout may remove the current folder and make it again.
+            let here = env::current_dir().context("cannot find the current folder")?;
+            let checkout = checkout::workspace(&args.checkout_settings, console);
+            let limit = values::limit(args.deadline).unwrap_or(Duration::MAX);
+            let late =
+                |_| Failure::new(Fault::Infrastructure, "the deadline passed during the checkout");
+            tokio::time::timeout(limit, checkout).await.map_err(late)??;
+            env::set_current_dir(&here)
+                .with_context(|| format!("the commit has no folder {}", here.display()))?;
+        }
         if let Some(folder) = &args.directory {
             env::set_current_dir(folder).with_context(|| {
                 format!("input `working-directory`: cannot enter {}", folder.display())

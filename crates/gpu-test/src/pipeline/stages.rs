@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use gpu_test_report::{Journal, Record, Results, Status};
 use gpu_test_runner::Options;
+use tokio::time::timeout;
 
 use super::project::Project;
 use super::recorder::Recorder;
@@ -14,6 +15,7 @@ use crate::console::Console;
 use crate::environment::{Builder, Fresh};
 use crate::failure::{Failure, Fault};
 use crate::log_file::LogFile;
+use crate::relevance::{self, Rule};
 use crate::setup::{self, Setup};
 use crate::{suites, values};
 
@@ -66,9 +68,26 @@ impl<'a> Run<'a> {
         let bounds = self.bounds(project, &builder)?;
         // A mistake in the last suite should not wait for a long build, or hide behind a skip.
         setup::check(&builder, &whole)?;
-        for scope in &scopes {
+        let mut rules = Vec::new();
+        for (name, scope) in chosen.iter().zip(&scopes) {
+            let draft = builder.draft(scope, None)?;
             setup::check(&builder, scope)?;
-            suites::options(args, scope, &builder, &builder.draft(scope, None)?)?;
+            suites::options(args, scope, &builder, &draft)?;
+            rules.push(Rule::read(name, scope, draft.resolver())?);
+        }
+
+        let skips = relevance::skips(&rules, args, &config.path, self.console);
+        let skips = async {
+            let late = |_| Failure::new(Fault::Project, DEADLINE_PASSED);
+            timeout(bounds.left().unwrap_or(Duration::MAX), skips).await.map_err(late)
+        };
+        for (index, reason) in self.cancel.guard(skips).await?.into_iter().enumerate() {
+            if let Some(reason) = reason {
+                self.end(index, Status::Skipped, Some(&reason), Duration::ZERO);
+            }
+        }
+        if self.pending.is_empty() {
+            return Ok(());
         }
 
         let mut setup = Setup::new(builder, LogFile::new(self.out, SETUP_LOG), bounds.end)?;

@@ -1,0 +1,49 @@
+//! The GitHub Action.
+
+mod inputs;
+mod post;
+
+use std::path::Path;
+use std::{env, io};
+
+use gpu_test_ci::github::Step;
+use gpu_test_report::{Results, Status};
+
+pub(crate) use self::post::post;
+use crate::cli::Command;
+use crate::{checkout, pipeline};
+
+pub(crate) async fn main() -> u8 {
+    match inputs::command() {
+        Ok(Command::Run(args)) => {
+            let out = args.directory.clone().unwrap_or_default().join(&args.out);
+            pipeline::run(post::expect(&out).map(|()| *args)).await
+        }
+        Ok(Command::Checkout(args)) => {
+            let code = checkout::main(args).await;
+            let status = match code {
+                0 => Status::Passed,
+                128.. => Status::Cancelled,
+                _ => Status::Error,
+            };
+            // The exit code says the same, should this fail.
+            let step = Step::detect(|name| env::var(name).ok());
+            let _ = step.map(|step| step.set_output("status", &status.to_string()));
+            code
+        }
+        Ok(_) => unreachable!("the input `command` allows no other"),
+        Err(error) => pipeline::run(Err(error)).await,
+    }
+}
+
+/// Sets the step's outputs and summary. A `run:` step gets them too.
+pub(crate) fn publish(step: &Step, results: &Results, out: &Path) -> io::Result<()> {
+    let counts = results.counts();
+    step.set_output("status", &results.status.to_string())?;
+    step.set_output("run", &(results.status != Status::Skipped).to_string())?;
+    step.set_output("results-dir", &std::path::absolute(out)?.to_string_lossy())?;
+    step.set_output("passed", &counts.passed.to_string())?;
+    step.set_output("failed", &(counts.failed + counts.errors).to_string())?;
+    step.set_output("flaky", &counts.flaky.to_string())?;
+    step.add_summary(|room| gpu_test_report::markdown(results, room))
+}

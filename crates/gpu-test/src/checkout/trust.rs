@@ -1,0 +1,18 @@
+//! Lets the later steps of a GitHub workflow use a checkout that belongs to another user.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use gpu_test_ci::github::Step;
+
+pub(super) async fn for_later_steps(directory: &Path) -> Result<()> {
+    let Some(step) = Step::detect(|name| env::var(name).ok()) else { return Ok(()) };
+    let temporary = env::var_os("RUNNER_TEMP").map_or_else(env::temp_dir, PathBuf::from);
+    let scratch = temporary.join(format!("gpu-test-git-{}", std::process::id()));
+    let inherited = |name: &str| env::var_os(name);
+    for (name, value) in gpu_test_git::trust_variables(directory, &scratch, inherited).await? {
+        step.set_variable(&name, &value.to_string_lossy())?;
+    }
+    Ok(())
+}

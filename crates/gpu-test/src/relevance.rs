@@ -1,0 +1,154 @@
+//! Decides, before any set-up, which suites this change gives no reason to run.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use gpu_test_changes::{Changes, File, Filter, List};
+use gpu_test_ci::Job;
+
+use crate::cli::RunArgs;
+use crate::config::{Resolver, Scope, Stage, WhenChanged};
+use crate::console::Console;
+use crate::{changes, hint, suites, values};
+
+/// When one suite is worth running.
+pub(crate) struct Rule {
+    suite: String,
+    skip_drafts: bool,
+    /// With the patterns as they were written.
+    when_changed: Option<(Filter, String)>,
+}
+
+impl Rule {
+    pub(crate) fn read(suite: &str, scope: &Scope<'_>, resolver: Resolver<'_>) -> Result<Self> {
+        let skip_drafts =
+            resolver.at(Stage::Final).read(scope.pick(|it| it.skip_drafts), values::boolean)?;
+        let when_changed =
+            scope.pick(|it| it.when_changed).map(|key| filter(key, resolver)).transpose()?;
+        Ok(Self {
+            suite: suite.into(),
+            skip_drafts: skip_drafts.unwrap_or_default(),
+            when_changed: when_changed.flatten(),
+        })
+    }
+}
+
+/// An empty list sets no condition, which is how a suite opts out of the top level's.
+fn filter(key: &WhenChanged, resolver: Resolver<'_>) -> Result<Option<(Filter, String)>> {
+    let patterns = key.paths.as_deref().unwrap_or_default();
+    let Some(first) = patterns.iter().chain(&key.regex).next() else { return Ok(None) };
+    let place = resolver.place(first);
+    if key.regex.is_none() && patterns.iter().all(|pattern| pattern.value.starts_with('!')) {
+        let problem = format!(
+            "{place}: `when-changed` would never match: a `!` pattern only takes files away"
+        );
+        return Err(hint::error(problem, r#"put "**" first"#));
+    }
+    let mut filter = Filter::new(patterns.iter().map(|pattern| &pattern.value));
+    if let Some(regex) = &key.regex {
+        filter = filter.and_then(|filter| filter.or_regex(&regex.value));
+    }
+    let written: Vec<_> = patterns.iter().chain(&key.regex).map(|it| it.value.as_str()).collect();
+    Ok(Some((filter.map_err(|error| anyhow!("{place}: {error}"))?, written.join(", "))))
+}
+
+/// For each rule, why its suite is skipped, if it is.
+pub(crate) async fn skips(
+    rules: &[Rule],
+    args: &RunArgs,
+    config: &Path,
+    console: &mut Console,
+) -> Vec<Option<String>> {
+    let job = Job::detect(|name| std::env::var(name).ok());
+    let is_draft = job.as_ref().and_then(Job::pull_request).is_some_and(|pull| pull.draft);
+    let draft = |rule: &Rule| {
+        (is_draft && rule.skip_drafts)
+            .then(|| "the pull request is a draft, and `skip-drafts` is set".to_owned())
+    };
+
+    let mut warnings: Vec<_> = rules
+        .iter()
+        .flat_map(|rule| &rule.when_changed)
+        .flat_map(|(filter, _)| filter.warnings())
+        .collect();
+    warnings.sort();
+    warnings.dedup();
+    for warning in warnings {
+        console.warning(&format!("`when-changed`: {warning}"));
+    }
+
+    let applies = (job.is_some() || args.base.is_some()) && args.selection.include.is_empty();
+    let is_asked = rules.iter().any(|rule| rule.when_changed.is_some() && draft(rule).is_none());
+    let list =
+        if applies && is_asked { changed(args, job.as_ref(), config, console).await } else { None };
+    let skip = |rule: &Rule| draft(rule).or_else(|| unchanged(rule, list.as_ref()?, console));
+    let skips: Vec<_> = rules.iter().map(skip).collect();
+    for (rule, reason) in rules.iter().zip(&skips) {
+        if let Some(reason) = reason {
+            console.notice(&format!("Suite {} is skipped: {reason}", rule.suite));
+        }
+    }
+    skips
+}
+
+/// The changed files, unless every suite has to run.
+async fn changed(
+    args: &RunArgs,
+    job: Option<&Job>,
+    config: &Path,
+    console: &mut Console,
+) -> Option<List> {
+    let mut list = match changes::find(args.base.as_deref(), job, console).await {
+        Changes::Known(list) => list,
+        Changes::Unknown(reason) => {
+            console.notice(&format!("No suite is skipped by `when-changed`: {reason}"));
+            return None;
+        }
+    };
+    let script = args.setup.setup_script.as_deref().map(|script| Path::new(script.trim()));
+    let files = args.setup.environment.env_file.iter().map(AsRef::as_ref);
+    let settings: Vec<_> =
+        [config].into_iter().chain(script).chain(files).flat_map(in_repository).collect();
+    let is_setting = |path: &&str| settings.iter().any(|setting| setting == Path::new(path));
+    if let Some(path) = list.files.iter().flat_map(File::paths).find(is_setting)
+    {
+        console.notice(&format!("No suite is skipped by `when-changed`: {path} changed"));
+        return None;
+    }
+    // On a laptop, earlier results are untracked files.
+    let out =
+        in_repository(&args.out).into_iter().find(|out| out.file_name().is_some() && job.is_none());
+    list.files.retain(|file| out.as_ref().is_none_or(|out| !is_result(Path::new(&file.path), out)));
+    Some(list)
+}
+
+fn is_result(path: &Path, out: &Path) -> bool {
+    let is_ours = |name: &Path| name.starts_with("logs") || name.parent() == Some(Path::new(""));
+    path.strip_prefix(out).is_ok_and(is_ours)
+}
+
+/// A file's path from the repository's root, and its target's if it is a link.
+fn in_repository(path: &Path) -> Vec<PathBuf> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let path = here.join(path);
+    let itself = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    let found = [itself(), path.canonicalize().ok()].into_iter().flatten();
+    found
+        .filter_map(|path| Some(path.strip_prefix(suites::project_root(&here)).ok()?.into()))
+        .collect()
+}
+
+fn unchanged(rule: &Rule, list: &List, console: &mut Console) -> Option<String> {
+    let (filter, written) = rule.when_changed.as_ref()?;
+    let mut matches =
+        list.files.iter().filter_map(|file| Some((file, filter.rule_matching(file)?)));
+    let Some((file, pattern)) = matches.next() else {
+        let List { files, compared_with, .. } = list;
+        let count = files.len();
+        return Some(format!(
+            "no changed file matches `when-changed: {written}` ({count} changed, compared with {compared_with})"
+        ));
+    };
+    console.notice(&format!("Suite {} runs: {} matches `{pattern}`", rule.suite, file.path));
+    None
+}

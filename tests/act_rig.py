@@ -1,0 +1,195 @@
+"""Runs workflows that use the Action with act, on this host, without Docker or a network."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+WORKFLOW = """\
+on: push
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    {strategy}
+    steps:
+      {before}
+      - id: tests
+        uses: org/gpu-test-action@v1
+        with: {inputs}
+      - if: always()
+        env:
+          OUTPUTS: ${{{{ toJSON(steps.tests.outputs) }}}}
+          RESULTS_DIR: ${{{{ steps.tests.outputs.results-dir }}}}
+        run: |
+          kept=$(mktemp -d "$KEPT/XXXXXX")
+          printf '%s' "$OUTPUTS" > "$kept/outputs.json"
+          cp "$RESULTS_DIR/results.json" "$kept" || echo null > "$kept/results.json"
+          {after}
+"""
+
+
+@dataclass
+class Job:
+    """What the step after the Action could see."""
+
+    outputs: dict[str, str]
+    results: dict
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        return {t["id"]: t["outcome"] for suite in self.results["suites"] for t in suite["tests"]}
+
+
+@dataclass
+class WorkflowRun:
+    exit_code: int
+    events: list[dict]
+    jobs: list[Job]
+
+    def step_results(self, stage: str) -> list[str]:
+        events = [event for event in self.events if event.get("stepID") == ["tests"]]
+        return [e["stepResult"] for e in events if "stepResult" in e and e["stage"] == stage]
+
+    def commands(self, name: str) -> list[dict]:
+        return [event for event in self.events if event.get("command") == name]
+
+
+class Act:
+    def __init__(self, root: Path, isolation: list[str], dead_end: str) -> None:
+        self._root = root
+        self._isolation = isolation
+        self._dead_end = dead_end
+        self._project = root / "project"
+        # act copies the whole folder of an action, and the repository's holds cargo's output.
+        self._action = root / "action"
+        shutil.copytree(REPOSITORY / "dist", self._action / "dist")
+        shutil.copy(REPOSITORY / "action.yml", self._action)
+        for name in ("home", "kept", "project"):
+            (root / name).mkdir()
+        # Nothing is inherited, so that act can find no token and no config of the user's.
+        self._env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(root / "home"),
+            "GIT_TERMINAL_PROMPT": "0",
+            "ACT_DISABLE_VERSION_CHECK": "1",
+            "DOCKER_HOST": f"unix://{root}/none.sock",
+        }
+
+    def run(self, files, inputs=None, matrix=""):
+        """The workspace gets `files` from act's stand-in for actions/checkout."""
+        workflow = self._workflow(inputs, matrix, before="- uses: actions/checkout@v4")
+        commit = self._commit({**files, ".github/workflows/test.yml": workflow})
+        return self._act(self._isolation, self._options(self._dead_end, commit))
+
+    def push(self, server, repository, before, inputs, after=""):
+        """A push to a repository on a `GitServer`, with a workspace that starts empty."""
+        self._commit({".github/workflows/test.yml": self._workflow(inputs, after=after)})
+        event = self._root / "event.json"
+        event.write_text(json.dumps({"ref": "refs/heads/main", "before": before}))
+        options = self._options(server.url, repository.head, server.token)
+        # The server is on this process's loopback, which another network namespace would hide.
+        return self._act([], [*options, f"--eventpath={event}"])
+
+    def _workflow(self, inputs, matrix="", before="", after=""):
+        return WORKFLOW.format(
+            strategy=f"strategy: {{matrix: {matrix}}}" if matrix else "",
+            inputs=json.dumps({"python": os.environ["GPU_TEST_PYTHON"], **(inputs or {})}),
+            before=before,
+            after=after,
+        )
+
+    def _act(self, isolation, options):
+        done = subprocess.run(
+            [*isolation, "act", "push", "--json", *options],
+            cwd=self._project,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=180,
+        )
+        lines = done.stdout.rstrip("\n").split("\n")
+        events = [json.loads(line) if line.startswith("{") else {"msg": line} for line in lines]
+        # pytest shows this log if the test fails.
+        print(*(event["msg"].rstrip() for event in events), sep="\n")
+        jobs = [
+            Job(*(json.loads((kept / f"{n}.json").read_bytes()) for n in ("outputs", "results")))
+            for kept in (self._root / "kept").iterdir()
+        ]
+        return WorkflowRun(done.returncode, events, jobs)
+
+    def _commit(self, files: dict[str, str]) -> str:
+        for name, text in files.items():
+            file = self._project / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(textwrap.dedent(text))
+        self._git("init", "--initial-branch=main")
+        self._git("add", ".")
+        self._git("-c", "user.name=Test", "-c", "user.email=test@example.invalid", "commit", "-m.")
+        return self._git("rev-parse", "HEAD")
+
+    def _git(self, *arguments: str) -> str:
+        command = ["git", *arguments]
+        return subprocess.check_output(command, cwd=self._project, env=self._env, text=True).strip()
+
+    def _options(self, server: str, commit: str, token: str = "dummy-token") -> list[str]:
+        job_env = {
+            # Left alone, these would name the real GitHub.
+            "GITHUB_SERVER_URL": server,
+            "GITHUB_API_URL": f"{server}/api/v3",
+            "GITHUB_GRAPHQL_URL": f"{server}/api/graphql",
+            "GITHUB_REPOSITORY": "acme/demo",
+            "SHA_REF": commit,
+            "GPU_TEST_BINARY": os.path.abspath(os.environ["GPU_TEST_BINARY"]),
+            "KEPT": str(self._root / "kept"),
+        }
+        return [
+            "--platform=ubuntu-latest=-self-hosted",
+            "--container-daemon-socket=-",
+            "--action-offline-mode",
+            # Without one, act asks the gh CLI for the user's real token.
+            f"--secret=GITHUB_TOKEN={token}",
+            # By default both servers listen on the machine's outward address.
+            "--artifact-server-addr=127.0.0.1",
+            f"--artifact-server-port={free_port()}",
+            f"--artifact-server-path={self._root / 'artifacts'}",
+            "--cache-server-addr=127.0.0.1",
+            f"--cache-server-path={self._root / 'cache'}",
+            f"--action-cache-path={self._root / 'action-cache'}",
+            f"--local-repository=org/gpu-test-action@v1={self._action}",
+            *(f"--env={name}={value}" for name, value in job_env.items()),
+        ]
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def loopback_only() -> list[str]:
+    """A command prefix that hides every network but loopback, where the system allows that."""
+    unshare = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
+    prefix = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare"):
+        return []
+    return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else []
+
+
+@pytest.fixture
+def act(tmp_path: Path, loopback_only: list[str]) -> Iterator[Act]:
+    # A port that is bound but not listening refuses connections, and nobody else can take it.
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield Act(tmp_path, loopback_only, f"http://127.0.0.1:{reserved.getsockname()[1]}")

@@ -1,0 +1,140 @@
+"""`when-changed` and `skip-drafts`."""
+
+import json
+import socket
+
+import pytest
+from git_server import git
+
+CONFIG = """
+    setup: [touch built]
+    suites:
+      core: {pytest: ., when-changed: [src/**, "!**/*.md"]}
+      examples: {pytest: ., when-changed: {regex: 'examples/pl_*|setup\\.py'}}
+"""
+RAN, SKIPPED = "passed", "skipped"
+
+
+def commit(project, files):
+    project.write(files)
+    git(project.root, "add", "--all")
+    git(project.root, "commit", "--message=work")
+    return git(project.root, "rev-parse", "HEAD")
+
+
+def begin(project, config=CONFIG):
+    git(project.root, "init", "--initial-branch=main")
+    files = {"gpu-test.yml": config, "test_it.py": "def test(): pass", "ci/setup.sh": ""}
+    base = commit(project, {**files, ".gitignore": "built\n__pycache__\n.pytest_cache"})
+    git(project.root, "switch", "--create", "feature")
+    return base
+
+
+def statuses(run):
+    return [suite["status"] for suite in run.results["suites"]]
+
+
+@pytest.fixture
+def github(project):
+    """The variables of a job, whose server refuses every connection."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+        def variables(event, payload):
+            (project.folder / "event.json").write_text(json.dumps(payload))
+            return {
+                "GITHUB_ACTIONS": "true",
+                "GITHUB_SERVER_URL": url,
+                "GITHUB_API_URL": url,
+                "GITHUB_EVENT_NAME": event,
+                "GITHUB_EVENT_PATH": str(project.folder / "event.json"),
+                "GITHUB_REF": "refs/heads/feature",
+                "GITHUB_SHA": git(project.root, "rev-parse", "HEAD"),
+                "GITHUB_WORKSPACE": str(project.root),
+                "GITHUB_OUTPUT": str(project.folder / "outputs"),
+            }
+
+        yield variables
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ("src/a.py", [RAN, SKIPPED]),
+        ("examples/pl_basic/a.py", [SKIPPED, RAN]),
+        ("src/notes.md", [SKIPPED, SKIPPED]),
+        ("gpu-test.yml", [RAN, RAN]),
+        ("ci/setup.sh", [RAN, RAN]),
+    ],
+)
+def test_a_push_runs_the_suites_that_it_concerns(project, github, changed, expected):
+    base = begin(project)
+    commit(project, {changed: f"{CONFIG}\n" * (changed == "gpu-test.yml") + "# changed"})
+    run = project.run("--setup-script", "ci/setup.sh", env=github("push", {"before": base}))
+    assert (run.code, statuses(run)) == (0, expected)
+    assert changed in run.console or RAN not in expected
+    assert (project.root / "built").exists() == (RAN in expected)
+
+
+def test_with_nothing_to_do_the_job_is_green_without_python_and_says_why(project, github):
+    base = begin(project, "when-changed: src/**\nconda: missing\npython: missing")
+    commit(project, {"docs/a.md": ""})
+    run = project.run(python=False, env=github("push", {"before": base}))
+    assert (run.code, run.results["status"]) == (0, SKIPPED)
+    for text in (run.results["reason"], run.console, (run.out / "summary.md").read_text()):
+        assert "`when-changed: src/**`" in text
+    assert {"status=skipped", "run=false"} <= set(project.lines(project.folder / "outputs"))
+
+
+def test_with_no_base_everything_runs_and_the_log_says_why(project, github):
+    begin(project)
+    run = project.run(env=github("schedule", {}))
+    assert statuses(run) == [RAN, RAN]
+    assert "`schedule` has no base" in run.console
+
+
+def test_on_a_laptop_it_applies_only_with_a_base_and_naming_a_suite_overrides_it(project):
+    begin(project, 'suites: {a: {pytest: ., when-changed: ["**", "!docs/**"]}}')
+    commit(project, {"docs/a.md": ""})
+    assert statuses(project.run()) == [RAN]
+    assert statuses(project.run("--base", "main")) == [SKIPPED]
+    assert statuses(project.run("--base", "main", "-i", "a")) == [RAN]
+    project.write({"uncommitted.py": ""})
+    assert statuses(project.run("--base", "main")) == [RAN]
+
+
+def test_a_change_to_the_config_is_seen_from_a_subfolder(project):
+    begin(project)
+    commit(project, {"lib/gpu-test.yml": "when-changed: src/**", "lib/test_l.py": "def test(): pass"})
+    root, project.root = project.root, project.root / "lib"
+    assert statuses(project.run("--base", "main")) == [RAN]
+    git(root, "branch", "--force", "main")
+    project.write({"notes.md": ""})
+    assert statuses(project.run("--base", "main")) == [SKIPPED]
+
+
+@pytest.mark.parametrize(("draft", "first"), [(True, SKIPPED), (False, RAN)])
+def test_a_draft_is_skipped_where_the_file_says_so(project, github, draft, first):
+    begin(project, "skip-drafts: true\nsuites: {a: {pytest: .}, b: {pytest: ., skip-drafts: false}}")
+    payload = {"number": 7, "pull_request": {"number": 7, "draft": draft}}
+    run = project.run("-i", "a", "b", env=github("pull_request", payload))
+    assert (run.code, statuses(run)) == (0, [first, RAN])
+    assert ("is a draft" in run.console) == draft
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ('["!docs/**"]', "would never match"),
+        ('["src/[a-"]', "src/[a-"),
+        ("{regex: '('}", "`(`"),
+        ("{regexp: a}", "did you mean `regex`?"),
+    ],
+)
+def test_a_wrong_rule_is_refused_even_where_it_does_not_apply(project, rule, expected):
+    project.write({"gpu-test.yml": f"when-changed: {rule}"})
+    run = project.run()
+    assert run.code == 2
+    assert expected in run.console
+    assert "gpu-test.yml:1:" in run.console
