@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from act_rig import Job
 from git_server import GitServer
 
@@ -175,7 +176,7 @@ def test_a_change_to_the_docs_alone_skips_the_set_up_and_the_tests(act, server):
 def test_the_checkout_command_does_nothing_else(act, server):
     repository = private_project(server)
     inputs = {"command": "checkout", "fetch-depth": 0}
-    later_step = 'test "$(git rev-list --count HEAD)" = 2 && test "$(git config safe.directory)" = "$PWD"'
+    later_step = 'test "$(git rev-list --count HEAD)" = 2 && git config --get-all safe.directory | grep -x "$PWD"'
     run = act.push(server, repository, repository.head, inputs, after=later_step)
 
     assert run.exit_code == 0

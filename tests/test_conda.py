@@ -54,7 +54,11 @@ def test_each_client_activates_on_top_of_what_is_inherited(project, prefix, prog
     found = project.variables("--conda", "train" if by == "name" else prefix, env=strict)
 
     assert (found["CONDA_PREFIX"], found["CONDA_SHLVL"]) == (str(prefix), "1")
-    assert (found["FROM_SCRIPT"], found["FROM_STATE"], "STALE" in found) == ("two\nlines", "1", False)
+    assert (found["FROM_SCRIPT"], found["FROM_STATE"], "STALE" in found) == (
+        "two\nlines",
+        "1",
+        False,
+    )
     assert found["PATH"].startswith(f"{prefix}/bin:")
     assert found["PATH"].endswith(project.env["PATH"])
 

@@ -14,7 +14,7 @@ DUMP = """
             print(json.dumps(dict(os.environ)), file=file)
 """
 AWKWARD = {
-    "QUOTES": "it's \"so\" `id` \\n",
+    "QUOTES": 'it\'s "so" `id` \\n',
     "LINES": "one\nEOF\r\n\ttwo\n",
     "SIGNS": " a=b=c ;&|<> ",
     "CODE": "$(touch ran) $HOME ${X:-y} $$",
@@ -59,7 +59,9 @@ def test_the_printed_environment_is_shell_syntax(project):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_json_file_reads_the_same_however_it_was_saved(project, encoding):
     mark = "\ufeff" if encoding == "utf-16-be" else ""
-    project.write({"e.json": f'{mark}\r\n{{\r\n\t"A" : "é" ,\r\n\t"B": 1.0\r\n}}\r\n'.encode(encoding)})
+    project.write(
+        {"e.json": f'{mark}\r\n{{\r\n\t"A" : "é" ,\r\n\t"B": 1.0\r\n}}\r\n'.encode(encoding)}
+    )
     found = project.variables("--env-file", "e.json")
     assert (found["A"], found["B"]) == ("é", "1.0")
 
@@ -176,7 +178,9 @@ def test_cuda_home_is_the_toolkit_that_is_there(project):
 def test_a_virtual_environment_is_activated(project):
     subprocess.run([project.python, "-m", "venv", "--without-pip", project.root / "v"], check=True)
     project.write({"gpu-test.yml": "venv: v"})
-    code = "import os, sys; print(sys.prefix, os.environ['VIRTUAL_ENV'], os.environ['SITE_PACKAGES'])"
+    code = (
+        "import os, sys; print(sys.prefix, os.environ['VIRTUAL_ENV'], os.environ['SITE_PACKAGES'])"
+    )
     done = project.call("env", "--", "python", "-c", code, env={"PYTHONHOME": "/nowhere"})
     [packages] = project.root.glob("v/lib/*/site-packages")
     assert done.stdout.split() == [str(project.root / "v")] * 2 + [str(packages)]
@@ -192,7 +196,9 @@ def test_the_log_shows_what_changed_with_secrets_masked(project):
 
     texts = [run.console, *(path.read_text() for path in run.out.rglob("*.*"))]
     for form in ([], ["--json"]):
-        texts.append(project.call("env", *given, *form, env={"INPUT_TOKEN": "withheld-value"}).stdout)
+        texts.append(
+            project.call("env", *given, *form, env={"INPUT_TOKEN": "withheld-value"}).stdout
+        )
     assert [text for text in texts if "second line" in text or "INPUT_TOKEN" in text] == []
 
 

@@ -4,6 +4,7 @@ import json
 import socket
 
 import pytest
+
 from git_server import git
 
 CONFIG = """
@@ -106,7 +107,9 @@ def test_on_a_laptop_it_applies_only_with_a_base_and_naming_a_suite_overrides_it
 
 def test_a_change_to_the_config_is_seen_from_a_subfolder(project):
     begin(project)
-    commit(project, {"lib/gpu-test.yml": "when-changed: src/**", "lib/test_l.py": "def test(): pass"})
+    commit(
+        project, {"lib/gpu-test.yml": "when-changed: src/**", "lib/test_l.py": "def test(): pass"}
+    )
     root, project.root = project.root, project.root / "lib"
     assert statuses(project.run("--base", "main")) == [RAN]
     git(root, "branch", "--force", "main")
@@ -116,7 +119,9 @@ def test_a_change_to_the_config_is_seen_from_a_subfolder(project):
 
 @pytest.mark.parametrize(("draft", "first"), [(True, SKIPPED), (False, RAN)])
 def test_a_draft_is_skipped_where_the_file_says_so(project, github, draft, first):
-    begin(project, "skip-drafts: true\nsuites: {a: {pytest: .}, b: {pytest: ., skip-drafts: false}}")
+    begin(
+        project, "skip-drafts: true\nsuites: {a: {pytest: .}, b: {pytest: ., skip-drafts: false}}"
+    )
     payload = {"number": 7, "pull_request": {"number": 7, "draft": draft}}
     run = project.run("-i", "a", "b", env=github("pull_request", payload))
     assert (run.code, statuses(run)) == (0, [first, RAN])

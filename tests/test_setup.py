@@ -77,7 +77,10 @@ def test_on_github_exports_reach_the_workflow_whatever_lines_they_hold(project):
 @pytest.mark.parametrize(
     ("step", "expected"),
     [
-        ("seq 1000; echo '<b>no</b> compiler' >&2; exit 9", ["exit code 9", "1000", "no</b> compiler"]),
+        (
+            "seq 1000; echo '<b>no</b> compiler' >&2; exit 9",
+            ["exit code 9", "1000", "no</b> compiler"],
+        ),
         ("false | cat; echo went on", ["exit code 1"]),
         ("{run: 'false; echo went on', shell: bash -l}", ["exit code 1"]),
         ("{run: 'false; echo went on', shell: 'sh {0}'}", ["exit code 1"]),

@@ -98,7 +98,7 @@ async fn changed(
     config: &Path,
     console: &mut Console,
 ) -> Option<List> {
-    let mut list = match changes::find(args.base.as_deref(), job, console).await {
+    let mut list = match Box::pin(changes::find(args.base.as_deref(), job, console)).await {
         Changes::Known(list) => list,
         Changes::Unknown(reason) => {
             console.notice(&format!("No suite is skipped by `when-changed`: {reason}"));
@@ -110,8 +110,7 @@ async fn changed(
     let settings: Vec<_> =
         [config].into_iter().chain(script).chain(files).flat_map(in_repository).collect();
     let is_setting = |path: &&str| settings.iter().any(|setting| setting == Path::new(path));
-    if let Some(path) = list.files.iter().flat_map(File::paths).find(is_setting)
-    {
+    if let Some(path) = list.files.iter().flat_map(File::paths).find(is_setting) {
         console.notice(&format!("No suite is skipped by `when-changed`: {path} changed"));
         return None;
     }

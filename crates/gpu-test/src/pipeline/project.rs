@@ -26,7 +26,7 @@ impl Project {
         if args.checkout {
             // A checkout may remove the current folder and make it again.
             let here = env::current_dir().context("cannot find the current folder")?;
-            let checkout = checkout::workspace(&args.checkout_settings, console);
+            let checkout = Box::pin(checkout::workspace(&args.checkout_settings, console));
             let limit = values::limit(args.deadline).unwrap_or(Duration::MAX);
             let late =
                 |_| Failure::new(Fault::Infrastructure, "the deadline passed during the checkout");
