@@ -134,6 +134,8 @@ def test_a_draft_is_skipped_where_the_file_says_so(project, github, draft, first
         ('["!docs/**"]', "would never match"),
         ('["src/[a-"]', "src/[a-"),
         ("{regex: '('}", "`(`"),
+        ("|\n  src/**\n  tests/**\n", "line break"),
+        ('{regex: "^src/\\n"}', "line break"),
         ("{regexp: a}", "did you mean `regex`?"),
     ],
 )
@@ -142,4 +144,33 @@ def test_a_wrong_rule_is_refused_even_where_it_does_not_apply(project, rule, exp
     run = project.run()
     assert run.code == 2
     assert expected in run.console
-    assert "gpu-test.yml:1:" in run.console
+    assert "gpu-test.yml:" in run.console
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("[./lib/src/**]", "no `/` or `./`"),
+        ("lib/src/**, lib/tests/**", "is read as one"),
+        ("[$SOURCES/**]", "do not expand"),
+        ('[lib/src, "!**.md"]', "`lib/src/**` would"),
+        ("[src/**]", "paths start at the repository's root"),
+    ],
+)
+def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule, expected):
+    files = {"lib/gpu-test.yml": f"when-changed: {rule}", "lib/test_l.py": "def test(): pass"}
+    project.write(files)
+    begin(project)
+    commit(project, {"lib/src/a.py": ""})
+    project.root /= "lib"
+    run = project.run("--base", "main")
+    assert statuses(run) == [RAN]
+    assert expected in run.console
+
+
+@pytest.mark.parametrize("pattern", ["!docs/**", "**/*.py"])
+def test_a_pattern_that_yaml_takes_for_its_own_syntax_gets_a_hint(project, pattern):
+    project.write({"gpu-test.yml": f"when-changed:\n  - src/**\n  - {pattern}\n"})
+    run = project.run()
+    assert run.code == 2
+    assert "in quotes" in run.console

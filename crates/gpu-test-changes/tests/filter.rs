@@ -90,6 +90,7 @@ fn a_bad_pattern_is_named_with_its_fault() {
         ("[z-a]", "rising ranges"),
         ("[A-z]", "rising ranges"),
         ("src\\", "escapes nothing"),
+        ("src/**\ntests/**\n", "line break"),
     ] {
         let message = Filter::new(["ok", pattern]).unwrap_err().to_string();
         assert!(message.contains(&format!("`{pattern}`")) && message.contains(fault), "{message}");

@@ -16,7 +16,7 @@ pub(crate) struct Rule {
     suite: String,
     skip_drafts: bool,
     /// With the patterns as they were written.
-    when_changed: Option<(Filter, String)>,
+    when_changed: Option<(Filter, Vec<String>)>,
 }
 
 impl Rule {
@@ -34,7 +34,7 @@ impl Rule {
 }
 
 /// An empty list sets no condition, which is how a suite opts out of the top level's.
-fn filter(key: &WhenChanged, resolver: Resolver<'_>) -> Result<Option<(Filter, String)>> {
+fn filter(key: &WhenChanged, resolver: Resolver<'_>) -> Result<Option<(Filter, Vec<String>)>> {
     let patterns = key.paths.as_deref().unwrap_or_default();
     let Some(first) = patterns.iter().chain(&key.regex).next() else { return Ok(None) };
     let place = resolver.place(first);
@@ -48,8 +48,8 @@ fn filter(key: &WhenChanged, resolver: Resolver<'_>) -> Result<Option<(Filter, S
     if let Some(regex) = &key.regex {
         filter = filter.and_then(|filter| filter.or_regex(&regex.value));
     }
-    let written: Vec<_> = patterns.iter().chain(&key.regex).map(|it| it.value.as_str()).collect();
-    Ok(Some((filter.map_err(|error| anyhow!("{place}: {error}"))?, written.join(", "))))
+    let written = patterns.iter().chain(&key.regex).map(|it| it.value.clone()).collect();
+    Ok(Some((filter.map_err(|error| anyhow!("{place}: {error}"))?, written)))
 }
 
 /// For each rule, why its suite is skipped, if it is.
@@ -143,11 +143,40 @@ fn unchanged(rule: &Rule, list: &List, console: &mut Console) -> Option<String> 
         list.files.iter().filter_map(|file| Some((file, filter.rule_matching(file)?)));
     let Some((file, pattern)) = matches.next() else {
         let List { files, compared_with, .. } = list;
-        let count = files.len();
+        if let Some(doubt) = filter.warnings().pop().or_else(|| near_miss(filter, written, files)) {
+            console
+                .warning(&format!("Suite {} runs, as its rule is in doubt: {doubt}", rule.suite));
+            return None;
+        }
+        let (count, written) = (files.len(), written.join(", "));
         return Some(format!(
             "no changed file matches `when-changed: {written}` ({count} changed, compared with {compared_with})"
         ));
     };
     console.notice(&format!("Suite {} runs: {} matches `{pattern}`", rule.suite, file.path));
     None
+}
+
+/// A changed file that a pattern does not match, but was probably written for.
+fn near_miss(filter: &Filter, written: &[String], files: &[File]) -> Option<String> {
+    let here = in_repository(Path::new(".")).pop().filter(|here| here.file_name().is_some());
+    files.iter().flat_map(File::paths).find_map(|path| {
+        let holds_it = |name: &&String| {
+            path.strip_prefix(name.as_str()).is_some_and(|rest| rest.starts_with('/'))
+        };
+        let would_match = |name: &&String| {
+            let exclusions = written.iter().filter(|it| it.starts_with('!')).cloned();
+            Filter::new([format!("{name}/**")].into_iter().chain(exclusions))
+                .is_ok_and(|meant| meant.matches(path))
+        };
+        if let Some(name) = written.iter().filter(holds_it).find(would_match) {
+            return Some(format!("`{name}` does not match {path}, but `{name}/**` would"));
+        }
+        let inner = Path::new(path).strip_prefix(here.as_ref()?).ok()?.to_str()?;
+        let top = &inner[..inner.find('/').map_or(inner.len(), |slash| slash + 1)];
+        let is_named = written.iter().any(|it| it.trim_start_matches('^').starts_with(top));
+        (is_named && filter.matches(inner)).then(|| {
+            format!("it matches {inner} but not {path}: paths start at the repository's root")
+        })
+    })
 }

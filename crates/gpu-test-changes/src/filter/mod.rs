@@ -68,8 +68,12 @@ impl Filter {
 
     /// Leaves the paths that no pattern matches to a regular expression, as in [`Self::regex`].
     pub fn or_regex(self, regex: &str) -> Result<Self, Error> {
-        let matcher = Regex::new(regex)
-            .map_err(|error| Error::Regex { regex: regex.into(), problem: gist(&error) })?;
+        let bad = |problem| Error::Regex { regex: regex.into(), problem };
+        // A YAML block ends in one, which no ordinary path would match.
+        if regex.contains('\n') && !regex.starts_with("(?x)") {
+            return Err(bad("it has a line break; start it with `(?x)` to ignore those".into()));
+        }
+        let matcher = Regex::new(regex).map_err(|error| bad(gist(&error)))?;
         Ok(Self { regex: Some((regex.into(), matcher)), ..self })
     }
 

@@ -10,6 +10,9 @@ pub(super) fn translate(pattern: &str) -> Result<String, String> {
     if pattern.is_empty() {
         return Err("it is empty".into());
     }
+    if pattern.contains('\n') {
+        return Err("it has a line break; give each pattern by itself, as an item of a list".into());
+    }
     let mut expression = String::from("(?s-u)");
     let mut characters = pattern.chars().peekable();
     let mut can_repeat = false;
@@ -89,6 +92,10 @@ pub(super) fn doubt(pattern: &str) -> Option<&'static str> {
         Some("matches no file: for everything in a folder, end it with `/**`")
     } else if pattern.split('{').skip(1).any(has_choices) {
         Some("matches only paths with those braces in them: write a pattern for each choice")
+    } else if ["*,", "* ", ", "].iter().any(|joint| pattern.contains(joint)) {
+        Some("is read as one: give each pattern by itself")
+    } else if pattern.starts_with('$') {
+        Some("is taken as written: variables do not expand in patterns")
     } else {
         None
     }

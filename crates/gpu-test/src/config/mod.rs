@@ -116,6 +116,13 @@ fn parse(path: &Path, text: &str) -> Result<Top> {
             Some(line) if line.trim_start_matches(' ').starts_with('\t') => {
                 "indent with spaces, not tabs".into()
             }
+            Some(line)
+                if ["- !", "- *", "[!", "[*", ", !", ", *", ": **"]
+                    .iter()
+                    .any(|it| line.contains(it)) =>
+            {
+                "put a value that starts with `!` or `*` in quotes".into()
+            }
             Some(line) => format!("the line is: {}", gpu_test_report::one_line(line, 120)),
             None => "the file must be one YAML map".into(),
         };
