@@ -125,3 +125,9 @@ def test_an_environment_without_python_does_not_run_the_tests_on_another(project
     run = project.run("--conda", prefix, python=False)
     assert run.code == 2
     assert "has no Python" in run.console
+
+
+def test_a_secret_that_a_script_exports_is_masked_in_its_own_output(project, prefix):
+    script = "export LICENCE_KEY=hidden-value; echo using $LICENCE_KEY"
+    project.write({prefix / "etc/conda/activate.d/z.sh": script})
+    assert "using ***" in project.call("env", "--conda", prefix, "--", "true").stderr

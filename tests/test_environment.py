@@ -214,3 +214,11 @@ def test_an_inherited_value_that_is_not_utf8_passes_through(project):
     check = "import os; assert os.environb[b'RAW'] == b'\\xff\\xfe'"
     project.write({"gpu-test.yml": "setup: [test -n $RAW]", "test_it.py": f"def test(): {check}"})
     project.run(env={"RAW": os.fsdecode(b"\xff\xfe")}).assert_passed(1)
+
+
+def test_a_path_may_start_at_home(project):
+    subprocess.run([project.python, "-m", "venv", "--without-pip", project.root / "v"], check=True)
+    project.write({"gpu-test.yml": "venv: ~/v\nprepend: {LIST: [~/bin]}\nenv: {TEXT: ~/x}"})
+    found = project.variables(env={"HOME": str(project.root)})
+    expected = [f"{project.root}/v", f"{project.root}/bin", "~/x"]
+    assert [found[name] for name in ("VIRTUAL_ENV", "LIST", "TEXT")] == expected

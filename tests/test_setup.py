@@ -209,3 +209,25 @@ def test_a_mistake_does_not_wait_for_the_build(project, config, args, expected):
     assert run.code == 2
     assert expected in run.console
     assert not (project.root / "built").exists()
+
+
+def test_a_script_with_windows_line_ends_is_refused_and_not_half_run(project):
+    project.write({"setup.sh": b"echo A=1 >> $GITHUB_ENV\r\n"})
+    done = project.call("setup", "--setup-script", "setup.sh")
+    assert done.returncode == 2
+    assert "Windows line ends" in done.stderr
+
+
+def test_a_path_exported_earlier_does_not_undo_a_suites_activation(project):
+    subprocess.run([project.python, "-m", "venv", "--without-pip", project.root / "v"], check=True)
+    config = """
+        setup: ['echo "PATH=/exported:$PATH" >> "$GITHUB_ENV"']
+        suites: {a: {pytest: ., venv: v}}
+    """
+    test = """
+        import os
+        def test():
+            assert os.environ["PATH"].split(":")[:2] == [os.path.abspath("v/bin"), "/exported"]
+    """
+    project.write({"gpu-test.yml": config, "test_it.py": test})
+    project.run().assert_passed(1)

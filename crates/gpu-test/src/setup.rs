@@ -16,7 +16,7 @@ use crate::console::Console;
 use crate::environment::{Builder, Fresh};
 use crate::failure::{Failure, Fault};
 use crate::log_file::LogFile;
-use crate::{hint, values};
+use crate::{hint, text_file, values};
 
 /// How much of a failed step's output the reports show. The log has it all.
 const LAST_LINES: usize = 25;
@@ -82,6 +82,11 @@ impl Task {
     fn of_script(script: &str, workspace: &Path) -> Result<Self> {
         let script = script.trim();
         if Path::new(script).is_file() {
+            // bash would run it to the end, with a wrong last word in every command.
+            if has_windows_line_ends(script) {
+                let problem = format!("setup-script: `{script}` has Windows line ends (CRLF)");
+                return Err(hint::error(problem, "bash needs it saved with LF line ends"));
+            }
             let task = Self::plain(&format!("bash -- {}", shell_words::quote(script)), workspace);
             return Ok(Self { title: script.into(), ..task });
         }
@@ -91,6 +96,11 @@ impl Task {
         }
         Ok(Self::plain(script, workspace))
     }
+}
+
+fn has_windows_line_ends(script: &str) -> bool {
+    let text = text_file::read(Path::new(script)).unwrap_or_default();
+    text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'))
 }
 
 pub(crate) struct Setup<'a> {

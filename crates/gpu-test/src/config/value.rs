@@ -51,6 +51,14 @@ impl Resolver<'_> {
         self.expand(value, &value.value, &mut |name| self.environment.get(name))
     }
 
+    /// As [`Self::text`], with a leading `~/` for the home folder.
+    pub(crate) fn file_name(&self, value: Option<&Value>) -> Result<Option<String>> {
+        let Some(value) = value else { return Ok(None) };
+        let at_home = value.value.strip_prefix("~/").map(|rest| format!("$HOME/{rest}"));
+        let text = at_home.as_ref().unwrap_or(&value.value);
+        self.expand(value, text, &mut |name| self.environment.get(name))
+    }
+
     /// Splits before it expands, so that a variable with a space in it stays one word.
     pub(crate) fn words(&self, value: Option<&Value>) -> Result<Vec<String>> {
         let Some(value) = value else { return Ok(Vec::new()) };
@@ -74,7 +82,7 @@ impl Resolver<'_> {
 
     /// A folder that exists, as an absolute path.
     pub(crate) fn folder(&self, value: Option<&Value>) -> Result<Option<PathBuf>> {
-        let Some((value, text)) = value.zip(self.text(value)?) else { return Ok(None) };
+        let Some((value, text)) = value.zip(self.file_name(value)?) else { return Ok(None) };
         let found = Path::new(".").join(&text).canonicalize().ok().filter(|path| path.is_dir());
         if found.is_none() && self.stage == Stage::Final {
             let problem = format!("{}: there is no folder `{text}`", self.place(value));

@@ -30,7 +30,7 @@ impl Given {
     /// Whether an activation or a step may set this. It may add to a given list, and no more.
     pub(super) fn allows(&self, name: &str, value: &str) -> bool {
         self.0.get(name).is_none_or(|given| {
-            let has = |entry: &str| entry.is_empty() || value.split(':').any(|new| new == entry);
+            let has = |entry: &str| entry.is_empty() || has_entry(value, entry);
             is_list(name) && given.split(':').all(has)
         })
     }
@@ -47,4 +47,8 @@ impl Given {
 
 pub(super) fn is_list(name: &str) -> bool {
     name.ends_with("PATH")
+}
+
+pub(super) fn has_entry(list: &str, entry: &str) -> bool {
+    list.split(':').any(|listed| listed == entry)
 }

@@ -19,7 +19,7 @@ use gpu_test_ci::Job;
 use gpu_test_env::{Conda, Environment, Error, Exports};
 
 pub(crate) use self::built_in::Fresh;
-use self::given::{Given, is_list};
+use self::given::{Given, has_entry, is_list};
 use self::log::Log;
 use crate::cli::EnvironmentArgs;
 use crate::config::{self, Layers, Resolver, Scope, Stage, Value, Variables};
@@ -252,13 +252,21 @@ impl<'a> Builder<'a> {
         let mut declared: HashSet<String> =
             self.given.iter().map(|(name, _)| name.clone()).collect();
         let path = scope.path;
+        let activation = self.added_to_lists(&environment, earlier);
         for (name, value) in layers.resolve(Resolver { path, environment: &environment, stage })? {
             environment.set(&name, value);
             declared.insert(name);
         }
+        // `PATH=/new:$PATH`, exported in another environment, knows nothing of this suite's.
+        for (name, mut folders) in activation {
+            let list = environment.get(name).unwrap_or_default();
+            folders.retain(|folder| !has_entry(&list, folder));
+            environment.prepend(name, folders);
+        }
         for (name, list) in scope.prepend() {
             let resolver = Resolver { path, environment: &environment, stage };
-            let folders = list.iter().filter_map(|folder| resolver.text(Some(folder)).transpose());
+            let folders =
+                list.iter().filter_map(|folder| resolver.file_name(Some(folder)).transpose());
             environment.prepend(name, folders.collect::<Result<Vec<_>>>()?);
             let place = format!("{}: `prepend`", path.display());
             config::check_variable(name, &environment.get(name).unwrap_or_default(), &place)?;
@@ -266,6 +274,22 @@ impl<'a> Builder<'a> {
         }
         environment.prepend("PATH", self.exports.iter().flat_map(|exports| &exports.paths).rev());
         Ok(Built { path, stage, environment, declared })
+    }
+
+    /// For each list that `exports` replace, the entries that an activation had given it.
+    fn added_to_lists<'e>(
+        &self,
+        activated: &Environment,
+        exports: &'e [Exports],
+    ) -> Vec<(&'e str, Vec<String>)> {
+        let names = exports.iter().flat_map(|it| &it.variables).map(|(name, _)| name.as_str());
+        let added = |name| {
+            let [before, after] =
+                [&self.base, activated].map(|it| it.get(name).unwrap_or_default());
+            let entries = after.split(':').filter(|entry| !has_entry(&before, entry));
+            (name, entries.map(String::from).collect())
+        };
+        names.filter(|name| is_list(name)).map(added).collect()
     }
 
     async fn activate(&mut self, scope: &Scope<'_>, console: &mut Console) -> Result<Environment> {
@@ -293,6 +317,7 @@ impl<'a> Builder<'a> {
                     .activate(&mut environment)
                     .await
                     .map_err(|error| unusable(&place, &error))?;
+                hide_secrets(&environment, console);
                 printed.lines().for_each(|line| console.line(line));
                 self.activated.push((conda, environment.clone()));
             }
@@ -339,7 +364,7 @@ fn chosen(
 ) -> Result<Option<(String, String)>> {
     let chosen = match flag {
         Some(text) => Some((text.clone(), flag_name.into())),
-        None => resolver.text(value)?.zip(value.map(|value| resolver.place(value))),
+        None => resolver.file_name(value)?.zip(value.map(|value| resolver.place(value))),
     };
     Ok(chosen.filter(|(text, _)| !text.is_empty()))
 }
