@@ -166,3 +166,28 @@ def test_a_results_folder_that_cannot_be_written_stops_the_run_at_once(project):
     assert run.code == 2
     assert "cannot write results to taken/results" in run.console
     assert not (project.root / "imported").exists()
+
+
+def test_an_error_does_not_quote_a_secret_that_the_file_defines(project):
+    project.write({"gpu-test.yml": "env: {MY_TOKEN: s3cret-value}\ntimeout: $MY_TOKEN"})
+    run = project.run()
+    assert "invalid value `***`" in run.console
+    assert "s3cret" not in run.console + run.results["reason"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        ({"REF": "v1"}, "add `checkout: true`"),
+        ({"CHECKOUT": "yes"}, "input `checkout`"),
+        ({"CHECKOUT": "true", "FETCH-DEPTH": "all"}, "input `fetch-depth`"),
+        ({"COMMAND": "chekout"}, "did you mean `checkout`?"),
+        ({"ARGS": "--depth 2"}, "--checkout"),
+        ({"ENV-JSON": '{"A": []}'}, "`A` has a nested value"),
+    ],
+    ids=str,
+)
+def test_a_wrong_input_of_the_action_is_named(project, inputs, expected):
+    done = project.call("action", "main", env={f"INPUT_{name}": inputs[name] for name in inputs})
+    assert done.returncode == 2
+    assert expected in done.stderr

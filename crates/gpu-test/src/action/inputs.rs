@@ -60,6 +60,9 @@ pub(super) fn command() -> Result<Command> {
     if name == "checkout" || is_on("checkout")? {
         line.add_values(&OF_CHECKOUT)?;
         line.add_switches(&SWITCHES_OF_CHECKOUT)?;
+    } else if input("ref").is_some() {
+        let problem = "input `ref` is set, but whatever is in the workspace would be tested";
+        return Err(hint::error(problem, "add `checkout: true`"));
     }
     // A flag in `args` comes later, and so overrides an input.
     line.0.extend(shell_words::split(&input("args").unwrap_or_default()).context("input `args`")?);

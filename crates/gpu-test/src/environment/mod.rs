@@ -109,6 +109,13 @@ impl<'a> Builder<'a> {
         Ok(built)
     }
 
+    /// Has the secrets that the file defines masked, before any error can quote one.
+    pub(crate) fn hide_secrets_of(&self, scope: &Scope<'_>, console: &mut Console) {
+        if let Ok(draft) = self.draft(scope, None) {
+            hide_secrets(&draft.environment, console);
+        }
+    }
+
     /// `step` is a step's own `env`.
     pub(crate) async fn build<'c>(
         &mut self,

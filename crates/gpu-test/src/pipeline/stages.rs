@@ -65,6 +65,9 @@ impl<'a> Run<'a> {
         let builder = Builder::new(&args.setup.environment, self.console)?;
         let whole = config.whole();
         let scopes = chosen.iter().map(|name| config.suite(name)).collect::<Result<Vec<_>, _>>()?;
+        for scope in scopes.iter().chain([&whole]) {
+            builder.hide_secrets_of(scope, self.console);
+        }
         let bounds = self.bounds(project, &builder)?;
         // A mistake in the last suite should not wait for a long build, or hide behind a skip.
         setup::check(&builder, &whole)?;
