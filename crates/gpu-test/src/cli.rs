@@ -10,7 +10,7 @@ use gpu_test_runner::Isolation;
 use crate::config::Config;
 use crate::environment::command::EnvArgs;
 use crate::setup::SetupArgs;
-use crate::{changes, checkout, values};
+use crate::{changes, checkout, probe, values};
 
 pub(crate) const DEFAULT_OUT: &str = "gpu-test-results";
 
@@ -31,6 +31,11 @@ pub(crate) enum Command {
     Checkout(checkout::Arguments),
     /// Print the environment that tests get, or run a command in it
     Env(EnvArgs),
+    /// List the GPUs, and check that each one works
+    Probe(probe::ProbeArgs),
+    /// What `probe` starts to load the driver
+    #[command(name = probe::CHILD, hide = true)]
+    ProbeChild { task: String },
     /// Run the set-up that comes before all suites, and no tests
     Setup(SetupArgs),
     /// What the GitHub Action's launcher calls

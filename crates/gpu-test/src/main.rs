@@ -14,6 +14,7 @@ mod hint;
 mod interpreter;
 mod log_file;
 mod pipeline;
+mod probe;
 mod relevance;
 mod setup;
 mod subcommand;
@@ -38,6 +39,10 @@ async fn main() -> ExitCode {
         Command::Env(args) => {
             subcommand::run(async |console| environment::command::run(args, console).await).await
         }
+        Command::Probe(args) => {
+            subcommand::run(async |console| probe::command(args, console).await).await
+        }
+        Command::ProbeChild { task } => probe::child(&task),
         Command::Setup(args) => {
             subcommand::run(async |console| setup::command(args, console).await).await
         }

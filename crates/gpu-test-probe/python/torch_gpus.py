@@ -1,0 +1,75 @@
+"""Lists or checks GPUs through torch. The tasks and the messages are those of protocol.rs."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from typing import Any
+
+ELEMENTS = 1 << 16
+HEALTHY = {"health": {"state": "healthy"}}
+
+
+def tell(kind: str, content: object) -> None:
+    os.write(1, f"\ngpu-test-probe {json.dumps({kind: content})}\n".encode())
+
+
+def sick(kind: str, reason: str) -> object:
+    return {"health": {"state": "sick", "kind": kind, "reason": reason}}
+
+
+def summary(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+def describe(torch: Any, index: int) -> dict[str, object]:
+    properties = torch.cuda.get_device_properties(index)
+    uuid = getattr(properties, "uuid", None)
+    return {
+        "name": properties.name,
+        "uuid": None if uuid is None else str(uuid),
+        "compute_capability": f"{properties.major}.{properties.minor}",
+        "total_memory": properties.total_memory,
+    }
+
+
+def check(torch: Any) -> object:
+    gpu = describe(torch, 0)
+    tell("gpu", gpu)
+    tell("doing", "running a kernel")
+    if hasattr(torch.cuda, "mem_get_info"):
+        tell("gpu", {**gpu, "free_memory": torch.cuda.mem_get_info(0)[0]})
+    result = (torch.arange(ELEMENTS, device="cuda") * 3).tolist()
+    if result != list(range(0, 3 * ELEMENTS, 3)):
+        return sick("wrong-result", "a test kernel gave a wrong result")
+    return HEALTHY
+
+
+def answer(task: str) -> object:
+    tell("doing", "importing torch")
+    try:
+        torch = importlib.import_module("torch")
+    except Exception as error:
+        tell("note", f"other vendors' GPUs are found by torch, which fails: {summary(error)}")
+        return "no-driver"
+    tell("doing", "starting the driver")
+    try:
+        count = torch.cuda.device_count()
+        if count == 0:
+            return "no-gpu"
+        if task == "check":
+            return check(torch)
+        for index in range(count):
+            tell("gpu", describe(torch, index))
+    except Exception as error:
+        if "out of memory" in str(error).lower():
+            return {"health": {"state": "busy", "reason": "its memory is full"}}
+        return sick("ecc" if "ECC" in str(error) else "error", summary(error))
+    return HEALTHY
+
+
+tell("done", answer(sys.argv[1]))
+os._exit(0)  # Taking torch apart is slow, and can hang on a sick GPU.

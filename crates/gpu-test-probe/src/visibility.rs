@@ -1,0 +1,54 @@
+//! Reads `CUDA_VISIBLE_DEVICES` and its like.
+//!
+//! Only the driver knows what an entry means. All that is relied on here is that it takes them in
+//! order and stops at the first bad one, so that its GPU number n is entry n.
+
+pub(crate) struct Visibility {
+    pub(crate) variable: String,
+    /// Unset, the variable shows every GPU.
+    value: Option<String>,
+}
+
+impl Visibility {
+    pub(crate) fn new(variable: &str, value: Option<String>) -> Self {
+        Self { variable: variable.into(), value }
+    }
+
+    /// Whether the user asked for no GPU, in which case even a sick driver is of no concern.
+    pub(crate) fn hides_all(&self) -> bool {
+        self.entries().is_some_and(|entries| entries.is_empty())
+    }
+
+    /// The entries for the `listed` GPUs that the driver showed, and for any that it may show a
+    /// process which asks for nothing else: CUDA lists only one of several MIG instances.
+    pub(crate) fn candidates(&self, listed: usize) -> Vec<String> {
+        let Some(entries) = self.entries() else {
+            return (0..listed).map(|ordinal| ordinal.to_string()).collect();
+        };
+        let counts = |(position, entry): &(usize, &str)| {
+            *position < listed || (listed > 0 && entry.starts_with("MIG-"))
+        };
+        entries.into_iter().enumerate().take_while(counts).map(|(_, entry)| entry.into()).collect()
+    }
+
+    /// Explains why only `found` GPUs are visible, if the variable is the reason.
+    pub(crate) fn note(&self, found: usize) -> Option<String> {
+        let entries = self.entries()?;
+        let setting = format!("{}={}", self.variable, self.value.as_ref()?);
+        let repeated = (1..entries.len()).find(|&at| entries[..at].contains(&entries[at]));
+        match (entries.get(found), repeated) {
+            _ if entries.is_empty() => Some(format!("{setting} hides every GPU")),
+            (Some(_), Some(at)) if found == 0 => {
+                Some(format!("{setting} has `{}` twice, which hides every GPU", entries[at]))
+            }
+            (Some(entry), _) => Some(format!("{setting} ends at `{entry}`, which names no GPU")),
+            (None, _) => None,
+        }
+    }
+
+    /// Up to the first that is empty or negative, which is how people end the list on purpose.
+    fn entries(&self) -> Option<Vec<&str>> {
+        let entries = self.value.as_ref()?.split(',').map(str::trim);
+        Some(entries.take_while(|entry| !entry.is_empty() && !entry.starts_with('-')).collect())
+    }
+}

@@ -1,0 +1,50 @@
+//! Keeps track of who holds GPU memory.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use gpu_test_process::Tree;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::protocol::Message;
+
+/// Samples GPU memory about twice a second, in a child that opens no GPU. Dropping it ends the child.
+#[derive(Debug)]
+pub struct Watch {
+    latest: watch::Receiver<Vec<(u32, u64)>>,
+    reader: JoinHandle<()>,
+}
+
+impl Watch {
+    pub(crate) fn start(command: Command) -> Self {
+        let (sender, latest) = watch::channel(Vec::new());
+        let reader = tokio::spawn(async move {
+            let Ok((_tree, output)) = Tree::spawn(command).await else { return };
+            let mut lines = BufReader::new(output).split(b'\n');
+            while let Ok(Some(line)) = lines.next_segment().await {
+                let Some(Message::Sample(usages)) = Message::parse(&line) else { continue };
+                let mut totals = BTreeMap::<u32, u64>::new();
+                for (pid, bytes) in usages.iter().filter_map(|it| Some((it.pid, it.memory?))) {
+                    let total = totals.entry(pid).or_default();
+                    *total = total.saturating_add(bytes);
+                }
+                sender.send_replace(totals.into_iter().collect());
+            }
+            sender.send_replace(Vec::new());
+        });
+        Self { latest, reader }
+    }
+
+    /// Each process's id and its bytes on all GPUs together. Empty where NVML does not tell.
+    pub fn latest(&self) -> Vec<(u32, u64)> {
+        self.latest.borrow().clone()
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
