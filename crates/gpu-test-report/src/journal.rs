@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::files::REPORTS;
-use crate::{Cause, Error, Outcome, Results, Status, Test, write_all};
+use crate::{Cause, Error, Outcome, Results, Status, Test, Worker, write_all};
 
 const NAME: &str = "journal.jsonl";
 
@@ -23,6 +23,8 @@ pub enum Record {
     Started(String),
     /// A test has its final result.
     Finished(Box<Test>),
+    /// A worker has ended.
+    Worker(Worker),
     /// Something deserves a look.
     Warning(String),
     /// The suite is over.
@@ -120,6 +122,7 @@ fn apply(results: &mut Results, suite: usize, record: Record) {
     match record {
         Record::Expected(_) | Record::Started(_) => {}
         Record::Finished(test) => suite.tests.push(*test),
+        Record::Worker(worker) => suite.workers.push(worker),
         Record::Warning(text) => suite.warnings.push(text),
         Record::Ended { status, reason, duration } => {
             (suite.status, suite.reason, suite.duration) = (status, reason, duration);

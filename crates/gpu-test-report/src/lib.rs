@@ -5,7 +5,7 @@
 //! bytes a test emits, they stay text in each.
 //!
 //! ```
-//! use gpu_test_report::{Outcome, Results, Status, Suite, Test};
+//! use gpu_test_report::{Outcome, Results, Status, Suite, Test, Worker};
 //!
 //! let mut suite = Suite::new("unit");
 //! suite.tests.push(Test::new("test_gemm.py::test_scale", Outcome::Failed));
@@ -28,5 +28,5 @@ pub use counts::Counts;
 pub use files::{Error, write_all, write_junit};
 pub use journal::{Journal, Record};
 pub use markdown::markdown;
-pub use model::{Attempt, Cause, Outcome, Results, Status, Suite, Test};
+pub use model::{Attempt, Cause, Outcome, Results, Status, Suite, Test, Worker};
 pub use text::{elapsed, one_line, printable};

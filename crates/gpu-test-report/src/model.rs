@@ -74,6 +74,9 @@ pub struct Suite {
     pub duration: f64,
     /// What deserves a look but fails nothing, such as a leaked process.
     pub warnings: Vec<String>,
+    /// The processes that ran its tests, in the order they ended.
+    #[serde(default)]
+    pub workers: Vec<Worker>,
     /// Its tests, in the order they ended.
     pub tests: Vec<Test>,
 }
@@ -92,6 +95,7 @@ impl Suite {
             reason: None,
             duration: 0.0,
             warnings: Vec::new(),
+            workers: Vec::new(),
             tests: Vec::new(),
         }
     }
@@ -110,6 +114,29 @@ impl Suite {
     /// The outcomes of its tests, added up.
     pub fn counts(&self) -> Counts {
         self.tests.iter().collect()
+    }
+}
+
+/// One pytest process of a suite.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Worker {
+    /// Counts the suite's workers from 0.
+    pub number: usize,
+    /// Seconds from the start of the suite.
+    pub start: f64,
+    /// Seconds.
+    pub duration: f64,
+    /// The GPUs that it could see, as the visibility variable names them.
+    pub gpus: Vec<String>,
+    /// The most bytes of GPU memory that it and its descendants were seen to hold.
+    pub peak_gpu_memory: Option<u64>,
+}
+
+impl Worker {
+    /// A worker of which nothing else is known yet.
+    pub fn new(number: usize) -> Self {
+        Self { number, start: 0.0, duration: 0.0, gpus: Vec::new(), peak_gpu_memory: None }
     }
 }
 
@@ -183,6 +210,9 @@ pub struct Attempt {
     pub duration: f64,
     /// The error, or the reason for a skip.
     pub message: Option<String>,
+    /// The number of the worker that ran it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<usize>,
     /// pytest's traceback, or the Python stacks at a timeout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceback: Option<String>,
@@ -208,6 +238,7 @@ impl Attempt {
             cause: None,
             duration: 0.0,
             message: None,
+            worker: None,
             traceback: None,
             output: None,
             file: None,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_report::{Status, Test};
+use gpu_test_report::{Status, Test, Worker};
 
 /// Something that happened. Its text may come from tests, and so may hold anything.
 #[derive(Clone, Debug)]
@@ -20,6 +20,8 @@ pub enum Event {
     /// The final result of a test, of a file that could not be collected, or of a fault that
     /// belongs to neither.
     Finished(Box<Test>),
+    /// A worker has ended.
+    Worker(Worker),
     /// Something is taking long.
     Slow {
         /// A test's id, or a description.
@@ -43,7 +45,7 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The verdict. `Error` means that the options or the interpreter are wrong.
+    /// The verdict. `Error` means that the options or the interpreter are wrong, or `out_of_gpus`.
     pub status: Status,
     /// Why, where the tests' outcomes do not say.
     pub reason: Option<String>,
@@ -53,4 +55,22 @@ pub struct Summary {
     pub junit: Option<PathBuf>,
     /// How many of the slowest tests pytest's `--durations` asks for. Zero means all.
     pub durations: Option<usize>,
+    /// The GPUs that are now known to be sick.
+    pub withdrawn: Vec<String>,
+    /// Whether that left a test with too few to run on.
+    pub out_of_gpus: bool,
+}
+
+impl Summary {
+    pub(crate) fn new(status: Status, reason: Option<String>, hint: Option<String>) -> Self {
+        Self {
+            status,
+            reason,
+            hint,
+            junit: None,
+            durations: None,
+            withdrawn: Vec::new(),
+            out_of_gpus: false,
+        }
+    }
 }

@@ -33,6 +33,7 @@
 
 mod death;
 mod event;
+mod gpus;
 mod last_failed;
 mod limits;
 mod link;
@@ -40,6 +41,7 @@ mod options;
 mod output;
 mod protocol;
 mod rerun;
+mod roster;
 mod schedule;
 mod scratch;
 mod snapshot;
@@ -48,5 +50,6 @@ mod supervisor;
 mod worker;
 
 pub use event::{Event, Summary};
+pub use gpus::{Gpus, Monitor, Share};
 pub use options::{Isolation, Options};
 pub use supervisor::{Error, run};

@@ -5,6 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Gpus;
+
 /// One pytest suite. The defaults give each test the outcome that `python -m pytest` gives it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -34,6 +36,8 @@ pub struct Options {
     pub retries: u32,
     /// How many workers run at once. If not set, pytest's `-n` decides, and otherwise one does.
     pub workers: Option<NonZeroUsize>,
+    /// The GPUs, and how workers share them.
+    pub gpus: Gpus,
     /// What gets a process to itself.
     pub isolation: Isolation,
     /// Whether workers may be forked from a snapshot.
@@ -62,6 +66,7 @@ impl Options {
             deadline: None,
             retries: 0,
             workers: None,
+            gpus: Gpus::default(),
             isolation: Isolation::None,
             fork: true,
             fail_fast: false,

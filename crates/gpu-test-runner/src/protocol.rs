@@ -27,10 +27,9 @@ pub(crate) enum Message {
         folders: Vec<Place>,
         anchors: Vec<PathBuf>,
     },
-    /// The tests, each with its index in `files` and the group that it must stay with.
     Collected {
         files: Vec<PathBuf>,
-        tests: Vec<(String, usize, Option<String>)>,
+        tests: Vec<Found>,
     },
     /// It waits for an [`Order`].
     Ready,
@@ -59,9 +58,28 @@ pub(crate) enum Message {
     Done(i32),
     /// A lesson for the snapshot: it is importing a library.
     Imported(serde_json::Value),
+    /// It has had this many bytes of GPU memory at once.
+    Memory(u64),
     Header(String),
     Footer(String),
     Warning(String),
+}
+
+/// A test's id, the index of its file, the group that it must stay with, and its marks.
+pub(crate) type Found = (String, usize, Option<String>, Need);
+
+/// What a test's marks ask for. A greater need is served first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(from = "(Option<usize>, bool)")]
+pub(crate) struct Need {
+    pub(crate) alone: bool,
+    pub(crate) gpus: Option<usize>,
+}
+
+impl From<(Option<usize>, bool)> for Need {
+    fn from((gpus, alone): (Option<usize>, bool)) -> Self {
+        Self { alone, gpus }
+    }
 }
 
 /// The pytest options that span workers.
@@ -128,6 +146,15 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) retries: u32,
     pub(crate) capture: &'a [PathBuf; 2],
     pub(crate) temp: PathBuf,
+    pub(crate) gpus: GpuSettings<'a>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct GpuSettings<'a> {
+    pub(crate) installed: usize,
+    pub(crate) fail_if_too_few: bool,
+    /// The variable and its value, unless the worker sees what it inherits.
+    pub(crate) lease: Option<(&'a str, String)>,
 }
 
 #[derive(Serialize)]

@@ -40,6 +40,7 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_worker/cov.py",
     "_worker/device.py",
     "_worker/garbage.py",
+    "_worker/gpus.py",
     "_worker/imports.py",
     "_worker/loop.py",
     "_worker/options.py",

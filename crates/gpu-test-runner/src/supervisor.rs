@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -14,12 +15,13 @@ use tokio::time::{Instant, timeout};
 use crate::death::{Death, Ending};
 use crate::last_failed::LastFailed;
 use crate::limits::{Details, LiveOutput};
-use crate::protocol::{Configured, Message, SnapshotSettings, WorkerSettings};
+use crate::protocol::{Configured, GpuSettings, Message, SnapshotSettings, WorkerSettings};
+use crate::roster::Roster;
 use crate::schedule::{Command, Input, Schedule, Scope, Spawn, WorkerId};
 use crate::scratch::Scratch;
 use crate::snapshot::Snapshot;
 use crate::worker::{self, Launch, Reins};
-use crate::{Event, Isolation, Options, Summary, link, rerun};
+use crate::{Event, Gpus, Isolation, Options, Share, Summary, link, rerun};
 
 /// How long the snapshot may spend on one import, if the suite has no timeout.
 const IMPORT_LIMIT: Duration = Duration::from_mins(5);
@@ -50,7 +52,12 @@ pub async fn run(
     cancel: impl Future<Output = String>,
     on_event: impl FnMut(Event),
 ) -> Result<Summary, Error> {
-    let start = Instant::now();
+    let mut options = options.clone();
+    if let Some(seats) = options.gpus.seats() {
+        let Some(seats) = NonZeroUsize::new(seats) else { return Ok(too_few_gpus(&options.gpus)) };
+        options.workers = Some(options.workers.map_or(seats, |workers| workers.min(seats)));
+    }
+    let (options, start) = (&options, Instant::now());
     let (outbox, mut inbox) = mpsc::channel(64);
     let mut supervisor = Supervisor::new(options, outbox, on_event).map_err(Error)?;
     let mut schedule = Schedule::new(options);
@@ -83,12 +90,21 @@ pub async fn run(
     }
 }
 
+fn too_few_gpus(gpus: &Gpus) -> Summary {
+    let (each, installed) = (gpus.per_worker.map_or(1, Share::cards), gpus.ids.len());
+    let reason = format!("each worker needs {each} GPUs, and this machine has {installed}");
+    Summary::new(Status::Error, Some(reason), Some("lower `gpus-per-worker`".into()))
+}
+
 struct Supervisor<'a, F> {
     options: &'a Options,
     on_event: F,
     outbox: Outbox,
     tasks: JoinSet<()>,
+    /// Unlike the other tasks, these are not waited for.
+    checks: JoinSet<()>,
     workers: HashMap<WorkerId, Reins>,
+    roster: Roster,
     /// The snapshot, and the sender whose drop ends it.
     snapshot: Option<(Snapshot, oneshot::Sender<()>)>,
     scratch: Scratch,
@@ -123,7 +139,9 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             on_event,
             outbox,
             tasks,
+            checks: JoinSet::new(),
             workers: HashMap::new(),
+            roster: Roster::new(),
             snapshot,
             scratch,
             run_id: format!("{:032x}", fastrand::u128(..)),
@@ -144,6 +162,10 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             News::Event(event) => event,
             News::Input(Input::Said(_, Message::Imported(lesson))) => {
                 self.snapshot.as_ref()?.0.learn(lesson);
+                return None;
+            }
+            News::Input(Input::Said(id, Message::Memory(bytes))) => {
+                self.roster.note_memory(id, bytes);
                 return None;
             }
             News::Input(Input::Said(_, Message::Header(text))) => {
@@ -185,6 +207,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             }
             Input::Gone(id, _) => {
                 self.workers.remove(id);
+                self.roster.end(*id).map(Event::Worker).map(&mut self.on_event);
                 while self.tasks.try_join_next().is_some() {}
             }
             _ => {}
@@ -211,6 +234,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
                     worker.end(why);
                 }
             }
+            Command::Check(id, cards) => self.check(id, cards),
             Command::Report(test, file) => self.report(test, file.as_deref()),
             Command::Tell(event) => {
                 if let (Event::Collected(ids), Some(last_failed)) = (&event, &mut self.last_failed)
@@ -220,6 +244,20 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
                 (self.on_event)(event);
             }
         }
+    }
+
+    fn check(&mut self, id: WorkerId, cards: Vec<usize>) {
+        let (Gpus { ids, monitor, .. }, mut checks) = (&self.options.gpus, JoinSet::new());
+        for (card, fault) in
+            cards.into_iter().filter_map(|card| Some((card, monitor.as_ref()?.fault(&ids[card]))))
+        {
+            checks.spawn(async move { Some((card, fault.await?)) });
+        }
+        let outbox = self.outbox.clone();
+        self.checks.spawn(async move {
+            let faults = checks.join_all().await.into_iter().flatten().collect();
+            let _ = outbox.send(News::Input(Input::Checked(id, faults))).await;
+        });
     }
 
     fn spawn(&mut self, spawn: &Spawn) -> io::Result<()> {
@@ -233,6 +271,11 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             Scope::File(place) => ("file", Some(place.path.as_path())),
             Scope::Nothing => ("nothing", None),
         };
+        let gpus = &self.options.gpus;
+        let leased: Vec<_> = spawn.gpus.iter().map(|&card| gpus.ids[card].clone()).collect();
+        let lease = (leased != gpus.ids || gpus.seats().is_some())
+            .then(|| (gpus.variable.as_str(), leased.join(",")));
+        self.roster.begin(id, leased);
         let settings = WorkerSettings {
             number: id,
             seat: spawn.seat,
@@ -248,16 +291,23 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             retries: self.options.retries,
             capture: &capture,
             temp: self.scratch.path().join("tmp"),
+            gpus: GpuSettings {
+                installed: gpus.ids.len(),
+                fail_if_too_few: gpus.fail_if_too_few,
+                lease: lease.clone(),
+            },
         };
         let door = self.scratch.door(&id.to_string(), settings)?;
-        let cold = self.scratch.command("worker", &door);
+        let mut cold = self.scratch.command("worker", &door);
+        cold.envs(lease);
+        let monitor = gpus.monitor.clone().filter(|_| !spawn.gpus.is_empty());
         let snapshot = self.snapshot.as_ref().filter(|_| !spawn.cold);
         let fork = snapshot.map(|(snapshot, _)| (snapshot.clone(), spawn.patient));
         if id == 1 && !self.options.fork {
             (self.on_event)(Event::Note("workers start cold: forking is turned off".into()));
         }
         let (reins, task) =
-            worker::tend(Launch { id, door, capture, cold, fork }, self.outbox.clone());
+            worker::tend(Launch { id, door, capture, cold, fork, monitor }, self.outbox.clone());
         self.workers.insert(id, reins);
         self.tasks.spawn(task);
         Ok(())
@@ -290,6 +340,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         if let Some(Err(error)) = self.last_failed.as_ref().map(LastFailed::save) {
             (self.on_event)(Event::Warning(format!("cannot update pytest's cache: {error}")));
         }
+        self.checks.abort_all();
         self.snapshot = None;
         while self.tasks.join_next().await.is_some() {}
         // Tests may have left gigabytes in it, and a cancelled run has its report to write.

@@ -3,26 +3,28 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_test_process::{Output, Process, Signal, Tree};
 use gpu_test_report::one_line;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::death::{Death, Ending};
 use crate::link::Link;
-use crate::protocol::Order;
+use crate::protocol::{Message, Order};
 use crate::schedule::{Input, WorkerId};
 use crate::scratch::Door;
 use crate::snapshot::Snapshot;
 use crate::supervisor::{News, Outbox};
-use crate::{Event, stacks};
+use crate::{Event, Monitor, stacks};
 
 // A cancelled run has 7 s. Killing may take 2 more, and reading what is left half of one.
 const STACKS_ON_CANCEL: Duration = Duration::from_millis(1500);
 const TEARDOWN_ON_CANCEL: Duration = Duration::from_secs(2);
 
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(250);
 const STACKS_ON_TIMEOUT: Duration = Duration::from_secs(10);
 /// Helpers such as multiprocessing's resource tracker end by themselves just after their parent.
 const STRAGGLERS: Duration = Duration::from_millis(500);
@@ -34,6 +36,7 @@ pub(crate) struct Launch {
     pub(crate) cold: Command,
     /// The snapshot to try first, and whether to be patient with it.
     pub(crate) fork: Option<(Snapshot, bool)>,
+    pub(crate) monitor: Option<Arc<dyn Monitor>>,
 }
 
 /// The supervisor's hold on a worker.
@@ -59,19 +62,20 @@ pub(crate) fn tend(launch: Launch, outbox: Outbox) -> (Reins, impl Future<Output
     let (order_sender, orders) = mpsc::unbounded_channel();
     let (end_sender, mut end) = oneshot::channel();
     let task = async move {
-        let Launch { id, door, capture, cold, fork } = launch;
+        let Launch { id, door, capture, cold, fork, monitor } = launch;
         let started = tokio::select! {
             started = start(id, &door, cold, fork, &outbox) => started,
             _ = &mut end => Err(Ending::Interrupted),
         };
         let death = match started {
             Err(ending) => Death::silent(ending),
-            Ok((tree, pipe)) => {
+            Ok((mut tree, pipe)) => {
                 let _ = outbox.send(News::Input(Input::Spawned(id))).await;
                 let mut link = Link::new(id, &outbox, pipe);
                 let (over, is_over) = oneshot::channel();
                 let life = async {
-                    let result = live(tree, end, &outbox).await;
+                    let ending = watch(id, &mut tree, end, monitor, &outbox).await;
+                    let result = clear_up(tree, ending, &outbox).await;
                     drop(over);
                     result
                 };
@@ -106,14 +110,39 @@ async fn start(
     Ok(started)
 }
 
-/// Waits for the worker to end, or ends it, and then ends all that it left behind.
-async fn live(mut tree: Tree, end: oneshot::Receiver<Ending>, outbox: &Outbox) -> (Ending, String) {
+/// Waits for the worker to end or to be condemned, reporting its GPU memory whenever that has grown.
+async fn watch(
+    id: WorkerId,
+    tree: &mut Tree,
+    mut end: oneshot::Receiver<Ending>,
+    monitor: Option<Arc<dyn Monitor>>,
+    outbox: &Outbox,
+) -> Ending {
+    let mut peak = 0;
+    loop {
+        tokio::select! {
+            biased;
+            exit = tree.wait() => return Ending::Exited(exit),
+            why = &mut end => return why.unwrap_or(Ending::Interrupted),
+            () = sleep(BETWEEN_SAMPLES), if monitor.is_some() => {}
+        }
+        let bytes = monitor.as_ref().map_or(0, |monitor| held_by(tree, &monitor.memory()));
+        if bytes > peak {
+            peak = bytes;
+            let _ = outbox.send(News::Input(Input::Said(id, Message::Memory(peak)))).await;
+        }
+    }
+}
+
+fn held_by(tree: &Tree, usage: &[(u32, u64)]) -> u64 {
+    let ours = if usage.is_empty() { Vec::new() } else { tree.processes() };
+    let is_ours = |pid: u32| ours.iter().any(|process| process.id().cast_unsigned() == pid);
+    usage.iter().filter(|&&(pid, _)| is_ours(pid)).map(|(_, bytes)| bytes).sum()
+}
+
+/// Ends the worker if it has not ended, and then all that it left behind.
+async fn clear_up(mut tree: Tree, ending: Ending, outbox: &Outbox) -> (Ending, String) {
     let warn = |text| outbox.send(News::Event(Event::Warning(text)));
-    let ending = tokio::select! {
-        biased;
-        exit = tree.wait() => Ending::Exited(exit),
-        why = end => why.unwrap_or(Ending::Interrupted),
-    };
     let mut stacks = String::new();
     match ending {
         Ending::TimedOut { .. } => {

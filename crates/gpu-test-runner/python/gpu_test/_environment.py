@@ -9,6 +9,8 @@ from typing import Mapping, Optional
 Changes = Mapping[str, Optional[str]]
 
 _PER_PROCESS = ("PYTEST_", "COV_CORE_", "COVERAGE_")
+# The variable that lists this worker's own GPUs, if it has some.
+leased: set[str] = set()
 
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
@@ -16,8 +18,8 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | N
 
 
 def is_per_process(name: str) -> bool:
-    """Whether pytest or a plugin sets this variable anew for each worker or test."""
-    return name.startswith(_PER_PROCESS)
+    """Whether we, pytest or a plugin set this variable anew for each worker or test."""
+    return name.startswith(_PER_PROCESS) or name in leased
 
 
 def apply(wanted: Changes) -> None:

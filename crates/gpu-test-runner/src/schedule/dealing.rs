@@ -1,4 +1,4 @@
-//! Which workers to start, and which tests each one gets.
+//! Which tests each worker gets.
 //!
 //! Workers that share a pool claim a file at a time, which keeps its fixtures and its order. When
 //! no file is left, a worker takes the back half of the largest claim.
@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 
 use super::ledger::TestId;
-use super::state::{Phase, Pool, PoolId, Scope, Stop, Worker};
-use super::{Command, Schedule, Spawn, WorkerId};
+use super::state::{Phase, Pool, PoolId, Scope, Worker};
+use super::{Command, Schedule, WorkerId};
 use crate::Isolation;
 use crate::protocol::Order;
 
@@ -15,45 +15,6 @@ use crate::protocol::Order;
 const BATCH: usize = 256;
 
 impl Schedule {
-    pub(super) fn fill_seats(&mut self) {
-        let mut position = 0;
-        while self.stop.is_none() && self.workers.len() < self.seats() {
-            let Some(&pool) = self.open.get(position) else { return };
-            if self.wants_worker(pool) {
-                if self.restarts > self.max_restarts() {
-                    self.stop = Some(Stop::Restarts(self.max_restarts()));
-                    return;
-                }
-                self.spawn(pool);
-            } else if self.is_drained(pool) {
-                self.open.remove(position);
-            } else {
-                position += 1;
-            }
-        }
-    }
-
-    pub(super) fn spawn(&mut self, pool: PoolId) {
-        let id = self.spawned;
-        let is_free = |seat: &usize| self.workers.values().all(|worker| worker.seat != *seat);
-        let seat = (0..self.workers.len()).find(is_free).unwrap_or(self.workers.len());
-        let Pool { scope, skip, known, cold, .. } = &self.pools[pool];
-        let pioneer = self.workers.values().any(|worker| !worker.fed);
-        self.commands.push(Command::Spawn(Spawn {
-            id,
-            seat,
-            scope: scope.clone(),
-            skip: skip.clone(),
-            // A narrow retry has to show that its file alone still gives the test.
-            name_tests: !known || self.is_narrow_retry(pool),
-            // The first worker is an ordinary pytest, and often the only one.
-            cold: *cold || id == 0,
-            patient: pioneer && self.ledger.is_empty(),
-        }));
-        self.workers.insert(id, Worker::new(pool, seat));
-        self.spawned += 1;
-    }
-
     /// Answers a worker that is ready.
     pub(super) fn deal(&mut self, id: WorkerId) {
         let order = self.next_order(id);
@@ -74,11 +35,16 @@ impl Schedule {
     }
 
     fn next_order(&mut self, id: WorkerId) -> Order {
+        self.strand_the_too_big(self.workers[&id].pool);
         let worker = &self.workers[&id];
+        let is_fit = worker.in_doubt.is_none() && !self.cards.spoils(&worker.lease);
         let (pool, was_fed) = (worker.pool, worker.fed);
         // A worker with no test reserved has torn down its session's fixtures.
-        let may_run =
-            self.stop.is_none() && !self.is_paused(pool) && (!was_fed || worker.promised > 0);
+        let may_run = self.stop.is_none()
+            && !self.is_paused(pool)
+            && (!was_fed || worker.promised > 0)
+            && is_fit
+            && !self.is_in_the_way(pool);
         let mut claim = self.replace_claim(id, VecDeque::new());
         let (count, reserve) = if !may_run {
             (0, false)
@@ -151,7 +117,11 @@ impl Schedule {
     /// Where a claim can be cut in two, as near its middle as promises and groups allow.
     fn cut(&self, worker: &Worker) -> Option<usize> {
         let (claim, kept) = (&worker.claim, worker.promised.max(1));
-        if claim.len() <= kept || self.ledger.same_group(claim[kept - 1], *claim.back()?) {
+        // A claim that is about to return to the queue is sifted there.
+        if self.cards.spoils(&worker.lease)
+            || claim.len() <= kept
+            || self.ledger.same_group(claim[kept - 1], *claim.back()?)
+        {
             return None;
         }
         let middle = kept.midpoint(claim.len());
@@ -159,40 +129,22 @@ impl Schedule {
         places.find(|&place| !self.ledger.same_group(claim[place - 1], claim[place]))
     }
 
-    fn wants_worker(&self, pool: PoolId) -> bool {
-        let Pool { scope, known, abandoned, .. } = &self.pools[pool];
-        let is_staffed = self.members(pool).next().is_some();
-        if *abandoned || self.is_paused(pool) {
-            false
-        } else if !known {
-            !is_staffed || *scope == Scope::All
-        } else if self.is_shared(pool) || self.one_test_each(pool) {
-            self.spare(pool) > self.hungry(pool)
-        } else {
-            !is_staffed && self.has_work(pool)
-        }
-    }
-
-    fn has_work(&self, pool: PoolId) -> bool {
+    pub(super) fn has_work(&self, pool: PoolId) -> bool {
         let Pool { known, queue, abandoned, .. } = &self.pools[pool];
         !abandoned && (!known || !queue.is_empty())
     }
 
-    fn is_drained(&self, pool: PoolId) -> bool {
-        !self.has_work(pool) && self.members(pool).next().is_none()
-    }
-
     /// Whether the failures that await a retry could end the run. If so, the retries go first.
-    fn is_paused(&self, pool: PoolId) -> bool {
+    pub(super) fn is_paused(&self, pool: PoolId) -> bool {
         let at_stake = self.ledger.failures() + self.ledger.retrying();
         !self.pools[pool].is_retry && self.max_failures().is_some_and(|most| at_stake >= most)
     }
 
-    fn is_shared(&self, pool: PoolId) -> bool {
+    pub(super) fn is_shared(&self, pool: PoolId) -> bool {
         self.pools[pool].scope == Scope::All && self.seats() > 1
     }
 
-    fn one_test_each(&self, pool: PoolId) -> bool {
+    pub(super) fn one_test_each(&self, pool: PoolId) -> bool {
         self.pools[pool].is_retry || self.options.isolation == Isolation::Test
     }
 
@@ -201,12 +153,12 @@ impl Schedule {
     }
 
     /// How many of the pool's workers have yet to get a test.
-    fn hungry(&self, pool: PoolId) -> usize {
+    pub(super) fn hungry(&self, pool: PoolId) -> usize {
         self.members(pool).filter(|worker| !worker.fed).count()
     }
 
     /// How many tests a new worker could be given.
-    fn spare(&self, pool: PoolId) -> usize {
+    pub(super) fn spare(&self, pool: PoolId) -> usize {
         let takeable =
             self.members(pool).filter_map(|worker| Some(worker.claim.len() - self.cut(worker)?));
         self.pools[pool].queue.len() + takeable.sum::<usize>()

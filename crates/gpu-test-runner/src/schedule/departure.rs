@@ -6,7 +6,7 @@ use gpu_test_report::{Attempt, Outcome};
 use super::state::{Phase, Pool, PoolId, Running, Scope, Stop, Worker};
 use super::{Command, Schedule, WorkerId};
 use crate::death::{Death, Ending};
-use crate::protocol::Place;
+use crate::protocol::{Need, Place};
 
 /// After this many workers in a row die before any test, the next would too.
 const FAILED_STARTS: u32 = 3;
@@ -25,6 +25,7 @@ impl Schedule {
         earlier: Vec<Attempt>,
     ) {
         let test = running.test;
+        attempt.worker = Some(running.worker);
         if attempt.outcome.is_failure() && attempt.file.is_none() {
             (attempt.file, attempt.line) = (Some(self.ledger.file(test).into()), running.line);
         }
@@ -34,6 +35,7 @@ impl Schedule {
             let mut retry =
                 Pool::new(Scope::File(Place { path: self.ledger.file(test).into(), id }));
             (retry.known, retry.is_retry, retry.cold) = (true, true, self.pools[pool].cold);
+            retry.need = self.pools[pool].need;
             retry.queue.push_back(test);
             self.open.push_front(self.pools.len());
             self.pools.push(retry);
@@ -58,6 +60,10 @@ impl Schedule {
         let Some(mut worker) = self.workers.remove(&id) else { return };
         let (pool, running) = (worker.pool, worker.running.take());
         self.give_back(pool, std::mem::take(&mut worker.claim));
+        self.cards.release(&worker.lease);
+        if let Some((running, attempt, earlier)) = worker.in_doubt.take() {
+            self.settle(pool, &running, attempt, earlier);
+        }
         let mut halted = false;
         if let Some(Stop::Halted { by, code, .. }) = &mut self.stop
             && *by == id
@@ -99,7 +105,7 @@ impl Schedule {
         let mut attempt = self.autopsy(worker, death, Outcome::Failed, when);
         attempt.duration = match death.ending {
             Ending::TimedOut { after } => after,
-            _ => worker.clock.map(|clock| self.now.saturating_sub(clock.since)).unwrap_or_default(),
+            _ => worker.busy_for,
         }
         .as_secs_f64();
         if let Some(failure) = running.failing.take() {
@@ -230,12 +236,14 @@ impl Schedule {
         let may_report = !self.is_interrupted() && !self.ledger.is_empty();
         if std::mem::take(&mut self.coverage_is_due) && may_report {
             self.pools.push(Pool { known: true, ..Pool::new(Scope::Nothing) });
-            self.spawn(self.pools.len() - 1);
+            let lease = self.cards.lease(Need::default()).unwrap_or_default();
+            self.spawn(self.pools.len() - 1, lease);
             return;
         }
         self.finished = true;
-        let unfinished = self.unfinished();
-        for pool in &mut self.pools {
+        for pool in 0..self.pools.len() {
+            let unfinished = if self.is_stranded(pool) { self.strand() } else { self.unfinished() };
+            let pool = &mut self.pools[pool];
             for test in pool.queue.drain(..) {
                 self.commands.push(self.ledger.abandon(test, unfinished.clone()));
             }

@@ -15,6 +15,8 @@ struct Entry {
     id: String,
     file: usize,
     group: usize,
+    /// What its mark asks for.
+    gpus: usize,
 }
 
 #[derive(Default)]
@@ -26,6 +28,7 @@ pub(super) struct Ledger {
     retrying: HashMap<TestId, (u32, Vec<Attempt>)>,
     /// The ids of results that are not tests.
     others: HashSet<String>,
+    most_gpus: usize,
     failures: usize,
     unfinished: usize,
 }
@@ -42,9 +45,24 @@ impl Ledger {
         first
     }
 
-    pub(super) fn add_test(&mut self, id: String, file: usize, group: usize) -> TestId {
-        self.tests.push(Entry { id, file, group });
+    pub(super) fn add_test(
+        &mut self,
+        id: String,
+        file: usize,
+        group: usize,
+        gpus: usize,
+    ) -> TestId {
+        self.most_gpus = self.most_gpus.max(gpus);
+        self.tests.push(Entry { id, file, group, gpus });
         self.tests.len() - 1
+    }
+
+    pub(super) fn gpus(&self, test: TestId) -> usize {
+        self.tests[test].gpus
+    }
+
+    pub(super) fn most_gpus(&self) -> usize {
+        self.most_gpus
     }
 
     pub(super) fn id(&self, test: TestId) -> &str {

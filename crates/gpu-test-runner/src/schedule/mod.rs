@@ -4,11 +4,14 @@
 //! one file, or one retry. Each test is at all times in exactly one place: its pool's queue, one
 //! worker's claim, running, or reported. So each gets exactly one result.
 
+mod cards;
 mod dealing;
 mod departure;
+mod inquest;
 mod ledger;
 #[cfg(test)]
 mod simulation;
+mod staffing;
 mod state;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -17,11 +20,12 @@ use std::time::Duration;
 
 use gpu_test_report::{Status, Test};
 
+use self::cards::Cards;
 use self::ledger::Ledger;
 pub(crate) use self::state::Scope;
 use self::state::{Phase, Pool, PoolId, Stop, Worker};
 use crate::death::{Death, Ending};
-use crate::protocol::{Configured, Message, Order, Place};
+use crate::protocol::{Configured, Found, Message, Order, Place};
 use crate::{Event, Isolation, Options, Summary};
 
 const DEFAULT_RESTARTS: u32 = 100;
@@ -42,6 +46,8 @@ pub(crate) enum Input {
     Said(WorkerId, Message),
     /// The worker and all its descendants have ended. Nothing more comes from it.
     Gone(WorkerId, Death),
+    /// The answer to [`Command::Check`]: what is wrong with each card that is sick.
+    Checked(WorkerId, Vec<(usize, String)>),
     Cancel(String),
 }
 
@@ -50,6 +56,8 @@ pub(crate) enum Command {
     Spawn(Spawn),
     Order(WorkerId, Order),
     End(WorkerId, Ending),
+    /// Check the health of the cards that this worker had.
+    Check(WorkerId, Vec<usize>),
     /// A final result, with the test's file.
     Report(Box<Test>, Option<PathBuf>),
     Tell(Event),
@@ -59,6 +67,8 @@ pub(crate) enum Command {
 pub(crate) struct Spawn {
     pub(crate) id: WorkerId,
     pub(crate) seat: usize,
+    /// The cards that it may use, by index.
+    pub(crate) gpus: Vec<usize>,
     pub(crate) scope: Scope,
     /// Files and folders not to collect.
     pub(crate) skip: Vec<PathBuf>,
@@ -69,6 +79,7 @@ pub(crate) struct Spawn {
     pub(crate) patient: bool,
 }
 
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct Schedule {
     options: Options,
     /// Known once the first worker has read pytest's options. Until then it runs alone.
@@ -78,6 +89,10 @@ pub(crate) struct Schedule {
     pools: Vec<Pool>,
     /// The pools that may still have work, most urgent first.
     open: VecDeque<PoolId>,
+    has_unusual_pools: bool,
+    cards: Cards,
+    /// Whether a test was left with no usable GPU.
+    out_of_gpus: bool,
     workers: BTreeMap<WorkerId, Worker>,
     spawned: usize,
     restarts: u32,
@@ -99,6 +114,9 @@ impl Schedule {
             ledger: Ledger::new(options.retries),
             pools: vec![Pool::new(scope)],
             open: VecDeque::from([0]),
+            has_unusual_pools: false,
+            cards: Cards::new(&options.gpus),
+            out_of_gpus: false,
             workers: BTreeMap::new(),
             spawned: 0,
             restarts: 0,
@@ -119,7 +137,8 @@ impl Schedule {
                 self.enter(id, Phase::Starting, limit);
             }
             Input::Said(id, message) => self.hear(id, message),
-            Input::Gone(id, death) => self.bury(id, &death),
+            Input::Gone(id, death) => self.mourn(id, death),
+            Input::Checked(id, faults) => self.conclude(id, faults),
             Input::Cancel(reason) => self.interrupt(Stop::Cancelled(reason)),
         }
         // Busy workers must not keep the deadline from being seen.
@@ -148,7 +167,13 @@ impl Schedule {
             return None;
         }
         let all_passed = self.ledger.is_green() && !self.ledger.is_empty();
+        let out_of_gpus = self.out_of_gpus && !matches!(self.stop, Some(Stop::Cancelled(_)));
         let (status, reason, hint) = match &self.stop {
+            _ if out_of_gpus => (
+                Status::Error,
+                Some(self.shortage()),
+                Some("run it again on another machine".into()),
+            ),
             Some(stop) => (stop.status(all_passed), Some(stop.reason()), stop.hint()),
             None if !self.ledger.is_green() => (Status::Failed, None, None),
             None if self.ledger.is_empty() => {
@@ -157,7 +182,11 @@ impl Schedule {
             }
             None => (Status::Passed, None, None),
         };
-        Some(Summary { status, reason, hint, junit: None, durations: None })
+        Some(Summary {
+            withdrawn: self.withdrawn(),
+            out_of_gpus,
+            ..Summary::new(status, reason, hint)
+        })
     }
 
     fn hear(&mut self, id: WorkerId, message: Message) {
@@ -198,7 +227,7 @@ impl Schedule {
             Message::Collected { files, tests } => self.add_tests(pool, files, tests),
             Message::Ready => self.deal(id),
             Message::Started(name, line, mark) => {
-                let Some(test) = worker.start(line) else { return };
+                let Some(test) = worker.start(id, line) else { return };
                 debug_assert_eq!(name, self.ledger.id(test));
                 self.enter(id, Phase::Testing, limit(mark, timeout));
                 self.commands.push(Command::Tell(Event::Started(name)));
@@ -212,10 +241,15 @@ impl Schedule {
             Message::Finished(attempt, earlier) => {
                 let Some(running) = worker.running.take() else { return };
                 worker.saw_failure |= attempt.outcome.is_failure();
-                self.settle(pool, &running, attempt, earlier);
+                if !self.is_in_doubt(id, &attempt) {
+                    self.settle(pool, &running, attempt, earlier);
+                } else if let Some(worker) = self.workers.get_mut(&id) {
+                    worker.in_doubt = Some((running, attempt, earlier));
+                }
                 self.enter(id, Phase::Testing, timeout);
             }
             Message::Poisoned => {
+                worker.poisoned = true;
                 self.restarts += 1;
                 self.enter(id, Phase::Dismissed, Some(DISMISSAL));
             }
@@ -255,12 +289,7 @@ impl Schedule {
     }
 
     /// The first worker to collect a pool decides what is in it.
-    fn add_tests(
-        &mut self,
-        pool: PoolId,
-        files: Vec<PathBuf>,
-        tests: Vec<(String, usize, Option<String>)>,
-    ) {
+    fn add_tests(&mut self, pool: PoolId, files: Vec<PathBuf>, tests: Vec<Found>) {
         if std::mem::replace(&mut self.pools[pool].known, true) {
             return;
         }
@@ -269,12 +298,15 @@ impl Schedule {
         // The tests of a group gather behind its first.
         let (first_file, mut groups) = (self.ledger.add_files(files), HashMap::new());
         let mut queue = Vec::new();
-        for (position, (id, file, group)) in tests.into_iter().enumerate() {
+        for (position, (id, file, group, need)) in tests.into_iter().enumerate() {
             let group = group.map_or(position, |name| *groups.entry(name).or_insert(position));
-            queue.push((group, self.ledger.add_test(id, first_file + file, group)));
+            let gpus = need.gpus.unwrap_or_default();
+            queue.push((group, self.ledger.add_test(id, first_file + file, group, gpus), need));
         }
         queue.sort_unstable();
-        self.pools[pool].queue = queue.into_iter().map(|(_, test)| test).collect();
+        for (_, test, need) in queue {
+            self.enqueue(pool, test, need);
+        }
     }
 
     fn enter(&mut self, id: WorkerId, phase: Phase, limit: Option<Duration>) {
@@ -313,6 +345,10 @@ impl Schedule {
             if worker.condemn() {
                 self.commands.push(Command::End(id, Ending::Interrupted));
             }
+        }
+        // There is no time to wait for a GPU's check.
+        for id in self.workers.keys().copied().collect::<Vec<_>>() {
+            self.conclude(id, Vec::new());
         }
     }
 

@@ -2,23 +2,27 @@
 //! options, the faults and the order in which everything happens.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::num::NonZeroUsize;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use gpu_test_process::{Exit, Signal};
-use gpu_test_report::{Attempt, Outcome, Status, Test};
+use gpu_test_report::{Attempt, Cause, Outcome, Status, Test};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Command, Input, Schedule, Scope, Spawn, WorkerId};
 use crate::death::{Death, Ending};
-use crate::protocol::{Configured, Message, Order, Place};
-use crate::{Event, Isolation, Options, Summary};
+use crate::protocol::{Configured, Message, Need, Order, Place};
+use crate::{Event, Isolation, Monitor, Options, Share, Summary};
 
 struct Case {
     id: String,
     file: usize,
     group: Option<String>,
+    need: Need,
 }
 
 /// A worker is the things that it is going to do, unless a fault comes first.
@@ -30,6 +34,22 @@ struct Process {
     dying: bool,
     failed: bool,
     reserved: Option<String>,
+    /// The greatest need among the tests that it has started.
+    need: Need,
+}
+
+/// The world answers the checks itself.
+#[derive(Debug)]
+struct Unasked;
+
+impl Monitor for Unasked {
+    fn fault(&self, _: &str) -> Pin<Box<dyn Future<Output = Option<String>> + Send>> {
+        unreachable!()
+    }
+
+    fn memory(&self) -> Vec<(u32, u64)> {
+        unreachable!()
+    }
 }
 
 struct World {
@@ -46,6 +66,9 @@ struct World {
     /// The workers that started each test.
     runs: HashMap<String, Vec<WorkerId>>,
     passes: HashSet<String>,
+    sick: HashSet<usize>,
+    leases: HashMap<WorkerId, Vec<usize>>,
+    checks: Vec<(WorkerId, Vec<usize>)>,
     cancelled: bool,
 }
 
@@ -68,8 +91,19 @@ impl World {
         options.max_restarts = rng.bool().then(|| rng.u32(0..6));
         options.deadline =
             (faults > 0 && rng.u8(..6) == 0).then(|| Duration::from_secs(rng.u64(1..200)));
+        let cards = [0, 0, 1, 3, 8, 8][rng.usize(..6)];
+        let shares = [Share::Whole, Share::OneAmong]
+            .map(|share| share(NonZeroUsize::MIN.saturating_add(rng.usize(..3))));
+        options.gpus.ids = (0..cards).map(|card| card.to_string()).collect();
+        options.gpus.per_worker =
+            shares.get(rng.usize(..3)).copied().filter(|it| it.cards() <= cards);
+        options.gpus.monitor = Some(Arc::new(Unasked));
+        let (workers, marked) = ([1, 1, 2, 3, 8][rng.usize(..5)], rng.bool());
         let pytest = Configured {
-            workers: [1, 1, 2, 3, 8][rng.usize(..5)],
+            workers: options
+                .gpus
+                .seats()
+                .map_or(workers, |seats| if rng.bool() { seats } else { seats.min(workers) }),
             max_failures: (rng.u8(..4) == 0).then(|| rng.usize(1..4)),
             coverage: rng.bool(),
             ..Configured::default()
@@ -78,7 +112,9 @@ impl World {
         for file in 0..files {
             for number in 0..rng.usize(1..9) {
                 let group = (grouped && rng.bool()).then(|| rng.u8(..3).to_string());
-                cases.push(Case { id: format!("f{file}.py::t{number}"), file, group });
+                let gpus = (marked && cards > 0 && rng.bool()).then(|| rng.usize(1..=cards));
+                let need = Need { gpus, alone: marked && rng.u8(..6) == 0 };
+                cases.push(Case { id: format!("f{file}.py::t{number}"), file, group, need });
             }
         }
         Self {
@@ -93,6 +129,9 @@ impl World {
             results: Vec::new(),
             runs: HashMap::new(),
             passes: HashSet::new(),
+            sick: HashSet::new(),
+            leases: HashMap::new(),
+            checks: Vec::new(),
             cancelled: false,
         }
     }
@@ -114,6 +153,8 @@ impl World {
             input = if self.faults > 0 && self.rng.u16(..400) == 0 {
                 self.cancelled = true;
                 Input::Cancel("cancelled".into())
+            } else if !self.checks.is_empty() && (awake.is_empty() || self.rng.bool()) {
+                self.finish_check()
             } else if let Some(id) =
                 self.rng.choice(awake).filter(|_| self.faults == 0 || self.rng.u8(..100) > 0)
             {
@@ -126,6 +167,35 @@ impl World {
             };
         }
         panic!("the run does not end");
+    }
+
+    fn finish_check(&mut self) -> Input {
+        let (id, mut cards) = self.checks.swap_remove(self.rng.usize(..self.checks.len()));
+        cards.retain(|card| self.sick.contains(card) || self.rng.u8(..8) == 0);
+        self.sick.extend(&cards);
+        Input::Checked(id, cards.into_iter().map(|card| (card, "sick".into())).collect())
+    }
+
+    /// Holds a test that starts against every other worker that is alive.
+    fn assert_has_its_needs(&mut self, id: WorkerId, test: &str) {
+        let need = self.cases.iter().find(|case| case.id == test).unwrap().need;
+        let process = self.processes.get_mut(&id).unwrap();
+        process.need = process.need.max(need);
+        assert!(!need.alone || self.processes.len() == 1, "a serial test has company");
+
+        let lease = &self.leases[&id];
+        let Some(share) = self.options.gpus.per_worker else {
+            return assert!(lease.len() >= need.gpus.unwrap_or_default());
+        };
+        assert_eq!(lease.len(), need.gpus.unwrap_or(share.cards()));
+        assert!(need.gpus.is_none() || lease.iter().all(|&card| self.holders(card).count() == 1));
+    }
+
+    fn holders(&self, card: usize) -> impl Iterator<Item = &Process> {
+        self.processes
+            .iter()
+            .filter(move |(id, _)| self.leases[id].contains(&card))
+            .map(|(_, process)| process)
     }
 
     fn is_fault(&mut self) -> bool {
@@ -166,6 +236,7 @@ impl World {
             process.script.pop_front().expect("a worker waits for an order that never came");
         match &input {
             Input::Said(_, Message::Started(test, ..)) => {
+                self.assert_has_its_needs(id, test);
                 self.runs.entry(test.clone()).or_default().push(id);
             }
             Input::Said(_, Message::Finished(attempt, _)) if attempt.outcome == Outcome::Passed => {
@@ -189,6 +260,7 @@ impl World {
                 process.script.push_back(gone(id, why));
                 (process.hung, process.dying) = (false, true);
             }
+            Command::Check(id, cards) => self.checks.push((id, cards)),
             Command::Report(test, _) => self.results.push(*test),
             Command::Tell(Event::Collected(ids)) => self.announced.extend(ids),
             Command::Tell(_) => {}
@@ -198,6 +270,20 @@ impl World {
     fn spawn(&mut self, spawn: &Spawn) {
         assert!(!self.cancelled, "a worker was started after the cancellation");
         assert!(self.processes.len() < self.pytest.workers && spawn.seat < self.pytest.workers);
+        assert!(
+            self.processes.values().all(|process| !process.need.alone) || self.pytest.workers == 1
+        );
+        for card in &spawn.gpus {
+            assert!(!self.sick.contains(card), "a sick GPU was leased");
+            if let Some(share) = self.options.gpus.per_worker {
+                assert!(
+                    self.holders(*card).count() < share.workers_per_card(),
+                    "a GPU is over-leased"
+                );
+                assert!(self.holders(*card).all(|process| process.need.gpus.is_none()));
+            }
+        }
+        self.leases.insert(spawn.id, spawn.gpus.clone());
         let in_scope = |&file: &usize| match &spawn.scope {
             Scope::All => !spawn.skip.contains(&place(file).path),
             Scope::File(only) => only.path == place(file).path,
@@ -213,8 +299,9 @@ impl World {
             Message::Listed { files: places.collect(), folders: Vec::new(), anchors: Vec::new() }
         } else {
             let cases = self.cases.iter().filter(|case| spawn.name_tests && in_scope(&case.file));
-            let tests =
-                cases.map(|case| (case.id.clone(), case.file, case.group.clone())).collect();
+            let tests = cases
+                .map(|case| (case.id.clone(), case.file, case.group.clone(), case.need))
+                .collect();
             Message::Collected { files: places.map(|place| place.path).collect(), tests }
         });
         script.push(Message::Ready);
@@ -238,6 +325,7 @@ impl World {
                 let mut attempt =
                     Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
                 attempt.message = Some(test.clone());
+                attempt.cause = (fails && self.rng.bool()).then_some(Cause::Device);
                 script.extend([
                     Message::Started(test.clone(), None, None),
                     Message::Finished(attempt, Vec::new()),
@@ -287,6 +375,7 @@ proptest! {
         for workers in world.runs.values() {
             prop_assert_eq!(workers.iter().collect::<HashSet<_>>().len(), workers.len(), "a retry reused a process");
         }
+        prop_assert!(!summary.out_of_gpus || !world.sick.is_empty());
         prop_assert_eq!(world.cancelled, summary.status == Status::Cancelled);
         if summary.status == Status::Passed {
             prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)), "a false green");
@@ -304,6 +393,7 @@ proptest! {
         let used = world.workers_of(|_| true).len();
         match world.options.isolation {
             Isolation::Test => prop_assert_eq!(used, world.cases.len()),
+            _ if world.cases.iter().any(|case| case.need != Need::default()) => {}
             Isolation::File => {
                 prop_assert_eq!(used, world.files);
                 prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));

@@ -8,9 +8,10 @@ use gpu_test_process::Exit;
 use gpu_test_report::{Attempt, Cause, Status};
 
 use super::WorkerId;
+use super::cards::Lease;
 use super::ledger::TestId;
 use crate::death::{Death, Ending};
-use crate::protocol::Place;
+use crate::protocol::{Need, Place};
 
 /// Anything that takes this long is announced, and again each time that has doubled.
 const FIRST_NOTICE: Duration = Duration::from_mins(1);
@@ -30,6 +31,8 @@ pub(crate) enum Scope {
 
 pub(super) struct Pool {
     pub(super) scope: Scope,
+    /// What its tests need that others do not.
+    pub(super) need: Need,
     /// Whether a worker has collected it.
     pub(super) known: bool,
     pub(super) queue: VecDeque<TestId>,
@@ -48,6 +51,7 @@ impl Pool {
     pub(super) fn new(scope: Scope) -> Self {
         Self {
             scope,
+            need: Need::default(),
             known: false,
             queue: VecDeque::new(),
             is_retry: false,
@@ -71,9 +75,11 @@ pub(super) enum Phase {
 }
 
 #[derive(Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Worker {
     pub(super) pool: PoolId,
     pub(super) seat: usize,
+    pub(super) lease: Lease,
     pub(super) phase: Phase,
     pub(super) clock: Option<Clock>,
     condemned: bool,
@@ -89,25 +95,38 @@ pub(super) struct Worker {
     pub(super) internal_error: Option<String>,
     /// The exit code that pytest returned.
     pub(super) status: Option<i32>,
+    /// Whether it has said that its GPU context is dead.
+    pub(super) poisoned: bool,
+    /// A failure that a GPU may be to blame for, with the attempts that a plugin made before it.
+    pub(super) in_doubt: Option<(Running, Attempt, Vec<Attempt>)>,
+    /// How it died, while its GPUs are being checked.
+    pub(super) inquest: Option<Death>,
+    /// For how long it had been at its last task when it died.
+    pub(super) busy_for: Duration,
 }
 
 pub(super) struct Running {
     pub(super) test: TestId,
+    pub(super) worker: WorkerId,
     pub(super) line: Option<u32>,
     /// Its result so far, if that is a failure.
     pub(super) failing: Option<Attempt>,
 }
 
 impl Worker {
-    pub(super) fn new(pool: PoolId, seat: usize) -> Self {
-        Self { pool, seat, ..Self::default() }
+    pub(super) fn new(pool: PoolId, seat: usize, lease: Lease) -> Self {
+        Self { pool, seat, lease, ..Self::default() }
     }
 
-    pub(super) fn start(&mut self, line: Option<u32>) -> Option<TestId> {
+    pub(super) fn is_leaving(&self) -> bool {
+        self.condemned || matches!(self.phase, Phase::Exiting | Phase::Dismissed)
+    }
+
+    pub(super) fn start(&mut self, worker: WorkerId, line: Option<u32>) -> Option<TestId> {
         let test = self.claim.pop_front()?;
         self.promised = self.promised.saturating_sub(1);
         self.has_started_a_test = true;
-        self.running = Some(Running { test, line, failing: None });
+        self.running = Some(Running { test, worker, line, failing: None });
         Some(test)
     }
 

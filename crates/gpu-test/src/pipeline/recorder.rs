@@ -42,6 +42,7 @@ impl<'a> Recorder<'a> {
             Event::Collected(ids) => Record::Expected(ids),
             Event::Started(id) => Record::Started(id),
             Event::Finished(test) => Record::Finished(test),
+            Event::Worker(worker) => Record::Worker(worker),
             Event::Warning(text) => Record::Warning(text),
             _ => return,
         };

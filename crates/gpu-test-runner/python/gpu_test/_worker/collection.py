@@ -10,6 +10,7 @@ import pytest
 from _pytest.reports import CollectReport
 
 from gpu_test._channel import Channel, encodable
+from gpu_test._worker.gpus import Marks
 from gpu_test._worker.verdict import Attempt, path_of
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
@@ -22,10 +23,11 @@ class _Listed(Exception):
 class Collection:
     """The scope is `all`, one `file`, a `listing` of the files with none imported, or `nothing`."""
 
-    def __init__(self, settings: dict[str, Any], channel: Channel) -> None:
+    def __init__(self, settings: dict[str, Any], channel: Channel, marks: Marks) -> None:
         self.items: dict[str, Any] = {}
         self._settings = settings
         self._channel = channel
+        self._marks = marks
         self._scope: str = settings["scope"]
         self._file: str | None = settings["file"]
         self._skip = set(settings["skip"])
@@ -131,7 +133,7 @@ class Collection:
             self.items[name] = item
             if self._settings["name_tests"]:
                 file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
-                tests.append((name, file, together and _group(item, together)))
+                tests.append((name, file, together and _group(item, together), self._marks.need(item)))
         self._channel.send("collected", {"files": list(paths), "tests": tests})
 
     def _unique(self, name: str) -> str:

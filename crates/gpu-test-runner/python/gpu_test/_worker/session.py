@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import io
+import os
 import runpy
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gpu_test import _environment
 from gpu_test._channel import Channel
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
 from gpu_test._worker.garbage import QuietStart
+from gpu_test._worker.gpus import Marks, PeakMemory
 from gpu_test._worker.imports import ImportWatch, Stale
 from gpu_test._worker.loop import Loop
 from gpu_test._worker.options import Options
@@ -28,19 +31,27 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Or the last lines before a crash would be lost.
         sys.stdout.reconfigure(line_buffering=True)
+    if settings["gpus"]["lease"] is not None:
+        variable, value = settings["gpus"]["lease"]
+        os.environ[variable] = value
+        _environment.leased.add(variable)
     channel = Channel(settings["socket"])
     imports = ImportWatch(settings, channel, shelf)
-    collection = Collection(settings, channel)
+    marks = Marks(settings)
+    collection = Collection(settings, channel, marks)
     coverage = SharedCoverage(settings)
     plugins[:] = [
         imports,
         collection,
         coverage,
+        marks,
         NamedCapture(settings),
         Options(settings, channel),
         Terminal(channel),
         Loop(settings, channel, collection, coverage, imports),
     ]
+    if settings["gpus"]["installed"]:
+        plugins.append(PeakMemory(channel))
     if (settings["workers"] or 1) > 1:
         plugins.append(QuietStart())
     sys.argv[1:] = ["-p", "gpu_test._worker.plugin", *settings["args"]]

@@ -1,0 +1,82 @@
+"""The `gpus` and `serial` marks, and how much GPU memory this worker has used."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from typing import Any
+
+import pytest
+
+from gpu_test._channel import Channel
+
+# Asking torch takes far longer than a trivial test.
+_ASK_EVERY_SECONDS = 0.5
+
+
+class Marks:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._installed: int = settings["gpus"]["installed"]
+        self._fails: bool = settings["gpus"]["fail_if_too_few"]
+
+    def need(self, item: Any) -> tuple[int | None, bool]:
+        """How many GPUs, and whether alone. Any worker can turn away a test that needs too many."""
+        count = _count(item)
+        if count is not None and count > self._installed:
+            return None, False
+        return count or None, item.get_closest_marker("serial") is not None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: Any) -> None:
+        config.addinivalue_line("markers", "gpus(n): this test needs n GPUs")
+        config.addinivalue_line("markers", "serial: no other test runs at the same time")
+
+    # pytest's own `skip` marks are judged first, and fixtures are set up afterwards.
+    def pytest_runtest_setup(self, item: Any) -> None:
+        count = _count(item)
+        if count is None or count <= self._installed:
+            return
+        plural = "" if count == 1 else "s"
+        reason = f"needs {count} GPU{plural}, and this machine has {self._installed or 'none'}"
+        if self._fails:
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
+
+
+def _count(item: Any) -> int | None:
+    """A mark of that name with anything but a number in it is the project's own."""
+    mark = item.get_closest_marker("gpus")
+    if mark is None:
+        return None
+    count = mark.args[0] if mark.args else mark.kwargs.get("n")
+    return count if type(count) is int and count >= 0 else None
+
+
+class PeakMemory:
+    """torch's own figure, since in a container the driver knows this process by another id."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._peak = 0
+        self._next_time = 0.0
+        # Taken now, before a test freezes time.
+        self._now = time.monotonic
+
+    def pytest_runtest_logfinish(self) -> None:
+        if self._now() >= self._next_time:
+            self._report()
+
+    def pytest_sessionfinish(self) -> None:
+        self._report()
+
+    def _report(self) -> None:
+        cuda: Any = sys.modules.get("torch.cuda")
+        # Tests mock torch, and a broken context raises.
+        with contextlib.suppress(Exception):
+            if cuda is not None and cuda.is_initialized() is True:
+                self._next_time = self._now() + _ASK_EVERY_SECONDS
+                peak = sum(map(cuda.max_memory_reserved, range(cuda.device_count())))
+                if type(peak) is int and peak > self._peak:
+                    self._peak = peak
+                    self._channel.queue("memory", peak)
