@@ -50,12 +50,14 @@ pub(crate) type Outbox = mpsc::Sender<News>;
 pub async fn run(
     options: &Options,
     cancel: impl Future<Output = String>,
-    on_event: impl FnMut(Event),
+    mut on_event: impl FnMut(Event),
 ) -> Result<Summary, Error> {
     let mut options = options.clone();
     if let Some(seats) = options.gpus.seats() {
         let Some(seats) = NonZeroUsize::new(seats) else { return Ok(too_few_gpus(&options.gpus)) };
         options.workers = Some(options.workers.map_or(seats, |workers| workers.min(seats)));
+    } else if options.gpus.per_worker.is_some() {
+        on_event(Event::Warning("there is no GPU to share out, so the tests run without one".into()));
     }
     let (options, start) = (&options, Instant::now());
     let (outbox, mut inbox) = mpsc::channel(64);

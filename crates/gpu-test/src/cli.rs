@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use gpu_test_runner::Isolation;
+use gpu_test_runner::{Isolation, Share};
 
 use crate::config::Config;
 use crate::environment::command::EnvArgs;
@@ -95,6 +95,9 @@ pub(crate) struct RunArgs {
     /// Run this many workers at once; auto is one for each CPU
     #[arg(short = 'j', long, value_name = "N|auto", value_parser = values::workers, help_heading = "Running")]
     pub(crate) workers: Option<NonZeroUsize>,
+    /// Start as many workers as fit, each with N GPUs; a fraction shares a card
+    #[arg(long, value_name = "N", value_parser = values::share, help_heading = "Running")]
+    pub(crate) gpus_per_worker: Option<Share>,
     /// Give each file, or each test, a process of its own
     #[arg(long, value_name = "none|file|test", value_parser = values::isolation, help_heading = "Running")]
     pub(crate) isolate: Option<Isolation>,

@@ -48,6 +48,10 @@ pub(crate) fn options(
     options.retries =
         args.retries.or(resolver.read(scope.pick(|it| it.retries), values::count)?).unwrap_or(0);
     options.workers = args.workers.or(resolver.read(scope.pick(|it| it.workers), values::workers)?);
+    let share = resolver.read(scope.pick(|it| it.gpus_per_worker), values::share)?;
+    options.gpus.per_worker = args.gpus_per_worker.or(share);
+    let too_few = resolver.read(scope.pick(|it| it.too_few_gpus), values::fail_or_skip)?;
+    options.gpus.fail_if_too_few = too_few.unwrap_or_default();
     let isolation = resolver.read(scope.pick(|it| it.isolate), values::isolation)?;
     options.isolation = args.isolate.or(isolation).unwrap_or_default();
     options.fork = resolver.read(scope.pick(|it| it.fork), values::boolean)?.unwrap_or(true);

@@ -31,10 +31,6 @@ impl Cards {
         self.leased[card].is_none()
     }
 
-    pub(super) fn any_withdrawn(&self) -> bool {
-        self.leased.contains(&None)
-    }
-
     pub(super) fn spoils(&self, lease: &Lease) -> bool {
         lease.cards.iter().any(|&card| self.is_withdrawn(card))
     }

@@ -53,6 +53,8 @@ levels! {
         timeout: Value,
         retries: Value,
         workers: Value,
+        gpus_per_worker: Value,
+        too_few_gpus: Value,
         isolate: Value,
         fork: Value,
         max_restarts: Value,
