@@ -106,6 +106,7 @@ def test_github_gets_an_annotation_a_summary_and_outputs(project, github):
     assert github["GITHUB_STEP_SUMMARY"].read_text() == (run.out / "summary.md").read_text()
     assert github["GITHUB_OUTPUT"].read_text().splitlines() == [
         "status=failed",
+        "run=true",
         f"results-dir={run.out}",
         *["passed=1", "failed=1", "flaky=1"],
     ]

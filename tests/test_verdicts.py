@@ -98,7 +98,9 @@ def test_a_test_sees_the_process_that_python_m_pytest_gives_it(project, mode):
     project.write("""
         import json, os, signal, sys, threading
         def test():
-            env = sorted(name for name in os.environ if not name.startswith(("PYTEST_X", "PYTHONF")))
+            built_in = ("WORKSPACE", "SITE_PACKAGES", "CUDA_HOME", "GPU_COUNT", "TEMP_DIR", "FREE_PORT")
+            ours = ("PYTEST_X", "PYTHONF", *built_in)
+            env = sorted(name for name in os.environ if not name.startswith(ours))
             mask = list(signal.pthread_sigmask(signal.SIG_BLOCK, []))
             main = sys.modules["__main__"].__spec__.name
             view = [sys.path, sys.argv[0], main, env, mask, threading.active_count()]

@@ -57,7 +57,9 @@ pub async fn run(
         let Some(seats) = NonZeroUsize::new(seats) else { return Ok(too_few_gpus(&options.gpus)) };
         options.workers = Some(options.workers.map_or(seats, |workers| workers.min(seats)));
     } else if options.gpus.per_worker.is_some() {
-        on_event(Event::Warning("there is no GPU to share out, so the tests run without one".into()));
+        on_event(Event::Warning(
+            "there is no GPU to share out, so the tests run without one".into(),
+        ));
     }
     let (options, start) = (&options, Instant::now());
     let (outbox, mut inbox) = mpsc::channel(64);

@@ -41,8 +41,10 @@ pub(crate) fn workers(text: &str) -> Result<NonZeroUsize, String> {
 pub(crate) fn share(text: &str) -> Result<Share, String> {
     let whole = text.trim().parse().ok().filter(|cards: &NonZeroUsize| cards.get() <= MOST_WORKERS);
     let part = || {
-        let fraction = text.trim().parse::<f64>().ok().filter(|it| it * f64::from(MOST_ON_A_CARD) >= 1.0)?;
-        let workers = (1..=MOST_ON_A_CARD).rfind(|&workers| f64::from(workers) * fraction <= 1.0)?;
+        let fraction =
+            text.trim().parse::<f64>().ok().filter(|it| it * f64::from(MOST_ON_A_CARD) >= 1.0)?;
+        let workers =
+            (1..=MOST_ON_A_CARD).rfind(|&workers| f64::from(workers) * fraction <= 1.0)?;
         NonZeroUsize::new(workers.into()).map(Share::OneAmong)
     };
     whole.map(Share::Whole).or_else(part).ok_or_else(|| {

@@ -1,7 +1,8 @@
 """Every row, in the order of the table."""
 
+from devtools.benchmark import gpus
 from devtools.benchmark.git import changes, checkout
 from devtools.benchmark.suites import rows as suites
 
-ROWS = [*suites.ROWS, *changes.ROWS, *checkout.ROWS]
+ROWS = [*suites.ROWS, *changes.ROWS, *checkout.ROWS, *gpus.ROWS]
 MEANS = [suites.PARALLEL_MEAN]

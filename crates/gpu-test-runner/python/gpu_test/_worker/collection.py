@@ -133,7 +133,9 @@ class Collection:
             self.items[name] = item
             if self._settings["name_tests"]:
                 file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
-                tests.append((name, file, together and _group(item, together), self._marks.need(item)))
+                tests.append(
+                    (name, file, together and _group(item, together), self._marks.need(item))
+                )
         self._channel.send("collected", {"files": list(paths), "tests": tests})
 
     def _unique(self, name: str) -> str:
