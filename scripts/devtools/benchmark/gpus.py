@@ -31,7 +31,8 @@ import fcntl, os, time, pytest
 @pytest.fixture
 def occupy():
     def occupy(count, seconds):
-        locks = [open(f"{card}.lock", "w") for card in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
+        cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+        locks = [open(f"{card}.lock", "w") for card in cards]
         assert len(locks) == count
         for lock in locks:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

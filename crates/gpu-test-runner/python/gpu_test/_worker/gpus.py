@@ -22,10 +22,9 @@ class Marks:
 
     def need(self, item: Any) -> tuple[int | None, bool]:
         """How many GPUs, and whether alone. Any worker can turn away a test that needs too many."""
-        count = _count(item)
-        if count is not None and count > self._installed:
+        if self._is_too_big(item):
             return None, False
-        return count or None, item.get_closest_marker("serial") is not None
+        return _count(item) or None, item.get_closest_marker("serial") is not None
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
@@ -34,14 +33,20 @@ class Marks:
 
     # pytest's own `skip` marks are judged first, and fixtures are set up afterwards.
     def pytest_runtest_setup(self, item: Any) -> None:
-        count = _count(item)
-        if count is None or count <= self._installed:
-            return
-        plural = "" if count == 1 else "s"
-        reason = f"needs {count} GPU{plural}, and this machine has {self._installed or 'none'}"
-        if self._fails:
-            pytest.fail(reason, pytrace=False)
-        pytest.skip(reason)
+        if not self._fails and self._is_too_big(item):
+            pytest.skip(self._shortage(item))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        if self._fails and self._is_too_big(item):
+            pytest.fail(self._shortage(item), pytrace=False)
+
+    def _is_too_big(self, item: Any) -> bool:
+        return (_count(item) or 0) > self._installed
+
+    def _shortage(self, item: Any) -> str:
+        gpus = "1 GPU" if _count(item) == 1 else f"{_count(item)} GPUs"
+        return f"needs {gpus}, and this machine has {self._installed or 'none'}"
 
 
 def _count(item: Any) -> int | None:
