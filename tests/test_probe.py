@@ -270,6 +270,17 @@ def test_another_jobs_cards_are_busy_and_it_is_left_alone(project, gpus):
     assert other.returncode == 0
 
 
+def test_the_sampler_follows_memory_on_every_card(project, gpus):
+    gpus.plug(2)
+    gpus.hold(0, GIB)
+    with project.spawn(["probe-child", "watch"], stdout=subprocess.PIPE) as child:
+        lines = (line.partition(b" ")[2] for line in child.stdout if line.strip())
+        samples = (sorted(use["memory"] for use in json.loads(line)["sample"]) for line in lines)
+        assert next(samples) == [GIB]
+        gpus.hold(1, 2 * GIB)
+        wait_for(lambda: next(samples) == [GIB, 2 * GIB])
+
+
 TORCH = """
 import os, time, types
 print("a banner", end="", flush=True)
@@ -333,6 +344,12 @@ def test_torch_tells_one_bad_card_from_the_others(project, gpus, fault, state, k
     done = probe(project, *flags, MACA_PATH="/opt/maca", FAULT_1=fault)
     assert (done.returncode, done.states) == (3 if kind else 0, ["healthy", state, "healthy"])
     assert done.gpus[1]["health"].get("kind") == kind
+
+
+def test_another_vendor_without_a_python_is_named(project, gpus):
+    done = probe(project, MACA_PATH="/opt/maca", PATH="")
+    assert (done.returncode, done.gpus) == (0, [])
+    assert "there is no Python" in done.stderr
 
 
 def test_a_torch_that_cannot_be_imported_is_named(project, gpus):

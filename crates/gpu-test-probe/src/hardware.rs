@@ -78,19 +78,23 @@ impl Hardware {
         if suitable >= self.count() {
             return unmet;
         }
-        let mut lacking = |what: String, details: Vec<String>| {
-            if !details.is_empty() {
-                let found = format!("{} that", so_many(gpus.len() - details.len(), "has", "have"));
-                unmet.push(self.shortfall(Obstacle::Unmet, &what, &found, details));
+        let newer =
+            self.compute_capability.map(|it| format!(" of compute capability {it} or more"));
+        let larger = self.free_memory.map(|bytes| format!(" with {} GiB of memory", gib(bytes)));
+        let (newer, larger) = (newer.unwrap_or_default(), larger.unwrap_or_default());
+        let old: Vec<_> = gpus.iter().filter_map(|gpu| self.too_old(gpu)).collect();
+        let small: Vec<_> = gpus.iter().filter_map(|gpu| self.too_small(gpu)).collect();
+        for (what, details) in [(&newer, &old), (&larger, &small)] {
+            let passing = gpus.len() - details.len();
+            if !details.is_empty() && passing < self.count() {
+                let found = format!("{} that", so_many(passing, "has", "have"));
+                unmet.push(self.shortfall(Obstacle::Unmet, what, &found, details.clone()));
             }
-        };
-        if let Some(oldest) = self.compute_capability {
-            let details = gpus.iter().filter_map(|gpu| self.too_old(gpu)).collect();
-            lacking(format!(" of compute capability {oldest} or more"), details);
         }
-        if let Some(bytes) = self.free_memory {
-            let details = gpus.iter().filter_map(|gpu| self.too_small(gpu)).collect();
-            lacking(format!(" with {} GiB of memory", gib(bytes)), details);
+        if unmet.is_empty() {
+            let found = format!("{} both", so_many(suitable, "has", "have"));
+            let details = old.into_iter().chain(small);
+            unmet.push(self.shortfall(Obstacle::Unmet, &(newer + &larger), &found, details));
         }
         unmet
     }

@@ -62,6 +62,9 @@ async fn listen(
                 tree.settle(EXIT_LIMIT).await;
                 return Ok(verdict);
             }
+            None if line.is_empty() => {}
+            // The timeout above only fires while there is nothing to read.
+            None if Instant::now() > deadline => return Err(hang(&doing)),
             Some(Message::Sample(_)) | None => noise.push(&[&line[..], b"\n"].concat()),
         }
     }

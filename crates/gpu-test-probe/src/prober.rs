@@ -106,8 +106,10 @@ impl Prober {
                 break;
             }
         }
-        if let Some(variable) = self.0.variable.as_ref().filter(|_| self.0.python.is_none()) {
+        if let Some(variable) = &self.0.variable {
             machine.visibility_variable.clone_from(variable);
+        }
+        if machine.gpus.is_empty() && self.0.python.is_none() && self.suspects_other_vendor() {
             machine
                 .notes
                 .push("other vendors' GPUs are found by torch, but there is no Python".into());
@@ -203,10 +205,14 @@ impl Prober {
 
     /// In the order in which to try them.
     fn routes(&self) -> Vec<Route<'_>> {
-        let named = self.0.variable.is_some();
-        let other = named || torch::other_vendor_is_evident(|name| self.value(name).is_some());
-        let torch = self.0.python.as_ref().filter(|_| other).map(Route::Torch);
-        (!named).then_some(Route::Nvidia).into_iter().chain(torch).collect()
+        let nvidia = self.0.variable.is_none().then_some(Route::Nvidia);
+        let torch = self.0.python.as_ref().filter(|_| self.suspects_other_vendor());
+        nvidia.into_iter().chain(torch.map(Route::Torch)).collect()
+    }
+
+    fn suspects_other_vendor(&self) -> bool {
+        self.0.variable.is_some()
+            || torch::other_vendor_is_evident(|name| self.value(name).is_some())
     }
 
     fn visibility(&self, route: Route<'_>) -> Visibility {
