@@ -1,5 +1,6 @@
 """Checks that need a real NVIDIA GPU, and a torch that can use it."""
 
+import json
 import os
 import subprocess
 
@@ -22,7 +23,101 @@ ONE_LOST = {"test_before": "passed", "test_fault": "failed", "test_after": "pass
 def gpu():
     probe = "import torch; assert torch.cuda.is_available()"
     if subprocess.run([os.environ["GPU_TEST_PYTHON"], "-c", probe], capture_output=True).returncode:
-        pytest.skip("torch sees no GPU")
+        (pytest.fail if "GPU_TEST_EXPECT_GPU" in os.environ else pytest.skip)("torch sees no GPU")
+
+
+def probe(project, **env):
+    done = project.call("probe", "--json", env=env)
+    assert done.returncode == 0
+    return json.loads(done.stdout)
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_kernel_runs_on_every_gpu(project):
+    machine = probe(project)
+    assert {gpu["health"]["state"] for gpu in machine["gpus"]} == {"healthy"}
+    assert not [note for note in machine["notes"] if "PTX" in note]
+
+
+def test_the_probe_agrees_with_nvidia_smi(project):
+    machine = probe(project)
+    fields = "--query-gpu=uuid,name,driver_version,memory.total,memory.free"
+    rows = output_of("nvidia-smi", fields, "--format=csv,noheader,nounits").splitlines()
+    cards = {uuid: rest for uuid, *rest in (row.split(", ") for row in rows)}
+    assert machine["gpus"]
+    for gpu in machine["gpus"]:
+        assert gpu["uuid"] in output_of("nvidia-smi", "-L")
+        if not gpu["mig"]:
+            name, driver, total, free = cards[gpu["uuid"]]
+            assert (gpu["name"], machine["driver_version"]) == (name, driver)
+            # CUDA's total leaves out what the driver reserves.
+            assert gpu["total_memory"] >> 20 == pytest.approx(int(total), rel=0.1)
+            assert gpu["free_memory"] >> 20 == pytest.approx(int(free), abs=128)
+    if "CUDA_VISIBLE_DEVICES" not in project.env and not machine["gpus"][0]["mig"]:
+        assert {gpu["uuid"] for gpu in machine["gpus"]} == set(cards)
+    assert f"CUDA Version: {machine['cuda_version']}" in output_of("nvidia-smi")
+
+
+@pytest.mark.parametrize(
+    "spelling", [None, "{entry}", "{uuid}", "{uuid:.12}", " {entry},99,0", "{entry},{entry}", "-1"]
+)
+def test_the_probe_sees_what_torch_sees(project, spelling):
+    last = probe(project)["gpus"][-1]
+    value = spelling and spelling.format(entry=last["visible_as"], uuid=last["uuid"])
+    env = {"CUDA_VISIBLE_DEVICES": value} if value else {}
+    script = """if True:
+        import torch
+        for index in range(torch._C._cuda_getDeviceCount()):
+            gpu = torch.cuda.get_device_properties(index)
+            print(gpu.name, f"{gpu.major}.{gpu.minor}", gpu.total_memory)
+    """
+    settings = [f"{name}={value}" for name, value in env.items()]
+    seen = output_of("env", *settings, project.python, "-c", script).splitlines()
+    gpus = probe(project, **env)["gpus"]
+    found = ["{name} {compute_capability} {total_memory}".format(**gpu) for gpu in gpus]
+    # CUDA shows one process only one of several MIG instances.
+    assert (found[: len(seen)] if last["mig"] else found) == seen
+
+
+def test_memory_that_another_process_holds_is_seen(project):
+    before = probe(project)["gpus"][0]
+    script = "import torch; held = torch.ones(1 << 28, device='cuda'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([project.python, "-c", script], **pipes) as other:
+        other.stdout.readline()
+        during = probe(project)["gpus"][0]
+        other.communicate(b"\n")
+    assert other.returncode == 0
+    assert before["free_memory"] - during["free_memory"] >= 1 << 30
+    assert during["health"]["state"] == ("busy" if during["exclusive"] else "healthy")
+
+
+def test_two_workers_share_a_card(project):
+    entry = probe(project)["gpus"][0]["visible_as"]
+    text = """
+        import glob, os, subprocess, time, torch
+        def test():
+            assert torch.cuda.device_count() == 1
+            held = torch.ones(1 << 28, device="cuda")
+            open(f"holding-{os.getpid()}", "w").close()
+            while len(glob.glob("holding-*")) < 2: time.sleep(0.05)
+            apps = subprocess.check_output(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"])
+            if str(os.getpid()).encode() in apps.split(): open("pids-are-visible", "w").close()
+            time.sleep(2)  # Memory is sampled twice a second.
+            assert held[-1].item() == 1
+    """
+    project.write({"test_a.py": text, "test_b.py": text})
+    flags = ["--gpus-per-worker", "0.5", "--timeout", "60"]
+    run = project.run(*flags, env={"CUDA_VISIBLE_DEVICES": entry})
+    run.assert_passed(2)
+    workers = run.results["suites"][0]["workers"]
+    assert [worker["gpus"] for worker in workers] == [[entry], [entry]]
+    # In a container, the driver may know processes only by their ids on the host.
+    if (project.root / "pids-are-visible").exists():
+        assert all(worker["peak_gpu_memory"] >= 1 << 30 for worker in workers)
 
 
 @pytest.mark.parametrize("statement", ["bad_index().cpu()", "bad_index()"], ids=["seen", "unseen"])
