@@ -51,5 +51,5 @@ mod worker;
 
 pub use event::{Event, Summary};
 pub use gpus::{Gpus, Monitor, Share};
-pub use options::{Isolation, Options};
+pub use options::{Isolation, Options, Work};
 pub use supervisor::{Error, run};

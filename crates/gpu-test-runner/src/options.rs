@@ -7,10 +7,18 @@ use std::time::Duration;
 
 use crate::Gpus;
 
-/// One pytest suite. The defaults give each test the outcome that `python -m pytest` gives it.
+/// One suite. The defaults give each test the outcome that `python -m pytest` gives it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
+    /// What to run.
+    pub work: Work,
+    /// A command that starts the work, perhaps once for each rank, such as `mpiexec -n 2`.
+    pub launcher: Vec<String>,
+    /// Arguments for each file of [`Work::Scripts`].
+    pub script_args: Vec<String>,
+    /// Whether files of [`Work::Scripts`] that use unittest or pytest name each test they run.
+    pub verbose: bool,
     /// The interpreter, or a program that starts it.
     pub python: PathBuf,
     /// Arguments for that program, such as `-X dev`.
@@ -54,6 +62,10 @@ impl Options {
     pub fn new(python: impl Into<PathBuf>, directory: impl Into<PathBuf>) -> Self {
         let directory = directory.into();
         Self {
+            work: Work::Pytest,
+            launcher: Vec::new(),
+            script_args: Vec::new(),
+            verbose: false,
             python: python.into(),
             python_args: Vec::new(),
             pytest_args: Vec::new(),
@@ -73,6 +85,19 @@ impl Options {
             max_restarts: None,
         }
     }
+}
+
+/// What a suite runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Work {
+    /// pytest, with [`Options::pytest_args`].
+    #[default]
+    Pytest,
+    /// A shell command. Each pytest that it starts reports its tests.
+    Shell(String),
+    /// Python files, relative to [`Options::directory`], each in a process of its own.
+    Scripts(Vec<PathBuf>),
 }
 
 /// What gets a process to itself.
