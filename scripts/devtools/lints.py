@@ -31,6 +31,7 @@ def python_types() -> None:
             f"--python-executable={TORCH.program('python')}",
             f"--cache-dir={paths.cache() / 'mypy'}",
             "crates/gpu-test-runner/python/gpu_test",
+            "crates/gpu-test-probe/python",
             "scripts/devtools",
             *scripts,
         ]

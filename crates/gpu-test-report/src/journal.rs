@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::files::REPORTS;
-use crate::{Cause, Error, Outcome, Results, Status, Test, Worker, write_all};
+use crate::{Cause, Error, Gpu, Outcome, Results, Status, Test, Version, Worker, write_all};
 
 const NAME: &str = "journal.jsonl";
 
@@ -27,6 +27,10 @@ pub enum Record {
     Worker(Worker),
     /// Something deserves a look.
     Warning(String),
+    /// It has these versions.
+    Versions(Vec<Version>),
+    /// It can see these GPUs.
+    Gpus(Vec<Gpu>),
     /// The suite is over.
     Ended {
         /// Its verdict.
@@ -124,6 +128,8 @@ fn apply(results: &mut Results, suite: usize, record: Record) {
         Record::Finished(test) => suite.tests.push(*test),
         Record::Worker(worker) => suite.workers.push(worker),
         Record::Warning(text) => suite.warnings.push(text),
+        Record::Versions(versions) => suite.versions = versions,
+        Record::Gpus(gpus) => suite.gpus = gpus,
         Record::Ended { status, reason, duration } => {
             (suite.status, suite.reason, suite.duration) = (status, reason, duration);
         }

@@ -18,6 +18,7 @@
 
 mod counts;
 mod files;
+mod found;
 mod journal;
 mod junit;
 mod markdown;
@@ -26,6 +27,7 @@ mod text;
 
 pub use counts::Counts;
 pub use files::{Error, write_all, write_junit};
+pub use found::{Gpu, Version};
 pub use journal::{Journal, Record};
 pub use markdown::markdown;
 pub use model::{Attempt, Cause, Outcome, Results, Status, Suite, Test, Worker};

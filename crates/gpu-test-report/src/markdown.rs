@@ -5,7 +5,9 @@
 
 use std::fmt::Write;
 
-use crate::{Attempt, Outcome, Results, Status, Suite, Test, elapsed, one_line, printable};
+use crate::{
+    Attempt, Outcome, Results, Status, Suite, Test, Version, elapsed, one_line, printable,
+};
 
 const LONGEST_LINE: usize = 300;
 /// One failure's share, so that the first does not crowd out the rest.
@@ -35,7 +37,7 @@ pub fn markdown(results: &Results, limit: usize) -> String {
     });
     let slowest = Some(slowest.collect::<String>()).filter(|rows| !rows.is_empty());
 
-    let blocks = [headline(results), suites(results)]
+    let blocks = [headline(results), suites(results), versions(results)]
         .into_iter()
         .chain(section("Failures", failures(false)))
         .chain(section("Running when the run ended", interrupted))
@@ -91,6 +93,28 @@ fn suites(results: &Results) -> String {
         );
     }
     table + "</table>\n\n"
+}
+
+/// A line for each set of versions, naming its suites if there is more than one set.
+fn versions(results: &Results) -> String {
+    let mut sets: Vec<(&[Version], Vec<String>)> = Vec::new();
+    for suite in results.suites.iter().filter(|suite| !suite.versions.is_empty()) {
+        match sets.iter_mut().find(|(versions, _)| *versions == suite.versions) {
+            Some((_, suites)) => suites.push(code(&suite.title())),
+            None => sets.push((&suite.versions, vec![code(&suite.title())])),
+        }
+    }
+    let mut text = String::new();
+    for (versions, suites) in &sets {
+        let of = if sets.len() > 1 { format!(" of {}", suites.join(", ")) } else { String::new() };
+        let shown = |it: &Version| {
+            let remark = if it.verified { "" } else { " (not verified)" };
+            code(&format!("{} {}", it.name, it.version)) + remark
+        };
+        let versions: Vec<_> = versions.iter().map(shown).collect();
+        let _ = writeln!(text, "<p>Versions{of}: {}</p>\n", versions.join(", "));
+    }
+    text
 }
 
 fn failure(name: &str, test: &Test, attempt: &Attempt) -> String {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Counts;
+use crate::{Counts, Gpu, Version};
 
 /// A whole run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +77,12 @@ pub struct Suite {
     /// The processes that ran its tests, in the order they ended.
     #[serde(default)]
     pub workers: Vec<Worker>,
+    /// The versions of Python, torch, CUDA and whatever else was required.
+    #[serde(default)]
+    pub versions: Vec<Version>,
+    /// The GPUs that it could see.
+    #[serde(default)]
+    pub gpus: Vec<Gpu>,
     /// Its tests, in the order they ended.
     pub tests: Vec<Test>,
 }
@@ -96,6 +102,8 @@ impl Suite {
             duration: 0.0,
             warnings: Vec::new(),
             workers: Vec::new(),
+            versions: Vec::new(),
+            gpus: Vec::new(),
             tests: Vec::new(),
         }
     }

@@ -9,6 +9,8 @@ use gpu_test_runner::{Isolation, Share};
 
 use crate::config::Config;
 use crate::environment::command::EnvArgs;
+use crate::require::VersionFlags;
+use crate::require::command::CheckArgs;
 use crate::setup::SetupArgs;
 use crate::{changes, checkout, probe, values};
 
@@ -27,6 +29,8 @@ pub(crate) enum Command {
     Run(Box<RunArgs>),
     /// List the files that a branch, a push or a pull request changed
     Changes(changes::ChangesArgs),
+    /// Tell whether this machine and its packages meet requirements
+    Check(Box<CheckArgs>),
     /// Make a directory a fresh clone of one commit, retrying what fails
     Checkout(checkout::Arguments),
     /// Print the environment that tests get, or run a command in it
@@ -72,6 +76,9 @@ pub(crate) struct RunArgs {
 
     #[command(flatten, next_help_heading = "Environment and set-up")]
     pub(crate) setup: SetupArgs,
+
+    #[command(flatten, next_help_heading = "Requirements")]
+    pub(crate) versions: VersionFlags,
 
     #[command(flatten, next_help_heading = "Choosing suites")]
     pub(crate) selection: Selection,

@@ -16,6 +16,7 @@ mod log_file;
 mod pipeline;
 mod probe;
 mod relevance;
+mod require;
 mod setup;
 mod subcommand;
 mod suites;
@@ -34,6 +35,9 @@ async fn main() -> ExitCode {
         Command::Run(args) => pipeline::run(Ok(*args)).await,
         Command::Changes(args) => {
             subcommand::run(async |console| changes::command(args, console).await).await
+        }
+        Command::Check(args) => {
+            subcommand::run(async |console| require::command::run(*args, console).await).await
         }
         Command::Checkout(args) => checkout::main(args).await,
         Command::Env(args) => {

@@ -16,6 +16,7 @@ use crate::console::Console;
 use crate::environment::{Builder, Fresh};
 use crate::failure::{Failure, Fault};
 use crate::log_file::LogFile;
+use crate::require::{Software, hardware};
 use crate::{hint, text_file, values};
 
 /// How much of a failed step's output the reports show. The log has it all.
@@ -37,7 +38,14 @@ pub(crate) async fn command(args: SetupArgs, console: &mut Console) -> Result<()
     let environment = &args.environment;
     let config = environment.load_config()?;
     let mut setup = Setup::new(Builder::new(environment, console)?, LogFile::None, None)?;
-    let outcome = setup.before_suites(args.setup_script.as_deref(), &config.whole(), console).await;
+    let whole = config.whole();
+    let draft = setup.builder.draft(&whole, None)?;
+    hardware::health(&setup.builder.gpus(&whole, &draft).await?.machine, false)?;
+    let outcome = async {
+        setup.script(args.setup_script.as_deref(), &whole, console).await?;
+        setup.shared_steps(&whole, console).await
+    };
+    let outcome = outcome.await;
     setup.end().await;
     outcome
 }
@@ -107,6 +115,8 @@ pub(crate) struct Setup<'a> {
     pub(crate) builder: Builder<'a>,
     /// For the steps that come before all suites.
     pub(crate) fresh: Fresh,
+    /// Checks what the steps have installed.
+    pub(crate) software: Software,
     log: LogFile,
     /// When the run has to be over.
     end: Option<Instant>,
@@ -120,10 +130,17 @@ impl<'a> Setup<'a> {
         log: LogFile,
         end: Option<Instant>,
     ) -> Result<Self, Failure> {
-        Ok(Self { builder, fresh: Fresh::new()?, log, end, servers: Vec::new() })
+        Ok(Self {
+            builder,
+            fresh: Fresh::new()?,
+            software: Software::default(),
+            log,
+            end,
+            servers: Vec::new(),
+        })
     }
 
-    pub(crate) async fn before_suites(
+    pub(crate) async fn script(
         &mut self,
         script: Option<&str>,
         scope: &Scope<'_>,
@@ -132,12 +149,21 @@ impl<'a> Setup<'a> {
         self.builder.trust_workspace(&self.fresh, console).await;
         if let Some(script) = script.filter(|script| !script.trim().is_empty()) {
             let task = Task::of_script(script, &self.builder.workspace)?;
-            let built = self.builder.outside_conda(scope, &self.fresh, console)?;
+            let built = self.builder.outside_conda(scope, &self.fresh, console).await?;
             self.builder.show(&built, console);
             let (exports, server) = self.persist(task, &built.environment, console).await?;
             self.builder.absorb_from_script(exports);
             self.servers.push(server);
         }
+        Ok(())
+    }
+
+    /// Runs the steps that come before all suites.
+    pub(crate) async fn shared_steps(
+        &mut self,
+        scope: &Scope<'_>,
+        console: &mut Console,
+    ) -> Result<(), Failure> {
         let servers = self.steps(scope, None, console).await?;
         self.servers.extend(servers);
         Ok(())
@@ -163,6 +189,7 @@ impl<'a> Setup<'a> {
         }
         if !servers.is_empty() {
             self.builder.forget_what_was_installed();
+            self.software.forget();
         }
         Ok(servers)
     }

@@ -9,7 +9,7 @@ pub(crate) async fn run(work: impl AsyncFnOnce(&mut Console) -> Result<(), Failu
     let mut console = Console::beside_data();
     let cancel = Cancel::listen().map_err(|error| Failure::of(Fault::Infrastructure, error));
     let outcome = match &cancel {
-        Ok(cancel) => cancel.guard(work(&mut console)).await,
+        Ok(cancel) => cancel.guard(Box::pin(work(&mut console))).await,
         Err(failure) => Err(failure.clone()),
     };
     console.end_step();

@@ -49,6 +49,8 @@ levels! {
         env: Variables,
         prepend: IndexMap<String, List<Value>>,
         setup: List<Shorthand<Step>>,
+        require: Require,
+        visibility_variable: Value,
         working_directory: Value,
         timeout: Value,
         retries: Value,
@@ -111,6 +113,23 @@ impl Step {
             retries: None,
         }
     }
+}
+
+/// What a suite needs.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Require {
+    pub(crate) gpus: Option<Value>,
+    pub(crate) free_memory: Option<Value>,
+    pub(crate) compute_capability: Option<Value>,
+    pub(crate) wait: Option<Value>,
+    pub(crate) commands: Option<List<Value>>,
+    pub(crate) versions: Option<Variables>,
+    pub(crate) imports: Option<List<Value>>,
+    pub(crate) symbols: Option<List<Value>>,
+    pub(crate) preset: Option<List<Value>>,
+    pub(crate) timeout: Option<Value>,
+    pub(crate) unmet: Option<Value>,
 }
 
 /// Bare patterns stand for `paths`.

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use crate::config::USUAL_CUDA_HOME;
 use crate::failure::{Failure, Fault};
 
-pub(super) const NAMES: [&str; 5] =
-    ["WORKSPACE", "SITE_PACKAGES", "CUDA_HOME", "TEMP_DIR", "FREE_PORT"];
+pub(super) const NAMES: [&str; 6] =
+    ["WORKSPACE", "SITE_PACKAGES", "CUDA_HOME", "GPU_COUNT", "TEMP_DIR", "FREE_PORT"];
 
 /// What each run of a suite has to itself. Dropping it removes the folder.
 pub(crate) struct Fresh {
@@ -34,6 +34,18 @@ impl Fresh {
 
     pub(crate) fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// `environment` with this folder and port left out, to compare it with another run's.
+    pub(crate) fn blank_out(&self, environment: &Environment) -> Environment {
+        let mut blank = environment.clone();
+        let (folder, port) = (self.folder().to_string_lossy(), self.port.map(|it| it.to_string()));
+        for (name, value) in environment.iter() {
+            let Some(value) = value.to_str() else { continue };
+            let value = value.replace(&*folder, "$TEMP_DIR");
+            blank.set(name, port.iter().fold(value, |it, port| it.replace(port, "$FREE_PORT")));
+        }
+        blank
     }
 
     pub(super) fn add_to(&self, environment: &mut Environment) {

@@ -11,6 +11,7 @@ use super::{Builder, Fresh};
 use crate::cli::EnvironmentArgs;
 use crate::console::Console;
 use crate::failure::{Failure, Fault};
+use crate::require::hardware;
 
 #[derive(Args)]
 pub(crate) struct EnvArgs {
@@ -34,6 +35,9 @@ pub(crate) async fn run(args: EnvArgs, console: &mut Console) -> Result<(), Fail
     let (mut builder, mut fresh) = (Builder::new(&args.environment, console)?, Fresh::new()?);
     builder.trust_workspace(&fresh, console).await;
     let mut built = builder.build(&scope, None, &fresh, console).await?;
+    if let Err(sick) = hardware::health(&builder.gpus(&scope, &built).await?.machine, false) {
+        console.warning(&sick.reason);
+    }
     builder.lead_with_interpreter(&scope, &mut built);
 
     // Nobody will be left to remove the folder, so it stays only if the file has a use for it.

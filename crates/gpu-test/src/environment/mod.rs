@@ -9,6 +9,7 @@
 mod built_in;
 pub(crate) mod command;
 mod given;
+mod gpus;
 mod log;
 
 use std::collections::{HashMap, HashSet};
@@ -20,6 +21,8 @@ use gpu_test_env::{Conda, Environment, Error, Exports};
 
 pub(crate) use self::built_in::Fresh;
 use self::given::{Given, has_entry, is_list};
+pub(crate) use self::gpus::Gpus;
+use self::gpus::Probes;
 use self::log::Log;
 use crate::cli::EnvironmentArgs;
 use crate::config::{self, Layers, Resolver, Scope, Stage, Value, Variables};
@@ -38,6 +41,7 @@ pub(crate) struct Builder<'a> {
     own_exports: usize,
     activated: Vec<(Conda, Environment)>,
     site_packages: HashMap<Interpreter, Option<PathBuf>>,
+    probes: Probes,
     log: Log,
 }
 
@@ -68,8 +72,9 @@ impl<'a> Builder<'a> {
             inherited.iter().filter(|(name, _)| is_passed_on(name)).collect();
         let log = Log::since(base.clone());
         base.set("WORKSPACE", &workspace);
+        base.remove("GPU_COUNT");
         given.iter().for_each(|(name, value)| base.set(name, value));
-        let (exports, activated, site_packages) = Default::default();
+        let (exports, activated, site_packages, probes) = Default::default();
         Ok(Self {
             args,
             workspace,
@@ -79,6 +84,7 @@ impl<'a> Builder<'a> {
             own_exports: 0,
             activated,
             site_packages,
+            probes,
             log,
         })
     }
@@ -93,18 +99,15 @@ impl<'a> Builder<'a> {
     }
 
     /// For the set-up script, which may be about to create the conda environment.
-    pub(crate) fn outside_conda<'c>(
-        &self,
+    pub(crate) async fn outside_conda<'c>(
+        &mut self,
         scope: &Scope<'c>,
         fresh: &Fresh,
         console: &mut Console,
     ) -> Result<Built<'c>> {
-        let built = self.layered(
-            self.with_built_ins(self.base.clone(), scope, fresh)?,
-            scope,
-            None,
-            Stage::Draft,
-        )?;
+        let mut bottom = self.with_built_ins(self.base.clone(), scope, fresh)?;
+        self.count_gpus(&mut bottom, scope, None, None).await?;
+        let built = self.layered(bottom, scope, None, Stage::Draft)?;
         hide_secrets(&built.environment, console);
         Ok(built)
     }
@@ -131,6 +134,7 @@ impl<'a> Builder<'a> {
             bottom.set("SITE_PACKAGES", folder);
             self.given.restore(&mut bottom);
         }
+        self.count_gpus(&mut bottom, scope, step, self.interpreter(scope, &draft).ok()).await?;
         let built = self.layered(bottom, scope, step, Stage::Final)?;
         hide_secrets(&built.environment, console);
         Ok(built)
@@ -220,9 +224,10 @@ impl<'a> Builder<'a> {
     pub(crate) fn forget_what_was_installed(&mut self) {
         self.activated.clear();
         self.site_packages.clear();
+        self.probes.forget_what_torch_missed();
     }
 
-    /// All but `SITE_PACKAGES`, which depends on the rest.
+    /// All but `SITE_PACKAGES` and `GPU_COUNT`, which depend on the rest.
     fn with_built_ins(
         &self,
         mut bottom: Environment,

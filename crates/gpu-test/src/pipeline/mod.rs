@@ -1,8 +1,12 @@
 //! `gpu-test run`: gets the project, runs it, and writes the reports, whatever happened.
 
+mod admission;
+mod bounds;
 mod project;
 mod recorder;
+mod run;
 mod stages;
+mod suite;
 
 use std::path::Path;
 use std::time::Instant;
@@ -11,7 +15,7 @@ use gpu_test_ci::github::Step;
 use gpu_test_report::{Journal, Results, Status};
 
 use self::project::Project;
-use self::stages::Run;
+use self::run::Run;
 use crate::action;
 use crate::cancel::Cancel;
 use crate::cli::{DEFAULT_OUT, RunArgs};
@@ -57,7 +61,7 @@ async fn run_and_report(
 
     let mut run = Run::new(start, out, cancel, journal, console);
     let outcome = match &project {
-        Ok(project) => run.all_stages(project).await,
+        Ok(project) => Box::pin(run.all_stages(project)).await,
         Err(failure) => Err(failure.clone()),
     };
     if let Err(failure) = outcome {

@@ -46,6 +46,10 @@ impl<'a> Recorder<'a> {
             Event::Warning(text) => Record::Warning(text),
             _ => return,
         };
+        self.keep(record);
+    }
+
+    pub(super) fn keep(&mut self, record: Record) {
         self.journal.record(self.suite, record);
     }
 

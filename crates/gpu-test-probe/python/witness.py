@@ -1,0 +1,204 @@
+"""Answers questions about an interpreter's packages: `python witness.py QUESTIONS_FILE`.
+
+Each answer is a line on stdout: a NUL, and then JSON. So the reader knows which question was open
+when the process died, and what was printed meanwhile.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import signal
+import sys
+import warnings
+from types import ModuleType
+from typing import Any, Dict
+
+Answer = Dict[str, Any]
+
+# Why each extension module failed to load, even if the package that loaded it hid the error.
+loader_errors: dict[str, BaseException] = {}
+
+
+def glance() -> Answer:
+    """The main versions, without the seconds that importing torch takes."""
+    found: dict[str, str | None] = {"python": sys.version.split()[0]}
+    try:
+        spec = importlib.util.find_spec("torch")
+    except Exception:
+        spec = None
+    # Any folder named `torch` passes for a namespace package, which has no location.
+    if spec and spec.origin and spec.has_location:
+        text = read(os.path.join(os.path.dirname(spec.origin), "version.py"))
+        found["torch"] = assigned("__version__", text) or installed_version("torch") or "unknown"
+        found["cuda"] = assigned("cuda", text)
+    return {"versions": {name: version for name, version in found.items() if version}}
+
+
+def module(name: str, symbols: list[str], loaded_by: str | None) -> Answer:
+    try:
+        loaded = importlib.import_module(name)
+    except BaseException as error:
+        cause = hidden_error(name, loaded_by) if is_absence(error, name) else error
+        return failure(cause) if cause else {"absent": True}
+    file = vars(loaded).get("__file__") if hasattr(loaded, "__dict__") else None
+    lacks = [symbol for symbol in symbols if not has(loaded, symbol)]
+    # A package whose set-up failed may leave an empty placeholder.
+    cause = hidden_error(name, loaded_by) if lacks and not file else None
+    answer = failure(cause) if cause else {}
+    return {"file": file if isinstance(file, str) else None, "lacks": lacks, **answer}
+
+
+def version(name: str) -> Answer:
+    listed = None if name == "torch" else installed_version(name)
+    if listed:
+        return {"versions": {name: listed}}
+    module_name = name.replace("-", "_")
+    answer = module(module_name, [], None)
+    if "absent" in answer or "error" in answer:
+        return answer
+    loaded = sys.modules[module_name]
+    found = {name: getattr(loaded, "__version__", None)}
+    if name == "torch":
+        build = getattr(loaded, "version", None)
+        found.update(cuda=getattr(build, "cuda", None), hip=getattr(build, "hip", None))
+    return {"versions": {key: str(value) for key, value in found.items() if value}}
+
+
+def gpus() -> Answer:
+    if "torch" not in glance()["versions"]:
+        return {"absent": True}
+    answer = version("torch")
+    if "versions" not in answer:
+        return answer
+    torch = sys.modules["torch"]
+    backends = [getattr(torch, name) for name in ("cuda", "accelerator") if hasattr(torch, name)]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        count = max([it.device_count() for it in backends if it.is_available()], default=0)
+    return {**answer, "gpus": count, "remark": str(caught[0].message) if caught else None}
+
+
+def has(loaded: object, symbol: str) -> bool:
+    try:
+        for part in symbol.split("."):
+            loaded = getattr(loaded, part)
+    except Exception:
+        return False
+    return True
+
+
+def is_absence(error: BaseException, name: str) -> bool:
+    """Whether the module itself is missing, rather than something that it needs."""
+    return isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+
+
+def hidden_error(name: str, loaded_by: str | None) -> BaseException | None:
+    if loaded_by and name not in loader_errors:
+        try:
+            importlib.import_module(loaded_by)
+        except BaseException as error:
+            if not is_absence(error, loaded_by) and not is_absence(error, name):
+                return loader_errors.get(name, error)
+    return loader_errors.get(name)
+
+
+def failure(error: BaseException) -> Answer:
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    files = [link.path for link in chain if isinstance(link, ImportError) and link.path]
+    text = "\ncaused by ".join(f"{type(link).__name__}: {link}"[:1000] for link in chain[:4])
+    return {"error": text, "file": files[0] if files else None}
+
+
+def installed_version(name: str) -> str | None:
+    """From the distribution's metadata. Python 3.7 has no `importlib.metadata`."""
+    spelled = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
+    metadata = re.compile(spelled + r"(-\d.*)?\.(dist|egg)-info", re.IGNORECASE)
+    for folder in sys.path:
+        try:
+            entries = sorted(filter(metadata.fullmatch, os.listdir(folder or ".")))
+        except OSError:
+            continue
+        for path in (os.path.join(folder, entry) for entry in entries):
+            text = read(f"{path}/METADATA") or read(f"{path}/PKG-INFO") or read(path)
+            match = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
+            if match:
+                return match.group(1)
+    return None
+
+
+def assigned(name: str, source: str) -> str | None:
+    match = re.search(rf"""^{name}\b[^=\n]*= *['"]([^'"]+)""", source, re.MULTILINE)
+    return match.group(1) if match else None
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def watch_loader() -> None:
+    create = importlib.machinery.ExtensionFileLoader.create_module
+
+    def create_module(loader: Any, spec: importlib.machinery.ModuleSpec) -> ModuleType:
+        try:
+            return create(loader, spec)
+        except Exception as error:
+            loader_errors[spec.name] = error
+            raise
+
+    importlib.machinery.ExtensionFileLoader.create_module = create_module  # type: ignore[assignment,method-assign]
+
+
+class Barrier:
+    """Keeps a module that ended an earlier process from ending this one too."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name in self.names:
+            raise ImportError(f"it needs `{name}`, whose import did not finish")
+
+
+def main(questions_file: str) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    faulthandler.enable()
+    faulthandler.register(signal.SIGTERM, chain=True)
+    with open(questions_file, encoding="utf-8") as file:
+        asked = json.load(file)
+
+    # From here on, imports see the path that `python -m pytest` would give them.
+    if os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
+        sys.path[0] = os.getcwd()
+    del sys.argv[1:]
+    sys.meta_path.insert(0, Barrier(asked["fatal"]))  # type: ignore[arg-type]
+    watch_loader()
+
+    kinds: dict[str, Any] = {"glance": glance, "module": module, "version": version, "gpus": gpus}
+    for question in asked["questions"]:
+        try:
+            answer = kinds[question.pop("kind")](**question)
+        except Exception as error:
+            answer = failure(error)
+        line = json.dumps(answer, ensure_ascii=False).encode(errors="replace")
+        answers.write(b"\n\0" + line + b"\n")
+        answers.flush()
+    # What was imported may have started threads, or may crash as it is unloaded.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

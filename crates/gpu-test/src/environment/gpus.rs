@@ -1,0 +1,118 @@
+//! The GPUs that an environment can see.
+
+use std::ffi::OsStr;
+
+use anyhow::Result;
+use gpu_test_env::Environment;
+use gpu_test_probe::{Machine, Prober, hints_at_another_vendor};
+
+use super::{Builder, Built};
+use crate::config::{Scope, Stage, Variables};
+use crate::interpreter::Interpreter;
+use crate::probe;
+
+/// What the loader and the drivers read. Suites that differ in nothing else share a probe.
+const PREFIXES: [&str; 8] =
+    ["CUDA_", "HIP_", "HSA_", "LD_", "MACA_", "NVIDIA_", "ROCR_", "GPU_DEVICE_"];
+const OF_TOOLKIT: [&str; 2] = ["CUDA_HOME", "CUDA_PATH"];
+
+pub(crate) struct Gpus {
+    pub(crate) machine: Machine,
+    /// Looks again, with the same variables.
+    pub(crate) prober: Prober,
+    /// None was found, but set-up may yet bring the torch that finds another vendor's.
+    pub(crate) awaits_torch: bool,
+}
+
+impl Builder<'_> {
+    /// A draft's interpreter may not be the job's, so only NVIDIA's driver is asked for one.
+    pub(crate) async fn gpus(&mut self, scope: &Scope<'_>, built: &Built<'_>) -> Result<Gpus> {
+        let python = self.interpreter(scope, built).ok().filter(|_| built.stage == Stage::Final);
+        Ok(self.probes.find(&built.environment, visibility_variable(scope, built)?, python).await)
+    }
+
+    /// What other jobs hold may have changed.
+    pub(crate) fn forget_gpus(&mut self) {
+        self.probes.0.clear();
+    }
+
+    /// Sets `GPU_COUNT` beneath the `env` maps, to what is visible above them.
+    pub(super) async fn count_gpus(
+        &mut self,
+        bottom: &mut Environment,
+        scope: &Scope<'_>,
+        step: Option<&Variables>,
+        python: Option<Interpreter>,
+    ) -> Result<()> {
+        let draft = self.layered(bottom.clone(), scope, step, Stage::Draft)?;
+        let variable = visibility_variable(scope, &draft)?;
+        let gpus = self.probes.find(&draft.environment, variable, python).await.machine.gpus;
+        let working = gpus.iter().filter(|gpu| gpu.health.fault().is_none());
+        bottom.set("GPU_COUNT", working.count().to_string());
+        self.given.restore(bottom);
+        Ok(())
+    }
+}
+
+fn visibility_variable(scope: &Scope<'_>, built: &Built<'_>) -> Result<Option<String>> {
+    built.resolver().read(scope.pick(|it| it.visibility_variable), |name| {
+        let wrong = |_| "expected a variable's name, such as HIP_VISIBLE_DEVICES".into();
+        gpu_test_env::check_variable(name, "").map(|()| name.into()).map_err(wrong)
+    })
+}
+
+#[derive(PartialEq)]
+struct View {
+    variables: Environment,
+    visibility_variable: Option<String>,
+    python: Option<Interpreter>,
+}
+
+#[derive(Default)]
+pub(super) struct Probes(Vec<(View, Machine)>);
+
+impl Probes {
+    /// `python` is the job's, once it is known which that is.
+    async fn find(
+        &mut self,
+        environment: &Environment,
+        visibility_variable: Option<String>,
+        python: Option<Interpreter>,
+    ) -> Gpus {
+        let named = visibility_variable.filter(|name| name != "CUDA_VISIBLE_DEVICES");
+        let by_torch =
+            named.is_some() || hints_at_another_vendor(|name| environment.get(name).is_some());
+        let python = python.filter(|_| by_torch);
+        let mut prober = probe::prober(environment);
+        if let Some(name) = &named {
+            prober = prober.visibility_variable(name);
+        }
+        if let Some(python) = &python {
+            prober = prober.python(&python.program, &python.args);
+        }
+
+        let matters = |(name, _): &(&OsStr, &OsStr)| {
+            let name = &*name.to_string_lossy();
+            let is_read = PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+            (is_read && !OF_TOOLKIT.contains(&name))
+                || named.as_deref() == Some(name)
+                || (python.is_some() && name == "PYTHONPATH")
+        };
+        let variables = environment.iter().filter(matters).collect();
+        let view = View { variables, visibility_variable: named, python };
+        let machine = if let Some((_, known)) = self.0.iter().find(|(known, _)| *known == view) {
+            known.clone()
+        } else {
+            let machine = Box::pin(prober.probe()).await;
+            self.0.push((view, machine.clone()));
+            machine
+        };
+        let awaits_torch = by_torch && machine.gpus.is_empty() && machine.fault.is_none();
+        Gpus { machine, prober, awaits_torch }
+    }
+
+    /// A torch that found nothing may have been replaced.
+    pub(super) fn forget_what_torch_missed(&mut self) {
+        self.0.retain(|(view, machine)| view.python.is_none() || !machine.gpus.is_empty());
+    }
+}

@@ -1,0 +1,174 @@
+//! Holds each suite to its requirements, as early as each of them can be judged.
+
+use std::time::Duration;
+
+use gpu_test_probe::Machine;
+use gpu_test_probe::packages::Findings;
+use gpu_test_report::{Gpu, Record, Status, Version};
+
+use super::run::Run;
+use super::stages::Plan;
+use crate::environment::{Builder, Built, Fresh};
+use crate::failure::Failure;
+use crate::require::{self, Case, Moment, Software, hardware};
+use crate::setup::Setup;
+use crate::suites;
+
+/// Suites that are judged together, so that one error lists all that they lack.
+#[derive(Default)]
+struct Batch<'a> {
+    indices: Vec<usize>,
+    cases: Vec<Case<'a>>,
+}
+
+impl<'a> Batch<'a> {
+    async fn add(
+        &mut self,
+        index: usize,
+        built: Built<'a>,
+        moment: Moment,
+        plan: &'a Plan<'a>,
+        builder: &mut Builder<'_>,
+    ) -> anyhow::Result<()> {
+        let (name, scope) = (Some(plan.names[index].as_str()), &plan.scopes[index]);
+        self.cases.push(Case::open(name, scope, built, moment, &plan.flags, builder).await?);
+        self.indices.push(index);
+        Ok(())
+    }
+}
+
+impl Run<'_> {
+    /// The hardware, before any set-up. Returns the suites whose GPUs only torch can find.
+    pub(super) async fn admit_by_driver(
+        &mut self,
+        plan: &Plan<'_>,
+        builder: &mut Builder<'_>,
+    ) -> Result<Vec<usize>, Failure> {
+        let cancel = self.cancel.clone();
+        let work = async {
+            let mut batch = Batch::default();
+            for &index in &self.pending {
+                let draft = builder.draft(&plan.scopes[index], None)?;
+                batch.add(index, draft, Moment::BeforeSteps, plan, builder).await?;
+            }
+            self.judge(&mut batch, builder, None).await?;
+            let judged = batch.indices.into_iter().zip(batch.cases);
+            Ok(judged.filter(|(_, case)| case.is_postponed()).map(|(index, _)| index).collect())
+        };
+        cancel.guard(plan.bounds.limit(Box::pin(work))).await
+    }
+
+    /// The hardware of those suites, if there is a torch before the steps have run.
+    pub(super) async fn admit_by_torch(
+        &mut self,
+        postponed: &[usize],
+        plan: &Plan<'_>,
+        setup: &mut Setup<'_>,
+    ) -> Result<(), Failure> {
+        let (cancel, Setup { builder, fresh, .. }) = (self.cancel.clone(), setup);
+        let work = async {
+            let mut batch = Batch::default();
+            for &index in postponed {
+                // What is missing now may come from a step. If not, the error comes again.
+                if let Ok(built) =
+                    builder.build(&plan.scopes[index], None, fresh, self.console).await
+                {
+                    batch.add(index, built, Moment::BeforeSteps, plan, builder).await?;
+                }
+            }
+            self.judge(&mut batch, builder, None).await
+        };
+        cancel.guard(plan.bounds.limit(Box::pin(work))).await
+    }
+
+    /// Everything, for the suites up to the first with a step that is still to come.
+    pub(super) async fn admit_those_set_up(
+        &mut self,
+        plan: &Plan<'_>,
+        setup: &mut Setup<'_>,
+    ) -> Result<(), Failure> {
+        let (cancel, Setup { builder, fresh, software, .. }) = (self.cancel.clone(), setup);
+        let work = async {
+            builder.begin_suite();
+            let mut batch = Batch::default();
+            for &index in self.pending.iter().take_while(|&&it| plan.scopes[it].steps().is_empty())
+            {
+                let built = builder.build(&plan.scopes[index], None, fresh, self.console).await?;
+                suites::options(plan.args, &plan.scopes[index], builder, &built)?;
+                batch.add(index, built, Moment::AfterSteps, plan, builder).await?;
+            }
+            self.judge(&mut batch, builder, Some((software, fresh))).await
+        };
+        cancel.guard(plan.bounds.limit(Box::pin(work))).await
+    }
+
+    /// Everything, for the suite whose turn it is. Returns its case, unless it is skipped.
+    pub(super) async fn admit_one<'p>(
+        &mut self,
+        index: usize,
+        plan: &'p Plan<'p>,
+        setup: &mut Setup<'_>,
+        fresh: &Fresh,
+    ) -> Result<Option<Case<'p>>, Failure> {
+        let (cancel, Setup { builder, software, .. }) = (self.cancel.clone(), setup);
+        let work = async {
+            let built = builder.build(&plan.scopes[index], None, fresh, self.console).await?;
+            builder.show(&built, self.console);
+            let mut batch = Batch::default();
+            batch.add(index, built, Moment::AfterSteps, plan, builder).await?;
+            for case in batch.cases.iter_mut().filter(|case| case.is_perishable()) {
+                builder.forget_gpus();
+                case.gpus = builder.gpus(case.scope, &case.built).await?;
+            }
+            self.judge(&mut batch, builder, Some((software, fresh))).await?;
+            Ok(batch.cases.pop().filter(|_| self.pending.contains(&index)))
+        };
+        cancel.guard(plan.bounds.limit(Box::pin(work))).await
+    }
+
+    /// Records what was found, skips the suites that ask for it, and fails for the others.
+    async fn judge(
+        &mut self,
+        batch: &mut Batch<'_>,
+        builder: &mut Builder<'_>,
+        mut software: Option<(&mut Software, &Fresh)>,
+    ) -> Result<(), Failure> {
+        let health = hardware::examine(&mut batch.cases, builder, self.console).await;
+        for (&index, case) in batch.indices.iter().zip(&batch.cases) {
+            self.journal.record(index, gpus(&case.gpus.machine));
+        }
+        health?;
+        for (&index, case) in batch.indices.iter().zip(&mut batch.cases) {
+            if let Some((software, fresh)) = &mut software {
+                software.examine(case, builder, fresh).await?;
+                self.journal.record(index, versions(&case.packages));
+            }
+            if let Some(reason) = case.skip_reason() {
+                let name = &self.journal.results().suites[index].name;
+                let shown = reason.replace('\n', "\n  ");
+                self.console.notice(&format!("Suite {name} is skipped: {shown}"));
+                self.end(index, Status::Skipped, Some(&reason), Duration::ZERO);
+            }
+        }
+        require::all_met(&batch.cases)
+    }
+}
+
+pub(super) fn versions(findings: &Findings) -> Record {
+    let found = findings.versions.iter();
+    Record::Versions(found.map(|it| Version::new(&it.name, &it.found, it.verified)).collect())
+}
+
+fn gpus(machine: &Machine) -> Record {
+    let reported = |found: &gpu_test_probe::Gpu| {
+        let mut gpu = Gpu::default();
+        (gpu.index, gpu.total_memory) = (found.index, found.total_memory);
+        gpu.name.clone_from(&found.name);
+        gpu.uuid.clone_from(&found.uuid);
+        gpu.driver_version.clone_from(&machine.driver_version);
+        gpu.compute_capability = found.compute_capability.map(String::from);
+        gpu.fault = found.health.fault().map(ToString::to_string);
+        gpu
+    };
+    Record::Gpus(machine.gpus.iter().map(reported).collect())
+}

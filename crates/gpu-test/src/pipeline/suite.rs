@@ -1,0 +1,95 @@
+//! One suite's turn: its own steps, its requirements, and its tests.
+
+use std::cell::RefCell;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use gpu_test_probe::packages::Requirements;
+use gpu_test_report::Status;
+use gpu_test_runner::Options;
+
+use super::admission;
+use super::recorder::Recorder;
+use super::run::Run;
+use super::stages::Plan;
+use crate::environment::Fresh;
+use crate::failure::{Failure, Fault};
+use crate::require::Python;
+use crate::setup::{self, Setup};
+use crate::suites;
+
+/// How long the versions may take after the tests are over.
+const GLANCE_GRACE: Duration = Duration::from_secs(1);
+
+impl Run<'_> {
+    pub(super) async fn suite(
+        &mut self,
+        index: usize,
+        plan: &Plan<'_>,
+        setup: &mut Setup<'_>,
+    ) -> Result<(), Failure> {
+        let (scope, fresh) = (&plan.scopes[index], Fresh::new()?);
+        setup.builder.begin_suite();
+        let servers = self.cancel.guard(setup.steps(scope, Some(&fresh), self.console)).await?;
+        if let Some(case) = self.admit_one(index, plan, setup, &fresh).await? {
+            let mut options = suites::options(plan.args, scope, &setup.builder, &case.built)?;
+            options.deadline = options.deadline.into_iter().chain(plan.bounds.left()).min();
+            options.fail_fast = plan.bounds.fail_fast;
+            let (_machine, _prober) = (case.usable(), &case.gpus.prober);
+
+            let unasked = Python::of(&case, &setup.builder)?;
+            let unasked = Some(unasked).filter(|_| case.packages.versions.is_empty());
+            self.test(index, &options, unasked).await;
+        }
+        setup::end_all(servers).await;
+        Ok(())
+    }
+
+    /// `unasked` is an interpreter whose versions are not known yet. Asking it while the tests run
+    /// costs them no time.
+    async fn test(&mut self, index: usize, options: &Options, unasked: Option<Python>) {
+        let start = Instant::now();
+        self.console.begin(&self.journal.results().suites[index]);
+        let summary = {
+            let recorder =
+                RefCell::new(Recorder::new(index, self.out, &mut self.journal, self.console));
+            let record = |event| recorder.borrow_mut().record(event);
+            let mut tests = pin!(gpu_test_runner::run(options, self.cancel.clone().wait(), record));
+            let mut glance = pin!(async {
+                let findings = unasked?.check(&Requirements::default()).await.ok()?;
+                recorder.borrow_mut().keep(admission::versions(&findings));
+                Some(())
+            });
+            tokio::select! {
+                biased;
+                summary = &mut tests => {
+                    let _ = tokio::time::timeout(GLANCE_GRACE, glance).await;
+                    summary
+                }
+                _ = &mut glance => tests.await,
+            }
+        };
+        self.console.end(summary.as_ref().ok().and_then(|summary| summary.durations));
+
+        let (fault, status, reason, hint, junit) = match summary {
+            Ok(summary) => {
+                let fault =
+                    if summary.status == Status::Error { Fault::Usage } else { Fault::Project };
+                (fault, summary.status, summary.reason, summary.hint, summary.junit)
+            }
+            Err(error) => {
+                let Failure { fault, reason, hint } = Failure::of(Fault::Infrastructure, error);
+                (fault, Status::Error, Some(reason), hint, None)
+            }
+        };
+        if matches!(status, Status::Failed | Status::Error) {
+            self.fail(fault, reason.as_deref(), hint.as_deref());
+        }
+        self.end(index, status, reason.as_deref(), start.elapsed());
+        let suite = &self.journal.results().suites[index];
+        if let Some(Err(error)) = junit.map(|path| gpu_test_report::write_junit(suite, &path)) {
+            let failure = Failure::of(Fault::Infrastructure, error);
+            self.fail(failure.fault, Some(&failure.reason), None);
+        }
+    }
+}
