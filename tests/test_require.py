@@ -5,6 +5,7 @@ import signal
 import textwrap
 
 import pytest
+
 from conftest import wait_for
 from fake_gpus import GIB
 from test_check import install_torch
