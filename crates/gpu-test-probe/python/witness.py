@@ -184,7 +184,7 @@ def main(questions_file: str) -> None:
     if os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = os.getcwd()
     del sys.argv[1:]
-    sys.meta_path.insert(0, Barrier(asked["fatal"]))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, Barrier(asked["fatal"]))
     watch_loader()
 
     kinds: dict[str, Any] = {"glance": glance, "module": module, "version": version, "gpus": gpus}

@@ -65,7 +65,7 @@ impl Requirement {
             wait: flags.wait.or(file.one(|it| &it.wait, values::time)?).unwrap_or_default(),
             commands,
             packages,
-            skips: file.one(|it| &it.unmet, spelling::unmet)?.unwrap_or_default(),
+            skips: file.one(|it| &it.unmet, values::fail_or_skip)? == Some(false),
             flagged: flags.versions().map(|(name, _)| name).collect(),
         })
     }

@@ -75,15 +75,6 @@ pub(super) fn preset(text: &str) -> Result<Preset, String> {
     }
 }
 
-/// Whether it is `skip`.
-pub(super) fn unmet(text: &str) -> Result<bool, String> {
-    match text.trim() {
-        "fail" => Ok(false),
-        "skip" => Ok(true),
-        _ => Err("expected fail or skip".into()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
