@@ -251,6 +251,14 @@ def test_a_big_test_is_not_skipped_for_want_of_a_withdrawn_card(project, gpus, a
     assert list(run.outcomes.values()).count("passed") == 4
 
 
+def test_a_suite_does_not_go_on_with_fewer_gpus_than_it_requires(project, gpus):
+    gpus.plug(2)
+    write(project, breaking("os.abort()"), "require: {gpus: 2}")
+    project.install({"torch/__init__.py": "raise ModuleNotFoundError('torch', name='torch')"})
+    run = project.run()
+    assert (run.code, set(run.outcomes.values())) == (3, {"unfinished"})
+
+
 def test_a_cancel_does_not_wait_for_a_check_that_hangs(project, gpus):
     gpus.plug(1)
     write(project, breaking("os.abort()").replace('"ecc"', '"hang"'))

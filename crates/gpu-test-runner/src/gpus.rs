@@ -16,6 +16,8 @@ pub struct Gpus {
     /// What each worker gets. As many workers start as fit, but no more than were asked for. If not
     /// set, or with no GPU, every worker sees all of them.
     pub per_worker: Option<Share>,
+    /// How many a worker that sees all of them needs, should some be withdrawn.
+    pub fewest: usize,
     /// Those of `ids` that are known to be sick.
     pub withdrawn: Vec<String>,
     /// Whether a test that is marked as needing more GPUs than there are fails, or is skipped.
@@ -30,6 +32,7 @@ impl Default for Gpus {
             ids: Vec::new(),
             variable: "CUDA_VISIBLE_DEVICES".into(),
             per_worker: None,
+            fewest: 1,
             withdrawn: Vec::new(),
             fail_if_too_few: false,
             monitor: None,

@@ -13,6 +13,7 @@ pub(super) struct Lease {
 
 pub(super) struct Cards {
     share: Option<Share>,
+    fewest: usize,
     /// For each card, the parts that are leased. A withdrawn card has no entry.
     leased: Vec<Option<usize>>,
 }
@@ -20,7 +21,9 @@ pub(super) struct Cards {
 impl Cards {
     pub(super) fn new(gpus: &Gpus) -> Self {
         let leased = gpus.ids.iter().map(|id| (!gpus.withdrawn.contains(id)).then_some(0));
-        Self { share: gpus.seats().and(gpus.per_worker), leased: leased.collect() }
+        // A machine whose GPUs are all sick does not become a CPU machine.
+        let fewest = gpus.fewest.max(1).min(gpus.ids.len());
+        Self { share: gpus.seats().and(gpus.per_worker), fewest, leased: leased.collect() }
     }
 
     pub(super) fn healthy(&self) -> usize {
@@ -84,8 +87,7 @@ impl Cards {
     /// How many cards, and how many parts of each.
     fn size(&self, need: Need) -> (usize, usize) {
         match (self.share, need.gpus) {
-            // A machine whose GPUs are all sick does not become a CPU machine.
-            (None, _) => (self.healthy().max(usize::from(!self.leased.is_empty())), 0),
+            (None, _) => (self.healthy().max(self.fewest), 0),
             (Some(share), None) => (share.cards(), 1),
             (Some(_), Some(cards)) => (cards, self.parts_per_card()),
         }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bounds;
+mod cards;
 mod project;
 mod recorder;
 mod run;

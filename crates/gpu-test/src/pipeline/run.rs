@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use gpu_test_report::{Journal, Record, Results, Status};
 
+use super::cards::Withdrawn;
 use crate::cancel::Cancel;
 use crate::console::Console;
 use crate::failure::{Failure, Fault};
@@ -19,6 +20,7 @@ pub(super) struct Run<'a> {
     pub(super) pending: Vec<usize>,
     /// The first thing that went wrong, which decides the run's verdict.
     pub(super) first_failure: Option<(Fault, Option<String>)>,
+    pub(super) withdrawn: Withdrawn,
 }
 
 impl<'a> Run<'a> {
@@ -30,7 +32,16 @@ impl<'a> Run<'a> {
         console: &'a mut Console,
     ) -> Self {
         let pending = (0..journal.results().suites.len()).collect();
-        Self { start, out, cancel, journal, console, pending, first_failure: None }
+        Self {
+            start,
+            out,
+            cancel,
+            journal,
+            console,
+            pending,
+            first_failure: None,
+            withdrawn: Withdrawn::default(),
+        }
     }
 
     /// Gives the suites that now cannot run the failure, so that no report shows them green.

@@ -35,19 +35,25 @@ impl Run<'_> {
             let mut options = suites::options(plan.args, scope, &setup.builder, &case.built)?;
             options.deadline = options.deadline.into_iter().chain(plan.bounds.left()).min();
             options.fail_fast = plan.bounds.fail_fast;
-            let (_machine, _prober) = (case.usable(), &case.gpus.prober);
+            self.withdrawn.equip(&mut options, &case);
 
             let unasked = Python::of(&case, &setup.builder)?;
             let unasked = Some(unasked).filter(|_| case.packages.versions.is_empty());
-            self.test(index, &options, unasked).await;
+            let withdrawn = self.test(index, &options, unasked).await;
+            self.withdrawn.add(&withdrawn, &case);
         }
         setup::end_all(servers).await;
         Ok(())
     }
 
     /// `unasked` is an interpreter whose versions are not known yet. Asking it while the tests run
-    /// costs them no time.
-    async fn test(&mut self, index: usize, options: &Options, unasked: Option<Python>) {
+    /// costs them no time. Returns the GPUs that are known to be sick.
+    async fn test(
+        &mut self,
+        index: usize,
+        options: &Options,
+        unasked: Option<Python>,
+    ) -> Vec<String> {
         let start = Instant::now();
         self.console.begin(&self.journal.results().suites[index]);
         let summary = {
@@ -70,11 +76,16 @@ impl Run<'_> {
             }
         };
         self.console.end(summary.as_ref().ok().and_then(|summary| summary.durations));
+        let withdrawn =
+            summary.as_ref().map(|summary| summary.withdrawn.clone()).unwrap_or_default();
 
         let (fault, status, reason, hint, junit) = match summary {
             Ok(summary) => {
-                let fault =
-                    if summary.status == Status::Error { Fault::Usage } else { Fault::Project };
+                let fault = match summary.status {
+                    _ if summary.out_of_gpus => Fault::Infrastructure,
+                    Status::Error => Fault::Usage,
+                    _ => Fault::Project,
+                };
                 (fault, summary.status, summary.reason, summary.hint, summary.junit)
             }
             Err(error) => {
@@ -91,5 +102,6 @@ impl Run<'_> {
             let failure = Failure::of(Fault::Infrastructure, error);
             self.fail(failure.fault, Some(&failure.reason), None);
         }
+        withdrawn
     }
 }

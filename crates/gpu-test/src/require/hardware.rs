@@ -75,6 +75,10 @@ impl Case<'_> {
         self.gpus.awaits_torch && self.moment == Moment::BeforeSteps
     }
 
+    pub(crate) fn gpus_required(&self) -> usize {
+        self.required.hardware.count()
+    }
+
     /// The machine with only the GPUs that meet the requirement: all of them, if there is none.
     pub(crate) fn usable(&self) -> Machine {
         let (mut machine, hardware) = (self.gpus.machine.clone(), &self.required.hardware);
