@@ -250,6 +250,13 @@ def test_the_files_requirements_count_in_the_files_environment(project):
     assert "suite `qa`: `local` lacks" in check(project, "--platform=new", "--suite=qa").stderr
 
 
+def test_hardware_alone_needs_no_python(project, gpus):
+    gpus.plug(1)
+    assert project.call("check", "--gpus", "1", env={"PATH": "/nowhere"}).returncode == 0
+    assert project.call("check", "--import", "os", env={"PATH": "/nowhere"}).returncode == 2
+    assert project.call("check", "--gpus", "1", "--python", "nowhere").returncode == 2
+
+
 def test_hardware_and_packages_are_listed_together(project, gpus):
     gpus.plug(1)
     assert "GPU 0 (Fake H100" in check(project).stdout

@@ -41,3 +41,16 @@ pub struct Gpu {
     /// What was wrong with it, if it was sick.
     pub fault: Option<String>,
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Suite;
+
+    #[test]
+    fn a_suite_that_was_written_without_them_can_be_read() {
+        let old =
+            r#"{"name": "unit", "status": "passed", "duration": 1, "warnings": [], "tests": []}"#;
+        let suite: Suite = serde_json::from_str(old).unwrap();
+        assert_eq!((suite.versions, suite.gpus), (Vec::new(), Vec::new()));
+    }
+}

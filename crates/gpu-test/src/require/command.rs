@@ -29,6 +29,9 @@ pub(crate) async fn run(args: CheckArgs, console: &mut Console) -> Result<(), Fa
     let (mut builder, fresh) = (Builder::new(&args.environment, console)?, Fresh::new()?);
     builder.hide_secrets_of(&scope, console);
     let built = builder.build(&scope, None, &fresh, console).await?;
+    if args.environment.python.is_some() {
+        builder.interpreter(&scope, &built)?;
+    }
     let mut case =
         Case::open(suite, &scope, built, Moment::AfterSteps, &args.flags, &mut builder).await?;
     // There is no suite to skip, and a caller goes by the exit code.

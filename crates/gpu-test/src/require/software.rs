@@ -76,7 +76,12 @@ impl Software {
             return Ok(());
         }
 
-        case.packages = self.findings(&Python::of(case, builder)?, required, fresh).await?;
+        let python = match Python::of(case, builder) {
+            // With no Python there is no torch that could miss the GPUs.
+            Err(_) if case.required.packages.is_empty() => return Ok(()),
+            python => python?,
+        };
+        case.packages = self.findings(&python, required, fresh).await?;
         let is_verified =
             |name: &String| case.packages.versions.iter().any(|it| it.verified && it.name == *name);
         let is_excusable = case.required.flagged.iter().all(is_verified);
