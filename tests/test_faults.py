@@ -209,6 +209,7 @@ def test_a_sticky_device_error_costs_one_test(project):
 
 def test_a_kernel_that_faults_unseen_is_blamed_on_the_test_that_launched_it(project):
     project.compile("libcuda.so.1", "int status; int cuStreamQuery(void *s) { return status; }")
+    project.env["CUDA_VISIBLE_DEVICES"] = ""  # The probe would find half a driver sick.
     project.write("""
         import ctypes, pytest
         status = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "status")

@@ -186,6 +186,7 @@ def test_a_library_that_coverage_measures_is_not_preloaded(project):
 
 def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(project):
     project.compile("libcuda.so.1", CUDA)
+    project.env["CUDA_VISIBLE_DEVICES"] = ""  # The probe would find half a driver sick.
     project.install(
         {
             "heavy.py": HEAVY + "    import ctypes; driver = ctypes.CDLL('libcuda.so.1')",
