@@ -29,7 +29,7 @@ OLDEST = Environment(
 
 # Apart from the linters, so that putting it on PATH does not bring another `python` along.
 WORKFLOW_TOOLS = Environment(
-    "workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12", "git-lfs=3.7.1")
+    "workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12", "ninja=1.13.2", "git-lfs=3.7.1")
 )
 
 # Never on PATH: a test chooses which of them gpu-test can find.

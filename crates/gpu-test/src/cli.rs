@@ -134,6 +134,9 @@ pub(crate) struct Selection {
     /// End with this suite
     #[arg(short, long, value_name = "SUITE")]
     pub(crate) last: Option<String>,
+    /// Run the suites that `skip-on-os` leaves out on this system
+    #[arg(long, alias = "ignore-win-blacklist")]
+    pub(crate) ignore_skip_on_os: bool,
 }
 
 #[derive(Args)]

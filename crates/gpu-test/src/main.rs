@@ -22,6 +22,7 @@ mod subcommand;
 mod suites;
 mod text_file;
 mod values;
+mod work;
 
 use std::process::ExitCode;
 

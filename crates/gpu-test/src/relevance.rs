@@ -1,5 +1,6 @@
-//! Decides, before any set-up, which suites this change gives no reason to run.
+//! Decides, before any set-up, which suites there is no reason to run.
 
+use std::env::consts::OS;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -15,18 +16,23 @@ use crate::{changes, hint, suites, values};
 pub(crate) struct Rule {
     suite: String,
     skip_drafts: bool,
+    skip_here: bool,
     /// With the patterns as they were written.
     when_changed: Option<(Filter, Vec<String>)>,
 }
 
 impl Rule {
-    pub(crate) fn read(suite: &str, scope: &Scope<'_>, resolver: Resolver<'_>) -> Result<Self> {
+    pub(crate) fn read(scope: &Scope<'_>, resolver: Resolver<'_>) -> Result<Self> {
         let skip_drafts =
             resolver.at(Stage::Final).read(scope.pick(|it| it.skip_drafts), values::boolean)?;
         let when_changed =
             scope.pick(|it| it.when_changed).map(|key| filter(key, resolver)).transpose()?;
+        let systems = scope.pick(|it| it.skip_on_os).into_iter().flat_map(|list| list.iter());
+        let systems =
+            systems.map(|name| resolver.at(Stage::Final).read(Some(name), values::system));
         Ok(Self {
-            suite: suite.into(),
+            suite: scope.title(),
+            skip_here: systems.collect::<Result<Vec<_>>>()?.contains(&Some(OS)),
             skip_drafts: skip_drafts.unwrap_or_default(),
             when_changed: when_changed.flatten(),
         })
@@ -61,7 +67,10 @@ pub(crate) async fn skips(
 ) -> Vec<Option<String>> {
     let job = Job::detect(|name| std::env::var(name).ok());
     let is_draft = job.as_ref().and_then(Job::pull_request).is_some_and(|pull| pull.draft);
-    let draft = |rule: &Rule| {
+    let outright = |rule: &Rule| {
+        if rule.skip_here && !args.selection.ignore_skip_on_os {
+            return Some(format!("this is {OS}, which `skip-on-os` names"));
+        }
         (is_draft && rule.skip_drafts)
             .then(|| "the pull request is a draft, and `skip-drafts` is set".to_owned())
     };
@@ -78,10 +87,10 @@ pub(crate) async fn skips(
     }
 
     let applies = (job.is_some() || args.base.is_some()) && args.selection.include.is_empty();
-    let is_asked = rules.iter().any(|rule| rule.when_changed.is_some() && draft(rule).is_none());
+    let is_asked = rules.iter().any(|rule| rule.when_changed.is_some() && outright(rule).is_none());
     let list =
         if applies && is_asked { changed(args, job.as_ref(), config, console).await } else { None };
-    let skip = |rule: &Rule| draft(rule).or_else(|| unchanged(rule, list.as_ref()?, console));
+    let skip = |rule: &Rule| outright(rule).or_else(|| unchanged(rule, list.as_ref()?, console));
     let skips: Vec<_> = rules.iter().map(skip).collect();
     for (rule, reason) in rules.iter().zip(&skips) {
         if let Some(reason) = reason {

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpu_test_env::Environment;
-use gpu_test_runner::Options;
+use gpu_test_runner::{Options, Work};
 
 use crate::cli::{RunArgs, Selection};
 use crate::config::{Scope, Stage};
 use crate::environment::{Builder, Built};
-use crate::{hint, values};
+use crate::{hint, values, work};
 
 /// The repository that `workspace` is in, or else `workspace`.
 pub(crate) fn project_root(workspace: &Path) -> &Path {
@@ -32,13 +32,17 @@ pub(crate) fn options(
     let mut options =
         Options::new(PathBuf::new(), folder.unwrap_or_else(|| builder.workspace.clone()));
     options.root = project_root(&builder.workspace).into();
+    work::read(scope, resolver, &mut options)?;
     if resolver.stage == Stage::Final {
-        let interpreter = builder.interpreter(scope, built)?;
-        (options.python, options.python_args) = (interpreter.program, interpreter.args);
+        match builder.interpreter(scope, built) {
+            Ok(python) => (options.python, options.python_args) = (python.program, python.args),
+            // A shell command finds its own, if it needs one.
+            Err(_) if matches!(options.work, Work::Shell(_)) && !builder.names_python(scope) => {}
+            Err(error) => return Err(error),
+        }
     }
     hand_over(built, &mut options);
-    options.pytest_args =
-        resolver.words(scope.pick_own(|it| it.pytest.as_ref()).and_then(Option::as_ref))?;
+    options.verbose = args.verbose;
     options.pytest_args.extend_from_slice(&args.pytest_args);
 
     let timeout = resolver.read(scope.pick(|it| it.timeout), values::time)?;

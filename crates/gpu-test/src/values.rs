@@ -61,6 +61,16 @@ pub(crate) fn fail_or_skip(text: &str) -> Result<bool, String> {
     }
 }
 
+/// By the name that Rust has for it. Python's and GitHub's are understood too.
+pub(crate) fn system(text: &str) -> Result<&'static str, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "linux" => Ok("linux"),
+        "macos" | "darwin" => Ok("macos"),
+        "windows" | "win32" => Ok("windows"),
+        _ => Err("expected linux, macos or windows".into()),
+    }
+}
+
 pub(crate) fn isolation(text: &str) -> Result<Isolation, String> {
     match text.trim() {
         "none" => Ok(Isolation::None),

@@ -43,6 +43,7 @@ levels! {
     shared {
         when_changed: Shorthand<WhenChanged>,
         skip_drafts: Value,
+        skip_on_os: List<Value>,
         conda: Value,
         venv: Value,
         python: Value,
@@ -70,12 +71,17 @@ levels! {
         pub(crate) fail_fast: Option<Value>,
     }
 
-    /// One entry of `suites`.
+    /// One entry of `suites`, or one value of a variant.
     Suite {
         /// The inner option is empty for `pytest:` with no arguments.
         #[serde(deserialize_with = "present")]
         #[allow(clippy::option_option)]
-        pub(crate) pytest: Option<Option<Value>>,
+        pub(super) pytest: Option<Option<Value>>,
+        pub(super) script: Option<List<Value>>,
+        pub(super) run: Option<String>,
+        pub(crate) args: Option<Value>,
+        pub(crate) launcher: Option<Value>,
+        pub(super) variants: IndexMap<String, IndexMap<String, Option<Suite>>>,
         pub(crate) deadline: Option<Value>,
     }
 }

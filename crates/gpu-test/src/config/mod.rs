@@ -5,6 +5,7 @@ mod layers;
 mod scope;
 mod shapes;
 mod value;
+mod variants;
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ use indexmap::IndexSet;
 pub(crate) use self::keys::{Require, Step, Variables, WhenChanged};
 use self::keys::{Suite, Top};
 pub(crate) use self::layers::{Layers, check as check_variable};
-pub(crate) use self::scope::Scope;
+pub(crate) use self::scope::{Kind, Scope};
 pub(crate) use self::value::{Resolver, Stage, USUAL_CUDA_HOME, Value};
 use crate::{hint, text_file};
 
@@ -64,36 +65,39 @@ impl Config {
 
     pub(crate) fn whole(&self) -> Scope<'_> {
         let tops = [&self.top].into_iter().chain(&self.platform).collect();
-        Scope { path: &self.path, tops, suites: Vec::new() }
+        Scope { path: &self.path, name: "", variant: None, tops, suites: Vec::new() }
     }
 
-    pub(crate) fn suite(&self, name: &str) -> Result<Scope<'_>> {
+    pub(crate) fn suite<'a>(&'a self, name: &'a str) -> Result<Scope<'a>> {
         let whole = self.whole();
         let suites: Vec<_> = whole.tops.iter().filter_map(|top| top.suites.get(name)).collect();
         if suites.is_empty() {
             let hint = hint::spelling(name, "suites", &self.suite_names());
             return Err(hint::error(format!("there is no suite `{name}`"), hint));
         }
-        Ok(Scope { suites, ..whole })
+        Ok(Scope { name, suites, ..whole })
+    }
+
+    /// Every run of these suites, in order.
+    pub(crate) fn runs<'a>(&'a self, names: &'a [impl AsRef<str>]) -> Result<Vec<Scope<'a>>> {
+        let runs = names.iter().map(|name| self.suite(name.as_ref())?.runs());
+        Ok(runs.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn check_suite(&self, name: &str) -> Result<()> {
-        let path = self.path.display();
-        let is_word = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        if !name.starts_with(char::is_alphanumeric)
-            || !name.chars().all(is_word)
-            || name.len() > 100
-        {
-            let hint =
-                "use up to 100 letters, digits, `-`, `_` and `.`, with a letter or digit first";
-            return Err(hint::error(format!("{path}: `{name}` cannot name a suite"), hint));
-        }
-        if self.suite(name)?.pick_own(|suite| suite.pytest.as_ref()).is_none() {
-            let hint = "add a line such as `pytest: tests`";
-            return Err(hint::error(format!("{path}: suite `{name}` has nothing to run"), hint));
-        }
-        Ok(())
+        check_name(&self.path, name, "suite")?;
+        self.suite(name)?.runs()?.iter().try_for_each(|run| run.kind().map(drop))
     }
+}
+
+/// Such names become parts of file names.
+fn check_name(path: &Path, name: &str, what: &str) -> Result<()> {
+    let is_word = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if name.starts_with(char::is_alphanumeric) && name.chars().all(is_word) && name.len() <= 100 {
+        return Ok(());
+    }
+    let hint = "use up to 100 letters, digits, `-`, `_` and `.`, with a letter or digit first";
+    Err(hint::error(format!("{}: `{name}` cannot name a {what}", path.display()), hint))
 }
 
 fn parse(path: &Path, text: &str) -> Result<Top> {

@@ -200,8 +200,11 @@ impl Console {
         let notable: Vec<_> = notable.collect();
         for (suite, test) in notable.iter().take(FAILURES_IN_FULL) {
             let (style, word) = label(test);
-            let within =
-                if results.suites.len() > 1 { format!(" [{}]", suite.name) } else { String::new() };
+            let within = if results.suites.len() > 1 {
+                format!(" [{}]", wording::name_of(suite))
+            } else {
+                String::new()
+            };
             let why = gist(test.failure().unwrap_or(test));
             screen.say(style, &word, &format!("{within} {}{why}", one_line(&test.id, LONGEST_ID)));
         }
@@ -211,7 +214,7 @@ impl Console {
         for suite in results.suites.iter().filter(|_| results.suites.len() > 1) {
             let reason = suite.reason.as_deref().and_then(|reason| reason.lines().next());
             let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            let text = format!(" {}: {}{reason}", suite.name, suite.counts());
+            let text = format!(" {}: {}{reason}", wording::name_of(suite), suite.counts());
             screen.say(
                 wording::style_of(suite.status),
                 &format!("{:>9}", suite.status.to_string()),

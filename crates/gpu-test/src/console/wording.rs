@@ -1,7 +1,7 @@
 //! How results are put into words, for the console and the log alike.
 
 use anstyle::{AnsiColor, Style};
-use gpu_test_report::{Attempt, Cause, Outcome, Status, Test, elapsed, one_line};
+use gpu_test_report::{Attempt, Cause, Outcome, Status, Suite, Test, elapsed, one_line};
 use gpu_test_runner::Event;
 
 pub(super) const PLAIN: Style = Style::new();
@@ -26,6 +26,12 @@ pub(super) fn label(test: &Test) -> (Style, String) {
         (outcome, _) => (YELLOW, outcome.to_string()),
     };
     (style, word.to_uppercase())
+}
+
+/// Within one run, no other label tells two suites apart.
+pub(super) fn name_of(suite: &Suite) -> String {
+    let variant = suite.variant.as_ref().map(|variant| format!(" ({variant})"));
+    format!("{}{}", suite.name, variant.unwrap_or_default())
 }
 
 pub(super) fn style_of(status: Status) -> Style {

@@ -171,12 +171,25 @@ impl<'a> Builder<'a> {
         }
     }
 
+    pub(crate) fn names_python(&self, scope: &Scope<'_>) -> bool {
+        self.args.python.is_some() || scope.pick(|it| it.python).is_some()
+    }
+
     /// So that a step's `pip` installs for the interpreter that runs the tests.
     pub(crate) fn lead_with_interpreter(&self, scope: &Scope<'_>, built: &mut Built<'_>) {
         let Ok(python) = self.interpreter(scope, built) else { return };
         let on_path = built.environment.which("python");
         if on_path.as_deref().and_then(Path::parent) != python.programs() {
             built.environment.prepend("PATH", python.programs());
+        }
+    }
+
+    /// A script's `pytest` and a launcher's `torchrun` are to be the chosen interpreter's. A plain
+    /// pytest suite sees the `PATH` that `python -m pytest` would.
+    pub(crate) fn lead_unless_pytest(&self, scope: &Scope<'_>, built: &mut Built<'_>) {
+        let has_launcher = scope.pick_own(|it| it.launcher.as_ref()).is_some();
+        if has_launcher || !matches!(scope.kind(), Ok(config::Kind::Pytest(_))) {
+            self.lead_with_interpreter(scope, built);
         }
     }
 

@@ -8,9 +8,10 @@ use gpu_test_report::{Gpu, Record, Status, Version};
 
 use super::run::Run;
 use super::stages::Plan;
+use crate::config::{Scope, Stage};
 use crate::environment::{Builder, Built, Fresh};
 use crate::failure::Failure;
-use crate::require::{self, Case, Moment, Software, hardware};
+use crate::require::{self, Case, Moment, Requirement, Software, hardware};
 use crate::setup::Setup;
 use crate::suites;
 
@@ -93,7 +94,9 @@ impl Run<'_> {
             let mut batch = Batch::default();
             for &index in self.pending.iter().take_while(|&&it| plan.scopes[it].steps().is_empty())
             {
-                let built = builder.build(&plan.scopes[index], None, fresh, self.console).await?;
+                let mut built =
+                    builder.build(&plan.scopes[index], None, fresh, self.console).await?;
+                builder.lead_unless_pytest(&plan.scopes[index], &mut built);
                 suites::options(plan.args, &plan.scopes[index], builder, &built)?;
                 batch.add(index, built, Moment::AfterSteps, plan, builder).await?;
             }
@@ -112,7 +115,8 @@ impl Run<'_> {
     ) -> Result<Option<Case<'p>>, Failure> {
         let (cancel, Setup { builder, software, .. }) = (self.cancel.clone(), setup);
         let work = async {
-            let built = builder.build(&plan.scopes[index], None, fresh, self.console).await?;
+            let mut built = builder.build(&plan.scopes[index], None, fresh, self.console).await?;
+            builder.lead_unless_pytest(&plan.scopes[index], &mut built);
             builder.show(&built, self.console);
             let mut batch = Batch::default();
             batch.add(index, built, Moment::AfterSteps, plan, builder).await?;
@@ -124,6 +128,40 @@ impl Run<'_> {
             Ok(batch.cases.pop().filter(|_| self.pending.contains(&index)))
         };
         cancel.guard(plan.bounds.limit(Box::pin(work))).await
+    }
+
+    /// A suite that may be skipped for want of a command does not run steps that would call it.
+    pub(super) async fn admit_to_steps(
+        &mut self,
+        index: usize,
+        plan: &Plan<'_>,
+        setup: &mut Setup<'_>,
+        fresh: &Fresh,
+    ) -> Result<bool, Failure> {
+        let (scope, builder) = (&plan.scopes[index], &mut setup.builder);
+        let Some(first) = scope.steps().first().copied() else { return Ok(true) };
+        let built =
+            async { Ok(builder.build(scope, first.env.as_ref(), fresh, self.console).await?) };
+        let mut built = self.cancel.guard(Box::pin(built)).await?;
+        builder.lead_with_interpreter(scope, &mut built);
+        let required = Requirement::read(&plan.flags, scope, built.resolver().at(Stage::Draft))?;
+        // One that is named by its path is likelier to be what the steps build.
+        let lacking = required
+            .commands
+            .iter()
+            .find(|name| !name.contains('/') && built.environment.which(name).is_none());
+        let Some(name) = lacking.filter(|_| required.skips) else { return Ok(true) };
+        self.skip(index, scope, &format!("the command `{name}` is not on PATH"));
+        Ok(false)
+    }
+
+    fn skip(&mut self, index: usize, scope: &Scope<'_>, reason: &str) {
+        self.console.notice(&format!(
+            "Suite {} is skipped: {}",
+            scope.title(),
+            reason.replace('\n', "\n  ")
+        ));
+        self.end(index, Status::Skipped, Some(reason), Duration::ZERO);
     }
 
     /// Records what was found, skips the suites that ask for it, and fails for the others.
@@ -144,10 +182,7 @@ impl Run<'_> {
                 self.journal.record(index, versions(&case.packages));
             }
             if let Some(reason) = case.skip_reason() {
-                let name = &self.journal.results().suites[index].name;
-                let shown = reason.replace('\n', "\n  ");
-                self.console.notice(&format!("Suite {name} is skipped: {shown}"));
-                self.end(index, Status::Skipped, Some(&reason), Duration::ZERO);
+                self.skip(index, case.scope, &reason);
             }
         }
         require::all_met(&batch.cases)

@@ -44,10 +44,11 @@ impl Project {
         Ok(Self { args, config, chosen })
     }
 
-    /// The chosen suites, labelled and not yet run.
+    /// Each run of the chosen suites, labelled and not yet begun.
     pub(super) fn suites(&self) -> impl Iterator<Item = Suite> {
-        self.chosen.iter().map(|name| {
-            let mut suite = Suite::new(name);
+        self.config.runs(&self.chosen).into_iter().flatten().map(|run| {
+            let mut suite = Suite::new(run.name);
+            suite.variant = run.variant;
             suite.job.clone_from(&self.args.job);
             suite.device.clone_from(&self.args.device);
             suite.platform.clone_from(&self.args.setup.environment.platform);

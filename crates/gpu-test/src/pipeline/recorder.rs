@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use gpu_test_report::{Journal, Record};
+use gpu_test_report::{Journal, Record, Suite};
 use gpu_test_runner::Event;
 
 use crate::console::{self, Console};
@@ -24,8 +24,10 @@ impl<'a> Recorder<'a> {
         journal: &'a mut Journal,
         console: &'a mut Console,
     ) -> Self {
-        let name = &journal.results().suites[suite].name;
-        let mut log = LogFile::new(out, name);
+        let Suite { name, variant, .. } = &journal.results().suites[suite];
+        let name =
+            variant.as_ref().map_or_else(|| name.clone(), |variant| format!("{name}.{variant}"));
+        let mut log = LogFile::new(out, &name);
         if let Err(error) = log.open() {
             console.warning(&format!("cannot write logs/{name}.log in {}: {error}", out.display()));
         }

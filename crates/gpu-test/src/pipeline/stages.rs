@@ -24,7 +24,7 @@ const SETUP_LOG: &str = "_setup";
 pub(super) struct Plan<'a> {
     pub(super) args: &'a RunArgs,
     pub(super) flags: Flags,
-    pub(super) names: &'a [String],
+    pub(super) names: Vec<String>,
     pub(super) scopes: Vec<Scope<'a>>,
     pub(super) bounds: Bounds,
 }
@@ -35,21 +35,22 @@ impl Run<'_> {
         let Project { args, config, chosen } = project;
         let mut builder = Builder::new(&args.setup.environment, self.console)?;
         let whole = config.whole();
-        let scopes = chosen.iter().map(|name| config.suite(name)).collect::<Result<Vec<_>, _>>()?;
+        let scopes = config.runs(chosen)?;
         for scope in scopes.iter().chain([&whole]) {
             builder.hide_secrets_of(scope, self.console);
         }
         let bounds = Bounds::read(project, &builder, self.start)?;
-        let plan = Plan { args, flags: (&args.versions).into(), names: chosen, scopes, bounds };
+        let names = scopes.iter().map(Scope::title).collect();
+        let plan = Plan { args, flags: (&args.versions).into(), names, scopes, bounds };
         // A mistake in the last suite should not wait for a long build, or hide behind a skip.
         setup::check(&builder, &whole)?;
         let mut rules = Vec::new();
-        for (name, scope) in chosen.iter().zip(&plan.scopes) {
+        for scope in &plan.scopes {
             let draft = builder.draft(scope, None)?;
             setup::check(&builder, scope)?;
             suites::options(args, scope, &builder, &draft)?;
             Requirement::read(&plan.flags, scope, draft.resolver())?;
-            rules.push(Rule::read(name, scope, draft.resolver())?);
+            rules.push(Rule::read(scope, draft.resolver())?);
         }
 
         let skips = async { Ok(relevance::skips(&rules, args, &config.path, self.console).await) };

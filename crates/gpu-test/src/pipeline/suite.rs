@@ -30,6 +30,9 @@ impl Run<'_> {
     ) -> Result<(), Failure> {
         let (scope, fresh) = (&plan.scopes[index], Fresh::new()?);
         setup.builder.begin_suite();
+        if !self.admit_to_steps(index, plan, setup, &fresh).await? {
+            return Ok(());
+        }
         let servers = self.cancel.guard(setup.steps(scope, Some(&fresh), self.console)).await?;
         if let Some(case) = self.admit_one(index, plan, setup, &fresh).await? {
             let mut options = suites::options(plan.args, scope, &setup.builder, &case.built)?;
@@ -37,8 +40,8 @@ impl Run<'_> {
             options.fail_fast = plan.bounds.fail_fast;
             self.withdrawn.equip(&mut options, &case);
 
-            let unasked = Python::of(&case, &setup.builder)?;
-            let unasked = Some(unasked).filter(|_| case.packages.versions.is_empty());
+            let unasked = Python::of(&case, &setup.builder).ok();
+            let unasked = unasked.filter(|_| case.packages.versions.is_empty());
             let withdrawn = self.test(index, &options, unasked).await;
             self.withdrawn.add(&withdrawn, &case);
         }

@@ -13,10 +13,10 @@ use crate::{hint, values};
 pub(crate) struct Requirement {
     pub(super) hardware: Hardware,
     pub(super) wait: Duration,
-    pub(super) commands: Vec<String>,
+    pub(crate) commands: Vec<String>,
     pub(super) packages: packages::Requirements,
     /// Whether a suite that lacks something is skipped.
-    pub(super) skips: bool,
+    pub(crate) skips: bool,
     /// The versions that a flag asks for. The file cannot excuse them.
     pub(super) flagged: Vec<String>,
 }
