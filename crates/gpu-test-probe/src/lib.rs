@@ -32,7 +32,6 @@ pub mod packages;
 mod prober;
 mod protocol;
 mod torch;
-mod vendor;
 mod visibility;
 mod watch;
 
@@ -40,5 +39,5 @@ pub use child::serve;
 pub use hardware::{Hardware, Obstacle, Shortfall};
 pub use machine::{Capability, CapabilityError, Fault, FaultKind, Gpu, Health, Machine, Usage};
 pub use prober::Prober;
-pub use vendor::hints_at_another_vendor;
+pub use torch::hints_at_another_vendor;
 pub use watch::Watch;

@@ -212,7 +212,7 @@ impl Prober {
 
     fn suspects_other_vendor(&self) -> bool {
         self.0.variable.is_some()
-            || torch::other_vendor_is_evident(|name| self.value(name).is_some())
+            || torch::hints_at_another_vendor(|name| self.value(name).is_some())
     }
 
     fn visibility(&self, route: Route<'_>) -> Visibility {
