@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from conftest import wait_for
-from fake_gpus import GIB, FakeGpus
+from fake_gpus import GIB, SOURCES, FakeGpus
 
 uuid = FakeGpus.uuid
 HEALTHY = {"state": "healthy"}
@@ -252,6 +252,24 @@ def test_what_is_only_odd_is_healthy(project, gpus):
     done = probe(project)
     assert done.states == ["healthy"] * 2
     assert done.stderr.count("only memory was checked") == 1
+
+
+@pytest.mark.parametrize(
+    ("missing", "note"),
+    [
+        ("cuDeviceGetUuid_v2 cuDeviceGetUuid cuDeviceGetAttribute cuGetErrorName", None),
+        ("cuModuleLoadData", "only memory was checked"),
+        ("cuLaunchKernel", "the driver has no cuLaunchKernel"),
+        ("cuDevicePrimaryCtxRetain", "the driver has no cuDevicePrimaryCtxRetain"),
+    ],
+)
+def test_a_driver_that_lacks_a_function_is_not_sick(project, gpus, missing, note):
+    gpus.plug(2)
+    renames = "".join(f"#define {name} no_{name}\n" for name in missing.split())
+    project.compile("libcuda.so.1", f'{renames}#include "{SOURCES / "cuda.c"}"')
+    done = probe(project, LD_LIBRARY_PATH=f"{project.libraries}:{gpus.libraries}")
+    assert (done.returncode, done.states) == (0, ["healthy"] * 2)
+    assert note in done.stderr if note else not done.stderr
 
 
 def test_another_jobs_cards_are_busy_and_it_is_left_alone(project, gpus):

@@ -26,7 +26,8 @@ pub(super) const INVALID_PTX: c_int = 218;
 pub(super) const UNSUPPORTED_PTX_VERSION: c_int = 222;
 pub(super) const SYSTEM_DRIVER_MISMATCH: c_int = 803;
 pub(super) const COMPAT_NOT_SUPPORTED_ON_DEVICE: c_int = 804;
-const SYMBOL_NOT_FOUND: c_int = 302;
+/// No `CUresult`: the driver does not export the function.
+pub(super) const NO_SUCH_FUNCTION: c_int = -1;
 
 const COMPUTE_MODE: c_int = 20;
 const CAPABILITY_MAJOR: c_int = 75;
@@ -46,6 +47,9 @@ pub(super) struct Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.code == NO_SUCH_FUNCTION {
+            return write!(f, "the driver has no {}", self.call);
+        }
         let name = self.name.as_deref().unwrap_or("error");
         write!(f, "{} failed with {name} ({})", self.call, self.code)
     }
@@ -56,7 +60,7 @@ macro_rules! call {
     ($driver:expr, $name:ident($($value:expr => $type:ty),*)) => {{
         let name = stringify!($name);
         let function = $driver.0.get::<unsafe extern "C" fn($($type),*) -> c_int>(name.as_bytes());
-        $driver.outcome(name, function.map_or(SYMBOL_NOT_FOUND, |function| function($($value),*)))
+        $driver.outcome(name, function.map_or(NO_SUCH_FUNCTION, |function| function($($value),*)))
     }};
 }
 

@@ -27,6 +27,10 @@ pub(super) fn run(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Health 
         )),
         Err(error) => match error.code {
             cuda::OUT_OF_MEMORY => busy("its memory is full"),
+            cuda::NO_SUCH_FUNCTION => {
+                parent.note(format!("no GPU was put to work, since {error}"));
+                Health::Healthy
+            }
             // Older drivers give the second code.
             cuda::DEVICE_UNAVAILABLE | cuda::INVALID_DEVICE if exclusive => {
                 busy("it is in exclusive mode, and another process has it")
@@ -70,5 +74,6 @@ fn cannot_compile(error: &cuda::Error) -> bool {
             | cuda::UNSUPPORTED_PTX_VERSION
             | cuda::NO_BINARY_FOR_GPU
             | cuda::INVALID_PTX
+            | cuda::NO_SUCH_FUNCTION
     )
 }
