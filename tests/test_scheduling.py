@@ -259,6 +259,40 @@ def test_a_suite_does_not_go_on_with_fewer_gpus_than_it_requires(project, gpus):
     assert (run.code, set(run.outcomes.values())) == (3, {"unfinished"})
 
 
+@pytest.mark.parametrize(("needed", "code"), [(1, 0), (2, 3)])
+def test_a_later_probe_goes_on_without_a_withdrawn_card_if_it_can(project, gpus, needed, code):
+    gpus.plug(2)
+    later = f"{{pytest: -k other, require: {{gpus: {needed}, free-memory: 1GiB, unmet: skip}}}}"
+    write(project, breaking("os.abort()"), f"suites: {{a: {{pytest: .}}, b: {later}}}")
+    project.install({"torch/__init__.py": "raise ModuleNotFoundError('torch', name='torch')"})
+    run = project.run()
+    second = run.results["suites"][1]
+    assert (run.code, second["status"]) == (code, "error" if code else "passed")
+    assert [worker["gpus"] for worker in second["workers"]] == ([] if code else [["1"]])
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_no_test_gets_a_number_that_has_ceased_to_select_its_card(project, gpus, lost):
+    gpus.plug(2)
+    tests = f"""
+        import os, pathlib, fake_gpu, pytest
+
+        @pytest.mark.serial
+        @pytest.mark.gpus({lost + 1})
+        def test_unlucky():
+            if not os.path.exists("broken"):
+                open("broken", "w").close()
+                pathlib.Path(os.environ["FAKE_GPUS"], "{lost}", "fault").write_text("absent")
+                os.abort()
+
+        def test_other(): pass
+    """
+    write(project, tests)
+    run = project.run("--gpus-per-worker", "1")
+    assert (run.code, run.outcomes["test_unlucky"]) == (3, "unfinished")
+    assert run.outcomes["test_other"] == ("passed" if lost == 1 else "unfinished")
+
+
 def test_a_cancel_does_not_wait_for_a_check_that_hangs(project, gpus):
     gpus.plug(1)
     write(project, breaking("os.abort()").replace('"ecc"', '"hang"'))

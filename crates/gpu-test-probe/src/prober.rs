@@ -123,12 +123,16 @@ impl Prober {
         }
     }
 
-    /// Checks the GPU with this [`Gpu::visible_as`] again. One that is merely full is not sick.
-    pub async fn check(&self, visible_as: &str) -> Health {
+    /// Checks a GPU again. One that is merely full is not sick.
+    ///
+    /// When CUDA drops a card, the later ones move up. A GPU whose [`Gpu::visible_as`] then selects
+    /// another, or none, is lost: whoever is given that entry does not get this GPU.
+    pub async fn check(&self, gpu: &Gpu) -> Health {
         for route in self.routes() {
-            if let (_, Verdict::Health(health)) = self.ask(route, Some(visible_as)).await {
-                return health;
-            }
+            let (found, verdict) = self.ask(route, Some(&gpu.visible_as)).await;
+            let Verdict::Health(health) = verdict else { continue };
+            let uuids = found.gpus.last().and_then(|now| now.uuid.as_ref()).zip(gpu.uuid.as_ref());
+            return if uuids.is_some_and(|(now, then)| now != then) { vanished() } else { health };
         }
         vanished()
     }
@@ -237,5 +241,8 @@ impl Prober {
 }
 
 fn vanished() -> Health {
-    Health::Sick(Fault::new(FaultKind::Lost, "the driver no longer shows it"))
+    Health::Sick(Fault::new(
+        FaultKind::Lost,
+        "it, or a card before it, has dropped out of the driver's list",
+    ))
 }

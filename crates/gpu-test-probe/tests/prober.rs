@@ -4,11 +4,17 @@
 use std::path::Path;
 use std::time::Duration;
 
-use gpu_test_probe::{FaultKind, Health, Prober};
+use gpu_test_probe::{FaultKind, Gpu, Health, Prober};
 
 fn prober(script: &str) -> Prober {
     let script = format!("tell() {{ echo \"gpu-test-probe $1\"; }}; {script}");
     Prober::new("/bin/sh", ["-c", &script, "sh"], [("PATH", "/usr/bin:/bin")])
+}
+
+fn gpu(visible_as: &str) -> Gpu {
+    let mut gpu = Gpu::default();
+    gpu.visible_as = visible_as.into();
+    gpu
 }
 
 async fn wait_for(condition: impl Fn() -> bool) {
@@ -28,15 +34,15 @@ async fn a_check_shows_the_child_one_gpu_and_can_be_spawned() {
              *) tell '{"done": "no-gpu"}';;
            esac"#,
     );
-    assert_eq!(prober.check("3").await.fault().unwrap().kind, FaultKind::Lost);
-    let check = tokio::spawn(async move { prober.check("GPU-6f").await });
+    assert_eq!(prober.check(&gpu("3")).await.fault().unwrap().kind, FaultKind::Lost);
+    let check = tokio::spawn(async move { prober.check(&gpu("GPU-6f")).await });
     assert_eq!(check.await.unwrap(), Health::Healthy);
 }
 
 #[tokio::test]
 async fn a_child_that_chatters_for_ever_has_hung() {
     let prober = prober("yes retrying").deadline(Duration::from_millis(200));
-    assert_eq!(prober.check("0").await.fault().unwrap().kind, FaultKind::Hang);
+    assert_eq!(prober.check(&gpu("0")).await.fault().unwrap().kind, FaultKind::Hang);
 }
 
 #[tokio::test]

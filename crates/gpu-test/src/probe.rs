@@ -8,6 +8,7 @@ use gpu_test_probe::{Gpu, Health, Machine, Prober};
 
 use crate::console::Console;
 use crate::failure::{Failure, Fault};
+use crate::require::hardware;
 use crate::{interpreter, values};
 
 /// The hidden subcommand that loads the driver.
@@ -64,21 +65,12 @@ pub(crate) async fn command(args: ProbeArgs, console: &mut Console) -> Result<()
     for note in &machine.notes {
         console.notice(&format!("note: {note}"));
     }
-    sickness(&machine).map_or(Ok(()), Err)
+    hardware::health(&machine, true)
 }
 
 fn variable(name: &str) -> Result<String, &'static str> {
     let valid = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     valid.then(|| name.to_owned()).ok_or("expected a variable's name, such as HIP_VISIBLE_DEVICES")
-}
-
-fn sickness(machine: &Machine) -> Option<Failure> {
-    let driver = machine.fault.iter().map(|fault| ("the GPU driver".to_owned(), fault));
-    let gpus = machine.gpus.iter().filter_map(|gpu| Some((gpu.to_string(), gpu.health.fault()?)));
-    let sick: Vec<_> = driver.chain(gpus).collect();
-    let lines: Vec<_> =
-        sick.iter().map(|(what, fault)| format!("{what} is sick: {fault}")).collect();
-    Some(Failure::new(Fault::Infrastructure, lines.join("\n  ")).hinting(sick.first()?.1.hint()))
 }
 
 fn description(machine: &Machine) -> String {

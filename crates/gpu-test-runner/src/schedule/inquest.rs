@@ -46,6 +46,7 @@ impl Schedule {
         let Some(death) = self.workers.get_mut(&id).and_then(|worker| worker.inquest.take()) else {
             return;
         };
+        let healthy = self.cards.healthy();
         for (card, fault) in faults {
             if self.cards.withdraw(card) {
                 let name = &self.options.gpus.ids[card];
@@ -54,7 +55,15 @@ impl Schedule {
                 ))));
             }
         }
-        if self.cards.spoils(&self.workers[&id].lease) {
+        // A card that fails can take others with it, or change the numbers that select them.
+        let lease = &self.workers[&id].lease;
+        let others: Vec<_> = (0..self.options.gpus.ids.len())
+            .filter(|card| !self.cards.is_withdrawn(*card) && !lease.cards.contains(card))
+            .collect();
+        if self.cards.healthy() < healthy && !others.is_empty() && !self.is_interrupted() {
+            self.workers.entry(id).and_modify(|worker| worker.inquest = Some(death));
+            self.commands.push(Command::Check(id, others));
+        } else if self.cards.spoils(lease) {
             self.acquit(id);
         } else {
             self.bury(id, &death);

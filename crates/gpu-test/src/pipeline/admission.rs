@@ -171,7 +171,8 @@ impl Run<'_> {
         builder: &mut Builder<'_>,
         mut software: Option<(&mut Software, &Fresh)>,
     ) -> Result<(), Failure> {
-        let health = hardware::examine(&mut batch.cases, builder, self.console).await;
+        let is_withdrawn = |gpu: &_| self.withdrawn.includes(gpu);
+        let health = hardware::examine(&mut batch.cases, is_withdrawn, builder, self.console).await;
         for (&index, case) in batch.indices.iter().zip(&batch.cases) {
             self.journal.record(index, gpus(&case.gpus.machine));
         }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use gpu_test_probe::{Prober, Watch};
+use gpu_test_probe::{FaultKind, Gpu, Prober, Watch};
 use gpu_test_runner::{Monitor, Options};
 
 use crate::require::Case;
@@ -19,16 +19,24 @@ impl Withdrawn {
         gpus.ids = machine.gpus.iter().map(|gpu| gpu.visible_as.clone()).collect();
         gpus.variable.clone_from(&machine.visibility_variable);
         gpus.fewest = case.gpus_required();
-        let sick = machine.gpus.iter().filter(|gpu| self.0.contains(identity(gpu)));
+        let sick = machine.gpus.iter().filter(|gpu| self.includes(gpu));
         gpus.withdrawn = sick.map(|gpu| gpu.visible_as.clone()).collect();
         if !gpus.ids.is_empty() {
             let prober = case.gpus.prober.clone();
-            gpus.monitor = Some(Arc::new(Probing { watch: prober.watch(), prober }));
+            let probing = Probing { watch: prober.watch(), prober, gpus: machine.gpus };
+            gpus.monitor = Some(Arc::new(probing));
         }
         // Those that fall short of the requirement are kept from the tests.
         if gpus.ids.len() < case.gpus.machine.gpus.len() {
             options.env.push((gpus.variable.clone(), gpus.ids.join(",")));
         }
+    }
+
+    pub(super) fn includes(&self, gpu: &Gpu) -> bool {
+        // A card that has dropped out of CUDA no longer tells which it is.
+        let is_nameless =
+            gpu.uuid.is_none() && gpu.health.fault().is_some_and(|it| it.kind == FaultKind::Lost);
+        self.0.contains(identity(gpu)) || (is_nameless && !self.0.is_empty())
     }
 
     pub(super) fn add(&mut self, ids: &[String], case: &Case<'_>) {
@@ -37,19 +45,21 @@ impl Withdrawn {
     }
 }
 
-fn identity(gpu: &gpu_test_probe::Gpu) -> &String {
+fn identity(gpu: &Gpu) -> &String {
     gpu.uuid.as_ref().unwrap_or(&gpu.visible_as)
 }
 
 struct Probing {
     prober: Prober,
     watch: Watch,
+    gpus: Vec<Gpu>,
 }
 
 impl Monitor for Probing {
     fn fault(&self, id: &str) -> Pin<Box<dyn Future<Output = Option<String>> + Send>> {
-        let (prober, id) = (self.prober.clone(), id.to_owned());
-        Box::pin(async move { prober.check(&id).await.fault().map(ToString::to_string) })
+        let prober = self.prober.clone();
+        let gpu = self.gpus.iter().find(|gpu| gpu.visible_as == id).cloned();
+        Box::pin(async move { prober.check(&gpu?).await.fault().map(ToString::to_string) })
     }
 
     fn memory(&self) -> Vec<(u32, u64)> {

@@ -38,7 +38,7 @@ pub(crate) async fn run(args: CheckArgs, console: &mut Console) -> Result<(), Fa
     case.required.skips = false;
 
     let cases = std::slice::from_mut(&mut case);
-    hardware::examine(cases, &mut builder, console).await?;
+    hardware::examine(cases, |_| false, &mut builder, console).await?;
     Software::default().examine(&mut cases[0], &builder, &fresh).await?;
     if case.packages.versions.is_empty()
         && let Ok(python) = Python::of(&case, &builder)

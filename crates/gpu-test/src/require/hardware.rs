@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use gpu_test_probe::{FaultKind, Machine, Obstacle, Shortfall};
+use gpu_test_probe::{FaultKind, Gpu, Machine, Obstacle, Shortfall};
 use gpu_test_report::elapsed;
 
 use super::{Case, Moment, Problem};
@@ -13,9 +13,11 @@ use crate::failure::{Failure, Fault};
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// Notes what each case lacks. It fails only for a sick machine, which nothing excuses.
+/// Notes what each case lacks. It fails only for a sick machine, which `unmet: skip` does
+/// not excuse. Cards that this run has withdrawn are no reason to, while enough others are left.
 pub(crate) async fn examine(
     cases: &mut [Case<'_>],
+    is_withdrawn: impl Fn(&Gpu) -> bool,
     builder: &mut Builder<'_>,
     console: &mut Console,
 ) -> Result<(), Failure> {
@@ -24,8 +26,11 @@ pub(crate) async fn examine(
         let mut awaited = None;
         let mut is_lost = false;
         for case in &mut *cases {
-            health(&case.gpus.machine, case.required.hardware.count() > 0)?;
-            let shortfalls = case.shortfalls();
+            let (mut machine, shortfalls) = (case.gpus.machine.clone(), case.shortfalls());
+            if shortfalls.iter().all(|it| it.obstacle != Obstacle::Sick) {
+                machine.gpus.retain(|gpu| !is_withdrawn(gpu));
+            }
+            health(&machine, case.gpus_required() > 0)?;
             case.unmet = shortfalls.iter().map(|it| case.problem(it)).collect();
             let left = case.required.wait.saturating_sub(start.elapsed());
             match shortfalls.first() {
@@ -80,9 +85,12 @@ impl Case<'_> {
     }
 
     /// The machine with only the GPUs that meet the requirement: all of them, if there is none.
+    /// Withdrawn ones stay, so that a test which needs them is not skipped as on a smaller machine.
     pub(crate) fn usable(&self) -> Machine {
         let (mut machine, hardware) = (self.gpus.machine.clone(), &self.required.hardware);
-        machine.gpus.retain(|gpu| hardware.count() == 0 || hardware.admits(gpu));
+        machine.gpus.retain(|gpu| {
+            hardware.count() == 0 || hardware.admits(gpu) || gpu.health.fault().is_some()
+        });
         machine
     }
 
