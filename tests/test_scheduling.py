@@ -293,6 +293,21 @@ def test_no_test_gets_a_number_that_has_ceased_to_select_its_card(project, gpus,
     assert run.outcomes["test_other"] == ("passed" if lost == 1 else "unfinished")
 
 
+def test_the_health_check_can_be_overruled_or_given_a_time(project, gpus):
+    gpus.plug(1)
+    gpus.fail(0, "ecc")
+    write(
+        project, "import os\ndef test_crash(): os.abort()\ndef test(): pass", "health-check: false"
+    )
+    run = project.run()
+    assert (run.code, run.outcomes) == (1, {"test_crash": "failed", "test": "passed"})
+
+    gpus.fail(0, "hang")
+    project.write({"gpu-test.yml": "health-check: 2s"})
+    run = project.run("--deadline", "25s")
+    assert run.code == 3
+
+
 def test_a_cancel_does_not_wait_for_a_check_that_hangs(project, gpus):
     gpus.plug(1)
     write(project, breaking("os.abort()").replace('"ecc"', '"hang"'))

@@ -14,6 +14,7 @@ from devtools.commands import output_of
 from devtools.environments import DEMO
 
 _CARDS = 8
+_DRIVER = "a fake GPU driver"
 _TESTS_PER_FILE = 10
 # How many tests ask for each number of GPUs.
 _MIXED = {1: 160, 2: 60, 8: 10}
@@ -79,13 +80,15 @@ def _mixed(stage: Stage) -> Iterator[Sides]:
     chance.shuffle(counts)
     tests = [(count, round(chance.uniform(0.5, 1.5), 2)) for count in counts]
     bound = sum(count * seconds for count, seconds in tests) / _CARDS
-    yield Sides(_runner(stage, tests, _CARDS), lambda: bound, f"{len(tests)} tests", "")
+    yield Sides(_runner(stage, tests, _CARDS), lambda: bound, f"{len(tests)} tests", _DRIVER)
 
 
 @contextmanager
 def _eight(stage: Stage) -> Iterator[Sides]:
     on_one = _runner(stage, _EVEN, 1)
-    yield Sides(_runner(stage, _EVEN, _CARDS), lambda: on_one().seconds, f"{len(_EVEN)} tests", "")
+    yield Sides(
+        _runner(stage, _EVEN, _CARDS), lambda: on_one().seconds, f"{len(_EVEN)} tests", _DRIVER
+    )
 
 
 ROWS = [

@@ -52,6 +52,7 @@ levels! {
         setup: List<Shorthand<Step>>,
         require: Require,
         visibility_variable: Value,
+        health_check: Value,
         working_directory: Value,
         timeout: Value,
         retries: Value,

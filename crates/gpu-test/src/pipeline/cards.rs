@@ -23,7 +23,8 @@ impl Withdrawn {
         gpus.withdrawn = sick.map(|gpu| gpu.visible_as.clone()).collect();
         if !gpus.ids.is_empty() {
             let prober = case.gpus.prober.clone();
-            let probing = Probing { watch: prober.watch(), prober, gpus: machine.gpus };
+            let checked = if case.gpus.are_trusted { Vec::new() } else { machine.gpus };
+            let probing = Probing { watch: prober.watch(), prober, gpus: checked };
             gpus.monitor = Some(Arc::new(probing));
         }
         // Those that fall short of the requirement are kept from the tests.
@@ -52,6 +53,7 @@ fn identity(gpu: &Gpu) -> &String {
 struct Probing {
     prober: Prober,
     watch: Watch,
+    /// Those that are checked after a fault.
     gpus: Vec<Gpu>,
 }
 
