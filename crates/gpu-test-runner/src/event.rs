@@ -31,6 +31,15 @@ pub enum Event {
     },
     /// Whole lines that pytest did not capture, as with `-s`.
     Output(String),
+    /// For the log of one rank of a distributed test.
+    RankOutput {
+        /// Counts from 0.
+        rank: usize,
+        /// The test's id.
+        test: String,
+        /// Whole lines.
+        lines: String,
+    },
     /// pytest's header: versions, plugins, seeds.
     Header(String),
     /// What pytest and its plugins print at the end, such as warnings or a coverage table.

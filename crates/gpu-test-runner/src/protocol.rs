@@ -60,6 +60,8 @@ pub(crate) enum Message {
     Imported(serde_json::Value),
     /// It has had this many bytes of GPU memory at once.
     Memory(u64),
+    /// A rank's number, its test's id, and whole lines that it wrote.
+    RankOutput(usize, String, String),
     Header(String),
     Footer(String),
     Warning(String),

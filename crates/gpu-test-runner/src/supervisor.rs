@@ -178,6 +178,9 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             News::Input(Input::Said(_, Message::Footer(text))) => {
                 self.footers.insert(text.clone()).then_some(Event::Footer(text))?
             }
+            News::Input(Input::Said(_, Message::RankOutput(rank, test, lines))) => {
+                Event::RankOutput { rank, test, lines }
+            }
             News::Input(Input::Said(_, Message::Warning(text))) => Event::Warning(text),
             News::Input(mut input) => {
                 self.take_note(&mut input);

@@ -4,6 +4,7 @@ mod admission;
 mod bounds;
 mod cards;
 mod project;
+mod rank_logs;
 mod recorder;
 mod run;
 mod stages;

@@ -6,6 +6,7 @@ use std::path::Path;
 use gpu_test_report::{Journal, Record, Suite};
 use gpu_test_runner::Event;
 
+use super::rank_logs::RankLogs;
 use crate::console::{self, Console};
 use crate::log_file::LogFile;
 
@@ -14,6 +15,7 @@ pub(super) struct Recorder<'a> {
     journal: &'a mut Journal,
     console: &'a mut Console,
     log: LogFile,
+    ranks: RankLogs,
 }
 
 impl<'a> Recorder<'a> {
@@ -31,7 +33,8 @@ impl<'a> Recorder<'a> {
         if let Err(error) = log.open() {
             console.warning(&format!("cannot write logs/{name}.log in {}: {error}", out.display()));
         }
-        Self { suite, journal, console, log }
+        let ranks = RankLogs::new(out, name);
+        Self { suite, journal, console, log, ranks }
     }
 
     pub(super) fn record(&mut self, mut event: Event) {
@@ -46,6 +49,7 @@ impl<'a> Recorder<'a> {
             Event::Finished(test) => Record::Finished(test),
             Event::Worker(worker) => Record::Worker(worker),
             Event::Warning(text) => Record::Warning(text),
+            Event::RankOutput { rank, test, lines } => return self.ranks.write(rank, test, &lines),
             _ => return,
         };
         self.keep(record);
@@ -64,6 +68,7 @@ impl<'a> Recorder<'a> {
         match event {
             Event::Collected(ids) => ids.iter_mut().for_each(mask),
             Event::Retrying(test) | Event::Finished(test) => test.edit_text(mask),
+            Event::RankOutput { test, lines, .. } => [test, lines].into_iter().for_each(mask),
             Event::Started(text)
             | Event::Slow { what: text, .. }
             | Event::Output(text)

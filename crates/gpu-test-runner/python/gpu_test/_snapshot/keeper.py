@@ -42,12 +42,16 @@ def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
             os._exit(0)
 
     os.setsid()
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    die_with_parent()
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
     os.close(lifeline)
     return True
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def _keep(worker: int, lifeline: int) -> None:

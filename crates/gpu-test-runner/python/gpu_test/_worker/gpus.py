@@ -5,26 +5,36 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from typing import Any
+from typing import Any, Callable
 
 import pytest
 
 from gpu_test._channel import Channel
+from gpu_test._distributed import layout
 
 # Asking torch takes far longer than a trivial test.
 _ASK_EVERY_SECONDS = 0.5
 
 
 class Marks:
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self._installed: int = settings["gpus"]["installed"]
-        self._fails: bool = settings["gpus"]["fail_if_too_few"]
+    """Plain pytest has these too. There `installed` is slow, and is asked only if a test cares."""
+
+    def __init__(self, installed: Callable[[], int], fail_if_too_few: bool) -> None:
+        self.installed = installed
+        self._fails = fail_if_too_few
 
     def need(self, item: Any) -> tuple[int | None, bool]:
         """How many GPUs, and whether alone. Any worker can turn away a test that needs too many."""
-        if self._is_too_big(item):
+        if self._shortage(item):
             return None, False
-        return _count(item) or None, item.get_closest_marker("serial") is not None
+        return self._wanted(item) or None, item.get_closest_marker("serial") is not None
+
+    def admit_ranks(self, item: Any, ranks: int) -> None:
+        """Each rank needs a GPU, unless the test's own mark says that they share fewer."""
+        if _count(item) is None and ranks > self.installed():
+            if self._fails:
+                pytest.fail(self._describe(ranks), pytrace=False)
+            pytest.skip(self._describe(ranks))
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
@@ -33,20 +43,33 @@ class Marks:
 
     # pytest's own `skip` marks are judged first, and fixtures are set up afterwards.
     def pytest_runtest_setup(self, item: Any) -> None:
-        if not self._fails and self._is_too_big(item):
-            pytest.skip(self._shortage(item))
+        shortage = not self._fails and self._shortage(item)
+        if shortage:
+            pytest.skip(shortage)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
-        if self._fails and self._is_too_big(item):
-            pytest.fail(self._shortage(item), pytrace=False)
+        shortage = self._fails and self._shortage(item)
+        if shortage:
+            pytest.fail(shortage, pytrace=False)
 
-    def _is_too_big(self, item: Any) -> bool:
-        return (_count(item) or 0) > self._installed
+    def _wanted(self, item: Any) -> int:
+        count = _count(item)
+        if count is not None:
+            return count
+        try:
+            launches = layout.launches(item)
+            return max((layout.gpus_for(each, self.installed()) for each in launches), default=0)
+        except pytest.fail.Exception:
+            return 0  # Its options are wrong, as it will be told when it runs.
 
-    def _shortage(self, item: Any) -> str:
-        gpus = "1 GPU" if _count(item) == 1 else f"{_count(item)} GPUs"
-        return f"needs {gpus}, and this machine has {self._installed or 'none'}"
+    def _shortage(self, item: Any) -> str | None:
+        wanted = self._wanted(item)
+        return self._describe(wanted) if wanted and wanted > self.installed() else None
+
+    def _describe(self, wanted: int) -> str:
+        gpus = "1 GPU" if wanted == 1 else f"{wanted} GPUs"
+        return f"needs {gpus}, and this machine has {self.installed() or 'none'}"
 
 
 def _count(item: Any) -> int | None:

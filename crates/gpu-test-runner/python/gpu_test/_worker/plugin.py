@@ -11,5 +11,4 @@ from gpu_test._worker import session
 def pytest_addoption(pluginmanager: Any) -> None:
     # A test that parses the command line must not find our option on it.
     sys.argv[1:] = sys.argv[3:]
-    while session.plugins:
-        pluginmanager.register(session.plugins.pop(0))
+    session.register(pluginmanager)

@@ -8,8 +8,9 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gpu_test import _environment
+from gpu_test import _environment, _plugin
 from gpu_test._channel import Channel
+from gpu_test._distributed.launcher import Launcher
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
@@ -23,8 +24,14 @@ from gpu_test._worker.terminal import Terminal
 if TYPE_CHECKING:
     from gpu_test._snapshot.shelf import Shelf
 
-# What `plugin.py` registers once pytest has started.
+# What `plugin.py` has us register once pytest has started.
 plugins: list[object] = []
+
+
+def register(pluginmanager: Any) -> None:
+    while plugins:
+        pluginmanager.register(plugins.pop(0))
+    _plugin.register(pluginmanager)
 
 
 def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
@@ -37,7 +44,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         _environment.leased.add(variable)
     channel = Channel(settings["socket"])
     imports = ImportWatch(settings, channel, shelf)
-    marks = Marks(settings)
+    marks = Marks(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     collection = Collection(settings, channel, marks)
     coverage = SharedCoverage(settings)
     plugins[:] = [
@@ -45,6 +52,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         collection,
         coverage,
         marks,
+        Launcher(marks, lambda *entry: channel.send("rank_output", entry)),
         NamedCapture(settings),
         Options(settings, channel),
         Terminal(channel),

@@ -1,0 +1,36 @@
+"""A keeper for systems with no subreapers. What leaves the rank's process group escapes it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import struct
+import threading
+from typing import Sequence
+
+
+def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
+    """As in `_snapshot/keeper.py`."""
+    if os.fork() != 0:
+        return False
+    os.setsid()
+    worker = os.fork()
+    if worker == 0:
+        for fd in (1, 2):
+            os.dup2(output, fd)
+        for fd in (lifeline, output, *private):
+            os.close(fd)
+        return True
+
+    def tell_status() -> None:
+        with contextlib.suppress(OSError):
+            os.write(lifeline, struct.pack("i", os.waitpid(worker, 0)[1]))
+
+    try:
+        os.write(lifeline, struct.pack("2i", os.getpid(), worker))
+        threading.Thread(target=tell_status).start()
+        os.read(lifeline, 1)
+    finally:
+        os.killpg(0, signal.SIGKILL)
+    return False

@@ -1,0 +1,141 @@
+"""What goes to the ranks, and what comes back."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pickle
+import sys
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pytest
+
+from gpu_test._origin import Origin, Origins, file_of, namespace
+
+# The orders that a rank is given, each one byte.
+RUN, LEAVE = b"r", b"l"
+
+
+class Source(NamedTuple):
+    """Where pytest found a module, which `sys.path` alone may not tell."""
+
+    file: str | None
+    package_path: list[str] | None
+    is_rewritten: bool
+
+
+class Job(NamedTuple):
+    module: str
+    # From the module to the function, by way of its classes.
+    names: list[str]
+    # Pickled one by one, so that an error can name one. Those of the instance start with "self.".
+    values: dict[str, bytes]
+    sources: dict[str, Source]
+    env: dict[str, str]
+    path: list[str]
+    argv: list[str]
+    directory: str
+    traceback_style: str
+
+
+class Report(NamedTuple):
+    # passed, failed, skipped, xfailed or exit
+    outcome: str
+    message: str = ""
+    # The pickled exception, and pytest's own picture of its traceback.
+    error: bytes = b""
+    traceback: Any = None
+    exit_code: int | None = None
+
+
+def arguments(request: Any, function: Any) -> dict[str, object]:
+    found = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            try:
+                found[name] = request.getfixturevalue(name)
+            except pytest.FixtureLookupError as error:
+                # It has a default, or a decorator such as `mock.patch` supplies it.
+                if error.argname != name:
+                    raise
+    return found
+
+
+def pack(
+    config: Any, module: ModuleType, names: list[str], instance: object, given: dict[str, object]
+) -> Job:
+    state = {f"self.{name}": value for name, value in getattr(instance, "__dict__", {}).items()}
+    values = {name: _pickled(name, value) for name, value in {**given, **state}.items()}
+    style = config.getoption("tbstyle", "auto")
+    return Job(
+        module.__name__,
+        names,
+        values,
+        _sources(module),
+        dict(os.environ),
+        list(map(str, sys.path)),
+        list(sys.argv),
+        os.getcwd(),
+        "long" if style == "long" else "short",
+    )
+
+
+def libraries(config: Any, module: ModuleType) -> list[str]:
+    """The installed modules that this one uses, itself or through the project's other modules."""
+    origins = Origins([str(config.rootpath), os.path.dirname(file_of(module) or "")])
+    found, seen, unread = [], {module.__name__}, [module]
+    while unread:
+        for value in list(namespace(unread.pop()).values()):
+            name = _home(value)
+            if name is None or name in seen or name.partition(".")[0] == "gpu_test":
+                continue
+            seen.add(name)
+            used = sys.modules.get(name)
+            file = file_of(used)
+            if used is None or file is None:
+                continue
+            if origins.of(file) is Origin.PROJECT or _is_rewritten(used):
+                unread.append(used)
+            elif origins.of(file) is Origin.LIBRARY:
+                found.append(name)
+    return found
+
+
+def _home(value: Any) -> str | None:
+    """Goes by the type, since a lazy object may wake at any question."""
+    name = None
+    if issubclass(type(value), ModuleType):
+        name = namespace(value).get("__name__")
+    elif issubclass(type(value), (type, type(_home))):
+        name = value.__module__
+    return name if isinstance(name, str) else None
+
+
+def _pickled(name: str, value: object) -> bytes:
+    try:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        problem = f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}"
+    hint = "pass plain data, and make the object in the test; `usefixtures` sends nothing"
+    pytest.fail(f"{problem}\nhint: {hint}", pytrace=False)
+
+
+def _sources(test_module: ModuleType) -> dict[str, Source]:
+    modules = {**sys.modules, test_module.__name__: test_module}
+    sources = {}
+    for name in [test_module.__name__, *(n for n, m in modules.items() if _is_rewritten(m))]:
+        while name in modules and name not in sources:
+            variables = namespace(modules[name])
+            path = variables.get("__path__")
+            sources[name] = Source(
+                variables.get("__file__"),
+                None if path is None else list(path),
+                _is_rewritten(modules[name]),
+            )
+            name = name.rpartition(".")[0]
+    return sources
+
+
+def _is_rewritten(module: object) -> bool:
+    return "@pytest_ar" in namespace(module)

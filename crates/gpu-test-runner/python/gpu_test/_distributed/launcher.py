@@ -1,0 +1,191 @@
+"""The pytest plugin that runs a test or a fixture on its ranks, and makes their verdict its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import shutil
+import sys
+import warnings
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Iterator, NoReturn
+
+import pytest
+
+from gpu_test._distributed import job, layout
+from gpu_test._distributed.logs import Log
+from gpu_test._distributed.starter import Cold, Snapshots
+from gpu_test._distributed.world import Verdict, World
+
+if TYPE_CHECKING:
+    from gpu_test._worker.gpus import Marks
+
+# Docker gives a container 64 MiB, and NCCL's own guide asks for 1 GiB.
+_LEAST_SHARED_MEMORY = 256 << 20
+
+
+class RankError(Exception):
+    """Stands in for what cannot be raised in pytest's process."""
+
+
+class Launcher:
+    def __init__(self, marks: Marks, log: Log) -> None:
+        self._marks, self._log = marks, log
+        self._snapshots = Snapshots()
+        # Ranks that wait for the next test of their class.
+        self._kept: dict[tuple[str, layout.Layout], World] = {}
+        self._has_measured_shared_memory = False
+
+    @staticmethod
+    def of(config: Any) -> Launcher | None:
+        plugins = config.pluginmanager.get_plugins()
+        return next((plugin for plugin in plugins if isinstance(plugin, Launcher)), None)
+
+    @staticmethod
+    def required(config: Any) -> Launcher:
+        launcher = Launcher.of(config)
+        if launcher is None or not config.pluginmanager.has_plugin("gpu_test"):
+            hint = "install the gpu-test wheel; if plugins are not autoloaded, pass `-p gpu_test`"
+            pytest.fail(f"gpu-test's pytest plugin is not loaded\nhint: {hint}", pytrace=False)
+        return launcher
+
+    def run_test(self, request: Any, instance: object) -> None:
+        __tracebackhide__ = True
+        item = request.node
+        given = job.arguments(request, item.obj)
+        options = layout.of_test(item, instance, given.get("world_size"))
+        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+        work = job.pack(item.config, item.module, [*classes, item.originalname], instance, given)
+        owner = item.getparent(pytest.Class) or item.getparent(pytest.Module)
+        self._run(request, item.module, work, options, owner if layout.is_reused(options) else None)
+
+    def run_fixture(self, request: Any, fixture: Any) -> None:
+        __tracebackhide__ = True
+        options, cls = layout.copy_of(fixture), type(fixture)
+        if not isinstance(options.world_size, int):
+            pytest.fail(f"the fixture {cls.__name__} can have only one world_size", pytrace=False)
+        module, names = sys.modules[cls.__module__], [*cls.__qualname__.split("."), "run"]
+        # Conftests outside packages all have one name, and only the latest is in `sys.modules`.
+        for plugin in request.config.pluginmanager.get_plugins():
+            if getattr(plugin, "__file__", None) == fixture.gpu_test_file:
+                module = plugin
+        work = job.pack(request.config, module, names, fixture, job.arguments(request, fixture.run))
+        self._run(request, module, work, options, None)
+
+    def pytest_runtest_setup(self, item: Any) -> None:
+        if type(item).__name__ == "TestCaseFunction" and layout.is_distributed(item):
+            problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
+            pytest.fail(problem, pytrace=False)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Iterator[None]:
+        outcome: Any = yield
+        picture = call.excinfo and vars(call.excinfo.value).get("gpu_test_traceback")
+        if picture and outcome.get_result().failed:
+            outcome.get_result().longrepr = picture
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].close()
+        self._snapshots.close()
+
+    def _run(
+        self, request: Any, module: ModuleType, work: job.Job, options: layout.Options, owner: Any
+    ) -> None:
+        """`owner` is the class or module that keeps the ranks afterwards, if any does."""
+        __tracebackhide__ = True
+        test, seconds = request.node.nodeid, layout.seconds_allowed(options)
+
+        def on_lines(rank: int, lines: str) -> None:
+            self._log(rank, test, lines)
+            text = "".join(f"[rank {rank}] {line}\n" for line in lines.rstrip("\n").split("\n"))
+            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+            print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
+
+        for wanted in layout.layouts(options, self._marks.installed()):
+            if wanted.on_gpus:
+                self._marks.admit_ranks(request.node, wanted.size)
+                self._measure_shared_memory(wanted)
+            key = (owner.nodeid if owner else "", wanted)
+            world = self._kept.pop(key, None) or self._start(request, module, wanted)
+            try:
+                verdict = world.run(work, seconds, on_lines)
+                if world.is_in_step() and owner is not None:
+                    self._kept[key] = world
+                    owner.addfinalizer(lambda key=key: self._release(key, seconds))
+                elif world.is_in_step():
+                    verdict = world.leave(seconds) or verdict
+            finally:
+                if key not in self._kept:
+                    world.close()
+            if verdict.report.outcome != "passed":
+                if verdict.rank is not None and verdict.report.traceback is not None:
+                    self._log(verdict.rank, test, str(verdict.report.traceback))
+                _conclude(verdict, wanted.size)
+
+    def _start(self, request: Any, module: ModuleType, wanted: layout.Layout) -> World:
+        if os.name != "posix":
+            pytest.skip("gpu-test cannot start ranks on this operating system")
+        config = request.config
+        libraries, project = job.libraries(config, module), str(config.rootpath)
+        starter = Cold() if wanted.cold else self._snapshots.ready_for(libraries, project)
+        world = World(wanted, str(request.getfixturevalue("tmp_path_factory").getbasetemp()))
+        try:
+            world.start(starter)
+        except BaseException:
+            world.close()
+            raise
+        return world
+
+    def _release(self, key: tuple[str, layout.Layout], seconds: float) -> None:
+        world = self._kept.pop(key, None)
+        if world is not None:
+            with contextlib.closing(world):
+                verdict = world.leave(seconds)
+            if verdict is not None:
+                _conclude(verdict, world.layout.size)
+
+    def _measure_shared_memory(self, wanted: layout.Layout) -> None:
+        is_nccl = "nccl" in (wanted.backend or "nccl").lower()
+        if self._has_measured_shared_memory or not is_nccl or wanted.size == 1:
+            return
+        self._has_measured_shared_memory = True
+        free = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
+        if free < _LEAST_SHARED_MEMORY:
+            # It is advice, which `-W error` is not to turn into a failure.
+            with warnings.catch_warnings():
+                warnings.simplefilter("always")
+                warnings.warn(
+                    f"/dev/shm has only {free >> 20} MiB free, and NCCL fails with a vague system "
+                    "error when that runs out\nhint: start the container with --shm-size=1g",
+                    stacklevel=1,
+                )
+
+
+def _conclude(verdict: Verdict, size: int) -> NoReturn:
+    __tracebackhide__ = True
+    report = verdict.report
+    if report.outcome == "skipped":
+        skip = pytest.skip.Exception(report.message)
+        skip._use_item_location = True
+        raise skip
+    if report.outcome == "xfailed":
+        pytest.xfail(report.message)
+    if report.outcome == "exit":
+        pytest.exit(report.message, returncode=report.exit_code)
+    if report.traceback is None:
+        pytest.fail(f"{report.message}\n{verdict.details}".rstrip(), pytrace=False)
+
+    # The rank's own exception if possible, for the sake of `xfail(raises=…)`.
+    error: Exception = RankError(report.message)
+    with contextlib.suppress(Exception):
+        original = pickle.loads(report.error)
+        error = original if isinstance(original, Exception) else error
+    where, picture = f"rank {verdict.rank} of {size}", report.traceback
+    if picture.reprcrash is not None:
+        picture.reprcrash.message = f"{where}: {picture.reprcrash.message}"
+    picture.addsection(f"raised on {where}", "Any other rank was stopped.")
+    vars(error)["gpu_test_traceback"] = picture
+    raise error

@@ -1,0 +1,57 @@
+"""What any pytest gets: by the wheel's entry point, or from `register`. PYTEST_DONT_REWRITE"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Iterator
+
+import pytest
+
+from gpu_test._distributed import layout
+from gpu_test._distributed.launcher import Launcher
+from gpu_test._distributed.logs import Files
+from gpu_test._gpu_count import count_gpus
+from gpu_test._versions import Versions
+from gpu_test._worker.gpus import Marks
+
+
+def register(pluginmanager: Any) -> None:
+    """Under the entry point's name, so that whichever comes second does nothing."""
+    if not pluginmanager.is_registered(sys.modules[__name__]):
+        pluginmanager.register(sys.modules[__name__], "gpu_test")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(
+    early_config: Any, parser: Any, args: list[str]
+) -> Iterator[None]:
+    versions = Versions(parser, args)
+    versions.keep_out_of_paths(early_config.known_args_namespace)
+    yield
+    versions.offer(early_config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: Any) -> None:
+    config.addinivalue_line("markers", "distributed(world_size=n): run this test on n ranks")
+    config.addinivalue_line("markers", "world_size(n): the ranks of this DistributedTest method")
+    # A worker brings its own, which know the machine and the supervisor.
+    if Launcher.of(config) is None:
+        marks = Marks(count_gpus, fail_if_too_few=False)
+        config.pluginmanager.register(marks)
+        config.pluginmanager.register(Launcher(marks, Files(config)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: Any) -> bool | None:
+    __tracebackhide__ = True
+    if not layout.is_distributed(pyfuncitem):
+        return None
+    Launcher.required(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
+    return True
+
+
+@pytest.fixture(scope="class")
+def class_tmpdir(request: Any, tmpdir_factory: Any) -> Any:
+    """A temporary folder that the tests of a class share with their distributed fixtures."""
+    return tmpdir_factory.mktemp(getattr(request.cls, "__name__", "class"))
