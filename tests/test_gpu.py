@@ -171,3 +171,25 @@ def test_a_library_that_starts_the_real_driver_is_imported_cold(project):
     run.assert_passed(3)
     assert "engine is imported cold in each worker: it starts the CUDA driver" in run.console
     assert "preloaded torch in" in run.console
+
+
+def test_ranks_reduce_with_nccl_after_pytest_has_used_cuda(project):
+    project.write(
+        """
+        import torch, torch.distributed as dist
+        from gpu_test import DistributedTest
+        torch.ones(1, device="cuda")
+        class TestIt(DistributedTest):
+            world_size = min(2, torch.cuda.device_count())
+            def test_reduces(self):
+                assert (dist.get_backend(), torch.cuda.current_device()) == ("nccl", dist.get_rank())
+                total = torch.ones(1, device="cuda")
+                dist.all_reduce(total)
+                assert total.item() == self.world_size
+            def test_fails(self):
+                assert dist.get_rank() != 0
+                dist.barrier()
+            test_reduces_again = test_reduces
+        """
+    )
+    assert list(project.run().outcomes.values()) == ["passed", "failed", "passed"]

@@ -61,4 +61,6 @@ BENCH = Environment(
     ),
 )
 
+MATURIN = Environment("maturin", pip=("maturin==1.16.0",))
+
 ZIG = Environment("zig", pip=("ziglang==0.17.1", "cargo-zigbuild==0.24.1"))

@@ -33,7 +33,7 @@ impl<'a> Recorder<'a> {
         if let Err(error) = log.open() {
             console.warning(&format!("cannot write logs/{name}.log in {}: {error}", out.display()));
         }
-        let ranks = RankLogs::new(out, name);
+        let ranks = RankLogs::new(out, &name);
         Self { suite, journal, console, log, ranks }
     }
 

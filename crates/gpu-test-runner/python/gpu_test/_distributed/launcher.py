@@ -44,8 +44,8 @@ class Launcher:
 
     @staticmethod
     def required(config: Any) -> Launcher:
-        launcher = Launcher.of(config)
-        if launcher is None or not config.pluginmanager.has_plugin("gpu_test"):
+        launcher, plugin = Launcher.of(config), sys.modules.get("gpu_test._plugin")
+        if launcher is None or plugin is None or not config.pluginmanager.is_registered(plugin):
             hint = "install the gpu-test wheel; if plugins are not autoloaded, pass `-p gpu_test`"
             pytest.fail(f"gpu-test's pytest plugin is not loaded\nhint: {hint}", pytrace=False)
         return launcher
@@ -165,7 +165,6 @@ class Launcher:
 
 
 def _conclude(verdict: Verdict, size: int) -> NoReturn:
-    __tracebackhide__ = True
     report = verdict.report
     if report.outcome == "skipped":
         skip = pytest.skip.Exception(report.message)

@@ -32,9 +32,11 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
         number, layout, folder, port = pickle.load(orders)
     # The name shows in the stacks that the supervisor reads.
     threading.current_thread().name = f"rank {number}"
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    # Whole lines, at once, so that a crash loses none.
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(io.BufferedWriter(raw), "utf-8", "backslashreplace", line_buffering=True)
+        for raw in (io.FileIO(fd, "w", closefd=False) for fd in (1, 2))
+    )
     faulthandler.enable()
     stacks = os.open(os.path.join(folder, f"stack-{number}"), os.O_WRONLY | os.O_CREAT, 0o600)
     faulthandler.register(signal.SIGUSR2, stacks)

@@ -1,0 +1,319 @@
+"""Tests on several ranks, with real torch and gloo. Many share a run, since torch loads slowly."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from conftest import Project, wait_for
+
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
+
+HEAD = """
+import os, sys, time, pytest, torch, torch.distributed as dist
+from gpu_test import DistributedFixture, DistributedTest
+ranks = pytest.mark.distributed
+def note(name, value):
+    with open(name, "a") as file: file.write(f"{value}\\n")
+def reduce():
+    total = torch.tensor([dist.get_rank() + 1])
+    dist.all_reduce(total)
+    assert total.item() == sum(range(1 + int(os.environ["WORLD_SIZE"])))
+"""
+
+WORKING = """
+import threaded, warm, numpy
+from unittest import mock
+torch.ones(900, 900) @ torch.ones(900, 900)  # pytest's process now has OpenMP threads.
+
+class TestSizes(DistributedTest):
+    world_size = [2, 3]
+    def test_list(self): reduce(); note("list", dist.get_world_size())
+    @pytest.mark.world_size(1)
+    @pytest.mark.parametrize("world_size", [3])
+    def test_mark(self, world_size): assert dist.get_world_size() == 1
+    @pytest.mark.parametrize("world_size", [3])
+    def test_argument(self, world_size): assert dist.get_world_size() == 3
+
+@ranks(world_size=3, init_method="env://")
+def test_env(): reduce(); assert dist.get_backend() == "gloo"
+@ranks(world_size=2, init_distributed=False)
+def test_joins_by_itself():
+    assert not dist.is_initialized()
+    dist.init_process_group("gloo"); reduce()
+@ranks(world_size=2, set_dist_env=False)
+def test_no_variables(): assert "RANK" not in os.environ and dist.get_world_size() == 2
+
+@pytest.fixture(params=[7, 8])
+def value(request): note("fixture", os.getpid()); return torch.tensor(request.param)
+class saved(DistributedFixture):
+    world_size = 3
+    def run(self, value, class_tmpdir): torch.save(value, str(class_tmpdir / os.environ["RANK"]))
+class saved_by_one(saved):
+    world_size = 1
+class TestFixtures(DistributedTest):
+    def setup_method(self): self.prepared = 5
+    def test_load(self, saved, value, class_tmpdir, plain="kept"):
+        assert (torch.load(str(class_tmpdir / "2")), plain, self.prepared) == (value, "kept", 5)
+    @mock.patch("os.getlogin")
+    def test_subclass(self, getlogin, saved_by_one): assert os.getlogin is getlogin
+
+class TestReuse(DistributedTest):
+    reuse_dist_env = True
+    @pytest.mark.parametrize("n", range(3))
+    def test_it(self, n): reduce(); note("reused", os.getpid())
+
+@ranks(world_size=2)
+@pytest.mark.parametrize("n", range(2))
+def test_fresh(n):
+    torch.ones(900, 900) @ torch.ones(900, 900)
+    assert warm.process != os.getpid() and threaded.process == os.getpid()
+    note("fresh", (os.getpid(), numpy.random.rand()))
+    print("secret", os.environ["MY_TOKEN"], "of", dist.get_rank())
+
+@pytest.fixture
+def changed(monkeypatch): monkeypatch.setenv("MODE", "other")
+@ranks(world_size=1)
+def test_changed_variable(changed): assert warm.mode == "other"
+@ranks(world_size=1, non_daemonic_procs=True)
+def test_cold(): assert warm.process == os.getpid() and warm.mode is None
+"""
+
+TROUBLE = """
+import ctypes, subprocess, threading
+def only(rank): return dist.get_rank() == rank
+
+@ranks(world_size=3)
+def test_fails():
+    subprocess.Popen(["sleep", "600"], start_new_session=True)
+    print("said by", dist.get_rank()); dist.barrier()
+    found = 41
+    if only(1): assert found + 2 == 42
+    dist.barrier()
+@ranks(world_size=2)
+def test_fails_after_leaving():
+    if only(1): dist.destroy_process_group(); time.sleep(0.2); raise KeyError("the cause")
+    dist.barrier()
+@ranks(world_size=3)
+def test_crashes():
+    if only(2): ctypes.string_at(0)
+    dist.barrier()
+@ranks(world_size=2)
+def test_exits():
+    if only(1): os._exit(0)
+    dist.barrier()
+@ranks(world_size=2)
+def test_skips():
+    if only(1): pytest.skip("not on this rank")
+    dist.barrier()
+@ranks(world_size=2)
+def test_skip_hides_no_failure():
+    if only(0): pytest.skip("no")
+    time.sleep(0.1); assert False
+@ranks(world_size=2)
+def test_xfails(): pytest.xfail("known")
+@ranks(world_size=2)
+@pytest.mark.xfail(raises=KeyError)
+def test_raises_as_marked(): raise KeyError
+
+def wait_for_nobody(): dist.recv(torch.ones(1), 1)
+def doze(): time.sleep(600)
+def deadlock(): [wait_for_nobody, doze, int][dist.get_rank()]()
+@ranks(world_size=3, exec_timeout=2)
+def test_deadlock(): deadlock()
+
+@pytest.fixture
+def lock(): return threading.Lock()
+@ranks(world_size=2)
+def test_unpicklable(lock): pass
+@ranks(world_size=0)
+def test_no_ranks(): pass
+@ranks(world_size=2, requires_cuda_env=True)
+def test_needs_gpus(): assert False
+
+class TestReuse(DistributedTest):
+    reuse_dist_env = True
+    def test_breaks(self): assert only(0); dist.barrier()
+    def test_gets_new_ranks(self): reduce()
+
+@ranks(world_size=3)
+@pytest.mark.timeout(3, method="thread")
+def test_deadlock_until_our_timeout(): deadlock()
+def test_after(): pass
+"""
+
+
+@pytest.fixture(scope="module")
+def working(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("working"))
+    project.write(HEAD + WORKING)
+    identify = "import os, threading, time; process, mode = os.getpid(), os.environ.get('MODE')\n"
+    thread = "threading.Thread(target=time.sleep, args=[600], daemon=True).start()"
+    project.install({"warm.py": identify, "threaded.py": identify + thread})
+    env = {"MY_TOKEN": "hunter2hunter2", "CUDA_VISIBLE_DEVICES": ""}
+    return project, project.run(env=env)
+
+
+@pytest.fixture(scope="module")
+def trouble(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("trouble"))
+    project.write(HEAD + TROUBLE)
+    return project.run(env={"CUDA_VISIBLE_DEVICES": ""})
+
+
+def test_sizes_init_methods_fixtures_and_starts_all_work(working):
+    project, run = working
+    run.assert_passed(17)
+    assert project.lines("list") == ["2", "2", "3", "3", "3"]
+    assert len(project.lines("fixture")) == 4 and len(set(project.lines("fixture"))) == 1
+
+
+def test_ranks_are_fresh_and_seeded_apart_unless_reused(working):
+    project, _ = working
+    processes, numbers = zip(*(line.split() for line in project.lines("fresh")), strict=True)
+    assert len(set(processes)) == len(set(numbers)) == 4
+    assert len(project.lines("reused")) == 6 and len(set(project.lines("reused"))) == 2
+
+
+def test_each_rank_has_a_log_with_secrets_masked(working):
+    _, run = working
+    for rank in range(2):
+        (log,) = (run.out / "logs").glob(f"*.rank-{rank}.log")
+        assert f"==== test_it.py::test_fresh[1]\nsecret *** of {rank}\n" in log.read_text()
+
+
+def test_trouble_costs_only_its_own_test(trouble):
+    others = {name: outcome for name, outcome in trouble.outcomes.items() if outcome != "failed"}
+    assert others == {
+        **dict.fromkeys(["test_skips", "test_needs_gpus"], "skipped"),
+        **dict.fromkeys(["test_xfails", "test_raises_as_marked"], "xfailed"),
+        **dict.fromkeys(["TestReuse::test_gets_new_ranks", "test_after"], "passed"),
+    }
+    assert (trouble.code, len(trouble.outcomes)) == (1, 16)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("test_fails", "rank 1 of 3: assert (41 + 2) == 42"),
+        ("test_fails_after_leaving", "rank 1 of 2: KeyError: 'the cause'"),
+        ("test_crashes", "rank 2 of 3 crashed with SIGSEGV"),
+        ("test_exits", "rank 1 of 2 ended with exit code 0"),
+        ("test_skips", "not on this rank"),
+        ("test_unpicklable", "`lock` cannot be sent to the ranks"),
+        ("test_no_ranks", "world_size must be a number from 1 up"),
+        ("test_needs_gpus", "needs 2 GPUs, and this machine has none"),
+    ],
+)
+def test_the_cause_is_named_and_its_echoes_are_not(trouble, name, message):
+    assert message in trouble.tests[name]["message"]
+    assert "by peer" not in json.dumps(trouble.tests[name])
+
+
+def test_a_failure_has_its_place_and_every_ranks_output(trouble):
+    test = trouble.tests["test_fails"]
+    assert "found + 2 == 42" in (HEAD + TROUBLE).splitlines()[test["line"] - 1]
+    assert all(f"[rank {rank}] said by {rank}" in test["output"] for rank in range(3))
+    assert "in test_crashes" in trouble.tests["test_crashes"]["traceback"]
+
+
+@pytest.mark.parametrize("name", ["test_deadlock", "test_deadlock_until_our_timeout"])
+def test_a_deadlock_shows_every_ranks_stack(trouble, name):
+    stacks = trouble.tests[name]["traceback"].lower()
+    assert all(part in stacks for part in ["in wait_for_nobody", "in doze", "rank 0", "rank 2"])
+
+
+def test_two_runs_at_once_keep_apart(tmp_path):
+    projects = [Project(tmp_path / name) for name in "ab"]
+    for project, other in zip(projects, reversed(projects), strict=True):
+        meet = f"""
+@pytest.mark.parametrize("turn", ["x", "y"])
+@ranks(world_size=2, init_method="env://", backend="gloo")
+def test_it(turn):
+    note(turn, os.environ["MASTER_PORT"])
+    while not os.path.exists("{other.root}/" + turn): time.sleep(0.01)
+    reduce()
+"""
+        project.write(HEAD + meet)
+    started = [project.start() for project in projects]
+    for project, process in zip(projects, started, strict=True):
+        project.finish(process).assert_passed(2)
+    assert len({port for project in projects for port in project.lines("x")}) == 2
+
+
+def test_ranks_on_gpus_get_a_lease_of_their_size(project, gpus):
+    """This torch has no CUDA, so the ranks get one that asks the fake driver."""
+    gpus.plug(4)
+    project.install(
+        {
+            "torch/__init__.py": "from . import cuda",
+            "torch/distributed.py": "is_available = lambda: False",
+            "torch/cuda.py": """
+                import fake_gpu
+                is_available = device_count = lambda: len(fake_gpu.cards())
+                def set_device(index): global card; card = fake_gpu.cards()[index]
+                """,
+        }
+    )
+    project.write(
+        """
+        import shutil, types, fake_gpu, pytest, torch
+        from gpu_test import DistributedFixture, DistributedTest
+        shutil.disk_usage = lambda path: types.SimpleNamespace(free=64 << 20)
+        fake_gpu.cards()  # pytest's process has now started CUDA.
+        def note(name):
+            with open(name, "a") as file: print(len(fake_gpu.cards()), torch.cuda.card, file=file)
+        class four(DistributedFixture):
+            world_size, init_distributed = 4, False
+            def run(self): note("fixture")
+        class TestIt(DistributedTest):
+            world_size, init_distributed = 3, False
+            def test_three(self): note("three")
+            def test_fixture(self, four): pass
+            @pytest.mark.world_size([2, 5])
+            def test_list(self): note("list")
+            @pytest.mark.gpus(1)
+            def test_shared(self): note("shared")
+        """
+    )
+    run = project.run("--gpus-per-worker", "1")
+    assert (run.code, list(run.outcomes.values()).count("passed")) == (0, 3)
+    assert run.tests["TestIt::test_list"]["message"] == "needs 5 GPUs, and this machine has 4"
+    for name, cards, ranks in [("three", 3, 3), ("fixture", 4, 4), ("list", 2, 2), ("shared", 1, 3)]:
+        seen, selected = zip(*map(str.split, project.lines(name)), strict=True)
+        assert (seen, len(set(selected))) == ((str(cards),) * ranks, cards)
+    assert "/dev/shm has only 64 MiB free" in run.console
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
+    package = Path(__file__).parents[1] / "crates/gpu-test-runner/python/gpu_test"
+    (project.libraries / "gpu_test").symlink_to(package)
+    project.install(
+        {
+            "torch/__init__.py": "",
+            "torch/distributed.py": "",
+            "sitecustomize.py": f"import sys, pytest; sys.platform = {platform!r}",
+        }
+    )
+    project.write(
+        """
+        import os, subprocess, time, pytest
+        @pytest.mark.distributed(world_size=2, init_distributed=False, backend="gloo")
+        def test_passes(): pass
+        @pytest.mark.distributed(world_size=2, init_distributed=False, backend="gloo")
+        def test_hangs():
+            subprocess.Popen(["sleep", "600"])
+            open("up" + os.environ["RANK"], "w"); time.sleep(600)
+        """
+    )
+    command = [project.python, "-m", "pytest", "-x", "-p", "gpu_test._plugin"]
+    with subprocess.Popen(command, cwd=project.root, env=project.env) as process:
+        try:
+            wait_for(lambda: len(list(project.root.glob("up?"))) == 2 or process.poll() is not None)
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+    wait_for(lambda: not project.processes())
