@@ -7,7 +7,7 @@ import pytest
 CONFTEST = """
 import pytest, torch
 
-def pytest_addoption(parser): parser.addoption("--torch_ver")
+def pytest_addoption(parser): parser.addoption("--torch_ver", default=None)
 
 @pytest.fixture(scope="session", autouse=True)
 def right_version(pytestconfig):
@@ -98,11 +98,15 @@ def fake_torch(project, cuda="12.1", version="2.1.0+cu121"):
 
 def test_a_project_with_its_own_base_class_gets_pytests_verdicts(project):
     fake_torch(project)
-    project.write({"conftest.py": CONFTEST, "base.py": OWN_BASE, "test_it.py": TESTS.format("base")})
+    project.write(
+        {"conftest.py": CONFTEST, "base.py": OWN_BASE, "test_it.py": TESTS.format("base")}
+    )
     run = project.run()
     assert sorted(project.lines("calls")) == CALLS
     plain = project.pytest("-v")
-    verdicts = {k: v.lower() for k, v in re.findall(r"^test_it.py::(\S+) (\w+)", plain.stdout, re.M)}
+    verdicts = {
+        k: v.lower() for k, v in re.findall(r"^test_it.py::(\S+) (\w+)", plain.stdout, re.M)
+    }
     assert (run.code, run.outcomes) == (plain.returncode, verdicts) == (1, VERDICTS)
 
     run = project.run("--", "--torch_ver", "1.0")

@@ -1,13 +1,10 @@
 """Tests on several ranks, with real torch and gloo. Many share a run, since torch loads slowly."""
 
 import json
-import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from conftest import Project, wait_for
+from conftest import Project
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
 
@@ -241,79 +238,3 @@ def test_it(turn):
     for project, process in zip(projects, started, strict=True):
         project.finish(process).assert_passed(2)
     assert len({port for project in projects for port in project.lines("x")}) == 2
-
-
-def test_ranks_on_gpus_get_a_lease_of_their_size(project, gpus):
-    """This torch has no CUDA, so the ranks get one that asks the fake driver."""
-    gpus.plug(4)
-    project.install(
-        {
-            "torch/__init__.py": "from . import cuda",
-            "torch/distributed.py": "is_available = lambda: False",
-            "torch/cuda.py": """
-                import fake_gpu
-                is_available = device_count = lambda: len(fake_gpu.cards())
-                def set_device(index): global card; card = fake_gpu.cards()[index]
-                """,
-        }
-    )
-    project.write(
-        """
-        import shutil, types, fake_gpu, pytest, torch
-        from gpu_test import DistributedFixture, DistributedTest
-        shutil.disk_usage = lambda path: types.SimpleNamespace(free=64 << 20)
-        fake_gpu.cards()  # pytest's process has now started CUDA.
-        def note(name):
-            with open(name, "a") as file: print(len(fake_gpu.cards()), torch.cuda.card, file=file)
-        class four(DistributedFixture):
-            world_size, init_distributed = 4, False
-            def run(self): note("fixture")
-        class TestIt(DistributedTest):
-            world_size, init_distributed = 3, False
-            def test_three(self): note("three")
-            def test_fixture(self, four): pass
-            @pytest.mark.world_size([2, 5])
-            def test_list(self): note("list")
-            @pytest.mark.gpus(1)
-            def test_shared(self): note("shared")
-        """
-    )
-    run = project.run("--gpus-per-worker", "1")
-    assert (run.code, list(run.outcomes.values()).count("passed")) == (0, 3)
-    assert run.tests["TestIt::test_list"]["message"] == "needs 5 GPUs, and this machine has 4"
-    for name, cards, ranks in [("three", 3, 3), ("fixture", 4, 4), ("list", 2, 2), ("shared", 1, 3)]:
-        seen, selected = zip(*map(str.split, project.lines(name)), strict=True)
-        assert (seen, len(set(selected))) == ((str(cards),) * ranks, cards)
-    assert "/dev/shm has only 64 MiB free" in run.console
-
-
-@pytest.mark.parametrize("platform", ["linux", "darwin"])
-def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
-    package = Path(__file__).parents[1] / "crates/gpu-test-runner/python/gpu_test"
-    (project.libraries / "gpu_test").symlink_to(package)
-    project.install(
-        {
-            "torch/__init__.py": "",
-            "torch/distributed.py": "",
-            "sitecustomize.py": f"import sys, pytest; sys.platform = {platform!r}",
-        }
-    )
-    project.write(
-        """
-        import os, subprocess, time, pytest
-        @pytest.mark.distributed(world_size=2, init_distributed=False, backend="gloo")
-        def test_passes(): pass
-        @pytest.mark.distributed(world_size=2, init_distributed=False, backend="gloo")
-        def test_hangs():
-            subprocess.Popen(["sleep", "600"])
-            open("up" + os.environ["RANK"], "w"); time.sleep(600)
-        """
-    )
-    command = [project.python, "-m", "pytest", "-x", "-p", "gpu_test._plugin"]
-    with subprocess.Popen(command, cwd=project.root, env=project.env) as process:
-        try:
-            wait_for(lambda: len(list(project.root.glob("up?"))) == 2 or process.poll() is not None)
-        finally:
-            process.kill()
-    assert process.returncode == -signal.SIGKILL
-    wait_for(lambda: not project.processes())

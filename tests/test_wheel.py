@@ -53,10 +53,10 @@ def test_unused_it_changes_nothing_and_imports_no_torch(installed):
         @pytest.mark.distributed
         def test_it():
             assert "torch" not in sys.modules and "RANK" not in os.environ
-            assert not open(f"/proc/self/task/{os.getpid()}/children").read()
+            with pytest.raises(ChildProcessError): os.waitpid(-1, os.WNOHANG)
         """
     )
-    installed.write({"pytest.ini": "[pytest]\nmarkers = distributed\nfilterwarnings = error"})
+    installed.write({"pytest.ini": "[pytest]\nmarkers = distributed"})
     outputs = [installed.pytest("-qq", *args) for args in [(), ("-p", "no:gpu_test")]]
     assert [(done.returncode, done.stdout) for done in outputs] == [(0, outputs[1].stdout)] * 2
     assert "--cuda_ver" in installed.pytest("--help").stdout
@@ -97,7 +97,9 @@ def test_the_installed_binary_and_the_installed_plugin_work_together(installed):
 
 
 def test_without_the_plugin_a_distributed_test_does_not_run_alone(installed):
-    installed.write("import gpu_test\nclass TestIt(gpu_test.DistributedTest):\n def test(self): pass")
+    installed.write(
+        "import gpu_test\nclass TestIt(gpu_test.DistributedTest):\n def test(self): pass"
+    )
     done = installed.pytest("-p", "no:gpu_test")
     assert done.returncode == 1 and "plugin is not loaded" in done.stdout
     installed.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

@@ -26,6 +26,7 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_distributed/boot.py",
     "_distributed/classes.py",
     "_distributed/group_keeper.py",
+    "_distributed/host.py",
     "_distributed/job.py",
     "_distributed/launcher.py",
     "_distributed/layout.py",

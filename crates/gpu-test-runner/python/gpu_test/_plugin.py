@@ -7,9 +7,7 @@ from typing import Any, Iterator
 
 import pytest
 
-from gpu_test._distributed import layout
-from gpu_test._distributed.launcher import Launcher
-from gpu_test._distributed.logs import Files
+from gpu_test._distributed import host, layout
 from gpu_test._gpu_count import count_gpus
 from gpu_test._versions import Versions
 from gpu_test._worker.gpus import Marks
@@ -36,10 +34,10 @@ def pytest_configure(config: Any) -> None:
     config.addinivalue_line("markers", "distributed(world_size=n): run this test on n ranks")
     config.addinivalue_line("markers", "world_size(n): the ranks of this DistributedTest method")
     # A worker brings its own, which know the machine and the supervisor.
-    if Launcher.of(config) is None:
+    if host.find(config) is None:
         marks = Marks(count_gpus, fail_if_too_few=False)
         config.pluginmanager.register(marks)
-        config.pluginmanager.register(Launcher(marks, Files(config)))
+        config.pluginmanager.register(host.Host(marks))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -47,7 +45,7 @@ def pytest_pyfunc_call(pyfuncitem: Any) -> bool | None:
     __tracebackhide__ = True
     if not layout.is_distributed(pyfuncitem):
         return None
-    Launcher.required(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
+    host.launcher(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
     return True
 
 

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 
 import pytest
 
-from gpu_test._distributed import layout
-from gpu_test._distributed.launcher import Launcher
+from gpu_test._distributed import host, layout
 
 
 class DistributedTest(layout.Options):
@@ -33,7 +32,7 @@ class DistributedTest(layout.Options):
 
     def __call__(self, request: Any) -> None:
         __tracebackhide__ = True
-        Launcher.required(request.config).run_test(request, self)
+        host.launcher(request.config).run_test(request, self)
 
     def _close_pool(self, pool: Any, num_procs: int, force: bool = False) -> None:
         pool.close()
@@ -41,7 +40,7 @@ class DistributedTest(layout.Options):
     @pytest.fixture(autouse=True)
     def _gpu_test_plugin(self, request: Any) -> None:
         # Without the plugin, pytest would run the test in its own process, and it might pass.
-        Launcher.required(request.config)
+        host.launcher(request.config)
 
 
 class _BecomesFixture(type):
@@ -55,7 +54,7 @@ class _BecomesFixture(type):
 
         def launch(*_: object, request: Any, **__: object) -> None:
             __tracebackhide__ = True
-            Launcher.required(request.config).run_fixture(request, made())
+            host.launcher(request.config).run_fixture(request, made())
 
         launch.__name__, launch.__doc__ = name, made.__doc__
         vars(launch).update(

@@ -9,7 +9,7 @@ import shutil
 import sys
 import warnings
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Iterator, NoReturn
+from typing import TYPE_CHECKING, Any, Generator, NoReturn
 
 import pytest
 
@@ -37,19 +37,6 @@ class Launcher:
         self._kept: dict[tuple[str, layout.Layout], World] = {}
         self._has_measured_shared_memory = False
 
-    @staticmethod
-    def of(config: Any) -> Launcher | None:
-        plugins = config.pluginmanager.get_plugins()
-        return next((plugin for plugin in plugins if isinstance(plugin, Launcher)), None)
-
-    @staticmethod
-    def required(config: Any) -> Launcher:
-        launcher, plugin = Launcher.of(config), sys.modules.get("gpu_test._plugin")
-        if launcher is None or plugin is None or not config.pluginmanager.is_registered(plugin):
-            hint = "install the gpu-test wheel; if plugins are not autoloaded, pass `-p gpu_test`"
-            pytest.fail(f"gpu-test's pytest plugin is not loaded\nhint: {hint}", pytrace=False)
-        return launcher
-
     def run_test(self, request: Any, instance: object) -> None:
         __tracebackhide__ = True
         item = request.node
@@ -73,14 +60,9 @@ class Launcher:
         work = job.pack(request.config, module, names, fixture, job.arguments(request, fixture.run))
         self._run(request, module, work, options, None)
 
-    def pytest_runtest_setup(self, item: Any) -> None:
-        if type(item).__name__ == "TestCaseFunction" and layout.is_distributed(item):
-            problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
-            pytest.fail(problem, pytrace=False)
-
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: Any) -> Iterator[None]:
-        outcome: Any = yield
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
+        outcome = yield
         picture = call.excinfo and vars(call.excinfo.value).get("gpu_test_traceback")
         if picture and outcome.get_result().failed:
             outcome.get_result().longrepr = picture

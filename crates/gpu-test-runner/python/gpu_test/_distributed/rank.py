@@ -18,6 +18,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any, Iterator, NoReturn
 
 import pytest
+from _pytest._code import ExceptionInfo
 
 from gpu_test import _environment, _rewriting
 from gpu_test._distributed.job import RUN, Job, Report, Source
@@ -191,7 +192,7 @@ def _report(error: BaseException, style: Any) -> Report:
     frames: Any = error.__traceback__
     while frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OURS):
         frames = frames.tb_next
-    info = pytest.ExceptionInfo.from_exc_info((type(error), error, frames))
+    info = ExceptionInfo.from_exc_info((type(error), error, frames))
     pickled = b""
     with contextlib.suppress(Exception):
         pickled = pickle.dumps(error)

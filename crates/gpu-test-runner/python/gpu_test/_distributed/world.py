@@ -9,7 +9,6 @@ import selectors
 import shutil
 import socket
 import tempfile
-import time
 from typing import Callable, NamedTuple
 
 from gpu_test._distributed.job import LEAVE, RUN, Job, Report
@@ -26,8 +25,6 @@ _ECHO = re.compile(
 _GRACE_SECONDS = 2.0
 _STACK_SECONDS = 2.0
 _STOP_SECONDS = 10.0
-# Taken now, before a test freezes time.
-_CLOCK = (time.monotonic,)
 
 
 class Verdict(NamedTuple):
@@ -142,15 +139,19 @@ class World:
         return Verdict(Report("failed", message), None, "\n\n".join(parts))
 
     def _wait(self, condition: Callable[[], bool], seconds: float) -> bool:
-        (now,) = _CLOCK
-        deadline = now() + seconds
+        deadline = _now() + seconds
         while not condition():
-            if now() >= deadline:
+            if _now() >= deadline:
                 return False
             with selectors.PollSelector() as selector:
                 for rank in self._ranks:
                     for fd, read in rank.readers.items():
                         selector.register(fd, selectors.EVENT_READ, read)
-                for key, _ in selector.select(min(deadline - now(), 3600)):
+                for key, _ in selector.select(min(max(deadline - _now(), 0.01), 3600)):
                     key.data()
         return True
+
+
+def _now() -> float:
+    """Tests freeze `time.monotonic`, and leave this clock alone."""
+    return os.times().elapsed

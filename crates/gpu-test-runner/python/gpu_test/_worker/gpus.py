@@ -25,9 +25,10 @@ class Marks:
 
     def need(self, item: Any) -> tuple[int | None, bool]:
         """How many GPUs, and whether alone. Any worker can turn away a test that needs too many."""
-        if self._shortage(item):
+        wanted = self._wanted(item)
+        if wanted > self.installed():
             return None, False
-        return self._wanted(item) or None, item.get_closest_marker("serial") is not None
+        return wanted or None, item.get_closest_marker("serial") is not None
 
     def admit_ranks(self, item: Any, ranks: int) -> None:
         """Each rank needs a GPU, unless the test's own mark says that they share fewer."""

@@ -57,7 +57,7 @@ class ImportWatch:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        if not is_loading(sys._getframe()):
+        if name.startswith("gpu_test.") or not is_loading(sys._getframe()):
             return None
         if self._shelf is not None and name in self._shelf:
             for objection in self._shelf.objections_to(name, self._new_hooks()):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpu_test import _environment, _plugin
 from gpu_test._channel import Channel
-from gpu_test._distributed.launcher import Launcher
+from gpu_test._distributed.host import Host
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
@@ -52,7 +52,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         collection,
         coverage,
         marks,
-        Launcher(marks, lambda *entry: channel.send("rank_output", entry)),
+        Host(marks, lambda *entry: channel.send("rank_output", entry)),
         NamedCapture(settings),
         Options(settings, channel),
         Terminal(channel),

@@ -1,0 +1,49 @@
+"""The little that every pytest loads. The rest is imported by the first distributed test."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from gpu_test._distributed import layout
+
+if TYPE_CHECKING:
+    from gpu_test._distributed.launcher import Launcher
+    from gpu_test._distributed.logs import Log
+    from gpu_test._worker.gpus import Marks
+
+
+class Host:
+    """What this pytest knows of the machine, and where its ranks' logs go, if not to files."""
+
+    def __init__(self, marks: Marks, log: Log | None = None) -> None:
+        self._marks, self._log = marks, log
+        self._launcher: Launcher | None = None
+
+    def launcher(self, config: Any) -> Launcher:
+        if self._launcher is None:
+            from gpu_test._distributed import launcher, logs
+
+            self._launcher = launcher.Launcher(self._marks, self._log or logs.Files(config))
+            config.pluginmanager.register(self._launcher)
+        return self._launcher
+
+    def pytest_runtest_setup(self, item: Any) -> None:
+        if type(item).__name__ == "TestCaseFunction" and layout.is_distributed(item):
+            problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
+            pytest.fail(problem, pytrace=False)
+
+
+def find(config: Any) -> Host | None:
+    plugins = config.pluginmanager.get_plugins()
+    return next((plugin for plugin in plugins if isinstance(plugin, Host)), None)
+
+
+def launcher(config: Any) -> Launcher:
+    host, plugin = find(config), sys.modules.get("gpu_test._plugin")
+    if host is None or plugin is None or not config.pluginmanager.is_registered(plugin):
+        hint = "install the gpu-test wheel; if plugins are not autoloaded, pass `-p gpu_test`"
+        pytest.fail(f"gpu-test's pytest plugin is not loaded\nhint: {hint}", pytrace=False)
+    return host.launcher(config)
