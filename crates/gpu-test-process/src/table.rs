@@ -72,7 +72,7 @@ impl Process {
     }
 
     /// The running processes below this one, parents before their children.
-    pub(crate) fn descendants(&self) -> Vec<Self> {
+    pub fn descendants(&self) -> Vec<Self> {
         if !self.is_running() {
             return Vec::new();
         }

@@ -1,6 +1,6 @@
 //! Results as they happen, kept on disk a line at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -140,7 +140,7 @@ fn replay(reader: impl BufRead) -> io::Result<Results> {
     let mut lines = reader.split(b'\n');
     let mut results: Results =
         serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
-    let (mut expected, mut started, mut finished) = (Vec::new(), HashSet::new(), HashSet::new());
+    let (mut expected, mut histories) = (Vec::new(), HashMap::<_, History>::new());
     for line in lines {
         // The writer may have been killed in the middle of a line.
         let Ok((suite, record)) = serde_json::from_slice::<(usize, Record)>(&line?) else {
@@ -148,15 +148,31 @@ fn replay(reader: impl BufRead) -> io::Result<Results> {
         };
         match &record {
             Record::Expected(ids) => expected.extend(ids.iter().map(|id| (suite, id.clone()))),
-            Record::Started(id) => drop(started.insert((suite, id.clone()))),
-            Record::Finished(test) => drop(finished.insert((suite, test.id.clone()))),
+            Record::Started(id) => histories.entry((suite, id.clone())).or_default().running = true,
+            Record::Finished(test) => {
+                let history = histories.entry((suite, test.id.clone())).or_default();
+                history.results += 1;
+                (history.running, history.call) = (false, history.call.max(test.call));
+            }
             _ => {}
         }
         apply(&mut results, suite, record);
     }
-    for key in expected.into_iter().filter(|key| !finished.contains(key)) {
-        let was_started = started.contains(&key);
+    let mut seen = HashSet::new();
+    for key in expected {
+        let is_repeat = !seen.insert(key.clone());
+        let history = histories.entry(key.clone()).or_default();
+        if history.results > 0 {
+            history.results -= 1;
+            continue;
+        }
+        let was_started = std::mem::take(&mut history.running);
         let mut test = Test::new(key.1, Outcome::Unfinished);
+        if is_repeat {
+            // Its call is not on record, but it came after the others of this id.
+            test.call = Some(history.call.unwrap_or(1) + 1);
+            history.call = test.call;
+        }
         test.attempts = was_started.into();
         test.last.cause = Some(Cause::Cancelled);
         test.last.message =
@@ -164,6 +180,14 @@ fn replay(reader: impl BufRead) -> io::Result<Results> {
         apply(&mut results, key.0, Record::Finished(test.into()));
     }
     Ok(results)
+}
+
+/// What is on record of one id, which a script may run many times.
+#[derive(Default)]
+struct History {
+    results: usize,
+    running: bool,
+    call: Option<u32>,
 }
 
 #[cfg(test)]
@@ -198,5 +222,21 @@ mod tests {
             ]
         );
         assert!(Journal::recover(folder.path()).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_result_from_one_call_does_not_stand_in_for_another() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut results = Results::new(Status::Cancelled);
+        results.suites.push(Suite::new("qa"));
+        let mut journal = Journal::create(folder.path(), results).unwrap();
+        let first = Test { call: Some(1), ..Test::new("a", Outcome::Passed) };
+        journal.record(0, Record::Expected(vec!["a".into()]));
+        journal.record(0, Record::Finished(first.into()));
+        journal.record(0, Record::Expected(vec!["a".into()]));
+
+        let journal = Journal::recover(folder.path()).unwrap().unwrap();
+        let tests: Vec<_> = journal.results().tests().map(|(_, t)| (t.call, t.outcome)).collect();
+        assert_eq!(tests, [(Some(1), Outcome::Passed), (Some(2), Outcome::Unfinished)]);
     }
 }

@@ -1,5 +1,6 @@
 //! JUnit XML, in the shape of pytest's `xunit2` family.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 
 use quick_xml::Writer;
@@ -40,6 +41,10 @@ fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<(
 
     let title = attribute(&suite.title());
     let prefix = (naming == Naming::WithSuite && title != "default").then_some(title.as_str());
+    // A line added to a script renumbers its calls, so they are named only where they must be.
+    let mut seen = HashSet::new();
+    let repeated: HashSet<_> =
+        suite.tests.iter().map(|test| &test.id).filter(|&id| !seen.insert(id)).collect();
     xml.create_element("testsuite")
         .with_attributes([
             ("name", title.as_str()),
@@ -50,12 +55,16 @@ fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<(
             ("time", &format!("{:.3}", suite.duration)),
         ])
         .write_inner_content(|xml| {
-            suite.tests.iter().chain(&stand_in).try_for_each(|test| write_test(xml, test, prefix))
+            suite.tests.iter().chain(&stand_in).try_for_each(|test| {
+                let call = test.call.filter(|_| repeated.contains(&test.id));
+                let call = call.map(|call| format!("call-{call}"));
+                write_test(xml, test, prefix.into_iter().chain(call.as_deref()).collect())
+            })
         })?;
     Ok(())
 }
 
-fn write_test(xml: &mut Xml<'_>, test: &Test, prefix: Option<&str>) -> io::Result<()> {
+fn write_test(xml: &mut Xml<'_>, test: &Test, prefix: Vec<&str>) -> io::Result<()> {
     let (class, name) = address(&test.id, prefix);
     let element = xml.create_element("testcase").with_attributes([
         ("classname", attribute(&class).as_str()),
@@ -113,7 +122,7 @@ fn attribute(text: &str) -> String {
 }
 
 /// `a/b.py::C::test[x::y]` has the class name `a.b.C` and the name `test[x::y]`.
-fn address(id: &str, prefix: Option<&str>) -> (String, String) {
+fn address(id: &str, prefix: Vec<&str>) -> (String, String) {
     let (path, parameters) = id.split_at(id.find('[').unwrap_or(id.len()));
     let mut parts: Vec<&str> = path.split("::").collect();
     let module = parts[0].strip_suffix(".py").unwrap_or(parts[0]).replace('/', ".");

@@ -154,6 +154,9 @@ impl Worker {
 pub struct Test {
     /// pytest's node id.
     pub id: String,
+    /// Which of a script's pytest calls ran it, from 1. With `id`, it tells a suite's tests apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<u32>,
     /// Whether it passed after failing.
     pub flaky: bool,
     /// How often it was started.
@@ -173,7 +176,15 @@ impl Test {
     /// A test that was tried once.
     pub fn new(id: impl Into<String>, outcome: Outcome) -> Self {
         let last = Attempt::new(outcome);
-        Self { id: id.into(), flaky: false, attempts: 1, last, earlier: Vec::new(), rerun: None }
+        Self {
+            id: id.into(),
+            call: None,
+            flaky: false,
+            attempts: 1,
+            last,
+            earlier: Vec::new(),
+            rerun: None,
+        }
     }
 
     /// The attempt that shows what is wrong: the last if it failed, else a flaky test's first.

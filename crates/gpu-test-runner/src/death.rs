@@ -7,9 +7,10 @@ use gpu_test_process::{Exit, Signal};
 use gpu_test_report::{Attempt, Cause, Outcome, elapsed};
 
 /// Frames in these files are the same in every stack, and say nothing.
-const PLUMBING: [&str; 7] = [
+const PLUMBING: [&str; 8] = [
     "/_pytest/",
     "/pluggy/",
+    "/unittest/",
     "/pytest/__main__.py",
     "/gpu_test/_",
     "/runpy.py",
@@ -21,6 +22,8 @@ const PLUMBING: [&str; 7] = [
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Ending {
     Exited(Exit),
+    /// It was another's child, so its status is unknown. Python may have named the signal.
+    Vanished(Option<&'static str>),
     TimedOut {
         after: Duration,
     },
@@ -52,6 +55,8 @@ impl Death {
                 (Cause::Crash, format!("crashed with {signal}"))
             }
             Ending::Exited(exit) => (Cause::Crash, format!("the process ended with {exit}")),
+            Ending::Vanished(Some(signal)) => (Cause::Crash, format!("crashed with {signal}")),
+            Ending::Vanished(None) => (Cause::Crash, "the process exited or was killed".into()),
             Ending::TimedOut { after } => {
                 (Cause::Timeout, format!("timed out after {}", elapsed(after.as_secs_f64())))
             }

@@ -1,7 +1,8 @@
 //! Runs a pytest suite under supervision, so that a crash, a hang or a GPU fault costs one test.
 //!
 //! The tests run in the user's own pytest, with nothing installed beside it. Every test that was
-//! collected ends in exactly one [`Event::Finished`], and no process outlives the run.
+//! collected ends in exactly one [`Event::Finished`], and no process outlives the run. A shell
+//! command or Python files can run in place of pytest: see [`Work`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -31,9 +32,11 @@
 //! # }
 //! ```
 
+mod clock;
 mod death;
 mod event;
 mod gpus;
+mod hosting;
 mod last_failed;
 mod limits;
 mod link;
@@ -47,6 +50,7 @@ mod scratch;
 mod snapshot;
 mod stacks;
 mod supervisor;
+mod tally;
 mod worker;
 
 pub use event::{Event, Summary};

@@ -1,6 +1,7 @@
 //! The lines of JSON between the supervisor and the Python package. Both ship in one binary, so
 //! they need no version.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpu_test_report::Attempt;
@@ -62,9 +63,29 @@ pub(crate) enum Message {
     Memory(u64),
     /// A rank's number, its test's id, and whole lines that it wrote.
     RankOutput(usize, String, String),
+    /// A guest's first message.
+    Joined(Joined),
+    /// The ids of the tests that a guest is going to run.
+    Announced(Vec<String>),
+    /// A guest's session is over, and so is its interpreter's work.
+    Leaving,
     Header(String),
     Footer(String),
     Warning(String),
+}
+
+/// A pytest or unittest session that was started by something else than the supervisor.
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct Joined {
+    /// The values of [`GuestSettings::launcher_variables`].
+    pub(crate) variables: HashMap<String, String>,
+    /// Under xdist, a name that the controller and its workers share.
+    pub(crate) team: Option<String>,
+    /// Whether it captures its tests' output.
+    pub(crate) captures: bool,
+    pub(crate) capture: [PathBuf; 2],
+    /// Where Python writes its stacks as it crashes.
+    pub(crate) faults: PathBuf,
 }
 
 /// A test's id, the index of its file, the group that it must stay with, and its marks.
@@ -148,6 +169,13 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) retries: u32,
     pub(crate) capture: &'a [PathBuf; 2],
     pub(crate) temp: PathBuf,
+    pub(crate) gpus: GpuSettings<'a>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct GuestSettings<'a> {
+    pub(crate) launcher_variables: Vec<&'static str>,
+    pub(crate) verbose: bool,
     pub(crate) gpus: GpuSettings<'a>,
 }
 

@@ -1,5 +1,6 @@
 //! The shell command that runs one test again. It calls pytest itself, so `--pdb` can be added.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use crate::Options;
@@ -13,13 +14,7 @@ pub(crate) fn command(
     file: &Path,
     id: &str,
 ) -> String {
-    let mut words: Vec<String> = Vec::new();
-    let here = std::env::current_dir().unwrap_or_default();
-    if options.directory != here {
-        let folder = options.directory.strip_prefix(&here).unwrap_or(&options.directory);
-        words.extend(["cd".into(), quote(&folder.to_string_lossy()), "&&".into()]);
-    }
-    words.extend(options.env.iter().map(|(name, value)| format!("{name}={}", quote(value))));
+    let mut words = preamble(options);
     words.push(quote(&options.python.to_string_lossy()));
     words.extend(options.python_args.iter().map(|word| quote(word)));
     words.extend(["-m".into(), "pytest".into()]);
@@ -33,6 +28,24 @@ pub(crate) fn command(
     }
     words.push(quote(&format!("{file}{names}")));
     words.join(" ")
+}
+
+/// The command that runs `program`, with its arguments, as the suite did.
+pub(crate) fn whole(options: &Options, program: &[OsString]) -> String {
+    let mut words = preamble(options);
+    words.extend(program.iter().map(|word| quote(&word.to_string_lossy())));
+    words.join(" ")
+}
+
+fn preamble(options: &Options) -> Vec<String> {
+    let mut words = Vec::new();
+    let here = std::env::current_dir().unwrap_or_default();
+    if options.directory != here {
+        let folder = options.directory.strip_prefix(&here).unwrap_or(&options.directory);
+        words.extend(["cd".into(), quote(&folder.to_string_lossy()), "&&".into()]);
+    }
+    words.extend(options.env.iter().map(|(name, value)| format!("{name}={}", quote(value))));
+    words
 }
 
 fn quote(word: &str) -> String {

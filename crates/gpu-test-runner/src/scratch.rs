@@ -3,11 +3,15 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, io};
 
+use gpu_test_report::Status;
 use serde::Serialize;
 use tempfile::TempDir;
 use tokio::net::UnixListener;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::Options;
 use crate::protocol::{self, Settings};
@@ -38,6 +42,11 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_distributed/world.py",
     "_environment.py",
     "_gpu_count.py",
+    "_guest/__init__.py",
+    "_guest/in_pytest.py",
+    "_guest/in_unittest.py",
+    "_guest/sitecustomize.py",
+    "_guest/visit.py",
     "_origin.py",
     "_plugin.py",
     "_rewriting.py",
@@ -65,10 +74,12 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_worker/session.py",
     "_worker/terminal.py",
     "_worker/verdict.py",
+    "_worker/witness.py",
 ];
 
 /// A socket's whole path must fit in about 100 bytes.
 const LONGEST_TEMP: usize = 70;
+const HASTY_CLEAN_UP: Duration = Duration::from_millis(200);
 
 /// Removed when dropped.
 pub(crate) struct Scratch {
@@ -121,7 +132,16 @@ impl Scratch {
         let options = &self.options;
         let mut command = Command::new(&options.python);
         command.args(&options.python_args).arg(self.path().join("gpu_test/_boot.py"));
-        command.arg(role).arg(&door.settings).current_dir(&options.directory);
+        command.arg(role).arg(&door.settings);
+        let mut command = self.surround(command);
+        command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
+        command
+    }
+
+    /// Gives a command the suite's folder and environment.
+    pub(crate) fn surround(&self, mut command: Command) -> Command {
+        let options = &self.options;
+        command.current_dir(&options.directory);
         for name in &options.withheld {
             command.env_remove(name);
         }
@@ -131,14 +151,21 @@ impl Scratch {
             // Ranks and other children inherit it, and so leave a stack when they crash.
             command.env("PYTHONFAULTHANDLER", "1");
         }
-        command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
         command.envs(options.env.iter().cloned());
         command
+    }
+
+    /// Tests may have left gigabytes in it, and a cancelled run has its report to write.
+    pub(crate) async fn remove(self, status: Status) {
+        let (removed, is_removed) = oneshot::channel::<()>();
+        std::thread::spawn(move || drop((self, removed)));
+        let patience = if status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
+        let _ = timeout(patience, is_removed).await;
     }
 }
 
 fn is_set(options: &Options, name: &str) -> bool {
-    env::var_os(name).is_some()
+    (env::var_os(name).is_some() && !options.withheld.iter().any(|key| key == name))
         || options.env.iter().any(|(key, _)| key == name)
         || options.ambient.iter().any(|(key, _)| key == name)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use gpu_test_report::{Status, Test};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::death::{Death, Ending};
 use crate::last_failed::LastFailed;
@@ -21,11 +21,10 @@ use crate::schedule::{Command, Input, Schedule, Scope, Spawn, WorkerId};
 use crate::scratch::Scratch;
 use crate::snapshot::Snapshot;
 use crate::worker::{self, Launch, Reins};
-use crate::{Event, Gpus, Isolation, Options, Share, Summary, link, rerun};
+use crate::{Event, Gpus, Isolation, Options, Share, Summary, Work, hosting, link, rerun};
 
 /// How long the snapshot may spend on one import, if the suite has no timeout.
 const IMPORT_LIMIT: Duration = Duration::from_mins(5);
-const HASTY_CLEAN_UP: Duration = Duration::from_millis(200);
 
 /// The run's temporary files could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -33,12 +32,12 @@ const HASTY_CLEAN_UP: Duration = Duration::from_millis(200);
 pub struct Error(#[source] io::Error);
 
 /// From the tasks that tend processes.
-pub(crate) enum News {
-    Input(Input),
+pub(crate) enum News<I = Input> {
+    Input(I),
     Event(Event),
 }
 
-pub(crate) type Outbox = mpsc::Sender<News>;
+pub(crate) type Outbox<I = Input> = mpsc::Sender<News<I>>;
 
 /// Runs a suite, calling `on_event` as things happen.
 ///
@@ -53,6 +52,10 @@ pub async fn run(
     mut on_event: impl FnMut(Event),
 ) -> Result<Summary, Error> {
     let mut options = options.clone();
+    let is_hosted = options.work != Work::Pytest || !options.launcher.is_empty();
+    if is_hosted {
+        hosting::drop_unusable(&mut options).map(Event::Warning).map(&mut on_event);
+    }
     if let Some(seats) = options.gpus.seats() {
         let Some(seats) = NonZeroUsize::new(seats) else { return Ok(too_few_gpus(&options.gpus)) };
         options.workers = Some(options.workers.map_or(seats, |workers| workers.min(seats)));
@@ -60,6 +63,9 @@ pub async fn run(
         on_event(Event::Warning(
             "there is no GPU to share out, so the tests run without one".into(),
         ));
+    }
+    if is_hosted {
+        return hosting::run(&options, cancel, on_event).await.map_err(Error);
     }
     let (options, start) = (&options, Instant::now());
     let (outbox, mut inbox) = mpsc::channel(64);
@@ -90,6 +96,14 @@ pub async fn run(
         // A flood of output must not keep the clock from being read.
         if input.is_none() && schedule.next_wake().is_some_and(|wake| wake <= start.elapsed()) {
             input = Some(Input::Tick);
+        }
+    }
+}
+
+pub(crate) fn name_files_from(root: &Path, test: &mut Test) {
+    for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+        if let Some(within) = attempt.file.as_ref().and_then(|file| file.strip_prefix(root).ok()) {
+            attempt.file = Some(within.into());
         }
     }
 }
@@ -206,12 +220,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
             Input::Said(_, Message::Collected { .. }) => {
                 self.snapshot.iter().for_each(|(snapshot, _)| snapshot.release());
             }
-            Input::Said(_, Message::Finished(last, earlier)) => {
-                earlier.iter_mut().chain([last]).for_each(|attempt| self.details.admit(attempt));
-            }
-            Input::Said(_, Message::Uncollected(_, attempt) | Message::TeardownFailed(attempt)) => {
-                self.details.admit(attempt);
-            }
+            Input::Said(_, message) => self.details.admit_all(message),
             Input::Gone(id, _) => {
                 self.workers.remove(id);
                 self.roster.end(*id).map(Event::Worker).map(&mut self.on_event);
@@ -322,13 +331,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
 
     /// `file` is the test's own. A fault that belongs to no test has none.
     fn report(&mut self, mut test: Box<Test>, file: Option<&Path>) {
-        for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
-            let within =
-                attempt.file.as_ref().and_then(|file| file.strip_prefix(&self.options.root).ok());
-            if let Some(within) = within {
-                attempt.file = Some(within.into());
-            }
-        }
+        name_files_from(&self.options.root, &mut test);
         if let (Some(file), Some(pytest)) = (file, &self.pytest) {
             if test.failure().is_some() {
                 test.rerun = Some(rerun::command(self.options, &pytest.options, file, &test.id));
@@ -350,12 +353,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         self.checks.abort_all();
         self.snapshot = None;
         while self.tasks.join_next().await.is_some() {}
-        // Tests may have left gigabytes in it, and a cancelled run has its report to write.
-        let (removed, is_removed) = oneshot::channel::<()>();
-        std::thread::spawn(move || drop((self.scratch, removed)));
-        let patience =
-            if summary.status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
-        let _ = timeout(patience, is_removed).await;
+        self.scratch.remove(summary.status).await;
         let pytest = self.pytest.unwrap_or_default();
         Summary { junit: pytest.junit, durations: pytest.durations, ..summary }
     }

@@ -25,7 +25,7 @@ const STACKS_ON_CANCEL: Duration = Duration::from_millis(1500);
 const TEARDOWN_ON_CANCEL: Duration = Duration::from_secs(2);
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(250);
-const STACKS_ON_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const STACKS_ON_TIMEOUT: Duration = Duration::from_secs(10);
 /// Helpers such as multiprocessing's resource tracker end by themselves just after their parent.
 const STRAGGLERS: Duration = Duration::from_millis(500);
 
@@ -75,7 +75,7 @@ pub(crate) fn tend(launch: Launch, outbox: Outbox) -> (Reins, impl Future<Output
                 let (over, is_over) = oneshot::channel();
                 let life = async {
                     let ending = watch(id, &mut tree, end, monitor, &outbox).await;
-                    let result = clear_up(tree, ending, &outbox).await;
+                    let result = clear_up(tree, ending, None, &outbox).await;
                     drop(over);
                     result
                 };
@@ -140,8 +140,15 @@ fn held_by(tree: &Tree, usage: &[(u32, u64)]) -> u64 {
     usage.iter().filter(|&&(pid, _)| is_ours(pid)).map(|(_, bytes)| bytes).sum()
 }
 
-/// Ends the worker if it has not ended, and then all that it left behind.
-async fn clear_up(mut tree: Tree, ending: Ending, outbox: &Outbox) -> (Ending, String) {
+/// Ends the leader if it has not ended, and then all that it left behind.
+///
+/// `guests` are the processes that run tests, where that need not be the leader.
+pub(crate) async fn clear_up<I>(
+    mut tree: Tree,
+    ending: Ending,
+    guests: Option<Vec<Process>>,
+    outbox: &Outbox<I>,
+) -> (Ending, String) {
     let warn = |text| outbox.send(News::Event(Event::Warning(text)));
     let mut stacks = String::new();
     match ending {
@@ -157,8 +164,13 @@ async fn clear_up(mut tree: Tree, ending: Ending, outbox: &Outbox) -> (Ending, S
         Ending::Interrupted => {
             stacks = stacks::read(&tree.processes(), STACKS_ON_CANCEL).await.text;
             // pytest then tears down its fixtures, which may hold things outside the tree.
-            tree.signal(Signal::INTERRUPT);
-            let _ = timeout(TEARDOWN_ON_CANCEL, tree.wait()).await;
+            if let Some(guests) = guests {
+                interrupt_guests(&tree, &guests);
+                tree.settle(TEARDOWN_ON_CANCEL).await;
+            } else {
+                tree.signal(Signal::INTERRUPT);
+                let _ = timeout(TEARDOWN_ON_CANCEL, tree.wait()).await;
+            }
         }
         _ if tree.settle(STRAGGLERS).await => {}
         _ => {
@@ -178,6 +190,15 @@ async fn clear_up(mut tree: Tree, ending: Ending, outbox: &Outbox) -> (Ending, S
         let _ = warn(format!("still there after SIGKILL: pid {}", ids.join(", "))).await;
     }
     (ending, stacks)
+}
+
+/// After SIGINT a shell would go on to its next command. SIGTERM ends it, and still runs its traps.
+fn interrupt_guests(tree: &Tree, guests: &[Process]) {
+    let theirs: Vec<_> = guests.iter().flat_map(Process::descendants).collect();
+    for process in tree.processes().iter().filter(|process| !theirs.contains(process)) {
+        let is_guest = guests.contains(process);
+        process.signal(if is_guest { Signal::INTERRUPT } else { Signal::TERMINATE });
+    }
 }
 
 fn describe(heading: &str, processes: &[Process]) -> String {

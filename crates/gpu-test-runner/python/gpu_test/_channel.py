@@ -78,6 +78,9 @@ class Channel:
         order: dict[str, Any] = _decode(data.decode("utf-8"))
         return order
 
+    def close(self) -> None:
+        os.close(self._fd)
+
     def _write(self, data: bytes) -> None:
         try:
             while data:

@@ -5,13 +5,13 @@ use crate::{Gpus, Share};
 
 /// The GPUs that one worker sees, by index.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Lease {
-    pub(super) cards: Vec<usize>,
+pub(crate) struct Lease {
+    pub(crate) cards: Vec<usize>,
     /// How many parts of each it holds. None at all, where GPUs are not shared out.
     parts: usize,
 }
 
-pub(super) struct Cards {
+pub(crate) struct Cards {
     share: Option<Share>,
     fewest: usize,
     /// For each card, the parts that are leased. A withdrawn card has no entry.
@@ -19,7 +19,7 @@ pub(super) struct Cards {
 }
 
 impl Cards {
-    pub(super) fn new(gpus: &Gpus) -> Self {
+    pub(crate) fn new(gpus: &Gpus) -> Self {
         let leased = gpus.ids.iter().map(|id| (!gpus.withdrawn.contains(id)).then_some(0));
         // A machine whose GPUs are all sick does not become a CPU machine.
         let fewest = gpus.fewest.max(1).min(gpus.ids.len());
@@ -65,7 +65,7 @@ impl Cards {
     }
 
     /// Takes the least used cards, and of those the first, which are the likeliest to be neighbours.
-    pub(super) fn lease(&mut self, need: Need) -> Option<Lease> {
+    pub(crate) fn lease(&mut self, need: Need) -> Option<Lease> {
         let (count, parts) = self.size(need);
         let used = self.leased.iter().enumerate().filter_map(|(card, used)| Some(((*used)?, card)));
         let mut free: Vec<_> =
@@ -78,7 +78,7 @@ impl Cards {
         Some(Lease { cards, parts })
     }
 
-    pub(super) fn release(&mut self, lease: &Lease) {
+    pub(crate) fn release(&mut self, lease: &Lease) {
         for &card in &lease.cards {
             self.leased[card] = self.leased[card].map(|used| used - lease.parts);
         }

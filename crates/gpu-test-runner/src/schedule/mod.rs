@@ -20,17 +20,16 @@ use std::time::Duration;
 
 use gpu_test_report::{Status, Test};
 
-use self::cards::Cards;
+pub(crate) use self::cards::{Cards, Lease};
 use self::ledger::Ledger;
-pub(crate) use self::state::Scope;
-use self::state::{Phase, Pool, PoolId, Stop, Worker};
+use self::state::{Phase, Pool, PoolId, Worker};
+pub(crate) use self::state::{Scope, Stop};
+use crate::clock::{Alarm, SHORTEST_START, limit};
 use crate::death::{Death, Ending};
 use crate::protocol::{Configured, Found, Message, Order, Place};
 use crate::{Event, Isolation, Options, Summary};
 
 const DEFAULT_RESTARTS: u32 = 100;
-/// A tight timeout is meant for tests, and not for an interpreter starting on a busy machine.
-const SHORTEST_START: Duration = Duration::from_mins(1);
 /// How long a worker gets to leave once its work no longer counts.
 const DISMISSAL: Duration = Duration::from_secs(10);
 
@@ -318,13 +317,11 @@ impl Schedule {
 
     fn check_clocks(&mut self) {
         for (&id, worker) in &mut self.workers {
-            let Some(clock) = &mut worker.clock else { continue };
-            let elapsed = self.now.saturating_sub(clock.since);
-            if let Some(after) = clock.limit.filter(|&limit| limit <= elapsed) {
+            let alarm = worker.clock.as_mut().and_then(|clock| clock.read(self.now));
+            if let Some(Alarm::Expired(after)) = alarm {
                 worker.condemn();
                 self.commands.push(Command::End(id, Ending::TimedOut { after }));
-            } else if clock.notice <= elapsed {
-                clock.notice = elapsed * 2;
+            } else if let Some(Alarm::Slow(elapsed)) = alarm {
                 let what = match (&worker.running, &worker.phase) {
                     (Some(running), _) => self.ledger.id(running.test).into(),
                     (_, Phase::Collecting(Some(place))) => format!("collecting {}", place.id),
@@ -372,10 +369,4 @@ impl Schedule {
         let from_pytest = self.pytest.as_ref().and_then(|pytest| pytest.max_restarts);
         self.options.max_restarts.or(from_pytest).unwrap_or(DEFAULT_RESTARTS)
     }
-}
-
-/// A test's own seconds outrank the suite's timeout, and zero is no limit.
-fn limit(own: Option<f64>, timeout: Option<Duration>) -> Option<Duration> {
-    let own = own.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
-    own.or(timeout).filter(|limit| !limit.is_zero())
 }

@@ -10,11 +10,9 @@ use gpu_test_report::{Attempt, Cause, Status};
 use super::WorkerId;
 use super::cards::Lease;
 use super::ledger::TestId;
+use crate::clock::Clock;
 use crate::death::{Death, Ending};
 use crate::protocol::{Need, Place};
-
-/// Anything that takes this long is announced, and again each time that has doubled.
-const FIRST_NOTICE: Duration = Duration::from_mins(1);
 
 pub(super) type PoolId = usize;
 
@@ -140,7 +138,7 @@ impl Worker {
     }
 
     pub(super) fn restart_clock(&mut self, now: Duration, limit: Option<Duration>) {
-        self.clock = (!self.condemned).then_some(Clock { since: now, limit, notice: FIRST_NOTICE });
+        self.clock = (!self.condemned).then_some(Clock::start(now, limit));
     }
 
     /// Notes that it is being ended, and tells whether that is news.
@@ -150,21 +148,8 @@ impl Worker {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Clock {
-    pub(super) since: Duration,
-    pub(super) limit: Option<Duration>,
-    pub(super) notice: Duration,
-}
-
-impl Clock {
-    pub(super) fn next_wake(self) -> Duration {
-        self.since + self.limit.unwrap_or(Duration::MAX).min(self.notice)
-    }
-}
-
 /// Why no more tests are started.
-pub(super) enum Stop {
+pub(crate) enum Stop {
     Cancelled(String),
     Deadline,
     Failures(usize),
@@ -183,7 +168,7 @@ pub(super) enum Stop {
 }
 
 impl Stop {
-    pub(super) fn status(&self, all_passed: bool) -> Status {
+    pub(crate) fn status(&self, all_passed: bool) -> Status {
         match self {
             Self::Cancelled(_) => Status::Cancelled,
             Self::Misuse { .. } | Self::Halted { asked: true, code: Some(2), .. } => Status::Error,
@@ -192,7 +177,7 @@ impl Stop {
         }
     }
 
-    pub(super) fn reason(&self) -> String {
+    pub(crate) fn reason(&self) -> String {
         match self {
             Self::Cancelled(reason)
             | Self::Misuse { problem: reason, .. }
@@ -204,7 +189,7 @@ impl Stop {
         }
     }
 
-    pub(super) fn hint(&self) -> Option<String> {
+    pub(crate) fn hint(&self) -> Option<String> {
         match self {
             Self::Misuse { hint, .. } => hint.clone(),
             Self::Restarts(_) => Some("`max-restarts` in gpu-test.yml sets this limit".into()),
@@ -213,7 +198,7 @@ impl Stop {
     }
 
     /// The cause of the tests that it leaves unfinished.
-    pub(super) fn cause(&self) -> Option<Cause> {
+    pub(crate) fn cause(&self) -> Option<Cause> {
         match self {
             Self::Cancelled(_) => Some(Cause::Cancelled),
             Self::Deadline => Some(Cause::Timeout),

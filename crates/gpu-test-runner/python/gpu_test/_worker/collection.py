@@ -90,7 +90,7 @@ class Collection:
             return self._is_ignored(str(path))
 
     def pytest_collectstart(self, collector: Any) -> None:
-        self._place = _place(collector)
+        self._place = place_of(collector)
         self._channel.send("collecting", self._place)
 
     @pytest.hookimpl(tryfirst=True)
@@ -164,7 +164,7 @@ def _is_file(collector: object) -> bool:
     return isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
 
 
-def _place(collector: Any) -> dict[str, str] | None:
+def place_of(collector: Any) -> dict[str, str] | None:
     """The file or folder to leave out if collecting this kills the worker."""
     node = next(filter(_is_file, collector.listchain()), collector)
     if node is node.session:

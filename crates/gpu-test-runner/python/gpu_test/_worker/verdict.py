@@ -6,8 +6,6 @@ import io
 import os
 from typing import Any, Iterator
 
-from _pytest._io import TerminalWriter
-
 # Characters kept of each text, half from either end.
 _MESSAGE_LIMIT = 2_000
 _TEXT_LIMIT = 64_000
@@ -85,6 +83,9 @@ class Attempt:
         return result
 
     def _add_failure(self, report: Any, is_subtest: bool) -> None:
+        # Not at the top, since unittest files need no pytest.
+        from _pytest._io import TerminalWriter
+
         page = io.StringIO()
         writer = TerminalWriter(page)
         writer.hasmarkup = False

@@ -1,0 +1,106 @@
+"""Watches a pytest that runs its own loop, prints its own report and writes its own files."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from typing import Any, Iterator
+
+import pytest
+
+from gpu_test._channel import encodable
+from gpu_test._guest.visit import TEAM, Visit
+from gpu_test._worker.capture import NamedCapture
+from gpu_test._worker.collection import place_of
+from gpu_test._worker.gpus import Marks
+from gpu_test._worker.verdict import Attempt, cut
+from gpu_test._worker.witness import TRACEBACK_LIMIT, Witness
+
+
+def attach(config: Any) -> None:
+    visit = Visit.begin()
+    if visit is None:
+        return
+    guest = Guest(visit)
+    config.add_cleanup(guest.leave)
+    for plugin in (guest, Marks(visit.settings), NamedCapture({"capture": visit.capture})):
+        config.pluginmanager.register(plugin)
+
+
+class Guest(Witness):
+    def __init__(self, visit: Visit) -> None:
+        super().__init__(visit.settings["project"], visit.channel)
+        self._visit = visit
+        self._names: dict[int, str] = {}
+        self._session: Any = None
+        self._leads_a_team = False
+        visit.join(captures=True, team=os.environ.get(TEAM))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self) -> Iterator[None]:
+        outcome: Any = yield
+        error = outcome.excinfo and outcome.excinfo[1]
+        if type(error).__name__ == "ConftestImportFailure":
+            attempt = Attempt(self._project)
+            story = "".join(traceback.format_exception(*outcome.excinfo))
+            attempt.fail("error", str(error), cut(story, TRACEBACK_LIMIT))
+            self._channel.send("uncollected", ("(start-up)", attempt.describe()))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_cmdline_main(self, config: Any) -> None:
+        if self._visit.settings["verbose"] and hasattr(config.option, "verbose"):
+            config.option.verbose = max(config.option.verbose, 1)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: Any) -> None:
+        if not config.pluginmanager.has_plugin("timeout"):
+            config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._session = session
+        self._visit.catch_faults()
+        self._leads_a_team = session.config.pluginmanager.has_plugin("dsession")
+        if self._leads_a_team:
+            # xdist's workers report for themselves, so that each can be timed and ended alone.
+            os.environ[TEAM] = f"{os.getpid()}-{os.urandom(8).hex()}"
+            self._channel.send("done", 0)
+        else:
+            self._visit.hide()
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        self._channel.send("collecting", place_of(collector))
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed and not self._leads_a_team:
+            attempt = Attempt(self._project)
+            attempt.add(report)
+            name = encodable(report.nodeid) or "(collection)"
+            self._channel.send("uncollected", (name, attempt.describe()))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> Iterator[None]:
+        if not self._leads_a_team and not session.config.option.collectonly:
+            names = self._visit.announce(item.nodeid for item in session.items)
+            self._names = dict(zip(map(id, session.items), names))
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
+        self._begin(self._names.get(id(item)) or encodable(item.nodeid), item)
+        outcome: Any = yield
+        if outcome.excinfo is None or self._attempt.failed:
+            self._ensure_outcome()
+            self._visit.finish(*self._result())
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if not self._leads_a_team:
+            super().pytest_runtest_logreport(report)
+
+    def leave(self) -> None:
+        if self._leads_a_team:
+            os.environ.pop(TEAM, None)
+        main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
+        is_program = main.endswith(("/pytest", "/py.test", "/pytest/__main__.py"))
+        self._visit.end(int(getattr(self._session, "exitstatus", 0)), is_leaving=is_program)

@@ -1,0 +1,119 @@
+//! One guest's socket, process and files.
+
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use gpu_test_process::{Excerpt, Process, Signal};
+use tokio::time::sleep;
+
+use crate::death::{Death, Ending};
+use crate::protocol::{Joined, Message};
+use crate::tally::GuestId;
+use crate::worker::STACKS_ON_TIMEOUT;
+use crate::{output, stacks};
+
+/// What Python's `faulthandler` calls each signal.
+const FATAL: [(&str, &str); 5] = [
+    ("Segmentation fault", "SIGSEGV"),
+    ("Aborted", "SIGABRT"),
+    ("Bus error", "SIGBUS"),
+    ("Floating", "SIGFPE"),
+    ("Illegal instruction", "SIGILL"),
+];
+const FAULT_BYTES: usize = 64_000;
+/// How long Python gets to print its own stacks.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub(super) struct Guest {
+    socket: UnixStream,
+    unheard: Vec<u8>,
+    /// Known only if it is in the job's tree. No other process may be signalled.
+    pub(super) process: Option<Process>,
+    pub(super) joined: Joined,
+    pub(super) is_done: bool,
+    pub(super) has_hung_up: bool,
+    /// The limit that it passed, while it is being ended for that.
+    pub(super) evicted: Option<Duration>,
+}
+
+impl Guest {
+    pub(super) fn new(socket: UnixStream, process: Option<Process>) -> Self {
+        Self {
+            socket,
+            unheard: Vec::new(),
+            process,
+            joined: Joined::default(),
+            is_done: false,
+            has_hung_up: false,
+            evicted: None,
+        }
+    }
+
+    /// The messages that have arrived.
+    pub(super) fn hear(&mut self) -> Vec<Message> {
+        // A child that it forked may hold the socket open. All that it sent is there by now.
+        let is_dead = self.process.is_some_and(|process| !process.is_running());
+        let read = self.socket.read_to_end(&mut self.unheard);
+        self.has_hung_up =
+            is_dead || !read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let end = self.unheard.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        let lines = self.unheard.drain(..end);
+        let parse = |line| {
+            serde_json::from_slice(line).unwrap_or_else(|error| {
+                Message::Broke(format!("it sent an unreadable message: {error}"))
+            })
+        };
+        lines.as_slice().split_inclusive(|&byte| byte == b'\n').map(parse).collect()
+    }
+
+    pub(super) fn resume(&mut self) {
+        let _ = self.socket.write_all(b"{}\n");
+    }
+
+    /// The signal that Python saw this process die of.
+    pub(super) fn fatal_signal(&self) -> Option<&'static str> {
+        let faults = self.faults();
+        let (_, what) = faults.rsplit_once("Fatal Python error: ")?;
+        FATAL.iter().find(|(words, _)| what.starts_with(words)).map(|&(_, signal)| signal)
+    }
+
+    /// `recent` is the job's latest output.
+    pub(super) fn into_death(self, ending: Ending, stacks: String, recent: &str) -> Death {
+        let captured = output::take_captured(&self.joined.capture);
+        let output = format!("{captured}{}\n{}", recent.trim_end(), self.faults());
+        Death { ending, stacks, output: output.trim_start_matches('\n').into() }
+    }
+
+    fn faults(&self) -> String {
+        let bytes = fs::read(&self.joined.faults).unwrap_or_default();
+        Excerpt::of(&String::from_utf8_lossy(&bytes), FAULT_BYTES)
+    }
+}
+
+/// Kills guests with their descendants, and returns each one's stacks.
+///
+/// All are read before any is killed: the death of one rank wakes those that wait for it.
+pub(super) async fn evict(guests: Vec<(GuestId, Process)>) -> Vec<(GuestId, String)> {
+    let (mut texts, mut unread, mut doomed) = (Vec::new(), Vec::new(), Vec::new());
+    for &(id, process) in &guests {
+        let family: Vec<_> = [process].into_iter().chain(process.descendants()).collect();
+        let read = stacks::read(&family, STACKS_ON_TIMEOUT).await;
+        texts.push((id, read.text));
+        unread.extend(read.unread);
+        doomed.extend(family);
+    }
+    doomed.extend(guests.iter().flat_map(|(_, process)| process.descendants()));
+    if !unread.is_empty() {
+        // On this signal Python prints its own stacks.
+        for process in unread {
+            process.signal(Signal::ABORT);
+        }
+        sleep(LAST_WORDS).await;
+    }
+    for process in doomed {
+        process.signal(Signal::KILL);
+    }
+    texts
+}
