@@ -37,6 +37,9 @@ CONDA_CLIENTS = Environment(
     "conda-clients", conda=("python=3.12", "conda=26.7.3", "mamba=2.5.0", "micromamba=2.9.0")
 )
 
+# Handed to the tests of `launcher` alone.
+MPI = Environment("mpi", conda=("openmpi=5.0.11",))
+
 LINTERS = Environment(
     "linters",
     conda=_PYTHON,

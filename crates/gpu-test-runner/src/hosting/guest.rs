@@ -31,6 +31,8 @@ pub(super) struct Guest {
     unheard: Vec<u8>,
     /// Known only if it is in the job's tree. No other process may be signalled.
     pub(super) process: Option<Process>,
+    /// Whether it is the job's own process, whose true exit status will be known.
+    pub(super) is_leader: bool,
     pub(super) joined: Joined,
     pub(super) is_done: bool,
     pub(super) has_hung_up: bool,
@@ -39,11 +41,12 @@ pub(super) struct Guest {
 }
 
 impl Guest {
-    pub(super) fn new(socket: UnixStream, process: Option<Process>) -> Self {
+    pub(super) fn new(socket: UnixStream, process: Option<Process>, is_leader: bool) -> Self {
         Self {
             socket,
             unheard: Vec::new(),
             process,
+            is_leader,
             joined: Joined::default(),
             is_done: false,
             has_hung_up: false,

@@ -110,8 +110,9 @@ impl Host<'_> {
     fn admit(&mut self, socket: UnixStream, ours: &[Process]) {
         let pid = socket.peer_cred().ok().and_then(|peer| peer.pid());
         let process = ours.iter().find(|process| Some(process.id()) == pid).copied();
+        let is_leader = self.leader.is_some_and(|leader| Some(leader.id()) == pid);
         if let Ok(socket) = socket.into_std() {
-            self.guests.insert(self.arrivals, Guest::new(socket, process));
+            self.guests.insert(self.arrivals, Guest::new(socket, process, is_leader));
             self.arrivals += 1;
         }
     }
@@ -189,10 +190,8 @@ impl Host<'_> {
         while let Some(evicted) = self.evictions.try_join_next() {
             self.see_off_evicted(evicted.unwrap_or_default()).await;
         }
-        // The leader's true exit status is on its way.
         let has_left = |guest: &Guest| {
-            let is_leader = guest.process.is_some() && guest.process == self.leader;
-            guest.has_hung_up && guest.evicted.is_none() && (guest.is_done || !is_leader)
+            guest.has_hung_up && guest.evicted.is_none() && (guest.is_done || !guest.is_leader)
         };
         let left = self.guests.iter().filter(|(_, guest)| has_left(guest));
         let mut left: Vec<_> = left.map(|(&id, guest)| (id, guest.fatal_signal())).collect();
@@ -230,9 +229,8 @@ impl Host<'_> {
         let rest = self.written.take_rest();
         self.show(rest).await;
         while let Some((&id, guest)) = self.guests.first_key_value() {
-            let is_leader = guest.process.is_some() && guest.process == self.leader;
             let why = match (&ending, guest.fatal_signal()) {
-                (Ending::Exited(_), _) if is_leader => ending.clone(),
+                (Ending::Exited(_), _) if guest.is_leader => ending.clone(),
                 (Ending::Exited(_), signal @ Some(_)) => Ending::Vanished(signal),
                 (Ending::Exited(_), None) => Ending::Interrupted,
                 _ => ending.clone(),

@@ -39,6 +39,14 @@ pub(super) struct Member {
     /// The tests that it has yet to report on, once it has announced them.
     owed: Option<HashSet<String>>,
     has_failed: bool,
+    /// Whether it is being ended, so that what it says no longer counts.
+    pub(super) is_condemned: bool,
+}
+
+impl Member {
+    pub(super) fn condemn(&mut self) {
+        (self.clock, self.is_condemned) = (None, true);
+    }
 }
 
 #[derive(Default)]
@@ -79,6 +87,16 @@ impl Call {
         matches!(self.seat, Some(Seat::Teammate(_)))
     }
 
+    /// An xdist worker may sit idle for as long as another is at work.
+    pub(super) fn wind_idle_clocks(&mut self, clock: Clock) {
+        let is_at_rest = |it: &Member| matches!(it.phase, Phase::Idle | Phase::Done | Phase::Gone);
+        let all_rest = self.members.values().all(is_at_rest);
+        for member in self.members.values_mut().filter(|member| member.phase == Phase::Idle) {
+            member.clock =
+                (all_rest && !member.is_condemned).then(|| member.clock.unwrap_or(clock));
+        }
+    }
+
     /// Returns the ids that are news.
     pub(super) fn announce(&mut self, guest: GuestId, mut ids: Vec<String>) -> Vec<String> {
         if let Some(member) = self.members.get_mut(&guest) {
@@ -100,14 +118,15 @@ impl Call {
         mut last: Attempt,
         earlier: Vec<Attempt>,
     ) -> bool {
-        let is_orphaned = self.is_broken && self.is_owed_by_the_dead(&id);
         let Some(member) = self.members.get_mut(&guest) else { return false };
         member.owed.as_mut().map(|owed| owed.remove(&id));
         member.has_failed |= last.outcome.is_failure();
-        if is_orphaned && last.outcome.is_failure() {
+        let rank = member.rank;
+        // It never had a chance, since a rank that it needs had died before reaching it.
+        if last.outcome.is_failure() && self.is_broken && self.is_owed_by_the_dead(&id) {
             (last.outcome, last.message) = (Outcome::Unfinished, self.cut_short.clone());
         }
-        let report = Report { rank: member.rank, last, earlier, was_started: true };
+        let report = Report { rank, last, earlier, was_started: true };
         // A second word on a settled test counts only if it would otherwise be a lost failure.
         while let Some(&has_failed) = self.settled.get(&id) {
             if has_failed || !report.last.outcome.is_failure() {

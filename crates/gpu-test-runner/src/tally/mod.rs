@@ -112,7 +112,9 @@ impl Tally {
             self.stop = Some(Stop::Deadline);
         }
         let mut runs = std::mem::take(&mut self.runs);
-        for run in runs.values_mut() { self.gather(run); }
+        for run in runs.values_mut() {
+            self.gather(run);
+        }
         for run in runs.values_mut() {
             if self.stop.is_some() {
                 run.commands.retain(|command| !matches!(command, Command::Resume(..)));

@@ -30,7 +30,6 @@ pub(super) struct Run {
     clock: Option<Clock>,
     calls: Vec<Call>,
     call_of: HashMap<GuestId, usize>,
-    evicted: HashSet<GuestId>,
     started: HashSet<Key>,
     /// Failures that wait for other ranks: until when, and their story.
     untold: Vec<(Duration, usize, String, String)>,
@@ -71,14 +70,12 @@ impl Run {
         now: Duration,
         options: &Options,
     ) {
-        let Some(&index) = self.call_of.get(&guest).filter(|_| !self.evicted.contains(&guest))
-        else {
+        let Some(&index) = self.call_of.get(&guest) else { return };
+        let (call, timeout) = (&mut self.calls[index], options.timeout);
+        let idle = Some(Clock::start(now, timeout));
+        let Some(member) = call.members.get_mut(&guest).filter(|it| !it.is_condemned) else {
             return;
         };
-        let (call, timeout) = (&mut self.calls[index], options.timeout);
-        // An xdist worker may wait for as long as the others have work.
-        let idle = (!call.is_team()).then_some(Clock::start(now, timeout));
-        let Some(member) = call.members.get_mut(&guest) else { return };
         match message {
             Message::Collecting(place) => {
                 member.phase = place.map_or(Phase::Starting, |place| Phase::Collecting(place.id));
@@ -142,8 +139,11 @@ impl Run {
         call.bury(guest, death, busy_for, &options.root);
     }
 
-    /// Starts or stops the job's own clock.
+    /// Starts or stops the clocks that run only while no test does.
     pub(super) fn wind_clock(&mut self, now: Duration, options: &Options) {
+        for team in self.calls.iter_mut().filter(|call| call.is_team()) {
+            team.wind_idle_clocks(Clock::start(now, options.timeout));
+        }
         let is_at_work = |(guest, &call): (&GuestId, &usize)| {
             let member = &self.calls[call].members[guest];
             member.phase != Phase::Done || member.is_leaving
@@ -196,11 +196,10 @@ impl Run {
             let (is_team, mut guests) = (call.is_team(), Vec::new());
             for (&guest, member) in &mut call.members {
                 if member.phase != Phase::Gone && (guest == first || !is_team) {
-                    member.clock = None;
+                    member.condemn();
                     guests.push(guest);
                 }
             }
-            self.evicted.extend(&guests);
             self.commands.push(Command::Evict(self.id, guests, after));
         }
         match self.clock.as_mut().and_then(|clock| clock.read(now)) {

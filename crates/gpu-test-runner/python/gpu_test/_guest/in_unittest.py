@@ -86,7 +86,9 @@ class Listener:
             return
         # A test whose only news was a skipped subtest is given no outcome.
         attempt.outcome = attempt.outcome or "passed"
-        self._visit.finish({**attempt.describe(), **self._place, "duration": _now() - self._since}, [])
+        self._visit.finish(
+            {**attempt.describe(), **self._place, "duration": _now() - self._since}, []
+        )
 
     def _fail(self, test: Any, error: Any) -> None:
         if error is None:

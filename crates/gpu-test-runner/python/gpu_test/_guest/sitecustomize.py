@@ -61,7 +61,7 @@ def _give_back_user_base():  # type: () -> None
 
 def _install():  # type: () -> None
     _give_back_user_base()
-    if sys.version_info < (3, 7) or hasattr(sys, "_gpu_test_watch"):  # noqa: UP036
+    if sys.version_info < (3, 7) or hasattr(sys, "_gpu_test_watch"):
         return
     vars(sys)["_gpu_test_watch"] = watch = _Watch()
     sys.meta_path.insert(0, watch)

@@ -1,0 +1,234 @@
+"""`script` suites, and launchers."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+CASES = """
+    import unittest
+
+    class Plain(unittest.TestCase):
+        def test_pass(self): pass
+        def test_fail(self):
+            print("said before")
+            self.assertEqual(1, 2)
+        @unittest.skip("no reason")
+        def test_skip(self): pass
+        @unittest.expectedFailure
+        def test_expected(self): self.fail()
+        @unittest.expectedFailure
+        def test_unexpected(self): pass
+        def test_subtests(self):
+            for n in range(3):
+                with self.subTest(n=n): self.assertNotEqual(n, 1)
+
+    class Broken(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls): raise OSError("no data")
+        def test_a(self): pass
+
+    class Absent(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls): raise unittest.SkipTest("no GPU")
+        def test_a(self): pass
+
+    if __name__ == "__main__":
+        unittest.main(exit=False)
+"""
+
+
+def configure(project, **suite):
+    project.env["PATH"] = f"{Path(project.python).parent}:{project.env['PATH']}"
+    project.write({"gpu-test.yml": json.dumps({"suites": {"it": suite}})})
+    return project
+
+
+def test_unittest_gets_pytests_ids_and_outcomes_without_pytest(project):
+    project.write(CASES)
+    project.install({"pytest.py": "raise ImportError", "_pytest.py": "raise ImportError"})
+    run = configure(project, script="test_it.py").run()
+    assert run.outcomes == {
+        "Plain::test_pass": "passed",
+        "Plain::test_fail": "failed",
+        "Plain::test_skip": "skipped",
+        "Plain::test_expected": "xfailed",
+        "Plain::test_unexpected": "failed",
+        "Plain::test_subtests": "failed",
+        "Broken::test_a": "error",
+        "Absent::test_a": "skipped",
+    }
+    failed = run.tests["Plain::test_fail"]
+    assert (run.code, failed["file"], failed["line"]) == (1, "test_it.py", 8)
+    assert "said before" in failed["output"] and failed["rerun"].endswith(" test_it.py")
+    assert "(n=1)" in run.tests["Plain::test_subtests"]["traceback"]
+
+
+def test_each_file_has_its_own_process_and_verdict(project):
+    project.write(
+        {
+            "t/a.py": "import sys; assert sys.argv[1:] == ['--size', '2 3']",
+            "t/b.py": "import os, signal; os.kill(os.getpid(), signal.SIGUSR1)",
+            "t/c.py": "raise ValueError('wrong')",
+            "t/d.py": "import time\ndef wait(): time.sleep(600)\nwait()",
+            "t/e.py": "import pytest\ndef test_e(): assert 0\nif __name__ == '__main__': pytest.main([__file__])",
+            "t/f.py": "import os, unittest\nclass T(unittest.TestCase):\n def test_f(self): os.kill(os.getpid(), 9)\nunittest.main(argv=['f'])",
+        }
+    )
+    run = configure(project, script="t/*.py", args="--size '2 3'", timeout=3).run("-v")
+    assert [(name, test["message"]) for name, test in run.tests.items()] == [
+        ("t/a.py", None),
+        ("t/b.py", "crashed with SIGUSR1"),
+        ("t/c.py", "ended with exit code 1: ValueError: wrong"),
+        ("t/d.py", "timed out after 3.00s in wait"),
+        ("t/e.py::test_e", "assert 0"),
+        ("t/f.py::T::test_f", "killed by SIGKILL (perhaps for lack of memory)"),
+    ]
+    assert "t/e.py::test_e FAILED" in run.console and "test_f (__main__.T" in run.console
+
+
+def test_the_timeout_bounds_each_test_of_a_file_that_has_tests(project):
+    project.write("""
+        import time, unittest
+        class T(unittest.TestCase):
+            def test_a(self): time.sleep(1.2)
+            def test_b(self): time.sleep(1.2)
+            def test_c(self): time.sleep(600)
+        unittest.main()
+    """)
+    run = configure(project, script="test_it.py", timeout=2).run()
+    assert run.outcomes == {"T::test_a": "passed", "T::test_b": "passed", "T::test_c": "failed"}
+    assert run.tests["T::test_c"]["message"].startswith("timed out after 2.00s in")
+
+
+def test_a_failed_file_is_retried_in_a_new_process(project):
+    once = (
+        "import os\ndef once(name):\n if not os.path.exists(name):\n  open(name, 'w'); os.abort()\n"
+    )
+    project.write(
+        {
+            "a.py": once + "once('a')",
+            "b.py": once
+            + "import unittest\nclass T(unittest.TestCase):\n def test_1(self): once('b')\n def test_2(self): pass\nunittest.main()",
+        }
+    )
+    run = configure(project, script="*.py", retries=2).run()
+    run.assert_passed(3)
+    assert [(t["flaky"], t["attempts"]) for t in run.tests.values()] == [
+        (True, 2),
+        (True, 2),
+        (False, 1),
+    ]
+
+
+def test_fail_fast_leaves_later_files_unfinished(project):
+    project.write({"a.py": "exit(1)", "b.py": ""})
+    run = configure(project, script="*.py").run("--fail-fast")
+    assert (run.code, run.outcomes) == (1, {"a.py": "failed", "b.py": "unfinished"})
+
+
+def test_files_run_side_by_side(project):
+    meet = "import os, time\nopen('{}', 'w')\nwhile not os.path.exists('{}'): time.sleep(0.02)"
+    project.write({"a.py": meet.format("a", "b"), "b.py": meet.format("b", "a")})
+    configure(project, script="*.py", workers=2, timeout=60).run().assert_passed(2)
+
+
+def test_processes_that_a_test_starts_report_nothing(project):
+    project.write("""
+        import multiprocessing, unittest
+        class T(unittest.TestCase):
+            def test_inner(self): pass
+            def test_outer(self):
+                for method in ("fork", "spawn"):
+                    child = multiprocessing.get_context(method).Process(target=again)
+                    child.start(); child.join()
+                    self.assertEqual(child.exitcode, 0)
+        def again(): assert T("test_inner").run().wasSuccessful() and unittest.TestSuite([T("test_inner")]).run(unittest.TestResult())
+        if __name__ == "__main__": unittest.main()
+    """)
+    configure(project, script="test_it.py").run().assert_passed(2)
+
+
+def test_a_missing_launcher_is_an_error(project):
+    project.write({"a.py": ""})
+    run = configure(project, script="a.py", launcher="no-such-launcher -n 2").run()
+    assert run.code == 2 and "cannot start no-such-launcher" in run.console
+
+
+RANKS = """
+    import ctypes, datetime, os, time, unittest
+    import torch, torch.distributed as dist
+
+    RANK = int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
+    SIZE = int(os.environ.get("WORLD_SIZE") or os.environ["OMPI_COMM_WORLD_SIZE"])
+    dist.init_process_group("gloo", os.environ["INIT"], rank=RANK, world_size=SIZE)
+
+    class T(unittest.TestCase):
+        def test_1_sum(self):
+            total = torch.ones(1)
+            dist.all_reduce(total)
+            self.assertEqual(total.item(), SIZE)
+        def test_2_skip(self):
+            if RANK == 1: self.skipTest("not here")
+        def test_3_fail(self):
+            self.assertNotEqual(RANK, 1)
+        def test_4_fault(self):
+            dist.barrier()
+            if RANK == 1: {fault}
+            dist.barrier()
+        def test_5_after(self):
+            dist.barrier()
+
+    if __name__ == "__main__":
+        unittest.main()
+"""
+FAULTS = {
+    "none": "pass",
+    "crash": "time.sleep(0.2); ctypes.string_at(0)",
+    "deadlock": "time.sleep(600)",
+}
+TORCHRUN = "torchrun --master-addr 127.0.0.1 --master-port $FREE_PORT --nproc-per-node"
+MPIEXEC = "mpiexec --allow-run-as-root --oversubscribe --bind-to none -n"
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("suite", "init", "fault"),
+    [
+        ({"script": "test_it.py", "launcher": f"{TORCHRUN} 3"}, "env", "crash"),
+        ({"pytest": "test_it.py", "launcher": f"{TORCHRUN} 2"}, "file", "deadlock"),
+        ({"run": f"{TORCHRUN} 2 -m pytest || true"}, "env", "none"),
+        ({"script": "test_it.py", "launcher": f"{MPIEXEC} 3"}, "file", "none"),
+        ({"pytest": "test_it.py", "launcher": f"{MPIEXEC} 2"}, "env", "crash"),
+    ],
+    ids=["torchrun-script", "torchrun-pytest", "torchrun-shell", "mpi-script", "mpi-pytest"],
+)
+def test_the_ranks_reports_become_one_result(project, suite, init, fault):
+    if "mpiexec" in suite.get("launcher", ""):
+        project.env["PATH"] += os.pathsep + os.environ["GPU_TEST_MPI"]
+    project.write(
+        {
+            "test_it.py": RANKS.format(fault=FAULTS[fault]),
+            "conftest.py": "import pytest\ndef pytest_itemcollected(item): item.add_marker(pytest.mark.timeout(4, method='thread'))",
+        }
+    )
+    env = {
+        "INIT": {"env": "env://", "file": "file://$TEMP_DIR/init"}[init],
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "$FREE_PORT",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "PRTE_MCA_if_include": "lo",
+    }
+    run = configure(project, **suite, env=env, timeout=60).run()
+    last = ["passed", "passed"] if fault == "none" else ["failed", "unfinished"]
+    assert (run.code, list(run.outcomes.values())) == (1, ["passed", "skipped", "failed", *last])
+    assert run.tests["T::test_2_skip"]["message"] == "rank 1: not here"
+    assert run.tests["T::test_3_fail"]["message"] == "rank 1: AssertionError: 1 == 1"
+    faulty = run.tests["T::test_4_fault"]
+    if fault == "crash":
+        assert faulty["message"] == "rank 1: crashed with SIGSEGV in test_4_fault"
+    if fault == "deadlock":
+        assert faulty["message"] == "ranks 0, 1: timed out after 4.00s in T.test_4_fault"
+        assert faulty["traceback"].count("in test_4_fault") == 4

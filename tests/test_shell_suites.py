@@ -1,0 +1,269 @@
+"""`run` suites: a shell command whose pytests report to us, with no edit to the script."""
+
+import json
+import signal
+import subprocess
+import textwrap
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from conftest import wait_for
+
+TWO = "def test_a(): pass\ndef test_b(): assert 1 == 2"
+HANGS = """
+    import pathlib, time, pytest
+    @pytest.fixture
+    def held():
+        yield
+        pathlib.Path("torn-down").touch()
+    def test_first(): pass
+    def test_hang(held):
+        pathlib.Path("started").touch()
+        time.sleep(600)
+    def test_never(): pass
+"""
+
+
+@pytest.fixture
+def shell(project):
+    """Writes the script. `python` in it is the interpreter under test."""
+    project.env["PATH"] = f"{Path(project.python).parent}:{project.env['PATH']}"
+    project.env["PY"] = project.python
+
+    def write(script, command="bash test.sh", **keys):
+        suite = {"run": command, **keys}
+        project.write({"test.sh": script, "gpu-test.yml": json.dumps({"suites": {"qa": suite}})})
+        return project
+
+    return write
+
+
+def calls(run):
+    tests = run.results["suites"][0]["tests"]
+    found = [(t.get("call"), t["id"].removeprefix("test_it.py::"), t["outcome"]) for t in tests]
+    return sorted(found, key=lambda row: (row[0] or 0, row[1]))
+
+
+def test_a_swallowed_failure_fails_and_one_id_run_twice_stays_two(shell):
+    project = shell("""
+        X=1 pytest --junitxml=own.xml test_it.py || true
+        cd sub; X=2 python -m pytest ../test_it.py || true
+        echo all is well
+    """)
+    project.write(
+        {"test_it.py": "import os\ndef test_x(): assert os.environ['X'] == '2'", "sub/x": ""}
+    )
+    run = project.run()
+    assert (run.code, calls(run)) == (1, [(1, "test_x", "failed"), (2, "test_x", "passed")])
+    assert len({case.get("classname") for case in run.junit.iter("testcase")}) == 2
+    assert len(list(ElementTree.parse(project.root / "own.xml").iter("failure"))) == 1
+    assert "all is well" in run.console
+
+
+@pytest.mark.parametrize("shell_name", ["bash", "sh"])
+def test_pytest_reports_whatever_the_script_does_to_its_variables(shell, shell_name):
+    script = """
+        PYTHONPATH=$PWD/lib:$PYTHONPATH pytest
+        PYTHONPATH=lib $PY -m pytest
+        export PYTHONPATH=lib PYTEST_ADDOPTS=-q PYTEST_PLUGINS=mine PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+        python -m pytest --strict-markers
+    """
+    project = shell(script, f"{shell_name} -e test.sh")
+    test = """
+        import gpu_test, mine, pytest
+        @pytest.mark.serial
+        @pytest.mark.timeout(60)
+        @pytest.mark.gpus(0)
+        def test_a(): pass
+    """
+    project.write({"test_it.py": test, "lib/mine.py": ""})
+    run = project.run()
+    assert (run.code, calls(run)) == (0, [(call, "test_a", "passed") for call in (1, 2, 3)])
+
+
+def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
+    project = shell("""
+        set -eu
+        . venv/bin/activate
+        PYTHONPATH=$PACKAGES python -m pytest | cat
+        export PYTHONPATH=$PACKAGES
+        venv/bin/python -m pytest
+        false | true; test "${PIPESTATUS[0]}" = 1
+        : last; test "$_" = last
+        test "$(command -v python)" = "$PWD/venv/bin/python"
+        test "$FROM_BASH_ENV" = 1
+    """)
+    project.write({"test_it.py": "def test_a(): pass", "own.sh": "FROM_BASH_ENV=1"})
+    subprocess.run(
+        [project.python, "-m", "venv", "--without-pip", project.root / "venv"], check=True
+    )
+    where = [project.python, "-c", "import pytest; print(pytest.__path__[0])"]
+    packages = Path(subprocess.check_output(where, text=True).strip()).parent
+    run = project.run(env={"PACKAGES": str(packages), "BASH_ENV": str(project.root / "own.sh")})
+    assert (run.code, calls(run)) == (0, [(1, "test_a", "passed"), (2, "test_a", "passed")])
+
+
+def test_the_users_own_start_up_code_and_site_folder_still_work(shell):
+    check = "import builtins, mine, os, site; print(builtins.runs, site.USER_BASE, os.environ['PYTHONUSERBASE'])"
+    project = shell(
+        f'python -c "{check}" > seen; python -I -m pytest --version; env -i $PY -c pass'
+    )
+    project.install(
+        {"sitecustomize.py": "import builtins\nbuiltins.runs = getattr(builtins, 'runs', 0) + 1"}
+    )
+    base = {"PYTHONUSERBASE": str(project.folder / "base")}
+    site = subprocess.check_output(
+        [project.python, "-m", "site", "--user-site"], env=base, text=True
+    )
+    project.write({Path(site.strip()) / "mine.py": ""})
+    run = project.run(env=base)
+    assert project.lines("seen") == ["1 {0} {0}".format(base["PYTHONUSERBASE"])]
+    assert (run.code, run.outcomes) == (0, {"bash test.sh": "passed"})
+
+
+def test_a_timeout_ends_one_pytest_and_the_script_goes_on(shell):
+    project = shell("pytest test_it.py; pytest test_next.py", timeout=2)
+    leak = "import subprocess; subprocess.Popen('setsid sleep 600 &', shell=True)\n"
+    project.write(
+        {"test_it.py": leak + textwrap.dedent(HANGS), "test_next.py": "def test_n(): pass"}
+    )
+    run = project.run()
+    assert run.outcomes == {
+        "test_first": "passed",
+        "test_hang": "failed",
+        "test_never": "unfinished",
+        "test_next.py::test_n": "passed",
+    }
+    hang = run.tests["test_hang"]
+    assert (run.code, hang["cause"], hang["file"], hang["line"]) == (1, "timeout", "test_it.py", 11)
+
+
+def test_a_crash_is_blamed_on_its_test_or_file(shell):
+    project = shell("pytest test_it.py; pytest test_exit.py; pytest test_import.py; true")
+    project.write(
+        {
+            "test_it.py": "import ctypes\ndef test_a():\n print('last words')\n ctypes.string_at(0)\ndef test_b(): pass",
+            "test_exit.py": "import os\ndef test_a(): os._exit(0)",
+            "test_import.py": "import os; os.abort()",
+        }
+    )
+    tests = project.run().tests
+    assert tests["test_a"]["message"] == "crashed with SIGSEGV in test_a"
+    assert "last words" in tests["test_a"]["output"]
+    assert tests["test_b"]["outcome"] == "unfinished"
+    assert tests["test_exit.py::test_a"]["cause"] == "crash"
+    assert tests["test_import.py"]["message"] == "crashed with SIGABRT while being collected"
+
+
+def test_swallowed_faults_outside_tests_fail_the_suite(shell):
+    project = shell("pytest broken; pytest test_bad.py; pytest test_it.py; true", timeout=2)
+    project.write(
+        {
+            "broken/conftest.py": "import missing_module",
+            "test_bad.py": "def (",
+            "test_it.py": "import threading, time\ndef test_a(): threading.Thread(target=time.sleep, args=[600]).start()",
+        }
+    )
+    run = project.run()
+    expected = {
+        "(start-up)": "error",
+        "test_bad.py": "error",
+        "test_a": "passed",
+        "(exit)": "error",
+    }
+    assert (run.code, run.outcomes) == (1, expected)
+
+
+def test_calls_in_the_background_and_xdist_workers(shell):
+    project = shell("pytest test_it.py & pytest test_it.py & wait; pytest -n 2 test_many.py; true")
+    many = "import os, pytest\n@pytest.mark.parametrize('n', range(6))\ndef test_n(n):\n if n == 1: os.abort()"
+    project.write({"test_it.py": TWO, "test_many.py": many})
+    pair = [
+        (call, *test) for call in (1, 2) for test in [("test_a", "passed"), ("test_b", "failed")]
+    ]
+    shared = [(3, f"test_many.py::test_n[{n}]", "failed" if n == 1 else "passed") for n in range(6)]
+    assert calls(project.run()) == pair + shared
+
+
+def test_a_pytest_that_a_test_starts_is_that_tests_business(shell):
+    project = shell("pytest test_it.py")
+    outer = """
+        import subprocess, sys, pytest
+        def test_child(): assert subprocess.call([sys.executable, "-m", "pytest", "inner.py"]) == 1
+        def test_within(): assert pytest.main(["inner.py"]) == 1
+    """
+    project.write({"test_it.py": outer, "inner.py": TWO})
+    project.run().assert_passed(2)
+
+
+def test_an_exit_code_that_no_test_explains_is_one_entry_without_secrets(shell):
+    project = shell(
+        "pytest; yes flood | head -c 9000000; echo; echo no $API_TOKEN; exit 3", retries=1
+    )
+    project.write("def test_a(): pass")
+    run = project.run(env={"API_TOKEN": "hunter2hunter2"})
+    assert (run.code, run.outcomes) == (1, {"test_a": "passed", "bash test.sh": "failed"})
+    assert run.tests["bash test.sh"]["message"] == "ended with exit code 3: no ***"
+    assert "hunter2" not in run.console and len(run.console) < 5_000_000
+    assert "ignores `retries`" in run.console
+
+
+def test_fail_fast_ends_the_script(shell):
+    project = shell("pytest; touch went-on")
+    project.write(TWO + "\ndef test_c(): open('went-on', 'w')")
+    run = project.run("--fail-fast")
+    assert run.outcomes == {"test_a": "passed", "test_b": "failed", "test_c": "unfinished"}
+    assert run.code == 1 and not (project.root / "went-on").exists()
+
+
+def test_cancellation_tears_down_fixtures_and_runs_the_scripts_trap(shell):
+    project = shell("trap 'touch trapped' EXIT; pytest; touch went-on")
+    project.write(HANGS)
+    process = project.start()
+    project.wait_for("started")
+    process.send_signal(signal.SIGTERM)
+    run = project.finish(process)
+    assert run.outcomes == {
+        "test_first": "passed",
+        "test_hang": "unfinished",
+        "test_never": "unfinished",
+    }
+    assert (run.code, run.tests["test_hang"]["cause"]) == (143, "cancelled")
+    assert "in test_hang" in run.tests["test_hang"]["traceback"]
+    made = [(project.root / name).exists() for name in ("torn-down", "trapped", "went-on")]
+    assert made == [True, True, False]
+
+
+def test_a_deadline_ends_a_script_that_ignores_signals(shell):
+    run = shell("trap '' TERM INT; sleep 600", deadline=1).run()
+    assert (run.code, run.outcomes) == (1, {"bash test.sh": "unfinished"})
+
+
+def test_a_pytest_that_the_script_does_not_wait_for_is_no_pass(shell):
+    project = shell("pytest & until [ -e started ]; do sleep 0.1; done")
+    project.write(HANGS)
+    run = project.run()
+    assert (run.code, run.outcomes["test_hang"]) == (1, "unfinished")
+
+
+def test_a_failed_ranks_traceback_does_not_wait_for_the_others(shell):
+    project = shell("export WORLD_SIZE=2; RANK=0 pytest --tb=no & RANK=1 pytest --tb=no; wait")
+    project.write(
+        "import os, time\ndef test_a():\n assert os.environ['RANK'] == '0'\n time.sleep(600)"
+    )
+    process = project.start()
+    wait_for(lambda: "others are still in it" in (project.folder / "console").read_text())
+    process.terminate()
+    assert project.finish(process).tests["test_a"]["message"].startswith("rank 1: AssertionError")
+
+
+def test_a_rank_that_the_whole_job_inherits_merges_nothing(shell):
+    project = shell("pytest; pytest")
+    project.write(TWO)
+    run = project.run(env={"RANK": "0", "WORLD_SIZE": "2"})
+    assert [test["message"] for test in run.results["suites"][0]["tests"]] == [
+        None,
+        "assert 1 == 2",
+    ] * 2
