@@ -128,10 +128,12 @@ def test_fail_fast_leaves_later_files_unfinished(project):
     assert (run.code, run.outcomes) == (1, {"a.py": "failed", "b.py": "unfinished"})
 
 
-def test_files_run_side_by_side(project):
-    meet = "import os, time\nopen('{}', 'w')\nwhile not os.path.exists('{}'): time.sleep(0.02)"
+def test_files_run_side_by_side_each_on_its_own_gpu(project, gpus):
+    gpus.plug(2)
+    meet = "import os, time\nprint(os.environ['CUDA_VISIBLE_DEVICES'], file=open('{}', 'w'))\nwhile not os.path.exists('{}'): time.sleep(0.02)"
     project.write({"a.py": meet.format("a", "b"), "b.py": meet.format("b", "a")})
-    configure(project, script="*.py", workers=2, timeout=60).run().assert_passed(2)
+    configure(project, script="*.py", timeout=60).run("--gpus-per-worker", "1").assert_passed(2)
+    assert (project.lines("a"), project.lines("b")) == (["0"], ["1"])
 
 
 def test_processes_that_a_test_starts_report_nothing(project):
@@ -231,4 +233,4 @@ def test_the_ranks_reports_become_one_result(project, suite, init, fault):
         assert faulty["message"] == "rank 1: crashed with SIGSEGV in test_4_fault"
     if fault == "deadlock":
         assert faulty["message"] == "ranks 0, 1: timed out after 4.00s in T.test_4_fault"
-        assert faulty["traceback"].count("in test_4_fault") == 4
+        assert all(f'test_it.py", line {line} ' in faulty["traceback"] for line in (20, 21))
