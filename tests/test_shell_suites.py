@@ -267,3 +267,15 @@ def test_a_rank_that_the_whole_job_inherits_merges_nothing(shell):
         None,
         "assert 1 == 2",
     ] * 2
+
+
+@pytest.mark.torch
+def test_distributed_tests_run_in_a_scripts_pytest(shell):
+    project = shell("pytest")
+    project.write("""
+        import gpu_test, torch.distributed as dist
+        class TestIt(gpu_test.DistributedTest):
+            world_size, backend, requires_cuda_env = 2, "gloo", False
+            def test_size(self): assert dist.get_world_size() == 2
+    """)
+    project.run().assert_passed(1)

@@ -147,6 +147,8 @@ impl Scratch {
         }
         command.envs(options.ambient.iter().cloned());
         command.env("PWD", &options.directory);
+        // If a hosted script started this run, our workers are not that run's guests.
+        command.env_remove("GPU_TEST_HOST");
         if !is_set(options, "PYTHONFAULTHANDLER") {
             // Ranks and other children inherit it, and so leave a stack when they crash.
             command.env("PYTHONFAULTHANDLER", "1");

@@ -19,7 +19,7 @@ use self::injection::Injection;
 use self::job::Job;
 use crate::death::{Death, Ending};
 use crate::limits::{Details, LiveOutput};
-use crate::protocol::{GpuSettings, GuestSettings};
+use crate::protocol::{GpuSettings, GuestSettings, Message};
 use crate::roster::Roster;
 use crate::schedule::WorkerId;
 use crate::scratch::Scratch;
@@ -118,6 +118,9 @@ impl<F: FnMut(Event)> Hosts<'_, F> {
         let event = match news {
             News::Event(Event::Output(lines)) => Event::Output(self.live_output.admit(lines)?),
             News::Event(event) => event,
+            News::Input(Input::Said(_, _, Message::RankOutput(rank, test, lines))) => {
+                Event::RankOutput { rank, test, lines }
+            }
             News::Input(mut input) => {
                 if let Input::Said(_, _, message) = &mut input {
                     self.details.admit_all(message);

@@ -9,7 +9,9 @@ from typing import Any, Iterator
 
 import pytest
 
+from gpu_test import _plugin
 from gpu_test._channel import encodable
+from gpu_test._distributed.host import Host
 from gpu_test._guest.visit import TEAM, Visit
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import place_of
@@ -24,8 +26,12 @@ def attach(config: Any) -> None:
         return
     guest = Guest(visit)
     config.add_cleanup(guest.leave)
-    for plugin in (guest, Marks(visit.settings), NamedCapture({"capture": visit.capture})):
+    gpus = visit.settings["gpus"]
+    marks = Marks(lambda: gpus["installed"], gpus["fail_if_too_few"])
+    ranks = Host(marks, lambda *entry: visit.channel.send("rank_output", entry))
+    for plugin in (guest, marks, ranks, NamedCapture({"capture": visit.capture})):
         config.pluginmanager.register(plugin)
+    _plugin.register(config.pluginmanager)
 
 
 class Guest(Witness):
