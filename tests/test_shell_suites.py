@@ -279,3 +279,12 @@ def test_distributed_tests_run_in_a_scripts_pytest(shell):
             def test_size(self): assert dist.get_world_size() == 2
     """)
     project.run().assert_passed(1)
+
+
+def test_a_pytest_that_is_too_old_to_report_still_runs(shell):
+    old = "import _pytest, pytest; _pytest.__version__ = '5.4.3'; exit(pytest.main([]))"
+    project = shell(f'python -c "{old}"')
+    project.write("def test_a(): pass")
+    run = project.run()
+    assert (run.code, run.outcomes) == (0, {"bash test.sh": "passed"})
+    assert "1 passed" in run.console and "pytest 5.4.3 is older than 6.2" in run.console

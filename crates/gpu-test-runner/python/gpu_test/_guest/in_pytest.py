@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
-from typing import Any, Iterator
+from typing import Any, Generator
 
 import pytest
 
@@ -44,8 +44,8 @@ class Guest(Witness):
         visit.join(captures=True, team=os.environ.get(TEAM))
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_load_initial_conftests(self) -> Iterator[None]:
-        outcome: Any = yield
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
+        outcome = yield
         error = outcome.excinfo and outcome.excinfo[1]
         if type(error).__name__ == "ConftestImportFailure":
             attempt = Attempt(self._project)
@@ -86,16 +86,16 @@ class Guest(Witness):
             self._channel.send("uncollected", (name, attempt.describe()))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtestloop(self, session: Any) -> Iterator[None]:
+    def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
         if not self._leads_a_team and not session.config.option.collectonly:
             names = self._visit.announce(item.nodeid for item in session.items)
             self._names = dict(zip(map(id, session.items), names))
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
         self._begin(self._names.get(id(item)) or encodable(item.nodeid), item)
-        outcome: Any = yield
+        outcome = yield
         if outcome.excinfo is None or self._attempt.failed:
             self._ensure_outcome()
             self._visit.finish(*self._result())

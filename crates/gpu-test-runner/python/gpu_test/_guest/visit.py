@@ -30,9 +30,13 @@ def adapt(adapter: str, module: Any) -> None:
     # Unlike `-p` or PYTEST_PLUGINS, this cannot be overwritten, and is not inherited.
     def get_config(*args: Any, **options: Any) -> Any:
         config = plain(*args, **options)
-        version = getattr(sys.modules.get("pytest"), "__version__", "0.0")
-        if [int(part) for part in version.split(".")[:2] if part.isdigit()] >= [6, 2]:
+        version = getattr(sys.modules["_pytest"], "__version__", "0.0")
+        try:
+            if [int(part) for part in version.split(".")[:2]] < [6, 2]:
+                raise ImportError(f"pytest {version} is older than 6.2")
             importlib.import_module("gpu_test._guest.in_pytest").attach(config)
+        except Exception as error:
+            print(f"gpu-test cannot report on this pytest's tests: {error}", file=sys.stderr)
         return config
 
     module.get_config = get_config
