@@ -67,7 +67,11 @@ impl Death {
         let fatal = self.output.rfind("Current thread").map_or("", |start| &self.output[start..]);
         let frame =
             self.stacks.lines().chain(fatal.lines()).filter_map(Frame::parse).find(|frame| {
-                frame.file.starts_with(root) && !frame.file.to_string_lossy().contains("-packages/")
+                // Before Python 3.9, a script's own file is named as it was on the command line.
+                let is_script =
+                    frame.file.is_relative() && frame.file.extension().is_some_and(|it| it == "py");
+                (is_script || frame.file.starts_with(root))
+                    && !frame.file.to_string_lossy().contains("-packages/")
             });
 
         let mut attempt = Attempt::new(outcome);
@@ -80,6 +84,7 @@ impl Death {
         attempt.traceback = without_plumbing(&self.stacks).map(|text| format!("{message}\n{text}"));
         attempt.output = without_plumbing(&self.output);
         attempt.message = Some(message);
+        let frame = frame.filter(|frame| frame.file.is_absolute());
         (attempt.file, attempt.line) = frame.map(|frame| (frame.file, frame.line)).unzip();
         attempt
     }
