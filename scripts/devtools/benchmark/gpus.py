@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from devtools import paths
 from devtools.benchmark.row import FasterBy, Row, Sides, Stage, TimeAtMost
 from devtools.benchmark.trial import Timing, Trial
-from devtools.commands import output_of
+from devtools.commands import Command, output_of
 from devtools.environments import DEMO
 
 _CARDS = 8
@@ -47,7 +47,7 @@ Tests = list[tuple[int, float]]
 
 def _runner(stage: Stage, tests: Tests, cards: int) -> Callable[[], Timing]:
     python = DEMO.program("python")
-    build = [python, "-B", "-c", _BUILD_DRIVER, paths.REPOSITORY / "tests"]
+    build: Command = [python, "-B", "-c", _BUILD_DRIVER, paths.REPOSITORY / "tests"]
     driver = json.loads(output_of([*build, stage.scratch / f"driver-{cards}", str(cards)]))
 
     def run() -> Timing:

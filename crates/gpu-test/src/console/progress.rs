@@ -31,8 +31,8 @@ impl Progress {
             Event::Listed(files) if self.by_file => self.total += files,
             Event::Listed(files) => (self.by_file, self.done, self.total) = (true, 0, *files),
             Event::Collected(_) if self.by_file => self.done += 1,
-            // Files that could not be collected are done already.
-            Event::Collected(ids) => self.total = self.done + ids.len(),
+            // Files that could not be collected are done already. A script's calls add up.
+            Event::Collected(ids) => self.total = self.total.max(self.done) + ids.len(),
             Event::Started(id) if !self.running.contains(id) => self.running.push(id.clone()),
             Event::Retrying(test) => self.running.retain(|id| *id != test.id),
             Event::Finished(test) => {
