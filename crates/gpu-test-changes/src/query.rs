@@ -1,5 +1,8 @@
 //! What to compare, and whom to ask.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use gpu_test_git::Git;
 
 use crate::answer::Doubt;
@@ -100,6 +103,19 @@ impl Query {
         }
         reasons.dedup();
         Changes::Unknown(reasons.join("; "))
+    }
+
+    /// The numbers of the lines that were added or modified, by absolute path, in the files that
+    /// match a glob of git's such as `**/*.py`. The error says why they are not known.
+    ///
+    /// Only the clone is asked, and the head has to be what is checked out.
+    pub async fn lines(
+        &self,
+        glob: &str,
+        mut note: impl FnMut(&str),
+    ) -> Result<BTreeMap<PathBuf, Vec<u32>>, String> {
+        let lines = git::lines(&self.git, &self.base, &self.head, glob, &mut note).await;
+        lines.map_err(|Doubt(reason)| reason)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{File, Status};
 
 /// Moves that were also edited are looked for among at most 100 by 100 files, since that takes
 /// quadratic time. Beyond it they are a deletion and an addition, which filters treat the same.
-const RENAMES: [&str; 2] = ["--find-renames", "-l100"];
+pub(super) const RENAMES: [&str; 2] = ["--find-renames", "-l100"];
 
 pub(super) async fn commits(git: &Git, from: &str, to: &str) -> Result<Vec<File>, Doubt> {
     // `git diff` would do, but `diff-tree` is deaf to the user's settings. It loads the index for

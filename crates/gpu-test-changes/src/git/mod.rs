@@ -2,6 +2,10 @@
 
 mod diff;
 mod history;
+mod lines;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use gpu_test_git::Git;
 
@@ -29,16 +33,39 @@ pub(crate) async fn list(
     head: &Head,
     note: &mut dyn FnMut(&str),
 ) -> Result<List, Doubt> {
-    let revision = if let Head::Revision(revision) = head { revision } else { "HEAD" };
-    let span = match at_a_glance(git, base, revision).await {
-        Some(span) => span,
-        None => span(&mut History::open(git, note).await?, base, revision).await?,
-    };
+    let span = resolve(git, base, head, note).await?;
     let files = match head {
         Head::WorkingTree => diff::working_tree(git, &span.from).await?,
         _ => diff::commits(git, &span.from, &span.to).await?,
     };
     Ok(List::new(files, span.name))
+}
+
+pub(crate) async fn lines(
+    git: &Git,
+    base: &Base,
+    head: &Head,
+    glob: &str,
+    note: &mut dyn FnMut(&str),
+) -> Result<BTreeMap<PathBuf, Vec<u32>>, Doubt> {
+    let Span { from, to, .. } = resolve(git, base, head, note).await?;
+    if git.text(["rev-parse", "HEAD"]).await? != to {
+        return Err(Doubt(format!("{} is not the commit that is checked out", short(&to))));
+    }
+    lines::added(git, &from, (*head != Head::WorkingTree).then_some(&to), glob).await
+}
+
+async fn resolve(
+    git: &Git,
+    base: &Base,
+    head: &Head,
+    note: &mut dyn FnMut(&str),
+) -> Result<Span, Doubt> {
+    let revision = if let Head::Revision(revision) = head { revision } else { "HEAD" };
+    match at_a_glance(git, base, revision).await {
+        Some(span) => Ok(span),
+        None => span(&mut History::open(git, note).await?, base, revision).await,
+    }
 }
 
 /// The usual case, a full clone that has both revisions, takes one git call instead of four.
