@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::files::REPORTS;
-use crate::{Cause, Error, Gpu, Outcome, Results, Status, Test, Version, Worker, write_all};
+use crate::{
+    Cause, Coverage, Error, Gpu, Outcome, Results, Status, Test, Version, Worker, write_all,
+};
 
 const NAME: &str = "journal.jsonl";
 
@@ -86,6 +88,11 @@ impl Journal {
         // The results in memory still make a report. If the disk stays full, `finish` says so.
         let _ = append(&self.file, &(suite, &record));
         apply(&mut self.results, suite, record);
+    }
+
+    /// Sets the run's coverage, for [`Journal::finish`]. It is not logged.
+    pub fn set_coverage(&mut self, coverage: Coverage) {
+        self.results.coverage = Some(coverage);
     }
 
     /// The results so far.

@@ -17,6 +17,7 @@
 //! ```
 
 mod counts;
+mod coverage;
 mod files;
 mod found;
 mod journal;
@@ -26,6 +27,7 @@ mod model;
 mod text;
 
 pub use counts::Counts;
+pub use coverage::{ChangedLines, Coverage};
 pub use files::{Error, write_all, write_junit};
 pub use found::{Gpu, Version};
 pub use journal::{Journal, Record};

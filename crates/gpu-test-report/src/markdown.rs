@@ -6,13 +6,14 @@
 use std::fmt::Write;
 
 use crate::{
-    Attempt, Outcome, Results, Status, Suite, Test, Version, elapsed, one_line, printable,
+    Attempt, Coverage, Outcome, Results, Status, Suite, Test, Version, elapsed, one_line, printable,
 };
 
 const LONGEST_LINE: usize = 300;
 /// One failure's share, so that the first does not crowd out the rest.
 const LONGEST_DETAILS: usize = 8000;
 const SLOWEST: usize = 10;
+const MOST_UNCOVERED_FILES: usize = 50;
 
 /// Renders a summary of at most `limit` bytes. What does not fit is left out, from the end.
 pub fn markdown(results: &Results, limit: usize) -> String {
@@ -42,6 +43,7 @@ pub fn markdown(results: &Results, limit: usize) -> String {
         .chain(section("Failures", failures(false)))
         .chain(section("Running when the run ended", interrupted))
         .chain(section("Flaky", failures(true)))
+        .chain(section("Coverage", results.coverage.iter().flat_map(coverage)))
         .chain(section("Warnings", warnings))
         .chain(section("Slowest", slowest.map(|rows| format!("<table>\n{rows}</table>\n\n"))));
     let mut summary = String::new();
@@ -115,6 +117,26 @@ fn versions(results: &Results) -> String {
         let _ = writeln!(text, "<p>Versions{of}: {}</p>\n", versions.join(", "));
     }
     text
+}
+
+/// The figures, and then the changed lines that were missed.
+fn coverage(coverage: &Coverage) -> Vec<String> {
+    let mark = if coverage.too_low { "❌ " } else { "" };
+    let changed = coverage.changed.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+    let figures = escape(&one_line(&format!("{coverage}{changed}"), LONGEST_LINE));
+    let mut blocks = vec![format!("<p>{mark}{figures}.</p>\n\n")];
+    if let Some(changed) = coverage.changed.as_ref().filter(|it| !it.missed.is_empty()) {
+        let mut table =
+            "<table>\n<tr><th>File</th><th>Changed lines not run</th></tr>\n".to_owned();
+        for (path, lines) in changed.missed_ranges().take(MOST_UNCOVERED_FILES) {
+            let _ = writeln!(table, "<tr><td>{}</td><td>{}</td></tr>", code(path), code(&lines));
+        }
+        if let more @ 1.. = changed.missed.len().saturating_sub(MOST_UNCOVERED_FILES) {
+            let _ = writeln!(table, "<tr><td>and {more} more</td><td>in results.json</td></tr>");
+        }
+        blocks.push(table + "</table>\n\n");
+    }
+    blocks
 }
 
 fn failure(name: &str, test: &Test, attempt: &Attempt) -> String {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Counts, Gpu, Version};
+use crate::{Counts, Coverage, Gpu, Version};
 
 /// A whole run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,12 +23,23 @@ pub struct Results {
     pub duration: f64,
     /// The selected suites, in the order they ran.
     pub suites: Vec<Suite>,
+    /// How much of the code they ran, if that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
 }
 
 impl Results {
     /// A run with no suites yet.
     pub fn new(status: Status) -> Self {
-        Self { version: 1, status, reason: None, commit: None, duration: 0.0, suites: Vec::new() }
+        Self {
+            version: 1,
+            status,
+            reason: None,
+            commit: None,
+            duration: 0.0,
+            suites: Vec::new(),
+            coverage: None,
+        }
     }
 
     /// The outcomes of all suites, added up.

@@ -3,7 +3,9 @@
 
 use std::fs;
 
-use gpu_test_report::{Outcome, Results, Status, Suite, Test, markdown, write_all};
+use gpu_test_report::{
+    ChangedLines, Coverage, Journal, Outcome, Results, Status, Suite, Test, markdown, write_all,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use quick_xml::events::Event;
@@ -37,6 +39,34 @@ fn elements(xml: &str) -> Vec<String> {
             _ => {}
         }
     }
+}
+
+#[test]
+fn coverage_reaches_the_summary_and_is_read_back() {
+    let mut changed = ChangedLines::default();
+    changed.statements = 9;
+    changed.missed.insert("src/<b>.py".into(), vec![3, 4, 5, 9]);
+    let mut coverage = Coverage::new(79.996, "80.00");
+    (coverage.fail_under, coverage.too_low, coverage.changed) = (Some(90.0), true, Some(changed));
+    let folder = tempfile::tempdir().unwrap();
+    let mut journal = Journal::create(folder.path(), Results::new(Status::Failed)).unwrap();
+    journal.set_coverage(coverage.clone());
+    journal.finish(Status::Failed, None, 1.0).unwrap();
+
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let summary = read("summary.md");
+    assert!(summary.contains("79.99% covered, which is less than the required 90%"));
+    assert!(summary.contains("5 of 9 changed statements ran (55%)"));
+    assert!(summary.contains("<code>src/&lt;b&gt;.py</code></td><td><code>3-5, 9</code>"));
+    let results: Results = serde_json::from_str(&read("results.json")).unwrap();
+    assert_eq!(results.coverage, Some(coverage));
+}
+
+#[test]
+fn results_without_coverage_load_and_show_none() {
+    let json = r#"{"version": 1, "status": "passed", "duration": 1.0, "suites": []}"#;
+    let results: Results = serde_json::from_str(json).unwrap();
+    assert!(!markdown(&results, 10_000).contains("Coverage"));
 }
 
 #[test]
