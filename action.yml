@@ -66,6 +66,8 @@ outputs:
     description: The number of tests that failed.
   flaky:
     description: The number of tests that failed and then passed on a retry.
+  coverage:
+    description: The percentage covered, as coverage.py prints it but without `%`. Empty if it was not measured.
 
 runs:
   using: node24

@@ -32,6 +32,7 @@ def python_types() -> None:
             f"--cache-dir={paths.cache() / 'mypy'}",
             "crates/gpu-test-runner/python/gpu_test",
             "crates/gpu-test-probe/python",
+            "crates/gpu-test-coverage/python",
             "scripts/devtools",
             *scripts,
         ]

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use gpu_test_runner::{Isolation, Share};
 
 use crate::config::Config;
+use crate::coverage::command::CoverageCommand;
 use crate::environment::command::EnvArgs;
 use crate::require::VersionFlags;
 use crate::require::command::CheckArgs;
@@ -33,6 +34,9 @@ pub(crate) enum Command {
     Check(Box<CheckArgs>),
     /// Make a directory a fresh clone of one commit, retrying what fails
     Checkout(checkout::Arguments),
+    /// Combine coverage.py's data, and report on it
+    #[command(subcommand)]
+    Coverage(CoverageCommand),
     /// Print the environment that tests get, or run a command in it
     Env(EnvArgs),
     /// List the GPUs, and check that each one works

@@ -7,6 +7,7 @@ mod checkout;
 mod cli;
 mod config;
 mod console;
+mod coverage;
 mod credentials;
 mod environment;
 mod failure;
@@ -41,6 +42,9 @@ async fn main() -> ExitCode {
             subcommand::run(async |console| require::command::run(*args, console).await).await
         }
         Command::Checkout(args) => checkout::main(args).await,
+        Command::Coverage(command) => {
+            subcommand::run(async |console| coverage::command::run(command, console).await).await
+        }
         Command::Env(args) => {
             subcommand::run(async |console| environment::command::run(args, console).await).await
         }

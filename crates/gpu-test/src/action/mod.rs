@@ -45,5 +45,8 @@ pub(crate) fn publish(step: &Step, results: &Results, out: &Path) -> io::Result<
     step.set_output("passed", &counts.passed.to_string())?;
     step.set_output("failed", &(counts.failed + counts.errors).to_string())?;
     step.set_output("flaky", &counts.flaky.to_string())?;
+    if let Some(coverage) = &results.coverage {
+        step.set_output("coverage", &coverage.display)?;
+    }
     step.add_summary(|room| gpu_test_report::markdown(results, room))
 }

@@ -3,6 +3,8 @@
 mod comparison;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -108,6 +110,17 @@ pub(crate) async fn command(args: ChangesArgs, console: &mut Console) -> Result<
 /// What changed since the merge base with `base`, or else by the event that started `job`.
 pub(crate) async fn find(base: Option<&str>, job: Option<&Job>, console: &mut Console) -> Changes {
     ask(base, None, job, console).await
+}
+
+/// The added and modified lines of the files that match `glob`, or why they are not known.
+pub(crate) async fn lines(
+    base: Option<&str>,
+    glob: &str,
+    console: &mut Console,
+) -> Result<BTreeMap<PathBuf, Vec<u32>>, String> {
+    let job = Job::detect(|name| std::env::var(name).ok());
+    let (base, head) = comparison::choose(base, None, job.as_ref())?;
+    Query::new(git(job.as_ref()).await, base, head).lines(glob, |note| console.notice(note)).await
 }
 
 async fn ask(

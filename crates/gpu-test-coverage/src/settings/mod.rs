@@ -1,0 +1,127 @@
+//! The part of coverage.py's configuration that combining depends on.
+
+mod alias;
+mod syntax;
+mod variables;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub(crate) use self::alias::Alias;
+use self::syntax::{Sections, Value};
+use crate::{Error, Problem};
+
+/// In the order that coverage.py tries them, and whether each is its alone.
+const FILES: [(&str, bool); 5] = [
+    (".coveragerc", true),
+    (".coveragerc.toml", true),
+    ("setup.cfg", false),
+    ("tox.ini", false),
+    ("pyproject.toml", false),
+];
+
+/// How coverage.py is configured in one folder.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Where the combined data goes. Fragments have this name, a dot and a suffix.
+    pub data_file: PathBuf,
+    /// Absolute, and free of links.
+    pub(crate) directory: PathBuf,
+    /// The configuration file, if it was named and not searched for.
+    pub(crate) named: Option<PathBuf>,
+    pub(crate) relative_files: bool,
+    pub(crate) aliases: Vec<Alias>,
+}
+
+impl Settings {
+    /// Reads what coverage.py would if it were started in `directory`, with `rcfile` as its
+    /// `--rcfile`. `variable` looks up environment variables.
+    pub fn read(
+        directory: &Path,
+        rcfile: Option<&Path>,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, Error> {
+        let directory = directory.canonicalize().map_err(Error::io("enter", directory))?;
+        let given = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let named = rcfile.map(PathBuf::from).or_else(|| given("COVERAGE_RCFILE"));
+        let mut settings = Self {
+            data_file: directory.join(".coverage"),
+            named: named.map(|name| directory.join(name)),
+            directory,
+            relative_files: false,
+            aliases: Vec::new(),
+        };
+        if let Some((file, sections)) = settings.find().map_err(Error::Settings)? {
+            let applied = settings.apply(&sections, &variable);
+            applied.map_err(|reason| Error::Settings(Problem::new(&file, reason)))?;
+        }
+        if let Some(name) = given("COVERAGE_FILE") {
+            let name = variables::with_home(&name.to_string_lossy(), &variable);
+            settings.data_file = settings.directory.join(name);
+        }
+        Ok(settings)
+    }
+
+    fn find(&self) -> Result<Option<(PathBuf, Sections)>, Problem> {
+        if let Some(file) = &self.named {
+            return Ok(Some((file.clone(), load(file, true)?)));
+        }
+        for (name, is_own) in FILES {
+            let file = self.directory.join(name);
+            if file.is_file() {
+                let sections = load(&file, is_own)?;
+                if is_own || sections.values().any(|options| !options.is_empty()) {
+                    return Ok(Some((file, sections)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn apply(
+        &mut self,
+        sections: &Sections,
+        variable: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<(), String> {
+        let run = |name: &str| match sections.get("run").and_then(|options| options.get(name)) {
+            Some(Value::Text(text)) => variables::expand(text, variable).map(Some),
+            Some(Value::List(_)) => Err(format!("`{name}` takes one value, not a list")),
+            None => Ok(None),
+        };
+        if let Some(name) = run("data_file")? {
+            self.data_file = self.directory.join(variables::with_home(&name, variable));
+        }
+        self.relative_files = match run("relative_files")?.map(|it| it.to_lowercase()).as_deref() {
+            Some("1" | "yes" | "true" | "on") => true,
+            Some("0" | "no" | "false" | "off") | None => false,
+            Some(other) => return Err(format!("`relative_files` is `{other}`, not true or false")),
+        };
+
+        for value in sections.get("paths").into_iter().flat_map(|options| options.values()) {
+            let entries: Vec<String> = match value {
+                Value::List(items) => (items.iter().map(|item| variables::expand(item, variable)))
+                    .collect::<Result<_, _>>()?,
+                Value::Text(text) => (variables::expand(text, variable)?.split([',', '\n']))
+                    .map(|entry| entry.trim().to_owned())
+                    .filter(|entry| !entry.is_empty())
+                    .collect(),
+            };
+            let mut entries = entries.iter().map(|entry| variables::with_home(entry, variable));
+            let Some(destination) = entries.next() else { continue };
+            let anchor = (!self.relative_files).then_some(self.directory.as_path());
+            for pattern in entries {
+                self.aliases.push(Alias::new(&pattern, &destination, anchor)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn load(file: &Path, is_own: bool) -> Result<Sections, Problem> {
+    let bytes = fs::read(file).map_err(|error| Problem::new(file, error))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let is_toml = file.extension().is_some_and(|extension| extension == "toml");
+    let parse = if is_toml { syntax::toml } else { syntax::ini };
+    parse(&text, is_own).map_err(|reason| Problem::new(file, reason))
+}
