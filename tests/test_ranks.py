@@ -133,3 +133,18 @@ def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
             process.kill()
     assert process.returncode == -signal.SIGKILL
     wait_for(lambda: not project.processes())
+
+
+def test_an_async_generator_is_no_pass(project):
+    project.install(BARE_TORCH)
+    project.write(
+        """
+        import gpu_test
+        class TestIt(gpu_test.DistributedTest):
+            init_distributed, backend = False, "gloo"
+            async def test_a(self): yield
+        """
+    )
+    run = project.run()
+    assert run.code == 1
+    assert "has a `yield`" in run.tests["TestIt::test_a"]["message"]

@@ -120,7 +120,7 @@ class _Rank:
         result = getattr(owner, job.names[-1])(**arguments)
         if inspect.iscoroutine(result):
             importlib.import_module("asyncio").run(result)
-        elif inspect.isgenerator(result):
+        elif inspect.isgenerator(result) or inspect.isasyncgen(result):
             raise TypeError(f"{job.names[-1]} has a `yield`, so none of it would run")
 
     def _set_up(self) -> None:
