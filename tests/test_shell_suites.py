@@ -176,6 +176,54 @@ def test_swallowed_faults_outside_tests_fail_the_suite(shell):
     assert (run.code, run.outcomes) == (1, expected)
 
 
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("missing.py", "not found: missing.py"),
+        ("-n 2 missing.py", "not found: missing.py"),
+        ("--nope", "unrecognized arguments: --nope"),
+    ],
+)
+def test_a_swallowed_usage_error_is_no_pass(shell, words, problem):
+    project = shell(f"pytest {words}; pytest --version; pytest --help; pytest test_it.py")
+    project.write("def test_a(): pass")
+    run = project.run()
+    assert (run.code, run.outcomes) == (1, {"(start-up)": "error", "test_a": "passed"})
+    assert problem in run.tests["(start-up)"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "code", "reason"),
+    [
+        ({"pytest": "test_it.py", "launcher": "env"}, 2, "pytest.exit: wrong torch"),
+        ({"pytest": "missing.py", "launcher": "env"}, 2, "pytest could not start"),
+        ({"pytest": "--nope", "launcher": "env"}, 2, "pytest could not start"),
+        ({"run": "pytest"}, 2, "pytest.exit: wrong torch"),
+        ({"run": "pytest || true"}, 1, None),
+    ],
+)
+def test_a_pytest_that_refuses_to_run_exits_2_as_it_does_unhosted(shell, suite, code, reason):
+    project = shell("")
+    project.write("import pytest\ndef test_a(): pytest.exit('wrong torch', returncode=2)")
+    project.write({"gpu-test.yml": json.dumps({"suites": {"qa": suite}})})
+    run = project.run()
+    assert (run.code, run.results["suites"][0]["reason"]) == (code, reason)
+    assert "failed" not in run.outcomes.values()
+
+
+def test_a_return_trap_waits_for_its_own_function(shell):
+    project = shell(
+        """
+        note() { echo "$1" >> order; }
+        work() { trap 'echo cleaned >> order' RETURN; note first; pytest; note second; }
+        work
+        """
+    )
+    project.write("def test_a(): pass")
+    project.run().assert_passed(1)
+    assert project.lines("order") == ["first", "second", "cleaned"]
+
+
 def test_calls_in_the_background_and_xdist_workers(shell):
     project = shell("pytest test_it.py & pytest test_it.py & wait; pytest -n 2 test_many.py; true")
     many = "import os, pytest\n@pytest.mark.parametrize('n', range(6))\ndef test_n(n):\n if n == 1: os.abort()"

@@ -10,6 +10,8 @@
         # `PYTHONPATH=src pytest` comes after this trap, so that one command goes through a shim.
         case ${PATH-} in "$__gpu_test_site/path-shims:"*) PATH=${PATH#*:} ;; esac
         case " $BASH_COMMAND" in
+        # With functrace, this trap would also fire as each function that is called returns.
+        " trap "*" RETURN"*) set +o functrace ;;
         *" PATH="*) ;;
         *" PYTHONPATH="*" "*) PATH=$__gpu_test_site/path-shims:${PATH-} ;;
         esac

@@ -194,7 +194,9 @@ impl Tally {
             let hint = Some("check the suite's `launcher` and interpreter".into());
             self.stop.get_or_insert(Stop::Misuse { problem: problem.clone(), hint });
         }
-        if let Some(mut last) = run.judge_exit(death, &self.options) {
+        if let Some(problem) = run.refusal(death, &self.options) {
+            self.stop.get_or_insert(Stop::Misuse { problem, hint: None });
+        } else if let Some(mut last) = run.judge_exit(death, &self.options) {
             last.duration = self.now.saturating_sub(self.start_times[&id]).as_secs_f64();
             let report = Report { rank: None, last, earlier: Vec::new(), was_started: true };
             self.enter(&run, (None, self.names[run.job].clone()), report);

@@ -35,6 +35,10 @@ pub(super) struct Run {
     untold: Vec<(Duration, usize, String, String)>,
     pub(super) is_ending: bool,
     pub(super) saw_failure: bool,
+    /// What guests have said to `pytest.exit`.
+    farewells: HashMap<GuestId, String>,
+    /// Why a pytest would not run its tests: bad usage, or `pytest.exit` with code 2.
+    refusal: Option<String>,
     /// The outcomes and causes of its results.
     seen: Vec<(Outcome, Option<Cause>)>,
     pub(super) announced: Vec<(usize, Vec<String>)>,
@@ -110,7 +114,10 @@ impl Run {
                 }
             }
             Message::Uncollected(id, attempt) => drop(call.record(guest, id, attempt, Vec::new())),
-            Message::Halted { reason, .. } => drop(call.cut_short.get_or_insert(reason)),
+            Message::Halted { reason, asked } => {
+                self.farewells.extend(asked.then(|| (guest, reason.clone())));
+                call.cut_short.get_or_insert(reason);
+            }
             Message::Broke(text) => {
                 let mut attempt = Attempt::new(Outcome::Error);
                 let last = text.lines().next_back().unwrap_or_default();
@@ -119,7 +126,15 @@ impl Run {
                 call.record(guest, "(session)".into(), attempt, Vec::new());
             }
             Message::Leaving => member.is_leaving = true,
-            Message::Done(_) => {
+            Message::Done(code) => {
+                let refusal = match code {
+                    2 if !self.saw_failure => self.farewells.remove(&guest),
+                    4 if options.work == Work::Pytest && self.started.is_empty() => {
+                        Some("pytest could not start".into())
+                    }
+                    _ => None,
+                };
+                self.refusal = self.refusal.take().or(refusal);
                 if let Phase::Testing(id) = std::mem::replace(&mut member.phase, Phase::Done) {
                     member.interrupted = Some(id);
                 }
@@ -237,6 +252,12 @@ impl Run {
 
     pub(super) fn is_green(&self) -> bool {
         !self.saw_failure && self.seen.iter().all(|&(outcome, _)| outcome != Outcome::Unfinished)
+    }
+
+    /// A launcher has exit codes of its own, but a script has to pass pytest's on.
+    pub(super) fn refusal(&self, death: &Death, options: &Options) -> Option<String> {
+        let counts = options.work == Work::Pytest || death.ending == Ending::Exited(Exit::Code(2));
+        self.refusal.clone().filter(|_| counts)
     }
 
     /// The job's own entry, if its tests' results do not tell how it ended.

@@ -41,6 +41,7 @@ class Guest(Witness):
         self._names: dict[int, str] = {}
         self._session: Any = None
         self._leads_a_team = False
+        self._code_without_session = 0
         visit.join(captures=True, team=os.environ.get(TEAM))
 
     @pytest.hookimpl(hookwrapper=True)
@@ -48,15 +49,35 @@ class Guest(Witness):
         outcome = yield
         error = outcome.excinfo and outcome.excinfo[1]
         if type(error).__name__ == "ConftestImportFailure":
-            attempt = Attempt(self._project)
-            story = "".join(traceback.format_exception(*outcome.excinfo))
-            attempt.fail("error", str(error), cut(story, TRACEBACK_LIMIT))
-            self._channel.send("uncollected", ("(start-up)", attempt.describe()))
+            self._fail_to_start(str(error), "".join(traceback.format_exception(*outcome.excinfo)))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_cmdline_main(self, config: Any) -> None:
+    # Innermost, since in old versions pytest's own wrapper raises and the outer ones never resume.
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any, None]:
+        self._note_misuse((yield))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
         if self._visit.settings["verbose"] and hasattr(config.option, "verbose"):
             config.option.verbose = max(config.option.verbose, 1)
+        self._note_misuse((yield))
+
+    def _note_misuse(self, outcome: Any) -> None:
+        """A wrong path or option runs no test, and the script may well swallow the exit code."""
+        error = outcome.excinfo and outcome.excinfo[1]
+        # xdist's workers say it for themselves, and so does a file that cannot be collected.
+        is_told = self._leads_a_team or bool(self._session and self._session.testsfailed)
+        if isinstance(error, pytest.UsageError) and not is_told:
+            self._code_without_session = pytest.ExitCode.USAGE_ERROR
+            story = "\n".join(map(str, error.args))
+            lines = [line for line in story.splitlines() if line[:1].strip()]
+            problem = next((line for line in lines if not line.startswith("usage:")), story)
+            self._fail_to_start(f"pytest could not start: {problem}", story)
+
+    def _fail_to_start(self, message: str, story: str) -> None:
+        attempt = Attempt(self._project)
+        attempt.fail("error", message, cut(story, TRACEBACK_LIMIT))
+        self._channel.send("uncollected", ("(start-up)", attempt.describe()))
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
@@ -109,4 +130,5 @@ class Guest(Witness):
             os.environ.pop(TEAM, None)
         main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
         is_program = main.endswith(("/pytest", "/py.test", "/pytest/__main__.py"))
-        self._visit.end(int(getattr(self._session, "exitstatus", 0)), is_leaving=is_program)
+        code = getattr(self._session, "exitstatus", self._code_without_session)
+        self._visit.end(int(code), is_leaving=is_program)
