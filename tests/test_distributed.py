@@ -220,6 +220,7 @@ def test_a_failure_has_its_place_and_every_ranks_output(trouble):
 def test_a_deadlock_shows_every_ranks_stack(trouble, name):
     stacks = trouble.tests[name]["traceback"].lower()
     assert all(part in stacks for part in ["in wait_for_nobody", "in doze", "rank 0", "rank 2"])
+    assert "in _keep" not in stacks and "in _receive" not in stacks
 
 
 def test_two_runs_at_once_keep_apart(tmp_path):

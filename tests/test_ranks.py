@@ -108,6 +108,66 @@ def test_ranks_on_gpus_get_a_lease_of_their_size(project, gpus):
     assert "/dev/shm has only 64 MiB free" in run.console
 
 
+ALONE = """
+import os, signal, subprocess, sys, pytest, torch
+alone = pytest.mark.distributed(world_size=1, init_distributed=False, backend="gloo")
+"""
+
+
+def test_a_rank_inherits_nothing_from_the_one_before(project):
+    project.install({**BARE_TORCH, "late.py": "import os; process = os.getpid()"})
+    first = """
+def note():
+    state = os.listdir("/proc/self/fd"), signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    print(state, file=open("state", "a"))
+@alone
+def test_litters():
+    note()
+    os.kill(os.getppid(), signal.SIGTERM)
+    print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid, file=open("left", "w"))
+@alone
+def test_next():
+    note()
+    assert not os.path.exists("/proc/" + open("left").read().strip())
+@alone
+def test_kills_its_keeper():
+    os.kill(os.getppid(), signal.SIGKILL); signal.pause()
+@alone
+def test_after(): note()
+"""
+    second = "import late\n@alone\ndef test_preloaded(): assert late.process != os.getpid()"
+    project.write({"test_a.py": ALONE + first, "test_b.py": ALONE + second})
+    run = project.run()
+    assert list(run.outcomes.values()).count("passed") == 4
+    assert "lost with its keeper" in run.tests["test_a.py::test_kills_its_keeper"]["message"]
+    assert project.lines("state") == project.lines("state")[:1] * 3
+
+
+@pytest.mark.parametrize(("selected", "imports"), [("test_ranks", 2), ("test_plain", 1)])
+def test_the_snapshot_loads_torch_during_collection_and_stays_only_if_needed(
+    project, selected, imports
+):
+    # Each import of torch waits for the other.
+    torch = """
+import os, time
+print(os.getpid(), file=open("imports", "a"), flush=True)
+while len(open("imports").readlines()) < 2: time.sleep(0.01)
+"""
+    project.install({**BARE_TORCH, "torch/__init__.py": torch})
+    tests = f"""
+def check():
+    assert sum(os.path.exists("/proc/" + p) for p in open("imports").read().split()) == {imports}
+@alone
+def test_ranks(): check()
+def test_plain(): check()
+"""
+    project.write(ALONE + tests)
+    package = Path(__file__).parents[1] / "crates/gpu-test-runner/python/gpu_test"
+    (project.libraries / "gpu_test").symlink_to(package)
+    command = [project.python, "-m", "pytest", "-p", "gpu_test._plugin", "-k", selected]
+    subprocess.run(command, cwd=project.root, env=project.env, check=True, timeout=60)
+
+
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
 def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
     package = Path(__file__).parents[1] / "crates/gpu-test-runner/python/gpu_test"

@@ -15,6 +15,9 @@ use tokio::time::{Instant, timeout_at};
 const MOST_PROCESSES: usize = 32;
 /// The process runs on while it is read, so a reading can be torn.
 const TRIES: usize = 3;
+/// A process that waits in one of these files is ours, and only starts or watches others.
+const PLUMBING: [&str; 2] =
+    ["/gpu_test/_snapshot/keeper.py\"", "/gpu_test/_distributed/server.py\""];
 
 pub(crate) struct Stacks {
     /// In the form that Python's `faulthandler` uses.
@@ -31,6 +34,9 @@ pub(crate) async fn read(processes: &[Process], limit: Duration) -> Stacks {
     for (index, (process, reading)) in readings.into_iter().enumerate() {
         let reading = timeout_at(deadline, reading).await.ok().and_then(Result::ok);
         let reading = reading.unwrap_or_else(|| Reading::unreadable("it does not answer"));
+        if index != 0 && reading.is_plumbing() {
+            continue;
+        }
         let name = if index == 0 { "the worker" } else { &one_line(&reading.command, 300) };
         let _ = writeln!(stacks.text, "Process {}: {name}", process.id());
         match reading.threads {
@@ -55,6 +61,11 @@ struct Reading {
 impl Reading {
     fn unreadable(why: &str) -> Self {
         Self { command: String::new(), threads: Err(why.into()) }
+    }
+
+    fn is_plumbing(&self) -> bool {
+        let innermost = self.threads.as_ref().ok().and_then(|text| text.lines().nth(1));
+        innermost.is_some_and(|frame| PLUMBING.iter().any(|file| frame.contains(file)))
     }
 }
 

@@ -37,7 +37,8 @@ def pytest_configure(config: Any) -> None:
     if host.find(config) is None:
         marks = Marks(count_gpus, fail_if_too_few=False)
         config.pluginmanager.register(marks)
-        config.pluginmanager.register(host.Host(marks))
+        is_only_worker = not hasattr(config, "workerinput")
+        config.pluginmanager.register(host.Host(marks, is_only_worker=is_only_worker))
 
 
 @pytest.hookimpl(tryfirst=True)

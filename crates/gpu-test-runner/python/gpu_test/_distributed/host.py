@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +16,16 @@ if TYPE_CHECKING:
     from gpu_test._distributed.logs import Log
     from gpu_test._worker.gpus import Marks
 
+_USES_RANKS = rb"from gpu_test import |gpu_test\.Distributed|mark\.distributed\(\s*world_size"
+
 
 class Host:
     """What this pytest knows of the machine, and where its ranks' logs go, if not to files."""
 
-    def __init__(self, marks: Marks, log: Log | None = None) -> None:
+    def __init__(self, marks: Marks, log: Log | None = None, is_only_worker: bool = False) -> None:
         self._marks, self._log = marks, log
+        # Of several workers, most may never get a distributed test.
+        self._may_warm_up = is_only_worker
         self._launcher: Launcher | None = None
 
     def launcher(self, config: Any) -> Launcher:
@@ -29,6 +35,17 @@ class Host:
             self._launcher = launcher.Launcher(self._marks, self._log or logs.Files(config))
             config.pluginmanager.register(self._launcher)
         return self._launcher
+
+    def pytest_make_collect_report(self, collector: Any) -> None:
+        """Goes by the file's text, since by the time it is imported, so is torch."""
+        if not self._may_warm_up or "torch" in sys.modules or collector.config.option.collectonly:
+            return
+        if isinstance(collector, pytest.Module):
+            path = getattr(collector, "path", None) or collector.fspath
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                if re.search(_USES_RANKS, file.read()):
+                    self._may_warm_up = False
+                    self.launcher(collector.config).warm_up(collector.config)
 
     def pytest_runtest_setup(self, item: Any) -> None:
         if type(item).__name__ == "TestCaseFunction" and layout.is_distributed(item):

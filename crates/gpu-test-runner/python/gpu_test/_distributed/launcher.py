@@ -37,6 +37,13 @@ class Launcher:
         self._kept: dict[tuple[str, layout.Layout], World] = {}
         self._has_measured_shared_memory = False
 
+    def warm_up(self, config: Any) -> None:
+        self._snapshots.warm_up(str(config.rootpath))
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        if not any(map(layout.is_distributed, session.items)):
+            self._snapshots.close()
+
     def run_test(self, request: Any, instance: object) -> None:
         __tracebackhide__ = True
         item = request.node

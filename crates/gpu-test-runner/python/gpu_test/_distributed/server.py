@@ -1,8 +1,9 @@
-"""The rank snapshot: imports libraries, and forks ranks. It never runs a test."""
+"""The rank snapshot: imports libraries, and forks the keepers of ranks. It never runs a test."""
 
 from __future__ import annotations
 
 import array
+import contextlib
 import gc
 import importlib
 import json
@@ -20,20 +21,21 @@ def serve(fd: int) -> int:
     """Returns only in a forked rank, with its control socket."""
     keeper.die_with_parent()
     gc.disable()
-    importlib.import_module("gpu_test._distributed.rank")
-    connection, entropy = socket.socket(fileno=fd), Entropy()
+    for needed in ("rank", "classes"):
+        importlib.import_module(f"gpu_test._distributed.{needed}")
+    connection, entropy, snapshot = socket.socket(fileno=fd), Entropy(), os.getpid()
     while True:
         request, fds = _receive(connection)
         if fds:
-            lifeline, output, control = fds
             gc.freeze()
-            if keeper.fork_worker(lifeline, output, [fd]):
+            if keeper.fork_keeper([fd]):
                 connection.detach()
+                control = _keep_ranks(socket.socket(fileno=fds[0]), snapshot)
                 os.set_inheritable(control, False)
                 entropy.renew()
                 gc.enable()
                 return control
-            os.close(control)
+            os.close(fds[0])
         else:
             sys.path[:] = request["path"]
             hazard = _preload(request["module"], Origins([request["project"]]), entropy)
@@ -42,8 +44,28 @@ def serve(fd: int) -> int:
                 os._exit(0)
 
 
+def _keep_ranks(connection: socket.socket, snapshot: int) -> int:
+    """One rank after another, since a fork and an exit of this size cost as much as a test."""
+    while True:
+        # Only between ranks: a rank may outlive the snapshot, and must not outlive its keeper.
+        keeper.die_with_parent()
+        if os.getppid() != snapshot:
+            os._exit(0)
+        try:
+            lifeline, output, control = _receive(connection)[1]
+        except BaseException:
+            os._exit(0)
+        keeper.die_with_parent(False)
+        if keeper.keep_worker(lifeline, output, [control]):
+            connection.close()
+            return control
+        with contextlib.suppress(OSError):
+            connection.sendall(b".")
+        os.close(lifeline)
+
+
 def _receive(connection: socket.socket) -> tuple[Any, list[int]]:
-    """A byte with descriptors asks for a rank. A line asks for an import, and awaits an answer."""
+    """A byte with descriptors asks for a fork. A line asks for an import, and awaits an answer."""
     start, attached, _, _ = connection.recvmsg(1, socket.CMSG_SPACE(64))
     if attached:
         return None, list(array.array("i", attached[0][2]))
@@ -63,7 +85,7 @@ def _preload(name: str, origins: Origins, entropy: Entropy) -> str | None:
     hazard = hazards.of_interpreter()
     if hazard is not None:
         return hazard
-    before, files = set(sys.modules), hazards.open_files()
+    before, files, keepers = set(sys.modules), hazards.open_files(), set(keeper.children())
     try:
         with entropy.watching():
             importlib.import_module(name)
@@ -76,4 +98,4 @@ def _preload(name: str, origins: Origins, entropy: Entropy) -> str | None:
         if file and os.path.isabs(file) and origins.of(file) is Origin.PROJECT:
             return f"it imports {key}, which is part of the project"
     leaving.disown_finalizers()
-    return hazards.after_import(files) or entropy.review(new)
+    return hazards.after_import(files, keepers) or entropy.review(new)

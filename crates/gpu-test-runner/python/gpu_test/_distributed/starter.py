@@ -6,19 +6,53 @@ pytest's own process is never forked, since it may have started CUDA or threads.
 from __future__ import annotations
 
 import array
+import contextlib
 import json
 import os
 import socket
 import subprocess
 import sys
+from importlib.machinery import PathFinder
 from typing import Any, Sequence
 
 from gpu_test import _environment
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _IMPORT_SECONDS = 120
+_LEAVE_SECONDS = 5
 # The usual environment's, and that of the latest test which changed it.
 _SNAPSHOTS_KEPT = 2
+
+
+class _Keeper:
+    """A fork of the snapshot that starts one rank at a time, and sends a byte when it is free."""
+
+    def __init__(self, snapshot: socket.socket) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            _ask_for_fork(snapshot, [theirs.fileno()])
+        self._socket.setblocking(False)
+        self._is_free = True
+
+    def start(self, fds: Sequence[int]) -> bool:
+        """Returns false if it is busy or dead."""
+        with contextlib.suppress(OSError):
+            if self._take():
+                _ask_for_fork(self._socket, fds)
+                return True
+        return False
+
+    def dismiss(self) -> None:
+        """Waits for it to end, unless it has a rank. Then it ends after the rank."""
+        with self._socket, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            if self._take():
+                self._socket.settimeout(_LEAVE_SECONDS)
+                self._socket.recv(1)
+
+    def _take(self) -> bool:
+        was_free, self._is_free = self._is_free, False
+        return was_free or bool(self._socket.recv(1))
 
 
 class Snapshot:
@@ -28,17 +62,29 @@ class Snapshot:
             self._process = _boot("snapshot", [theirs.fileno()])
         self._socket.settimeout(_IMPORT_SECONDS)
         self._loaded: set[str] = set()
+        self._loading: str | None = None
+        self._keepers: list[_Keeper] = []
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def begin_preload(self, module: str, project: str) -> None:
+        """The next `preload` must be of the same module."""
+        self._loading = module
+        request = {"module": module, "project": project, "path": list(map(str, sys.path))}
+        # If it has died, no answer comes either.
+        with contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
 
     def preload(self, module: str, project: str) -> str | None:
         """Returns why not. In that case this snapshot is spent."""
         if module in self._loaded:
             return None
-        request = {"module": module, "project": project, "path": list(map(str, sys.path))}
+        if self._loading != module:
+            self.begin_preload(module, project)
+        # Their ranks would lack the module.
+        self._dismiss_keepers()
         try:
-            self._socket.sendall(json.dumps(request).encode() + b"\n")
             with self._socket.makefile("rb") as answers:
                 hazard: str | None = json.loads(answers.readline())
         except socket.timeout:
@@ -49,13 +95,19 @@ class Snapshot:
         return hazard
 
     def start(self, fds: Sequence[int]) -> None:
-        attached = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds)
-        self._socket.sendmsg([b"f"], [attached])
+        if not any(keeper.start(fds) for keeper in self._keepers):
+            self._keepers.append(_Keeper(self._socket))
+            self._keepers[-1].start(fds)
 
     def close(self) -> None:
         self._process.kill()
+        self._dismiss_keepers()
         self._process.wait()
         self._socket.close()
+
+    def _dismiss_keepers(self) -> None:
+        while self._keepers:
+            self._keepers.pop().dismiss()
 
 
 class Cold:
@@ -70,9 +122,21 @@ class Snapshots:
     def __init__(self) -> None:
         self._by_env: dict[object, Snapshot] = {}
         self._unsafe: set[str] = set()
+        # The environment of one that no test has asked for yet, and where it finds torch.
+        self._guess: tuple[object, str | None] | None = None
+
+    def warm_up(self, project: str) -> None:
+        """Has a snapshot import torch while this process does."""
+        torch = _find_torch()
+        if sys.platform == "linux" and torch is not None and not self._by_env:
+            self._guess = _current_env(), torch
+            self._of(self._guess[0]).begin_preload("torch", project)
 
     def ready_for(self, libraries: Sequence[str], project: str) -> Snapshot | Cold:
-        env = frozenset(x for x in os.environ.items() if not _environment.is_per_process(x[0]))
+        env = _current_env()
+        if self._guess is not None and self._guess != (env, _find_torch()):
+            self.close()
+        self._guess = None
         while sys.platform == "linux" and "torch" not in self._unsafe:
             snapshot = self._of(env)
             try:
@@ -108,6 +172,19 @@ class Snapshots:
                 self._unsafe.add(module)
                 return False
         return True
+
+
+def _current_env() -> object:
+    return frozenset(x for x in os.environ.items() if not _environment.is_per_process(x[0]))
+
+
+def _find_torch() -> str | None:
+    spec = PathFinder.find_spec("torch")
+    return spec.origin if spec else None
+
+
+def _ask_for_fork(connection: socket.socket, fds: Sequence[int]) -> None:
+    connection.sendmsg([b"f"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))])
 
 
 def _boot(role: str, fds: Sequence[int]) -> subprocess.Popen[bytes]:

@@ -9,6 +9,9 @@ import os
 import sys
 import time
 import warnings
+from typing import Collection
+
+from gpu_test._snapshot import keeper
 
 _CUDA_NOT_INITIALIZED = 3
 _HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
@@ -21,9 +24,9 @@ def of_interpreter() -> str | None:
     return _started_driver() or _live_threads()
 
 
-def after_import(files_before: dict[str, str]) -> str | None:
+def after_import(files_before: dict[str, str], keepers: Collection[int] = ()) -> str | None:
     """Why this process may no longer fork workers."""
-    return _started_driver() or _live_threads() or _new_file(files_before) or _child()
+    return _started_driver() or _live_threads() or _new_file(files_before) or _child(keepers)
 
 
 def root_logger() -> object:
@@ -83,10 +86,12 @@ def _new_file(before: dict[str, str]) -> str | None:
     return None
 
 
-def _child() -> str | None:
+def _child(keepers: Collection[int]) -> str | None:
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
     except ChildProcessError:
+        return None
+    if keepers and all(child in keepers for child in keeper.children()):
         return None
     return "it leaves a process running, which all workers would share"

@@ -5,41 +5,61 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import struct
-import threading
-import time
-from typing import Sequence
+from typing import Iterator, Sequence
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
+_KILL_AGAIN_MILLISECONDS = 20
+_libc = ctypes.CDLL(None)
+_prctl = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 
 def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
     """Returns true in the worker and false in the snapshot, which alone keeps `private` open."""
+    if not fork_keeper(private):
+        os.close(lifeline)
+        os.close(output)
+        return False
+    if not keep_worker(lifeline, output):
+        os._exit(0)
+    return True
+
+
+def fork_keeper(private: Sequence[int]) -> bool:
+    """Returns true in the keeper, which must end with `os._exit`."""
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
     if os.fork() != 0:
-        os.close(lifeline)
-        os.close(output)
         return False
-
-    worker = -1
     try:
         for fd in private:
             os.close(fd)
         os.setsid()
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    except BaseException:
+        os._exit(0)
+    return True
+
+
+def keep_worker(lifeline: int, output: int, its_own: Sequence[int] = ()) -> bool:
+    """Returns true in the worker, and false in the keeper once nothing is left below it.
+
+    The keeper then has no thread and no child, and so may keep another worker.
+    """
+    try:
         worker = os.fork()
         if worker != 0:
-            os.close(output)
+            for fd in (output, *its_own):
+                os.close(fd)
             _keep(worker, lifeline)
-    finally:
-        if worker != 0:
-            os._exit(0)
+            return False
+    except BaseException:
+        os._exit(0)
 
     os.setsid()
     die_with_parent()
@@ -50,8 +70,15 @@ def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
     return True
 
 
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+def die_with_parent(wanted: bool = True) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if wanted else 0, 0, 0, 0)
+
+
+def children() -> Iterator[int]:
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                yield int(name)
 
 
 def _keep(worker: int, lifeline: int) -> None:
@@ -59,30 +86,42 @@ def _keep(worker: int, lifeline: int) -> None:
         with contextlib.suppress(OSError):
             os.write(lifeline, struct.pack(f"{len(numbers)}i", *numbers))
 
-    def kill_all_once_cut_off() -> None:
-        with contextlib.suppress(OSError):
-            os.read(lifeline, 1)
+    with _deaths() as deaths:
+        tell(os.getpid(), worker)
+        events, is_cut_off = select.poll(), False
+        events.register(deaths, select.POLLIN)
+        events.register(lifeline, select.POLLIN)
         while True:
-            with reaping:
-                _kill_children()
-            time.sleep(0.02)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGRTMIN - 2))
-    # A child's id cannot be reused until it is reaped, so killing and reaping take turns.
-    reaping = threading.Lock()
-    tell(os.getpid(), worker)
-    threading.Thread(target=kill_all_once_cut_off, daemon=True).start()
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
-            with reaping:
-                pid, status = os.wait()
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
             if pid == worker:
                 tell(status)
+            if pid != 0:
+                continue
+            # A child's id cannot be reused until it is reaped, so these are all ours.
+            for child in children() if is_cut_off else ():
+                with contextlib.suppress(OSError):
+                    os.kill(child, signal.SIGKILL)
+            for fd, _ in events.poll(_KILL_AGAIN_MILLISECONDS if is_cut_off else None):
+                if fd == deaths:
+                    os.read(deaths, 1024)
+                else:
+                    events.unregister(lifeline)
+                    is_cut_off = True
 
 
-def _kill_children() -> None:
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                os.kill(int(name), signal.SIGKILL)
+@contextlib.contextmanager
+def _deaths() -> Iterator[int]:
+    """Blocks signals, and gives a descriptor that is readable once a child has ended."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGRTMIN - 2))
+    wanted = ctypes.create_string_buffer(128)
+    _libc.sigaddset(wanted, signal.SIGCHLD)
+    deaths = _libc.signalfd(-1, wanted, 0)
+    yield deaths
+    os.close(deaths)
+    # What was meant for the worker, such as a `kill(getppid())`, is not delivered late.
+    while signal.sigtimedwait(signal.sigpending(), 0):
+        pass
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -47,12 +47,13 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
     marks = Marks(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     collection = Collection(settings, channel, marks)
     coverage = SharedCoverage(settings)
+    is_only_worker = (settings["workers"] or 1) == 1
     plugins[:] = [
         imports,
         collection,
         coverage,
         marks,
-        Host(marks, lambda *entry: channel.send("rank_output", entry)),
+        Host(marks, lambda *entry: channel.send("rank_output", entry), is_only_worker),
         NamedCapture(settings),
         Options(settings, channel),
         Terminal(channel),
@@ -60,7 +61,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
     ]
     if settings["gpus"]["installed"]:
         plugins.append(PeakMemory(channel))
-    if (settings["workers"] or 1) > 1:
+    if not is_only_worker:
         plugins.append(QuietStart())
     sys.argv[1:] = ["-p", "gpu_test._worker.plugin", *settings["args"]]
     try:
