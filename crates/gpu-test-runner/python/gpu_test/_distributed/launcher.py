@@ -15,7 +15,7 @@ import pytest
 
 from gpu_test._distributed import job, layout
 from gpu_test._distributed.logs import Log
-from gpu_test._distributed.starter import Cold, Snapshots
+from gpu_test._distributed.starter import Cold, Snapshot, Snapshots
 from gpu_test._distributed.world import Verdict, World
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ class Launcher:
         self._snapshots = Snapshots()
         # Ranks that wait for the next test of their class.
         self._kept: dict[tuple[str, layout.Layout], World] = {}
+        # Ranks that have run nothing, forked for the next test while the last one's were leaving.
+        self._spare: dict[object, World] = {}
+        self._is_spare_wanted = False
+        self._latest: Snapshot | Cold = Cold()
         self._has_measured_shared_memory = False
 
     def warm_up(self, config: Any) -> None:
@@ -74,8 +78,17 @@ class Launcher:
         if picture and outcome.get_result().failed:
             outcome.get_result().longrepr = picture
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, None]:
+        is_sibling = nextitem is not None and nextitem.parent is item.parent
+        self._is_spare_wanted = is_sibling and layout.is_distributed(nextitem)
+        yield
+        if not self._is_spare_wanted:
+            self._close_spare()
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
+        self._close_spare()
         while self._kept:
             self._kept.popitem()[1].close()
         self._snapshots.close()
@@ -93,7 +106,8 @@ class Launcher:
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
 
-        for wanted in layout.layouts(options, self._marks.installed()):
+        layouts = layout.layouts(options, self._marks.installed())
+        for wanted in layouts:
             if wanted.on_gpus:
                 self._marks.admit_ranks(request.node, wanted.size)
                 self._measure_shared_memory(wanted)
@@ -105,6 +119,8 @@ class Launcher:
                     self._kept[key] = world
                     owner.addfinalizer(lambda key=key: self._release(key, seconds))
                 elif world.is_in_step():
+                    if wanted is layouts[-1]:
+                        self._start_spare(request, layouts[0])
                     verdict = world.leave(seconds) or verdict
             finally:
                 if key not in self._kept:
@@ -120,13 +136,22 @@ class Launcher:
         config = request.config
         libraries, project = job.libraries(config, module), str(config.rootpath)
         starter = Cold() if wanted.cold else self._snapshots.ready_for(libraries, project)
-        world = World(wanted, str(request.getfixturevalue("tmp_path_factory").getbasetemp()))
-        try:
-            world.start(starter)
-        except BaseException:
-            world.close()
-            raise
-        return world
+        self._latest, spare = starter, None
+        if isinstance(starter, Snapshot):
+            spare = self._spare.pop((starter.state(), wanted), None)
+        self._close_spare()
+        return spare or _new_world(request, wanted, starter)
+
+    def _start_spare(self, request: Any, wanted: layout.Layout) -> None:
+        starter = self._latest
+        if self._is_spare_wanted and isinstance(starter, Snapshot):
+            # The test has passed, and a guess at the next one is no reason to fail it.
+            with contextlib.suppress(OSError):
+                self._spare[starter.state(), wanted] = _new_world(request, wanted, starter)
+
+    def _close_spare(self) -> None:
+        while self._spare:
+            self._spare.popitem()[1].close()
 
     def _release(self, key: tuple[str, layout.Layout], seconds: float) -> None:
         world = self._kept.pop(key, None)
@@ -151,6 +176,16 @@ class Launcher:
                     "error when that runs out\nhint: start the container with --shm-size=1g",
                     stacklevel=1,
                 )
+
+
+def _new_world(request: Any, wanted: layout.Layout, starter: Snapshot | Cold) -> World:
+    world = World(wanted, str(request.getfixturevalue("tmp_path_factory").getbasetemp()))
+    try:
+        world.start(starter)
+    except BaseException:
+        world.close()
+        raise
+    return world
 
 
 def _conclude(verdict: Verdict, size: int) -> NoReturn:

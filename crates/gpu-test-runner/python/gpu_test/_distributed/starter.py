@@ -68,6 +68,10 @@ class Snapshot:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    def state(self) -> object:
+        """Ranks that were forked in equal states are alike."""
+        return self, len(self._loaded)
+
     def begin_preload(self, module: str, project: str) -> None:
         """The next `preload` must be of the same module."""
         self._loading = module
