@@ -68,6 +68,10 @@ pub struct Summary {
     pub withdrawn: Vec<String>,
     /// Whether that left a test with too few to run on.
     pub out_of_gpus: bool,
+    /// An interpreter that measured coverage, and so can report on it.
+    pub measured_by: Option<PathBuf>,
+    /// Why a process that was to be measured was not. Its tests ran all the same.
+    pub unmeasured: Option<String>,
 }
 
 impl Summary {
@@ -80,6 +84,8 @@ impl Summary {
             durations: None,
             withdrawn: Vec::new(),
             out_of_gpus: false,
+            measured_by: None,
+            unmeasured: None,
         }
     }
 }

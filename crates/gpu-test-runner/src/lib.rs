@@ -40,6 +40,7 @@ mod hosting;
 mod last_failed;
 mod limits;
 mod link;
+mod measuring;
 mod options;
 mod output;
 mod protocol;
@@ -55,5 +56,6 @@ mod worker;
 
 pub use event::{Event, Summary};
 pub use gpus::{Gpus, Monitor, Share};
+pub use measuring::Coverage;
 pub use options::{Isolation, Options, Work};
 pub use supervisor::{Error, run};

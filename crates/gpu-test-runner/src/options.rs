@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Gpus;
+use crate::{Coverage, Gpus};
 
 /// One suite. The defaults give each test the outcome that `python -m pytest` gives it.
 #[derive(Clone, Debug)]
@@ -55,6 +55,8 @@ pub struct Options {
     /// How many crashes, timeouts and GPU faults to survive. If not set, pytest's
     /// `--max-worker-restart` decides, and otherwise it is 100.
     pub max_restarts: Option<u32>,
+    /// How to measure the suite's processes, if at all.
+    pub coverage: Option<Coverage>,
 }
 
 impl Options {
@@ -83,6 +85,7 @@ impl Options {
             fork: true,
             fail_fast: false,
             max_restarts: None,
+            coverage: None,
         }
     }
 }

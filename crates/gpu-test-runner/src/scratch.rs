@@ -13,7 +13,8 @@ use tokio::net::UnixListener;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::Options;
+use crate::measuring::{self, Measuring};
+use crate::{Options, Summary};
 use crate::protocol::{self, Settings};
 
 macro_rules! embed {
@@ -47,6 +48,10 @@ const PACKAGE: &[(&str, &str)] = embed![
     "_guest/in_unittest.py",
     "_guest/sitecustomize.py",
     "_guest/visit.py",
+    "_measuring/__init__.py",
+    "_measuring/configuration.py",
+    "_measuring/meter.py",
+    "_measuring/sharing.py",
     "_origin.py",
     "_plugin.py",
     "_rewriting.py",
@@ -87,6 +92,7 @@ pub(crate) struct Scratch {
     options: Options,
     /// One seed for the run, so that ids made from a set mean the same test in every worker.
     hash_seed: Option<u32>,
+    measuring: Option<Measuring>,
 }
 
 /// What a Python process needs in order to start.
@@ -109,7 +115,9 @@ impl Scratch {
             fs::write(path, source)?;
         }
         let hash_seed = (!is_set(options, "PYTHONHASHSEED")).then(|| fastrand::u32(1..));
-        Ok(Self { folder, options: options.clone(), hash_seed })
+        let measure = |wish| Measuring::create(folder.path(), &options.directory, wish);
+        let measuring = options.coverage.as_ref().map(measure).transpose()?;
+        Ok(Self { folder, options: options.clone(), hash_seed, measuring })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -135,6 +143,9 @@ impl Scratch {
         command.arg(role).arg(&door.settings);
         let mut command = self.surround(command);
         command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
+        if let Some(measuring) = &self.measuring {
+ measuring.defer(&mut command);
+}
         command
     }
 
@@ -148,21 +159,29 @@ impl Scratch {
         command.envs(options.ambient.iter().cloned());
         command.env("PWD", &options.directory);
         // If a hosted script started this run, our workers are not that run's guests.
-        command.env_remove("GPU_TEST_HOST");
+        command.env_remove("GPU_TEST_HOST").env_remove(measuring::VARIABLE);
         if !is_set(options, "PYTHONFAULTHANDLER") {
             // Ranks and other children inherit it, and so leave a stack when they crash.
             command.env("PYTHONFAULTHANDLER", "1");
         }
         command.envs(options.env.iter().cloned());
+if let Some(measuring) = &self.measuring {
+ measuring.apply(&mut command);
+}
         command
     }
 
-    /// Tests may have left gigabytes in it, and a cancelled run has its report to write.
-    pub(crate) async fn remove(self, status: Status) {
+    /// Completes the summary from what is in it. Tests may have left gigabytes there too, and a
+    /// cancelled run has its report to write.
+    pub(crate) async fn remove(self, mut summary: Summary) -> Summary {
+if let Some(measuring) = &self.measuring {
+ measuring.complete(&mut summary);
+}
         let (removed, is_removed) = oneshot::channel::<()>();
         std::thread::spawn(move || drop((self, removed)));
-        let patience = if status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
+        let patience = if summary.status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
         let _ = timeout(patience, is_removed).await;
+summary
     }
 }
 

@@ -353,7 +353,7 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         self.checks.abort_all();
         self.snapshot = None;
         while self.tasks.join_next().await.is_some() {}
-        self.scratch.remove(summary.status).await;
+        let summary = self.scratch.remove(summary).await;
         let pytest = self.pytest.unwrap_or_default();
         Summary { junit: pytest.junit, durations: pytest.durations, ..summary }
     }

@@ -13,7 +13,7 @@ import os
 def main(role: str, settings_file: str) -> None:
     package = os.path.dirname(os.path.abspath(__file__))
     sys.path.insert(0, os.path.dirname(package))
-    from gpu_test import _channel
+    from gpu_test import _channel, _measuring
 
     # From here on, imports see the path that `python -m pytest` would give them.
     del sys.path[0]
@@ -23,6 +23,7 @@ def main(role: str, settings_file: str) -> None:
     settings = _channel.read_settings(settings_file)
     for name in settings["unset"]:
         os.environ.pop(name, None)
+    _measuring.accept()
     try:
         import pytest
     except ImportError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 import sys
 from types import FrameType
 from typing import Any, Iterator, Sequence
@@ -75,13 +76,22 @@ def is_loading(finder_frame: FrameType) -> bool:
     return asker is not None and asker.f_code.co_name == "_find_and_load_unlocked"
 
 
-def is_measured(file: str) -> bool:
-    """Whether coverage.py is measuring this file right now."""
+def is_measured(name: str, file: str) -> bool:
+    """Whether coverage.py is measuring this module right now, or perhaps a part of its package."""
     coverage = getattr(sys.modules.get("coverage"), "Coverage", None)
-    current = coverage and getattr(coverage, "current", lambda: None)()
-    if not current:
-        return False
     try:
-        return bool(current._inorout.should_trace(file, None).trace)
+        return any(
+            name.partition(".")[0] in _named_by(session.config)
+            or session._inorout.should_trace(file, None).trace
+            for session in getattr(coverage, "_instances", ())
+        )
     except (AttributeError, TypeError):
         return True
+
+
+def _named_by(config: Any) -> set[str]:
+    """Every word that could be a package's name, in what coverage.py is told to measure."""
+    options = ("source", "source_pkgs", "source_dirs", "run_include")
+    entries = [entry for option in options for entry in getattr(config, option, None) or ()]
+    within = (entry.rpartition("-packages/")[2] for entry in entries)
+    return {word for entry in within for word in re.findall(r"\w+", entry)}

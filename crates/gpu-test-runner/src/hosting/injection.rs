@@ -64,7 +64,7 @@ impl Injection {
 }
 
 /// The value that `command` would see, unless it is empty.
-pub(super) fn variable(command: &Command, name: &str) -> Option<OsString> {
+pub(crate) fn variable(command: &Command, name: &str) -> Option<OsString> {
     let given = command.get_envs().find(|(key, _)| *key == name);
     let value = given.map_or_else(|| env::var_os(name), |(_, value)| value.map(Into::into));
     value.filter(|value| !value.is_empty())

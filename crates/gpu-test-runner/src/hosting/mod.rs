@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use self::host::Wish;
 use self::injection::Injection;
+pub(crate) use self::injection::variable;
 use self::job::Job;
 use crate::death::{Death, Ending};
 use crate::limits::{Details, LiveOutput};
@@ -77,8 +78,7 @@ pub(crate) async fn run(
         }
         if let Some(summary) = tally.summary() {
             hosts.live_output.rest().map(Event::Output).map(&mut hosts.on_event);
-            hosts.scratch.remove(summary.status).await;
-            return Ok(summary);
+            return Ok(hosts.scratch.remove(summary).await);
         }
         let wake = tally.next_wake();
         input = tokio::select! {

@@ -1,4 +1,4 @@
-"""Runs as each Python of a hosted suite starts, and waits for pytest or unittest to be imported.
+"""Runs as each Python of a hosted or measured suite starts, and waits for pytest or unittest.
 
 Any interpreter may load this, so it keeps to the syntax of Python 2 and imports next to nothing.
 """
@@ -72,6 +72,17 @@ def _install():  # type: () -> None
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
 
 
+def _measure():  # type: () -> None
+    if sys.version_info < (3, 7) or "GPU_TEST_COVERAGE" not in os.environ:
+        return
+    sys.path.insert(0, _HERE)
+    try:
+        from gpu_test import _measuring
+    finally:
+        sys.path.remove(_HERE)
+    _measuring.begin()
+
+
 def _run_the_one_we_hide():  # type: () -> None
     ours, path = sys.modules.pop("sitecustomize"), sys.path[:]
     sys.path[:] = [entry for entry in path if entry != _HERE]
@@ -88,3 +99,4 @@ def _run_the_one_we_hide():  # type: () -> None
 _install()
 if __name__ == "sitecustomize":
     _run_the_one_we_hide()
+_measure()

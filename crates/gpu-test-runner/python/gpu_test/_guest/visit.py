@@ -11,7 +11,7 @@ import os
 import sys
 from typing import Any, Iterable
 
-from gpu_test import _environment
+from gpu_test import _environment, _measuring
 from gpu_test._channel import Channel, encodable, read_settings
 
 _HOST = "GPU_TEST_HOST"
@@ -104,10 +104,12 @@ class Visit:
         for id in map(encodable, ids):
             repeats = (f"{id} #{count}" for count in itertools.count(2))
             names[next(name for name in itertools.chain([id], repeats) if name not in names)] = None
+        _measuring.checkpoint()
         self.channel.send("announced", list(names))
         return list(names)
 
     def finish(self, last: dict[str, object], earlier: list[dict[str, object]]) -> None:
+        _measuring.checkpoint()
         failed = last["outcome"] in ("failed", "error")
         if failed:
             for stream in (sys.stdout, sys.stderr):

@@ -35,7 +35,7 @@ def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:
         for module in _claimed(unit, hooks):
             yield f"an import hook wants to load {module}"
         file = file_of(next(iter(unit.modules.values()), None))
-        if file is not None and is_measured(file):
+        if file is not None and is_measured(unit.package, file):
             yield f"coverage measures {unit.package}, and must see it being imported"
 
 

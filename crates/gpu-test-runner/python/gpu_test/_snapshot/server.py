@@ -17,6 +17,7 @@ from typing import Any
 
 from _pytest.config import default_plugins
 
+from gpu_test import _measuring
 from gpu_test._channel import encode
 from gpu_test._origin import Origin, Origins
 from gpu_test._snapshot import hazards, keeper, leaving
@@ -52,6 +53,7 @@ class _Server:
         if hazard is not None:
             self._note(f"workers start cold: {hazard}")
             os._exit(0)
+        _measuring.preload()
         leaving.arrange(self.shelf)
         while True:
             request = self._receive()

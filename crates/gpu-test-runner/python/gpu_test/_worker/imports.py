@@ -116,7 +116,7 @@ class ImportWatch:
         """Tells the snapshot before the import, so that both load the module at the same time."""
         spec = PathFinder.find_spec(name, path)
         file = spec and spec.origin
-        if not file or self._origins.of(file) is Origin.PROJECT or is_measured(file):
+        if not file or self._origins.of(file) is Origin.PROJECT or is_measured(name, file):
             return
         now = dict(self._environ)
         changes = _environment.changes(self._inherited, now)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from gpu_test import _measuring
 from gpu_test._channel import Channel
 from gpu_test._worker import device
 from gpu_test._worker.collection import Collection
@@ -42,6 +43,7 @@ class Loop(Witness):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
+        _measuring.checkpoint()
         self._collection.report(session)
         try:
             while self._follow_next_order(session):
@@ -96,6 +98,7 @@ class Loop(Witness):
         else:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         self._ensure_outcome()
+        _measuring.checkpoint()
 
         poisoned = self._judge_device(name, item)
         self._channel.queue("finished", self._result())

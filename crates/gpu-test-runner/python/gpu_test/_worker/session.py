@@ -8,7 +8,7 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gpu_test import _environment, _plugin
+from gpu_test import _environment, _measuring, _plugin
 from gpu_test._channel import Channel
 from gpu_test._distributed.host import Host
 from gpu_test._worker.capture import NamedCapture
@@ -42,6 +42,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         variable, value = settings["gpus"]["lease"]
         os.environ[variable] = value
         _environment.leased.add(variable)
+    _measuring.begin()
     channel = Channel(settings["socket"])
     imports = ImportWatch(settings, channel, shelf)
     marks = Marks(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
