@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::measuring::{self, Measuring};
-use crate::{Options, Summary};
 use crate::protocol::{self, Settings};
+use crate::{Options, Summary};
 
 macro_rules! embed {
     ($($path:literal),* $(,)?) => {
@@ -144,8 +144,8 @@ impl Scratch {
         let mut command = self.surround(command);
         command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
         if let Some(measuring) = &self.measuring {
- measuring.defer(&mut command);
-}
+            measuring.defer(&mut command);
+        }
         command
     }
 
@@ -165,23 +165,24 @@ impl Scratch {
             command.env("PYTHONFAULTHANDLER", "1");
         }
         command.envs(options.env.iter().cloned());
-if let Some(measuring) = &self.measuring {
- measuring.apply(&mut command);
-}
+        if let Some(measuring) = &self.measuring {
+            measuring.apply(&mut command);
+        }
         command
     }
 
     /// Completes the summary from what is in it. Tests may have left gigabytes there too, and a
     /// cancelled run has its report to write.
     pub(crate) async fn remove(self, mut summary: Summary) -> Summary {
-if let Some(measuring) = &self.measuring {
- measuring.complete(&mut summary);
-}
+        if let Some(measuring) = &self.measuring {
+            measuring.complete(&mut summary);
+        }
         let (removed, is_removed) = oneshot::channel::<()>();
         std::thread::spawn(move || drop((self, removed)));
-        let patience = if summary.status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
+        let patience =
+            if summary.status == Status::Cancelled { HASTY_CLEAN_UP } else { Duration::MAX };
         let _ = timeout(patience, is_removed).await;
-summary
+        summary
     }
 }
 

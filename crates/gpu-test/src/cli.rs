@@ -112,6 +112,9 @@ pub(crate) struct RunArgs {
     /// Give each file, or each test, a process of its own
     #[arg(long, value_name = "none|file|test", value_parser = values::isolation, help_heading = "Running")]
     pub(crate) isolate: Option<Isolation>,
+    /// Measure and report coverage, with the project's coverage.py
+    #[arg(short, long, help_heading = "Running")]
+    pub(crate) coverage: bool,
 
     /// First check out this CI job's commit, discarding whatever is in its workspace
     #[arg(long, help_heading = "Checkout")]

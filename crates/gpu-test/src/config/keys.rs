@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 
 use super::Value;
+use super::coverage::CoverageKeys;
 use super::shapes::{List, Shorthand};
 
 pub(crate) type Variables = IndexMap<String, Value>;
@@ -68,6 +69,10 @@ levels! {
     Top {
         pub(super) platforms: IndexMap<String, Option<Top>>,
         pub(super) suites: IndexMap<String, Suite>,
+        /// The inner option is empty for a bare `coverage:`.
+        #[serde(deserialize_with = "present")]
+        #[allow(clippy::option_option)]
+        pub(super) coverage: Option<Option<Shorthand<CoverageKeys>>>,
         pub(crate) deadline: Option<Value>,
         pub(crate) fail_fast: Option<Value>,
     }
@@ -82,6 +87,7 @@ levels! {
         pub(super) run: Option<String>,
         pub(crate) args: Option<Value>,
         pub(crate) launcher: Option<Value>,
+        pub(crate) coverage: Option<Value>,
         pub(super) variants: IndexMap<String, IndexMap<String, Option<Suite>>>,
         pub(crate) deadline: Option<Value>,
     }

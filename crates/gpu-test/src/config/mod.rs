@@ -1,5 +1,6 @@
 //! Reads `gpu-test.yml`.
 
+mod coverage;
 mod keys;
 mod layers;
 mod scope;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::Location;
 
 use super::Value;
+use super::coverage::CoverageKeys;
 use super::keys::{Step, WhenChanged};
 
 /// A list, which may be written as its only item.
@@ -82,6 +83,18 @@ impl<'de> Shapes<'de> for Shorthand<WhenChanged> {
 
     fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
         WhenChanged::deserialize(MapAccessDeserializer::new(map)).map(Self)
+    }
+}
+
+impl<'de> Shapes<'de> for Shorthand<CoverageKeys> {
+    const EXPECTED: &'static str = "true, false, or a map with keys such as `source`";
+
+    fn from_text(text: &str) -> Self {
+        Self(CoverageKeys::switched(text))
+    }
+
+    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        CoverageKeys::deserialize(MapAccessDeserializer::new(map)).map(Self)
     }
 }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod bounds;
 mod cards;
+mod coverage;
 mod project;
 mod rank_logs;
 mod recorder;
@@ -69,5 +70,6 @@ async fn run_and_report(
     if let Err(failure) = outcome {
         run.stop(&failure);
     }
+    run.report_coverage().await;
     run.finish()
 }

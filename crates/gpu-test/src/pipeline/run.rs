@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use gpu_test_report::{Journal, Record, Results, Status};
 
 use super::cards::Withdrawn;
+use super::coverage::Measured;
 use crate::cancel::Cancel;
 use crate::console::Console;
 use crate::failure::{Failure, Fault};
@@ -21,6 +22,7 @@ pub(super) struct Run<'a> {
     /// The first thing that went wrong, which decides the run's verdict.
     pub(super) first_failure: Option<(Fault, Option<String>)>,
     pub(super) withdrawn: Withdrawn,
+    pub(super) measured: Measured,
 }
 
 impl<'a> Run<'a> {
@@ -41,6 +43,7 @@ impl<'a> Run<'a> {
             pending,
             first_failure: None,
             withdrawn: Withdrawn::default(),
+            measured: Measured::default(),
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use gpu_test_report::Status;
 
 use super::bounds::{Bounds, DEADLINE_PASSED};
+use super::coverage::Wish;
 use super::project::Project;
 use super::run::Run;
 use crate::cli::RunArgs;
@@ -44,13 +45,17 @@ impl Run<'_> {
         let plan = Plan { args, flags: (&args.versions).into(), names, scopes, bounds };
         // A mistake in the last suite should not wait for a long build, or hide behind a skip.
         setup::check(&builder, &whole)?;
-        let mut rules = Vec::new();
+        let (mut rules, mut measures) = (Vec::new(), false);
         for scope in &plan.scopes {
             let draft = builder.draft(scope, None)?;
             setup::check(&builder, scope)?;
             suites::options(args, scope, &builder, &draft)?;
             Requirement::read(&plan.flags, scope, draft.resolver())?;
             rules.push(Rule::read(scope, draft.resolver())?);
+            measures |= Wish::read(args, scope, &draft)?.is_some();
+        }
+        if measures {
+            self.erase_coverage()?;
         }
 
         let skips = async { Ok(relevance::skips(&rules, args, &config.path, self.console).await) };

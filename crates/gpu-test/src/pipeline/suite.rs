@@ -9,6 +9,7 @@ use gpu_test_report::Status;
 use gpu_test_runner::Options;
 
 use super::admission;
+use super::coverage::Wish;
 use super::recorder::Recorder;
 use super::run::Run;
 use super::stages::Plan;
@@ -39,10 +40,14 @@ impl Run<'_> {
             options.deadline = options.deadline.into_iter().chain(plan.bounds.left()).min();
             options.fail_fast = plan.bounds.fail_fast;
             self.withdrawn.equip(&mut options, &case);
+            let wish = Wish::read(plan.args, scope, &case.built)?;
+            if let Some(wish) = &wish {
+                self.measure(wish, &mut options)?;
+            }
 
             let unasked = Python::of(&case, &setup.builder).ok();
             let unasked = unasked.filter(|_| case.packages.versions.is_empty());
-            let withdrawn = self.test(index, &options, unasked).await;
+            let withdrawn = self.test(index, &options, wish, unasked).await;
             self.withdrawn.add(&withdrawn, &case);
         }
         setup::end_all(servers).await;
@@ -55,6 +60,7 @@ impl Run<'_> {
         &mut self,
         index: usize,
         options: &Options,
+        wish: Option<Wish>,
         unasked: Option<Python>,
     ) -> Vec<String> {
         let start = Instant::now();
@@ -79,6 +85,9 @@ impl Run<'_> {
             }
         };
         self.console.end(summary.as_ref().ok().and_then(|summary| summary.durations));
+        if let (Some(wish), Ok(summary)) = (wish, &summary) {
+            self.measured.add(wish, summary, self.console);
+        }
         let withdrawn =
             summary.as_ref().map(|summary| summary.withdrawn.clone()).unwrap_or_default();
 

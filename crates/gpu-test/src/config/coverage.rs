@@ -1,0 +1,55 @@
+//! The key `coverage`, at the top level and in a platform.
+
+use serde::Deserialize;
+
+use super::shapes::{List, Shapes};
+use super::{Scope, Value};
+
+/// A bare `true` or `false` stands for the switch.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct CoverageKeys {
+    #[serde(skip)]
+    switch: Option<Value>,
+    pub(crate) source: Option<List<Value>>,
+    pub(crate) branch: Option<Value>,
+    pub(crate) include: Option<List<Value>>,
+    pub(crate) omit: Option<List<Value>>,
+    pub(crate) reports: Option<List<Value>>,
+    pub(crate) fail_under: Option<Value>,
+}
+
+impl CoverageKeys {
+    pub(super) fn switched(text: &str) -> Self {
+        Self { switch: Some(Value::from_text(text)), ..Self::default() }
+    }
+}
+
+/// The levels that have the key, from the least specific. Those where it is bare are `None`.
+pub(crate) struct CoverageLevels<'a>(Vec<Option<&'a CoverageKeys>>);
+
+impl<'a> Scope<'a> {
+    pub(crate) fn coverage(&self) -> CoverageLevels<'a> {
+        let levels = self.tops.iter().filter_map(|top| top.coverage.as_ref());
+        CoverageLevels(levels.map(Option::as_deref).collect())
+    }
+}
+
+impl<'a> CoverageLevels<'a> {
+    pub(crate) fn is_present(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// That of the most specific level. A map or a bare key there has none, and means `true`.
+    pub(crate) fn switch(&self) -> Option<&'a Value> {
+        (*self.0.last()?)?.switch.as_ref()
+    }
+
+    /// The most specific value of a key.
+    pub(crate) fn pick<T: ?Sized>(
+        &self,
+        key: impl Fn(&'a CoverageKeys) -> Option<&'a T>,
+    ) -> Option<&'a T> {
+        self.0.iter().copied().rev().flatten().find_map(key)
+    }
+}
