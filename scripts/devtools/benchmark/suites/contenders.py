@@ -34,7 +34,7 @@ def time_gpu_test(
     stage: Stage, workload: Workload, options: tuple[str, ...], *, watch_memory: bool
 ) -> Timing:
     expected = reference(stage, workload)
-    trial = _fresh_copy(stage, workload)
+    trial = fresh_copy(stage, workload)
     out = trial.folder / "results"
     arguments = [*options, "--", *workload.arguments]
     timing = trial.run(
@@ -62,7 +62,7 @@ def time_peer(stage: Stage, workload: Workload, peer: Peer) -> float:
 
 def _time_peer_once(stage: Stage, workload: Workload, peer: Peer) -> float:
     expected = Counter(reference(stage, workload).values())
-    trial = _fresh_copy(stage, workload)
+    trial = fresh_copy(stage, workload)
     calls = [[file] for file in workload.files] if peer.per_file else [list(workload.files)]
     seconds = sum(
         trial.run([python(), "-m", "pytest", *peer.options, *workload.options, *files]).seconds
@@ -92,7 +92,7 @@ def reference(stage: Stage, workload: Workload) -> dict[str, str]:
 
 def _record(stage: Stage, workload: Workload) -> dict[str, str]:
     say(f"recording plain pytest's outcomes for {workload.folder.name}")
-    trial = _fresh_copy(stage, workload)
+    trial = fresh_copy(stage, workload)
     plugins = trial.folder / "plugins"
     plugins.mkdir()
     shutil.copy(Path(__file__).with_name("outcome_recorder.py"), plugins)
@@ -107,7 +107,7 @@ def _record(stage: Stage, workload: Workload) -> dict[str, str]:
     return outcomes
 
 
-def _fresh_copy(stage: Stage, workload: Workload) -> Trial:
+def fresh_copy(stage: Stage, workload: Workload) -> Trial:
     """As in a fresh checkout on CI, bytecode may be written, but test files start without any."""
     trial = Trial(stage.scratch / "trial")
     shutil.copytree(workload.folder, trial.cwd, dirs_exist_ok=True)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from devtools.benchmark.row import FasterBy, Mean, Row, Sides, Stage, Target, TimeAtMost
-from devtools.benchmark.suites import interpreter, workloads
+from devtools.benchmark.suites import covered, interpreter, workloads
 from devtools.benchmark.suites.contenders import Peer, reference, time_gpu_test, time_peer
 from devtools.benchmark.suites.workloads import Workload
 
@@ -50,6 +50,12 @@ _PARALLEL = [
 ]
 PARALLEL_MEAN = Mean("parallel, geometric mean", _PARALLEL, FasterBy(1.3))
 
+_MEASURED: dict[str, tuple[tuple[str, ...], Target]] = {
+    "coverage": ((), TimeAtMost(1.05)),
+    "coverage-parallel": (("-j", "2"), FasterBy(1)),
+    "coverage-isolate": (("--isolate", "file"), FasterBy(2)),
+}
+
 ROWS = [
     *(
         _row(f"default/{name}", workload, (), _PLAIN, TimeAtMost(1.05))
@@ -60,6 +66,11 @@ ROWS = [
         for name, workload in _REAL.items()
     ),
     *_PARALLEL,
+    *(
+        covered.row(f"{mode}/{name}", workload, name, options, target)
+        for mode, (options, target) in _MEASURED.items()
+        for name, workload in _REAL.items()
+    ),
     _row("crashes", workloads.crashing, (), _RESTARTING, FasterBy(5)),
     *(
         _row(
