@@ -14,6 +14,9 @@ class _Watch:
     """An import hook that leaves the finding to the others, and adapts what they load."""
 
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        if name == "usercustomize":
+            # The `.pth` file that loaded us came before site-packages was on the path.
+            _measure()
         if name not in _ADAPTERS or "GPU_TEST_HOST" not in os.environ:
             return None
         for finder in sys.meta_path:
@@ -99,4 +102,4 @@ def _run_the_one_we_hide():  # type: () -> None
 _install()
 if __name__ == "sitecustomize":
     _run_the_one_we_hide()
-_measure()
+    _measure()
