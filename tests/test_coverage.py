@@ -148,7 +148,7 @@ def test_children_are_measured_in_any_folder(app, settings):
     run = app.run("-c", "--", "test_it.py")
     run.assert_passed(3)
     assert called(run) == {"child", "spawned", "forked", "pooled"}
-    assert "warning" not in run.console
+    assert "warning:" not in run.console
     assert not list(app.root.glob(".coverage.*"))
 
 

@@ -25,11 +25,15 @@ class Neighbours:
     def standing_aside(self) -> Iterator[None]:
         """Those that a `.pth` file started are started again, as if they had come after us."""
         earlier = list(Collector._collectors)
+        # Making a `Coverage` tells them not to save.
+        saving = [session for session in Coverage._instances if session._auto_save]
         for collector in reversed(earlier):
             collector.stop()
         try:
             yield
         finally:
+            for session in saving:
+                session._auto_save = True
             for collector in earlier:
                 collector.start()
 
