@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-FUNCTIONS = "first second crash child spawned forked pooled ranked unused".split()
+FUNCTIONS = ["first", "second", "crash", "child", "spawned", "forked", "pooled", "ranked", "unused"]
 PROJECT = {
     ".coveragerc": "[run]\nsource = app",
     "app/__init__.py": "SIZE = 2",
@@ -152,6 +152,13 @@ def test_children_are_measured_in_any_folder(app, settings):
     assert not list(app.root.glob(".coverage.*"))
 
 
+def test_a_childs_stderr_gets_no_warning_of_ours(app):
+    app.write({"test_it.py": CHILDREN, ".coveragerc": "[run]\nunheard_of = 1"})
+    run = app.run("-c", "--", "test_it.py", "-k", "subprocess")
+    run.assert_passed(1)
+    assert run.console.count("unheard_of") == 1
+
+
 @pytest.mark.torch
 @pytest.mark.slow
 def test_ranks_are_measured_and_still_forked(app):
@@ -212,7 +219,9 @@ def test_a_narrower_cov_of_the_users_gets_its_figures_and_we_get_ours(app, ours,
 
 
 def test_children_that_the_users_cov_follows_too_count_for_both(app):
-    app.write({"test_it.py": CHILDREN, ".coveragerc": "[run]\npatch = subprocess"})
+    # Before coverage.py had this option, pytest-cov followed them by itself.
+    has_patch = subprocess.run([app.python, "-c", "import coverage.patch"]).returncode == 0
+    app.write({"test_it.py": CHILDREN, ".coveragerc": "[run]\npatch = subprocess" * has_patch})
     app.write({"gpu-test.yml": "coverage: {source: app, branch: true}"})
     run = app.run("--", "test_it.py", f"--cov={app.root}/app", "-k", "subprocess")
     assert (run.code, called(run)) == (0, {"child"})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import warnings
 from typing import Any, Iterator
 
 import coverage
@@ -15,7 +16,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 def start(settings: dict[str, Any]) -> Any:
     """Returns the running `Coverage`."""
-    with _returning_here():
+    with _returning_here(), warnings.catch_warnings():
+        # The report tells of faults in the configuration, once.
+        warnings.simplefilter("ignore")
         # The first folder that has a configuration, or else the last.
         for folder in settings["folders"]:
             os.chdir(folder)
