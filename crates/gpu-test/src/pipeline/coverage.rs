@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use gpu_test_coverage::{Combine, Input, Settings};
+use gpu_test_coverage::{Combine, Format, Input, Settings};
 use gpu_test_env::Environment;
 use gpu_test_report::Coverage;
 use gpu_test_runner::{Options, Summary};
@@ -116,7 +116,7 @@ impl Run<'_> {
     /// So that nothing of an earlier run is combined, or uploaded as this one's.
     pub(super) fn erase_coverage(&self) -> Result<(), Failure> {
         let reports = Kind::value_variants().iter().filter_map(|kind| kind.format());
-        for name in reports.map(|format| format.file_name()).chain([FRAGMENTS, DATA_FILE]) {
+        for name in reports.map(Format::file_name).chain([FRAGMENTS, DATA_FILE]) {
             let path = self.out.join(name);
             let removed =
                 if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };

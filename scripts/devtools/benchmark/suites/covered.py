@@ -47,8 +47,9 @@ class _Comparison:
         trial = self._trial()
         (trial.cwd / "gpu-test.yml").write_text("coverage: {reports: json}\n")
         out = trial.folder / "results"
-        command = [self._stage.binary, "run", "--python", interpreter.python(), "--out", out]
-        timing = trial.run([*command, *options, "--", *self._workload.arguments])
+        binary, python = self._stage.binary, interpreter.python()
+        arguments = [*options, "--", *self._workload.arguments]
+        timing = trial.run([binary, "run", "--python", python, "--out", out, *arguments])
         self._own = _covered(trial, out / "coverage.json")
         self._compare(trial)
         return timing

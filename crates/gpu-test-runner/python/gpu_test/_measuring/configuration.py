@@ -77,7 +77,7 @@ def _importing_nothing() -> Iterator[None]:
     """To find the source `a.b`, coverage.py imports `a` and forgets it, which torch cannot bear."""
     plain = getattr(inorout, "file_and_path_for_module", None)
     if plain is not None:
-        inorout.file_and_path_for_module = lambda name: plain(name.partition(".")[0])
+        inorout.file_and_path_for_module = lambda modulename: plain(modulename.partition(".")[0])
     try:
         yield
     finally:

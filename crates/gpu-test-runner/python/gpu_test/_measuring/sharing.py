@@ -42,7 +42,8 @@ class Neighbours:
         self._session, ours = session, session._collector
         Collector._collectors.remove(ours)
         Coverage._instances.insert(0, Coverage._instances.pop())
-        start, stop = Collector.start, Collector.stop
+        every: Any = Collector
+        start, stop = every.start, every.stop
 
         def start_theirs(theirs: Any) -> None:
             if self._session and _traces(ours) and _traces(theirs):
@@ -58,7 +59,7 @@ class Neighbours:
                 ours.resume()
 
         ours.stop = self._pause
-        Collector.start, Collector.stop = start_theirs, stop_theirs
+        every.start, every.stop = start_theirs, stop_theirs
 
     def collect(self) -> None:
         """Writes our part of what the others have traced."""
