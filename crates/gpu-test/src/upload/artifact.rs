@@ -1,0 +1,161 @@
+//! `gpu-test upload artifact`, and the artifact that `run` leaves.
+
+use std::env;
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use gpu_test_upload::artifact::{Artifacts, Upload, Uploaded};
+use gpu_test_upload::{Error, Folders};
+use indicatif::DecimalBytes;
+
+use crate::cli::DEFAULT_OUT;
+use crate::console::Console;
+use crate::failure::{Failure, Fault};
+use crate::values;
+
+/// How much of a default name its labels may take. It becomes a file's name when it is downloaded.
+const LONGEST_LABELS: usize = 100;
+
+#[derive(Args)]
+pub(crate) struct ArtifactArgs {
+    /// Files, folders and patterns; `!PATTERN` takes files away [default: gpu-test-results]
+    #[arg(value_name = "PATH")]
+    paths: Vec<String>,
+    /// The artifact's name [default: one that no other job or step of the run has]
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
+    /// Keep it this long [default: the repository's setting]
+    #[arg(long, value_name = "DAYS", value_parser = values::count)]
+    retention_days: Option<u32>,
+    /// Try again when nothing has moved for this long [default: 60s]
+    #[arg(long, value_name = "T", value_parser = values::time)]
+    stall_limit: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Request {
+    pub(crate) name: Option<String>,
+    /// What a default name shows: the job's label, the platform, the device, the shard.
+    pub(crate) labels: Vec<String>,
+    /// Patterns. With none, the whole of `out` goes, its dot files too.
+    pub(crate) paths: Vec<String>,
+    pub(crate) out: PathBuf,
+    pub(crate) retention_days: Option<u32>,
+    pub(crate) stall_limit: Option<Duration>,
+}
+
+/// Each holds one line for the log.
+pub(crate) enum Outcome {
+    Uploaded(String),
+    /// There is no artifact service here.
+    Unavailable(String),
+    /// It deserves a warning.
+    NothingMatched(String),
+}
+
+pub(crate) async fn command(args: ArtifactArgs, console: &mut Console) -> Result<(), Failure> {
+    let ArtifactArgs { paths, name, retention_days, stall_limit } = args;
+    let out = DEFAULT_OUT.into();
+    let request = Request { name, labels: Vec::new(), paths, out, retention_days, stall_limit };
+    match upload(&request).await? {
+        Outcome::Uploaded(line) | Outcome::Unavailable(line) => console.notice(&line),
+        Outcome::NothingMatched(line) => console.warning(&line),
+    }
+    Ok(())
+}
+
+pub(crate) async fn upload(request: &Request) -> Result<Outcome, Failure> {
+    match send(request).await {
+        Ok(sent) => Ok(Outcome::Uploaded(describe(&sent))),
+        Err(error @ Error::Unavailable(_)) => {
+            Ok(Outcome::Unavailable(format!("No artifact is uploaded: {error}")))
+        }
+        Err(error @ Error::NoFiles(_)) => {
+            Ok(Outcome::NothingMatched(format!("no artifact is uploaded: {error}")))
+        }
+        Err(error) => Err(failure(error)),
+    }
+}
+
+/// Finds what is wrong with a name or a pattern, without reading or sending anything.
+pub(crate) fn check(request: &Request) -> Result<(), Failure> {
+    prepare(request, &name(request)).map(drop).map_err(failure)
+}
+
+async fn send(request: &Request) -> Result<Uploaded, Error> {
+    let name = name(request);
+    let upload = prepare(request, &name)?;
+    let mut service = Artifacts::detect(|name| env::var(name).ok())?;
+    if let Some(limit) = values::limit(request.stall_limit) {
+        service = service.stall_limit(limit);
+    }
+    match service.upload(&upload).await {
+        // A reusable workflow or a composite action looks the same each time that it is called.
+        Err(Error::NameTaken(_)) if request.name.is_none() => {
+            let other = format!("{name}-{}", short(RandomState::new().hash_one(())));
+            service.upload(&prepare(request, &other)?).await
+        }
+        outcome => outcome,
+    }
+}
+
+fn prepare(request: &Request, name: &str) -> Result<Upload, Error> {
+    let folders = Folders::new(".", env::home_dir());
+    let mut upload = if request.paths.is_empty() {
+        Upload::of_folder(name, &request.out)?
+    } else {
+        Upload::new(name, &request.paths, &folders)?
+    };
+    upload.retention_days = request.retention_days;
+    Ok(upload)
+}
+
+/// A default name is the same when a job is run again, so that the newer artifact stands for it.
+fn name(request: &Request) -> String {
+    if let Some(name) = &request.name {
+        return name.clone();
+    }
+    let [job, step, matrix] =
+        ["GITHUB_JOB", "GITHUB_ACTION", "INPUT_MATRIX"].map(|it| env::var(it).unwrap_or_default());
+    let mut identity = DefaultHasher::new();
+    (&job, step, matrix, &request.labels).hash(&mut identity);
+
+    let labels = [&job].into_iter().chain(&request.labels);
+    let words = labels.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && !"._".contains(c)));
+    let mut shown: String = words.filter(|it| !it.is_empty()).flat_map(|it| ["-", it]).collect();
+    shown.truncate(shown.floor_char_boundary(LONGEST_LABELS));
+    format!("gpu-test{shown}-{}", short(identity.finish()))
+}
+
+fn short(hash: u64) -> String {
+    format!("{:08x}", hash >> 32)
+}
+
+fn describe(sent: &Uploaded) -> String {
+    let plural = if sent.files == 1 { "" } else { "s" };
+    let renamed = sent.renamed.first().map(|first| {
+        format!("; {} renamed to suit GitHub, such as {first}", sent.renamed.len())
+    });
+    format!(
+        "Uploaded artifact `{}`: {} file{plural}, {}{}",
+        sent.name,
+        sent.files,
+        DecimalBytes(sent.size),
+        renamed.unwrap_or_default()
+    )
+}
+
+fn failure(error: Error) -> Failure {
+    let (fault, hint) = match error {
+        Error::Invalid { .. } => (Fault::Usage, None),
+        Error::NameTaken(_) => (
+            Fault::Usage,
+            Some("all jobs of a run share the names; add the matrix values, or leave the name out"),
+        ),
+        _ => (Fault::Infrastructure, None),
+    };
+    let error = anyhow::Error::new(error).context("cannot upload the artifact");
+    Failure { hint: hint.map(String::from), ..Failure::of(fault, error) }
+}
