@@ -67,3 +67,9 @@ BENCH = Environment(
 MATURIN = Environment("maturin", pip=("maturin==1.16.0",))
 
 ZIG = Environment("zig", pip=("ziglang==0.17.1", "cargo-zigbuild==0.24.1"))
+
+# GitHub's own clients of the artifact and cache services, which specify those protocols.
+ACTIONS_CLIENTS = Environment(
+    "actions-clients",
+    npm=("@actions/artifact@6.3.1", "@actions/cache@6.3.0", "@actions/glob@0.7.0"),
+)

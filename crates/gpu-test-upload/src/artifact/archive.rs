@@ -1,0 +1,93 @@
+//! An artifact's zip file.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::FORBIDDEN;
+use crate::Error;
+use crate::actions::{COMPRESSION_LEVEL, Interest, Sink};
+use crate::files::{self, Patterns, Staging};
+
+/// Short of 4 GiB by more than deflate can add.
+const NEEDS_ZIP64: u64 = 0xF000_0000;
+
+pub(super) struct Member {
+    path: PathBuf,
+    pub(super) name: String,
+    pub(super) is_renamed: bool,
+}
+
+pub(super) fn members(patterns: &Patterns) -> Result<Vec<Member>, Error> {
+    let root = patterns.common_folder();
+    let member = |path: PathBuf| {
+        let relative = path.strip_prefix(&root).unwrap_or(&path);
+        let parts: Vec<_> = relative.iter().map(|it| allowed(it.as_encoded_bytes())).collect();
+        let is_renamed = relative.iter().zip(&parts).any(|(old, new)| old != new.as_str());
+        Member { name: parts.join("/"), is_renamed, path }
+    };
+    Ok(patterns.files()?.into_iter().map(member).collect())
+}
+
+/// One log that is named after a test, `a.py::test`, should not cost the whole artifact.
+fn allowed(name: &[u8]) -> String {
+    let encoded = |byte: &u8| format!("%{byte:02X}");
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match u8::try_from(character) {
+                Ok(byte) if FORBIDDEN.contains(&character) => text += &encoded(&byte),
+                _ => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().iter().map(encoded));
+    }
+    text
+}
+
+pub(super) fn pack(members: &[Member], sink: &mut Sink, interest: &Interest) -> Result<(), Error> {
+    let mut zip = ZipWriter::new_stream(sink);
+    for member in members {
+        add(&mut zip, member, interest).map_err(Error::at(&member.path))?;
+    }
+    zip.finish().map(drop).map_err(|error| Error::Archive(error.into()))
+}
+
+fn add(
+    zip: &mut ZipWriter<impl Write + Seek>,
+    member: &Member,
+    interest: &Interest,
+) -> io::Result<()> {
+    let file = File::open(&member.path)?;
+    let size = file.metadata()?.len();
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Deflated)
+        .compression_level(Some(COMPRESSION_LEVEL.into()))
+        .large_file(size >= NEEDS_ZIP64);
+    zip.start_file(&member.name, options)?;
+    // A log may still be growing.
+    let content = interest.watch(file.take(size));
+    io::copy(&mut io::BufReader::with_capacity(1 << 16, content), zip).map(drop)
+}
+
+/// A link in the archive becomes a file that holds the link's text.
+pub(super) fn unpack(archive: impl Read + Seek, folder: &Path) -> Result<(), Error> {
+    let broken = |error: zip::result::ZipError| Error::Archive(error.into());
+    let mut zip = ZipArchive::new(io::BufReader::new(archive)).map_err(broken)?;
+    let staging = Staging::new(&files::real(&files::absolute(folder)?))?;
+    staging.add_folder(Path::new("")).map_err(Error::at(folder))?;
+    for index in 0..zip.len() {
+        let mut member = zip.by_index(index).map_err(broken)?;
+        let name = PathBuf::from(member.name().map_err(broken)?.as_ref());
+        let added = if member.is_dir() {
+            staging.add_folder(&name)
+        } else {
+            staging.add_file(&name).and_then(|mut file| io::copy(&mut member, &mut file).map(drop))
+        };
+        added.map_err(Error::in_member(&name))?;
+    }
+    Staging::commit(&[staging])
+}

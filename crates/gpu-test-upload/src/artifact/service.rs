@@ -1,0 +1,182 @@
+//! The calls of `ArtifactService`. GitHub's replies are in snake case, and act's in camel case.
+
+use std::io::Seek;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use reqwest::Url;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::{Upload, Uploaded, archive};
+use crate::actions::{Blocks, Connection, SignedUrl, in_background, setting};
+use crate::{Error, files};
+
+/// The most that any repository allows.
+const LONGEST_RETENTION_DAYS: u32 = 400;
+
+/// The artifact service of the current job.
+pub struct Artifacts {
+    connection: Connection,
+    server: Url,
+    job: JobIds,
+    longest_retention_days: u32,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct JobIds {
+    #[serde(alias = "workflowRunBackendId")]
+    workflow_run_backend_id: String,
+    #[serde(alias = "workflowJobRunBackendId")]
+    workflow_job_run_backend_id: String,
+}
+
+/// An artifact of this run, from any of its jobs.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Artifact {
+    name: String,
+    #[serde(flatten)]
+    job: JobIds,
+    #[serde(default, alias = "databaseId", deserialize_with = "number")]
+    database_id: u64,
+    digest: Option<String>,
+}
+
+impl Artifact {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    ok: bool,
+    #[serde(alias = "signedUploadUrl", alias = "signed_upload_url", alias = "signedUrl")]
+    signed_url: Option<SignedUrl>,
+    artifacts: Vec<Artifact>,
+}
+
+impl Artifacts {
+    /// Reads the variables that GitHub gives an Action. Without them it is [`Error::Unavailable`].
+    pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let connection = Connection::detect(&variable)?;
+        let server = setting(&variable, "ACTIONS_RESULTS_URL")?;
+        let job = JobIds::in_token(connection.token()).ok_or_else(|| {
+            Error::Unavailable("this job's token is not for version 4 of the service".into())
+        })?;
+        let longest = variable("GITHUB_RETENTION_DAYS").and_then(|days| days.parse().ok());
+        let longest = longest.filter(|&days| days > 0).unwrap_or(LONGEST_RETENTION_DAYS);
+        Ok(Self { connection, server, job, longest_retention_days: longest })
+    }
+
+    /// How long a request may make no progress before it is tried again. By default a minute.
+    #[must_use]
+    pub fn stall_limit(mut self, limit: Duration) -> Self {
+        self.connection.stall_limit = limit;
+        self
+    }
+
+    /// Stores a new artifact. With no file to put in it, that is [`Error::NoFiles`].
+    pub async fn upload(&self, upload: &Upload) -> Result<Uploaded, Error> {
+        let Upload { name, patterns, retention_days } = upload.clone();
+        let members = in_background(move |_| archive::members(&patterns)).await?;
+        let files = members.len();
+        let renamed = members.iter().filter(|it| it.is_renamed).map(|it| it.name.clone()).collect();
+
+        let url = self.create(&name, retention_days).await?;
+        let blocks = Blocks::of(move |sink, interest| archive::pack(&members, sink, interest));
+        let packed = self.connection.upload(&url, blocks, "application/zip").await?;
+        let hash = format!("sha256:{}", packed.sha256);
+        let message = json!({"name": name, "size": packed.size.to_string(), "hash": hash});
+        let method = "FinalizeArtifact";
+        if !self.call(method, &self.job, message).await?.ok {
+            return Err(Error::service(method, "the service declined"));
+        }
+        Ok(Uploaded { name, files, size: packed.size, renamed })
+    }
+
+    /// The run's artifacts, by name. Where a job was run again, only the newest of each name.
+    pub async fn list(&self) -> Result<Vec<Artifact>, Error> {
+        let mut all = self.call("ListArtifacts", &self.job, json!({})).await?.artifacts;
+        all.sort_by(|a, b| a.name.cmp(&b.name).then(b.database_id.cmp(&a.database_id)));
+        all.dedup_by(|later, earlier| later.name == earlier.name);
+        Ok(all)
+    }
+
+    /// Unpacks an artifact into `folder`: all of it or none, and nothing outside.
+    pub async fn download(&self, artifact: &Artifact, folder: &Path) -> Result<(), Error> {
+        let method = "GetSignedArtifactURL";
+        let reply = self.call(method, &artifact.job, json!({"name": artifact.name})).await?;
+        let url = reply.signed_url.ok_or_else(|| Error::service(method, "the service declined"))?;
+        let mut file = self.connection.download(&url).await?;
+        let (digest, folder) = (artifact.digest.clone(), folder.to_owned());
+        in_background(move |interest| {
+            if let Some(expected) = digest.as_ref().and_then(|it| it.strip_prefix("sha256:")) {
+                if files::hex(files::sha256(&file).map_err(Error::Archive)?) != expected {
+                    return Err(Error::Archive(io::Error::other("it is not what was uploaded")));
+                }
+                file.rewind().map_err(Error::Archive)?;
+            }
+            archive::unpack(interest.watch(file), &folder)
+        })
+        .await
+    }
+
+    async fn create(&self, name: &str, retention_days: Option<u32>) -> Result<SignedUrl, Error> {
+        let mut message = json!({"name": name, "version": 4});
+        if let Some(days) = retention_days.filter(|&days| days > 0) {
+            let days = u64::from(days.min(self.longest_retention_days));
+            let end = SystemTime::now() + Duration::from_hours(24 * days);
+            message["expires_at"] = humantime::format_rfc3339_seconds(end).to_string().into();
+        }
+        let method = "CreateArtifact";
+        match self.call(method, &self.job, message).await {
+            Ok(Reply { ok: true, signed_url: Some(url), .. }) => Ok(url),
+            Ok(_) => Err(Error::service(method, "the service declined")),
+            Err(error) if error.is_conflict() => Err(Error::NameTaken(name.into())),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn call(
+        &self,
+        method: &'static str,
+        job: &JobIds,
+        mut message: Value,
+    ) -> Result<Reply, Error> {
+        message["workflow_run_backend_id"] = job.workflow_run_backend_id.as_str().into();
+        message["workflow_job_run_backend_id"] = job.workflow_job_run_backend_id.as_str().into();
+        self.connection.twirp(&self.server, "ArtifactService", method, &message).await
+    }
+}
+
+impl fmt::Debug for Artifacts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Artifacts").finish_non_exhaustive()
+    }
+}
+
+impl JobIds {
+    /// The token is a JWT, with the scope `Actions.Results:RUN:JOB` among others.
+    fn in_token(token: &str) -> Option<Self> {
+        let claims = token.split('.').nth(1)?.trim_end_matches('=');
+        let claims: Value =
+            serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+        let mut scopes = claims["scp"].as_str()?.split(' ');
+        let (run, job) =
+            scopes.find_map(|it| it.strip_prefix("Actions.Results:")?.split_once(':'))?;
+        Some(Self { workflow_run_backend_id: run.into(), workflow_job_run_backend_id: job.into() })
+    }
+}
+
+/// Protobuf's JSON allows a 64-bit number to be a string.
+fn number<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    let value = Value::deserialize(from)?;
+    let number = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+    number.ok_or_else(|| serde::de::Error::custom("not a number"))
+}

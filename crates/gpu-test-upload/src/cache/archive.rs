@@ -1,0 +1,110 @@
+//! A cache's archive: a gzipped tar file, in which `0`, `1` and so on stand for the entry's paths.
+//!
+//! So a member cannot name any other place, and `~` may differ between the machines.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use tar::{Archive, Builder, EntryType, Header};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::Error;
+use crate::actions::{COMPRESSION_LEVEL, Interest, Sink};
+use crate::files::{self, Staging};
+
+/// Part of every entry's identity. It has to change when the layout does.
+pub(super) const FORMAT: &str = "gpu-test numbered tar.gz 1";
+
+pub(super) fn has_content(path: &Path) -> bool {
+    WalkDir::new(files::real(path)).into_iter().flatten().any(|it| !it.file_type().is_dir())
+}
+
+pub(super) fn pack(paths: &[PathBuf], sink: &mut Sink, interest: &Interest) -> Result<(), Error> {
+    let mut tar = Builder::new(GzEncoder::new(sink, Compression::new(COMPRESSION_LEVEL.into())));
+    for (index, path) in paths.iter().enumerate().filter(|(_, path)| path.exists()) {
+        let root = files::real(path);
+        for found in WalkDir::new(&root).sort_by_file_name() {
+            let found = found.map_err(files::walk_error)?;
+            let mut name = PathBuf::from(index.to_string());
+            name.extend(found.path().strip_prefix(&root).into_iter().flatten());
+            add(&mut tar, &name, &found, interest).map_err(Error::at(found.path()))?;
+        }
+    }
+    tar.into_inner().and_then(GzEncoder::finish).map(drop).map_err(Error::Archive)
+}
+
+/// Sockets, pipes and devices are left out. Hard links become copies.
+fn add(
+    tar: &mut Builder<impl Write>,
+    name: &Path,
+    found: &DirEntry,
+    interest: &Interest,
+) -> io::Result<()> {
+    let metadata = found.metadata()?;
+    let mut header = Header::new_gnu();
+    header.set_metadata(&metadata);
+    if metadata.is_symlink() {
+        tar.append_link(&mut header, name, fs::read_link(found.path())?)
+    } else if metadata.is_dir() {
+        tar.append_data(&mut header, name, io::empty())
+    } else if metadata.is_file() {
+        let mut content = File::open(found.path())?.take(metadata.len());
+        tar.append_data(&mut header, name, interest.watch(&mut content))?;
+        if content.limit() == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::other("it shrank while it was read"))
+        }
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn unpack(archive: impl Read, targets: &[PathBuf]) -> Result<(), Error> {
+    let stagings = targets.iter().map(|it| Staging::new(it)).collect::<Result<Vec<_>, _>>()?;
+    let mut tar = Archive::new(BufReader::with_capacity(1 << 16, GzDecoder::new(archive)));
+    for member in tar.entries().map_err(Error::Archive)? {
+        let mut member = member.map_err(Error::Archive)?;
+        let name = member.path().map_err(Error::Archive)?.into_owned();
+        extract(&mut member, &name, &stagings).map_err(Error::in_member(&name))?;
+    }
+    // gzip's checksum comes after the end of the tar file.
+    io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(Error::Archive)?;
+    Staging::commit(&stagings)
+}
+
+fn extract(
+    member: &mut tar::Entry<'_, impl Read>,
+    name: &Path,
+    stagings: &[Staging],
+) -> io::Result<()> {
+    let mut parts = name.iter();
+    let staging =
+        parts.next().and_then(|first| stagings.get(first.to_str()?.parse::<usize>().ok()?));
+    let staging = staging.ok_or_else(|| io::Error::other("it is in none of the cache's paths"))?;
+    let inner = parts.as_path();
+    match member.header().entry_type() {
+        EntryType::Directory => staging.add_folder(inner),
+        EntryType::Symlink => staging.add_link(inner, &member.link_name()?.unwrap_or_default()),
+        EntryType::Regular => {
+            let mut file = staging.add_file(inner)?;
+            if io::copy(member, &mut file)? != member.size() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            #[cfg(unix)]
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(
+                member.header().mode()? & 0o777,
+            ))?;
+            // Bytecode and build tools go by it.
+            let time =
+                SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(member.header().mtime()?));
+            time.map_or(Ok(()), |time| file.set_modified(time))
+        }
+        _ => Err(io::Error::other("it is not a file, a folder or a symbolic link")),
+    }
+}
