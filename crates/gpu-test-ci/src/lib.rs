@@ -16,5 +16,5 @@ mod job;
 mod secrets;
 
 pub use defuse::defuse;
-pub use job::{Event, GitHubRepository, Host, Job, PullRequest};
+pub use job::{Event, GitHubRepository, Host, Job, PullRequest, Run};
 pub use secrets::{Secrets, is_withheld};

@@ -8,9 +8,14 @@ use aho_corasick::AhoCorasick;
 /// Masking a shorter value, such as `1` or `true`, would ruin the log.
 const SHORTEST: usize = 8;
 
+/// What this program uploads with. Their values are masked whatever their length.
+const FOR_UPLOADS: [&str; 4] =
+    ["CODECOV_TOKEN", "INPUT_CODECOV-TOKEN", "FLAGCICD_TOKEN", "FLAGCICD_USER_ID"];
+
 /// Whether a variable is meant for this program alone, and must not reach the commands it starts.
 pub fn is_withheld(name: &str) -> bool {
     name == "GPU_TEST_TOKEN"
+        || FOR_UPLOADS.contains(&name)
         || name.starts_with("INPUT_")
         || (name.starts_with("ACTIONS_") && name.ends_with("_TOKEN"))
 }
@@ -35,7 +40,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// The values of 8 or more characters whose names say token, secret, password or key.
+    /// The values of 8 or more characters whose names say token, secret, password or key, and
+    /// the credentials for Codecov and `FlagCICD`.
     ///
     /// A value of several lines is masked line by line, since output arrives that way.
     ///
@@ -64,10 +70,13 @@ impl Secrets {
     {
         let known = self.values.len();
         for (name, value) in variables {
-            if says_secret(name.as_ref()) {
-                let forms = forms(value.as_ref());
-                self.values.extend(forms.filter(|form| form.len() >= SHORTEST).map(String::from));
-            }
+            let shortest = match name.as_ref() {
+                name if FOR_UPLOADS.contains(&name) => 1,
+                name if says_secret(name) => SHORTEST,
+                _ => continue,
+            };
+            let forms = forms(value.as_ref());
+            self.values.extend(forms.filter(|form| form.len() >= shortest).map(String::from));
         }
         self.index_if_more_than(known);
     }

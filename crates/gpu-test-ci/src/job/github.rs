@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{Event, GitHubRepository, Host, Job, PullRequest, Variables, commit_id};
+use super::{Event, GitHubRepository, Host, Job, PullRequest, Run, Variables, commit_id};
 
 pub(super) fn job(variables: &Variables) -> Job {
     let (payload, problem) = match Payload::read(variables) {
@@ -12,9 +12,11 @@ pub(super) fn job(variables: &Variables) -> Job {
         Err(problem) => (Payload(Value::Null), Some(problem)),
     };
     let repository = repository(variables);
+    let clone_url = repository.as_ref().map(|it| format!("{}/{}", it.server_url, it.name));
     Job {
         workspace: variables.path("GITHUB_WORKSPACE"),
-        clone_url: repository.as_ref().map(|it| format!("{}/{}", it.server_url, it.name)),
+        run: Run::on_github(variables, clone_url.as_deref()),
+        clone_url,
         reference: variables.text("GITHUB_REF"),
         commit: variables.commit("GITHUB_SHA"),
         default_branch: payload.text("/repository/default_branch"),
@@ -82,6 +84,8 @@ fn pull_request(variables: &Variables, payload: &Payload) -> PullRequest {
         base_branch: (payload.text("/pull_request/base/ref"))
             .or_else(|| variables.branch("GITHUB_BASE_REF")),
         base_sha: payload.commit("/pull_request/base/sha"),
+        head_branch: (payload.text("/pull_request/head/ref"))
+            .or_else(|| variables.branch("GITHUB_HEAD_REF")),
         head_sha: payload.commit("/pull_request/head/sha"),
         merge_sha: payload.commit("/pull_request/merge_commit_sha"),
         changed_files: payload.number("/pull_request/changed_files"),
@@ -100,6 +104,7 @@ fn behind_workflow_run(payload: &Payload) -> Option<PullRequest> {
     let head_repository = payload.text("/workflow_run/head_repository/full_name");
     let from_fork = payload.is_elsewhere(head_repository.as_deref());
     let unidentified = PullRequest {
+        head_branch: payload.text("/workflow_run/head_branch"),
         head_sha: payload.commit("/workflow_run/head_sha"),
         head_repository,
         from_fork,

@@ -2,8 +2,11 @@
 
 mod github;
 mod others;
+mod run;
 
 use std::path::PathBuf;
+
+pub use self::run::Run;
 
 /// The CI job that this program runs in. What the host does not say is `None`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub struct Job {
     pub default_branch: Option<String>,
     /// What started the job.
     pub event: Event,
+    /// How the job is known on its host.
+    pub run: Run,
 }
 
 /// A CI system.
@@ -99,6 +104,8 @@ pub struct PullRequest {
     pub base_branch: Option<String>,
     /// A commit of that branch; not always its tip.
     pub base_sha: Option<String>,
+    /// The branch that it comes from, without `refs/heads/`.
+    pub head_branch: Option<String>,
     /// Its own last commit.
     pub head_sha: Option<String>,
     /// The commit in which the host tried merging it.

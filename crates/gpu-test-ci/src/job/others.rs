@@ -1,6 +1,6 @@
 //! The hosts that describe a job in variables alone.
 
-use super::{Event, Host, Job, PullRequest, Variables};
+use super::{Event, Host, Job, PullRequest, Run, Variables};
 
 pub(super) fn gitlab(variables: &Variables) -> Job {
     let source = variables.text("CI_PIPELINE_SOURCE");
@@ -10,6 +10,7 @@ pub(super) fn gitlab(variables: &Variables) -> Job {
             base_branch: variables.branch("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"),
             base_sha: (variables.commit("CI_MERGE_REQUEST_TARGET_BRANCH_SHA"))
                 .or_else(|| variables.commit("CI_MERGE_REQUEST_DIFF_BASE_SHA")),
+            head_branch: variables.branch("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME"),
             head_sha: (variables.commit("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA"))
                 .or_else(|| variables.commit("CI_COMMIT_SHA")),
             draft: variables.is_true("CI_MERGE_REQUEST_DRAFT"),
@@ -26,6 +27,7 @@ pub(super) fn gitlab(variables: &Variables) -> Job {
     };
     Job {
         host: Host::GitLab,
+        run: Run::on_gitlab(variables),
         workspace: variables.path("CI_PROJECT_DIR"),
         clone_url: variables.text("CI_REPOSITORY_URL"),
         reference: (variables.text("CI_MERGE_REQUEST_REF_PATH"))
@@ -44,6 +46,7 @@ pub(super) fn azure(variables: &Variables) -> Job {
             number: (variables.number("SYSTEM_PULLREQUEST_PULLREQUESTNUMBER"))
                 .or_else(|| variables.number("SYSTEM_PULLREQUEST_PULLREQUESTID")),
             base_branch,
+            head_branch: variables.branch("SYSTEM_PULLREQUEST_SOURCEBRANCH"),
             head_sha: variables.commit("SYSTEM_PULLREQUEST_SOURCECOMMITID"),
             draft: variables.is_true("SYSTEM_PULLREQUEST_ISDRAFT"),
             from_fork: variables.is_true("SYSTEM_PULLREQUEST_ISFORK"),
@@ -58,6 +61,7 @@ pub(super) fn azure(variables: &Variables) -> Job {
     };
     Job {
         host: Host::Azure,
+        run: Run::on_azure(variables),
         workspace: variables.path("BUILD_SOURCESDIRECTORY"),
         clone_url: variables.text("BUILD_REPOSITORY_URI"),
         reference,
@@ -75,6 +79,7 @@ pub(super) fn buildkite(variables: &Variables) -> Job {
         Event::PullRequest(PullRequest {
             number,
             base_branch: variables.branch("BUILDKITE_PULL_REQUEST_BASE_BRANCH"),
+            head_branch: variables.branch("BUILDKITE_BRANCH"),
             head_sha: variables.commit("BUILDKITE_COMMIT"),
             draft: variables.is_true("BUILDKITE_PULL_REQUEST_DRAFT"),
             from_fork: (head_url.as_deref().zip(clone_url.as_deref()))
@@ -90,6 +95,7 @@ pub(super) fn buildkite(variables: &Variables) -> Job {
     };
     Job {
         host: Host::Buildkite,
+        run: Run::on_buildkite(variables),
         workspace: variables.path("BUILDKITE_BUILD_CHECKOUT_PATH"),
         clone_url,
         reference: tag_or_branch(variables, "BUILDKITE_TAG", "BUILDKITE_BRANCH"),
@@ -106,6 +112,7 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
         Event::PullRequest(PullRequest {
             number: variables.number("CHANGE_ID"),
             base_branch: variables.branch("CHANGE_TARGET"),
+            head_branch: variables.branch("CHANGE_BRANCH"),
             from_fork: variables.text("CHANGE_FORK").is_some(),
             ..PullRequest::default()
         })
@@ -122,6 +129,7 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
         if matches!(event, Event::PullRequest(_)) { "CHANGE_BRANCH" } else { "BRANCH_NAME" };
     Job {
         host: Host::Jenkins,
+        run: Run::on_jenkins(variables),
         workspace: variables.path("WORKSPACE"),
         clone_url: variables.text("GIT_URL"),
         reference: tag_or_branch(variables, "TAG_NAME", branch),
@@ -134,6 +142,7 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
 pub(super) fn unknown() -> Job {
     Job {
         host: Host::Unknown,
+        run: Run::default(),
         workspace: None,
         clone_url: None,
         reference: None,
