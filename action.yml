@@ -47,6 +47,8 @@ inputs:
   token:
     description: The token for the checkout and for listing changed files. Tests never see it.
     default: ${{ github.token }}
+  codecov-token:
+    description: The token for `upload.codecov`. A fork or a job with OIDC needs none. Tests never see it.
   args:
     description: Further arguments of the command, as shell words. Those after `--` go to pytest.
   matrix:

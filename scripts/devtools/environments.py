@@ -40,6 +40,9 @@ CONDA_CLIENTS = Environment(
 # Handed to the tests of `launcher` alone.
 MPI = Environment("mpi", conda=("openmpi=5.0.11",))
 
+# Its requests are what ours are compared with.
+CODECOV_CLI = Environment("codecov-cli", pip=("codecov-cli==11.3.1",))
+
 LINTERS = Environment(
     "linters",
     conda=_PYTHON,

@@ -41,7 +41,7 @@ pub struct Secrets {
 
 impl Secrets {
     /// The values of 8 or more characters whose names say token, secret, password or key, and
-    /// the credentials for Codecov and `FlagCICD`.
+    /// the credentials for Codecov and FlagCICD.
     ///
     /// A value of several lines is masked line by line, since output arrives that way.
     ///

@@ -17,7 +17,9 @@
 //! ```
 
 mod client;
+mod direct;
 mod retry;
 
 pub use client::{Error, client};
+pub use direct::direct_client;
 pub use retry::{Retries, Setback};

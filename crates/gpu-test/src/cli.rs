@@ -13,7 +13,7 @@ use crate::environment::command::EnvArgs;
 use crate::require::VersionFlags;
 use crate::require::command::CheckArgs;
 use crate::setup::SetupArgs;
-use crate::{changes, checkout, probe, values};
+use crate::{changes, checkout, probe, upload, values};
 
 pub(crate) const DEFAULT_OUT: &str = "gpu-test-results";
 
@@ -46,6 +46,11 @@ pub(crate) enum Command {
     ProbeChild { task: String },
     /// Run the set-up that comes before all suites, and no tests
     Setup(SetupArgs),
+    /// Send a results folder on, without running its tests again
+    Upload {
+        #[command(subcommand)]
+        service: Box<upload::command::Service>,
+    },
     /// What the GitHub Action's launcher calls
     #[command(hide = true)]
     Action { stage: Stage },

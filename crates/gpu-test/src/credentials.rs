@@ -1,5 +1,7 @@
 //! Which token goes to which server. None comes from a flag or the file.
 
+use gpu_test_upload::{Address, Secret};
+
 /// Names a token for whatever server the checkout or the comparison uses.
 const OWN: &str = "GPU_TEST_TOKEN";
 
@@ -17,6 +19,26 @@ pub(crate) fn github() -> Option<String> {
 pub(crate) fn for_url(url: &str) -> Option<String> {
     let server = variable("GITHUB_SERVER_URL").unwrap_or_else(|| "https://github.com".into());
     if is_on(&server, url) { github() } else { variable(OWN) }
+}
+
+fn secret(name: &str) -> Option<Secret> {
+    variable(name).as_deref().map(Secret::new)
+}
+
+/// There is none in a fork's job, where the secret is an empty string.
+pub(crate) fn codecov() -> Option<Secret> {
+    secret("INPUT_CODECOV-TOKEN").or_else(|| secret("CODECOV_TOKEN"))
+}
+
+/// Where a job with `id-token: write` asks for an OIDC token, and with what.
+pub(crate) fn oidc() -> Option<(Address, Secret)> {
+    let url = variable("ACTIONS_ID_TOKEN_REQUEST_URL")?.parse().ok()?;
+    Some((url, secret("ACTIONS_ID_TOKEN_REQUEST_TOKEN")?))
+}
+
+/// The user id, and the token if there is one.
+pub(crate) fn flagcicd() -> Option<(Secret, Option<Secret>)> {
+    Some((secret("FLAGCICD_USER_ID")?, secret("FLAGCICD_TOKEN")))
 }
 
 fn is_on(server: &str, url: &str) -> bool {

@@ -22,6 +22,7 @@ mod setup;
 mod subcommand;
 mod suites;
 mod text_file;
+mod upload;
 mod values;
 mod work;
 
@@ -54,6 +55,9 @@ async fn main() -> ExitCode {
         Command::ProbeChild { task } => probe::child(&task),
         Command::Setup(args) => {
             subcommand::run(async |console| setup::command(args, console).await).await
+        }
+        Command::Upload { service } => {
+            subcommand::run(async |console| upload::command::run(*service, console).await).await
         }
         Command::Action { stage: Stage::Main } => action::main().await,
         Command::Action { stage: Stage::Post } => action::post().await,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use super::Value;
 use super::coverage::CoverageKeys;
 use super::shapes::{List, Shorthand};
+use super::uploads::Uploads;
 
 pub(crate) type Variables = IndexMap<String, Value>;
 
@@ -75,6 +76,7 @@ levels! {
         pub(super) coverage: Option<Option<Shorthand<CoverageKeys>>>,
         pub(crate) deadline: Option<Value>,
         pub(crate) fail_fast: Option<Value>,
+        pub(super) upload: Option<Uploads>,
     }
 
     /// One entry of `suites`, or one value of a variant.

@@ -5,6 +5,7 @@ mod keys;
 mod layers;
 mod scope;
 mod shapes;
+mod uploads;
 mod value;
 mod variants;
 
@@ -17,6 +18,7 @@ pub(crate) use self::keys::{Require, Step, Variables, WhenChanged};
 use self::keys::{Suite, Top};
 pub(crate) use self::layers::{Layers, check as check_variable};
 pub(crate) use self::scope::{Kind, Scope};
+pub(crate) use self::uploads::PolicyKeys;
 pub(crate) use self::value::{Resolver, Stage, USUAL_CUDA_HOME, Value};
 use crate::{hint, text_file};
 

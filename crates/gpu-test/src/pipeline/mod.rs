@@ -1,9 +1,10 @@
-//! `gpu-test run`: gets the project, runs it, and writes the reports, whatever happened.
+//! `gpu-test run`: gets the project, runs it, and writes and uploads the reports, whatever happened.
 
 mod admission;
 mod bounds;
 mod cards;
 mod coverage;
+mod delivery;
 mod project;
 mod rank_logs;
 mod recorder;
@@ -62,14 +63,16 @@ async fn run_and_report(
         Failure::of(Fault::Usage, error).hinting("choose another folder with --out")
     })?;
 
-    let mut run = Run::new(start, out, cancel, journal, console);
+    let mut run = Run::new(start, out, cancel.clone(), journal, console);
+    let mut uploads = None;
     let outcome = match &project {
-        Ok(project) => Box::pin(run.all_stages(project)).await,
+        Ok(project) => Box::pin(run.all_stages(project, &mut uploads)).await,
         Err(failure) => Err(failure.clone()),
     };
     if let Err(failure) = outcome {
         run.stop(&failure);
     }
     run.report_coverage().await;
-    run.finish()
+    let reported = run.finish()?;
+    delivery::deliver(reported, uploads, out, &cancel, console).await
 }

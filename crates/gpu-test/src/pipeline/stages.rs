@@ -10,13 +10,14 @@ use super::project::Project;
 use super::run::Run;
 use crate::cli::RunArgs;
 use crate::config::Scope;
-use crate::environment::Builder;
+use crate::environment::{Builder, Built};
 use crate::failure::{Failure, Fault};
 use crate::log_file::LogFile;
 use crate::relevance::{self, Rule};
 use crate::require::{Flags, Requirement};
 use crate::setup::{self, Setup};
 use crate::suites;
+use crate::upload::stage::Uploads;
 
 /// No suite's name starts with `_`.
 const SETUP_LOG: &str = "_setup";
@@ -31,8 +32,13 @@ pub(super) struct Plan<'a> {
 }
 
 impl Run<'_> {
-    /// An error is what kept the remaining suites from running.
-    pub(super) async fn all_stages(&mut self, project: &Project) -> Result<(), Failure> {
+    /// An error is what kept the remaining suites from running. `uploads` is filled in early, since
+    /// they follow an error too.
+    pub(super) async fn all_stages<'p>(
+        &mut self,
+        project: &'p Project,
+        uploads: &mut Option<Uploads<'p>>,
+    ) -> Result<(), Failure> {
         let Project { args, config, chosen } = project;
         let mut builder = Builder::new(&args.setup.environment, self.console)?;
         let whole = config.whole();
@@ -40,6 +46,7 @@ impl Run<'_> {
         for scope in scopes.iter().chain([&whole]) {
             builder.hide_secrets_of(scope, self.console);
         }
+        *uploads = Uploads::plan(&whole, builder.draft(&whole, None)?)?;
         let bounds = Bounds::read(project, &builder, self.start)?;
         let names = scopes.iter().map(Scope::title).collect();
         let plan = Plan { args, flags: (&args.versions).into(), names, scopes, bounds };
@@ -82,8 +89,29 @@ impl Run<'_> {
             self.suites(&plan, &mut setup).await
         };
         let outcome = outcome.await;
+        if let Some(uploads) = uploads
+            && let Some(variables) = self.variables(&whole, &mut setup, outcome.is_ok()).await
+        {
+            uploads.variables = variables;
+        }
         setup.end().await;
         outcome
+    }
+
+    /// With all that set-up has exported. After a failure, nothing is activated for them.
+    async fn variables<'p>(
+        &mut self,
+        whole: &Scope<'p>,
+        Setup { builder, fresh, .. }: &mut Setup<'_>,
+        is_set_up: bool,
+    ) -> Option<Built<'p>> {
+        if is_set_up {
+            let build = async { Ok(builder.build(whole, None, fresh, self.console).await?) };
+            if let Ok(built) = self.cancel.guard(Box::pin(build)).await {
+                return Some(built);
+            }
+        }
+        builder.draft(whole, None).ok()
     }
 
     async fn suites(&mut self, plan: &Plan<'_>, setup: &mut Setup<'_>) -> Result<(), Failure> {

@@ -135,9 +135,10 @@ fn short(hash: u64) -> String {
 
 fn describe(sent: &Uploaded) -> String {
     let plural = if sent.files == 1 { "" } else { "s" };
-    let renamed = sent.renamed.first().map(|first| {
-        format!("; {} renamed to suit GitHub, such as {first}", sent.renamed.len())
-    });
+    let renamed = sent
+        .renamed
+        .first()
+        .map(|first| format!("; {} renamed to suit GitHub, such as {first}", sent.renamed.len()));
     format!(
         "Uploaded artifact `{}`: {} file{plural}, {}{}",
         sent.name,

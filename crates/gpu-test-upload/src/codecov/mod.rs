@@ -1,0 +1,175 @@
+//! Sends coverage and test results to Codecov, with the requests that `codecov-cli` makes.
+//!
+//! ```no_run
+//! use gpu_test_upload::Secret;
+//! use gpu_test_upload::codecov::{Auth, Upload};
+//!
+//! # async fn example(commit: &str, token: &str) -> Result<(), gpu_test_upload::ServiceError> {
+//! let mut upload = Upload::new("github".parse()?, "acme/demo".parse()?, commit);
+//! upload.auth = Auth::Token(Secret::new(token));
+//! upload.flags.push("gpu".parse()?);
+//! upload.send_coverage(&["coverage.xml".into()], &["src/gemm.py".into()]).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod auth;
+mod names;
+mod payload;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_http::{Retries, Setback};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use serde_json::{Value, json};
+
+pub use self::auth::Auth;
+pub use self::names::{Flag, GitService, Slug};
+use crate::service::{DEADLINE, Session};
+use crate::{Address, ServiceError};
+
+const HOSTED: &str = "https://ingest.codecov.io";
+const HOSTED_AUDIENCE: &str = "https://codecov.io";
+const LONGEST_NAME: usize = 100;
+
+/// Where reports go, and what they are about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Upload {
+    /// A self-hosted Codecov. With none, it is codecov.io.
+    pub url: Option<Address>,
+    /// By default, tokenless.
+    pub auth: Auth,
+    /// The kind of server that holds the repository.
+    pub service: GitService,
+    /// The repository.
+    pub slug: Slug,
+    /// The commit's full id. For a pull request it is the head, and not the merge.
+    pub commit: String,
+    /// Its branch, without `refs/heads/`.
+    pub branch: Option<String>,
+    /// The number of its pull request.
+    pub pull_request: Option<u64>,
+    /// The groups that the reports belong to.
+    pub flags: Vec<Flag>,
+    /// What Codecov's pages call the upload. It is cut to 100 characters.
+    pub name: Option<String>,
+    /// Codecov's name for the CI host, such as `github-actions`. By default `local`.
+    pub ci_service: String,
+    /// The page of the CI job.
+    pub ci_url: Option<String>,
+    /// The CI job's id. On GitHub, the workflow's name.
+    pub job_code: Option<String>,
+    /// For each sending, with all its attempts. By default 5 minutes.
+    pub deadline: Duration,
+}
+
+impl Upload {
+    /// A tokenless upload to codecov.io, of no branch and no CI job.
+    pub fn new(service: GitService, slug: Slug, commit: impl Into<String>) -> Self {
+        Self {
+            url: None,
+            auth: Auth::Tokenless,
+            service,
+            slug,
+            commit: commit.into(),
+            branch: None,
+            pull_request: None,
+            flags: Vec::new(),
+            name: None,
+            ci_service: "local".into(),
+            ci_url: None,
+            job_code: None,
+            deadline: DEADLINE,
+        }
+    }
+
+    /// Sends coverage reports, and returns the commit's page if Codecov names one.
+    ///
+    /// Codecov maps the reports' paths onto `tracked`, the repository's files from its root. It
+    /// reads the reports later, so success means that they are queued.
+    pub async fn send_coverage(
+        &self,
+        reports: &[PathBuf],
+        tracked: &[String],
+    ) -> Result<Option<String>, ServiceError> {
+        let path = format!("{}/{}/upload-coverage", self.service.0, self.slug.encoded());
+        let notice = json!({
+            "commitid": self.commit,
+            "pullid": self.pull_request.map(|number| number.to_string()),
+            "parent_commit_id": null,
+            "code": "default",
+        });
+        self.send(&path, notice, payload::of_coverage(reports, tracked).await?).await
+    }
+
+    /// Sends JUnit files.
+    pub async fn send_test_results(&self, reports: &[PathBuf]) -> Result<(), ServiceError> {
+        let notice =
+            json!({"commit": self.commit, "slug": self.slug.encoded(), "service": self.service.0});
+        let payload = payload::of_test_results(reports).await?;
+        self.send("test_results/v1", notice, payload).await.map(drop)
+    }
+
+    async fn send(
+        &self,
+        path: &str,
+        mut notice: Value,
+        payload: String,
+    ) -> Result<Option<String>, ServiceError> {
+        let name = self.name.as_ref().map(|it| it.chars().take(LONGEST_NAME).collect::<String>());
+        for (key, value) in [
+            ("branch", json!(self.branch)),
+            ("flags", json!(self.flags)),
+            ("name", json!(name)),
+            ("env", json!({})),
+            ("ci_service", json!(self.ci_service)),
+            ("ci_url", json!(self.ci_url)),
+            ("job_code", json!(self.job_code)),
+            ("version", json!(concat!("gpu-test-", env!("CARGO_PKG_VERSION")))),
+            ("file_not_found", json!(false)),
+            ("report_payload_bytes", json!(payload.len())),
+        ] {
+            notice[key] = value;
+        }
+        let own = self.url.as_ref().map(Address::base);
+        let url = format!("{}/upload/{path}", own.unwrap_or(HOSTED));
+        Session::within(self.deadline, gpu_test_http::client, async |mut session| {
+            let headers = self.auth.headers(own.unwrap_or(HOSTED_AUDIENCE), &mut session).await?;
+            let attempt = async || deliver(&session, &url, &headers, &notice, &payload).await;
+            Retries::default().run(attempt).await
+        })
+        .await
+    }
+}
+
+/// The signed URL may last for only seconds, so each attempt asks for one of its own.
+async fn deliver(
+    session: &Session,
+    url: &str,
+    headers: &HeaderMap,
+    notice: &Value,
+    payload: &str,
+) -> Result<Option<String>, Setback<ServiceError>> {
+    const LOCATION: &str = "raw_upload_location";
+
+    let request = session.client.post(url).headers(headers.clone());
+    let request = request.header(CONTENT_TYPE, "application/json").body(notice.to_string());
+    let reply: Value = serde_json::from_slice(&session.send(request).await?).unwrap_or_default();
+    let location = reply[LOCATION].as_str().and_then(|text| text.parse::<Address>().ok());
+    let location = location.ok_or(Setback::Lasting(ServiceError::Unexpected(LOCATION)))?;
+
+    match session.send(session.client.put(location.0).body(payload.to_owned())).await {
+        Ok(_) => Ok(reply["url"].as_str().map(|page| session.scrub(page))),
+        // What storage says is left out, since it quotes the signature.
+        Err(
+            Setback::Lasting(ServiceError::Refused { status, .. })
+            | Setback::Passing(ServiceError::Refused { status, .. }),
+        ) => Err(Setback::Passing(ServiceError::NotStored(status))),
+        Err(Setback::Deferred(ServiceError::Refused { status, .. }, wait)) => {
+            Err(Setback::Deferred(ServiceError::NotStored(status), wait))
+        }
+        Err(silence) => Err(silence),
+    }
+}

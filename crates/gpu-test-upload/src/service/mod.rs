@@ -1,0 +1,53 @@
+//! What Codecov and FlagCICD have alike: an address, credentials, a deadline and ways to fail.
+
+mod error;
+mod session;
+
+use std::fmt;
+use std::str::FromStr;
+
+use reqwest::Url;
+
+pub use self::error::ServiceError;
+pub(crate) use self::session::{DEADLINE, Session};
+
+/// Where a service is: an HTTP or HTTPS URL without credentials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address(pub(crate) Url);
+
+impl Address {
+    /// Without the `/` that parsing puts after a bare host.
+    pub(crate) fn base(&self) -> &str {
+        self.0.as_str().trim_end_matches('/')
+    }
+}
+
+impl FromStr for Address {
+    type Err = ServiceError;
+
+    fn from_str(text: &str) -> Result<Self, ServiceError> {
+        let url = Url::parse(text.trim()).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let url = url.ok_or(ServiceError::Invalid("expected an http:// or https:// URL"))?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(ServiceError::Invalid("the URL must not hold a user name or password"));
+        }
+        Ok(Self(url))
+    }
+}
+
+/// A token, or the like. It cannot be printed, and is cut out of any reply that an error quotes.
+#[derive(Clone)]
+pub struct Secret(pub(crate) String);
+
+impl Secret {
+    /// White space around it, as left by `echo` or a paste, is dropped.
+    pub fn new(text: &str) -> Self {
+        Self(text.trim().into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
