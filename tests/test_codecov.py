@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+
 from upload_rig import (
     IDENTITY,
     SIGNATURE,

@@ -5,6 +5,7 @@ import signal
 import threading
 
 import pytest
+
 from conftest import PATIENCE, wait_for
 from upload_rig import SIGNATURE, STALL, Recorder, enter_pull_request, enter_push
 

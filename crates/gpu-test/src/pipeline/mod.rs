@@ -31,7 +31,7 @@ pub(crate) async fn run(args: anyhow::Result<RunArgs>) -> u8 {
     let mut console = Console::new(args.as_ref().is_ok_and(|args| args.verbose));
     let out = args.as_ref().map_or_else(|_| DEFAULT_OUT.into(), |args| args.out.clone());
     let (code, results) =
-        run_and_report(args, &out, &mut console).await.unwrap_or_else(|failure| {
+        Box::pin(run_and_report(args, &out, &mut console)).await.unwrap_or_else(|failure| {
             console.error(&failure.reason, failure.hint.as_deref());
             let mut results = Results::new(Status::Error);
             results.reason = Some(failure.reason);

@@ -65,7 +65,7 @@ impl<A: Args> With<A> {
             resolver: variables.resolver().at(Stage::Final),
             is_required: false,
         };
-        send(self.own, &source).await?.show(console);
+        Box::pin(send(self.own, &source)).await?.show(console);
         Ok(())
     }
 }

@@ -134,7 +134,7 @@ impl<'a> Uploads<'a> {
             (upload.required, upload.service.send(&source).await)
         };
         let due = self.planned.iter().filter(|it| it.is_due(results.status));
-        let mut running: FuturesUnordered<_> = due.map(|upload| send(upload)).collect();
+        let mut running: FuturesUnordered<_> = due.map(&send).collect();
         let mut verdict = Ok(());
         while let Some(ended) = running.next().await {
             match ended {
