@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from conftest import PATIENCE, wait_for
-from upload_rig import SIGNATURE, STALL, Recorder, enter_pull_request, enter_push
+from upload_rig import SIGNATURE, STALL, Recorder, enter_pull_request, enter_push, inflated
 
 PASSES = "def test_it(): pass"
 FAILS = "def test_it(): assert False"
@@ -232,3 +232,15 @@ def test_each_secret_reaches_its_own_service_and_nothing_else(project, recorder)
     }
     expected = {"coverage": ["1nput"], "tests": ["1nput"], "put": [], "other": ["us3r", "fl4g"]}
     assert carried == expected
+
+
+def test_the_coverage_of_a_failed_run_is_what_goes_by_default(project, recorder):
+    project.write(FAILS)
+    configure(project, recorder, codecov={"files": None}, flagcicd={"file": None})
+    run = project.run("--coverage")
+    assert run.code == 1
+    stored = [it.json.get("coverage_files", []) for it in recorder.requests if it.kind == "put"]
+    sent = [inflated(entry) for entries in stored for entry in entries]
+    assert sent == [(run.out / "coverage.xml").read_bytes()]
+    posted = recorder.only("other").parts["file"].get_payload(decode=True)
+    assert posted == (run.out / "coverage.json").read_bytes()
