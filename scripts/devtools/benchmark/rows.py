@@ -1,8 +1,8 @@
 """Every row, in the order of the table."""
 
-from devtools.benchmark import combine, gpus, ranks
+from devtools.benchmark import combine, gpus, ranks, upload
 from devtools.benchmark.git import changes, checkout
 from devtools.benchmark.suites import rows as suites
 
-ROWS = [*suites.ROWS, *changes.ROWS, *checkout.ROWS, *gpus.ROWS, *ranks.ROWS, *combine.ROWS]
+ROWS = [*suites.ROWS, *changes.ROWS, *checkout.ROWS, *gpus.ROWS, *ranks.ROWS, *combine.ROWS, *upload.ROWS]
 MEANS = [suites.PARALLEL_MEAN]
