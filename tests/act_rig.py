@@ -90,6 +90,13 @@ class Act:
         commit = self._commit({**files, ".github/workflows/test.yml": workflow})
         return self._act(self._isolation, self._options(self._dead_end, commit))
 
+    def steps(self, files, steps):
+        """As `run`, with these steps after the checkout. Called again, it is the next run."""
+        job = {"runs-on": "ubuntu-latest", "steps": [{"uses": "actions/checkout@v4"}, *steps]}
+        workflow = json.dumps({"on": "push", "jobs": {"test": job}})
+        commit = self._commit({**files, ".github/workflows/test.yml": workflow})
+        return self._act(self._isolation, self._options(self._dead_end, commit))
+
     def push(self, server, repository, before, inputs, after=""):
         """A push to a repository on a `GitServer`, with a workspace that starts empty."""
         self._commit({".github/workflows/test.yml": self._workflow(inputs, after=after)})

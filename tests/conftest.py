@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-pytest_plugins = ["act_rig", "fake_gpus", "upload_rig"]
+pytest_plugins = ["act_rig", "actions_rig", "fake_gpus", "upload_rig"]
 
 # What would change a run, or let it write to the job that runs these tests.
 WITHHELD = re.compile(

@@ -1,0 +1,57 @@
+"""Artifacts and caches in whole workflows, with act's servers."""
+
+import json
+import os
+
+import pytest
+
+from actions_rig import with_clients
+
+pytestmark = pytest.mark.action
+
+CONFIG = """
+    cache: {path: wheels, key-files: requirements.txt, key: Py3}
+    setup: test -d wheels || { echo Building; mkdir wheels; head -c 9M /dev/urandom > wheels/big; }
+"""
+READ_BACK = """
+    // The client only looks at this name, and takes 127.0.0.1 for an Enterprise Server.
+    process.env.GITHUB_SERVER_URL = "http://act.localhost";
+    const {artifacts} = await artifact.listArtifacts();
+    for (const {id, name} of artifacts) await artifact.downloadArtifact(id, {path: `back/${name}`});
+"""
+ACTION = {"uses": "org/gpu-test-action@v1", "with": {"python": os.environ["GPU_TEST_PYTHON"]}}
+
+
+def said(run):
+    return "".join(event["msg"] for event in run.events if event.get("raw_output"))
+
+
+def test_a_second_run_hits_the_cache(act):
+    files = {"gpu-test.yml": CONFIG, "requirements.txt": "torch"}
+    show = {"run": "echo digest $(sha256sum wheels/big)"}
+
+    first = said(act.steps({**files, "test_it.py": "def test_one(): pass"}, [ACTION, show]))
+    second = said(act.steps({"test_it.py": "def test_two(): pass"}, [ACTION, show]))
+
+    assert "Cache of wheels: saved" in first
+    assert "Cache of wheels: restored from gpu-test-" in second
+    assert "saved" not in second
+    assert first.split("digest ")[1].split()[0] == second.split("digest ")[1].split()[0]
+
+
+def test_githubs_client_reads_our_artifact_back_byte_for_byte(act):
+    files = {
+        "reader/action.yml": json.dumps({"runs": {"using": "node24", "main": "index.mjs"}}),
+        "reader/index.mjs": with_clients(READ_BACK),
+    }
+    make = "mkdir -p out/deep; head -c 17M /dev/urandom > out/big; echo text > 'out/deep/é ü'"
+    steps = [
+        {"run": f'{make}; "$GPU_TEST_BINARY" upload artifact out'},
+        {"uses": "./reader"},
+        {"run": "diff -r out back/gpu-test-test-* && echo identical"},
+    ]
+
+    run = act.steps(files, steps)
+
+    assert run.exit_code == 0
+    assert "identical" in said(run)
