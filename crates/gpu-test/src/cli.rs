@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use gpu_test_runner::{Isolation, Share};
 
+use crate::cache::CacheArgs;
 use crate::config::Config;
 use crate::coverage::command::CoverageCommand;
 use crate::environment::command::EnvArgs;
@@ -28,6 +29,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run the suites in gpu-test.yml, or else pytest in the current folder
     Run(Box<RunArgs>),
+    /// Restore or save files in the GitHub Actions cache
+    Cache(CacheArgs),
     /// List the files that a branch, a push or a pull request changed
     Changes(changes::ChangesArgs),
     /// Tell whether this machine and its packages meet requirements

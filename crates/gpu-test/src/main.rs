@@ -1,6 +1,7 @@
 //! `gpu-test`: runs a Python ML project's tests on GPU machines, in CI or on a laptop.
 
 mod action;
+mod cache;
 mod cancel;
 mod changes;
 mod checkout;
@@ -36,6 +37,9 @@ use crate::cli::{Cli, Command, Stage};
 async fn main() -> ExitCode {
     ExitCode::from(match Cli::parse().command {
         Command::Run(args) => pipeline::run(Ok(*args)).await,
+        Command::Cache(args) => {
+            subcommand::run(async |console| cache::command(args, console).await).await
+        }
         Command::Changes(args) => {
             subcommand::run(async |console| changes::command(args, console).await).await
         }

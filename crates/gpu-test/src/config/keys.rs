@@ -77,6 +77,7 @@ levels! {
         pub(crate) deadline: Option<Value>,
         pub(crate) fail_fast: Option<Value>,
         pub(super) upload: Option<Uploads>,
+        pub(crate) cache: Option<List<Shorthand<Cache>>>,
     }
 
     /// One entry of `suites`, or one value of a variant.
@@ -128,6 +129,15 @@ impl Step {
             retries: None,
         }
     }
+}
+
+/// One entry of `cache`. A bare path stands for `path`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Cache {
+    pub(crate) path: List<Value>,
+    pub(crate) key_files: Option<List<Value>>,
+    pub(crate) key: Option<Value>,
 }
 
 /// What a suite needs.

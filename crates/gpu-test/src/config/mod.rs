@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use indexmap::IndexSet;
 
-pub(crate) use self::keys::{Require, Step, Variables, WhenChanged};
+pub(crate) use self::keys::{Cache, Require, Step, Variables, WhenChanged};
 use self::keys::{Suite, Top};
 pub(crate) use self::layers::{Layers, check as check_variable};
 pub(crate) use self::scope::{Kind, Scope};

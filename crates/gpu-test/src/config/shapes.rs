@@ -11,7 +11,7 @@ use serde_saphyr::Location;
 
 use super::Value;
 use super::coverage::CoverageKeys;
-use super::keys::{Step, WhenChanged};
+use super::keys::{Cache, Step, WhenChanged};
 
 /// A list, which may be written as its only item.
 pub(crate) struct List<T>(Vec<T>);
@@ -95,6 +95,18 @@ impl<'de> Shapes<'de> for Shorthand<CoverageKeys> {
 
     fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
         CoverageKeys::deserialize(MapAccessDeserializer::new(map)).map(Self)
+    }
+}
+
+impl<'de> Shapes<'de> for Shorthand<Cache> {
+    const EXPECTED: &'static str = "a path, or a map with `path`";
+
+    fn from_text(text: &str) -> Self {
+        Self(Cache { path: List::from_text(text), key_files: None, key: None })
+    }
+
+    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        Cache::deserialize(MapAccessDeserializer::new(map)).map(Self)
     }
 }
 

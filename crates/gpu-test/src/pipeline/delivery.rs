@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use futures_util::future::OptionFuture;
 use gpu_test_report::{Results, Status};
 
+use crate::cache::Caches;
 use crate::cancel::Cancel;
 use crate::console::Console;
 use crate::failure::{Failure, Fault};
@@ -13,14 +15,25 @@ use crate::upload::stage::Uploads;
 pub(super) async fn deliver(
     (code, mut results): (u8, Results),
     uploads: Option<Uploads<'_>>,
+    caches: Option<Caches>,
     out: &Path,
     cancel: &Cancel,
     console: &mut Console,
 ) -> Result<(u8, Results), Failure> {
-    let Some(uploads) = uploads.filter(|_| results.status != Status::Cancelled) else {
+    let caches = caches.filter(|_| results.status == Status::Passed);
+    if results.status == Status::Cancelled || (uploads.is_none() && caches.is_none()) {
         return Ok((code, results));
+    }
+    let both = async {
+        let sending =
+            OptionFuture::from(uploads.as_ref().map(|it| it.send(&results, out, console)));
+        let (sent, saved) = tokio::join!(sending, OptionFuture::from(caches.map(Caches::save)));
+        if let Some(saved) = saved {
+            saved.show(console);
+        }
+        sent.unwrap_or(Ok(()))
     };
-    let outcome = cancel.guard(Box::pin(uploads.send(&results, out, console))).await;
+    let outcome = cancel.guard(Box::pin(both)).await;
     let (code, status, reason) = match (outcome, cancel.exit_code()) {
         (Err(failure), Some(code)) => {
             (code, Status::Cancelled, format!("{} during the uploads", failure.reason))

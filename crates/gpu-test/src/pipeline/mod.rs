@@ -73,6 +73,7 @@ async fn run_and_report(
         run.stop(&failure);
     }
     run.report_coverage().await;
+    let caches = run.caches.take();
     let reported = run.finish()?;
-    delivery::deliver(reported, uploads, out, &cancel, console).await
+    delivery::deliver(reported, uploads, caches, out, &cancel, console).await
 }

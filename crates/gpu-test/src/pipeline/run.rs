@@ -7,6 +7,7 @@ use gpu_test_report::{Journal, Record, Results, Status};
 
 use super::cards::Withdrawn;
 use super::coverage::Measured;
+use crate::cache::Caches;
 use crate::cancel::Cancel;
 use crate::console::Console;
 use crate::failure::{Failure, Fault};
@@ -23,6 +24,8 @@ pub(super) struct Run<'a> {
     pub(super) first_failure: Option<(Fault, Option<String>)>,
     pub(super) withdrawn: Withdrawn,
     pub(super) measured: Measured,
+    /// Those to save, should the run pass.
+    pub(super) caches: Option<Caches>,
 }
 
 impl<'a> Run<'a> {
@@ -44,6 +47,7 @@ impl<'a> Run<'a> {
             first_failure: None,
             withdrawn: Withdrawn::default(),
             measured: Measured::default(),
+            caches: None,
         }
     }
 

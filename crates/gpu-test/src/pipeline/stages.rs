@@ -8,6 +8,7 @@ use super::bounds::{Bounds, DEADLINE_PASSED};
 use super::coverage::Wish;
 use super::project::Project;
 use super::run::Run;
+use crate::cache::{Caches, Wanted};
 use crate::cli::RunArgs;
 use crate::config::Scope;
 use crate::environment::{Builder, Built};
@@ -52,6 +53,8 @@ impl Run<'_> {
         let plan = Plan { args, flags: (&args.versions).into(), names, scopes, bounds };
         // A mistake in the last suite should not wait for a long build, or hide behind a skip.
         setup::check(&builder, &whole)?;
+        let platform = args.setup.environment.platform.as_deref();
+        let caches = Wanted::in_file(&whole, builder.draft(&whole, None)?.resolver(), platform)?;
         let (mut rules, mut measures) = (Vec::new(), false);
         for scope in &plan.scopes {
             let draft = builder.draft(scope, None)?;
@@ -75,6 +78,15 @@ impl Run<'_> {
         let postponed = self.admit_by_driver(&plan, &mut builder).await?;
         if self.pending.is_empty() {
             return Ok(());
+        }
+
+        self.caches = Caches::open(&caches, self.console);
+        if let Some(caches) = &mut self.caches {
+            let restore = async {
+                caches.restore(self.console).await;
+                Ok(())
+            };
+            self.cancel.guard(plan.bounds.limit(restore)).await?;
         }
 
         let mut setup = Setup::new(builder, LogFile::new(self.out, SETUP_LOG), plan.bounds.end)?;
