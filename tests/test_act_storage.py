@@ -39,19 +39,17 @@ def test_a_second_run_hits_the_cache(act):
     assert first.split("digest ")[1].split()[0] == second.split("digest ")[1].split()[0]
 
 
-def test_githubs_client_reads_our_artifact_back_byte_for_byte(act):
+def test_githubs_client_reads_each_steps_artifact_back_byte_for_byte(act):
     files = {
+        "gpu-test.yml": "upload: {artifact: {paths: [out], required: true}}",
+        "test_it.py": "def test_it(): pass",
         "reader/action.yml": json.dumps({"runs": {"using": "node24", "main": "index.mjs"}}),
         "reader/index.mjs": with_clients(READ_BACK),
     }
     make = "mkdir -p out/deep; head -c 17M /dev/urandom > out/big; echo text > 'out/deep/é ü'"
-    steps = [
-        {"run": f'{make}; "$GPU_TEST_BINARY" upload artifact out'},
-        {"uses": "./reader"},
-        {"run": "diff -r out back/gpu-test-test-* && echo identical"},
-    ]
+    compare = "for it in back/gpu-test-test-*; do diff -r out $it; echo identical; done"
 
-    run = act.steps(files, steps)
+    run = act.steps(files, [{"run": make}, ACTION, ACTION, {"uses": "./reader"}, {"run": compare}])
 
     assert run.exit_code == 0
-    assert "identical" in said(run)
+    assert said(run).count("identical") == 2
