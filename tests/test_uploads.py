@@ -1,8 +1,10 @@
 """The upload stage of `gpu-test run`, and FlagCICD. Every service is a loopback recorder."""
 
+import io
 import json
 import signal
 import threading
+import zipfile
 
 import pytest
 
@@ -244,3 +246,49 @@ def test_the_coverage_of_a_failed_run_is_what_goes_by_default(project, recorder)
     assert sent == [(run.out / "coverage.xml").read_bytes()]
     posted = recorder.only("other").parts["file"].get_payload(decode=True)
     assert posted == (run.out / "coverage.json").read_bytes()
+
+
+def artifacts(service):
+    """The names of each artifact's files."""
+    blobs = service.artifacts.items()
+    return {name: zipfile.ZipFile(io.BytesIO(it.content)).namelist() for name, it in blobs}
+
+
+@pytest.mark.parametrize(
+    ("rest", "code", "file"),
+    [
+        ("", 0, "logs/default.log"),
+        ("setup: [exit 9]", 1, "logs/_setup.log"),
+        ("skip-on-os: linux", 0, "results.json"),
+    ],
+)
+def test_a_bare_artifact_key_keeps_the_results_of_any_run(project, service, rest, code, file):
+    project.write({"gpu-test.yml": f"upload:\n  artifact:\n{rest}"})
+    assert project.run("--device", "h100").code == code
+    [(name, files)] = artifacts(service).items()
+    assert "-h100-" in name
+    assert file in files
+
+
+def test_a_failed_set_up_is_kept_though_it_was_to_name_the_artifact(project, service):
+    keys = "{when: failure, name: logs-$NEVER_EXPORTED}"
+    project.write({"gpu-test.yml": f"upload: {{artifact: {keys}}}\nsetup: [exit 9]"})
+    assert project.run().code == 1
+    [files] = artifacts(service).values()
+    assert "logs/_setup.log" in files
+
+
+def test_an_artifact_alone_has_the_files_settings_under_its_flags(project, service):
+    project.write({"gpu-test.yml": "upload: {artifact: {name: cov, paths: cov.*, retention: 3d}}"})
+    project.call("upload", "artifact")
+    project.call("upload", "artifact", "cov.xml", "--name", "xml")
+    assert artifacts(service) == {"cov": ["cov.json", "cov.xml"], "xml": ["cov.xml"]}
+    assert all(blob.expires_at for blob in service.artifacts.values())
+
+
+def test_a_required_artifact_needs_a_file_but_not_a_service(project, service):
+    project.write({"gpu-test.yml": "upload: {artifact: {required: true, paths: '*.core'}}"})
+    run = project.run()
+    assert (run.code, run.results["status"]) == (3, "error")
+    del project.env["ACTIONS_RUNTIME_TOKEN"]
+    project.run().assert_passed(1)
