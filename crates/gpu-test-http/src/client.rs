@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::redirect::Policy;
 use rustls::{ClientConfig, RootCertStore};
 
 const CONNECT: Duration = Duration::from_secs(15);
@@ -22,6 +23,16 @@ pub enum Error {
 
 /// A client that gives each request `deadline`, from connecting to the last byte of the reply.
 pub fn client(deadline: Duration) -> Result<reqwest::Client, Error> {
+    builder(deadline)?.build().map_err(|error| Error::Setup(error.into()))
+}
+
+/// Like [`client`], for a server inside the company's network: it uses no proxy and follows no redirect.
+pub fn direct_client(deadline: Duration) -> Result<reqwest::Client, Error> {
+    let builder = builder(deadline)?.no_proxy().redirect(Policy::none());
+    builder.build().map_err(|error| Error::Setup(error.into()))
+}
+
+fn builder(deadline: Duration) -> Result<reqwest::ClientBuilder, Error> {
     // Naming the provider here leaves the process-wide default to the program that owns it.
     #[allow(deprecated, reason = "the other provider is far larger, and harder to cross-compile")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -30,13 +41,11 @@ pub fn client(deadline: Duration) -> Result<reqwest::Client, Error> {
         .map_err(|error| Error::Setup(error.into()))?
         .with_root_certificates(roots()?)
         .with_no_client_auth();
-    reqwest::Client::builder()
+    Ok(reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
         .user_agent(USER_AGENT)
         .connect_timeout(CONNECT)
-        .timeout(deadline)
-        .build()
-        .map_err(|error| Error::Setup(error.into()))
+        .timeout(deadline))
 }
 
 fn roots() -> Result<RootCertStore, Error> {

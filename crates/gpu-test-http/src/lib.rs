@@ -17,9 +17,7 @@
 //! ```
 
 mod client;
-mod direct;
 mod retry;
 
-pub use client::{Error, client};
-pub use direct::direct_client;
+pub use client::{Error, client, direct_client};
 pub use retry::{Retries, Setback};

@@ -1,38 +1,19 @@
-//! `gpu-test upload artifact`, and the artifact that `run` leaves.
+//! Names an artifact, sends it, and says how that went.
 
 use std::env;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
 use gpu_test_upload::artifact::{Artifacts, Upload, Uploaded};
 use gpu_test_upload::{Error, Folders};
 use indicatif::DecimalBytes;
 
-use crate::cli::DEFAULT_OUT;
-use crate::console::Console;
 use crate::failure::{Failure, Fault};
 use crate::values;
 
 /// How much of a default name its labels may take. It becomes a file's name when it is downloaded.
 const LONGEST_LABELS: usize = 100;
-
-#[derive(Args)]
-pub(crate) struct ArtifactArgs {
-    /// Files, folders and patterns; `!PATTERN` takes files away [default: gpu-test-results]
-    #[arg(value_name = "PATH")]
-    paths: Vec<String>,
-    /// The artifact's name [default: one that no other job or step of the run has]
-    #[arg(long, value_name = "NAME")]
-    name: Option<String>,
-    /// Keep it this long [default: the repository's setting]
-    #[arg(long, value_name = "DAYS", value_parser = values::count)]
-    retention_days: Option<u32>,
-    /// Try again when nothing has moved for this long [default: 60s]
-    #[arg(long, value_name = "T", value_parser = values::time)]
-    stall_limit: Option<Duration>,
-}
 
 #[derive(Default)]
 pub(crate) struct Request {
@@ -53,17 +34,6 @@ pub(crate) enum Outcome {
     Unavailable(String),
     /// It deserves a warning.
     NothingMatched(String),
-}
-
-pub(crate) async fn command(args: ArtifactArgs, console: &mut Console) -> Result<(), Failure> {
-    let ArtifactArgs { paths, name, retention_days, stall_limit } = args;
-    let out = DEFAULT_OUT.into();
-    let request = Request { name, labels: Vec::new(), paths, out, retention_days, stall_limit };
-    match upload(&request).await? {
-        Outcome::Uploaded(line) | Outcome::Unavailable(line) => console.notice(&line),
-        Outcome::NothingMatched(line) => console.warning(&line),
-    }
-    Ok(())
 }
 
 pub(crate) async fn upload(request: &Request) -> Result<Outcome, Failure> {

@@ -1,6 +1,5 @@
 //! Sends a results folder on: as the last stage of `run`, or alone as `gpu-test upload`.
 
-#[allow(dead_code, reason = "`artifact_settings` stands for its `ArtifactArgs` and `command`")]
 mod artifact;
 mod artifact_settings;
 mod codecov;
