@@ -4,5 +4,13 @@ from devtools.benchmark import combine, gpus, ranks, upload
 from devtools.benchmark.git import changes, checkout
 from devtools.benchmark.suites import rows as suites
 
-ROWS = [*suites.ROWS, *changes.ROWS, *checkout.ROWS, *gpus.ROWS, *ranks.ROWS, *combine.ROWS, *upload.ROWS]
+ROWS = [
+    *suites.ROWS,
+    *changes.ROWS,
+    *checkout.ROWS,
+    *gpus.ROWS,
+    *ranks.ROWS,
+    *combine.ROWS,
+    *upload.ROWS,
+]
 MEANS = [suites.PARALLEL_MEAN]
