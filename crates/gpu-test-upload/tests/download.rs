@@ -56,14 +56,11 @@ fn listed(name: &str, job: &str, id: &str) -> Value {
 fn zip_of(names: &[&str]) -> Fallible<Vec<u8>> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     for name in names {
-        match name.split_once(" -> ") {
-            Some((name, original)) => {
-                zip.add_symlink(name, original, SimpleFileOptions::default())?
-            }
-            None => {
-                zip.start_file(name, SimpleFileOptions::default())?;
-                zip.write_all(b"content")?;
-            }
+        if let Some((name, original)) = name.split_once(" -> ") {
+            zip.add_symlink(name, original, SimpleFileOptions::default())?;
+        } else {
+            zip.start_file(name, SimpleFileOptions::default())?;
+            zip.write_all(b"content")?;
         }
     }
     Ok(zip.finish()?.into_inner())

@@ -192,10 +192,10 @@ fn tell(title: &str, otherwise: &str, outcome: Result<String, Error>, console: &
     match outcome {
         Ok(what) => console.notice(&format!("{title}: {what}")),
         Err(Error::Unavailable(why)) => {
-            console.notice(&format!("{title}: {otherwise}, since {why}"))
+            console.notice(&format!("{title}: {otherwise}, since {why}"));
         }
         Err(error) => {
-            console.warning(&format!("{title}: {otherwise}: {:#}", anyhow::Error::new(error)))
+            console.warning(&format!("{title}: {otherwise}: {:#}", anyhow::Error::new(error)));
         }
     }
 }
