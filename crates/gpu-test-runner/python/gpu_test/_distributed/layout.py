@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any, Iterator, NamedTuple, Sequence
 
 import pytest
@@ -46,7 +47,18 @@ class Layout(NamedTuple):
     cold: bool
 
 
+def is_plain(item: Any) -> bool:
+    """A quick way to tell that a test asks for nothing. Every test of every project pays for it."""
+    if "gpu_test._distributed.classes" in sys.modules:
+        return False
+    while item is not None and not item.own_markers:
+        item = item.parent
+    return item is None
+
+
 def is_distributed(item: Any) -> bool:
+    if is_plain(item):
+        return False
     cls = getattr(item, "cls", None)
     if cls is not None and issubclass(cls, Options):
         return True

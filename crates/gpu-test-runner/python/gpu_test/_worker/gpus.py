@@ -25,6 +25,8 @@ class Marks:
 
     def need(self, item: Any) -> tuple[int | None, bool]:
         """How many GPUs, and whether alone. Any worker can turn away a test that needs too many."""
+        if layout.is_plain(item):
+            return None, False
         wanted = self._wanted(item)
         if wanted > self.installed():
             return None, False
@@ -65,7 +67,7 @@ class Marks:
             return 0  # Its options are wrong, as it will be told when it runs.
 
     def _shortage(self, item: Any) -> str | None:
-        wanted = self._wanted(item)
+        wanted = 0 if layout.is_plain(item) else self._wanted(item)
         return self._describe(wanted) if wanted and wanted > self.installed() else None
 
     def _describe(self, wanted: int) -> str:
