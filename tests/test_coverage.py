@@ -242,6 +242,32 @@ def test_a_threshold_is_judged_on_this_runs_data_alone(app):
     assert {path.name for path in run.out.glob("coverage*")} == {"coverage.lcov"}
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        (".coveragerc", "[report]\nfail_under = 99\ninclude = nothing/*", 1),
+        (".coveragerc", "[report]\nfail_under = 0\ninclude = nothing/*", 0),
+        ("pyproject.toml", "[tool.coverage.report]\nfail_under = 99\ninclude = ['nothing/*']", 1),
+    ],
+)
+def test_the_projects_threshold_is_not_met_by_having_no_report(project, name, text, code):
+    project.write({name: text, "test_it.py": "def test(): pass"})
+    assert project.run("-c").code == code
+
+
+def test_a_run_that_does_not_measure_leaves_no_older_report_to_upload(project):
+    project.write("def test(): pass")
+    assert (project.run("-c").out / "coverage.xml").exists()
+    assert list(project.run().out.glob("*coverage*")) == []
+
+
+def test_reports_in_the_projects_folder_that_are_not_asked_for_stay(project):
+    project.write({"test_it.py": "def test(): pass", "htmlcov/index.html": "mine"})
+    assert project.run("-c", "--out", ".").code == project.run("--out", ".").code == 0
+    assert project.lines("htmlcov/index.html") == ["mine"]
+    assert (project.root / "coverage.xml").exists()
+
+
 @pytest.mark.parametrize(("keys", "code"), [("true", 0), ("{fail-under: 1}", 1)])
 def test_without_coverage_py_the_tests_run_after_one_warning(app, keys, code):
     app.install({"coverage.py": "raise ModuleNotFoundError('gone', name='coverage')"})

@@ -26,6 +26,8 @@ const FILES: [(&str, bool); 5] = [
 pub struct Settings {
     /// Where the combined data goes. Fragments have this name, a dot and a suffix.
     pub data_file: PathBuf,
+    /// Whether `fail_under` asks for more than nothing.
+    pub has_threshold: bool,
     /// Absolute, and free of links.
     pub(crate) directory: PathBuf,
     /// The configuration file, if it was named and not searched for.
@@ -47,6 +49,7 @@ impl Settings {
         let named = rcfile.map(PathBuf::from).or_else(|| given("COVERAGE_RCFILE"));
         let mut settings = Self {
             data_file: directory.join(".coverage"),
+            has_threshold: false,
             named: named.map(|name| directory.join(name)),
             directory,
             relative_files: false,
@@ -97,6 +100,10 @@ impl Settings {
             Some("0" | "no" | "false" | "off") | None => false,
             Some(other) => return Err(format!("`relative_files` is `{other}`, not true or false")),
         };
+        if let Some(Value::Text(least)) = sections.get("report").and_then(|it| it.get("fail_under"))
+        {
+            self.has_threshold = variables::expand(least, variable)?.trim().parse() != Ok(0.0);
+        }
 
         for value in sections.get("paths").into_iter().flat_map(|options| options.values()) {
             let entries: Vec<String> = match value {

@@ -172,7 +172,9 @@ pub(crate) fn failure(error: Error) -> Failure {
     let (fault, hint) = match &error {
         Error::NoData { .. } => (
             Fault::Project,
-            Some("check that the tests were measured, and where the data was written"),
+            Some(
+                "were the tests measured? After `gpu-test run`, give --data-file gpu-test-results/.coverage",
+            ),
         ),
         Error::NotInstalled(_) => {
             (Fault::Usage, Some("run `pip install coverage` there, or give --python"))

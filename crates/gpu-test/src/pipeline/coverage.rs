@@ -77,6 +77,17 @@ impl Wish {
         };
         Ok(own.unwrap_or(args.coverage || shared).then_some(wish))
     }
+
+    fn settings(&self) -> Result<Settings, gpu_test_coverage::Error> {
+        Settings::read(&self.folder, None, |name| self.environment.get(name))
+    }
+
+    fn has_threshold(&self) -> bool {
+        match self.wanted.fail_under {
+            Some(least) => least > 0.0,
+            None => self.settings().is_ok_and(|settings| settings.has_threshold),
+        }
+    }
 }
 
 fn texts(resolver: Resolver<'_>, list: Option<&[Value]>) -> Result<Vec<String>> {
@@ -114,8 +125,19 @@ impl Measured {
 
 impl Run<'_> {
     /// So that nothing of an earlier run is combined, or uploaded as this one's.
-    pub(super) fn erase_coverage(&self) -> Result<(), Failure> {
-        let reports = Kind::value_variants().iter().filter_map(|kind| kind.format());
+    ///
+    /// With no `wish`, it goes by whether an earlier run measured. In the project's own folder, only
+    /// what is about to be written is ours to erase.
+    pub(super) fn erase_coverage(&self, wish: Option<&Wish>) -> Result<(), Failure> {
+        let here = Path::new(".").canonicalize().unwrap_or_default();
+        let is_projects = self.out.canonicalize().is_ok_and(|out| here.starts_with(out));
+        let was_measured = [FRAGMENTS, DATA_FILE].iter().any(|name| self.out.join(name).exists());
+        let kinds = match wish {
+            Some(wish) if is_projects => &wish.wanted.kinds,
+            None if is_projects || !was_measured => return Ok(()),
+            _ => Kind::value_variants(),
+        };
+        let reports = kinds.iter().filter_map(|kind| kind.format());
         for name in reports.map(Format::file_name).chain([FRAGMENTS, DATA_FILE]) {
             let path = self.out.join(name);
             let removed =
@@ -157,7 +179,7 @@ impl Run<'_> {
             Err(_) if cancel.signal().is_some() => return,
             Err(failure) => failure,
         };
-        if wish.wanted.fail_under.is_some_and(|least| least > 0.0) {
+        if wish.has_threshold() {
             let reason = format!("`fail-under` cannot be judged: {}", failure.reason);
             self.fail(failure.fault, Some(&reason), failure.hint.as_deref());
         } else if !is_told {
@@ -172,7 +194,7 @@ impl Run<'_> {
         python: Option<PathBuf>,
     ) -> Result<Coverage, Failure> {
         let program = python.ok_or_else(|| Failure::new(Fault::Project, "nothing was measured"))?;
-        let settings = Settings::read(&wish.folder, None, |name| wish.environment.get(name));
+        let settings = wish.settings();
         let (folder, mut combine) =
             (self.in_out(FRAGMENTS)?, Combine::new(settings.map_err(coverage::failure)?));
         combine.settings.data_file = self.in_out(DATA_FILE)?;

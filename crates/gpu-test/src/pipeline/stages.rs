@@ -47,6 +47,7 @@ impl Run<'_> {
         for scope in scopes.iter().chain([&whole]) {
             builder.hide_secrets_of(scope, self.console);
         }
+        self.erase_coverage(None)?;
         *uploads = Uploads::plan(&whole, builder.draft(&whole, None)?)?;
         let bounds = Bounds::read(project, &builder, self.start)?;
         let names = scopes.iter().map(Scope::title).collect();
@@ -55,17 +56,14 @@ impl Run<'_> {
         setup::check(&builder, &whole)?;
         let platform = args.setup.environment.platform.as_deref();
         let caches = Wanted::in_file(&whole, builder.draft(&whole, None)?.resolver(), platform)?;
-        let (mut rules, mut measures) = (Vec::new(), false);
+        let mut rules = Vec::new();
         for scope in &plan.scopes {
             let draft = builder.draft(scope, None)?;
             setup::check(&builder, scope)?;
             suites::options(args, scope, &builder, &draft)?;
             Requirement::read(&plan.flags, scope, draft.resolver())?;
             rules.push(Rule::read(scope, draft.resolver())?);
-            measures |= Wish::read(args, scope, &draft)?.is_some();
-        }
-        if measures {
-            self.erase_coverage()?;
+            self.erase_coverage(Wish::read(args, scope, &draft)?.as_ref())?;
         }
 
         let skips = async { Ok(relevance::skips(&rules, args, &config.path, self.console).await) };
