@@ -32,7 +32,7 @@ impl<E> Setback<E> {
     }
 
     /// Judges a request that got no whole reply, for `cause`. Only a refused certificate lasts.
-    pub fn of_silence(error: E, cause: &(dyn Error + 'static)) -> Self {
+    pub fn of_transport_error(error: E, cause: &(dyn Error + 'static)) -> Self {
         let mut causes = std::iter::successors(Some(cause), |&cause| {
             // The `source` of an I/O error skips the error that it wraps.
             match cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
@@ -68,7 +68,7 @@ pub struct Retries {
     /// About how long the first wait is. Each later one is twice the last.
     pub first_wait: Duration,
     /// The most time to spend waiting. A wait that would pass it is not begun.
-    pub patience: Duration,
+    pub max_total_wait: Duration,
 }
 
 impl Default for Retries {
@@ -76,7 +76,7 @@ impl Default for Retries {
         Self {
             attempts: 4,
             first_wait: Duration::from_millis(500),
-            patience: Duration::from_secs(30),
+            max_total_wait: Duration::from_secs(30),
         }
     }
 }
@@ -87,7 +87,7 @@ impl Retries {
         self,
         mut attempt: impl AsyncFnMut() -> Result<T, Setback<E>>,
     ) -> Result<T, E> {
-        let Self { mut attempts, first_wait: mut backoff, mut patience } = self;
+        let Self { mut attempts, first_wait: mut backoff, mut max_total_wait } = self;
         loop {
             // The jobs of one matrix fail together, and should not come back together.
             let spread = backoff.saturating_mul(fastrand::u32(75..=125)) / 100;
@@ -97,12 +97,12 @@ impl Retries {
                 Err(Setback::Passing(error)) => (error, spread),
                 Err(Setback::Deferred(error, asked)) => (error, asked.max(spread)),
             };
-            if attempts <= 1 || wait > patience {
+            if attempts <= 1 || wait > max_total_wait {
                 return Err(error);
             }
             tokio::time::sleep(wait).await;
             attempts -= 1;
-            patience = patience.saturating_sub(wait);
+            max_total_wait = max_total_wait.saturating_sub(wait);
             backoff = backoff.saturating_mul(2);
         }
     }

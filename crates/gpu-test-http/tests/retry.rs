@@ -53,5 +53,5 @@ async fn a_server_that_never_answers_meets_the_deadline() {
     let url = format!("http://{}/", listener.local_addr().unwrap());
     let error = client(Duration::from_millis(50)).unwrap().get(url).send().await.unwrap_err();
     assert!(error.is_timeout(), "{error:?}");
-    assert_eq!(Setback::of_silence((), &error), Setback::Passing(()));
+    assert_eq!(Setback::of_transport_error((), &error), Setback::Passing(()));
 }

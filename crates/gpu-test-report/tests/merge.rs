@@ -67,8 +67,11 @@ fn whatever_is_wrong_with_one_shard_fails_the_whole_by_name() {
 
 #[test]
 fn an_absurd_number_of_shards_is_not_listed() {
-    let misfits = merged([shard("2/4000000000", 1, [0])]).misfits;
-    assert!(misfits[0].ends_with("6/4000000000 and 3999999994 more are missing"), "{misfits:?}");
+    let mismatches = merged([shard("2/4000000000", 1, [0])]).mismatches;
+    assert!(
+        mismatches[0].ends_with("6/4000000000 and 3999999994 more are missing"),
+        "{mismatches:?}"
+    );
 }
 
 #[test]
@@ -150,6 +153,6 @@ proptest! {
         let lost = runs[0].suites[0].shard.clone();
         let rest = merged(runs.into_iter().filter(|run| run.suites[0].shard != lost));
         prop_assert_eq!(rest.results.status, Status::Failed);
-        prop_assert!(rest.used.is_empty() || rest.misfits[0].contains(&lost.unwrap()));
+        prop_assert!(rest.used.is_empty() || rest.mismatches[0].contains(&lost.unwrap()));
     }
 }

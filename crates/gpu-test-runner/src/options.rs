@@ -34,9 +34,9 @@ pub struct Options {
     /// Variables to add to the inherited environment.
     pub env: Vec<(String, String)>,
     /// More of them, which the command that reruns a test does not repeat.
-    pub ambient: Vec<(OsString, OsString)>,
+    pub unlisted_env: Vec<(OsString, OsString)>,
     /// Variables to take out of it.
-    pub withheld: Vec<String>,
+    pub removed_env: Vec<String>,
     /// Bounds one test, one file's import and the interpreter's exit.
     pub timeout: Option<Duration>,
     /// Bounds the whole suite.
@@ -87,8 +87,8 @@ impl Options {
             root: directory.clone(),
             directory,
             env: Vec::new(),
-            ambient: Vec::new(),
-            withheld: Vec::new(),
+            unlisted_env: Vec::new(),
+            removed_env: Vec::new(),
             timeout: None,
             deadline: None,
             retries: 0,

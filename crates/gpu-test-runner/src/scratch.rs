@@ -147,10 +147,10 @@ impl Scratch {
     pub(crate) fn surround(&self, mut command: Command) -> Command {
         let options = &self.options;
         command.current_dir(&options.directory);
-        for name in &options.withheld {
+        for name in &options.removed_env {
             command.env_remove(name);
         }
-        command.envs(options.ambient.iter().cloned());
+        command.envs(options.unlisted_env.iter().cloned());
         command.env("PWD", &options.directory);
         // If a hosted script started this run, our workers are not that run's guests.
         command.env_remove("GPU_TEST_HOST").env_remove(measuring::VARIABLE);
@@ -180,9 +180,9 @@ impl Scratch {
 }
 
 fn is_set(options: &Options, name: &str) -> bool {
-    (env::var_os(name).is_some() && !options.withheld.iter().any(|key| key == name))
+    (env::var_os(name).is_some() && !options.removed_env.iter().any(|key| key == name))
         || options.env.iter().any(|(key, _)| key == name)
-        || options.ambient.iter().any(|(key, _)| key == name)
+        || options.unlisted_env.iter().any(|(key, _)| key == name)
 }
 
 #[cfg(test)]

@@ -71,8 +71,8 @@ fn hand_over(built: &Built<'_>, options: &mut Options) {
         let declared = name.to_str().filter(|name| built.declared.contains(*name));
         match (value, declared.zip(value.and_then(|value| value.to_str()))) {
             (_, Some((name, text))) => options.env.push((name.into(), text.into())),
-            (Some(value), None) => options.ambient.push((name.into(), value.into())),
-            (None, None) => options.withheld.push(name.to_string_lossy().into()),
+            (Some(value), None) => options.unlisted_env.push((name.into(), value.into())),
+            (None, None) => options.removed_env.push(name.to_string_lossy().into()),
         }
     }
 }

@@ -70,7 +70,7 @@ impl Api {
     async fn attempt<T: DeserializeOwned>(&self, url: &str) -> Result<Found<T>, Setback<String>> {
         let silence = |error: octocrab::Error| {
             let reason = format!("no reply from {}: {}", self.github.api_url, root_cause(&error));
-            Setback::of_silence(reason, &error)
+            Setback::of_transport_error(reason, &error)
         };
         let response = self.client._get(url).await.map_err(silence)?;
         let (status, headers) = (response.status(), response.headers().clone());

@@ -32,21 +32,21 @@ pub(super) fn current(sources: &[Source]) -> Vec<bool> {
 /// A line for each replaced run that has a test which `whole` lacks. What replaced it was then no
 /// re-run, but other tests under the same labels, and must not hide it.
 pub(super) fn lost(replaced: &[Source], whole: &[Suite]) -> Vec<String> {
-    let (mut kept, mut misfits) = (HashMap::new(), Vec::new());
+    let (mut kept, mut mismatches) = (HashMap::new(), Vec::new());
     // One that did not pass may have ended early, and is red as it is.
     for suite in whole.iter().filter(|it| matches!(it.status, Status::Passed | Status::Skipped)) {
         let ids: HashSet<_> = suite.tests.iter().map(|test| test.id.as_str()).collect();
         kept.insert(Key::of(suite), ids);
     }
     for Source { name, results, .. } in replaced.iter().filter(|it| it.origin.is_none()) {
-        misfits.extend(results.suites.iter().find_map(|suite| {
+        mismatches.extend(results.suites.iter().find_map(|suite| {
             let ids = kept.get(&Key::of(suite))?;
             let (title, id) = (suite.title(), &suite.tests.iter().find(|it| is_lost(it, ids))?.id);
             Some(format!("suite `{title}`: a later run would replace {name}, but has no {id}"))
         }));
     }
-    misfits.sort();
-    misfits
+    mismatches.sort();
+    mismatches
 }
 
 /// A file or class that gave no tests may since have given some. A command that failed, or a fault

@@ -35,19 +35,19 @@ impl Source {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Merged {
-    /// The whole. Its reason lists the misfits and the failures.
+    /// The whole. Its reason lists the mismatches and the failures.
     pub results: Results,
     /// The indices of the sources that are in it. The others were repeats, or were replaced.
     pub used: Vec<usize>,
     /// Why the sources are not one whole run, such as a missing shard. Any of these fails it.
-    pub misfits: Vec<String>,
+    pub mismatches: Vec<String>,
     /// A line for each part that did not pass.
     pub failures: Vec<String>,
 }
 
 /// Makes one suite of each suite's shards, and puts all else side by side.
 ///
-/// A run replaces an earlier one of the same suites and shard, which is a misfit if a test is so
+/// A run replaces an earlier one of the same suites and shard, which is a mismatch if a test is so
 /// lost. The order of the sources does not matter. Coverage is left out, since percentages do not
 /// add up.
 ///
@@ -62,18 +62,18 @@ pub struct Merged {
 ///
 /// let merged = merge(vec![Source::new("first", results)]);
 /// assert_eq!(merged.results.status, Status::Failed);
-/// assert_eq!(merged.misfits, ["suite `unit`: shard 2/2 is missing"]);
+/// assert_eq!(merged.mismatches, ["suite `unit`: shard 2/2 is missing"]);
 /// ```
 pub fn merge(sources: Vec<Source>) -> Merged {
     let mut whole = Results::new(Status::Passed);
-    let mut misfits = Vec::new();
+    let mut mismatches = Vec::new();
     let commits = by_value(sources.iter().map(|it| (it.results.commit.as_deref(), &it.name[..])));
     match &commits[..] {
-        [] => misfits.push("there are no results to merge".into()),
+        [] => mismatches.push("there are no results to merge".into()),
         [(commit, _)] => whole.commit = commit.map(String::from),
         _ => {
             let sides = sides(&commits, |it| format!("{:.12}", it.unwrap_or("no commit")));
-            misfits.push(format!("the results are of different commits: {sides}"));
+            mismatches.push(format!("the results are of different commits: {sides}"));
         }
     }
 
@@ -100,16 +100,16 @@ pub fn merge(sources: Vec<Source>) -> Merged {
             groups[place].push(Piece { source: name.clone(), suite });
         }
     }
-    whole.suites = groups.into_iter().map(|pieces| shards::join(pieces, &mut misfits)).collect();
-    misfits.extend(attempts::lost(&replaced, &whole.suites));
+    whole.suites = groups.into_iter().map(|pieces| shards::join(pieces, &mut mismatches)).collect();
+    mismatches.extend(attempts::lost(&replaced, &whole.suites));
 
-    let lines: Vec<&str> = misfits.iter().chain(&failures).map(String::as_str).collect();
+    let lines: Vec<&str> = mismatches.iter().chain(&failures).map(String::as_str).collect();
     if !lines.is_empty() {
         (whole.status, whole.reason) = (Status::Failed, Some(lines.join("\n")));
     } else if whole.suites.iter().all(|suite| suite.status == Status::Skipped) {
         (whole.status, whole.reason) = (Status::Skipped, Some("every suite was skipped".into()));
     }
-    Merged { results: whole, used, misfits, failures }
+    Merged { results: whole, used, mismatches, failures }
 }
 
 /// What the shards of one suite have in common.

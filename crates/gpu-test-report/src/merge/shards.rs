@@ -38,7 +38,7 @@ impl fmt::Display for Shard {
 }
 
 /// `pieces` is not empty.
-pub(super) fn join(mut pieces: Vec<Piece>, misfits: &mut Vec<String>) -> Suite {
+pub(super) fn join(mut pieces: Vec<Piece>, mismatches: &mut Vec<String>) -> Suite {
     pieces.sort_by_key(|piece| Shard::of(&piece.suite).ok());
     let found = check(&pieces);
     let mut suites = pieces.into_iter().map(|piece| piece.suite);
@@ -60,7 +60,8 @@ pub(super) fn join(mut pieces: Vec<Piece>, misfits: &mut Vec<String>) -> Suite {
     if !found.is_empty() {
         (whole.status, whole.reason) = (Status::Failed, Some(found.join("; ")));
     }
-    misfits.extend(found.iter().map(|misfit| format!("suite `{}`: {misfit}", whole.title())));
+    mismatches
+        .extend(found.iter().map(|mismatch| format!("suite `{}`: {mismatch}", whole.title())));
     whole
 }
 
@@ -111,7 +112,7 @@ fn absorb(whole: &mut Suite, mut shard: Suite) {
     whole.tests.append(&mut shard.tests);
 }
 
-/// Says no more once a misfit explains those that would follow from it.
+/// Says no more once a mismatch explains those that would follow from it.
 fn check(pieces: &[Piece]) -> Vec<String> {
     let mut shards = Vec::new();
     for Piece { source, suite } in pieces {
@@ -176,8 +177,8 @@ fn disagreement(shards: &[(Shard, &Suite)]) -> Option<String> {
             "the shards split it differently, as by different histories: {sides}"
         ));
     }
-    if let Some(misfit) = cut_differently(with(Status::Passed)) {
-        return Some(misfit);
+    if let Some(mismatch) = cut_differently(with(Status::Passed)) {
+        return Some(mismatch);
     }
     let (silent, _) =
         with(Status::Passed).find(|(_, suite)| suite.split.is_none() && !assignments.is_empty())?;

@@ -211,6 +211,6 @@ fn silence(what: &'static str) -> impl Fn(reqwest::Error) -> Setback<Error> {
         let first: &dyn std::error::Error = &error;
         let cause = std::iter::successors(Some(first), |it| it.source()).last().unwrap_or(first);
         let problem = format!("{}{cause}", host.unwrap_or_default());
-        Setback::of_silence(Error::service(what, problem), &error)
+        Setback::of_transport_error(Error::service(what, problem), &error)
     }
 }

@@ -91,5 +91,5 @@ fn silence(host: &str, error: reqwest::Error) -> Setback<ServiceError> {
     let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     let cause = if error.is_timeout() { "timed out".into() } else { cause };
-    Setback::of_silence(ServiceError::Unreachable { host: host.into(), cause }, &error)
+    Setback::of_transport_error(ServiceError::Unreachable { host: host.into(), cause }, &error)
 }

@@ -22,7 +22,7 @@ pub(super) async fn commits(args: &MergeArgs, plans: &[Plan], sources: &[Source]
         }
     }
     let planned = plans.iter().map(|plan| ("the plan is for", Vec::from_iter(plan.commit.clone())));
-    let mut misfits = Vec::new();
+    let mut mismatches = Vec::new();
     for (whose, allowed) in planned.chain([own_commits(args).await]) {
         let Some(usual) = allowed.first() else { continue };
         for (commit, names) in &tested {
@@ -32,13 +32,13 @@ pub(super) async fn commits(args: &MergeArgs, plans: &[Plan], sources: &[Source]
                     more => format!(" and {more} more"),
                 };
                 let first = names.iter().min().unwrap_or(&"");
-                misfits.push(format!(
+                mismatches.push(format!(
                     "{first}{others} tested commit {commit:.12}, but {whose} {usual:.12}"
                 ));
             }
         }
     }
-    misfits
+    mismatches
 }
 
 /// A pull request's jobs may test its head, or the merge that the host made of it.
@@ -65,7 +65,7 @@ pub(super) fn jobs(plan: &Plan, sources: &[Source]) -> Vec<String> {
             reported.entry(&suite.name).or_default().push((source, suite));
         }
     }
-    let mut misfits = Vec::new();
+    let mut mismatches = Vec::new();
     for job in plan.jobs() {
         let Some((number, count)) = job.part() else { continue };
         let shard = format!("{number}/{count}");
@@ -77,12 +77,12 @@ pub(super) fn jobs(plan: &Plan, sources: &[Source]) -> Vec<String> {
         let has_reported = |name: &&str| reported.get(name).is_some_and(|it| it.iter().any(is_it));
         let (present, absent): (Vec<_>, Vec<_>) = job.suites().partition(has_reported);
         if present.is_empty() {
-            misfits.push(format!("the planned job `{job}` has not reported"));
+            mismatches.push(format!("the planned job `{job}` has not reported"));
         } else if !absent.is_empty() {
-            misfits.push(format!("the planned job `{job}` did not run {}", absent.join(", ")));
+            mismatches.push(format!("the planned job `{job}` did not run {}", absent.join(", ")));
         }
     }
-    misfits
+    mismatches
 }
 
 pub(super) fn add_skipped(plan: &Plan, results: &mut Results) {

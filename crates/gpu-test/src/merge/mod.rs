@@ -134,7 +134,7 @@ async fn merge_and_report(
     let plans = plan.map_or(plans, |plan| vec![plan]);
     keeping::keep(&mut parts, &plans, &args.out).map_err(infrastructure)?;
 
-    let (mut sources, mut folders, mut misfits) = (Vec::new(), Vec::new(), problems);
+    let (mut sources, mut folders, mut mismatches) = (Vec::new(), Vec::new(), problems);
     for part in parts {
         match part.results {
             Ok(results) => {
@@ -143,12 +143,12 @@ async fn merge_and_report(
                 sources.push(source);
                 folders.push((part.name, part.folder));
             }
-            Err(problem) => misfits.push(format!("{}: {problem}", part.name)),
+            Err(problem) => mismatches.push(format!("{}: {problem}", part.name)),
         }
     }
-    misfits.extend(expected::commits(args, &plans, &sources).await);
-    misfits.extend(plans.iter().flat_map(|plan| expected::jobs(plan, &sources)));
-    let (mut results, used) = verdict.join(sources, &plans, misfits, console);
+    mismatches.extend(expected::commits(args, &plans, &sources).await);
+    mismatches.extend(plans.iter().flat_map(|plan| expected::jobs(plan, &sources)));
+    let (mut results, used) = verdict.join(sources, &plans, mismatches, console);
 
     let environment = args.environment();
     let config = verdict.check(environment.load_config().map_err(Failure::from), console);

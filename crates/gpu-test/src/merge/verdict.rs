@@ -8,7 +8,7 @@ use crate::console::Console;
 use crate::failure::{Failure, Fault};
 use crate::plan::Plan;
 
-const MISFIT_HINT: &str = "give `merge` all the parts of one run and no others; run a lost job \
+const MISMATCH_HINT: &str = "give `merge` all the parts of one run and no others; run a lost job \
     again; give each a `--job` where two jobs run one suite";
 const NAMELESS_HINT: &str = "it ended before it knew its suites, so no re-run can replace it; once \
     it has run again, remove its folder or leave it out";
@@ -43,12 +43,12 @@ impl Verdict {
         self.is_whole
     }
 
-    /// Returns the whole, and the indices of the sources in it. `misfits` are those found so far.
+    /// Returns the whole, and the indices of the sources in it. `mismatches` are those found so far.
     pub(super) fn join(
         &mut self,
         sources: Vec<Source>,
         plans: &[Plan],
-        mut misfits: Vec<String>,
+        mut mismatches: Vec<String>,
         console: &mut Console,
     ) -> (Results, Vec<usize>) {
         let (mut results, mut used, mut failed) = (Results::new(Status::Skipped), vec![], vec![]);
@@ -65,7 +65,7 @@ impl Verdict {
                 console.notice(&format!("Left out {name}, for a later run or a copy of it"));
             }
             (results, used, failed) = (merged.results, merged.used, merged.failures);
-            misfits.extend(merged.misfits);
+            mismatches.extend(merged.mismatches);
         }
         for plan in plans {
             expected::add_skipped(plan, &mut results);
@@ -73,14 +73,14 @@ impl Verdict {
 
         let ran_to_the_end = |status| !matches!(status, Status::Cancelled | Status::Error);
         self.is_whole = self.failures.is_empty()
-            && misfits.is_empty()
+            && mismatches.is_empty()
             && results.parts.iter().all(|part| ran_to_the_end(part.status));
-        let hints = (1..).map(|number| (number == misfits.len()).then(|| MISFIT_HINT.into()));
+        let hints = (1..).map(|number| (number == mismatches.len()).then(|| MISMATCH_HINT.into()));
         let failed = failed.into_iter().map(|reason| {
             let is_nameless = nameless.iter().any(|name| reason.starts_with(name));
             (reason, is_nameless.then(|| NAMELESS_HINT.into()))
         });
-        for (reason, hint) in misfits.iter().cloned().zip(hints).chain(failed) {
+        for (reason, hint) in mismatches.iter().cloned().zip(hints).chain(failed) {
             self.check::<()>(Err(Failure { fault: Fault::Project, reason, hint }), console);
         }
         (results, used)
