@@ -11,11 +11,10 @@ from pathlib import Path
 
 from PIL import Image
 
-import chromium
-import fake_gpus
-from conftest import Project
+from support import chromium, fake_gpus
+from support.paths import REPOSITORY
+from support.project import Project
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 FILES = {
     "gpu-test.yml": """
         setup: [sh build_kernels.sh]

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from act_rig import Job
-from git_server import GitServer
+from support.act import Job
 
 pytestmark = pytest.mark.action
 
@@ -114,12 +113,6 @@ def test_every_input_reaches_the_run(act):
         "test_unit.py::test_one": "passed",
         "test_kernels.py::test_one": "passed",
     }
-
-
-@pytest.fixture
-def server(tmp_path):
-    with GitServer(tmp_path / "server") as server:
-        yield server
 
 
 WHOLE_JOB = {

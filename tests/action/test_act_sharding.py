@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from changes_rig import serving
+from support.http_server import serving
+from support.paths import REPOSITORY
 
 pytestmark = [pytest.mark.action, pytest.mark.slow]
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "sharded"
+EXAMPLE = REPOSITORY / "examples" / "sharded"
 WORKFLOW = ".github/workflows/gpu-tests.yml"
 FILES = {
     path.relative_to(EXAMPLE).as_posix(): path.read_text()

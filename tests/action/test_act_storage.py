@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from actions_rig import with_clients
+from support.actions_clients import with_clients
 
 pytestmark = pytest.mark.action
 

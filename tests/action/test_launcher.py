@@ -11,9 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from support.paths import REPOSITORY
+
 pytestmark = pytest.mark.action
 
-DIST = Path(__file__).resolve().parents[1] / "dist"
+DIST = REPOSITORY / "dist"
 
 DESCRIBES_ITS_START = """
 import json, os, sys

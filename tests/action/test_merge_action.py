@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from conftest import Run
-from merge_rig import FILES, assert_red, plan
-from upload_rig import enter_push
+from support.github_job import enter_push
+from support.merging import FILES, assert_red, plan
+from support.run import Run
 
 PLAN = plan(("default", "1/2"), ("default", "2/2"))
 

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from git_server import git
+from support.git_server import git
 
 FULL = """
     platforms: {cuda: {timeout: 5m}}

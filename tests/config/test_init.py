@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from conftest import Project
-from git_server import git
+from support import tools
+from support.git_server import git
+from support.project import Project
 
 WORKFLOW = ".github/workflows/gpu-test.yml"
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
@@ -72,7 +73,9 @@ def init(project, files):
 
 
 def lint(workflow):
-    subprocess.run(["actionlint", "-shellcheck=", "-pyflakes=", workflow], check=True)
+    subprocess.run(
+        [tools.on_path("actionlint"), "-shellcheck=", "-pyflakes=", workflow], check=True
+    )
     return workflow.read_text()
 
 

@@ -1,13 +1,14 @@
 """`gpu-test schema`, with the `jsonschema` package in GPU_TEST_JSONSCHEMA as the judge."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").rglob("gpu-test.yml"))
+from support import tools
+from support.paths import REPOSITORY
+
+EXAMPLES = sorted((REPOSITORY / "examples").rglob("gpu-test.yml"))
 
 JUDGE = """
 import json, sys, jsonschema, ruamel.yaml
@@ -116,7 +117,7 @@ def schema(project):
 
 
 def valid(schema, texts):
-    command = [os.environ["GPU_TEST_JSONSCHEMA"], "-c", JUDGE]
+    command = [tools.from_variable("GPU_TEST_JSONSCHEMA"), "-c", JUDGE]
     return json.loads(subprocess.check_output(command, input=json.dumps([schema, texts]).encode()))
 
 

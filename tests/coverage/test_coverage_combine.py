@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from coverage_rig import data_files, lines, ran, read, write
+from support.coverage_data import data_files, lines, ran, read, write
 
 SOURCES = ["src/pkg/a.py", "src/pkg/sub/b.py", "src/pkg/é c.py", "tools/d.py", "top.py"]
 PATHS = r"""

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from changes_rig import Repository
-from coverage_rig import coverage, data_files, lines, python, write
+from support.changes import Repository
+from support.coverage_data import coverage, data_files, lines, python, write
 
 APP = {
     "main.py": "import pkg.gemm\npkg.gemm.scale(1)\n",

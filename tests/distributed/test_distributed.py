@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from conftest import Project
+from support.project import Project
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
 

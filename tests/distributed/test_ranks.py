@@ -2,11 +2,11 @@
 
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from conftest import wait_for
+from support.paths import PYTHON_PACKAGE
+from support.run import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -162,16 +162,14 @@ def test_ranks(): check()
 def test_plain(): check()
 """
     project.write(ALONE + tests)
-    package = Path(__file__).parents[1] / "crates/gpu-test-runner/python/gpu_test"
-    (project.libraries / "gpu_test").symlink_to(package)
+    (project.libraries / "gpu_test").symlink_to(PYTHON_PACKAGE)
     command = [project.python, "-m", "pytest", "-p", "gpu_test._plugin", "-k", selected]
     subprocess.run(command, cwd=project.root, env=project.env, check=True, timeout=60)
 
 
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
 def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
-    package = Path(__file__).parents[1] / "crates/gpu-test-runner/python/gpu_test"
-    (project.libraries / "gpu_test").symlink_to(package)
+    (project.libraries / "gpu_test").symlink_to(PYTHON_PACKAGE)
     pretend = f"import sys, pytest; sys.platform = {platform!r}"
     project.install({**BARE_TORCH, "sitecustomize.py": pretend})
     project.write(

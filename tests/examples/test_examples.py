@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from example_rig import files_of
+from support import tools
+from support.examples import files_of
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
 
@@ -17,6 +18,7 @@ def run_test(project):
 
 
 def test_a_cpp_extension_is_built_with_ninja_and_tested(run_test):
+    tools.on_path("ninja")
     run = run_test.run("-i", "cpp_extensions")
     run.assert_passed(1)
     assert "[1/1]" in (run.out / "logs/_setup.log").read_text()
@@ -40,7 +42,7 @@ def test_each_core_file_gets_a_result_for_each_test(run_test):
 
 def test_collectives_run_on_each_backend_with_each_init_method(run_test):
     env = {
-        "PATH": run_test.env["PATH"] + os.pathsep + os.environ["GPU_TEST_MPI"],
+        "PATH": run_test.env["PATH"] + os.pathsep + tools.from_variable("GPU_TEST_MPI"),
         "CUDA_VISIBLE_DEVICES": "",
         # Open MPI's defaults refuse root, and more ranks than cores.
         "OMPI_ALLOW_RUN_AS_ROOT": "1",

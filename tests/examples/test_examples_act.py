@@ -5,21 +5,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from example_rig import SECRETS, WORKFLOW, Example, environment, failed_tests
-from git_server import GitServer
-from upload_rig import inflated
+from support.examples import SECRETS, WORKFLOW, Example, environment, failed_tests
+from support.recorder import inflated
 
 pytestmark = [pytest.mark.action, pytest.mark.conda, pytest.mark.torch, pytest.mark.slow]
 
 # Without the containers, only one entry of the matrix has its torch.
 OUR_TORCH = "--matrix=torch:2.13"
 GROUPS = ["pytorch_debug", "pytorch_distributed_unittest", "pytorch_unittest"]
-
-
-@pytest.fixture
-def server(tmp_path):
-    with GitServer(tmp_path / "server") as server:
-        yield server
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from changes_rig import MISSING, Repository
+from support.changes import MISSING, Repository
 
 OWN = ["src/early.py", "src/late.py"]
 

@@ -7,7 +7,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from changes_rig import MISSING, ZEROS, Repository, serving
+from support.changes import MISSING, ZEROS, Repository
+from support.http_server import serving
 
 TOKEN = "ghs_for_this_test_only"
 BASE, HEAD = "b" * 40, "c" * 40

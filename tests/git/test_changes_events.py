@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from changes_rig import MISSING, ZEROS, Repository, serving
+from support.changes import MISSING, ZEROS, Repository
+from support.http_server import serving
 
 OWN = ["src/early.py", "src/late.py"]
 

@@ -1,24 +1,17 @@
 """What a checkout fetches, and how it copes with the network and with credentials."""
 
 import os
-import shutil
 import signal
 import threading
 
 import pytest
 
-from checkouts import SECRETS, Machine, contents, family
-from conftest import wait_for
-from git_server import TOKEN, GitServer, git
+from support import tools
+from support.checkouts import SECRETS, Machine, contents, family
+from support.git_server import TOKEN, GitServer, git
+from support.run import wait_for
 
 WITH_TOKEN = {"GPU_TEST_TOKEN": TOKEN}
-needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
-
-
-@pytest.fixture
-def server(tmp_path):
-    with GitServer(tmp_path / "server") as server:
-        yield server
 
 
 @pytest.fixture
@@ -323,8 +316,8 @@ def test_a_forks_code_is_kept_from_secrets_unless_asked_for(server, machine, eve
     assert machine.run("--ref", head, "--allow-fork-code").stdout == f"{head}\n"
 
 
-@needs_lfs
 def test_large_files_arrive_when_asked_for_and_are_fetched_once(server, machine):
+    tools.on_path("git-lfs")
     top, sub = server.create("acme/top", private=True), server.create("acme/sub", private=True)
     weights, data = os.urandom(50_000), os.urandom(50_000)
     sub.commit_large("data.bin", data)

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from checkouts import Machine, contents, family
-from git_server import PLAIN_GIT, GitServer, git
+from support.checkouts import Machine, contents, family
+from support.git_server import PLAIN_GIT, GitServer, git
 
 RECURSIVE = ("--submodules", "recursive")
 REPOSITORIES = (".", "libs/mid", "libs/mid/leaf")

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from git_server import git
+from support.git_server import git
 
 CONFIG = """
     setup: [touch built]

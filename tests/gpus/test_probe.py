@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from conftest import wait_for
-from fake_gpus import GIB, SOURCES, FakeGpus
+from support.fake_gpus import GIB, SOURCES, FakeGpus
+from support.run import wait_for
 
 uuid = FakeGpus.uuid
 HEALTHY = {"state": "healthy"}

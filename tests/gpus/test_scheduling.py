@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from fake_gpus import GIB
+from support.fake_gpus import GIB
 
 # Every test that runs notes when it did, and on which cards.
 CONFTEST = """

@@ -5,15 +5,9 @@ import os
 import subprocess
 import sys
 
-import pytest
-from portable_rig import IS_WINDOWS, Project
+from support.portable import IS_WINDOWS
 
 SHOW = "import json, os; json.dump(dict(os.environ), open('seen.json', 'w'))"
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
 
 
 def gpu_test(project, *args):

@@ -9,7 +9,9 @@ import subprocess
 import time
 
 import pytest
-from portable_rig import IS_WINDOWS, IS_WINE, PATIENCE, Grandchild, Project
+
+from support.portable import IS_WINDOWS, IS_WINE, Grandchild
+from support.run import WAIT_LIMIT
 
 SEGFAULT = "an access violation (0xC0000005)" if IS_WINDOWS else "SIGSEGV"
 HANG = """
@@ -32,11 +34,6 @@ HANG = """
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
-
-
-@pytest.fixture
 def grandchild(project):
     with contextlib.closing(Grandchild(project)) as grandchild:
         yield grandchild
@@ -44,7 +41,7 @@ def grandchild(project):
 
 def start_hanging(project, **options):
     project.write(HANG.replace("SECONDS", "600"))
-    process, deadline = project.start(**options), time.monotonic() + PATIENCE
+    process, deadline = project.start(**options), time.monotonic() + WAIT_LIMIT
     while not (project.root / "hanging").exists():
         assert process.poll() is None
         assert time.monotonic() < deadline

@@ -11,10 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from support import tools
+from support.paths import REPOSITORY
+
 pytestmark = pytest.mark.action
 
-ROOT = Path(__file__).resolve().parents[1]
-PLATFORMS = re.findall(r"platform: ([\w-]+),", (ROOT / ".github/workflows/release.yml").read_text())
+PLATFORMS = re.findall(
+    r"platform: ([\w-]+),", (REPOSITORY / ".github/workflows/release.yml").read_text()
+)
 
 # Keeps each release as a folder, and like the real one refuses to make it twice.
 FAKE_GH = """
@@ -34,25 +38,26 @@ for word in rest:
 class Maintainer:
     def __init__(self, root: Path) -> None:
         self.checkout, self.origin = root / "checkout", root / "origin.git"
-        self.assets, self.releases, tools = root / "assets", root / "releases", root / "tools"
+        self.assets, self.releases = root / "assets", root / "releases"
+        programs = root / "programs"
         self.python = sys.executable
         self.releases.mkdir()
-        tools.mkdir()
-        (tools / "gh").write_text(f"#!{sys.executable}\n{FAKE_GH}")
-        (tools / "gh").chmod(0o755)
+        programs.mkdir()
+        (programs / "gh").write_text(f"#!{sys.executable}\n{FAKE_GH}")
+        (programs / "gh").chmod(0o755)
         self.env = {
             **os.environ,
-            "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
             "RELEASES": str(self.releases),
             "CARGO_TARGET_DIR": str(root / "target"),
             "GIT_CONFIG_GLOBAL": os.devnull,
         }
-        shutil.copytree(ROOT / "scripts", self.checkout / "scripts")
+        shutil.copytree(REPOSITORY / "scripts", self.checkout / "scripts")
         shutil.copytree(
-            ROOT / "dist", self.checkout / "dist", ignore=shutil.ignore_patterns("*.br")
+            REPOSITORY / "dist", self.checkout / "dist", ignore=shutil.ignore_patterns("*.br")
         )
         for name in ("pyproject.toml", "README.md", "LICENSE-MIT", "LICENSE-APACHE"):
-            shutil.copy(ROOT / name, self.checkout)
+            shutil.copy(REPOSITORY / name, self.checkout)
         self.write("crates/gpu-test/src/main.rs", 'fn main() { println!("built"); }')
         self.write("crates/gpu-test-runner/python/gpu_test/__init__.py", "")
         workspace = '[workspace]\nmembers = ["crates/gpu-test"]\n[profile.dist]\ninherits = "dev"'
@@ -122,7 +127,9 @@ def test_v1_is_then_an_action_with_every_binary_and_the_branch_is_as_it_was(main
 
 
 def test_the_launcher_sends_people_to_a_release_for_just_the_platforms_that_it_has():
-    [listed] = re.findall(r"RELEASED_PLATFORMS = (.*);", (ROOT / "dist/launcher.js").read_text())
+    [listed] = re.findall(
+        r"RELEASED_PLATFORMS = (.*);", (REPOSITORY / "dist/launcher.js").read_text()
+    )
     assert json.loads(listed) == PLATFORMS
 
 
@@ -185,7 +192,7 @@ def test_nothing_is_pushed_while_a_platform_is_missing_or_a_change_is_uncommitte
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs what it builds")
 def test_build_makes_a_wheel_for_old_linux_and_takes_the_binary_from_it(maintainer, tmp_path):
-    maturin = os.environ.get("GPU_TEST_MATURIN") or pytest.skip("GPU_TEST_MATURIN is not set")
+    maturin = tools.from_variable("GPU_TEST_MATURIN")
     # Any other interpreter would have the cache's tools installed anew, under other tests' feet.
     maintainer.python = Path(maturin).with_name("python")
     maintainer.prepare("1.0.0")

@@ -2,12 +2,13 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from conftest import Project
-from fake_gpus import FakeGpus
+from support import tools
+from support.fake_gpus import FakeGpus
+from support.paths import REPOSITORY
+from support.project import Project
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
 
@@ -23,11 +24,11 @@ class TestIt(DistributedTest):
 
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):
-    maturin = os.environ.get("GPU_TEST_MATURIN") or pytest.skip("GPU_TEST_MATURIN is not set")
+    maturin = tools.from_variable("GPU_TEST_MATURIN")
     folder = tmp_path_factory.mktemp("wheel")
     build = [maturin, "build", "--profile=dev", "--compatibility=linux", "--auditwheel=skip"]
     build += ["--compression-method=stored", "--out", folder]
-    subprocess.run(build, cwd=Path(__file__).parents[1], check=True)
+    subprocess.run(build, cwd=REPOSITORY, check=True)
     create = [os.environ["GPU_TEST_PYTHON"], "-m", "venv", "--system-site-packages"]
     subprocess.run([*create, "--without-pip", folder], check=True)
     install = [folder / "bin/python", "-m", "pip", "install", "--no-index", *folder.glob("*.whl")]

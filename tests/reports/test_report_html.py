@@ -1,12 +1,11 @@
 """report.html from real runs, in headless Chromium."""
 
 import json
-import os
 import re
 
 import pytest
 
-import chromium
+from support import chromium
 
 pytestmark = pytest.mark.browser
 
@@ -31,11 +30,7 @@ MARKUP = (
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    program = chromium.find()
-    if not program:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("there is no Chromium on PATH or in GPU_TEST_CHROMIUM")
-    with chromium.Browser(program, tmp_path_factory.mktemp("profile")) as browser:
+    with chromium.Browser(chromium.find(), tmp_path_factory.mktemp("profile")) as browser:
         yield browser
 
 

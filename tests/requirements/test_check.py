@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from support.fake_torch import install_torch
+
 SCALE = "multi_tensor_scale"
 SCALE_INV = "multi_tensor_compute_scale_and_scale_inv"
 PRESET = ["--preset", "transformer-engine"]
@@ -57,12 +59,6 @@ def engine(project, request):
     project.install(plain if on_path else NVIDIA)
     file = "transformer_engine_torch.so" if on_path else "libte.so"
     return lambda **how: compile_extension(project, file, **how)
-
-
-def install_torch(project, version="2.1.0+cu121", cuda="12.1", code=""):
-    init = f"from . import version\nfrom .version import __version__\n{code}"
-    facts = f"__version__ = {version!r}\ncuda: 'Optional[str]' = {cuda!r}\n"
-    project.install({"torch/__init__.py": init, "torch/version.py": facts})
 
 
 def python(project, code):

@@ -6,9 +6,9 @@ import textwrap
 
 import pytest
 
-from conftest import wait_for
-from fake_gpus import GIB
-from test_check import install_torch
+from support.fake_gpus import GIB
+from support.fake_torch import install_torch
+from support.run import wait_for
 
 # Notes each import, and counts GPUs as the driver does.
 SEEING = """

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support import tools
+
 CASES = """
     import unittest
 
@@ -209,7 +211,7 @@ MPIEXEC = "mpiexec --allow-run-as-root --oversubscribe --bind-to none -n"
 )
 def test_the_ranks_reports_become_one_result(project, suite, init, fault):
     if "mpiexec" in suite.get("launcher", ""):
-        project.env["PATH"] += os.pathsep + os.environ["GPU_TEST_MPI"]
+        project.env["PATH"] += os.pathsep + tools.from_variable("GPU_TEST_MPI")
     project.write(
         {
             "test_it.py": RANKS.format(fault=FAULTS[fault]),

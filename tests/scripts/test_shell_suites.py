@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from conftest import wait_for
+from support.run import wait_for
 
 TWO = "def test_a(): pass\ndef test_b(): assert 1 == 2"
 HANGS = """

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support import tools
+
 pytestmark = pytest.mark.conda
 
 # Scripts like this one break a caller that uses `set -eu`.
@@ -21,7 +23,7 @@ ACTIVATE = """
 
 
 def client(name):
-    return Path(os.environ["GPU_TEST_CONDA_CLIENTS"]) / name
+    return Path(tools.from_variable("GPU_TEST_CONDA_CLIENTS")) / name
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from merge_rig import merge, shard
+from support.merging import merge, shard
 
 FLAKY = """
     import pathlib

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from actions_rig import tree
-from conftest import wait_for
-from merge_rig import FILES, PASSED, assert_red, merge, plan, shard
-from upload_rig import commit_all
+from support.actions_clients import tree
+from support.github_job import commit_all
+from support.merging import FILES, PASSED, assert_red, merge, plan, shard
+from support.run import wait_for
 
 COVERAGE = "coverage: {source: [lib], fail-under: %d}"
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from test_shards import HISTORY, remember
+from support.history import HISTORY, write_history
 
 FILE = """
     import os
@@ -84,7 +84,9 @@ def test_several_workers_start_with_the_longest_files(project, mode):
     """
     project.write({f"test_{name}.py": waits for name in "abcd"})
     times = {"a": 1, "b": 2, "c": 30, "d": 20}
-    remember(project, default={f"test_{name}.py::test_it": time for name, time in times.items()})
+    write_history(
+        project, default={f"test_{name}.py::test_it": time for name, time in times.items()}
+    )
     project.run(*HISTORY, "-j", "2", "--isolate", mode).assert_passed(8)
     assert sorted(project.lines("begun")[:2]) == ["test_c", "test_d"]
 

@@ -3,14 +3,14 @@
 import re
 import shutil
 import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from upload_rig import commit_all
+from support.github_job import commit_all
+from support.paths import REPOSITORY
 
-PAGE = (Path(__file__).resolve().parents[1] / "docs/other-ci.md").read_text()
+PAGE = (REPOSITORY / "docs/other-ci.md").read_text()
 # The variables of each job, with {commit} and {root}, and those of the shard numbered n from 1.
 HOSTS = {
     "GitLab CI": (

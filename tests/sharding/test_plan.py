@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from changes_rig import Repository, serving
+from support.changes import Repository
+from support.http_server import serving
 
 SUITES = """
     suites:

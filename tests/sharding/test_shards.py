@@ -1,29 +1,14 @@
 """`--shard`: every result lands on exactly one shard, and the shards end together."""
 
-import json
 from collections import Counter
 
 import pytest
 
-HISTORY = ("--history", "history.json")
+from support.history import HISTORY, write_history
 
 
 def some_tests(count):
     return "".join(f"def test_{number:02}(): pass\n" for number in range(count))
-
-
-def remember(project, **suites):
-    """Writes a history from each suite's seconds, by test id."""
-    entries = [
-        {
-            "name": name,
-            "work": round(1000 * sum(times.values())),
-            "overhead": 0,
-            "tests": {test: [round(1000 * time), "p", 0] for test, time in times.items()},
-        }
-        for name, times in suites.items()
-    ]
-    project.write({"history.json": json.dumps({"version": 1, "suites": entries})})
 
 
 class Shard:
@@ -98,7 +83,7 @@ def test_recorded_durations_decide_the_balance_and_no_shard_changes_them(project
     project.write({"test_a.py": some_tests(5), "test_b.py": some_tests(6)})
     times = {f"test_a.py::test_{number:02}": 10 for number in range(4)}
     times.update({f"test_b.py::test_{number:02}": 1 for number in range(6)})
-    remember(project, default={**times, "test_gone.py::test_it": 60})
+    write_history(project, default={**times, "test_gone.py::test_it": 60})
     before = project.lines("history.json")
     parts = shards(project, 2, *HISTORY, "--isolate", mode)
     assert len(outcomes(parts)) == len(set(outcomes(parts))) == 11
@@ -111,7 +96,7 @@ def test_recorded_durations_decide_the_balance_and_no_shard_changes_them(project
 
 def test_a_cut_file_that_only_one_shard_cannot_collect_fails_it(project):
     project.write("import os\nassert 'BREAK' not in os.environ\n" + some_tests(4))
-    remember(project, default={f"test_it.py::test_{number:02}": 1 for number in range(4)})
+    write_history(project, default={f"test_it.py::test_{number:02}": 1 for number in range(4)})
     for shard in ("1/2", "2/2"):
         run = project.run("--shard", shard, *HISTORY, "--isolate", "file", env={"BREAK": "1"})
         assert (run.code, list(run.outcomes.values())) == (1, ["error"])
@@ -134,7 +119,7 @@ def test_an_empty_shard_passes_and_an_empty_selection_fails(project, mode):
 
 def test_shards_that_collect_or_split_differently_show_it(project):
     project.write({"test_a.py": some_tests(2), "test_b.py": some_tests(3)})
-    remember(project, default={"test_a.py::test_00": 9, "test_b.py::test_00": 1})
+    write_history(project, default={"test_a.py::test_00": 9, "test_b.py::test_00": 1})
     plain, weighed, fewer = (
         Shard(project.run("--shard", "1/2", *args)).splits[0]
         for args in ((), HISTORY, ("--", "-k", "not 02"))
@@ -178,7 +163,7 @@ def test_pytest_suites_make_up_for_a_long_command(project):
     config = "suites: {unit: {pytest: test_it.py}, qa: {run: 'true'}}"
     project.write({"gpu-test.yml": config, "test_it.py": some_tests(10)})
     unit = {f"test_it.py::test_{number:02}": 1 for number in range(10)}
-    remember(project, unit=unit, qa={"true": 6})
+    write_history(project, unit=unit, qa={"true": 6})
     counts = [[len(it["tests"]) for it in part.suites] for part in shards(project, 2, *HISTORY)]
     assert counts == [[2, 1], [8, 0]]
 

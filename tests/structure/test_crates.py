@@ -2,11 +2,12 @@
 
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 
-CRATES = Path(__file__).resolve().parents[1] / "crates"
+from support.paths import REPOSITORY
+
+CRATES = REPOSITORY / "crates"
 TABLE = dict(re.findall(r"^\| \[`(.+?)`\].*\|(.*)\|$", (CRATES / "README.md").read_text(), re.M))
 
 

@@ -15,7 +15,8 @@ from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from support import tools
+from support.paths import REPOSITORY
 
 WORKFLOW = """\
 on: push
@@ -152,7 +153,7 @@ class Act:
 
     def _act(self, isolation, options, event="push"):
         done = subprocess.run(
-            [*isolation, "act", event, "--json", *options],
+            [*isolation, tools.on_path("act"), event, "--json", *options],
             cwd=self._project,
             env=self._env,
             stdin=subprocess.DEVNULL,

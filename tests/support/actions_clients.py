@@ -1,18 +1,18 @@
 """Fixtures for artifacts and caches: the strict service, and GitHub's own clients."""
 
 import json
-import os
 import subprocess
 import textwrap
 
 import pytest
 
-from actions_service import ActionsService, token_of
+from support import tools
+from support.actions_service import ActionsService, token_of
 
 
 def with_clients(script):
     """An ES module, in which `artifact`, `cache` and `glob` are GitHub's packages."""
-    modules = f"{os.environ['GPU_TEST_ACTIONS_CLIENTS']}/node_modules/@actions"
+    modules = f"{tools.from_variable('GPU_TEST_ACTIONS_CLIENTS')}/node_modules/@actions"
     return (
         f"import artifact from {json.dumps(f'{modules}/artifact/lib/artifact.js')};\n"
         f"import * as cache from {json.dumps(f'{modules}/cache/lib/cache.js')};\n"

@@ -7,8 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from conftest import PATIENCE, wait_for
-from git_server import TOKEN, git
+from support.git_server import TOKEN, git
+from support.run import WAIT_LIMIT, wait_for
 
 SECRETS = [TOKEN, base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode().rstrip("=")]
 
@@ -57,7 +57,7 @@ class Machine:
     def finish(self, process):
         """Every checkout, however it ends, leaves no process and no trace of the token."""
         try:
-            stdout, log = process.communicate(timeout=PATIENCE)
+            stdout, log = process.communicate(timeout=WAIT_LIMIT)
         finally:
             process.kill()
         print(log)

@@ -4,8 +4,10 @@ import base64
 import json
 import os
 import select
-import shutil
 import subprocess
+
+from support import tools
+from support.run import WAIT_LIMIT
 
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -13,12 +15,11 @@ FLAGS = [
     *("--hide-scrollbars", "--disable-lcd-text"),
     *("--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", "--remote-debugging-pipe"),
 ]
-PATIENCE = 120
 KEY_CODES = {"ArrowDown": 40, "End": 35, "Enter": 13, "/": 191}
 
 
 def find():
-    return os.environ.get("GPU_TEST_CHROMIUM") or shutil.which("chromium")
+    return os.environ.get("GPU_TEST_CHROMIUM") or tools.on_path("chromium")
 
 
 class Browser:
@@ -40,7 +41,7 @@ class Browser:
             # It leaves when its pipe closes.
             self.process.stdin.close()
             try:
-                self.process.wait(PATIENCE)
+                self.process.wait(WAIT_LIMIT)
             finally:
                 self.process.kill()
 
@@ -57,7 +58,7 @@ class Browser:
 
     def receive(self):
         while b"\0" not in self.unread:
-            assert select.select([self.process.stdout], [], [], PATIENCE)[0], "Chromium hangs"
+            assert select.select([self.process.stdout], [], [], WAIT_LIMIT)[0], "Chromium hangs"
             chunk = os.read(self.process.stdout.fileno(), 1 << 20)
             assert chunk, "Chromium has ended"
             self.unread += chunk

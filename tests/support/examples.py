@@ -8,7 +8,9 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from act_rig import REPOSITORY, WorkflowRun
+from support import tools
+from support.act import WorkflowRun
+from support.paths import REPOSITORY
 
 WORKFLOW = ".github/workflows/tests.yml"
 REUSABLE = ".github/workflows/unit-tests.yml"
@@ -101,7 +103,7 @@ class Example:
         self.base = environment(folder / "conda")
         self.env = {
             "PATH": f"{self.base / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "MAMBA_EXE": Path(os.environ["GPU_TEST_CONDA_CLIENTS"]) / "micromamba",
+            "MAMBA_EXE": Path(tools.from_variable("GPU_TEST_CONDA_CLIENTS")) / "micromamba",
             "MAMBA_ROOT_PREFIX": self.base,
             "PIP_NO_INDEX": "1",
             # pip reads this the wrong way round: 0 turns the isolation off.

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
+
 TOKEN = "ghs_s3cretOfTheTestRig0123456789"
 
 # Git as it comes, whatever the machine's settings.
@@ -232,3 +234,9 @@ class Handler(BaseHTTPRequestHandler):
         elif fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             os.close(self.connection.detach())
+
+
+@pytest.fixture
+def server(tmp_path):
+    with GitServer(tmp_path / "server") as server:
+        yield server

@@ -2,7 +2,7 @@
 
 import json
 
-from conftest import Run
+from support.run import Run
 
 LIBRARY = "".join(f"def f{n}():\n    return {n}\n" for n in range(4))
 TESTS = {

@@ -2,63 +2,13 @@
 
 import json
 import os
-import re
 import resource
 import subprocess
-import textwrap
-import time
-from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
-pytest_plugins = ["act_rig", "actions_rig", "fake_gpus", "upload_rig"]
-
-# What would change a run, or let it write to the job that runs these tests.
-WITHHELD = re.compile(
-    r"GITHUB_|ACTIONS_|RUNNER_|INPUT_|PYTEST_|COV|CONDA_|GITLAB_|BUILDKITE|JENKINS_|TF_BUILD"
-    r"|SLURM_|CI_NODE_|SYSTEM_JOB|CODECOV_|FLAGCICD_|(?i:(https?|all|no)_proxy)$"
-    r"|(CI|PYCMD|VIRTUAL_ENV|NO_COLOR|CLICOLOR.*|PYTHON(PATH|HASHSEED|FAULTHANDLER|UNBUFFERED))$"
-)
-PATIENCE = 120
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-
-
-@dataclass
-class Run:
-    code: int
-    console: str
-    out: Path
-
-    @property
-    def results(self):
-        return json.loads((self.out / "results.json").read_text())
-
-    @property
-    def tests(self):
-        """By id, less the name of the file where there is only one."""
-        tests = [test for suite in self.results["suites"] for test in suite["tests"]]
-        by_id = {test["id"].removeprefix("test_it.py::"): test for test in tests}
-        assert len(by_id) == len(tests), "an id appears twice"
-        return by_id
-
-    @property
-    def outcomes(self):
-        return {name: test["outcome"] for name, test in self.tests.items()}
-
-    @property
-    def junit(self):
-        return ElementTree.parse(self.out / "junit.xml").getroot()
-
-    def assert_passed(self, count):
-        assert (self.code, list(self.outcomes.values())) == (0, ["passed"] * count)
+from support.run import WAIT_LIMIT, Run, exit_code_of, inherited_variables, wait_for, write_files
 
 
 class Project:
@@ -70,17 +20,13 @@ class Project:
         self.libraries = folder / "libraries"
         self.binary = os.path.abspath(os.environ["GPU_TEST_BINARY"])
         self.python = os.environ["GPU_TEST_PYTHON"]
-        self.env = {key: value for key, value in os.environ.items() if not WITHHELD.match(key)}
+        self.env = inherited_variables()
         self.env.update(PYTHONPATH=str(self.libraries), GIT_CEILING_DIRECTORIES=str(folder))
         self.write({"pytest.ini": "[pytest]"})
         self.libraries.mkdir()
 
     def write(self, files):
-        """Takes names and texts, or just the text of test_it.py."""
-        for name, text in ({"test_it.py": files} if isinstance(files, str) else files).items():
-            path = self.root / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        write_files(self.root, files)
 
     def install(self, files):
         self.write({self.libraries / name: text for name, text in files.items()})
@@ -105,11 +51,7 @@ class Project:
         return self.spawn(["run", *chosen, *args], **options)
 
     def finish(self, process):
-        with process:
-            try:
-                code = process.wait(PATIENCE)
-            finally:
-                process.kill()
+        code = exit_code_of(process)
         console = (self.folder / "console").read_text()
         print(console[-20_000:])
         wait_for(lambda: not self.processes())
@@ -120,7 +62,7 @@ class Project:
 
     def call(self, *words, env=None, input=b""):
         """Any subcommand, with stdout and stderr apart and their line ends as written."""
-        options = {"cwd": self.root, "env": {**self.env, **(env or {})}, "timeout": PATIENCE}
+        options = {"cwd": self.root, "env": {**self.env, **(env or {})}, "timeout": WAIT_LIMIT}
         done = subprocess.run([self.binary, *words], input=input, capture_output=True, **options)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         print(done.stderr[-20_000:])

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from actions_rig import assert_no_secret, tree
-from actions_service import RefusalError
-from conftest import wait_for
+from support.actions_clients import assert_no_secret, tree
+from support.actions_service import RefusalError
+from support.run import wait_for
 
 THREE_BLOCKS = random.Random(1).randbytes(17 << 20)
 FILES = ["out/a.log", "out/deep/b.log", "out/deep/c.tmp", "out/.coverage", "out/.git/config"]

@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from actions_rig import assert_no_secret, tree
-from actions_service import RefusalError
+from support.actions_clients import assert_no_secret, tree
+from support.actions_service import RefusalError
 
 CONFIG = """
     history: false

@@ -5,16 +5,9 @@ import subprocess
 
 import pytest
 
-from upload_rig import (
-    IDENTITY,
-    SIGNATURE,
-    STALL,
-    commit_all,
-    enter_pull_request,
-    enter_push,
-    git,
-    inflated,
-)
+from support import tools
+from support.github_job import commit_all, enter_pull_request, enter_push, git
+from support.recorder import IDENTITY, SIGNATURE, STALL, inflated
 
 TOKEN = "c0dec0v"
 REPORT = "gpu-test-results/coverage.xml"
@@ -37,7 +30,7 @@ def upload(project, recorder, *args):
 def official(project, recorder, *args):
     """What codecov-cli sends, with the same variables."""
     recorder.requests.clear()
-    command = [os.environ["GPU_TEST_CODECOV_CLI"], "--disable-telem", "--enterprise-url"]
+    command = [tools.from_variable("GPU_TEST_CODECOV_CLI"), "--disable-telem", "--enterprise-url"]
     options = ["--disable-search", "--plugin", "noop", "--fail-on-error"]
     subprocess.run(
         [*command, recorder.url, *args, *options], cwd=project.root, env=project.env, check=True

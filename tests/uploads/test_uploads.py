@@ -8,8 +8,9 @@ import zipfile
 
 import pytest
 
-from conftest import PATIENCE, wait_for
-from upload_rig import SIGNATURE, STALL, Recorder, enter_pull_request, enter_push, inflated
+from support.github_job import enter_pull_request, enter_push
+from support.recorder import SIGNATURE, STALL, Recorder, inflated
+from support.run import WAIT_LIMIT, wait_for
 
 PASSES = "def test_it(): pass"
 FAILS = "def test_it(): assert False"
@@ -166,7 +167,7 @@ def test_a_failed_upload_decides_only_if_required_and_first(
 
 def test_uploads_run_at_the_same_time(project, recorder):
     configure(project, recorder, codecov={"required": True}, flagcicd={"required": True})
-    all_three = threading.Barrier(3, timeout=PATIENCE / 4)
+    all_three = threading.Barrier(3, timeout=WAIT_LIMIT / 4)
 
     def meet():
         all_three.wait()

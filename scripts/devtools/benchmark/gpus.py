@@ -23,7 +23,7 @@ _EVEN = [(1, 0.5)] * 320
 _BUILD_DRIVER = """
 import json, pathlib, sys
 sys.path.insert(0, sys.argv[1])
-import fake_gpus
+from support import fake_gpus
 print(json.dumps(fake_gpus.build(pathlib.Path(sys.argv[2]), int(sys.argv[3]))))
 """
 _CONFTEST = """

@@ -46,7 +46,7 @@ def _generate(folder: Path) -> dict[str, int]:
 @contextmanager
 def _upload(stage: Stage) -> Iterator[Sides]:
     sys.path.append(str(paths.REPOSITORY / "tests"))
-    stand_in = importlib.import_module("actions_service").ActionsService
+    stand_in = importlib.import_module("support.actions_service").ActionsService
     module = ACTIONS_CLIENTS.prefix() / "node_modules/@actions/artifact/lib/artifact.js"
     folder = stage.scratch / "artifact"
     sums = _generate(folder)

@@ -1,0 +1,1 @@
+"""The rigs that the tests share: projects, servers on loopback, fake drivers and outside tools."""
