@@ -11,7 +11,7 @@ NAMES = ("chromium", "chromium-browser", "google-chrome")
 
 
 def find_or_install() -> str:
-    """Its path. Where none can be had this is empty, and its tests skip, or fail if CI is set."""
+    """Returns Chromium's path, or an empty string. Without it, tests skip, or fail if CI is set."""
     found = _find()
     if not found and shutil.which("apt-get") and os.geteuid() == 0:
         say("installing Chromium with apt-get")

@@ -48,7 +48,7 @@ class Environment:
 
 
 def program_in(prefix: Path, name: str) -> Path:
-    """On Windows this holds for a venv, which is all that the scripts use there."""
+    """The Windows path is a venv's, since the scripts use no conda environment on Windows."""
     return prefix / (f"Scripts/{name}.exe" if sys.platform == "win32" else f"bin/{name}")
 
 
@@ -79,7 +79,7 @@ _RATTLER = Environment("rattler", pip=("py-rattler==0.30.0",))
 
 
 def _create_from_conda_forge(prefix: Path, specs: tuple[str, ...], platform: str = "") -> None:
-    """Without a `platform`, such as `win-64`, the packages are this machine's."""
+    """Installs the packages for `platform`, such as `win-64`, or by default for this machine."""
     subdir = {"CONDA_SUBDIR": platform} if platform else {}
     packages = paths.cache() / "conda-packages"
     client = shutil.which("micromamba") or shutil.which("conda")

@@ -92,7 +92,7 @@ def workflows() -> None:
     names = sorted(file.relative_to(root) for file in files)
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder)
-        # This is how actionlint finds the root that `uses: ./` starts from.
+        # actionlint looks for `.git` to find the root that `uses: ./` starts from.
         (copy / ".git").mkdir()
         shutil.copy(root / "action.yml", copy)
         shutil.copytree(root / "dist", copy / "dist", ignore=shutil.ignore_patterns("*.br"))

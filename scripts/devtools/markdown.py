@@ -12,7 +12,7 @@ _LINK = re.compile(r"""\]\(([^)\s]+)[^)]*\)|^\[[^]^]+\]: +(\S+)|\b(?:src|href)="
 
 
 def headings(file: Path) -> dict[str, str]:
-    """By their anchors."""
+    """Maps each heading's anchor to its title."""
     found: dict[str, str] = {}
     seen: Counter[str] = Counter()
     for _, line in _prose(file):

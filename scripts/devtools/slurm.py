@@ -13,7 +13,7 @@ from pathlib import Path
 
 from devtools.commands import Command, Failure, say
 
-_PATIENCE = 60
+_WAIT_SECONDS = 60
 _CONFIGURATION = """\
 ClusterName=check
 SlurmctldHost={host}(127.0.0.1)
@@ -50,7 +50,7 @@ def require() -> None:
 
 @contextmanager
 def cluster(folder: Path) -> Iterator[dict[str, str]]:
-    """Yields the variables that point Slurm's commands at it."""
+    """Yields the variables that point Slurm's commands at the running cluster."""
     for name in ("state", "spool"):
         (folder / name).mkdir(parents=True)
     key = folder / "munge.key"
@@ -66,10 +66,13 @@ def cluster(folder: Path) -> Iterator[dict[str, str]]:
     def ask(*command: str) -> str:
         return subprocess.run(command, env=env, capture_output=True, text=True).stdout.strip()
 
+    def has_a_daemon_ended() -> bool:
+        return any(daemon.poll() is not None for daemon in daemons.values())
+
     def wait_until(what: str, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _WAIT_SECONDS
         while not condition():
-            if time.monotonic() > deadline or any(it.poll() is not None for it in daemons.values()):
+            if time.monotonic() > deadline or has_a_daemon_ended():
                 logs = (f"{log.stem}:\n{log.read_text()[-1500:]}" for log in daemons)
                 raise Failure("\n".join([f"gave up waiting until {what}", *logs]))
             time.sleep(0.2)
@@ -85,7 +88,7 @@ def cluster(folder: Path) -> Iterator[dict[str, str]]:
             daemons[log] = stack.enter_context(_daemon(command, env, log))
 
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
-        # It would refuse a folder that other users cannot enter, and only root uses this one.
+        # munged would refuse a folder that other users cannot enter, and only root uses this one.
         start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
         wait_until("munged listens", (folder / "munge.socket").exists)
         start("slurmctld", "-D")
@@ -114,7 +117,7 @@ def _daemon(command: Command, env: dict[str, str], log: Path) -> Iterator[subpro
     finally:
         process.terminate()
         try:
-            process.wait(_PATIENCE)
+            process.wait(_WAIT_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()

@@ -187,7 +187,7 @@ def test_the_workflow_runs_under_act(tmp_path, act):
     written = [it for it in top.rglob("*") if it.is_file() and ".git" not in it.parts]
 
     files = {str(file.relative_to(top)): file.read_text() for file in written}
-    run = act.alone(files, OFFLINE, programs=Path(project.python).parent)
+    run = act.isolated_workflow(files, OFFLINE, programs=Path(project.python).parent)
 
     assert run.exit_code == 0
     assert (act.kept / "ran").exists()

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from support import tools
-from support.checkouts import SECRETS, Machine, contents, family
+from support.checkouts import SECRETS, Machine, contents, nested_submodules
 from support.git_server import TOKEN, GitServer, git
 from support.run import wait_for
 
@@ -91,7 +91,7 @@ def test_a_relative_path_is_a_repository_too(server, machine):
 
 
 def test_submodules_end_as_git_itself_leaves_them(server, machine, tmp_path):
-    top, _, _ = family(server)
+    top, _, _ = nested_submodules(server)
     top.link("unwanted", server.create("acme/unwanted"))
     top.git("config", "--file=.gitmodules", "submodule.unwanted.update", "none")
     top.git("commit", "--message=Leave it out", ".gitmodules")
@@ -120,7 +120,7 @@ def test_eight_submodules_are_fetched_at_once(server, machine):
 
 
 def test_a_nested_private_submodule_is_retried_alone_with_growing_waits(server, machine):
-    top, mid, leaf = family(server, private=True)
+    top, mid, leaf = nested_submodules(server, private=True)
     server.inject(leaf, 503, "reset")
     outcome = machine.checkout(top, "--submodules", "recursive", env=WITH_TOKEN)
     assert outcome.code == 0
@@ -143,7 +143,7 @@ def test_a_nested_private_submodule_is_retried_alone_with_growing_waits(server, 
     ],
 )
 def test_a_transfer_that_never_ends_is_ended_and_retried(server, machine, fault, flag, reason):
-    top, _, leaf = family(server, private=True)
+    top, _, leaf = nested_submodules(server, private=True)
     server.inject(leaf, fault)
     outcome = machine.checkout(top, "--submodules", "recursive", flag, 2, env=WITH_TOKEN)
     assert (outcome.code, reason in outcome.log) == (0, True)
@@ -151,7 +151,7 @@ def test_a_transfer_that_never_ends_is_ended_and_retried(server, machine, fault,
 
 
 def test_a_server_that_stays_down_is_given_up_and_the_next_run_resumes(server, machine):
-    top, _, leaf = family(server)
+    top, _, leaf = nested_submodules(server)
     top.commit({"weights": os.urandom(100_000).hex()})
     server.inject(leaf, 429, 502, on="refs")
     outcome = machine.checkout(top, "--submodules", "recursive", "--attempts", 2)
@@ -222,7 +222,7 @@ def test_the_token_is_in_no_argv_and_cancelling_ends_git(server, machine):
 
 
 def test_credentials_in_the_url_serve_submodules_too_and_are_not_stored(server, machine):
-    top, _, leaf = family(server, private=True)
+    top, _, leaf = nested_submodules(server, private=True)
     top.link("by-ssh", leaf, url="git@127.0.0.1:acme/leaf.git")
     url = top.url.replace("://", f"://me:{TOKEN}@")
     env = {"GIT_SSH_COMMAND": "false", "GIT_TRACE": str(machine.home / "trace")}
@@ -253,7 +253,7 @@ def test_the_token_follows_a_moved_repository_only_on_its_own_server(server, mac
 
 
 def test_a_server_that_hands_out_nothing_by_id_still_yields_the_commit(server, machine):
-    top, _, _ = family(server)
+    top, _, _ = nested_submodules(server)
     server.protocol_2 = False
     assert machine.checkout(top, "--submodules", "recursive").code == 0
     assert (machine.dir / "libs/mid/leaf/leaf.txt").read_text() == "recorded"
@@ -287,7 +287,7 @@ def test_a_person_without_a_token_is_served_by_their_own_helper(server, machine)
 
 
 def test_inherited_variables_cannot_send_git_to_another_repository(server, machine):
-    (top, _, _), other = family(server), server.create("acme/other")
+    (top, _, _), other = nested_submodules(server), server.create("acme/other")
     before, there = contents(other.path, with_git=True), other.path / ".git"
     env = {"GIT_DIR": there, "GIT_WORK_TREE": other.path, "GIT_INDEX_FILE": there / "index"}
     assert machine.checkout(top, "--submodules", "recursive", env=env).code == 0

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.checkouts import Machine, contents, family
+from support.checkouts import Machine, contents, nested_submodules
 from support.git_server import PLAIN_GIT, GitServer, git
 
 RECURSIVE = ("--submodules", "recursive")
@@ -18,7 +18,7 @@ def origin(tmp_path_factory):
     """A server, its top repository, and a machine with a fresh checkout. No test changes them."""
     folder = tmp_path_factory.mktemp("origin")
     with GitServer(folder / "server") as server:
-        top, _, _ = family(server)
+        top, _, _ = nested_submodules(server)
         fresh = Machine(folder / "fresh", server)
         assert fresh.checkout(top, *RECURSIVE).code == 0
         yield server, top, fresh
@@ -190,7 +190,7 @@ def test_a_failed_fetch_discards_nothing_even_by_force(top, machine):
 
 def test_a_persons_clean_clone_is_updated_and_keeps_their_settings(tmp_path):
     with GitServer(tmp_path / "server") as server:
-        (top, _, _), machine = family(server), Machine(tmp_path / "machine", server)
+        (top, _, _), machine = nested_submodules(server), Machine(tmp_path / "machine", server)
         top.git("tag", "--annotate", "--message=One", "v1")
         git(machine.folder, "clone", "--recursive", f"{top.url}.git", machine.dir)
         machine.git("config", "user.email", "me@example.invalid")

@@ -46,7 +46,7 @@ def show(browser):
     yield show
     for page in pages:
         page.close()
-        assert (page.requests, page.complaints) == ([page.url], [])
+        assert (page.requests, page.errors) == ([page.url], [])
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_search_and_filters_narrow_the_list_and_the_keyboard_moves_in_it(mixed, 
     search(page, "test")
     page.click("#kinds .passed, #kinds .failed")
     assert listed(page) == ["test_wrong", "test_fine", "test_other"]
-    page.each("#suite", "(it.selectedIndex = 2, it.dispatchEvent(new Event('change')))")
+    page.each("#suite", "(element.selectedIndex = 2, element.dispatchEvent(new Event('change')))")
     assert (listed(page), page.texts("#shown")) == (["test_other"], ["1 of 5 shown"])
     page.click(".of-workers i.failed")
     assert page.texts("#story h3") == ["test_it.py::test_wrong"]
@@ -122,7 +122,7 @@ def test_markup_stays_text_wherever_it_comes_from(project, show):
     for place in places:
         assert page.texts(place) and all(MARKUP in text for text in page.texts(place)), place
     assert r"red \u{0}\u{1b}[2J 模型 " + MARKUP in "".join(page.texts("#story pre"))
-    assert any(MARKUP in title for title in page.each(".of-step i", "it.title"))
+    assert any(MARKUP in title for title in page.each(".of-step i", "element.title"))
     assert page.evaluate("[typeof ran, document.scripts.length]") == ["undefined", 2]
     assert page.texts("img") == []
 
@@ -186,7 +186,7 @@ def test_tests_that_never_started_say_why(project, show):
 
 def test_the_theme_follows_the_system_until_it_is_switched_and_fits_a_phone(mixed, show):
     def brightness():
-        [colour] = page.each("body", "getComputedStyle(it).backgroundColor")
+        [colour] = page.each("body", "getComputedStyle(element).backgroundColor")
         return min(map(int, re.findall(r"\d+", colour)))
 
     page = show(mixed.out, width=380)
@@ -195,7 +195,7 @@ def test_the_theme_follows_the_system_until_it_is_switched_and_fits_a_phone(mixe
     assert brightness() < 50
     page.click("#theme")
     assert brightness() > 200
-    assert page.each("html", "it.scrollWidth - it.clientWidth") == [0]
+    assert page.each("html", "element.scrollWidth - element.clientWidth") == [0]
 
 
 def test_a_long_log_keeps_its_ends_and_a_link_is_not_followed(project, show):
@@ -230,7 +230,7 @@ def test_fifty_thousand_tests_are_searchable_and_few_are_in_the_document(project
     assert len(listed(page)) < 50 and len(page.each("*", "0")) < 3000
     assert (out / "report.html").stat().st_size < 3_000_000
 
-    page.each("#list", "it.focus()")
+    page.each("#list", "element.focus()")
     page.press("End")
     assert listed(page)[-1] == "test_many[49999]"
     search(page, "[27182]")

@@ -43,7 +43,7 @@ jobs:
 
 @dataclass
 class Job:
-    """What the step after the Action could see."""
+    """The outputs and the results that the step after the Action could read."""
 
     outputs: dict[str, str]
     results: dict
@@ -68,10 +68,15 @@ class WorkflowRun:
 
 
 class Act:
-    def __init__(self, root: Path, isolation: list[str], dead_end: str) -> None:
+    """`isolation` is a command prefix for act, and `closed_url` stands in for GitHub's address.
+
+    A workflow's steps can copy files to `$KEPT`, which is the folder `kept`.
+    """
+
+    def __init__(self, root: Path, isolation: list[str], closed_url: str) -> None:
         self._root = root
         self._isolation = isolation
-        self._dead_end = dead_end
+        self._closed_url = closed_url
         self._project = root / "project"
         self.kept = root / "kept"
         self._runs = 0
@@ -94,14 +99,14 @@ class Act:
         """The workspace gets `files` from act's stand-in for actions/checkout."""
         workflow = self._workflow(inputs, matrix, before="- uses: actions/checkout@v4")
         commit = self._commit({**files, ".github/workflows/test.yml": workflow})
-        return self._act(self._isolation, self._options(self._dead_end, commit))
+        return self._act(self._isolation, self._options(self._closed_url, commit))
 
     def steps(self, files, steps):
-        """As `run`, with these steps after the checkout. Called again, it is the next run."""
+        """Runs `steps` after the checkout. A second call is a later run, with the same cache."""
         job = {"runs-on": "ubuntu-latest", "steps": [{"uses": "actions/checkout@v4"}, *steps]}
         workflow = json.dumps({"on": "push", "jobs": {"test": job}})
         commit = self._commit({**files, ".github/workflows/test.yml": workflow})
-        return self._act(self._isolation, self._options(self._dead_end, commit))
+        return self._act(self._isolation, self._options(self._closed_url, commit))
 
     def push(self, server, repository, before, inputs, after=""):
         """A push to a repository on a `GitServer`, with a workspace that starts empty."""
@@ -137,10 +142,10 @@ class Act:
         run = self._act([], [*options, *more_options], name)
         return run, self._root / "artifacts" / str(self._runs)
 
-    def alone(self, files, env, programs):
-        """A push that starts the workflows among `files`, with `programs` first on PATH."""
+    def isolated_workflow(self, files, env, programs):
+        """Runs the workflows among `files` with no server, and with `programs` first on PATH."""
         self._env["PATH"] = f"{programs}{os.pathsep}{self._env['PATH']}"
-        options = self._options(self._dead_end, self._commit(files))
+        options = self._options(self._closed_url, self._commit(files))
         return self._act(self._isolation, [*options, *(f"--env={n}={v}" for n, v in env.items())])
 
     def _workflow(self, inputs, matrix="", before="", after=""):
@@ -190,7 +195,7 @@ class Act:
 
     def _options(self, server: str, commit: str, token: str = "dummy-token") -> list[str]:
         job_env = {
-            # Left alone, these would name the real GitHub.
+            # By default these variables would name the real GitHub.
             "GITHUB_SERVER_URL": server,
             "GITHUB_API_URL": f"{server}/api/v3",
             "GITHUB_GRAPHQL_URL": f"{server}/api/graphql",
@@ -204,7 +209,7 @@ class Act:
             "--platform=ubuntu-latest=-self-hosted",
             "--container-daemon-socket=-",
             "--action-offline-mode",
-            # Without one, act asks the gh CLI for the user's real token.
+            # Without this secret, act asks the gh CLI for the user's real token.
             f"--secret=GITHUB_TOKEN={token}",
             # By default both servers listen on the machine's outward address.
             "--artifact-server-addr=127.0.0.1",

@@ -11,7 +11,7 @@ from support.actions_service import ActionsService, token_of
 
 
 def with_clients(script):
-    """An ES module, in which `artifact`, `cache` and `glob` are GitHub's packages."""
+    """Makes `script` an ES module in which `artifact`, `cache` and `glob` are GitHub's packages."""
     modules = f"{tools.from_variable('GPU_TEST_ACTIONS_CLIENTS')}/node_modules/@actions"
     return (
         f"import artifact from {json.dumps(f'{modules}/artifact/lib/artifact.js')};\n"
@@ -33,7 +33,7 @@ def tree(folder):
 
 @pytest.fixture
 def service(project):
-    """The project runs as an Action would, with a home of its own."""
+    """Starts the stand-in, and gives the project an Action's variables and a home folder."""
     with ActionsService() as service:
         (project.folder / "home").mkdir()
         project.env.update(service.env(), HOME=str(project.folder / "home"), NO_PROXY="127.0.0.1")

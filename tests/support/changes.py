@@ -27,7 +27,7 @@ class Answer:
 
     @property
     def reason(self):
-        """Why the changes are unknown, which must mean that they count."""
+        """Why the changes are unknown. Also asserts that they then count as changed."""
         answer = self.json
         assert (answer["changed"], answer["files"]) == (True, [])
         assert answer["reason"] in self.stderr
@@ -35,12 +35,12 @@ class Answer:
 
 
 class Repository:
-    """`server` is written to directly. The binary runs in `folder`: the last clone, or nothing."""
+    """Commits are made in `server`. The binary runs in `folder`, which is the latest clone if any."""
 
     def __init__(self, project):
         self.scratch = project.folder
         self.binary = project.binary
-        # None of the machine's own CI variables, proxies, tokens or git settings.
+        # Only these variables, to keep out this machine's CI job, proxies, tokens and git settings.
         self.env = {
             "PATH": project.env["PATH"],
             "HOME": str(self.scratch),
@@ -94,7 +94,7 @@ class Repository:
         return self.git("rev-parse", "refs/pull/7/merge")
 
     def check_out(self, commit):
-        """As CI hosts do: one commit, and no branch."""
+        """Makes `folder` a clone as CI hosts make it, with one commit and no branch."""
         self.folder = self.scratch / "workspace"
         self.git("init", "--quiet", self.folder)
         self.git("remote", "add", "origin", self.server.as_uri(), cwd=self.folder)
@@ -106,7 +106,7 @@ class Repository:
         self.git("clone", "--quiet", *options, self.server.as_uri(), self.folder)
 
     def on_github(self, event, commit, reference="refs/heads/feature", **payload):
-        """With no GITHUB_SERVER_URL there is no API to ask."""
+        """Sets the variables of a GitHub job, except GITHUB_SERVER_URL, so that no API is asked."""
         payload["repository"] = {"full_name": "acme/demo", "default_branch": "main"}
         (self.scratch / "event.json").write_text(json.dumps(payload))
         self.env.update(

@@ -24,8 +24,10 @@ class Machine:
     """A home folder and a directory to check out into, with none of this machine's settings."""
 
     def __init__(self, folder, server):
-        self.folder, self.server = folder, server
-        self.home, self.dir = folder / "home", folder / "work space"
+        self.folder = folder
+        self.server = server
+        self.home = folder / "home"
+        self.dir = folder / "work space"
         self.home.mkdir(parents=True)
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -55,7 +57,7 @@ class Machine:
         )
 
     def finish(self, process):
-        """Every checkout, however it ends, leaves no process and no trace of the token."""
+        """Waits for a checkout, and asserts that it left no process and no trace of the token."""
         try:
             stdout, log = process.communicate(timeout=WAIT_LIMIT)
         finally:
@@ -82,7 +84,7 @@ class Machine:
             (self.dir / name).write_text(text)
 
     def command_lines(self):
-        """Of the processes that work in the directory."""
+        """The command lines of the processes whose current folder is in `dir`."""
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             try:
@@ -93,9 +95,14 @@ class Machine:
         return found
 
 
-def family(server, private=False):
-    """A repository whose submodule `libs/mid` has one of its own. Each has moved on since."""
-    top, mid, leaf = (server.create(f"acme/{it}", private=private) for it in ("top", "mid", "leaf"))
+def nested_submodules(server, private=False):
+    """Creates `top`, its submodule `mid`, and that one's submodule `leaf`.
+
+    Both submodules have a commit after the one that their parent records.
+    """
+    top = server.create("acme/top", private=private)
+    mid = server.create("acme/mid", private=private)
+    leaf = server.create("acme/leaf", private=private)
     leaf.commit({"leaf.txt": "recorded"})
     mid.link("leaf", leaf, url="../leaf")
     top.commit({".gitignore": "build/\n", "src/a.py": "a = 1\n"})

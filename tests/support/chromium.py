@@ -27,18 +27,20 @@ class Browser:
         # Chromium refuses to start its sandbox as root.
         root = ["--no-sandbox"] if os.geteuid() == 0 else []
         words = [program, *FLAGS, *root, f"--user-data-dir={profile}", "about:blank"]
-        # It reads from descriptor 3 and writes to 4.
+        # Chromium reads from descriptor 3 and writes to 4.
         shell = ["sh", "-c", 'exec "$@" 3<&0 4>&1 0</dev/null 1>&2', "sh"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen([*shell, *words], **pipes)
-        self.unread, self.events, self.calls = b"", [], 0
+        self.unread = b""
+        self.events = []
+        self.calls = 0
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         with self.process:
-            # It leaves when its pipe closes.
+            # Chromium exits when its pipe closes.
             self.process.stdin.close()
             try:
                 self.process.wait(WAIT_LIMIT)
@@ -48,7 +50,8 @@ class Browser:
     def call(self, method, session=None, **params):
         self.calls += 1
         message = {"id": self.calls, "method": method, "params": params}
-        message.update({"sessionId": session} if session else {})
+        if session:
+            message["sessionId"] = session
         self.process.stdin.write(json.dumps(message).encode() + b"\0")
         self.process.stdin.flush()
         while (answer := self.receive()).get("id") != self.calls:
@@ -71,7 +74,8 @@ class Browser:
 
 class Page:
     def __init__(self, browser, path, width=1280, height=900, scheme="light", scripts=True):
-        self.browser, self.url = browser, path.as_uri()
+        self.browser = browser
+        self.url = path.as_uri()
         self.target = browser.call("Target.createTarget", url="about:blank")["targetId"]
         attached = browser.call("Target.attachToTarget", targetId=self.target, flatten=True)
         self.session = attached["sessionId"]
@@ -83,7 +87,9 @@ class Page:
         self.prefer(scheme)
         self.call("Page.setLifecycleEventsEnabled", enabled=True)
         loaded = {"name": "load", "loaderId": self.call("Page.navigate", url=self.url)["loaderId"]}
-        while not any(loaded.items() <= it.items() for it in self.events("Page.lifecycleEvent")):
+        while not any(
+            loaded.items() <= event.items() for event in self.events("Page.lifecycleEvent")
+        ):
             browser.receive()
 
     def call(self, method, **params):
@@ -93,7 +99,7 @@ class Page:
         self.browser.call("Target.closeTarget", targetId=self.target)
 
     def events(self, method):
-        ours = (it for it in self.browser.events if it.get("sessionId") == self.session)
+        ours = (event for event in self.browser.events if event.get("sessionId") == self.session)
         return [event["params"] for event in ours if event["method"] == method]
 
     @property
@@ -101,8 +107,8 @@ class Page:
         return [event["request"]["url"] for event in self.events("Network.requestWillBeSent")]
 
     @property
-    def complaints(self):
-        """Exceptions, and what the content security policy refused."""
+    def errors(self):
+        """The exceptions of the page's script, and what the content security policy refused."""
         entries = [event["entry"] for event in self.events("Log.entryAdded")]
         errors = [entry for entry in entries if entry["level"] == "error"]
         return self.events("Runtime.exceptionThrown") + errors
@@ -114,25 +120,25 @@ class Page:
         return answer["result"].get("value")
 
     def each(self, selector, expression):
-        """`expression` for every element, which it calls `it`."""
+        """Evaluates `expression` for each match of `selector`, which it can name as `element`."""
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
-        return self.evaluate(f"{found}.map((it) => {expression})")
+        return self.evaluate(f"{found}.map((element) => {expression})")
 
     def texts(self, selector):
-        return self.each(selector, "it.textContent")
+        return self.each(selector, "element.textContent")
 
-    def settle(self):
+    def wait_for_frame(self):
         self.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
 
     def click(self, selector):
-        assert self.each(selector, "it.click()"), f"nothing is {selector}"
-        self.settle()
+        assert self.each(selector, "element.click()"), f"nothing is {selector}"
+        self.wait_for_frame()
 
     def press(self, key):
         for kind in ("keyDown", "keyUp"):
             code = KEY_CODES[key]
             self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
-        self.settle()
+        self.wait_for_frame()
 
     def type(self, text):
         self.call("Input.insertText", text=text)

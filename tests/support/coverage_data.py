@@ -46,7 +46,7 @@ def coverage(project, *args, check=True):
 
 
 def write(project, fragments):
-    """Takes, by file name, `contexts` and perhaps `branch`, `tracers` and `never_run`."""
+    """Writes data files. Each fragment has `contexts`, and may have `branch`, `tracers` and `never_run`."""
     python(project, "-c", WRITE, stdin=json.dumps(fragments))
 
 

@@ -18,7 +18,7 @@ SECRETS = {"CODECOV_TOKEN": "token-for-codecov", "FLAGCICD_USER_ID": "4815162342
 
 
 def files_of(example):
-    """What git would commit, and so nothing that a run in that folder left behind."""
+    """The example's files by name, without the ignored ones that a run in its folder left."""
     folder = REPOSITORY / "examples" / example
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     names = subprocess.check_output(command, cwd=folder, text=True).splitlines()
@@ -26,7 +26,7 @@ def files_of(example):
 
 
 def for_act(workflow):
-    """Without what needs Docker, another system or a download."""
+    """Removes from a workflow whatever needs Docker, another system or a download."""
     workflow = re.sub(r"(?m)^    container:.*\n(      .*\n)*", "", workflow)
     workflow = re.sub(r"(?m)^      - uses: actions/setup-python@.*\n(        .*\n)*", "", workflow)
     workflow = re.sub(r", (windows|macos)-latest", "", workflow)
@@ -43,7 +43,7 @@ def on_loopback(config, url):
 
 
 def environment(prefix):
-    """Both a virtual and a conda environment. It sees the test Python's packages, and takes new ones."""
+    """Creates a venv that also passes for a conda environment, and sees GPU_TEST_PYTHON's packages."""
     python = os.environ["GPU_TEST_PYTHON"]
     options = ["--system-site-packages", "--without-pip"]
     subprocess.run([python, "-m", "venv", *options, prefix], check=True)
@@ -93,7 +93,8 @@ def failed_tests(artifact):
 
 class Example:
     def __init__(self, name, act, server, recorder, folder):
-        self._act, self._server = act, server
+        self._act = act
+        self._server = server
         self.files = files_of(name)
         self.files["gpu-test.yml"] = on_loopback(self.files["gpu-test.yml"], recorder.url)
         self.workflows = {WORKFLOW: for_act(self.files[WORKFLOW])}
@@ -106,7 +107,7 @@ class Example:
             "MAMBA_EXE": Path(tools.from_variable("GPU_TEST_CONDA_CLIENTS")) / "micromamba",
             "MAMBA_ROOT_PREFIX": self.base,
             "PIP_NO_INDEX": "1",
-            # pip reads this the wrong way round: 0 turns the isolation off.
+            # pip reads this variable the wrong way round: 0 turns the isolation off.
             "PIP_NO_BUILD_ISOLATION": "0",
             "GLOO_SOCKET_IFNAME": "lo",
         }

@@ -7,7 +7,7 @@
     N/processes/PID        the bytes that a process holds, for as long as it lives
     N/memory, capability, exclusive, mig (the number of instances)
 
-The libraries read them at every call, so they can change during a run. Tests that gpu-test runs
+The libraries read these files at every call, so they can change during a run. Tests that gpu-test runs
 can `import fake_gpu` to learn their cards, hold memory on them, or break one.
 """
 
@@ -23,13 +23,13 @@ GIB = 1 << 30
 
 DRIVER_FAULTS = {
     *("stub", "mismatch", "cuda-mismatch", "hang", "crash", "no-device", "unlisted-code"),
-    *("no-jit", "chatty"),  # Odd, but not sick.
+    *("no-jit", "chatty"),  # These two are unusual, but the driver is healthy.
 }
 CARD_FAULTS = {
     *("ecc", "ecc-pages", "ecc-rows", "ecc-in-kernel", "unreadable", "hang", "nvml-hang", "crash"),
     *("wrong-result", "launch-fails", "unavailable", "lost"),
     "absent",  # Lost, and no longer counted by CUDA.
-    "consumer",  # Not sick: it has no ECC and no power meter.
+    "consumer",  # A healthy card that has no ECC and no power meter.
 }
 
 
@@ -81,7 +81,7 @@ class FakeGpus:
         self._write("fault", fault)
 
     def hold(self, card: int, memory: int, pid: int | None = None) -> None:
-        """Another job takes memory: by default, the calling process."""
+        """Makes process `pid`, by default this one, hold `memory` bytes on a card."""
         self._write(f"{card}/processes/{pid or os.getpid()}", memory)
 
     def release(self, card: int, pid: int | None = None) -> None:
@@ -92,7 +92,7 @@ class FakeGpus:
 
     @staticmethod
     def uuid(card: int, instance: int = 0) -> str:
-        """Of a card, or of one of its MIG instances, which count from 1."""
+        """The UUID of a card, or of one of its MIG instances, which count from 1."""
         kind = "MIG" if instance else "GPU"
         return f"{kind}-{card:02x}{instance:02x}a2a3-a4a5-a6a7-a8a9-aaabacadaeaf"
 

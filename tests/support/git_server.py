@@ -18,7 +18,7 @@ import pytest
 
 TOKEN = "ghs_s3cretOfTheTestRig0123456789"
 
-# Git as it comes, whatever the machine's settings.
+# These variables keep the machine's own git settings out.
 PLAIN_GIT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -38,10 +38,11 @@ def git(folder, *args, check=True, env=None):
 
 
 class Repository:
-    """A repository on the server. It has a work tree, so commits are made in place."""
+    """A repository on the server, with a work tree in which commits are made."""
 
     def __init__(self, server, name, private, object_format):
-        self.name, self.private = name, private
+        self.name = name
+        self.private = private
         self.url = f"{server.url}/{name}"
         self.path = server.folder / name
         self.path.mkdir(parents=True)
@@ -56,11 +57,14 @@ class Repository:
         return self.git("rev-parse", "HEAD")
 
     def commit(self, files):
-        """Takes names and texts, where None deletes. Returns the commit's id."""
+        """`files` maps names to texts, or to None to delete a file. Returns the commit's id."""
         for name, text in files.items():
             path = self.path / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink() if text is None else path.write_text(text)
+            if text is None:
+                path.unlink()
+            else:
+                path.write_text(text)
         self.git("update-index", "--add", "--remove", "--", *files)
         self.git("commit", "--allow-empty", "--message=Change")
         return self.head
@@ -92,16 +96,18 @@ class Request:
 
 
 class GitServer(ThreadingHTTPServer):
-    """Use it in a `with`. A private repository wants `token`, under any user name."""
+    """Serves inside a `with` block. A private repository wants `token`, under any user name."""
 
     request_queue_size = 64
     protocol_2 = True
 
     def __init__(self, folder, token=TOKEN):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.folder, self.token = Path(folder), token
+        self.folder = Path(folder)
+        self.token = token
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repositories, self.requests = {}, []
+        self.repositories = {}
+        self.requests = []
         # The former name of a repository, and the URL that it has now.
         self.moved = {}
         self.faults = defaultdict(deque)
@@ -123,7 +129,7 @@ class GitServer(ThreadingHTTPServer):
         return repository
 
     def inject(self, repository, *faults, on="pack"):
-        """Spoils the next requests of one kind, a fault for each.
+        """Makes the next requests of the kind `on` fail, each with the next of `faults`.
 
         A fault is an HTTP status; "reset" or "stall", halfway through the reply; "trickle"; or a
         function, which is called before a normal reply.
@@ -131,7 +137,8 @@ class GitServer(ThreadingHTTPServer):
         self.faults[repository.name, on].extend(faults)
 
     def seen(self, repository, kind):
-        return [it for it in self.requests if (it.repository, it.kind) == (repository.name, kind)]
+        requests = [request for request in self.requests if request.repository == repository.name]
+        return [request for request in requests if request.kind == kind]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -147,7 +154,8 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self, body):
         path, _, query = self.path.partition("?")
         name, marker, rest = path.partition("/info/" if "/info/" in path else "/git-upload-pack")
-        name, route = name.strip("/").removesuffix(".git"), marker + rest
+        name = name.strip("/").removesuffix(".git")
+        route = marker + rest
         kind = "refs" if route == "/info/refs" else "other"
         if route.startswith("/info/lfs/files/"):
             kind = "lfs"
@@ -163,7 +171,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 301, headers={"Location": f"{self.server.moved[name]}{route}?{query}"}
             )
-        if not self.admits(request, repository):
+        if not self.is_authorized(request, repository):
             return self.reply(401, headers={"WWW-Authenticate": 'Basic realm="git"'})
         if repository is None:
             return self.reply(404, b"Repository not found.")
@@ -173,7 +181,8 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             return self.reply(fault)
         if callable(fault):
-            fault = fault() and None
+            fault()
+            fault = None
         if route.startswith("/info/lfs/"):
             content, headers = self.lfs(repository, route, body)
         else:
@@ -181,7 +190,7 @@ class Handler(BaseHTTPRequestHandler):
         request.size = len(content)
         self.reply(200, content, headers, fault)
 
-    def admits(self, request, repository):
+    def is_authorized(self, request, repository):
         if not request.authorization:
             return repository is not None and not repository.private
         login = base64.b64decode(request.authorization[0].split()[-1]).decode()
@@ -210,7 +219,7 @@ class Handler(BaseHTTPRequestHandler):
         objects = json.loads(body)["objects"]
         for entry in objects:
             href = f"{repository.url}/info/lfs/files/{entry['oid']}"
-            # As GitLab and Gitea do, which serve the files themselves.
+            # GitLab and Gitea serve the files themselves, and also hand the login on in this way.
             header = {"Authorization": self.headers["Authorization"]} if repository.private else {}
             entry.update(actions={"download": {"href": href, "header": header}})
         headers = {"Content-Type": "application/vnd.git-lfs+json"}

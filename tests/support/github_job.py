@@ -34,7 +34,7 @@ def enter_push(project, recorder):
 
 
 def enter_pull_request(project, recorder, source="acme/demo"):
-    """The same for the merge commit of pull request 7. Returns the id of its head."""
+    """Makes the project a GitHub job for the merge commit of pull request 7. Returns its head commit."""
     enter_push(project, recorder)
     git(project, "switch", "--quiet", "--create", "feature/fp8")
     head = commit_all(project)

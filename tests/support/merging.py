@@ -20,7 +20,7 @@ PASSED = {f"test_{n}.py::test_it": "passed" for n in range(4)}
 
 
 def shard(project, which, out, *args, **options):
-    """Returns the exit code."""
+    """Runs the shard `which`, such as `1/2`, and returns its exit code."""
     return project.run("--shard", which, "--out", str(out), *args, **options).code
 
 
@@ -30,7 +30,7 @@ def merge(project, *args, out="merged", **options):
 
 
 def plan(*jobs, **fields):
-    """Each job is its suites and its shard."""
+    """The JSON of a plan. Each of `jobs` is a pair of suites and a shard."""
     include = [{"suites": suites, "shard": which} for suites, which in jobs]
     return json.dumps({"run": bool(jobs), "matrix": {"include": include}, **fields})
 

@@ -11,8 +11,9 @@ from support.run import WAIT_LIMIT, Run, exit_code_of, inherited_variables, writ
 
 IS_WINDOWS = sys.platform == "win32"
 IS_WINE = IS_WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
-# Interrupts its command when its stdin closes. A console event can only be sent within a console,
-# and this one is private, so that no mistake reaches whatever runs the tests.
+# This script starts a command, and interrupts it when its own stdin closes. Windows sends a console
+# event only within one console. The script gets a console of its own, so that a stray event cannot
+# reach the process that runs these tests.
 INTERRUPTER = """
 import signal, subprocess, sys
 is_windows = sys.platform == "win32"
@@ -25,7 +26,7 @@ sys.exit(child.wait())
 
 
 class Project:
-    """Its path has a space and letters outside ASCII, so that every test has them."""
+    """A project folder whose path has a space and letters outside ASCII, so that every test meets them."""
 
     def __init__(self, folder):
         self.console = folder / "console"
@@ -61,7 +62,7 @@ class Project:
 
 
 class Grandchild:
-    """A process that `grandchild.start()` leaves behind. It is connected for as long as it lives."""
+    """Watches the process that `grandchild.start()` leaves behind, by a socket that it keeps open."""
 
     def __init__(self, project):
         self._listener = socket.create_server(("127.0.0.1", 0))

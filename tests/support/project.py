@@ -61,10 +61,11 @@ class Project:
         return self.finish(self.start(*args, **options))
 
     def call(self, *words, env=None, input=b""):
-        """Any subcommand, with stdout and stderr apart and their line ends as written."""
+        """Runs any subcommand. Keeps stdout and stderr apart, with their line ends as written."""
         options = {"cwd": self.root, "env": {**self.env, **(env or {})}, "timeout": WAIT_LIMIT}
         done = subprocess.run([self.binary, *words], input=input, capture_output=True, **options)
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done.stdout = done.stdout.decode()
+        done.stderr = done.stderr.decode()
         print(done.stderr[-20_000:])
         return done
 
@@ -72,7 +73,7 @@ class Project:
         return json.loads(self.call("env", "--json", *args, **options).stdout)
 
     def pytest(self, *args):
-        """Plain pytest, as the oracle."""
+        """Runs plain pytest, whose results are what gpu-test's are compared with."""
         command = [self.python, "-m", "pytest", *args]
         return subprocess.run(command, cwd=self.root, env=self.env, capture_output=True, text=True)
 

@@ -56,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
         if step == STALL:
             self.server.closing.wait()
             return
-        # A refusal quotes all that it was sent, as a careless server would.
+        # A refusal quotes the URL and the headers, so that tests can see their secrets masked.
         status, text = (step, f"No: {self.path} {self.headers}") if step else self.accept(request)
         self.send_response(status)
         self.send_header("Content-Length", str(len(text.encode())))

@@ -143,7 +143,7 @@ int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) {
     return cuMemcpyHtoD_v2(to, from, bytes);
 }
 
-/* This is no PTX compiler. It knows the probe's kernel, but for the constant in it. */
+/* The fake compiles no PTX. It imitates the probe's one kernel, and reads only its constant. */
 int cuModuleLoadData(const char **module, const char *ptx) {
     NEEDS_CONTEXT;
     if (has(DRIVER, "no-jit")) return 221;

@@ -16,7 +16,7 @@ int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *text, unsigned room) { return snprintf(text, room, "550.54.15"), 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { return *count = cards(), 0; }
 
-/* In the opposite order to CUDA's, so that mixing the two up shows. */
+/* NVML numbers the cards in the opposite order to CUDA, so that a test sees any mix-up. */
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *found) {
     if (index >= cards()) return 2;
     Device device = HANDLE(cards() - 1 - index, 0);
