@@ -10,4 +10,5 @@ pytest_plugins = [
     "support.git_server",
     "support.project",
     "support.recorder",
+    "support.snapshots",
 ]

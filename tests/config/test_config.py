@@ -124,6 +124,7 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
     assert not (project.root / "imported").exists()
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize(
     ("args", "expected"),
     [

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.plugins
+
 FUNCTIONS = ["first", "second", "crash", "child", "spawned", "forked", "pooled", "ranked", "unused"]
 PROJECT = {
     ".coveragerc": "[run]\nsource = app",

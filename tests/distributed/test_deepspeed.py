@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.plugins
+
 CONFTEST = """
 import pytest, torch
 

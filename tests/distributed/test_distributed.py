@@ -145,6 +145,7 @@ def test_after(): pass
 @pytest.fixture(scope="module")
 def working(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("working"))
+    project.load_plugins()
     project.write(HEAD + WORKING)
     identify = "import os, threading, time; process, mode = os.getpid(), os.environ.get('MODE')\n"
     thread = "threading.Thread(target=time.sleep, args=[600], daemon=True).start()"
@@ -156,6 +157,7 @@ def working(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trouble(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("trouble"))
+    project.load_plugins()
     project.write(HEAD + TROUBLE)
     return project.run(env={"CUDA_VISIBLE_DEVICES": ""})
 

@@ -43,6 +43,7 @@ IN_A_FOLDER = {
 }
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize("args", [[], ["--isolate", "file"], ["-j", "2"]])
 def test_ranks_find_their_code_in_any_kind_of_worker(project, args):
     project.install(BARE_TORCH)

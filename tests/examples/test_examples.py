@@ -7,7 +7,7 @@ import pytest
 from support import tools
 from support.examples import files_of
 
-pytestmark = [pytest.mark.torch, pytest.mark.slow]
+pytestmark = [pytest.mark.torch, pytest.mark.slow, pytest.mark.plugins]
 
 
 @pytest.fixture

@@ -194,6 +194,7 @@ def breaking(ending, condition="not os.path.exists('broken')"):
     """
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize("args", [["--gpus-per-worker", "1"], []], ids=["leases", "one worker"])
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_a_card_that_fails_is_blamed_and_withdrawn_for_the_whole_run(project, gpus, ending, args):
@@ -213,6 +214,7 @@ def test_a_card_that_fails_is_blamed_and_withdrawn_for_the_whole_run(project, gp
     assert {tuple(worker["gpus"]) for worker in second["workers"]} == {(str(1 - int(card)),)}
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_on_a_healthy_card_the_test_is_to_blame(project, gpus, ending):
     gpus.plug(2)

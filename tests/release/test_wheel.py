@@ -39,7 +39,9 @@ def venv(tmp_path_factory):
 @pytest.fixture
 def installed(venv, tmp_path):
     project = Project(tmp_path)
-    project.python, project.binary = str(venv / "bin/python"), str(venv / "bin/gpu-test")
+    project.python = str(venv / "bin/python")
+    project.binary = str(venv / "bin/gpu-test")
+    project.load_plugins()
     return project
 
 

@@ -113,6 +113,7 @@ def test_a_child_that_crashes_leaves_its_stack(project):
     assert "line 2 in kernel" in project.run().tests["test_fault"]["output"]
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize("plugin", [[], ["-p", "no:timeout"]], ids=["pytest-timeout", "alone"])
 def test_a_timeout_mark_overrides_the_flag(project, plugin):
     project.write("""
@@ -337,6 +338,7 @@ def test_a_prompt_reads_end_of_file(project):
     project.run("--", "-s").assert_passed(1)
 
 
+@pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
 def test_deadlocked_ranks_each_show_their_collective(project):
@@ -367,6 +369,7 @@ def test_a_retry_can_use_what_other_files_do_on_import(project):
     project.run("--retries", "1").assert_passed(1)
 
 
+@pytest.mark.plugins
 def test_pytest_timeouts_thread_method_gives_a_timeout_with_stacks(project):
     project.write(AROUND.format("def test_fault(): time.sleep(600)"))
     run = project.run("--", "--timeout=2", "--timeout-method=thread")

@@ -17,6 +17,7 @@ def configure(project, suite, pattern="test_it.py::test_shaky"):
     project.write({"gpu-test.yml": f"quarantine: ['{pattern}']\nsuites:\n  unit:\n    {suite}"})
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize(
     ("suite", "flags"),
     [

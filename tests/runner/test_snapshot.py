@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.plugins
+
 # Notes each real import, and reads a variable at import, as torch does.
 HEAVY = """
     import os

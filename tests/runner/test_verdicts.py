@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+pytestmark = pytest.mark.plugins
+
 MODES = pytest.mark.parametrize(
     "mode", [[], ["-j", "2"], ["--isolate", "file"], ["--isolate", "test", "-j", "2"]], ids=" ".join
 )

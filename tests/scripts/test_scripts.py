@@ -196,6 +196,7 @@ TORCHRUN = "torchrun --master-addr 127.0.0.1 --master-port $FREE_PORT --nproc-pe
 MPIEXEC = "mpiexec --allow-run-as-root --oversubscribe --bind-to none -n"
 
 
+@pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ import pytest
 
 from support.run import wait_for
 
+pytestmark = pytest.mark.plugins
+
 TWO = "def test_a(): pass\ndef test_b(): assert 1 == 2"
 HANGS = """
     import pathlib, time, pytest

@@ -28,6 +28,7 @@ def outcomes(parts):
     return sorted((test["id"], test["outcome"]) for part in parts for test in part.tests)
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize("mode", ["", "-j 2", "--isolate file", "--isolate test -j 2 --retries 1"])
 def test_the_shards_together_give_the_unsharded_results(project, mode):
     project.write(
@@ -102,6 +103,7 @@ def test_a_cut_file_that_only_one_shard_cannot_collect_fails_it(project):
         assert (run.code, list(run.outcomes.values())) == (1, ["error"])
 
 
+@pytest.mark.plugins
 def test_an_xdist_group_is_never_divided(project):
     grouped = "import pytest\npytestmark = pytest.mark.xdist_group('db')\n" + some_tests(4)
     project.write({"test_a.py": grouped, "test_b.py": grouped, "test_c.py": some_tests(1)})
@@ -174,6 +176,7 @@ def test_small_suites_with_no_history_are_spread(project):
     assert [len(part.ids) for part in shards(project, 2)] == [1, 1]
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize(
     ("config", "args"),
     [

@@ -1,7 +1,10 @@
 """GitHub's artifact service, both cache services and their blob storage, on a loopback port.
 
-It is strict where act is lenient. GitHub's own clients pass against it, which makes it credible.
+This stand-in checks what act's servers do not: sizes, hashes, block order and repeated names. The
+tests also run GitHub's own clients against it, to show that it speaks their protocols.
 """
+
+from __future__ import annotations
 
 import base64
 import hashlib
@@ -81,7 +84,7 @@ class ActionsService:
         self._server.server_close()
 
     def env(self, job="job-uuid", cache="v2"):
-        """What the runner gives an Action."""
+        """The variables that GitHub's runner gives an Action in the job named `job`."""
         self._jobs[f"Bearer {token_of(job)}"] = job
         return {
             "ACTIONS_RUNTIME_TOKEN": token_of(job),
@@ -98,9 +101,14 @@ class ActionsService:
     def caches(self):
         return [blob for blob in self.blobs.values() if blob.version and blob.is_final]
 
+    def add_cache(self, key, version, archive):
+        """Stores a cache, as if an earlier job had saved it."""
+        self._add(key, version=version, content=archive, is_final=True)
+
     def route(self, method, target, headers, body):
         """The kind of a request, and a function that answers it."""
-        path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
+        path = urlsplit(target).path
+        query = dict(parse_qsl(urlsplit(target).query))
         if path.startswith("/account/container/"):
             kind = "download" if method != "PUT" else query.get("comp", "blob")
             return kind, lambda: self._storage(kind, int(path.split("/")[3]), query, headers, body)
@@ -129,14 +137,14 @@ class ActionsService:
         require(not blob.is_final, "the blob is sealed", 409)
         require("Content-Length" in headers and "x-ms-version" in headers, "a header is missing")
         if kind == "block":
-            lengths = {len(base64.b64decode(it)) for it in [*blob.blocks, query["blockid"]]}
+            lengths = {len(base64.b64decode(name)) for name in [*blob.blocks, query["blockid"]]}
             require(len(lengths) == 1 and max(lengths) <= 64, "ids must have one length")
             require(body, "a block is empty")
             blob.blocks[query["blockid"]] = body
         elif kind == "blocklist":
             ids = [latest.text for latest in ElementTree.fromstring(body)]
             require(set(ids) <= set(blob.blocks), "the list has an unknown block")
-            blob.content = b"".join(blob.blocks[it] for it in ids)
+            blob.content = b"".join(blob.blocks[name] for name in ids)
         else:
             require(headers["x-ms-blob-type"] == "BlockBlob", "x-ms-blob-type is missing")
             blob.content = body
@@ -156,48 +164,50 @@ class ActionsService:
     def _create_artifact(self, job, name, version, expires_at=None, mime_type=None):
         require(version == (7 if mime_type else 4), "wrong version")
         require(name and not re.search(r'[":<>|*?\\/\r\n]', name), "invalid name")
-        require(not any(it.job and it.name == name for it in self.blobs.values()), CLASH, 409)
+        require(not any(blob.job and blob.name == name for blob in self.blobs.values()), CLASH, 409)
         blob = self._add(name, job=job, expires_at=expires_at)
         return {"ok": True, "signed_upload_url": self._signed(blob)}
 
     def _finalize_artifact(self, job, name, size, hash):
-        [blob] = [it for it in self.blobs.values() if (it.job, it.name) == (job, name)]
+        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
         require(size == str(len(blob.content)), "wrong size")
         require(hash == f"sha256:{hashlib.sha256(blob.content).hexdigest()}", "wrong hash")
-        blob.is_final, blob.digest = True, hash
+        blob.is_final = True
+        blob.digest = hash
         return {"ok": True, "artifact_id": str(blob.id)}
 
     def _list_artifacts(self, job, name_filter=None, id_filter=None):
         found = [
             {
                 "workflow_run_backend_id": RUN,
-                "workflow_job_run_backend_id": it.job,
-                "database_id": str(it.id),
-                "name": it.name,
-                "size": str(len(it.content)),
-                "digest": it.digest,
+                "workflow_job_run_backend_id": blob.job,
+                "database_id": str(blob.id),
+                "name": blob.name,
+                "size": str(len(blob.content)),
+                "digest": blob.digest,
             }
-            for it in self.blobs.values()
-            if it.job and it.is_final
-            if name_filter in (None, it.name) and id_filter in (None, str(it.id))
+            for blob in self.blobs.values()
+            if blob.job and blob.is_final
+            if name_filter in (None, blob.name) and id_filter in (None, str(blob.id))
         ]
         return {"artifacts": found} if found else {}
 
     def _get_signed_artifact_url(self, job, name):
-        [blob] = [it for it in self.blobs.values() if (it.job, it.name) == (job, name)]
+        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
         return {"signed_url": self._signed(blob)}
 
     def _find(self, keys, version):
         require(len(keys) <= 10 and all(len(key) <= 512 for key in keys), "invalid keys")
-        newest = [it for it in reversed(self.caches) if it.version == version]
-        exact = [it for it in newest if it.name == keys[0]]
+        newest = [blob for blob in reversed(self.caches) if blob.version == version]
+        exact = [blob for blob in newest if blob.name == keys[0]]
         return next(
-            iter(exact + [it for k in keys for it in newest if it.name.startswith(k)]), None
+            iter(exact + [blob for key in keys for blob in newest if blob.name.startswith(key)]),
+            None,
         )
 
     def _reserve(self, key, version):
         require(len(key) <= 512 and "," not in key, "invalid key")
-        is_taken = any((it.name, it.version) == (key, version) for it in self.blobs.values())
+        is_taken = any((blob.name, blob.version) == (key, version) for blob in self.blobs.values())
         require(not is_taken, "cache entry with the same key, version, and scope exists", 409)
         return self._add(key, version=version)
 
@@ -210,7 +220,9 @@ class ActionsService:
         return {"ok": True, "signed_upload_url": self._signed(self._reserve(key, version))}
 
     def _finalize_cache_entry_upload(self, key, version, size_bytes):
-        [blob] = [it for it in self.blobs.values() if (it.name, it.version) == (key, version)]
+        [blob] = [
+            blob for blob in self.blobs.values() if (blob.name, blob.version) == (key, version)
+        ]
         require(size_bytes == str(len(blob.content)), "wrong size")
         blob.is_final = True
         return {"ok": True, "entry_id": str(blob.id)}
@@ -261,10 +273,8 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(reply, bytes):
             headers = {"Content-Type": "application/zip", **headers} if reply else headers
         else:
-            reply, headers = (
-                json.dumps(reply).encode(),
-                {"Content-Type": "application/json", **headers},
-            )
+            reply = json.dumps(reply).encode()
+            headers = {"Content-Type": "application/json", **headers}
         self.send_response(status)
         for name, value in {"Content-Length": len(reply), **headers}.items():
             self.send_header(name, value)
@@ -276,7 +286,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _outcome(self, answer, fault):
         if isinstance(fault, int):
-            # A careless server, which quotes what it was sent.
+            # The reply quotes the token and the signed URL, so that tests can see them masked.
             fault = RefusalError(fault, f"{self.path} failed for {self.headers['Authorization']}")
         try:
             return fault.reply if isinstance(fault, RefusalError) else answer()

@@ -22,8 +22,14 @@ class Project:
         self.python = os.environ["GPU_TEST_PYTHON"]
         self.env = inherited_variables()
         self.env.update(PYTHONPATH=str(self.libraries), GIT_CEILING_DIRECTORIES=str(folder))
+        # Loading the installed plugins would add about a third to the start of each pytest.
+        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         self.write({"pytest.ini": "[pytest]"})
         self.libraries.mkdir()
+
+    def load_plugins(self):
+        """Lets pytest find xdist, pytest-cov, pytest-timeout and pytest-rerunfailures."""
+        del self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
 
     def write(self, files):
         write_files(self.root, files)
@@ -93,6 +99,9 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    return Project(tmp_path)
+    project = Project(tmp_path)
+    if request.node.get_closest_marker("plugins"):
+        project.load_plugins()
+    return project
