@@ -3,7 +3,7 @@
 use gpu_test_process::Excerpt;
 use gpu_test_report::Attempt;
 
-use crate::protocol::Message;
+use crate::protocol::progress::Progress;
 
 const LIVE_BYTES: usize = 4_000_000;
 const HELD_BYTES: usize = 256_000;
@@ -45,19 +45,23 @@ pub(crate) struct Details {
 }
 
 impl Details {
-    pub(crate) fn admit_all(&mut self, message: &mut Message) {
-        match message {
-            Message::Finished(last, earlier) => {
+    pub(crate) fn admit_all(&mut self, progress: &mut Progress) {
+        match progress {
+            Progress::Finished { last, earlier } => {
                 earlier.iter_mut().chain([last]).for_each(|attempt| self.admit(attempt));
             }
-            Message::Uncollected(_, attempt) | Message::TeardownFailed(attempt) => {
-                self.admit(attempt);
-            }
-            _ => {}
+            Progress::Uncollected { attempt, .. } => self.admit(attempt),
+            Progress::Collecting { .. }
+            | Progress::Started { .. }
+            | Progress::TimeLimit { .. }
+            | Progress::Failing { .. }
+            | Progress::Halted { .. }
+            | Progress::InternalError { .. }
+            | Progress::Done { .. } => {}
         }
     }
 
-    fn admit(&mut self, attempt: &mut Attempt) {
+    pub(crate) fn admit(&mut self, attempt: &mut Attempt) {
         for text in [&mut attempt.message, &mut attempt.traceback, &mut attempt.output] {
             let Some(text) = text else { continue };
             self.kept += text.len();

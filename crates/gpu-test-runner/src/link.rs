@@ -1,6 +1,5 @@
 //! A worker's socket and its output: passes orders in, and messages and output on.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use gpu_test_process::{Exit, Output};
@@ -11,7 +10,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::Event;
 use crate::death::{Death, Ending};
 use crate::output::{self, Uncaptured};
-use crate::protocol::{self, Message, Order};
+use crate::protocol;
+use crate::protocol::progress::Progress;
+use crate::protocol::settings::CaptureFiles;
+use crate::protocol::worker::{Control, Order, WorkerMessage};
 use crate::schedule::{Input, WorkerId};
 use crate::supervisor::{News, Outbox};
 use crate::system::channel::{Connection, Listener};
@@ -91,7 +93,7 @@ impl<'a> Link<'a> {
         mut self,
         ending: Ending,
         stacks: String,
-        capture: &[PathBuf; 2],
+        capture: &CaptureFiles,
     ) -> Death {
         // After any other ending, a failure shows the output.
         if matches!(self.done, Some(code @ (0..=2 | 5)) if ending == Ending::Exited(Exit::Code(code)))
@@ -107,7 +109,7 @@ impl<'a> Link<'a> {
         if let Order::Run { tests, .. } = order {
             self.tests_in_hand = tests.len();
         }
-        socket.write(protocol::line(order)?).await
+        socket.write(protocol::encode_line(order)?).await
     }
 
     /// Passes on the messages that have arrived, and tells whether there were any.
@@ -129,31 +131,54 @@ impl<'a> Link<'a> {
     }
 
     async fn hear(&mut self, line: &[u8]) {
-        let mut message = serde_json::from_slice(line).unwrap_or_else(|error| {
-            Message::Warning(format!("worker {} sent an unreadable message: {error}", self.id))
+        let message = serde_json::from_slice(line).unwrap_or_else(|error| {
+            let text = format!("worker {} sent an unreadable message: {error}", self.id);
+            WorkerMessage::Warning { text }
         });
-        match &mut message {
-            Message::Started(..) => {
-                self.tests_in_hand = self.tests_in_hand.saturating_sub(1);
-                self.written.forget_recent();
+        let news = match message {
+            WorkerMessage::Progress(mut progress) => {
+                self.on_progress(&mut progress).await;
+                News::Input(Input::Progress(self.id, progress))
             }
-            Message::Ready => self.tests_in_hand = 0,
-            Message::Stale(_) | Message::Poisoned => self.muted = true,
-            Message::Done(code) => self.done = Some(*code),
-            Message::Finished(attempt, _) if attempt.outcome.is_failure() => {
-                // The worker waits for an order now, so the pipe holds the rest of its output.
-                self.place_output().await;
-                self.pipe.read_now(&mut self.unplaced);
-                self.place_output().await;
-                let uncaptured = self.written.recent();
-                if !uncaptured.trim().is_empty() {
-                    let before = attempt.output.take().map(|text| text + "\n").unwrap_or_default();
-                    attempt.output = Some(format!("{before}---- Uncaptured ----\n{uncaptured}"));
+            WorkerMessage::Control(control) => {
+                if matches!(control, Control::Ready) {
+                    self.tests_in_hand = 0;
                 }
+                self.muted |=
+                    matches!(control, Control::SnapshotStale { .. } | Control::GpuContextLost);
+                News::Input(Input::Control(self.id, control))
             }
-            _ => {}
+            WorkerMessage::Importing(hint) => News::Importing(hint),
+            WorkerMessage::GpuMemory { peak_bytes } => News::GpuMemory(self.id, peak_bytes),
+            WorkerMessage::RankOutput { rank, test, lines } => {
+                News::Event(Event::RankOutput { rank, test, lines })
+            }
+            WorkerMessage::Header { text } => News::Event(Event::Header(text)),
+            WorkerMessage::Footer { text } => News::Event(Event::Footer(text)),
+            WorkerMessage::Warning { text } => News::Event(Event::Warning(text)),
+        };
+        let _ = self.outbox.send(news).await;
+    }
+
+    async fn on_progress(&mut self, progress: &mut Progress) {
+        if let Progress::Started { .. } = progress {
+            self.tests_in_hand = self.tests_in_hand.saturating_sub(1);
+            self.written.forget_recent();
+        } else if let Progress::Done { exit_code } = progress {
+            self.done = Some(*exit_code);
+        } else if let Progress::Finished { last, .. } = progress
+            && last.outcome.is_failure()
+        {
+            // The worker waits for an order now, so the pipe holds the rest of its output.
+            self.place_output().await;
+            self.pipe.read_now(&mut self.unplaced);
+            self.place_output().await;
+            let uncaptured = self.written.recent();
+            if !uncaptured.trim().is_empty() {
+                let before = last.output.take().map(|text| text + "\n").unwrap_or_default();
+                last.output = Some(format!("{before}---- Uncaptured ----\n{uncaptured}"));
+            }
         }
-        let _ = self.outbox.send(News::Input(Input::Said(self.id, message))).await;
     }
 
     async fn place_output(&mut self) {

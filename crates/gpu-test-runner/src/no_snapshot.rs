@@ -10,6 +10,7 @@ use std::process::Command;
 use gpu_test_process::{Output, Tree};
 use tokio::sync::oneshot;
 
+use crate::protocol::snapshot::PreloadHint;
 use crate::supervisor::Outbox;
 use crate::system::channel::Listener;
 
@@ -30,7 +31,7 @@ impl Snapshot {
 
     pub(crate) fn set_eager(&self, _: bool) {}
 
-    pub(crate) fn learn(&self, _: serde_json::Value) {}
+    pub(crate) fn learn(&self, _: PreloadHint) {}
 
     pub(crate) fn release(&self) {}
 

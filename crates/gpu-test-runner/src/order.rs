@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Options;
 use crate::lengths::{self, file_of};
-use crate::protocol::Found;
+use crate::protocol::worker::CollectedTest;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
@@ -32,11 +32,11 @@ pub(crate) fn of_tests(
     options: &Options,
     is_parallel: bool,
     files: &[PathBuf],
-    tests: Vec<Found>,
-) -> Vec<(usize, Found)> {
+    tests: Vec<CollectedTest>,
+) -> Vec<(usize, CollectedTest)> {
     let (mut groups, mut urgencies, mut numbered) = (HashMap::new(), Vec::new(), Vec::new());
     for (position, test) in tests.into_iter().enumerate() {
-        let (id, file, group, _) = &test;
+        let CollectedTest { id, file, group, .. } = &test;
         let group = group.clone().map_or(position, |name| *groups.entry(name).or_insert(position));
         let is_named = [id, file_of(id)].iter().any(|&it| options.first_tests.contains(it));
         urgencies.push(urgency(options, is_named, &files[*file]));
@@ -49,10 +49,10 @@ pub(crate) fn of_tests(
         return numbered;
     }
 
-    let ids: Vec<_> = numbered.iter().map(|(_, (id, ..))| id.as_str()).collect();
+    let ids: Vec<_> = numbered.iter().map(|(_, test)| test.id.as_str()).collect();
     let mut lengths = lengths::of_tests(&ids, &options.durations).into_iter();
-    let claims = numbered.chunk_by(|(a, (_, file_a, ..)), (b, (_, file_b, ..))| {
-        urgencies[*a] == urgencies[*b] && (a == b || file_a == file_b)
+    let claims = numbered.chunk_by(|(a, test_a), (b, test_b)| {
+        urgencies[*a] == urgencies[*b] && (a == b || test_a.file == test_b.file)
     });
     let mut keys = Vec::new();
     for claim in claims {

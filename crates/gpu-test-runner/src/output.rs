@@ -3,11 +3,13 @@
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use gpu_test_process::Excerpt;
 use tokio::time::Instant;
+
+use crate::protocol::settings::CaptureFiles;
 
 /// Bytes kept of each stream of a failed test.
 const KEPT: usize = 64_000;
@@ -68,9 +70,9 @@ impl Uncaptured {
 }
 
 /// What pytest had captured when its process ended. The files are removed.
-pub(crate) fn take_captured(files: &[PathBuf; 2]) -> String {
+pub(crate) fn take_captured(files: &CaptureFiles) -> String {
     let mut text = String::new();
-    for (path, name) in files.iter().zip(["stdout", "stderr"]) {
+    for (path, name) in [(&files.stdout, "stdout"), (&files.stderr, "stderr")] {
         if let Some(captured) = ends_of(path).filter(|captured| !captured.trim().is_empty()) {
             let _ = writeln!(text, "---- Captured {name} ----\n{}", captured.trim_end());
         }

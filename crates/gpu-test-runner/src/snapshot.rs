@@ -11,7 +11,6 @@ use std::time::Duration;
 use gpu_test_process::{Excerpt, Output, Tree};
 use gpu_test_report::one_line;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
@@ -19,6 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Event;
 use crate::protocol;
+use crate::protocol::snapshot::{PreloadHint, SnapshotMessage, SnapshotRequest};
 use crate::supervisor::{News, Outbox};
 use crate::system::channel::Listener;
 
@@ -32,7 +32,7 @@ pub(crate) struct Snapshot(mpsc::UnboundedSender<Wish>);
 
 enum Wish {
     Eager(bool),
-    Learn(serde_json::Value),
+    Learn(PreloadHint),
     Fork(Fork),
     Release,
 }
@@ -42,22 +42,6 @@ struct Fork {
     lifeline: OwnedFd,
     output: OwnedFd,
     patient: bool,
-}
-
-/// To the snapshot.
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Request {
-    Learn(serde_json::Value),
-    /// Start a worker with this settings file. Its lifeline and its output come attached.
-    Fork(PathBuf),
-}
-
-/// From the snapshot.
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Reply {
-    Note(String),
 }
 
 impl Snapshot {
@@ -93,7 +77,7 @@ impl Snapshot {
         let _ = self.0.send(Wish::Eager(eager));
     }
 
-    pub(crate) fn learn(&self, lesson: serde_json::Value) {
+    pub(crate) fn learn(&self, lesson: PreloadHint) {
         let _ = self.0.send(Wish::Learn(lesson));
     }
 
@@ -187,11 +171,16 @@ async fn pass_on_wishes(
         latest = Instant::now();
         if eager || !held.is_empty() || !forks.is_empty() {
             for lesson in lessons.drain(..) {
-                send(socket, &Request::Learn(lesson), &[]).await?;
+                send(socket, &SnapshotRequest::Preload(lesson), &[]).await?;
             }
         }
         for Fork { settings, lifeline, output, .. } in forks {
-            send(socket, &Request::Fork(settings), &[lifeline.as_fd(), output.as_fd()]).await?;
+            send(
+                socket,
+                &SnapshotRequest::Fork { settings_file: settings },
+                &[lifeline.as_fd(), output.as_fd()],
+            )
+            .await?;
         }
     }
 }
@@ -200,7 +189,7 @@ async fn pass_on_notes(socket: &UnixStream, outbox: &Outbox) -> io::Result<()> {
     let reader = StdUnixStream::from(socket.as_fd().try_clone_to_owned()?);
     let mut lines = BufReader::new(UnixStream::from_std(reader)?).lines();
     while let Some(line) = lines.next_line().await? {
-        let Reply::Note(note) = serde_json::from_str(&line)?;
+        let SnapshotMessage::Note { text: note } = serde_json::from_str(&line)?;
         let _ = outbox.send(News::Event(Event::Note(note))).await;
     }
     Ok(())
@@ -208,10 +197,10 @@ async fn pass_on_notes(socket: &UnixStream, outbox: &Outbox) -> io::Result<()> {
 
 async fn send(
     socket: &UnixStream,
-    request: &Request,
+    request: &SnapshotRequest,
     mut fds: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
-    let line = protocol::line(request)?;
+    let line = protocol::encode_line(request)?;
     let mut rest = &line[..];
     while !rest.is_empty() {
         let write = || {

@@ -15,7 +15,9 @@ use tokio::time::Instant;
 use crate::death::{Death, Ending};
 use crate::last_failed::LastFailed;
 use crate::limits::{Details, LiveOutput};
-use crate::protocol::{Configured, GpuSettings, Message, SnapshotSettings, WorkerSettings};
+use crate::protocol::settings::{CaptureFiles, GpuSettings, SnapshotSettings, WorkerSettings};
+use crate::protocol::snapshot::PreloadHint;
+use crate::protocol::worker::{Control, PytestConfig};
 use crate::roster::Roster;
 use crate::schedule::{Command, Input, Schedule, Scope, Spawn, WorkerId};
 use crate::scratch::Scratch;
@@ -36,6 +38,8 @@ pub struct Error(#[source] io::Error);
 pub(crate) enum News<I = Input> {
     Input(I),
     Event(Event),
+    Importing(PreloadHint),
+    GpuMemory(WorkerId, u64),
 }
 
 pub(crate) type Outbox<I = Input> = mpsc::Sender<News<I>>;
@@ -133,7 +137,7 @@ struct Supervisor<'a, F> {
     snapshot: Option<(Snapshot, oneshot::Sender<()>)>,
     scratch: Scratch,
     run_id: String,
-    pytest: Option<Configured>,
+    pytest: Option<PytestConfig>,
     anchors: Vec<PathBuf>,
     last_failed: Option<LastFailed>,
     live_output: LiveOutput,
@@ -149,7 +153,8 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         let mut snapshot = None;
         if options.fork {
             let import_limit = options.timeout.unwrap_or(IMPORT_LIMIT).as_secs_f64();
-            let door = scratch.door("snapshot", SnapshotSettings { import_limit })?;
+            let door = scratch
+                .door("snapshot", SnapshotSettings { import_limit_seconds: import_limit })?;
             let (end, ended) = oneshot::channel();
             let command = scratch.command("snapshot", &door);
             let (handle, task) = Snapshot::new(command, door.listener, outbox.clone(), ended);
@@ -183,25 +188,21 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
     fn sort(&mut self, news: News) -> Option<Input> {
         let event = match news {
             News::Event(Event::Output(lines)) => Event::Output(self.live_output.admit(lines)?),
-            News::Event(event) => event,
-            News::Input(Input::Said(_, Message::Imported(lesson))) => {
+            News::Importing(lesson) => {
                 self.snapshot.as_ref()?.0.learn(lesson);
                 return None;
             }
-            News::Input(Input::Said(id, Message::Memory(bytes))) => {
+            News::GpuMemory(id, bytes) => {
                 self.roster.note_memory(id, bytes);
                 return None;
             }
-            News::Input(Input::Said(_, Message::Header(text))) => {
+            News::Event(Event::Header(text)) => {
                 (!std::mem::replace(&mut self.has_header, true)).then_some(Event::Header(text))?
             }
-            News::Input(Input::Said(_, Message::Footer(text))) => {
+            News::Event(Event::Footer(text)) => {
                 self.footers.insert(text.clone()).then_some(Event::Footer(text))?
             }
-            News::Input(Input::Said(_, Message::RankOutput(rank, test, lines))) => {
-                Event::RankOutput { rank, test, lines }
-            }
-            News::Input(Input::Said(_, Message::Warning(text))) => Event::Warning(text),
+            News::Event(event) => event,
             News::Input(mut input) => {
                 self.take_note(&mut input);
                 return Some(input);
@@ -213,26 +214,33 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
 
     fn take_note(&mut self, input: &mut Input) {
         match input {
-            Input::Said(_, Message::Configured(pytest)) if self.pytest.is_none() => {
+            Input::Control(_, Control::Configured(pytest)) if self.pytest.is_none() => {
                 self.last_failed = pytest.cache.as_deref().map(LastFailed::load);
                 self.pytest = Some(pytest.clone());
             }
-            Input::Said(_, Message::Listed { anchors, .. }) if self.anchors.is_empty() => {
+            Input::Control(_, Control::Listed { option_conftests: anchors, .. })
+                if self.anchors.is_empty() =>
+            {
                 self.anchors.clone_from(anchors);
             }
             Input::Spawned(1..) if self.options.isolation == Isolation::None => {
                 self.snapshot.iter().for_each(|(snapshot, _)| snapshot.set_eager(false));
             }
-            Input::Said(_, Message::Collected { .. }) => {
+            Input::Control(_, Control::Collected { .. }) => {
                 self.snapshot.iter().for_each(|(snapshot, _)| snapshot.release());
             }
-            Input::Said(_, message) => self.details.admit_all(message),
+            Input::Progress(_, progress) => self.details.admit_all(progress),
+            Input::Control(_, Control::TeardownFailed { attempt }) => self.details.admit(attempt),
             Input::Gone(id, _) => {
                 self.workers.remove(id);
                 self.roster.end(*id).map(Event::Worker).map(&mut self.on_event);
                 while self.tasks.try_join_next().is_some() {}
             }
-            _ => {}
+            Input::Control(..)
+            | Input::Tick
+            | Input::Spawned(_)
+            | Input::Checked(..)
+            | Input::Cancel(_) => {}
         }
     }
 
@@ -284,7 +292,8 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
 
     fn spawn(&mut self, spawn: &Spawn) -> io::Result<()> {
         let id = spawn.id;
-        let capture = ["out", "err"].map(|name| self.scratch.path().join(format!("{id}.{name}")));
+        let path = |extension| self.scratch.path().join(format!("{id}.{extension}"));
+        let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
         let (scope, file) = match &spawn.scope {
             Scope::All => ("all", None),
             Scope::Listing(folder) => {
@@ -296,29 +305,26 @@ impl<'a, F: FnMut(Event)> Supervisor<'a, F> {
         let gpus = &self.options.gpus;
         let leased: Vec<_> = spawn.gpus.iter().map(|&card| gpus.ids[card].clone()).collect();
         let lease = (leased != gpus.ids || gpus.seats().is_some())
-            .then(|| (gpus.variable.as_str(), leased.join(",")));
+            .then(|| (gpus.variable.clone(), leased.join(",")));
         self.roster.begin(id, leased);
         let settings = WorkerSettings {
             number: id,
-            seat: spawn.seat,
+            slot: spawn.seat,
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
-            run: &self.run_id,
+            run_id: &self.run_id,
             args: &self.options.pytest_args,
             scope,
-            file,
-            anchors: &self.anchors,
+            scope_path: file,
+            option_conftests: &self.anchors,
             skip: &spawn.skip,
-            name_tests: spawn.name_tests,
-            teach: self.snapshot.is_some(),
+            report_tests: spawn.name_tests,
+            report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
             capture: &capture,
-            temp: self.scratch.path().join("tmp"),
-            gpus: GpuSettings {
-                installed: gpus.ids.len(),
-                fail_if_too_few: gpus.fail_if_too_few,
-                lease: lease.clone(),
-            },
+            temp_folder: self.scratch.path().join("tmp"),
+            gpus: GpuSettings { installed: gpus.ids.len(), fail_if_too_few: gpus.fail_if_too_few },
+            lease_env: &lease.clone().into_iter().collect(),
         };
         let door = self.scratch.door(&id.to_string(), settings)?;
         let mut cold = self.scratch.command("worker", &door);

@@ -1,7 +1,6 @@
 //! Tends one worker process from its start to its end.
 
 use std::io;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::death::{Death, Ending};
 use crate::link::Link;
-use crate::protocol::{Message, Order};
+use crate::protocol::settings::CaptureFiles;
+use crate::protocol::worker::Order;
 use crate::schedule::{Input, WorkerId};
 use crate::scratch::Door;
 use crate::snapshot::Snapshot;
@@ -33,7 +33,7 @@ const STRAGGLERS: Duration = Duration::from_millis(500);
 pub(crate) struct Launch {
     pub(crate) id: WorkerId,
     pub(crate) door: Door,
-    pub(crate) capture: [PathBuf; 2],
+    pub(crate) capture: CaptureFiles,
     pub(crate) cold: Command,
     /// The snapshot to try first, and whether to be patient with it.
     pub(crate) fork: Option<(Snapshot, bool)>,
@@ -130,7 +130,7 @@ async fn watch(
         let bytes = monitor.as_ref().map_or(0, |monitor| held_by(tree, &monitor.memory()));
         if bytes > peak {
             peak = bytes;
-            let _ = outbox.send(News::Input(Input::Said(id, Message::Memory(peak)))).await;
+            let _ = outbox.send(News::GpuMemory(id, peak)).await;
         }
     }
 }

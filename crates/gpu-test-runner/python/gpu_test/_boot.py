@@ -44,10 +44,10 @@ def main(role: str, settings_file: str) -> None:
 
 
 def refuse(socket: str, problem: str) -> None:
-    from gpu_test._channel import Channel
+    from gpu_test._protocol import WorkerChannel
 
     hint = f"install pytest 6.2 or later: {sys.executable} -m pip install -U pytest"
-    Channel(socket).send("refused", {"problem": problem, "hint": hint})
+    WorkerChannel(socket).refused(problem, hint)
     sys.exit(4)
 
 

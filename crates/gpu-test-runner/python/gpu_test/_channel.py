@@ -1,4 +1,4 @@
-"""Lines of JSON to and from the supervisor. `src/protocol.rs` lists the messages."""
+"""Lines of JSON to and from the supervisor. `_protocol.py` lists the messages."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _connect(address: str) -> int:
 
 
 class Channel:
-    """A worker's connection."""
+    """A session's connection to the supervisor."""
 
     def __init__(self, address: str) -> None:
         self._fd = _connect(address)
@@ -68,14 +68,16 @@ class Channel:
     def send(self, kind: str, body: object = None, *, from_any_process: bool = False) -> None:
         # A process that a test forked may find its way back into pytest.
         if _getpid() == self._owner:
-            with self._turn:
-                data, self._unsent = self._unsent + encode(kind, body), b""
-                self._write(data)
+            self._write_after_queued(encode(kind, body))
         elif from_any_process:
             self._write(encode(kind, body))
 
-    def receive(self) -> dict[str, Any]:
-        """Waits for the answer to `ready`. It is empty if none will come."""
+    def flush(self) -> None:
+        if _getpid() == self._owner:
+            self._write_after_queued(b"")
+
+    def receive(self) -> Any:
+        """Waits for the supervisor's next message. Returns None if none will come."""
         data = b""
         while not data.endswith(b"\n"):
             try:
@@ -83,13 +85,18 @@ class Channel:
             except OSError:
                 more = b""
             if not more:
-                return {}
+                return None
             data += more
-        order: dict[str, Any] = _decode(data.decode("utf-8"))
-        return order
+        # An attached session may find several `resume` messages waiting, which count as one.
+        return _decode(data.splitlines()[-1].decode("utf-8"))
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def _write_after_queued(self, message: bytes) -> None:
+        with self._turn:
+            data, self._unsent = self._unsent + message, b""
+            self._write(data)
 
     def _write(self, data: bytes) -> None:
         try:

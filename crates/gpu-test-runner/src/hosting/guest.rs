@@ -7,7 +7,8 @@ use gpu_test_process::{Excerpt, Process, Signal};
 use tokio::time::sleep;
 
 use crate::death::{Death, Ending};
-use crate::protocol::{Joined, Message};
+use crate::protocol::attached::{AttachedMessage, RESUME, SessionInfo};
+use crate::protocol::progress::Progress;
 use crate::system::channel::Connection;
 use crate::system::processes::abort;
 use crate::tally::GuestId;
@@ -35,7 +36,7 @@ pub(super) struct Guest {
     pub(super) process: Option<Process>,
     /// Whether it is the job's own process, whose true exit status will be known.
     pub(super) is_leader: bool,
-    pub(super) joined: Joined,
+    pub(super) joined: SessionInfo,
     pub(super) is_done: bool,
     pub(super) has_hung_up: bool,
     /// The limit that it passed, while it is being ended for that.
@@ -49,7 +50,7 @@ impl Guest {
             unheard: Vec::new(),
             process,
             is_leader,
-            joined: Joined::default(),
+            joined: SessionInfo::default(),
             is_done: false,
             has_hung_up: false,
             evicted: None,
@@ -57,7 +58,7 @@ impl Guest {
     }
 
     /// The messages that have arrived.
-    pub(super) fn hear(&mut self) -> Vec<Message> {
+    pub(super) fn hear(&mut self) -> Vec<AttachedMessage> {
         // A child that it forked may hold the socket open. All that it sent is there by now.
         let is_dead = self.process.is_some_and(|process| !process.is_running());
         self.has_hung_up = !self.socket.read_now(&mut self.unheard) || is_dead;
@@ -65,14 +66,15 @@ impl Guest {
         let lines = self.unheard.drain(..end);
         let parse = |line| {
             serde_json::from_slice(line).unwrap_or_else(|error| {
-                Message::Broke(format!("it sent an unreadable message: {error}"))
+                let traceback = format!("it sent an unreadable message: {error}");
+                AttachedMessage::Progress(Progress::InternalError { traceback })
             })
         };
         lines.as_slice().split_inclusive(|&byte| byte == b'\n').map(parse).collect()
     }
 
     pub(super) fn resume(&mut self) {
-        let _ = self.socket.write_now(b"{}\n");
+        let _ = self.socket.write_now(RESUME);
     }
 
     /// The signal that Python saw this process die of.
@@ -92,7 +94,7 @@ impl Guest {
     }
 
     fn faults(&self) -> String {
-        let bytes = fs::read(&self.joined.faults).unwrap_or_default();
+        let bytes = fs::read(&self.joined.fault_file).unwrap_or_default();
         Excerpt::of(&String::from_utf8_lossy(&bytes), FAULT_BYTES)
     }
 }

@@ -17,7 +17,8 @@ use super::injection::variable;
 use crate::Event;
 use crate::death::{Death, Ending};
 use crate::output::Uncaptured;
-use crate::protocol::Message;
+use crate::protocol::attached::AttachedMessage;
+use crate::protocol::progress::Progress;
 use crate::schedule::WorkerId;
 use crate::supervisor::{News, Outbox};
 use crate::system::channel::{Connection, Listener};
@@ -157,29 +158,39 @@ impl Host<'_> {
         }
     }
 
-    async fn pass_on(&mut self, id: GuestId, mut message: Message) {
+    async fn pass_on(&mut self, id: GuestId, message: AttachedMessage) {
         let Some(guest) = self.guests.get_mut(&id) else { return };
-        match &mut message {
-            Message::Joined(joined) => {
-                guest.joined = std::mem::take(joined);
-                let joined = &guest.joined;
-                let seat = joined.team.clone().map(Seat::Teammate).or_else(|| {
+        let input = match message {
+            AttachedMessage::Joined(joined) => {
+                let seat = joined.xdist_run.clone().map(Seat::Teammate).or_else(|| {
                     Seat::of(|name| joined.variables.get(name).cloned())
                         .filter(|seat| Some(seat) != self.inherited.as_ref())
                 });
-                return self.tell(Input::Joined(self.id, id, seat)).await;
+                guest.joined = joined;
+                Input::Joined(self.id, id, seat)
             }
-            Message::Started(..) => self.written.forget_recent(),
-            Message::Done(_) => guest.is_done = true,
-            Message::Finished(attempt, _)
-                if attempt.outcome.is_failure() && !guest.joined.captures =>
-            {
-                // The guest waits for us now, so the pipe holds the rest of its output.
-                attempt.output = Some(self.recent()).filter(|text| !text.trim().is_empty());
+            AttachedMessage::Announced { ids } => Input::Announced(self.id, id, ids),
+            AttachedMessage::WillExit => Input::WillExit(self.id, id),
+            AttachedMessage::RankOutput { rank, test, lines } => {
+                let _ =
+                    self.outbox.send(News::Event(Event::RankOutput { rank, test, lines })).await;
+                return;
             }
-            _ => {}
-        }
-        self.tell(Input::Said(self.id, id, message)).await;
+            AttachedMessage::Progress(mut progress) => {
+                guest.is_done |= matches!(progress, Progress::Done { .. });
+                if let Progress::Started { .. } = progress {
+                    self.written.forget_recent();
+                } else if let Progress::Finished { last, .. } = &mut progress
+                    && last.outcome.is_failure()
+                    && !guest.joined.captures_output
+                {
+                    // The guest waits for us now, so the pipe holds the rest of its output.
+                    last.output = Some(self.recent()).filter(|text| !text.trim().is_empty());
+                }
+                Input::Progress(self.id, id, progress)
+            }
+        };
+        self.tell(input).await;
     }
 
     /// Reports the guests that have ended.

@@ -55,7 +55,7 @@ impl Injection {
 
     pub(super) fn apply(&self, command: &mut Command, settings: &Path) {
         site::put_first(&self.site, command);
-        command.env("GPU_TEST_HOST", settings);
+        command.env("GPU_TEST_ATTACH", settings);
         let trap = processes::HAS_NATIVE_BASH.then_some(("BASH_ENV", "bash_env.sh"));
         for (name, ours) in [("PYTHONUSERBASE", "user-base")].into_iter().chain(trap) {
             let own = variable(command, name).unwrap_or_default();

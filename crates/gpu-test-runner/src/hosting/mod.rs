@@ -20,7 +20,7 @@ pub(crate) use self::injection::variable;
 use self::job::Job;
 use crate::death::{Death, Ending};
 use crate::limits::{Details, LiveOutput};
-use crate::protocol::{GpuSettings, GuestSettings, Message};
+use crate::protocol::settings::{AttachedSettings, GpuSettings};
 use crate::roster::Roster;
 use crate::schedule::WorkerId;
 use crate::scratch::Scratch;
@@ -118,11 +118,9 @@ impl<F: FnMut(Event)> Hosts<'_, F> {
         let event = match news {
             News::Event(Event::Output(lines)) => Event::Output(self.live_output.admit(lines)?),
             News::Event(event) => event,
-            News::Input(Input::Said(_, _, Message::RankOutput(rank, test, lines))) => {
-                Event::RankOutput { rank, test, lines }
-            }
+            News::Importing(_) | News::GpuMemory(..) => return None,
             News::Input(mut input) => {
-                if let Input::Said(_, _, message) = &mut input {
+                if let Input::Progress(_, _, message) = &mut input {
                     self.details.admit_all(message);
                 } else if let Input::Gone(id, _) = &input {
                     self.wishes.remove(id);
@@ -160,15 +158,12 @@ impl<F: FnMut(Event)> Hosts<'_, F> {
         let leased: Vec<_> = cards.iter().map(|&card| gpus.ids[card].clone()).collect();
         let lease = (leased != gpus.ids || gpus.seats().is_some())
             .then(|| (gpus.variable.as_str(), leased.join(",")));
-        let settings = GuestSettings {
+        let settings = AttachedSettings {
+            directory: &self.options.directory,
             launcher_variables: Seat::variables(),
             quarantine: &self.options.quarantine,
             verbose: self.options.verbose && matches!(self.options.work, Work::Scripts(_)),
-            gpus: GpuSettings {
-                installed: leased.len(),
-                fail_if_too_few: gpus.fail_if_too_few,
-                lease: None,
-            },
+            gpus: GpuSettings { installed: leased.len(), fail_if_too_few: gpus.fail_if_too_few },
         };
         self.roster.begin(id, leased);
 

@@ -1,6 +1,6 @@
 //! Who holds which GPU.
 
-use crate::protocol::Need;
+use crate::protocol::worker::Resources;
 use crate::{Gpus, Share};
 
 /// The GPUs that one worker sees, by index.
@@ -45,8 +45,8 @@ impl Cards {
 
     /// Whether a test with this mark needs other GPUs than an ordinary worker has.
     pub(super) fn is_unusual(&self, gpus: usize) -> bool {
-        let marked = Need { gpus: Some(gpus), alone: false };
-        self.share.is_some() && self.size(marked) != self.size(Need::default())
+        let marked = Resources { gpus: Some(gpus), alone: false };
+        self.share.is_some() && self.size(marked) != self.size(Resources::default())
     }
 
     pub(super) fn are_split(&self) -> bool {
@@ -59,13 +59,13 @@ impl Cards {
     }
 
     /// The parts that a worker with this need holds, unless the healthy cards are too few for it.
-    pub(super) fn cost(&self, need: Need) -> Option<usize> {
+    pub(super) fn cost(&self, need: Resources) -> Option<usize> {
         let (cards, parts) = self.size(need);
         (cards <= self.healthy()).then_some(cards * parts)
     }
 
     /// Takes the least used cards, and of those the first, which are the likeliest to be neighbours.
-    pub(crate) fn lease(&mut self, need: Need) -> Option<Lease> {
+    pub(crate) fn lease(&mut self, need: Resources) -> Option<Lease> {
         let (count, parts) = self.size(need);
         let used = self.leased.iter().enumerate().filter_map(|(card, used)| Some(((*used)?, card)));
         let mut free: Vec<_> =
@@ -85,7 +85,7 @@ impl Cards {
     }
 
     /// How many cards, and how many parts of each.
-    fn size(&self, need: Need) -> (usize, usize) {
+    fn size(&self, need: Resources) -> (usize, usize) {
         match (self.share, need.gpus) {
             (None, _) => (self.healthy().max(self.fewest), 0),
             (Some(share), None) => (share.cards(), 1),

@@ -9,7 +9,7 @@ use super::ledger::TestId;
 use super::state::{Phase, Pool, PoolId, Scope, Worker};
 use super::{Command, Schedule, WorkerId};
 use crate::Isolation;
-use crate::protocol::Order;
+use crate::protocol::worker::Order;
 
 /// A worker with a pool to itself asks once for this many tests.
 const BATCH: usize = 256;
@@ -25,7 +25,7 @@ impl Schedule {
                 worker.promised = tests.len() + usize::from(next.is_some());
                 Phase::Testing
             }
-            Order::Stop { sole } => {
+            Order::Stop { was_only_worker: sole } => {
                 self.coverage_is_due &= !sole;
                 Phase::Exiting
             }
@@ -75,7 +75,7 @@ impl Schedule {
         }
         let nothing_follows =
             self.stop.is_some() || self.open.iter().all(|&pool| !self.has_work(pool));
-        Order::Stop { sole: self.spawned == 1 && nothing_follows }
+        Order::Stop { was_only_worker: self.spawned == 1 && nothing_follows }
     }
 
     fn replace_claim(&mut self, id: WorkerId, claim: VecDeque<TestId>) -> VecDeque<TestId> {

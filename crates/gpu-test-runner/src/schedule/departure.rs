@@ -6,7 +6,8 @@ use gpu_test_report::{Attempt, Outcome};
 use super::state::{Phase, Pool, PoolId, Running, Scope, Stop, Worker};
 use super::{Command, Schedule, WorkerId};
 use crate::death::{Death, Ending};
-use crate::protocol::{Need, Place};
+use crate::protocol::progress::Location;
+use crate::protocol::worker::Resources;
 
 /// After this many workers in a row die before any test, the next would too.
 const FAILED_STARTS: u32 = 3;
@@ -34,7 +35,7 @@ impl Schedule {
         if !matches!(command, Command::Report(..)) {
             let id = self.ledger.id(test).split("::").next().unwrap_or_default().to_owned();
             let mut retry =
-                Pool::new(Scope::File(Place { path: self.ledger.file(test).into(), id }));
+                Pool::new(Scope::File(Location { path: self.ledger.file(test).into(), id }));
             (retry.known, retry.is_retry, retry.cold) = (true, true, self.pools[pool].cold);
             retry.need = self.pools[pool].need;
             retry.queue.push_back(test);
@@ -233,7 +234,7 @@ impl Schedule {
         let may_report = !self.is_interrupted() && !self.ledger.is_empty();
         if std::mem::take(&mut self.coverage_is_due) && may_report {
             self.pools.push(Pool { known: true, ..Pool::new(Scope::Nothing) });
-            let lease = self.cards.lease(Need::default()).unwrap_or_default();
+            let lease = self.cards.lease(Resources::default()).unwrap_or_default();
             self.spawn(self.pools.len() - 1, lease);
             return;
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use gpu_test_report::{Attempt, Outcome, Test};
 
 use super::Command;
-use crate::protocol::Place;
+use crate::protocol::progress::Location;
 use crate::{Event, Options, quarantine};
 
 pub(super) type TestId = usize;
@@ -139,7 +139,7 @@ impl Ledger {
         &mut self,
         id: String,
         attempt: Attempt,
-        place: Option<Place>,
+        place: Option<Location>,
     ) -> Option<Command> {
         self.others
             .insert(id.clone())

@@ -28,7 +28,8 @@ use self::state::{Phase, Pool, PoolId, Worker};
 pub(crate) use self::state::{Scope, Stop};
 use crate::clock::{Alarm, SHORTEST_START, limit};
 use crate::death::{Death, Ending};
-use crate::protocol::{Configured, Found, Message, Order, Place};
+use crate::protocol::progress::{Location, Progress};
+use crate::protocol::worker::{CollectedTest, Control, Order, PytestConfig};
 use crate::{Event, Isolation, Options, Summary, order};
 
 const DEFAULT_RESTARTS: u32 = 100;
@@ -44,7 +45,8 @@ pub(crate) enum Input {
     Tick,
     /// The worker's process exists.
     Spawned(WorkerId),
-    Said(WorkerId, Message),
+    Progress(WorkerId, Progress),
+    Control(WorkerId, Control),
     /// The worker and all its descendants have ended. Nothing more comes from it.
     Gone(WorkerId, Death),
     /// The answer to [`Command::Check`]: what is wrong with each card that is sick.
@@ -84,7 +86,7 @@ pub(crate) struct Spawn {
 pub(crate) struct Schedule {
     options: Options,
     /// Known once the first worker has read pytest's options. Until then it runs alone.
-    pytest: Option<Configured>,
+    pytest: Option<PytestConfig>,
     now: Duration,
     ledger: Ledger,
     sharing: Sharing,
@@ -139,7 +141,8 @@ impl Schedule {
                 let limit = self.options.timeout.map(|limit| limit.max(SHORTEST_START));
                 self.enter(id, Phase::Starting, limit);
             }
-            Input::Said(id, message) => self.hear(id, message),
+            Input::Progress(id, progress) => self.on_progress(id, progress),
+            Input::Control(id, control) => self.on_control(id, control),
             Input::Gone(id, death) => self.mourn(id, death),
             Input::Checked(id, faults) => self.conclude(id, faults),
             Input::Cancel(reason) => self.interrupt(Stop::Cancelled(reason)),
@@ -194,56 +197,86 @@ impl Schedule {
         })
     }
 
-    fn hear(&mut self, id: WorkerId, message: Message) {
+    fn on_control(&mut self, id: WorkerId, message: Control) {
+        let is_narrow_retry =
+            self.workers.get(&id).is_some_and(|worker| self.is_narrow_retry(worker.pool));
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let pool = worker.pool;
+        match message {
+            // What it does on its way out must not count: its test will run again.
+            Control::Ready if worker.phase == Phase::Dismissed => {
+                self.commands.push(Command::Order(id, Order::Stop { was_only_worker: false }));
+            }
+            _ if worker.phase == Phase::Dismissed => {}
+            Control::Refused { problem, hint } => {
+                self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
+                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            }
+            Control::Configured(pytest) if self.pytest.is_none() => {
+                self.coverage_is_due = pytest.uses_pytest_cov;
+                self.pytest = Some(pytest);
+            }
+            Control::Collected { tests, .. } if is_narrow_retry => {
+                let wanted = self.pools[pool].queue.front().map(|&test| self.ledger.id(test));
+                if !tests.iter().any(|test| Some(test.id.as_str()) == wanted) {
+                    self.widen(pool);
+                    self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+                }
+            }
+            Control::Listed { files, folders, .. } => self.add_files(pool, files, folders),
+            Control::Collected { files, tests } => self.add_tests(pool, files, tests),
+            Control::Ready => self.deal(id),
+            Control::GpuContextLost => {
+                worker.poisoned = true;
+                self.restarts += 1;
+                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            }
+            Control::SnapshotStale { reason: why } => {
+                self.pools[pool].cold = true;
+                let note = format!("worker {id} gives way to a cold one: {why}");
+                self.commands.push(Command::Tell(Event::Note(note)));
+                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            }
+            Control::TeardownFailed { attempt } => {
+                worker.saw_failure = true;
+                self.commands.extend(self.ledger.shared_fault("(teardown)", attempt));
+            }
+            Control::Configured(_) => {}
+        }
+    }
+
+    fn on_progress(&mut self, id: WorkerId, message: Progress) {
         let is_narrow_retry =
             self.workers.get(&id).is_some_and(|worker| self.is_narrow_retry(worker.pool));
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let (pool, timeout) = (worker.pool, self.options.timeout);
         match message {
-            // What it does on its way out must not count: its test will run again.
-            Message::Ready if worker.phase == Phase::Dismissed => {
-                self.commands.push(Command::Order(id, Order::Stop { sole: false }));
-            }
             _ if worker.phase == Phase::Dismissed => {}
-            Message::Refused { problem, hint } => {
-                self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
-                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
+            Progress::Collecting { location: place } => {
+                self.enter(id, Phase::Collecting(place), timeout);
             }
-            Message::Configured(pytest) if self.pytest.is_none() => {
-                self.coverage_is_due = pytest.coverage;
-                self.pytest = Some(pytest);
-            }
-            Message::Collecting(place) => self.enter(id, Phase::Collecting(place), timeout),
-            Message::Uncollected(..) if is_narrow_retry && !worker.fed => {}
-            Message::Collected { tests, .. } if is_narrow_retry => {
-                let wanted = self.pools[pool].queue.front().map(|&test| self.ledger.id(test));
-                if !tests.iter().any(|(name, ..)| Some(name.as_str()) == wanted) {
-                    self.widen(pool);
-                    self.enter(id, Phase::Dismissed, Some(DISMISSAL));
-                }
-            }
-            Message::Uncollected(name, attempt) => {
+            Progress::Uncollected { .. } if is_narrow_retry && !worker.fed => {}
+            Progress::Uncollected { id: name, attempt } => {
                 let place = worker.place().cloned();
                 worker.uncollected.extend(place.clone());
                 worker.saw_failure |= attempt.outcome.is_failure();
                 self.uncollected(name, attempt, place);
             }
-            Message::Listed { files, folders, .. } => self.add_files(pool, files, folders),
-            Message::Collected { files, tests } => self.add_tests(pool, files, tests),
-            Message::Ready => self.deal(id),
-            Message::Started(name, line, mark) => {
+            Progress::Started { id: name, line, timeout: mark } => {
                 let Some(test) = worker.start(id, self.now, line) else { return };
                 debug_assert_eq!(name, self.ledger.id(test));
                 self.enter(id, Phase::Testing, limit(mark, timeout));
                 self.commands.push(Command::Tell(Event::Started(name)));
             }
-            Message::Limit(seconds) => worker.restart_clock(self.now, limit(seconds, timeout)),
-            Message::Failing(attempt) => {
+            Progress::TimeLimit { seconds } => {
+                worker.restart_clock(self.now, limit(seconds, timeout));
+            }
+            Progress::Failing { attempt } => {
                 if let Some(running) = &mut worker.running {
                     running.failing = Some(attempt);
                 }
             }
-            Message::Finished(attempt, earlier) => {
+            Progress::Finished { last: attempt, earlier } => {
                 let Some(running) = worker.running.take() else { return };
                 worker.saw_failure |= attempt.outcome.is_failure();
                 if !self.is_in_doubt(id, &attempt) {
@@ -253,35 +286,19 @@ impl Schedule {
                 }
                 self.enter(id, Phase::Testing, timeout);
             }
-            Message::Poisoned => {
-                worker.poisoned = true;
-                self.restarts += 1;
-                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
-            }
-            Message::Stale(why) => {
-                self.pools[pool].cold = true;
-                let note = format!("worker {id} gives way to a cold one: {why}");
-                self.commands.push(Command::Tell(Event::Note(note)));
-                self.enter(id, Phase::Dismissed, Some(DISMISSAL));
-            }
-            Message::Halted { reason, asked } => {
+            Progress::Halted { reason, by_pytest_exit: asked } => {
                 self.stop.get_or_insert(Stop::Halted { reason, by: id, asked, code: None });
                 self.enter(id, Phase::Exiting, timeout);
             }
-            Message::TeardownFailed(attempt) => {
-                worker.saw_failure = true;
-                self.commands.extend(self.ledger.shared_fault("(teardown)", attempt));
-            }
-            Message::Broke(text) => worker.internal_error = Some(text),
-            Message::Done(status) => {
+            Progress::InternalError { traceback: text } => worker.internal_error = Some(text),
+            Progress::Done { exit_code: status } => {
                 worker.status = Some(status);
                 worker.restart_clock(self.now, timeout);
             }
-            _ => {}
         }
     }
 
-    fn add_files(&mut self, pool: PoolId, files: Vec<Place>, folders: Vec<Place>) {
+    fn add_files(&mut self, pool: PoolId, files: Vec<Location>, folders: Vec<Location>) {
         if std::mem::replace(&mut self.pools[pool].known, true) {
             return;
         }
@@ -289,9 +306,9 @@ impl Schedule {
         self.open_pools(folders.into_iter().map(|folder| Scope::Listing(Some(folder))));
     }
 
-    fn open_files(&mut self, files: Vec<Place>) {
+    fn open_files(&mut self, files: Vec<Location>) {
         self.commands.push(Command::Tell(Event::Listed(files.len())));
-        let describe = |file: &Place| (file.id.clone(), file.path.clone());
+        let describe = |file: &Location| (file.id.clone(), file.path.clone());
         let files = order::of_files(&self.options, self.seats() > 1, files, describe);
         self.open_pools(files.into_iter().map(Scope::File));
     }
@@ -304,16 +321,16 @@ impl Schedule {
     }
 
     /// The first worker to collect a pool decides what is in it.
-    fn add_tests(&mut self, pool: PoolId, files: Vec<PathBuf>, tests: Vec<Found>) {
+    fn add_tests(&mut self, pool: PoolId, files: Vec<PathBuf>, tests: Vec<CollectedTest>) {
         if std::mem::replace(&mut self.pools[pool].known, true) {
             return;
         }
         let tests = self.own_tests(pool, tests);
-        let ids = tests.iter().map(|(id, ..)| id.clone()).collect();
+        let ids = tests.iter().map(|test| test.id.clone()).collect();
         self.commands.push(Command::Tell(Event::Collected(ids)));
         let tests = order::of_tests(&self.options, self.seats() > 1, &files, tests);
         let first_file = self.ledger.add_files(files);
-        for (group, (id, file, _, need)) in tests {
+        for (group, CollectedTest { id, file, resources: need, .. }) in tests {
             let gpus = need.gpus.unwrap_or_default();
             let test = self.ledger.add_test(id, first_file + file, group, gpus);
             self.enqueue(pool, test, need);

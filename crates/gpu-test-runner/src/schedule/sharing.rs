@@ -11,19 +11,20 @@ use gpu_test_report::{Attempt, Outcome, Split};
 use super::state::{PoolId, Scope};
 use super::{Command, Schedule};
 use crate::lengths::{self, file_of};
-use crate::protocol::{Found, Place};
+use crate::protocol::progress::Location;
+use crate::protocol::worker::CollectedTest;
 use crate::shard::Item;
 use crate::{Event, Isolation, Shard};
 
 #[derive(Default)]
 pub(super) struct Sharing {
-    held: Vec<(String, Attempt, Option<Place>)>,
-    listed: Vec<Place>,
+    held: Vec<(String, Attempt, Option<Location>)>,
+    listed: Vec<Location>,
     /// The shard of each id that was divided.
     owners: Option<HashMap<String, usize>>,
     /// The listed files that this shard has a part of, and the others.
     own_files: HashSet<String>,
-    other_files: Vec<Place>,
+    other_files: Vec<Location>,
     /// Those of its own of which another shard has a part too.
     cut_files: BTreeSet<String>,
     /// Whether any shard is known to have a test.
@@ -32,7 +33,12 @@ pub(super) struct Sharing {
 
 impl Schedule {
     /// Records a file or class that gave no tests, unless another shard does.
-    pub(super) fn uncollected(&mut self, mut id: String, attempt: Attempt, place: Option<Place>) {
+    pub(super) fn uncollected(
+        &mut self,
+        mut id: String,
+        attempt: Attempt,
+        place: Option<Location>,
+    ) {
         let Sharing { held, owners, own_files, .. } = &mut self.sharing;
         if let Some(shard) = &self.options.shard {
             let Some(owners) = owners else {
@@ -55,7 +61,11 @@ impl Schedule {
     }
 
     /// Those of a pool's tests that are this shard's.
-    pub(super) fn own_tests(&mut self, pool: PoolId, mut tests: Vec<Found>) -> Vec<Found> {
+    pub(super) fn own_tests(
+        &mut self,
+        pool: PoolId,
+        mut tests: Vec<CollectedTest>,
+    ) -> Vec<CollectedTest> {
         self.sharing.has_seen_a_test |= !tests.is_empty();
         let Some(shard) = self.options.shard.clone() else { return tests };
         if self.pools[pool].scope == Scope::All {
@@ -73,7 +83,7 @@ impl Schedule {
         };
         // A group goes with its least id, since a listing shows no groups.
         let mut leaders = HashMap::new();
-        for (id, _, group, _) in &tests {
+        for CollectedTest { id, group, .. } in &tests {
             if let Some(group) = group {
                 let leader = leaders.entry(group.clone()).or_insert_with(|| id.clone());
                 if id < leader {
@@ -82,20 +92,20 @@ impl Schedule {
             }
         }
         let is_ours = |id: &String| owners.get(id).or(newcomers) == Some(&shard.number());
-        let is_cut_in = |place: &Place| self.sharing.own_files.contains(&place.id);
+        let is_cut_in = |place: &Location| self.sharing.own_files.contains(&place.id);
         let has_a_part = !matches!(&self.pools[pool].scope, Scope::File(it) if !is_cut_in(it));
-        tests.retain(|(id, _, group, _)| {
+        tests.retain(|CollectedTest { id, group, .. }| {
             has_a_part && is_ours(group.as_ref().map_or(id, |group| &leaders[group]))
         });
         tests
     }
 
-    fn divide_tests(&mut self, shard: &Shard, tests: &[Found]) {
-        let ids: Vec<_> = tests.iter().map(|(id, ..)| id.as_str()).collect();
+    fn divide_tests(&mut self, shard: &Shard, tests: &[CollectedTest]) {
+        let ids: Vec<_> = tests.iter().map(|test| test.id.as_str()).collect();
         let durations = &self.options.durations;
         let weighed = tests.iter().zip(lengths::of_tests(&ids, durations));
         let mut items: Vec<_> = weighed
-            .map(|((id, _, group, _), weight)| Item {
+            .map(|(CollectedTest { id, group, .. }, weight)| Item {
                 group: group.as_deref(),
                 ..item(id, file_of(id), weight, durations.contains_key(id))
             })
@@ -115,7 +125,7 @@ impl Schedule {
     }
 
     /// Opens the files that were listed. A shard's have to wait for the last listing.
-    pub(super) fn take_files(&mut self, files: Vec<Place>) {
+    pub(super) fn take_files(&mut self, files: Vec<Location>) {
         if self.options.shard.is_some() {
             self.sharing.listed.extend(files);
         } else {
@@ -215,8 +225,10 @@ impl Schedule {
 
 /// A test that only some shards of a file find may be left to one that does not. New tests all go to
 /// one shard, so only their number counts, and their ids may differ from process to process.
-fn cut_file(file: &str, tests: &[Found], owners: &HashMap<String, usize>) -> Command {
-    let ids = tests.iter().map(|(id, ..)| if owners.contains_key(id) { id.as_str() } else { "" });
+fn cut_file(file: &str, tests: &[CollectedTest], owners: &HashMap<String, usize>) -> Command {
+    let ids = tests
+        .iter()
+        .map(|CollectedTest { id, .. }| if owners.contains_key(id) { id.as_str() } else { "" });
     let digest = Split::of(ids.map(|id| (id, 0))).collection;
     Command::Tell(Event::CutFile { file: file.into(), digest })
 }

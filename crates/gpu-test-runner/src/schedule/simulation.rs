@@ -15,14 +15,15 @@ use proptest::test_runner::RngSeed;
 
 use super::{Command, Input, Schedule, Scope, Spawn, WorkerId};
 use crate::death::{Death, Ending};
-use crate::protocol::{Configured, Message, Need, Order, Place};
+use crate::protocol::progress::{Location, Progress};
+use crate::protocol::worker::{CollectedTest, Control, Order, PytestConfig, Resources};
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
 
 struct Case {
     id: String,
     file: usize,
     group: Option<String>,
-    need: Need,
+    need: Resources,
 }
 
 /// A worker is the things that it is going to do, unless a fault comes first.
@@ -35,7 +36,7 @@ struct Process {
     failed: bool,
     reserved: Option<String>,
     /// The greatest need among the tests that it has started.
-    need: Need,
+    need: Resources,
 }
 
 /// The world answers the checks itself.
@@ -57,7 +58,7 @@ struct World {
     /// In percent, for each thing that a worker does.
     faults: u8,
     options: Options,
-    pytest: Configured,
+    pytest: PytestConfig,
     files: usize,
     cases: Vec<Case>,
     processes: BTreeMap<WorkerId, Process>,
@@ -73,8 +74,8 @@ struct World {
     cancelled: bool,
 }
 
-fn place(file: usize) -> Place {
-    Place { path: format!("/p/f{file}.py").into(), id: format!("f{file}.py") }
+fn place(file: usize) -> Location {
+    Location { path: format!("/p/f{file}.py").into(), id: format!("f{file}.py") }
 }
 
 fn gone(id: WorkerId, ending: Ending) -> Input {
@@ -100,21 +101,21 @@ impl World {
             shares.get(rng.usize(..3)).copied().filter(|it| it.cards() <= cards);
         options.gpus.monitor = Some(Arc::new(Unasked));
         let (workers, marked) = ([1, 1, 2, 3, 8][rng.usize(..5)], rng.bool());
-        let pytest = Configured {
+        let pytest = PytestConfig {
             workers: options
                 .gpus
                 .seats()
                 .map_or(workers, |seats| if rng.bool() { seats } else { seats.min(workers) }),
             max_failures: (rng.u8(..4) == 0).then(|| rng.usize(1..4)),
-            coverage: rng.bool(),
-            ..Configured::default()
+            uses_pytest_cov: rng.bool(),
+            ..PytestConfig::default()
         };
         let (files, grouped, mut cases) = (rng.usize(1..5), rng.bool(), Vec::new());
         for file in 0..files {
             for number in 0..rng.usize(1..9) {
                 let group = (grouped && rng.bool()).then(|| rng.u8(..3).to_string());
                 let gpus = (marked && cards > 0 && rng.bool()).then(|| rng.usize(1..=cards));
-                let need = Need { gpus, alone: marked && rng.u8(..6) == 0 };
+                let need = Resources { gpus, alone: marked && rng.u8(..6) == 0 };
                 cases.push(Case { id: format!("f{file}.py::t{number}"), file, group, need });
             }
         }
@@ -229,8 +230,8 @@ impl World {
         if is_fault && has_started && !process.dying {
             let leave = |message, code| {
                 [
-                    Input::Said(id, message),
-                    Input::Said(id, Message::Done(code)),
+                    message,
+                    Input::Progress(id, Progress::Done { exit_code: code }),
                     gone(id, Ending::Exited(Exit::Code(code))),
                 ]
                 .into()
@@ -240,10 +241,20 @@ impl World {
                     process.hung = true;
                     return Input::Tick;
                 }
-                3..=4 if process.forked => process.script = leave(Message::Stale(String::new()), 2),
+                3..=4 if process.forked => {
+                    process.script = {
+                        let stale = Control::SnapshotStale { reason: String::new() };
+                        leave(Input::Control(id, stale), 2)
+                    }
+                }
                 5 => {
-                    process.script =
-                        leave(Message::Halted { reason: String::new(), asked: true }, 0);
+                    process.script = leave(
+                        Input::Progress(
+                            id,
+                            Progress::Halted { reason: String::new(), by_pytest_exit: true },
+                        ),
+                        0,
+                    );
                 }
                 6 => process.script = [gone(id, Ending::Exited(Exit::Code(0)))].into(),
                 _ => {
@@ -255,11 +266,13 @@ impl World {
         let input =
             process.script.pop_front().expect("a worker waits for an order that never came");
         match &input {
-            Input::Said(_, Message::Started(test, ..)) => {
+            Input::Progress(_, Progress::Started { id: test, .. }) => {
                 self.assert_has_its_needs(id, test);
                 self.runs.entry(test.clone()).or_default().push(id);
             }
-            Input::Said(_, Message::Finished(attempt, _)) if attempt.outcome == Outcome::Passed => {
+            Input::Progress(_, Progress::Finished { last: attempt, .. })
+                if attempt.outcome == Outcome::Passed =>
+            {
                 self.passes.extend(attempt.message.clone());
             }
             Input::Gone(..) => drop(self.processes.remove(&id)),
@@ -310,24 +323,32 @@ impl World {
             Scope::File(only) => only.path == place(file).path,
             Scope::Listing(_) | Scope::Nothing => false,
         };
-        let mut script = vec![Message::Collecting(None), Message::Configured(self.pytest.clone())];
-        script.extend(
-            (0..self.files).filter(in_scope).map(|file| Message::Collecting(Some(place(file)))),
-        );
-        script.push(Message::Collecting(None));
+        let collecting = |location| Input::Progress(spawn.id, Progress::Collecting { location });
+        let control = |message| Input::Control(spawn.id, message);
+        let mut script = vec![collecting(None), control(Control::Configured(self.pytest.clone()))];
+        script.extend((0..self.files).filter(in_scope).map(|file| collecting(Some(place(file)))));
+        script.push(collecting(None));
         let places = (0..self.files).map(place);
-        script.push(if spawn.scope == Scope::Listing(None) {
-            Message::Listed { files: places.collect(), folders: Vec::new(), anchors: Vec::new() }
+        script.push(control(if spawn.scope == Scope::Listing(None) {
+            Control::Listed {
+                files: places.collect(),
+                folders: Vec::new(),
+                option_conftests: Vec::new(),
+            }
         } else {
             let cases = self.cases.iter().filter(|case| spawn.name_tests && in_scope(&case.file));
             let tests = cases
-                .map(|case| (case.id.clone(), case.file, case.group.clone(), case.need))
+                .map(|case| CollectedTest {
+                    id: case.id.clone(),
+                    file: case.file,
+                    group: case.group.clone(),
+                    resources: case.need,
+                })
                 .collect();
-            Message::Collected { files: places.map(|place| place.path).collect(), tests }
-        });
-        script.push(Message::Ready);
-        let said = script.into_iter().map(|message| Input::Said(spawn.id, message));
-        let script = [Input::Spawned(spawn.id)].into_iter().chain(said).collect();
+            Control::Collected { files: places.map(|place| place.path).collect(), tests }
+        }));
+        script.push(control(Control::Ready));
+        let script = [Input::Spawned(spawn.id)].into_iter().chain(script).collect();
         self.processes
             .insert(spawn.id, Process { script, forked: !spawn.cold, ..Process::default() });
     }
@@ -348,8 +369,11 @@ impl World {
                 attempt.message = Some(test.clone());
                 attempt.cause = (fails && self.rng.bool()).then_some(Cause::Device);
                 script.extend([
-                    Message::Started(test.clone(), None, None),
-                    Message::Finished(attempt, Vec::new()),
+                    Input::Progress(
+                        id,
+                        Progress::Started { id: test.clone(), line: None, timeout: None },
+                    ),
+                    Input::Progress(id, Progress::Finished { last: attempt, earlier: Vec::new() }),
                 ]);
                 process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
                 if fails {
@@ -357,12 +381,16 @@ impl World {
                     break;
                 }
             }
-            script.push(if leaves { Message::Poisoned } else { Message::Ready });
+            script.push(Input::Control(
+                id,
+                if leaves { Control::GpuContextLost } else { Control::Ready },
+            ));
         }
         if !process.dying {
             let code = (process.failed && self.options.retries == 0).into();
-            script.extend(leaves.then_some(Message::Done(code)));
-            process.script.extend(script.into_iter().map(|message| Input::Said(id, message)));
+            script
+                .extend(leaves.then_some(Input::Progress(id, Progress::Done { exit_code: code })));
+            process.script.extend(script);
             process.script.extend(leaves.then(|| gone(id, Ending::Exited(Exit::Code(code)))));
         }
         self.processes.insert(id, process);
@@ -440,7 +468,7 @@ proptest! {
         let used = world.workers_of(|_| true).len();
         match world.options.isolation {
             Isolation::Test => prop_assert_eq!(used, world.cases.len()),
-            _ if world.cases.iter().any(|case| case.need != Need::default()) => {}
+            _ if world.cases.iter().any(|case| case.need != Resources::default()) => {}
             Isolation::File => {
                 prop_assert_eq!(used, world.files);
                 prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));

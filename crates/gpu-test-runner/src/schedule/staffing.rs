@@ -9,7 +9,7 @@ use super::ledger::TestId;
 use super::state::{Pool, PoolId, Scope, Stop, Worker};
 use super::{Command, Schedule, Spawn};
 use crate::Isolation;
-use crate::protocol::Need;
+use crate::protocol::worker::Resources;
 
 struct Allotment {
     pool: PoolId,
@@ -64,13 +64,13 @@ impl Schedule {
     }
 
     /// Queues a test that `parent` has collected, there or in the pool for its need.
-    pub(super) fn enqueue(&mut self, parent: PoolId, test: TestId, marked: Need) {
+    pub(super) fn enqueue(&mut self, parent: PoolId, test: TestId, marked: Resources) {
         let gpus = marked.gpus.filter(|&gpus| self.cards.is_unusual(gpus));
-        let need = Need { gpus, alone: marked.alone && self.seats() > 1 };
+        let need = Resources { gpus, alone: marked.alone && self.seats() > 1 };
         let Pool { scope, skip, cold, .. } = &self.pools[parent];
         let is_its_own =
             |&pool: &PoolId| self.pools[pool].need == need && self.pools[pool].scope == *scope;
-        let pool = if need == Need::default() {
+        let pool = if need == Resources::default() {
             parent
         } else if let Some(pool) = self.open.iter().copied().find(is_its_own) {
             pool
@@ -86,7 +86,8 @@ impl Schedule {
             // emptied for them once, and not for each file.
             let goes_before = |other: &Pool| {
                 other.need < need
-                    && (self.options.isolation == Isolation::None || other.need != Need::default())
+                    && (self.options.isolation == Isolation::None
+                        || other.need != Resources::default())
             };
             let place = self.open.iter().position(|&other| goes_before(&self.pools[other]));
             self.open.insert(place.unwrap_or(self.open.len()), self.pools.len());
@@ -109,7 +110,7 @@ impl Schedule {
                 // Enough free parts may still leave no card whole.
                 return is_awaited && (has > due || self.cards.are_split());
             }
-            is_awaited |= due > has && self.pools[other].need != Need::default();
+            is_awaited |= due > has && self.pools[other].need != Resources::default();
         }
         is_awaited
     }

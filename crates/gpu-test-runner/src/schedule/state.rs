@@ -12,7 +12,8 @@ use super::cards::Lease;
 use super::ledger::TestId;
 use crate::clock::Clock;
 use crate::death::{Death, Ending};
-use crate::protocol::{Need, Place};
+use crate::protocol::progress::Location;
+use crate::protocol::worker::Resources;
 
 pub(super) type PoolId = usize;
 
@@ -21,8 +22,8 @@ pub(super) type PoolId = usize;
 pub(crate) enum Scope {
     All,
     /// The names of the test files, with none imported: all, or those of one folder.
-    Listing(Option<Place>),
-    File(Place),
+    Listing(Option<Location>),
+    File(Location),
     /// It only lets pytest-cov report.
     Nothing,
 }
@@ -30,7 +31,7 @@ pub(crate) enum Scope {
 pub(super) struct Pool {
     pub(super) scope: Scope,
     /// What its tests need that others do not.
-    pub(super) need: Need,
+    pub(super) need: Resources,
     /// Whether a worker has collected it.
     pub(super) known: bool,
     pub(super) queue: VecDeque<TestId>,
@@ -49,7 +50,7 @@ impl Pool {
     pub(super) fn new(scope: Scope) -> Self {
         Self {
             scope,
-            need: Need::default(),
+            need: Resources::default(),
             known: false,
             queue: VecDeque::new(),
             is_retry: false,
@@ -65,7 +66,7 @@ impl Pool {
 pub(super) enum Phase {
     #[default]
     Starting,
-    Collecting(Option<Place>),
+    Collecting(Option<Location>),
     Testing,
     Exiting,
     /// It is leaving, and neither what it says nor how it ends counts.
@@ -88,7 +89,7 @@ pub(super) struct Worker {
     pub(super) fed: bool,
     pub(super) has_started_a_test: bool,
     pub(super) running: Option<Running>,
-    pub(super) uncollected: Vec<Place>,
+    pub(super) uncollected: Vec<Location>,
     pub(super) saw_failure: bool,
     pub(super) internal_error: Option<String>,
     /// The exit code that pytest returned.
@@ -134,7 +135,7 @@ impl Worker {
         Some(test)
     }
 
-    pub(super) fn place(&self) -> Option<&Place> {
+    pub(super) fn place(&self) -> Option<&Location> {
         if let Phase::Collecting(place) = &self.phase { place.as_ref() } else { None }
     }
 

@@ -21,7 +21,8 @@ use self::merge::Report;
 use self::run::Run;
 pub(crate) use self::seat::Seat;
 use crate::death::{Death, Ending};
-use crate::protocol::{Message, Need};
+use crate::protocol::progress::Progress;
+use crate::protocol::worker::Resources;
 use crate::schedule::{Cards, Stop, WorkerId};
 use crate::{Event, Options, Summary};
 
@@ -33,7 +34,9 @@ pub(crate) enum Input {
     /// Time has passed.
     Tick,
     Joined(WorkerId, GuestId, Option<Seat>),
-    Said(WorkerId, GuestId, Message),
+    Announced(WorkerId, GuestId, Vec<String>),
+    Progress(WorkerId, GuestId, Progress),
+    WillExit(WorkerId, GuestId),
     Left(WorkerId, GuestId, Death),
     /// Every process of the run has ended, and every guest has left.
     Gone(WorkerId, Death),
@@ -99,7 +102,13 @@ impl Tally {
             Input::Joined(id, guest, seat) => {
                 self.runs.entry(id).and_modify(|run| run.join(guest, seat, now, options));
             }
-            Input::Said(id, guest, message) => {
+            Input::Announced(id, guest, ids) => {
+                self.runs.entry(id).and_modify(|run| run.announce(guest, ids, now, options));
+            }
+            Input::WillExit(id, guest) => {
+                self.runs.entry(id).and_modify(|run| run.expect_exit(guest));
+            }
+            Input::Progress(id, guest, message) => {
                 self.runs.entry(id).and_modify(|run| run.hear(guest, message, now, options));
             }
             Input::Left(id, guest, death) => {
@@ -217,7 +226,7 @@ impl Tally {
             if self.runs.len() >= seats {
                 return;
             }
-            let Some(lease) = self.cards.lease(Need::default()) else {
+            let Some(lease) = self.cards.lease(Resources::default()) else {
                 if !self.runs.is_empty() {
                     return;
                 }

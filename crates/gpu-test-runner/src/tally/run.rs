@@ -12,7 +12,7 @@ use super::merge::Report;
 use super::{Command, GuestId, Seat};
 use crate::clock::{Alarm, Clock, SHORTEST_START, limit};
 use crate::death::{Death, Ending};
-use crate::protocol::Message;
+use crate::protocol::progress::Progress;
 use crate::schedule::{Lease, WorkerId};
 use crate::{Event, Options, Work, quarantine};
 
@@ -68,10 +68,33 @@ impl Run {
         self.call_of.insert(guest, index);
     }
 
+    pub(super) fn announce(
+        &mut self,
+        guest: GuestId,
+        ids: Vec<String>,
+        now: Duration,
+        options: &Options,
+    ) {
+        let Some(&index) = self.call_of.get(&guest) else { return };
+        let call = &mut self.calls[index];
+        if let Some(member) = call.members.get_mut(&guest).filter(|it| !it.is_condemned) {
+            member.phase = Phase::Idle;
+            member.clock = Some(Clock::start(now, options.timeout));
+            self.announced.push((index, call.announce(guest, ids)));
+        }
+    }
+
+    pub(super) fn expect_exit(&mut self, guest: GuestId) {
+        let Some(&index) = self.call_of.get(&guest) else { return };
+        if let Some(member) = self.calls[index].members.get_mut(&guest) {
+            member.is_leaving = true;
+        }
+    }
+
     pub(super) fn hear(
         &mut self,
         guest: GuestId,
-        message: Message,
+        message: Progress,
         now: Duration,
         options: &Options,
     ) {
@@ -82,26 +105,22 @@ impl Run {
             return;
         };
         match message {
-            Message::Collecting(place) => {
+            Progress::Collecting { location: place } => {
                 member.phase = place.map_or(Phase::Starting, |place| Phase::Collecting(place.id));
                 member.clock = Some(Clock::start(now, timeout));
             }
-            Message::Announced(ids) => {
-                (member.phase, member.clock) = (Phase::Idle, idle);
-                self.announced.push((index, call.announce(guest, ids)));
-            }
-            Message::Started(id, _, mark) => {
+            Progress::Started { id, timeout: mark, .. } => {
                 (member.phase, member.since) = (Phase::Testing(id.clone()), now);
                 member.clock = Some(Clock::start(now, limit(mark, timeout)));
                 if self.started.insert((Some(index), id.clone())) {
                     self.commands.push(Command::Tell(Event::Started(id)));
                 }
             }
-            Message::Limit(seconds) => {
+            Progress::TimeLimit { seconds } => {
                 member.clock = Some(Clock::start(now, limit(seconds, timeout)));
             }
-            Message::Failing(attempt) => member.failing = Some(attempt),
-            Message::Finished(mut last, mut earlier) => {
+            Progress::Failing { attempt } => member.failing = Some(attempt),
+            Progress::Finished { mut last, mut earlier } => {
                 let Phase::Testing(id) = std::mem::replace(&mut member.phase, Phase::Idle) else {
                     return;
                 };
@@ -115,20 +134,21 @@ impl Run {
                     self.untold.extend(is_pending.then_some((now + PATIENCE, index, id, story)));
                 }
             }
-            Message::Uncollected(id, attempt) => drop(call.record(guest, id, attempt, Vec::new())),
-            Message::Halted { reason, asked } => {
+            Progress::Uncollected { id, attempt } => {
+                call.record(guest, id, attempt, Vec::new());
+            }
+            Progress::Halted { reason, by_pytest_exit: asked } => {
                 self.farewells.extend(asked.then(|| (guest, reason.clone())));
                 call.cut_short.get_or_insert(reason);
             }
-            Message::Broke(text) => {
+            Progress::InternalError { traceback: text } => {
                 let mut attempt = Attempt::new(Outcome::Error);
                 let last = text.lines().next_back().unwrap_or_default();
                 attempt.message = Some(format!("pytest had an internal error: {last}"));
                 attempt.traceback = Some(text);
                 call.record(guest, "(session)".into(), attempt, Vec::new());
             }
-            Message::Leaving => member.is_leaving = true,
-            Message::Done(code) => {
+            Progress::Done { exit_code: code } => {
                 let refusal = match code {
                     2 if !self.saw_failure => self.farewells.remove(&guest),
                     4 if options.work == Work::Pytest && self.started.is_empty() => {
@@ -142,7 +162,6 @@ impl Run {
                 }
                 member.clock = idle.filter(|_| member.is_leaving);
             }
-            _ => {}
         }
     }
 

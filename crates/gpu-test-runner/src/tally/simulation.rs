@@ -12,13 +12,14 @@ use proptest::test_runner::RngSeed;
 
 use super::{Command, GuestId, Input, Seat, Tally};
 use crate::death::{Death, Ending};
-use crate::protocol::Message;
+use crate::protocol::progress::Progress;
 use crate::schedule::WorkerId;
 use crate::{Event, Options, Share, Work};
 
 enum Step {
     Join(Option<Seat>),
-    Say(Message),
+    Announce(Vec<String>),
+    Say(Progress),
     Crash,
     Hang,
     Exit,
@@ -51,17 +52,20 @@ impl World {
     }
 
     fn session(&mut self, seat: Option<Seat>, ids: &[String], share: (usize, usize)) -> Vec<Step> {
-        let mut steps = vec![Step::Join(seat), Step::Say(Message::Announced(ids.into()))];
+        let mut steps = vec![Step::Join(seat), Step::Announce(ids.into())];
         for id in ids.iter().skip(share.0).step_by(share.1) {
             let outcome = if self.is_unlucky() { Outcome::Failed } else { Outcome::Passed };
-            steps.push(Step::Say(Message::Started(id.clone(), None, None)));
-            steps.push(Step::Say(Message::Finished(Attempt::new(outcome), Vec::new())));
+            steps.push(Step::Say(Progress::Started { id: id.clone(), line: None, timeout: None }));
+            steps.push(Step::Say(Progress::Finished {
+                last: Attempt::new(outcome),
+                earlier: Vec::new(),
+            }));
         }
         if self.is_unlucky() {
             steps.truncate(self.rng.usize(1..=steps.len()));
             steps.push(if self.rng.bool() { Step::Crash } else { Step::Hang });
         } else {
-            steps.extend([Step::Say(Message::Done(0)), Step::Exit]);
+            steps.extend([Step::Say(Progress::Done { exit_code: 0 }), Step::Exit]);
         }
         steps
     }
@@ -142,9 +146,12 @@ impl World {
         let step = steps.pop_front()?;
         *went_wrong |= matches!(steps.front(), Some(Step::Hang))
             || matches!(&step, Step::Crash)
-            || matches!(&step, Step::Say(Message::Finished(it, _)) if it.outcome.is_failure());
+            || matches!(&step, Step::Say(Progress::Finished { last: it, .. }) if it.outcome.is_failure());
         if let Step::Say(message) = step {
-            return Some(Input::Said(id, guest, message));
+            return Some(Input::Progress(id, guest, message));
+        }
+        if let Step::Announce(ids) = step {
+            return Some(Input::Announced(id, guest, ids));
         }
         tree.guests.remove(&guest);
         let signal = (matches!(step, Step::Crash) && self.rng.bool()).then_some("SIGSEGV");

@@ -13,7 +13,7 @@ from gpu_test import _plugin
 from gpu_test._channel import encodable
 from gpu_test._distributed.host import Host
 from gpu_test._guest.quarantine import Quarantine
-from gpu_test._guest.visit import TEAM, Visit
+from gpu_test._guest.visit import XDIST_RUN, Visit
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import place_of
 from gpu_test._worker.gpus import Marks
@@ -31,8 +31,8 @@ def attach(config: Any) -> None:
     config.add_cleanup(guest.leave)
     gpus = visit.settings["gpus"]
     marks = Marks(lambda: gpus["installed"], gpus["fail_if_too_few"])
-    ranks = Host(marks, lambda *entry: visit.channel.send("rank_output", entry))
-    for plugin in (guest, marks, ranks, NamedCapture({"capture": visit.capture})):
+    ranks = Host(marks, visit.channel.rank_output)
+    for plugin in (guest, marks, ranks, NamedCapture(visit.capture)):
         config.pluginmanager.register(plugin)
     if visit.settings["quarantine"]:
         config.pluginmanager.register(Quarantine(visit.settings["quarantine"]))
@@ -41,13 +41,13 @@ def attach(config: Any) -> None:
 
 class Guest(Witness):
     def __init__(self, visit: Visit) -> None:
-        super().__init__(visit.settings["project"], visit.channel)
+        super().__init__(visit.settings["project_folders"], visit.channel)
         self._visit = visit
         self._names: dict[int, str] = {}
         self._session: Any = None
         self._leads_a_team = False
         self._code_without_session = 0
-        visit.join(captures=True, team=os.environ.get(TEAM))
+        visit.join(captures_output=True, xdist_run=os.environ.get(XDIST_RUN))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
@@ -82,7 +82,7 @@ class Guest(Witness):
     def _fail_to_start(self, message: str, story: str) -> None:
         attempt = Attempt(self._project)
         attempt.fail("error", message, cut(story, TRACEBACK_LIMIT))
-        self._channel.send("uncollected", ("(start-up)", attempt.describe()))
+        self._channel.uncollected("(start-up)", attempt.describe())
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
@@ -96,20 +96,20 @@ class Guest(Witness):
         self._leads_a_team = session.config.pluginmanager.has_plugin("dsession")
         if self._leads_a_team:
             # xdist's workers report for themselves, so that each can be timed and ended alone.
-            os.environ[TEAM] = f"{os.getpid()}-{os.urandom(8).hex()}"
-            self._channel.send("done", 0)
+            os.environ[XDIST_RUN] = f"{os.getpid()}-{os.urandom(8).hex()}"
+            self._channel.done(0)
         else:
             self._visit.hide()
 
     def pytest_collectstart(self, collector: Any) -> None:
-        self._channel.send("collecting", place_of(collector))
+        self._channel.collecting(place_of(collector))
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed and not self._leads_a_team:
             attempt = Attempt(self._project)
             attempt.add(report)
             name = encodable(report.nodeid) or "(collection)"
-            self._channel.send("uncollected", (name, attempt.describe()))
+            self._channel.uncollected(name, attempt.describe())
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
@@ -132,7 +132,7 @@ class Guest(Witness):
 
     def leave(self) -> None:
         if self._leads_a_team:
-            os.environ.pop(TEAM, None)
+            os.environ.pop(XDIST_RUN, None)
         main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
         is_program = main.replace(os.sep, "/").endswith(_PROGRAMS)
         code = getattr(self._session, "exitstatus", self._code_without_session)

@@ -26,7 +26,7 @@ def adapt(module: Any) -> None:
         visit = Visit.begin()
         if visit is None:
             return plain(suite, result, *args, **options)
-        visit.join(captures=False)
+        visit.join(captures_output=False)
         visit.hide()
         listener = Listener(visit, list(_leaves(suite, module.BaseTestSuite)), result)
         try:
@@ -42,7 +42,7 @@ class Listener:
     def __init__(self, visit: Visit, tests: list[Any], result: Any) -> None:
         self._visit = visit
         self._result = result
-        self._project = visit.settings["project"]
+        self._project = visit.settings["project_folders"]
         names = visit.announce(self._id_of(test) for test in tests)
         # Not the tests themselves: unittest frees each, and its tensors, once it has run.
         self._waiting: dict[int, list[tuple[str, type]]] = {}
@@ -79,7 +79,7 @@ class Listener:
 
     def _begin(self, name: str) -> None:
         self._attempt, self._place, self._since = Attempt(self._project), {}, _now()
-        self._visit.channel.send("started", (name, None, None))
+        self._visit.channel.started(name)
 
     def _stop(self, test: object = None) -> None:
         attempt, self._attempt = self._attempt, None
@@ -136,7 +136,8 @@ class Listener:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         if file is None or kind.__module__.partition(".")[0] in ("unittest", "doctest"):
             return str(test.id() if hasattr(test, "id") else test)
-        path = os.path.relpath(os.path.realpath(file), os.path.realpath(self._project[1]))
+        directory = os.path.realpath(self._visit.settings["directory"])
+        path = os.path.relpath(os.path.realpath(file), directory)
         method = getattr(test, "_testMethodName", "runTest")
         return "::".join([path.replace(os.sep, "/"), *kind.__qualname__.split("."), method])
 

@@ -17,7 +17,7 @@ class _Watch:
         if name == "usercustomize":
             # The `.pth` file that loaded us came before site-packages was on the path.
             _measure()
-        if name not in _ADAPTERS or "GPU_TEST_HOST" not in os.environ:
+        if name not in _ADAPTERS or "GPU_TEST_ATTACH" not in os.environ:
             return None
         for finder in sys.meta_path:
             find = None if finder is self else getattr(finder, "find_spec", None)
@@ -69,7 +69,7 @@ def _install():  # type: () -> None
     vars(sys)["_gpu_test_watch"] = watch = _Watch()
     sys.meta_path.insert(0, watch)
     entries = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    if _HERE not in entries and "GPU_TEST_HOST" in os.environ:
+    if _HERE not in entries and "GPU_TEST_ATTACH" in os.environ:
         # For the Pythons that this one starts, if it is a launcher.
         entries.insert(0, _HERE)
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)

@@ -12,11 +12,12 @@ import sys
 from typing import Any, Iterable
 
 from gpu_test import _environment, _measuring
-from gpu_test._channel import Channel, encodable, read_settings
+from gpu_test._channel import encodable, read_settings
+from gpu_test._protocol import AttachedChannel
 
-_HOST = "GPU_TEST_HOST"
+_SETTINGS_VARIABLE = "GPU_TEST_ATTACH"
 # Set by an xdist controller, for its workers.
-TEAM = "GPU_TEST_TEAM"
+XDIST_RUN = "GPU_TEST_XDIST_RUN"
 _numbers = itertools.count()
 
 
@@ -48,10 +49,10 @@ class Visit:
     @classmethod
     def begin(cls) -> Visit | None:
         """Returns None within another visit, and where the supervisor is out of reach."""
-        if _HOST not in os.environ or (cls._latest and not cls._latest._is_over):
+        if _SETTINGS_VARIABLE not in os.environ or (cls._latest and not cls._latest._is_over):
             return None
         try:
-            visit = cls(os.environ[_HOST])
+            visit = cls(os.environ[_SETTINGS_VARIABLE])
         except OSError:
             return None
         if cls._latest:
@@ -62,24 +63,24 @@ class Visit:
     def __init__(self, settings_file: str) -> None:
         self.settings = read_settings(settings_file)
         stem = f"{settings_file}.{os.getpid()}.{next(_numbers)}"
-        self.capture = [f"{stem}.out", f"{stem}.err"]
+        self.capture = {"stdout": f"{stem}.out", "stderr": f"{stem}.err"}
         self._faults_path = f"{stem}.faults"
         self._faults = os.open(self._faults_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self.channel = Channel(self.settings["socket"])
+        self.channel = AttachedChannel(self.settings["socket"])
         self._hidden: dict[str, str | None] = {}
         self._is_over = False
         self._owner = os.getpid()
 
-    def join(self, *, captures: bool, team: str | None = None) -> None:
+    def join(self, *, captures_output: bool, xdist_run: str | None = None) -> None:
         wanted = self.settings["launcher_variables"]
         joined = {
             "variables": {name: os.environ[name] for name in wanted if name in os.environ},
-            "team": team,
-            "captures": captures,
+            "xdist_run": xdist_run,
+            "captures_output": captures_output,
             "capture": self.capture,
-            "faults": self._faults_path,
+            "fault_file": self._faults_path,
         }
-        self.channel.send("joined", joined)
+        self.channel.joined(joined)
         self.catch_faults()
         atexit.register(self.end)
 
@@ -89,9 +90,9 @@ class Visit:
 
     def hide(self) -> None:
         """Whatever the tests start is their own business, and gets the script's environment."""
-        site = os.path.join(os.path.dirname(os.environ.get(_HOST, "")), "site")
+        site = os.path.join(os.path.dirname(os.environ.get(_SETTINGS_VARIABLE, "")), "site")
         path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        changes: dict[str, str | None] = {_HOST: None, TEAM: None}
+        changes: dict[str, str | None] = {_SETTINGS_VARIABLE: None, XDIST_RUN: None}
         changes["PYTHONPATH"] = os.pathsep.join(entry for entry in path if entry != site) or None
         if os.environ.get("BASH_ENV", "").startswith(site):
             changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
@@ -105,7 +106,7 @@ class Visit:
             repeats = (f"{id} #{count}" for count in itertools.count(2))
             names[next(name for name in itertools.chain([id], repeats) if name not in names)] = None
         _measuring.checkpoint()
-        self.channel.send("announced", list(names))
+        self.channel.announced(list(names))
         return list(names)
 
     def finish(self, last: dict[str, object], earlier: list[dict[str, object]]) -> None:
@@ -115,7 +116,8 @@ class Visit:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
-        self.channel.send("finished", (last, earlier))
+        self.channel.finished(last, earlier)
+        self.channel.flush()
         if failed:
             # What comes after a failure is for the supervisor to say.
             self.channel.receive()
@@ -127,5 +129,5 @@ class Visit:
         self.catch_faults()
         _environment.apply(self._hidden)
         if is_leaving:
-            self.channel.queue("leaving")
-        self.channel.send("done", code)
+            self.channel.will_exit()
+        self.channel.done(code)

@@ -35,8 +35,8 @@ def serve(settings: dict[str, Any]) -> tuple[str, Shelf]:
 class _Server:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.shelf = Shelf()
-        self._origins = Origins(settings["project"])
-        self._import_limit: float = settings["import_limit"]
+        self._origins = Origins(settings["project_folders"])
+        self._import_limit: float = settings["import_limit_seconds"]
         self._entropy = Entropy()
         self._tried: set[str] = set()
         self._socket = socket.socket(socket.AF_UNIX)
@@ -57,9 +57,10 @@ class _Server:
         leaving.arrange(self.shelf)
         while True:
             request = self._receive()
-            if "learn" in request:
-                self._learn(request["learn"])
+            if "preload" in request:
+                self._learn(request["preload"])
                 continue
+            settings_file: str = request["fork"]["settings_file"]
             lifeline, output, *self._fds = self._fds
             gc.freeze()
             if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
@@ -67,7 +68,7 @@ class _Server:
                 self._entropy.renew()
                 leaving.skip_inherited_destructors()
                 gc.enable()
-                return str(request["fork"])
+                return settings_file
 
     def _receive(self) -> dict[str, Any]:
         while b"\n" not in self._unread:
@@ -82,23 +83,21 @@ class _Server:
         return request
 
     def _note(self, text: str) -> None:
-        self._socket.sendall(encode("note", text))
+        self._socket.sendall(encode("note", {"text": text}))
 
-    def _learn(self, lesson: dict[str, Any]) -> None:
-        name = lesson["module"]
+    def _learn(self, hint: dict[str, Any]) -> None:
+        name = hint["module"]
         if name in self._tried or name in sys.modules or name in self.shelf:
             return
-        if self._origins.of(lesson["file"]) is Origin.STANDARD:
+        if self._origins.of(hint["file"]) is Origin.STANDARD:
             self._tried.add(name)
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
             return
-        env = {
-            key: value for key, value in lesson["env"].items() if not self.shelf.wrote(key, value)
-        }
+        env = {key: value for key, value in hint["env"].items() if not self.shelf.wrote(key, value)}
         # What one file or test set up for its own import would be wrong for all the others.
-        if not any(key in env or key not in lesson["env"] for key in lesson["own"]):
-            self._preload(name, env, lesson["rewritten"], lesson["file"])
+        if not any(key in env or key not in hint["env"] for key in hint["local_env"]):
+            self._preload(name, env, hint["rewritten"], hint["file"])
 
     def _preload(
         self, name: str, env: dict[str, str | None], rewritten: list[str], file: str | None

@@ -9,8 +9,8 @@ from _pytest import capture
 
 
 class NamedCapture:
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self._paths: list[str] = list(settings["capture"])
+    def __init__(self, files: dict[str, str]) -> None:
+        self._paths = [files["stdout"], files["stderr"]]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self) -> Iterator[None]:

@@ -9,7 +9,8 @@ from typing import Any, Iterator
 import pytest
 from _pytest.reports import CollectReport
 
-from gpu_test._channel import Channel, encodable
+from gpu_test._channel import encodable
+from gpu_test._protocol import WorkerChannel
 from gpu_test._worker.gpus import Marks
 from gpu_test._worker.verdict import Attempt, path_of
 
@@ -23,13 +24,13 @@ class _Listed(Exception):
 class Collection:
     """The scope is `all`, one `file`, a `listing` of the files with none imported, or `nothing`."""
 
-    def __init__(self, settings: dict[str, Any], channel: Channel, marks: Marks) -> None:
+    def __init__(self, settings: dict[str, Any], channel: WorkerChannel, marks: Marks) -> None:
         self.items: dict[str, Any] = {}
         self._settings = settings
         self._channel = channel
         self._marks = marks
         self._scope: str = settings["scope"]
-        self._file: str | None = settings["file"]
+        self._file: str | None = settings["scope_path"]
         self._skip = set(settings["skip"])
         self._listed: dict[str, str] = {}
         self._folders: list[dict[str, str]] = []
@@ -40,12 +41,12 @@ class Collection:
     def pytest_load_initial_conftests(
         self, early_config: Any, parser: Any, args: list[str]
     ) -> Iterator[None]:
-        self._channel.send("collecting", None)
+        self._channel.collecting(None)
         if self._file is not None:
             # Other folders' conftests stay out, unless the command line may need their options.
             unknown = parser.parse_known_and_unknown_args(args)[1]
-            anchors = self._settings["anchors"] if unknown else []
-            early_config.known_args_namespace.file_or_dir = [self._file, *anchors]
+            conftests = self._settings["option_conftests"] if unknown else []
+            early_config.known_args_namespace.file_or_dir = [self._file, *conftests]
         yield
 
     @pytest.hookimpl(tryfirst=True)
@@ -91,7 +92,7 @@ class Collection:
 
     def pytest_collectstart(self, collector: Any) -> None:
         self._place = place_of(collector)
-        self._channel.send("collecting", self._place)
+        self._channel.collecting(self._place)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> CollectReport | None:
@@ -110,11 +111,11 @@ class Collection:
             # Its conftest may only clash with another folder's, so it gets a listing of its own.
             self._folders.append(place)
         elif not report.passed:
-            attempt = Attempt(self._settings["project"])
+            attempt = Attempt(self._settings["project_folders"])
             attempt.add(report)
             name = encodable(report.nodeid) or "(collection)"
-            self._channel.queue("uncollected", (name, attempt.describe()))
-        self._channel.send("collecting", None)
+            self._channel.uncollected(name, attempt.describe())
+        self._channel.collecting(None)
 
     def report(self, session: Any) -> None:
         """Tells the supervisor what there is to run."""
@@ -122,8 +123,7 @@ class Collection:
             session.testsfailed = 0
             files = [{"path": path, "id": name} for path, name in self._listed.items()]
             files = _previously_failed(files, session.config) or files
-            listed = {"files": files, "folders": self._folders, "anchors": self._option_conftests}
-            self._channel.send("listed", listed)
+            self._channel.listed(files, self._folders, self._option_conftests)
             return
         tests = []
         paths: dict[str, int] = {}
@@ -131,12 +131,12 @@ class Collection:
         for item in session.items:
             name = self._unique(encodable(item.nodeid))
             self.items[name] = item
-            if self._settings["name_tests"]:
+            if self._settings["report_tests"]:
                 file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
-                tests.append(
-                    (name, file, together and _group(item, together), self._marks.need(item))
-                )
-        self._channel.send("collected", {"files": list(paths), "tests": tests})
+                group = together and _group(item, together)
+                resources = self._marks.resources(item)
+                tests.append({"id": name, "file": file, "group": group, "resources": resources})
+        self._channel.collected(list(paths), tests)
 
     def _unique(self, name: str) -> str:
         unique, count = name, 1

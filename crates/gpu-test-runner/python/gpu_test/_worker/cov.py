@@ -6,7 +6,7 @@ from typing import Any, Iterator
 
 import pytest
 
-from gpu_test._channel import Channel
+from gpu_test._protocol import WorkerChannel
 
 _NOT_JUDGED = (
     "pytest-cov's threshold is not judged, since a shard runs only some of the tests; "
@@ -17,7 +17,7 @@ _NOT_JUDGED = (
 class SharedCoverage:
     """Each worker leaves a fragment. A last one, which runs no tests, combines and reports."""
 
-    def __init__(self, settings: dict[str, Any], channel: Channel) -> None:
+    def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
         self._channel = channel
         self._is_partial: bool = settings["shards"] > 1
         self._is_first: bool = settings["number"] == 0
@@ -37,7 +37,7 @@ class SharedCoverage:
         reports = controller is not None and (sole or self._is_last)
         if reports and self._is_partial and plugin.options.cov_fail_under:
             plugin.options.cov_fail_under = None
-            self._channel.send("warning", _NOT_JUDGED)
+            self._channel.warning(_NOT_JUDGED)
         if controller is None or sole:
             return
         coverage = controller.cov

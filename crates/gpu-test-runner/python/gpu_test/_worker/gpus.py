@@ -9,11 +9,12 @@ from typing import Any, Callable
 
 import pytest
 
-from gpu_test._channel import Channel
 from gpu_test._distributed import layout
+from gpu_test._protocol import WorkerChannel
 
 # Asking torch takes far longer than a trivial test.
 _ASK_EVERY_SECONDS = 0.5
+_USUAL_RESOURCES: dict[str, object] = {"gpus": None, "alone": False}
 
 
 class Marks:
@@ -23,14 +24,14 @@ class Marks:
         self.installed = installed
         self._fails = fail_if_too_few
 
-    def need(self, item: Any) -> tuple[int | None, bool]:
+    def resources(self, item: Any) -> dict[str, object]:
         """How many GPUs, and whether alone. Any worker can turn away a test that needs too many."""
         if layout.is_plain(item):
-            return None, False
+            return _USUAL_RESOURCES
         wanted = self._wanted(item)
         if wanted > self.installed():
-            return None, False
-        return wanted or None, item.get_closest_marker("serial") is not None
+            return _USUAL_RESOURCES
+        return {"gpus": wanted or None, "alone": item.get_closest_marker("serial") is not None}
 
     def admit_ranks(self, item: Any, ranks: int) -> None:
         """Each rank needs a GPU, unless the test's own mark says that they share fewer."""
@@ -87,7 +88,7 @@ def _count(item: Any) -> int | None:
 class PeakMemory:
     """torch's own figure, since in a container the driver knows this process by another id."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: WorkerChannel) -> None:
         self._channel = channel
         self._peak = 0
         self._next_time = 0.0
@@ -110,4 +111,4 @@ class PeakMemory:
                 peak = sum(map(cuda.max_memory_reserved, range(cuda.device_count())))
                 if type(peak) is int and peak > self._peak:
                     self._peak = peak
-                    self._channel.queue("memory", peak)
+                    self._channel.gpu_memory(peak)

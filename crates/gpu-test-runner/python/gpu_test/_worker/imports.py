@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Iterator, Sequence
 import pytest
 
 from gpu_test import _environment, _rewriting
-from gpu_test._channel import Channel
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
+from gpu_test._protocol import WorkerChannel
 
 if TYPE_CHECKING:
     from gpu_test._snapshot.shelf import Shelf
@@ -26,12 +26,14 @@ class Stale(KeyboardInterrupt):
 class ImportWatch:
     """A finder at the head of `sys.meta_path`, and a pytest plugin."""
 
-    def __init__(self, settings: dict[str, Any], channel: Channel, shelf: Shelf | None) -> None:
+    def __init__(
+        self, settings: dict[str, Any], channel: WorkerChannel, shelf: Shelf | None
+    ) -> None:
         self._channel = channel
         self._shelf = shelf
-        self._teaching: bool = settings["teach"]
+        self._teaching: bool = settings["report_imports"]
         self._collects_everything: bool = settings["scope"] == "all"
-        self._origins = Origins(settings["project"])
+        self._origins = Origins(settings["project_folders"])
         self._environ = os.environ
         self._inherited = dict(os.environ)
         # The environment that every worker reaches. Changes after that are one file's or test's.
@@ -92,7 +94,7 @@ class ImportWatch:
         return [hook for hook in ahead if hook not in known and not _rewriting.is_rewriter(hook)]
 
     def _give_up(self, reason: str) -> None:
-        self._channel.send("stale", reason, from_any_process=True)
+        self._channel.snapshot_stale(reason)
         raise Stale(reason)
 
     def _is_asked_for_directly(self) -> bool:
@@ -121,11 +123,11 @@ class ImportWatch:
         now = dict(self._environ)
         changes = _environment.changes(self._inherited, now)
         own = _environment.changes(self._shared or now, now)
-        lesson = {
+        hint = {
             "module": name,
             "file": file,
             "rewritten": sorted(_rewriting.marked()),
             "env": {key: changes[key] for key in changes if not _environment.is_per_process(key)},
-            "own": sorted(key for key in own if not _environment.is_per_process(key)),
+            "local_env": sorted(key for key in own if not _environment.is_per_process(key)),
         }
-        self._channel.send("imported", lesson)
+        self._channel.importing(hint)

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from gpu_test import _measuring
-from gpu_test._channel import Channel
+from gpu_test._protocol import WorkerChannel
 from gpu_test._worker import device
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
@@ -24,16 +24,17 @@ _NOT_COLLECTED = (
 
 class Loop(Witness):
     _UNREMARKABLE = (Stale,)
+    _channel: WorkerChannel
 
     def __init__(
         self,
         settings: dict[str, Any],
-        channel: Channel,
+        channel: WorkerChannel,
         collection: Collection,
         coverage: SharedCoverage,
         imports: ImportWatch,
     ) -> None:
-        super().__init__(settings["project"], channel)
+        super().__init__(settings["project_folders"], channel)
         self._retries: int = settings["retries"]
         self._collection = collection
         self._coverage = coverage
@@ -69,20 +70,19 @@ class Loop(Witness):
         except (Exception, pytest.fail.Exception) as error:
             attempt = Attempt(self._project)
             attempt.fail("error", repr(error), cut(traceback.format_exc(), TRACEBACK_LIMIT))
-            self._channel.send("teardown_failed", attempt.describe())
+            self._channel.teardown_failed(attempt.describe())
 
     def _follow_next_order(self, session: Any) -> bool:
-        self._channel.send("ready")
-        order = self._channel.receive()
-        if "run" not in order:
-            self._sole = order.get("stop", {}).get("sole", False)
+        order = self._channel.ready()
+        if "stop" in order:
+            self._sole = order["stop"]["was_only_worker"]
             return False
         names = order["run"]["tests"]
         for name, following in zip(names, [*names[1:], order["run"]["next"]]):
             usable = self._run(name, self._collection.items.get(following))
             reason = session.shouldfail or session.shouldstop
             if reason:
-                self._channel.send("halted", {"reason": str(reason), "asked": False})
+                self._channel.halted(str(reason), by_pytest_exit=False)
             if reason or not usable:
                 return False
             if self._attempt.failed:
@@ -101,9 +101,9 @@ class Loop(Witness):
         _measuring.checkpoint()
 
         poisoned = self._judge_device(name, item)
-        self._channel.queue("finished", self._result())
+        self._channel.finished(*self._result())
         if poisoned:
-            self._channel.send("poisoned")
+            self._channel.gpu_context_lost()
         return not poisoned
 
     def _judge_device(self, name: str, item: Any) -> bool:
@@ -113,7 +113,7 @@ class Loop(Witness):
             if attempt.outcome == "passed" and not device.expects_an_error(item):
                 attempt.fail("failed", f"CUDA error: {error}, in a kernel that this test launched")
             else:
-                self._channel.queue("warning", f"{name} left CUDA unusable: {error}")
+                self._channel.warning(f"{name} left CUDA unusable: {error}")
         poisoned = error is not None or (
             attempt.failed and device.names_sticky_error(attempt.errors)
         )

@@ -10,7 +10,7 @@ from typing import Any, Iterator, Sequence
 
 import pytest
 
-from gpu_test._channel import Channel
+from gpu_test._protocol import WorkerChannel
 
 # What each mode of `--dist` keeps on one worker.
 _TOGETHER = {
@@ -31,7 +31,7 @@ _REFUSED = {
 
 
 class Options:
-    def __init__(self, settings: dict[str, Any], channel: Channel) -> None:
+    def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
         self._settings = settings
         self._channel = channel
         self._workers: int = settings["workers"] or 1
@@ -52,8 +52,7 @@ class Options:
         if dist not in _TOGETHER:
             refusals.append(f"--dist {dist} is not supported; {', '.join(_TOGETHER)} are")
         if refusals:
-            hint = "drop that option, or run pytest itself"
-            self._channel.send("refused", {"problem": refusals[0], "hint": hint})
+            self._channel.refused(refusals[0], "drop that option, or run pytest itself")
             sys.exit(4)
 
         wanted = getattr(option, "numprocesses", None)
@@ -66,7 +65,7 @@ class Options:
             config.gpu_test_together = _TOGETHER[dist] or "group"
         # The other workers start once this is sent.
         self._separate_temporary_folders(option)
-        self._channel.send("configured", self._describe(config))
+        self._channel.configured(self._describe(config))
 
         _turn_off_xdist(option)
         option.maxfail, option.xmlpath, option.durations = 0, None, None
@@ -97,7 +96,7 @@ class Options:
             session.config.workerinput = {
                 "workerid": os.environ.get("PYTEST_XDIST_WORKER"),
                 "workercount": self._workers,
-                "testrunuid": self._settings["run"],
+                "testrunuid": self._settings["run_id"],
                 "mainargv": sys.argv,
             }
         yield
@@ -107,15 +106,15 @@ class Options:
             count = _count_cpus() if isinstance(wanted, str) else wanted
             self._workers = max(1, min(count, getattr(option, "maxprocesses", None) or count))
         if self._workers > 1:
-            os.environ["PYTEST_XDIST_WORKER"] = f"gw{self._settings['seat']}"
+            os.environ["PYTEST_XDIST_WORKER"] = f"gw{self._settings['slot']}"
             os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(self._workers)
-            os.environ["PYTEST_XDIST_TESTRUNUID"] = self._settings["run"]
+            os.environ["PYTEST_XDIST_TESTRUNUID"] = self._settings["run_id"]
 
     def _separate_temporary_folders(self, option: argparse.Namespace) -> None:
         number = self._settings["number"]
         if self._workers > 1 or (option.basetemp and number > 0):
             # pytest empties its folder as it starts. As under xdist, the one above is shared.
-            shared = option.basetemp or self._settings["temp"]
+            shared = option.basetemp or self._settings["temp_folder"]
             if number == 0:
                 shutil.rmtree(shared, ignore_errors=True)
             os.makedirs(shared, exist_ok=True)
@@ -128,15 +127,18 @@ class Options:
         option = config.option
         junit = getattr(option, "xmlpath", None)
         restarts = getattr(option, "maxworkerrestart", None)
+        max_failures = getattr(option, "maxfail", None)
+        durations = getattr(option, "durations", None)
         cached = config.pluginmanager.has_plugin("cacheprovider")
+        # pytest takes negative numbers for these options, and the supervisor does not.
         return {
             "workers": self._workers,
-            "max_failures": getattr(option, "maxfail", None) or None,
+            "max_failures": max(1, max_failures) if max_failures else None,
             "max_restarts": None if restarts is None else max(0, int(restarts)),
-            "durations": getattr(option, "durations", None),
+            "durations": None if durations is None else max(0, durations),
             "junit": junit and resolve(junit, config.invocation_params.dir),
             "cache": resolve(config.getini("cache_dir"), config.rootpath) if cached else None,
-            "coverage": config.pluginmanager.has_plugin("_cov") and not option.no_cov,
+            "uses_pytest_cov": config.pluginmanager.has_plugin("_cov") and not option.no_cov,
             "options": _without_paths(self._settings["args"], option.file_or_dir),
         }
 

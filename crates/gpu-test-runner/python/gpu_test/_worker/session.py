@@ -9,8 +9,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from gpu_test import _environment, _measuring, _plugin
-from gpu_test._channel import Channel
 from gpu_test._distributed.host import Host
+from gpu_test._protocol import WorkerChannel
 from gpu_test._worker.capture import NamedCapture
 from gpu_test._worker.collection import Collection
 from gpu_test._worker.cov import SharedCoverage
@@ -38,12 +38,10 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Or the last lines before a crash would be lost.
         sys.stdout.reconfigure(line_buffering=True)
-    if settings["gpus"]["lease"] is not None:
-        variable, value = settings["gpus"]["lease"]
-        os.environ[variable] = value
-        _environment.leased.add(variable)
+    os.environ.update(settings["lease_env"])
+    _environment.leased.update(settings["lease_env"])
     _measuring.begin()
-    channel = Channel(settings["socket"])
+    channel = WorkerChannel(settings["socket"])
     imports = ImportWatch(settings, channel, shelf)
     marks = Marks(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     collection = Collection(settings, channel, marks)
@@ -54,8 +52,8 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         collection,
         coverage,
         marks,
-        Host(marks, lambda *entry: channel.send("rank_output", entry), is_only_worker),
-        NamedCapture(settings),
+        Host(marks, channel.rank_output, is_only_worker),
+        NamedCapture(settings["capture"]),
         Options(settings, channel),
         Terminal(channel),
         Loop(settings, channel, collection, coverage, imports),
@@ -68,7 +66,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
     try:
         runpy.run_module("pytest", run_name="__main__", alter_sys=True)
     except SystemExit as exit:
-        channel.send("done", int(exit.code) if isinstance(exit.code, int) else int(bool(exit.code)))
+        channel.done(int(exit.code) if isinstance(exit.code, int) else int(bool(exit.code)))
         raise
     except Stale:
         sys.exit(1)

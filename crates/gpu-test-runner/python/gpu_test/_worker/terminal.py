@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import io
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import pytest
 
-from gpu_test._channel import Channel
+from gpu_test._protocol import WorkerChannel
 from gpu_test._worker.verdict import cut
 
 _LIMIT = 256_000
@@ -23,7 +23,7 @@ class _Page(io.StringIO):
 class Terminal:
     """Passes on the header, and what plugins add at the end: warnings, coverage, benchmarks."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: WorkerChannel) -> None:
         self._channel = channel
         self._page = _Page()
 
@@ -42,7 +42,7 @@ class Terminal:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Iterator[None]:
-        self._pass_on("header")
+        self._pass_on(self._channel.header)
         self._page.muted = True
         yield
 
@@ -53,14 +53,14 @@ class Terminal:
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
-        self._pass_on("footer")
+        self._pass_on(self._channel.footer)
 
-    def _pass_on(self, kind: str) -> None:
+    def _pass_on(self, send: Callable[[str], None]) -> None:
         text = self._page.getvalue().strip("\n")
         self._page.seek(0)
         self._page.truncate()
         if text:
-            self._channel.send(kind, cut(text, _LIMIT))
+            send(cut(text, _LIMIT))
 
 
 def _shows_things_live(config: Any) -> bool:

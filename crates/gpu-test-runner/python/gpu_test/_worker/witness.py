@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from gpu_test._channel import Channel
+from gpu_test._protocol import SessionChannel
 from gpu_test._worker.verdict import Attempt, cut
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
@@ -19,7 +19,7 @@ class Witness:
     # Interruptions that the supervisor has heard of in another way.
     _UNREMARKABLE: tuple[type[BaseException], ...] = ()
 
-    def __init__(self, project: list[str], channel: Channel) -> None:
+    def __init__(self, project: list[str], channel: SessionChannel) -> None:
         self._project = project
         self._channel = channel
         self._attempt = Attempt(project)
@@ -41,31 +41,29 @@ class Witness:
             self._check_failure(self._attempt.errors[-1])
             if not hasattr(report, "context"):
                 # The teardown may hang or crash, and take this traceback with it.
-                self._channel.send("failing", self._attempt.describe())
+                self._channel.failing(self._attempt.describe())
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
-            self._channel.send(
-                "halted", {"reason": f"pytest.exit: {excinfo.value.msg}", "asked": True}
-            )
+            self._channel.halted(f"pytest.exit: {excinfo.value.msg}", by_pytest_exit=True)
         elif not isinstance(excinfo.value, self._UNREMARKABLE):
-            self._channel.send("halted", {"reason": excinfo.exconly(), "asked": False})
+            self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._channel.send("broke", cut(str(excrepr), TRACEBACK_LIMIT))
+        self._channel.internal_error(cut(str(excrepr), TRACEBACK_LIMIT))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
         """pytest-timeout's thread method ends the process. We do too, and name the cause."""
         self._keeps_plugins_clock = settings.method == "thread" and 0 < settings.timeout < 1e9
         if self._keeps_plugins_clock:
-            self._channel.send("limit", settings.timeout)
+            self._channel.time_limit(settings.timeout)
         return self._keeps_plugins_clock or None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_cancel_timer(self) -> None:
         if self._keeps_plugins_clock:
-            self._channel.send("limit", None)
+            self._channel.time_limit(None)
 
     def _check_failure(self, error: str) -> None:
         """Raises if this failure must not count."""
@@ -73,12 +71,12 @@ class Witness:
     def _begin(self, name: str, item: Any) -> None:
         self._attempt, self._earlier = Attempt(self._project), []
         if item is None:
-            self._channel.send("started", (name, None, None))
+            self._channel.started(name)
             return
         self._has_timeout_plugin = item.config.pluginmanager.has_plugin("timeout")
         line = item.location[1]
         line = line + 1 if isinstance(line, int) and line >= 0 else None
-        self._channel.send("started", (name, line, self._own_timeout(item)))
+        self._channel.started(name, line, self._own_timeout(item))
 
     def _ensure_outcome(self) -> None:
         if self._attempt.outcome is None:

@@ -1,0 +1,114 @@
+"""The messages that a session sends to the supervisor, one method for each.
+
+`src/protocol/` has the same messages as Rust types, and says what each one means.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Dict
+
+from gpu_test._channel import Channel
+
+# The fields of a Rust struct, by name.
+Fields = Dict[str, Any]
+
+
+class SessionChannel(Channel):
+    """The messages that workers and attached sessions both send."""
+
+    def collecting(self, location: Fields | None) -> None:
+        self._progress("collecting", location=location)
+
+    def uncollected(self, id: str, attempt: Fields) -> None:
+        self._progress("uncollected", id=id, attempt=attempt)
+
+    def started(self, id: str, line: int | None = None, timeout: float | None = None) -> None:
+        self._progress("started", id=id, line=line, timeout=timeout)
+
+    def time_limit(self, seconds: float | None) -> None:
+        self._progress("time_limit", seconds=seconds)
+
+    def failing(self, attempt: Fields) -> None:
+        self._progress("failing", attempt=attempt)
+
+    def finished(self, last: Fields, earlier: list[Fields]) -> None:
+        """Goes out with the next message or `flush`, so that a passing test costs one write."""
+        self.queue("progress", {"finished": {"last": last, "earlier": earlier}})
+
+    def halted(self, reason: str, *, by_pytest_exit: bool) -> None:
+        self._progress("halted", reason=reason, by_pytest_exit=by_pytest_exit)
+
+    def internal_error(self, traceback: str) -> None:
+        self._progress("internal_error", traceback=traceback)
+
+    def done(self, exit_code: int) -> None:
+        self._progress("done", exit_code=exit_code)
+
+    def rank_output(self, rank: int, test: str, lines: str) -> None:
+        self.send("rank_output", {"rank": rank, "test": test, "lines": lines})
+
+    def _progress(self, kind: str, **fields: object) -> None:
+        self.send("progress", {kind: fields})
+
+
+class WorkerChannel(SessionChannel):
+    """The connection of a pytest that the supervisor started, and that runs the tests it names."""
+
+    def refused(self, problem: str, hint: str) -> None:
+        self._control("refused", problem=problem, hint=hint)
+
+    def configured(self, config: Fields) -> None:
+        self._control("configured", **config)
+
+    def listed(self, files: list[Fields], folders: list[Fields], conftests: list[str]) -> None:
+        self._control("listed", files=files, folders=folders, option_conftests=conftests)
+
+    def collected(self, files: list[str], tests: list[Fields]) -> None:
+        self._control("collected", files=files, tests=tests)
+
+    def ready(self) -> Fields:
+        """Waits for the next order, `run` or `stop`. With the supervisor gone, that is `stop`."""
+        self.send("control", "ready")
+        order: Fields = self.receive() or {"stop": {"was_only_worker": False}}
+        return order
+
+    def gpu_context_lost(self) -> None:
+        self.send("control", "gpu_context_lost")
+
+    def snapshot_stale(self, reason: str) -> None:
+        # A process that a test forked has the same modules, and may be the first to notice.
+        self.send("control", {"snapshot_stale": {"reason": reason}}, from_any_process=True)
+
+    def teardown_failed(self, attempt: Fields) -> None:
+        self._control("teardown_failed", attempt=attempt)
+
+    def importing(self, hint: Fields) -> None:
+        self.send("importing", hint)
+
+    def gpu_memory(self, peak_bytes: int) -> None:
+        self.queue("gpu_memory", {"peak_bytes": peak_bytes})
+
+    def header(self, text: str) -> None:
+        self.send("header", {"text": text})
+
+    def footer(self, text: str) -> None:
+        self.send("footer", {"text": text})
+
+    def warning(self, text: str) -> None:
+        self.send("warning", {"text": text})
+
+    def _control(self, kind: str, **fields: object) -> None:
+        self.send("control", {kind: fields})
+
+
+class AttachedChannel(SessionChannel):
+    """The connection of a pytest or unittest that a script or a launcher started."""
+
+    def joined(self, info: Fields) -> None:
+        self.send("joined", info)
+
+    def announced(self, ids: list[str]) -> None:
+        self.send("announced", {"ids": ids})
+
+    def will_exit(self) -> None:
+        self.queue("will_exit")

@@ -1,0 +1,46 @@
+//! The messages from an attached session: a pytest or unittest that a script or a launcher started,
+//! and that runs its own loop.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::progress::Progress;
+use super::settings::CaptureFiles;
+
+/// The only message to an attached session, which waits for it after each failure.
+pub(crate) const RESUME: &[u8] = b"\"resume\"\n";
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AttachedMessage {
+    /// Always the first message.
+    Joined(SessionInfo),
+    /// The tests that the session is going to run.
+    Announced {
+        ids: Vec<String>,
+    },
+    Progress(Progress),
+    /// Whole lines that one rank of a distributed test wrote.
+    RankOutput {
+        rank: usize,
+        test: String,
+        lines: String,
+    },
+    /// The session is the interpreter's whole program, so the process should exit once it is done.
+    WillExit,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct SessionInfo {
+    /// The values of the settings' `launcher_variables`.
+    pub(crate) variables: HashMap<String, String>,
+    /// Under xdist, a name that the controller and its workers share.
+    pub(crate) xdist_run: Option<String>,
+    /// pytest captures its tests' output, and unittest does not.
+    pub(crate) captures_output: bool,
+    pub(crate) capture: CaptureFiles,
+    /// Where Python's `faulthandler` writes its stacks in a crash.
+    pub(crate) fault_file: PathBuf,
+}

@@ -1,0 +1,37 @@
+//! The messages that workers and attached sessions both send.
+
+use std::path::PathBuf;
+
+use gpu_test_report::Attempt;
+use serde::Deserialize;
+
+/// What a session of pytest or unittest is doing, in roughly the order sent.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Progress {
+    /// The session is importing this file, or none in particular.
+    Collecting { location: Option<Location> },
+    /// The file or class with this id was skipped, or could not be collected.
+    Uncollected { id: String, attempt: Attempt },
+    /// A test has begun. `timeout` is the seconds in its `timeout` mark, where zero is no limit.
+    Started { id: String, line: Option<u32>, timeout: Option<f64> },
+    /// pytest-timeout leaves its timer to us: this many seconds from now, or else the usual limit.
+    TimeLimit { seconds: Option<f64> },
+    /// The running test has failed, and its teardown, which may crash or hang, is yet to come.
+    Failing { attempt: Attempt },
+    /// The running test's result, and the attempts that a rerun plugin made before it.
+    Finished { last: Attempt, earlier: Vec<Attempt> },
+    /// A test or a plugin is ending the session early.
+    Halted { reason: String, by_pytest_exit: bool },
+    /// pytest or a plugin raised an error that belongs to no test.
+    InternalError { traceback: String },
+    /// The session is over, though its interpreter has yet to shut down.
+    Done { exit_code: i32 },
+}
+
+/// A test file, or a folder with a conftest.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Location {
+    pub(crate) path: PathBuf,
+    pub(crate) id: String,
+}

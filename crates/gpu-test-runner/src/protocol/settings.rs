@@ -1,0 +1,80 @@
+//! The JSON file that a Python process reads as it starts.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// What every process gets. `role` adds the fields for its kind.
+#[derive(Serialize)]
+pub(crate) struct Settings<'a, T> {
+    pub(crate) socket: PathBuf,
+    /// The folders whose modules are the project's own.
+    pub(crate) project_folders: [&'a Path; 2],
+    /// Variables that were meant for the interpreter's start-up, and that tests must not see.
+    pub(crate) unset: &'a [&'a str],
+    #[serde(flatten)]
+    pub(crate) role: T,
+}
+
+#[derive(Serialize)]
+pub(crate) struct WorkerSettings<'a> {
+    /// Counts the suite's workers from 0.
+    pub(crate) number: usize,
+    /// The worker's number among those that run at once, as in xdist's `gw0`.
+    pub(crate) slot: usize,
+    pub(crate) workers: Option<usize>,
+    pub(crate) shards: usize,
+    /// What all of the suite's workers give as xdist's `testrun_uid`.
+    pub(crate) run_id: &'a str,
+    pub(crate) args: &'a [String],
+    /// What to collect: `all`, one `file`, a `listing` of the files, or `nothing`.
+    pub(crate) scope: &'static str,
+    /// The file to collect, or the folder to list.
+    pub(crate) scope_path: Option<&'a Path>,
+    /// The conftests that add options, which the command line may use whatever is collected.
+    pub(crate) option_conftests: &'a [PathBuf],
+    /// Files and folders not to collect.
+    pub(crate) skip: &'a [PathBuf],
+    /// Whether to send the collected tests. Once one worker has, the others need not.
+    pub(crate) report_tests: bool,
+    /// Whether to send preload hints.
+    pub(crate) report_imports: bool,
+    pub(crate) retries: u32,
+    pub(crate) capture: &'a CaptureFiles,
+    /// The folder that holds each worker's `tmp_path`s, unless pytest is given `--basetemp`.
+    pub(crate) temp_folder: PathBuf,
+    pub(crate) gpus: GpuSettings,
+    /// Variables to set, which a worker forked from the snapshot cannot inherit: its GPU lease.
+    pub(crate) lease_env: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct AttachedSettings<'a> {
+    /// The suite's folder, from which the files in unittest's ids are named.
+    pub(crate) directory: &'a Path,
+    /// The variables whose values tell which launch and rank a session belongs to.
+    pub(crate) launcher_variables: Vec<&'static str>,
+    pub(crate) verbose: bool,
+    pub(crate) quarantine: &'a [String],
+    pub(crate) gpus: GpuSettings,
+}
+
+#[derive(Serialize)]
+pub(crate) struct SnapshotSettings {
+    pub(crate) import_limit_seconds: f64,
+}
+
+/// What the `gpus` mark is judged by.
+#[derive(Serialize)]
+pub(crate) struct GpuSettings {
+    pub(crate) installed: usize,
+    pub(crate) fail_if_too_few: bool,
+}
+
+/// Where pytest captures output. The files have names so that they can be read after a crash.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub(crate) struct CaptureFiles {
+    pub(crate) stdout: PathBuf,
+    pub(crate) stderr: PathBuf,
+}

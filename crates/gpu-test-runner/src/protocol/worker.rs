@@ -1,0 +1,116 @@
+//! The messages to and from a worker: a pytest that we start, and that runs the tests we name.
+
+use std::path::PathBuf;
+
+use gpu_test_report::Attempt;
+use serde::{Deserialize, Serialize};
+
+use super::progress::{Location, Progress};
+use super::snapshot::PreloadHint;
+
+/// From a worker. Only `Progress` and `Control` bear on what runs next and on the verdict.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum WorkerMessage {
+    Progress(Progress),
+    Control(Control),
+    /// The worker has begun to import a library.
+    Importing(PreloadHint),
+    /// The most GPU memory that torch has held at once in this worker.
+    GpuMemory {
+        peak_bytes: u64,
+    },
+    /// Whole lines that one rank of a distributed test wrote.
+    RankOutput {
+        rank: usize,
+        test: String,
+        lines: String,
+    },
+    Header {
+        text: String,
+    },
+    Footer {
+        text: String,
+    },
+    Warning {
+        text: String,
+    },
+}
+
+/// What the scheduler needs from a worker besides [`Progress`], in roughly the order sent.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Control {
+    /// The worker cannot run with this interpreter or these options.
+    Refused {
+        problem: String,
+        hint: String,
+    },
+    /// pytest has read its options.
+    Configured(PytestConfig),
+    /// The test files, with none imported, and the folders that need a listing of their own.
+    Listed {
+        files: Vec<Location>,
+        folders: Vec<Location>,
+        option_conftests: Vec<PathBuf>,
+    },
+    Collected {
+        files: Vec<PathBuf>,
+        tests: Vec<CollectedTest>,
+    },
+    /// The worker waits for an [`Order`].
+    Ready,
+    /// The worker is exiting, because its GPU context is dead.
+    GpuContextLost,
+    /// The worker is exiting, because a module from the snapshot may differ from a real import.
+    SnapshotStale {
+        reason: String,
+    },
+    /// Fixtures that were left up for a test that never came could not be torn down.
+    TeardownFailed {
+        attempt: Attempt,
+    },
+}
+
+/// The pytest options that span workers, and that the runner therefore applies itself.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct PytestConfig {
+    pub(crate) workers: usize,
+    pub(crate) max_failures: Option<usize>,
+    pub(crate) max_restarts: Option<u32>,
+    pub(crate) durations: Option<usize>,
+    pub(crate) junit: Option<PathBuf>,
+    pub(crate) cache: Option<PathBuf>,
+    pub(crate) uses_pytest_cov: bool,
+    /// The arguments, less those that name tests.
+    pub(crate) options: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct CollectedTest {
+    pub(crate) id: String,
+    /// An index into the `files` of the same message.
+    pub(crate) file: usize,
+    /// Tests of one group run on one worker and one shard, as with xdist's `--dist`.
+    pub(crate) group: Option<String>,
+    pub(crate) resources: Resources,
+}
+
+/// What a test's marks ask for. The order of the fields makes a greater request sort last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(crate) struct Resources {
+    /// Whether no other test may run at the same time.
+    pub(crate) alone: bool,
+    pub(crate) gpus: Option<usize>,
+}
+
+/// The answer to [`Control::Ready`].
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Order {
+    /// Run these tests, up to the first that fails. `next` is reserved to follow them, because
+    /// pytest decides which fixtures to tear down by the test that comes next.
+    Run { tests: Vec<String>, next: Option<String> },
+    /// End the session. `was_only_worker` means that there was no other, and will be none.
+    Stop { was_only_worker: bool },
+}
