@@ -27,7 +27,7 @@ OLDEST = Environment(
     ),
 )
 
-# Apart from the linters, so that putting it on PATH does not bring another `python` along.
+# Separate from LINTERS, so that putting these tools on PATH does not add another `python`.
 WORKFLOW_TOOLS = Environment(
     "workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12", "ninja=1.13.2", "git-lfs=3.7.1")
 )
@@ -37,13 +37,13 @@ CONDA_CLIENTS = Environment(
     "conda-clients", conda=("python=3.12", "conda=26.7.3", "mamba=2.5.0", "micromamba=2.9.0")
 )
 
-# Handed to the tests of `launcher` alone.
+# Only the tests of `launcher` put this on PATH.
 MPI = Environment("mpi", conda=("openmpi=5.0.11",))
 
-# Its requests are what ours are compared with.
+# The tests compare our requests with codecov-cli's.
 CODECOV_CLI = Environment("codecov-cli", pip=("codecov-cli==11.3.1",))
 
-# It judges the schema of gpu-test.yml.
+# The tests validate the schema of gpu-test.yml with these packages.
 JSONSCHEMA = Environment("jsonschema", pip=("jsonschema==4.26.0", "ruamel.yaml==0.19.1"))
 
 LINTERS = Environment(
@@ -55,8 +55,9 @@ LINTERS = Environment(
 
 DEMO = Environment("demo", pip=(_PYTEST,))
 
+_PORTABLE_TESTS = (_PYTEST, "coverage==7.18.0")
 # A venv, so that it can be made on any system.
-PORTABLE = Environment("portable", pip=(_PYTEST, "coverage==7.18.0"))
+PORTABLE = Environment("portable", pip=_PORTABLE_TESTS)
 
 # Each further pytest plugin would add its start-up time to both sides of every comparison.
 BENCH = Environment(
@@ -73,7 +74,7 @@ BENCH = Environment(
     ),
 )
 
-# Apart from BENCH, for that reason.
+# Separate from BENCH, so that only its own comparison pays for loading this plugin.
 PYTEST_SPLIT = Environment("pytest-split", pip=("pytest-split==0.11.0",))
 
 MATURIN = Environment("maturin", pip=("maturin==1.16.0",))
@@ -96,8 +97,6 @@ CROSS_RUST = Environment(
 # Debian 12's QEMU refuses to make a process a subreaper.
 QEMU = Environment("cross-qemu", conda=("qemu-execve-aarch64=10.2.2",))
 
-_PORTABLE_TESTS = (_PYTEST, "coverage==7.18.0")
-PORTABLE = Environment("cross-python", pip=_PORTABLE_TESTS)
 # pip goes by this machine when it chooses dependencies, and so would leave colorama out.
 WINDOWS_PYTHON = WindowsPython(
     "cross-windows-python", "3.12", (*_PORTABLE_TESTS, "colorama==0.4.6")

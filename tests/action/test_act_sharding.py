@@ -69,7 +69,7 @@ class Pushes:
         events = [event for event in self.run.events if event.get("jobID") == job]
         return sorted(event["jobResult"] for event in events if "jobResult" in event)
 
-    def said(self, job):
+    def log_of(self, job):
         events = [event for event in self.run.events if event.get("jobID") == job]
         return "".join(event["msg"] for event in events if event.get("raw_output"))
 
@@ -99,18 +99,18 @@ def test_the_merge_has_the_verdicts_and_the_coverage_of_one_run(pushes, project)
     assert (pushes.job_results("merge"), pushes.results["status"]) == (["failure"], "failed")
     assert verdicts(pushes.results) == verdicts(whole.results)
     assert covered(pushes.merged) == covered(whole.out)
-    assert [(it["name"], it["job"]) for it in pushes.results["suites"]] == [("unit", None)]
+    assert [(suite["name"], suite["job"]) for suite in pushes.results["suites"]] == [("unit", None)]
 
 
 def test_the_second_run_is_sized_by_the_history_of_the_first(pushes):
     pushes.push({}, ["tests/test_types.py"])
     assert (pushes.run.exit_code, pushes.job_results("test")) == (0, ["success"] * 3)
-    assert "no history" in pushes.said("plan")
+    assert "no history" in pushes.log_of("plan")
     first = verdicts(pushes.results)
 
     pushes.push({"src/tiles/new.py": ""}, ["src/tiles/new.py"])
     assert (pushes.run.exit_code, pushes.job_results("test")) == (0, ["success"])
-    assert "1 job, which should take" in pushes.said("plan")
+    assert "1 job, which should take" in pushes.log_of("plan")
     assert verdicts(pushes.results) == first
 
 

@@ -22,7 +22,7 @@ READ_BACK = """
 ACTION = {"uses": "org/gpu-test-action@v1", "with": {"python": os.environ["GPU_TEST_PYTHON"]}}
 
 
-def said(run):
+def log_of(run):
     return "".join(event["msg"] for event in run.events if event.get("raw_output"))
 
 
@@ -30,8 +30,8 @@ def test_a_second_run_hits_the_cache(act):
     files = {"gpu-test.yml": CONFIG, "requirements.txt": "torch"}
     show = {"run": "echo digest $(sha256sum wheels/big)"}
 
-    first = said(act.steps({**files, "test_it.py": "def test_one(): pass"}, [ACTION, show]))
-    second = said(act.steps({"test_it.py": "def test_two(): pass"}, [ACTION, show]))
+    first = log_of(act.steps({**files, "test_it.py": "def test_one(): pass"}, [ACTION, show]))
+    second = log_of(act.steps({"test_it.py": "def test_two(): pass"}, [ACTION, show]))
 
     assert "Cache of wheels: saved" in first
     assert "Cache of wheels: restored from gpu-test-" in second
@@ -47,9 +47,9 @@ def test_githubs_client_reads_each_steps_artifact_back_byte_for_byte(act):
         "reader/index.mjs": with_clients(READ_BACK),
     }
     make = "mkdir -p out/deep; head -c 17M /dev/urandom > out/big; echo text > 'out/deep/é ü'"
-    compare = "for it in back/gpu-test-test-*; do diff -r out $it; echo identical; done"
+    compare = "for folder in back/gpu-test-test-*; do diff -r out $folder; echo identical; done"
 
     run = act.steps(files, [{"run": make}, ACTION, ACTION, {"uses": "./reader"}, {"run": compare}])
 
     assert run.exit_code == 0
-    assert said(run).count("identical") == 2
+    assert log_of(run).count("identical") == 2

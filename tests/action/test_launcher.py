@@ -80,7 +80,8 @@ class Action:
         system, arch = platform.split("-")
         faked = {"platform": {"value": system}, "arch": {"value": arch}}
         self.preload(f"Object.defineProperties(process, {json.dumps(faked)})")
-        self.platform, self.archive = platform, self.dist / f"gpu-test-{platform}.br"
+        self.platform = platform
+        self.archive = self.dist / f"gpu-test-{platform}.br"
 
     def pack(self, binary: bytes) -> None:
         compress = "process.stdout.write(zlib.brotliCompressSync(fs.readFileSync(0)))"

@@ -22,7 +22,9 @@ def job(project, service, recorder):
     def run(name, attempt=1, env=None, **inputs):
         out = project.root / "gpu-test-results"
         shutil.rmtree(out, ignore_errors=True)
-        files = {f"GITHUB_{it}": project.folder / it for it in ("OUTPUT", "STEP_SUMMARY", "STATE")}
+        files = {
+            f"GITHUB_{kind}": project.folder / kind for kind in ("OUTPUT", "STEP_SUMMARY", "STATE")
+        }
         for file in files.values():
             file.write_text("")
         inputs = {"python": project.python, **inputs}
@@ -46,7 +48,7 @@ def job(project, service, recorder):
 def test_parts_upload_themselves_and_merge_sends_the_whole_on(project, service, recorder, job):
     upload = f"upload: {{artifact: {{}}, codecov: {{url: '{recorder.url}'}}}}"
     project.write({"gpu-test.yml": f"coverage: {{source: [lib], fail-under: 100}}\n{upload}"})
-    assert [job("test", shard=it, plan=PLAN).code for it in ("1/2", "2/2")] == [0, 0]
+    assert [job("test", shard=which, plan=PLAN).code for which in ("1/2", "2/2")] == [0, 0]
     assert (len(service.artifacts), service.caches, recorder.requests) == (2, [], [])
 
     run = job("merge", command="merge", plan=PLAN)
@@ -54,13 +56,18 @@ def test_parts_upload_themselves_and_merge_sends_the_whole_on(project, service, 
     assert run.results["coverage"]["total"] == 100
     assert "4 passed" in (project.folder / "STEP_SUMMARY").read_text()
     assert "\npassed\n" in (project.folder / "OUTPUT").read_text().replace("=", "\n")
-    assert sorted(it.kind for it in recorder.requests) == ["coverage", "put", "put", "tests"]
+    assert sorted(request.kind for request in recorder.requests) == [
+        "coverage",
+        "put",
+        "put",
+        "tests",
+    ]
     assert (len(service.artifacts), len(service.caches)) == (3, 1)
     job("merge", 2, command="merge", plan=PLAN).assert_passed(4)
 
 
-def test_a_lost_or_failed_shard_is_red_until_it_is_run_again(project, job):
-    # What the red merge learns of this test would change the split, if the re-run saw it.
+def test_a_lost_or_failed_shard_fails_the_merge_until_it_is_run_again(project, job):
+    # If the re-run saw the duration that the failed merge records here, it would split differently.
     slow = (project.root / "test_0.py").read_text() + "\ndef setup_module(): time.sleep(0.2)"
     project.write({"gpu-test.yml": "upload: {artifact: {}}", "test_0.py": f"import time\n{slow}"})
     job("test", shard="1/2")
@@ -78,7 +85,7 @@ def test_unsharded_jobs_are_merged_from_their_own_artifacts(project, job):
     for version in ("3.11", "3.12"):
         job("test", matrix=json.dumps({"python": version}))
     run = job("merge", command="merge")
-    assert (run.code, [it["job"] for it in run.results["suites"]]) == (0, ["3.11", "3.12"])
+    assert (run.code, [suite["job"] for suite in run.results["suites"]]) == (0, ["3.11", "3.12"])
 
 
 def test_a_job_cannot_hide_the_failure_of_another_with_its_labels(job):
@@ -105,7 +112,7 @@ def test_a_failed_upload_or_download_is_the_infrastructures_fault(service, job):
     assert_red(job("merge", command="merge"), "cannot download artifact", code=3)
 
 
-def test_no_artifact_is_green_only_if_the_plan_skipped_everything(job):
+def test_a_merge_of_no_artifacts_passes_only_if_the_plan_skipped_everything(job):
     assert_red(job("merge", command="merge"), "there are no results")
     run = job("merge", command="merge", plan=plan())
     assert (run.code, run.results["status"]) == (0, "skipped")

@@ -41,7 +41,7 @@ def lasting_fields(test):
     return fields
 
 
-def test_its_shards_merge_with_every_field_their_logs_and_their_coverage(project, release):
+def test_released_shards_merge_with_every_field_their_logs_and_their_coverage(project, release):
     run = merge(project, "shards", "--plan=plan.json", "--python", project.python)
     recorded = [test for shard in "12" for test in recorded_suite(release, shard)["tests"]]
     assert (run.code, len(run.tests), len(recorded)) == (1, 8, 8)
@@ -54,14 +54,16 @@ def test_its_shards_merge_with_every_field_their_logs_and_their_coverage(project
     assert (covered["missing_lines"], covered["missing_branches"]) == ([7, 12], [[6, 7]])
 
 
-def test_the_threshold_in_its_coverage_manifest_is_judged_without_a_configuration(project, release):
+def test_the_threshold_in_a_released_coverage_manifest_is_judged_without_a_configuration(
+    project, release
+):
     (project.root / "gpu-test.yml").unlink()
     coverage = merge(project, "shards", "--python", project.python).results["coverage"]
     assert (coverage["total"], coverage["fail_under"], coverage["too_low"]) == (70, 70, False)
 
 
 @pytest.mark.parametrize("shard", "12")
-def test_a_job_of_its_plan_replaces_its_shard(project, release, shard):
+def test_a_job_of_a_released_plan_replaces_its_shard(project, release, shard):
     shutil.rmtree(project.root / "shards" / shard)
     run = project.run("--plan", "plan.json", "--shard", f"{shard}/2")
     recorded = recorded_suite(release, shard)
@@ -72,12 +74,12 @@ def test_a_job_of_its_plan_replaces_its_shard(project, release, shard):
     assert "differently" not in merged.console
 
 
-def test_its_plan_names_a_job_that_has_not_reported(project, release):
+def test_a_released_plan_names_a_job_that_has_not_reported(project, release):
     run = merge(project, "shards/1", "--plan=plan.json", "--python", project.python)
     assert "`unit 2/2` has not reported" in run.console
 
 
-def test_its_history_is_read_and_added_to(project, release):
+def test_a_released_history_is_read_and_added_to(project, release):
     [before] = load(release / "history.json")["suites"]
     run = project.run("--", "-k", "flaky")
     assert run.tests[FLAKY]["recent"] == {"runs": 3, "flaky": 3, "streak": 0}
@@ -96,7 +98,7 @@ def caches(service, release):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="a cache's key names the processor")
-def test_its_cache_is_found_and_unpacked(project, caches):
+def test_a_released_cache_is_found_and_unpacked(project, caches):
     assert "restored from gpu-test-linux-x86_64-py312-" in project.call("cache", "restore").stderr
     wheels = project.root / "wheels"
     assert (wheels / "tiles.whl").read_text() == "a wheel"
@@ -104,7 +106,7 @@ def test_its_cache_is_found_and_unpacked(project, caches):
     assert (wheels / "é/tool").stat().st_mode & 0o777 == 0o755
 
 
-def test_its_history_in_the_cache_service_is_found(project, caches):
+def test_a_released_history_in_the_cache_service_is_found(project, caches):
     (project.root / "gpu-test.yml").unlink()
     (project.root / "build").mkdir()
     run = project.run("--retries", "1", "--", "-k", "flaky")

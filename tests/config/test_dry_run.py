@@ -80,7 +80,7 @@ def files(project):
     return {path: path.read_bytes() for path in project.folder.rglob("*") if path.is_file()}
 
 
-def test_it_shows_the_whole_run_and_touches_nothing(project):
+def test_a_dry_run_shows_the_whole_run_and_touches_nothing(project):
     project.write({"gpu-test.yml": FULL, "test_it.py": "", "gpu-test-results/.coverage": "old"})
     before = files(project)
 
@@ -91,7 +91,7 @@ def test_it_shows_the_whole_run_and_touches_nothing(project):
     assert (done.returncode, files(project)) == (0, before)
 
 
-def test_it_makes_no_results_folder_and_no_checkout(project):
+def test_a_dry_run_makes_no_results_folder_and_no_checkout(project):
     project.write("def test(): pass")
     before = sorted(project.root.iterdir())
 
@@ -101,7 +101,7 @@ def test_it_makes_no_results_folder_and_no_checkout(project):
     assert (done.returncode, sorted(project.root.iterdir())) == (0, before)
 
 
-def test_it_says_which_change_runs_a_suite_and_which_rule_skips_one(project):
+def test_a_dry_run_says_which_change_runs_a_suite_and_which_rule_skips_one(project):
     config = "suites: {a: {pytest: ., when-changed: a/**}, b: {pytest: ., when-changed: b/**}}"
     project.write({"gpu-test.yml": config})
     for command in ("init --initial-branch=main", "add --all", "commit --message=."):
@@ -116,7 +116,7 @@ def test_it_says_which_change_runs_a_suite_and_which_rule_skips_one(project):
     assert "Suite b runs: it is asked for by name" in dry(project, "-i", "b").stdout
 
 
-def test_it_skips_a_draft(project):
+def test_a_dry_run_skips_a_draft(project):
     project.write({"gpu-test.yml": "skip-drafts: true"})
     event = project.folder / "event.json"
     sides = {"base": {"sha": "1" * 40, "ref": "main"}, "head": {"sha": "2" * 40, "ref": "new"}}
@@ -126,13 +126,13 @@ def test_it_skips_a_draft(project):
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
         job = {"ACTIONS": "true", "EVENT_NAME": "pull_request", "EVENT_PATH": str(event)}
         job.update(SERVER_URL=url, API_URL=url)
-        shown = dry(project, env={f"GITHUB_{name}": it for name, it in job.items()}).stdout
+        shown = dry(project, env={f"GITHUB_{name}": value for name, value in job.items()}).stdout
 
     assert "Suite default is skipped: the pull request is a draft" in shown
 
 
 @pytest.mark.parametrize("shard", ["1/2", "2/2"])
-def test_a_shard_is_shown_what_it_then_runs(project, shard):
+def test_a_dry_run_of_a_shard_lists_what_the_shard_then_runs(project, shard):
     script = "open('ran', 'a').write(__file__.rpartition('/')[2] + '\\n')"
     project.write({f"check_{name}.py": script for name in "abc"})
     suites = {"files": {"script": "check_*.py"}, "whole": {"run": "echo check_z.py >> ran"}}
@@ -174,7 +174,8 @@ def test_secrets_are_masked(project):
 def test_a_wrong_file_gets_the_error_of_a_real_run(project, config):
     project.write({"gpu-test.yml": config})
 
-    done, real = dry(project), project.run()
+    done = dry(project)
+    real = project.run()
 
     assert (done.returncode, real.code, done.stdout) == (2, 2, "")
     assert done.stderr.startswith("error: ")
@@ -182,7 +183,7 @@ def test_a_wrong_file_gets_the_error_of_a_real_run(project, config):
 
 
 @pytest.mark.action
-def test_the_action_takes_it_among_its_arguments(act):
+def test_the_action_takes_dry_run_among_its_arguments(act):
     step = {"uses": "org/gpu-test-action@v1", "with": {"args": "--dry-run"}}
     nothing_ran = {"run": "test ! -e ran && test ! -e gpu-test-results"}
 

@@ -12,7 +12,8 @@ from support.project import Project
 
 WORKFLOW = ".github/workflows/gpu-test.yml"
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-PASSES, FAILS = "def test(): pass", "def test(): assert False"
+PASSES = "def test(): pass"
+FAILS = "def test(): assert False"
 USES_BOTH = "def test(): import tiles, needed"
 # A package to depend on, which pip builds from its folder.
 NEEDED = {
@@ -66,7 +67,9 @@ def project(project):
 
 
 def init(project, files):
-    project.write({name: it.replace("FOLDER", str(project.folder)) for name, it in files.items()})
+    project.write(
+        {name: text.replace("FOLDER", str(project.folder)) for name, text in files.items()}
+    )
     done = project.call("init")
     assert done.returncode == 0
     return done.stderr
@@ -80,7 +83,7 @@ def lint(workflow):
 
 
 def venv_in(folder):
-    """It borrows pip, setuptools and pytest."""
+    """Creates a venv that sees the pip, setuptools and pytest of the interpreter under test."""
     command = [os.environ["GPU_TEST_PYTHON"], "-m", "venv", "--system-site-packages"]
     subprocess.run([*command, "--without-pip", folder], check=True)
     return str(folder / "bin/python")
@@ -88,7 +91,7 @@ def venv_in(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_what_it_writes_installs_the_project_and_runs_its_tests(project, layout):
+def test_the_written_config_installs_the_project_and_runs_its_tests(project, layout):
     project.python = venv_in(project.folder / "venv")
 
     init(project, {**NEEDED, **LAYOUTS[layout]})
@@ -123,7 +126,7 @@ def test_uv_makes_the_environment_that_the_tests_run_in(project):
 def test_a_conda_project_with_a_torch_extension_asks_for_a_gpu(project):
     environment = "name: my $env\ndependencies: [pytorch]"
 
-    said = init(project, {"environment.yml": environment, "setup.py": "import torch"})
+    message = init(project, {"environment.yml": environment, "setup.py": "import torch"})
 
     shown = project.call("run", "--dry-run").stdout
     assert "that of the conda environment my $env" in shown
@@ -131,7 +134,7 @@ def test_a_conda_project_with_a_torch_extension_asks_for_a_gpu(project):
     workflow = lint(project.root / WORKFLOW)
     assert "conda env update --name='my $env' --file environment.yml" in workflow
     assert "runs-on: [self-hosted, linux]" in workflow
-    assert "the labels of your GPU runner" in said
+    assert "the labels of your GPU runner" in message
 
 
 def test_a_subfolders_workflow_goes_to_the_root_and_follows_the_repository(project):
@@ -153,7 +156,7 @@ def test_a_subfolders_workflow_goes_to_the_root_and_follows_the_repository(proje
 @pytest.mark.parametrize("is_link", [False, True])
 @pytest.mark.parametrize("extension", [".yml", ".yaml"])
 @pytest.mark.parametrize(("kept", "new"), [("gpu-test.yml", WORKFLOW), (WORKFLOW, "gpu-test.yml")])
-def test_it_writes_only_the_file_that_is_missing(project, kept, new, extension, is_link):
+def test_init_writes_only_the_file_that_is_missing(project, kept, new, extension, is_link):
     kept = (project.root / kept).with_suffix(extension)
     kept.parent.mkdir(parents=True, exist_ok=True)
     if is_link:
@@ -161,11 +164,14 @@ def test_it_writes_only_the_file_that_is_missing(project, kept, new, extension, 
     else:
         kept.write_text("mine")
 
-    said = init(project, {})
+    message = init(project, {})
 
-    assert {it for it in project.root.rglob("*") if not it.is_dir()} == {kept, project.root / new}
+    assert {path for path in project.root.rglob("*") if not path.is_dir()} == {
+        kept,
+        project.root / new,
+    }
     assert kept.readlink() == Path("nowhere") if is_link else kept.read_text() == "mine"
-    assert f"Kept {kept.relative_to(project.root)}" in said
+    assert f"Kept {kept.relative_to(project.root)}" in message
 
 
 def test_a_broken_pyproject_is_named_and_nothing_is_written(project):
@@ -181,10 +187,11 @@ def test_a_broken_pyproject_is_named_and_nothing_is_written(project):
 def test_the_workflow_runs_under_act(tmp_path, act):
     project = Project(tmp_path / "drafted")
     git(project.root, "init", "--initial-branch=main")
-    top, project.root = project.root, project.root / "my app"
+    top = project.root
+    project.root = project.root / "my app"
     test = "import os, tiles\ndef test(): open(os.environ['KEPT'] + '/ran', 'w').close()"
     init(project, {"pyproject.toml": PROJECT, "src/tiles.py": "", "tests/test_a.py": test})
-    written = [it for it in top.rglob("*") if it.is_file() and ".git" not in it.parts]
+    written = [path for path in top.rglob("*") if path.is_file() and ".git" not in path.parts]
 
     files = {str(file.relative_to(top)): file.read_text() for file in written}
     run = act.isolated_workflow(files, OFFLINE, programs=Path(project.python).parent)

@@ -1,4 +1,4 @@
-"""`gpu-test schema`, with the `jsonschema` package in GPU_TEST_JSONSCHEMA as the judge."""
+"""`gpu-test schema`, with the `jsonschema` package in GPU_TEST_JSONSCHEMA as the validator."""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ from support.paths import REPOSITORY
 
 EXAMPLES = sorted((REPOSITORY / "examples").rglob("gpu-test.yml"))
 
-JUDGE = """
+VALIDATE = """
 import json, sys, jsonschema, ruamel.yaml
 schema, texts = json.load(sys.stdin)
 kind = jsonschema.validators.validator_for(schema, default=None)
@@ -117,7 +117,7 @@ def schema(project):
 
 
 def valid(schema, texts):
-    command = [tools.from_variable("GPU_TEST_JSONSCHEMA"), "-c", JUDGE]
+    command = [tools.from_variable("GPU_TEST_JSONSCHEMA"), "-c", VALIDATE]
     return json.loads(subprocess.check_output(command, input=json.dumps([schema, texts]).encode()))
 
 
@@ -147,7 +147,7 @@ def test_every_example_is_valid(schema):
 
 
 def choices(schema, node, seen=()):
-    """The smallest file with each word of each enum."""
+    """Yields the smallest configuration that uses each value of each enum."""
     yield from node.get("enum", [])
     for part in node.get("anyOf", []) + node.get("allOf", []):
         yield from choices(schema, part, seen)

@@ -59,36 +59,38 @@ def figures(report):
     }
 
 
-def own(run):
+def our_figures(run):
     return figures(run.out / "coverage.json")
 
 
-def peers(project, *options):
+def figures_of_coverage_run(project, *options):
     coverage(project, "run", *options, "-m", "pytest", "-q")
-    return left_in(project)
+    return take_figures(project)
 
 
-def left_in(project):
+def take_figures(project):
+    """Reports on the project's `.coverage` with coverage.py, and deletes the file."""
     coverage(project, "json", "-o", project.folder / "peer.json")
     (project.root / ".coverage").unlink()
     return figures(project.folder / "peer.json")
 
 
 def called(run):
-    lines = own(run)["app/core.py"][0]
+    """The names of the functions in `app/core.py` that ran to their last line."""
+    lines = our_figures(run)["app/core.py"][0]
     return {name for index, name in enumerate(FUNCTIONS) if 4 * index + 4 in lines}
 
 
 @pytest.mark.parametrize("options", [[], ["--branch"], ["--source=."]], ids=" ".join)
 def test_every_way_to_run_covers_what_coverage_run_does(app, options):
-    expected = peers(app, *options)
+    expected = figures_of_coverage_run(app, *options)
     assert expected["app/never.py"][0] == set()
     keys = {"--branch": "{branch: true}", "--source=.": "{source: .}"}
     app.write({"gpu-test.yml": f"coverage: {keys[options[0]] if options else ''}"})
     for mode in [[], ["-j", "2"], ["--isolate", "file"]]:
         run = app.run("-v", *mode)
         run.assert_passed(2)
-        assert own(run) == expected
+        assert our_figures(run) == expected
     assert "forked from the snapshot" in run.console
     written = {path.name for path in run.out.glob("*coverage*")}
     assert written == {".coverage", "coverage.json", "coverage.xml"}
@@ -98,7 +100,7 @@ def test_every_way_to_run_covers_what_coverage_run_does(app, options):
 
 def test_with_no_source_all_but_gpu_test_itself_is_measured(app):
     (app.root / ".coveragerc").unlink()
-    assert own(app.run("-c", "--isolate", "file")) == peers(app)
+    assert our_figures(app.run("-c", "--isolate", "file")) == figures_of_coverage_run(app)
 
 
 @pytest.mark.parametrize("source", ["big", "big.part"])
@@ -113,7 +115,7 @@ def test_a_measured_library_keeps_its_import_time_lines(app, source):
     late = "import os; os.environ['LATE'] = '1'\nimport library\ndef test_c(): pass"
     app.write({".coveragerc": f"[run]\nsource = {source}", "test_c.py": late})
     run = app.run("-c", "--isolate", "file")
-    assert own(run)[str(app.libraries / "big/part/__init__.py")][0] == {1, 2, 3}
+    assert our_figures(run)[str(app.libraries / "big/part/__init__.py")][0] == {1, 2, 3}
 
 
 @pytest.mark.parametrize("suite", ["pytest: test_it.py", "run: python -m pytest test_it.py"])
@@ -127,7 +129,7 @@ def test_a_killed_process_loses_only_its_last_test(app, suite):
     app.write({"gpu-test.yml": f"suites: {{it: {{{suite}}}}}"})
     run = app.run("-c")
     assert (run.code, called(run)) == (1, {"first"})
-    assert "app/never.py" in own(run)
+    assert "app/never.py" in our_figures(run)
 
 
 def test_restarts_and_retries_are_measured(app):
@@ -199,16 +201,16 @@ def test_suites_of_each_kind_and_folder_add_up(app):
     )
     run = app.run()
     assert (run.code, called(run)) == (0, {"first", "child", "second", "forked"})
-    assert all(name.startswith("app/") for name in own(run))
+    assert all(name.startswith("app/") for name in our_figures(run))
 
 
 @pytest.mark.parametrize("ours", ["", "--branch"])
 @pytest.mark.parametrize("theirs", ["", "--cov-branch"])
 def test_a_narrower_cov_of_the_users_gets_its_figures_and_we_get_ours(app, ours, theirs):
-    expected = peers(app, "--source=.", *ours.split())
+    expected = figures_of_coverage_run(app, "--source=.", *ours.split())
     options = f"--cov=app --cov-report= {theirs}"
     assert app.pytest(*options.split()).returncode == 0
-    expected_by_them = left_in(app)
+    expected_by_them = take_figures(app)
 
     calls = "python -m pytest test_a.py; python -m pytest test_b.py"
     shell = f"run: {calls}, env: {{PYTEST_ADDOPTS: {options} --cov-append}}"
@@ -217,17 +219,17 @@ def test_a_narrower_cov_of_the_users_gets_its_figures_and_we_get_ours(app, ours,
         app.write({"gpu-test.yml": f"{keys}\nsuites: {{it: {{{suite}}}}}"})
         run = app.run()
         run.assert_passed(2)
-        assert (own(run), left_in(app)) == (expected, expected_by_them)
+        assert (our_figures(run), take_figures(app)) == (expected, expected_by_them)
 
 
 def test_children_that_the_users_cov_follows_too_count_for_both(app):
-    # Before coverage.py had this option, pytest-cov followed them by itself.
+    # Before coverage.py had `patch`, pytest-cov measured subprocesses by itself.
     has_patch = subprocess.run([app.python, "-c", "import coverage.patch"]).returncode == 0
     app.write({"test_it.py": CHILDREN, ".coveragerc": "[run]\npatch = subprocess" * has_patch})
     app.write({"gpu-test.yml": "coverage: {source: app, branch: true}"})
     run = app.run("--", "test_it.py", f"--cov={app.root}/app", "-k", "subprocess")
     assert (run.code, called(run)) == (0, {"child"})
-    assert 4 * FUNCTIONS.index("child") + 4 in left_in(app)["app/core.py"][0]
+    assert 4 * FUNCTIONS.index("child") + 4 in take_figures(app)["app/core.py"][0]
 
 
 def test_a_threshold_is_judged_on_this_runs_data_alone(app):
@@ -302,7 +304,7 @@ def test_a_cancelled_run_keeps_its_fragments_and_the_next_erases_them(app):
     run = app.finish(process)
     assert (run.code, (run.out / "coverage.json").exists()) == (143, False)
     assert app.call("coverage", "combine", "--keep", run.out / "coverage-fragments").returncode == 0
-    assert 4 * FUNCTIONS.index("child") + 4 in left_in(app)["app/core.py"][0]
+    assert 4 * FUNCTIONS.index("child") + 4 in take_figures(app)["app/core.py"][0]
     assert called(app.run("-c", "--", "test_a.py")) == {"first"}
 
 

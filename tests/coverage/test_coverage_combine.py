@@ -59,7 +59,10 @@ def random_fragment(rng, paths, branch):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_result_equals_that_of_coverage_combine(project, seed):
-    rng, branch, relative, append = random.Random(seed), bool(seed & 1), bool(seed & 2), seed & 4
+    rng = random.Random(seed)
+    branch = bool(seed & 1)
+    relative = bool(seed & 2)
+    append = seed & 4
     project.write({".coveragerc": f"[run]\nrelative_files = {relative}\n{PATHS}"})
     project.write(dict.fromkeys(SOURCES, ""))
     paths = [path for source in SOURCES for path in spellings(source, project.root, relative)]

@@ -150,7 +150,8 @@ def repository(project):
 
 
 def report_in(project, repository, *args):
-    project.root, project.env = repository.folder / "app", repository.env
+    project.root = repository.folder / "app"
+    project.env = repository.env
     coverage(project, "run", "main.py")
     return report(project, *args).stderr
 

@@ -118,7 +118,7 @@ def test_a_project_with_its_own_base_class_gets_pytests_verdicts(project):
 
 @pytest.mark.torch
 @pytest.mark.slow
-def test_one_changed_import_moves_it_to_our_base_class(project):
+def test_one_changed_import_moves_the_project_to_our_base_class(project):
     project.write({"conftest.py": CONFTEST, "test_it.py": TESTS.format("gpu_test")})
     run = project.run()
     assert (run.code, run.outcomes) == (1, VERDICTS)

@@ -78,7 +78,7 @@ def test_changed_variable(changed): assert warm.mode == "other"
 def test_cold(): assert warm.process == os.getpid() and warm.mode is None
 """
 
-TROUBLE = """
+FAULTS = """
 import ctypes, subprocess, threading
 def only(rank): return dist.get_rank() == rank
 
@@ -116,8 +116,8 @@ def test_xfails(): pytest.xfail("known")
 def test_raises_as_marked(): raise KeyError
 
 def wait_for_nobody(): dist.recv(torch.ones(1), 1)
-def doze(): time.sleep(600)
-def deadlock(): [wait_for_nobody, doze, int][dist.get_rank()]()
+def sleep_forever(): time.sleep(600)
+def deadlock(): [wait_for_nobody, sleep_forever, int][dist.get_rank()]()
 @ranks(world_size=3, exec_timeout=2)
 def test_deadlock(): deadlock()
 
@@ -155,10 +155,10 @@ def working(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trouble(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("trouble"))
+def faulty(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("faulty"))
     project.load_plugins()
-    project.write(HEAD + TROUBLE)
+    project.write(HEAD + FAULTS)
     return project.run(env={"CUDA_VISIBLE_DEVICES": ""})
 
 
@@ -183,14 +183,14 @@ def test_each_rank_has_a_log_with_secrets_masked(working):
         assert f"==== test_it.py::test_fresh[1]\nsecret *** of {rank}\n" in log.read_text()
 
 
-def test_trouble_costs_only_its_own_test(trouble):
-    others = {name: outcome for name, outcome in trouble.outcomes.items() if outcome != "failed"}
+def test_a_fault_costs_only_its_own_test(faulty):
+    others = {name: outcome for name, outcome in faulty.outcomes.items() if outcome != "failed"}
     assert others == {
         **dict.fromkeys(["test_skips", "test_needs_gpus"], "skipped"),
         **dict.fromkeys(["test_xfails", "test_raises_as_marked"], "xfailed"),
         **dict.fromkeys(["TestReuse::test_gets_new_ranks", "test_after"], "passed"),
     }
-    assert (trouble.code, len(trouble.outcomes)) == (1, 16)
+    assert (faulty.code, len(faulty.outcomes)) == (1, 16)
 
 
 @pytest.mark.parametrize(
@@ -206,26 +206,28 @@ def test_trouble_costs_only_its_own_test(trouble):
         ("test_needs_gpus", "needs 2 GPUs, and this machine has none"),
     ],
 )
-def test_the_cause_is_named_and_its_echoes_are_not(trouble, name, message):
-    assert message in trouble.tests[name]["message"]
-    assert "by peer" not in json.dumps(trouble.tests[name])
+def test_the_cause_is_named_and_the_errors_that_follow_from_it_are_not(faulty, name, message):
+    assert message in faulty.tests[name]["message"]
+    assert "by peer" not in json.dumps(faulty.tests[name])
 
 
-def test_a_failure_has_its_place_and_every_ranks_output(trouble):
-    test = trouble.tests["test_fails"]
-    assert "found + 2 == 42" in (HEAD + TROUBLE).splitlines()[test["line"] - 1]
+def test_a_failure_has_its_place_and_every_ranks_output(faulty):
+    test = faulty.tests["test_fails"]
+    assert "found + 2 == 42" in (HEAD + FAULTS).splitlines()[test["line"] - 1]
     assert all(f"[rank {rank}] said by {rank}" in test["output"] for rank in range(3))
-    assert "in test_crashes" in trouble.tests["test_crashes"]["traceback"]
+    assert "in test_crashes" in faulty.tests["test_crashes"]["traceback"]
 
 
 @pytest.mark.parametrize("name", ["test_deadlock", "test_deadlock_until_our_timeout"])
-def test_a_deadlock_shows_every_ranks_stack(trouble, name):
-    stacks = trouble.tests[name]["traceback"].lower()
-    assert all(part in stacks for part in ["in wait_for_nobody", "in doze", "rank 0", "rank 2"])
+def test_a_deadlock_shows_every_ranks_stack(faulty, name):
+    stacks = faulty.tests[name]["traceback"].lower()
+    assert all(
+        part in stacks for part in ["in wait_for_nobody", "in sleep_forever", "rank 0", "rank 2"]
+    )
     assert "in _keep" not in stacks and "in _receive" not in stacks
 
 
-def test_two_runs_at_once_keep_apart(tmp_path):
+def test_two_runs_at_once_use_different_ports(tmp_path):
     projects = [Project(tmp_path / name) for name in "ab"]
     for project, other in zip(projects, reversed(projects), strict=True):
         meet = f"""

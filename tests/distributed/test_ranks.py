@@ -1,4 +1,4 @@
-"""What ranks do besides collectives. With a stand-in for torch, these run on the oldest Python too."""
+"""How ranks start, report and end. A stand-in for torch lets these tests run on Python 3.7 too."""
 
 import signal
 import subprocess
@@ -194,7 +194,7 @@ def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
     wait_for(lambda: not project.processes())
 
 
-def test_an_async_generator_is_no_pass(project):
+def test_an_async_generator_fails(project):
     project.install(BARE_TORCH)
     project.write(
         """

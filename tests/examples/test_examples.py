@@ -55,7 +55,8 @@ def test_collectives_run_on_each_backend_with_each_init_method(run_test):
         (suite["status"], [test["outcome"] for test in suite["tests"]])
         for suite in run.results["suites"]
     ]
-    passed, skipped = [("passed", ["passed"])] * 2, [("skipped", [])] * 2
+    passed = [("passed", ["passed"])] * 2
+    skipped = [("skipped", [])] * 2
     assert (run.code, found) == (0, [*passed, *skipped, *passed])
 
 

@@ -37,8 +37,8 @@ def sent_to_codecov(recorder):
     """The request that announces the coverage, and the share of each file's lines that ran."""
     request = recorder.only("coverage")
     assert request.headers["Authorization"] == f"token {SECRETS['CODECOV_TOKEN']}"
-    stored = [it.json for it in recorder.requests if it.kind == "put"]
-    [[report]] = [it["coverage_files"] for it in stored if "coverage_files" in it]
+    stored = [sent.json for sent in recorder.requests if sent.kind == "put"]
+    [[report]] = [body["coverage_files"] for body in stored if "coverage_files" in body]
     files = ElementTree.fromstring(inflated(report)).iter("class")
     return request.json, {file.get("filename"): file.get("line-rate") for file in files}
 
@@ -109,7 +109,7 @@ def test_slow_skips_a_draft(slow, recorder):
 
 
 def sent_to_flagcicd(recorder):
-    assert {(it.path, it.headers["x-user-id"]) for it in recorder.requests} == {
+    assert {(request.path, request.headers["x-user-id"]) for request in recorder.requests} == {
         ("/metrics/", SECRETS["FLAGCICD_USER_ID"])
     }
     files = [request.parts["file"] for request in recorder.requests]
@@ -133,7 +133,7 @@ def test_it_has_what_the_caller_asked_for():
     reports = {f"{name}.json": files["coverage.json"] for name, files in artifacts.items()}
     assert sent_to_flagcicd(recorder) == reports
     totals = [json.loads(reports[name])["files"]["lowbit/scaling.py"] for name in sorted(reports)]
-    assert [it["summary"]["percent_covered"] for it in totals] == [0, 100, 100]
+    assert [total["summary"]["percent_covered"] for total in totals] == [0, 100, 100]
 
 
 def test_a_failure_that_the_script_swallows_fails_its_group_alone_on_metax(

@@ -11,14 +11,15 @@ from support.changes import MISSING, ZEROS, Repository
 from support.http_server import serving
 
 TOKEN = "ghs_for_this_test_only"
-BASE, HEAD = "b" * 40, "c" * 40
+BASE = "b" * 40
+HEAD = "c" * 40
 
 
 class GitHub:
-    """Pages and cuts off its lists as GitHub does, once it has given each of its `mishaps`."""
+    """Replies with each of `faults` first, and then pages and truncates its lists as GitHub does."""
 
     def __init__(self):
-        self.mishaps = []
+        self.faults = []
         self.status = "ahead"
         self.change(1)
 
@@ -26,15 +27,16 @@ class GitHub:
         self.files = [{"filename": f"f{n:04}", "status": "modified"} for n in range(count)]
 
     def __call__(self, request):
-        if self.mishaps:
-            return self.mishaps.pop(0)
+        if self.faults:
+            return self.faults.pop(0)
         url = urlsplit(request.path)
         if url.path.startswith("/api/v3/repos/acme/demo/compare/"):
             return 200, {}, {"status": self.status, "files": self.files[:300]}
         if url.path != "/api/v3/repos/acme/demo/pulls/7/files":
             return 404, {}, {"message": "Not Found"}
         query = {name: int(value) for name, [value] in parse_qs(url.query).items()}
-        size, page = min(query.get("per_page", 30), 100), query.get("page", 1)
+        size = min(query.get("per_page", 30), 100)
+        page = query.get("page", 1)
         files = self.files[:3000]
         link = f'<{self.url}{url.path}?per_page={size}&page={page + 1}>; rel="next"'
         headers = {"Link": link} if page * size < len(files) else {}
@@ -45,7 +47,8 @@ class GitHub:
 def github():
     github = GitHub()
     with serving(github) as server:
-        github.url, github.requests = server.url, server.requests
+        github.url = server.url
+        github.requests = server.requests
         yield github
 
 
@@ -73,8 +76,10 @@ def test_every_page_of_a_pull_request_is_read(repo, github):
         {"path": "x/removed", "status": "deleted", "from": None},
         {"path": "y/new", "status": "renamed", "from": "x/old"},
     ]
-    assert [it.headers["Authorization"] for it in github.requests] == [f"Bearer {TOKEN}"] * 3
-    assert all(it.headers["User-Agent"] for it in github.requests)
+    assert [request.headers["Authorization"] for request in github.requests] == [
+        f"Bearer {TOKEN}"
+    ] * 3
+    assert all(request.headers["User-Agent"] for request in github.requests)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +110,7 @@ def test_a_new_branch_or_a_named_base_is_compared_by_name(repo, github):
     github.status = "diverged"
     assert repo.changes().paths == repo.changes("--base", "origin/fix/#1").paths == ["f0000"]
     assert "only compare named" in repo.changes("--base", "HEAD~1").reason
-    asked = [urlsplit(it.path).path.partition("/compare/")[2] for it in github.requests]
+    asked = [urlsplit(request.path).path.partition("/compare/")[2] for request in github.requests]
     assert asked == [f"main...{HEAD}", f"fix/%231...{HEAD}"]
     github.status = "behind"
     assert "already part of main" in repo.changes().reason
@@ -116,7 +121,7 @@ def test_the_clone_and_the_api_stand_in_for_each_other(repo, github):
     repo.check_out(repo.main)
     repo.on_pull_request(repo.main, repo.main, repo.feature, "pull_request_target")
     assert repo.changes().paths == ["f0000"]
-    github.mishaps = [(403, {}, {"message": "Resource not accessible by integration"})]
+    github.faults = [(403, {}, {"message": "Resource not accessible by integration"})]
     assert repo.changes().paths == ["src/early.py", "src/late.py"]
 
     repo.on_pull_request(repo.feature, repo.main, repo.feature)
@@ -126,10 +131,10 @@ def test_the_clone_and_the_api_stand_in_for_each_other(repo, github):
 
 
 @pytest.mark.parametrize(
-    "mishap", [None, (502, {}, b"<html>"), (200, {"Content-Length": 99}, b"[")], ids=str
+    "fault", [None, (502, {}, b"<html>"), (200, {"Content-Length": 99}, b"[")], ids=str
 )
-def test_a_passing_failure_is_retried(repo, github, mishap):
-    github.mishaps = [mishap]
+def test_a_transient_failure_is_retried(repo, github, fault):
+    github.faults = [fault]
     assert repo.changes().paths == ["f0000"]
 
 
@@ -137,13 +142,13 @@ def test_a_passing_failure_is_retried(repo, github, mishap):
 def test_a_short_rate_limit_is_waited_out(repo, github, header):
     end = int(time.time()) + 2
     value = 2 if header == "Retry-After" else end
-    github.mishaps = [(403, {header: value, "x-ratelimit-remaining": 0}, {"message": "Slow down"})]
+    github.faults = [(403, {header: value, "x-ratelimit-remaining": 0}, {"message": "Slow down"})]
     assert repo.changes().paths == ["f0000"]
     assert time.time() >= end
 
 
 @pytest.mark.parametrize(
-    ("mishap", "reason"),
+    ("fault", "reason"),
     [
         ((403, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": 2**33}, {}), "rate limit lifts"),
         ((403, {}, {"message": "You have exceeded a secondary rate limit"}), "lifts in 60 s"),
@@ -154,8 +159,8 @@ def test_a_short_rate_limit_is_waited_out(repo, github, header):
         ((200, {}, {"files": []}), "cannot read GitHub's reply"),
     ],
 )
-def test_a_lasting_failure_runs_everything_at_once(repo, github, mishap, reason):
-    github.mishaps = [mishap]
+def test_a_permanent_failure_runs_everything_at_once(repo, github, fault, reason):
+    github.faults = [fault]
     answer = repo.changes()
     assert reason in answer.reason
     assert len(github.requests) == 1
@@ -164,7 +169,7 @@ def test_a_lasting_failure_runs_everything_at_once(repo, github, mishap, reason)
 
 def test_a_server_that_keeps_failing_is_given_up_on_and_its_first_page_forgotten(repo, github):
     first_page = (200, {"Link": f'<{github.url}>; rel="next"'}, github.files)
-    github.mishaps = [first_page] + [(500, {}, b"")] * 9
+    github.faults = [first_page] + [(500, {}, b"")] * 9
     assert "500" in repo.changes().reason
     assert len(github.requests) == 5
 
@@ -186,9 +191,9 @@ def test_a_bad_setting_is_named(repo, github, name, value, reason):
 def test_a_redirect_to_another_server_does_not_take_the_token(repo, github):
     with serving(github) as other:
         moved = f"{other.url}/api/v3/repos/acme/demo/pulls/7/files"
-        github.mishaps = [(301, {"Location": moved}, b"")]
+        github.faults = [(301, {"Location": moved}, b"")]
         assert repo.changes().paths == ["f0000"]
-    assert [it.headers["Authorization"] for it in other.requests] == [None]
+    assert [request.headers["Authorization"] for request in other.requests] == [None]
 
 
 def test_a_proxy_is_used_unless_the_server_is_exempt(repo, github):
@@ -202,7 +207,8 @@ def test_a_proxy_is_used_unless_the_server_is_exempt(repo, github):
 
 
 def test_a_companys_certificate_is_trusted_only_when_named(repo, github):
-    certificate, key = repo.scratch / "certificate.pem", repo.scratch / "key.pem"
+    certificate = repo.scratch / "certificate.pem"
+    key = repo.scratch / "key.pem"
     command = (
         "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test "
         "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"

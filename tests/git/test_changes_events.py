@@ -229,7 +229,7 @@ def test_a_private_server_gets_the_token_and_a_second_chance(repo):
     assert answer.paths == OWN
     assert "attempt 1 of 3 failed" in answer.stderr
     files = [path.read_bytes() for path in repo.folder.rglob("*") if path.is_file()]
-    assert not any(it.encode() in text for it in [token, login] for text in files)
+    assert not any(secret.encode() in text for secret in [token, login] for text in files)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")

@@ -110,7 +110,8 @@ def test_submodules_end_as_git_itself_leaves_them(server, machine, tmp_path):
 
 
 def test_eight_submodules_are_fetched_at_once(server, machine):
-    top, together = server.create("acme/top"), threading.Barrier(8, timeout=30)
+    top = server.create("acme/top")
+    together = threading.Barrier(8, timeout=30)
     for n in range(8):
         sub = server.create(f"acme/sub{n}")
         top.link(f"sub{n}", sub)
@@ -163,8 +164,9 @@ def test_a_server_that_stays_down_is_given_up_and_the_next_run_resumes(server, m
     assert len([request for request in server.seen(top, "pack") if request.size > 50_000]) == 1
 
 
-def test_what_waiting_cannot_mend_fails_at_once_and_by_name(server, machine):
-    demo, secret = server.create("acme/demo"), server.create("acme/secret", private=True)
+def test_a_permanent_error_is_named_and_not_retried(server, machine):
+    demo = server.create("acme/demo")
+    secret = server.create("acme/secret", private=True)
     banned = server.create("acme/banned")
     server.inject(banned, 403, on="refs")
     for url, ref, token, words in [
@@ -202,7 +204,8 @@ def test_bad_usage_is_refused_before_anything_is_fetched(server, machine):
 
 @pytest.mark.parametrize("name", ["../../outside", "ok/hooks"])
 def test_a_submodule_cannot_put_its_repository_elsewhere(server, machine, name):
-    top, sub = server.create("acme/top"), server.create("acme/sub")
+    top = server.create("acme/top")
+    sub = server.create("acme/sub")
     top.link("ok", sub)
     top.link("odd", sub, name=name)
     assert machine.checkout(top, "--submodules", "true").code == 3
@@ -260,8 +263,9 @@ def test_a_server_that_hands_out_nothing_by_id_still_yields_the_commit(server, m
     assert not (machine.dir / "libs/mid/later.txt").exists()
 
 
-def test_what_a_runner_has_stored_is_neither_used_nor_changed(server, machine):
-    demo, asked = server.create("acme/demo", private=True), machine.home / "asked"
+def test_a_runners_stored_credentials_are_neither_used_nor_changed(server, machine):
+    demo = server.create("acme/demo", private=True)
+    asked = machine.home / "asked"
     config = f"""
         [credential]
         helper = "!touch {asked}; true"
@@ -287,8 +291,10 @@ def test_a_person_without_a_token_is_served_by_their_own_helper(server, machine)
 
 
 def test_inherited_variables_cannot_send_git_to_another_repository(server, machine):
-    (top, _, _), other = nested_submodules(server), server.create("acme/other")
-    before, there = contents(other.path, with_git=True), other.path / ".git"
+    (top, _, _) = nested_submodules(server)
+    other = server.create("acme/other")
+    before = contents(other.path, with_git=True)
+    there = other.path / ".git"
     env = {"GIT_DIR": there, "GIT_WORK_TREE": other.path, "GIT_INDEX_FILE": there / "index"}
     assert machine.checkout(top, "--submodules", "recursive", env=env).code == 0
     assert contents(other.path, with_git=True) == before
@@ -297,8 +303,11 @@ def test_inherited_variables_cannot_send_git_to_another_repository(server, machi
 
 @pytest.mark.parametrize("event", ["pull_request_target", "workflow_run"])
 def test_a_forks_code_is_kept_from_secrets_unless_asked_for(server, machine, event):
-    demo, fork = server.create("acme/demo"), server.create("stranger/demo")
-    base, earlier, head = demo.head, demo.commit({"a": "1"}), demo.commit({"a": "2"})
+    demo = server.create("acme/demo")
+    fork = server.create("stranger/demo")
+    base = demo.head
+    earlier = demo.commit({"a": "1"})
+    head = demo.commit({"a": "2"})
     demo.git("update-ref", "refs/pull/7/head", head)
     demo.git("reset", "--hard", base)
     source = {"full_name": fork.name}
@@ -318,8 +327,10 @@ def test_a_forks_code_is_kept_from_secrets_unless_asked_for(server, machine, eve
 
 def test_large_files_arrive_when_asked_for_and_are_fetched_once(server, machine):
     tools.on_path("git-lfs")
-    top, sub = server.create("acme/top", private=True), server.create("acme/sub", private=True)
-    weights, data = os.urandom(50_000), os.urandom(50_000)
+    top = server.create("acme/top", private=True)
+    sub = server.create("acme/sub", private=True)
+    weights = os.urandom(50_000)
+    data = os.urandom(50_000)
     sub.commit_large("data.bin", data)
     top.commit_large("weights.bin", weights)
     top.link("sub", sub)

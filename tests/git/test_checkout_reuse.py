@@ -190,7 +190,8 @@ def test_a_failed_fetch_discards_nothing_even_by_force(top, machine):
 
 def test_a_persons_clean_clone_is_updated_and_keeps_their_settings(tmp_path):
     with GitServer(tmp_path / "server") as server:
-        (top, _, _), machine = nested_submodules(server), Machine(tmp_path / "machine", server)
+        (top, _, _) = nested_submodules(server)
+        machine = Machine(tmp_path / "machine", server)
         top.git("tag", "--annotate", "--message=One", "v1")
         git(machine.folder, "clone", "--recursive", f"{top.url}.git", machine.dir)
         machine.git("config", "user.email", "me@example.invalid")

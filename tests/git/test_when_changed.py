@@ -13,7 +13,8 @@ CONFIG = """
       core: {pytest: ., when-changed: [src/**, "!**/*.md"]}
       examples: {pytest: ., when-changed: {regex: 'examples/pl_*|setup\\.py'}}
 """
-RAN, SKIPPED = "passed", "skipped"
+RAN = "passed"
+SKIPPED = "skipped"
 
 
 def commit(project, files):
@@ -110,7 +111,8 @@ def test_a_change_to_the_config_is_seen_from_a_subfolder(project):
     commit(
         project, {"lib/gpu-test.yml": "when-changed: src/**", "lib/test_l.py": "def test(): pass"}
     )
-    root, project.root = project.root, project.root / "lib"
+    root = project.root
+    project.root = project.root / "lib"
     assert statuses(project.run("--base", "main")) == [RAN]
     git(root, "branch", "--force", "main")
     project.write({"notes.md": ""})

@@ -29,7 +29,7 @@ def probe(project, *args, **env):
     return done
 
 
-def only(project, gpus, *names):
+def folder_with(project, gpus, *names):
     """A folder that has some of the fake libraries, under the names given."""
     folder = project.folder / "-".join(names)
     folder.mkdir()
@@ -231,7 +231,7 @@ def test_a_toolkit_without_a_driver_is_a_cpu_machine(project):
 @needs_bare_machine
 def test_cards_without_cudas_library_are_a_fault(project, gpus):
     gpus.plug(1)
-    done = probe(project, LD_LIBRARY_PATH=only(project, gpus, "libnvidia-ml.so.1"))
+    done = probe(project, LD_LIBRARY_PATH=folder_with(project, gpus, "libnvidia-ml.so.1"))
     assert (done.returncode, done.machine["fault"]["kind"]) == (3, "missing-library")
 
 
@@ -239,11 +239,11 @@ def test_cards_without_cudas_library_are_a_fault(project, gpus):
 def test_cuda_without_nvml_is_enough(project, gpus):
     gpus.plug(1)
     gpus.hold(0, 30 * GIB)
-    done = probe(project, LD_LIBRARY_PATH=only(project, gpus, "libcuda.so.1"))
+    done = probe(project, LD_LIBRARY_PATH=folder_with(project, gpus, "libcuda.so.1"))
     assert (done.states, done.gpus[0]["free_memory"]) == (["healthy"], 50 * GIB)
 
 
-def test_what_is_only_odd_is_healthy(project, gpus):
+def test_a_consumer_card_and_an_unusual_driver_are_healthy(project, gpus):
     gpus.plug(2)
     gpus.fail(0, "consumer")
     gpus.fail_driver("chatty")

@@ -44,7 +44,7 @@ def overlaps(project):
     return [(a, b) for a, b in pairs if a["start"] < b["end"] and b["start"] < a["end"]]
 
 
-def meeting(count):
+def simultaneous_tests(count):
     """Tests that pass only if all of them run at once."""
     return f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test(n, meet): meet({count})"
 
@@ -61,7 +61,7 @@ def meeting(count):
 )
 def test_as_many_workers_start_as_fit_and_each_sees_its_lease(project, gpus, cards, args, leases):
     gpus.plug(cards)
-    write(project, meeting(len(leases)))
+    write(project, simultaneous_tests(len(leases)))
     run = project.run("--timeout", "60", *args.split())
     run.assert_passed(len(leases))
     assert sorted(note["cards"] for note in notes(project)) == leases
@@ -76,7 +76,7 @@ def test_a_lease_is_a_subset_of_the_names_that_the_job_was_given(project, gpus):
     names = [gpus.uuid(5), gpus.uuid(2)[:12]]
     write(
         project,
-        meeting(2),
+        simultaneous_tests(2),
         f"suites: {{a: {{pytest: ., gpus-per-worker: 1, env: {{CUDA_VISIBLE_DEVICES: '{','.join(names)}'}}}}}}",
     )
     project.run("--timeout", "60").assert_passed(2)
@@ -90,7 +90,7 @@ def test_a_library_that_reads_the_variable_on_import_sees_each_lease(project, gp
     gpus.plug(2)
     project.install({"vendor.py": "import os\nSEEN = os.environ.get('CUDA_VISIBLE_DEVICES')"})
     check = "; assert vendor.SEEN == os.environ['CUDA_VISIBLE_DEVICES']"
-    write(project, "import os, vendor\n" + meeting(2) + check)
+    write(project, "import os, vendor\n" + simultaneous_tests(2) + check)
     project.run("--timeout", "60", "--gpus-per-worker", "1").assert_passed(2)
 
 
@@ -181,6 +181,7 @@ ENDINGS = {
 
 
 def breaking(ending, condition="not os.path.exists('broken')"):
+    """Tests of which one breaks its GPU and then runs `ending`, by default on its first attempt only."""
     return f"""
         import os, time, fake_gpu, pytest
         @pytest.mark.timeout(2, method="thread")
@@ -240,7 +241,7 @@ def test_a_test_left_with_no_usable_gpu_exits_3(project, gpus, args):
 @pytest.mark.parametrize(
     "args", [["--gpus-per-worker", "1", "--retries", "1"], []], ids=["leases", "one worker"]
 )
-def test_a_big_test_is_not_skipped_for_want_of_a_withdrawn_card(project, gpus, args):
+def test_a_big_test_is_not_skipped_because_a_card_was_withdrawn(project, gpus, args):
     gpus.plug(2)
     write(
         project,
@@ -274,7 +275,7 @@ def test_a_later_probe_goes_on_without_a_withdrawn_card_if_it_can(project, gpus,
 
 
 @pytest.mark.parametrize("lost", [0, 1])
-def test_no_test_gets_a_number_that_has_ceased_to_select_its_card(project, gpus, lost):
+def test_no_test_gets_an_index_that_no_longer_selects_its_card(project, gpus, lost):
     gpus.plug(2)
     tests = f"""
         import os, pathlib, fake_gpu, pytest

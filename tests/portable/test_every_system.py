@@ -41,7 +41,8 @@ def grandchild(project):
 
 def start_hanging(project, **options):
     project.write(HANG.replace("SECONDS", "600"))
-    process, deadline = project.start(**options), time.monotonic() + WAIT_LIMIT
+    process = project.start(**options)
+    deadline = time.monotonic() + WAIT_LIMIT
     while not (project.root / "hanging").exists():
         assert process.poll() is None
         assert time.monotonic() < deadline

@@ -20,7 +20,7 @@ PLATFORMS = re.findall(
     r"platform: ([\w-]+),", (REPOSITORY / ".github/workflows/release.yml").read_text()
 )
 
-# Keeps each release as a folder, and like the real one refuses to make it twice.
+# A stand-in for `gh` that keeps each release as a folder, and like `gh` refuses to create one twice.
 FAKE_GH = """
 import os, pathlib, shutil, sys
 releases = pathlib.Path(os.environ["RELEASES"])
@@ -37,8 +37,10 @@ for word in rest:
 
 class Maintainer:
     def __init__(self, root: Path) -> None:
-        self.checkout, self.origin = root / "checkout", root / "origin.git"
-        self.assets, self.releases = root / "assets", root / "releases"
+        self.checkout = root / "checkout"
+        self.origin = root / "origin.git"
+        self.assets = root / "assets"
+        self.releases = root / "releases"
         programs = root / "programs"
         self.python = sys.executable
         self.releases.mkdir()
@@ -193,7 +195,7 @@ def test_nothing_is_pushed_while_a_platform_is_missing_or_a_change_is_uncommitte
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs what it builds")
 def test_build_makes_a_wheel_for_old_linux_and_takes_the_binary_from_it(maintainer, tmp_path):
     maturin = tools.from_variable("GPU_TEST_MATURIN")
-    # Any other interpreter would have the cache's tools installed anew, under other tests' feet.
+    # With any other interpreter the script would reinstall the cached tools while other tests use them.
     maintainer.python = Path(maturin).with_name("python")
     maintainer.prepare("1.0.0")
     done = maintainer.release("build", "linux-x64", tmp_path / "built")

@@ -10,16 +10,16 @@ from support.fake_gpus import GIB
 from support.fake_torch import install_torch
 from support.run import wait_for
 
-# Notes each import, and counts GPUs as the driver does.
-SEEING = """
+# The body of a fake torch that logs each import, and counts GPUs as the driver does.
+TORCH_WITH_GPUS = """
 import fake_gpu
 open("imports", "a").write("torch\\n")
 class cuda:
     device_count = staticmethod(lambda: len(fake_gpu.cards()))
     is_available = staticmethod(lambda: bool(fake_gpu.cards()))
 """
-# Another vendor's, with two cards that only it can find.
-VENDOR = """
+# Another vendor's torch, with two GPUs that the NVIDIA driver does not know.
+VENDOR_TORCH = """
 import os, types
 __version__ = "2.4.0+metax"
 count = len(os.environ.get("NPU_DEVICES", "0,1").split(","))
@@ -33,7 +33,7 @@ class arange:
 
 
 def configure(project, config):
-    """With a step that leaves a trace, and a test that passes."""
+    """Writes `config` with a passing test, and unless it has steps, one that creates `built`."""
     step = "" if "\nsetup:" in textwrap.dedent(config) else "setup: touch built\n"
     project.write(
         {"gpu-test.yml": step + textwrap.dedent(config), "test_it.py": "def test_it(): pass"}
@@ -50,7 +50,7 @@ def statuses(run):
 
 def versions(run):
     found = run.results["suites"][0]["versions"]
-    return {it["name"]: (it["version"], it["verified"]) for it in found}
+    return {entry["name"]: (entry["version"], entry["verified"]) for entry in found}
 
 
 def test_all_unmet_hardware_is_listed_before_the_set_up(project, gpus):
@@ -104,7 +104,7 @@ def test_a_sick_machine_is_refused_before_the_set_up(project, gpus, fault, requi
     assert "is sick" in project.call("env").stderr
 
 
-def test_a_sick_card_that_no_suite_sees_is_of_no_concern(project, gpus):
+def test_a_sick_card_that_no_suite_sees_is_ignored(project, gpus):
     gpus.plug(2)
     gpus.fail(1, "ecc")
     configure(project, "suites: {a: {pytest: '', env: {CUDA_VISIBLE_DEVICES: 0}}}")
@@ -138,7 +138,7 @@ def test_a_card_in_use_matters_only_to_what_is_required(project, gpus):
 def test_waiting_for_a_card(project, gpus, wait, then, code):
     gpus.plug(1)
     gpus.hold(0, 70 * GIB)
-    install_torch(project, code=SEEING)
+    install_torch(project, code=TORCH_WITH_GPUS)
     configure(project, f"require: {{free-memory: 20GiB, wait: {wait}}}")
     process = project.start("--deadline", "2" if then == "deadline" else "0")
     if then in {"release", "cancel"}:
@@ -149,7 +149,7 @@ def test_waiting_for_a_card(project, gpus, wait, then, code):
 
 def test_a_card_that_was_taken_during_the_set_up_is_noticed(project, gpus):
     gpus.plug(1)
-    install_torch(project, code=SEEING)
+    install_torch(project, code=TORCH_WITH_GPUS)
     take = f"echo {70 * GIB} > $FAKE_GPUS/0/processes/{os.getpid()}"
     configure(project, f"\nsetup: {take}\nrequire: {{free-memory: 20GiB}}")
     run = project.run()
@@ -160,7 +160,7 @@ def test_a_card_that_was_taken_during_the_set_up_is_noticed(project, gpus):
 def test_the_jobs_torch_must_see_the_required_gpus(project, gpus):
     gpus.plug(2)
     configure(project, "require: {gpus: 2}")
-    install_torch(project, code=SEEING)
+    install_torch(project, code=TORCH_WITH_GPUS)
     project.run().assert_passed(1)
     install_torch(project, "2.5.0+cpu", cuda=None)
     run = project.run()
@@ -178,7 +178,7 @@ def test_a_project_with_no_torch_may_require_gpus(project, gpus):
 
 
 def test_packages_are_checked_once_after_the_steps_that_install_them(project, gpus):
-    install_torch(project, code=SEEING)
+    install_torch(project, code=TORCH_WITH_GPUS)
     configure(
         project,
         """
@@ -217,7 +217,7 @@ def test_unmet_packages_of_all_suites_are_listed_before_any_test(project):
 
 
 def test_versions_are_reported_unverified_without_importing_torch(project, gpus):
-    install_torch(project, code=SEEING)
+    install_torch(project, code=TORCH_WITH_GPUS)
     configure(project, "")
     run = project.run()
     assert not (project.root / "imports").exists()
@@ -226,7 +226,7 @@ def test_versions_are_reported_unverified_without_importing_torch(project, gpus)
     assert "<code>torch 2.1.0+cu121</code> (not verified)" in (run.out / "summary.md").read_text()
 
 
-def test_version_flags_outrank_the_file_and_are_never_excused(project):
+def test_version_flags_outrank_the_file_and_never_skip_a_suite(project):
     install_torch(project)
     configure(project, "require: {versions: {torch: 2.10}, unmet: skip}")
     assert statuses(project.run()) == ["skipped"]
@@ -262,7 +262,7 @@ def test_another_vendors_gpus_are_judged_as_soon_as_there_is_a_torch(
     project, gpus, installer, count, code, built
 ):
     project.install({"torch.py": "raise ImportError('not yet')"})
-    project.write({"vendor.txt": VENDOR})
+    project.write({"vendor.txt": VENDOR_TORCH})
     install = 'cp vendor.txt "$PYTHONPATH/torch.py"'
     configure(
         project,

@@ -73,7 +73,8 @@ def test_a_suite_that_passes_its_own_deadline_stops_no_other(project):
 @pytest.mark.parametrize("args", ["", "--isolate file"])
 def test_the_post_step_ends_the_run_and_finishes_its_report(project, killed, args):
     project.write(STUCK)
-    state, summary = project.folder / "state", project.folder / "summary"
+    state = project.folder / "state"
+    summary = project.folder / "summary"
     github = {"GITHUB_ACTIONS": "true", "GITHUB_STATE": str(state)}
     main = project.spawn(
         ["action", "main"], {**github, "INPUT_PYTHON": project.python, "INPUT_ARGS": args}

@@ -34,7 +34,7 @@ def test_a_crash_costs_one_test(project, mode, statement, named):
     assert named in fault["message"]
 
 
-def test_the_last_words_before_an_abort_survive_capture(project):
+def test_the_output_before_an_abort_survives_capture(project):
     project.write(AROUND.format("def test_fault(): os.write(2, b'code %d' % 719); os.abort()"))
     assert "code 719" in project.run().tests["test_fault"]["output"]
 
@@ -208,9 +208,11 @@ def test_a_sticky_device_error_costs_one_test(project):
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "device")
 
 
-def test_a_kernel_that_faults_unseen_is_blamed_on_the_test_that_launched_it(project):
+def test_an_asynchronous_kernel_fault_is_blamed_on_the_test_that_launched_it(project):
     project.compile("libcuda.so.1", "int status; int cuStreamQuery(void *s) { return status; }")
-    project.env["CUDA_VISIBLE_DEVICES"] = ""  # The probe would find half a driver sick.
+    project.env["CUDA_VISIBLE_DEVICES"] = (
+        ""  # The probe would take this partial driver for a sick one.
+    )
     project.write("""
         import ctypes, pytest
         status = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "status")

@@ -34,7 +34,7 @@ def test_a_quarantined_failure_is_shown_and_stops_nothing(project, suite, flags)
     configure(project, suite)
     run = project.run(*flags)
     assert (run.code, run.results["status"]) == (0, "passed")
-    found = {name: (it["outcome"], it.get("quarantined")) for name, it in run.tests.items()}
+    found = {name: (test["outcome"], test.get("quarantined")) for name, test in run.tests.items()}
     assert found == {
         "test_shaky[fp8]": ("failed", True),
         "test_shaky[bf16]": ("passed", True),
@@ -51,20 +51,20 @@ def test_a_quarantined_failure_is_shown_and_stops_nothing(project, suite, flags)
 
 
 @pytest.mark.parametrize("suite", ["pytest:", f"run: {PYTEST}"])
-def test_a_failure_beside_it_still_fails(project, suite):
+def test_a_failure_outside_the_quarantine_still_fails(project, suite):
     project.write(TESTS.replace("too(): pass", "too(): assert 0"))
     configure(project, suite)
     assert project.run().code == 1
 
 
-def test_a_crash_in_quarantine_costs_nothing(project):
+def test_a_crash_in_quarantine_does_not_fail_the_run(project):
     project.write("import os\ndef test_shaky(): os.abort()\ndef test_next(): pass")
     configure(project, "pytest:")
     run = project.run()
     assert (run.code, run.outcomes) == (0, {"test_shaky": "failed", "test_next": "passed"})
 
 
-def test_a_file_that_cannot_be_imported_is_not_excused_by_one_of_its_tests(project):
+def test_a_file_that_cannot_be_imported_is_not_quarantined_with_one_of_its_tests(project):
     project.write("import missing\ndef test_shaky(): pass")
     configure(project, "pytest:")
     assert project.run().code == 1
@@ -84,7 +84,7 @@ def test_a_script_that_a_quarantined_crash_ends_has_not_passed(project):
     assert project.run().code == 1
 
 
-def test_a_unittest_script_is_excused(project):
+def test_the_quarantine_applies_to_a_unittest_script(project):
     project.write("""
         import unittest
         class Gemm(unittest.TestCase):

@@ -6,7 +6,7 @@ import pytest
 
 pytestmark = pytest.mark.plugins
 
-# Notes each real import, and reads a variable at import, as torch does.
+# A library that logs each real import, and reads a variable at import, as torch does.
 HEAVY = """
     import os
     with open("imports", "a") as file: print(__name__, file=file)
@@ -140,7 +140,7 @@ def test_one_files_variable_does_not_reach_the_snapshot(project):
     assert len(project.lines("imports")) == 3
 
 
-def test_a_variable_that_the_conftest_sets_for_all_is_preloaded_with(project):
+def test_a_variable_that_the_conftest_sets_for_all_is_set_in_the_snapshot_too(project):
     project.install({"heavy.py": HEAVY})
     conftest = "import os; os.environ['HEAVY_MODE'] = 'all'"
     project.write(
@@ -188,7 +188,9 @@ def test_a_library_that_coverage_measures_is_not_preloaded(project):
 
 def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(project):
     project.compile("libcuda.so.1", CUDA)
-    project.env["CUDA_VISIBLE_DEVICES"] = ""  # The probe would find half a driver sick.
+    project.env["CUDA_VISIBLE_DEVICES"] = (
+        ""  # The probe would take this partial driver for a sick one.
+    )
     project.install(
         {
             "heavy.py": HEAVY + "    import ctypes; driver = ctypes.CDLL('libcuda.so.1')",
@@ -205,7 +207,7 @@ def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(pr
 def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
     source = 'int team() { int n = 0;\n_Pragma("omp parallel num_threads(2) reduction(+:n)") n++; return n; }'
     project.compile("libteam.so", source, "-fopenmp")
-    # By its path, since conda gives that name to LLVM's library, which survives a fork.
+    # libgomp is loaded by its path, since conda gives that name to LLVM's library, which survives a fork.
     gomp = subprocess.check_output(["cc", "-print-file-name=libgomp.so.1"], text=True).strip()
     library = f"from ctypes import CDLL; CDLL({gomp!r}); team = CDLL('libteam.so').team; team()"
     project.install({"heavy.py": library})
@@ -236,7 +238,7 @@ def test_a_library_with_state_that_cannot_be_shared_is_imported_cold(project, li
     )
 
 
-def test_a_library_that_crashes_on_import_spoils_nothing_else(project):
+def test_a_library_that_crashes_on_import_fails_only_the_file_that_imports_it(project):
     project.install({"heavy.py": HEAVY, "broken.py": "import os; os.abort()"})
     project.write({**files(USES_HEAVY), "test_1.py": "import broken"})
     assert sorted(isolated(project).outcomes.values()) == ["error"] + ["passed"] * 4

@@ -18,7 +18,7 @@ TESTS = """
     def test_second(): time.sleep(0.1)
     def test_crash(): os.abort()
 """
-# Clocks in two processes, and rounding.
+# Seconds of tolerance, since the times come from the clocks of two processes and are rounded.
 SLACK = 0.05
 
 

@@ -71,7 +71,8 @@ def test_every_kind_of_test_gets_plain_pytests_outcome(project, mode):
     project.env["PYTEST_ADDOPTS"] = "-k 'not deselected'"
     project.pytest("--answer=42", "--junitxml=plain.xml")
     run = project.run(*mode, "--", "--answer=42", "--junitxml=ours.xml")
-    plain, ours = cases(project.root / "plain.xml"), cases(project.root / "ours.xml")
+    plain = cases(project.root / "plain.xml")
+    ours = cases(project.root / "ours.xml")
     assert len(plain) == 15
     # pytest gives a skipped module no type.
     plain["", "test_optional"] = [("skipped", "pytest.skip")]
@@ -292,7 +293,7 @@ def test_no_tests_is_a_failure(project, mode):
     assert run.junit.find("testsuite").get("errors") == "1"
 
 
-def test_a_pytest_that_a_test_starts_is_its_own_business(project):
+def test_a_pytest_that_a_test_starts_is_not_reported(project):
     project.write(
         {
             "inner.py": "def test_inner(): assert False",

@@ -186,7 +186,7 @@ def test_swallowed_faults_outside_tests_fail_the_suite(shell):
         ("--nope", "unrecognized arguments: --nope"),
     ],
 )
-def test_a_swallowed_usage_error_is_no_pass(shell, words, problem):
+def test_a_swallowed_usage_error_fails_the_suite(shell, words, problem):
     project = shell(f"pytest {words}; pytest --version; pytest --help; pytest test_it.py")
     project.write("def test_a(): pass")
     run = project.run()
@@ -204,7 +204,7 @@ def test_a_swallowed_usage_error_is_no_pass(shell, words, problem):
         ({"run": "pytest || true"}, 1, None),
     ],
 )
-def test_a_pytest_that_refuses_to_run_exits_2_as_it_does_unhosted(shell, suite, code, reason):
+def test_a_pytest_that_refuses_to_run_exits_2_as_in_a_pytest_suite(shell, suite, code, reason):
     project = shell("")
     project.write("import pytest\ndef test_a(): pytest.exit('wrong torch', returncode=2)")
     project.write({"gpu-test.yml": json.dumps({"suites": {"qa": suite}})})
@@ -237,7 +237,7 @@ def test_calls_in_the_background_and_xdist_workers(shell):
     assert calls(project.run()) == pair + shared
 
 
-def test_a_pytest_that_a_test_starts_is_that_tests_business(shell):
+def test_a_pytest_that_a_test_starts_is_not_reported(shell):
     project = shell("pytest test_it.py")
     outer = """
         import subprocess, sys, pytest
@@ -291,7 +291,7 @@ def test_a_deadline_ends_a_script_that_ignores_signals(shell):
     assert (run.code, run.outcomes) == (1, {"bash test.sh": "unfinished"})
 
 
-def test_a_pytest_that_the_script_does_not_wait_for_is_no_pass(shell):
+def test_a_pytest_that_the_script_does_not_wait_for_fails_the_suite(shell):
     project = shell("pytest & until [ -e started ]; do sleep 0.1; done")
     project.write(HANGS)
     run = project.run()

@@ -11,7 +11,7 @@ from support import tools
 
 pytestmark = pytest.mark.conda
 
-# Scripts like this one break a caller that uses `set -eu`.
+# An activation script of the kind that breaks a caller that uses `set -eu`.
 ACTIVATE = """
     export SAVED_FLAGS=$FLAGS_THAT_ARE_NOT_SET
     false

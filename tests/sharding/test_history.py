@@ -42,7 +42,9 @@ def suite(project):
 
 
 def stored(project):
-    return {name.removeprefix("test_it.py::"): it for name, it in suite(project)["tests"].items()}
+    return {
+        name.removeprefix("test_it.py::"): entry for name, entry in suite(project)["tests"].items()
+    }
 
 
 def summary(run):
@@ -93,7 +95,7 @@ def test_merging_does_not_count_again_what_the_jobs_recorded(project):
         project.run("-i", name, f"--out=all/{name}")
     assert "of its last" not in summary(merge(project, "all"))
     suites = json.loads((project.root / "history.json").read_text())["suites"]
-    assert [it["tests"]["test_it.py::test_flaky"][1] for it in suites] == ["r", "r"]
+    assert [entry["tests"]["test_it.py::test_flaky"][1] for entry in suites] == ["r", "r"]
 
 
 def test_merging_again_after_a_rerun_counts_the_run_once(project):

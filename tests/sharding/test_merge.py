@@ -27,8 +27,10 @@ def edit(path, **fields):
 def test_shards_give_the_unsharded_runs_verdicts_and_keep_their_logs(halves):
     run = merge(halves, "b", "a", "./a", "--history=history.json")
     assert (run.code, run.outcomes) == (0, halves.run().outcomes)
-    assert [(it["name"], it["shard"]) for it in run.results["suites"]] == [("default", None)]
-    assert [it["name"] for it in run.results["parts"]] == ["default 1/2", "default 2/2"]
+    assert [(suite["name"], suite["shard"]) for suite in run.results["suites"]] == [
+        ("default", None)
+    ]
+    assert [part["name"] for part in run.results["parts"]] == ["default 1/2", "default 2/2"]
     assert len(run.junit.findall(".//testcase")) == 4
     for folder, name in {"a": "default-1-of-2", "b": "default-2-of-2"}.items():
         assert tree(run.out / "merged-parts" / name / "logs") == tree(halves.root / folder / "logs")
@@ -72,10 +74,12 @@ def test_isolated_shards_that_find_different_tests_in_a_cut_file_fail(project, l
         """
     tests = {f"test_it.py::test_it[{n}]": [1000, "p", 0] for n in range(6)}
     tests["test_other.py::test_it"] = [1, "p", 0]
-    past = {"name": "default", "work": 6000, "overhead": 0, "tests": tests}
-    history = json.dumps({"version": 1, "suites": [past]})
-    project.write({"test_it.py": source, "test_other.py": "def test_it(): pass", "past": history})
-    args = ["--isolate=file", "--history=past"]
+    recorded = {"name": "default", "work": 6000, "overhead": 0, "tests": tests}
+    history = json.dumps({"version": 1, "suites": [recorded]})
+    project.write(
+        {"test_it.py": source, "test_other.py": "def test_it(): pass", "history": history}
+    )
+    args = ["--isolate=file", "--history=history"]
     for which in "12":
         shard(project, f"{which}/2", f"all/{which}", *args)
     merge(project, "all").assert_passed(7)
@@ -129,7 +133,7 @@ def test_a_run_of_other_tests_is_no_rerun(project, fault):
 
 
 @pytest.mark.parametrize(
-    ("damage", "said"),
+    ("damage", "message"),
     [
         (lambda path: path.write_text(path.read_text()[:200]), "b: results.json is damaged"),
         (lambda path: path.write_bytes(b""), "b: results.json is damaged"),
@@ -137,10 +141,10 @@ def test_a_run_of_other_tests_is_no_rerun(project, fault):
         (lambda path: path.unlink(), "there are no results in b"),
     ],
 )
-def test_a_folder_that_cannot_be_read_fails_and_the_rest_is_reported(halves, damage, said):
+def test_a_folder_that_cannot_be_read_fails_and_the_rest_is_reported(halves, damage, message):
     damage(halves.root / "b/results.json")
     run = merge(halves, "a", "b")
-    assert_red(run, said)
+    assert_red(run, message)
     assert len(run.tests) == 2
 
 
@@ -201,7 +205,7 @@ def test_jobs_are_put_side_by_side(project):
     merge(project, "a", out="first")
     shutil.rmtree(project.root / "first/merged-parts")
     run = merge(project, "b", "first")
-    assert (run.code, [len(it["tests"]) for it in run.results["suites"]]) == (0, [4, 4])
+    assert (run.code, [len(suite["tests"]) for suite in run.results["suites"]]) == (0, [4, 4])
     assert "default (cuda): 4 passed" in run.console
 
 
@@ -212,7 +216,7 @@ def test_every_planned_job_has_to_report(halves):
         {"plan.json": plan(*jobs, skipped=skipped), "more.json": plan(*jobs, ("qa", "1/1"))}
     )
     run = merge(halves, "a", "b", "--plan=plan.json")
-    statuses = [(it["name"], it["status"]) for it in run.results["suites"]]
+    statuses = [(suite["name"], suite["status"]) for suite in run.results["suites"]]
     assert (run.code, statuses) == (0, [("default", "passed"), ("docs", "skipped")])
     assert_red(merge(halves, "a", "b", "--plan=more.json"), "`qa 1/1` has not reported")
     assert_red(merge(halves, "merged", out="again"), "`qa 1/1` has not reported")
@@ -248,7 +252,7 @@ def test_scripts_and_commands_add_up(project):
 
 
 def measure_elsewhere(project, config):
-    """Each shard runs in a workspace of its own, which is then gone."""
+    """Runs each shard in a workspace of its own, deletes that, and returns the folder of results."""
     project.write({**FILES, "gpu-test.yml": config})
     home = project.root
     for which in "12":
@@ -263,7 +267,8 @@ def test_coverage_is_the_unsharded_runs_wherever_the_shards_ran(project):
     run = merge(project, measure_elsewhere(project, COVERAGE % 100), "-p", project.python)
     assert (run.code, run.results["coverage"]["total"]) == (0, 100)
     ours, whole = (
-        json.loads((it.out / "coverage.json").read_text()) for it in (run, project.run())
+        json.loads((finished.out / "coverage.json").read_text())
+        for finished in (run, project.run())
     )
     assert (ours["files"], ours["totals"]) == (whole["files"], whole["totals"])
 
@@ -282,10 +287,10 @@ def test_without_python_or_sources_the_data_is_kept_and_no_threshold_passes(proj
     shutil.rmtree(project.root / "lib")
     (project.root / "gpu-test.yml").unlink()
     without_sources = merge(project, parts, "-p", project.python)
-    for run, said in [(without_python, "no `python`"), (without_sources, "lib/__init__.py")]:
+    for run, message in [(without_python, "no `python`"), (without_sources, "lib/__init__.py")]:
         if least:
-            assert_red(run, "`fail-under` cannot be judged", said, code=2)
+            assert_red(run, "`fail-under` cannot be judged", message, code=2)
         else:
-            assert (run.code, said in run.results["suites"][0]["warnings"][0]) == (0, True)
+            assert (run.code, message in run.results["suites"][0]["warnings"][0]) == (0, True)
         assert (run.out / ".coverage").exists()
         assert not (run.out / "coverage.json").exists()

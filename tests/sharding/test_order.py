@@ -72,7 +72,7 @@ def test_scripts_that_failed_run_first(project):
 
 @pytest.mark.parametrize("mode", ["none", "file"])
 def test_several_workers_start_with_the_longest_files(project, mode):
-    # No test ends until two have begun, so the first two are those that were dealt first.
+    # No test ends until two have begun, so the first two are those that were assigned first.
     waits = """
         import time
         def test_it():

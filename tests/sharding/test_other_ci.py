@@ -63,7 +63,7 @@ def test_four_shards_merge_into_the_junit_file_that_the_recipe_publishes(project
     for number in range(1, 5):
         codes.append(shell(run, of_shard(number)))
         if host == "Azure Pipelines":
-            # It downloads each artifact to a folder of that name.
+            # Azure downloads each artifact to a folder of that name.
             shutil.move(project.root / "gpu-test-results", project.root / f"parts/part-{number}-1")
     assert (sorted(codes), shell(merge, {})) == ([0, 0, 0, 1], 1)
 

@@ -15,7 +15,8 @@ SUITES = """
       unit: {pytest: tests, when-changed: [src/**]}
       qa: {run: "true", when-changed: [qa/**]}
 """
-COMMIT, HEAD = "a1" * 20, "b2" * 20
+COMMIT = "a1" * 20
+HEAD = "b2" * 20
 TOKEN = "ghs_planner-token-1234"
 
 
@@ -30,8 +31,8 @@ def jobs(plan):
     return [" ".join(job.values()) for job in plan["matrix"]["include"]]
 
 
-def remember(project, *suites):
-    """A history of suites given as (name, seconds of work, seconds of overhead, other fields)."""
+def write_totals(project, *suites):
+    """Writes a history of suites: (name, seconds of work, seconds of overhead, other fields)."""
     entries = [
         {"name": name, "work": work * 1000, "overhead": overhead * 1000, "tests": {}, **rest}
         for name, work, overhead, rest in suites
@@ -64,7 +65,7 @@ def test_each_platform_gets_its_own_suites_and_shards(project):
     ]
 
 
-def test_what_only_the_gpu_machine_knows_does_not_matter(project):
+def test_values_that_only_the_gpu_machine_knows_are_not_needed(project):
     config = """
         conda: $GPU_ENV
         history: $SCRATCH/history.json
@@ -106,7 +107,7 @@ def test_no_suite_gets_more_shards_than_it_has_parts(project):
     ],
 )
 def test_a_target_is_met_with_the_fewest_shards(project, shards, flags, count):
-    history = remember(project, ("default", 1800, 120, {}))
+    history = write_totals(project, ("default", 1800, 120, {}))
     assert len(jobs(plan(project, f"shards: {shards}", *history, *flags))) == count
 
 
@@ -116,7 +117,7 @@ def test_a_suites_count_beats_the_top_levels_target_and_keeps_its_maximum(projec
 
 
 def test_the_table_gives_estimates_and_says_what_it_lacks(project):
-    history = remember(project, ("unit", 1800, 120, {}), ("qa", 900, 60, {}))
+    history = write_totals(project, ("unit", 1800, 120, {}), ("qa", 900, 60, {}))
     config = """
         shards: {target: 10m, max: 6}
         suites: {unit: {pytest: a}, qa: {run: "true"}, new: {pytest: b}}
@@ -140,7 +141,7 @@ def test_a_damaged_history_costs_only_a_warning(project):
 
 
 @pytest.mark.parametrize(
-    ("config", "flags", "said"),
+    ("config", "flags", "message"),
     [
         ("shards: 0", [], "from 1 to 256"),
         ("retries: 1\nshards: 0", [], "gpu-test.yml:2:9"),
@@ -155,11 +156,11 @@ def test_a_damaged_history_costs_only_a_warning(project):
         ("", ["-i", "defualt"], "did you mean `default`?"),
     ],
 )
-def test_a_mistake_is_named(project, config, flags, said):
+def test_a_mistake_is_named(project, config, flags, message):
     project.write({"gpu-test.yml": config})
     done = project.call("plan", "--json", *flags)
     assert (done.returncode, done.stdout) == (2, "")
-    assert said in done.stderr
+    assert message in done.stderr
 
 
 class TestInAClone:
@@ -167,7 +168,8 @@ class TestInAClone:
     def repo(self, project):
         repo = Repository(project)
         repo.clone()
-        project.root, project.env = repo.folder, repo.env
+        project.root = repo.folder
+        project.env = repo.env
         project.write({"gpu-test.yml": SUITES, "tests/test_it.py": "def test_it(): pass"})
         repo.base = repo.commit(cwd=repo.folder)
         return repo
@@ -176,7 +178,7 @@ class TestInAClone:
         commit = repo.commit("src/gemm.py", cwd=repo.folder)
         made = plan(project, SUITES, "--base", repo.base)
         assert (jobs(made), made["commit"]) == (["unit 1/1"], commit)
-        assert [it["suite"] for it in made["skipped"]] == ["qa"]
+        assert [entry["suite"] for entry in made["skipped"]] == ["qa"]
 
     def test_a_change_to_the_docs_plans_nothing(self, project, repo):
         repo.commit("README.md", cwd=repo.folder)
@@ -209,17 +211,17 @@ class TestInAClone:
 
 
 class TestAJobOfThePlan:
-    def test_it_splits_as_the_plan_saw_the_history(self, project):
+    def test_a_job_splits_by_the_history_in_the_plan(self, project):
         names = [f"test_{name}.py" for name in "abcd"]
         project.write(dict.fromkeys(names, "def test_it(): pass"))
 
-        def remember_as_slow(slow):
-            tests = {f"{it}::test_it": [9000 if it == slow else 1000, "p", 0] for it in names}
-            return remember(project, ("default", 12, 0, {"tests": tests}))
+        def record_as_slow(slow):
+            tests = {f"{name}::test_it": [9000 if name == slow else 1000, "p", 0] for name in names}
+            return write_totals(project, ("default", 12, 0, {"tests": tests}))
 
-        history = remember_as_slow("test_c.py")
+        history = record_as_slow("test_c.py")
         project.write({"plan.json": json.dumps(plan(project, "shards: 2", *history))})
-        remember_as_slow("test_a.py")
+        record_as_slow("test_a.py")
         shards = [
             list(project.run("--shard", f"{k}/2", "--plan", "plan.json", *history).outcomes)
             for k in (1, 2)
@@ -234,7 +236,7 @@ class TestAJobOfThePlan:
         assert "the history that the plan was made with" in run.console
 
     @pytest.mark.parametrize(
-        ("text", "said"),
+        ("text", "message"),
         [
             ("", "not a plan"),
             ('{"include": []}', "missing field `run`"),
@@ -243,11 +245,11 @@ class TestAJobOfThePlan:
             ('{"run": true, "matrix": {"include": [{"suites": "a", "shard": "3/2"}]}}', "`3/2`"),
         ],
     )
-    def test_what_is_no_plan_is_refused(self, project, text, said):
+    def test_an_invalid_plan_is_refused(self, project, text, message):
         project.write({"plan.json": text})
         run = project.run("--plan", "plan.json")
         assert run.code == 2
-        assert said in run.console
+        assert message in run.console
         assert "plan.json" in run.console
 
 
@@ -272,7 +274,7 @@ class Planner:
             text = self.files[path]
             content = base64.encodebytes(text if isinstance(text, bytes) else text.encode())
             return 200, {}, {"type": "file", "encoding": "base64", "content": content.decode()}
-        if commit == COMMIT and any(f"/{it}".startswith(f"/{path}") for it in self.files):
+        if commit == COMMIT and any(f"/{name}".startswith(f"/{path}") for name in self.files):
             return 200, {}, [{"type": "file"}]
         return 404, {}, {"message": "Not Found"}
 
@@ -299,7 +301,8 @@ class Planner:
             command = [self.project.binary, "action", "main"]
             options = {"cwd": self.project.root, "env": env, "text": True, "timeout": 120}
             done = subprocess.run(command, capture_output=True, **options)
-        self.code, self.log = done.returncode, done.stdout + done.stderr
+        self.code = done.returncode
+        self.log = done.stdout + done.stderr
         print(self.log)
         assert TOKEN not in self.log
         assert not list(self.project.root.iterdir())
@@ -352,7 +355,7 @@ class TestWithNoClone:
         assert planner.jobs() == ["default 1/1"]
 
     @pytest.mark.parametrize(
-        ("inputs", "said"),
+        ("inputs", "message"),
         [
             ({"config": "other.yml"}, "has no file other.yml"),
             ({"config": "../other.yml"}, "not in the repository"),
@@ -361,9 +364,9 @@ class TestWithNoClone:
             ({"ref": "main"}, "checkout: true"),
         ],
     )
-    def test_a_wrong_input_is_an_error(self, planner, inputs, said):
+    def test_a_wrong_input_is_an_error(self, planner, inputs, message):
         assert (planner.run(inputs), planner.code) == ({"status": "error"}, 2)
-        assert said in planner.log
+        assert message in planner.log
 
     @pytest.mark.parametrize("status", [401, 403, 404])
     def test_a_refusal_is_not_taken_for_the_lack_of_a_config(self, planner, status):

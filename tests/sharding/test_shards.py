@@ -13,7 +13,9 @@ def some_tests(count):
 
 class Shard:
     def __init__(self, run):
-        self.code, self.console, self.suites = run.code, run.console, run.results["suites"]
+        self.code = run.code
+        self.console = run.console
+        self.suites = run.results["suites"]
         self.tests = [test for suite in self.suites for test in suite["tests"]]
         self.ids = [test["id"] for test in self.tests]
         self.files = {name.partition("::")[0] for name in self.ids}
@@ -62,9 +64,9 @@ def test_shards_that_collect_in_different_orders_agree(project):
     for number in (1, 2, 3):
         part = Shard(project.run("--shard", f"{number}/3"))
         assert part.ids == [name for name in project.lines("order") if name in part.ids]
-        said = f"shard {number}/3 has 10 of 30 tests"
-        assert said in part.console
-        assert said in project.lines("gpu-test-results/logs/default.log")
+        message = f"shard {number}/3 has 10 of 30 tests"
+        assert message in part.console
+        assert message in project.lines("gpu-test-results/logs/default.log")
         seen += part.ids
     assert sorted(seen) == sorted(project.lines("order"))
 
@@ -166,7 +168,9 @@ def test_pytest_suites_make_up_for_a_long_command(project):
     project.write({"gpu-test.yml": config, "test_it.py": some_tests(10)})
     unit = {f"test_it.py::test_{number:02}": 1 for number in range(10)}
     write_history(project, unit=unit, qa={"true": 6})
-    counts = [[len(it["tests"]) for it in part.suites] for part in shards(project, 2, *HISTORY)]
+    counts = [
+        [len(suite["tests"]) for suite in part.suites] for part in shards(project, 2, *HISTORY)
+    ]
     assert counts == [[2, 1], [8, 0]]
 
 
@@ -195,7 +199,7 @@ def test_no_shard_is_held_to_a_coverage_threshold(project, config, args):
 
 
 @pytest.mark.parametrize(
-    ("value", "said"),
+    ("value", "message"),
     [
         ("0/4", "the shards are 1/4 to 4/4"),
         ("5/4", "the shards are 1/4 to 4/4"),
@@ -207,10 +211,10 @@ def test_no_shard_is_held_to_a_coverage_threshold(project, config, args):
         ("auto", "none of SLURM_ARRAY_TASK_ID, CI_NODE_INDEX"),
     ],
 )
-def test_a_bad_shard_is_refused(project, value, said):
+def test_a_bad_shard_is_refused(project, value, message):
     done = project.call("run", f"--shard={value}")
     assert done.returncode == 2
-    assert said in done.stderr
+    assert message in done.stderr
 
 
 def test_auto_takes_the_shard_from_the_host(project):

@@ -37,4 +37,6 @@ def test_every_dependency_is_used(crate):
     ]:
         code = "".join(file.read_text() for pattern in patterns for file in folder.glob(pattern))
         named = set(re.findall(r"(\w+)::", code))
-        assert [it for it in dependencies(crate, kind) if it.replace("-", "_") not in named] == []
+        assert [
+            name for name in dependencies(crate, kind) if name.replace("-", "_") not in named
+        ] == []

@@ -97,8 +97,8 @@ class FakeGpus:
         return f"{kind}-{card:02x}{instance:02x}a2a3-a4a5-a6a7-a8a9-aaabacadaeaf"
 
     def _write(self, name: str, value: int | str) -> None:
-        (self.state / "draft").write_text(str(value))
-        (self.state / "draft").replace(self.state / name)
+        (self.state / "unfinished").write_text(str(value))
+        (self.state / "unfinished").replace(self.state / name)
 
 
 @pytest.fixture(scope="session")

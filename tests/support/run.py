@@ -1,4 +1,4 @@
-"""What every rig needs to run the binary and read its results. This module imports on Windows too."""
+"""Runs the binary and reads its results, for every rig. This module also imports on Windows."""
 
 import json
 import os

@@ -138,7 +138,7 @@ def test_retention_is_capped_by_the_repositorys(project, service, asked, kept):
 
 
 @pytest.mark.slow
-def test_passing_faults_leave_the_blocks_whole_and_in_order(project, service):
+def test_transient_faults_leave_the_blocks_whole_and_in_order(project, service):
     project.write({"big.bin": THREE_BLOCKS})
     service.faults = {
         "CreateArtifact": [RefusalError(429, headers={"Retry-After": "1"})],
@@ -164,7 +164,7 @@ def test_passing_faults_leave_the_blocks_whole_and_in_order(project, service):
         pytest.param("block", "stall", 4, "nothing moved for 500ms", marks=pytest.mark.slow),
     ],
 )
-def test_a_lasting_fault_is_named_after_bounded_attempts(
+def test_a_permanent_fault_is_named_after_bounded_attempts(
     project, service, kind, fault, attempts, cause
 ):
     project.write({"big.bin": THREE_BLOCKS * 2})

@@ -53,7 +53,9 @@ def archive(*members):
                 member if isinstance(member, tuple) else (member, tarfile.REGTYPE, "")
             )
             info = tarfile.TarInfo(name)
-            info.type, info.linkname, info.size = kind, link, 3 if kind == tarfile.REGTYPE else 0
+            info.type = kind
+            info.linkname = link
+            info.size = 3 if kind == tarfile.REGTYPE else 0
             tar.addfile(info, io.BytesIO(b"new"))
     return content.getvalue()
 
@@ -81,11 +83,15 @@ def test_the_key_ends_as_hash_files_does(project, service, official):
     names = ["d/B.txt", "d/a.txt", "d/s/b.txt", "d/s.txt", "d/.dot", "d/s/no.md", "c.toml"]
     project.write({name: name for name in names})
     patterns = ["d/**", "!**/*.md", "c.toml"]
-    cache(project, "save", "d", *(f"--key-files={it}" for it in patterns), "--platform=cuda")
+    cache(
+        project, "save", "d", *(f"--key-files={pattern}" for pattern in patterns), "--platform=cuda"
+    )
 
     digest = official(f"console.log(await glob.hashFiles({patterns}.join('\\n')))")
 
-    assert [it.name for it in service.caches] == [f"gpu-test-linux-{os.uname()[4]}-cuda-{digest}"]
+    assert [blob.name for blob in service.caches] == [
+        f"gpu-test-linux-{os.uname()[4]}-cuda-{digest}"
+    ]
 
 
 def test_a_run_restores_before_set_up_and_saves_what_is_new(project, service, protocol):
@@ -149,7 +155,8 @@ def test_a_wrong_entry_is_an_error_on_any_machine(project, entry, problem):
 def test_files_come_back_as_they_were_under_another_home_with_no_programs(
     project, service, protocol
 ):
-    home, other = project.folder / "home", project.folder / "other"
+    home = project.folder / "home"
+    other = project.folder / "other"
     long = "long-name/" * 30 + "é"
     files = {"big": random.Random(1).randbytes(9 << 20), long: b"", "bin/tool": b"#!"}
     project.write({home / "env" / name: content for name, content in files.items()})
@@ -195,11 +202,11 @@ def test_the_jobs_cache_mode_is_obeyed(project, service, mode, saves, searches):
     assert service.requests.count("GetCacheEntryDownloadURL") == searches
 
 
-SOUND = archive("0/first", "0/kept", "1/first")
-UNSOUND = {
+VALID = archive("0/first", "0/kept", "1/first")
+INVALID = {
     "not gzip": lambda _: b"<html>",
-    "cut short": lambda _: SOUND[:-30],
-    "wrong checksum": lambda _: SOUND[:-8] + bytes(4) + SOUND[-4:],
+    "cut short": lambda _: VALID[:-30],
+    "wrong checksum": lambda _: VALID[:-8] + bytes(4) + VALID[-4:],
     "dots": lambda _: archive("0/kept", "0/../../../../outside/file"),
     "absolute": lambda outside: archive("0/kept", f"{outside}/file"),
     "undeclared path": lambda _: archive("0/kept", "2/file"),
@@ -213,15 +220,17 @@ UNSOUND = {
 }
 
 
-@pytest.mark.parametrize("kind", ["sound", *UNSOUND])
-def test_an_unsound_archive_is_a_miss_that_changes_nothing(project, service, kind):
+@pytest.mark.parametrize("kind", ["valid", *INVALID])
+def test_an_invalid_archive_is_a_miss_that_changes_nothing(project, service, kind):
     outside = project.folder / "outside"
     project.write({"d/kept": "old", outside / "file": "old"})
     (project.root / "d/ours").symlink_to(outside)
     cache(project, "save", "d", "d/inner")
-    service.caches[0].content = UNSOUND.get(kind, lambda _: SOUND)(str(outside))
+    service.caches[0].content = INVALID.get(kind, lambda _: VALID)(str(outside))
     before = everything(project.folder)
 
-    said = cache(project, "restore", "d", "d/inner")
+    message = cache(project, "restore", "d", "d/inner")
 
-    assert (everything(project.folder) == before) == ("not restored" in said) == (kind != "sound")
+    assert (
+        (everything(project.folder) == before) == ("not restored" in message) == (kind != "valid")
+    )

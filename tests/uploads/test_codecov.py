@@ -28,20 +28,21 @@ def upload(project, recorder, *args):
 
 
 def official(project, recorder, *args):
-    """What codecov-cli sends, with the same variables."""
+    """Runs codecov-cli with the same variables, and returns the requests that it sent."""
     recorder.requests.clear()
     command = [tools.from_variable("GPU_TEST_CODECOV_CLI"), "--disable-telem", "--enterprise-url"]
     options = ["--disable-search", "--plugin", "noop", "--fail-on-error"]
     subprocess.run(
         [*command, recorder.url, *args, *options], cwd=project.root, env=project.env, check=True
     )
-    return essence(recorder)
+    return comparable_requests(recorder)
 
 
-def essence(recorder):
-    """The two requests, less what names the client, and with the reports inflated."""
+def comparable_requests(recorder):
+    """The two requests, without the fields that name the client, and with the reports inflated."""
     post, put = recorder.requests
-    notice, payload = post.json, put.json
+    notice = post.json
+    payload = put.json
     assert notice.pop("report_payload_bytes") == len(put.body)
     assert notice.pop("version")
     notice.pop("cli_args", None)
@@ -50,8 +51,13 @@ def essence(recorder):
     # codecov-cli's list ends with an empty name.
     payload["network_files"] = [name for name in payload.get("network_files", []) if name]
     heads = [
-        (it.method, it.path, it.headers["Authorization"], it.headers["Content-Type"])
-        for it in (post, put)
+        (
+            request.method,
+            request.path,
+            request.headers["Authorization"],
+            request.headers["Content-Type"],
+        )
+        for request in (post, put)
     ]
     return heads, notice, payload
 
@@ -63,7 +69,7 @@ def test_coverage_is_sent_as_codecov_cli_sends_it(project, recorder, enter):
     assert done.returncode == 0
     assert f"Codecov: sent coverage.xml; see {recorder.url}/commit" in done.stderr
     flags = ["-F", "cpu", "-F", "torch1.11", "-f", REPORT, "--git-service", "github"]
-    assert essence(recorder) == official(project, recorder, "upload-coverage", *flags)
+    assert comparable_requests(recorder) == official(project, recorder, "upload-coverage", *flags)
 
 
 def test_test_results_are_sent_as_codecov_cli_sends_them(project, recorder):
@@ -73,7 +79,7 @@ def test_test_results_are_sent_as_codecov_cli_sends_them(project, recorder):
     project.write({"gpu-test.yml": "upload: {codecov: {files: [], flags: gpu, service: github}}"})
     assert upload(project, recorder).returncode == 0
     flags = ["-F", "gpu", "-f", "gpu-test-results/junit.xml", "--git-service", "github"]
-    ours = essence(recorder)
+    ours = comparable_requests(recorder)
     assert ours == official(project, recorder, "do-upload", "--report-type=test_results", *flags)
 
 
@@ -91,14 +97,16 @@ def test_a_gitlab_merge_request_is_sent_as_codecov_cli_sends_it(project, recorde
     )
     assert upload(project, recorder, "--name", "unit").returncode == 0
     flags = ["-f", REPORT, "-n", "unit", "--git-service", "gitlab_enterprise"]
-    assert essence(recorder) == official(project, recorder, "upload-coverage", *flags)
+    assert comparable_requests(recorder) == official(project, recorder, "upload-coverage", *flags)
 
 
 @pytest.mark.parametrize(
     ("reference", "branch"),
     [("refs/tags/v1", None), ("refs/heads/gh-readonly-queue/release/2/pr-7-abc", "release/2")],
 )
-def test_a_tag_has_no_branch_and_a_queue_stands_for_its_own(project, recorder, reference, branch):
+def test_a_tag_has_no_branch_and_a_merge_queue_has_its_target_branch(
+    project, recorder, reference, branch
+):
     enter_push(project, recorder)
     project.env["GITHUB_REF"] = reference
     upload(project, recorder)
@@ -114,7 +122,9 @@ def test_pull_request_target_names_the_head_only_if_it_was_checked_out(project, 
     upload(project, recorder)
     git(project, "switch", "--quiet", "main")
     upload(project, recorder)
-    sent = [(it.json["commitid"], it.json["pullid"]) for it in recorder.requests[::2]]
+    sent = [
+        (request.json["commitid"], request.json["pullid"]) for request in recorder.requests[::2]
+    ]
     assert sent == [(head, "7"), (base, None)]
 
 
@@ -149,7 +159,7 @@ def test_a_job_with_no_token_proves_itself_by_oidc(project, recorder):
     enter_push(project, recorder)
     allow_oidc(project, recorder)
     assert upload(project, recorder).returncode == 0
-    sent = [(it.kind, it.headers["Authorization"]) for it in recorder.requests]
+    sent = [(request.kind, request.headers["Authorization"]) for request in recorder.requests]
     assert sent == [
         ("oidc", "Bearer bearer-for-the-issuer"),
         ("coverage", f"token {IDENTITY}"),
@@ -179,15 +189,15 @@ def test_attempts_are_bounded_and_the_signed_url_is_not_shown(project, recorder)
 
 
 @pytest.mark.parametrize(
-    ("status", "said"),
+    ("status", "message"),
     [(401, "that the token is for it"), (400, "answered 400: No:"), (200, "raw_upload_location")],
 )
-def test_what_would_fail_again_is_tried_once(project, recorder, status, said):
+def test_a_permanent_failure_is_not_retried(project, recorder, status, message):
     enter_push(project, recorder)
     recorder.script["coverage"] = [status]
     done = upload(project, recorder)
     assert (done.returncode, recorder.kinds) == (3, ["coverage"])
-    assert said in done.stderr
+    assert message in done.stderr
 
 
 def test_a_stalled_request_is_given_up_and_tried_again(project, recorder):
@@ -221,15 +231,15 @@ def test_a_laptop_uploads_only_with_a_token_and_asks_git_for_the_rest(project, r
 
 
 @pytest.mark.parametrize(
-    ("args", "code", "said"),
+    ("args", "code", "message"),
     [
         (["--flags", "torch2.1+cu121"], 2, "a flag is 1 to 45"),
         (["--file", "missing.xml"], 3, "cannot read missing.xml"),
         (["--out", "elsewhere"], 3, "no coverage report in elsewhere"),
     ],
 )
-def test_a_mistake_is_named_and_nothing_is_sent(project, recorder, args, code, said):
+def test_a_mistake_is_named_and_nothing_is_sent(project, recorder, args, code, message):
     enter_push(project, recorder)
     done = upload(project, recorder, *args)
     assert (done.returncode, recorder.requests) == (code, [])
-    assert said in done.stderr
+    assert message in done.stderr

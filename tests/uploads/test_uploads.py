@@ -63,7 +63,7 @@ def test_flagcicd_gets_its_parts_in_order_and_past_any_proxy(project, recorder):
     assert file["Content-Type"] == "application/octet-stream"
 
 
-def test_flagcicd_leaves_out_what_there_is_not_and_flags_outrank_the_file(project, recorder):
+def test_flagcicd_leaves_out_missing_fields_and_flags_outrank_the_file(project, recorder):
     del project.env["FLAGCICD_TOKEN"]
     configure(project, recorder, flagcicd={"job": "$EXPORTED_BY_A_STEP"})
     assert project.call("upload", "flagcicd", "--job", "qa", "--file", "cov.xml").returncode == 0
@@ -78,7 +78,10 @@ def test_flagcicd_is_retried_and_follows_no_redirect(project, recorder):
     configure(project, recorder, flagcicd={})
     recorder.script["other"] = [502, 307]
     done = project.call("upload", "flagcicd")
-    assert (done.returncode, [it.path for it in recorder.requests]) == (3, ["/metrics/"] * 2)
+    assert (done.returncode, [request.path for request in recorder.requests]) == (
+        3,
+        ["/metrics/"] * 2,
+    )
     assert "redirects are not followed" in done.stderr
 
 
@@ -125,7 +128,7 @@ def test_settings_merge_with_the_platforms_and_use_what_set_up_exported(project,
 
 
 @pytest.mark.parametrize(
-    ("services", "said"),
+    ("services", "message"),
     [
         ({"codecov": {"flags": "a/b"}}, "a flag is 1 to 45"),
         ({"codecov": {"flag": "gpu"}}, "did you mean `flags`?"),
@@ -135,11 +138,11 @@ def test_settings_merge_with_the_platforms_and_use_what_set_up_exported(project,
         ({"flagcicd": {"url": "ftp://127.0.0.1/"}}, "expected an http:// or https:// URL"),
     ],
 )
-def test_a_mistake_is_refused_before_set_up(project, recorder, services, said):
+def test_a_mistake_is_refused_before_set_up(project, recorder, services, message):
     configure(project, recorder, {"setup": ["touch began"]}, **services)
     run = project.run()
     assert (run.code, recorder.requests) == (2, [])
-    assert said in run.console
+    assert message in run.console
     assert not (project.root / "began").exists()
 
 
@@ -230,8 +233,10 @@ def test_each_secret_reaches_its_own_service_and_nothing_else(project, recorder)
     for text in [run.console, *(path.read_text() for path in files)]:
         assert not [secret for secret in [*secrets.values(), SIGNATURE] if secret in text]
     carried = {
-        it.kind: [secret for secret in secrets.values() if secret in f"{it.headers}{it}"]
-        for it in recorder.requests
+        request.kind: [
+            secret for secret in secrets.values() if secret in f"{request.headers}{request}"
+        ]
+        for request in recorder.requests
     }
     expected = {"coverage": ["1nput"], "tests": ["1nput"], "put": [], "other": ["us3r", "fl4g"]}
     assert carried == expected
@@ -242,7 +247,11 @@ def test_the_coverage_of_a_failed_run_is_what_goes_by_default(project, recorder)
     configure(project, recorder, codecov={"files": None}, flagcicd={"file": None})
     run = project.run("--coverage")
     assert run.code == 1
-    stored = [it.json.get("coverage_files", []) for it in recorder.requests if it.kind == "put"]
+    stored = [
+        request.json.get("coverage_files", [])
+        for request in recorder.requests
+        if request.kind == "put"
+    ]
     sent = [inflated(entry) for entries in stored for entry in entries]
     assert sent == [(run.out / "coverage.xml").read_bytes()]
     posted = recorder.only("other").parts["file"].get_payload(decode=True)
@@ -252,7 +261,7 @@ def test_the_coverage_of_a_failed_run_is_what_goes_by_default(project, recorder)
 def artifacts(service):
     """The names of each artifact's files."""
     blobs = service.artifacts.items()
-    return {name: zipfile.ZipFile(io.BytesIO(it.content)).namelist() for name, it in blobs}
+    return {name: zipfile.ZipFile(io.BytesIO(blob.content)).namelist() for name, blob in blobs}
 
 
 @pytest.mark.parametrize(
