@@ -19,13 +19,21 @@ defaults:
 
 jobs:
   test:
+    name: ${{ matrix.name }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {name: Lints and Rust tests, parts: --only lints --only rust}
+          - {name: Python 3.12, parts: --only 3.12}
+          - {name: Python 3.7, parts: --only 3.7}
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: scripts/test
+      - run: scripts/test ${{ matrix.parts }}
 
   install:
     runs-on: ubuntu-24.04

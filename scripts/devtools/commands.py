@@ -28,30 +28,44 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def run(command: Command, *, cwd: Path = REPOSITORY, env: Mapping[str, str] | None = None) -> None:
-    """Runs `command`, with `env` added to the environment and its output on stderr."""
-    _complete(command, cwd, env, stdout=sys.stderr.fileno())
+def run(
+    command: Command,
+    *,
+    cwd: Path = REPOSITORY,
+    env: Mapping[str, str] | None = None,
+    exit_codes: Sequence[int] = (0,),
+) -> None:
+    """Runs `command`, with `env` added to the environment and its output on stderr.
+
+    Fails unless the command exits with one of `exit_codes`.
+    """
+    _complete(command, cwd, env, sys.stderr.fileno(), exit_codes)
 
 
 def output_of(
     command: Command, *, cwd: Path = REPOSITORY, env: Mapping[str, str] | None = None
 ) -> str:
     """Runs `command` and returns its stdout, without the white space at its ends."""
-    return _complete(command, cwd, env, stdout=subprocess.PIPE).stdout.strip()
+    return _complete(command, cwd, env, subprocess.PIPE, (0,)).stdout.strip()
 
 
 def _complete(
-    command: Command, cwd: Path, env: Mapping[str, str] | None, stdout: int
+    command: Command,
+    cwd: Path,
+    env: Mapping[str, str] | None,
+    stdout: int,
+    exit_codes: Sequence[int],
 ) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
     try:
-        return subprocess.run(
-            words, cwd=cwd, env={**os.environ, **(env or {})}, stdout=stdout, text=True, check=True
+        done = subprocess.run(
+            words, cwd=cwd, env={**os.environ, **(env or {})}, stdout=stdout, text=True
         )
     except FileNotFoundError:
         raise Failure(f"`{words[0]}` was not found", "install it, or add it to PATH") from None
-    except subprocess.CalledProcessError as error:
-        raise Failure(f"`{shlex.join(words)}` exited with {error.returncode}") from None
+    if done.returncode not in exit_codes:
+        raise Failure(f"`{shlex.join(words)}` exited with {done.returncode}")
+    return done
 
 
 def exit_after(main: Callable[[], None]) -> NoReturn:

@@ -116,7 +116,7 @@ class Action:
         return line
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def node_platform() -> str:
     return node("process.stdout.write(`${process.platform}-${process.arch}`)").decode()
 

@@ -53,8 +53,8 @@ def test_a_flag_outranks_the_suite_which_outranks_the_top_level(project):
     [("-i d b", "bd"), ("-x a,c", "bd"), ("-f c", "cd"), ("-f b -l c -x c", "b")],
 )
 def test_suites_are_selected_and_keep_their_order(project, args, chosen):
-    config = "suites:\n" + "".join(f"  {name}: {{pytest: .}}\n" for name in "abcd")
-    project.write({"gpu-test.yml": config, "test_it.py": "def test(): pass"})
+    config = "suites:\n" + "".join(f"  {name}: {{run: 'true'}}\n" for name in "abcd")
+    project.write({"gpu-test.yml": config})
     assert [suite["name"] for suite in project.run(*args.split()).results["suites"]] == [*chosen]
 
 
@@ -124,6 +124,7 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
     assert not (project.root / "imported").exists()
 
 
+@pytest.mark.oldest_python
 @pytest.mark.plugins
 @pytest.mark.parametrize(
     ("args", "expected"),
@@ -151,6 +152,7 @@ def test_a_wrong_flag_is_refused(project, args, expected):
     assert expected in run.console
 
 
+@pytest.mark.oldest_python
 def test_a_missing_pytest_is_named(project):
     subprocess.run(
         [project.python, "-m", "venv", "--without-pip", project.folder / "bare"], check=True

@@ -54,7 +54,7 @@ def test_a_suite_runs_once_for_each_combination(project):
     ],
 )
 def test_skip_on_os_holds_unless_it_is_ignored(project, args, expected):
-    config = "suites: {a: {pytest: ., skip-on-os: [Linux]}, b: {pytest: ., skip-on-os: windows}}"
+    config = "suites: {a: {pytest: ., skip-on-os: [Linux]}, b: {run: 'true', skip-on-os: windows}}"
     project.write({"gpu-test.yml": config, "test_it.py": "def test(): pass"})
     run = project.run(*args.split())
     assert (run.code, [suite["status"] for suite in run.results["suites"]]) == (

@@ -6,8 +6,6 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.plugins
-
 FUNCTIONS = ["first", "second", "crash", "child", "spawned", "forked", "pooled", "ranked", "unused"]
 PROJECT = {
     ".coveragerc": "[run]\nsource = app",
@@ -81,7 +79,12 @@ def called(run):
     return {name for index, name in enumerate(FUNCTIONS) if 4 * index + 4 in lines}
 
 
-@pytest.mark.parametrize("options", [[], ["--branch"], ["--source=."]], ids=" ".join)
+@pytest.mark.plugins
+@pytest.mark.parametrize(
+    "options",
+    [[], pytest.param(["--branch"], marks=pytest.mark.oldest_python), ["--source=."]],
+    ids=" ".join,
+)
 def test_every_way_to_run_covers_what_coverage_run_does(app, options):
     expected = figures_of_coverage_run(app, *options)
     assert expected["app/never.py"][0] == set()
@@ -98,6 +101,7 @@ def test_every_way_to_run_covers_what_coverage_run_does(app, options):
     assert not list(app.root.glob(".coverage.*"))
 
 
+@pytest.mark.oldest_python
 def test_with_no_source_all_but_gpu_test_itself_is_measured(app):
     (app.root / ".coveragerc").unlink()
     assert our_figures(app.run("-c", "--isolate", "file")) == figures_of_coverage_run(app)
@@ -118,6 +122,7 @@ def test_a_measured_library_keeps_its_import_time_lines(app, source):
     assert our_figures(run)[str(app.libraries / "big/part/__init__.py")][0] == {1, 2, 3}
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize("suite", ["pytest: test_it.py", "run: python -m pytest test_it.py"])
 def test_a_killed_process_loses_only_its_last_test(app, suite):
     app.write("""
@@ -146,6 +151,7 @@ def test_restarts_and_retries_are_measured(app):
     assert (run.code, called(run)) == (0, {"first", "crash", "second"})
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize("settings", ["", "branch = true\nconcurrency = multiprocessing"])
 def test_children_are_measured_in_any_folder(app, settings):
     app.write({"test_it.py": CHILDREN, ".coveragerc": f"[run]\nsource = app\n{settings}"})
@@ -179,6 +185,7 @@ def test_ranks_are_measured_and_still_forked(app):
     assert called(run) == {"ranked"}
 
 
+@pytest.mark.oldest_python
 def test_suites_of_each_kind_and_folder_add_up(app):
     app.write(
         {
@@ -204,8 +211,17 @@ def test_suites_of_each_kind_and_folder_add_up(app):
     assert all(name.startswith("app/") for name in our_figures(run))
 
 
-@pytest.mark.parametrize("ours", ["", "--branch"])
-@pytest.mark.parametrize("theirs", ["", "--cov-branch"])
+@pytest.mark.slow
+@pytest.mark.plugins
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("", ""),
+        ("", "--cov-branch"),
+        pytest.param("--branch", "", marks=pytest.mark.oldest_python),
+        ("--branch", "--cov-branch"),
+    ],
+)
 def test_a_narrower_cov_of_the_users_gets_its_figures_and_we_get_ours(app, ours, theirs):
     expected = figures_of_coverage_run(app, "--source=.", *ours.split())
     options = f"--cov=app --cov-report= {theirs}"
@@ -222,6 +238,8 @@ def test_a_narrower_cov_of_the_users_gets_its_figures_and_we_get_ours(app, ours,
         assert (our_figures(run), take_figures(app)) == (expected, expected_by_them)
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_children_that_the_users_cov_follows_too_count_for_both(app):
     # Before coverage.py had `patch`, pytest-cov measured subprocesses by itself.
     has_patch = subprocess.run([app.python, "-c", "import coverage.patch"]).returncode == 0
@@ -272,6 +290,7 @@ def test_reports_in_the_projects_folder_that_are_not_asked_for_stay(project):
     assert (project.root / "coverage.xml").exists()
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize(("keys", "code"), [("true", 0), ("{fail-under: 1}", 1)])
 def test_without_coverage_py_the_tests_run_after_one_warning(app, keys, code):
     app.install({"coverage.py": "raise ModuleNotFoundError('gone', name='coverage')"})

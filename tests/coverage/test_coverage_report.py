@@ -40,6 +40,7 @@ def contents(folder):
     }
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     "settings",
     [
@@ -77,6 +78,7 @@ def test_fragments_count_and_no_data_is_changed(project):
     assert not (project.root / "gpu-test-results").exists()
 
 
+@pytest.mark.oldest_python
 def test_the_threshold_is_judged_as_coverage_does(project):
     # 3 of 7 statements is 42.86%, which is 43% to no decimal places.
     measure(project, "[report]\nfail_under = 50")
@@ -96,6 +98,7 @@ def test_the_threshold_is_judged_as_coverage_does(project):
     assert "not a percentage" in report(project, "--fail-under=101").stderr
 
 
+@pytest.mark.oldest_python
 def test_what_prevents_a_report_is_named(project):
     assert "there is no coverage data" in report(project).stderr
     measure(project)
@@ -156,6 +159,7 @@ def report_in(project, repository, *args):
     return report(project, *args).stderr
 
 
+@pytest.mark.oldest_python
 def test_the_lines_that_a_push_changed_are_judged(project, repository):
     repository.check_out(repository.head)
     repository.on_github("push", repository.head, before=repository.base)

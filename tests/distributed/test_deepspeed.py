@@ -125,6 +125,7 @@ def test_one_changed_import_moves_the_project_to_our_base_class(project):
     assert sorted(project.lines("calls")) == CALLS
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("args", "cuda", "complaint"),
     [
@@ -143,6 +144,7 @@ def test_versions_are_checked_when_asked(project, args, cuda, complaint):
     assert (complaint or "1 passed") in run.console
 
 
+@pytest.mark.oldest_python
 def test_a_conftest_that_is_loaded_late_still_owns_its_option(project):
     fake_torch(project)
     project.write({"a/b/conftest.py": CONFTEST, "a/b/test_it.py": "def test_it(): pass"})

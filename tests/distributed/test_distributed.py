@@ -118,7 +118,7 @@ def test_raises_as_marked(): raise KeyError
 def wait_for_nobody(): dist.recv(torch.ones(1), 1)
 def sleep_forever(): time.sleep(600)
 def deadlock(): [wait_for_nobody, sleep_forever, int][dist.get_rank()]()
-@ranks(world_size=3, exec_timeout=2)
+@ranks(world_size=3, exec_timeout=4)
 def test_deadlock(): deadlock()
 
 @pytest.fixture
@@ -136,13 +136,13 @@ class TestReuse(DistributedTest):
     def test_gets_new_ranks(self): reduce()
 
 @ranks(world_size=3)
-@pytest.mark.timeout(3, method="thread")
+@pytest.mark.timeout(5, method="thread")
 def test_deadlock_until_our_timeout(): deadlock()
 def test_after(): pass
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def working(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("working"))
     project.load_plugins()
@@ -154,7 +154,7 @@ def working(tmp_path_factory):
     return project, project.run(env=env)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def faulty(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("faulty"))
     project.load_plugins()
@@ -162,6 +162,7 @@ def faulty(tmp_path_factory):
     return project.run(env={"CUDA_VISIBLE_DEVICES": ""})
 
 
+@pytest.mark.xdist_group("working")
 def test_sizes_init_methods_fixtures_and_starts_all_work(working):
     project, run = working
     run.assert_passed(17)
@@ -169,6 +170,7 @@ def test_sizes_init_methods_fixtures_and_starts_all_work(working):
     assert len(project.lines("fixture")) == 4 and len(set(project.lines("fixture"))) == 1
 
 
+@pytest.mark.xdist_group("working")
 def test_ranks_are_fresh_and_seeded_apart_unless_reused(working):
     project, _ = working
     processes, numbers = zip(*(line.split() for line in project.lines("fresh")), strict=True)
@@ -176,6 +178,7 @@ def test_ranks_are_fresh_and_seeded_apart_unless_reused(working):
     assert len(project.lines("reused")) == 6 and len(set(project.lines("reused"))) == 2
 
 
+@pytest.mark.xdist_group("working")
 def test_each_rank_has_a_log_with_secrets_masked(working):
     _, run = working
     for rank in range(2):
@@ -183,6 +186,7 @@ def test_each_rank_has_a_log_with_secrets_masked(working):
         assert f"==== test_it.py::test_fresh[1]\nsecret *** of {rank}\n" in log.read_text()
 
 
+@pytest.mark.xdist_group("faulty")
 def test_a_fault_costs_only_its_own_test(faulty):
     others = {name: outcome for name, outcome in faulty.outcomes.items() if outcome != "failed"}
     assert others == {
@@ -193,6 +197,7 @@ def test_a_fault_costs_only_its_own_test(faulty):
     assert (faulty.code, len(faulty.outcomes)) == (1, 16)
 
 
+@pytest.mark.xdist_group("faulty")
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -211,6 +216,7 @@ def test_the_cause_is_named_and_the_errors_that_follow_from_it_are_not(faulty, n
     assert "by peer" not in json.dumps(faulty.tests[name])
 
 
+@pytest.mark.xdist_group("faulty")
 def test_a_failure_has_its_place_and_every_ranks_output(faulty):
     test = faulty.tests["test_fails"]
     assert "found + 2 == 42" in (HEAD + FAULTS).splitlines()[test["line"] - 1]
@@ -218,6 +224,7 @@ def test_a_failure_has_its_place_and_every_ranks_output(faulty):
     assert "in test_crashes" in faulty.tests["test_crashes"]["traceback"]
 
 
+@pytest.mark.xdist_group("faulty")
 @pytest.mark.parametrize("name", ["test_deadlock", "test_deadlock_until_our_timeout"])
 def test_a_deadlock_shows_every_ranks_stack(faulty, name):
     stacks = faulty.tests[name]["traceback"].lower()

@@ -8,8 +8,6 @@ import pytest
 from support.paths import PYTHON_PACKAGE
 from support.run import wait_for
 
-pytestmark = pytest.mark.slow
-
 BARE_TORCH = {"torch/__init__.py": "", "torch/distributed.py": "is_available = lambda: False"}
 
 IN_A_FOLDER = {
@@ -44,7 +42,9 @@ IN_A_FOLDER = {
 
 
 @pytest.mark.plugins
-@pytest.mark.parametrize("args", [[], ["--isolate", "file"], ["-j", "2"]])
+@pytest.mark.parametrize(
+    "args", [[], pytest.param(["--isolate", "file"], marks=pytest.mark.oldest_python), ["-j", "2"]]
+)
 def test_ranks_find_their_code_in_any_kind_of_worker(project, args):
     project.install(BARE_TORCH)
     for folder in "abc":
@@ -60,6 +60,7 @@ def test_ranks_find_their_code_in_any_kind_of_worker(project, args):
             assert test["outcome"] == outcome and message in (test.get("message") or "")
 
 
+@pytest.mark.oldest_python
 def test_ranks_on_gpus_get_a_lease_of_their_size(project, gpus):
     """The ranks get a torch that asks the fake driver."""
     gpus.plug(4)
@@ -115,6 +116,7 @@ alone = pytest.mark.distributed(world_size=1, init_distributed=False, backend="g
 """
 
 
+@pytest.mark.oldest_python
 def test_a_rank_inherits_nothing_from_the_one_before(project):
     project.install({**BARE_TORCH, "late.py": "import os; process = os.getpid()"})
     first = """
@@ -144,6 +146,7 @@ def test_after(): note()
     assert project.lines("state") == project.lines("state")[:1] * 3
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(("selected", "imports"), [("test_ranks", 2), ("test_plain", 1)])
 def test_the_snapshot_loads_torch_during_collection_and_stays_only_if_needed(
     project, selected, imports
@@ -168,6 +171,7 @@ def test_plain(): check()
     subprocess.run(command, cwd=project.root, env=project.env, check=True, timeout=60)
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
 def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
     (project.libraries / "gpu_test").symlink_to(PYTHON_PACKAGE)
@@ -194,6 +198,7 @@ def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
     wait_for(lambda: not project.processes())
 
 
+@pytest.mark.oldest_python
 def test_an_async_generator_fails(project):
     project.install(BARE_TORCH)
     project.write(

@@ -13,7 +13,7 @@ RECURSIVE = ("--submodules", "recursive")
 REPOSITORIES = (".", "libs/mid", "libs/mid/leaf")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def origin(tmp_path_factory):
     """A server, its top repository, and a machine with a fresh checkout. No test changes them."""
     folder = tmp_path_factory.mktemp("origin")

@@ -11,7 +11,7 @@ CONFIG = """
     setup: [touch built]
     suites:
       core: {pytest: ., when-changed: [src/**, "!**/*.md"]}
-      examples: {pytest: ., when-changed: {regex: 'examples/pl_*|setup\\.py'}}
+      examples: {run: "true", when-changed: {regex: 'examples/pl_*|setup\\.py'}}
 """
 RAN = "passed"
 SKIPPED = "skipped"
@@ -160,8 +160,7 @@ def test_a_wrong_rule_is_refused_even_where_it_does_not_apply(project, rule, exp
     ],
 )
 def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule, expected):
-    files = {"lib/gpu-test.yml": f"when-changed: {rule}", "lib/test_l.py": "def test(): pass"}
-    project.write(files)
+    project.write({"lib/gpu-test.yml": f"when-changed: {rule}\nsuites: {{a: {{run: 'true'}}}}"})
     begin(project)
     commit(project, {"lib/src/a.py": ""})
     project.root /= "lib"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-pytestmark = [pytest.mark.gpu, pytest.mark.torch, pytest.mark.slow]
+pytestmark = [pytest.mark.gpu, pytest.mark.torch, pytest.mark.slow, pytest.mark.xdist_group("gpu")]
 
 AROUND = """
 import pytest, torch
@@ -19,7 +19,7 @@ def test_after(): work()
 ONE_LOST = {"test_before": "passed", "test_fault": "failed", "test_after": "passed"}
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True, scope="session")
 def gpu():
     probe = "import torch; assert torch.cuda.is_available()"
     if subprocess.run([os.environ["GPU_TEST_PYTHON"], "-c", probe], capture_output=True).returncode:

@@ -322,6 +322,7 @@ class arange(list):
 """
 
 
+@pytest.mark.oldest_python
 def test_a_named_variable_probes_through_torch(project, gpus):
     gpus.plug(1)
     project.install({"torch.py": TORCH.format(variable="NPU_DEVICES")})
@@ -370,6 +371,7 @@ def test_another_vendor_without_a_python_is_named(project, gpus):
     assert "there is no Python" in done.stderr
 
 
+@pytest.mark.oldest_python
 def test_a_torch_that_cannot_be_imported_is_named(project, gpus):
     project.install({"torch.py": "raise ImportError('libmcruntime.so is missing')"})
     done = probe(project, "--python", project.python, MACA_PATH="/opt/maca")

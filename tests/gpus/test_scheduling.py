@@ -86,6 +86,7 @@ def test_a_lease_is_a_subset_of_the_names_that_the_job_was_given(project, gpus):
     }
 
 
+@pytest.mark.oldest_python
 def test_a_library_that_reads_the_variable_on_import_sees_each_lease(project, gpus):
     gpus.plug(2)
     project.install({"vendor.py": "import os\nSEEN = os.environ.get('CUDA_VISIBLE_DEVICES')"})
@@ -139,6 +140,7 @@ def test_without_leases_a_marked_test_runs_in_the_one_ordinary_worker(project, g
     assert {(note["names"], len(note["cards"])) for note in notes(project)} == {(None, 4)}
 
 
+@pytest.mark.oldest_python
 def test_a_serial_test_runs_alone_on_a_machine_with_no_gpu(project, gpus):
     write(project, MIXED)
     run = project.run("-j", "3", "--gpus-per-worker", "1")
@@ -151,6 +153,7 @@ def test_a_serial_test_runs_alone_on_a_machine_with_no_gpu(project, gpus):
     assert all("test_alone" not in (a["name"], b["name"]) for a, b in overlaps(project))
 
 
+@pytest.mark.oldest_python
 def test_too_few_gpus_can_be_a_failure_but_a_skip_mark_still_holds(project, gpus):
     gpus.plug(1)
     tests = """
@@ -336,6 +339,7 @@ def test_peak_memory_is_the_workers_own_with_its_children(project, gpus):
     assert worker["peak_gpu_memory"] == 3 * GIB
 
 
+@pytest.mark.oldest_python
 def test_torch_tells_the_peak_where_the_driver_does_not_know_the_process(project, gpus):
     gpus.plug(2)
     cuda = """

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support.portable import IS_WINDOWS
 
 SHOW = "import json, os; json.dump(dict(os.environ), open('seen.json', 'w'))"
@@ -21,6 +23,7 @@ def variables(project, *args, python=sys.executable):
     return json.loads((project.root / "seen.json").read_bytes())
 
 
+@pytest.mark.oldest_python
 def test_lists_and_built_in_variables_reach_a_command(project):
     project.write({"gpu-test.yml": "prepend: {PATH: [$WORKSPACE/tools]}\nenv: {MINE: $HOME}"})
     seen = variables(project, "--python", project.python)
@@ -42,6 +45,7 @@ def test_a_commands_exit_code_is_passed_on_whole(project):
     )
 
 
+@pytest.mark.oldest_python
 def test_a_virtual_environment_is_activated(project):
     make = [project.python, "-m", "venv", "--without-pip", project.root / "venv"]
     subprocess.run(make, check=True, capture_output=True, input=b"")

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -13,7 +14,11 @@ import pytest
 from support.portable import IS_WINDOWS, IS_WINE, Grandchild
 from support.run import WAIT_LIMIT
 
+pytestmark = pytest.mark.oldest_python
+
 SEGFAULT = "an access violation (0xC0000005)" if IS_WINDOWS else "SIGSEGV"
+# The seconds in which a test must have started a second Python. Wine needs the most.
+HANG_LIMIT = 6 if sys.platform == "linux" else 15
 HANG = """
     import pathlib, time, grandchild, pytest
 
@@ -94,7 +99,7 @@ def test_a_crash_costs_one_test_and_keeps_its_output(project):
 
 
 def assert_a_hang_is_ended(project, grandchild):
-    project.write(HANG.replace("SECONDS", "10").replace("held):", "):"))
+    project.write(HANG.replace("SECONDS", str(HANG_LIMIT)).replace("held):", "):"))
     run = project.run("--", "-p", "no:timeout")
     assert run.outcomes == {"test_hang": "failed", "test_next": "passed"}
     hang = run.tests["test_hang"]
@@ -194,7 +199,7 @@ def test_scripts_report_their_tests_crashes_and_hangs(project, grandchild):
     main = "\nunittest.main()"
     project.write(
         {
-            "gpu-test.yml": "suites: {files: {script: qa/check_*.py, timeout: 15s}}",
+            "gpu-test.yml": f"suites: {{files: {{script: qa/check_*.py, timeout: {HANG_LIMIT}}}}}",
             "qa/check_a.py": f"{case} def test_ok(_): pass\n def test_bad(_): assert 0{main}",
             "qa/check_b.py": f"{case} def test_crash(_): faulthandler._read_null(){main}",
             "qa/check_c.py": "import sys; sys.exit('café 模型')",

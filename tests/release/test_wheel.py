@@ -10,7 +10,7 @@ from support.fake_gpus import FakeGpus
 from support.paths import REPOSITORY
 from support.project import Project
 
-pytestmark = [pytest.mark.torch, pytest.mark.slow]
+pytestmark = [pytest.mark.torch, pytest.mark.slow, pytest.mark.xdist_group("wheel")]
 
 DISTRIBUTED = """
 import pytest, torch.distributed as dist
@@ -22,7 +22,7 @@ class TestIt(DistributedTest):
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def venv(tmp_path_factory):
     maturin = tools.from_variable("GPU_TEST_MATURIN")
     folder = tmp_path_factory.mktemp("wheel")

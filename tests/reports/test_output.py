@@ -26,6 +26,7 @@ def commands(console):
     return [line for line in lines if line.lstrip().startswith("::") or "##[" in line]
 
 
+@pytest.mark.oldest_python
 def test_the_console_of_a_failed_run(project):
     project.write("""
         import time
@@ -75,6 +76,7 @@ def test_a_terminal_shows_the_running_test(project, env, coloured):
     assert bool(re.search(rb"\x1b\[[\d;]*m", shown)) == coloured
 
 
+@pytest.mark.oldest_python
 def test_uncaptured_output_warnings_and_live_logs_are_shown(project):
     project.write("""
         import logging, warnings
@@ -128,6 +130,7 @@ def test_output_is_never_a_workflow_command_or_markup(project, github, args):
     assert "<h1>" not in github["GITHUB_STEP_SUMMARY"].read_text()
 
 
+@pytest.mark.slow
 def test_many_failures_stay_within_githubs_limits(project, github):
     project.write("""
         import pytest
@@ -159,6 +162,7 @@ def test_a_flood_keeps_its_head_and_tail(project, args, end):
     assert len(run.console) < 5_000_000
 
 
+@pytest.mark.oldest_python
 def test_bytes_that_are_not_text_spoil_no_report(project):
     project.write(r"""
         import os

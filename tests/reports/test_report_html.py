@@ -7,7 +7,7 @@ import pytest
 
 from support import chromium
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 MIXED = """
     import os, pytest
@@ -28,7 +28,7 @@ MARKUP = (
 )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser(tmp_path_factory):
     with chromium.Browser(chromium.find(), tmp_path_factory.mktemp("profile")) as browser:
         yield browser

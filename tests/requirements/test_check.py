@@ -7,6 +7,8 @@ import pytest
 
 from support.fake_torch import install_torch
 
+pytestmark = pytest.mark.oldest_python
+
 SCALE = "multi_tensor_scale"
 SCALE_INV = "multi_tensor_compute_scale_and_scale_inv"
 PRESET = ["--preset", "transformer-engine"]

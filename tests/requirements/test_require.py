@@ -157,6 +157,7 @@ def test_a_card_that_was_taken_during_the_set_up_is_noticed(project, gpus):
     assert "20.0 GiB free" in run.results["reason"]
 
 
+@pytest.mark.oldest_python
 def test_the_jobs_torch_must_see_the_required_gpus(project, gpus):
     gpus.plug(2)
     configure(project, "require: {gpus: 2}")
@@ -216,6 +217,7 @@ def test_unmet_packages_of_all_suites_are_listed_before_any_test(project):
     ]
 
 
+@pytest.mark.oldest_python
 def test_versions_are_reported_unverified_without_importing_torch(project, gpus):
     install_torch(project, code=TORCH_WITH_GPUS)
     configure(project, "")

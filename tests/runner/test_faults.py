@@ -34,11 +34,13 @@ def test_a_crash_costs_one_test(project, mode, statement, named):
     assert named in fault["message"]
 
 
+@pytest.mark.oldest_python
 def test_the_output_before_an_abort_survives_capture(project):
     project.write(AROUND.format("def test_fault(): os.write(2, b'code %d' % 719); os.abort()"))
     assert "code 719" in project.run().tests["test_fault"]["output"]
 
 
+@pytest.mark.oldest_python
 def test_a_crash_in_teardown_keeps_the_failure_before_it(project):
     project.write("""
         import os, pytest
@@ -105,6 +107,7 @@ def test_a_hang_shows_its_stack_where_reading_a_childs_memory_is_forbidden(proje
     assert "line 4 in test_fault" in fault["output"]
 
 
+@pytest.mark.oldest_python
 def test_a_child_that_crashes_leaves_its_stack(project):
     child = "import ctypes\\ndef kernel(): ctypes.string_at(0)\\nkernel()"
     project.write(
@@ -151,6 +154,7 @@ def test_a_file_that_cannot_be_imported_stops_no_other(project, mode, statement,
     assert (run.code, run.tests["test_b.py"]["cause"]) == (1, cause)
 
 
+@pytest.mark.oldest_python
 @MODES
 def test_a_file_that_exits_on_import_stops_no_other(project, mode):
     project.write({"test_a.py": "raise SystemExit", "test_b.py": "def test_it(): pass"})
@@ -158,12 +162,14 @@ def test_a_file_that_exits_on_import_stops_no_other(project, mode):
     assert (run.code, run.outcomes) == (1, {"test_a.py": "error", "test_b.py::test_it": "passed"})
 
 
+@pytest.mark.oldest_python
 def test_naming_a_test_in_a_broken_file_stops_no_other(project):
     project.write({"test_a.py": "import missing", "test_b.py": "def test_it(): pass"})
     run = project.run("--", "test_a.py::test_it", "test_b.py")
     assert (run.code, run.outcomes) == (1, {"test_a.py": "error", "test_b.py::test_it": "passed"})
 
 
+@pytest.mark.oldest_python
 @MODES
 def test_a_conftest_that_crashes_is_reported_once(project, mode):
     project.write({"conftest.py": "import os; os.abort()", "test_it.py": "def test_it(): pass"})
@@ -177,9 +183,10 @@ def test_a_conftest_that_crashes_is_reported_once(project, mode):
     ("statement", "cause"),
     [
         ("import atexit; atexit.register(os.abort)", "crash"),
-        (
+        pytest.param(
             "class Handle:\n    def __del__(self, abort=os.abort): abort()\nhandle = Handle()",
             "crash",
+            marks=pytest.mark.oldest_python,
         ),
         ("libc = ctypes.CDLL(None); libc.on_exit(libc.abort, None)", "crash"),
         ("threading.Thread(target=time.sleep, args=[600]).start()", "timeout"),
@@ -194,6 +201,7 @@ def test_a_fault_at_exit_fails_the_run_and_keeps_the_results(project, mode, stat
     assert run.outcomes["test_before"] == run.outcomes["test_after"] == "passed"
 
 
+@pytest.mark.oldest_python
 def test_a_sticky_device_error_costs_one_test(project):
     project.write("""
         broken = []
@@ -208,6 +216,7 @@ def test_a_sticky_device_error_costs_one_test(project):
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "device")
 
 
+@pytest.mark.oldest_python
 def test_an_asynchronous_kernel_fault_is_blamed_on_the_test_that_launched_it(project):
     project.compile("libcuda.so.1", "int status; int cuStreamQuery(void *s) { return status; }")
     project.env["CUDA_VISIBLE_DEVICES"] = (
@@ -271,6 +280,7 @@ def test_a_leaked_daemon_is_named_and_ended(project, mode):
     assert "test_it.py::test_leak" in warning
 
 
+@pytest.mark.oldest_python
 def test_a_retry_runs_in_a_new_process_and_a_pass_is_flaky(project):
     project.write("""
         import os, pathlib, pytest
@@ -317,6 +327,7 @@ def test_an_id_that_changes_between_processes_is_an_error(project):
     assert "did not collect this test" in moving["message"]
 
 
+@pytest.mark.oldest_python
 def test_odd_ids_survive_a_restart(project):
     project.write(
         {
@@ -360,6 +371,7 @@ def test_deadlocked_ranks_each_show_their_collective(project):
     assert " in broadcast" in run.tests["test_fault"]["traceback"]
 
 
+@pytest.mark.oldest_python
 def test_a_retry_can_use_what_other_files_do_on_import(project):
     project.write(
         {
@@ -371,6 +383,7 @@ def test_a_retry_can_use_what_other_files_do_on_import(project):
     project.run("--retries", "1").assert_passed(1)
 
 
+@pytest.mark.oldest_python
 @pytest.mark.plugins
 def test_pytest_timeouts_thread_method_gives_a_timeout_with_stacks(project):
     project.write(AROUND.format("def test_fault(): time.sleep(600)"))

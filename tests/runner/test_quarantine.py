@@ -17,6 +17,7 @@ def configure(project, suite, pattern="test_it.py::test_shaky"):
     project.write({"gpu-test.yml": f"quarantine: ['{pattern}']\nsuites:\n  unit:\n    {suite}"})
 
 
+@pytest.mark.oldest_python
 @pytest.mark.plugins
 @pytest.mark.parametrize(
     ("suite", "flags"),
@@ -84,6 +85,7 @@ def test_a_script_that_a_quarantined_crash_ends_has_not_passed(project):
     assert project.run().code == 1
 
 
+@pytest.mark.oldest_python
 def test_the_quarantine_applies_to_a_unittest_script(project):
     project.write("""
         import unittest

@@ -4,8 +4,6 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.plugins
-
 # A library that logs each real import, and reads a variable at import, as torch does.
 HEAVY = """
     import os
@@ -39,6 +37,7 @@ def test_a_library_is_imported_by_one_worker_and_by_the_snapshot(project, mode):
     assert sorted(project.lines("imports")) == ["heavy"] * 2 + ["heavy.lazy"] * 2
 
 
+@pytest.mark.plugins
 def test_parallel_workers_share_the_import(project):
     project.install({"heavy.py": HEAVY})
     project.write({"conftest.py": "import heavy", **files(USES_HEAVY)})
@@ -62,6 +61,7 @@ def test_forking_can_be_turned_off(project):
     assert "forking is turned off" in run.console
 
 
+@pytest.mark.oldest_python
 def test_the_projects_own_modules_are_imported_by_each_worker(project):
     project.install({"plugin_of_ours.py": "import heavy"})
     project.write({"heavy.py": HEAVY, **files("import plugin_of_ours\ndef test(): pass")})
@@ -71,6 +71,8 @@ def test_the_projects_own_modules_are_imported_by_each_worker(project):
     assert "it imports heavy, which is part of the project" in run.console
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_a_file_sees_only_the_modules_that_it_imported(project):
     project.install({"heavy/__init__.py": "import base", "heavy/lazy.py": "", "base.py": ""})
     project.write(
@@ -95,6 +97,7 @@ def test_a_file_sees_only_the_modules_that_it_imported(project):
     assert "gives way" not in run.console
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     "text",
     [
@@ -114,6 +117,7 @@ def test_a_variable_set_before_the_import_gets_a_cold_start(project, text):
     assert run.console.count("HEAVY_MODE was changed before heavy") == 1
 
 
+@pytest.mark.oldest_python
 def test_a_variable_that_native_code_reads_gets_a_cold_start(project):
     source = 'char *getenv(const char *); int on; __attribute__((constructor)) void f() { on = !!getenv("ON"); }'
     project.compile("libnative.so", source)
@@ -150,6 +154,7 @@ def test_a_variable_that_the_conftest_sets_for_all_is_set_in_the_snapshot_too(pr
     assert len(project.lines("imports")) == 2
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("before", "check"),
     [
@@ -170,6 +175,8 @@ def test_a_replaced_dependency_gets_a_cold_start(project, before, check):
     isolated(project).assert_passed(2)
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_a_warning_at_import_is_still_an_error_where_warnings_are(project):
     project.install({"heavy.py": "import warnings; warnings.warn('old')"})
     project.write(files("import heavy\ndef test(): pass", 3))
@@ -178,6 +185,8 @@ def test_a_warning_at_import_is_still_an_error_where_warnings_are(project):
     )
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_a_library_that_coverage_measures_is_not_preloaded(project):
     project.install({"heavy/__init__.py": "a = 1\nb = 2"})
     project.write(files("import heavy\ndef test(): pass", 2))
@@ -186,6 +195,7 @@ def test_a_library_that_coverage_measures_is_not_preloaded(project):
     assert "gives way" not in run.console
 
 
+@pytest.mark.oldest_python
 def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(project):
     project.compile("libcuda.so.1", CUDA)
     project.env["CUDA_VISIBLE_DEVICES"] = (
@@ -217,6 +227,7 @@ def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
     assert "GNU OpenMP" in run.console
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("library", "why"),
     [
@@ -245,6 +256,7 @@ def test_a_library_that_crashes_on_import_fails_only_the_file_that_imports_it(pr
     assert len(project.lines("imports")) == 2
 
 
+@pytest.mark.oldest_python
 def test_each_worker_draws_its_own_random_numbers(project):
     project.install(
         {"heavy.py": "import random, numpy.random; own, fixed = random.Random(), random.Random(1)"}
@@ -264,6 +276,7 @@ def test_each_worker_draws_its_own_random_numbers(project):
     assert "imported cold" not in run.console
 
 
+@pytest.mark.oldest_python
 def test_each_worker_runs_exit_handlers_and_flushes_its_files(project):
     project.install(
         {"heavy.py": "import atexit; atexit.register(lambda: open('exits', 'a').write('x\\n'))"}
@@ -292,6 +305,7 @@ def test_workers_start_cold_once_the_snapshot_is_dead(project):
     assert "worker 3 was started cold" in run.console
 
 
+@pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
 def test_real_torch_is_preloaded_reseeded_and_still_obeys_its_variables(project):
@@ -320,6 +334,8 @@ def test_real_torch_is_preloaded_reseeded_and_still_obeys_its_variables(project)
     assert run.console.count("was changed before torch was imported") == 1
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_a_preloaded_plugin_has_its_asserts_rewritten(project):
     project.install({"checks.py": HEAVY + "    def same(a, b): assert a == b"})
     project.write(files("import checks\ndef test(): checks.same(1, 2)", 3))
@@ -329,6 +345,8 @@ def test_a_preloaded_plugin_has_its_asserts_rewritten(project):
     assert len(project.lines("imports")) == 2
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_an_import_hook_that_wants_a_dependency_gets_a_cold_start(project):
     project.install({"heavy.py": "import base", "base.py": "", "checked.py": "checked = True"})
     project.write(

@@ -4,6 +4,10 @@ from itertools import pairwise
 
 import pytest
 
+from support.project import Project
+
+pytestmark = pytest.mark.xdist_group("timing")
+
 CONFIG = """
     setup:
       - echo $TOKEN
@@ -26,8 +30,9 @@ def end(span):
     return span["start"] + span["duration"]
 
 
-@pytest.fixture
-def results(project):
+@pytest.fixture(scope="session")
+def results(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("timing"))
     config = CONFIG.replace("$TOKEN", "hunter2hunter2").replace("$PYCMD", project.python)
     project.write({"gpu-test.yml": config, "test_it.py": TESTS, "check.py": "print('fine')"})
     return project.run("--retries", "1", env={"HF_TOKEN": "hunter2hunter2"}).results

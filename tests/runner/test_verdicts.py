@@ -65,6 +65,7 @@ def cases(path):
     return {(case.get("classname"), case.get("name")): marks(case) for case in found}
 
 
+@pytest.mark.oldest_python
 @MODES
 def test_every_kind_of_test_gets_plain_pytests_outcome(project, mode):
     project.write(EVERY_KIND)
@@ -81,6 +82,7 @@ def test_every_kind_of_test_gets_plain_pytests_outcome(project, mode):
     assert run.tests["suite/test_kinds.py::test_skips"]["message"] == "no GPU"
 
 
+@pytest.mark.oldest_python
 def test_a_failed_subtest_fails_its_test_and_a_skipped_one_does_not_skip_it(project):
     project.write("""
         import unittest
@@ -96,6 +98,7 @@ def test_a_failed_subtest_fails_its_test_and_a_skipped_one_does_not_skip_it(proj
     assert "1 == 1" in run.tests["Case::test_fails"]["traceback"]
 
 
+@pytest.mark.oldest_python
 @MODES
 def test_a_test_sees_the_process_that_python_m_pytest_gives_it(project, mode):
     project.write("""
@@ -130,6 +133,7 @@ def test_by_default_tests_share_one_process_and_its_fixtures(project):
     ]
 
 
+@pytest.mark.oldest_python
 def test_an_isolated_file_sees_nothing_of_the_others(project):
     check = "import os\ndef test(): assert not {'A', 'B'} & set(os.environ) - {'%s'}\n"
     project.write(
@@ -143,12 +147,14 @@ def test_an_isolated_file_sees_nothing_of_the_others(project):
     project.run("--isolate", "file").assert_passed(3)
 
 
+@pytest.mark.oldest_python
 def test_isolation_keeps_to_the_tests_named(project):
     project.write({"test_it.py": TEN, "test_other.py": TEN})
     run = project.run("--isolate", "file", "--", "test_it.py::test[1]", "test_it.py::test[3]")
     assert run.outcomes == {"test[1]": "passed", "test[3]": "passed"}
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     "args", [["-j", "2"], ["--", "-n", "2"], ["-j", "2", "--", "-p", "no:xdist"]], ids=" ".join
 )
@@ -171,7 +177,9 @@ def test_workers_run_at_once_and_know_their_xdist_names(project, args):
     project.run("--timeout", "60", *args).assert_passed(2)
 
 
-@pytest.mark.parametrize("dist", ["loadfile", "loadscope", "loadgroup"])
+@pytest.mark.parametrize(
+    "dist", ["loadfile", "loadscope", pytest.param("loadgroup", marks=pytest.mark.oldest_python)]
+)
 def test_dist_modes_keep_their_tests_on_one_worker(project, dist):
     text = """
         import time, pytest
@@ -186,6 +194,7 @@ def test_dist_modes_keep_their_tests_on_one_worker(project, dist):
     assert len(set(project.lines("test_a"))) == 1
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("args", "last"),
     [
@@ -211,6 +220,7 @@ def test_a_flaky_test_does_not_trip_fail_fast(project):
     project.run("--fail-fast", "--retries", "1").assert_passed(2)
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize("mode", [["-j", "2"], ["--isolate", "file"]], ids=" ".join)
 def test_last_failed_has_the_failures_of_every_worker(project, mode):
     crash = "import os\ndef test_crash(): os.abort()"
@@ -221,7 +231,9 @@ def test_last_failed_has_the_failures_of_every_worker(project, mode):
 
 
 @MODES
-@pytest.mark.parametrize(("least", "code"), [(80, 0), (90, 1)])
+@pytest.mark.parametrize(
+    ("least", "code"), [(80, 0), pytest.param(90, 1, marks=pytest.mark.oldest_python)]
+)
 def test_pytest_cov_judges_the_lines_of_all_workers_once(project, mode, least, code):
     functions = "".join(f"def {name}():\n    return 1\n" for name in "abcd")
     tests = {f"test_{name}.py": f"import lib\ndef test(): lib.{name}()" for name in "abc"}
@@ -232,6 +244,7 @@ def test_pytest_cov_judges_the_lines_of_all_workers_once(project, mode, least, c
     assert [path.name for path in project.root.glob(".coverage*")] == [".coverage"]
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("given", "code", "status"), [(2, 2, "error"), (0, 1, "failed"), (7, 1, "failed")]
 )
@@ -251,6 +264,7 @@ def test_pytest_exit_ends_the_suite_and_is_no_crash(project, given, code, status
     assert "wrong torch" in run.results["reason"]
 
 
+@pytest.mark.oldest_python
 def test_a_conftest_can_refuse_the_environment(project):
     project.write(
         {"conftest.py": "import pytest\ndef pytest_configure(): pytest.exit('wrong CUDA', 2)"}
@@ -264,6 +278,7 @@ def test_pytest_exit_with_code_0_before_any_test_is_not_a_pass(project):
     assert project.run().code == 1
 
 
+@pytest.mark.oldest_python
 def test_a_plugin_can_fail_the_session(project):
     hook = "def pytest_sessionfinish(session): session.exitstatus = 1"
     project.write({"conftest.py": hook, "test_it.py": "def test(): pass"})
@@ -271,6 +286,7 @@ def test_a_plugin_can_fail_the_session(project):
     assert (run.code, run.outcomes) == (1, {"test": "passed", "(session)": "error"})
 
 
+@pytest.mark.oldest_python
 def test_an_internal_error_costs_one_test(project):
     hook = "def pytest_runtest_makereport(item): assert item.name != 'test[1]', 'bad plugin'"
     project.write({"conftest.py": hook, "test_it.py": TEN})
@@ -279,6 +295,7 @@ def test_an_internal_error_costs_one_test(project):
     assert run.outcomes["test[9]"] == "passed"
 
 
+@pytest.mark.oldest_python
 def test_reruns_by_a_plugin_count_as_flaky(project):
     project.write("tries = []\ndef test(): tries.append(0); assert len(tries) == 2")
     test = project.run("--", "--reruns", "1").tests["test"]
@@ -293,6 +310,7 @@ def test_no_tests_is_a_failure(project, mode):
     assert run.junit.find("testsuite").get("errors") == "1"
 
 
+@pytest.mark.oldest_python
 def test_a_pytest_that_a_test_starts_is_not_reported(project):
     project.write(
         {
@@ -307,6 +325,7 @@ def test_a_pytest_that_a_test_starts_is_not_reported(project):
     project.run().assert_passed(2)
 
 
+@pytest.mark.oldest_python
 def test_workers_do_not_empty_each_others_basetemp(project):
     project.write(
         "def test_a(tmp_path): (tmp_path / 'f').touch()\ndef test_b(tmp_path): test_a(tmp_path)"
@@ -315,6 +334,7 @@ def test_workers_do_not_empty_each_others_basetemp(project):
     assert len({path.resolve() for path in project.root.glob("base/*/*/f")}) == 2
 
 
+@pytest.mark.oldest_python
 def test_the_rerun_command_runs_just_that_test(project):
     project.write(
         {
@@ -342,6 +362,7 @@ def test_a_test_that_parses_the_command_line_finds_nothing_of_ours(project, mode
     project.run(*mode).assert_passed(1)
 
 
+@pytest.mark.oldest_python
 def test_a_first_import_under_mocks_works(project):
     project.install({"late.py": ""})
     project.write("""
@@ -354,6 +375,7 @@ def test_a_first_import_under_mocks_works(project):
     project.run().assert_passed(1)
 
 
+@pytest.mark.oldest_python
 @MODES
 def test_names_outside_ascii_work_in_an_ascii_locale(project, mode):
     project.write({"données/test_it.py": "def test(): pass"})
@@ -377,6 +399,7 @@ def test_isolated_files_may_have_conftests_that_clash(project):
     }
 
 
+@pytest.mark.oldest_python
 def test_a_conftest_never_sees_the_empty_list_from_which_files_are_listed(project):
     hook = "def pytest_collection_modifyitems(items): assert items"
     project.write({"conftest.py": hook, "test_it.py": "def test(): pass"})
@@ -395,6 +418,7 @@ def test_a_flaky_test_does_not_hide_a_plugin_that_fails_the_session(project):
     assert (run.code, run.outcomes["(session)"]) == (1, "error")
 
 
+@pytest.mark.oldest_python
 def test_a_teardown_that_fails_after_an_early_stop_is_no_crash(project):
     project.write("""
         import pytest

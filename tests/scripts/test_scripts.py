@@ -47,6 +47,7 @@ def configure(project, **suite):
     return project
 
 
+@pytest.mark.oldest_python
 def test_unittest_gets_pytests_ids_and_outcomes_without_pytest(project):
     project.write(CASES)
     project.install({"pytest.py": "raise ImportError", "_pytest.py": "raise ImportError"})
@@ -67,6 +68,7 @@ def test_unittest_gets_pytests_ids_and_outcomes_without_pytest(project):
     assert "(n=1)" in run.tests["Plain::test_subtests"]["traceback"]
 
 
+@pytest.mark.oldest_python
 def test_each_file_has_its_own_process_and_verdict(project):
     project.write(
         {
@@ -104,6 +106,7 @@ def test_the_timeout_bounds_each_test_of_a_file_that_has_tests(project):
     assert run.tests["T::test_c"]["message"].startswith("timed out after 2.00s in")
 
 
+@pytest.mark.oldest_python
 def test_a_failed_file_is_retried_in_a_new_process(project):
     once = (
         "import os\ndef once(name):\n if not os.path.exists(name):\n  open(name, 'w'); os.abort()\n"
@@ -138,6 +141,7 @@ def test_files_run_side_by_side_each_on_its_own_gpu(project, gpus):
     assert (project.lines("a"), project.lines("b")) == (["0"], ["1"])
 
 
+@pytest.mark.oldest_python
 def test_processes_that_a_test_starts_report_nothing(project):
     project.write("""
         import multiprocessing, unittest

@@ -11,8 +11,6 @@ import pytest
 
 from support.run import wait_for
 
-pytestmark = pytest.mark.plugins
-
 TWO = "def test_a(): pass\ndef test_b(): assert 1 == 2"
 HANGS = """
     import pathlib, time, pytest
@@ -48,6 +46,8 @@ def calls(run):
     return sorted(found, key=lambda row: (row[0] or 0, row[1]))
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_a_swallowed_failure_fails_and_one_id_run_twice_stays_two(shell):
     project = shell("""
         X=1 pytest --junitxml=own.xml test_it.py || true
@@ -64,6 +64,8 @@ def test_a_swallowed_failure_fails_and_one_id_run_twice_stays_two(shell):
     assert "all is well" in run.console
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 @pytest.mark.parametrize("shell_name", ["bash", "sh"])
 def test_pytest_reports_whatever_the_script_does_to_its_variables(shell, shell_name):
     script = """
@@ -85,6 +87,7 @@ def test_pytest_reports_whatever_the_script_does_to_its_variables(shell, shell_n
     assert (run.code, calls(run)) == (0, [(call, "test_a", "passed") for call in (1, 2, 3)])
 
 
+@pytest.mark.oldest_python
 def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
     project = shell("""
         set -eu
@@ -107,6 +110,7 @@ def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
     assert (run.code, calls(run)) == (0, [(1, "test_a", "passed"), (2, "test_a", "passed")])
 
 
+@pytest.mark.oldest_python
 def test_the_users_own_start_up_code_and_site_folder_still_work(shell):
     check = "import builtins, mine, os, site; print(builtins.runs, site.USER_BASE, os.environ['PYTHONUSERBASE'])"
     project = shell(
@@ -125,8 +129,9 @@ def test_the_users_own_start_up_code_and_site_folder_still_work(shell):
     assert (run.code, run.outcomes) == (0, {"bash test.sh": "passed"})
 
 
+@pytest.mark.plugins
 def test_a_timeout_ends_one_pytest_and_the_script_goes_on(shell):
-    project = shell("pytest test_it.py; pytest test_next.py", timeout=2)
+    project = shell("pytest test_it.py; pytest test_next.py", timeout=3)
     leak = "import subprocess; subprocess.Popen('setsid sleep 600 &', shell=True)\n"
     project.write(
         {"test_it.py": leak + textwrap.dedent(HANGS), "test_next.py": "def test_n(): pass"}
@@ -142,6 +147,7 @@ def test_a_timeout_ends_one_pytest_and_the_script_goes_on(shell):
     assert (run.code, hang["cause"], hang["file"], hang["line"]) == (1, "timeout", "test_it.py", 11)
 
 
+@pytest.mark.oldest_python
 def test_a_crash_is_blamed_on_its_test_or_file(shell):
     project = shell("pytest test_it.py; pytest test_exit.py; pytest test_import.py; true")
     project.write(
@@ -160,7 +166,7 @@ def test_a_crash_is_blamed_on_its_test_or_file(shell):
 
 
 def test_swallowed_faults_outside_tests_fail_the_suite(shell):
-    project = shell("pytest broken; pytest test_bad.py; pytest test_it.py; true", timeout=2)
+    project = shell("pytest broken; pytest test_bad.py; pytest test_it.py; true", timeout=3)
     project.write(
         {
             "broken/conftest.py": "import missing_module",
@@ -178,6 +184,7 @@ def test_swallowed_faults_outside_tests_fail_the_suite(shell):
     assert (run.code, run.outcomes) == (1, expected)
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize(
     ("words", "problem"),
     [
@@ -194,6 +201,7 @@ def test_a_swallowed_usage_error_fails_the_suite(shell, words, problem):
     assert problem in run.tests["(start-up)"]["message"]
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("suite", "code", "reason"),
     [
@@ -226,6 +234,8 @@ def test_a_return_trap_waits_for_its_own_function(shell):
     assert project.lines("order") == ["first", "second", "cleaned"]
 
 
+@pytest.mark.oldest_python
+@pytest.mark.plugins
 def test_calls_in_the_background_and_xdist_workers(shell):
     project = shell("pytest test_it.py & pytest test_it.py & wait; pytest -n 2 test_many.py; true")
     many = "import os, pytest\n@pytest.mark.parametrize('n', range(6))\ndef test_n(n):\n if n == 1: os.abort()"
@@ -237,6 +247,7 @@ def test_calls_in_the_background_and_xdist_workers(shell):
     assert calls(project.run()) == pair + shared
 
 
+@pytest.mark.oldest_python
 def test_a_pytest_that_a_test_starts_is_not_reported(shell):
     project = shell("pytest test_it.py")
     outer = """
@@ -260,6 +271,7 @@ def test_an_exit_code_that_no_test_explains_is_one_entry_without_secrets(shell):
     assert "ignores `retries`" in run.console
 
 
+@pytest.mark.oldest_python
 def test_fail_fast_ends_the_script(shell):
     project = shell("pytest; touch went-on")
     project.write(TWO + "\ndef test_c(): open('went-on', 'w')")
@@ -309,6 +321,7 @@ def test_a_failed_ranks_traceback_does_not_wait_for_the_others(shell):
     assert project.finish(process).tests["test_a"]["message"].startswith("rank 1: AssertionError")
 
 
+@pytest.mark.oldest_python
 def test_a_rank_that_the_whole_job_inherits_merges_nothing(shell):
     project = shell("pytest; pytest")
     project.write(TWO)
@@ -331,6 +344,7 @@ def test_distributed_tests_run_in_a_scripts_pytest(shell):
     project.run().assert_passed(1)
 
 
+@pytest.mark.oldest_python
 def test_a_pytest_that_is_too_old_to_report_still_runs(shell):
     old = "import _pytest, pytest; _pytest.__version__ = '5.4.3'; exit(pytest.main([]))"
     project = shell(f'python -c "{old}"')

@@ -8,15 +8,24 @@ import pytest
 from support.actions_clients import tree
 from support.github_job import commit_all
 from support.merging import FILES, PASSED, assert_red, merge, plan, shard
+from support.project import Project
 from support.run import wait_for
 
 COVERAGE = "coverage: {source: [lib], fail-under: %d}"
 
 
-@pytest.fixture
-def halves(project):
+@pytest.fixture(scope="session")
+def sharded_once(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("sharded"))
     project.write(FILES)
     assert [shard(project, "1/2", "a"), shard(project, "2/2", "b")] == [0, 0]
+    return project.root
+
+
+@pytest.fixture
+def halves(project, sharded_once):
+    """The project, with the results of its two shards in the folders `a` and `b`."""
+    shutil.copytree(sharded_once, project.root, dirs_exist_ok=True)
     return project
 
 

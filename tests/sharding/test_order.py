@@ -38,6 +38,7 @@ def failed_before(project):
     return project
 
 
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [("none", "c2 b1 b2 a1 a2 c1"), ("file", "c2 c1 b1 b2 a1 a2")],

@@ -30,6 +30,7 @@ def outcomes(parts):
     return sorted((test["id"], test["outcome"]) for part in parts for test in part.tests)
 
 
+@pytest.mark.slow
 @pytest.mark.plugins
 @pytest.mark.parametrize("mode", ["", "-j 2", "--isolate file", "--isolate test -j 2 --retries 1"])
 def test_the_shards_together_give_the_unsharded_results(project, mode):
@@ -52,6 +53,7 @@ def test_the_shards_together_give_the_unsharded_results(project, mode):
         assert part.code == any(test["outcome"] in ("failed", "error") for test in part.tests)
 
 
+@pytest.mark.oldest_python
 def test_shards_that_collect_in_different_orders_agree(project):
     shuffle = """
         import random
@@ -97,6 +99,7 @@ def test_recorded_durations_decide_the_balance_and_no_shard_changes_them(project
     assert project.lines("history.json") == before
 
 
+@pytest.mark.oldest_python
 def test_a_cut_file_that_only_one_shard_cannot_collect_fails_it(project):
     project.write("import os\nassert 'BREAK' not in os.environ\n" + some_tests(4))
     write_history(project, default={f"test_it.py::test_{number:02}": 1 for number in range(4)})
@@ -105,6 +108,7 @@ def test_a_cut_file_that_only_one_shard_cannot_collect_fails_it(project):
         assert (run.code, list(run.outcomes.values())) == (1, ["error"])
 
 
+@pytest.mark.oldest_python
 @pytest.mark.plugins
 def test_an_xdist_group_is_never_divided(project):
     grouped = "import pytest\npytestmark = pytest.mark.xdist_group('db')\n" + some_tests(4)

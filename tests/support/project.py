@@ -10,6 +10,13 @@ import pytest
 
 from support.run import WAIT_LIMIT, Run, exit_code_of, inherited_variables, wait_for, write_files
 
+# Unless a test asks for them, its pytest skips the installed plugins and the garbage collections
+# that pytest's `unraisableexception` makes at exit. That saves a quarter of a short run's time.
+WITHOUT_PLUGINS = {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "PYTEST_ADDOPTS": "-p no:unraisableexception",
+}
+
 
 class Project:
     """A project folder, and beside it a folder of libraries that are not part of the project."""
@@ -22,14 +29,14 @@ class Project:
         self.python = os.environ["GPU_TEST_PYTHON"]
         self.env = inherited_variables()
         self.env.update(PYTHONPATH=str(self.libraries), GIT_CEILING_DIRECTORIES=str(folder))
-        # Loading the installed plugins would add about a third to the start of each pytest.
-        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        self.env.update(WITHOUT_PLUGINS)
         self.write({"pytest.ini": "[pytest]"})
         self.libraries.mkdir()
 
     def load_plugins(self):
         """Lets pytest find xdist, pytest-cov, pytest-timeout and pytest-rerunfailures."""
-        del self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+        for name in WITHOUT_PLUGINS:
+            del self.env[name]
 
     def write(self, files):
         write_files(self.root, files)

@@ -95,7 +95,7 @@ def test_the_key_ends_as_hash_files_does(project, service, official):
 
 
 def test_a_run_restores_before_set_up_and_saves_what_is_new(project, service, protocol):
-    project.write({"gpu-test.yml": CONFIG, "test_it.py": GREEN})
+    project.write({"gpu-test.yml": CONFIG + "    suites: {a: {run: 'true'}}"})
     assert fresh_run(project, "one") == []
     assert fresh_run(project, "two") == ["one"]
     assert len(service.caches) == 2

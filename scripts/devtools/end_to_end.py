@@ -1,0 +1,108 @@
+"""Runs the tests in `tests/`, with the interpreters and the outside programs that they need."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from devtools import browser, cargo, paths
+from devtools.commands import Failure, output_of, run
+from devtools.environments import (
+    ACTIONS_CLIENTS,
+    CODECOV_CLI,
+    CONDA_CLIENTS,
+    JSONSCHEMA,
+    MATURIN,
+    MPI,
+    OLDEST,
+    PORTABLE,
+    TORCH,
+    WORKFLOW_TOOLS,
+)
+from devtools.installers import Environment
+
+_TESTS = paths.REPOSITORY / "tests"
+# The variables that lead tests to outside programs, each with the program's path in its prefix.
+_TOOLS = {
+    "GPU_TEST_ACTIONS_CLIENTS": (ACTIONS_CLIENTS, ""),
+    "GPU_TEST_CODECOV_CLI": (CODECOV_CLI, "bin/codecovcli"),
+    "GPU_TEST_CONDA_CLIENTS": (CONDA_CLIENTS, "bin"),
+    "GPU_TEST_JSONSCHEMA": (JSONSCHEMA, "bin/python"),
+    "GPU_TEST_MATURIN": (MATURIN, "bin/maturin"),
+    "GPU_TEST_MPI": (MPI, "bin"),
+}
+# The folders that together touch every stage of a run, and need none of `_TOOLS`.
+_QUICK = ("compatibility", "structure", "reports/test_console.py", "portable")
+_NO_TESTS_SELECTED = 5
+
+
+def folders() -> list[str]:
+    return sorted({file.parent.name for file in _TESTS.glob("*/test_*.py")})
+
+
+def locate(name: str) -> Path:
+    """Accepts `runner` and `runner/test_faults.py`, with or without `tests/` before them."""
+    path = _TESTS / name.removeprefix("tests/")
+    if not path.exists():
+        raise Failure(f"tests/ has no `{name}`", f"its folders are {', '.join(folders())}")
+    return path
+
+
+def on_newest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
+    env = {name: str(tool.prefix() / path) for name, (tool, path) in _TOOLS.items()}
+    env["PATH"] = f"{WORKFLOW_TOOLS.prefix() / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    env["GPU_TEST_CHROMIUM"] = browser.find_or_install()
+    _pytest(TORCH, [*(selected or [_TESTS]), *pytest_args], env)
+
+
+def on_oldest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
+    # A folder, or the tests that `-k` selects, may have none with this mark.
+    exit_codes = (0, _NO_TESTS_SELECTED) if selected or pytest_args else (0,)
+    marks = "oldest_python and not torch"
+    _pytest(OLDEST, [*(selected or [_TESTS]), "-m", marks, *pytest_args], {}, exit_codes)
+
+
+def quick(pytest_args: Sequence[str]) -> None:
+    _pytest(TORCH, [*map(locate, _QUICK), "-m", "not slow", *pytest_args], {})
+
+
+def portable(binary: Path | None, pytest_args: Sequence[str]) -> None:
+    python = PORTABLE.program("python")
+    env = _variables(binary.resolve() if binary else cargo.build("dev"), python)
+    pytest = [str(python), "-m", "pytest", "-p", "no:cacheprovider"]
+    run([*pytest, "tests/portable", "--confcutdir=tests/portable", *pytest_args], env=env)
+
+
+def _pytest(
+    under_test: Environment,
+    arguments: Sequence[str | Path],
+    env: dict[str, str],
+    exit_codes: Sequence[int] = (0,),
+) -> None:
+    """The tests themselves always run on the newest Python, and gpu-test drives `under_test`."""
+    _cache_rewritten_plugins(under_test)
+    pytest = [str(TORCH.program("python")), "-m", "pytest", "-p", "no:cacheprovider"]
+    # Many tests wait for a timeout or a retry, so one worker for each core would leave cores idle.
+    workers = len(os.sched_getaffinity(0)) * 3 // 2
+    # Unlike `worksteal`, `loadgroup` hands out tests in the order in which conftest.py puts them,
+    # and keeps the tests that share a slow fixture on one worker.
+    run(
+        [*pytest, f"--numprocesses={workers}", "--dist=loadgroup", *arguments],
+        env={**_variables(cargo.build("dev"), under_test.program("python")), **env},
+        exit_codes=exit_codes,
+    )
+
+
+def _cache_rewritten_plugins(environment: Environment) -> None:
+    """The tests write no bytecode, so each pytest would rewrite its plugins' assertions again."""
+    command = [str(environment.program("python")), "-I", "-m", "pytest", "--help"]
+    output_of(command, cwd=environment.prefix())
+
+
+def _variables(binary: Path, python: Path) -> dict[str, str]:
+    return {
+        "GPU_TEST_BINARY": str(binary),
+        "GPU_TEST_PYTHON": str(python),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
