@@ -11,6 +11,8 @@ The libraries read these files at every call, so they can change during a run. T
 can `import fake_gpu` to learn their cards, hold memory on them, or break one.
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 import subprocess
