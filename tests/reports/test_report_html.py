@@ -75,10 +75,10 @@ def test_failures_come_first_with_their_whole_story(mixed, show):
     page = show(mixed.out)
     assert page.texts("#verdict h1") == ["failed 1 failed, 1 flaky, 2 passed, 1 skipped"]
     assert listed(page) == ["test_wrong", "test_flaky", "test_fine", "test_other", "test_skipped"]
-    wrong, shown = mixed.tests["test_wrong"], page.texts("#story pre")
+    wrong, shown = mixed.tests["test_wrong"], page.texts("#details pre")
     assert shown == [wrong[field] for field in ("message", "rerun", "traceback", "output")]
-    page.click("#story summary")
-    assert wrong["earlier"][0]["traceback"] in page.texts("#story details pre")
+    page.click("#details summary")
+    assert wrong["earlier"][0]["traceback"] in page.texts("#details details pre")
     assert any(text.startswith("python 3.") for text in page.texts("#suites .facts span"))
 
 
@@ -87,13 +87,13 @@ def test_search_and_filters_narrow_the_list_and_the_keyboard_moves_in_it(mixed, 
     search(page, "hopper")
     assert listed(page) == ["test_skipped"]
     search(page, "no such thing")
-    assert (listed(page), page.texts("#story")) == ([], ["No test matches."])
+    assert (listed(page), page.texts("#details")) == ([], ["No test matches."])
     search(page, "IT.PY test_f")
     assert listed(page) == ["test_flaky", "test_fine"]
-    assert "OSError: the first try" in page.texts("#story pre")
+    assert "OSError: the first try" in page.texts("#details pre")
     page.press("Enter")
     page.press("ArrowDown")
-    assert page.texts("#story h3") == ["test_it.py::test_fine"]
+    assert page.texts("#details h3") == ["test_it.py::test_fine"]
 
     search(page, "test")
     page.click("#kinds .passed, #kinds .failed")
@@ -101,7 +101,7 @@ def test_search_and_filters_narrow_the_list_and_the_keyboard_moves_in_it(mixed, 
     page.each("#suite", "(element.selectedIndex = 2, element.dispatchEvent(new Event('change')))")
     assert (listed(page), page.texts("#shown")) == (["test_other"], ["1 of 5 shown"])
     page.click(".of-workers i.failed")
-    assert page.texts("#story h3") == ["test_it.py::test_wrong"]
+    assert page.texts("#details h3") == ["test_it.py::test_wrong"]
 
 
 def test_markup_stays_text_wherever_it_comes_from(project, show):
@@ -118,10 +118,17 @@ def test_markup_stays_text_wherever_it_comes_from(project, show):
     page = show(project.run("--job", MARKUP).out)
     page.click("summary")
 
-    places = [".row .id", "#story h3", "#story .note", "#story .rerun", "#suites b", "#logs pre"]
+    places = [
+        ".row .id",
+        "#details h3",
+        "#details .note",
+        "#details .rerun",
+        "#suites b",
+        "#logs pre",
+    ]
     for place in places:
         assert page.texts(place) and all(MARKUP in text for text in page.texts(place)), place
-    assert r"red \u{0}\u{1b}[2J 模型 " + MARKUP in "".join(page.texts("#story pre"))
+    assert r"red \u{0}\u{1b}[2J 模型 " + MARKUP in "".join(page.texts("#details pre"))
     assert any(MARKUP in title for title in page.each(".of-step i", "element.title"))
     assert page.evaluate("[typeof ran, document.scripts.length]") == ["undefined", 2]
     assert page.texts("img") == []
@@ -169,7 +176,7 @@ def test_quarantined_tests_and_repeat_flakes_are_marked(project, show):
     project.run("--retries", "1")
     (project.root / "tried").unlink()
     page = show(project.run("--retries", "1").out)
-    assert "It was flaky in 2 of its last 2 runs." in page.texts("#story p")
+    assert "It was flaky in 2 of its last 2 runs." in page.texts("#details p")
     page.click("#kinds .quarantined")
     assert listed(page) == ["test_wrong", "test_fine"]
     assert page.texts(".row .tag") == ["quarantined", "passed", "quarantined"]
@@ -181,7 +188,7 @@ def test_tests_that_never_started_say_why(project, show):
     page = show(run.out)
     search(page, run.tests["test_c"]["message"])
     assert listed(page) == ["test_b", "test_c"]
-    assert "never started" in page.texts("#story .facts span")
+    assert "never started" in page.texts("#details .facts span")
 
 
 def test_the_theme_follows_the_system_until_it_is_switched_and_fits_a_phone(mixed, show):

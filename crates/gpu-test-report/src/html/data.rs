@@ -18,7 +18,7 @@ pub(super) struct Data<'a> {
     run: Value,
     /// For each suite.
     rows: Vec<Vec<Row<'a>>>,
-    stories: Vec<Value>,
+    details: Vec<Value>,
     logs: Logs,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Data<'a> {
             "suites": results.suites.iter().map(suite).collect::<Value>(),
             "coverage": results.coverage.as_ref().map(coverage),
         });
-        Self { run: cleaned(run), rows, stories: stories.all, logs }
+        Self { run: cleaned(run), rows, details: stories.all, logs }
     }
 }
 

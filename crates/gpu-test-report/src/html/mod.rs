@@ -23,12 +23,12 @@ const SCRIPT: &str = concat!(
     "'use strict';\n",
     include_str!("page/data.js"),
     include_str!("page/elements.js"),
-    include_str!("page/story.js"),
+    include_str!("page/details.js"),
     include_str!("page/list.js"),
     include_str!("page/tests.js"),
     include_str!("page/spans.js"),
     include_str!("page/timeline.js"),
-    include_str!("page/facts.js"),
+    include_str!("page/sections.js"),
     include_str!("page/main.js"),
 );
 

@@ -1,31 +1,35 @@
-// What data.rs wrote, and the tests unpacked from it. All the scripts share one scope.
+// The types of the JSON that data.rs embeds in the page, and the tests unpacked from that JSON.
+// mod.rs concatenates all the scripts in this folder, so they share one scope.
 
 /**
  * @typedef {{name: string, part?: number, start: number, duration: number}} Step
  * @typedef {{index: number, visible_as?: string, name?: string, uuid?: string, total_memory?: number,
- *   compute_capability?: string, driver_version?: string, fault?: string}} Card
- * @typedef {{name: string, status: string, duration: number, gpus: Card[]}} Part
+ *   compute_capability?: string, driver_version?: string, fault?: string}} Gpu
+ * @typedef {{name: string, status: string, duration: number, gpus: Gpu[]}} Part
+ *   One of the results folders that a merged report was made from.
  * @typedef {{number: number, part?: number, start: number, duration: number, gpus: string[],
- *   peak_gpu_memory?: number}} Process
+ *   peak_gpu_memory?: number}} WorkerRecord
  * @typedef {{title: string, shard?: string, status: string, reason?: string, counts: string,
- *   start: number, duration: number, warnings: string[], workers: Process[], gpus: Card[],
+ *   start: number, duration: number, warnings: string[], workers: WorkerRecord[], gpus: Gpu[],
  *   versions: {name: string, version: string, verified?: true}[]}} Suite
  * @typedef {{total: string, too_low?: true, changed?: string, missed: [string, string][]}} Coverage
  * @typedef {{status: string, reason?: string, counts: string, commit?: string, started?: number,
  *   duration: number, parts: Part[], steps: Step[], suites: Suite[], coverage?: Coverage}} Run
  * @typedef {{outcome: string, cause?: string, message?: string, traceback?: string, output?: string,
  *   file?: string, line?: number, properties?: [string, string][], cut?: true}} Attempt
- * @typedef {{start?: number | null, duration: number, worker?: number | null}} When
- * @typedef {{last: Attempt, earlier: {when: When, what: Attempt}[], attempts: number, call?: number,
- *   flaky?: true, quarantined?: true, remark?: string, rerun?: string}} Story
+ * @typedef {{start?: number | null, duration: number, worker?: number | null}} Timing
+ * @typedef {{last: Attempt, earlier: {when: Timing, what: Attempt}[], attempts: number, call?: number,
+ *   flaky?: true, quarantined?: true, remark?: string, rerun?: string}} Details
+ *   Everything about a test that its row does not hold. A test that simply passed has none.
  * @typedef {[number, string, string, number | null, number, number | null, number | null]} Row
+ *   One test, in compact form. `unpackTests` names the fields.
  * @typedef {{name: string, bytes: number, modified: number | null, text: string}} Log
- * @typedef {{run: Run, rows: Row[][], stories: Story[], logs: {files: Log[], omitted: number}}} Data
- * @typedef {When & {id: string, suite: Suite, outcome: string, kind: string, story?: Story,
- *   words?: string}} Test
+ * @typedef {{run: Run, rows: Row[][], details: Details[], logs: {files: Log[], omitted: number}}} Data
+ * @typedef {Timing & {id: string, suite: Suite, outcome: string, kind: string, details?: Details,
+ *   searchText?: string}} Test
  */
 
-/** What a test can be listed as, gravest first. */
+/** The categories that tests are listed and filtered by, most severe first. */
 const KINDS = [
   'failed', 'error', 'unfinished', 'flaky', 'quarantined', 'xpassed', 'passed', 'xfailed', 'skipped',
 ];
@@ -33,31 +37,36 @@ const KINDS = [
 /** @param {string} outcome */
 const isFailure = (outcome) => outcome === 'failed' || outcome === 'error';
 
-/** @param {string} outcome @param {Story} [story] */
-function kindOf(outcome, story) {
-  if (story?.quarantined && isFailure(outcome)) return 'quarantined';
-  return story?.flaky ? 'flaky' : outcome;
+/** @param {string} outcome @param {Details} [details] */
+function kindOf(outcome, details) {
+  if (details?.quarantined && isFailure(outcome)) return 'quarantined';
+  return details?.flaky ? 'flaky' : outcome;
 }
 
-/** @param {Data} data @returns {Test[]} */
-function unpack(data) {
+/**
+ * Expands the rows into tests. A row holds only the end of its id, and the length of the prefix
+ * that the id shares with the id of the row before.
+ * @param {Data} data @returns {Test[]}
+ */
+function unpackTests(data) {
   return data.run.suites.flatMap((suite, index) => {
     let id = '';
-    return data.rows[index].map(([shared, rest, outcome, start, duration, worker, told]) => {
-      id = id.slice(0, shared) + rest;
-      const story = told === null ? undefined : data.stories[told];
-      return { id, suite, outcome, kind: kindOf(outcome, story), start, duration, worker, story };
+    return data.rows[index].map(([prefixLength, suffix, outcome, start, duration, worker, detailsIndex]) => {
+      id = id.slice(0, prefixLength) + suffix;
+      const details = detailsIndex === null ? undefined : data.details[detailsIndex];
+      return { id, suite, outcome, kind: kindOf(outcome, details), start, duration, worker, details };
     });
   });
 }
 
 /** @template T, K @param {Iterable<T>} items @param {(item: T) => K} keyOf */
-function grouped(items, keyOf) {
+function groupBy(items, keyOf) {
   /** @type {Map<K, T[]>} */
   const groups = new Map();
   for (const item of items) {
     const key = keyOf(item);
-    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key)?.push(item);
   }
   return groups;
 }

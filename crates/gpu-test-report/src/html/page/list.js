@@ -1,8 +1,8 @@
-// A list box of any length, with only the rows in view in the document.
+// A list box that stays fast at any length, because only the visible rows are in the document.
 
 const ROW_HEIGHT = 28;
-/** Browsers cap an element's height. Past this, a pixel of scrolling moves the rows by more. */
-const TALLEST = 15_000_000;
+/** The greatest height of the scrolled element, in pixels. Browsers cap an element's height. */
+const MAX_HEIGHT = 15_000_000;
 
 /** @template Item */
 class List {
@@ -23,14 +23,14 @@ class List {
     this.onSelect = onSelect;
     box.append(this.spacer);
     box.onscroll = () => this.draw();
-    box.onkeydown = (event) => this.press(event);
+    box.onkeydown = (event) => this.onKey(event);
     new ResizeObserver(() => this.draw()).observe(box);
   }
 
   /** @param {Item[]} items */
   show(items) {
     this.items = items;
-    this.spacer.style.height = `${Math.min(TALLEST, items.length * ROW_HEIGHT)}px`;
+    this.spacer.style.height = `${Math.min(MAX_HEIGHT, items.length * ROW_HEIGHT)}px`;
     this.select(0);
   }
 
@@ -38,15 +38,15 @@ class List {
   select(index) {
     this.selected = Math.max(0, Math.min(index, this.items.length - 1));
     const top = this.selected * ROW_HEIGHT;
-    const least = top + ROW_HEIGHT - this.box.clientHeight;
-    const offset = Math.min(top, Math.max(least, this.box.scrollTop * this.gearing()));
-    this.box.scrollTop = offset / this.gearing();
+    const leastOffset = top + ROW_HEIGHT - this.box.clientHeight;
+    const offset = Math.min(top, Math.max(leastOffset, this.box.scrollTop * this.scrollScale()));
+    this.box.scrollTop = offset / this.scrollScale();
     this.draw();
     this.onSelect(this.items[this.selected]);
   }
 
   /** @param {KeyboardEvent} event */
-  press(event) {
+  onKey(event) {
     const page = Math.floor(this.box.clientHeight / ROW_HEIGHT);
     /** @type {Record<string, number | undefined>} */
     const moves = {
@@ -59,14 +59,15 @@ class List {
     this.select(this.selected + move);
   }
 
-  gearing() {
+  /** How far one pixel of scrolling moves the rows: more than 1 if they exceed `MAX_HEIGHT`. */
+  scrollScale() {
     const view = this.box.clientHeight;
-    return Math.max(1, (this.items.length * ROW_HEIGHT - view) / (TALLEST - view));
+    return Math.max(1, (this.items.length * ROW_HEIGHT - view) / (MAX_HEIGHT - view));
   }
 
   draw() {
     const { scrollTop, clientHeight } = this.box;
-    const offset = Math.max(0, scrollTop * this.gearing());
+    const offset = Math.max(0, scrollTop * this.scrollScale());
     const first = Math.floor(offset / ROW_HEIGHT);
     const inView = this.items.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 2);
     this.rows.style.transform = `translateY(${scrollTop - (offset % ROW_HEIGHT)}px)`;

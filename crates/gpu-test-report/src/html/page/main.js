@@ -1,8 +1,11 @@
 // Puts the page together.
 
-/** A section with nothing to show is hidden, and so is its link. @param {string} id @param {Child[]} content */
+/**
+ * Appends content to a section. A section with no content is hidden, and its link is removed.
+ * @param {string} id @param {Child[]} content
+ */
 function fillSection(id, content) {
-  const children = present(content);
+  const children = nonEmpty(content);
   byId(id).append(...children);
   if (children.length) return;
   byId(id).hidden = true;
@@ -19,7 +22,7 @@ function main() {
   /** @type {Data} */
   const data = JSON.parse(byId('data').textContent ?? '');
   const { run } = data;
-  const tests = unpack(data);
+  const tests = unpackTests(data);
   byId('page').hidden = false;
   byId('theme').onclick = switchTheme;
   fillSection('verdict', headerOf(run, tests));

@@ -1,57 +1,56 @@
-// The tests: searched, filtered and ordered, with the selected one's story beside them.
+// The Tests section: a list to search, filter and sort, beside the details of the selected test.
 
-/** What a search looks through. @param {Test} test */
-function wordsOf(test) {
-  const { id, story } = test;
-  const attempts = story ? [story.last, ...story.earlier.map((it) => it.what)] : [];
-  return (test.words ??= [id, ...attempts.map((it) => it.message)].join('\n').toLowerCase());
+/** The text that a search matches: the test's id and its messages. @param {Test} test */
+function searchTextOf(test) {
+  const { id, details } = test;
+  const attempts = details ? [details.last, ...details.earlier.map(({ what }) => what)] : [];
+  return (test.searchText ??= [id, ...attempts.map(({ message }) => message)].join('\n').toLowerCase());
 }
 
 /** @param {Test} test @param {string} kind */
 const isOfKind = (test, kind) =>
-  test.kind === kind || (kind === 'quarantined' && test.story?.quarantined === true);
+  test.kind === kind || (kind === 'quarantined' && test.details?.quarantined === true);
 
-/** @param {Test} test @param {boolean} namesSuite */
-function rowOf(test, namesSuite) {
-  // The file gives way first where there is no room.
+/** @param {Test} test @param {boolean} showsSuite */
+function rowOf(test, showsSuite) {
+  // The file has an element of its own, so that a narrow row shortens the file before the name.
   const split = test.id.indexOf('::') < 0 ? 0 : test.id.indexOf('::') + 2;
-  const [file, name] = [test.id.slice(0, split), test.id.slice(split)];
   const row = el(
     'div',
     'row',
     verdictOf(test),
-    el('span', 'id', el('span', 'dim', file), el('span', '', name)),
-    ...marksOf(test),
-    namesSuite && el('span', 'suite dim', test.suite.title),
-    el('span', 'time', elapsed(test.duration)),
+    el('span', 'id', el('span', 'dim', test.id.slice(0, split)), el('span', '', test.id.slice(split))),
+    quarantineTagOf(test),
+    showsSuite && el('span', 'suite dim', test.suite.title),
+    el('span', 'time', formatDuration(test.duration)),
   );
   row.title = test.id;
   return row;
 }
 
 /**
- * Returns a function that brings a test into view.
+ * Fills the section. Returns a function that selects a test, clearing any filter that hides it.
  * @param {Suite[]} suites @param {Test[]} tests
  */
 function showTests(suites, tests) {
   const search = /** @type {HTMLInputElement} */ (byId('search'));
   const suite = /** @type {HTMLSelectElement} */ (byId('suite'));
   const order = /** @type {HTMLSelectElement} */ (byId('order'));
-  const byKind = grouped(tests, (test) => test.kind);
-  const gravestFirst = KINDS.flatMap((kind) => byKind.get(kind) ?? []);
+  const byKind = groupBy(tests, (test) => test.kind);
+  const mostSevereFirst = KINDS.flatMap((kind) => byKind.get(kind) ?? []);
   /** @type {Test[] | undefined} */
   let slowestFirst;
 
   /** @type {List<Test>} */
   const list = new List(byId('list'), (test) => rowOf(test, suites.length > 1), (test) => {
     const nothing = el('p', 'dim', tests.length ? 'No test matches.' : 'No tests ran.');
-    byId('story').replaceChildren(...(test ? present(storyOf(test)) : [nothing]));
-    byId('story').scrollTop = 0;
+    byId('details').replaceChildren(...(test ? nonEmpty(detailsOf(test)) : [nothing]));
+    byId('details').scrollTop = 0;
   });
 
   const chips = KINDS.flatMap((kind) => {
     const count = tests.reduce((sum, test) => sum + Number(isOfKind(test, kind)), 0);
-    const chip = el('button', kind, el('b', '', figure(count)), ` ${kind}`);
+    const chip = el('button', kind, el('b', '', formatCount(count)), ` ${kind}`);
     chip.value = kind;
     chip.ariaPressed = 'false';
     chip.onclick = () => {
@@ -67,18 +66,19 @@ function showTests(suites, tests) {
     const chosen = suites[suite.selectedIndex - 1];
     const ordered = order.value === 'duration'
       ? (slowestFirst ??= tests.toSorted((a, b) => b.duration - a.duration))
-      : gravestFirst;
+      : mostSevereFirst;
     list.show(ordered.filter((test) =>
       (!chosen || test.suite === chosen) &&
       (!kinds.length || kinds.some((kind) => isOfKind(test, kind))) &&
-      words.every((word) => wordsOf(test).includes(word))));
-    byId('shown').textContent = `${figure(list.items.length)} of ${figure(tests.length)} shown`;
+      words.every((word) => searchTextOf(test).includes(word))));
+    byId('shown').textContent = `${formatCount(list.items.length)} of ${formatCount(tests.length)} shown`;
   }
 
   byId('kinds').append(...chips);
   suites.forEach(({ title }, index) => suite.add(new Option(title, String(index))));
   suite.hidden = suites.length < 2;
-  search.oninput = suite.onchange = order.onchange = update;
+  search.oninput = update;
+  for (const menu of [suite, order]) menu.onchange = update;
   search.onkeydown = (event) => {
     if (event.isComposing || (event.key !== 'ArrowDown' && event.key !== 'Enter')) return;
     event.preventDefault();
@@ -94,8 +94,9 @@ function showTests(suites, tests) {
 
   return (/** @type {Test} */ test) => {
     if (!list.items.includes(test)) {
-      search.value = suite.value = '';
-      chips.forEach((chip) => (chip.ariaPressed = 'false'));
+      search.value = '';
+      suite.value = '';
+      for (const chip of chips) chip.ariaPressed = 'false';
       update();
     }
     list.select(list.items.indexOf(test));

@@ -1,18 +1,18 @@
-// The verdict, the suites, the coverage and the logs.
+// The page's simple sections: the header with the verdict, the suites, the coverage and the logs.
 
-/** The rest are with their suites. */
+/** How many warnings the header repeats. Every warning is also shown with its suite. */
 const WARNINGS_ON_TOP = 3;
 
 /** @param {Run} run @param {Test[]} tests @returns {Child[]} */
 function headerOf(run, tests) {
-  const byKind = grouped(tests, (test) => test.kind);
+  const byKind = groupBy(tests, (test) => test.kind);
   const shares = KINDS.filter((kind) => byKind.has(kind)).map((kind) => {
     const share = el('i', kind);
     share.style.flexGrow = String(byKind.get(kind)?.length);
     return share;
   });
-  const facts = present([
-    elapsed(run.duration),
+  const facts = nonEmpty([
+    formatDuration(run.duration),
     run.coverage?.total,
     run.parts.length > 0 && `${run.parts.length} merged`,
     run.commit?.slice(0, 10),
@@ -26,21 +26,21 @@ function headerOf(run, tests) {
     shares.length > 0 && el('div', 'shares', ...shares),
     note(run.status, run.reason),
     ...warnings.slice(0, WARNINGS_ON_TOP).map((text) => note('warning', text)),
-    more > 0 && el('p', 'dim', `And ${figure(more)} more under Suites.`),
+    more > 0 && el('p', 'dim', `And ${formatCount(more)} more under Suites.`),
   ];
 }
 
 /** @param {Suite} suite */
 function suiteOf(suite) {
-  const cards = grouped(suite.gpus, (card) => present([
-    card.name ?? 'GPU',
-    card.total_memory !== undefined && size(card.total_memory),
-    card.compute_capability && `compute capability ${card.compute_capability}`,
-    card.driver_version && `driver ${card.driver_version}`,
+  const gpusByModel = groupBy(suite.gpus, (gpu) => nonEmpty([
+    gpu.name ?? 'GPU',
+    gpu.total_memory !== undefined && formatBytes(gpu.total_memory),
+    gpu.compute_capability && `compute capability ${gpu.compute_capability}`,
+    gpu.driver_version && `driver ${gpu.driver_version}`,
   ]).join(', '));
-  const found = [
-    ...suite.versions.map((it) => `${it.name} ${it.version}${it.verified ? ' (verified)' : ''}`),
-    ...[...cards].map(([kind, alike]) => `${alike.length} × ${kind}`),
+  const facts = [
+    ...suite.versions.map(({ name, version, verified }) => `${name} ${version}${verified ? ' (verified)' : ''}`),
+    ...[...gpusByModel].map(([model, gpus]) => `${gpus.length} × ${model}`),
   ];
   const headline = el(
     'div',
@@ -49,15 +49,15 @@ function suiteOf(suite) {
     el('b', '', suite.title),
     suite.shard && el('span', 'dim', `shard ${suite.shard}`),
     el('span', '', suite.counts),
-    el('p', 'dim', elapsed(suite.duration)),
+    el('p', 'dim', formatDuration(suite.duration)),
   );
   return el(
     'div',
     'entry',
     headline,
-    found.length > 0 && factsOf(...found),
+    facts.length > 0 && factsOf(...facts),
     note(suite.status, suite.reason),
-    ...suite.gpus.map((card) => note('failed', card.fault && `GPU ${card.index}: ${card.fault}`)),
+    ...suite.gpus.map((gpu) => note('failed', gpu.fault && `GPU ${gpu.index}: ${gpu.fault}`)),
     note('warning', suite.warnings.join('\n\n')),
   );
 }
@@ -78,10 +78,12 @@ function coverageOf({ total, too_low, changed, missed }) {
 /** @param {Data} data @returns {Child[]} */
 function logsOf({ run, logs }) {
   const folds = logs.files.map(({ name, bytes, modified, text }) => {
-    // Only the logs of the suites that ran are replaced. File times may be as coarse as 2 s.
+    // A run replaces only the logs of the suites that it ran, so others may be from an earlier run.
+    // Some file systems round modification times to 2 s.
     const isOld = !run.parts.length && modified !== null && modified + 2 < (run.started ?? 0);
-    const summary = [el('b', '', name), el('span', 'dim', size(bytes)), isOld && tag('warning', 'older than this run')];
+    const warning = isOld && tag('warning', 'older than this run');
+    const summary = [el('b', '', name), el('span', 'dim', formatBytes(bytes)), warning];
     return fold('card', summary, () => [el('pre', '', text)]);
   });
-  return [...folds, logs.omitted > 0 && el('p', 'dim', `${figure(logs.omitted)} more are not in this page.`)];
+  return [...folds, logs.omitted > 0 && el('p', 'dim', `${formatCount(logs.omitted)} more are not in this page.`)];
 }
