@@ -1,4 +1,7 @@
-"""Writes coverage.py's reports as the JSON file argv[1] asks, and answers in the file argv[2]."""
+"""Writes coverage.py's reports: `python gpu_test_coverage.py REQUEST_FILE ANSWER_FILE`.
+
+Both files hold JSON, whose form `src/report.rs` defines.
+"""
 
 from __future__ import annotations
 
@@ -20,25 +23,27 @@ class Reporter:
         self._analyses: dict[str, Any] = {}
 
     def run(self) -> dict[str, Any]:
+        """Writes each requested report, and returns a summary with the total."""
         session = self._load()
         table = io.StringIO()
         total = session.report(file=table)
         precision = session.get_option("report:precision")
-        least = session.get_option("report:fail_under")
+        threshold = session.get_option("report:fail_under")
         summary = {
             "total": total,
-            "display": _display(total, precision),
-            "fail_under": least or None,
-            "too_low": self._coverage.results.should_fail_under(total, least, precision),
+            "display": _format_percent(total, precision),
+            "fail_under": threshold or None,
+            "too_low": self._coverage.results.should_fail_under(total, threshold, precision),
             "table": table.getvalue(),
-            "changed": self._touched(session),
+            "changed": self._changed_lines(session),
         }
         for kind, path in self._request["reports"]:
-            # Only some formats heed `contexts`, so with it they cannot share anything.
+            # Only some formats honour `contexts`, so with that option no analysis can be shared.
             if session.get_option("report:contexts"):
                 self._analyses.clear()
                 session = self._load()
-            # These describe branches from a syntax tree, which is too large to keep for every file.
+            # These formats describe branches from each file's syntax tree. A cached analysis would
+            # keep that tree, and the trees of all files together take too much memory.
             if kind in ("lcov", "html") and session.get_data().has_arcs():
                 self._analyses.clear()
             self._write(session, kind, path)
@@ -56,7 +61,7 @@ class Reporter:
             session.set_option("report:fail_under", request["fail_under"])
         session.load()
 
-        # Every report goes through this method, for just the files that it includes.
+        # Every report calls this private method once for each file that the report includes.
         analyze = session._analyze
 
         def analyze_once(file: Any, *args: Any, **kwargs: Any) -> Any:
@@ -68,19 +73,20 @@ class Reporter:
         session._analyze = analyze_once
         return session
 
-    def _touched(self, session: Any) -> dict[str, Any]:
+    def _changed_lines(self, session: Any) -> dict[str, Any]:
+        """For each changed file, counts the changed statements and lists those that never ran."""
         included = {os.path.realpath(name): name for name in self._analyses}
-        touched = {}
+        changed = {}
         for path, lines in self._request["changed"].items():
             name = included.get(os.path.realpath(path))
             if name is not None and not os.path.islink(path):
                 analysis = self._analyses[name]
                 first_lines = set(session._get_file_reporter(name).translate_lines(lines))
-                touched[path] = {
+                changed[path] = {
                     "statements": len(first_lines.intersection(analysis.statements)),
                     "missed": sorted(first_lines.intersection(analysis.missing)),
                 }
-        return touched
+        return changed
 
     def _write(self, session: Any, kind: str, path: str) -> None:
         report = getattr(session, f"{kind}_report", None)
@@ -91,13 +97,13 @@ class Reporter:
             report(directory=path)
             return
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        draft = f"{path}.part"
-        report(outfile=draft)
-        os.replace(draft, path)
+        partial = f"{path}.part"
+        report(outfile=partial)
+        os.replace(partial, path)
 
 
-def _display(total: float, precision: int) -> str:
-    """As in coverage.py's table, only nothing is 0 and only everything is 100."""
+def _format_percent(total: float, precision: int) -> str:
+    """Formats a percentage as coverage.py does: rounding never turns it into 0 or 100."""
     step = 10.0**-precision
     return f"{min(max(total, step), 100 - step) if 0 < total < 100 else total:.{precision}f}"
 
@@ -109,11 +115,11 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         if error.name != "coverage":
             raise
         return {"not_installed": None}
-    # A folder named `coverage` on the path imports too.
+    # Any folder named `coverage` on the path can be imported, and has no `version_info`.
     if getattr(coverage, "version_info", (0,)) < (5,):
         return {"not_installed": None}
 
-    # For the project's own plugins. It comes last, so that it shadows nothing.
+    # The project may have coverage plugins of its own. Its folder goes last, to shadow nothing.
     sys.path.append(os.getcwd())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -13,14 +13,14 @@ use tokio::time::timeout;
 
 use super::Error;
 
-const WITNESS: &str = include_str!("../../python/witness.py");
+const WITNESS: &str = include_str!("../../python/query_packages.py");
 const LONGEST_LINE: u64 = 1 << 20;
 const LONGEST_SHOWN: usize = 1000;
 const LAST_LINES: usize = 12;
 /// How long a stuck process has to print its stack.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Each is a function of `witness.py`, with its arguments.
+/// Each is a function of `query_packages.py`, with its arguments.
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub(super) enum Question {
@@ -75,7 +75,7 @@ pub(super) async fn ask(
     limit: Duration,
 ) -> Result<Vec<Reply>, Error> {
     let folder = tempfile::Builder::new().prefix("gpu-test-check-").tempdir()?;
-    let [script, input] = ["witness.py", "questions.json"].map(|name| folder.path().join(name));
+    let [script, input] = ["query_packages.py", "questions.json"].map(|name| folder.path().join(name));
     fs::write(&script, WITNESS)?;
 
     let mut replies: Vec<Reply> = questions.iter().map(|_| Ok(Answer::default())).collect();

@@ -1,7 +1,8 @@
-"""Answers questions about an interpreter's packages: `python witness.py QUESTIONS_FILE`.
+"""Answers questions about an interpreter's packages: `python query_packages.py FILE`.
 
-Each answer is a line on stdout: a NUL, and then JSON. So the reader knows which question was open
-when the process died, and what was printed meanwhile.
+FILE holds the questions, as JSON. Each answer is written to stdout at once, as a line with a NUL
+and then JSON. If an import kills this process, the reader can therefore tell which question was
+being answered. The NUL sets the answers apart from whatever the imported packages print.
 """
 
 from __future__ import annotations
@@ -25,41 +26,48 @@ Answer = Dict[str, Any]
 loader_errors: dict[str, BaseException] = {}
 
 
-def glance() -> Answer:
-    """The main versions, without the seconds that importing torch takes."""
+def main_versions() -> Answer:
+    """Finds the versions of Python, torch and CUDA without importing torch, which takes seconds."""
     found: dict[str, str | None] = {"python": sys.version.split()[0]}
     try:
         spec = importlib.util.find_spec("torch")
     except Exception:
         spec = None
-    # Any folder named `torch` passes for a namespace package, which has no location.
+    # Any folder named `torch` is found as a namespace package. Those have no location.
     if spec and spec.origin and spec.has_location:
-        text = read(os.path.join(os.path.dirname(spec.origin), "version.py"))
-        found["torch"] = assigned("__version__", text) or installed_version("torch") or "unknown"
-        found["cuda"] = assigned("cuda", text)
+        text = read_or_empty(os.path.join(os.path.dirname(spec.origin), "version.py"))
+        found["torch"] = (
+            assigned_string("__version__", text) or installed_version("torch") or "unknown"
+        )
+        found["cuda"] = assigned_string("cuda", text)
     return {"versions": {name: version for name, version in found.items() if version}}
 
 
-def module(name: str, symbols: list[str], loaded_by: str | None) -> Answer:
+def check_module(name: str, symbols: list[str], loaded_by: str | None) -> Answer:
+    """Imports a module, and lists the symbols that it lacks.
+
+    `loaded_by` names a package that loads this module and may hide the error if that fails.
+    """
     try:
         loaded = importlib.import_module(name)
     except BaseException as error:
-        cause = hidden_error(name, loaded_by) if is_absence(error, name) else error
+        cause = hidden_error(name, loaded_by) if is_not_installed(error, name) else error
         return failure(cause) if cause else {"absent": True}
     file = vars(loaded).get("__file__") if hasattr(loaded, "__dict__") else None
-    lacks = [symbol for symbol in symbols if not has(loaded, symbol)]
+    lacks = [symbol for symbol in symbols if not has_symbol(loaded, symbol)]
     # A package whose set-up failed may leave an empty placeholder.
     cause = hidden_error(name, loaded_by) if lacks and not file else None
     answer = failure(cause) if cause else {}
     return {"file": file if isinstance(file, str) else None, "lacks": lacks, **answer}
 
 
-def version(name: str) -> Answer:
+def package_version(name: str) -> Answer:
+    """Prefers a package's metadata to importing it. Only an import gives torch's CUDA version."""
     listed = None if name == "torch" else installed_version(name)
     if listed:
         return {"versions": {name: listed}}
     module_name = name.replace("-", "_")
-    answer = module(module_name, [], None)
+    answer = check_module(module_name, [], None)
     if "absent" in answer or "error" in answer:
         return answer
     loaded = sys.modules[module_name]
@@ -70,21 +78,22 @@ def version(name: str) -> Answer:
     return {"versions": {key: str(value) for key, value in found.items() if value}}
 
 
-def gpus() -> Answer:
-    if "torch" not in glance()["versions"]:
+def count_gpus() -> Answer:
+    """Counts the GPUs that torch can use. If there are none, torch's warning may say why."""
+    if "torch" not in main_versions()["versions"]:
         return {"absent": True}
-    answer = version("torch")
+    answer = package_version("torch")
     if "versions" not in answer:
         return answer
     torch = sys.modules["torch"]
     backends = [getattr(torch, name) for name in ("cuda", "accelerator") if hasattr(torch, name)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        count = max([it.device_count() for it in backends if it.is_available()], default=0)
+        count = max([api.device_count() for api in backends if api.is_available()], default=0)
     return {**answer, "gpus": count, "remark": str(caught[0].message) if caught else None}
 
 
-def has(loaded: object, symbol: str) -> bool:
+def has_symbol(loaded: object, symbol: str) -> bool:
     try:
         for part in symbol.split("."):
             loaded = getattr(loaded, part)
@@ -93,22 +102,24 @@ def has(loaded: object, symbol: str) -> bool:
     return True
 
 
-def is_absence(error: BaseException, name: str) -> bool:
+def is_not_installed(error: BaseException, name: str) -> bool:
     """Whether the module itself is missing, rather than something that it needs."""
     return isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
 
 
 def hidden_error(name: str, loaded_by: str | None) -> BaseException | None:
+    """Returns why the module `name` failed to load, importing `loaded_by` to find out."""
     if loaded_by and name not in loader_errors:
         try:
             importlib.import_module(loaded_by)
         except BaseException as error:
-            if not is_absence(error, loaded_by) and not is_absence(error, name):
+            if not is_not_installed(error, loaded_by) and not is_not_installed(error, name):
                 return loader_errors.get(name, error)
     return loader_errors.get(name)
 
 
 def failure(error: BaseException) -> Answer:
+    """Describes an error with its chain of causes, and names the file that failed to load."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link and link not in chain:
@@ -120,7 +131,7 @@ def failure(error: BaseException) -> Answer:
 
 
 def installed_version(name: str) -> str | None:
-    """From the distribution's metadata. Python 3.7 has no `importlib.metadata`."""
+    """Reads a distribution's metadata by hand, because Python 3.7 has no `importlib.metadata`."""
     spelled = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
     metadata = re.compile(spelled + r"(-\d.*)?\.(dist|egg)-info", re.IGNORECASE)
     for folder in sys.path:
@@ -129,19 +140,24 @@ def installed_version(name: str) -> str | None:
         except OSError:
             continue
         for path in (os.path.join(folder, entry) for entry in entries):
-            text = read(f"{path}/METADATA") or read(f"{path}/PKG-INFO") or read(path)
+            text = (
+                read_or_empty(f"{path}/METADATA")
+                or read_or_empty(f"{path}/PKG-INFO")
+                or read_or_empty(path)
+            )
             match = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
             if match:
                 return match.group(1)
     return None
 
 
-def assigned(name: str, source: str) -> str | None:
+def assigned_string(name: str, source: str) -> str | None:
+    """Returns the string that Python source code assigns to the variable `name`."""
     match = re.search(rf"""^{name}\b[^=\n]*= *['"]([^'"]+)""", source, re.MULTILINE)
     return match.group(1) if match else None
 
 
-def read(path: str) -> str:
+def read_or_empty(path: str) -> str:
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read()
@@ -149,7 +165,7 @@ def read(path: str) -> str:
         return ""
 
 
-def watch_loader() -> None:
+def record_loader_errors() -> None:
     create = importlib.machinery.ExtensionFileLoader.create_module
 
     def create_module(loader: Any, spec: importlib.machinery.ModuleSpec) -> ModuleType:
@@ -162,8 +178,8 @@ def watch_loader() -> None:
     importlib.machinery.ExtensionFileLoader.create_module = create_module  # type: ignore[assignment,method-assign]
 
 
-class Barrier:
-    """Keeps a module that ended an earlier process from ending this one too."""
+class ImportBlocker:
+    """An import hook that refuses the modules whose import crashed or hung an earlier process."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
@@ -185,10 +201,15 @@ def main(questions_file: str) -> None:
     if os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = os.getcwd()
     del sys.argv[1:]
-    sys.meta_path.insert(0, Barrier(asked["fatal"]))
-    watch_loader()
+    sys.meta_path.insert(0, ImportBlocker(asked["fatal"]))
+    record_loader_errors()
 
-    kinds: dict[str, Any] = {"glance": glance, "module": module, "version": version, "gpus": gpus}
+    kinds: dict[str, Any] = {
+        "glance": main_versions,
+        "module": check_module,
+        "version": package_version,
+        "gpus": count_gpus,
+    }
     for question in asked["questions"]:
         try:
             answer = kinds[question.pop("kind")](**question)
@@ -197,7 +218,7 @@ def main(questions_file: str) -> None:
         line = json.dumps(answer, ensure_ascii=False).encode(errors="replace")
         answers.write(b"\n\0" + line + b"\n")
         answers.flush()
-    # What was imported may have started threads, or may crash as it is unloaded.
+    # Skip the usual shutdown: an imported package may have started threads, or crash as it unloads.
     os._exit(0)
 
 
