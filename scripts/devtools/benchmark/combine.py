@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from devtools.benchmark.row import FasterBy, Row, Sides, Stage, TimeAtMost
+from devtools.benchmark.row import Context, FasterBy, Row, Sides, TimeAtMost
 from devtools.benchmark.suites.interpreter import python
 from devtools.benchmark.trial import Timing, Trial
 from devtools.cache import filled
@@ -19,8 +19,8 @@ _COUNT = 64
 
 
 class _Fragments:
-    def __init__(self, stage: Stage, kind: str) -> None:
-        self.trial = Trial(stage.scratch / "trial")
+    def __init__(self, context: Context, kind: str) -> None:
+        self.trial = Trial(context.scratch / "trial")
         self.version = self.trial.output_of([python(), _GENERATOR, "version"]).strip()
         self.folder = filled(f"bench-{kind}", _GENERATOR.read_text(), partial(self._fill, kind))
         self.megabytes = sum(file.stat().st_size for file in self.folder.glob(".coverage.*")) / 1e6
@@ -40,28 +40,28 @@ class _Fragments:
 
 
 @contextmanager
-def _against_coverage(stage: Stage, kind: str) -> Iterator[Sides]:
-    fragments = _Fragments(stage, kind)
-    own = partial(fragments.combine, [stage.binary, "coverage"], fragments.folder)
+def _against_coverage(context: Context, kind: str) -> Iterator[Sides]:
+    fragments = _Fragments(context, kind)
+    own = partial(fragments.combine, [context.binary, "coverage"], fragments.folder)
 
     def peer() -> float:
         return fragments.combine([python(), "-m", "coverage"], fragments.folder).seconds
 
-    # So that neither side finds the file system's cache cold.
+    # An untimed run warms the file system's cache for both sides.
     own()
     yield Sides(own, peer, f"{_COUNT} files, {fragments.megabytes:.0f} MB", fragments.version)
 
 
 @contextmanager
-def _against_itself(stage: Stage) -> Iterator[Sides]:
-    fragments = _Fragments(stage, "lines")
+def _against_itself(context: Context) -> Iterator[Sides]:
+    fragments = _Fragments(context, "lines")
     many = fragments.trial.folder / "many"
     many.mkdir()
     for file in fragments.folder.glob(".coverage.*"):
         for copy in range(10):
             (many / f"{file.name}.{copy}").write_bytes(file.read_bytes())
     os.sync()
-    combine = partial(fragments.combine, [stage.binary, "coverage"])
+    combine = partial(fragments.combine, [context.binary, "coverage"])
 
     def peer() -> float:
         return sum(combine(fragments.folder).seconds for _ in range(10))

@@ -1,4 +1,7 @@
-"""Writes coverage data of torch's size, and sums up a data file. Runs where coverage.py is."""
+"""Generates coverage data of torch's size, and computes the digest of a data file.
+
+This script runs in the benchmark's interpreter, which has coverage.py.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ _MEAN_LINES = 525
 _IMPORTED = 0.5
 _EXECUTED = 0.28
 
-# Lines are kept as arcs from themselves to themselves.
+# The arcs of each file. Without branch coverage, line n is stored as the arc (n, n).
 Data = dict[str, set[tuple[int, int]]]
 
 

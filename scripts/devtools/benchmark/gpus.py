@@ -1,4 +1,4 @@
-"""How busy the scheduler keeps a machine, with the tests' fake GPUs and tests that sleep."""
+"""Measures how busy the scheduler keeps the GPUs, using a fake driver and tests that sleep."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from devtools import paths
-from devtools.benchmark.row import FasterBy, Row, Sides, Stage, TimeAtMost
+from devtools.benchmark.row import Context, FasterBy, Row, Sides, TimeAtMost
 from devtools.benchmark.trial import Timing, Trial
 from devtools.commands import Command, output_of
 from devtools.environments import DEMO
 
-_CARDS = 8
+_GPUS = 8
 _DRIVER = "a fake GPU driver"
 _TESTS_PER_FILE = 10
 # How many tests ask for each number of GPUs.
@@ -32,8 +32,8 @@ import fcntl, os, time, pytest
 @pytest.fixture
 def occupy():
     def occupy(count, seconds):
-        cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
-        locks = [open(f"{card}.lock", "w") for card in cards]
+        gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+        locks = [open(f"{gpu}.lock", "w") for gpu in gpus]
         assert len(locks) == count
         for lock in locks:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -45,15 +45,15 @@ def occupy():
 Tests = list[tuple[int, float]]
 
 
-def _runner(stage: Stage, tests: Tests, cards: int) -> Callable[[], Timing]:
+def _runner(context: Context, tests: Tests, gpus: int) -> Callable[[], Timing]:
     python = DEMO.program("python")
     build: Command = [python, "-B", "-c", _BUILD_DRIVER, paths.REPOSITORY / "tests"]
-    driver = json.loads(output_of([*build, stage.scratch / f"driver-{cards}", str(cards)]))
+    driver = json.loads(output_of([*build, context.scratch / f"driver-{gpus}", str(gpus)]))
 
     def run() -> Timing:
-        trial = Trial(stage.scratch / "trial")
+        trial = Trial(context.scratch / "trial")
         _write(trial, tests)
-        timing = trial.run([stage.binary, "run", "-p", python, "--gpus-per-worker=1"], env=driver)
+        timing = trial.run([context.binary, "run", "-p", python, "--gpus-per-worker=1"], env=driver)
         results = json.loads((trial.cwd / "gpu-test-results/results.json").read_bytes())
         outcomes = [test["outcome"] for suite in results["suites"] for test in suite["tests"]]
         if timing.exit_code != 0 or outcomes != ["passed"] * len(tests):
@@ -74,20 +74,20 @@ def _write(trial: Trial, tests: Tests) -> None:
 
 
 @contextmanager
-def _mixed(stage: Stage) -> Iterator[Sides]:
-    chance = random.Random(1)
+def _mixed(context: Context) -> Iterator[Sides]:
+    rng = random.Random(1)
     counts = [count for count, many in _MIXED.items() for _ in range(many)]
-    chance.shuffle(counts)
-    tests = [(count, round(chance.uniform(0.5, 1.5), 2)) for count in counts]
-    bound = sum(count * seconds for count, seconds in tests) / _CARDS
-    yield Sides(_runner(stage, tests, _CARDS), lambda: bound, f"{len(tests)} tests", _DRIVER)
+    rng.shuffle(counts)
+    tests = [(count, round(rng.uniform(0.5, 1.5), 2)) for count in counts]
+    bound = sum(count * seconds for count, seconds in tests) / _GPUS
+    yield Sides(_runner(context, tests, _GPUS), lambda: bound, f"{len(tests)} tests", _DRIVER)
 
 
 @contextmanager
-def _eight(stage: Stage) -> Iterator[Sides]:
-    on_one = _runner(stage, _EVEN, 1)
+def _eight(context: Context) -> Iterator[Sides]:
+    on_one = _runner(context, _EVEN, 1)
     yield Sides(
-        _runner(stage, _EVEN, _CARDS), lambda: on_one().seconds, f"{len(_EVEN)} tests", _DRIVER
+        _runner(context, _EVEN, _GPUS), lambda: on_one().seconds, f"{len(_EVEN)} tests", _DRIVER
     )
 
 

@@ -1,11 +1,11 @@
-"""Times the two sides of a row, in turns."""
+"""Times the two sides of a row alternately."""
 
 from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass, field
 
-from devtools.benchmark.row import Row, Sides, Stage
+from devtools.benchmark.row import Context, Row, Sides
 from devtools.benchmark.trial import Timing
 from devtools.commands import Failure, say
 
@@ -25,15 +25,15 @@ class Measurement:
         return statistics.median(self.peer_seconds) / statistics.median(self.own_seconds)
 
 
-def measure(row: Row, stage: Stage, runs: int) -> Measurement:
+def measure(row: Row, context: Context, runs: int) -> Measurement:
     try:
-        return _measure(row, stage, runs)
+        return _measure(row, context, runs)
     except Failure as failure:
         raise Failure(f"in row {row.name}: {failure}") from None
 
 
-def _measure(row: Row, stage: Stage, runs: int) -> Measurement:
-    with row.prepare(stage) as sides:
+def _measure(row: Row, context: Context, runs: int) -> Measurement:
+    with row.prepare(context) as sides:
         result = Measurement(row, sides.size, sides.versions)
         for run in range(runs):
             turns = range(run * row.repeats, (run + 1) * row.repeats)
@@ -48,7 +48,7 @@ def _measure(row: Row, stage: Stage, runs: int) -> Measurement:
 
 
 def _time_both(sides: Sides, turn: int) -> tuple[Timing, float]:
-    """Taking turns at going first spreads a drift in the machine's speed over both sides."""
+    """Alternates the side that goes first, so that a drift in machine speed affects both alike."""
     if turn % 2 == 0:
         return sides.own(), sides.peer()
     peer = sides.peer()

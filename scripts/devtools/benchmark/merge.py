@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from devtools.benchmark.row import Row, Sides, Stage, TimeAtMost
+from devtools.benchmark.row import Context, Row, Sides, TimeAtMost
 from devtools.benchmark.trial import Timing, Trial
 
 _TESTS = 5000
-_FEW, _MANY = 10, 100
+_FEW = 10
+_MANY = 100
 
 
 def _shard(number: int, count: int) -> dict[str, object]:
@@ -50,17 +51,19 @@ def _write_shards(folder: Path, count: int) -> None:
 
 
 @contextmanager
-def _against_itself(stage: Stage) -> Iterator[Sides]:
-    trial = Trial(stage.scratch / "trial")
+def _against_itself(context: Context) -> Iterator[Sides]:
+    trial = Trial(context.scratch / "trial")
     for count in (_FEW, _MANY):
         _write_shards(trial.folder / str(count), count)
 
     def merge(count: int) -> Timing:
         out = trial.cwd / "merged"
         shutil.rmtree(out, ignore_errors=True)
-        # So that neither side waits for what the other has written.
+        # Flush now, so that the timed command does not wait for the previous one's writes.
         os.sync()
-        timing, _ = trial.capture([stage.binary, "merge", trial.folder / str(count), "--out", out])
+        timing, _ = trial.capture(
+            [context.binary, "merge", trial.folder / str(count), "--out", out]
+        )
         if (out / "junit.xml").read_text().count("<testcase ") != count * _TESTS:
             raise trial.failure(f"the merge of {count} shards does not have each test once")
         return timing

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from devtools.benchmark.row import FasterBy, Row, Sides, Stage
+from devtools.benchmark.row import Context, FasterBy, Row, Sides
 from devtools.benchmark.suites import interpreter
 from devtools.benchmark.trial import Timing, Trial
 from devtools.commands import Command
@@ -50,11 +50,11 @@ def pytest_pyfunc_call(pyfuncitem):
 
 
 @contextmanager
-def _sides(stage: Stage) -> Iterator[Sides]:
+def _sides(context: Context) -> Iterator[Sides]:
     python = interpreter.python()
 
     def run(command: Command, base: str, files: dict[str, str]) -> Timing:
-        trial = Trial(stage.scratch / "trial")
+        trial = Trial(context.scratch / "trial")
         for name, text in {**files, "test_sum.py": _TESTS.format(base=base, count=_COUNT)}.items():
             (trial.cwd / name).write_text(text)
         timing = trial.run(command)
@@ -64,7 +64,7 @@ def _sides(stage: Stage) -> Iterator[Sides]:
 
     pool = {"pool.py": _POOL, "conftest.py": _POOL_CONFTEST}
     yield Sides(
-        lambda: run([stage.binary, "run", "-p", python], "gpu_test", {}),
+        lambda: run([context.binary, "run", "-p", python], "gpu_test", {}),
         lambda: run([python, "-m", "pytest"], "pool", pool).seconds,
         f"{_COUNT} tests",
         interpreter.versions(),

@@ -61,7 +61,8 @@ def _lines(measurements: list[Measurement], means: list[Mean]) -> Iterator[list[
         for mean in means:
             speedups = [other.speedup for other in measurements if other.row in mean.rows]
             if row == mean.rows[-1] and len(speedups) == len(mean.rows):
-                speedup, target = statistics.geometric_mean(speedups), mean.target
+                speedup = statistics.geometric_mean(speedups)
+                target = mean.target
                 met = target.is_met(speedup)
                 yield _derived(mean.name, target.ratio(speedup), str(target), met=met)
 

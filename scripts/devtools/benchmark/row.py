@@ -1,4 +1,7 @@
-"""What a row is: two timed sides, and a target for the ratio of their times."""
+"""A row of the benchmark's table: two timed sides, and a target for the ratio of their times.
+
+One side is gpu-test. The other is the peer: the program that gpu-test is compared with.
+"""
 
 from __future__ import annotations
 
@@ -46,8 +49,8 @@ Target = TimeAtMost | FasterBy
 
 
 @dataclass(frozen=True)
-class Stage:
-    """What every row is given."""
+class Context:
+    """What every row needs: the binary to time, and a folder for temporary files."""
 
     binary: Path
     scratch: Path
@@ -59,9 +62,9 @@ class Sides:
 
     own: Callable[[], Timing]
     peer: Callable[[], float]
-    # How much work that is, such as "200 tests".
+    # The amount of work, such as "200 tests".
     size: str
-    # Those of the other programs involved.
+    # The versions of the other programs involved.
     versions: str
 
 
@@ -69,10 +72,10 @@ class Sides:
 class Row:
     name: str
     # Installs, generates and starts what the sides need. None of that is timed.
-    prepare: Callable[[Stage], AbstractContextManager[Sides]]
+    prepare: Callable[[Context], AbstractContextManager[Sides]]
     peer_label: str
     target: Target
-    # A run's time is the median of this many, for work that is too short to time once.
+    # How often each run repeats the work and takes the median, if it is too short to time once.
     repeats: int = 1
     memory_limit: int | None = None
 

@@ -1,4 +1,4 @@
-"""Runs and times commands, in a place where no earlier run has left anything."""
+"""Runs and times commands in a clean folder, with a clean environment."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Trial:
         self.cwd = folder / "project"
         for name in ("project", "home", "tmp"):
             (folder / name).mkdir(parents=True)
-        # Built from nothing, since many variables, those of CI included, change what a side does.
+        # Inherit only PATH: many variables, including CI's, change what the timed programs do.
         self._env = {
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
@@ -75,7 +75,7 @@ class Trial:
 
     def capture(self, command: Command) -> tuple[Timing, str]:
         """Times a command that has to succeed, and returns its stdout too."""
-        # Into a file, since a pipe would make the command wait for us.
+        # Use a file, because a full pipe would make the command wait for this process.
         file = self.folder / "stdout"
         with file.open("wb") as stdout:
             timing = self.run(command, stdout=stdout)
@@ -98,7 +98,7 @@ class Trial:
         return done.stdout
 
     def failure(self, message: str) -> Failure:
-        """Saves the folder from the clean-up, and returns an error that says where it is."""
+        """Moves the trial's folder to where it is kept, and returns an error that names the log."""
         kept = paths.cache() / "bench-failure"
         if kept.exists():
             shutil.rmtree(kept)
@@ -111,10 +111,10 @@ class Trial:
 
 
 class _MemoryWatch:
-    """Follows one process's VmHWM.
+    """Tracks the peak resident memory (VmHWM) of one process.
 
-    The peak that `wait4` reports would include the children, and /proc forgets it at exit, so it
-    has to be polled.
+    The peak that `wait4` reports would include the process's children, and the figure in /proc is
+    gone once the process exits. So this class polls /proc.
     """
 
     def __init__(self, pid: int) -> None:

@@ -1,1 +1,1 @@
-"""Other systems, checked and emulated on this one."""
+"""Checks, builds and tests gpu-test for other systems, by cross-compiling and emulation."""

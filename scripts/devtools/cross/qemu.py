@@ -1,4 +1,4 @@
-"""Runs a command for which arm64 programs start as this machine's own do."""
+"""Runs a command in an environment where arm64 programs start under QEMU by themselves."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ printf %s "$0" > $folder/register && exec "$@"
 
 
 def run_with_arm64(command: Command, env: Mapping[str, str]) -> None:
-    """gpu-test starts copies of itself, so the kernel has to know the emulator.
+    """Runs `command` with QEMU registered as the kernel's interpreter for arm64 programs.
 
-    It is told inside a user namespace, whose list of emulators is its own and goes with it.
+    Starting gpu-test under QEMU would not be enough, because it starts copies of itself. QEMU is
+    registered inside a new user namespace, so the rest of the machine is not affected.
     """
     rule = f":arm64:M::{_MAGIC}:{_MASK}:{QEMU.program('qemu-execve-aarch64')}:"
     private = ["unshare", "--user", "--map-root-user", "--mount"]

@@ -1,4 +1,4 @@
-"""What can be done here for each target, and with which tools."""
+"""The targets, with the commands that check, build and test each one from Linux."""
 
 from __future__ import annotations
 
@@ -44,8 +44,8 @@ class Target:
 
 
 def require_debian_packages(targets: Iterable[Target]) -> None:
-    needed = {package: sign for target in targets for package, sign in target.debian.items()}
-    lacking = [name for name, sign in needed.items() if not shutil.which(sign, os.F_OK)]
+    needed = {package: file for target in targets for package, file in target.debian.items()}
+    lacking = [name for name, file in needed.items() if not shutil.which(file, os.F_OK)]
     if lacking:
         raise Failure("some Debian packages are missing", f"apt-get install {' '.join(lacking)}")
 
@@ -59,14 +59,14 @@ def _cargo(program: str, verb: str, triple: str, *rest: str, **variables: str) -
         "CARGO_PROFILE_DEV_DEBUG": "0",
         "CARGO_ZIGBUILD_CACHE_DIR": zig_cache,
         "ZIG_GLOBAL_CACHE_DIR": zig_cache,
-        # For -Zbuild-std. Every target has it, so that they share their build scripts.
+        # -Zbuild-std needs this. It is set for every target, so that all share their build scripts.
         "RUSTC_BOOTSTRAP": "1",
     }
     run([program, verb, "--locked", "--target", triple, *rest], env=environment | variables)
 
 
 def _check_msvc() -> None:
-    """Nothing is linked, so MinGW's compiler can stand in for Microsoft's on the C dependencies."""
+    """Runs clippy. Nothing is linked, so MinGW can compile the C dependencies in place of MSVC."""
     librarian = _FOLDER / "llvm-lib"
     _FOLDER.mkdir(parents=True, exist_ok=True)
     librarian.unlink(missing_ok=True)
@@ -109,7 +109,7 @@ _ALL = (
         run=_run_windows,
         debian={**_MINGW, "wine": "wineserver", "wine64": wine.LOADER},
     ),
-    # Linking needs Apple's SDK.
+    # macOS is only checked, because linking needs Apple's SDK.
     Target(_MACOS, check=lambda: _cargo("cargo-zigbuild", "clippy", _MACOS, *_CLIPPY)),
 )
 TARGETS = {target.triple: target for target in _ALL}

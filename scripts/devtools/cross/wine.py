@@ -1,4 +1,4 @@
-"""A Windows of our own, with Python on its PATH."""
+"""A private Wine prefix, with Python for Windows on its PATH."""
 
 from __future__ import annotations
 
@@ -42,12 +42,12 @@ class Windows:
 
 @contextmanager
 def started(prefix: Path) -> Iterator[Windows]:
-    """Afterwards it ends what still runs in `prefix`, and nothing in any other."""
+    """Sets up the Wine prefix. On leaving, ends the processes of this prefix and of no other."""
     python = WINDOWS_PYTHON.prefix()
     variables = {
         "WINEPREFIX": str(prefix),
         "WINEDEBUG": "-all",
-        # Wine would offer to download the first two, and its debugger would hold a crash for ever.
+        # Wine would offer to download .NET and Gecko, and its debugger would hang after a crash.
         "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=",
         "WINEPATH": f"{path_of(python)};{path_of(python / 'Library/bin')}",
         # Wine reads the names of files in this encoding.

@@ -27,7 +27,7 @@ def check() -> None:
 
 
 def _stale() -> dict[Path, str]:
-    """What each page that is out of date should say."""
+    """Returns the correct text of each page that is out of date."""
     binary = Path(os.environ.get("GPU_TEST_BINARY") or cargo.build("dev")).resolve()
     pages = {
         "config.md": config.blocks(json.loads(output_of([binary, "schema"]))),

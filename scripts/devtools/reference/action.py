@@ -21,16 +21,19 @@ def blocks(source: str) -> Iterator[str]:
     yield table(["input", "default", "meaning"], rows)
     yield "## Outputs"
     outputs = _section(source, "outputs").items()
-    yield table(["output", "meaning"], ((f"`{name}`", it["description"]) for name, it in outputs))
+    yield table(
+        ["output", "meaning"], ((f"`{name}`", keys["description"]) for name, keys in outputs)
+    )
 
 
 def _section(source: str, title: str) -> dict[str, dict[str, str]]:
-    """The scripts have no YAML library, so this reads only values that are on one line."""
+    """Parses one section of action.yml. With no YAML library, only one-line values can be read."""
     entries: dict[str, dict[str, str]] = {}
     keys: dict[str, str] = {}
     for line in source.partition(f"\n{title}:\n")[2].splitlines():
         if match := re.fullmatch(r"  ([\w-]+):", line):
-            keys = entries[match[1]] = {}
+            keys = {}
+            entries[match[1]] = keys
         elif match := re.fullmatch(r"    (\w+): ([^'>|].*)", line):
             keys[match[1]] = json.loads(match[2]) if match[2].startswith('"') else match[2]
         elif line[:1].isalpha():

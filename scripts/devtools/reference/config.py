@@ -17,9 +17,10 @@ _SUITE = "A suite"
 
 def blocks(schema: Schema) -> Iterator[str]:
     maps: dict[str, Schema] = {"#": schema}
-    maps.update({f"#/definitions/{name}": it for name, it in schema["definitions"].items()})
-    top, suite = schema["properties"], schema["definitions"]["Suite"]["properties"]
-    shared = {key: it for key, it in top.items() if suite.get(key) == it}
+    maps.update({f"#/definitions/{name}": value for name, value in schema["definitions"].items()})
+    top = schema["properties"]
+    suite = schema["definitions"]["Suite"]["properties"]
+    shared = {key: value for key, value in top.items() if suite.get(key) == value}
     titles = {"#": _TOP, "#/definitions/Suite": _SUITE}
     _name_maps_in(shared | top, "", maps, titles)
 
@@ -27,7 +28,7 @@ def blocks(schema: Schema) -> Iterator[str]:
     yield "[gpu-test.yml](../configuration.md) tells how levels combine and values are written."
     for title, keys in (_TOP, top), (_SUITE, suite):
         yield f"## {title}"
-        yield _table({key: it for key, it in keys.items() if key not in shared}, titles)
+        yield _table({key: value for key, value in keys.items() if key not in shared}, titles)
     yield "## At every level"
     yield "The top level, a platform, a suite and a variant may all set these."
     yield _table(shared, titles)
@@ -39,7 +40,7 @@ def blocks(schema: Schema) -> Iterator[str]:
 
 
 def _name_maps_in(keys: Schema, path: str, maps: dict[str, Schema], titles: dict[str, str]) -> None:
-    """Each map is named for the key that holds it."""
+    """Adds to `titles` a title for each nested map: the path of the key that holds the map."""
     for key, value in keys.items():
         for part in _parts(value):
             reference = part.get("$ref")
@@ -49,7 +50,7 @@ def _name_maps_in(keys: Schema, path: str, maps: dict[str, Schema], titles: dict
 
 
 def _parts(schema: Schema) -> Iterator[Schema]:
-    """A schema and all that it is made of, short of the maps that it refers to."""
+    """Yields a schema and all schemas nested in value, without following any `$ref`."""
     yield schema
     inner = [schema.get("items"), schema.get("additionalProperties")]
     for part in [*schema.get("anyOf", []), *schema.get("allOf", []), *inner]:
@@ -60,14 +61,16 @@ def _parts(schema: Schema) -> Iterator[Schema]:
 def _table(keys: Schema, titles: dict[str, str]) -> str:
     undescribed = [key for key, value in keys.items() if "description" not in value]
     if undescribed:
-        hint = "give it a doc comment in crates/gpu-test/src/config"
+        hint = "give value a doc comment in crates/gpu-test/src/config"
         raise Failure(f"the key `{undescribed[0]}` has no description", hint)
-    rows = ((f"`{key}`", _value(it, titles), it["description"]) for key, it in keys.items())
+    rows = (
+        (f"`{key}`", _value(value, titles), value["description"]) for key, value in keys.items()
+    )
     return table(["key", "value", "meaning"], rows)
 
 
 def _value(schema: Schema, titles: dict[str, str]) -> str:
-    """What is special about a key's value. Plain text has nothing."""
+    """Describes the forms that a key's value can take. The result is empty for plain text."""
     parts = list(_parts(schema))
     words = [word for part in parts for word in part.get("enum", [])]
     forms = [f"`{word if isinstance(word, str) else json.dumps(word)}`" for word in words]

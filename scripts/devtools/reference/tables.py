@@ -1,4 +1,4 @@
-"""Tables of descriptions, which were written to be read as plain text."""
+"""Makes Markdown tables from descriptions that were written as plain text."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ def _linked(text: str) -> str:
     """Makes each `docs/page.md#anchor` a link, with the heading there as its text."""
 
     def link(match: re.Match[str]) -> str:
-        page, anchor = paths.REPOSITORY / "docs" / match[1], match[2]
+        page = paths.REPOSITORY / "docs" / match[1]
+        anchor = match[2]
         headings = markdown.headings(page) if page.exists() else {}
         title = headings.get(anchor) if anchor else next(iter(headings.values()), None)
         if title is None:

@@ -12,7 +12,7 @@ from devtools import portable
 from devtools.commands import Failure, run
 from devtools.environments import MATURIN
 
-# Rust's target for each platform, which is named as node names it.
+# The Rust target of each platform. Platforms have node's names, which the launcher looks up.
 TARGETS = {
     "linux-x64": "x86_64-unknown-linux-gnu",
     "linux-arm64": "aarch64-unknown-linux-gnu",
@@ -27,16 +27,16 @@ def binary_in(folder: Path, platform: str) -> Path:
 
 
 def build(platform: str, folder: Path) -> Path:
-    """Builds the wheel and takes the binary from it, so that every way to install gets the same."""
+    """Builds the wheel and takes the binary from it, so that both hold the same program."""
     command = [str(MATURIN.program("maturin")), "build", "--profile=dist"]
     command += [f"--target={TARGETS[platform]}"]
     env = {}
     if platform.startswith("linux"):
-        # That is glibc 2.17, and maturin refuses a binary that needs a later one.
+        # manylinux2014 means glibc 2.17. maturin refuses a binary that needs a later glibc.
         command += ["--zig", "--compatibility=manylinux2014"]
         env = portable.zig_variables()
     elif platform.startswith("win32"):
-        # A bare Windows has no Visual C++ runtime.
+        # Link the Visual C++ runtime statically, because a new Windows installation lacks it.
         env = {"RUSTFLAGS": "-C target-feature=+crt-static"}
 
     binary = binary_in(folder, platform)
@@ -56,7 +56,7 @@ def build(platform: str, folder: Path) -> Path:
 
 
 def gather(folder: Path) -> list[Path]:
-    """Every file to publish, after writing their checksums."""
+    """Writes the checksums file, and returns every file to publish."""
     files = []
     for platform in TARGETS:
         binary = binary_in(folder, platform)

@@ -18,18 +18,19 @@ _REMOTE = "origin"
 def require_unreleased() -> None:
     tag = version.tag()
     if tag in _remote_tags():
-        raise _taken(tag)
+        raise _already_released(tag)
     say(f"{tag} has not been released")
 
 
 def publish(folder: Path) -> None:
     if output_of(["git", "status", "--porcelain", "--untracked-files=no"]):
         raise Failure("the checkout has changes, which the release would lack", "commit them")
-    tag, released = version.tag(), _remote_tags()
+    tag = version.tag()
+    released = _remote_tags()
     files = assets.gather(folder)
     commit = _commit_with_binaries(folder, tag)
     if released.get(tag, commit) != commit:
-        raise _taken(tag)
+        raise _already_released(tag)
 
     run(["git", "push", _REMOTE, f"{commit}:refs/tags/{tag}"])
     moving = version.moving_tag(tag, released)
@@ -39,14 +40,17 @@ def publish(folder: Path) -> None:
         if version.is_prerelease(tag):
             flags.append("--prerelease")
         run(["gh", "release", "create", tag, *flags, *files])
-    # Last, since this is the step that reaches everybody's workflows.
+    # Move the major tag last, because that step changes what users' workflows run.
     if moving:
         run(["git", "push", "--force", _REMOTE, f"{commit}:refs/tags/{moving}"])
     say(f"released {tag}" + (f", and moved {moving} to it" if moving else ""))
 
 
 def _commit_with_binaries(folder: Path, tag: str) -> str:
-    """A child of HEAD on no branch. With HEAD's date, the same files give the same commit."""
+    """Commits the binaries on top of HEAD, on no branch, and returns the commit's id.
+
+    The commit takes HEAD's date, so that the same files always give the same commit.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         dist = Path(scratch, "dist")
         dist.mkdir()
@@ -76,5 +80,5 @@ def _remote_tags() -> dict[str, str]:
     return {name.removeprefix("refs/tags/"): commit for commit, name in map(str.split, lines)}
 
 
-def _taken(tag: str) -> Failure:
+def _already_released(tag: str) -> Failure:
     return Failure(f"{tag} has been released already", "raise the version in Cargo.toml")

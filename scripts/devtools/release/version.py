@@ -12,9 +12,10 @@ _STABLE_TAG = re.compile(r"v(\d+)\.(\d+)\.(\d+)")
 
 
 def tag() -> str:
-    """`v` and the version in Cargo.toml."""
+    """Returns the release's tag: `v` and the version in Cargo.toml."""
     metadata = json.loads(output_of(["cargo", "metadata", "--no-deps", "--format-version=1"]))
-    return next(f"v{it['version']}" for it in metadata["packages"] if it["name"] == "gpu-test")
+    versions = {package["name"]: package["version"] for package in metadata["packages"]}
+    return f"v{versions['gpu-test']}"
 
 
 def is_prerelease(tag: str) -> bool:
@@ -22,11 +23,11 @@ def is_prerelease(tag: str) -> bool:
 
 
 def moving_tag(tag: str, released: Iterable[str]) -> str | None:
-    """The tag that workflows name, if it is to follow this release. It never moves backwards."""
+    """Returns the major tag, such as `v1`, if this is the newest stable release under old."""
     if is_prerelease(tag):
         return None
-    rivals = (it for it in released if not is_prerelease(it) and _major(it) == _major(tag))
-    return None if any(_numbers(it) > _numbers(tag) for it in rivals) else _major(tag)
+    others = (old for old in released if not is_prerelease(old) and _major(old) == _major(tag))
+    return None if any(_numbers(old) > _numbers(tag) for old in others) else _major(tag)
 
 
 def _major(tag: str) -> str:

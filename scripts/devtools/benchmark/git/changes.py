@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from devtools.benchmark.git.monorepo import Change, monorepo
 from devtools.benchmark.git.repository import commit_of, git_version
-from devtools.benchmark.row import Row, Sides, Stage, TimeAtMost
+from devtools.benchmark.row import Context, Row, Sides, TimeAtMost
 from devtools.benchmark.trial import Timing, Trial
 
 _PATTERNS = r"""
@@ -33,8 +33,8 @@ _Item = TypeVar("_Item", str, Change)
 
 
 @contextmanager
-def _prepare(stage: Stage, *, with_work_tree: bool) -> Iterator[Sides]:
-    trial = Trial(stage.scratch / "trial")
+def _prepare(context: Context, *, with_work_tree: bool) -> Iterator[Sides]:
+    trial = Trial(context.scratch / "trial")
     repository = monorepo(trial)
     trial.cwd = repository.folder
     base, head = (commit_of(trial, repository.folder, name) for name in ("HEAD~", "HEAD"))
@@ -50,7 +50,7 @@ def _prepare(stage: Stage, *, with_work_tree: bool) -> Iterator[Sides]:
     matching = _matching(changes)
 
     def own() -> Timing:
-        timing, output = trial.capture([stage.binary, "changes", *revisions, *filters, "--json"])
+        timing, output = trial.capture([context.binary, "changes", *revisions, *filters, "--json"])
         answer = json.loads(output)
         files = [Change(f["path"], f["status"], f.get("from") or "") for f in answer["files"]]
         _require_same(trial, "gpu-test", matching, files)
@@ -64,7 +64,7 @@ def _prepare(stage: Stage, *, with_work_tree: bool) -> Iterator[Sides]:
         _require_same(trial, "git", [change.path for change in changes], paths)
         return sum(timing.seconds for timing, _ in calls)
 
-    # So that neither side finds the file system's cache cold.
+    # An untimed run warms the file system's cache for both sides.
     peer()
     size = f"{len(changes):,} of {repository.files:,} files"
     yield Sides(own, peer, size, git_version())
@@ -85,7 +85,8 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 
 def _require_same(trial: Trial, who: str, expected: list[_Item], actual: list[_Item]) -> None:
-    missing, extra = sorted({*expected} - {*actual}), sorted({*actual} - {*expected})
+    missing = sorted({*expected} - {*actual})
+    extra = sorted({*actual} - {*expected})
     if missing or extra or len(actual) != len(expected):
         raise trial.failure(
             f"{who} listed {len(actual)} files, and {len(expected)} were expected\n"

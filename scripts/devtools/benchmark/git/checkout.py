@@ -9,7 +9,7 @@ from pathlib import Path
 from devtools.benchmark.git import repository
 from devtools.benchmark.git.repository import commit_of, git_version, source_text
 from devtools.benchmark.git.server import serving
-from devtools.benchmark.row import FasterBy, Row, Sides, Stage
+from devtools.benchmark.row import Context, FasterBy, Row, Sides
 from devtools.benchmark.trial import Timing, Trial
 
 _SUBMODULES = {f"third_party/library_{number}": f"library_{number}.git" for number in range(8)}
@@ -18,22 +18,22 @@ _FILES_EACH = 100
 
 
 @contextmanager
-def _prepare(stage: Stage) -> Iterator[Sides]:
-    served = Trial(stage.scratch / "served")
+def _prepare(context: Context) -> Iterator[Sides]:
+    served = Trial(context.scratch / "served")
     commits = _publish(served)
     with serving(served.cwd, dict.fromkeys(_SUBMODULES.values(), _SECONDS_PER_REQUEST)) as root:
         url = f"{root}/project.git"
 
         def own() -> Timing:
-            trial = Trial(stage.scratch / "trial")
+            trial = Trial(context.scratch / "trial")
             timing, _ = trial.capture(
-                [stage.binary, "checkout", url, "clone", "--submodules", "recursive"]
+                [context.binary, "checkout", url, "clone", "--submodules", "recursive"]
             )
             _check(trial, "gpu-test", commits)
             return timing
 
         def peer() -> float:
-            trial = Trial(stage.scratch / "trial")
+            trial = Trial(context.scratch / "trial")
             update = ["submodule", "update", "--init", "--recursive", "--depth=1", "--jobs=1"]
             calls = [["clone", "--depth=1", url, "clone"], ["-C", "clone", *update]]
             seconds = sum(trial.capture(["git", *arguments])[0].seconds for arguments in calls)
@@ -52,7 +52,7 @@ def _publish(served: Trial) -> dict[str, str]:
         repository.create(served, served.cwd / name, files, edits)
         return commit_of(served, Path(name))
 
-    # Each is pinned at its tip. Any other commit would cost git a second fetch.
+    # Each submodule is pinned at its tip. Any other commit would cost git a second fetch.
     commits = {path: create(name) for path, name in _SUBMODULES.items()}
     modules = "".join(
         f'[submodule "{path}"]\n\tpath = {path}\n\turl = ../{name}\n'

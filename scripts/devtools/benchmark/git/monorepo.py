@@ -34,7 +34,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Monorepo:
-    """The changes are those that the generator meant to make, and owe nothing to `git diff`."""
+    """A generated repository. Its lists of changes come from the generator, not from `git diff`."""
 
     folder: Path
     files: int
@@ -44,7 +44,7 @@ class Monorepo:
 
 def monorepo(trial: Trial) -> Monorepo:
     paths = list(_paths())
-    # Scattered over the whole tree, and alike with every version of Python.
+    # Ordering by hash scatters the changes over the tree, the same way in every version of Python.
     pick = iter(sorted(paths, key=lambda path: hashlib.sha256(path.encode()).digest()))
     take = partial(itertools.islice, pick)
     # With over 1000 x 1000 pairs of added and deleted files, git looks for exact renames only.
@@ -69,7 +69,7 @@ def monorepo(trial: Trial) -> Monorepo:
         trial.output_of(["git", "-C", tree, "reset", "--quiet", "--hard"])
         for path in [*(change.path for change in uncommitted), *ignored]:
             (tree / path).write_text(_edited_text(path))
-        # git reads every file again that is from the same second as the index.
+        # git always rereads a file that was modified in the same second as the index was written.
         time.sleep(1)
         trial.output_of(["git", "-C", tree, "update-index", "--force-write-index"])
 

@@ -15,7 +15,7 @@ def git_version() -> str:
 
 
 def source_text(seed: str) -> str:
-    """Twenty lines that no other seed gives, so that git takes no two files for a rename."""
+    """Twenty lines that no other seed gives, so that git never sees a false rename."""
     digest = hashlib.shake_128(seed.encode()).hexdigest(160)
     return "".join(f"value = 0x{digest[start : start + 16]}\n" for start in range(0, 320, 16))
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from devtools import results
-from devtools.benchmark.row import Stage
+from devtools.benchmark.row import Context
 from devtools.benchmark.suites.interpreter import python
 from devtools.benchmark.suites.workloads import Workload
 from devtools.benchmark.trial import Timing, Trial
@@ -31,14 +31,14 @@ class Peer:
 
 
 def time_gpu_test(
-    stage: Stage, workload: Workload, options: tuple[str, ...], *, watch_memory: bool
+    context: Context, workload: Workload, options: tuple[str, ...], *, watch_memory: bool
 ) -> Timing:
-    expected = reference(stage, workload)
-    trial = fresh_copy(stage, workload)
+    expected = reference(context, workload)
+    trial = fresh_copy(context, workload)
     out = trial.folder / "results"
     arguments = [*options, "--", *workload.arguments]
     timing = trial.run(
-        [stage.binary, "run", "--python", python(), "--out", out, *arguments],
+        [context.binary, "run", "--python", python(), "--out", out, *arguments],
         watch_memory=watch_memory,
     )
     try:
@@ -51,18 +51,18 @@ def time_gpu_test(
     return timing
 
 
-def time_peer(stage: Stage, workload: Workload, peer: Peer) -> float:
+def time_peer(context: Context, workload: Workload, peer: Peer) -> float:
     # One of pytorch_optimizer's tests fails now and then, when its second rank aborts.
     try:
-        return _time_peer_once(stage, workload, peer)
+        return _time_peer_once(context, workload, peer)
     except Failure as failure:
         say(f"{failure}; running it once more")
-        return _time_peer_once(stage, workload, peer)
+        return _time_peer_once(context, workload, peer)
 
 
-def _time_peer_once(stage: Stage, workload: Workload, peer: Peer) -> float:
-    expected = Counter(reference(stage, workload).values())
-    trial = fresh_copy(stage, workload)
+def _time_peer_once(context: Context, workload: Workload, peer: Peer) -> float:
+    expected = Counter(reference(context, workload).values())
+    trial = fresh_copy(context, workload)
     calls = [[file] for file in workload.files] if peer.per_file else [list(workload.files)]
     seconds = sum(
         trial.run([python(), "-m", "pytest", *peer.options, *workload.options, *files]).seconds
@@ -79,20 +79,20 @@ def _time_peer_once(stage: Stage, workload: Workload, peer: Peer) -> float:
 
 
 @cache
-def reference(stage: Stage, workload: Workload) -> dict[str, str]:
+def reference(context: Context, workload: Workload) -> dict[str, str]:
     """The outcome that each test has to have."""
     if workload.outcomes:
         return dict(workload.outcomes)
-    outcomes = _record(stage, workload)
+    outcomes = _record(context, workload)
     if "failed" in outcomes.values():
         say("a test failed under plain pytest; running it once more")
-        return _record(stage, workload)
+        return _record(context, workload)
     return outcomes
 
 
-def _record(stage: Stage, workload: Workload) -> dict[str, str]:
+def _record(context: Context, workload: Workload) -> dict[str, str]:
     say(f"recording plain pytest's outcomes for {workload.folder.name}")
-    trial = fresh_copy(stage, workload)
+    trial = fresh_copy(context, workload)
     plugins = trial.folder / "plugins"
     plugins.mkdir()
     shutil.copy(Path(__file__).with_name("outcome_recorder.py"), plugins)
@@ -107,8 +107,8 @@ def _record(stage: Stage, workload: Workload) -> dict[str, str]:
     return outcomes
 
 
-def fresh_copy(stage: Stage, workload: Workload) -> Trial:
-    """As in a fresh checkout on CI, bytecode may be written, but test files start without any."""
-    trial = Trial(stage.scratch / "trial")
+def fresh_copy(context: Context, workload: Workload) -> Trial:
+    """Copies the workload into a new trial. As in a CI checkout, its tests have no bytecode yet."""
+    trial = Trial(context.scratch / "trial")
     shutil.copytree(workload.folder, trial.cwd, dirs_exist_ok=True)
     return trial

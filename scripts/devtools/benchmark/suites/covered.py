@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from devtools.benchmark.row import Row, Sides, Stage, Target
+from devtools.benchmark.row import Context, Row, Sides, Target
 from devtools.benchmark.suites import interpreter
 from devtools.benchmark.suites.contenders import fresh_copy
 from devtools.benchmark.suites.workloads import Workload
@@ -23,9 +23,9 @@ def row(
     per_file = "--isolate" in options
 
     @contextmanager
-    def prepare(stage: Stage) -> Iterator[Sides]:
+    def prepare(context: Context) -> Iterator[Sides]:
         workload = load()
-        comparison = _Comparison(stage, workload, package)
+        comparison = _Comparison(context, workload, package)
         yield Sides(
             lambda: comparison.time_gpu_test(options),
             lambda: comparison.time_peer(per_file=per_file),
@@ -38,8 +38,10 @@ def row(
 
 
 class _Comparison:
-    def __init__(self, stage: Stage, workload: Workload, package: str) -> None:
-        self._stage, self._workload, self._package = stage, workload, package
+    def __init__(self, context: Context, workload: Workload, package: str) -> None:
+        self._context = context
+        self._workload = workload
+        self._package = package
         self._own: Lines | None = None
         self._peers: Lines | None = None
 
@@ -47,7 +49,8 @@ class _Comparison:
         trial = self._trial()
         (trial.cwd / "gpu-test.yml").write_text("coverage: {reports: json}\n")
         out = trial.folder / "results"
-        binary, python = self._stage.binary, interpreter.python()
+        binary = self._context.binary
+        python = interpreter.python()
         arguments = [*options, "--", *self._workload.arguments]
         timing = trial.run([binary, "run", "--python", python, "--out", out, *arguments])
         self._own = _covered(trial, out / "coverage.json")
@@ -55,7 +58,8 @@ class _Comparison:
         return timing
 
     def time_peer(self, *, per_file: bool) -> float:
-        trial, workload = self._trial(), self._workload
+        trial = self._trial()
+        workload = self._workload
         calls = [[file] for file in workload.files] if per_file else [list(workload.files)]
         steps = [["run", "-m", "pytest", *workload.options, *files] for files in calls]
         seconds = sum(
@@ -67,7 +71,7 @@ class _Comparison:
         return seconds
 
     def _trial(self) -> Trial:
-        trial = fresh_copy(self._stage, self._workload)
+        trial = fresh_copy(self._context, self._workload)
         # gpu-test always follows a test's subprocesses, and the peer has to be told to.
         settings = f"[run]\nsource = {self._package}\npatch = subprocess, _exit\n"
         (trial.cwd / ".coveragerc").write_text(settings)

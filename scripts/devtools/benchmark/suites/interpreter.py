@@ -23,7 +23,7 @@ print(f"Python {platform.python_version()}", *versions, sep=", ")
 
 @cache
 def python() -> Path:
-    """Every library is given its bytecode, so that the side that runs first pays nothing extra."""
+    """Returns the interpreter, with all bytecode compiled so that the first run is no slower."""
     program = BENCH.program("python")
     run([program, "-I", "-W", "ignore", "-c", _COMPILE_LIBRARIES])
     # pytest rewrites its plugins when it loads them, and caches that apart from plain bytecode.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from devtools.benchmark.row import FasterBy, Mean, Row, Sides, Stage, Target, TimeAtMost
+from devtools.benchmark.row import Context, FasterBy, Mean, Row, Sides, Target, TimeAtMost
 from devtools.benchmark.suites import covered, interpreter, sharded, workloads
 from devtools.benchmark.suites.contenders import Peer, reference, time_gpu_test, time_peer
 from devtools.benchmark.suites.workloads import Workload
@@ -21,12 +21,15 @@ def _row(
     memory_limit: int | None = None,
 ) -> Row:
     @contextmanager
-    def prepare(stage: Stage) -> Iterator[Sides]:
-        versions, workload = interpreter.versions(), load()
+    def prepare(context: Context) -> Iterator[Sides]:
+        versions = interpreter.versions()
+        workload = load()
         yield Sides(
-            partial(time_gpu_test, stage, workload, options, watch_memory=memory_limit is not None),
-            partial(time_peer, stage, workload, peer),
-            f"{len(reference(stage, workload)):,} tests",
+            partial(
+                time_gpu_test, context, workload, options, watch_memory=memory_limit is not None
+            ),
+            partial(time_peer, context, workload, peer),
+            f"{len(reference(context, workload)):,} tests",
             versions,
         )
 

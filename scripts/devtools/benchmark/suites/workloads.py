@@ -12,12 +12,12 @@ from devtools.environments import BENCH
 
 @dataclass(frozen=True)
 class Workload:
-    """A project folder that is only ever copied, and what to tell pytest in the copy."""
+    """A project folder, which is copied for each run, and the arguments to give pytest there."""
 
     folder: Path
     files: tuple[str, ...]
     options: tuple[str, ...] = ("-q",)
-    # Known in advance for a generated suite. For a real one, plain pytest decides.
+    # Each test's expected outcome in a generated suite. For a real suite, plain pytest decides.
     outcomes: tuple[tuple[str, str], ...] | None = None
 
     @property
@@ -70,7 +70,7 @@ def trivial(count: int) -> Workload:
 
 
 def _generated(name: str, file_count: int, imports: str, tests: list[tuple[str, str]]) -> Workload:
-    """Files that are all alike, from the body and the outcome of each test in one of them."""
+    """Generates identical test files. `tests` has the body and outcome of each test in a file."""
     files = tuple(f"test_{number:03}.py" for number in range(file_count))
     text = imports + "".join(
         f"\n\ndef test_{number}():\n    {body}\n" for number, (body, _) in enumerate(tests)
