@@ -1,4 +1,4 @@
-//! Has every Python of a suite measured with coverage.py. The rest is in `_measuring/`.
+//! Has every Python of a suite measured with coverage.py. The rest is in `_coverage/`.
 //!
 //! Workers and ranks start measuring once they have been forked. Any other Python does so as it
 //! starts, in the `sitecustomize.py` that `PYTHONPATH` leads it to.

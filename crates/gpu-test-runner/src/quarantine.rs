@@ -5,7 +5,7 @@
 const BOUNDARIES: [&str; 3] = ["/", "::", "["];
 
 /// Whether one of `patterns` names this test, or something that holds it. `*` stands for any text.
-/// `_guest/quarantine.py` has the same rule.
+/// `_attach/quarantine.py` has the same rule.
 pub(crate) fn holds(patterns: &[String], id: &str) -> bool {
     let inner = BOUNDARIES.iter().flat_map(|mark| id.match_indices(mark).map(|(at, _)| at));
     !patterns.is_empty()

@@ -12,7 +12,7 @@ pub(crate) fn create(scratch: &Path, site: &Path) -> io::Result<()> {
     let package = scratch.join("gpu_test");
     fs::create_dir(site)?;
     files::mirror(&package, &site.join("gpu_test"))?;
-    files::mirror(&package.join("_guest/sitecustomize.py"), &site.join("sitecustomize.py"))
+    files::mirror(&package.join("_attach/sitecustomize.py"), &site.join("sitecustomize.py"))
 }
 
 pub(crate) fn put_first(site: &Path, command: &mut Command) {

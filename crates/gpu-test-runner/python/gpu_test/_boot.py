@@ -13,17 +13,18 @@ import os
 def main(role: str, settings_file: str) -> None:
     package = os.path.dirname(os.path.abspath(__file__))
     sys.path.insert(0, os.path.dirname(package))
-    from gpu_test import _channel, _measuring
+    from gpu_test import _coverage
+    from gpu_test._protocol.channel import read_settings
 
     # From here on, imports see the path that `python -m pytest` would give them.
     del sys.path[0]
     if sys.path[0] in (package, os.path.realpath(package)):
         sys.path[0] = os.getcwd()
 
-    settings = _channel.read_settings(settings_file)
+    settings = read_settings(settings_file)
     for name in settings["unset"]:
         os.environ.pop(name, None)
-    _measuring.accept()
+    _coverage.accept()
     try:
         import pytest
     except ImportError as error:
@@ -31,20 +32,20 @@ def main(role: str, settings_file: str) -> None:
     if tuple(int(part) for part in pytest.__version__.split(".")[:2]) < (6, 2):
         refuse(settings["socket"], f"{sys.executable} has pytest {pytest.__version__}")
 
-    from gpu_test._worker import session
+    from gpu_test._plugin import worker
 
     if role == "snapshot":
         from gpu_test._snapshot import server
 
         # This returns only in a forked worker.
         settings_file, shelf = server.serve(settings)
-        session.run(_channel.read_settings(settings_file), shelf)
+        worker.run(read_settings(settings_file), shelf)
     else:
-        session.run(settings, None)
+        worker.run(settings, None)
 
 
 def refuse(socket: str, problem: str) -> None:
-    from gpu_test._protocol import WorkerChannel
+    from gpu_test._protocol.messages import WorkerChannel
 
     hint = f"install pytest 6.2 or later: {sys.executable} -m pip install -U pytest"
     WorkerChannel(socket).refused(problem, hint)

@@ -1,5 +1,5 @@
 //! What the runner and its Python package say to each other: a settings file that a process reads
-//! as it starts, and then lines of JSON. `_protocol.py` is the other side.
+//! as it starts, and then lines of JSON. `_protocol/messages.py` is the other side.
 //!
 //! Both sides ship in one binary, so the protocol needs no version.
 

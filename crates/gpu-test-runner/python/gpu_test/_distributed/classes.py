@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 import pytest
 
-from gpu_test._distributed import host, layout
+from gpu_test._distributed import layout
+from gpu_test._distributed.plugin import find_launcher
 
 
 class DistributedTest(layout.Options):
@@ -32,7 +33,7 @@ class DistributedTest(layout.Options):
 
     def __call__(self, request: Any) -> None:
         __tracebackhide__ = True
-        host.launcher(request.config).run_test(request, self)
+        find_launcher(request.config).run_test(request, self)
 
     def _close_pool(self, pool: Any, num_procs: int, force: bool = False) -> None:
         pool.close()
@@ -40,7 +41,7 @@ class DistributedTest(layout.Options):
     @pytest.fixture(autouse=True)
     def _gpu_test_plugin(self, request: Any) -> None:
         # Without the plugin, pytest would run the test in its own process, and it might pass.
-        host.launcher(request.config)
+        find_launcher(request.config)
 
 
 class _BecomesFixture(type):
@@ -54,7 +55,7 @@ class _BecomesFixture(type):
 
         def launch(*_: object, request: Any, **__: object) -> None:
             __tracebackhide__ = True
-            host.launcher(request.config).run_fixture(request, made())
+            find_launcher(request.config).run_fixture(request, made())
 
         launch.__name__, launch.__doc__ = name, made.__doc__
         vars(launch).update(

@@ -9,7 +9,7 @@ import shutil
 import sys
 import warnings
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generator, NoReturn
+from typing import Any, Generator, NoReturn
 
 import pytest
 
@@ -17,9 +17,7 @@ from gpu_test._distributed import job, layout
 from gpu_test._distributed.logs import Log
 from gpu_test._distributed.starter import Cold, Snapshot, Snapshots
 from gpu_test._distributed.world import Verdict, World
-
-if TYPE_CHECKING:
-    from gpu_test._worker.gpus import Marks
+from gpu_test._gpus import Gpus
 
 # Docker gives a container 64 MiB, and NCCL's own guide asks for 1 GiB.
 _LEAST_SHARED_MEMORY = 256 << 20
@@ -30,12 +28,12 @@ class RankError(Exception):
 
 
 class Launcher:
-    def __init__(self, marks: Marks, log: Log) -> None:
-        self._marks, self._log = marks, log
+    def __init__(self, gpus: Gpus, log: Log) -> None:
+        self._gpus, self._log = gpus, log
         self._snapshots = Snapshots()
         # Ranks that wait for the next test of their class.
         self._kept: dict[tuple[str, layout.Layout], World] = {}
-        # Ranks that have run nothing, forked for the next test while the last one's were leaving.
+        # Ranks that have run nothing, forked for the next test while the last one's were fast_exit.
         self._spare: dict[object, World] = {}
         self._is_spare_wanted = False
         self._latest: Snapshot | Cold = Cold()
@@ -106,10 +104,10 @@ class Launcher:
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
 
-        layouts = layout.layouts(options, self._marks.installed())
+        layouts = layout.layouts(options, self._gpus.installed())
         for wanted in layouts:
             if wanted.on_gpus:
-                self._marks.admit_ranks(request.node, wanted.size)
+                self._gpus.check_ranks(request.node, wanted.size)
                 self._measure_shared_memory(wanted)
             key = (owner.nodeid if owner else "", wanted)
             world = self._kept.pop(key, None) or self._start(request, module, wanted)

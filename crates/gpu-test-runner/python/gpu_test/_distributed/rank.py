@@ -20,7 +20,7 @@ from typing import Any, Iterator, NoReturn
 import pytest
 from _pytest._code import ExceptionInfo
 
-from gpu_test import _environment, _measuring, _rewriting
+from gpu_test import _environment, _coverage, _rewriting
 from gpu_test._distributed.job import RUN, Job, Report, Source
 from gpu_test._distributed.layout import Layout
 
@@ -48,7 +48,7 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
             with open(os.path.join(folder, "job"), "rb") as file:
                 report = rank.run(pickle.load(file))
             _flush()
-            _measuring.save()
+            _coverage.save()
             if os.getpid() != process:
                 os._exit(report.outcome != "passed")  # The test forked, and this is its child.
             with open(os.path.join(folder, f"report-{number}"), "wb") as file:
@@ -100,7 +100,7 @@ class _Rank:
         self._env, self._finder.sources = job.env, job.sources
         sys.path[:], sys.argv[:] = job.path, job.argv
         os.chdir(job.directory)
-        _measuring.begin()
+        _coverage.begin()
         # Before RANK is set, so that a module sees the same whether or not it was preloaded.
         owner: Any = importlib.import_module(job.module)
         self._set_up()

@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 from gpu_test._origin import Origin, Origins, file_of
-from gpu_test._snapshot import hazards, keeper, leaving
+from gpu_test._snapshot import hazards, keeper, fast_exit
 from gpu_test._snapshot.entropy import Entropy
 
 
@@ -97,5 +97,5 @@ def _preload(name: str, origins: Origins, entropy: Entropy) -> str | None:
         # Some of torch's modules have a made-up name for a file.
         if file and os.path.isabs(file) and origins.of(file) is Origin.PROJECT:
             return f"it imports {key}, which is part of the project"
-    leaving.disown_finalizers()
+    fast_exit.disown_finalizers()
     return hazards.after_import(files, keepers) or entropy.review(new)

@@ -15,7 +15,7 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any, Sequence
 
-from gpu_test import _environment, _measuring
+from gpu_test import _environment, _coverage
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _IMPORT_SECONDS = 120
@@ -199,7 +199,7 @@ def _boot(role: str, fds: Sequence[int]) -> subprocess.Popen[bytes]:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         pass_fds=fds,
-        env=_measuring.deferring(),
+        env=_coverage.deferring(),
         # Ctrl-C is for pytest, which then stops the ranks.
         start_new_session=True,
     )

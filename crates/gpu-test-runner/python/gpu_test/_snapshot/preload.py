@@ -18,7 +18,7 @@ from gpu_test import _environment, _rewriting
 from gpu_test._origin import Origin, Origins, callers, file_of, is_loading
 from gpu_test._snapshot import hazards
 from gpu_test._snapshot.entropy import Entropy
-from gpu_test._snapshot.shelf import Shelf, Step, Unit
+from gpu_test._snapshot.preloaded import Shelf, Step, Unit
 
 
 class _NeedsProject(BaseException):

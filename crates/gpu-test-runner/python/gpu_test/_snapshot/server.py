@@ -17,13 +17,13 @@ from typing import Any
 
 from _pytest.config import default_plugins
 
-from gpu_test import _measuring
-from gpu_test._channel import encode
+from gpu_test import _coverage
+from gpu_test._protocol.channel import encode
 from gpu_test._origin import Origin, Origins
-from gpu_test._snapshot import hazards, keeper, leaving
+from gpu_test._snapshot import hazards, keeper, fast_exit
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preload import Preload
-from gpu_test._snapshot.shelf import Shelf
+from gpu_test._snapshot.preloaded import Shelf
 
 
 def serve(settings: dict[str, Any]) -> tuple[str, Shelf]:
@@ -53,8 +53,8 @@ class _Server:
         if hazard is not None:
             self._note(f"workers start cold: {hazard}")
             os._exit(0)
-        _measuring.preload()
-        leaving.arrange(self.shelf)
+        _coverage.preload()
+        fast_exit.arrange(self.shelf)
         while True:
             request = self._receive()
             if "preload" in request:
@@ -66,7 +66,7 @@ class _Server:
             if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
                 self._socket.detach()
                 self._entropy.renew()
-                leaving.skip_inherited_destructors()
+                fast_exit.skip_inherited_destructors()
                 gc.enable()
                 return settings_file
 
@@ -118,7 +118,7 @@ class _Server:
             if hazard is not None:
                 os._exit(0)
             os.close(writer)
-            leaving.disown_finalizers()
+            fast_exit.disown_finalizers()
             seconds = time.monotonic() - start
             if seconds > 0.05:
                 with_env = f", with {', '.join(sorted(env))} as the suite sets it" if env else ""

@@ -12,7 +12,7 @@ import ctypes
 import sys
 import weakref
 
-from gpu_test._snapshot.shelf import Shelf
+from gpu_test._snapshot.preloaded import Shelf
 
 
 def arrange(shelf: Shelf) -> None:

@@ -11,9 +11,9 @@ import os
 import sys
 from typing import Any, Iterable
 
-from gpu_test import _environment, _measuring
-from gpu_test._channel import encodable, read_settings
-from gpu_test._protocol import AttachedChannel
+from gpu_test import _environment, _coverage
+from gpu_test._protocol.channel import encodable, read_settings
+from gpu_test._protocol.messages import AttachedChannel
 
 _SETTINGS_VARIABLE = "GPU_TEST_ATTACH"
 # Set by an xdist controller, for its workers.
@@ -24,7 +24,7 @@ _numbers = itertools.count()
 def adapt(adapter: str, module: Any) -> None:
     """Called once pytest's or unittest's `module` has been imported."""
     if adapter == "in_unittest":
-        importlib.import_module("gpu_test._guest.in_unittest").adapt(module)
+        importlib.import_module("gpu_test._attach.in_unittest").adapt(module)
         return
     plain = module.get_config
 
@@ -35,7 +35,7 @@ def adapt(adapter: str, module: Any) -> None:
         try:
             if [int(part) for part in version.split(".")[:2]] < [6, 2]:
                 raise ImportError(f"pytest {version} is older than 6.2")
-            importlib.import_module("gpu_test._guest.in_pytest").attach(config)
+            importlib.import_module("gpu_test._attach.in_pytest").attach(config)
         except Exception as error:
             print(f"gpu-test cannot report on this pytest's tests: {error}", file=sys.stderr)
         return config
@@ -105,12 +105,12 @@ class Visit:
         for id in map(encodable, ids):
             repeats = (f"{id} #{count}" for count in itertools.count(2))
             names[next(name for name in itertools.chain([id], repeats) if name not in names)] = None
-        _measuring.checkpoint()
+        _coverage.checkpoint()
         self.channel.announced(list(names))
         return list(names)
 
     def finish(self, last: dict[str, object], earlier: list[dict[str, object]]) -> None:
-        _measuring.checkpoint()
+        _coverage.checkpoint()
         failed = last["outcome"] in ("failed", "error")
         if failed:
             for stream in (sys.stdout, sys.stderr):

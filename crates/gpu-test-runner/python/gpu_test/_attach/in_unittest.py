@@ -10,8 +10,8 @@ import time
 import traceback
 from typing import Any, Callable, Iterator
 
-from gpu_test._guest.visit import Visit
-from gpu_test._worker.verdict import Attempt
+from gpu_test._attach.session import Visit
+from gpu_test._protocol.attempt import Attempt
 
 # Taken now, before a test freezes time.
 _now = time.monotonic

@@ -11,7 +11,7 @@ from gpu_test import _environment, _rewriting
 from gpu_test._origin import file_of, is_measured, namespace
 
 if TYPE_CHECKING:
-    from gpu_test._snapshot.shelf import Shelf, Step, Unit
+    from gpu_test._snapshot.preloaded import Shelf, Step, Unit
 
 
 def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Lines of JSON to and from the supervisor. `_protocol.py` lists the messages."""
+"""Lines of JSON to and from the supervisor. `messages.py` lists the messages."""
 
 from __future__ import annotations
 

@@ -13,8 +13,8 @@ from typing import Any, Callable
 
 import coverage
 
-from gpu_test._measuring import configuration
-from gpu_test._measuring.sharing import Neighbours
+from gpu_test._coverage import configuration
+from gpu_test._coverage.sharing import Neighbours
 
 # Checkpoints may take this many seconds of CPU, and then this share of the time that passes.
 _ALLOWANCE = 0.1

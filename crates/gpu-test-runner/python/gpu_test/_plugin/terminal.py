@@ -7,8 +7,8 @@ from typing import Any, Callable, Iterator
 
 import pytest
 
-from gpu_test._protocol import WorkerChannel
-from gpu_test._worker.verdict import cut
+from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._protocol.attempt import cut
 
 _LIMIT = 256_000
 

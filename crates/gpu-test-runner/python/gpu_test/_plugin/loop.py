@@ -7,14 +7,14 @@ from typing import Any
 
 import pytest
 
-from gpu_test import _measuring
-from gpu_test._protocol import WorkerChannel
-from gpu_test._worker import device
-from gpu_test._worker.collection import Collection
-from gpu_test._worker.cov import SharedCoverage
-from gpu_test._worker.imports import ImportWatch, Stale
-from gpu_test._worker.verdict import Attempt, cut
-from gpu_test._worker.witness import TRACEBACK_LIMIT, Witness
+from gpu_test import _coverage
+from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._plugin import device
+from gpu_test._plugin.collection import Collection
+from gpu_test._plugin.cov import SharedCoverage
+from gpu_test._plugin.imports import ImportWatch, Stale
+from gpu_test._protocol.attempt import Attempt, cut
+from gpu_test._plugin.reporter import TRACEBACK_LIMIT, Witness
 
 _NOT_COLLECTED = (
     "a new process did not collect this test; "
@@ -44,7 +44,7 @@ class Loop(Witness):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
-        _measuring.checkpoint()
+        _coverage.checkpoint()
         self._collection.report(session)
         try:
             while self._follow_next_order(session):
@@ -98,7 +98,7 @@ class Loop(Witness):
         else:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         self._ensure_outcome()
-        _measuring.checkpoint()
+        _coverage.checkpoint()
 
         poisoned = self._judge_device(name, item)
         self._channel.finished(*self._result())

@@ -13,10 +13,10 @@ import pytest
 
 from gpu_test import _environment, _rewriting
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
-from gpu_test._protocol import WorkerChannel
+from gpu_test._protocol.messages import WorkerChannel
 
 if TYPE_CHECKING:
-    from gpu_test._snapshot.shelf import Shelf
+    from gpu_test._snapshot.preloaded import Shelf
 
 
 class Stale(KeyboardInterrupt):

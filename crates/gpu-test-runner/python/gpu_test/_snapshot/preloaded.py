@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from gpu_test import _environment
 from gpu_test._origin import namespace
-from gpu_test._snapshot.objections import objections
+from gpu_test._snapshot.staleness import objections
 
 
 class Step:

@@ -6,7 +6,7 @@ from typing import Any, Iterator
 
 import pytest
 
-from gpu_test._protocol import WorkerChannel
+from gpu_test._protocol.messages import WorkerChannel
 
 _NOT_JUDGED = (
     "pytest-cov's threshold is not judged, since a shard runs only some of the tests; "

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from gpu_test._worker import session
+from gpu_test._plugin import worker
 
 
 def pytest_addoption(pluginmanager: Any) -> None:
     # A test that parses the command line must not find our option on it.
     sys.argv[1:] = sys.argv[3:]
-    session.register(pluginmanager)
+    worker.register(pluginmanager)

@@ -9,10 +9,10 @@ from typing import Any, Iterator
 import pytest
 from _pytest.reports import CollectReport
 
-from gpu_test._channel import encodable
-from gpu_test._protocol import WorkerChannel
-from gpu_test._worker.gpus import Marks
-from gpu_test._worker.verdict import Attempt, path_of
+from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._plugin.marks import Marks
+from gpu_test._protocol.attempt import Attempt, path_of
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
 

@@ -40,9 +40,9 @@ class _Loader:
         module.__loader__.exec_module(module)
         sys.path.insert(0, _HERE)
         try:
-            from gpu_test._guest import visit
+            from gpu_test._attach import session
 
-            visit.adapt(_ADAPTERS[module.__name__], module)
+            session.adapt(_ADAPTERS[module.__name__], module)
         except Exception as error:
             sys.stderr.write("gpu-test cannot report on this Python's tests: " + repr(error) + "\n")
         finally:
@@ -80,10 +80,10 @@ def _measure():  # type: () -> None
         return
     sys.path.insert(0, _HERE)
     try:
-        from gpu_test import _measuring
+        from gpu_test import _coverage
     finally:
         sys.path.remove(_HERE)
-    _measuring.begin()
+    _coverage.begin()
 
 
 def _run_the_one_we_hide():  # type: () -> None

@@ -7,10 +7,11 @@ from typing import Any, Iterator
 
 import pytest
 
-from gpu_test._distributed import host, layout
-from gpu_test._gpu_count import count_gpus
-from gpu_test._versions import Versions
-from gpu_test._worker.gpus import Marks
+from gpu_test._distributed import layout
+from gpu_test._distributed.plugin import RanksPlugin, find_launcher, find_plugin
+from gpu_test._gpus import Gpus, count_gpus
+from gpu_test._plugin.marks import Marks
+from gpu_test._plugin.versions import Versions
 
 
 def register(pluginmanager: Any) -> None:
@@ -34,11 +35,11 @@ def pytest_configure(config: Any) -> None:
     config.addinivalue_line("markers", "distributed(world_size=n): run this test on n ranks")
     config.addinivalue_line("markers", "world_size(n): the ranks of this DistributedTest method")
     # A worker brings its own, which know the machine and the supervisor.
-    if host.find(config) is None:
-        marks = Marks(count_gpus, fail_if_too_few=False)
-        config.pluginmanager.register(marks)
+    if find_plugin(config) is None:
+        gpus = Gpus(count_gpus, fail_if_too_few=False)
+        config.pluginmanager.register(Marks(gpus))
         is_only_worker = not hasattr(config, "workerinput")
-        config.pluginmanager.register(host.Host(marks, is_only_worker=is_only_worker))
+        config.pluginmanager.register(RanksPlugin(gpus, is_only_worker=is_only_worker))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,7 +47,7 @@ def pytest_pyfunc_call(pyfuncitem: Any) -> bool | None:
     __tracebackhide__ = True
     if not layout.is_distributed(pyfuncitem):
         return None
-    host.launcher(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
+    find_launcher(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
     return True
 
 

@@ -8,21 +8,23 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gpu_test import _environment, _measuring, _plugin
-from gpu_test._distributed.host import Host
-from gpu_test._protocol import WorkerChannel
-from gpu_test._worker.capture import NamedCapture
-from gpu_test._worker.collection import Collection
-from gpu_test._worker.cov import SharedCoverage
-from gpu_test._worker.garbage import QuietStart
-from gpu_test._worker.gpus import Marks, PeakMemory
-from gpu_test._worker.imports import ImportWatch, Stale
-from gpu_test._worker.loop import Loop
-from gpu_test._worker.options import Options
-from gpu_test._worker.terminal import Terminal
+from gpu_test import _environment, _coverage, _plugin
+from gpu_test._distributed.plugin import RanksPlugin
+from gpu_test._gpus import Gpus
+from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._plugin.capture import NamedCapture
+from gpu_test._plugin.collection import Collection
+from gpu_test._plugin.cov import SharedCoverage
+from gpu_test._plugin.garbage import QuietStart
+from gpu_test._plugin.gpu_memory import PeakMemory
+from gpu_test._plugin.marks import Marks
+from gpu_test._plugin.imports import ImportWatch, Stale
+from gpu_test._plugin.loop import Loop
+from gpu_test._plugin.options import Options
+from gpu_test._plugin.terminal import Terminal
 
 if TYPE_CHECKING:
-    from gpu_test._snapshot.shelf import Shelf
+    from gpu_test._snapshot.preloaded import Shelf
 
 # What `plugin.py` has us register once pytest has started.
 plugins: list[object] = []
@@ -40,10 +42,11 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         sys.stdout.reconfigure(line_buffering=True)
     os.environ.update(settings["lease_env"])
     _environment.leased.update(settings["lease_env"])
-    _measuring.begin()
+    _coverage.begin()
     channel = WorkerChannel(settings["socket"])
     imports = ImportWatch(settings, channel, shelf)
-    marks = Marks(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
+    gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
+    marks = Marks(gpus)
     collection = Collection(settings, channel, marks)
     coverage = SharedCoverage(settings, channel)
     is_only_worker = (settings["workers"] or 1) == 1
@@ -52,7 +55,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         collection,
         coverage,
         marks,
-        Host(marks, channel.rank_output, is_only_worker),
+        RanksPlugin(gpus, channel.rank_output, is_only_worker),
         NamedCapture(settings["capture"]),
         Options(settings, channel),
         Terminal(channel),
@@ -62,7 +65,7 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
         plugins.append(PeakMemory(channel))
     if not is_only_worker:
         plugins.append(QuietStart())
-    sys.argv[1:] = ["-p", "gpu_test._worker.plugin", *settings["args"]]
+    sys.argv[1:] = ["-p", "gpu_test._plugin.worker_entry", *settings["args"]]
     try:
         runpy.run_module("pytest", run_name="__main__", alter_sys=True)
     except SystemExit as exit:

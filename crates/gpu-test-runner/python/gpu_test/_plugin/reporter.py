@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from gpu_test._protocol import SessionChannel
-from gpu_test._worker.verdict import Attempt, cut
+from gpu_test._protocol.messages import SessionChannel
+from gpu_test._protocol.attempt import Attempt, cut
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
 _HEAD_START_SECONDS = 2.0

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from gpu_test._distributed import layout
+from gpu_test._gpus import Gpus
 
 if TYPE_CHECKING:
     from gpu_test._distributed.launcher import Launcher
     from gpu_test._distributed.logs import Log
-    from gpu_test._worker.gpus import Marks
 
 _USES_RANKS = rb"from gpu_test import |gpu_test\.Distributed|mark\.distributed\(\s*world_size"
 
 
-class Host:
+class RanksPlugin:
     """What this pytest knows of the machine, and where its ranks' logs go, if not to files."""
 
-    def __init__(self, marks: Marks, log: Log | None = None, is_only_worker: bool = False) -> None:
-        self._marks, self._log = marks, log
+    def __init__(self, gpus: Gpus, log: Log | None = None, is_only_worker: bool = False) -> None:
+        self._gpus, self._log = gpus, log
         # Of several workers, most may never get a distributed test.
         self._may_warm_up = is_only_worker
         self._launcher: Launcher | None = None
@@ -32,7 +32,7 @@ class Host:
         if self._launcher is None:
             from gpu_test._distributed import launcher, logs
 
-            self._launcher = launcher.Launcher(self._marks, self._log or logs.Files(config))
+            self._launcher = launcher.Launcher(self._gpus, self._log or logs.Files(config))
             config.pluginmanager.register(self._launcher)
         return self._launcher
 
@@ -53,14 +53,14 @@ class Host:
             pytest.fail(problem, pytrace=False)
 
 
-def find(config: Any) -> Host | None:
+def find_plugin(config: Any) -> RanksPlugin | None:
     plugins = config.pluginmanager.get_plugins()
-    return next((plugin for plugin in plugins if isinstance(plugin, Host)), None)
+    return next((plugin for plugin in plugins if isinstance(plugin, RanksPlugin)), None)
 
 
-def launcher(config: Any) -> Launcher:
-    host, plugin = find(config), sys.modules.get("gpu_test._plugin")
-    if host is None or plugin is None or not config.pluginmanager.is_registered(plugin):
+def find_launcher(config: Any) -> Launcher:
+    ranks, plugin = find_plugin(config), sys.modules.get("gpu_test._plugin")
+    if ranks is None or plugin is None or not config.pluginmanager.is_registered(plugin):
         hint = "install the gpu-test wheel; if plugins are not autoloaded, pass `-p gpu_test`"
         pytest.fail(f"gpu-test's pytest plugin is not loaded\nhint: {hint}", pytrace=False)
-    return host.launcher(config)
+    return ranks.launcher(config)

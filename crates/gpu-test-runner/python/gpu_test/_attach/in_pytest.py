@@ -10,15 +10,16 @@ from typing import Any, Generator
 import pytest
 
 from gpu_test import _plugin
-from gpu_test._channel import encodable
-from gpu_test._distributed.host import Host
-from gpu_test._guest.quarantine import Quarantine
-from gpu_test._guest.visit import XDIST_RUN, Visit
-from gpu_test._worker.capture import NamedCapture
-from gpu_test._worker.collection import place_of
-from gpu_test._worker.gpus import Marks
-from gpu_test._worker.verdict import Attempt, cut
-from gpu_test._worker.witness import TRACEBACK_LIMIT, Witness
+from gpu_test._protocol.channel import encodable
+from gpu_test._distributed.plugin import RanksPlugin
+from gpu_test._gpus import Gpus
+from gpu_test._attach.quarantine import Quarantine
+from gpu_test._attach.session import XDIST_RUN, Visit
+from gpu_test._plugin.capture import NamedCapture
+from gpu_test._plugin.collection import place_of
+from gpu_test._plugin.marks import Marks
+from gpu_test._protocol.attempt import Attempt, cut
+from gpu_test._plugin.reporter import TRACEBACK_LIMIT, Witness
 
 _PROGRAMS = ("/pytest", "/py.test", "/pytest/__main__.py", "/pytest.exe/__main__.py")
 
@@ -29,10 +30,10 @@ def attach(config: Any) -> None:
         return
     guest = Guest(visit)
     config.add_cleanup(guest.leave)
-    gpus = visit.settings["gpus"]
-    marks = Marks(lambda: gpus["installed"], gpus["fail_if_too_few"])
-    ranks = Host(marks, visit.channel.rank_output)
-    for plugin in (guest, marks, ranks, NamedCapture(visit.capture)):
+    settings = visit.settings
+    gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
+    ranks = RanksPlugin(gpus, visit.channel.rank_output)
+    for plugin in (guest, Marks(gpus), ranks, NamedCapture(visit.capture)):
         config.pluginmanager.register(plugin)
     if visit.settings["quarantine"]:
         config.pluginmanager.register(Quarantine(visit.settings["quarantine"]))

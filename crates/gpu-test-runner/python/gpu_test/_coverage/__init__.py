@@ -13,7 +13,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpu_test._measuring.meter import Meter
+    from gpu_test._coverage.recorder import Meter
 
 # Names the settings file. A Python that starts with it set is measured from then on.
 VARIABLE = "GPU_TEST_COVERAGE"
@@ -41,7 +41,7 @@ def preload() -> None:
     """Spares each worker that is forked from this process the import."""
     if VARIABLE in os.environ:
         with contextlib.suppress(Exception):
-            importlib.import_module("gpu_test._measuring.meter")
+            importlib.import_module("gpu_test._coverage.recorder")
 
 
 def begin() -> None:
@@ -56,7 +56,7 @@ def begin() -> None:
         # A folder named `coverage` imports too.
         if getattr(importlib.import_module("coverage"), "version_info", (0,)) < (5,):
             raise ModuleNotFoundError(name="coverage")
-        _meter = importlib.import_module("gpu_test._measuring.meter").Meter(settings)
+        _meter = importlib.import_module("gpu_test._coverage.recorder").Meter(settings)
     except Exception as error:
         problem = f"coverage.py cannot start: {error}"
         if isinstance(error, ModuleNotFoundError) and error.name == "coverage":

@@ -10,7 +10,7 @@ from typing import Any, Iterator, Sequence
 
 import pytest
 
-from gpu_test._protocol import WorkerChannel
+from gpu_test._protocol.messages import WorkerChannel
 
 # What each mode of `--dist` keeps on one worker.
 _TOGETHER = {

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Dict
 
-from gpu_test._channel import Channel
+from gpu_test._protocol.channel import Channel
 
 # The fields of a Rust struct, by name.
 Fields = Dict[str, Any]

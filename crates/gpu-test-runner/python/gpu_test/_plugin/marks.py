@@ -1,0 +1,58 @@
+"""The `gpus` and `serial` marks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from gpu_test._distributed import layout
+from gpu_test._gpus import Gpus, marked_count
+
+_DEFAULT_RESOURCES: dict[str, object] = {"gpus": None, "alone": False}
+
+
+class Marks:
+    """Skips or fails a test that needs more GPUs than the machine has."""
+
+    def __init__(self, gpus: Gpus) -> None:
+        self._gpus = gpus
+
+    def resources(self, item: Any) -> dict[str, object]:
+        """What the scheduler must reserve for a test."""
+        if layout.is_plain(item):
+            return _DEFAULT_RESOURCES
+        wanted = self._wanted(item)
+        if wanted > self._gpus.installed():
+            return _DEFAULT_RESOURCES  # Any worker can skip or fail this test.
+        return {"gpus": wanted or None, "alone": item.get_closest_marker("serial") is not None}
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: Any) -> None:
+        config.addinivalue_line("markers", "gpus(n): this test needs n GPUs")
+        config.addinivalue_line("markers", "serial: no other test runs at the same time")
+
+    # This runs after pytest has evaluated its `skip` marks, and before it sets up fixtures.
+    def pytest_runtest_setup(self, item: Any) -> None:
+        shortage = not self._gpus.fail_if_too_few and self._shortage(item)
+        if shortage:
+            pytest.skip(shortage)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        shortage = self._gpus.fail_if_too_few and self._shortage(item)
+        if shortage:
+            pytest.fail(shortage, pytrace=False)
+
+    def _wanted(self, item: Any) -> int:
+        count = marked_count(item)
+        if count is not None:
+            return count
+        try:
+            needs = (layout.gpus_for(one, self._gpus.installed()) for one in layout.launches(item))
+            return max(needs, default=0)
+        except pytest.fail.Exception:
+            return 0  # The test's options are invalid, which is reported when it runs.
+
+    def _shortage(self, item: Any) -> str | None:
+        return None if layout.is_plain(item) else self._gpus.shortage(self._wanted(item))

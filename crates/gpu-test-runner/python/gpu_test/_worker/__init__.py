@@ -1,1 +1,0 @@
-"""A worker: the user's pytest, taking its tests from the supervisor."""
