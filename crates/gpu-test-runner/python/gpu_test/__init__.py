@@ -10,7 +10,7 @@ __all__ = ["DistributedFixture", "DistributedTest"]
 if TYPE_CHECKING:
     from gpu_test._distributed.classes import DistributedFixture, DistributedTest
 else:
-    # A worker imports this package before it knows that there is a pytest.
+    # The classes need pytest, and a worker imports this package before it has checked for pytest.
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'gpu_test' has no attribute {name!r}")

@@ -24,7 +24,7 @@ def main(role: str, settings_file: str) -> None:
     settings = read_settings(settings_file)
     for name in settings["unset"]:
         os.environ.pop(name, None)
-    _coverage.accept()
+    _coverage.restore_variable()
     try:
         import pytest
     except ImportError as error:
@@ -35,16 +35,17 @@ def main(role: str, settings_file: str) -> None:
     from gpu_test._plugin import worker
 
     if role == "snapshot":
-        from gpu_test._snapshot import server
+        from gpu_test._snapshot.server import Server
 
-        # This returns only in a forked worker.
-        settings_file, shelf = server.serve(settings)
-        worker.run(read_settings(settings_file), shelf)
+        server = Server(settings)
+        # `serve` returns only in a forked worker.
+        worker.run(read_settings(server.serve()), server.preloaded)
     else:
         worker.run(settings, None)
 
 
 def refuse(socket: str, problem: str) -> None:
+    """Tells the supervisor that this interpreter has no usable pytest, and exits."""
     from gpu_test._protocol.messages import WorkerChannel
 
     hint = f"install pytest 6.2 or later: {sys.executable} -m pip install -U pytest"

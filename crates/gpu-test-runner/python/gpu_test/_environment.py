@@ -1,4 +1,4 @@
-"""Differences between environments."""
+"""Compares and changes environment variables."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Mapping, Optional
 Changes = Mapping[str, Optional[str]]
 
 _PER_PROCESS = ("PYTEST_", "COV_CORE_", "COVERAGE_")
-# The variable that lists this worker's own GPUs, if it has some.
+# The names of the variables that hold this worker's GPU lease, if it has one.
 leased: set[str] = set()
 
 
@@ -18,7 +18,7 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | N
 
 
 def is_per_process(name: str) -> bool:
-    """Whether we, pytest or a plugin set this variable anew for each worker or test."""
+    """Whether gpu-test, pytest or a plugin sets this variable anew for each worker or test."""
     return name.startswith(_PER_PROCESS) or name in leased
 
 

@@ -21,7 +21,7 @@ else:
 """
 _ASK_TORCH = "import torch; print(torch.cuda.device_count())"
 _AMD_DRIVER = "/dev/kfd"
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class Gpus:
@@ -59,10 +59,10 @@ def marked_count(item: Any) -> int | None:
 @functools.lru_cache(maxsize=None)
 def count_gpus() -> int:
     """For plain pytest. Counts in another process, so that CUDA does not start in this one."""
-    question = _ASK_TORCH if os.path.exists(_AMD_DRIVER) else _ASK_DRIVER
-    command = [sys.executable, "-c", question]
+    script = _ASK_TORCH if os.path.exists(_AMD_DRIVER) else _ASK_DRIVER
+    command = [sys.executable, "-c", script]
     try:
-        answer = subprocess.run(command, capture_output=True, timeout=_PATIENCE_SECONDS, check=True)
+        answer = subprocess.run(command, capture_output=True, timeout=_TIMEOUT_SECONDS, check=True)
         return int(answer.stdout.split()[-1])
     except (subprocess.SubprocessError, IndexError, ValueError) as error:
         reason = type(error).__name__

@@ -21,28 +21,28 @@ class Origin(enum.Enum):
 
 
 class Origins:
-    """Sorts files, given the folders that hold the project."""
+    """Tells the origin of a file, given the folders that hold the project."""
 
     def __init__(self, project: Sequence[str]) -> None:
         self._project = tuple(os.path.join(os.path.realpath(path), "") for path in project)
-        self._known: dict[str, Origin] = {}
+        self._by_folder: dict[str, Origin] = {}
 
     def of(self, file: str) -> Origin:
         folder = os.path.dirname(file)
-        if folder not in self._known:
+        if folder not in self._by_folder:
             real = os.path.join(os.path.realpath(folder), "")
             if _INSTALLED.intersection(folder.split(os.sep)):
-                self._known[folder] = Origin.LIBRARY
+                self._by_folder[folder] = Origin.LIBRARY
             elif real.startswith(_STANDARD) or file in ("built-in", "frozen"):
-                self._known[folder] = Origin.STANDARD
+                self._by_folder[folder] = Origin.STANDARD
             else:
                 inside = real.startswith(self._project)
-                self._known[folder] = Origin.PROJECT if inside else Origin.LIBRARY
-        return self._known[folder]
+                self._by_folder[folder] = Origin.PROJECT if inside else Origin.LIBRARY
+        return self._by_folder[folder]
 
 
 def namespace(module: object) -> dict[str, Any]:
-    """A module's variables, read without waking a lazy module."""
+    """A module's variables, read without making a lazy module load."""
     try:
         variables: dict[str, Any] = object.__getattribute__(module, "__dict__")
     except AttributeError:
@@ -51,7 +51,7 @@ def namespace(module: object) -> dict[str, Any]:
 
 
 def file_of(module: object) -> str | None:
-    """A module's file, or a place in a namespace package."""
+    """A module's file, or the first folder of a namespace package."""
     variables = namespace(module)
     file = variables.get("__file__")
     if isinstance(file, str):
@@ -72,8 +72,8 @@ def callers() -> Iterator[FrameType]:
 
 def is_loading(finder_frame: FrameType) -> bool:
     """Whether a finder was asked by an import, and not by code that only looks for a module."""
-    asker = finder_frame.f_back and finder_frame.f_back.f_back
-    return asker is not None and asker.f_code.co_name == "_find_and_load_unlocked"
+    caller = finder_frame.f_back and finder_frame.f_back.f_back
+    return caller is not None and caller.f_code.co_name == "_find_and_load_unlocked"
 
 
 def is_measured(name: str, file: str) -> bool:
@@ -81,7 +81,7 @@ def is_measured(name: str, file: str) -> bool:
     coverage = getattr(sys.modules.get("coverage"), "Coverage", None)
     try:
         return any(
-            name.partition(".")[0] in _named_by(session.config)
+            name.partition(".")[0] in _source_names(session.config)
             or session._inorout.should_trace(file, None).trace
             for session in getattr(coverage, "_instances", ())
         )
@@ -89,7 +89,7 @@ def is_measured(name: str, file: str) -> bool:
         return True
 
 
-def _named_by(config: Any) -> set[str]:
+def _source_names(config: Any) -> set[str]:
     """Every word that could be a package's name, in what coverage.py is told to measure."""
     options = ("source", "source_pkgs", "source_dirs", "run_include")
     entries = [entry for option in options for entry in getattr(config, option, None) or ()]

@@ -23,7 +23,7 @@ def marked() -> set[str]:
 
 @contextlib.contextmanager
 def rewriting(names: Iterable[str]) -> Iterator[None]:
-    """Runs pytest's own import hook, with as much of a configuration as it asks for."""
+    """Installs pytest's own import hook, with the few parts of a `Config` that the hook reads."""
     state: Any = defaultdict(lambda: SimpleNamespace(trace=lambda message: None))
     config: Any = SimpleNamespace(getini=lambda name: [], stash=state, _store=state)
     hook = AssertionRewritingHook(config)

@@ -1,4 +1,4 @@
-"""What a worker or a guest does differently on Windows."""
+"""What a worker or an attached session does differently on Windows."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ import sys
 assert sys.platform == "win32"
 
 _CTRL_BREAK_EVENT = 1
-_FOREVER, _ONCE = -1, 0x8
-_PATIENCE_MILLISECONDS = 30_000
-# Our own copy, since `ctypes.windll` shares its functions' types with the tests.
+_FOREVER = -1
+_ONCE = 0x8
+_CONNECT_MILLISECONDS = 30_000
+# A private handle, since `ctypes.windll` shares its functions' types with the tests.
 _kernel = ctypes.WinDLL("kernel32")
 
 
@@ -31,20 +32,20 @@ def connect(address: str) -> int:
         except OSError as error:
             if error.winerror != _winapi.ERROR_PIPE_BUSY:
                 raise
-            _winapi.WaitNamedPipe(address, _PATIENCE_MILLISECONDS)
+            _winapi.WaitNamedPipe(address, _CONNECT_MILLISECONDS)
         else:
             return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 
 @functools.lru_cache(maxsize=None)
-def stand_in_for_signals() -> None:
+def emulate_signals() -> None:
     """Lets the supervisor do to this process what SIGINT and SIGABRT do elsewhere."""
-    _take_break_for_interrupt()
+    _treat_break_as_interrupt()
     _abort_on_request()
 
 
 def _abort_on_request() -> None:
-    """A thread of the system's calls C's `raise` itself, so a test that holds the GIL is no bar."""
+    """A system thread calls C's `raise` directly, which works even while a test holds the GIL."""
     pointer = ctypes.c_void_p
     _kernel.CreateEventW.restype = pointer
     event = pointer(_kernel.CreateEventW(None, False, False, f"gpu-test-abort-{os.getpid()}"))
@@ -52,7 +53,7 @@ def _abort_on_request() -> None:
     _kernel.RegisterWaitForSingleObject(ctypes.byref(pointer()), event, *call, _FOREVER, _ONCE)
 
 
-def _take_break_for_interrupt() -> None:
+def _treat_break_as_interrupt() -> None:
     """Only Ctrl-Break can be sent to one group, and it would end Python with no teardown."""
 
     def on_event(event: int) -> bool:
@@ -71,7 +72,7 @@ def _take_break_for_interrupt() -> None:
 
 
 def loaded_library(name: str) -> ctypes.CDLL:
-    """As with `RTLD_NOLOAD`."""
+    """Opens a library only if it is loaded already, as `RTLD_NOLOAD` does on Unix."""
     if not _kernel.GetModuleHandleW(name):
         raise OSError(f"{name} is not loaded")
     return ctypes.WinDLL(name)

@@ -7,12 +7,14 @@ from typing import Any, Generator
 
 import pytest
 
+from gpu_test._patching import replaced
+
 
 class Quarantine:
     def __init__(self, patterns: list[str]) -> None:
-        """They are read as the supervisor's `quarantine.rs` reads them."""
-        each = (".*".join(map(re.escape, it.rstrip("/").split("*"))) for it in patterns)
-        self._held = re.compile(rf"(?:{'|'.join(each)})(?:\Z|/|::|\[)", re.DOTALL)
+        """The patterns must match the same ids here as in the supervisor's `Quarantine`."""
+        each = (".*".join(map(re.escape, pattern.rstrip("/").split("*"))) for pattern in patterns)
+        self._quarantined = re.compile(rf"(?:{'|'.join(each)})(?:\Z|/|::|\[)", re.DOTALL)
         self._session: Any = None
 
     def pytest_sessionstart(self, session: Any) -> None:
@@ -21,11 +23,11 @@ class Quarantine:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
         session = self._session
-        if not (report.failed and self._held.match(report.nodeid)):
+        if not (report.failed and self._quarantined.match(report.nodeid)):
             yield
             return
-        failures, most = session.testsfailed, session.config.option.maxfail
-        # A session that has decided to stop cannot be told otherwise.
-        session.config.option.maxfail = 0
-        yield
-        session.testsfailed, session.config.option.maxfail = failures, most
+        failures = session.testsfailed
+        # Once this failure has reached `--maxfail`, pytest's decision to stop cannot be undone.
+        with replaced(session.config.option, "maxfail", 0):
+            yield
+        session.testsfailed = failures

@@ -1,6 +1,6 @@
 """Measures a process with the project's coverage.py, if the suite asks for that.
 
-Every process imports this module, so all that costs time is in the others.
+Every process imports this module, so the slow imports are in its submodules.
 """
 
 from __future__ import annotations
@@ -13,71 +13,72 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpu_test._coverage.recorder import Meter
+    from gpu_test._coverage.recorder import Recorder
 
 # Names the settings file. A Python that starts with it set is measured from then on.
 VARIABLE = "GPU_TEST_COVERAGE"
-# The same for a worker or a snapshot, which chooses its own moment.
+# Replaces VARIABLE for a worker or a snapshot, so that `sitecustomize.py` does not measure it.
 _DEFERRED = "GPU_TEST_DEFERRED_COVERAGE"
 
-_meter: Meter | None = None
+_recorder: Recorder | None = None
 _has_begun = False
 
 
-def accept() -> None:
+def restore_variable() -> None:
     """Call as a worker or a snapshot boots, so that both have the same environment."""
     if _DEFERRED in os.environ:
         os.environ[VARIABLE] = os.environ.pop(_DEFERRED)
 
 
-def deferring() -> dict[str, str] | None:
-    """The environment for a child that is not to be measured yet, if that is not this one."""
+def unmeasured_environment() -> dict[str, str] | None:
+    """The environment for a child that must not be measured yet. None means the current one."""
     if VARIABLE not in os.environ:
         return None
     return {name: value for name, value in os.environ.items() if name != VARIABLE}
 
 
 def preload() -> None:
-    """Spares each worker that is forked from this process the import."""
+    """Imports coverage.py in the snapshot, so that each forked worker need not."""
     if VARIABLE in os.environ:
         with contextlib.suppress(Exception):
             importlib.import_module("gpu_test._coverage.recorder")
 
 
 def begin() -> None:
-    """Never fails. What went wrong is left in a file, for the supervisor to tell once."""
-    global _meter, _has_begun
+    """Starts measuring. A problem is not raised, but written to a file for the supervisor."""
+    global _recorder, _has_begun
     if _has_begun or VARIABLE not in os.environ:
         return
-    _has_begun, settings_file = True, os.environ[VARIABLE]
+    _has_begun = True
+    settings_file = os.environ[VARIABLE]
     try:
         with open(settings_file, encoding="utf-8") as file:
             settings = json.load(file)
-        # A folder named `coverage` imports too.
+        # Any folder named `coverage` can be imported, but has no `version_info`.
         if getattr(importlib.import_module("coverage"), "version_info", (0,)) < (5,):
             raise ModuleNotFoundError(name="coverage")
-        _meter = importlib.import_module("gpu_test._coverage.recorder").Meter(settings)
+        _recorder = importlib.import_module("gpu_test._coverage.recorder").Recorder(settings)
     except Exception as error:
         problem = f"coverage.py cannot start: {error}"
         if isinstance(error, ModuleNotFoundError) and error.name == "coverage":
             problem = f"{sys.executable} lacks coverage.py 5 or later (`pip install coverage`)"
-        _leave_note(f"{settings_file}.problem", problem)
+        _write_once(f"{settings_file}.problem", problem)
     else:
-        _leave_note(f"{settings_file}.python", sys.executable)
+        _write_once(f"{settings_file}.python", sys.executable)
 
 
 def checkpoint() -> None:
-    """Call between tests, so that a crash in the next one does not cost the lines so far."""
-    if _meter is not None:
-        _meter.checkpoint()
+    """Call between tests, so that a crash in the next one does not lose the lines so far."""
+    if _recorder is not None:
+        _recorder.checkpoint()
 
 
 def save() -> None:
-    if _meter is not None:
-        _meter.save()
+    if _recorder is not None:
+        _recorder.save()
 
 
-def _leave_note(path: str, text: str) -> None:
-    """The first process to do so wins."""
+def _write_once(path: str, text: str) -> None:
+    """Does nothing if another process has written the file."""
     with contextlib.suppress(OSError), open(path, "xb") as file:
         file.write(os.fsencode(text))

@@ -6,20 +6,22 @@ import contextlib
 import os
 import sys
 import warnings
-from typing import Any, Iterator
+from typing import Any, ContextManager, Iterator
 
 import coverage
 from coverage import files, inorout
+
+from gpu_test._patching import replaced
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 
 def start(settings: dict[str, Any]) -> Any:
     """Returns the running `Coverage`."""
-    with _returning_here(), warnings.catch_warnings():
-        # The report tells of faults in the configuration, once.
+    with _restoring_directory(), warnings.catch_warnings():
+        # The coverage report warns of problems in the configuration, so each process need not.
         warnings.simplefilter("ignore")
-        # The first folder that has a configuration, or else the last.
+        # Use the first folder that has a configuration, or else the last folder.
         for folder in settings["folders"]:
             os.chdir(folder)
             session = coverage.Coverage(
@@ -31,7 +33,7 @@ def start(settings: dict[str, Any]) -> Any:
             if session.config.config_file:
                 break
         _adjust(session)
-        with _importing_nothing():
+        with _finding_sources_without_import():
             session.start()
     return session
 
@@ -41,17 +43,17 @@ def _adjust(session: Any) -> None:
     config.run_omit = [*(config.run_omit or ()), os.path.join(_PACKAGE, "*")]
     # Processes run in many folders. Paths are made relative as the fragments are combined.
     config.relative_files = False
-    # We follow children ourselves. These would have each one measured twice.
+    # gpu-test measures child processes itself, so these two options would measure each twice.
     config.patch = []
     config.concurrency = [name for name in config.concurrency or () if name != "multiprocessing"]
-    if _may_monitor(config):
+    if _can_use_sysmon(config):
         config.core = "sysmon"
-    # One process's share says little, and a test may be reading this one's stderr.
+    # A warning about one process's data means little, and a test may be checking its stderr.
     session._warn = lambda *args, **options: None
 
 
-def _may_monitor(config: Any) -> bool:
-    """Whether `sys.monitoring` would record what the tracer does. Later Pythons choose it alone."""
+def _can_use_sysmon(config: Any) -> bool:
+    """Whether `sys.monitoring` records the same as the tracer. Later Pythons default to it."""
     needs_tracer = config.branch or config.dynamic_context or config.plugins or config.timid
     return (
         sys.version_info >= (3, 12)
@@ -62,24 +64,20 @@ def _may_monitor(config: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _returning_here() -> Iterator[None]:
+def _restoring_directory() -> Iterator[None]:
     here = os.getcwd()
     try:
         yield
     finally:
         os.chdir(here)
-        # All `Coverage` objects of a process share it.
+        # The relative directory is global, so the user's own `Coverage` would inherit ours.
         files.set_relative_directory()
 
 
-@contextlib.contextmanager
-def _importing_nothing() -> Iterator[None]:
-    """To find the source `a.b`, coverage.py imports `a` and forgets it, which torch cannot bear."""
-    plain = getattr(inorout, "file_and_path_for_module", None)
-    if plain is not None:
-        inorout.file_and_path_for_module = lambda modulename: plain(modulename.partition(".")[0])
-    try:
-        yield
-    finally:
-        if plain is not None:
-            inorout.file_and_path_for_module = plain
+def _finding_sources_without_import() -> ContextManager[None]:
+    """To find the source `a.b`, coverage.py imports `a` and then unloads it, which breaks torch."""
+    name = "file_and_path_for_module"
+    original = getattr(inorout, name, None)
+    if original is None:
+        return contextlib.nullcontext()
+    return replaced(inorout, name, lambda modulename: original(modulename.partition(".")[0]))

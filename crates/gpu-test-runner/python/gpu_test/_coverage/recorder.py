@@ -1,78 +1,80 @@
-"""Writes one process's lines to its fragment: at checkpoints, and however it leaves."""
+"""Writes one process's lines to its data file: at checkpoints, and however the process exits."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import multiprocessing.queues
 import os
 import threading
 import time
-from typing import Any, Callable
+from typing import Any
 
 import coverage
 
 from gpu_test._coverage import configuration
-from gpu_test._coverage.sharing import Neighbours
+from gpu_test._coverage.sharing import OtherCollectors
+from gpu_test._patching import call_before
 
 # Checkpoints may take this many seconds of CPU, and then this share of the time that passes.
-_ALLOWANCE = 0.1
-_SHARE = 0.05
+_FREE_CPU_SECONDS = 0.1
+_CPU_SHARE = 0.05
 
 
-class Meter:
+class Recorder:
     def __init__(self, settings: dict[str, Any]) -> None:
         # Tests replace the clocks in `time`, and freezegun those in any module.
-        self._wall, self._cpu = time.monotonic, time.thread_time
+        self._wall = time.monotonic
+        self._cpu = time.thread_time
         self._data_file: str = settings["data_file"]
-        self._neighbours = Neighbours()
-        with self._neighbours.standing_aside():
+        self._others = OtherCollectors()
+        with self._others.stopped():
             self._session = configuration.start(settings)
-            self._neighbours.join(self._session)
-        self._is_forked = self._knows_all_files = False
-        self._renew()
+            self._others.join(self._session)
+        self._is_forked = False
+        self._has_unrun_files = False
+        self._reset()
 
         atexit.register(self._finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
         for name in ("_exit", "execv", "execve"):
-            _precede(os, name, self.save)
+            call_before(os, name, lambda *_: self.save())
         # A pool kills its workers once it has their results.
-        _precede(multiprocessing.queues.SimpleQueue, "put", self._before_result)
+        call_before(multiprocessing.queues.SimpleQueue, "put", self._before_result)
 
     def checkpoint(self) -> None:
         """Saves, unless tests are so quick that saving each would slow them."""
-        if not self._knows_all_files:
+        if not self._has_unrun_files:
             self._save_with_unrun_files()
-        elif self._spent <= _ALLOWANCE + _SHARE * (self._wall() - self._born):
+        elif self._cpu_spent <= _FREE_CPU_SECONDS + _CPU_SHARE * (self._wall() - self._start_time):
             start = self._cpu()
             self.save()
-            self._spent += self._cpu() - start
+            self._cpu_spent += self._cpu() - start
 
     def save(self) -> None:
-        # This may run under a test's mocks. Lines that are not written now wait for the next time.
-        with contextlib.suppress(Exception), self._saving:
-            self._neighbours.collect()
+        # A test's mocks may break the write. The lines are then kept for the next save.
+        with contextlib.suppress(Exception), self._lock:
+            self._others.save_our_lines()
             collector = self._session._collector
             if any(list(collector.data.values())):
                 collector.flush_data()
 
     def _save_with_unrun_files(self) -> None:
-        """Files of the source that no process imports count too, and finding them takes a walk."""
+        """Also records the source files that no process imports, which takes a walk of the tree."""
         self.save()
-        self._knows_all_files = True
-        with contextlib.suppress(Exception), self._saving:
+        self._has_unrun_files = True
+        with contextlib.suppress(Exception), self._lock:
             data = self._session._data
             (data.add_arcs if self._session.config.branch else data.add_lines)({})
             self._session._post_save_work()
 
-    def _before_result(self) -> None:
+    def _before_result(self, *_: object) -> None:
         if multiprocessing.current_process().name != "MainProcess":
             self.save()
 
     def _finish(self) -> None:
-        self._neighbours.leave()
+        self._others.detach()
         self._session.stop()
         if self._is_forked:
             self.save()
@@ -84,19 +86,9 @@ class Meter:
         session._data = coverage.CoverageData(self._data_file, suffix=True)
         session._collector.use_data(session._data, session.config.context)
         self._is_forked = True
-        self._renew()
+        self._reset()
 
-    def _renew(self) -> None:
-        self._saving = threading.RLock()
-        self._born, self._spent = self._wall(), 0.0
-
-
-def _precede(owner: object, name: str, first: Callable[[], None]) -> None:
-    plain = getattr(owner, name)
-
-    @functools.wraps(plain)
-    def both(*args: Any, **options: Any) -> Any:
-        first()
-        return plain(*args, **options)
-
-    setattr(owner, name, both)
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._start_time = self._wall()
+        self._cpu_spent = 0.0

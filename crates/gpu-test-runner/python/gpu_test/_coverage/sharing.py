@@ -1,8 +1,8 @@
-"""Gets along with the user's own measuring in this process, such as `--cov` or `coverage run`.
+"""Coexists with the user's own coverage in this process, such as `--cov` or `coverage run`.
 
 coverage.py keeps a stack of collectors, and only the top one runs. Ours stays off that stack. With
 `sys.monitoring` it then runs beside the others. But a thread has only one trace function, so where
-both need that, theirs traces for the two of us, and each is given what it asked for.
+both need one, the user's collector ("theirs") traces for both, and each gets the files it wants.
 """
 
 from __future__ import annotations
@@ -14,18 +14,20 @@ from typing import Any, Iterator
 from coverage import Coverage
 from coverage.collector import Collector
 
+from gpu_test._patching import replaced
 
-class Neighbours:
+
+class OtherCollectors:
     def __init__(self) -> None:
         self._session: Any = None
-        self._shares: dict[Any, _Share] = {}
+        self._shared: dict[Any, _SharedCollector] = {}
         self._is_paused = False
 
     @contextlib.contextmanager
-    def standing_aside(self) -> Iterator[None]:
-        """Those that a `.pth` file started are started again, as if they had come after us."""
+    def stopped(self) -> Iterator[None]:
+        """Stops the collectors that a `.pth` file started, and restarts them after ours."""
         earlier = list(Collector._collectors)
-        # Making a `Coverage` tells them not to save.
+        # Creating a `Coverage` turns off `_auto_save` in the earlier ones.
         saving = [session for session in Coverage._instances if session._auto_save]
         for collector in reversed(earlier):
             collector.stop()
@@ -38,17 +40,19 @@ class Neighbours:
                 collector.start()
 
     def join(self, session: Any) -> None:
-        """`session` is ours, and has just started."""
-        self._session, ours = session, session._collector
+        """Takes our `session`, which has just started, off the stack, and watches for others."""
+        self._session = session
+        ours = session._collector
         Collector._collectors.remove(ours)
         Coverage._instances.insert(0, Coverage._instances.pop())
-        every: Any = Collector
-        start, stop = every.start, every.stop
+        collector_class: Any = Collector
+        start = collector_class.start
+        stop = collector_class.stop
 
         def start_theirs(theirs: Any) -> None:
             if self._session and _traces(ours) and _traces(theirs):
-                if theirs not in self._shares:
-                    self._shares[theirs] = _Share(theirs, session)
+                if theirs not in self._shared:
+                    self._shared[theirs] = _SharedCollector(theirs, session)
                 self._pause()
             start(theirs)
 
@@ -59,15 +63,16 @@ class Neighbours:
                 ours.resume()
 
         ours.stop = self._pause
-        every.start, every.stop = start_theirs, stop_theirs
+        collector_class.start = start_theirs
+        collector_class.stop = stop_theirs
 
-    def collect(self) -> None:
-        """Writes our part of what the others have traced."""
-        for share in list(self._shares.values()):
-            share.drain()
+    def save_our_lines(self) -> None:
+        """Writes our part of what the other collectors have traced."""
+        for shared in list(self._shared.values()):
+            shared.drain()
 
-    def leave(self) -> None:
-        """Ours is not to be resumed."""
+    def detach(self) -> None:
+        """Pauses our collector for good."""
         self._pause()
         self._session = None
 
@@ -78,73 +83,78 @@ class Neighbours:
 
 
 def _traces(collector: Any) -> bool:
+    """Whether the collector needs the thread's trace function, unlike one on `sys.monitoring`."""
     return bool(getattr(getattr(collector, "core", collector), "systrace", True))
 
 
-class _Share:
-    """Widens their collector to our files, and stands in for its data as it flushes."""
+class _SharedCollector:
+    """Widens their collector to our files, and acts as its data file while it flushes."""
 
     def __init__(self, theirs: Any, session: Any) -> None:
-        self._theirs, self._session = theirs, session
-        self._wanted_by_them, self._flush = theirs.should_trace, theirs.flush_data
-        self._their_name, self._they_want_arcs = theirs.file_mapper, theirs.branch
+        self._theirs = theirs
+        self._session = session
+        self._their_should_trace = theirs.should_trace
+        self._flush = theirs.flush_data
+        self._their_path = theirs.file_mapper
+        self._they_want_arcs = theirs.branch
         self._ours: set[str] = set()
         self._only_ours: set[str] = set()
-        # Their file is written only when they ask: a forked child would erase it.
-        self._held: dict[str, set[Any]] = defaultdict(set)
-        self._plugins: dict[str, str] = {}
+        # Their data file is written only when they flush, since a forked child would erase it.
+        self._pending: dict[str, set[Any]] = defaultdict(set)
+        self._file_tracers: dict[str, str] = {}
 
-        theirs.should_trace, theirs.flush_data = self._should_trace, self._flush_for_them
+        theirs.should_trace = self._should_trace
+        theirs.flush_data = self._flush_for_them
         theirs.file_mapper = str
         theirs.branch = theirs.branch or session.config.branch
         theirs.should_trace_cache.clear()
 
     def drain(self) -> bool:
-        data, self._theirs.covdata = self._theirs.covdata, self
-        try:
+        with replaced(self._theirs, "covdata", self):
             return bool(self._flush())
-        finally:
-            self._theirs.covdata = data
 
     def add_lines(self, lines: dict[str, Any]) -> None:
-        self._divide(lines, are_arcs=False)
+        self._distribute(lines, are_arcs=False)
 
     def add_arcs(self, arcs: dict[str, Any]) -> None:
-        self._divide(arcs, are_arcs=True)
+        self._distribute(arcs, are_arcs=True)
 
     def add_file_tracers(self, plugins: dict[str, str]) -> None:
-        self._plugins.update(plugins)
+        self._file_tracers.update(plugins)
 
     def _should_trace(self, filename: str, frame: Any) -> Any:
-        theirs = self._wanted_by_them(filename, frame)
+        theirs = self._their_should_trace(filename, frame)
         ours = self._session._should_trace(filename, frame)
         if ours.trace and not ours.file_tracer:
             self._ours.add(ours.source_filename)
             if not theirs.trace:
                 self._only_ours.add(ours.source_filename)
-                theirs.trace, theirs.source_filename = True, ours.source_filename
+                theirs.trace = True
+                theirs.source_filename = ours.source_filename
         return theirs
 
-    def _divide(self, traced: dict[str, Any], *, are_arcs: bool) -> None:
-        def shaped(items: Any, as_arcs: bool) -> set[Any]:
+    def _distribute(self, traced: dict[str, Any], *, are_arcs: bool) -> None:
+        def convert(items: Any, as_arcs: bool) -> set[Any]:
             if are_arcs and not as_arcs:
                 return {line for arc in items for line in arc if line > 0}
             return set(items)
 
         for name in traced.keys() - self._only_ours:
-            self._held[self._their_name(name)] |= shaped(traced[name], self._they_want_arcs)
-        arcs, rename = self._session.config.branch, self._session._file_mapper
-        ours = {rename(name): shaped(traced[name], arcs) for name in traced.keys() & self._ours}
+            self._pending[self._their_path(name)] |= convert(traced[name], self._they_want_arcs)
+        arcs = self._session.config.branch
+        rename = self._session._file_mapper
+        ours = {rename(name): convert(traced[name], arcs) for name in traced.keys() & self._ours}
         if ours:
             _write(self._session._data, ours, arcs)
 
     def _flush_for_them(self) -> bool:
-        if not self.drain() and not self._held:
+        if not self.drain() and not self._pending:
             return False
         data = self._theirs.covdata
-        _write(data, self._held, self._they_want_arcs)
-        data.add_file_tracers({self._their_name(name): it for name, it in self._plugins.items()})
-        self._held.clear()
+        _write(data, self._pending, self._they_want_arcs)
+        tracers = self._file_tracers
+        data.add_file_tracers({self._their_path(name): tracers[name] for name in tracers})
+        self._pending.clear()
         return True
 
 

@@ -1,1 +1,4 @@
-"""Runs a test on several ranks. `boot.py`, `server.py` and `rank.py` are the other processes."""
+"""Runs a test on several ranks.
+
+`boot.py`, `server.py`, `group_keeper.py` and `rank.py` run outside pytest's process.
+"""

@@ -6,7 +6,7 @@ import importlib
 import os
 import sys
 
-# Also run in a process that a rank spawns, which needs the package to import the test's module.
+# These lines also run in a process that a rank spawns, where the test's module imports `gpu_test`.
 _HERE = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if entry not in (_HERE, os.path.realpath(_HERE))]
 sys.path.insert(0, os.path.dirname(os.path.dirname(_HERE)))
@@ -21,7 +21,7 @@ def main(role: str, *fds: int) -> None:
     if role == "snapshot":
         from gpu_test._distributed import server
 
-        # This returns only in a forked rank.
+        # `serve` returns only in a forked rank.
         control = server.serve(*fds)
     else:
         lifeline, output, control = fds

@@ -26,8 +26,8 @@ class DistributedTest(layout.Options):
     Fixtures run once, in pytest's process, and the ranks get pickled copies of their values.
     """
 
-    # A conftest in DeepSpeed's style uses these, `__call__` and `_close_pool`. The cache stays
-    # empty, because ranks that are reused are stopped as their class ends.
+    # A conftest in DeepSpeed's style uses these two attributes, `__call__` and `_close_pool`. The
+    # cache stays empty, because reused ranks are stopped as their class ends.
     is_dist_test = True
     _pool_cache: ClassVar[dict[int, Any]] = {}
 
@@ -45,31 +45,32 @@ class DistributedTest(layout.Options):
 
 
 class _BecomesFixture(type):
-    """pytest takes no class for a fixture, so the class statement gives a real one instead."""
+    """pytest does not accept a class as a fixture, so the class statement returns a function."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
-        made: Any = super().__new__(cls, name, bases, body)
+        new_class: Any = super().__new__(cls, name, bases, body)
         if not any(isinstance(base, cls) for base in bases):
-            return made
-        made.gpu_test_file = sys._getframe(1).f_globals.get("__file__", "")
+            return new_class
+        new_class.gpu_test_file = sys._getframe(1).f_globals.get("__file__", "")
 
         def launch(*_: object, request: Any, **__: object) -> None:
             __tracebackhide__ = True
-            find_launcher(request.config).run_fixture(request, made())
+            find_launcher(request.config).run_fixture(request, new_class())
 
-        launch.__name__, launch.__doc__ = name, made.__doc__
+        launch.__name__ = name
+        launch.__doc__ = new_class.__doc__
         vars(launch).update(
-            vars(layout.copy_of(made)),
-            gpu_test_class=made,
-            __signature__=_signature(made),
-            # So that it can still be subclassed.
-            __mro_entries__=lambda bases: (made,),
+            vars(layout.copy_of(new_class)),
+            gpu_test_class=new_class,
+            __signature__=_signature(new_class),
+            # Lets the fixture function be used as a base class.
+            __mro_entries__=lambda bases: (new_class,),
         )
         return pytest.fixture(launch)
 
 
 def _signature(fixture: Any) -> inspect.Signature:
-    """Names what `run` needs, so that pytest sets that up first and follows its parameters."""
+    """Lists the fixtures that `run` needs, so that pytest sets them up and parametrizes by them."""
     own = list(inspect.signature(fixture.run).parameters.values())[1:]
     named = [p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     names = dict.fromkeys(["request", *(p.name for p in named if p.default is p.empty)])

@@ -1,4 +1,4 @@
-"""A keeper for systems with no subreapers. What leaves the rank's process group escapes it."""
+"""A keeper for systems with no subreapers. It kills only the rank's process group."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Sequence
 
 
 def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
-    """As in `_snapshot/keeper.py`."""
+    """Returns true in the worker, as `fork_worker` in `_snapshot/keeper.py` does."""
     if os.fork() != 0:
         return False
     os.setsid()
@@ -23,13 +23,13 @@ def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
             os.close(fd)
         return True
 
-    def tell_status() -> None:
+    def send_status() -> None:
         with contextlib.suppress(OSError):
             os.write(lifeline, struct.pack("i", os.waitpid(worker, 0)[1]))
 
     try:
         os.write(lifeline, struct.pack("2i", os.getpid(), worker))
-        threading.Thread(target=tell_status).start()
+        threading.Thread(target=send_status).start()
         os.read(lifeline, 1)
     finally:
         os.killpg(0, signal.SIGKILL)

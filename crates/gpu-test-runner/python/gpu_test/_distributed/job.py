@@ -1,4 +1,4 @@
-"""What goes to the ranks, and what comes back."""
+"""The job that pytest's process sends to the ranks, and the report that each rank returns."""
 
 from __future__ import annotations
 
@@ -11,10 +11,26 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from gpu_test._distributed.layout import Layout
 from gpu_test._origin import Origin, Origins, file_of, namespace
 
 # The orders that a rank is given, each one byte.
-RUN, LEAVE = b"r", b"l"
+RUN = b"r"
+EXIT = b"x"
+
+
+class Setup(NamedTuple):
+    """The first message to a rank."""
+
+    number: int
+    layout: Layout
+    # Shared by the ranks of one launch.
+    folder: str
+    port: int
+
+    def file(self, kind: str) -> str:
+        """The path of this rank's `stack` or `report`."""
+        return os.path.join(self.folder, f"{kind}-{self.number}")
 
 
 class Source(NamedTuple):
@@ -27,9 +43,9 @@ class Source(NamedTuple):
 
 class Job(NamedTuple):
     module: str
-    # From the module to the function, by way of its classes.
+    # The attributes that lead from the module to the function: its classes, and then its own name.
     names: list[str]
-    # Pickled one by one, so that an error can name one. Those of the instance start with "self.".
+    # Pickled one by one, so that an error can name one. Instance attributes start with "self.".
     values: dict[str, bytes]
     sources: dict[str, Source]
     env: dict[str, str]
@@ -43,7 +59,7 @@ class Report(NamedTuple):
     # passed, failed, skipped, xfailed or exit
     outcome: str
     message: str = ""
-    # The pickled exception, and pytest's own picture of its traceback.
+    # The pickled exception, and pytest's representation of its traceback.
     error: bytes = b""
     traceback: Any = None
     exit_code: int | None = None
@@ -56,7 +72,7 @@ def arguments(request: Any, function: Any) -> dict[str, object]:
             try:
                 found[name] = request.getfixturevalue(name)
             except pytest.FixtureLookupError as error:
-                # It has a default, or a decorator such as `mock.patch` supplies it.
+                # The parameter has a default, or a decorator such as `mock.patch` supplies it.
                 if error.argname != name:
                     raise
     return found
@@ -82,12 +98,14 @@ def pack(
 
 
 def libraries(config: Any, module: ModuleType) -> list[str]:
-    """The installed modules that this one uses, itself or through the project's other modules."""
+    """The installed modules that `module` uses, directly or through the project's other modules."""
     origins = Origins([str(config.rootpath), os.path.dirname(file_of(module) or "")])
-    found, seen, unread = [], {module.__name__}, [module]
+    found = []
+    seen = {module.__name__}
+    unread = [module]
     while unread:
         for value in list(namespace(unread.pop()).values()):
-            name = _home(value)
+            name = _defining_module(value)
             if name is None or name in seen or name.partition(".")[0] == "gpu_test":
                 continue
             seen.add(name)
@@ -102,12 +120,12 @@ def libraries(config: Any, module: ModuleType) -> list[str]:
     return found
 
 
-def _home(value: Any) -> str | None:
-    """Goes by the type, since a lazy object may wake at any question."""
+def _defining_module(value: Any) -> str | None:
+    """Checks `type(value)`, since `isinstance` or any attribute access may load a lazy object."""
     name = None
     if issubclass(type(value), ModuleType):
         name = namespace(value).get("__name__")
-    elif issubclass(type(value), (type, type(_home))):
+    elif issubclass(type(value), (type, type(_defining_module))):
         name = value.__module__
     return name if isinstance(name, str) else None
 

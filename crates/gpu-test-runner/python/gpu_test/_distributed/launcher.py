@@ -1,4 +1,4 @@
-"""The pytest plugin that runs a test or a fixture on its ranks, and makes their verdict its own."""
+"""The pytest plugin that runs a test or a fixture on its ranks, and raises their failure."""
 
 from __future__ import annotations
 
@@ -24,20 +24,21 @@ _LEAST_SHARED_MEMORY = 256 << 20
 
 
 class RankError(Exception):
-    """Stands in for what cannot be raised in pytest's process."""
+    """Replaces a rank's exception that cannot be raised in pytest's process."""
 
 
 class Launcher:
     def __init__(self, gpus: Gpus, log: Log) -> None:
-        self._gpus, self._log = gpus, log
+        self._gpus = gpus
+        self._log = log
         self._snapshots = Snapshots()
         # Ranks that wait for the next test of their class.
-        self._kept: dict[tuple[str, layout.Layout], World] = {}
-        # Ranks that have run nothing, forked for the next test while the last one's were fast_exit.
+        self._reused: dict[tuple[str, layout.Layout], World] = {}
+        # Spare ranks are forked for the next test while the previous test's ranks exit.
         self._spare: dict[object, World] = {}
         self._is_spare_wanted = False
-        self._latest: Snapshot | Cold = Cold()
-        self._has_measured_shared_memory = False
+        self._latest_starter: Snapshot | Cold = Cold()
+        self._has_checked_shared_memory = False
 
     def warm_up(self, config: Any) -> None:
         self._snapshots.warm_up(str(config.rootpath))
@@ -58,10 +59,12 @@ class Launcher:
 
     def run_fixture(self, request: Any, fixture: Any) -> None:
         __tracebackhide__ = True
-        options, cls = layout.copy_of(fixture), type(fixture)
+        options = layout.copy_of(fixture)
+        cls = type(fixture)
         if not isinstance(options.world_size, int):
             pytest.fail(f"the fixture {cls.__name__} can have only one world_size", pytrace=False)
-        module, names = sys.modules[cls.__module__], [*cls.__qualname__.split("."), "run"]
+        module = sys.modules[cls.__module__]
+        names = [*cls.__qualname__.split("."), "run"]
         # Conftests outside packages all have one name, and only the latest is in `sys.modules`.
         for plugin in request.config.pluginmanager.get_plugins():
             if getattr(plugin, "__file__", None) == fixture.gpu_test_file:
@@ -72,9 +75,9 @@ class Launcher:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
         outcome = yield
-        picture = call.excinfo and vars(call.excinfo.value).get("gpu_test_traceback")
-        if picture and outcome.get_result().failed:
-            outcome.get_result().longrepr = picture
+        longrepr = call.excinfo and vars(call.excinfo.value).get("gpu_test_traceback")
+        if longrepr and outcome.get_result().failed:
+            outcome.get_result().longrepr = longrepr
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, None]:
@@ -87,8 +90,8 @@ class Launcher:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         self._close_spare()
-        while self._kept:
-            self._kept.popitem()[1].close()
+        while self._reused:
+            self._reused.popitem()[1].close()
         self._snapshots.close()
 
     def _run(
@@ -96,7 +99,8 @@ class Launcher:
     ) -> None:
         """`owner` is the class or module that keeps the ranks afterwards, if any does."""
         __tracebackhide__ = True
-        test, seconds = request.node.nodeid, layout.seconds_allowed(options)
+        test = request.node.nodeid
+        seconds = layout.seconds_allowed(options)
 
         def on_lines(rank: int, lines: str) -> None:
             self._log(rank, test, lines)
@@ -108,43 +112,44 @@ class Launcher:
         for wanted in layouts:
             if wanted.on_gpus:
                 self._gpus.check_ranks(request.node, wanted.size)
-                self._measure_shared_memory(wanted)
+                self._check_shared_memory(wanted)
             key = (owner.nodeid if owner else "", wanted)
-            world = self._kept.pop(key, None) or self._start(request, module, wanted)
+            world = self._reused.pop(key, None) or self._start(request, module, wanted)
             try:
                 verdict = world.run(work, seconds, on_lines)
-                if world.is_in_step() and owner is not None:
-                    self._kept[key] = world
+                if world.can_continue() and owner is not None:
+                    self._reused[key] = world
                     owner.addfinalizer(lambda key=key: self._release(key, seconds))
-                elif world.is_in_step():
+                elif world.can_continue():
                     if wanted is layouts[-1]:
                         self._start_spare(request, layouts[0])
-                    verdict = world.leave(seconds) or verdict
+                    verdict = world.exit_ranks(seconds) or verdict
             finally:
-                if key not in self._kept:
+                if key not in self._reused:
                     world.close()
             if verdict.report.outcome != "passed":
                 if verdict.rank is not None and verdict.report.traceback is not None:
                     self._log(verdict.rank, test, str(verdict.report.traceback))
-                _conclude(verdict, wanted.size)
+                _raise_verdict(verdict, wanted.size)
 
     def _start(self, request: Any, module: ModuleType, wanted: layout.Layout) -> World:
         if os.name != "posix":
             hint = "run this test under WSL, or mark it `skipif(sys.platform == 'win32')`"
             pytest.fail(f"gpu-test cannot start ranks on Windows\nhint: {hint}", pytrace=False)
-        config = request.config
-        libraries, project = job.libraries(config, module), str(config.rootpath)
+        libraries = job.libraries(request.config, module)
+        project = str(request.config.rootpath)
         starter = Cold() if wanted.cold else self._snapshots.ready_for(libraries, project)
-        self._latest, spare = starter, None
+        self._latest_starter = starter
+        spare = None
         if isinstance(starter, Snapshot):
             spare = self._spare.pop((starter.state(), wanted), None)
         self._close_spare()
         return spare or _new_world(request, wanted, starter)
 
     def _start_spare(self, request: Any, wanted: layout.Layout) -> None:
-        starter = self._latest
+        starter = self._latest_starter
         if self._is_spare_wanted and isinstance(starter, Snapshot):
-            # The test has passed, and a guess at the next one is no reason to fail it.
+            # Spare ranks only save time, so an error here must not fail the test that has passed.
             with contextlib.suppress(OSError):
                 self._spare[starter.state(), wanted] = _new_world(request, wanted, starter)
 
@@ -153,21 +158,21 @@ class Launcher:
             self._spare.popitem()[1].close()
 
     def _release(self, key: tuple[str, layout.Layout], seconds: float) -> None:
-        world = self._kept.pop(key, None)
+        world = self._reused.pop(key, None)
         if world is not None:
             with contextlib.closing(world):
-                verdict = world.leave(seconds)
+                verdict = world.exit_ranks(seconds)
             if verdict is not None:
-                _conclude(verdict, world.layout.size)
+                _raise_verdict(verdict, world.layout.size)
 
-    def _measure_shared_memory(self, wanted: layout.Layout) -> None:
+    def _check_shared_memory(self, wanted: layout.Layout) -> None:
         is_nccl = "nccl" in (wanted.backend or "nccl").lower()
-        if self._has_measured_shared_memory or not is_nccl or wanted.size == 1:
+        if self._has_checked_shared_memory or not is_nccl or wanted.size == 1:
             return
-        self._has_measured_shared_memory = True
+        self._has_checked_shared_memory = True
         free = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
         if free < _LEAST_SHARED_MEMORY:
-            # It is advice, which `-W error` is not to turn into a failure.
+            # The warning is only advice, so `-W error` must not turn it into a failure.
             with warnings.catch_warnings():
                 warnings.simplefilter("always")
                 warnings.warn(
@@ -187,7 +192,7 @@ def _new_world(request: Any, wanted: layout.Layout, starter: Snapshot | Cold) ->
     return world
 
 
-def _conclude(verdict: Verdict, size: int) -> NoReturn:
+def _raise_verdict(verdict: Verdict, size: int) -> NoReturn:
     report = verdict.report
     if report.outcome == "skipped":
         skip = pytest.skip.Exception(report.message)
@@ -200,14 +205,15 @@ def _conclude(verdict: Verdict, size: int) -> NoReturn:
     if report.traceback is None:
         pytest.fail(f"{report.message}\n{verdict.details}".rstrip(), pytrace=False)
 
-    # The rank's own exception if possible, for the sake of `xfail(raises=…)`.
+    # Raise the rank's own exception if possible, so that `xfail(raises=…)` matches it.
     error: Exception = RankError(report.message)
     with contextlib.suppress(Exception):
         original = pickle.loads(report.error)
         error = original if isinstance(original, Exception) else error
-    where, picture = f"rank {verdict.rank} of {size}", report.traceback
-    if picture.reprcrash is not None:
-        picture.reprcrash.message = f"{where}: {picture.reprcrash.message}"
-    picture.addsection(f"raised on {where}", "Any other rank was stopped.")
-    vars(error)["gpu_test_traceback"] = picture
+    where = f"rank {verdict.rank} of {size}"
+    longrepr = report.traceback
+    if longrepr.reprcrash is not None:
+        longrepr.reprcrash.message = f"{where}: {longrepr.reprcrash.message}"
+    longrepr.addsection(f"raised on {where}", "Any other rank was stopped.")
+    vars(error)["gpu_test_traceback"] = longrepr
     raise error

@@ -41,14 +41,14 @@ class Layout(NamedTuple):
     size: int
     backend: str | None
     init_method: str
-    joins: bool
+    joins_group: bool
     sets_env: bool
     on_gpus: bool
     cold: bool
 
 
-def is_plain(item: Any) -> bool:
-    """A quick way to tell that a test asks for nothing. Every test of every project pays for it."""
+def needs_nothing(item: Any) -> bool:
+    """A quick check that a test needs no ranks or GPUs. It runs for every test of every project."""
     if "gpu_test._distributed.classes" in sys.modules:
         return False
     while item is not None and not item.own_markers:
@@ -57,7 +57,7 @@ def is_plain(item: Any) -> bool:
 
 
 def is_distributed(item: Any) -> bool:
-    if is_plain(item):
+    if needs_nothing(item):
         return False
     cls = getattr(item, "cls", None)
     if cls is not None and issubclass(cls, Options):
@@ -117,7 +117,7 @@ def is_reused(options: Options) -> bool:
 
 
 def launches(item: Any) -> Iterator[Options | None]:
-    """Those of a test and its fixtures. None is one whose size only a fixture can tell."""
+    """The options of a test and its fixtures. Yields None if a fixture decides the size."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     for overrides in definitions.values():
         fixture = getattr(overrides[-1].func, "gpu_test_class", None) if overrides else None
@@ -133,7 +133,7 @@ def launches(item: Any) -> Iterator[Options | None]:
 
 
 def gpus_for(launch: Options | None, installed: int) -> int:
-    """Of a list of sizes, those before the first that is too big do run."""
+    """The GPUs to reserve. With a list of sizes, the test runs until one is too big."""
     if launch is None:
         return installed
     if not _is_on_gpus(launch, installed):

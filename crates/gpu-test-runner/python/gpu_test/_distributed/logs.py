@@ -9,7 +9,7 @@ Log = Callable[[int, str, str], None]
 
 
 class Files:
-    """Without a supervisor: `rank-N.log` in pytest's temporary folder."""
+    """The log under plain pytest: `rank-N.log` in pytest's temporary folder."""
 
     def __init__(self, config: Any) -> None:
         self._config = config

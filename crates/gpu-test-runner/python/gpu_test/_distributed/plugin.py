@@ -1,4 +1,4 @@
-"""The little that every pytest loads. The rest is imported by the first distributed test."""
+"""The small plugin that every pytest loads. The first distributed test imports the launcher."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ _USES_RANKS = rb"from gpu_test import |gpu_test\.Distributed|mark\.distributed\(
 
 
 class RanksPlugin:
-    """What this pytest knows of the machine, and where its ranks' logs go, if not to files."""
+    """Creates the launcher when it is first needed. With no `log`, ranks' logs go to files."""
 
     def __init__(self, gpus: Gpus, log: Log | None = None, is_only_worker: bool = False) -> None:
-        self._gpus, self._log = gpus, log
-        # Of several workers, most may never get a distributed test.
+        self._gpus = gpus
+        self._log = log
+        # With several workers, most may never get a distributed test.
         self._may_warm_up = is_only_worker
         self._launcher: Launcher | None = None
 
@@ -37,7 +38,10 @@ class RanksPlugin:
         return self._launcher
 
     def pytest_make_collect_report(self, collector: Any) -> None:
-        """Goes by the file's text, since by the time it is imported, so is torch."""
+        """Starts the rank snapshot early if the file's text mentions distributed tests.
+
+        Once the file has been imported, so has torch, and the two imports could not overlap.
+        """
         if not self._may_warm_up or "torch" in sys.modules or collector.config.option.collectonly:
             return
         if isinstance(collector, pytest.Module):
@@ -59,7 +63,9 @@ def find_plugin(config: Any) -> RanksPlugin | None:
 
 
 def find_launcher(config: Any) -> Launcher:
-    ranks, plugin = find_plugin(config), sys.modules.get("gpu_test._plugin")
+    """Fails the test if the plugin is not loaded."""
+    ranks = find_plugin(config)
+    plugin = sys.modules.get("gpu_test._plugin")
     if ranks is None or plugin is None or not config.pluginmanager.is_registered(plugin):
         hint = "install the gpu-test wheel; if plugins are not autoloaded, pass `-p gpu_test`"
         pytest.fail(f"gpu-test's pytest plugin is not loaded\nhint: {hint}", pytrace=False)

@@ -11,32 +11,33 @@ import socket
 import struct
 from typing import Callable
 
-from gpu_test._distributed.job import Report
+from gpu_test._distributed.job import Report, Setup
 from gpu_test._distributed.starter import Cold, Snapshot
 
-# Characters kept of its output, in which a crash leaves its stack.
-_TAIL = 32_000
+# The most characters kept of a rank's output, where a crash prints its stack.
+_TAIL_LIMIT = 32_000
 _LONGEST_LINE = 1 << 20
-_PLUMBING = ("/gpu_test/_", "<frozen importlib.", "Extension modules: ")
+_HIDDEN_FRAMES = ("/gpu_test/_", "<frozen importlib.", "Extension modules: ")
 
 
 class RankProcess:
-    """It hangs below a keeper, which kills it and all that it started once the lifeline is cut."""
+    """A rank runs below a keeper, which kills it and its children once the lifeline is closed."""
 
-    def __init__(self, number: int, folder: str, starter: Snapshot | Cold) -> None:
-        self.number = number
+    def __init__(self, setup: Setup, starter: Snapshot | Cold) -> None:
+        self.number = setup.number
         self.report: Report | None = None
-        # How it ended, such as "crashed with SIGSEGV".
+        # How the process ended, such as "crashed with SIGSEGV".
         self.ending: str | None = None
-        self.has_left_cleanly = False
+        self.exited_cleanly = False
         self.is_gone = False
         self.on_lines: Callable[[int, str], None] = lambda number, lines: None
-        self._folder = folder
-        self._told = b""
-        self._tail = self._unfinished = ""
+        self._file = setup.file
+        self._received = b""
+        self._tail = ""
+        self._partial_line = ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        pairs = [socket.socketpair() for _ in range(2)]
-        (self._lifeline, lifeline), (self._control, control) = pairs
+        self._lifeline, lifeline = socket.socketpair()
+        self._control, control = socket.socketpair()
         # A pipe, since a socket cannot be opened as /dev/stdout.
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)
@@ -47,36 +48,39 @@ class RankProcess:
         }
         with lifeline, control, open(output, "wb"):
             starter.start([lifeline.fileno(), output, control.fileno()])
+        self.send(pickle.dumps(setup))
 
     def send(self, data: bytes) -> None:
-        # If it has died, its keeper says so.
+        # If the rank has died, its keeper reports that.
         with contextlib.suppress(OSError):
             self._control.sendall(data)
 
     def ask_for_stack(self) -> None:
-        if len(self._told) == 8 and os.path.exists(self._file("stack")):
+        if len(self._received) == 8 and os.path.exists(self._file("stack")):
             with contextlib.suppress(OSError):
-                os.kill(struct.unpack("2i", self._told)[1], signal.SIGUSR2)
+                os.kill(struct.unpack("2i", self._received)[1], signal.SIGUSR2)
 
     def stack(self) -> str:
-        """What it wrote when asked, or as it crashed."""
-        text = "".join(self._tail.rpartition("Fatal Python error")[1:]) if self.ending else ""
-        if not self.ending:
+        """The stack that the rank printed as it crashed, or wrote after `ask_for_stack`."""
+        text = ""
+        if self.ending and "Fatal Python error" in self._tail:
+            text = self._tail[self._tail.rindex("Fatal Python error") :]
+        elif not self.ending:
             with contextlib.suppress(OSError), open(self._file("stack"), errors="replace") as file:
                 text = file.read()
-        lines = [line for line in text.splitlines() if not any(p in line for p in _PLUMBING)]
-        return "\n".join(lines).strip() if not self.ending or text.startswith("Fatal") else ""
+        lines = [line for line in text.splitlines() if not any(p in line for p in _HIDDEN_FRAMES)]
+        return "\n".join(lines).strip()
 
     def flush(self) -> None:
-        """Passes on all that it has written so far, unless a child of it never stops writing."""
+        """Emits the rank's output so far. The reads are limited, as a child may write forever."""
         for _ in range(16):
             if self._output not in self.readers or not self._read_output():
                 break
-        if self._unfinished:
-            self._pass_on(len(self._unfinished))
+        if self._partial_line:
+            self._emit(len(self._partial_line))
 
     def stop(self) -> None:
-        # Closing would not do, if pytest's process has forked since.
+        # `close` would not reach the keeper if a fork of pytest's process still holds the socket.
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
@@ -86,9 +90,6 @@ class RankProcess:
         self._control.close()
         os.close(self._output)
 
-    def _file(self, kind: str) -> str:
-        return os.path.join(self._folder, f"{kind}-{self.number}")
-
     def _read_output(self) -> bool:
         try:
             data = os.read(self._output, 1 << 16)
@@ -96,16 +97,17 @@ class RankProcess:
             return False
         if not data:
             del self.readers[self._output]
-        self._unfinished += self._decoder.decode(data)
+        self._partial_line += self._decoder.decode(data)
         # Whole lines, since half a secret would not be masked.
-        is_endless = len(self._unfinished) > _LONGEST_LINE
-        self._pass_on(len(self._unfinished) if is_endless else self._unfinished.rfind("\n") + 1)
+        is_too_long = len(self._partial_line) > _LONGEST_LINE
+        self._emit(len(self._partial_line) if is_too_long else self._partial_line.rfind("\n") + 1)
         return bool(data)
 
-    def _pass_on(self, count: int) -> None:
-        lines, self._unfinished = self._unfinished[:count], self._unfinished[count:]
+    def _emit(self, count: int) -> None:
+        lines = self._partial_line[:count]
+        self._partial_line = self._partial_line[count:]
         if lines:
-            self._tail = (self._tail + lines)[-_TAIL:]
+            self._tail = (self._tail + lines)[-_TAIL_LIMIT:]
             self.on_lines(self.number, lines)
 
     def _read_report(self) -> bool:
@@ -116,15 +118,16 @@ class RankProcess:
         return True
 
     def _read_lifeline(self) -> bool:
-        """The keeper tells its own id, the rank's, and then the rank's wait status."""
+        """The keeper sends its own pid, the rank's pid, and later the rank's wait status."""
         data = self._receive(self._lifeline)
-        self._told += data
+        self._received += data
         self.is_gone = not data
-        if len(self._told) >= 12:
-            status = struct.unpack("3i", self._told)[2]
-            self.ending, self.has_left_cleanly = _ending(status), status == 0
+        if len(self._received) >= 12:
+            status = struct.unpack("3i", self._received)[2]
+            self.ending = _ending(status)
+            self.exited_cleanly = status == 0
         elif self.is_gone:
-            self.ending = "was lost with its keeper" if self._told else "could not be started"
+            self.ending = "was lost with its keeper" if self._received else "could not be started"
         return bool(data)
 
     def _receive(self, connection: socket.socket) -> bytes:

@@ -1,4 +1,4 @@
-"""The life of a rank."""
+"""A rank's process: joins the process group, runs each job that it is sent, and reports."""
 
 from __future__ import annotations
 
@@ -15,72 +15,59 @@ import signal
 import sys
 import threading
 from importlib.machinery import ModuleSpec
-from typing import Any, Iterator, NoReturn
+from typing import Any, NoReturn
 
 import pytest
 from _pytest._code import ExceptionInfo
 
-from gpu_test import _environment, _coverage, _rewriting
-from gpu_test._distributed.job import RUN, Job, Report, Source
-from gpu_test._distributed.layout import Layout
+from gpu_test import _coverage, _environment, _rewriting
+from gpu_test._distributed.job import RUN, Job, Report, Setup, Source
+from gpu_test._protocol.channel import flush_output
 
-_OURS = (os.path.dirname(__file__), "<frozen importlib", os.path.dirname(importlib.__file__))
+# A test's traceback starts at the first frame that is not in these files.
+_OWN_FILES = (os.path.dirname(__file__), "<frozen importlib", os.path.dirname(importlib.__file__))
 
 
 def serve(control: int, inherited: dict[str, str]) -> NoReturn:
-    """A rank that has failed waits like any other. Were it to leave, its peers would fail too."""
+    """Runs jobs until told to exit. A rank that failed waits too, or its peers would also fail."""
     with open(control, "rb", closefd=False, buffering=0) as orders:
-        number, layout, folder, port = pickle.load(orders)
+        setup: Setup = pickle.load(orders)
     # The name shows in the stacks that the supervisor reads.
-    threading.current_thread().name = f"rank {number}"
-    # Whole lines, at once, so that a crash loses none.
+    threading.current_thread().name = f"rank {setup.number}"
+    # Line buffering, so that a crash loses no output.
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(io.BufferedWriter(raw), "utf-8", "backslashreplace", line_buffering=True)
         for raw in (io.FileIO(fd, "w", closefd=False) for fd in (1, 2))
     )
     faulthandler.enable()
-    stacks = os.open(os.path.join(folder, f"stack-{number}"), os.O_WRONLY | os.O_CREAT, 0o600)
+    stacks = os.open(setup.file("stack"), os.O_WRONLY | os.O_CREAT, 0o600)
     faulthandler.register(signal.SIGUSR2, stacks)
 
-    rank, process = _Rank(number, layout, folder, port, inherited), os.getpid()
-    with _lifetime():
-        while os.read(control, 1) == RUN:
-            with open(os.path.join(folder, "job"), "rb") as file:
-                report = rank.run(pickle.load(file))
-            _flush()
-            _coverage.save()
-            if os.getpid() != process:
-                os._exit(report.outcome != "passed")  # The test forked, and this is its child.
-            with open(os.path.join(folder, f"report-{number}"), "wb") as file:
-                pickle.dump(report, file)
-            os.write(control, b".")
-        rank.leave_group()
-    # Taking torch apart would take longer than most tests.
+    rank = _Rank(setup, inherited)
+    pid = os.getpid()
+    while os.read(control, 1) == RUN:
+        with open(os.path.join(setup.folder, "job"), "rb") as file:
+            report = rank.run(pickle.load(file))
+        flush_output()
+        _coverage.save()
+        if os.getpid() != pid:
+            os._exit(report.outcome != "passed")  # The test forked, and this is its child.
+        with open(setup.file("report"), "wb") as file:
+            pickle.dump(report, file)
+        os.write(control, b".")
+    rank.leave_group()
+    # Exit as an interpreter would, but without destroying torch, which takes longer than a test.
+    atexit._run_exitfuncs()
+    flush_output()
     os._exit(0)
 
 
-@contextlib.contextmanager
-def _lifetime() -> Iterator[None]:
-    """Spans all of the project's code in a rank, and ends as an interpreter would."""
-    yield
-    atexit._run_exitfuncs()
-    _flush()
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-
-
 class _Rank:
-    def __init__(
-        self, number: int, layout: Layout, folder: str, port: int, env: dict[str, str]
-    ) -> None:
-        self._number, self._layout, self._folder, self._port = number, layout, folder, port
+    def __init__(self, setup: Setup, env: dict[str, str]) -> None:
+        self._number, self._layout, self._folder, self._port = setup
         self._env = env
         self._is_set_up = False
-        self._finder = _PytestsModules()
+        self._finder = _TestModuleFinder()
         sys.meta_path.insert(0, self._finder)
 
     def run(self, job: Job) -> Report:
@@ -97,11 +84,13 @@ class _Rank:
 
     def _call(self, job: Job) -> None:
         _environment.apply(_environment.changes(self._env, job.env))
-        self._env, self._finder.sources = job.env, job.sources
-        sys.path[:], sys.argv[:] = job.path, job.argv
+        self._env = job.env
+        self._finder.sources = job.sources
+        sys.path[:] = job.path
+        sys.argv[:] = job.argv
         os.chdir(job.directory)
         _coverage.begin()
-        # Before RANK is set, so that a module sees the same whether or not it was preloaded.
+        # Import before RANK is set, so that a module sees the same variables as a preloaded one.
         owner: Any = importlib.import_module(job.module)
         self._set_up()
 
@@ -126,14 +115,14 @@ class _Rank:
             raise TypeError(f"{job.names[-1]} has a `yield`, so none of it would run")
 
     def _set_up(self) -> None:
-        layout, number = self._layout, self._number
+        layout = self._layout
         if layout.sets_env:
             os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(self._port))
-            os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK"], str(number)))
+            os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK"], str(self._number)))
             sizes = ["WORLD_SIZE", "LOCAL_SIZE", "LOCAL_WORLD_SIZE"]
             os.environ.update(dict.fromkeys(sizes, str(layout.size)))
         has_gpu = layout.on_gpus and not self._is_set_up and self._select_device()
-        if layout.joins:
+        if layout.joins_group:
             self._join(has_gpu)
         self._is_set_up = True
 
@@ -145,7 +134,8 @@ class _Rank:
         return True
 
     def _join(self, has_gpu: bool) -> None:
-        dist, layout = importlib.import_module("torch.distributed"), self._layout
+        dist = importlib.import_module("torch.distributed")
+        layout = self._layout
         if self._is_set_up or dist.is_initialized():
             return
         backend = layout.backend or ("nccl" if has_gpu and dist.is_nccl_available() else "gloo")
@@ -159,7 +149,7 @@ class _Rank:
             dist.barrier()
 
 
-class _PytestsModules:
+class _TestModuleFinder:
     """Finds test modules and conftests where pytest did, and rewrites their asserts as it did."""
 
     def __init__(self) -> None:
@@ -192,11 +182,10 @@ def _report(error: BaseException, style: Any) -> Report:
         return Report("exit", error.msg, exit_code=error.returncode)
 
     frames: Any = error.__traceback__
-    while frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+    while frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OWN_FILES):
         frames = frames.tb_next
     info = ExceptionInfo.from_exc_info((type(error), error, frames))
     pickled = b""
     with contextlib.suppress(Exception):
         pickled = pickle.dumps(error)
-    picture = info.getrepr(style=style)
-    return Report("failed", info.exconly(), pickled, picture)
+    return Report("failed", info.exconly(), pickled, info.getrepr(style=style))

@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 from gpu_test._origin import Origin, Origins, file_of
-from gpu_test._snapshot import hazards, keeper, fast_exit
+from gpu_test._snapshot import fast_exit, hazards, keeper
 from gpu_test._snapshot.entropy import Entropy
 
 
@@ -23,7 +23,9 @@ def serve(fd: int) -> int:
     gc.disable()
     for needed in ("rank", "classes"):
         importlib.import_module(f"gpu_test._distributed.{needed}")
-    connection, entropy, snapshot = socket.socket(fileno=fd), Entropy(), os.getpid()
+    connection = socket.socket(fileno=fd)
+    entropy = Entropy()
+    snapshot = os.getpid()
     while True:
         request, fds = _receive(connection)
         if fds:
@@ -32,7 +34,7 @@ def serve(fd: int) -> int:
                 connection.detach()
                 control = _keep_ranks(socket.socket(fileno=fds[0]), snapshot)
                 os.set_inheritable(control, False)
-                entropy.renew()
+                entropy.reseed()
                 gc.enable()
                 return control
             os.close(fds[0])
@@ -45,9 +47,9 @@ def serve(fd: int) -> int:
 
 
 def _keep_ranks(connection: socket.socket, snapshot: int) -> int:
-    """One rank after another, since a fork and an exit of this size cost as much as a test."""
+    """Serves as the keeper of one rank after another, since forking a new keeper is slow."""
     while True:
-        # Only between ranks: a rank may outlive the snapshot, and must not outlive its keeper.
+        # Die with the snapshot only while idle, since a running rank may outlive the snapshot.
         keeper.die_with_parent()
         if os.getppid() != snapshot:
             os._exit(0)
@@ -79,13 +81,15 @@ def _receive(connection: socket.socket) -> tuple[Any, list[int]]:
 
 
 def _preload(name: str, origins: Origins, entropy: Entropy) -> str | None:
-    """Returns why this process is no longer fit to fork from."""
+    """Imports a module. Returns a hazard if ranks may no longer be forked from this process."""
     if name in sys.modules:
         return None
-    hazard = hazards.of_interpreter()
+    hazard = hazards.before_imports()
     if hazard is not None:
         return hazard
-    before, files, keepers = set(sys.modules), hazards.open_files(), set(keeper.children())
+    before = set(sys.modules)
+    files = hazards.open_files()
+    keepers = set(keeper.children())
     try:
         with entropy.watching():
             importlib.import_module(name)
@@ -94,8 +98,8 @@ def _preload(name: str, origins: Origins, entropy: Entropy) -> str | None:
     new = {key: module for key, module in list(sys.modules.items()) if key not in before}
     for key, module in new.items():
         file = file_of(module)
-        # Some of torch's modules have a made-up name for a file.
+        # Some of torch's modules have a `__file__` that is not a real path.
         if file and os.path.isabs(file) and origins.of(file) is Origin.PROJECT:
             return f"it imports {key}, which is part of the project"
     fast_exit.disown_finalizers()
-    return hazards.after_import(files, keepers) or entropy.review(new)
+    return hazards.after_import(files, keepers) or entropy.check(new)

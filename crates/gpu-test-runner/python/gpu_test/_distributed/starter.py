@@ -15,12 +15,12 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any, Sequence
 
-from gpu_test import _environment, _coverage
+from gpu_test import _coverage, _environment
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _IMPORT_SECONDS = 120
-_LEAVE_SECONDS = 5
-# The usual environment's, and that of the latest test which changed it.
+_KEEPER_EXIT_SECONDS = 5
+# One snapshot for the usual environment, and one for the latest test that changed a variable.
 _SNAPSHOTS_KEPT = 2
 
 
@@ -35,23 +35,25 @@ class _Keeper:
         self._is_free = True
 
     def start(self, fds: Sequence[int]) -> bool:
-        """Returns false if it is busy or dead."""
+        """Starts a rank. Returns false if this keeper is busy or dead."""
         with contextlib.suppress(OSError):
-            if self._take():
+            if self._claim():
                 _ask_for_fork(self._socket, fds)
                 return True
         return False
 
-    def dismiss(self) -> None:
-        """Waits for it to end, unless it has a rank. Then it ends after the rank."""
+    def close(self) -> None:
+        """Waits for a free keeper to exit. A busy one exits later, after its rank."""
         with self._socket, contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-            if self._take():
-                self._socket.settimeout(_LEAVE_SECONDS)
+            if self._claim():
+                self._socket.settimeout(_KEEPER_EXIT_SECONDS)
                 self._socket.recv(1)
 
-    def _take(self) -> bool:
-        was_free, self._is_free = self._is_free, False
+    def _claim(self) -> bool:
+        """Returns whether the keeper was free. Raises `BlockingIOError` while its rank runs."""
+        was_free = self._is_free
+        self._is_free = False
         return was_free or bool(self._socket.recv(1))
 
 
@@ -69,25 +71,25 @@ class Snapshot:
         return self._process.poll() is None
 
     def state(self) -> object:
-        """Ranks that were forked in equal states are alike."""
+        """A key that changes with each preload, so that outdated spare ranks are not used."""
         return self, len(self._loaded)
 
     def begin_preload(self, module: str, project: str) -> None:
         """The next `preload` must be of the same module."""
         self._loading = module
         request = {"module": module, "project": project, "path": list(map(str, sys.path))}
-        # If it has died, no answer comes either.
+        # If the snapshot has died, `preload` finds that out as it reads the answer.
         with contextlib.suppress(OSError):
             self._socket.sendall(json.dumps(request).encode() + b"\n")
 
     def preload(self, module: str, project: str) -> str | None:
-        """Returns why not. In that case this snapshot is spent."""
+        """Returns a hazard if the module cannot be preloaded. The snapshot is then unusable."""
         if module in self._loaded:
             return None
         if self._loading != module:
             self.begin_preload(module, project)
-        # Their ranks would lack the module.
-        self._dismiss_keepers()
+        # A keeper was forked before this import, so its ranks would lack the module.
+        self._close_keepers()
         try:
             with self._socket.makefile("rb") as answers:
                 hazard: str | None = json.loads(answers.readline())
@@ -105,44 +107,44 @@ class Snapshot:
 
     def close(self) -> None:
         self._process.kill()
-        self._dismiss_keepers()
+        self._close_keepers()
         self._process.wait()
         self._socket.close()
 
-    def _dismiss_keepers(self) -> None:
+    def _close_keepers(self) -> None:
         while self._keepers:
-            self._keepers.pop().dismiss()
+            self._keepers.pop().close()
 
 
 class Cold:
     def start(self, fds: Sequence[int]) -> None:
-        # It leaves a keeper behind, and ends.
+        # The new interpreter forks the keeper, and exits at once.
         _boot("cold", fds).wait()
 
 
 class Snapshots:
-    """One for each environment, since native code may have read any variable as it loaded."""
+    """One snapshot for each environment, since native code may read any variable as it loads."""
 
     def __init__(self) -> None:
         self._by_env: dict[object, Snapshot] = {}
         self._unsafe: set[str] = set()
-        # The environment of one that no test has asked for yet, and where it finds torch.
-        self._guess: tuple[object, str | None] | None = None
+        # The environment and torch's path at `warm_up`, until a test first needs the snapshot.
+        self._warmed_up: tuple[object, str | None] | None = None
 
     def warm_up(self, project: str) -> None:
         """Has a snapshot import torch while this process does."""
         torch = _find_torch()
         if sys.platform == "linux" and torch is not None and not self._by_env:
-            self._guess = _current_env(), torch
-            self._of(self._guess[0]).begin_preload("torch", project)
+            self._warmed_up = _current_env(), torch
+            self._snapshot_for(self._warmed_up[0]).begin_preload("torch", project)
 
     def ready_for(self, libraries: Sequence[str], project: str) -> Snapshot | Cold:
         env = _current_env()
-        if self._guess is not None and self._guess != (env, _find_torch()):
+        if self._warmed_up is not None and self._warmed_up != (env, _find_torch()):
             self.close()
-        self._guess = None
+        self._warmed_up = None
         while sys.platform == "linux" and "torch" not in self._unsafe:
-            snapshot = self._of(env)
+            snapshot = self._snapshot_for(env)
             try:
                 if self._preload(snapshot, ["torch", "torch.distributed", *libraries], project):
                     return snapshot
@@ -156,7 +158,7 @@ class Snapshots:
         while self._by_env:
             self._by_env.popitem()[1].close()
 
-    def _of(self, env: object) -> Snapshot:
+    def _snapshot_for(self, env: object) -> Snapshot:
         snapshot = self._by_env.pop(env, None)
         if snapshot is not None and not snapshot.is_alive():
             snapshot.close()
@@ -179,7 +181,8 @@ class Snapshots:
 
 
 def _current_env() -> object:
-    return frozenset(x for x in os.environ.items() if not _environment.is_per_process(x[0]))
+    names = [name for name in os.environ if not _environment.is_per_process(name)]
+    return frozenset((name, os.environ[name]) for name in names)
 
 
 def _find_torch() -> str | None:
@@ -199,7 +202,7 @@ def _boot(role: str, fds: Sequence[int]) -> subprocess.Popen[bytes]:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         pass_fds=fds,
-        env=_coverage.deferring(),
+        env=_coverage.unmeasured_environment(),
         # Ctrl-C is for pytest, which then stops the ranks.
         start_new_session=True,
     )

@@ -1,4 +1,8 @@
-"""What any pytest gets: by the wheel's entry point, or from `register`. PYTEST_DONT_REWRITE"""
+"""The pytest plugin. PYTEST_DONT_REWRITE
+
+This module has the hooks that every pytest gets, from the wheel's entry point or from `register`.
+`worker.py` adds the parts for a worker, and `_attach/in_pytest.py` those for an attached session.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from gpu_test._plugin.versions import Versions
 
 
 def register(pluginmanager: Any) -> None:
-    """Under the entry point's name, so that whichever comes second does nothing."""
+    """Registers this module under the entry point's name, so that pytest loads it only once."""
     if not pluginmanager.is_registered(sys.modules[__name__]):
         pluginmanager.register(sys.modules[__name__], "gpu_test")
 
@@ -25,16 +29,16 @@ def pytest_load_initial_conftests(
     early_config: Any, parser: Any, args: list[str]
 ) -> Iterator[None]:
     versions = Versions(parser, args)
-    versions.keep_out_of_paths(early_config.known_args_namespace)
+    versions.remove_from_paths(early_config.known_args_namespace)
     yield
-    versions.offer(early_config)
+    versions.add_options(early_config)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: Any) -> None:
     config.addinivalue_line("markers", "distributed(world_size=n): run this test on n ranks")
     config.addinivalue_line("markers", "world_size(n): the ranks of this DistributedTest method")
-    # A worker brings its own, which know the machine and the supervisor.
+    # A worker or an attached session has registered both already, with the supervisor's GPU count.
     if find_plugin(config) is None:
         gpus = Gpus(count_gpus, fail_if_too_few=False)
         config.pluginmanager.register(Marks(gpus))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import IO, Any, Iterator
+from typing import IO, Iterator
 
 import pytest
 from _pytest import capture
+
+from gpu_test._patching import replaced
 
 
 class NamedCapture:
@@ -14,8 +16,7 @@ class NamedCapture:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self) -> Iterator[None]:
-        module: Any = capture
-        unnamed = module.TemporaryFile
+        unnamed = vars(capture)["TemporaryFile"]
 
         def named(buffering: int) -> IO[bytes]:
             if not self._paths:
@@ -23,6 +24,5 @@ class NamedCapture:
             return open(self._paths.pop(0), "w+b", buffering=buffering)
 
         # Within this hook pytest starts to capture stdout and then stderr, for the whole session.
-        module.TemporaryFile = named
-        yield
-        module.TemporaryFile = unnamed
+        with replaced(capture, "TemporaryFile", named):
+            yield

@@ -9,15 +9,14 @@ from typing import Any, Iterator
 import pytest
 from _pytest.reports import CollectReport
 
-from gpu_test._protocol.channel import encodable
-from gpu_test._protocol.messages import WorkerChannel
 from gpu_test._plugin.marks import Marks
-from gpu_test._protocol.attempt import Attempt, path_of
+from gpu_test._plugin.reporter import is_file, location_of, path_of, report_uncollected
+from gpu_test._protocol.messages import WorkerChannel, unique_ids
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
 
 
-class _Listed(Exception):
+class _ListingDone(Exception):
     """Ends a listing before conftests are shown its empty list of tests."""
 
 
@@ -35,7 +34,7 @@ class Collection:
         self._listed: dict[str, str] = {}
         self._folders: list[dict[str, str]] = []
         self._option_conftests: list[str] = []
-        self._place: dict[str, str] | None = None
+        self._location: dict[str, str] | None = None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
@@ -43,7 +42,7 @@ class Collection:
     ) -> Iterator[None]:
         self._channel.collecting(None)
         if self._file is not None:
-            # Other folders' conftests stay out, unless the command line may need their options.
+            # Load no other folder's conftest, unless the command line may need its options.
             unknown = parser.parse_known_and_unknown_args(args)[1]
             conftests = self._settings["option_conftests"] if unknown else []
             early_config.known_args_namespace.file_or_dir = [self._file, *conftests]
@@ -69,14 +68,14 @@ class Collection:
         ]
         if self._scope != "listing":
             return None
-        with contextlib.suppress(_Listed):
+        with contextlib.suppress(_ListingDone):
             session.perform_collect()
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self) -> None:
         if self._scope == "listing":
-            raise _Listed
+            raise _ListingDone
 
     if _HAS_PATHLIB_HOOKS:
 
@@ -91,12 +90,12 @@ class Collection:
             return self._is_ignored(str(path))
 
     def pytest_collectstart(self, collector: Any) -> None:
-        self._place = place_of(collector)
-        self._channel.collecting(self._place)
+        self._location = location_of(collector)
+        self._channel.collecting(self._location)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> CollectReport | None:
-        if not _is_file(collector):
+        if not is_file(collector):
             return None
         path = path_of(collector)
         if self._scope == "listing":
@@ -106,15 +105,12 @@ class Collection:
         return CollectReport(collector.nodeid, "passed", None, [])
 
     def pytest_collectreport(self, report: CollectReport) -> None:
-        place = self._place if self._scope == "listing" else None
-        if report.failed and place is not None and place["path"] != self._file:
-            # Its conftest may only clash with another folder's, so it gets a listing of its own.
-            self._folders.append(place)
+        location = self._location if self._scope == "listing" else None
+        if report.failed and location is not None and location["path"] != self._file:
+            # The folder's conftest may only clash with another's, so list the folder separately.
+            self._folders.append(location)
         elif not report.passed:
-            attempt = Attempt(self._settings["project_folders"])
-            attempt.add(report)
-            name = encodable(report.nodeid) or "(collection)"
-            self._channel.uncollected(name, attempt.describe())
+            report_uncollected(self._channel, self._settings["project_folders"], report)
         self._channel.collecting(None)
 
     def report(self, session: Any) -> None:
@@ -127,60 +123,38 @@ class Collection:
             return
         tests = []
         paths: dict[str, int] = {}
-        together = session.config.gpu_test_together
-        for item in session.items:
-            name = self._unique(encodable(item.nodeid))
-            self.items[name] = item
-            if self._settings["report_tests"]:
+        group_by = session.config.gpu_test_group_by
+        self.items = dict(zip(unique_ids(item.nodeid for item in session.items), session.items))
+        if self._settings["report_tests"]:
+            for name, item in self.items.items():
                 file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
-                group = together and _group(item, together)
+                group = group_by and _group(item, group_by)
                 resources = self._marks.resources(item)
                 tests.append({"id": name, "file": file, "group": group, "resources": resources})
         self._channel.collected(list(paths), tests)
 
-    def _unique(self, name: str) -> str:
-        unique, count = name, 1
-        while unique in self.items:
-            count += 1
-            unique = f"{name} #{count}"
-        return unique
-
     def _is_excluded(self, path: str) -> bool:
-        if self._file is not None and os.path.commonpath([path, self._file]) not in (
-            path,
-            self._file,
-        ):
-            return True
-        return path in self._skip
+        file = self._file
+        is_outside = file is not None and os.path.commonpath([path, file]) not in (path, file)
+        return is_outside or path in self._skip
 
     def _is_ignored(self, path: str) -> bool | None:
-        # Before pytest 8, this file stands for its whole package.
+        # Before pytest 8, ignoring `__init__.py` would ignore its whole package.
         if os.path.basename(path) == "__init__.py" and path not in self._skip:
             return None
         return self._is_excluded(path) or None
 
 
-def _is_file(collector: object) -> bool:
-    return isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
-
-
-def place_of(collector: Any) -> dict[str, str] | None:
-    """The file or folder to leave out if collecting this kills the worker."""
-    node = next(filter(_is_file, collector.listchain()), collector)
-    if node is node.session:
-        return None
-    return {"path": path_of(node), "id": encodable(node.nodeid) or path_of(node)}
-
-
-def _group(item: Any, together: str) -> str | None:
-    if together == "group":
+def _group(item: Any, group_by: str) -> str | None:
+    """The name shared by tests that must run on one worker, as under xdist's `--dist`."""
+    if group_by == "group":
         names = [
             str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
             for mark in item.iter_markers("xdist_group")
         ]
         return "_".join(sorted(set(names))) or None
     address: str = item.nodeid.partition("[")[0]
-    return address.partition("::")[0] if together == "file" else address.rpartition("::")[0]
+    return address.partition("::")[0] if group_by == "file" else address.rpartition("::")[0]
 
 
 def _previously_failed(files: list[dict[str, str]], config: Any) -> list[dict[str, str]]:

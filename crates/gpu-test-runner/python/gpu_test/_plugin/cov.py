@@ -15,7 +15,7 @@ _NOT_JUDGED = (
 
 
 class SharedCoverage:
-    """Each worker leaves a fragment. A last one, which runs no tests, combines and reports."""
+    """Each worker saves a data file. A last worker, which runs no tests, combines and reports."""
 
     def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
         self._channel = channel
@@ -26,22 +26,23 @@ class SharedCoverage:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
         if not self._is_first:
-            # Without this, pytest-cov erases the fragments of the others as it starts.
+            # Without this, pytest-cov erases the other workers' data files as it starts.
             early_config.known_args_namespace.cov_append = True
         yield
 
-    def leave(self, config: Any, sole: bool) -> None:
+    def before_report(self, config: Any, was_only_worker: bool) -> None:
         """Call as the test loop ends, which is just before pytest-cov reports."""
         plugin = config.pluginmanager.get_plugin("_cov")
         controller = getattr(plugin, "cov_controller", None)
-        reports = controller is not None and (sole or self._is_last)
+        reports = controller is not None and (was_only_worker or self._is_last)
         if reports and self._is_partial and plugin.options.cov_fail_under:
             plugin.options.cov_fail_under = None
             self._channel.warning(_NOT_JUDGED)
-        if controller is None or sole:
+        if controller is None or was_only_worker:
             return
         coverage = controller.cov
-        coverage._warn_no_data = coverage._warn_unimported_source = False
+        coverage._warn_no_data = False
+        coverage._warn_unimported_source = False
         if self._is_last:
             return
 
@@ -50,4 +51,5 @@ class SharedCoverage:
             coverage.save()
 
         controller.finish = save_fragment
-        plugin.options.cov_report, plugin.options.cov_fail_under = {}, None
+        plugin.options.cov_report = {}
+        plugin.options.cov_fail_under = None

@@ -1,4 +1,4 @@
-"""Notices GPU errors after which every later call in the process fails."""
+"""Detects sticky GPU errors: those after which every later CUDA call in the process fails."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any, Callable, Sequence
 
-# The driver's codes for such errors, with the words that CUDA has for each.
+# The driver's codes for sticky errors, with CUDA's message for each.
 _STICKY = {
     214: "uncorrectable ECC error encountered",
     220: "uncorrectable NVLink error detected",
@@ -27,12 +27,12 @@ _STICKY_NAMES = (
     "|Misaligned_?Address|LaunchFailure|LAUNCH_FAILED|Launch_?Timeout|ECC_?Uncorrectable)"
 )
 _NOT_READY = 600
-# Long enough for a kernel that a test launched last to fault; a longer one is left running.
+# How long to wait for a test's last kernel to fault. A kernel that takes longer is left running.
 _SETTLE_SECONDS = 0.25
-_LOOK_EVERY_SECONDS = 0.01
+_LOOKUP_EVERY_SECONDS = 0.01
 
 
-def names_sticky_error(errors: Sequence[str]) -> bool:
+def mentions_sticky_error(errors: Sequence[str]) -> bool:
     pattern = "|".join([*_STICKY.values(), _STICKY_NAMES])
     return any(re.search(pattern, error, re.IGNORECASE) for error in errors)
 
@@ -53,22 +53,23 @@ class Driver:
 
     def __init__(self) -> None:
         self._query: Callable[[None], int] | None = None
-        self._next_look = 0.0
-        # Taken now, before a test freezes time.
-        self._now, self._sleep = time.monotonic, time.sleep
+        self._next_lookup = 0.0
+        # Saved now, before a test can freeze time.
+        self._now = time.monotonic
+        self._sleep = time.sleep
         try:
             self._open = _opener()
         except ImportError:
-            self._next_look = float("inf")
+            self._next_lookup = float("inf")
 
     def sticky_error(self) -> str | None:
         """Asks the driver, since a kernel fails after the call that launched it has returned."""
         now = self._now()
         if self._query is None:
-            # Looking takes as long as a trivial test, and starting CUDA far longer than this pause.
-            if now < self._next_look:
+            # A lookup takes as long as a trivial test, and CUDA cannot start between two lookups.
+            if now < self._next_lookup:
                 return None
-            self._next_look = now + _LOOK_EVERY_SECONDS
+            self._next_lookup = now + _LOOKUP_EVERY_SECONDS
             try:
                 self._query = self._open().cuStreamQuery
             except (OSError, AttributeError):

@@ -1,4 +1,4 @@
-"""Keeps the garbage collector from going over torch again and again."""
+"""Keeps the garbage collector from scanning torch's objects again and again."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from typing import Iterator
 
 import pytest
 
-_WHILE_IMPORTING = 200_000
+_THRESHOLD_WHILE_IMPORTING = 200_000
 
 
-class QuietStart:
+class DeferredGc:
     """For parallel workers. Imports make a million objects, and almost no garbage."""
 
     def __init__(self) -> None:
-        self._usual = gc.get_threshold()
-        gc.set_threshold(_WHILE_IMPORTING)
+        self._usual_threshold = gc.get_threshold()
+        gc.set_threshold(_THRESHOLD_WHILE_IMPORTING)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self) -> Iterator[None]:
         yield
-        if gc.get_threshold()[0] == _WHILE_IMPORTING:
-            gc.set_threshold(*self._usual)
+        if gc.get_threshold()[0] == _THRESHOLD_WHILE_IMPORTING:
+            gc.set_threshold(*self._usual_threshold)
         gc.collect()
         gc.freeze()

@@ -8,13 +8,12 @@ from typing import Any
 import pytest
 
 from gpu_test import _coverage
-from gpu_test._protocol.messages import WorkerChannel
 from gpu_test._plugin import device
 from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.cov import SharedCoverage
-from gpu_test._plugin.imports import ImportWatch, Stale
-from gpu_test._protocol.attempt import Attempt, cut
-from gpu_test._plugin.reporter import TRACEBACK_LIMIT, Witness
+from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
+from gpu_test._plugin.reporter import Reporter
+from gpu_test._protocol.messages import WorkerChannel
 
 _NOT_COLLECTED = (
     "a new process did not collect this test; "
@@ -22,8 +21,8 @@ _NOT_COLLECTED = (
 )
 
 
-class Loop(Witness):
-    _UNREMARKABLE = (Stale,)
+class Loop(Reporter):
+    _ALREADY_REPORTED = (StaleSnapshot,)
     _channel: WorkerChannel
 
     def __init__(
@@ -32,7 +31,7 @@ class Loop(Witness):
         channel: WorkerChannel,
         collection: Collection,
         coverage: SharedCoverage,
-        imports: ImportWatch,
+        imports: ImportWatcher,
     ) -> None:
         super().__init__(settings["project_folders"], channel)
         self._retries: int = settings["retries"]
@@ -40,7 +39,7 @@ class Loop(Witness):
         self._coverage = coverage
         self._imports = imports
         self._driver = device.Driver()
-        self._sole = False
+        self._was_only_worker = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -51,62 +50,63 @@ class Loop(Witness):
                 pass
             self._tear_down(session)
             if self._retries:
-                # Then an exit code of 1 can only be a plugin's, which no retry can redeem.
+                # An exit code of 1 can then only come from a plugin, and a retry cannot clear it.
                 session.testsfailed = 0
         finally:
             vars(session.config).pop("workerinput", None)
-            self._coverage.leave(session.config, sole=self._sole)
+            self._coverage.before_report(session.config, self._was_only_worker)
         return True
 
     def _check_failure(self, error: str) -> None:
         self._imports.check_failure(error)
 
     def _tear_down(self, session: Any) -> None:
-        """After an early stop, fixtures are still up for a test that never came."""
+        """After an early stop, fixtures are still set up for a next test that never ran."""
         state = session._setupstate
         finish = getattr(state, "teardown_all", None) or (lambda: state.teardown_exact(None))
         try:
             finish()
         except (Exception, pytest.fail.Exception) as error:
-            attempt = Attempt(self._project)
-            attempt.fail("error", repr(error), cut(traceback.format_exc(), TRACEBACK_LIMIT))
-            self._channel.teardown_failed(attempt.describe())
+            attempt = self._error_outside_test(repr(error), traceback.format_exc())
+            self._channel.teardown_failed(attempt)
 
     def _follow_next_order(self, session: Any) -> bool:
+        """Returns whether to ask the supervisor for another order."""
         order = self._channel.ready()
         if "stop" in order:
-            self._sole = order["stop"]["was_only_worker"]
+            self._was_only_worker = order["stop"]["was_only_worker"]
             return False
         names = order["run"]["tests"]
-        for name, following in zip(names, [*names[1:], order["run"]["next"]]):
-            usable = self._run(name, self._collection.items.get(following))
+        for name, next_name in zip(names, [*names[1:], order["run"]["next"]]):
+            usable = self._run(name, self._collection.items.get(next_name))
             reason = session.shouldfail or session.shouldstop
             if reason:
                 self._channel.halted(str(reason), by_pytest_exit=False)
             if reason or not usable:
                 return False
             if self._attempt.failed:
-                break  # What comes after a failure is for the supervisor to say.
+                break  # After a failure, the supervisor decides what runs next.
         return True
 
-    def _run(self, name: str, following: Any) -> bool:
-        """Runs one test, and tells whether this process is fit for another."""
+    def _run(self, name: str, next_item: Any) -> bool:
+        """Runs one test. Returns whether this process can run another."""
         item = self._collection.items.get(name)
         self._begin(name, item)
         if item is None:
             self._attempt.fail("error", _NOT_COLLECTED)
         else:
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
         self._ensure_outcome()
         _coverage.checkpoint()
 
-        poisoned = self._judge_device(name, item)
+        context_lost = self._check_gpu(name, item)
         self._channel.finished(*self._result())
-        if poisoned:
+        if context_lost:
             self._channel.gpu_context_lost()
-        return not poisoned
+        return not context_lost
 
-    def _judge_device(self, name: str, item: Any) -> bool:
+    def _check_gpu(self, name: str, item: Any) -> bool:
+        """Returns whether the test left the GPU context unusable, and records that as its cause."""
         attempt = self._attempt
         error = self._driver.sticky_error()
         if error is not None and not attempt.failed:
@@ -114,9 +114,7 @@ class Loop(Witness):
                 attempt.fail("failed", f"CUDA error: {error}, in a kernel that this test launched")
             else:
                 self._channel.warning(f"{name} left CUDA unusable: {error}")
-        poisoned = error is not None or (
-            attempt.failed and device.names_sticky_error(attempt.errors)
-        )
-        if poisoned:
-            attempt.cause = "device"
-        return poisoned
+        if error is None and not (attempt.failed and device.mentions_sticky_error(attempt.errors)):
+            return False
+        attempt.cause = "device"
+        return True

@@ -20,7 +20,7 @@ class Marks:
 
     def resources(self, item: Any) -> dict[str, object]:
         """What the scheduler must reserve for a test."""
-        if layout.is_plain(item):
+        if layout.needs_nothing(item):
             return _DEFAULT_RESOURCES
         wanted = self._wanted(item)
         if wanted > self._gpus.installed():
@@ -55,4 +55,4 @@ class Marks:
             return 0  # The test's options are invalid, which is reported when it runs.
 
     def _shortage(self, item: Any) -> str | None:
-        return None if layout.is_plain(item) else self._gpus.shortage(self._wanted(item))
+        return None if layout.needs_nothing(item) else self._gpus.shortage(self._wanted(item))

@@ -1,4 +1,4 @@
-"""Takes over the pytest options that span workers, and stands in for xdist."""
+"""Takes over the pytest options that span workers, and gives tests what xdist would."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pytest
 from gpu_test._protocol.messages import WorkerChannel
 
 # What each mode of `--dist` keeps on one worker.
-_TOGETHER = {
+_GROUP_BY = {
     "no": None,
     "load": None,
     "worksteal": None,
@@ -49,8 +49,8 @@ class Options:
         option = config.option
         dist = getattr(option, "dist", "no")
         refusals = [why for name, why in _REFUSED.items() if getattr(option, name, None)]
-        if dist not in _TOGETHER:
-            refusals.append(f"--dist {dist} is not supported; {', '.join(_TOGETHER)} are")
+        if dist not in _GROUP_BY:
+            refusals.append(f"--dist {dist} is not supported; {', '.join(_GROUP_BY)} are")
         if refusals:
             self._channel.refused(refusals[0], "drop that option, or run pytest itself")
             sys.exit(4)
@@ -59,22 +59,21 @@ class Options:
         if isinstance(wanted, str) and self._settings["workers"] is None:
             wanted = config.hook.pytest_xdist_auto_num_workers(config=config)
         self._set_workers(wanted, option)
-        config.gpu_test_together = _TOGETHER[dist] if self._workers > 1 else None
+        config.gpu_test_group_by = _GROUP_BY[dist] if self._workers > 1 else None
         if self._settings["shards"] > 1:
-            # Shards have to agree, however many workers each has.
-            config.gpu_test_together = _TOGETHER[dist] or "group"
-        # The other workers start once this is sent.
+            # All shards must form the same groups, however many workers each has.
+            config.gpu_test_group_by = _GROUP_BY[dist] or "group"
+        # The folder must exist before `configured` is sent, since the other workers then start.
         self._separate_temporary_folders(option)
         self._channel.configured(self._describe(config))
 
         _turn_off_xdist(option)
-        option.maxfail, option.xmlpath, option.durations = 0, None, None
+        # The supervisor applies these three to all workers together.
+        vars(option).update(maxfail=0, xmlpath=None, durations=None)
         yield
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
-        if not config.pluginmanager.has_plugin("timeout"):
-            config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
         if self._workers > 1 and not hasattr(config.option, "numprocesses"):
             config.addinivalue_line("markers", "xdist_group(name): ignored without xdist")
             config.pluginmanager.register(_XdistFixtures())
@@ -89,7 +88,7 @@ class Options:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: Any) -> Iterator[None]:
-        # Suites know a worker by this attribute. It comes only now, and the test loop removes it,
+        # Suites detect a worker by `workerinput`. It is set only now, and the test loop removes it,
         # because plugins that see it as they start or finish look for xdist's controller.
         if self._workers > 1:
             session.config.workeroutput = {}
@@ -113,7 +112,7 @@ class Options:
     def _separate_temporary_folders(self, option: argparse.Namespace) -> None:
         number = self._settings["number"]
         if self._workers > 1 or (option.basetemp and number > 0):
-            # pytest empties its folder as it starts. As under xdist, the one above is shared.
+            # pytest empties its folder as it starts. As under xdist, workers share the parent.
             shared = option.basetemp or self._settings["temp_folder"]
             if number == 0:
                 shutil.rmtree(shared, ignore_errors=True)
@@ -161,15 +160,15 @@ def _count_cpus() -> int:
 
 def _turn_off_xdist(option: argparse.Namespace) -> None:
     if hasattr(option, "numprocesses"):
-        option.numprocesses, option.dist, option.distload = 0, "no", False
+        vars(option).update(numprocesses=0, dist="no", distload=False)
 
 
 def _without_paths(args: Sequence[str], paths: Sequence[str]) -> list[str]:
     options = list(args)
     for path in paths:
-        places = [index for index, word in enumerate(options) if word == path]
+        indexes = [index for index, word in enumerate(options) if word == path]
         # In `pkg --cov pkg`, the second is the option's value.
-        certain = [index for index in places if index == 0 or options[index - 1][:1] != "-"]
-        if places:
-            del options[(certain or places)[-1]]
+        not_values = [index for index in indexes if index == 0 or options[index - 1][:1] != "-"]
+        if indexes:
+            del options[(not_values or indexes)[-1]]
     return [word for word in options if word != "--"]

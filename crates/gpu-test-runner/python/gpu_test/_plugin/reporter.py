@@ -1,4 +1,4 @@
-"""What a worker and a guest both tell the supervisor of the test that is running."""
+"""Turns pytest's reports into messages, for workers and attached sessions alike."""
 
 from __future__ import annotations
 
@@ -6,18 +6,21 @@ from typing import Any
 
 import pytest
 
-from gpu_test._protocol.messages import SessionChannel
-from gpu_test._protocol.attempt import Attempt, cut
+from gpu_test._protocol.attempt import Attempt, truncate
+from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.messages import Fields, SessionChannel
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
-_HEAD_START_SECONDS = 2.0
-# Characters kept of a traceback that belongs to no test.
-TRACEBACK_LIMIT = 16_000
+_PLUGIN_GRACE_SECONDS = 2.0
+# The most characters kept of a traceback that belongs to no test.
+_TRACEBACK_LIMIT = 16_000
 
 
-class Witness:
-    # Interruptions that the supervisor has heard of in another way.
-    _UNREMARKABLE: tuple[type[BaseException], ...] = ()
+class Reporter:
+    """Reports on the running test. A subclass calls `_begin` and `_result` around each test."""
+
+    # Interruptions that another message has told the supervisor about.
+    _ALREADY_REPORTED: tuple[type[BaseException], ...] = ()
 
     def __init__(self, project: list[str], channel: SessionChannel) -> None:
         self._project = project
@@ -25,7 +28,12 @@ class Witness:
         self._attempt = Attempt(project)
         self._earlier: list[dict[str, object]] = []
         self._has_timeout_plugin = False
-        self._keeps_plugins_clock = False
+        self._supervisor_has_timer = False
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: Any) -> None:
+        if not config.pluginmanager.has_plugin("timeout"):
+            config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.outcome == "rerun":
@@ -40,43 +48,49 @@ class Witness:
         if report.failed:
             self._check_failure(self._attempt.errors[-1])
             if not hasattr(report, "context"):
-                # The teardown may hang or crash, and take this traceback with it.
+                # The teardown may hang or crash, and the traceback would then be lost.
                 self._channel.failing(self._attempt.describe())
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
             self._channel.halted(f"pytest.exit: {excinfo.value.msg}", by_pytest_exit=True)
-        elif not isinstance(excinfo.value, self._UNREMARKABLE):
+        elif not isinstance(excinfo.value, self._ALREADY_REPORTED):
             self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._channel.internal_error(cut(str(excrepr), TRACEBACK_LIMIT))
+        self._channel.internal_error(truncate(str(excrepr), _TRACEBACK_LIMIT))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
-        """pytest-timeout's thread method ends the process. We do too, and name the cause."""
-        self._keeps_plugins_clock = settings.method == "thread" and 0 < settings.timeout < 1e9
-        if self._keeps_plugins_clock:
+        """Gives the supervisor the timer of the `thread` method, which would end the process."""
+        self._supervisor_has_timer = settings.method == "thread" and 0 < settings.timeout < 1e9
+        if self._supervisor_has_timer:
             self._channel.time_limit(settings.timeout)
-        return self._keeps_plugins_clock or None
+        return self._supervisor_has_timer or None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_cancel_timer(self) -> None:
-        if self._keeps_plugins_clock:
+        if self._supervisor_has_timer:
             self._channel.time_limit(None)
 
     def _check_failure(self, error: str) -> None:
         """Raises if this failure must not count."""
 
+    def _error_outside_test(self, message: str, details: str) -> Fields:
+        attempt = Attempt(self._project)
+        attempt.fail("error", message, truncate(details, _TRACEBACK_LIMIT))
+        return attempt.describe()
+
     def _begin(self, name: str, item: Any) -> None:
-        self._attempt, self._earlier = Attempt(self._project), []
+        self._attempt = Attempt(self._project)
+        self._earlier = []
         if item is None:
             self._channel.started(name)
             return
         self._has_timeout_plugin = item.config.pluginmanager.has_plugin("timeout")
         line = item.location[1]
         line = line + 1 if isinstance(line, int) and line >= 0 else None
-        self._channel.started(name, line, self._own_timeout(item))
+        self._channel.started(name, line, self._marked_timeout(item))
 
     def _ensure_outcome(self) -> None:
         if self._attempt.outcome is None:
@@ -92,7 +106,7 @@ class Witness:
             error.startswith("Failed: Timeout") for error in self._attempt.errors
         )
 
-    def _own_timeout(self, item: Any) -> float | None:
+    def _marked_timeout(self, item: Any) -> float | None:
         """The seconds in the test's `timeout` mark. Zero means no limit."""
         mark = item.get_closest_marker("timeout")
         if mark is None:
@@ -105,7 +119,30 @@ class Witness:
             return 0.0
         if not self._has_timeout_plugin:
             return seconds
-        # Then the mark leaves fixtures out, which our clock cannot do.
+        # `func_only` leaves fixtures out of the limit, which the supervisor's timer cannot do.
         if mark.kwargs.get("func_only", getattr(item.config, "_env_timeout_func_only", False)):
             return 0.0
-        return seconds + _HEAD_START_SECONDS
+        return seconds + _PLUGIN_GRACE_SECONDS
+
+
+def report_uncollected(channel: SessionChannel, project: list[str], report: Any) -> None:
+    """Reports a file or class that was skipped, or could not be collected."""
+    attempt = Attempt(project)
+    attempt.add(report)
+    channel.uncollected(encodable(report.nodeid) or "(collection)", attempt.describe())
+
+
+def location_of(collector: Any) -> dict[str, str] | None:
+    """The file or folder to leave out if this collector kills the process."""
+    node = next(filter(is_file, collector.listchain()), collector)
+    if node is node.session:
+        return None
+    return {"path": path_of(node), "id": encodable(node.nodeid) or path_of(node)}
+
+
+def is_file(collector: object) -> bool:
+    return isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+
+
+def path_of(node: Any) -> str:
+    return str(getattr(node, "path", None) or node.fspath)

@@ -1,4 +1,4 @@
-"""Diverts pytest's terminal. The supervisor shows progress and failures in its place."""
+"""Redirects pytest's terminal output. The supervisor shows progress and failures in its place."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from typing import Any, Callable, Iterator
 
 import pytest
 
+from gpu_test._protocol.attempt import truncate
 from gpu_test._protocol.messages import WorkerChannel
-from gpu_test._protocol.attempt import cut
 
 _LIMIT = 256_000
+# The terminal reporter's methods whose output the supervisor prints for all workers.
+_SILENCED = ("summary_errors", "summary_failures", "summary_stats", "_report_keyboardinterrupt")
 
 
-class _Page(io.StringIO):
+class _Buffer(io.StringIO):
     muted = False
 
     def write(self, text: str) -> int:
@@ -21,11 +23,11 @@ class _Page(io.StringIO):
 
 
 class Terminal:
-    """Passes on the header, and what plugins add at the end: warnings, coverage, benchmarks."""
+    """Sends the header, and what plugins add at the end: warnings, coverage, benchmarks."""
 
     def __init__(self, channel: WorkerChannel) -> None:
         self._channel = channel
-        self._page = _Page()
+        self._buffer = _Buffer()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
@@ -33,37 +35,37 @@ class Terminal:
         reporter = config.pluginmanager.get_plugin("terminalreporter")
         if reporter is None:
             return
-        reporter.summary_errors = reporter.summary_failures = lambda: None
-        reporter.summary_stats = reporter._report_keyboardinterrupt = lambda: None
+        for method in _SILENCED:
+            setattr(reporter, method, lambda: None)
         reporter.reportchars = "".join(kind for kind in reporter.reportchars if kind not in "fE")
         reporter._show_progress_info = False
-        if not _shows_things_live(config):
-            reporter._tw._file = self._page
+        if not _has_live_output(config):
+            reporter._tw._file = self._buffer
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Iterator[None]:
-        self._pass_on(self._channel.header)
-        self._page.muted = True
+        self._send_buffer(self._channel.header)
+        self._buffer.muted = True
         yield
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Iterator[None]:
         yield
-        self._page.muted = False
+        self._buffer.muted = False
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
-        self._pass_on(self._channel.footer)
+        self._send_buffer(self._channel.footer)
 
-    def _pass_on(self, send: Callable[[str], None]) -> None:
-        text = self._page.getvalue().strip("\n")
-        self._page.seek(0)
-        self._page.truncate()
+    def _send_buffer(self, send: Callable[[str], None]) -> None:
+        text = self._buffer.getvalue().strip("\n")
+        self._buffer.seek(0)
+        self._buffer.truncate()
         if text:
-            send(cut(text, _LIMIT))
+            send(truncate(text, _LIMIT))
 
 
-def _shows_things_live(config: Any) -> bool:
+def _has_live_output(config: Any) -> bool:
     logging = config.pluginmanager.get_plugin("logging-plugin")
     live_logs = logging is not None and logging._log_cli_enabled()
     return bool(live_logs or getattr(config.option, "setupshow", False))

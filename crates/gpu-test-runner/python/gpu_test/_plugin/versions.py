@@ -19,26 +19,27 @@ _OPTIONS = {"--torch_ver": "torch", "--cuda_ver": "cuda"}
 
 class Versions:
     def __init__(self, parser: Any, args: list[str]) -> None:
-        self._parser, self._args = parser, args
+        self._parser = parser
+        self._args = args
         self._expected: dict[str, str] = {}
 
-    def keep_out_of_paths(self, early: argparse.Namespace) -> None:
+    def remove_from_paths(self, early: argparse.Namespace) -> None:
         """pytest takes an unknown option's value for a path, and would then ignore `testpaths`."""
         for word, value in zip(self._args, self._args[1:]):
-            if word in _OPTIONS and not self._is_projects(word):
+            if word in _OPTIONS and not self._project_defines(word):
                 with contextlib.suppress(ValueError):
                     early.file_or_dir.remove(value)
 
-    def offer(self, config: Any) -> None:
+    def add_options(self, config: Any) -> None:
         """Call once the first conftests are loaded."""
-        for option, what in _OPTIONS.items():
-            if self._is_projects(option):
+        for option, library in _OPTIONS.items():
+            if self._project_defines(option):
                 continue
             if config.known_args_namespace.help:
-                purpose = f"exit with code 2 unless the version of {what} starts with this"
+                purpose = f"exit with code 2 unless the version of {library} starts with this"
                 self._parser.getgroup("gpu-test").addoption(option, metavar="X.Y", help=purpose)
             else:
-                self._take(option)
+                self._remove_from_args(option)
         if self._expected:
             config.pluginmanager.register(self)
 
@@ -57,12 +58,13 @@ class Versions:
     def pytest_runtest_setup(self) -> None:
         self._check()
 
-    def _is_projects(self, option: str) -> bool:
+    def _project_defines(self, option: str) -> bool:
         groups = [*self._parser._groups, self._parser._anonymous]
         return any(option in known.names() for group in groups for known in group.options)
 
-    def _take(self, option: str) -> None:
-        args, index = self._args, 0
+    def _remove_from_args(self, option: str) -> None:
+        args = self._args
+        index = 0
         while index < len(args) and args[index] != "--":
             name, equals, value = args[index].partition("=")
             if name != option:
@@ -76,21 +78,22 @@ class Versions:
             self._expected[option] = value
 
     def _check(self) -> None:
-        expected, self._expected = self._expected, {}
+        expected = self._expected
+        self._expected = {}
         for option, version in expected.items():
-            problem = None if self._is_projects(option) else _mismatch(_OPTIONS[option], version)
-            if problem is not None:
+            problem = not self._project_defines(option) and _mismatch(_OPTIONS[option], version)
+            if problem:
                 pytest.exit(f"expected {_OPTIONS[option]} version {version}{problem}", returncode=2)
 
 
-def _mismatch(what: str, expected: str) -> str | None:
+def _mismatch(library: str, expected: str) -> str | None:
     try:
         torch = importlib.import_module("torch")
     except ImportError as error:
         return f", but torch cannot be imported: {error}"
-    found = str(torch.__version__) if what == "torch" else torch.version.cuda
+    found = str(torch.__version__) if library == "torch" else torch.version.cuda
     if found is None:
         return f", but torch {torch.__version__} was built without CUDA"
     if re.match(re.escape(expected) + r"($|[.+])", found):
         return None
-    return f" did not match found {what} version {found}"
+    return f" did not match found {library} version {found}"

@@ -1,4 +1,4 @@
-"""Runs pytest as `python -m pytest` does, with our plugins added."""
+"""A worker: runs pytest as `python -m pytest` does, with our plugins added."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gpu_test import _environment, _coverage, _plugin
+from gpu_test import _coverage, _environment, _plugin
 from gpu_test._distributed.plugin import RanksPlugin
 from gpu_test._gpus import Gpus
-from gpu_test._protocol.messages import WorkerChannel
 from gpu_test._plugin.capture import NamedCapture
 from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.cov import SharedCoverage
-from gpu_test._plugin.garbage import QuietStart
+from gpu_test._plugin.garbage import DeferredGc
 from gpu_test._plugin.gpu_memory import PeakMemory
-from gpu_test._plugin.marks import Marks
-from gpu_test._plugin.imports import ImportWatch, Stale
+from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
 from gpu_test._plugin.loop import Loop
+from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.options import Options
 from gpu_test._plugin.terminal import Terminal
+from gpu_test._protocol.messages import WorkerChannel
 
 if TYPE_CHECKING:
-    from gpu_test._snapshot.preloaded import Shelf
+    from gpu_test._snapshot.preloaded import PreloadedModules
 
-# What `plugin.py` has us register once pytest has started.
+# The plugins that `worker_entry.py` registers once pytest has started.
 plugins: list[object] = []
 
 
@@ -36,15 +36,15 @@ def register(pluginmanager: Any) -> None:
     _plugin.register(pluginmanager)
 
 
-def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
+def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Or the last lines before a crash would be lost.
+        # Otherwise the last lines before a crash would be lost.
         sys.stdout.reconfigure(line_buffering=True)
     os.environ.update(settings["lease_env"])
     _environment.leased.update(settings["lease_env"])
     _coverage.begin()
     channel = WorkerChannel(settings["socket"])
-    imports = ImportWatch(settings, channel, shelf)
+    imports = ImportWatcher(settings, channel, preloaded)
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     marks = Marks(gpus)
     collection = Collection(settings, channel, marks)
@@ -64,14 +64,14 @@ def run(settings: dict[str, Any], shelf: Shelf | None) -> None:
     if settings["gpus"]["installed"]:
         plugins.append(PeakMemory(channel))
     if not is_only_worker:
-        plugins.append(QuietStart())
+        plugins.append(DeferredGc())
     sys.argv[1:] = ["-p", "gpu_test._plugin.worker_entry", *settings["args"]]
     try:
         runpy.run_module("pytest", run_name="__main__", alter_sys=True)
     except SystemExit as exit:
         channel.done(int(exit.code) if isinstance(exit.code, int) else int(bool(exit.code)))
         raise
-    except Stale:
+    except StaleSnapshot:
         sys.exit(1)
     finally:
         imports.close()

@@ -1,4 +1,4 @@
-"""The module that `-p` names. A pytest that a test starts does not load it."""
+"""The module that a worker's `-p` names. A pytest that a test starts does not load it."""
 
 from __future__ import annotations
 

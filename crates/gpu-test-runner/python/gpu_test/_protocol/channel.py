@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import socket
@@ -9,17 +10,26 @@ import sys
 import threading
 from typing import Any
 
-# Tests mock these, and their mocks are still in place when a failure is reported.
+# Tests mock `json` and `os`, and their mocks are still in place when a failure is reported.
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _decode = json.JSONDecoder().decode
-_getpid, _read, _write = os.getpid, os.read, os.write
+_getpid = os.getpid
+_read = os.read
+_write = os.write
 
 
 def read_settings(path: str) -> dict[str, Any]:
-    # Decoded as arguments are, since it holds arguments and paths.
+    # The file holds arguments and paths, so it is decoded as the command line is.
     with open(path, "rb") as file:
         settings: dict[str, Any] = json.loads(os.fsdecode(file.read()))
     return settings
+
+
+def flush_output() -> None:
+    """Call before a test's result is sent, since its output is read as the result arrives."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
 
 
 def encodable(text: str) -> str:
@@ -33,7 +43,7 @@ def encodable(text: str) -> str:
 def encode(kind: str, body: object) -> bytes:
     line = _encode({kind: body}) + "\n"
     try:
-        # In an ASCII locale, this is what gives paths their bytes back.
+        # In an ASCII locale, `surrogateescape` restores the bytes of paths.
         return line.encode("utf-8", "surrogateescape").decode("utf-8", "replace").encode()
     except UnicodeEncodeError:
         return line.encode("utf-8", "replace")
@@ -43,7 +53,7 @@ def _connect(address: str) -> int:
     if sys.platform == "win32":
         from gpu_test import _windows
 
-        _windows.stand_in_for_signals()
+        _windows.emulate_signals()
         return _windows.connect(address)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(address)
@@ -55,25 +65,25 @@ class Channel:
 
     def __init__(self, address: str) -> None:
         self._fd = _connect(address)
-        self._owner = _getpid()
+        self._owner_pid = _getpid()
         self._unsent = b""
-        # Any thread may import something, and so send.
-        self._turn = threading.RLock()
+        # An import sends a preload hint, and any thread may import.
+        self._lock = threading.RLock()
 
     def queue(self, kind: str, body: object = None) -> None:
         """Holds a message back until the next `send`, to save a system call."""
-        with self._turn:
+        with self._lock:
             self._unsent += encode(kind, body)
 
     def send(self, kind: str, body: object = None, *, from_any_process: bool = False) -> None:
-        # A process that a test forked may find its way back into pytest.
-        if _getpid() == self._owner:
+        # A process that a test forked may return into pytest, and must not report as the session.
+        if _getpid() == self._owner_pid:
             self._write_after_queued(encode(kind, body))
         elif from_any_process:
             self._write(encode(kind, body))
 
     def flush(self) -> None:
-        if _getpid() == self._owner:
+        if _getpid() == self._owner_pid:
             self._write_after_queued(b"")
 
     def receive(self) -> Any:
@@ -81,7 +91,7 @@ class Channel:
         data = b""
         while not data.endswith(b"\n"):
             try:
-                more = _read(self._fd, 1 << 16) if _getpid() == self._owner else b""
+                more = _read(self._fd, 1 << 16) if _getpid() == self._owner_pid else b""
             except OSError:
                 more = b""
             if not more:
@@ -94,8 +104,9 @@ class Channel:
         os.close(self._fd)
 
     def _write_after_queued(self, message: bytes) -> None:
-        with self._turn:
-            data, self._unsent = self._unsent + message, b""
+        with self._lock:
+            data = self._unsent + message
+            self._unsent = b""
             self._write(data)
 
     def _write(self, data: bytes) -> None:
@@ -103,4 +114,4 @@ class Channel:
             while data:
                 data = data[_write(self._fd, data) :]
         except OSError:
-            pass  # The supervisor is gone, and `receive` will say so.
+            pass  # The supervisor is gone, so the next `receive` returns None.

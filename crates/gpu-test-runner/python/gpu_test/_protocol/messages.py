@@ -5,12 +5,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict
+from typing import Any, Dict, Iterable
 
-from gpu_test._protocol.channel import Channel
+from gpu_test._protocol.channel import Channel, encodable
 
 # The fields of a Rust struct, by name.
 Fields = Dict[str, Any]
+
+
+def unique_ids(ids: Iterable[str]) -> list[str]:
+    """Adds ` #2`, ` #3` and so on to a repeated id, since messages name a test by its id alone."""
+    unique: dict[str, None] = {}
+    for id in map(encodable, ids):
+        name = id
+        count = 1
+        while name in unique:
+            count += 1
+            name = f"{id} #{count}"
+        unique[name] = None
+    return list(unique)
 
 
 class SessionChannel(Channel):
@@ -32,7 +45,7 @@ class SessionChannel(Channel):
         self._progress("failing", attempt=attempt)
 
     def finished(self, last: Fields, earlier: list[Fields]) -> None:
-        """Goes out with the next message or `flush`, so that a passing test costs one write."""
+        """Is queued until the next message or `flush`, so that a passing test costs one write."""
         self.queue("progress", {"finished": {"last": last, "earlier": earlier}})
 
     def halted(self, reason: str, *, by_pytest_exit: bool) -> None:
@@ -67,7 +80,7 @@ class WorkerChannel(SessionChannel):
         self._control("collected", files=files, tests=tests)
 
     def ready(self) -> Fields:
-        """Waits for the next order, `run` or `stop`. With the supervisor gone, that is `stop`."""
+        """Waits for the next order, `run` or `stop`. Returns `stop` if the supervisor is gone."""
         self.send("control", "ready")
         order: Fields = self.receive() or {"stop": {"was_only_worker": False}}
         return order

@@ -1,4 +1,4 @@
-"""Random state. New processes are seeded differently, so forked workers must be too."""
+"""Reseeds random generators after a fork, since each new process would have its own seeds."""
 
 from __future__ import annotations
 
@@ -8,43 +8,41 @@ import sys
 from typing import Any, Callable, Iterator
 
 from gpu_test._origin import namespace
+from gpu_test._patching import replaced
 
 # What torch's generator holds, in some builds, until it is seeded.
 _TORCH_FIXED_SEED = 67280421310721
 
 
 class Entropy:
-    """Knows the generators that preloaded modules left unseeded."""
+    """Tracks the generators that preloaded modules left unseeded."""
 
     def __init__(self) -> None:
-        self._renewals: list[Callable[[], object]] = []
+        # By the generator's `id`, which stays unique since each function keeps its generator alive.
+        self._reseeders: dict[int, Callable[[], object]] = {}
         self._seeded_python = False
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Notices `random.seed(n)`, and each `random.Random()` that is made without a seed."""
-        seed_global, seed_instance = random.seed, random.Random.seed
+        seed_global = random.seed
+        seed_instance = random.Random.seed
 
-        def note_global(a: Any = None, *args: Any, **kwargs: Any) -> None:
+        def on_global(a: Any = None, *args: Any, **kwargs: Any) -> None:
             self._seeded_python = a is not None
             seed_global(a, *args, **kwargs)
 
-        def note_instance(generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
-            self._renewals = [
-                r for r in self._renewals if getattr(r, "__self__", 0) is not generator
-            ]
+        def on_instance(generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
+            self._reseeders.pop(id(generator), None)
             if a is None:
-                self._renewals.append(seed_instance.__get__(generator))
+                self._reseeders[id(generator)] = seed_instance.__get__(generator)
             seed_instance(generator, a, *args, **kwargs)
 
-        random.seed, random.Random.seed = note_global, note_instance  # type: ignore[assignment]
-        try:
+        with replaced(random, "seed", on_global), replaced(random.Random, "seed", on_instance):
             yield
-        finally:
-            random.seed, random.Random.seed = seed_global, seed_instance  # type: ignore[method-assign]
 
-    def review(self, new_modules: dict[str, Any]) -> str | None:
-        """Takes note of new generators. Returns a hazard if the import seeded a shared one.
+    def check(self, new_modules: dict[str, Any]) -> str | None:
+        """Records new generators. Returns a hazard if the import seeded a shared one.
 
         Such a seed must take effect in the workers that import the module, and in no other.
         """
@@ -55,17 +53,17 @@ class Entropy:
             if getattr(getattr(numpy, "_bit_generator", None), "_seed_seq", True) is None:
                 return "it seeds NumPy's random generator"
             if "numpy.random.mtrand" in new_modules:
-                self._renewals.append(numpy.seed)
+                self._reseeders[id(numpy)] = numpy.seed
         torch = namespace(sys.modules.get("torch")).get("default_generator")
         if torch is not None and torch.initial_seed() != _TORCH_FIXED_SEED:
             # torch draws 64 bits for its own seed. People choose smaller ones.
             if torch.initial_seed() < 1 << 32:
                 return "it seeds torch's random generator"
             if "torch" in new_modules:
-                self._renewals.append(torch.seed)
+                self._reseeders[id(torch)] = torch.seed
         return None
 
-    def renew(self) -> None:
-        """Call in a new worker. Python renews the `random` module's own generator."""
-        for renew in self._renewals:
-            renew()
+    def reseed(self) -> None:
+        """Call in a new worker. Python itself reseeds the `random` module's own generator."""
+        for reseed in self._reseeders.values():
+            reseed()

@@ -1,4 +1,4 @@
-"""State that a forked process cannot share with its parent."""
+"""Finds hazards: state that a forked process cannot share with its parent."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CUDA_NOT_INITIALIZED = 3
 _HARMLESS_FILES = ("/dev/null", "/dev/random", "/dev/urandom")
 
 
-def of_interpreter() -> str | None:
+def before_imports() -> str | None:
     """Why this process may not fork workers, before anything has been preloaded."""
     if sys.gettrace() or sys.getprofile() or "coverage" in sys.modules:
         return "the interpreter starts under a tracer or coverage.py"
@@ -26,7 +26,7 @@ def of_interpreter() -> str | None:
 
 def after_import(files_before: dict[str, str], keepers: Collection[int] = ()) -> str | None:
     """Why this process may no longer fork workers."""
-    return _started_driver() or _live_threads() or _new_file(files_before) or _child(keepers)
+    return _started_driver() or _live_threads() or _new_file(files_before) or _new_child(keepers)
 
 
 def root_logger() -> object:
@@ -79,14 +79,14 @@ def _live_threads() -> str | None:
 
 
 def _new_file(before: dict[str, str]) -> str | None:
-    """Catches other vendors' drivers too, which keep their device open."""
+    """Also finds GPU drivers other than CUDA's, since a driver keeps its device open."""
     for fd, path in open_files().items():
         if before.get(fd) != path and path not in _HARMLESS_FILES:
             return f"it leaves {path} open, which all workers would share"
     return None
 
 
-def _child(keepers: Collection[int]) -> str | None:
+def _new_child(keepers: Collection[int]) -> str | None:
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

@@ -1,4 +1,8 @@
-"""Forks a worker below a keeper of its own, as `Tree::adopt` in gpu-test-process describes."""
+"""Forks a worker below a keeper of its own, as `Tree::adopt` in gpu-test-process describes.
+
+The keeper is a subreaper. It sends its own pid, the worker's pid and later the worker's wait status
+over the `lifeline` socket. Once the other end closes, it kills every process below it.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,7 @@ def fork_keeper(private: Sequence[int]) -> bool:
     return True
 
 
-def keep_worker(lifeline: int, output: int, its_own: Sequence[int] = ()) -> bool:
+def keep_worker(lifeline: int, output: int, worker_fds: Sequence[int] = ()) -> bool:
     """Returns true in the worker, and false in the keeper once nothing is left below it.
 
     The keeper then has no thread and no child, and so may keep another worker.
@@ -54,7 +58,7 @@ def keep_worker(lifeline: int, output: int, its_own: Sequence[int] = ()) -> bool
     try:
         worker = os.fork()
         if worker != 0:
-            for fd in (output, *its_own):
+            for fd in (output, *worker_fds):
                 os.close(fd)
             _keep(worker, lifeline)
             return False
@@ -82,14 +86,15 @@ def children() -> Iterator[int]:
 
 
 def _keep(worker: int, lifeline: int) -> None:
-    def tell(*numbers: int) -> None:
+    def send(*numbers: int) -> None:
         with contextlib.suppress(OSError):
             os.write(lifeline, struct.pack(f"{len(numbers)}i", *numbers))
 
-    with _deaths() as deaths:
-        tell(os.getpid(), worker)
-        events, is_cut_off = select.poll(), False
-        events.register(deaths, select.POLLIN)
+    with _child_exits() as exits:
+        send(os.getpid(), worker)
+        is_killing = False
+        events = select.poll()
+        events.register(exits, select.POLLIN)
         events.register(lifeline, select.POLLIN)
         while True:
             try:
@@ -97,31 +102,31 @@ def _keep(worker: int, lifeline: int) -> None:
             except ChildProcessError:
                 return
             if pid == worker:
-                tell(status)
+                send(status)
             if pid != 0:
                 continue
-            # A child's id cannot be reused until it is reaped, so these are all ours.
-            for child in children() if is_cut_off else ():
+            # A child's pid cannot be reused until it is reaped, so no other process is hit.
+            for child in children() if is_killing else ():
                 with contextlib.suppress(OSError):
                     os.kill(child, signal.SIGKILL)
-            for fd, _ in events.poll(_KILL_AGAIN_MILLISECONDS if is_cut_off else None):
-                if fd == deaths:
-                    os.read(deaths, 1024)
+            for fd, _ in events.poll(_KILL_AGAIN_MILLISECONDS if is_killing else None):
+                if fd == exits:
+                    os.read(exits, 1024)
                 else:
                     events.unregister(lifeline)
-                    is_cut_off = True
+                    is_killing = True
 
 
 @contextlib.contextmanager
-def _deaths() -> Iterator[int]:
+def _child_exits() -> Iterator[int]:
     """Blocks signals, and gives a descriptor that is readable once a child has ended."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGRTMIN - 2))
     wanted = ctypes.create_string_buffer(128)
     _libc.sigaddset(wanted, signal.SIGCHLD)
-    deaths = _libc.signalfd(-1, wanted, 0)
-    yield deaths
-    os.close(deaths)
-    # What was meant for the worker, such as a `kill(getppid())`, is not delivered late.
+    exits = _libc.signalfd(-1, wanted, 0)
+    yield exits
+    os.close(exits)
+    # Discard pending signals, as from a test's `kill(getppid())`, or they would end this keeper.
     while signal.sigtimedwait(signal.sigpending(), 0):
         pass
     signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -18,23 +18,17 @@ from typing import Any
 from _pytest.config import default_plugins
 
 from gpu_test import _coverage
-from gpu_test._protocol.channel import encode
 from gpu_test._origin import Origin, Origins
-from gpu_test._snapshot import hazards, keeper, fast_exit
+from gpu_test._protocol.channel import encode
+from gpu_test._snapshot import fast_exit, hazards, keeper
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preload import Preload
-from gpu_test._snapshot.preloaded import Shelf
+from gpu_test._snapshot.preloaded import PreloadedModules
 
 
-def serve(settings: dict[str, Any]) -> tuple[str, Shelf]:
-    """Returns only in a forked worker, with the name of that worker's settings file."""
-    server = _Server(settings)
-    return server.serve(), server.shelf
-
-
-class _Server:
+class Server:
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.shelf = Shelf()
+        self.preloaded = PreloadedModules()
         self._origins = Origins(settings["project_folders"])
         self._import_limit: float = settings["import_limit_seconds"]
         self._entropy = Entropy()
@@ -45,27 +39,28 @@ class _Server:
         self._fds: list[int] = []
 
     def serve(self) -> str:
+        """Returns only in a forked worker, with the name of that worker's settings file."""
         # Collecting garbage would only slow imports, and copy pages that workers could share.
         gc.disable()
         for name in default_plugins:
             importlib.import_module(f"_pytest.{name}")
-        hazard = hazards.of_interpreter()
+        hazard = hazards.before_imports()
         if hazard is not None:
-            self._note(f"workers start cold: {hazard}")
+            self._send_note(f"workers start cold: {hazard}")
             os._exit(0)
         _coverage.preload()
-        fast_exit.arrange(self.shelf)
+        fast_exit.skip_preloaded_modules(self.preloaded)
         while True:
             request = self._receive()
             if "preload" in request:
-                self._learn(request["preload"])
+                self._follow_hint(request["preload"])
                 continue
             settings_file: str = request["fork"]["settings_file"]
             lifeline, output, *self._fds = self._fds
             gc.freeze()
             if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
                 self._socket.detach()
-                self._entropy.renew()
+                self._entropy.reseed()
                 fast_exit.skip_inherited_destructors()
                 gc.enable()
                 return settings_file
@@ -82,20 +77,20 @@ class _Server:
         request: dict[str, Any] = json.loads(os.fsdecode(line))
         return request
 
-    def _note(self, text: str) -> None:
+    def _send_note(self, text: str) -> None:
         self._socket.sendall(encode("note", {"text": text}))
 
-    def _learn(self, hint: dict[str, Any]) -> None:
+    def _follow_hint(self, hint: dict[str, Any]) -> None:
         name = hint["module"]
-        if name in self._tried or name in sys.modules or name in self.shelf:
+        if name in self._tried or name in sys.modules or name in self.preloaded:
             return
         if self._origins.of(hint["file"]) is Origin.STANDARD:
             self._tried.add(name)
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
             return
-        env = {key: value for key, value in hint["env"].items() if not self.shelf.wrote(key, value)}
-        # What one file or test set up for its own import would be wrong for all the others.
+        env = dict(pair for pair in hint["env"].items() if not self.preloaded.wrote(*pair))
+        # Variables that one file or test set for its own import would be wrong for other workers.
         if not any(key in env or key not in hint["env"] for key in hint["local_env"]):
             self._preload(name, env, hint["rewritten"], hint["file"])
 
@@ -104,7 +99,7 @@ class _Server:
     ) -> None:
         """Imports in a fork of this process, which takes its place only if it is still safe.
 
-        So an import that starts CUDA, crashes or hangs costs nothing that was loaded before it.
+        An import that starts CUDA, crashes or hangs therefore loses none of the earlier preloads.
         """
         self._tried.add(name)
         reader, writer = os.pipe()
@@ -112,7 +107,7 @@ class _Server:
         if trial == 0:
             os.close(reader)
             start = time.monotonic()
-            preload = Preload(self.shelf, self._origins, self._entropy)
+            preload = Preload(self.preloaded, self._origins, self._entropy)
             hazard = preload.run(name, env, rewritten, file)
             os.write(writer, json.dumps([hazard, preload.libraries[:200]]).encode())
             if hazard is not None:
@@ -122,22 +117,21 @@ class _Server:
             seconds = time.monotonic() - start
             if seconds > 0.05:
                 with_env = f", with {', '.join(sorted(env))} as the suite sets it" if env else ""
-                self._note(f"preloaded {name} in {seconds:.2f}s{with_env}")
+                self._send_note(f"preloaded {name} in {seconds:.2f}s{with_env}")
             return
 
         os.close(writer)
         if select.select([reader], [], [], self._import_limit)[0]:
-            hazard, libraries = json.loads(
-                os.read(reader, 1 << 16) or '["importing it crashed",[]]'
-            )
+            answer = os.read(reader, 1 << 16)
         else:
-            hazard, libraries = f"importing it took over {self._import_limit:g}s", []
+            answer = json.dumps([f"importing it took over {self._import_limit:g}s", []]).encode()
+        hazard, libraries = json.loads(answer or '["importing it crashed",[]]')
         if hazard is None:
-            os._exit(0)
+            os._exit(0)  # The trial process is now the snapshot.
         os.close(reader)
         os.kill(trial, signal.SIGKILL)
-        self._note(f"{name} is imported cold in each worker: {hazard}")
-        # What it stands on, such as torch, may well be safe.
+        self._send_note(f"{name} is imported cold in each worker: {hazard}")
+        # The libraries that the module imports, such as torch, may still be safe to preload.
         for library in libraries:
-            if library not in self._tried and library not in self.shelf:
+            if library not in self._tried and library not in self.preloaded:
                 self._preload(library, env, rewritten, None)

@@ -11,17 +11,17 @@ from gpu_test import _environment, _rewriting
 from gpu_test._origin import file_of, is_measured, namespace
 
 if TYPE_CHECKING:
-    from gpu_test._snapshot.preloaded import Shelf, Step, Unit
+    from gpu_test._snapshot.preloaded import PreloadedModules, Step, Unit
 
 
-def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:
-    """`hooks` are the import hooks that this worker has and the snapshot had not."""
-    units = shelf.wanted_for(name)
+def stale_reasons(preloaded: PreloadedModules, name: str, hooks: Sequence[Any]) -> Iterator[str]:
+    """`hooks` are the import hooks that this worker has and the snapshot did not have."""
+    units = preloaded.units_for(name)
     for step in {unit.step: None for unit in units}:
-        for variable in _changed_variables(shelf, step):
+        for variable in _changed_variables(preloaded, step):
             yield f"{variable} was changed before {name} was imported"
-        for shadow in _shadows(step):
-            yield f"{shadow} is now on sys.path, and {name} would import it"
+        for shadowing in _shadowing_files(step):
+            yield f"{shadowing} is now on sys.path, and {name} would import it"
         for stub in step.missing.intersection(sys.modules):
             yield f"{stub} was put in sys.modules before {name} was imported"
 
@@ -32,30 +32,30 @@ def objections(shelf: Shelf, name: str, hooks: Sequence[Any]) -> Iterator[str]:
                 yield f"{module} was put in sys.modules before {name} was imported"
         for module in (marked - unit.step.rewritten).intersection(unit.modules):
             yield f"pytest is to rewrite the asserts of {module}"
-        for module in _claimed(unit, hooks):
+        for module in _claimed_by_hooks(unit, hooks):
             yield f"an import hook wants to load {module}"
         file = file_of(next(iter(unit.modules.values()), None))
         if file is not None and is_measured(unit.package, file):
             yield f"coverage measures {unit.package}, and must see it being imported"
 
 
-def _changed_variables(shelf: Shelf, step: Step) -> Iterator[str]:
+def _changed_variables(preloaded: PreloadedModules, step: Step) -> Iterator[str]:
     for name, value in _environment.changes(step.env, os.environ).items():
         is_read = name in step.reads or (step.reads_any and not _environment.is_per_process(name))
-        # What libraries set as they load comes and goes with the order of imports.
-        if is_read and not shelf.wrote(name, step.env[name] if value is None else value):
+        # A value that a preloaded library set depends only on the order of imports, so ignore it.
+        if is_read and not preloaded.wrote(name, step.env[name] if value is None else value):
             yield name
 
 
-def _shadows(step: Step) -> Iterator[str]:
+def _shadowing_files(step: Step) -> Iterator[str]:
     added = [entry for entry in sys.path if entry not in step.path]
-    for name in step.sought if added else ():
+    for name in step.searched if added else ():
         found = PathFinder.find_spec(name, added)
         if found is not None and found.loader is not None and found.origin is not None:
             yield found.origin
 
 
-def _claimed(unit: Unit, hooks: Sequence[Any]) -> Iterator[str]:
+def _claimed_by_hooks(unit: Unit, hooks: Sequence[Any]) -> Iterator[str]:
     for hook in hooks:
         for name in unit.modules:
             parent = name.rpartition(".")[0]
