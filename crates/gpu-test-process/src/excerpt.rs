@@ -1,9 +1,9 @@
-//! Bounded memory for unbounded output.
+//! Keeps the start and the end of long output, in bounded memory.
 
 use std::collections::VecDeque;
 
 /// How far a cut may move to avoid splitting a word.
-const LONGEST_WORD: usize = 512;
+const MAX_WORD_BYTES: usize = 512;
 
 /// The start and the end of a stream of any length.
 ///
@@ -46,20 +46,21 @@ impl Excerpt {
         self.cut += passed.len() + excess;
     }
 
-    /// Counts bytes from the middle of the stream that the caller did not read.
+    /// Counts bytes from the middle of the stream that the caller skipped without reading.
     pub fn skip(&mut self, bytes: usize) {
         self.cut += bytes;
     }
 
-    /// What was kept, with a line that says how much was not. Invalid UTF-8 is replaced.
+    /// The text that was kept, with a line that says how many bytes were cut. Invalid UTF-8 is
+    /// replaced.
     pub fn text(&self) -> String {
         let tail = Vec::from(self.tail.clone());
         if self.cut == 0 {
             return String::from_utf8_lossy(&[&self.head[..], &tail].concat()).into_owned();
         }
-        // Half of a secret would no longer be recognised by whatever masks this text.
-        let end = self.head.len() - broken_word(self.head.iter().rev());
-        let start = broken_word(tail.iter());
+        // Cut between words: half of a secret would not be recognised when this text is masked.
+        let end = self.head.len() - partial_word_length(self.head.iter().rev());
+        let start = partial_word_length(tail.iter());
         format!(
             "{}\n[... {} bytes cut ...]\n{}",
             String::from_utf8_lossy(&self.head[..end]),
@@ -69,8 +70,9 @@ impl Excerpt {
     }
 }
 
-fn broken_word<'a>(from_cut: impl Iterator<Item = &'a u8>) -> usize {
-    from_cut.take(LONGEST_WORD).position(u8::is_ascii_whitespace).unwrap_or(0)
+/// The length of the partial word next to a cut, or 0 if it is too long to drop.
+fn partial_word_length<'a>(from_cut: impl Iterator<Item = &'a u8>) -> usize {
+    from_cut.take(MAX_WORD_BYTES).position(u8::is_ascii_whitespace).unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -27,6 +27,16 @@ async fn both_streams_arrive_in_order_and_stdin_is_empty() {
 }
 
 #[tokio::test]
+async fn running_a_command_gives_all_its_output_though_a_child_keeps_the_pipe_open() {
+    let mut command = Command::new("sh");
+    command.args(["-c", "sleep 600 & seq 100000; exit 3"]);
+    let mut printed = Vec::new();
+    let exit = Tree::run(command, |bytes| printed.extend_from_slice(bytes)).await.unwrap();
+    assert_eq!(exit, Exit::Code(3));
+    assert_eq!(String::from_utf8(printed).unwrap().lines().count(), 100_000);
+}
+
+#[tokio::test]
 async fn a_signal_is_reported_by_name() {
     let (mut tree, _output) = sh("kill -TERM $$").await;
     assert_eq!(tree.wait().await.to_string(), "SIGTERM");

@@ -1,4 +1,6 @@
-//! The hold on a tree that a job object gives. The system kills a job when its handle closes.
+//! A tree on Windows: a job object. The system kills a job when its handle closes.
+
+#![allow(unsafe_code)]
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -17,11 +19,12 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED};
 
-use super::{check, own, signals, size, table};
-use crate::{Exit, Process, Signal};
+use crate::exit::{self, Exit, Signal};
+use crate::process::{Process, table};
+use crate::win32::{check, own, size};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
-const MOST_LISTED: usize = 2000;
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_LISTED: usize = 2000;
 
 #[link(name = "ntdll")]
 unsafe extern "system" {
@@ -29,26 +32,26 @@ unsafe extern "system" {
     fn NtResumeProcess(process: HANDLE) -> i32;
 }
 
-/// `JOBOBJECT_BASIC_PROCESS_ID_LIST`, with room.
+/// `JOBOBJECT_BASIC_PROCESS_ID_LIST`, with room for many ids.
 #[repr(C)]
 struct Members {
     assigned: u32,
     listed: u32,
-    ids: [usize; MOST_LISTED],
+    ids: [usize; MAX_LISTED],
 }
 
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct Handle {
     job: OwnedHandle,
     child: Child,
     pub(crate) leader: Option<Process>,
 }
 
-impl Hold {
+impl Handle {
     #[allow(clippy::unused_async, reason = "other systems have to wait")]
     pub(crate) async fn start(command: Command) -> io::Result<Self> {
         let job = create_job()?;
-        // Until it is in the job it must not run, or its children would be outside.
+        // Start the leader suspended: a child that it started before joining the job would escape.
         let child = tokio::process::Command::from(command)
             .creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP)
             .kill_on_drop(true)
@@ -66,18 +69,18 @@ impl Hold {
 
     pub(crate) async fn wait(&mut self) -> Exit {
         let code = self.child.wait().await.ok().and_then(|status| status.code());
-        code.map_or(Exit::Signal(Signal::KILL), signals::exit)
+        code.map_or(Exit::Signal(Signal::KILL), exit::system::from_status)
     }
 
-    pub(crate) async fn emptied(&mut self) {
+    pub(crate) async fn wait_until_empty(&mut self) {
         while !self.processes().is_empty() {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
         match self.leader {
-            // The group has the leader's id, which may be another's once the leader has ended.
+            // The group's id is the leader's, which may be reused once the leader has ended.
             Some(leader) if signal == Signal::INTERRUPT && leader.is_running() => {
                 // SAFETY: it takes no pointers.
                 unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, leader.id().cast_unsigned()) };
@@ -88,8 +91,9 @@ impl Hold {
     }
 
     pub(crate) fn processes(&self) -> Vec<Process> {
-        let mut members = Members { assigned: 0, listed: 0, ids: [0; MOST_LISTED] };
-        let (job, length) = (self.job.as_raw_handle(), size(&members));
+        let mut members = Members { assigned: 0, listed: 0, ids: [0; MAX_LISTED] };
+        let job = self.job.as_raw_handle();
+        let length = size(&members);
         // SAFETY: the buffer has the size given. If it is too small, it is filled.
         unsafe {
             let buffer = (&raw mut members).cast();
@@ -104,19 +108,20 @@ impl Hold {
 
     pub(crate) fn kill(&self) {
         // SAFETY: the handle is open.
-        unsafe { TerminateJobObject(self.job.as_raw_handle(), signals::code(Signal::KILL)) };
+        unsafe { TerminateJobObject(self.job.as_raw_handle(), exit::system::code(Signal::KILL)) };
     }
 }
 
 fn create_job() -> io::Result<OwnedHandle> {
     let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-    // Without the second, a crash would wait for someone to close a dialog.
+    // Without `DIE_ON_UNHANDLED_EXCEPTION`, a crash would wait for someone to close a dialog.
     limits.BasicLimitInformation.LimitFlags =
         JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
     // SAFETY: the handle is new, and the buffer has the size given.
     unsafe {
         let job = own(CreateJobObjectW(null(), null()))?;
-        let (class, buffer) = (JobObjectExtendedLimitInformation, (&raw const limits).cast());
+        let class = JobObjectExtendedLimitInformation;
+        let buffer = (&raw const limits).cast();
         check(SetInformationJobObject(job.as_raw_handle(), class, buffer, size(&limits)))?;
         Ok(job)
     }

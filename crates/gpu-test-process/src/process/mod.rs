@@ -1,14 +1,22 @@
 //! One process, as the system's process table has it.
 
+#[cfg_attr(unix, path = "signal/unix.rs")]
+#[cfg_attr(windows, path = "signal/windows.rs")]
+mod signal;
+#[cfg_attr(target_os = "linux", path = "table/linux.rs")]
+#[cfg_attr(target_os = "macos", path = "table/macos.rs")]
+#[cfg_attr(windows, path = "table/windows.rs")]
+pub(crate) mod table;
+
 use std::collections::HashMap;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Signal;
-use crate::system::{signals, table};
+use crate::exit::Signal;
 
-/// One process. It is known by its id and its start time, so a reused id is never mistaken for it.
+/// One process, identified by its id and its start time, so that a reused id is never mistaken for
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pid: i32,
@@ -44,35 +52,37 @@ impl Process {
         self.pid
     }
 
-    /// Whether it still runs. A zombie does not.
+    /// Whether the process is still running. A zombie is not.
     pub fn is_running(&self) -> bool {
         table::row(self.pid).is_some_and(|row| row.process == *self && row.running)
     }
 
-    /// Its arguments, joined by spaces.
+    /// The process's arguments, joined by spaces.
     pub fn command_line(&self) -> String {
         table::command_line(self.pid)
     }
 
-    /// The value that an environment variable had when it started. Windows does not tell.
+    /// The value that an environment variable had when the process started. Always `None` on
+    /// Windows.
     pub fn variable(&self, name: &str) -> Option<String> {
         let entries = table::environment(self.pid);
         entries.iter().find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
     }
 
-    /// Whether it runs or has loaded a file whose name starts with `prefix`. macOS tells only what
-    /// it runs.
+    /// Whether the process's program, or a library that it has loaded, has a file name that starts
+    /// with `prefix`. On macOS only the program is checked.
     #[doc(hidden)]
     pub fn has_loaded(&self, prefix: &str) -> bool {
         table::loaded(self.pid).iter().any(|name| name.starts_with(prefix))
     }
 
-    /// Sends a signal, unless the process is gone. It leaves no core file on Linux.
+    /// Sends a signal, unless the process has ended. On Linux, [`Signal::ABORT`] leaves no core
+    /// file.
     ///
     /// Windows cannot interrupt a single process: there [`Signal::INTERRUPT`] does nothing, and any
-    /// other signal ends it at once. See [`Tree::signal`](crate::Tree::signal).
+    /// other signal ends the process at once. See [`Tree::signal`](crate::Tree::signal).
     pub fn signal(&self, signal: Signal) {
-        signals::send(*self, signal);
+        signal::send(*self, signal);
     }
 
     /// The running processes below this one, parents before their children.
@@ -91,7 +101,9 @@ pub(crate) fn below(mut parents: Vec<i32>, rows: Vec<Row>) -> Vec<Process> {
     while let Some(parent) = parents.pop() {
         for row in children.remove(&parent).unwrap_or_default() {
             parents.push(row.process.pid);
-            found.extend(row.running.then_some(row.process));
+            if row.running {
+                found.push(row.process);
+            }
         }
     }
     found

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::system::signals;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+pub(crate) mod system;
 
 /// A Unix signal or, on Windows, a console event or the exception that ended a process. It displays
 /// as its name.
@@ -21,7 +23,7 @@ impl Signal {
     /// SIGTERM. On Windows, Ctrl-Break.
     pub const TERMINATE: Self = Self(15);
 
-    /// The signal's number on this system. That of an exception is its `NTSTATUS`.
+    /// The signal's number on this system. For a Windows exception it is the `NTSTATUS`.
     pub fn number(self) -> i32 {
         self.0
     }
@@ -29,17 +31,17 @@ impl Signal {
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        signals::name(*self, f)
+        system::name(*self, f)
     }
 }
 
-/// Why a process is gone.
+/// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Exit {
-    /// It exited with this code.
+    /// The process exited with this code.
     Code(i32),
-    /// A signal ended it.
+    /// A signal ended the process.
     Signal(Signal),
 }
 

@@ -1,12 +1,8 @@
-//! What stands in for signals: console events, exceptions and `TerminateProcess`.
+//! The Windows equivalents of signals: console events, exceptions and `TerminateProcess`.
 
 use std::fmt;
-use std::os::windows::io::AsRawHandle;
 
-use windows_sys::Win32::System::Threading::{PROCESS_TERMINATE, TerminateProcess};
-
-use super::table;
-use crate::{Exit, Process, Signal};
+use super::{Exit, Signal};
 
 const EXCEPTIONS: [(u32, &str); 13] = [
     (0x8000_0003, "a breakpoint"),
@@ -24,7 +20,7 @@ const EXCEPTIONS: [(u32, &str); 13] = [
     (0xE06D_7363, "an uncaught C++ exception"),
 ];
 
-pub(crate) fn name(signal: Signal, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+pub(super) fn name(signal: Signal, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let status = signal.0.cast_unsigned();
     match signal {
         Signal::HANGUP => f.write_str("the closing of the console"),
@@ -35,7 +31,7 @@ pub(crate) fn name(signal: Signal, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     }
 }
 
-pub(super) fn exit(code: i32) -> Exit {
+pub(crate) fn from_status(code: i32) -> Exit {
     match code.cast_unsigned() {
         // STATUS_CONTROL_C_EXIT
         0xC000_013A => Exit::Signal(Signal::INTERRUPT),
@@ -48,20 +44,10 @@ fn exception(status: u32) -> Option<&'static str> {
     EXCEPTIONS.iter().find(|(known, _)| *known == status).map(|(_, name)| *name)
 }
 
-/// The exit code of a process that was ended in place of being sent `signal`, as a shell gives it.
-pub(super) fn code(signal: Signal) -> u32 {
+/// The exit code to give a process that is terminated instead of being sent `signal`: 128 plus the
+/// signal's number, as in a shell.
+pub(crate) fn code(signal: Signal) -> u32 {
     signal.0.cast_unsigned().wrapping_add(128)
-}
-
-pub(crate) fn send(process: Process, signal: Signal) {
-    // While the handle is open, the id cannot pass to another process.
-    if let Some(handle) = table::open(process.id(), PROCESS_TERMINATE)
-        && signal != Signal::INTERRUPT
-        && process.is_running()
-    {
-        // SAFETY: the handle is open.
-        unsafe { TerminateProcess(handle.as_raw_handle(), code(signal)) };
-    }
 }
 
 #[cfg(test)]
@@ -70,9 +56,9 @@ mod tests {
 
     #[test]
     fn a_crash_is_named_and_a_negative_exit_code_is_no_crash() {
-        let said = |status: u32| exit(status.cast_signed()).to_string();
-        assert_eq!(said(0xC000_0005), "an access violation (0xC0000005)");
-        assert_eq!(said(0xC000_0420), "an exception (0xC0000420)");
-        assert_eq!(said(u32::MAX), "exit code -1");
+        let shown = |status: u32| from_status(status.cast_signed()).to_string();
+        assert_eq!(shown(0xC000_0005), "an access violation (0xC0000005)");
+        assert_eq!(shown(0xC000_0420), "an exception (0xC0000420)");
+        assert_eq!(shown(u32::MAX), "exit code -1");
     }
 }

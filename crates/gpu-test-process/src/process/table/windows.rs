@@ -1,5 +1,7 @@
 //! The process table, read through process handles and Tool Help snapshots.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::null_mut;
@@ -14,8 +16,8 @@ use windows_sys::Win32::System::Threading::{
     WaitForSingleObject,
 };
 
-use super::{check, own, size};
 use crate::process::{Process, Row};
+use crate::win32::{check, own, size};
 
 const COMMAND_LINE_CLASS: u32 = 60;
 
@@ -43,11 +45,11 @@ pub(super) fn open(pid: i32, access: u32) -> Option<OwnedHandle> {
     unsafe { own(OpenProcess(access, 0, pid.cast_unsigned())) }.ok()
 }
 
-/// Only [`rows`] knows the parent.
+/// Reads one process. `parent` is left 0, since only the snapshot in [`rows`] has it.
 pub(crate) fn row(pid: i32) -> Option<Row> {
     let owned = open(pid, PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE)?;
-    let (handle, mut times) = (owned.as_raw_handle(), [FILETIME::default(); 4]);
-    let [created, exited, kernel, user] = &mut times;
+    let handle = owned.as_raw_handle();
+    let [created, exited, kernel, user] = &mut [FILETIME::default(); 4];
     // SAFETY: the handle is open, and the pointers are valid.
     let running = unsafe {
         check(GetProcessTimes(handle, created, exited, kernel, user)).ok()?;
@@ -67,30 +69,25 @@ pub(crate) fn rows() -> Vec<Row> {
             Some(Row { parent, ..row(entry.th32ProcessID.cast_signed())? })
         })
         .collect();
-    // An orphan keeps its parent's id, which a younger process may have by now.
+    // An orphan keeps its dead parent's id, which a younger process may have by now.
     let starts: HashMap<_, _> =
         rows.iter().map(|row| (row.process.id(), row.process.started)).collect();
     rows.retain(|row| starts.get(&row.parent).is_some_and(|&start| start <= row.process.started));
     rows
 }
 
-/// Failing that, the name of its program.
+/// The process's command line or, if that cannot be read, the name of its program.
 pub(crate) fn command_line(pid: i32) -> String {
     let whole = open(pid, PROCESS_QUERY_LIMITED_INFORMATION).and_then(|handle| {
-        // SAFETY: all zeroes are a valid value, and the buffer has the size given.
-        let (line, status) = unsafe {
-            let mut line = Box::<CommandLine>::new_zeroed().assume_init();
-            let (handle, size) = (handle.as_raw_handle(), size(&*line));
-            let status = NtQueryInformationProcess(
-                handle,
-                COMMAND_LINE_CLASS,
-                &raw mut *line,
-                size,
-                null_mut(),
-            );
-            (line, status)
+        // SAFETY: all zeroes are a valid value.
+        let mut line = unsafe { Box::<CommandLine>::new_zeroed().assume_init() };
+        let handle = handle.as_raw_handle();
+        let size = size(&*line);
+        // SAFETY: the handle is open, and the buffer has the size given.
+        let status = unsafe {
+            NtQueryInformationProcess(handle, COMMAND_LINE_CLASS, &raw mut *line, size, null_mut())
         };
-        (status >= 0).then(|| text(&line.text))
+        if status < 0 { None } else { Some(text(&line.text)) }
     });
     whole.or_else(|| loaded(pid).into_iter().next()).unwrap_or_default()
 }

@@ -1,37 +1,30 @@
-//! Windows: a tree is a job object.
+//! Error handling for calls of the Windows API.
 
 #![allow(unsafe_code)]
-
-mod hold;
-pub(crate) mod pipe;
-pub(crate) mod signals;
-pub(crate) mod table;
 
 use std::io;
 use std::os::windows::io::{FromRawHandle, OwnedHandle};
 
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 
-pub(crate) use self::hold::Hold;
-
-/// Takes what a call that opens a handle has returned.
+/// Takes ownership of a handle that an API call returned, or returns that call's error.
 ///
 /// # Safety
 ///
 /// Nothing else may own `handle`.
-unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
+pub(crate) unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
     if handle.is_null() || handle == INVALID_HANDLE_VALUE {
         return Err(io::Error::last_os_error());
     }
-    // SAFETY: it is open, and the caller vouches for the rest.
+    // SAFETY: the handle is open, and the caller guarantees that nothing else owns it.
     Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
 }
 
 /// The outcome of a call that returns a `BOOL`.
-fn check(succeeded: i32) -> io::Result<()> {
+pub(crate) fn check(succeeded: i32) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-fn size<T: ?Sized>(value: &T) -> u32 {
+pub(crate) fn size<T: ?Sized>(value: &T) -> u32 {
     u32::try_from(size_of_val(value)).unwrap_or(u32::MAX)
 }

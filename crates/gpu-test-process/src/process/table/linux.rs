@@ -41,9 +41,10 @@ fn strings(pid: i32, file: &str) -> Vec<String> {
 }
 
 /// Reads `/proc/PID/stat`. Does not allocate, so a keeper may call it.
-pub(super) fn parse(line: &[u8]) -> Option<Row> {
+pub(crate) fn parse(line: &[u8]) -> Option<Row> {
     let pid = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.parse().ok()?;
-    // The name before this point is the process's own choice, and may hold any bytes.
+    // The process's name comes before the last `)`. The process chooses it, so it may hold any
+    // bytes.
     let name_end = line.iter().rposition(|&byte| byte == b')')?;
     let rest = str::from_utf8(line.get(name_end + 1..)?).ok()?;
     let field = |index| rest.split_ascii_whitespace().nth(index);

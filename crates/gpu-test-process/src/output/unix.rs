@@ -1,4 +1,4 @@
-//! Pipes, which the runtime can watch.
+//! Pipes on Unix, which tokio can poll.
 
 use std::io::{self, PipeWriter};
 
@@ -12,7 +12,7 @@ pub(crate) fn open() -> io::Result<(Receiver, PipeWriter)> {
     Ok((Receiver::from_owned_fd(reader.into())?, writer))
 }
 
-/// Asks the kernel, since the runtime may not yet have noticed the latest write.
+/// Reads straight from the kernel, since tokio may not have noticed the latest write yet.
 pub(crate) fn read_now(pipe: &mut Receiver, bytes: &mut Vec<u8>) {
     bytes.reserve(CAPACITY);
     let _ = rustix::io::read(pipe, rustix::buffer::spare_capacity(bytes));

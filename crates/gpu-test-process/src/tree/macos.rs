@@ -1,7 +1,8 @@
-//! The hold on a tree that a process group gives, where there is no subreaper.
+//! A tree on macOS, which has no subreaper: a process group.
 //!
-//! A shell founds the group, which keeps the group's id from being reused, and kills it when its
-//! stdin closes. Processes that leave the group are found through their parents, and remembered.
+//! A guard shell creates the group, which keeps the group's id from being reused, and kills the
+//! group when its stdin closes. Processes that leave the group are found through their parents, and
+//! remembered.
 
 use std::io::{self, PipeWriter};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -12,30 +13,28 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use tokio::process::Child;
 
-use super::signals;
-use crate::process::below;
-use crate::system::table;
-use crate::{Exit, Process, Signal};
+use crate::exit::{self, Exit, Signal};
+use crate::process::{Process, below, table};
 
-const FOUNDER: &str = "trap '' HUP INT QUIT TERM; echo; read _; kill -s KILL 0";
-const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
+const GUARD_SCRIPT: &str = "trap '' HUP INT QUIT TERM; echo; read _; kill -s KILL 0";
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct Handle {
     group: i32,
-    /// Never waited for, so that the group's id stays ours even if a test kills the founder.
-    _founder: Child,
-    _lifeline: PipeWriter,
+    /// Never waited for, so that the group's id stays ours even if a test kills the guard.
+    _guard: Child,
+    _guard_stdin: PipeWriter,
     child: Child,
     pub(crate) leader: Option<Process>,
     seen: Mutex<Vec<Process>>,
 }
 
-impl Hold {
+impl Handle {
     pub(crate) async fn start(mut command: Command) -> io::Result<Self> {
-        let (theirs, lifeline) = io::pipe()?;
-        let mut founder = tokio::process::Command::new("/bin/sh")
-            .args(["-c", FOUNDER])
+        let (theirs, guard_stdin) = io::pipe()?;
+        let mut guard = tokio::process::Command::new("/bin/sh")
+            .args(["-c", GUARD_SCRIPT])
             .env_clear()
             .current_dir("/")
             .stdin(theirs)
@@ -43,25 +42,25 @@ impl Hold {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        if let Some(mut ready) = founder.stdout.take() {
+        if let Some(mut ready) = guard.stdout.take() {
             tokio::io::AsyncReadExt::read_u8(&mut ready).await?;
         }
-        let group = founder.id().ok_or(io::ErrorKind::BrokenPipe)?.cast_signed();
+        let group = guard.id().ok_or(io::ErrorKind::BrokenPipe)?.cast_signed();
         leave_terminal(command.process_group(group));
         let child = tokio::process::Command::from(command).spawn()?;
         let leader = child.id().and_then(|pid| Process::find(pid.cast_signed()));
         let seen = Mutex::new(leader.into_iter().collect());
-        Ok(Self { group, _founder: founder, _lifeline: lifeline, child, leader, seen })
+        Ok(Self { group, _guard: guard, _guard_stdin: guard_stdin, child, leader, seen })
     }
 
     pub(crate) async fn wait(&mut self) -> Exit {
-        let status = self.child.wait().await;
-        status.map_or(Exit::Signal(Signal::KILL), |status| signals::exit(status.into_raw()))
+        let status = self.child.wait().await.map(ExitStatusExt::into_raw);
+        status.map_or(Exit::Signal(Signal::KILL), exit::system::from_status)
     }
 
-    pub(crate) async fn emptied(&mut self) {
+    pub(crate) async fn wait_until_empty(&mut self) {
         while !self.processes().is_empty() {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -97,13 +96,14 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Handle {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
-/// A prompt on `/dev/tty` then fails, where it would stop a background group for ever.
+/// Detaches `command` from the terminal, so that a prompt on `/dev/tty` fails. Otherwise the prompt
+/// would stop the background group for ever.
 #[allow(unsafe_code)]
 fn leave_terminal(command: &mut Command) {
     let leave = || {
@@ -125,47 +125,47 @@ mod tests {
     use tokio::time::timeout;
 
     use super::*;
-    use crate::Output;
+    use crate::output::Output;
 
-    const PATIENCE: Duration = Duration::from_mins(1);
+    const TIMEOUT: Duration = Duration::from_mins(1);
 
-    async fn sh(script: &str) -> (Hold, Output) {
+    async fn sh(script: &str) -> (Handle, Output) {
         let (output, writer) = Output::pipe().unwrap();
         let mut command = Command::new("bash");
         command.args(["-c", script]).stdout(writer);
-        (Hold::start(command).await.unwrap(), output)
+        (Handle::start(command).await.unwrap(), output)
     }
 
     #[tokio::test]
     async fn an_orphan_is_found_and_ended_while_another_tree_is_left_alone() {
         let (bystander, _its_output) = sh("exec sleep 600").await;
-        let (mut hold, _output) = sh("sleep 600 & exit 3").await;
-        assert_eq!(hold.wait().await, Exit::Code(3));
-        let [orphan] = hold.processes()[..] else { panic!("expected one process") };
-        hold.kill();
-        timeout(PATIENCE, hold.emptied()).await.unwrap();
+        let (mut tree, _output) = sh("sleep 600 & exit 3").await;
+        assert_eq!(tree.wait().await, Exit::Code(3));
+        let [orphan] = tree.processes()[..] else { panic!("expected one process") };
+        tree.kill();
+        timeout(TIMEOUT, tree.wait_until_empty()).await.unwrap();
         assert!(!orphan.is_running());
         assert_eq!(bystander.processes().len(), 1);
     }
 
     #[tokio::test]
     async fn a_process_that_left_the_group_is_remembered_after_its_parent_has_ended() {
-        let (mut hold, mut output) = sh("set -m; sleep 600 & echo; wait").await;
+        let (mut tree, mut output) = sh("set -m; sleep 600 & echo; wait").await;
         output.read_u8().await.unwrap();
-        assert_eq!(hold.processes().len(), 2);
-        hold.signal(Signal::KILL);
-        assert_eq!(hold.wait().await, Exit::Signal(Signal::KILL));
-        assert_eq!(hold.processes().len(), 1);
-        drop(hold);
-        assert_eq!(timeout(PATIENCE, output.read(&mut [0])).await.unwrap().unwrap(), 0);
+        assert_eq!(tree.processes().len(), 2);
+        tree.signal(Signal::KILL);
+        assert_eq!(tree.wait().await, Exit::Signal(Signal::KILL));
+        assert_eq!(tree.processes().len(), 1);
+        drop(tree);
+        assert_eq!(timeout(TIMEOUT, output.read(&mut [0])).await.unwrap().unwrap(), 0);
     }
 
     #[tokio::test]
     #[allow(clippy::used_underscore_binding)]
-    async fn the_group_dies_with_its_lifeline_even_after_it_has_signalled_itself() {
-        let (mut hold, mut output) = sh("trap '' TERM; kill 0; sleep 600 & echo; wait").await;
+    async fn the_group_dies_with_its_guards_stdin_even_after_it_has_signalled_itself() {
+        let (mut tree, mut output) = sh("trap '' TERM; kill 0; sleep 600 & echo; wait").await;
         output.read_u8().await.unwrap();
-        hold._lifeline = io::pipe().unwrap().1;
-        assert_eq!(timeout(PATIENCE, output.read(&mut [0])).await.unwrap().unwrap(), 0);
+        tree._guard_stdin = io::pipe().unwrap().1;
+        assert_eq!(timeout(TIMEOUT, output.read(&mut [0])).await.unwrap().unwrap(), 0);
     }
 }

@@ -1,11 +1,11 @@
-//! The keeper: a small process that stands between this program and a child.
+//! The keeper: a small process between this program and a child, which is called the leader.
 //!
-//! As a subreaper it inherits the child's orphans, so every process of the tree stays below it.
-//! That tells whose leftovers are whose when several trees run at once, and leaves the calling
-//! program's own state alone. [`Tree::adopt`](crate::Tree::adopt) describes what it reports.
+//! The keeper is a subreaper: it inherits the leader's orphans, so every process of the tree stays
+//! below it. That shows which tree a leftover process belongs to when several run at once, and
+//! leaves the calling program's own state alone. `Tree::adopt` describes the keeper's protocol.
 //!
-//! It is a fork of a program that may have threads, and never calls `exec`. So nothing that it
-//! runs may allocate, lock or panic.
+//! The keeper is a fork of a program that may have threads, and never calls `exec`. So nothing that
+//! it runs may allocate, lock or panic.
 
 #![allow(unsafe_code)]
 
@@ -21,19 +21,21 @@ use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::net::SendFlags;
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 
-use super::table::parse;
+use crate::process::table::parse;
 
-/// Makes `command` start below a keeper. `lifeline` must stay open until it has been spawned.
-pub(crate) fn interpose(command: &mut Command, lifeline: RawFd) {
-    // SAFETY: `split` makes only async-signal-safe system calls.
-    unsafe { command.pre_exec(move || split(lifeline)) };
+/// Makes `command` start below a keeper. `socket` is the keeper's end of the connection to this
+/// program, and must stay open until `command` has been spawned.
+pub(crate) fn start_below_keeper(command: &mut Command, socket: RawFd) {
+    // SAFETY: `fork_keeper` makes only async-signal-safe system calls.
+    unsafe { command.pre_exec(move || fork_keeper(socket)) };
 }
 
 /// Forks. The child returns, to run the command; the parent stays behind as its keeper.
-fn split(lifeline: RawFd) -> io::Result<()> {
+fn fork_keeper(socket: RawFd) -> io::Result<()> {
     sys::setsid()?;
     sys::set_child_subreaper(Some(sys::getpid()))?;
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
     // SAFETY: each set is filled before it is read, and this process has one thread.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
@@ -42,7 +44,7 @@ fn split(lifeline: RawFd) -> io::Result<()> {
             -1 => return Err(io::Error::last_os_error()),
             0 => libc::sigprocmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()),
             leader => {
-                keep(leader, BorrowedFd::borrow_raw(lifeline));
+                run_keeper(leader, BorrowedFd::borrow_raw(socket));
                 libc::_exit(0)
             }
         };
@@ -53,28 +55,28 @@ fn split(lifeline: RawFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Reaps until no process is left, and kills them all once the lifeline has closed.
-fn keep(leader: i32, lifeline: BorrowedFd<'_>) {
+/// The keeper's main loop. Reaps until no process is left, and kills them all once `socket` closes.
+fn run_keeper(leader: i32, socket: BorrowedFd<'_>) {
     let _ = sys::chdir(c"/");
     each_number_in(c"/proc/self/fd", |folder, fd, _| {
-        if fd != lifeline.as_raw_fd() && fd != folder.as_raw_fd() {
+        if fd != socket.as_raw_fd() && fd != folder.as_raw_fd() {
             // SAFETY: no code that owns this descriptor runs again in this process.
             unsafe { libc::close(fd) };
         }
     });
-    let tell =
-        |number: i32| rustix::net::send(lifeline, &number.to_ne_bytes(), SendFlags::NOSIGNAL);
-    let _ = (tell(sys::getpid().as_raw_pid()), tell(leader));
+    let send = |number: i32| rustix::net::send(socket, &number.to_ne_bytes(), SendFlags::NOSIGNAL);
+    let _ = send(sys::getpid().as_raw_pid());
+    let _ = send(leader);
 
-    let Some(deaths) = watch_deaths() else { return };
+    let Some(child_exits) = watch_child_exits() else { return };
     let mut ending = false;
     loop {
         match sys::wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if pid.as_raw_pid() == leader => drop(tell(status.as_raw())),
+            Ok(Some((pid, status))) if pid.as_raw_pid() == leader => drop(send(status.as_raw())),
             Ok(Some(_)) => {}
             Ok(None) => {
                 let mut fds =
-                    [PollFd::new(&deaths, PollFlags::IN), PollFd::new(&lifeline, PollFlags::IN)];
+                    [PollFd::new(&child_exits, PollFlags::IN), PollFd::new(&socket, PollFlags::IN)];
                 if ending {
                     kill_children();
                     let _ =
@@ -83,7 +85,7 @@ fn keep(leader: i32, lifeline: BorrowedFd<'_>) {
                     let _ = poll(&mut fds, None);
                     ending = !fds[1].revents().is_empty();
                 }
-                let _ = rustix::io::read(&deaths, &mut [0; 1024]);
+                let _ = rustix::io::read(&child_exits, &mut [0; 1024]);
             }
             Err(_) => return,
         }
@@ -91,19 +93,19 @@ fn keep(leader: i32, lifeline: BorrowedFd<'_>) {
 }
 
 /// A descriptor that becomes readable when a child ends.
-fn watch_deaths() -> Option<OwnedFd> {
+fn watch_child_exits() -> Option<OwnedFd> {
     let mut set = MaybeUninit::uninit();
     // SAFETY: the set is filled before it is read, and nothing else owns the new descriptor.
     unsafe {
         libc::sigemptyset(set.as_mut_ptr());
         libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
         let fd = libc::signalfd(-1, set.as_ptr(), libc::SFD_NONBLOCK);
-        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd))
+        if fd < 0 { None } else { Some(OwnedFd::from_raw_fd(fd)) }
     }
 }
 
-/// Kills direct children only: their ids cannot be reused until we reap them. Their own children
-/// then become ours, for the next round.
+/// Kills direct children only, whose ids cannot be reused until we reap them. Their children then
+/// become ours, and are killed in the next round.
 fn kill_children() {
     let me = sys::getpid().as_raw_pid();
     each_number_in(c"/proc", |proc, pid, name| {

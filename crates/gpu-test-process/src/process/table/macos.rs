@@ -10,9 +10,9 @@ use rustix::process::Pid;
 use crate::process::{Process, Row};
 
 /// Process ids end at 99,999.
-const MOST_PROCESSES: usize = 100_000;
+const MAX_PROCESSES: usize = 100_000;
 /// `ARG_MAX`.
-const LONGEST_ARGUMENTS: usize = 1 << 20;
+const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 
 pub(crate) fn row(pid: i32) -> Option<Row> {
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
@@ -22,7 +22,10 @@ pub(crate) fn row(pid: i32) -> Option<Row> {
         let buffer = info.as_mut_ptr().cast();
         (libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, buffer, size), info.assume_init())
     };
-    (filled == size).then(|| Row {
+    if filled != size {
+        return None;
+    }
+    Some(Row {
         process: Process::new(pid, info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec),
         parent: info.pbi_ppid.cast_signed(),
         group: info.pbi_pgid.cast_signed(),
@@ -31,7 +34,7 @@ pub(crate) fn row(pid: i32) -> Option<Row> {
 }
 
 pub(crate) fn rows() -> Vec<Row> {
-    let mut pids = vec![0_i32; MOST_PROCESSES];
+    let mut pids = vec![0_i32; MAX_PROCESSES];
     let size = i32::try_from(size_of_val(&pids[..])).unwrap_or(0);
     // SAFETY: the buffer has the size given.
     let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size) };
@@ -52,7 +55,8 @@ pub(crate) fn loaded(pid: i32) -> Vec<String> {
     start_of(pid).and_then(name).into_iter().collect()
 }
 
-/// One process cannot set another's limits here, and core files are off by default.
+/// Does nothing: on macOS one process cannot set another's limits, and core files are off by
+/// default.
 pub(crate) fn forbid_core_file(_: Pid) {}
 
 /// What a process was started with.
@@ -62,10 +66,11 @@ struct Start {
     environment: Vec<String>,
 }
 
-/// The kernel gives the count of arguments, the program, padding, and then each string.
+/// Reads `KERN_PROCARGS2`: the number of arguments, the program, padding, and then each string.
 fn start_of(pid: i32) -> Option<Start> {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
-    let (mut bytes, mut size) = (vec![0_u8; LONGEST_ARGUMENTS], LONGEST_ARGUMENTS);
+    let mut bytes = vec![0_u8; MAX_ARGUMENT_BYTES];
+    let mut size = bytes.len();
     // SAFETY: `name` has three parts, and the buffer has the size given.
     let failed = unsafe {
         libc::sysctl(name.as_mut_ptr(), 3, bytes.as_mut_ptr().cast(), &raw mut size, null_mut(), 0)

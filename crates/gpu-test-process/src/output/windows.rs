@@ -1,4 +1,6 @@
-//! Anonymous pipes. They cannot be waited on, so they are large and looked at often.
+//! Anonymous pipes on Windows. They cannot be waited on, so they are large and polled often.
+
+#![allow(unsafe_code)]
 
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::windows::io::AsRawHandle;
@@ -11,10 +13,10 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 use windows_sys::Win32::System::Pipes::{CreatePipe, PeekNamedPipe};
 
-use super::{check, own};
+use crate::win32::{check, own};
 
 const CAPACITY: u32 = 1 << 20;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub(crate) struct Receiver {
@@ -23,13 +25,14 @@ pub(crate) struct Receiver {
 }
 
 pub(crate) fn open() -> io::Result<(Receiver, PipeWriter)> {
-    let (mut reader, mut writer) = (null_mut(), null_mut());
+    let mut reader = null_mut();
+    let mut writer = null_mut();
     // SAFETY: the pointers are valid, and the handles are new.
     let (reader, writer) = unsafe {
         check(CreatePipe(&raw mut reader, &raw mut writer, null(), CAPACITY))?;
         (own(reader)?, own(writer)?)
     };
-    Ok((Receiver { pipe: reader.into(), pause: Box::pin(sleep(BETWEEN_LOOKS)) }, writer.into()))
+    Ok((Receiver { pipe: reader.into(), pause: Box::pin(sleep(POLL_INTERVAL)) }, writer.into()))
 }
 
 pub(crate) fn read_now(receiver: &mut Receiver, bytes: &mut Vec<u8>) {
@@ -40,11 +43,12 @@ pub(crate) fn read_now(receiver: &mut Receiver, bytes: &mut Vec<u8>) {
 impl Receiver {
     /// How many bytes can be read at once, or `None` at the end.
     fn waiting(&self) -> Option<u32> {
-        let (pipe, mut count) = (self.pipe.as_raw_handle(), 0);
+        let pipe = self.pipe.as_raw_handle();
+        let mut count = 0;
         // SAFETY: the handle is open, and every pointer may be null.
         let is_open =
             unsafe { PeekNamedPipe(pipe, null_mut(), 0, null_mut(), &raw mut count, null_mut()) };
-        (is_open != 0).then_some(count)
+        if is_open == 0 { None } else { Some(count) }
     }
 }
 
@@ -54,7 +58,7 @@ impl AsyncRead for Receiver {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // A flood must leave the runtime's other tasks their turn.
+        // Yield to other tasks now and then, even if the pipe always has data.
         let turn = ready!(tokio::task::coop::poll_proceed(context));
         while let Some(waiting) = self.waiting() {
             if waiting > 0 {
@@ -64,7 +68,7 @@ impl AsyncRead for Receiver {
                 break;
             }
             ready!(self.pause.as_mut().poll(context));
-            self.pause.as_mut().reset(Instant::now() + BETWEEN_LOOKS);
+            self.pause.as_mut().reset(Instant::now() + POLL_INTERVAL);
         }
         turn.made_progress();
         Poll::Ready(Ok(()))

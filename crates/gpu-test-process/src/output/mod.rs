@@ -1,4 +1,8 @@
-//! The reading end of a pipe.
+//! The reading end of a pipe for a tree's output.
+
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod pipe;
 
 use std::io::{self, PipeWriter};
 use std::pin::Pin;
@@ -6,7 +10,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::system::pipe::{self, Receiver};
+use self::pipe::Receiver;
 
 /// What a tree writes to a pipe, in the order written.
 #[derive(Debug)]

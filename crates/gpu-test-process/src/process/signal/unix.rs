@@ -1,0 +1,19 @@
+//! Sends a signal to one process on Unix.
+
+use rustix::process::Pid;
+
+use super::{Process, table};
+use crate::exit::Signal;
+
+pub(super) fn send(process: Process, signal: Signal) {
+    let number = rustix::process::Signal::from_named_raw(signal.0);
+    if let (Some(pid), Some(number), true) =
+        (Pid::from_raw(process.id()), number, process.is_running())
+    {
+        // Either call fails only if the process just ended or belongs to another user.
+        if signal == Signal::ABORT {
+            table::forbid_core_file(pid);
+        }
+        let _ = rustix::process::kill_process(pid, number);
+    }
+}
