@@ -1,4 +1,4 @@
-//! What can go wrong, and how git words it.
+//! The crate's errors, and the classification of git's own messages.
 
 use std::io;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ pub enum Error {
     #[error("cannot run git in {}", directory.display())]
     #[non_exhaustive]
     Io { directory: PathBuf, source: io::Error },
-    /// The server wants credentials, or other ones.
+    /// The server needs credentials, or rejected the ones given.
     #[error("authentication failed: the server denied access\n{message}")]
     #[non_exhaustive]
     Denied { message: String },
@@ -27,7 +27,7 @@ pub enum Error {
     #[error("the server has no such ref or commit\n{message}")]
     #[non_exhaustive]
     UnknownRef { message: String },
-    /// Every attempt at a transfer failed in a way that may pass.
+    /// Every attempt at a transfer failed with a temporary error.
     #[error("gave up after {attempts} attempt{}\n{message}", if *attempts == 1 { "" } else { "s" })]
     #[non_exhaustive]
     Transient { attempts: u32, message: String },
@@ -37,23 +37,24 @@ pub enum Error {
     Failed { command: String, code: Option<i32>, message: String },
 }
 
-/// What a failed transfer ran into.
+/// The kind of failure of a transfer, which decides whether it is retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
+pub(crate) enum FailureKind {
     Denied,
     NoRepository,
     UnknownRef,
-    /// Something on this machine, which waiting does not mend.
+    /// A problem on this machine, which a retry would not fix.
     Local,
     Redirected,
     Transient,
 }
 
-/// The first match decides. Each phrase has a space, so no ref or URL can pass for one.
-const PHRASES: &[(Obstacle, &[&str])] = &[
-    (Obstacle::Transient, &["rate limit"]),
+/// Phrases of git's messages, by the kind of failure. The first match decides. Every phrase
+/// contains a space, so that no ref name or URL in a message can match one.
+const PHRASES: &[(FailureKind, &[&str])] = &[
+    (FailureKind::Transient, &["rate limit"]),
     (
-        Obstacle::Denied,
+        FailureKind::Denied,
         &[
             "could not read username",
             "could not read password",
@@ -67,7 +68,7 @@ const PHRASES: &[(Obstacle, &[&str])] = &[
         ],
     ),
     (
-        Obstacle::NoRepository,
+        FailureKind::NoRepository,
         &[
             "' not found",
             "repository not found",
@@ -77,7 +78,7 @@ const PHRASES: &[(Obstacle, &[&str])] = &[
         ],
     ),
     (
-        Obstacle::UnknownRef,
+        FailureKind::UnknownRef,
         &[
             "couldn't find remote ref",
             "not our ref",
@@ -87,7 +88,7 @@ const PHRASES: &[(Obstacle, &[&str])] = &[
         ],
     ),
     (
-        Obstacle::Local,
+        FailureKind::Local,
         &[
             "no space left",
             "disk quota exceeded",
@@ -120,15 +121,17 @@ const PHRASES: &[(Obstacle, &[&str])] = &[
     ),
 ];
 
-impl Obstacle {
-    /// Networks fail in too many ways to list, so whatever is not known to be final is transient.
+impl FailureKind {
+    /// Classifies git's message. Networks fail in too many ways to list, so any failure that is not
+    /// known to be permanent counts as transient.
     pub(crate) fn of(message: &str) -> Self {
         let message = message.to_ascii_lowercase();
-        let by_phrase = PHRASES.iter().find(|(_, all)| all.iter().any(|it| message.contains(it)));
+        let by_phrase =
+            PHRASES.iter().find(|(_, all)| all.iter().any(|phrase| message.contains(phrase)));
         match (http_status(&message), by_phrase) {
             (Some(408 | 429 | 500..), _) | (None, None) => Self::Transient,
             (Some(301..=308), _) => Self::Redirected,
-            (_, Some((obstacle, _))) => *obstacle,
+            (_, Some((kind, _))) => *kind,
             (Some(401 | 403 | 407), None) => Self::Denied,
             (Some(404 | 410), None) => Self::NoRepository,
             (Some(_), None) => Self::Transient,
@@ -143,7 +146,7 @@ fn http_status(message: &str) -> Option<u16> {
 }
 
 /// The last lines of git's stderr, less progress meters and the list of refs fetched.
-pub(crate) fn complaints(stderr: &[u8]) -> String {
+pub(crate) fn error_lines(stderr: &[u8]) -> String {
     const LINES: usize = 12;
     const NOISE: &[&str] = &[
         "notice: ",
@@ -157,8 +160,7 @@ pub(crate) fn complaints(stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(stderr);
     let mut lines: Vec<&str> = text
         .split(['\r', '\n'])
-        // A dying git may write on the line of an unfinished meter.
-        .map(|line| line.find("fatal: ").or(line.find("error: ")).map_or(line, |at| cut(line, at)))
+        .map(without_meter)
         .filter(|line| !line.trim().is_empty() && !NOISE.iter().any(|noise| line.contains(noise)))
         .map(str::trim_end)
         .collect();
@@ -166,16 +168,18 @@ pub(crate) fn complaints(stderr: &[u8]) -> String {
     lines[lines.len().saturating_sub(LINES)..].join("\n")
 }
 
-fn cut(line: &str, at: usize) -> &str {
-    if line[..at].contains("% (") { &line[at..] } else { line }
+/// Removes an unfinished progress meter from before an error that git wrote on the same line.
+fn without_meter(line: &str) -> &str {
+    let start = line.find("fatal: ").or(line.find("error: ")).unwrap_or(0);
+    if line[..start].contains("% (") { &line[start..] } else { line }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Obstacle::{self, Denied, Local, NoRepository, Transient, UnknownRef};
+    use super::FailureKind::{self, Denied, Local, NoRepository, Transient, UnknownRef};
 
     #[test]
-    fn only_what_may_pass_is_transient() {
+    fn only_temporary_failures_are_transient() {
         let status =
             |code| format!("unable to access 'h': The requested URL returned error: {code}");
         for (message, expected) in [
@@ -194,7 +198,7 @@ mod tests {
             ("fatal: early EOF\nfatal: index-pack failed", Transient),
             ("fatal: write error: No space left on device\nfatal: index-pack failed", Local),
         ] {
-            assert_eq!(Obstacle::of(message), expected, "{message}");
+            assert_eq!(FailureKind::of(message), expected, "{message}");
         }
     }
 }

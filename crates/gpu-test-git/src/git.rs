@@ -1,4 +1,4 @@
-//! How git is called, and calls that stay on this machine.
+//! The `Git` handle: the environment that git runs in, and commands that do not use the network.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -10,12 +10,14 @@ use std::{env, io};
 use gpu_test_process::Exit;
 
 use crate::child::{self, Finished};
+use crate::error::{self, Error};
 use crate::parameters::{self, Parameters};
-use crate::token::Delivery;
-use crate::{Error, Limits, Token, error, ownership, token, trust};
+use crate::token::{self, Delivery, Token};
+use crate::{Limits, ownership};
 
-/// Inside a hook, say, these point git at another repository or change what it sees of one.
-const REDIRECTIONS: &[&str] = &[
+/// Variables that point git at another repository or change its view of one. They may be inherited,
+/// as inside a git hook, and are removed.
+const REPOSITORY_VARIABLES: &[&str] = &[
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
     "GIT_CONFIG",
@@ -36,11 +38,12 @@ const REDIRECTIONS: &[&str] = &[
     "GIT_WORK_TREE",
 ];
 
+/// Variables that stop git from prompting, and make its output predictable.
 const UNATTENDED: &[(&str, &str)] = &[
-    // Failures are told apart by their English wording.
+    // Failures are classified by their English messages.
     ("LC_ALL", "C"),
     ("GIT_TERMINAL_PROMPT", "0"),
-    // Set but empty, it also overrides `core.askPass` and `SSH_ASKPASS`.
+    // An empty value also overrides `core.askPass` and `SSH_ASKPASS`.
     ("GIT_ASKPASS", ""),
     ("SSH_ASKPASS_REQUIRE", "never"),
     ("GCM_INTERACTIVE", "never"),
@@ -87,7 +90,8 @@ impl Git {
         }
     }
 
-    /// The same settings in another directory, which may be relative to this one.
+    /// Returns a handle with the same settings for another directory, which may be relative to this
+    /// one.
     pub fn at(&self, directory: impl AsRef<Path>) -> Self {
         Self { directory: self.directory.join(directory).into(), ..self.clone() }
     }
@@ -97,9 +101,10 @@ impl Git {
         &self.directory
     }
 
-    /// Authenticates with `token` or not at all: the machine's credential helpers are not asked.
+    /// Authenticates with `token`, or anonymously if it is `None`. Either way, the machine's
+    /// credential helpers are not used.
     ///
-    /// With a token, SSH URLs of its server are fetched over HTTP.
+    /// With a token, SSH URLs of the token's server are fetched over HTTP instead.
     pub fn token(mut self, token: impl Into<Option<Token>>) -> Self {
         let credentials = token.into().map_or(Credentials::Anonymous, Credentials::Token);
         Arc::make_mut(&mut self.settings).credentials = credentials;
@@ -149,8 +154,8 @@ impl Git {
         Ok(String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into())
     }
 
-    /// Like [`Git::text`], for commands that say "there is none" with exit code 1, as
-    /// `merge-base`, `config --get` and `rev-parse --verify --quiet` do.
+    /// Like [`Git::text`], but returns `None` for exit code 1. That is how `merge-base`, `config
+    /// --get` and `rev-parse --verify --quiet` report that they found nothing.
     pub async fn lookup<S: AsRef<OsStr>>(
         &self,
         args: impl IntoIterator<Item = S>,
@@ -179,27 +184,28 @@ impl Git {
         &self,
         args: &[OsString],
         input: &[u8],
-        silence: Duration,
+        stall_limit: Duration,
     ) -> Result<Option<Finished>, Error> {
-        // An LFS server may hand out a header of its own, to which git-lfs would add ours.
+        // An LFS server may supply its own `Authorization` header, and git-lfs would send ours too.
         let is_lfs = args.first().is_some_and(|command| command == "lfs");
         let mut command = self.command(if is_lfs { Delivery::OnDemand } else { self.delivery });
         command.args(args);
-        child::run(command, input, silence).await.map_err(|source| match source.kind() {
+        child::run(command, input, stall_limit).await.map_err(|source| match source.kind() {
             io::ErrorKind::NotFound if self.directory.is_dir() => Error::NotInstalled,
             _ => self.io_error(source),
         })
     }
 
     pub(crate) fn failure(&self, args: &[OsString], finished: &Finished) -> Error {
-        let command = args.iter().map(|arg| arg.to_string_lossy()).find(|it| !it.starts_with('-'));
+        let command =
+            args.iter().map(|arg| arg.to_string_lossy()).find(|arg| !arg.starts_with('-'));
         let code = if let Exit::Code(code) = finished.exit { Some(code) } else { None };
         let message = self.message(finished);
         Error::Failed { command: command.unwrap_or_default().into(), code, message }
     }
 
     pub(crate) fn message(&self, finished: &Finished) -> String {
-        let message = token::scrub_urls(&error::complaints(&finished.stderr));
+        let message = token::scrub_urls(&error::error_lines(&finished.stderr));
         match &self.settings.credentials {
             _ if message.is_empty() => format!("git ended with {}", finished.exit),
             Credentials::Token(token) => token.scrub(&message),
@@ -215,10 +221,10 @@ impl Git {
         let Settings { credentials, trusted, config, variables } = &*self.settings;
         let mut command = Command::new("git");
         command.current_dir(&self.directory).envs(UNATTENDED.iter().copied());
-        for name in REDIRECTIONS.iter().chain(&["SSH_ASKPASS", "GIT_CURL_VERBOSE"]) {
+        for name in REPOSITORY_VARIABLES.iter().chain(&["SSH_ASKPASS", "GIT_CURL_VERBOSE"]) {
             command.env_remove(name);
         }
-        // Traces can copy the token to a file, and bury the message that says what went wrong.
+        // Traces can write the token to a file, and would bury git's error message.
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"GIT_TRACE") {
                 command.env_remove(name);
@@ -231,13 +237,16 @@ impl Git {
         }
         if let Credentials::Token(token) = credentials {
             token.configure(delivery, &mut parameters, &mut command);
-            command.envs(["GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"].map(|it| (it, "0")));
+            for name in ["GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"] {
+                command.env(name, "0");
+            }
         }
         for directory in trusted {
             parameters.set("safe.directory", ownership::safe_directory(directory));
         }
-        // Git before 2.38 ignores that setting, but no version doubts a repository that is named.
-        if let Some(root) = trust::foreign_root(&self.directory, trusted) {
+        // Git before 2.38 ignores `safe.directory` outside config files. But no version checks the
+        // owner of a repository that is named by `GIT_DIR`.
+        if let Some(root) = foreign_root(&self.directory, trusted) {
             command.env("GIT_DIR", root.join(".git")).env("GIT_WORK_TREE", root);
         }
         for (key, value) in config {
@@ -247,4 +256,15 @@ impl Git {
         command.envs(variables.iter().map(|(name, value)| (name, value)));
         command
     }
+}
+
+/// The root of the work tree that contains `directory`, if it is trusted and another user owns it.
+fn foreign_root(directory: &Path, trusted: &[PathBuf]) -> Option<PathBuf> {
+    if trusted.is_empty() {
+        return None;
+    }
+    let directory = dunce::canonicalize(directory).ok()?;
+    let root = directory.ancestors().find(|folder| folder.join(".git").exists())?;
+    let is_trusted = trusted.iter().any(|folder| root.starts_with(folder));
+    if is_trusted && ownership::is_foreign(root) { Some(root.into()) } else { None }
 }

@@ -1,11 +1,11 @@
-//! Configuration passed through the environment.
+//! Passes configuration to git through the environment.
 //!
-//! This is how `git -c` reaches git's own children. Every version reads it, whereas
-//! `GIT_CONFIG_COUNT` needs 2.31, and it overrides whatever that variable sets.
+//! `GIT_CONFIG_PARAMETERS` is how `git -c` reaches git's own children. Every version of git reads
+//! it, whereas `GIT_CONFIG_COUNT` needs 2.31, and it takes precedence over that variable.
 
 use std::ffi::{OsStr, OsString};
 
-use bstr::ByteVec;
+use bstr::{ByteSlice, ByteVec};
 
 pub(crate) const VARIABLE: &str = "GIT_CONFIG_PARAMETERS";
 
@@ -21,15 +21,8 @@ impl Parameters {
         if !self.0.is_empty() {
             self.0.push(b' ');
         }
-        self.0.push(b'\'');
-        for &byte in [key.as_bytes(), b"=", value.as_ref().as_encoded_bytes()].into_iter().flatten()
-        {
-            match byte {
-                b'\'' => self.0.extend(br"'\''"),
-                _ => self.0.push(byte),
-            }
-        }
-        self.0.push(b'\'');
+        let setting = [key.as_bytes(), b"=", value.as_ref().as_encoded_bytes()].concat();
+        self.0.extend([&b"'"[..], &setting.replace("'", r"'\''"), b"'"].concat());
     }
 
     pub(crate) fn into_value(self) -> OsString {

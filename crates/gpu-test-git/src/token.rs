@@ -10,17 +10,18 @@ use crate::parameters::Parameters;
 
 const MASK: &str = "***";
 
-/// `printf` is built into the shell, so the answer is in no argv.
+/// A credential helper that prints the login from the environment. `printf` is a shell builtin, so
+/// the secret appears in no process's arguments.
 const HELPER: &str =
     r#"!answer() { test "$1" != get || printf '%s\n' "$GPU_TEST_GIT_LOGIN"; }; answer"#;
 
 /// How a token reaches its server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Delivery {
-    /// With every request, which saves a round trip and lifts the limits on anonymous users.
-    /// Redirects are refused, since git would go on sending the header to the new host.
+    /// In a header on every request, which saves a round trip and avoids the rate limits for
+    /// anonymous users. Redirects are refused, since git would send the header to the new host too.
     Header,
-    /// From a credential helper, when that very origin asks for it.
+    /// From a credential helper, only when the token's own origin asks for it.
     OnDemand,
 }
 
@@ -30,13 +31,15 @@ pub struct Token {
     scheme: String,
     host: String,
     secret: String,
-    /// As a credential helper answers.
+    /// The user and the secret in the format of a credential helper's output.
     login: String,
+    /// `user:secret` in base64, for basic authentication.
     encoded: String,
 }
 
 impl Token {
-    /// An access token for the server of `url`. `None` unless that is an HTTP or HTTPS URL.
+    /// Creates an access token for the server of `url`. Returns `None` unless that is an HTTP or
+    /// HTTPS URL.
     pub fn new(url: &str, secret: &str) -> Option<Self> {
         Self::for_user(url, "x-access-token", secret)
     }
@@ -45,7 +48,10 @@ impl Token {
     fn for_user(url: &str, user: &str, secret: &str) -> Option<Self> {
         let HttpUrl { scheme, host, .. } = HttpUrl::parse(url)?;
         // The origin becomes part of a config key, where `*` is a wildcard and `=` ends the key.
-        (!host.is_empty() && !host.contains(['*', '=', '\n'])).then(|| Self {
+        if host.is_empty() || host.contains(['*', '=', '\n']) {
+            return None;
+        }
+        Some(Self {
             scheme: scheme.to_ascii_lowercase(),
             host: host.into(),
             secret: if secret.is_empty() { user } else { secret }.into(),
@@ -54,15 +60,17 @@ impl Token {
         })
     }
 
-    /// Takes the credentials out of a URL such as `https://user:secret@host/repo`.
+    /// Splits a URL such as `https://user:secret@host/repo` into the URL without its credentials,
+    /// and those credentials as a token. Any other URL is returned unchanged.
     ///
-    /// A name with no password is taken out too, since that is a common way to write a token.
+    /// A user name with no password is removed too, since that is a common way to write a token.
     pub fn split_from(url: &str) -> (String, Option<Self>) {
         let Some(HttpUrl { scheme, login: Some(login), host, path }) = HttpUrl::parse(url) else {
             return (url.into(), None);
         };
         let (user, secret) = login.split_once(':').unwrap_or((login, ""));
-        let [user, secret] = [user, secret].map(|it| percent_decode_str(it).decode_utf8_lossy());
+        let [user, secret] =
+            [user, secret].map(|text| percent_decode_str(text).decode_utf8_lossy());
         let token = Self::for_user(url, &user, &secret).filter(|token| !token.secret.is_empty());
         (format!("{scheme}://{host}{path}"), token)
     }
@@ -74,7 +82,8 @@ impl Token {
         command: &mut Command,
     ) {
         let origin = format!("{}://{}/", self.scheme, self.host);
-        // Headers add up, and GitHub rejects a request with two. An empty one clears the list.
+        // `extraheader` values accumulate, and GitHub rejects a request with two `Authorization`
+        // headers. An empty value clears the inherited ones.
         let header = format!("http.{origin}.extraheader");
         parameters.set(&header, "");
         match delivery {
@@ -125,6 +134,11 @@ pub(crate) fn scrub_urls(text: &str) -> String {
     scrubbed
 }
 
+/// The parts of an HTTP or HTTPS URL, exactly as they were written.
+///
+/// The `url` crate does not fit, because it parses as browsers do and git does not. It reads
+/// `https://a\@b/` as host `a`, where git connects to `b`. It also rewrites hosts and paths, and
+/// rejects a password with `#` or `?` in it, which would then stay in the URL.
 struct HttpUrl<'a> {
     scheme: &'a str,
     login: Option<&'a str>,
@@ -141,7 +155,7 @@ impl<'a> HttpUrl<'a> {
             None => (None, authority),
         };
         let is_http = ["http", "https"].iter().any(|http| scheme.eq_ignore_ascii_case(http));
-        is_http.then_some(Self { scheme, login, host, path })
+        if is_http { Some(Self { scheme, login, host, path }) } else { None }
     }
 }
 
@@ -157,7 +171,21 @@ mod tests {
     }
 
     #[test]
-    fn an_ssh_user_is_no_credential() {
+    fn an_odd_url_loses_its_credentials_and_is_otherwise_left_as_written() {
+        for (url, bare, login) in [
+            ("https://me:p#s?s@host.test/a", "https://host.test/a", "me:p#s?s"),
+            (r"https://one.test\@two.test/a", "https://two.test/a", r"one.test\:"),
+            ("HTTPS://me:pw@Host.test:443/a/../b c", "HTTPS://Host.test:443/a/../b c", "me:pw"),
+            ("http://secret@[::1]:8080", "http://[::1]:8080", "secret:"),
+        ] {
+            let (split, token) = Token::split_from(url);
+            assert_eq!(split, bare);
+            assert_eq!(token.unwrap().encoded, BASE64_STANDARD.encode(login), "{url}");
+        }
+    }
+
+    #[test]
+    fn an_ssh_user_is_not_a_credential() {
         for url in ["git@host.test:a.git", "ssh://git@host.test/a.git", "../a@b"] {
             assert!(matches!(Token::split_from(url), (same, None) if same == url));
         }

@@ -4,15 +4,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use bstr::ByteSlice;
+
 use crate::ownership::{is_foreign, safe_directory, symlink};
 use crate::parameters::{self, Parameters};
 use crate::{Error, Git};
 
-/// The environment variables that make git trust `workspace` and its submodules, and nothing else.
+/// Returns the environment variables that make git trust `workspace` and its submodules only.
 ///
-/// `inherited` looks a variable up in the environment that they will be added to, whose settings
-/// stay in force. Git before 2.38 takes `safe.directory` from files only: if such a git refuses
-/// the workspace, a file is written under `scratch`, which must last as long as the variables do.
+/// `inherited` looks up a variable in the environment that these will be added to, whose git
+/// settings are kept. Git before 2.38 reads `safe.directory` from files only. If such a git refuses
+/// the workspace, a config file is written under `scratch`, which must then exist for as long as
+/// the variables are in use.
 pub async fn trust_variables(
     workspace: &Path,
     scratch: &Path,
@@ -31,13 +34,16 @@ pub async fn trust_variables(
     let parameters = parameters.into_value();
     let mut variables = vec![(parameters::VARIABLE.to_owned(), parameters.clone())];
 
-    let Some(foreign) = repositories.iter().find(|it| is_foreign(it)) else { return Ok(variables) };
+    let Some(foreign) = repositories.iter().find(|root| is_foreign(root)) else {
+        return Ok(variables);
+    };
     let git = Git::new(foreign).env(parameters::VARIABLE, parameters);
     if accepts(&git).await {
         return Ok(variables);
     }
     fs::create_dir_all(scratch).map_err(failed_in(scratch))?;
-    let (file, system) = (scratch.join("gitconfig"), inherited("GIT_CONFIG_SYSTEM"));
+    let file = scratch.join("gitconfig");
+    let system = inherited("GIT_CONFIG_SYSTEM");
     let system = system.map_or_else(|| "/etc/gitconfig".into(), PathBuf::from);
     write_config(&file, &system, &repositories).map_err(failed_in(scratch))?;
     if accepts(&git.env("GIT_CONFIG_SYSTEM", &file)).await {
@@ -45,32 +51,23 @@ pub async fn trust_variables(
         return Ok(variables);
     }
 
-    // Before 2.32, the only way left to name a file is to move the folder that holds it.
+    // Git before 2.32 has no `GIT_CONFIG_SYSTEM`. The only way left to give it a config file is to
+    // point `XDG_CONFIG_HOME` at a copy.
     let home = || Path::new(&inherited("HOME").unwrap_or_default()).join(".config");
     let original = inherited("XDG_CONFIG_HOME").map_or_else(home, PathBuf::from);
-    let stand_in = scratch.join("config");
-    if stand_in != original {
-        mirror_config_home(&original, &stand_in, &repositories).map_err(failed_in(scratch))?;
+    let mirror = scratch.join("config");
+    if mirror != original {
+        mirror_config_home(&original, &mirror, &repositories).map_err(failed_in(scratch))?;
     }
-    variables.push(("XDG_CONFIG_HOME".into(), stand_in.into()));
+    variables.push(("XDG_CONFIG_HOME".into(), mirror.into()));
     Ok(variables)
-}
-
-/// The work tree around `directory`, if it is trusted and git would doubt it.
-pub(crate) fn foreign_root(directory: &Path, trusted: &[PathBuf]) -> Option<PathBuf> {
-    if trusted.is_empty() {
-        return None;
-    }
-    let directory = dunce::canonicalize(directory).ok()?;
-    let root = directory.ancestors().find(|folder| folder.join(".git").exists())?;
-    (trusted.iter().any(|it| root.starts_with(it)) && is_foreign(root)).then(|| root.into())
 }
 
 async fn accepts(git: &Git) -> bool {
     git.run(["rev-parse", "--git-dir"]).await.is_ok()
 }
 
-/// Submodules that are not there yet count too: a set-up step may fetch them.
+/// Lists `workspace` and its submodules, including those not yet fetched: a set-up step may do so.
 async fn with_submodules(workspace: &Path) -> Vec<PathBuf> {
     let mut found = vec![workspace.to_owned()];
     let mut next = 0;
@@ -85,7 +82,7 @@ async fn with_submodules(workspace: &Path) -> Vec<PathBuf> {
         for (_, path) in listing.split('\0').filter_map(|entry| entry.split_once('\n')) {
             let path = parent.join(path);
             let path = dunce::canonicalize(&path).unwrap_or(path);
-            // The file is the repository's own text, and must not widen the trust.
+            // `.gitmodules` comes from the repository, so it must not extend trust outside it.
             let plain = path.iter().all(|part| part != ".." && part != "*");
             if plain && path.starts_with(&parent) && !found.contains(&path) {
                 found.push(path);
@@ -95,34 +92,29 @@ async fn with_submodules(workspace: &Path) -> Vec<PathBuf> {
     found
 }
 
+/// Writes a git config file that includes `include` and trusts `repositories`.
 fn write_config(file: &Path, include: &Path, repositories: &[PathBuf]) -> io::Result<()> {
-    let mut text = Vec::new();
-    let included = (include != file).then_some(("[include]\npath", include));
-    let trusted = repositories.iter().map(|path| ("[safe]\ndirectory", path.as_path()));
-    for (key, path) in included.into_iter().chain(trusted) {
-        text.extend(key.bytes().chain(*b" = \""));
-        for &byte in path.as_os_str().as_encoded_bytes() {
-            match byte {
-                b'"' | b'\\' => text.extend([b'\\', byte]),
-                b'\n' => text.extend(br"\n"),
-                _ => text.push(byte),
-            }
-        }
-        text.extend(b"\"\n");
-    }
+    let entry = |key: &str, path: &Path| {
+        let value = path.as_os_str().as_encoded_bytes();
+        let value = value.replace("\\", r"\\").replace("\"", "\\\"").replace("\n", r"\n");
+        [key.as_bytes(), b" = \"", &value, b"\"\n"].concat()
+    };
+    let mut text = if include == file { Vec::new() } else { entry("[include]\npath", include) };
+    text.extend(repositories.iter().flat_map(|path| entry("[safe]\ndirectory", path)));
     fs::write(file, text)
 }
 
+/// Fills `mirror` with links to everything in `original`, except for a `git/config` of our own.
 /// Other programs keep their settings in the same folder, and must still find them.
-fn mirror_config_home(original: &Path, stand_in: &Path, trusted: &[PathBuf]) -> io::Result<()> {
+fn mirror_config_home(original: &Path, mirror: &Path, trusted: &[PathBuf]) -> io::Result<()> {
     for (folder, ours) in [("", "git"), ("git", "config")] {
-        fs::create_dir_all(stand_in.join(folder))?;
+        fs::create_dir_all(mirror.join(folder))?;
         for entry in fs::read_dir(original.join(folder)).into_iter().flatten().flatten() {
-            let link = stand_in.join(folder).join(entry.file_name());
+            let link = mirror.join(folder).join(entry.file_name());
             if entry.file_name() != ours && !link.is_symlink() {
                 symlink(entry.path(), link)?;
             }
         }
     }
-    write_config(&stand_in.join("git/config"), &original.join("git/config"), trusted)
+    write_config(&mirror.join("git/config"), &original.join("git/config"), trusted)
 }

@@ -22,6 +22,13 @@ async fn input_and_output_larger_than_a_pipe_pass_whole() {
 }
 
 #[tokio::test]
+async fn input_that_git_never_reads_does_not_block_the_call() {
+    let (_folder, git) = repository().await;
+    let printed = git.feed(["--version"], &vec![b'x'; 4 << 20]).await.unwrap();
+    assert!(printed.starts_with(b"git version"));
+}
+
+#[tokio::test]
 async fn config_arrives_byte_for_byte_and_a_missing_key_is_none() {
     let (_folder, git) = repository().await;
     let value = "it's \"a=b\" \\ !\n$(x)";
@@ -44,13 +51,33 @@ async fn a_token_is_for_its_own_origin_only() {
 }
 
 #[tokio::test]
+async fn a_token_from_an_odd_url_is_for_the_origin_that_git_reads_in_it() {
+    let (_folder, git) = repository().await;
+    for (url, own, other) in [
+        (r"https://one.test\@two.test/a", "https://two.test/b", "https://one.test/b"),
+        ("https://one.test:x@two.test/a", "https://two.test/b", "https://one.test/b"),
+        ("https://two.test/a@one.test/", "https://two.test/b", "https://one.test/b"),
+        ("HTTPS://Two.test:443/a", "https://two.test/b", "http://two.test:443/b"),
+        ("http://[::1]:8080/a", "http://[::1]:8080/b", "http://[::1]/b"),
+    ] {
+        let git = git.clone().token(Token::new(url, "hunter2"));
+        let header =
+            async |url| git.lookup(["config", "--get-urlmatch", "http.extraheader", url]).await;
+        assert!(header(own).await.unwrap().is_some(), "{url}");
+        assert_eq!(header(other).await.unwrap(), None, "{url}");
+    }
+    assert!(Token::new("https://*.test/a", "hunter2").is_none());
+}
+
+#[tokio::test]
 async fn a_server_that_never_answers_is_tried_again_and_then_given_up() {
     let (_folder, git) = repository().await;
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/a.git", server.local_addr().unwrap());
     let mut limits = Limits::default();
-    (limits.attempts, limits.stall, limits.backoff) =
-        (2, Duration::from_millis(200), Duration::ZERO);
+    limits.attempts = 2;
+    limits.stall = Duration::from_millis(200);
+    limits.backoff = Duration::ZERO;
 
     let mut reasons = Vec::new();
     let fetched = git.limits(limits).fetch([url], |retry| reasons.push(retry.reason.clone())).await;
@@ -81,12 +108,15 @@ async fn trust_adds_to_inherited_settings_and_stays_inside_the_workspace() {
     let modules = paths.map(|(name, path)| format!("[submodule \"{name}\"]\npath = {path}\n"));
     std::fs::write(root.join(".gitmodules"), modules.collect::<Vec<_>>().concat()).unwrap();
 
-    let inherited = |name: &str| (name == "GIT_CONFIG_PARAMETERS").then(|| "'a.b=c'".into());
+    let inherited = |name: &str| match name {
+        "GIT_CONFIG_PARAMETERS" => Some("'a.b=c'".into()),
+        _ => None,
+    };
     let variables = trust_variables(&root, &root.join("scratch"), inherited).await.unwrap();
     let git = variables.iter().fold(git, |git, (name, value)| git.env(name, value));
     let listing = git.text(["config", "--list", "--show-origin"]).await.unwrap();
     let added: Vec<_> =
-        listing.lines().filter_map(|it| it.strip_prefix("command line:\t")).collect();
+        listing.lines().filter_map(|line| line.strip_prefix("command line:\t")).collect();
     let trusted = |path| format!("safe.directory={}{path}", root.display()).replace('\\', "/");
     assert!(added.ends_with(&["a.b=c", &trusted(""), &trusted("/lib")]), "{added:?}");
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 pub(crate) use std::os::unix::fs::symlink;
 use std::path::Path;
 
-/// Whether a git that reads `safe.directory` from files only would doubt the repository.
+/// Whether another user owns the repository at `root`, so that git would refuse to use it.
 pub(crate) fn is_foreign(root: &Path) -> bool {
     let me = rustix::process::geteuid().as_raw();
     let owner = |path: &Path| fs::metadata(path).map(|metadata| metadata.uid());
