@@ -1,4 +1,4 @@
-//! Building the client: whom it trusts and how long it waits.
+//! Builds the HTTP client, with its trusted roots and its time limits.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use reqwest::redirect::Policy;
 use rustls::{ClientConfig, RootCertStore};
 
-const CONNECT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const USER_AGENT: &str = concat!("gpu-test/", env!("CARGO_PKG_VERSION"));
 
-/// Why there is no client.
+/// Why a client could not be built.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -21,12 +21,14 @@ pub enum Error {
     Setup(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// A client that gives each request `deadline`, from connecting to the last byte of the reply.
+/// Builds a client that limits each request to `deadline`, from connecting to the last byte of the
+/// reply.
 pub fn client(deadline: Duration) -> Result<reqwest::Client, Error> {
     builder(deadline)?.build().map_err(|error| Error::Setup(error.into()))
 }
 
-/// Like [`client`], for a server inside the company's network: it uses no proxy and follows no redirect.
+/// Like [`client`], but uses no proxy and follows no redirect. For a server inside a company's
+/// network.
 #[doc(hidden)]
 pub fn direct_client(deadline: Duration) -> Result<reqwest::Client, Error> {
     let builder = builder(deadline)?.no_proxy().redirect(Policy::none());
@@ -34,7 +36,7 @@ pub fn direct_client(deadline: Duration) -> Result<reqwest::Client, Error> {
 }
 
 fn builder(deadline: Duration) -> Result<reqwest::ClientBuilder, Error> {
-    // Naming the provider here leaves the process-wide default to the program that owns it.
+    // Pass the provider explicitly: a library must not install the process-wide default.
     #[allow(deprecated, reason = "the other provider is far larger, and harder to cross-compile")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = ClientConfig::builder_with_provider(provider)
@@ -45,7 +47,7 @@ fn builder(deadline: Duration) -> Result<reqwest::ClientBuilder, Error> {
     Ok(reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
         .user_agent(USER_AGENT)
-        .connect_timeout(CONNECT)
+        .connect_timeout(CONNECT_TIMEOUT)
         .timeout(deadline))
 }
 
@@ -53,7 +55,7 @@ fn roots() -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if roots.is_empty() {
-        // Whoever names their roots must not be given others in silence.
+        // A user who named their own roots must not silently get the built-in ones.
         let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         if let Some(variable) = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().find(is_set) {
             return Err(Error::NoCertificates(variable));

@@ -1,4 +1,4 @@
-//! Which failures are worth another attempt, and how long to wait for it.
+//! Decides which failures to retry, and how long to wait between attempts.
 
 use std::error::Error;
 use std::io;
@@ -7,20 +7,20 @@ use std::time::{Duration, SystemTime};
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
-/// A failed attempt, and whether another may go better.
+/// The error of a failed attempt, marked with whether to try again.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Setback<E> {
-    /// It would fail again.
+    /// A permanent failure. [`Retries::run`] returns it at once.
     Lasting(E),
-    /// It may not.
+    /// A temporary failure. [`Retries::run`] tries again after its usual wait.
     Passing(E),
-    /// The server asked for this much time.
+    /// A temporary failure, for which the server asked us to wait at least this long.
     Deferred(E, Duration),
 }
 
 impl<E> Setback<E> {
-    /// Judges a reply that was not a success, by its status and its `Retry-After`.
+    /// Classifies a reply that was not a success, by its status and its `Retry-After` header.
     pub fn of_reply(error: E, status: StatusCode, headers: &HeaderMap) -> Self {
         match retry_after(headers) {
             Some(wait) => Self::Deferred(error, wait),
@@ -31,7 +31,8 @@ impl<E> Setback<E> {
         }
     }
 
-    /// Judges a request that got no whole reply, for `cause`. Only a refused certificate lasts.
+    /// Classifies a request that got no complete reply because of `cause`. Only an invalid
+    /// certificate is a permanent failure.
     pub fn of_transport_error(error: E, cause: &(dyn Error + 'static)) -> Self {
         let mut causes = std::iter::successors(Some(cause), |&cause| {
             // The `source` of an I/O error skips the error that it wraps.
@@ -40,13 +41,18 @@ impl<E> Setback<E> {
                 None => cause.source(),
             }
         });
-        if causes.any(|it| matches!(it.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
-        {
-            Self::Lasting(error)
-        } else {
-            Self::Passing(error)
-        }
+        let is_bad_certificate = causes.any(|cause| {
+            matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+        });
+        if is_bad_certificate { Self::Lasting(error) } else { Self::Passing(error) }
     }
+}
+
+/// The first line of the innermost error. The outer errors of a request say only that it failed,
+/// and later lines may be a backtrace.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let first_line = || error.to_string().lines().next().unwrap_or_default().into();
+    error.source().map_or_else(first_line, root_cause)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
@@ -63,11 +69,12 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Retries {
-    /// The most attempts, the first included.
+    /// The maximum number of attempts, the first included.
     pub attempts: u32,
-    /// About how long the first wait is. Each later one is twice the last.
+    /// The approximate length of the first wait. Each later wait is twice as long.
     pub first_wait: Duration,
-    /// The most time to spend waiting. A wait that would pass it is not begun.
+    /// The limit on all waits together. If the next wait would exceed it, the last error is
+    /// returned.
     pub max_total_wait: Duration,
 }
 
@@ -82,20 +89,21 @@ impl Default for Retries {
 }
 
 impl Retries {
-    /// Calls `attempt` until it succeeds or hope runs out, and returns its last outcome.
+    /// Calls `attempt` until it succeeds, fails permanently or reaches a limit, and returns its
+    /// last result.
     pub async fn run<T, E>(
         self,
         mut attempt: impl AsyncFnMut() -> Result<T, Setback<E>>,
     ) -> Result<T, E> {
         let Self { mut attempts, first_wait: mut backoff, mut max_total_wait } = self;
         loop {
-            // The jobs of one matrix fail together, and should not come back together.
-            let spread = backoff.saturating_mul(fastrand::u32(75..=125)) / 100;
+            // Add jitter, so that the jobs of a matrix that failed together do not retry together.
+            let jittered = backoff.saturating_mul(fastrand::u32(75..=125)) / 100;
             let (error, wait) = match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(Setback::Lasting(error)) => return Err(error),
-                Err(Setback::Passing(error)) => (error, spread),
-                Err(Setback::Deferred(error, asked)) => (error, asked.max(spread)),
+                Err(Setback::Passing(error)) => (error, jittered),
+                Err(Setback::Deferred(error, asked)) => (error, asked.max(jittered)),
             };
             if attempts <= 1 || wait > max_total_wait {
                 return Err(error);

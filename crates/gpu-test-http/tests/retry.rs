@@ -13,7 +13,8 @@ use tokio::time::Instant;
 async fn attempts(status: u16, retry_after: Option<&str>) -> Vec<f64> {
     let headers: HeaderMap =
         retry_after.iter().map(|value| (RETRY_AFTER, value.parse().unwrap())).collect();
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     let outcome: Result<(), _> = Retries::default()
         .run(async || {
             times.push(start.elapsed().as_secs_f64());
@@ -39,7 +40,7 @@ async fn a_refusal_is_not_retried() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retry_after_is_obeyed_as_far_as_patience_goes() {
+async fn retry_after_is_obeyed_up_to_the_limit_on_waiting() {
     assert_eq!(attempts(429, Some("12")).await, [0.0, 12.0, 24.0]);
     assert_eq!(attempts(429, Some("18446744073709551615")).await, [0.0]);
     let in_an_hour = httpdate::fmt_http_date(SystemTime::now() + Duration::from_hours(1));
