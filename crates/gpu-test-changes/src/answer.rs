@@ -6,9 +6,9 @@ use std::error::Error;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(clippy::exhaustive_enums, reason = "there is no third thing to do about an answer")]
 pub enum Changes {
-    /// The whole list.
+    /// The complete list of changed files.
     Known(List),
-    /// Why there is no list that can be trusted. Anything may have changed.
+    /// The changes could not be found out, for this reason. Assume that anything may have changed.
     Unknown(String),
 }
 
@@ -16,9 +16,10 @@ pub enum Changes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct List {
-    /// In the order of their paths.
+    /// The files, sorted by path.
     pub files: Vec<File>,
-    /// Words that can follow "compared with", such as `the merge base with main (9f2c41d07a)`.
+    /// A description of the base, phrased to follow "compared with": for example, `the merge base
+    /// with main (9f2c41d07a)`.
     pub compared_with: String,
 }
 
@@ -33,9 +34,9 @@ impl List {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct File {
-    /// From the repository's root, with `/` between folders. Bytes that are not UTF-8 are `�`.
+    /// The path from the repository's root, with `/` between folders. Invalid UTF-8 becomes `�`.
     pub path: String,
-    /// What happened to it.
+    /// What happened to the file.
     pub status: Status,
 }
 
@@ -43,13 +44,13 @@ pub struct File {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// It is new.
+    /// The file is new.
     Added,
-    /// Its contents, its mode or its kind changed.
+    /// The file's contents, mode or type changed.
     Modified,
-    /// It is gone.
+    /// The file was removed.
     Deleted,
-    /// It was moved from this path, and perhaps edited.
+    /// The file was moved from this path, and may have been edited too.
     Renamed(String),
 }
 
@@ -66,7 +67,7 @@ impl Status {
 }
 
 impl File {
-    /// The path that it had, if it was renamed.
+    /// The file's old path, if it was renamed.
     pub fn former_path(&self) -> Option<&str> {
         match &self.status {
             Status::Renamed(from) => Some(from),
@@ -74,17 +75,17 @@ impl File {
         }
     }
 
-    /// Its path, then its former path if it has one.
+    /// The file's path, and then its old path if it was renamed.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         std::iter::once(self.path.as_str()).chain(self.former_path())
     }
 }
 
-/// Why one source has no list.
+/// Why git or GitHub could not list the changes. It becomes the text of [`Changes::Unknown`].
 #[derive(Debug)]
-pub(crate) struct Doubt(pub(crate) String);
+pub(crate) struct Unknown(pub(crate) String);
 
-impl Doubt {
+impl Unknown {
     /// An error and its causes, on one line.
     pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
         let mut parts: Vec<String> = Vec::new();
@@ -97,7 +98,7 @@ impl Doubt {
         Self(parts.join(": "))
     }
 
-    /// A branch that has been merged, or is the base itself, differs from it in nothing. That says
+    /// The head is already merged into `base`, or is `base`. The diff is then empty, which says
     /// nothing about what the push or the pull request changed.
     pub(crate) fn merged_into(base: &str) -> Self {
         Self(format!("the commit is already part of {base}"))
@@ -108,7 +109,7 @@ impl Doubt {
     }
 }
 
-impl From<gpu_test_git::Error> for Doubt {
+impl From<gpu_test_git::Error> for Unknown {
     fn from(error: gpu_test_git::Error) -> Self {
         Self::of(&error)
     }

@@ -64,9 +64,11 @@ fn the_last_pattern_that_matches_decides_however_many_there_are() {
     };
     for _ in 0..50 {
         let patterns: Vec<_> = (0..6).map(|_| text(&PARTS)).collect();
-        let alone: Vec<_> = patterns.iter().map(|it| Filter::new([it]).unwrap()).collect();
+        let alone: Vec<_> =
+            patterns.iter().map(|pattern| Filter::new([pattern]).unwrap()).collect();
         let signs = ["", "!"].iter().cycle();
-        let together = Filter::new(signs.zip(&patterns).map(|(sign, it)| format!("{sign}{it}")));
+        let together =
+            Filter::new(signs.zip(&patterns).map(|(sign, pattern)| format!("{sign}{pattern}")));
         let together = together.unwrap();
         for path in (0..50).map(|_| text(&PARTS[..3])) {
             let last = alone.iter().rposition(|filter| filter.matches(&path));
@@ -98,7 +100,7 @@ fn a_bad_pattern_is_named_with_its_fault() {
 }
 
 #[test]
-fn a_pattern_that_can_hardly_be_meant_draws_a_warning() {
+fn a_pattern_that_is_probably_mistaken_gets_a_warning() {
     for pattern in ["./src/**", "/src/**", "src/", "*.{py,cu}", "!docs/**"] {
         assert_eq!(Filter::new([pattern]).unwrap().warnings().len(), 1, "{pattern}");
     }
@@ -113,7 +115,10 @@ fn a_regular_expression_is_found_anywhere_in_a_path() {
     assert!(!filter.matches("src/lightning_app/a.py"));
 
     let both = Filter::new(["setup.py", "!**.md"]).unwrap().or_regex("^src").unwrap();
-    assert_eq!(["setup.py", "src/a", "src/a.md"].map(|it| both.matches(it)), [true, true, false]);
+    assert_eq!(
+        ["setup.py", "src/a", "src/a.md"].map(|path| both.matches(path)),
+        [true, true, false]
+    );
 
     let message = Filter::regex("a(b").unwrap_err().to_string();
     assert_eq!(message, "bad regular expression `a(b`: unclosed group");

@@ -16,7 +16,7 @@ const BRANCHES: usize = 4;
 
 fn git(folder: &Path, args: &[&str], stdin: Stdio) -> Option<String> {
     let output = Command::new("git").current_dir(folder).args(args).stdin(stdin).output().unwrap();
-    output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    if output.status.success() { Some(String::from_utf8(output.stdout).unwrap()) } else { None }
 }
 
 /// A `git fast-import` stream: branches `b0`, `b1`… that fork, merge, and have clocks that jump.
@@ -32,7 +32,8 @@ fn history(random: &mut Rng) -> String {
         let mut lines = format!(
             "commit refs/heads/b{branch}\nmark :{mark}\ncommitter A <a@b> {time} +0000\ndata 0\n"
         );
-        let first = tips[branch].or_else(|| (mark > 1).then(|| random.usize(1..mark)));
+        let first =
+            tips[branch].or_else(|| if mark > 1 { Some(random.usize(1..mark)) } else { None });
         let second = tips[random.usize(..BRANCHES)].filter(|_| random.usize(..merges) == 0);
         for (word, parent) in [("from", first), ("merge", second.filter(|_| second != first))] {
             lines.extend(parent.map(|parent| format!("{word} :{parent}\n")));
@@ -72,16 +73,17 @@ fn by_git(server: &Path, from: &str, to: &str) -> BTreeSet<String> {
     let args = ["diff", "--no-renames", "--name-status", "-z", from, to];
     let output = git(server, &args, Stdio::null()).unwrap();
     let fields: Vec<_> = output.split_terminator('\0').collect();
-    fields.chunks(2).map(|it| format!("{} {}", it[0].replace('T', "M"), it[1])).collect()
+    fields.chunks(2).map(|pair| format!("{} {}", pair[0].replace('T', "M"), pair[1])).collect()
 }
 
 #[tokio::test]
 async fn the_list_is_what_git_gives_with_the_whole_history() {
     let mut deepened = 0;
     for seed in 0..30 {
-        let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut random = Rng::with_seed(seed);
+        let folder = tempfile::tempdir().unwrap();
         let [stream, server, clone] =
-            ["stream", "server", "clone"].map(|it| folder.path().join(it));
+            ["stream", "server", "clone"].map(|name| folder.path().join(name));
         let run = |folder: &Path, args: &[&str]| git(folder, args, Stdio::null()).unwrap();
         fs::write(&stream, history(&mut random)).unwrap();
         run(folder.path(), &["init", "--bare", "server"]);

@@ -8,49 +8,52 @@ use regex_automata::{Anchored, Input};
 
 use super::{Error, pattern};
 
-/// One automaton for each shape of pattern. A single one would need a state for every combination
-/// of a top folder, the inner folders passed and an ending begun, and spend its time making them.
+/// The patterns, compiled into one automaton for each shape of pattern.
+///
+/// A single automaton, as in `regex::RegexSet`, would need a state for every combination of top
+/// folder, inner folders and file ending, and would spend most of its time building states.
 #[derive(Clone, Debug)]
 pub(super) struct Matcher(Vec<Group>);
 
 #[derive(Clone, Debug)]
 struct Group {
-    /// Of several expressions that match it reports the first, so it is given them last first.
+    /// Reports the first expression that matches, so the expressions are in reverse order.
     automaton: Regex,
-    /// Where each of its expressions stands among all the patterns.
-    places: Vec<usize>,
+    /// The index of each expression's pattern in the filter's whole list.
+    indices: Vec<usize>,
 }
 
 impl Matcher {
     pub(super) fn new(patterns: &[String]) -> Result<Self, Error> {
         let mut shapes = BTreeMap::<_, Vec<_>>::new();
-        for (place, text) in patterns.iter().enumerate() {
+        for (index, text) in patterns.iter().enumerate() {
             let expression = pattern::translate(text)
                 .map_err(|problem| Error::Pattern { pattern: text.clone(), problem })?;
-            let shape = (pattern::unsigned(text).starts_with('*'), text.matches("**").count() > 1);
-            shapes.entry(shape).or_default().push((place, expression));
+            let shape =
+                (pattern::without_negation(text).starts_with('*'), text.matches("**").count() > 1);
+            shapes.entry(shape).or_default().push((index, expression));
         }
         shapes.into_values().map(Group::new).collect::<Result<_, _>>().map(Self)
     }
 
     pub(super) fn last_matching(&self, path: &str) -> Option<usize> {
         let input = Input::new(path).anchored(Anchored::Yes);
-        let place = |group: &Group| {
-            Some(group.places[group.automaton.search_half(&input)?.pattern().as_usize()])
+        let index = |group: &Group| {
+            Some(group.indices[group.automaton.search_half(&input)?.pattern().as_usize()])
         };
-        self.0.iter().filter_map(place).max()
+        self.0.iter().filter_map(index).max()
     }
 }
 
 impl Group {
     fn new(members: Vec<(usize, String)>) -> Result<Self, Error> {
-        let (places, expressions): (_, Vec<_>) = members.into_iter().rev().unzip();
+        let (indices, expressions): (_, Vec<_>) = members.into_iter().rev().unzip();
         // Every search is anchored, so looking for literals first would only cost time.
         let automaton = Regex::builder()
             .configure(Regex::config().auto_prefilter(false).utf8_empty(false))
             .syntax(syntax::Config::new().utf8(false))
             .build_many(&expressions)
             .map_err(|_| Error::TooLarge)?;
-        Ok(Self { automaton, places })
+        Ok(Self { automaton, indices })
     }
 }

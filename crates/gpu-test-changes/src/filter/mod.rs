@@ -1,4 +1,4 @@
-//! Which paths count.
+//! Filters that select paths by pattern or by regular expression.
 
 mod matcher;
 mod pattern;
@@ -6,28 +6,28 @@ mod pattern;
 use regex_automata::meta::{BuildError, Regex};
 
 use self::matcher::Matcher;
-use crate::File;
+use crate::answer::File;
 
 /// Why a filter cannot be made.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A pattern is outside the grammar.
+    /// A pattern is invalid.
     #[error("bad pattern `{pattern}`: {problem}")]
     #[non_exhaustive]
     Pattern {
-        /// As it was given.
+        /// The text as it was given.
         pattern: String,
-        /// What is wrong with it.
+        /// What is wrong with the text.
         problem: String,
     },
     /// A regular expression does not parse.
     #[error("bad regular expression `{regex}`: {problem}")]
     #[non_exhaustive]
     Regex {
-        /// As it was given.
+        /// The text as it was given.
         regex: String,
-        /// What is wrong with it.
+        /// What is wrong with the text.
         problem: String,
     },
     /// The patterns together would take more than 10 MiB to match.
@@ -35,18 +35,18 @@ pub enum Error {
     TooLarge,
 }
 
-/// Tests paths, written from the repository's root, as GitHub's `paths:` does.
+/// Matches paths, written from the repository's root, as a GitHub workflow's `paths:` does.
 ///
-/// | | |
+/// | syntax | meaning |
 /// |---|---|
 /// | `*` | any characters but `/` |
 /// | `**` | any characters; `**/` may also match nothing |
 /// | `?`, `+` | zero or one, and one or more, of the character before |
 /// | `[a-z0]` | one of these letters or digits |
-/// | `\` | makes the next character plain |
-/// | `!` at the start | takes paths away |
+/// | `\` | makes the next character literal |
+/// | `!` at the start | excludes the paths that match |
 ///
-/// A pattern matches a whole path, and the last pattern that matches decides.
+/// A pattern must match a whole path, and the last pattern that matches decides.
 #[derive(Clone, Debug)]
 pub struct Filter {
     patterns: Vec<String>,
@@ -55,9 +55,9 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// A filter of patterns. With none, it matches nothing.
+    /// Compiles a filter from patterns. An empty list matches nothing.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
-        let patterns: Vec<String> = patterns.into_iter().map(|it| it.as_ref().into()).collect();
+        let patterns: Vec<String> = patterns.into_iter().map(|text| text.as_ref().into()).collect();
         Ok(Self { matcher: Matcher::new(&patterns)?, patterns, regex: None })
     }
 
@@ -66,36 +66,34 @@ impl Filter {
         Self::new([""; 0])?.or_regex(regex)
     }
 
-    /// Leaves the paths that no pattern matches to a regular expression, as in [`Self::regex`].
+    /// Adds a regular expression, as in [`Self::regex`], for the paths that no pattern matches.
     pub fn or_regex(self, regex: &str) -> Result<Self, Error> {
         let bad = |problem| Error::Regex { regex: regex.into(), problem };
-        // A YAML block ends in one, which no ordinary path would match.
+        // A YAML block scalar ends in a line break, with which no ordinary path would match.
         if regex.contains('\n') && !regex.starts_with("(?x)") {
             return Err(bad("it has a line break; start it with `(?x)` to ignore those".into()));
         }
-        let matcher = Regex::new(regex).map_err(|error| bad(gist(&error)))?;
+        let matcher = Regex::new(regex).map_err(|error| bad(syntax_problem(&error)))?;
         Ok(Self { regex: Some((regex.into(), matcher)), ..self })
     }
 
-    /// Whether a path counts.
+    /// Whether the filter selects `path`.
     pub fn matches(&self, path: &str) -> bool {
         self.rule_for(path).is_some()
     }
 
-    /// The pattern or regular expression that makes a changed file count, by either of its paths.
+    /// The pattern or regular expression that selects a changed file by its new or its old path.
     pub fn rule_matching(&self, file: &File) -> Option<&str> {
         file.paths().find_map(|path| self.rule_for(path))
     }
 
-    /// Sentences about patterns that are valid but can hardly be meant, such as `./src/`.
+    /// Warnings about patterns that are valid but probably mistaken, such as `./src/`.
     pub fn warnings(&self) -> Vec<String> {
-        let doubted = |text: &String| {
-            let doubt = pattern::doubt(text)?;
-            Some(format!("the pattern `{text}` {doubt}"))
-        };
-        let mut warnings: Vec<_> = self.patterns.iter().filter_map(doubted).collect();
-        let only_takes_away = self.patterns.iter().all(|text| text.starts_with('!'));
-        if only_takes_away && !self.patterns.is_empty() && self.regex.is_none() {
+        let warning = |text| Some(format!("the pattern `{text}` {}", pattern::mistake(text)?));
+        let mut warnings: Vec<_> =
+            self.patterns.iter().map(String::as_str).filter_map(warning).collect();
+        let only_excludes = self.patterns.iter().all(|text| text.starts_with('!'));
+        if only_excludes && !self.patterns.is_empty() && self.regex.is_none() {
             warnings.push("`!` patterns alone match no file: put `**` before them".into());
         }
         warnings
@@ -104,15 +102,15 @@ impl Filter {
     fn rule_for(&self, path: &str) -> Option<&str> {
         if let Some(index) = self.matcher.last_matching(path) {
             let pattern = self.patterns[index].as_str();
-            return (!pattern.starts_with('!')).then_some(pattern);
+            return if pattern.starts_with('!') { None } else { Some(pattern) };
         }
         let (regex, matcher) = self.regex.as_ref()?;
-        matcher.is_match(path).then_some(regex)
+        if matcher.is_match(path) { Some(regex) } else { None }
     }
 }
 
-/// A syntax error is a drawing of several lines, of which the last says what is wrong.
-fn gist(error: &BuildError) -> String {
+/// Takes the last line of a regex syntax error. The lines before it only point at the position.
+fn syntax_problem(error: &BuildError) -> String {
     let text = error.syntax_error().map_or_else(|| "it is too large".into(), ToString::to_string);
     text.lines().last().unwrap_or_default().trim_start_matches("error: ").into()
 }

@@ -1,12 +1,12 @@
-//! GitHub's `paths:` grammar, put into regular expressions.
+//! Translates GitHub's `paths:` patterns into regular expressions.
 
 use std::fmt::Write as _;
 use std::iter::Peekable;
 use std::str::Chars;
 
-/// The expression that matches what `pattern`, less its `!`, matches; or what is wrong with it.
+/// Translates `pattern`, ignoring a leading `!`. The error says what is wrong with the pattern.
 pub(super) fn translate(pattern: &str) -> Result<String, String> {
-    let pattern = unsigned(pattern);
+    let pattern = without_negation(pattern);
     if pattern.is_empty() {
         return Err("it is empty".into());
     }
@@ -41,7 +41,7 @@ pub(super) fn translate(pattern: &str) -> Result<String, String> {
     Ok(expression + "$")
 }
 
-pub(super) fn unsigned(pattern: &str) -> &str {
+pub(super) fn without_negation(pattern: &str) -> &str {
     pattern.strip_prefix('!').unwrap_or(pattern)
 }
 
@@ -83,16 +83,17 @@ fn class(characters: &mut Peekable<Chars>, expression: &mut String) -> Result<()
 }
 
 /// Why a valid pattern probably does not do what its author meant.
-pub(super) fn doubt(pattern: &str) -> Option<&'static str> {
-    let pattern = unsigned(pattern);
-    let has_choices = |part: &str| part.split_once('}').is_some_and(|(it, _)| it.contains(','));
+pub(super) fn mistake(pattern: &str) -> Option<&'static str> {
+    let pattern = without_negation(pattern);
+    let has_choices =
+        |part: &str| part.split_once('}').is_some_and(|(inside, _)| inside.contains(','));
     if ["/", "./", "../"].iter().any(|start| pattern.starts_with(start)) {
         Some("matches no file: paths start at the repository's root, with no `/` or `./`")
     } else if pattern.ends_with('/') && !pattern.ends_with("**/") {
         Some("matches no file: for everything in a folder, end it with `/**`")
     } else if pattern.split('{').skip(1).any(has_choices) {
         Some("matches only paths with those braces in them: write a pattern for each choice")
-    } else if ["*,", "* ", ", "].iter().any(|joint| pattern.contains(joint)) {
+    } else if ["*,", "* ", ", "].iter().any(|separator| pattern.contains(separator)) {
         Some("is read as one: give each pattern by itself")
     } else if pattern.starts_with('$') {
         Some("is taken as written: variables do not expand in patterns")

@@ -4,29 +4,29 @@ use std::collections::BTreeSet;
 
 use gpu_test_git::Git;
 
-use crate::answer::Doubt;
-use crate::{File, Status};
+use crate::answer::{File, Status, Unknown};
 
-/// Moves that were also edited are looked for among at most 100 by 100 files, since that takes
-/// quadratic time. Beyond it they are a deletion and an addition, which filters treat the same.
+/// Detects edited renames among at most 100 by 100 files, since that takes quadratic time. Beyond
+/// the limit a rename is a deletion and an addition, which a filter treats the same way.
 pub(super) const RENAMES: [&str; 2] = ["--find-renames", "-l100"];
 
-pub(super) async fn commits(git: &Git, from: &str, to: &str) -> Result<Vec<File>, Doubt> {
-    // `git diff` would do, but `diff-tree` is deaf to the user's settings. It loads the index for
-    // nothing, though, which in a large repository takes as long as the comparison.
+pub(super) async fn commits(git: &Git, from: &str, to: &str) -> Result<Vec<File>, Unknown> {
+    // Use `diff-tree`, which unlike `git diff` ignores the user's settings. Hide the index from it:
+    // it would load that needlessly, which in a large repository takes as long as the comparison.
     let git = git.clone().env("GIT_INDEX_FILE", "");
     compare(&git, &["diff-tree", "-r"], &[from, to]).await
 }
 
-pub(super) async fn working_tree(git: &Git, from: &str) -> Result<Vec<File>, Doubt> {
-    // Unlike `diff-index`, `diff` leaves out files that were only touched.
+pub(super) async fn working_tree(git: &Git, from: &str) -> Result<Vec<File>, Unknown> {
+    // Unlike `diff-index`, `diff` leaves out files of which only the timestamp changed.
     let git = git.clone().config("diff.relative", "false").config("diff.autoRefreshIndex", "true");
     let from = [from];
     let (files, untracked) = tokio::join!(
         compare(&git, &["diff"], &from),
         git.run(["ls-files", "-z", "--others", "--exclude-standard", "--full-name", "--", ":/"])
     );
-    let (mut files, untracked) = (files?, untracked?);
+    let mut files = files?;
+    let untracked = untracked?;
     let untracked = String::from_utf8_lossy(&untracked);
     // A clone inside the clone is listed as a folder.
     let mut untracked: BTreeSet<_> =
@@ -41,7 +41,7 @@ pub(super) async fn working_tree(git: &Git, from: &str) -> Result<Vec<File>, Dou
     Ok(files)
 }
 
-async fn compare(git: &Git, command: &[&str], commits: &[&str]) -> Result<Vec<File>, Doubt> {
+async fn compare(git: &Git, command: &[&str], commits: &[&str]) -> Result<Vec<File>, Unknown> {
     let format = ["--name-status", "-z", "--ignore-submodules=none"];
     let run = |renames| git.run([command, &format, renames, commits, &["--"]].concat());
     let output = match run(&RENAMES).await {
@@ -50,7 +50,7 @@ async fn compare(git: &Git, command: &[&str], commits: &[&str]) -> Result<Vec<Fi
         Err(_) => run(&["--no-renames"]).await?,
     };
     parse(&String::from_utf8_lossy(&output))
-        .ok_or_else(|| Doubt("git's list of changed files ends in the middle".into()))
+        .ok_or_else(|| Unknown("git's list of changed files ends in the middle".into()))
 }
 
 fn parse(output: &str) -> Option<Vec<File>> {

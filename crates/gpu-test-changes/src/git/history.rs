@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 
-use gpu_test_git::{Error, Git, Retry};
+use gpu_test_git::{Error, Git, Retry, is_commit_id, parse_refs};
 
-use crate::answer::Doubt;
-use crate::query::{is_commit_id, on_server, short};
+use crate::answer::Unknown;
+use crate::revisions::{server_name, short};
 
-/// How many more generations each round of deepening asks for. The last is git's "all".
+/// The depth that each round of deepening a shallow clone fetches. The last means "all" to git.
 const DEPTHS: [u32; 6] = [32, 128, 512, 2048, 8192, 0x7fff_ffff];
 
 pub(super) struct History<'a> {
@@ -20,69 +20,68 @@ pub(super) struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    pub(super) async fn open(git: &'a Git, note: &'a mut dyn FnMut(&str)) -> Result<Self, Doubt> {
+    pub(super) async fn open(git: &'a Git, note: &'a mut dyn FnMut(&str)) -> Result<Self, Unknown> {
         match git.text(["rev-parse", "--git-path", "shallow"]).await {
             Ok(path) => Ok(Self { git, shallow_file: git.directory().join(path), note }),
             Err(Error::Failed { message, .. }) if message.contains("not a git repository") => {
-                Err(Doubt("there is no git clone here".into()))
+                Err(Unknown("there is no git clone here".into()))
             }
             Err(error) => Err(error.into()),
         }
     }
 
     /// The commit that `revision` names, if the clone has it.
-    pub(super) async fn local(&self, revision: &str) -> Result<Option<String>, Doubt> {
+    pub(super) async fn local(&self, revision: &str) -> Result<Option<String>, Unknown> {
         // Git would take these for an option, a negation and a range.
         if revision.is_empty() || revision.starts_with(['-', '^']) || revision.contains("..") {
-            return Err(Doubt(format!("`{revision}` does not name a commit")));
+            return Err(Unknown(format!("`{revision}` does not name a commit")));
         }
         let commit = format!("{revision}^{{commit}}");
         Ok(self.git.lookup(["rev-parse", "--verify", "--quiet", &commit]).await?)
     }
 
     /// The commit that `revision` names, fetched if need be.
-    pub(super) async fn find(&mut self, revision: &str) -> Result<String, Doubt> {
+    pub(super) async fn find(&mut self, revision: &str) -> Result<String, Unknown> {
         if let Some(commit) = self.local(revision).await? {
             return Ok(commit);
         }
         let context = format!("cannot find {}", short(revision));
         match self.search(revision).await {
             Ok(Some(commit)) => Ok(commit),
-            Ok(None) => Err(Doubt(format!("{context} in the clone or on the server"))),
-            Err(doubt) => Err(doubt.within(&context)),
+            Ok(None) => Err(Unknown(format!("{context} in the clone or on the server"))),
+            Err(unknown) => Err(unknown.within(&context)),
         }
     }
 
-    /// The name and the tip of the default branch, with no network if the clone has it.
-    pub(super) async fn default_branch(&mut self) -> Result<(String, String), Doubt> {
+    /// Returns the name and the tip of the default branch. Uses the network only if the clone lacks
+    /// it.
+    pub(super) async fn default_branch(&mut self) -> Result<(String, String), Unknown> {
         match self.recorded(None).await? {
             Some(branch) => Ok(branch),
             None => self.server_branch(None).await,
         }
     }
 
-    /// The name and the tip of a branch on the server; `None` is its default branch.
+    /// Returns the name and the tip of a branch on the server. `None` is its default branch.
     ///
-    /// The clone's own record is a last resort, since a reused workspace may keep it for months.
+    /// The clone's own remote branch is used only if the server cannot be reached, since in a
+    /// reused workspace it may be months old.
     pub(super) async fn server_branch(
         &mut self,
         branch: Option<&str>,
-    ) -> Result<(String, String), Doubt> {
+    ) -> Result<(String, String), Unknown> {
         let name = branch.unwrap_or("the default branch");
-        let asked = match branch {
-            Some(branch) => self.on_server(&format!("refs/heads/{branch}")).await,
-            None => self.on_server("HEAD").await,
-        };
-        match asked {
+        let reference = branch.map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"));
+        match self.on_server(&reference).await {
             Ok(Some(tip)) => Ok((name.into(), tip)),
-            Ok(None) => Err(Doubt(format!("the server does not have {name}"))),
-            Err(doubt) => (self.recorded(branch).await?)
-                .ok_or_else(|| doubt.within(&format!("cannot find {name}"))),
+            Ok(None) => Err(Unknown(format!("the server does not have {name}"))),
+            Err(unknown) => (self.recorded(branch).await?)
+                .ok_or_else(|| unknown.within(&format!("cannot find {name}"))),
         }
     }
 
     /// The name and the tip of a branch as the clone last saw it; `None` is the default branch.
-    async fn recorded(&self, branch: Option<&str>) -> Result<Option<(String, String)>, Doubt> {
+    async fn recorded(&self, branch: Option<&str>) -> Result<Option<(String, String)>, Unknown> {
         let names: Vec<String> = if let Some(branch) = branch {
             vec![format!("origin/{branch}"), branch.into()]
         } else {
@@ -98,38 +97,40 @@ impl<'a> History<'a> {
         Ok(None)
     }
 
-    /// As the commit itself records them, which a shallow clone does not change.
-    pub(super) async fn parents(&self, commit: &str) -> Result<Vec<String>, Doubt> {
+    /// Reads the parents from the commit object, which lists them even in a shallow clone.
+    pub(super) async fn parents(&self, commit: &str) -> Result<Vec<String>, Unknown> {
         let text = self.git.text(["cat-file", "commit", commit]).await?;
         let header = text.lines().take_while(|line| !line.is_empty());
         Ok(header.filter_map(|line| line.strip_prefix("parent ")).map(String::from).collect())
     }
 
-    /// The merge base that a full clone would give.
-    pub(super) async fn merge_base(&mut self, a: &str, b: &str) -> Result<Option<String>, Doubt> {
+    /// Finds the merge base that a full clone would give, deepening a shallow clone as needed.
+    pub(super) async fn merge_base(&mut self, a: &str, b: &str) -> Result<Option<String>, Unknown> {
         let mut depths = DEPTHS.into_iter();
         loop {
             let found = self.git.lookup(["merge-base", "--all", a, b]).await?.unwrap_or_default();
-            // Finding one is not enough: a later one may lie beyond an edge on either side. And of
-            // several, one may be an ancestor of another by a way that is cut off.
+            // One result is not proof: a newer merge base may lie beyond the shallow boundary on
+            // either side. And of several results, one may be an ancestor of another through
+            // commits that the clone lacks.
             let is_sure = found.lines().count() == 1
-                && self.edges(&[&format!("{a}...{b}")]).await?.is_empty();
-            let edges = if is_sure { Vec::new() } else { self.edges(&[a, b]).await? };
-            if edges.is_empty() {
+                && self.boundary(&[&format!("{a}...{b}")]).await?.is_empty();
+            let boundary = if is_sure { Vec::new() } else { self.boundary(&[a, b]).await? };
+            if boundary.is_empty() {
                 return Ok(found.lines().next().map(String::from));
             }
             let depth =
-                depths.next().ok_or_else(|| Doubt("the server's clone is shallow".into()))?;
-            let deepened = self.deepen(&edges, depth).await;
-            deepened.map_err(|doubt| doubt.within("cannot deepen the shallow clone"))?;
+                depths.next().ok_or_else(|| Unknown("the server's clone is shallow".into()))?;
+            let deepened = self.deepen(&boundary, depth).await;
+            deepened.map_err(|unknown| unknown.within("cannot deepen the shallow clone"))?;
         }
     }
 
-    async fn search(&mut self, revision: &str) -> Result<Option<String>, Doubt> {
+    /// Looks for a revision that the clone lacks, by fetching its name and deepening the history.
+    async fn search(&mut self, revision: &str) -> Result<Option<String>, Unknown> {
         let (name, steps) = revision.split_at(revision.find(['~', '^']).unwrap_or(revision.len()));
         let (start, wanted) = match self.named(name).await? {
             Some(start) => (start.clone(), start + steps),
-            // Only a whole id can be fetched, but a short one may be of an ancestor.
+            // Only a full id can be fetched, but a short id may belong to an ancestor of `HEAD`.
             None if name.bytes().all(|byte| byte.is_ascii_hexdigit()) && !is_commit_id(name) => {
                 ("HEAD".into(), revision.into())
             }
@@ -139,26 +140,27 @@ impl<'a> History<'a> {
             if let Some(commit) = self.local(&wanted).await? {
                 return Ok(Some(commit));
             }
-            match &self.edges(&[&start]).await?[..] {
+            match &self.boundary(&[&start]).await?[..] {
                 [] => break,
-                edges => self.deepen(edges, depth).await?,
+                boundary => self.deepen(boundary, depth).await?,
             }
         }
         self.local(&wanted).await
     }
 
-    async fn named(&mut self, name: &str) -> Result<Option<String>, Doubt> {
+    /// Resolves a branch, a tag or a commit id, in the clone or else on the server.
+    async fn named(&mut self, name: &str) -> Result<Option<String>, Unknown> {
         if let Some(commit) = self.local(name).await? {
             return Ok(Some(commit));
         }
         if is_commit_id(name) {
             return self.fetch_commit(name).await;
         }
-        // Before the first commit there is no `HEAD`, and the server's is another thing.
+        // A clone with no commit has no `HEAD`. The server's `HEAD` is not what the user meant.
         if name == "HEAD" {
             return Ok(None);
         }
-        let name = on_server(name);
+        let name = server_name(name);
         if let Some(commit) = self.local(&format!("refs/remotes/origin/{name}")).await? {
             return Ok(Some(commit));
         }
@@ -172,31 +174,31 @@ impl<'a> History<'a> {
     }
 
     /// The commit that a full ref name has on the server, fetched if need be.
-    async fn on_server(&mut self, reference: &str) -> Result<Option<String>, Doubt> {
-        // Without one of these the server lists all its refs, one for each pull request included.
+    async fn on_server(&mut self, reference: &str) -> Result<Option<String>, Unknown> {
+        // Without `--heads` or `--tags` the server lists all its refs, with one for each pull
+        // request.
         let kinds = [("refs/heads/", "--heads"), ("refs/tags/", "--tags")];
         let kind = kinds.iter().find(|(prefix, _)| reference.starts_with(prefix));
         let args = ["ls-remote", kind.map_or("--quiet", |kind| kind.1), "origin", reference];
         self.require_origin().await?;
         let listing = self.git.transfer(args, |retry| (self.note)(&retry.to_string())).await?;
-        let listing = String::from_utf8_lossy(&listing);
-        let mut refs = listing.lines().filter_map(|line| line.split_once('\t'));
-        let Some((id, _)) = refs.find(|(_, name)| *name == reference) else { return Ok(None) };
-        match self.local(id).await? {
-            None => self.fetch_commit(id).await,
+        let mut refs = parse_refs(&listing).into_iter();
+        let Some((id, _)) = refs.find(|(_, name)| name == reference) else { return Ok(None) };
+        match self.local(&id).await? {
+            None => self.fetch_commit(&id).await,
             found => Ok(found),
         }
     }
 
-    async fn fetch_commit(&mut self, id: &str) -> Result<Option<String>, Doubt> {
-        // Hosts write "no commit" as zeros.
+    async fn fetch_commit(&mut self, id: &str) -> Result<Option<String>, Unknown> {
+        // CI hosts write "no commit" as an id of zeros.
         if id.bytes().all(|byte| byte == b'0') {
             return Ok(None);
         }
         self.require_origin().await?;
         (self.note)(&format!("Fetching {}", short(id)));
         // A depth would make a full clone shallow.
-        let depth = self.shallow_file.exists().then_some(1);
+        let depth = if self.shallow_file.exists() { Some(1) } else { None };
         match self.fetch(&[id.into()], depth).await {
             Ok(()) => self.local(id).await,
             Err(Error::UnknownRef { .. }) => Ok(None),
@@ -204,11 +206,11 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Asking for the edges, and not the tips, also works when a tip was committed here.
-    async fn deepen(&mut self, edges: &[String], depth: u32) -> Result<(), Doubt> {
+    /// Fetches more history below `boundary`. Fetching by the tips would fail for a local commit.
+    async fn deepen(&mut self, boundary: &[String], depth: u32) -> Result<(), Unknown> {
         self.require_origin().await?;
         (self.note)("Deepening the shallow clone");
-        Ok(self.fetch(edges, Some(depth)).await?)
+        Ok(self.fetch(boundary, Some(depth)).await?)
     }
 
     async fn fetch(&mut self, ids: &[String], depth: Option<u32>) -> Result<(), Error> {
@@ -219,23 +221,24 @@ impl<'a> History<'a> {
         self.git.fetch(args, |retry: &Retry| (self.note)(&retry.to_string())).await
     }
 
-    async fn require_origin(&self) -> Result<(), Doubt> {
+    async fn require_origin(&self) -> Result<(), Unknown> {
         let url = self.git.lookup(["config", "--get", "remote.origin.url"]).await?;
-        url.map(drop).ok_or_else(|| Doubt("the clone has no remote named `origin` to ask".into()))
+        url.map(drop).ok_or_else(|| Unknown("the clone has no remote named `origin` to ask".into()))
     }
 
-    /// The commits among `revisions` and their ancestors whose parents were left out.
-    async fn edges(&self, revisions: &[&str]) -> Result<Vec<String>, Doubt> {
+    /// The shallow boundary: the ancestors of `revisions`, themselves included, whose parents the
+    /// clone lacks.
+    async fn boundary(&self, revisions: &[&str]) -> Result<Vec<String>, Unknown> {
         let Ok(listed) = fs::read_to_string(&self.shallow_file) else { return Ok(Vec::new()) };
         let listed: HashSet<_> = listed.lines().collect();
         let roots = self.git.text([&["rev-list", "--max-parents=0"], revisions, &["--"]].concat());
-        let mut edges = Vec::new();
+        let mut boundary = Vec::new();
         for root in roots.await?.lines().filter(|root| listed.contains(root)) {
-            // Git also lists a true first commit, if that is where the depth ran out.
+            // The file also lists a real root commit, if the fetched depth ended exactly there.
             if !self.parents(root).await?.is_empty() {
-                edges.push(root.into());
+                boundary.push(root.into());
             }
         }
-        Ok(edges)
+        Ok(boundary)
     }
 }

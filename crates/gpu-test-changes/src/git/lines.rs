@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use gpu_test_git::Git;
 
 use super::diff::RENAMES;
-use crate::answer::Doubt;
+use crate::answer::Unknown;
 
-/// Whatever the user's settings, a patch with no line in a hunk but those that changed.
+/// Arguments that give a patch with no context lines, whatever the user's settings.
 const PLAIN_PATCH: [&str; 9] = [
     "diff",
     "--unified=0",
@@ -22,19 +22,20 @@ const PLAIN_PATCH: [&str; 9] = [
     "--ignore-submodules",
 ];
 
-/// Without `to`, compares the working tree, in which all lines of an untracked file are new.
+/// Lists the added and modified lines of each file that matches `glob`. If `to` is `None`, compares
+/// with the working tree, where every line of an untracked file counts as added.
 pub(super) async fn added(
     git: &Git,
     from: &str,
     to: Option<&str>,
     glob: &str,
-) -> Result<BTreeMap<PathBuf, Vec<u32>>, Doubt> {
+) -> Result<BTreeMap<PathBuf, Vec<u32>>, Unknown> {
     let root = PathBuf::from(git.text(["rev-parse", "--show-toplevel"]).await?);
     let git = git.at(&root).env("GIT_DIFF_OPTS", "");
     let files = ["--", &format!(":(glob){glob}")];
     let patch = git.run([&PLAIN_PATCH[..], &RENAMES, &[from], to.as_slice(), &files].concat());
     let mut lines = parse(&String::from_utf8_lossy(&patch.await?))
-        .ok_or_else(|| Doubt("git's patch cannot be understood".into()))?;
+        .ok_or_else(|| Unknown("git's patch cannot be understood".into()))?;
 
     if to.is_none() {
         let untracked = ["ls-files", "-z", "--others", "--exclude-standard"];
@@ -50,7 +51,7 @@ pub(super) async fn added(
 
 fn parse(patch: &str) -> Option<BTreeMap<String, Vec<u32>>> {
     let mut files: BTreeMap<String, Vec<u32>> = BTreeMap::new();
-    // `None` in a file's header. After that, `+++` is an added line that starts with `++`.
+    // `None` while in a file's header. After it, `+++` is an added line that starts with `++`.
     let mut path = None;
     for line in patch.split('\n') {
         if line.starts_with("diff --git ") {
@@ -70,7 +71,8 @@ fn parse(patch: &str) -> Option<BTreeMap<String, Vec<u32>>> {
 /// Git writes an unusual name as a C string.
 fn unquoted(name: &str) -> Option<String> {
     let Some(quoted) = name.strip_prefix('"') else { return Some(name.into()) };
-    let (mut rest, mut bytes) = (quoted.strip_suffix('"')?, Vec::new());
+    let mut rest = quoted.strip_suffix('"')?;
+    let mut bytes = Vec::new();
     while let Some((plain, escape)) = rest.split_once('\\') {
         bytes.extend(plain.bytes());
         let (byte, length) = match "abtnvfr\"\\".find(escape.chars().next()?) {

@@ -1,4 +1,4 @@
-//! Asking the clone: which two commits stand for a base and a head.
+//! Lists changes with git: resolves a base and a head to two commits, and compares them.
 
 mod diff;
 mod history;
@@ -10,11 +10,10 @@ use std::path::PathBuf;
 use gpu_test_git::Git;
 
 use self::history::History;
-use crate::answer::Doubt;
-use crate::query::short;
-use crate::{Base, Head, List, PullRequest};
+use crate::answer::{List, Unknown};
+use crate::revisions::{Base, Head, PullRequest, short};
 
-/// Two commits that are both here, and what people would call the first.
+/// Two commits that the clone has, and a description of `from` for messages.
 struct Span {
     from: String,
     to: String,
@@ -32,7 +31,7 @@ pub(crate) async fn list(
     base: &Base,
     head: &Head,
     note: &mut dyn FnMut(&str),
-) -> Result<List, Doubt> {
+) -> Result<List, Unknown> {
     let span = resolve(git, base, head, note).await?;
     let files = match head {
         Head::WorkingTree => diff::working_tree(git, &span.from).await?,
@@ -47,12 +46,13 @@ pub(crate) async fn lines(
     head: &Head,
     glob: &str,
     note: &mut dyn FnMut(&str),
-) -> Result<BTreeMap<PathBuf, Vec<u32>>, Doubt> {
+) -> Result<BTreeMap<PathBuf, Vec<u32>>, Unknown> {
     let Span { from, to, .. } = resolve(git, base, head, note).await?;
     if git.text(["rev-parse", "HEAD"]).await? != to {
-        return Err(Doubt(format!("{} is not the commit that is checked out", short(&to))));
+        return Err(Unknown(format!("{} is not the commit that is checked out", short(&to))));
     }
-    lines::added(git, &from, (*head != Head::WorkingTree).then_some(&to), glob).await
+    let to = if *head == Head::WorkingTree { None } else { Some(to.as_str()) };
+    lines::added(git, &from, to, glob).await
 }
 
 async fn resolve(
@@ -60,31 +60,14 @@ async fn resolve(
     base: &Base,
     head: &Head,
     note: &mut dyn FnMut(&str),
-) -> Result<Span, Doubt> {
-    let revision = if let Head::Revision(revision) = head { revision } else { "HEAD" };
-    match at_a_glance(git, base, revision).await {
-        Some(span) => Ok(span),
-        None => span(&mut History::open(git, note).await?, base, revision).await,
-    }
-}
-
-/// The usual case, a full clone that has both revisions, takes one git call instead of four.
-async fn at_a_glance(git: &Git, base: &Base, head: &str) -> Option<Span> {
-    let Base::Revision(base) = base else { return None };
-    if base.starts_with('-') {
-        return None;
-    }
-    let range = format!("{base}^{{commit}}...{head}^{{commit}}");
-    let output = git.text(["rev-parse", "--is-shallow-repository", &range, "--"]).await.ok()?;
-    let ["false", to, _, from, "--"] = output.lines().collect::<Vec<_>>()[..] else { return None };
-    Some(Span::from_merge_base(base, from.strip_prefix('^')?.into(), to.into()))
-}
-
-async fn span(history: &mut History<'_>, base: &Base, head: &str) -> Result<Span, Doubt> {
+) -> Result<Span, Unknown> {
+    let head = if let Head::Revision(revision) = head { revision } else { "HEAD" };
+    let history = &mut History::open(git, note).await?;
     let (name, tip) = match base {
         Base::PullRequest(pull) => return pull_request(history, pull, head).await,
         Base::Exactly(revision) => {
-            let (from, to) = (history.find(revision).await?, history.find(head).await?);
+            let from = history.find(revision).await?;
+            let to = history.find(head).await?;
             return Ok(Span { name: format!("commit {}", short(&from)), from, to });
         }
         Base::ServerBranch(branch) => {
@@ -101,9 +84,9 @@ async fn pull_request(
     history: &mut History<'_>,
     pull: &PullRequest,
     head: &str,
-) -> Result<Span, Doubt> {
-    // A trial merge differs from its first parent by just the pull request. The base commit that
-    // the host names may be older, which would add other people's changes.
+) -> Result<Span, Unknown> {
+    // A CI host's test merge differs from its first parent by exactly the pull request. The base
+    // commit that the host reports may be older, and would add other people's changes.
     if let Some(to) = history.local(head).await?
         && let [first, second] = &history.parents(&to).await?[..]
         && pull.head_sha.as_ref() == Some(second)
@@ -113,28 +96,29 @@ async fn pull_request(
         return Ok(Span { from, to, name });
     }
 
-    let own = pull.head_sha.as_deref().or((!pull.apart_from_head).then_some(head));
-    let own = own.ok_or_else(|| Doubt("the pull request's last commit is not known".into()))?;
+    let own = pull.head_sha.as_deref().or(if pull.apart_from_head { None } else { Some(head) });
+    let own = own.ok_or_else(|| Unknown("the pull request's last commit is not known".into()))?;
     let named = match &pull.base_sha {
         Some(commit) => history.find(commit).await,
-        None => Err(Doubt("the pull request's base is not known".into())),
+        None => Err(Unknown("the pull request's base is not known".into())),
     };
     let (name, tip) = match (named, &pull.base_branch) {
         (Ok(commit), branch) => (branch.clone().unwrap_or_else(|| commit.clone()), commit),
         (Err(_), Some(branch)) => history.server_branch(Some(branch)).await?,
-        (Err(doubt), None) => return Err(doubt),
+        (Err(unknown), None) => return Err(unknown),
     };
     unmerged(history, &name, &tip, own).await
 }
 
+/// Like [`since_merge_base`], but is an error if `head` is already merged into `tip`.
 async fn unmerged(
     history: &mut History<'_>,
     name: &str,
     tip: &str,
     head: &str,
-) -> Result<Span, Doubt> {
+) -> Result<Span, Unknown> {
     let span = since_merge_base(history, name, tip, head).await?;
-    if span.from == span.to { Err(Doubt::merged_into(short(name))) } else { Ok(span) }
+    if span.from == span.to { Err(Unknown::merged_into(short(name))) } else { Ok(span) }
 }
 
 async fn since_merge_base(
@@ -142,9 +126,10 @@ async fn since_merge_base(
     name: &str,
     tip: &str,
     head: &str,
-) -> Result<Span, Doubt> {
+) -> Result<Span, Unknown> {
     let to = history.find(head).await?;
-    let apart = || Doubt(format!("{} and {} have no history in common", short(name), short(head)));
-    let from = history.merge_base(tip, &to).await?.ok_or_else(apart)?;
+    let unrelated =
+        || Unknown(format!("{} and {} have no history in common", short(name), short(head)));
+    let from = history.merge_base(tip, &to).await?.ok_or_else(unrelated)?;
     Ok(Span::from_merge_base(name, from, to))
 }

@@ -1,9 +1,8 @@
 //! Requests to GitHub's REST API, within its rate limits.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use gpu_test_http::{Retries, Setback};
+use gpu_test_http::{Retries, Setback, root_cause};
 use octocrab::Octocrab;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
@@ -12,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::GitHub;
-use crate::answer::Doubt;
+use crate::answer::Unknown;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -31,8 +30,8 @@ pub(super) struct NotFound(String);
 pub(super) type Found<T> = Result<Reply<T>, NotFound>;
 
 impl Api {
-    pub(super) fn new(github: &GitHub) -> Result<Self, Doubt> {
-        let cannot = |why: &str| Doubt(format!("cannot ask GitHub: {why}"));
+    pub(super) fn new(github: &GitHub) -> Result<Self, Unknown> {
+        let cannot = |why: &str| Unknown(format!("cannot ask GitHub: {why}"));
         // Octocrab panics on an address with no scheme, and on a token that no header can hold.
         let url = &github.api_url;
         let builder = Octocrab::builder().base_uri(url.as_str()).ok();
@@ -45,36 +44,39 @@ impl Api {
             }
             builder = builder.personal_token(token.clone());
         }
-        let client = gpu_test_http::client(DEADLINE).map_err(|it| cannot(&Doubt::of(&it).0))?;
-        let client = builder.build_with_reqwest(client).map_err(|it| cannot(&root_cause(&it)))?;
+        let client = gpu_test_http::client(DEADLINE).map_err(|why| cannot(&Unknown::of(&why).0))?;
+        let client = builder.build_with_reqwest(client).map_err(|why| cannot(&root_cause(&why)))?;
         Ok(Self { client, github: github.clone() })
     }
 
-    /// `route` is what follows `/repos/owner/name/`.
-    pub(super) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<Reply<T>, Doubt> {
-        self.find(route).await?.map_err(|NotFound(reason)| self.doubt(&reason))
+    /// Gets `route`, the part of the URL after `/repos/owner/name/`. A 404 is an error.
+    pub(super) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<Reply<T>, Unknown> {
+        self.find(route).await?.map_err(|NotFound(reason)| self.masked(&reason))
     }
 
-    pub(super) async fn find<T: DeserializeOwned>(&self, route: &str) -> Result<Found<T>, Doubt> {
+    /// Like [`Self::get`], but returns a 404 as [`NotFound`].
+    pub(super) async fn find<T: DeserializeOwned>(&self, route: &str) -> Result<Found<T>, Unknown> {
         let GitHub { api_url, repository, .. } = &self.github;
         let url = format!("{api_url}/repos/{}/{route}", encode(repository));
         let outcome = Retries::default().run(async || self.attempt(&url).await).await;
-        outcome.map_err(|reason| self.doubt(&reason))
+        outcome.map_err(|reason| self.masked(&reason))
     }
 
-    /// A server's complaint may quote the request.
-    fn doubt(&self, reason: &str) -> Doubt {
-        Doubt(self.github.token.as_ref().map_or(reason.into(), |it| reason.replace(it, "***")))
+    /// Masks the token in `reason`, since a server's message may quote the request.
+    fn masked(&self, reason: &str) -> Unknown {
+        let token = self.github.token.as_ref();
+        Unknown(token.map_or(reason.into(), |token| reason.replace(token, "***")))
     }
 
     async fn attempt<T: DeserializeOwned>(&self, url: &str) -> Result<Found<T>, Setback<String>> {
-        let silence = |error: octocrab::Error| {
+        let transport_error = |error: octocrab::Error| {
             let reason = format!("no reply from {}: {}", self.github.api_url, root_cause(&error));
             Setback::of_transport_error(reason, &error)
         };
-        let response = self.client._get(url).await.map_err(silence)?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let text = self.client.body_to_string(response).await.map_err(silence)?;
+        let response = self.client._get(url).await.map_err(transport_error)?;
+        let status = response.status();
+        let headers = response.headers().clone();
+        let text = self.client.body_to_string(response).await.map_err(transport_error)?;
         if !status.is_success() {
             return match self.refusal(status, &headers, &text) {
                 Setback::Lasting(reason) if status == StatusCode::NOT_FOUND => {
@@ -91,10 +93,10 @@ impl Api {
 
     fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &str) -> Setback<String> {
         #[derive(Default, Deserialize)]
-        struct Complaint {
+        struct ErrorBody {
             message: String,
         }
-        let Complaint { message } = serde_json::from_str(body).unwrap_or_default();
+        let ErrorBody { message } = serde_json::from_str(body).unwrap_or_default();
         let reason = match message.lines().next() {
             Some(line) if Some(line) != status.canonical_reason() => {
                 format!("GitHub answered {status}: {line}")
@@ -116,24 +118,18 @@ impl Api {
     }
 }
 
-/// How long GitHub wants to be left alone, when it does not say so with `Retry-After`.
+/// How long to wait for a rate limit that GitHub reports without a `Retry-After` header.
 fn rate_limit_wait(headers: &HeaderMap, message: &str) -> Option<Duration> {
     let number = |name| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
     if let (Some(0), Some(reset)) = (number("x-ratelimit-remaining"), number("x-ratelimit-reset")) {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         return Some(Duration::from_secs(reset).saturating_sub(now));
     }
-    message.contains("rate limit").then_some(Duration::from_mins(1))
+    if message.contains("rate limit") { Some(Duration::from_mins(1)) } else { None }
 }
 
-/// The layers above it only say that a request failed, and octocrab's adds a backtrace.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    cause.to_string().lines().next().unwrap_or_default().into()
-}
-
-/// Text as a part of a URL's path.
+/// Percent-encodes text for a URL's path, keeping `/`.
 pub(super) fn encode(text: &str) -> String {
-    const ODD: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-    utf8_percent_encode(text, ODD).to_string()
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+    utf8_percent_encode(text, UNSAFE).to_string()
 }

@@ -5,14 +5,13 @@ use serde_json::Value;
 
 use super::GitHub;
 use super::api::{Api, encode};
-use crate::answer::Doubt;
+use crate::answer::Unknown;
 
 impl GitHub {
-    /// The bytes of a file of at most 1 MB, by its path from the repository's root. The error
-    /// says why they are not known.
+    /// Downloads a file of at most 1 MB, by its path from the repository's root.
     ///
-    /// There are none if GitHub does not find the file. It does not find what the token may not
-    /// see either, which [`Self::has_folder`] with an empty path tells apart.
+    /// Returns `None` if GitHub answers 404, which it also does if the token may not see the
+    /// repository. Call [`Self::has_folder`] with an empty path to tell the two cases apart.
     #[doc(hidden)]
     pub async fn file(&self, commit: &str, path: &str) -> Result<Option<Vec<u8>>, String> {
         let Some(entry) = self.contents(commit, path).await? else { return Ok(None) };
@@ -26,7 +25,7 @@ impl GitHub {
         }
     }
 
-    /// Whether GitHub finds this folder. The error says why that is not known.
+    /// Whether the repository has this folder at `commit`.
     #[doc(hidden)]
     pub async fn has_folder(&self, commit: &str, path: &str) -> Result<bool, String> {
         Ok(self.contents(commit, path).await?.is_some_and(|entries| entries.is_array()))
@@ -36,6 +35,6 @@ impl GitHub {
         let route = format!("contents/{}", encode(path));
         let route = format!("{}?ref={}", route.trim_end_matches('/'), encode(commit));
         let found = async { Api::new(self)?.find(&route).await };
-        Ok(found.await.map_err(|Doubt(reason)| reason)?.ok().map(|reply| reply.body))
+        Ok(found.await.map_err(|Unknown(reason)| reason)?.ok().map(|reply| reply.body))
     }
 }

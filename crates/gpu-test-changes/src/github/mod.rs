@@ -1,4 +1,4 @@
-//! Asking GitHub: which list to ask for, and when not to believe it.
+//! Lists changes with GitHub's API, and rejects a list that may be incomplete.
 
 mod api;
 mod contents;
@@ -8,13 +8,8 @@ use std::fmt;
 use serde::Deserialize;
 
 use self::api::Api;
-use crate::answer::Doubt;
-use crate::query::{on_server, short};
-use crate::{Base, File, Head, List, PullRequest, Status};
-
-/// GitHub stops its lists at these lengths, and does not say when it did.
-const MOST_OF_A_PULL_REQUEST: usize = 3000;
-const MOST_OF_A_COMPARISON: usize = 300;
+use crate::answer::{File, List, Status, Unknown};
+use crate::revisions::{Base, Head, PullRequest, server_name, short};
 
 /// A repository on github.com or GitHub Enterprise Server.
 #[derive(Clone)]
@@ -25,7 +20,7 @@ pub struct GitHub {
 }
 
 impl GitHub {
-    /// `api_url` is such as `https://api.github.com` or `https://example.com/api/v3`, and
+    /// `api_url` is like `https://api.github.com` or `https://example.com/api/v3`, and
     /// `repository` is `owner/name`. A private repository needs a token that can read its
     /// contents and pull requests.
     pub fn new(api_url: &str, repository: &str, token: Option<&str>) -> Self {
@@ -39,6 +34,10 @@ impl fmt::Debug for GitHub {
         write!(f, "GitHub({} at {})", self.repository, self.api_url)
     }
 }
+
+/// GitHub truncates its lists of files at these lengths, without saying so.
+const MAX_PULL_REQUEST_FILES: usize = 3000;
+const MAX_COMPARISON_FILES: usize = 300;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -71,7 +70,7 @@ pub(crate) async fn list(
     base: &Base,
     head: &Head,
     note: &mut dyn FnMut(&str),
-) -> Result<List, Doubt> {
+) -> Result<List, Unknown> {
     let head = match head {
         Head::Revision(revision) | Head::CheckedOut(Some(revision)) => Some(revision.as_str()),
         _ => None,
@@ -90,39 +89,40 @@ pub(crate) async fn list(
         }
         Base::DefaultBranch | Base::ServerBranch(None) => (None, head),
     };
-    let (Some(from), Some(to)) = (from.and_then(shared), to.and_then(shared)) else {
-        return Err(Doubt("GitHub can only compare named branches, tags and commits".into()));
+    let (Some(from), Some(to)) = (from.and_then(name_on_github), to.and_then(name_on_github))
+    else {
+        return Err(Unknown("GitHub can only compare named branches, tags and commits".into()));
     };
     note(&format!("Asking GitHub to compare {} with {}", short(to), short(from)));
     compare(&Api::new(github)?, base, from, to).await
 }
 
 /// GitHub's name for a revision, unless it means something only in the clone, as `HEAD~1` does.
-fn shared(revision: &str) -> Option<&str> {
+fn name_on_github(revision: &str) -> Option<&str> {
     let is_local = revision.ends_with("HEAD") || revision.contains(['~', '^', '@', ':']);
     let is_nothing = revision.bytes().all(|byte| byte == b'0') || revision.contains("..");
-    (!is_local && !is_nothing).then(|| on_server(revision))
+    if is_local || is_nothing { None } else { Some(server_name(revision)) }
 }
 
-async fn pull_request(api: &Api, number: u64, expected: Option<u64>) -> Result<List, Doubt> {
-    let too_many = || cut_off(MOST_OF_A_PULL_REQUEST, "a pull request");
-    if expected.is_some_and(|count| count > MOST_OF_A_PULL_REQUEST as u64) {
+async fn pull_request(api: &Api, number: u64, expected: Option<u64>) -> Result<List, Unknown> {
+    let too_many = || truncated(MAX_PULL_REQUEST_FILES, "a pull request");
+    if expected.is_some_and(|count| count > MAX_PULL_REQUEST_FILES as u64) {
         return Err(too_many());
     }
     let mut files: Vec<File> = Vec::new();
-    // Pages are asked for by number, so that no reply can direct the token elsewhere.
+    // Ask for pages by number: following a reply's links could send the token elsewhere.
     for page in 1.. {
         let route = format!("pulls/{number}/files?per_page=100&page={page}");
         let reply = api.get::<Vec<Entry>>(&route).await?;
         let is_last = !reply.has_next || reply.body.is_empty();
         files.extend(reply.body.into_iter().map(File::from));
-        if is_last || files.len() >= MOST_OF_A_PULL_REQUEST {
+        if is_last || files.len() >= MAX_PULL_REQUEST_FILES {
             break;
         }
     }
     match expected {
-        None if files.len() >= MOST_OF_A_PULL_REQUEST => Err(too_many()),
-        Some(count) if count != files.len() as u64 => Err(Doubt(format!(
+        None if files.len() >= MAX_PULL_REQUEST_FILES => Err(too_many()),
+        Some(count) if count != files.len() as u64 => Err(Unknown(format!(
             "GitHub lists {} files for pull request {number}, which had {count} when the job began",
             files.len()
         ))),
@@ -130,27 +130,28 @@ async fn pull_request(api: &Api, number: u64, expected: Option<u64>) -> Result<L
     }
 }
 
-async fn compare(api: &Api, base: &Base, from: &str, to: &str) -> Result<List, Doubt> {
-    // Pages divide the commits, which are of no use here. All the files are on the first.
+async fn compare(api: &Api, base: &Base, from: &str, to: &str) -> Result<List, Unknown> {
+    // Only the commits are paginated, and they are not needed. The first page has all the files.
     let route = format!("compare/{}...{}?per_page=1", api::encode(from), api::encode(to));
     let Comparison { status, files } = api.get(&route).await?.body;
     let from = short(from);
     let name = match (base, status.as_str()) {
         (Base::Exactly(_), "behind" | "diverged") => {
-            return Err(Doubt(format!("GitHub cannot compare with {from}, which is no ancestor")));
+            let reason = format!("GitHub cannot compare with {from}, which is no ancestor");
+            return Err(Unknown(reason));
         }
         (Base::ServerBranch(_) | Base::PullRequest(_), "behind" | "identical") => {
-            return Err(Doubt::merged_into(from));
+            return Err(Unknown::merged_into(from));
         }
         (Base::Exactly(_), _) => format!("commit {from}, by GitHub's API"),
         _ => format!("the merge base with {from}, by GitHub's API"),
     };
-    if files.len() >= MOST_OF_A_COMPARISON {
-        return Err(cut_off(MOST_OF_A_COMPARISON, "a comparison"));
+    if files.len() >= MAX_COMPARISON_FILES {
+        return Err(truncated(MAX_COMPARISON_FILES, "a comparison"));
     }
     Ok(List::new(files.into_iter().map(File::from).collect(), name))
 }
 
-fn cut_off(limit: usize, what: &str) -> Doubt {
-    Doubt(format!("GitHub lists at most {limit} files of {what}, so its list may be cut off"))
+fn truncated(limit: usize, what: &str) -> Unknown {
+    Unknown(format!("GitHub lists at most {limit} files of {what}, so its list may be cut off"))
 }
