@@ -12,7 +12,8 @@ pub enum Error {
     #[error("{reason}")]
     #[non_exhaustive]
     Invalid { reason: String },
-    /// The directory holds `work` that exists nowhere else, one line for each kind. It is untouched.
+    /// The checkout would discard `work` that exists nowhere else, listed as one line for each
+    /// kind. The directory was not changed.
     #[error("checking out into {} would discard\n{}", directory.display(), work.join("\n"))]
     #[non_exhaustive]
     Unsaved { directory: PathBuf, work: Vec<String> },
@@ -20,14 +21,14 @@ pub enum Error {
     #[error("ref `{reference}` was not found in {url}")]
     #[non_exhaustive]
     UnknownRef { reference: String, url: String },
-    /// LFS was asked for, and git does not know that command.
+    /// LFS files were requested, but git-lfs is not installed.
     #[error("git-lfs is not installed, or is not on PATH")]
     NoLfs,
-    /// The checkout holds something that cannot be put in place safely or whole.
+    /// The commit has a file or a submodule that cannot be written safely or completely.
     #[error("{reason}")]
     #[non_exhaustive]
     Unsound { reason: String },
-    /// The submodule at `path`, from the top, failed.
+    /// The submodule at `path`, relative to the top repository, could not be checked out.
     #[error("cannot check out submodule `{}` from {url}", path.display())]
     #[non_exhaustive]
     Submodule { path: PathBuf, url: String, source: Box<Error> },

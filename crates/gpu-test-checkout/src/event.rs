@@ -1,10 +1,11 @@
-//! How a checkout goes.
+//! The progress events of a checkout.
 
 use std::path::PathBuf;
 
 use gpu_test_git::Retry;
 
-/// A step of a checkout. `submodule` is a path from the top, or `None` for the repository itself.
+/// A step of a checkout. `submodule` is a path relative to the top repository, or `None` for the
+/// top repository itself.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the variants say what their fields hold")]
@@ -15,7 +16,7 @@ pub enum Event {
     /// A transfer failed, and will be tried again.
     #[non_exhaustive]
     Retrying { submodule: Option<PathBuf>, retry: Retry },
-    /// The clone that was there is damaged or unfit, so everything is fetched again.
+    /// The existing clone is damaged or cannot be reused, so everything is fetched again.
     #[non_exhaustive]
     StartingAfresh { submodule: Option<PathBuf>, reason: String },
     /// The files of `commit` are in place.

@@ -9,13 +9,15 @@ use gpu_test_git::{Limits, Token};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// A URL or a path. Credentials in it are used instead of `token`, and are stored nowhere.
+    /// The repository's URL or path. Credentials in it override `token`, and are never stored.
     pub url: String,
-    /// The work tree. It is created if need be, and never itself replaced.
+    /// The work tree. It is created if missing. Its contents are replaced, but never the folder
+    /// itself.
     pub directory: PathBuf,
-    /// A branch, a tag, a commit or a ref such as `refs/pull/7/merge`. The default branch if none.
+    /// A branch, a tag, a commit or a ref such as `refs/pull/7/merge`. `None` is the default
+    /// branch.
     pub reference: Option<String>,
-    /// The full id of a commit to take even if `reference` has moved on, as a CI job must.
+    /// The full id of the commit to check out, even if `reference` has moved since a CI job began.
     pub commit: Option<String>,
     /// How many commits of history to fetch. 0 is all, with every branch and tag. 1 by default.
     pub depth: u32,
@@ -34,7 +36,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The latest commit of the default branch of `url`, into `directory`.
+    /// Creates options that check out the latest commit of the default branch into `directory`.
     pub fn new(url: impl Into<String>, directory: impl Into<PathBuf>) -> Self {
         Self {
             url: url.into(),
@@ -67,10 +69,10 @@ impl fmt::Debug for Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Submodules {
-    /// Their folders stay empty.
+    /// No submodules. Their folders stay empty.
     None,
-    /// Those of the repository itself.
+    /// Only the top repository's own submodules.
     Direct,
-    /// Theirs too, at every depth.
+    /// All submodules, including nested ones.
     Recursive,
 }

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpu_test_git::{Error as GitError, Git, Retry};
+use gpu_test_git::{Error as GitError, Git, Retry, parse_refs};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::error::{At, Error};
-use crate::incoming::{self, Incoming};
+use crate::git_dir::{self, NewGitDir};
 use crate::target::Target;
 use crate::{Event, Options, files, system};
 
@@ -18,7 +18,7 @@ pub(crate) struct Repository<'a> {
     pub(crate) events: UnboundedSender<Event>,
     /// Calls git in the work tree.
     pub(crate) git: Git,
-    /// Without credentials.
+    /// The repository's URL, without credentials.
     pub(crate) url: String,
     pub(crate) git_dir: PathBuf,
     pub(crate) submodule: Option<PathBuf>,
@@ -30,64 +30,67 @@ impl Repository<'_> {
     }
 
     pub(crate) fn announce(&self) {
-        self.tell(Event::Fetching { submodule: self.submodule.clone(), url: self.url.clone() });
+        self.emit(Event::Fetching { submodule: self.submodule.clone(), url: self.url.clone() });
     }
 
-    fn tell(&self, event: Event) {
-        // The receiver goes only when the whole checkout is dropped.
+    fn emit(&self, event: Event) {
+        // Sending fails only if the whole checkout has been dropped.
         let _ = self.events.send(event);
     }
 
     pub(crate) fn on_retry(&self) -> impl Fn(&Retry) {
-        |it| self.tell(Event::Retrying { submodule: self.submodule.clone(), retry: it.clone() })
+        let submodule = &self.submodule;
+        |retry| self.emit(Event::Retrying { submodule: submodule.clone(), retry: retry.clone() })
     }
 
     pub(crate) fn unknown(&self, reference: &str) -> Error {
         Error::UnknownRef { reference: reference.into(), url: self.url.clone() }
     }
 
-    /// The server's refs, each as its value and its name.
+    /// Lists the server's refs as `(value, name)` pairs.
     pub(crate) async fn list_refs(
         &self,
         flags: &[&str],
         patterns: &[&str],
     ) -> Result<Vec<(String, String)>, Error> {
-        // Outside any repository, so that what an earlier job configured has no say.
+        // Run outside any repository, so that an earlier job's config has no effect.
         let git = self.git.clone().env("GIT_DIR", system::NULL_DEVICE);
         let args = [&["ls-remote"], flags, &["--", &self.url], patterns].concat();
         let listing = git.transfer(args, self.on_retry()).await?;
         Ok(parse_refs(&listing))
     }
 
-    /// Returns the id of the commit.
+    /// Checks out `target` and returns the commit's id. If that fails with reused objects, tries
+    /// again without them.
     pub(crate) async fn check_out(&self, target: &Target) -> Result<String, Error> {
         let all_history = self.options.depth == 0 || target.needs_all_history();
-        let reuse = incoming::has_reusable_objects(&self.git_dir, all_history);
+        let reuse = git_dir::has_reusable_objects(&self.git_dir, all_history);
         let commit = match self.rebuild(target, all_history, reuse).await {
             Err(error @ (Error::Git(GitError::Failed { .. }) | Error::Unsound { .. })) if reuse => {
-                let (submodule, reason) = (self.submodule.clone(), error.to_string());
-                self.tell(Event::StartingAfresh { submodule, reason });
+                let submodule = self.submodule.clone();
+                let reason = error.to_string();
+                self.emit(Event::StartingAfresh { submodule, reason });
                 self.rebuild(target, all_history, false).await?
             }
             other => other?,
         };
-        self.tell(Event::Arrived { submodule: self.submodule.clone(), commit: commit.clone() });
+        self.emit(Event::Arrived { submodule: self.submodule.clone(), commit: commit.clone() });
         Ok(commit)
     }
 
     async fn rebuild(&self, target: &Target, all: bool, reuse: bool) -> Result<String, Error> {
-        let mut incoming = Incoming::create(&self.git, &self.git_dir, target.sha256).await?;
-        incoming.git.run(["remote", "add", "--", "origin", &self.url]).await?;
+        let mut new_dir = NewGitDir::create(&self.git, &self.git_dir, target.sha256).await?;
+        new_dir.git.run(["remote", "add", "--", "origin", &self.url]).await?;
         let mut kept = vec!["modules", "lfs/objects"];
         if !self.options.force {
-            incoming.inherit_settings().await?;
+            new_dir.inherit_settings().await?;
             kept.extend(["hooks", "info"]);
         }
         if reuse {
-            incoming.borrow_objects().await?;
+            new_dir.borrow_objects().await?;
         }
-        let commit = self.fetch(&incoming.git, target, all).await?;
-        incoming.install(&kept).await?;
+        let commit = self.fetch(&new_dir.git, target, all).await?;
+        new_dir.install(&kept).await?;
 
         if self.submodule.is_some() {
             self.link_work_tree().await?;
@@ -109,13 +112,15 @@ impl Repository<'_> {
             let rest = ["--no-tags", "--", "origin"].map(String::from);
             git.fetch(depth.into_iter().chain(rest).chain(refspecs), self.on_retry()).await
         };
-        let depth = (!all).then(|| format!("--depth={}", self.options.depth.min(i32::MAX as u32)));
+        let depth = self.options.depth.min(i32::MAX as u32);
+        let depth = if all { None } else { Some(format!("--depth={depth}")) };
         let mut fetched = fetch(depth, target.refspecs(all)).await;
         if let Err(GitError::UnknownRef { message, .. }) = &fetched
             && message.contains("unadvertised object")
         {
             let shallow = git.directory().join("shallow").exists();
-            fetched = fetch(shallow.then(|| "--unshallow".into()), target.refspecs_by_name()).await;
+            let depth = if shallow { Some("--unshallow".into()) } else { None };
+            fetched = fetch(depth, target.refspecs_by_name()).await;
         }
         match fetched {
             Err(GitError::UnknownRef { .. }) => return Err(self.unknown(&target.label)),
@@ -126,13 +131,14 @@ impl Repository<'_> {
         commit.ok_or_else(|| self.unknown(&target.label))
     }
 
-    /// Both links are relative, since a container sees the workspace under another path.
+    /// Links a submodule's work tree and git directory to each other. Both links are relative,
+    /// since a container sees the workspace under another path.
     async fn link_work_tree(&self) -> Result<(), Error> {
         let back = files::relative(&self.git_dir, self.work_tree());
         let args = ["config".as_ref(), "core.worktree".as_ref(), back.as_os_str()];
-        incoming::open(&self.git, &self.git_dir).run::<&OsStr>(args).await?;
-        let (file, there) =
-            (self.work_tree().join(".git"), files::relative(self.work_tree(), &self.git_dir));
+        git_dir::open(&self.git, &self.git_dir).run::<&OsStr>(args).await?;
+        let file = self.work_tree().join(".git");
+        let there = files::relative(self.work_tree(), &self.git_dir);
         fs::write(&file, [b"gitdir: ", there.as_os_str().as_encoded_bytes(), b"\n"].concat())
             .at(&file)
     }
@@ -156,11 +162,12 @@ impl Repository<'_> {
     }
 
     async fn download_large_files(&self, commit: &str) -> Result<(), Error> {
-        // Its own retries would come on top of ours, unseen.
+        // Minimize git-lfs's own retries, which would multiply ours and go unreported.
         let git = self.git.clone().config("lfs.transfer.maxretries", "1");
         git.run(["lfs", "install", "--local", "--force", "--skip-repo"]).await?;
         if self.git_dir.join("lfs/objects").exists() {
-            // It sets damaged files aside, so that they are fetched again, and then fails.
+            // `lfs fsck` moves damaged files aside so that they are fetched again. It fails when it
+            // finds any, which is no error here.
             let _ = git.run(["lfs", "fsck"]).await;
             files::remove(&self.git_dir.join("lfs/bad"))?;
         }
@@ -168,11 +175,4 @@ impl Repository<'_> {
         git.run(["lfs", "checkout"]).await?;
         Ok(())
     }
-}
-
-/// Reads what `git ls-remote` prints.
-pub(crate) fn parse_refs(listing: &[u8]) -> Vec<(String, String)> {
-    let text = String::from_utf8_lossy(listing);
-    let pairs = text.lines().filter_map(|line| line.split_once('\t'));
-    pairs.map(|(value, name)| (value.into(), name.into())).collect()
 }

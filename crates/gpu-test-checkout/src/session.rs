@@ -8,13 +8,33 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::error::{At, Error};
 use crate::repository::Repository;
-use crate::target::Target;
-use crate::{CheckedOut, Event, Options, Submodules, files, submodules, system, unsaved};
+use crate::{Event, Options, Submodules, files, resolve, submodules, system, unsaved};
 
-pub(crate) async fn run(
+/// The result of a successful checkout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CheckedOut {
+    /// The full id of the commit.
+    pub commit: String,
+    /// The work tree, as an absolute path without links.
+    pub directory: PathBuf,
+}
+
+/// Checks out the commit that `options` name, and reports progress to `on_event`.
+pub async fn checkout(
     options: &Options,
-    events: UnboundedSender<Event>,
+    mut on_event: impl FnMut(Event),
 ) -> Result<CheckedOut, Error> {
+    let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
+    let reporting = async {
+        while let Some(event) = events.recv().await {
+            on_event(event);
+        }
+    };
+    tokio::join!(run(options, sender), reporting).0
+}
+
+async fn run(options: &Options, events: UnboundedSender<Event>) -> Result<CheckedOut, Error> {
     let (url, login) = Token::split_from(&options.url);
     let url = absolute(url)?;
     let directory = prepare(&options.directory, &url)?;
@@ -22,11 +42,11 @@ pub(crate) async fn run(
     let mut git = Git::new(&directory)
         .trust(&directory)
         .limits(options.limits)
-        // These would run programs that an earlier job named.
+        // Hooks and a file monitor would run programs that an earlier job configured.
         .config("core.hooksPath", system::NULL_DEVICE)
         .config("core.fsmonitor", "")
         .config("submodule.recurse", "false")
-        // A download made while files are written would have no limits and no retries.
+        // LFS files are fetched in a step of their own, which has limits and retries.
         .env("GIT_LFS_SKIP_SMUDGE", "1");
     let token = login.or_else(|| options.token.clone());
     if token.is_some() || !options.credential_helpers {
@@ -39,13 +59,13 @@ pub(crate) async fn run(
     let git_dir = directory.join(".git");
     let top = Repository { options, events, git, url, git_dir, submodule: None };
     if !options.force {
-        let work = unsaved::survey(&top).await?;
+        let work = unsaved::find(&top).await?;
         if !work.is_empty() {
             return Err(Error::Unsaved { directory, work });
         }
     }
     top.announce();
-    let commit = top.check_out(&Target::resolve(&top).await?).await?;
+    let commit = top.check_out(&resolve::target(&top).await?).await?;
     if options.submodules == Submodules::None {
         files::remove(&top.git_dir.join("modules"))?;
     } else {
@@ -54,24 +74,13 @@ pub(crate) async fn run(
     Ok(CheckedOut { commit, directory })
 }
 
-/// The path that `url` names, if it is on this machine. `host:path` is an SSH address.
-pub(crate) fn local_path(url: &str) -> Option<&Path> {
-    // With a drive letter, as in `C:/project` and `file:///C:/project`.
-    let absolute = Path::new(url.strip_prefix("file:///").unwrap_or(url));
-    if absolute.is_absolute() {
-        return Some(absolute);
-    }
-    let is_path = !url.split('/').next().is_some_and(|first| first.contains(':'));
-    url.strip_prefix("file://").or(is_path.then_some(url)).map(Path::new)
-}
-
-/// Git runs in other directories, where a relative path would mean something else.
+/// Validates `url`, and makes it absolute if it is a relative path: git runs in other directories.
 fn absolute(url: String) -> Result<String, Error> {
     if url.is_empty() || url.starts_with('-') || url.contains(char::is_control) {
         let reason = format!("`{}` is not the URL or path of a repository", url.escape_debug());
         return Err(Error::Invalid { reason });
     }
-    match local_path(&url) {
+    match files::local_path(&url) {
         Some(path) if path.is_relative() => {
             let path = dunce::canonicalize(path).or_else(|_| std::path::absolute(path)).at(path)?;
             Ok(path.to_string_lossy().into())
@@ -91,7 +100,7 @@ fn prepare(directory: &Path, url: &str) -> Result<PathBuf, Error> {
     }
     fs::create_dir_all(directory).at(directory)?;
     let real = dunce::canonicalize(directory).at(directory)?;
-    let source = local_path(url).and_then(|path| dunce::canonicalize(path).ok());
+    let source = files::local_path(url).and_then(|path| dunce::canonicalize(path).ok());
     if source.is_some_and(|source| source.starts_with(&real)) {
         return refuse(format!("that would remove {url}, the repository to fetch from"));
     }

@@ -1,7 +1,7 @@
-//! Finds submodules, and checks them out side by side.
+//! Finds submodules, and checks them out in parallel.
 //!
-//! `git submodule update` finishes one level before it starts the next, fetches a commit that is no
-//! branch's tip one submodule at a time, and cannot be told which of them stalled.
+//! `git submodule update` is not used. It finishes one level before it starts the next, fetches
+//! commits that are not a branch's tip one at a time, and does not say which submodule stalled.
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;
@@ -13,9 +13,9 @@ use gpu_test_git::{Git, Token};
 
 use crate::repository::Repository;
 use crate::target::Target;
-use crate::{Error, Submodules, files, session};
+use crate::{Error, Submodules, files};
 
-const AT_ONCE: usize = 16;
+const MAX_PARALLEL: usize = 16;
 
 struct Submodule<'a> {
     repository: Repository<'a>,
@@ -26,7 +26,7 @@ pub(crate) async fn check_out_all(top: &Repository<'_>) -> Result<(), Error> {
     let mut waiting = VecDeque::from(register(top).await?);
     let mut running = FuturesUnordered::new();
     loop {
-        let room = waiting.len().min(AT_ONCE - running.len());
+        let room = waiting.len().min(MAX_PARALLEL - running.len());
         running.extend(waiting.drain(..room).map(check_out));
         match running.next().await {
             Some(nested) => waiting.extend(nested?),
@@ -35,7 +35,7 @@ pub(crate) async fn check_out_all(top: &Repository<'_>) -> Result<(), Error> {
     }
 }
 
-/// Returns the submodules that this one has in turn.
+/// Checks out one submodule, and returns its own submodules.
 async fn check_out(submodule: Submodule<'_>) -> Result<Vec<Submodule<'_>>, Error> {
     let Submodule { repository, commit } = submodule;
     let nested = async {
@@ -44,7 +44,8 @@ async fn check_out(submodule: Submodule<'_>) -> Result<Vec<Submodule<'_>>, Error
         if repository.options.submodules == Submodules::Recursive {
             return register(&repository).await;
         }
-        files::remove(&repository.git_dir.join("modules")).map(|()| Vec::new())
+        files::remove(&repository.git_dir.join("modules"))?;
+        Ok(Vec::new())
     };
     nested.await.map_err(|source| Error::Submodule {
         path: repository.submodule.unwrap_or_default(),
@@ -53,7 +54,8 @@ async fn check_out(submodule: Submodule<'_>) -> Result<Vec<Submodule<'_>>, Error
     })
 }
 
-/// Enters the submodules of `parent` in its config, and removes what is left of former ones.
+/// Registers the submodules of `parent` in its config and returns them. Removes the git directories
+/// of former submodules.
 async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Error> {
     let git = &parent.git;
     let mut declared = Vec::new();
@@ -68,8 +70,9 @@ async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Err
     let modules = parent.git_dir.join("modules");
     let mut found = Vec::new();
     if !declared.is_empty() {
-        // Git resolves relative URLs. `sync` corrects those that an inherited config holds.
-        for action in ["init"].into_iter().chain((!parent.options.force).then_some("sync")) {
+        // `init` resolves relative URLs. `sync` updates the URLs in a config that was kept.
+        let actions: &[&str] = if parent.options.force { &["init"] } else { &["init", "sync"] };
+        for &action in actions {
             let paths = declared.iter().map(|(_, path, _)| path.as_os_str());
             let args = ["submodule", "--quiet", action, "--"].map(OsStr::new).into_iter();
             git.clone().env("GIT_LITERAL_PATHSPECS", "1").run(args.chain(paths)).await?;
@@ -78,7 +81,7 @@ async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Err
         let modes = HashMap::<_, _>::from_iter(settings(git, "--local", "update").await?);
         for (name, path, commit) in &declared {
             let others = declared.iter().filter(|other| other.1 != *path).map(|other| &*other.0);
-            check_place(name, others, &parent.work_tree().join(path))?;
+            check_paths(name, others, &parent.work_tree().join(path))?;
             if let Some(url) = urls.get(name)
                 && modes.get(name).is_none_or(|mode| mode != "none")
             {
@@ -87,7 +90,7 @@ async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Err
             }
         }
     }
-    let kept: Vec<_> = found.iter().map(|it| it.repository.git_dir.clone()).collect();
+    let kept: Vec<_> = found.iter().map(|module| module.repository.git_dir.clone()).collect();
     files::remove_all_but(&modules, &kept)?;
     Ok(found)
 }
@@ -98,23 +101,24 @@ fn child<'a>(parent: &Repository<'a>, path: &Path, url: &str, git_dir: PathBuf) 
     if login.is_some() {
         git = git.token(login);
     }
-    // The URL is the repository's word and not the user's. As in git itself, one from a server
-    // cannot name a path on this machine, or a transport that runs a command.
-    let local = session::local_path(&parent.url).is_some() && session::local_path(&url).is_some();
+    // This URL comes from the repository and not from the user. As in git itself, a remote
+    // repository must not name a local path, or a transport that runs a command.
+    let local = files::local_path(&parent.url).is_some() && files::local_path(&url).is_some();
     git = git.env("GIT_PROTOCOL_FROM_USER", if local { "1" } else { "0" });
     let submodule = Some(parent.submodule.as_deref().unwrap_or(Path::new("")).join(path));
     Repository { git, url, git_dir, submodule, ..parent.clone() }
 }
 
-/// A name becomes a path under `.git/modules`, and must not lead out of it or into another's.
-fn check_place<'a>(
+/// Refuses a submodule whose name would lead out of its own folder in `.git/modules`, or whose work
+/// tree is reached through a link.
+fn check_paths<'a>(
     name: &str,
     mut others: impl Iterator<Item = &'a str>,
     work_tree: &Path,
 ) -> Result<(), Error> {
     let folder = Path::new(name);
     let plain =
-        !name.is_empty() && folder.components().all(|it| matches!(it, Component::Normal(_)));
+        !name.is_empty() && folder.components().all(|part| matches!(part, Component::Normal(_)));
     let fault = if !plain || others.any(|other| folder.starts_with(other)) {
         "its name leads out of its own folder in .git/modules"
     } else if dunce::canonicalize(work_tree).ok().as_deref() != Some(work_tree) {
@@ -128,10 +132,9 @@ fn check_place<'a>(
 /// The commit that the index records for each submodule's path.
 pub(crate) async fn gitlinks(git: &Git) -> Result<HashMap<PathBuf, String>, Error> {
     let listing = git.run(["ls-files", "--stage", "-z"]).await?;
-    let entries = listing.split(|&byte| byte == 0).filter_map(|entry| {
-        let mut fields = entry.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t');
-        let commit = String::from_utf8_lossy(fields.next()?.split(|&byte| byte == b' ').next()?);
-        Some((fields.next()?.to_path_lossy().into(), commit.into()))
+    let entries = listing.split_str("\0").filter_map(|entry| {
+        let (fields, path) = entry.strip_prefix(b"160000 ")?.split_once_str("\t")?;
+        Some((path.to_path_lossy().into(), fields.split_str(" ").next()?.to_str_lossy().into()))
     });
     Ok(entries.collect())
 }

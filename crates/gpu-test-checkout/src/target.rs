@@ -1,21 +1,18 @@
-//! What a name such as `main` or `v1.0` stands for, and the refspecs that fetch it.
-
-use crate::Error;
-use crate::repository::Repository;
+//! The ref or commit to check out, and the refspecs that fetch it.
 
 const EVERYTHING: [&str; 2] = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"];
 
 /// What to fetch and check out.
 pub(crate) struct Target {
-    /// As the user wrote it.
+    /// The name as the user wrote it, for messages.
     pub(crate) label: String,
-    kind: Kind,
-    /// The commit to take, wherever the ref points now.
-    pinned: Option<String>,
+    pub(crate) kind: Kind,
+    /// The commit to check out, even if the ref now points elsewhere.
+    pub(crate) pinned: Option<String>,
     pub(crate) sha256: bool,
 }
 
-enum Kind {
+pub(crate) enum Kind {
     Branch {
         name: String,
         default: bool,
@@ -24,7 +21,7 @@ enum Kind {
     /// Any other ref, without its `refs/`.
     Other(String),
     Commit,
-    /// The start of a commit's id. No server looks those up.
+    /// An abbreviated commit id. Servers do not resolve these, so all history must be fetched.
     Abbreviation,
 }
 
@@ -34,72 +31,9 @@ impl Target {
         Self { label: id.into(), kind: Kind::Commit, pinned, sha256: id.len() == 64 }
     }
 
-    /// Asks the server only if the options leave something open.
-    pub(crate) async fn resolve(repository: &Repository<'_>) -> Result<Self, Error> {
-        let (reference, commit) = (&repository.options.reference, &repository.options.commit);
-        if let Some(commit) = commit.as_ref().filter(|commit| !is_full_id(commit)) {
-            let reason = format!("`{}` is not the full id of a commit", commit.escape_debug());
-            return Err(Error::Invalid { reason });
-        }
-        if let Some(name) = reference {
-            let check = ["check-ref-format", &format!("refs/heads/{name}")];
-            if name.starts_with('-') || repository.git.lookup(check).await?.is_none() {
-                let reason = format!("`{}` is not a valid name for a ref", name.escape_debug());
-                return Err(Error::Invalid { reason });
-            }
-        }
-        match (reference.as_deref(), commit) {
-            (Some(name), Some(id)) if name.starts_with("refs/") => {
-                Ok(Self { kind: Kind::of(name), ..Self::commit(id) })
-            }
-            (Some(name), Some(id)) if !is_full_id(name) => {
-                Ok(Self { kind: Self::look_up(repository, name).await?.kind, ..Self::commit(id) })
-            }
-            (_, Some(id)) => Ok(Self::commit(id)),
-            (Some(id), None) if is_full_id(id) => Ok(Self::commit(id)),
-            (None | Some("HEAD"), None) => Self::default_branch(repository).await,
-            (Some(name), None) => Self::look_up(repository, name).await,
-        }
-    }
-
-    async fn default_branch(repository: &Repository<'_>) -> Result<Self, Error> {
-        let listing = repository.list_refs(&["--symref"], &["HEAD"]).await?;
-        let values = || listing.iter().filter(|(_, name)| name == "HEAD").map(|(value, _)| value);
-        let Some(id) = values().find(|value| is_full_id(value)) else {
-            return Err(repository.unknown("HEAD"));
-        };
-        Ok(match values().find_map(|value| value.strip_prefix("ref: refs/heads/")) {
-            Some(name) => Self::named(name, Kind::Branch { name: name.into(), default: true }, id),
-            None => Self::commit(id),
-        })
-    }
-
-    async fn look_up(repository: &Repository<'_>, name: &str) -> Result<Self, Error> {
-        let candidates = match name.strip_prefix("refs/") {
-            Some(_) => vec![name.to_owned()],
-            None => ["heads/", "tags/", ""].map(|kind| format!("refs/{kind}{name}")).to_vec(),
-        };
-        let find = |listing: &[(String, String)]| {
-            let (id, full) =
-                candidates.iter().find_map(|it| listing.iter().find(|(_, full)| full == it))?;
-            Some(Self::named(name, Kind::of(full), id))
-        };
-        // A busy repository has far more refs for pull requests than for branches and tags.
-        let listing = repository.list_refs(&["--heads", "--tags"], &[]).await?;
-        let mut found = find(&listing);
-        if found.is_none() && name.contains('/') {
-            found = find(&repository.list_refs(&[], &[name]).await?);
-        }
-        match (found, listing.first()) {
-            (Some(target), _) => Ok(target),
-            (None, Some((id, _))) if name.len() >= 7 && is_hex(name) => {
-                Ok(Self::named(name, Kind::Abbreviation, id))
-            }
-            (None, _) => Err(repository.unknown(name)),
-        }
-    }
-
-    fn named(label: &str, kind: Kind, any_id: &str) -> Self {
+    /// Creates a target that follows a ref. `any_id` is any id from the server, whose length shows
+    /// the repository's hash function.
+    pub(crate) fn named(label: &str, kind: Kind, any_id: &str) -> Self {
         Self { label: label.into(), kind, pinned: None, sha256: any_id.len() == 64 }
     }
 
@@ -115,7 +49,7 @@ impl Target {
         matches!(self.kind, Kind::Abbreviation)
     }
 
-    /// What names the commit once it has been fetched.
+    /// The revision that names the commit once it has been fetched.
     pub(crate) fn revision(&self) -> String {
         let named = || self.kind.refs().map(|(_, ours)| ours);
         self.pinned.clone().or_else(named).unwrap_or_else(|| self.label.clone())
@@ -138,7 +72,7 @@ impl Target {
         specs
     }
 
-    /// The refspecs for a server that hands out nothing by id.
+    /// The refspecs for a server that refuses requests for a commit by its id.
     pub(crate) fn refspecs_by_name(&self) -> Vec<String> {
         let other = self.kind.refs().filter(|_| matches!(self.kind, Kind::Other(_)));
         let other = other.map(|(theirs, ours)| format!("+{theirs}:{ours}"));
@@ -147,7 +81,7 @@ impl Target {
 }
 
 impl Kind {
-    fn of(full: &str) -> Self {
+    pub(crate) fn of(full: &str) -> Self {
         let rest = full.strip_prefix("refs/").unwrap_or(full);
         match rest.split_once('/') {
             Some(("heads", name)) => Self::Branch { name: name.into(), default: false },
@@ -156,7 +90,7 @@ impl Kind {
         }
     }
 
-    /// The ref's name on the server, and here.
+    /// The ref's name on the server, and its name in the clone.
     fn refs(&self) -> Option<(String, String)> {
         match self {
             Self::Branch { name, .. } => {
@@ -167,12 +101,4 @@ impl Kind {
             Self::Commit | Self::Abbreviation => None,
         }
     }
-}
-
-pub(crate) fn is_full_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && is_hex(text)
-}
-
-fn is_hex(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

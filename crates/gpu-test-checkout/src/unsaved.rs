@@ -1,13 +1,12 @@
 //! Finds work that exists only in the directory, and that a checkout would discard.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use gpu_test_git::{Error as GitError, Git, Token};
+use gpu_test_git::{Error as GitError, Git, Token, is_commit_id, parse_refs};
 
-use crate::repository::{Repository, parse_refs};
-use crate::target::is_full_id;
-use crate::{Error, files, incoming, submodules};
+use crate::repository::Repository;
+use crate::{Error, files, git_dir, submodules};
 
 /// What git keeps in its directory while an operation waits for the user.
 const UNFINISHED: &[(&str, &str)] = &[
@@ -19,28 +18,29 @@ const UNFINISHED: &[(&str, &str)] = &[
     ("BISECT_LOG", "bisection"),
 ];
 
-/// One line for each kind of work. None, if everything can be fetched again.
-pub(crate) async fn survey(top: &Repository<'_>) -> Result<Vec<String>, Error> {
-    let mut survey = Survey { top, work: Vec::new() };
+/// Describes the unsaved work, with one line for each kind. Empty if everything can be fetched
+/// again.
+pub(crate) async fn find(top: &Repository<'_>) -> Result<Vec<String>, Error> {
+    let mut found = UnsavedWork { top, work: Vec::new() };
     if !files::is_folder(&top.git_dir) {
-        survey.loose_files("files that belong to no clone of its own", top.work_tree())?;
-        return Ok(survey.work);
+        found.loose_files("files that belong to no clone of its own", top.work_tree())?;
+        return Ok(found.work);
     }
-    match survey.clone_with_submodules().await {
+    match found.clone_with_submodules().await {
         Err(Error::Git(GitError::Failed { message, .. })) => {
-            survey.note("a repository that git cannot read", message.lines().take(1));
+            found.note("a repository that git cannot read", message.lines().take(1));
         }
         other => other?,
     }
-    Ok(survey.work)
+    Ok(found.work)
 }
 
-struct Survey<'a> {
+struct UnsavedWork<'a> {
     top: &'a Repository<'a>,
     work: Vec<String>,
 }
 
-impl Survey<'_> {
+impl UnsavedWork<'_> {
     fn note(&mut self, kind: &str, items: impl IntoIterator<Item = impl Into<String>>) {
         const SHOWN: usize = 5;
         let mut items: Vec<String> = items.into_iter().map(Into::into).collect();
@@ -59,15 +59,16 @@ impl Survey<'_> {
 
     fn loose_files(&mut self, kind: &str, folder: &Path) -> Result<(), Error> {
         let entries = files::entries(folder)?;
-        let theirs = entries.iter().filter(|path| !path.ends_with(incoming::FOLDER));
+        let theirs = entries.iter().filter(|path| !path.ends_with(git_dir::FOLDER));
         self.note(kind, theirs.map(|path| self.shown(path)).collect::<Vec<_>>());
         Ok(())
     }
 
     async fn clone_with_submodules(&mut self) -> Result<(), Error> {
         let top = self.top;
-        let origin = origin(&incoming::open(&top.git, &top.git_dir)).await?;
-        self.note("a clone of another repository", origin.filter(|it| !same_place(it, &top.url)));
+        let origin = origin(&git_dir::open(&top.git, &top.git_dir)).await?;
+        let other = origin.filter(|url| !is_same_repository(url, &top.url));
+        self.note("a clone of another repository", other);
 
         let mut git_dirs = Vec::new();
         let mut work_trees = vec![top.work_tree().to_owned()];
@@ -79,10 +80,13 @@ impl Survey<'_> {
             }
             let git = top.git.at(&folder).env("GIT_DIR", &git_dir).env("GIT_WORK_TREE", &folder);
             self.work_tree(&git).await?;
-            work_trees.extend(submodules::gitlinks(&git).await?.keys().map(|it| folder.join(it)));
-            git_dirs.extend(files::is_folder(&git_dir).then_some(git_dir));
+            work_trees
+                .extend(submodules::gitlinks(&git).await?.keys().map(|path| folder.join(path)));
+            if files::is_folder(&git_dir) {
+                git_dirs.push(git_dir);
+            }
         }
-        // A submodule that was removed or put away still has its commits in here.
+        // Search the git directories too: a removed or deinitialized submodule keeps its commits.
         while let Some(folder) = git_dirs.pop() {
             let is_git_dir = folder.join("HEAD").is_file();
             if is_git_dir {
@@ -95,15 +99,17 @@ impl Survey<'_> {
     }
 
     async fn work_tree(&mut self, git: &Git) -> Result<(), Error> {
-        // Every option is spelled out, because the user's config can hide each kind.
+        // Pass every option explicitly, because the user's config can hide each kind of change.
         let flags = ["--ignored", "--untracked-files=normal", "--ignore-submodules=dirty"];
         let args = [&["status", "--porcelain", "-z", "--no-renames"], &flags[..]].concat();
         let status = git.text(args).await?;
-        let (mut changed, mut untracked, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
+        let mut changed = Vec::new();
+        let mut untracked = Vec::new();
+        let mut ignored = Vec::new();
         for (code, name) in status.split('\0').filter_map(|entry| entry.split_at_checked(3)) {
             let path = git.directory().join(name);
             match code {
-                _ if path.ends_with(incoming::FOLDER) => {}
+                _ if path.ends_with(git_dir::FOLDER) => {}
                 "?? " => untracked.push(self.shown(&path)),
                 "!! " => ignored.push(self.shown(&path)),
                 _ => changed.push(self.shown(&path)),
@@ -114,18 +120,18 @@ impl Survey<'_> {
         self.note("ignored files", ignored);
 
         let index = git.text(["ls-files", "-v", "-z"]).await?;
-        let unwatched: Vec<PathBuf> = (index.split('\0').filter_map(|entry| entry.split_once(' ')))
+        let hidden: Vec<_> = (index.split('\0').filter_map(|entry| entry.split_once(' ')))
             .filter(|(tag, _)| matches!(*tag, "S" | "s" | "h"))
             .map(|(_, name)| git.directory().join(name))
             .filter(|path| path.symlink_metadata().is_ok())
+            .map(|path| self.shown(&path))
             .collect();
-        let unwatched: Vec<_> = unwatched.iter().map(|path| self.shown(path)).collect();
-        self.note("files whose changes git was told not to see", unwatched);
+        self.note("files whose changes git was told not to see", hidden);
         Ok(())
     }
 
     async fn history(&mut self, git_dir: &Path) -> Result<(), Error> {
-        let git = incoming::open(&self.top.git, git_dir);
+        let git = git_dir::open(&self.top.git, git_dir);
         let place = if git_dir == self.top.git_dir {
             String::new()
         } else {
@@ -139,7 +145,7 @@ impl Survey<'_> {
         let stash = git.text(["for-each-ref", "--format=%(subject)", "refs/stash"]).await?;
         self.note(&format!("stashed changes{place}"), stash.lines());
 
-        // A commit fetched by its id has no remote branch to show where it came from.
+        // A commit that was fetched by its id is on no remote branch, but `FETCH_HEAD` lists it.
         let fetched = fs::read_to_string(git_dir.join("FETCH_HEAD")).unwrap_or_default();
         let fetched =
             fetched.lines().filter(|line| !line.ends_with(" of .") && !line.ends_with("\t."));
@@ -147,8 +153,8 @@ impl Survey<'_> {
             fetched.filter_map(|line| line.split('\t').next()).map(String::from).collect();
         let tags = git.run(["for-each-ref", "--format=%(objectname)%09%(refname)", "refs/tags"]);
         let tags = parse_refs(&tags.await?);
-        // Nor does a tag, or what only a tag leads to. The server knows.
-        // It is not worth the wait once the answer is a refusal anyway.
+        // Only the server knows whether a tag, or a commit that only a tag reaches, was pushed.
+        // Skip that request if other unsaved work already prevents the checkout.
         if self.work.is_empty()
             && (!tags.is_empty() || !unpushed(&git, &known).await?.is_empty())
             && origin(&git).await?.is_some()
@@ -164,10 +170,10 @@ impl Survey<'_> {
     }
 }
 
-/// The commits that neither a remote branch nor one of `known` leads to, one to a line.
+/// Lists the commits that are not reachable from a remote branch or from `known`, one to a line.
 async fn unpushed(git: &Git, known: &[String]) -> Result<String, Error> {
     let excluded: Vec<_> =
-        known.iter().filter(|id| is_full_id(id)).map(|id| format!("^{id}\n")).collect();
+        known.iter().filter(|id| is_commit_id(id)).map(|id| format!("^{id}\n")).collect();
     let revisions =
         ["--ignore-missing", "--stdin", "--exclude=refs/stash", "--all", "--not", "--remotes"];
     let args = [&["rev-list", "--oneline"], &revisions[..]].concat();
@@ -179,7 +185,7 @@ async fn origin(git: &Git) -> Result<Option<String>, Error> {
     Ok(url.map(|url| Token::split_from(&url).0))
 }
 
-fn same_place(a: &str, b: &str) -> bool {
+fn is_same_repository(a: &str, b: &str) -> bool {
     let bare = |url| {
         let url = str::trim_end_matches(url, '/');
         let url = url.strip_prefix("file://").unwrap_or(url);

@@ -1,13 +1,13 @@
-//! What Linux and macOS do their own way.
+//! File system operations on Linux and macOS.
 
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteVec;
+use bstr::{ByteSlice, ByteVec};
 
-/// A path that has nothing below it, and never will.
+/// A path below which no file can exist.
 pub(crate) const NULL_DEVICE: &str = "/dev/null";
 
 /// Removes a file or a link.
@@ -20,11 +20,10 @@ pub(crate) fn make_writable(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
-/// A file system mounted somewhere below `folder`. Only Linux tells.
+/// Finds a file system mounted below `folder`. Always `None` on macOS, which has no `/proc`.
 pub(crate) fn mount_below(folder: &Path) -> Option<PathBuf> {
     let table = fs::read("/proc/self/mounts").ok()?;
-    let points =
-        table.split(|&it| it == b'\n').filter_map(|line| line.split(|&it| it == b' ').nth(1));
+    let points = table.lines().filter_map(|line| line.split_str(" ").nth(1));
     points.map(unescape).find(|point| point.starts_with(folder) && point != folder)
 }
 

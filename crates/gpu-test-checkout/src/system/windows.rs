@@ -1,10 +1,10 @@
-//! What Windows does its own way.
+//! File system operations on Windows.
 
 use std::os::windows::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// A path that has nothing below it, and never will. `/dev/null` is a folder that anyone can make.
+/// A path below which no file can exist. On Windows, anyone could create a folder `/dev/null`.
 pub(crate) const NULL_DEVICE: &str = "NUL";
 
 /// Removes a file or a link.
@@ -28,7 +28,7 @@ pub(crate) fn make_writable(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, permissions)
 }
 
-/// A mounted volume is a link here, and so is never entered.
+/// Always `None`: on Windows a mounted volume is a link, and removal never follows links.
 pub(crate) fn mount_below(_folder: &Path) -> Option<PathBuf> {
     None
 }

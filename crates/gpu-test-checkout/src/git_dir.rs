@@ -1,7 +1,7 @@
-//! A new git directory, built beside the old one until it is ready to take its place.
+//! A new git directory, which is built beside the old one and then replaces it.
 //!
-//! A job can leave a repository in more states than anyone can list and repair. So nothing of the
-//! old one is kept but its objects, which are known by their content, and which save the download.
+//! A job can leave a repository in too many broken states to repair each. So only the old
+//! repository's objects are reused: they can be verified by their content, and save the download.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,32 +11,36 @@ use gpu_test_git::Git;
 use crate::error::{At, Error};
 use crate::files;
 
-/// The folder in the work tree where it is built.
+/// The folder in the work tree where the new git directory is built.
 pub(crate) const FOLDER: &str = ".gpu-test-incoming";
 
-/// Refs to what is here already, which tell the server what it need not send.
+/// The prefix of temporary refs to commits that are already here, so that the server omits them.
 const KNOWN: &str = "refs/gpu-test-known";
 
 /// Above this many bytes of packs, reading every object costs about as much as fetching it.
-const VERIFIED_IN_FULL: u64 = 256 << 20;
+const MAX_FULLY_VERIFIED_BYTES: u64 = 256 << 20;
 
-/// Dropping it before [`Incoming::install`] leaves the work tree as it was.
-pub(crate) struct Incoming {
+/// A git directory under construction. Dropping it before [`NewGitDir::install`] leaves the work
+/// tree as it was.
+pub(crate) struct NewGitDir {
     /// Calls git on the new repository.
     pub(crate) git: Git,
     work_tree: PathBuf,
     new: PathBuf,
     old: PathBuf,
+    /// The tips of the old repository, if its objects are being reused.
     borrowed: Option<Vec<String>>,
 }
 
-/// Calls git on exactly this git directory: were it broken, git would look for one further up.
+/// Returns a handle for exactly this git directory. Without `GIT_DIR`, git would skip a broken one
+/// and use a repository further up.
 pub(crate) fn open(git: &Git, git_dir: &Path) -> Git {
     git.at(git_dir).env("GIT_DIR", git_dir).env("GIT_WORK_TREE", git_dir)
 }
 
-impl Incoming {
-    /// `git` runs in the work tree, and `old` is where the git directory belongs.
+impl NewGitDir {
+    /// Creates an empty repository. `git` runs in the work tree, and `old` is the path of the git
+    /// directory that is to be replaced.
     pub(crate) async fn create(git: &Git, old: &Path, sha256: bool) -> Result<Self, Error> {
         let work_tree = git.directory().to_owned();
         let folder = work_tree.join(FOLDER);
@@ -44,14 +48,14 @@ impl Incoming {
         files::remove(&folder)?;
         fs::create_dir(&folder).at(&folder)?;
         let init = git.at(&folder).env("GIT_DIR", &new).env("GIT_WORK_TREE", &folder);
-        let incoming =
+        let new_dir =
             Self { git: open(git, &new), work_tree, new, old: old.into(), borrowed: None };
         let format = if sha256 { "sha256" } else { "sha1" };
         init.env("GIT_DEFAULT_HASH", format).run(["init", "--quiet"]).await?;
-        Ok(incoming)
+        Ok(new_dir)
     }
 
-    /// Uses the old repository's objects as this one's, if they are sound.
+    /// Reuses the old repository's objects. Fails if `git fsck` finds them damaged.
     pub(crate) async fn borrow_objects(&mut self) -> Result<(), Error> {
         let old = open(&self.git, &self.old);
         let tips = old.text(["for-each-ref", "--format=%(objectname)", "refs/remotes"]).await?;
@@ -68,8 +72,8 @@ impl Incoming {
         self.borrowed = Some(tips);
 
         let packs = files::entries(&theirs.join("pack"))?;
-        let size: u64 = packs.iter().filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum();
-        let extent = if size > VERIFIED_IN_FULL { "--connectivity-only" } else { "--full" };
+        let size: u64 = packs.iter().flat_map(fs::metadata).map(|pack| pack.len()).sum();
+        let extent = if size > MAX_FULLY_VERIFIED_BYTES { "--connectivity-only" } else { "--full" };
         self.git.run(["fsck", "--no-dangling", "--no-progress", extent]).await?;
         Ok(())
     }
@@ -81,13 +85,14 @@ impl Incoming {
         Ok(())
     }
 
-    /// Keeps what a person set up in their own clone: its config, hooks and excludes.
+    /// Copies the user's own settings from the old repository's config.
     pub(crate) async fn inherit_settings(&self) -> Result<(), Error> {
-        let (theirs, ours) = (self.old.join("config"), self.new.join("config"));
+        let theirs = self.old.join("config");
+        let ours = self.new.join("config");
         let Ok(settings) = fs::read(&theirs) else { return Ok(()) };
         let copy = self.work_tree.join(FOLDER).join("config");
         fs::write(&copy, settings).at(&copy)?;
-        // These describe the old layout. Git fails only where there is none to remove.
+        // Drop the settings that describe the old layout. Git fails only if one is absent.
         for [action, name] in [
             ["--remove-section", "extensions"],
             ["--unset-all", "remote.origin.url"],
@@ -107,8 +112,8 @@ impl Incoming {
         fs::write(&ours, both).at(&ours)
     }
 
-    /// Empties the work tree and replaces the old git directory, from which the folders `kept`
-    /// move over.
+    /// Empties the work tree, and replaces the old git directory with the new one. The folders
+    /// named in `kept` are moved from the old to the new.
     pub(crate) async fn install(self, kept: &[&str]) -> Result<(), Error> {
         if let Some(tips) = &self.borrowed {
             self.update_known("delete", tips).await?;
@@ -117,41 +122,42 @@ impl Incoming {
         let objects = self.borrowed.as_ref().map(|_| &"objects");
         for name in kept.iter().chain(objects) {
             let path = self.old.join(name);
-            if path.ancestors().take_while(|it| it.starts_with(&self.old)).all(files::is_folder) {
+            if path.ancestors().take_while(|dir| dir.starts_with(&self.old)).all(files::is_folder) {
                 files::replace(&path, &self.new.join(name))?;
             }
         }
-        remove_debris(&self.new)?;
+        remove_leftovers(&self.new)?;
         files::replace(&self.new, &self.old)
     }
 }
 
-impl Drop for Incoming {
+impl Drop for NewGitDir {
     fn drop(&mut self) {
-        // The next checkout removes what this cannot.
+        // If this fails, the next checkout removes the folder.
         let _ = files::remove(&self.work_tree.join(FOLDER));
     }
 }
 
-/// Whether the objects in `git_dir` can stand alone, and be the start of the history wanted.
+/// Whether the objects in `git_dir` can be reused: they must not depend on alternates or a partial
+/// clone's server, and must not be shallow if `all_history` is wanted.
 pub(crate) fn has_reusable_objects(git_dir: &Path, all_history: bool) -> bool {
     let objects = git_dir.join("objects");
     let packs = files::entries(&objects.join("pack")).unwrap_or_default();
     let incomplete = objects.join("info/alternates").exists()
-        || packs.iter().any(|path| path.extension().is_some_and(|it| it == "promisor"))
+        || packs.iter().any(|path| path.extension().is_some_and(|ext| ext == "promisor"))
         || (all_history && git_dir.join("shallow").exists());
     files::is_folder(git_dir) && files::is_folder(&objects) && !incomplete
 }
 
-/// Removes what is neither an object nor a whole pack: locks, halves of downloads, stale indexes.
-fn remove_debris(git_dir: &Path) -> Result<(), Error> {
+/// Removes everything but objects and complete packs: locks, partial downloads and stale indexes.
+fn remove_leftovers(git_dir: &Path) -> Result<(), Error> {
     files::remove(&git_dir.join("info/sparse-checkout"))?;
     files::remove(&git_dir.join("info/grafts"))?;
     for entry in files::entries(&git_dir.join("objects"))? {
         let name = entry.file_name().unwrap_or_default();
         if name == "pack" || name == "info" {
             for file in files::entries(&entry)? {
-                let kind = file.extension().and_then(|it| it.to_str());
+                let kind = file.extension().and_then(|extension| extension.to_str());
                 if !matches!(kind, Some("pack" | "idx" | "rev" | "mtimes")) {
                     files::remove(&file)?;
                 }
