@@ -1,20 +1,22 @@
 //! Makes text safe to print in a CI log.
 
-/// Returns `text` with no line that a CI host would obey as a command.
+/// Rewrites `text` so that a CI host reads none of its lines as a command.
 ///
-/// GitHub obeys `::name::` after any indentation and `##[name]` anywhere in a line; Azure Pipelines
-/// obeys `##vso[…]`. Each gets a space in the middle. A carriage return, which also starts a line
-/// there, becomes a line feed. Unlike a `stop-commands` fence, this needs no closing line, so it
-/// holds if the program is killed half-way.
+/// GitHub obeys `::name::` after any indentation, and `##[name]` anywhere in a line. Azure
+/// Pipelines obeys `##vso[…]`. A space is inserted into each. A carriage return, which also starts
+/// a line on those hosts, becomes a line feed. Unlike GitHub's `stop-commands`, this needs no
+/// closing line, so it still works if the program is killed half-way.
 pub fn defuse(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut safe = String::with_capacity(text.len());
-    // How many visible characters the line has, and the latest two. Others are passed over, as a
-    // host that compares text by locale passes over them.
-    let (mut visible, mut recent) = (0_usize, ['\0'; 2]);
+    // The number of visible characters in the line so far, and the last two. Invisible ones are
+    // ignored, as they are by a host that compares text by locale.
+    let mut visible = 0_usize;
+    let mut recent = ['\0'; 2];
     for (index, character) in text.char_indices() {
         if character == '\n' {
-            (visible, recent) = (0, ['\0'; 2]);
+            visible = 0;
+            recent = ['\0'; 2];
         } else if character.is_ascii_graphic() {
             let opens_command = match character {
                 ':' => visible == 1 && recent[1] == ':',
@@ -25,7 +27,8 @@ pub fn defuse(text: &str) -> String {
             if opens_command && !safe.ends_with(' ') {
                 safe.push(' ');
             }
-            (visible, recent) = (visible + 1, [recent[1], character]);
+            visible += 1;
+            recent = [recent[1], character];
         }
         safe.push(character);
     }

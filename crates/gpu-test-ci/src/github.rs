@@ -22,10 +22,14 @@ pub struct Step {
 }
 
 impl Step {
-    /// Recognises the step from environment variables, which `variable` looks up.
+    /// Detects the step from environment variables, which `variable` looks up. Returns `None`
+    /// outside GitHub Actions.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        (variable("GITHUB_ACTIONS")? == "true").then(|| Self {
+        if variable("GITHUB_ACTIONS")? != "true" {
+            return None;
+        }
+        Some(Self {
             workspace: path("GITHUB_WORKSPACE"),
             outputs: path("GITHUB_OUTPUT"),
             state: path("GITHUB_STATE"),
@@ -35,7 +39,7 @@ impl Step {
         })
     }
 
-    /// The folder that annotations name their files from.
+    /// The workspace folder, to which the file names in annotations are relative.
     pub fn workspace(&self) -> Option<&Path> {
         self.workspace.as_deref()
     }
@@ -63,7 +67,7 @@ impl Step {
         append(self.state.as_deref(), &assignment(name, value))
     }
 
-    /// Adds to the step summary. `render` is told how many bytes there is room for.
+    /// Appends to the step summary. `render` is given the number of bytes that still fit.
     pub fn add_summary(&self, render: impl FnOnce(usize) -> String) -> io::Result<()> {
         let written = self.summary.as_ref().and_then(|path| fs::metadata(path).ok());
         let used = written.map_or(0, |file| usize::try_from(file.len()).unwrap_or(usize::MAX));
@@ -89,16 +93,18 @@ fn assignment(name: &str, value: &str) -> String {
     format!("{name}<<{end}\n{value}\n{end}\n")
 }
 
-/// The secret in a line that asks GitHub to mask one.
+/// Returns the secret that `line` names, if the line is an `::add-mask::` command.
 #[doc(hidden)]
 pub fn masked_by(line: &str) -> Option<String> {
     const COMMAND: &str = "::add-mask::";
     let (command, secret) = line.trim_start().split_at_checked(COMMAND.len())?;
-    let unescaped = || secret.replace("%0A", "\n").replace("%0D", "\r").replace("%25", "%");
-    command.eq_ignore_ascii_case(COMMAND).then(unescaped)
+    if !command.eq_ignore_ascii_case(COMMAND) {
+        return None;
+    }
+    Some(secret.replace("%0A", "\n").replace("%0D", "\r").replace("%25", "%"))
 }
 
-/// A workflow command. It displays as the one line that gives it, whatever text it holds.
+/// A workflow command. It displays as the single line to print, with its text escaped.
 #[derive(Clone, Debug)]
 pub struct Command {
     name: &'static str,
@@ -143,7 +149,8 @@ impl Command {
         self
     }
 
-    /// Puts an annotation on a file, named from the repository's root, and on one line of it.
+    /// Attaches an annotation to a file, relative to the repository's root, and optionally to a
+    /// line.
     #[must_use]
     pub fn at(mut self, file: &str, line: Option<u32>) -> Self {
         self.properties.push(("file", file.into()));

@@ -6,29 +6,31 @@ use std::collections::BTreeSet;
 use aho_corasick::AhoCorasick;
 
 /// Masking a shorter value, such as `1` or `true`, would ruin the log.
-const SHORTEST: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
-/// What this program uploads with. Their values are masked whatever their length.
-const FOR_UPLOADS: [&str; 4] =
+/// The variables with this program's upload credentials. They are masked whatever their length.
+const UPLOAD_CREDENTIALS: [&str; 4] =
     ["CODECOV_TOKEN", "INPUT_CODECOV-TOKEN", "FLAGCICD_TOKEN", "FLAGCICD_USER_ID"];
 
 /// Whether a variable is meant for this program alone, and must not reach the commands it starts.
 #[doc(hidden)]
 pub fn is_withheld(name: &str) -> bool {
     name == "GPU_TEST_TOKEN"
-        || FOR_UPLOADS.contains(&name)
+        || UPLOAD_CREDENTIALS.contains(&name)
         || name.starts_with("INPUT_")
         || (name.starts_with("ACTIONS_") && name.ends_with("_TOKEN"))
 }
 
-/// `HF_TOKEN` and `PGPASSWORD` do; `TOKENIZERS_PARALLELISM` and `KEYBOARD` do not.
-fn says_secret(name: &str) -> bool {
+/// Whether a variable's name suggests a secret. `HF_TOKEN` and `PGPASSWORD` do, but
+/// `TOKENIZERS_PARALLELISM` and `KEYBOARD` do not.
+fn is_secret_name(name: &str) -> bool {
     name.to_ascii_uppercase().split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
         let word = word.strip_suffix('S').unwrap_or(word);
         ["TOKEN", "SECRET", "PASSWORD", "KEY"].iter().any(|ending| word.ends_with(ending))
     })
 }
 
+/// The strings to mask for a secret: each of its lines, and the whole.
 fn forms(value: &str) -> impl Iterator<Item = &str> {
     value.lines().chain([value]).map(str::trim)
 }
@@ -41,7 +43,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// The values of 8 or more characters whose names say token, secret, password or key, and
+    /// Collects the values of 8 or more bytes whose names say token, secret, password or key, and
     /// the credentials for Codecov and FlagCICD.
     ///
     /// A value of several lines is masked line by line, since output arrives that way.
@@ -59,7 +61,7 @@ impl Secrets {
         secrets
     }
 
-    /// Adds the secrets among further variables, by the same rule.
+    /// Adds the secrets among further variables, by the rule of [`Self::in_environment`].
     ///
     /// # Panics
     ///
@@ -69,17 +71,17 @@ impl Secrets {
         N: AsRef<str>,
         V: AsRef<str>,
     {
-        let known = self.values.len();
+        let mut values = Vec::new();
         for (name, value) in variables {
             let shortest = match name.as_ref() {
-                name if FOR_UPLOADS.contains(&name) => 1,
-                name if says_secret(name) => SHORTEST,
+                name if UPLOAD_CREDENTIALS.contains(&name) => 1,
+                name if is_secret_name(name) => MIN_SECRET_BYTES,
                 _ => continue,
             };
             let forms = forms(value.as_ref());
-            self.values.extend(forms.filter(|form| form.len() >= shortest).map(String::from));
+            values.extend(forms.filter(|form| form.len() >= shortest).map(String::from));
         }
-        self.index_if_more_than(known);
+        self.insert(values);
     }
 
     /// Adds a value that is known to be secret, however short it is.
@@ -88,12 +90,12 @@ impl Secrets {
     ///
     /// If the values add up to gigabytes.
     pub fn add(&mut self, value: &str) {
-        let known = self.values.len();
-        self.values.extend(forms(value).filter(|form| !form.is_empty()).map(String::from));
-        self.index_if_more_than(known);
+        self.insert(forms(value).filter(|form| !form.is_empty()).map(String::from));
     }
 
-    fn index_if_more_than(&mut self, known: usize) {
+    fn insert(&mut self, values: impl IntoIterator<Item = String>) {
+        let known = self.values.len();
+        self.values.extend(values);
         if self.values.len() > known {
             self.finder = Some(AhoCorasick::new(&self.values).expect("an environment is small"));
         }
@@ -107,7 +109,8 @@ impl Secrets {
             return text.into();
         }
         found.sort_by_key(|range| range.start);
-        let (mut masked, mut done) = (String::new(), 0);
+        let mut masked = String::new();
+        let mut done = 0;
         for range in found {
             if range.start >= done {
                 masked.push_str(&text[done..range.start]);
@@ -126,10 +129,10 @@ mod tests {
     #[test]
     fn only_names_that_say_so_are_secret() {
         for name in ["HF_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "INPUT_CODECOV-TOKEN"] {
-            assert!(says_secret(name), "{name}");
+            assert!(is_secret_name(name), "{name}");
         }
         for name in ["TOKENIZERS_PARALLELISM", "PYTHON_KEYRING_BACKEND", "PATH"] {
-            assert!(!says_secret(name), "{name}");
+            assert!(!is_secret_name(name), "{name}");
         }
     }
 

@@ -1,7 +1,8 @@
 //! Which of a set of parallel jobs this one is.
 
-/// The variables with a job's index and the number of jobs, and the first index.
-const PAIRS: [(&str, &str, usize); 3] = [
+/// For each host: the variable with a job's index, the one with the number of jobs, and the first
+/// index.
+const HOST_VARIABLES: [(&str, &str, usize); 3] = [
     ("CI_NODE_INDEX", "CI_NODE_TOTAL", 1),
     ("BUILDKITE_PARALLEL_JOB", "BUILDKITE_PARALLEL_JOB_COUNT", 0),
     ("SYSTEM_JOBPOSITIONINPHASE", "SYSTEM_TOTALJOBSINPHASE", 1),
@@ -12,19 +13,20 @@ const PAIRS: [(&str, &str, usize); 3] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Slice {
-    /// From 1 to `count`, however the host counts.
+    /// This job's number, from 1 to `count`, even on a host that counts from 0.
     pub number: usize,
     /// How many jobs there are.
     pub count: usize,
 }
 
-/// The host's variables do not give a job a place among the others.
+/// The host's variables for parallel jobs are invalid or inconsistent.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SliceError(String);
 
 impl Slice {
-    /// There is none if no host's index is set. Slurm comes first, since an array inherits the
+    /// Detects this job's slice from environment variables, which `variable` looks up. Returns
+    /// `None` if no host's index is set. Slurm takes precedence, since a job array inherits the
     /// variables of the CI job that submits it.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, SliceError> {
         let read = |name: &str| {
@@ -39,10 +41,11 @@ impl Slice {
         if let Some(id) = read("SLURM_ARRAY_TASK_ID")? {
             let count = needed("SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_ID")?;
             let min = needed("SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_ID")?;
-            let (max, step) = (read("SLURM_ARRAY_TASK_MAX")?, read("SLURM_ARRAY_TASK_STEP")?);
+            let max = read("SLURM_ARRAY_TASK_MAX")?;
+            let step = read("SLURM_ARRAY_TASK_STEP")?;
             return Self::in_array(id, count, min, max, step.unwrap_or(1)).map(Some);
         }
-        for (index_name, count_name, first) in PAIRS {
+        for (index_name, count_name, first) in HOST_VARIABLES {
             let Some(index) = read(index_name)? else { continue };
             let count = needed(count_name, index_name)?;
             let slice = index.checked_sub(first).and_then(|index| Self::at(index, count));
@@ -56,10 +59,11 @@ impl Slice {
     }
 
     fn at(index: usize, count: usize) -> Option<Self> {
-        (index < count).then(|| Self { number: index + 1, count })
+        if index < count { Some(Self { number: index + 1, count }) } else { None }
     }
 
-    /// Slurm names only an array's bounds, so a task has a place only if the ids are evenly spaced.
+    /// Finds a task's position in a Slurm array. Slurm gives only the array's bounds and step, so
+    /// the position is known only if the ids are evenly spaced.
     fn in_array(
         id: usize,
         count: usize,
@@ -67,7 +71,8 @@ impl Slice {
         max: Option<usize>,
         step: usize,
     ) -> Result<Self, SliceError> {
-        let (step, gaps) = (step.max(1), count.saturating_sub(1));
+        let step = step.max(1);
+        let gaps = count.saturating_sub(1);
         let is_even = max.is_none_or(|max| max.checked_sub(min) == step.checked_mul(gaps));
         let offset = id.checked_sub(min).filter(|offset| is_even && offset.is_multiple_of(step));
         offset.and_then(|offset| Self::at(offset / step, count)).ok_or_else(|| {

@@ -55,7 +55,7 @@ fn a_github_pull_request_is_read_from_its_payload() {
     assert_eq!((pull.base_sha.as_deref(), pull.head_sha.as_deref()), (Some(A), Some(B)));
     assert!(pull.draft && !pull.from_fork && !pull.privileged);
 
-    let job = on_github("pull_request_target", "refs/heads/main", &payload("guest/demo"));
+    let job = on_github("pull_request_target", "refs/heads/main", &payload("contributor/demo"));
     assert!(job.pull_request().is_some_and(|pull| pull.from_fork && pull.privileged));
 }
 
@@ -69,7 +69,7 @@ fn a_workflow_run_is_a_privileged_pull_request_if_one_started_it() {
         job.pull_request().map(|pull| (pull.number, pull.from_fork, pull.privileged))
     };
     assert_eq!(after("pull_request", "acme/demo"), Some((Some(7), false, true)));
-    assert_eq!(after("pull_request", "guest/demo"), Some((None, true, true)));
+    assert_eq!(after("pull_request", "contributor/demo"), Some((None, true, true)));
     assert_eq!(after("push", "acme/demo"), None);
 }
 
@@ -110,8 +110,8 @@ fn each_other_host_names_its_pull_request() {
         "TF_BUILD=True SYSTEM_PULLREQUEST_PULLREQUESTNUMBER=7 SYSTEM_PULLREQUEST_PULLREQUESTID=99
          SYSTEM_PULLREQUEST_TARGETBRANCH=refs/heads/main SYSTEM_PULLREQUEST_ISFORK=True",
         "BUILDKITE=true BUILDKITE_PULL_REQUEST=7 BUILDKITE_PULL_REQUEST_BASE_BRANCH=main
-         BUILDKITE_REPO=git@x:acme/demo.git BUILDKITE_PULL_REQUEST_REPO=https://x/guest/demo.git",
-        "JENKINS_URL=x BUILD_ID=1 CHANGE_ID=7 CHANGE_TARGET=main CHANGE_FORK=guest",
+         BUILDKITE_REPO=git@x:acme/demo.git BUILDKITE_PULL_REQUEST_REPO=https://x/contributor/demo.git",
+        "JENKINS_URL=x BUILD_ID=1 CHANGE_ID=7 CHANGE_TARGET=main CHANGE_FORK=contributor",
     ];
     for variables in hosts {
         let job = detect(variables).unwrap();

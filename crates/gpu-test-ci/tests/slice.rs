@@ -1,10 +1,11 @@
-//! A job's place among its peers, from each host's variables.
+//! A job's position among parallel jobs, from each host's variables.
 
 use gpu_test_ci::Slice;
 
 fn detect(variables: &str) -> Result<Option<(usize, usize)>, String> {
     let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
-    let found = Slice::detect(|name| pairs().find(|it| it.0 == name).map(|it| it.1.to_owned()));
+    let value = |name: &str| pairs().find(|&(key, _)| key == name).map(|(_, value)| value.into());
+    let found = Slice::detect(value);
     Ok(found.map_err(|error| error.to_string())?.map(|slice| (slice.number, slice.count)))
 }
 
@@ -35,7 +36,7 @@ fn a_job_that_is_not_parallel_has_no_slice() {
 }
 
 #[test]
-fn variables_that_give_no_place_are_named() {
+fn an_error_names_the_invalid_variable() {
     for (variables, named) in [
         ("CI_NODE_INDEX=0 CI_NODE_TOTAL=4", "counts from 1"),
         ("BUILDKITE_PARALLEL_JOB=4 BUILDKITE_PARALLEL_JOB_COUNT=4", "counts from 0"),

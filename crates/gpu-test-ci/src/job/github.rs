@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{Event, GitHubRepository, Host, Job, PullRequest, Run, Variables, commit_id};
+use super::variables::{Variables, commit_id};
+use super::{Event, GitHubRepository, Host, Job, PullRequest, Run};
 
 pub(super) fn job(variables: &Variables) -> Job {
     let (payload, problem) = match Payload::read(variables) {
@@ -12,7 +13,7 @@ pub(super) fn job(variables: &Variables) -> Job {
         Err(problem) => (Payload(Value::Null), Some(problem)),
     };
     let repository = repository(variables);
-    let clone_url = repository.as_ref().map(|it| format!("{}/{}", it.server_url, it.name));
+    let clone_url = repository.as_ref().map(|repo| format!("{}/{}", repo.server_url, repo.name));
     Job {
         workspace: variables.path("GITHUB_WORKSPACE"),
         run: Run::on_github(variables, clone_url.as_deref()),
@@ -25,7 +26,8 @@ pub(super) fn job(variables: &Variables) -> Job {
     }
 }
 
-/// Nothing defaults to github.com, which would be sent another server's token.
+/// Locates the repository. The server never defaults to github.com, which would then be sent
+/// another server's token.
 fn repository(variables: &Variables) -> Option<GitHubRepository> {
     let url = |name| Some(variables.text(name)?.trim_end_matches('/').to_owned());
     let server_url = url("GITHUB_SERVER_URL")?;
@@ -51,7 +53,7 @@ fn event(variables: &Variables, payload: &Payload, problem: Option<String>) -> E
             Event::PullRequest(PullRequest { privileged: true, ..pull_request(variables, payload) })
         }
         "workflow_run" => {
-            behind_workflow_run(payload).map_or(Event::Other(name), Event::PullRequest)
+            workflow_run_pull_request(payload).map_or(Event::Other(name), Event::PullRequest)
         }
         "push" if payload.is_true("/deleted") => Event::Other("branch deletion".into()),
         "push" if reference.starts_with("refs/tags/") => Event::Tag,
@@ -90,19 +92,20 @@ fn pull_request(variables: &Variables, payload: &Payload) -> PullRequest {
         merge_sha: payload.commit("/pull_request/merge_commit_sha"),
         changed_files: payload.number("/pull_request/changed_files"),
         draft: payload.is_true("/pull_request/draft"),
-        from_fork: payload.is_elsewhere(head_repository.as_deref()),
+        from_fork: payload.is_fork(head_repository.as_deref()),
         head_repository,
         privileged: false,
     }
 }
 
-/// A payload that does not name the first workflow's event may stand for a fork's pull request.
-fn behind_workflow_run(payload: &Payload) -> Option<PullRequest> {
+/// The pull request that started the first workflow of a `workflow_run` event. If the payload does
+/// not name that workflow's event, assume a fork's pull request, which is the cautious answer.
+fn workflow_run_pull_request(payload: &Payload) -> Option<PullRequest> {
     if payload.text("/workflow_run/event").is_some_and(|name| !name.starts_with("pull_request")) {
         return None;
     }
     let head_repository = payload.text("/workflow_run/head_repository/full_name");
-    let from_fork = payload.is_elsewhere(head_repository.as_deref());
+    let from_fork = payload.is_fork(head_repository.as_deref());
     let unidentified = PullRequest {
         head_branch: payload.text("/workflow_run/head_branch"),
         head_sha: payload.commit("/workflow_run/head_sha"),
@@ -111,7 +114,8 @@ fn behind_workflow_run(payload: &Payload) -> Option<PullRequest> {
         privileged: true,
         ..PullRequest::default()
     };
-    // GitHub lists every pull request of the branch, and for a fork only those made to the fork.
+    // The payload's list identifies the pull request only if it has one entry and is not a fork's.
+    // GitHub lists every pull request of the branch, and for a fork those made to the fork.
     if from_fork || payload.0.pointer("/workflow_run/pull_requests/1").is_some() {
         return Some(unidentified);
     }
@@ -123,7 +127,8 @@ fn behind_workflow_run(payload: &Payload) -> Option<PullRequest> {
     })
 }
 
-/// Read field by field, so that one odd value does not cost the others.
+/// The event payload. It is read field by field, so that one invalid value does not lose the
+/// others.
 struct Payload(Value);
 
 impl Payload {
@@ -151,8 +156,9 @@ impl Payload {
         self.0.pointer(pointer).and_then(Value::as_bool) == Some(true)
     }
 
-    /// A fork that has been deleted is `null` in the payload.
-    fn is_elsewhere(&self, repository: Option<&str>) -> bool {
+    /// Whether `repository` is not this repository. `None` counts as a fork, since a deleted fork
+    /// is `null` in the payload.
+    fn is_fork(&self, repository: Option<&str>) -> bool {
         let own = (self.text("/repository/full_name"))
             .or_else(|| self.text("/pull_request/base/repo/full_name"));
         !repository.zip(own).is_some_and(|(head, own)| head.eq_ignore_ascii_case(&own))

@@ -1,14 +1,16 @@
-//! What a CI job was started for, in the same words on every host.
+//! Detects the CI job, and describes it in the same terms on every host.
 
 mod github;
 mod others;
 mod run;
+mod variables;
 
 use std::path::PathBuf;
 
 pub use self::run::Run;
+use self::variables::Variables;
 
-/// The CI job that this program runs in. What the host does not say is `None`.
+/// The CI job that this program runs in. A field is `None` if the host does not provide it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Job {
@@ -26,7 +28,7 @@ pub struct Job {
     pub default_branch: Option<String>,
     /// What started the job.
     pub event: Event,
-    /// How the job is known on its host.
+    /// The names and the URL of the job's run.
     pub run: Run,
 }
 
@@ -34,7 +36,7 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Host {
-    /// GitHub Actions, with the repository unless a variable that locates it is missing.
+    /// GitHub Actions, with the repository if its variables are set.
     GitHub(Option<GitHubRepository>),
     /// GitLab CI.
     GitLab,
@@ -44,7 +46,7 @@ pub enum Host {
     Buildkite,
     /// Jenkins.
     Jenkins,
-    /// Some other system, known only by setting `CI`.
+    /// Some other system, which sets only the variable `CI`.
     Unknown,
 }
 
@@ -52,9 +54,9 @@ pub enum Host {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GitHubRepository {
-    /// Such as `https://github.com`, with no `/` at the end.
+    /// The server's URL, such as `https://github.com`, with no `/` at the end.
     pub server_url: String,
-    /// Such as `https://api.github.com`, with no `/` at the end.
+    /// The API's URL, such as `https://api.github.com`, with no `/` at the end.
     pub api_url: String,
     /// `owner/name`.
     pub name: String,
@@ -69,7 +71,7 @@ pub enum Event {
     /// A push to a branch.
     #[non_exhaustive]
     Push {
-        /// The branch's previous tip. A new branch has none, and some hosts never say.
+        /// The branch's previous tip. `None` for a new branch, or if the host does not give it.
         before: Option<String>,
     },
     /// A push of a tag.
@@ -82,7 +84,7 @@ pub enum Event {
         /// The result of that merge.
         head_sha: String,
     },
-    /// An event whose meaning is all in its payload, when that is missing or damaged.
+    /// An event that cannot be understood, because its payload is missing or damaged.
     #[non_exhaustive]
     Unreadable {
         /// The host's name for the event.
@@ -98,40 +100,41 @@ pub enum Event {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PullRequest {
-    /// Its number.
+    /// The pull request's number.
     pub number: Option<u64>,
-    /// The branch that it is to be merged into, without `refs/heads/`.
+    /// The target branch, without `refs/heads/`.
     pub base_branch: Option<String>,
-    /// A commit of that branch; not always its tip.
+    /// A commit of the target branch, not always its tip.
     pub base_sha: Option<String>,
-    /// The branch that it comes from, without `refs/heads/`.
+    /// The source branch, without `refs/heads/`.
     pub head_branch: Option<String>,
-    /// Its own last commit.
+    /// The last commit of the source branch.
     pub head_sha: Option<String>,
-    /// The commit in which the host tried merging it.
+    /// The host's test merge of the pull request.
     pub merge_sha: Option<String>,
-    /// On GitHub, `owner/name` of the repository that it comes from.
+    /// On GitHub, `owner/name` of the source repository.
     pub head_repository: Option<String>,
-    /// How many files it changes.
+    /// The number of changed files.
     pub changed_files: Option<u64>,
-    /// Whether it is known to be a draft.
+    /// Whether the pull request is known to be a draft.
     pub draft: bool,
-    /// Whether it comes from another repository. On GitHub, also when the payload does not say.
+    /// Whether the source is another repository. On GitHub, also true if the payload does not say.
     pub from_fork: bool,
     /// Whether the job holds the base repository's secrets whoever wrote the pull request, as
-    /// under `pull_request_target` and `workflow_run`. [`Job::commit`] is then not part of it.
+    /// under `pull_request_target` and `workflow_run`. [`Job::commit`] is then not part of the pull
+    /// request.
     pub privileged: bool,
 }
 
 impl Job {
-    /// Recognises the job from environment variables, which `variable` looks up, and from
-    /// GitHub's event payload. Outside CI there is none.
+    /// Detects the job from environment variables, which `variable` looks up, and from GitHub's
+    /// event payload. Returns `None` outside CI.
     ///
     /// ```
     /// use gpu_test_ci::{Host, Job};
     ///
     /// assert!(Job::detect(|_| None).is_none());
-    /// let job = Job::detect(|name| (name == "CI").then(|| "true".into()));
+    /// let job = Job::detect(|name| if name == "CI" { Some("true".into()) } else { None });
     /// assert_eq!(job.map(|job| job.host), Some(Host::Unknown));
     /// ```
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
@@ -149,7 +152,10 @@ impl Job {
             others::jenkins(&variables)
         } else {
             let value = variables.text("CI")?.to_ascii_lowercase();
-            (!["0", "false", "no", "off"].contains(&value.as_str())).then(others::unknown)?
+            if ["0", "false", "no", "off"].contains(&value.as_str()) {
+                return None;
+            }
+            others::unknown()
         };
         Some(Self { clone_url: job.clone_url.as_deref().map(without_credentials), ..job })
     }
@@ -169,42 +175,6 @@ impl Job {
             _ => None,
         }
     }
-}
-
-/// Hosts leave a variable empty as often as they leave it out.
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
-
-impl Variables<'_> {
-    fn text(&self, name: &str) -> Option<String> {
-        (self.0)(name).filter(|value| !value.is_empty())
-    }
-
-    fn is_true(&self, name: &str) -> bool {
-        self.text(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-    }
-
-    fn number(&self, name: &str) -> Option<u64> {
-        self.text(name)?.parse().ok()
-    }
-
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        self.text(name).map(PathBuf::from)
-    }
-
-    fn commit(&self, name: &str) -> Option<String> {
-        commit_id(&self.text(name)?)
-    }
-
-    fn branch(&self, name: &str) -> Option<String> {
-        let value = self.text(name)?;
-        Some(value.strip_prefix("refs/heads/").unwrap_or(&value).into())
-    }
-}
-
-/// Hosts write "no commit" as zeros, and Buildkite sometimes writes `HEAD`.
-fn commit_id(text: &str) -> Option<String> {
-    let is_id = matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (is_id && text.bytes().any(|byte| byte != b'0')).then(|| text.to_ascii_lowercase())
 }
 
 fn without_credentials(url: &str) -> String {

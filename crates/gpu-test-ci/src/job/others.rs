@@ -1,4 +1,4 @@
-//! The hosts that describe a job in variables alone.
+//! The hosts other than GitHub, which describe a job in environment variables alone.
 
 use super::{Event, Host, Job, PullRequest, Run, Variables};
 
@@ -25,9 +25,10 @@ pub(super) fn gitlab(variables: &Variables) -> Job {
     } else {
         Event::Push { before: variables.commit("CI_COMMIT_BEFORE_SHA") }
     };
+    let run_names = ["CI_JOB_ID", "CI_PIPELINE_NAME", "CI_JOB_NAME"];
     Job {
         host: Host::GitLab,
-        run: Run::on_gitlab(variables),
+        run: Run::read(variables, run_names, Some("CI_JOB_URL")),
         workspace: variables.path("CI_PROJECT_DIR"),
         clone_url: variables.text("CI_REPOSITORY_URL"),
         reference: (variables.text("CI_MERGE_REQUEST_REF_PATH"))
@@ -54,7 +55,7 @@ pub(super) fn azure(variables: &Variables) -> Job {
         })
     } else if reference.as_ref().is_some_and(|name| name.starts_with("refs/tags/")) {
         Event::Tag
-    } else if let Some(reason) = reason.filter(|it| it != "IndividualCI" && it != "BatchedCI") {
+    } else if let Some(reason) = reason.filter(|why| why != "IndividualCI" && why != "BatchedCI") {
         Event::Other(reason)
     } else {
         Event::Push { before: None }
@@ -93,9 +94,10 @@ pub(super) fn buildkite(variables: &Variables) -> Job {
     } else {
         Event::Push { before: None }
     };
+    let run_names = ["BUILDKITE_JOB_ID", "BUILDKITE_PIPELINE_SLUG", "BUILDKITE_LABEL"];
     Job {
         host: Host::Buildkite,
-        run: Run::on_buildkite(variables),
+        run: Run::read(variables, run_names, Some("BUILDKITE_BUILD_URL")),
         workspace: variables.path("BUILDKITE_BUILD_CHECKOUT_PATH"),
         clone_url,
         reference: tag_or_branch(variables, "BUILDKITE_TAG", "BUILDKITE_BRANCH"),
@@ -119,17 +121,17 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
     } else if variables.text("TAG_NAME").is_some() {
         Event::Tag
     } else if before.is_some() && before == commit {
-        // Jenkins does not say what started a build, but this one was not started by a push.
+        // Jenkins does not say what started a build, but the commit is unchanged, so no push did.
         Event::Other("rebuild".into())
     } else {
         Event::Push { before }
     };
-    // For a pull request `BRANCH_NAME` is `PR-7`, which is no branch.
+    // For a pull request `BRANCH_NAME` is like `PR-7`, which is not a branch.
     let branch =
         if matches!(event, Event::PullRequest(_)) { "CHANGE_BRANCH" } else { "BRANCH_NAME" };
     Job {
         host: Host::Jenkins,
-        run: Run::on_jenkins(variables),
+        run: Run::read(variables, ["BUILD_ID", "JOB_NAME", "STAGE_NAME"], Some("BUILD_URL")),
         workspace: variables.path("WORKSPACE"),
         clone_url: variables.text("GIT_URL"),
         reference: tag_or_branch(variables, "TAG_NAME", branch),
