@@ -8,8 +8,9 @@ use std::{env, fmt};
 
 use bstr::ByteSlice;
 
+use crate::error::Error;
+use crate::expand::expand;
 use crate::system::{self, LIST_SEPARATOR, key};
-use crate::{Error, expand};
 
 /// Variables for a command to run with. Values that are not UTF-8 pass through unchanged.
 ///
@@ -20,7 +21,7 @@ pub struct Environment(BTreeMap<OsString, Variable>);
 
 #[derive(Clone, PartialEq, Eq)]
 struct Variable {
-    /// As it was last spelt.
+    /// The name as it was last spelt. On Windows the map's key is in upper case.
     name: OsString,
     value: OsString,
 }
@@ -37,10 +38,10 @@ impl Environment {
         self.value(name).or_else(home).map(|value| value.to_string_lossy().into_owned())
     }
 
-    /// Sets a variable. [`check_variable`](crate::check_variable) vets one that came from outside.
+    /// Sets a variable. The name and the value are not validated.
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        let (name, value) = (name.into(), value.into());
-        self.0.insert(key(&name).into_owned(), Variable { name, value });
+        let name = name.into();
+        self.0.insert(key(&name).into_owned(), Variable { name, value: value.into() });
     }
 
     /// Unsets a variable.
@@ -50,7 +51,8 @@ impl Environment {
 
     /// Puts folders at the front of a list such as `PATH`, in the order given.
     ///
-    /// A folder that was in the list moves. No empty entry is added: it would mean the current folder.
+    /// A folder that is already in the list moves to the front. Empty entries are not added, since
+    /// they would mean the current folder.
     pub fn prepend(&mut self, name: &str, folders: impl IntoIterator<Item: AsRef<OsStr>>) {
         let mut list: Vec<OsString> = Vec::new();
         for entry in folders.into_iter().flat_map(|folder| entries(folder.as_ref())) {
@@ -67,17 +69,19 @@ impl Environment {
         self.set(name, list.join(OsStr::new(LIST_SEPARATOR)));
     }
 
-    /// [`expand`](crate::expand()) with these variables.
+    /// Replaces `$NAME`, `${NAME}` and `${NAME:-default}` in `text` by these variables, and `$$` by
+    /// `$`. An unset variable with no default is an error.
     pub fn expand(&self, text: &str) -> Result<String, Error> {
         expand(text, |name| self.get(name))
     }
 
-    /// Every variable, by name.
+    /// Iterates over all variables, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.values().map(|it| (it.name.as_os_str(), it.value.as_os_str()))
+        self.0.values().map(|variable| (variable.name.as_os_str(), variable.value.as_os_str()))
     }
 
-    /// What was set since `before`, and then what was unset.
+    /// Lists the variables that were set or changed since `before`, and then those that were unset,
+    /// whose value is `None`.
     pub fn changes_since<'a>(
         &'a self,
         before: &'a Self,
@@ -87,13 +91,15 @@ impl Environment {
         set.map(|(name, value)| (name, Some(value))).chain(unset.map(|(name, _)| (name, None)))
     }
 
-    /// Finds a program on this `PATH`. Links are not followed: that would leave a virtual environment.
+    /// Finds a program on this `PATH`. Links are not followed, since a virtual environment's
+    /// `python` is a link that leads out of it.
     ///
     /// On Windows, `bash` and `sh` are also looked for in Git's folder, and are never WSL's.
     pub fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
         let here = env::current_dir().unwrap_or_default();
         let found = which::which_in_all(program.as_ref(), self.value("PATH"), here);
-        system::choose(program.as_ref(), found.into_iter().flatten(), self)
+        let found = found.into_iter().flatten();
+        system::choose(program.as_ref(), found, || self.which("git"), self.path("ProgramFiles"))
     }
 
     /// A command that has these variables and no others.
@@ -103,13 +109,28 @@ impl Environment {
         command
     }
 
-    /// A variable that names a file or a folder, unless it is empty.
+    /// Returns a copy with changes from [`Self::changes_since`] applied.
+    pub(crate) fn with_changes<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a OsStr, Option<&'a OsStr>)>,
+    ) -> Self {
+        let mut changed = self.clone();
+        for (name, value) in changes {
+            match value {
+                Some(value) => changed.set(name, value),
+                None => changed.remove(name),
+            }
+        }
+        changed
+    }
+
+    /// A variable's value as a path. Returns `None` if it is unset or empty.
     pub(crate) fn path(&self, name: &str) -> Option<&Path> {
         self.value(name).filter(|value| !value.is_empty()).map(Path::new)
     }
 
     fn value(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
-        self.0.get(&*key(name.as_ref())).map(|it| it.value.as_os_str())
+        self.0.get(&*key(name.as_ref())).map(|variable| variable.value.as_os_str())
     }
 }
 

@@ -15,7 +15,7 @@ pub enum Error {
     /// An expansion uses this variable, which is not set.
     #[error("${0} is not set")]
     Unset(String),
-    /// This cannot name a variable.
+    /// This text is not a valid variable name.
     #[error("`{0}` cannot name a variable")]
     Name(String),
     /// A variable cannot have the value that it was given.
@@ -24,7 +24,7 @@ pub enum Error {
     Value {
         /// The variable.
         name: String,
-        /// What is wrong, as the rest of a sentence.
+        /// What is wrong, phrased to follow the name in a sentence.
         problem: String,
     },
     /// An expansion, JSON or a step's exports are malformed in this way.
@@ -36,10 +36,10 @@ pub enum Error {
     NoConda {
         /// The name or the prefix.
         name: String,
-        /// Which programs were asked, and what they said.
+        /// Which programs were asked, and what they printed.
         looked: String,
     },
-    /// This folder is no virtual environment.
+    /// This folder is not a virtual environment.
     #[error("{} is not a virtual environment: it has no {VENV_PYTHON}", .0.display())]
     NoVenv(PathBuf),
     /// An activation script ended its shell or hung.
@@ -57,10 +57,10 @@ pub enum Error {
     /// A step did not succeed.
     #[error("it ended with {0}")]
     Failed(Exit),
-    /// A step was ended at its deadline.
+    /// A step was killed at its deadline.
     #[error("it did not end within {0:?}")]
     TimedOut(Duration),
-    /// A program could not be started, or a temporary file not written.
+    /// A program could not be started, or a temporary file could not be written or read.
     #[error("cannot {what}")]
     #[non_exhaustive]
     Io {

@@ -1,17 +1,17 @@
 //! `$NAME`, `${NAME}`, `${NAME:-default}` and `$$`.
 
-use crate::Error;
-use crate::variable::{LONGEST, is_name, name_length};
+use crate::error::Error;
+use crate::variable::{MAX_VARIABLE_BYTES, is_name, name_length};
 
-/// How many defaults may lie within each other.
-const DEEPEST: usize = 16;
+/// The deepest nesting of defaults, as in `${A:-${B:-c}}`.
+const MAX_DEPTH: usize = 16;
 
 type Lookup<'a> = dyn FnMut(&str) -> Option<String> + 'a;
 
-/// Replaces `$NAME`, `${NAME}` and `${NAME:-default}` by what `variable` gives, and `$$` by `$`.
+/// Replaces `$NAME`, `${NAME}` and `${NAME:-default}` by what `variable` returns, and `$$` by `$`.
 ///
-/// A name that is not set is an error. A value is never expanded in its turn, and a `$` before
-/// anything else stays as it is. The result may be 128 KiB long, as a variable may.
+/// An unset name is an error. Values are not expanded again, and a `$` before anything else stays
+/// as it is. The result is limited to 128 KiB, like a variable.
 pub fn expand(
     text: &str,
     mut variable: impl FnMut(&str) -> Option<String>,
@@ -19,15 +19,18 @@ pub fn expand(
     if text.contains('\0') {
         return Err(Error::Syntax("a value cannot hold a NUL character".into()));
     }
-    within(text, &mut variable, 0)
+    expand_at_depth(text, &mut variable, 0)
 }
 
-fn within(text: &str, variable: &mut Lookup<'_>, depth: usize) -> Result<String, Error> {
-    if depth > DEEPEST {
-        return Err(Error::Syntax(format!("defaults are nested more than {DEEPEST} deep")));
+fn expand_at_depth(text: &str, variable: &mut Lookup<'_>, depth: usize) -> Result<String, Error> {
+    if depth > MAX_DEPTH {
+        return Err(Error::Syntax(format!("defaults are nested more than {MAX_DEPTH} deep")));
     }
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$').filter(|_| expanded.len() <= LONGEST) {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('$')
+        && expanded.len() <= MAX_VARIABLE_BYTES
+    {
         expanded.push_str(before);
         let (name, after_name) = after.split_at(name_length(after));
         if let Some(braced) = after.strip_prefix('{') {
@@ -43,7 +46,7 @@ fn within(text: &str, variable: &mut Lookup<'_>, depth: usize) -> Result<String,
             rest = after_name;
         }
     }
-    if expanded.len() + rest.len() > LONGEST {
+    if expanded.len() + rest.len() > MAX_VARIABLE_BYTES {
         return Err(Error::Syntax("the value is longer than the limit of 128 KiB".into()));
     }
     Ok(expanded + rest)
@@ -53,16 +56,17 @@ fn in_braces(inside: &str, variable: &mut Lookup<'_>, depth: usize) -> Result<St
     match inside.split_once(":-") {
         Some((name, default)) if is_name(name) => match variable(name) {
             Some(value) if !value.is_empty() => Ok(value),
-            _ => within(default, variable, depth + 1),
+            _ => expand_at_depth(default, variable, depth + 1),
         },
         None if is_name(inside) => variable(inside).ok_or_else(|| Error::Unset(inside.into())),
         _ => Err(Error::Syntax(format!("`${{{inside}}}` does not name a variable"))),
     }
 }
 
-/// Where the `${` just before `text` ends.
+/// Finds the `}` that closes the `${` which came just before `text`.
 fn closing_brace(text: &str) -> Option<usize> {
-    let (mut open, mut after_dollar) = (1_usize, false);
+    let mut open = 1_usize;
+    let mut after_dollar = false;
     text.bytes().position(|byte| {
         match byte {
             b'{' if after_dollar => open += 1,
@@ -76,11 +80,13 @@ fn closing_brace(text: &str) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use crate::Environment;
-
     fn expanded(text: &str) -> Result<String, String> {
-        let environment = Environment::from_iter([("A", "$B"), ("EMPTY", "")]);
-        environment.expand(text).map_err(|error| error.to_string())
+        let variable = |name: &str| match name {
+            "A" => Some("$B".into()),
+            "EMPTY" => Some(String::new()),
+            _ => None,
+        };
+        super::expand(text, variable).map_err(|error| error.to_string())
     }
 
     #[test]

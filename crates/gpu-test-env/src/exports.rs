@@ -1,29 +1,29 @@
-//! What a step hands on through `$GITHUB_ENV` and `$GITHUB_PATH`.
+//! The variables and paths that a step exports through `$GITHUB_ENV` and `$GITHUB_PATH`.
 
-use crate::Error;
+use crate::error::Error;
 use crate::system::LINE_END;
 use crate::variable::check_value;
 
-/// The variables and the `PATH` entries that a step wrote for those after it.
+/// The variables and the `PATH` entries that a step exported for later steps.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Exports {
     /// From `$GITHUB_ENV`, in the order written.
     pub variables: Vec<(String, String)>,
-    /// From `$GITHUB_PATH`, in the order written. Each goes before the one before it.
+    /// From `$GITHUB_PATH`, in the order written. Later entries go first on `PATH`.
     pub paths: Vec<String>,
 }
 
 impl Exports {
     /// Reads the two files as GitHub's runner does.
     pub(crate) fn parse(variables: &str, paths: &str) -> Result<Self, Error> {
-        let paths = paths.trim_start_matches('\u{feff}').lines().filter(|line| !line.is_empty());
+        let paths = paths.lines().filter(|line| !line.is_empty());
         let mut exports = Self { variables: Vec::new(), paths: paths.map(String::from).collect() };
         for path in &exports.paths {
             check_value("PATH", path)?;
         }
         let variables = variables.replace(LINE_END, "\n");
-        let mut lines = (1..).zip(variables.trim_start_matches('\u{feff}').split('\n'));
+        let mut lines = (1..).zip(variables.split('\n'));
         while let Some((number, line)) = lines.next() {
             if line.trim().is_empty() {
                 continue;
@@ -33,7 +33,7 @@ impl Exports {
             let block = line.split_once("<<").filter(|(name, _)| !name.contains('='));
             let (name, value) = match (block, line.split_once('=')) {
                 (Some((name, end)), _) if !end.is_empty() => {
-                    let block = up_to(end, lines.by_ref().map(|(_, line)| line));
+                    let block = read_until_delimiter(end, lines.by_ref().map(|(_, line)| line));
                     (name, block.ok_or_else(|| wrong("opens a value whose delimiter never comes"))?)
                 }
                 (None, Some((name, value))) => (name, value.to_owned()),
@@ -49,7 +49,7 @@ impl Exports {
     }
 }
 
-fn up_to<'a>(end: &str, lines: impl Iterator<Item = &'a str>) -> Option<String> {
+fn read_until_delimiter<'a>(end: &str, lines: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut value = Vec::new();
     for line in lines {
         if line == end {

@@ -9,21 +9,21 @@ use serde_json::value::RawValue;
 
 use crate::{Error, check_variable};
 
-const LARGEST: usize = 1 << 20;
+const MAX_JSON_BYTES: usize = 1 << 20;
 
-/// Reads an object of strings, numbers and booleans, of at most 1 MiB, in its own order.
+/// Reads variables from a JSON object of strings, numbers and booleans, in the order written. The
+/// text is limited to 1 MiB.
 ///
-/// Values are literal, and numbers keep their spelling: `1.10` stays `1.10`. Blank text and
-/// `null`, which is what a workflow's `toJSON` makes of nothing, hold no variables.
+/// Values are literal, and numbers keep their spelling: `1.10` stays `1.10`. Blank text and `null`,
+/// which a workflow's `toJSON` gives for a missing value, hold no variables.
 pub fn from_json(text: &str) -> Result<Vec<(String, String)>, Error> {
-    let text = text.trim_start_matches('\u{feff}');
-    if text.len() > LARGEST {
+    if text.len() > MAX_JSON_BYTES {
         return Err(Error::Syntax("the JSON is larger than the limit of 1 MiB".into()));
     }
     if matches!(text.trim(), "" | "null") {
         return Ok(Vec::new());
     }
-    // serde would quote whatever it found instead.
+    // Check this here, because serde's error would quote the value, which may be secret.
     if !text.trim_start().starts_with('{') {
         return Err(Error::Syntax(r#"expected a JSON object, such as {"NAME": "value"}"#.into()));
     }
@@ -51,7 +51,7 @@ struct Object {
     variables: Vec<(String, String)>,
     /// The name whose value is being read.
     reading: Option<String>,
-    /// Why well-formed JSON was turned down.
+    /// Why well-formed JSON was rejected. Serde's error type cannot carry our own.
     refusal: Option<Error>,
 }
 
@@ -68,8 +68,7 @@ impl<'de> Visitor<'de> for &mut Object {
             self.reading = Some(name.clone());
             let raw: &RawValue = map.next_value()?;
             self.reading = None;
-            let is_new = seen.insert(name.clone());
-            let value = if is_new {
+            let value = if seen.insert(name.clone()) {
                 literal(&name, raw.get())
             } else {
                 Err(Error::value(&name, "is a duplicate key"))
@@ -92,10 +91,8 @@ fn literal(name: &str, json: &str) -> Result<String, Error> {
             serde_json::from_str(json).map_err(|error| malformed(Some(name.into()), &error))?
         }
         Some(b'{' | b'[') => {
-            return Err(Error::value(
-                name,
-                "has a nested value, not a string, a number or a boolean",
-            ));
+            let problem = "has a nested value, not a string, a number or a boolean";
+            return Err(Error::value(name, problem));
         }
         Some(b'n') => return Err(Error::value(name, r#"is null; an empty value is """#)),
         _ => json.to_owned(),

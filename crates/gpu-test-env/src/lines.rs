@@ -1,7 +1,7 @@
-//! Splits a command's output into the lines that a terminal would be left showing.
+//! Splits a command's output into lines. As on a terminal, text after `\r` replaces the line.
 
 /// A longer line is broken, between words if possible.
-const LONGEST: usize = 64_000;
+const MAX_LINE_BYTES: usize = 64_000;
 
 #[derive(Default)]
 pub(crate) struct Lines {
@@ -20,8 +20,8 @@ impl Lines {
                 _ => self.line.push(byte),
             }
             self.returned = byte == b'\r';
-            if self.line.len() > LONGEST {
-                // Half of a secret would no longer be recognised by whatever masks this text.
+            if self.line.len() > MAX_LINE_BYTES {
+                // Break between words: half of a secret would not be recognised when masked.
                 let word = self.line.iter().rposition(u8::is_ascii_whitespace);
                 self.emit(word.map_or(self.line.len(), |at| at + 1), on_line);
             }
@@ -47,7 +47,8 @@ mod tests {
     fn a_progress_bar_leaves_its_last_state_however_the_output_is_cut_up() {
         let output = "a\r\n\n 1%\r 50%\r100%\r\né last";
         for size in 1..output.len() {
-            let (mut lines, mut seen) = (Lines::default(), Vec::new());
+            let mut lines = Lines::default();
+            let mut seen = Vec::new();
             let mut keep = |line: &str| seen.push(line.to_owned());
             output.as_bytes().chunks(size).for_each(|piece| lines.push(piece, &mut keep));
             lines.finish(&mut keep);

@@ -10,8 +10,9 @@ use crate::output::output_of;
 use crate::system::{VENV_PROGRAMS, VENV_PYTHON};
 use crate::{Environment, Error};
 
-/// `site` is loaded already, and right on Debian's older Pythons, where `sysconfig` is not. The
-/// NULs set the answer apart from whatever a `sitecustomize` prints.
+/// Prints the site-packages folder between NULs, which separate it from whatever a `sitecustomize`
+/// prints. It prefers `site`, which is already loaded and, unlike `sysconfig`, is correct on
+/// Debian's older Pythons.
 const SITE_PACKAGES: &str = r#"
 import os, site
 found = [path for path in getattr(site, "getsitepackages", list)() if path.endswith("-packages")]
@@ -28,7 +29,7 @@ pub fn activate_venv(folder: &Path, environment: &mut Environment) -> Result<(),
     Ok(())
 }
 
-/// Asks the interpreter that `python` starts where it installs packages. `None` if it does not say.
+/// Asks the interpreter that `python` starts where it installs packages. Returns `None` on failure.
 pub async fn site_packages(mut python: Command) -> Option<PathBuf> {
     python.args(["-c", SITE_PACKAGES]);
     let output = output_of(python, Duration::from_mins(1)).await.ok()?;

@@ -1,4 +1,4 @@
-//! A set-up step: a script that may hand variables on to what follows it.
+//! A set-up step: a script that may export variables to later steps.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,19 +6,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpu_test_process::{Exit, Output, Signal, Tree};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, sink};
 use tokio::time::{sleep, timeout};
 
 use crate::lines::Lines;
-use crate::shell::Shell;
-use crate::{Environment, Error, Exports};
+use crate::{Environment, Error, Exports, shell};
 
 /// The largest `$GITHUB_ENV` or `$GITHUB_PATH`.
-const LARGEST_EXPORTS: u64 = 1 << 20;
+const MAX_EXPORT_BYTES: u64 = 1 << 20;
 /// How long a step has to clean up, and its last output to arrive.
 const GRACE: Duration = Duration::from_secs(1);
-/// Output is over once a process that stays behind has been silent for this long.
-const SILENCE: Duration = Duration::from_millis(50);
+/// After the shell has exited, reading stops once there has been no output for this long.
+const QUIET_PERIOD: Duration = Duration::from_millis(50);
 
 /// A script, and how to run it.
 #[derive(Clone, Debug)]
@@ -34,11 +33,11 @@ pub struct Step {
     pub shell: Vec<String>,
     /// The folder to run in.
     pub directory: PathBuf,
-    /// How long it may take.
+    /// The step's time limit.
     pub deadline: Option<Duration>,
 }
 
-/// Whatever a step left running, such as a server. Dropping this ends it.
+/// The processes that a step left running, such as a server. Dropping this kills them.
 #[derive(Debug)]
 #[must_use]
 pub struct Background(Tree);
@@ -72,8 +71,7 @@ impl Step {
         let folder = tempfile::Builder::new().prefix("gpu-test-step-").tempdir();
         let folder = folder.map_err(Error::io("create a temporary folder"))?;
         let [variables, paths] = ["env", "path"].map(|name| folder.path().join(name));
-        let mut command =
-            Shell::find(&self.shell, environment)?.command(&self.script, folder.path())?;
+        let mut command = shell::command(&self.shell, &self.script, folder.path(), environment)?;
         command.current_dir(&self.directory).env("PWD", &self.directory);
         for (name, file) in [("GITHUB_ENV", &variables), ("GITHUB_PATH", &paths)] {
             File::create(file).map_err(Error::io(format!("create ${name}")))?;
@@ -85,14 +83,14 @@ impl Step {
         let mut lines = Lines::default();
         let mut show = |bytes: &[u8]| lines.push(bytes, &mut on_line);
         let exit = tokio::select! {
-            exit = follow(&mut tree, &mut output, &mut show) => Ok(exit),
+            exit = tree.wait_and_read(&mut output, &mut show) => Ok(exit),
             () = sleep(self.deadline.unwrap_or(Duration::MAX)) => Err(self.deadline.unwrap_or_default()),
         };
         if exit.is_err() {
             tree.processes().iter().for_each(|process| process.signal(Signal::TERMINATE));
-            let _ = timeout(GRACE, follow(&mut tree, &mut output, &mut show)).await;
+            let _ = timeout(GRACE, tree.wait_and_read(&mut output, &mut show)).await;
         }
-        let _ = timeout(GRACE, read_until_silent(&mut output, &mut show)).await;
+        let _ = timeout(GRACE, read_until_quiet(&mut output, &mut show)).await;
         lines.finish(&mut on_line);
 
         let exports = match exit {
@@ -102,10 +100,9 @@ impl Step {
         };
         match exports {
             Ok(exports) => {
-                // A server that logs to a full or closed pipe would stop.
-                tokio::spawn(
-                    async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await },
-                );
+                // Keep reading, since a server that logs to a full or closed pipe would stop.
+                let discard = async move { tokio::io::copy(&mut output, &mut sink()).await };
+                tokio::spawn(discard);
                 Ok((exports, Background(tree)))
             }
             Err(error) => {
@@ -116,20 +113,9 @@ impl Step {
     }
 }
 
-/// Passes output on until the shell has ended.
-async fn follow(tree: &mut Tree, output: &mut Output, show: &mut impl FnMut(&[u8])) -> Exit {
+async fn read_until_quiet(output: &mut Output, show: &mut impl FnMut(&[u8])) {
     let mut buffer = vec![0; 1 << 16];
-    loop {
-        tokio::select! {
-            exit = tree.wait() => return exit,
-            Ok(length @ 1..) = output.read(&mut buffer) => show(&buffer[..length]),
-        }
-    }
-}
-
-async fn read_until_silent(output: &mut Output, show: &mut impl FnMut(&[u8])) {
-    let mut buffer = vec![0; 1 << 16];
-    while let Ok(Ok(length @ 1..)) = timeout(SILENCE, output.read(&mut buffer)).await {
+    while let Ok(Ok(length @ 1..)) = timeout(QUIET_PERIOD, output.read(&mut buffer)).await {
         show(&buffer[..length]);
     }
 }
@@ -137,26 +123,25 @@ async fn read_until_silent(output: &mut Output, show: &mut impl FnMut(&[u8])) {
 fn read_exports(variables: &Path, paths: &Path) -> Result<Exports, Error> {
     let read = |name: &str, path: &Path| {
         let mut bytes = Vec::new();
-        match File::open(path)
-            .and_then(|file| file.take(LARGEST_EXPORTS + 1).read_to_end(&mut bytes))
-        {
+        let limited = File::open(path).map(|file| file.take(MAX_EXPORT_BYTES + 1));
+        match limited.and_then(|mut file| file.read_to_end(&mut bytes)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(Error::io(format!("read ${name}"))(error))
             }
-            Ok(length) if length as u64 > LARGEST_EXPORTS => {
+            Ok(length) if length as u64 > MAX_EXPORT_BYTES => {
                 Err(Error::Syntax(format!("${name} is larger than the limit of 1 MiB")))
             }
-            _ => decode(bytes).ok_or_else(|| Error::Syntax(format!("${name} is not UTF-8 text"))),
+            _ => decode(&bytes).ok_or_else(|| Error::Syntax(format!("${name} is not UTF-8 text"))),
         }
     };
     Exports::parse(&read("GITHUB_ENV", variables)?, &read("GITHUB_PATH", paths)?)
 }
 
-/// Windows PowerShell's `>>` writes UTF-16.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let Some(wide) = bytes.strip_prefix(b"\xff\xfe") else { return String::from_utf8(bytes).ok() };
-    let (units, []) = wide.as_chunks() else { return None };
-    char::decode_utf16(units.iter().copied().map(u16::from_le_bytes)).map(Result::ok).collect()
+/// Decodes UTF-8, or UTF-16 with a byte order mark, as Windows PowerShell's `>>` writes it. The
+/// mark is removed.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_invalid) = encoding_rs::UTF_8.decode(bytes);
+    if is_invalid { None } else { Some(text.into()) }
 }
 
 #[cfg(test)]
@@ -166,8 +151,10 @@ mod tests {
     #[test]
     fn exports_may_be_utf_16() {
         let wide = "\u{feff}A=é".encode_utf16().flat_map(u16::to_le_bytes);
-        assert_eq!(decode(wide.collect()).unwrap(), "A=é");
-        assert_eq!(decode(b"A=\xe9".into()), None);
+        assert_eq!(decode(&wide.collect::<Vec<_>>()).unwrap(), "A=é");
+        assert_eq!(decode("\u{feff}A=é".as_bytes()).unwrap(), "A=é");
+        assert_eq!(decode(b"A=\xe9"), None);
+        assert_eq!(decode(b"\xff\xfeA\0="), None);
     }
 
     #[cfg(windows)]
@@ -175,7 +162,8 @@ mod tests {
     async fn a_step_in_cmd_exports_values_without_its_line_ends() {
         let mut step = Step::new("echo one\necho A=b c>>\"%GITHUB_ENV%\"", ".");
         step.shell = vec!["cmd".into()];
-        let (environment, mut lines) = (Environment::inherited(), Vec::new());
+        let environment = Environment::inherited();
+        let mut lines = Vec::new();
         let ran = step.run(&environment, |line| lines.push(line.to_owned())).await;
         assert_eq!(ran.unwrap().0.variables, [("A".into(), "b c".into())]);
         assert_eq!(lines, ["one"]);

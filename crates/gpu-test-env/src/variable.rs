@@ -1,9 +1,9 @@
 //! Which names and values a variable can have.
 
-use crate::Error;
+use crate::error::Error;
 
-/// Linux starts no program that has a longer `NAME=value`.
-pub(crate) const LONGEST: usize = (128 << 10) - 1;
+/// The longest `NAME=value` with which Linux will start a program.
+pub(crate) const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 
 pub(crate) fn is_name(text: &str) -> bool {
     !text.is_empty() && name_length(text) == text.len()
@@ -28,7 +28,7 @@ pub fn check_variable(name: &str, value: &str) -> Result<(), Error> {
 pub(crate) fn check_value(name: &str, value: &str) -> Result<(), Error> {
     if value.contains('\0') {
         Err(Error::value(name, "cannot hold a NUL character"))
-    } else if name.len() + 1 + value.len() > LONGEST {
+    } else if name.len() + 1 + value.len() > MAX_VARIABLE_BYTES {
         Err(Error::value(name, "is longer than the system's limit of 128 KiB"))
     } else {
         Ok(())

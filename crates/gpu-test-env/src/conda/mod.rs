@@ -14,7 +14,8 @@ use std::time::Duration;
 use crate::system::HOME;
 use crate::{Environment, Error};
 
-/// Where installers and container images put an installation: at home, or in a shared folder.
+/// The usual names of an installation's folder, under the home folder or a shared one such as
+/// `/opt`.
 const FOLDERS: [&str; 8] = [
     "conda",
     "miniconda3",
@@ -26,18 +27,18 @@ const FOLDERS: [&str; 8] = [
     "micromamba",
 ];
 const PROGRAMS: [&str; 3] = ["conda", "mamba", "micromamba"];
-/// For a client, and for an environment's scripts.
+/// The time limit for a conda client, and for an environment's activation scripts.
 const DEADLINE: Duration = Duration::from_mins(5);
 
-/// What came of asking one client.
+/// The result of asking one client to activate an environment.
 enum Answer {
     /// The variables of the active environment, and what its scripts printed.
     Active(Environment, String),
-    /// What a client said that does not know the environment.
+    /// The client does not know the environment, and printed this.
     Unknown(String),
 }
 
-/// A conda environment, and the clients that may know it.
+/// A conda environment, and the clients (conda, mamba, micromamba) that may be able to activate it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conda {
     /// A name, or an absolute prefix.
@@ -46,10 +47,12 @@ pub struct Conda {
 }
 
 impl Conda {
-    /// `name` is a prefix if it has a `/`, and otherwise a name.
+    /// Looks for the clients that could activate `name`, which is a prefix (a path) if it contains
+    /// `/`, and otherwise an environment's name.
     ///
     /// Clients are looked for in `CONDA_EXE`, in `MAMBA_EXE`, on `PATH`, and then in the usual
-    /// folders, such as `/opt/conda` and `~/miniforge3`. A prefix needs none.
+    /// folders, such as `/opt/conda` and `~/miniforge3`. A prefix can be activated without a
+    /// client.
     pub fn new(name: &str, environment: &Environment) -> Self {
         let named = ["CONDA_EXE", "MAMBA_EXE"].iter().filter_map(|name| environment.path(name));
         let parents = environment.path(HOME).into_iter().chain(system::shared_folders(environment));
@@ -69,17 +72,17 @@ impl Conda {
                 clients.push(client);
             }
         }
-        let prefix = name.contains(path::is_separator).then(|| path::absolute(name).ok()).flatten();
-        Self {
-            target: prefix.map_or_else(|| name.into(), |path| path.components().collect()),
-            clients,
-        }
+        let target = match path::absolute(name) {
+            Ok(prefix) if name.contains(path::is_separator) => prefix.components().collect(),
+            _ => name.into(),
+        };
+        Self { target, clients }
     }
 
-    /// Activates it on top of `environment`, with its `activate.d` scripts and its own variables,
-    /// and puts its programs first on `PATH`. Returns what the scripts printed.
+    /// Activates the conda environment in `environment`: runs its `activate.d` scripts, sets its
+    /// variables and puts its programs first on `PATH`. Returns what the scripts printed.
     ///
-    /// No login shell is started, so nothing that `environment` has is lost.
+    /// No login shell is started, so no profile can reset the variables in `environment`.
     pub async fn activate(&self, environment: &mut Environment) -> Result<String, Error> {
         let name = self.target.to_string_lossy().into_owned();
         let missing = |looked: &str| Error::NoConda { name: name.clone(), looked: looked.into() };
@@ -93,21 +96,23 @@ impl Conda {
 
         let mut answers = Vec::new();
         for client in &self.clients {
-            let answer = match system::ask(client, &self.target, environment)
-                .await
-                .map_err(failed)?
-            {
-                Answer::Active(active, printed) => return Ok(adopt(environment, active, printed)),
+            let answer = system::ask(client, &self.target, environment).await.map_err(failed)?;
+            let answer = match answer {
+                Answer::Active(active, printed) => {
+                    *environment = with_programs_first(active);
+                    return Ok(printed);
+                }
                 Answer::Unknown(answer) => answer,
             };
-            let gist =
+            let reason =
                 answer.lines().find(|line| !line.trim().is_empty()).unwrap_or("it is not there");
-            answers.push(format!("\n{}: {}", client.display(), gist.trim()));
+            answers.push(format!("\n{}: {}", client.display(), reason.trim()));
         }
         if self.target.is_absolute() {
             let sourced = system::run_scripts(&before_scripts(&self.target, environment)).await;
             let (active, printed) = sourced.map_err(failed)?;
-            Ok(adopt(environment, active, printed))
+            *environment = with_programs_first(active);
+            Ok(printed)
         } else if answers.is_empty() {
             Err(missing("none of conda, mamba and micromamba was found"))
         } else {
@@ -116,7 +121,7 @@ impl Conda {
     }
 }
 
-/// What a client would set before the scripts run.
+/// Sets the variables that a client would set before it runs the activation scripts.
 fn before_scripts(prefix: &Path, environment: &Environment) -> Environment {
     #[derive(serde::Deserialize)]
     struct State {
@@ -142,16 +147,14 @@ fn before_scripts(prefix: &Path, environment: &Environment) -> Environment {
 }
 
 fn program_folders(prefix: &Path) -> Vec<PathBuf> {
-    system::PROGRAM_FOLDERS
-        .iter()
-        .map(|folder| prefix.join(folder).components().collect())
-        .collect()
+    let folders = system::PROGRAM_FOLDERS.iter();
+    folders.map(|folder| prefix.join(folder).components().collect()).collect()
 }
 
-fn adopt(environment: &mut Environment, active: Environment, printed: String) -> String {
-    *environment = active;
-    // A client puts the folder where the last environment's was, perhaps behind another Python.
-    let programs = environment.path("CONDA_PREFIX").map(program_folders).unwrap_or_default();
-    environment.prepend("PATH", programs);
-    printed
+/// Moves the active environment's folders to the front of `PATH`. A client puts them where the
+/// previous environment's were, which may be behind another Python.
+fn with_programs_first(mut active: Environment) -> Environment {
+    let programs = active.path("CONDA_PREFIX").map(program_folders).unwrap_or_default();
+    active.prepend("PATH", programs);
+    active
 }

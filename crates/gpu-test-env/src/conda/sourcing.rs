@@ -6,15 +6,16 @@ use bstr::ByteSlice;
 use gpu_test_process::Excerpt;
 
 use super::DEADLINE;
-use crate::Environment;
+use crate::environment::Environment;
 use crate::output::output_of;
 
-/// What a shell changes for its own purposes.
-const SHELLS_OWN: [&str; 6] = ["_", "OLDPWD", "PS1", "PWD", "SHELLOPTS", "SHLVL"];
+/// Variables that a shell changes by itself, and whose changes are ignored.
+const SHELL_VARIABLES: [&str; 6] = ["_", "OLDPWD", "PS1", "PWD", "SHELLOPTS", "SHLVL"];
 
-/// Lists the variables before and after the code in `$2`, between marks. The code may fail, read
-/// unset names, redirect its output or change `PATH`; only if it exits is there no second list.
-const FRAME: &str = r#"
+/// Runs the code in `$2`, and lists the variables before and after it between marks. The code may
+/// fail, read unset names, redirect its output or change `PATH`. The second list is missing only if
+/// the code calls `exit`.
+const WRAPPER: &str = r#"
 set +eu
 exec 9>&1
 gpu_test_mark=$1 gpu_test_code=$2
@@ -35,7 +36,7 @@ pub(super) async fn source(
     let shell = ["bash", "/bin/bash"].iter().find_map(|name| environment.which(name));
     let mut command = environment.command(shell.unwrap_or_else(|| "/bin/sh".into()));
     let mark = format!("<{:032x}>", fastrand::u128(..));
-    command.args(["-c", FRAME, "activation", &mark, code]).envs(arguments.iter().copied());
+    command.args(["-c", WRAPPER, "activation", &mark, code]).envs(arguments.iter().copied());
     let output = output_of(command, DEADLINE).await?;
 
     let parts: Vec<_> = output.split_str(&mark).collect();
@@ -44,21 +45,13 @@ pub(super) async fn source(
     let [_, before, _, after, _] = parts[..] else {
         return Err(if printed.is_empty() { "a script ended its shell".into() } else { printed });
     };
-    let mut sourced = environment.clone();
-    for (name, value) in variables(after).changes_since(&variables(before)) {
-        match value {
-            _ if SHELLS_OWN.iter().any(|own| name == *own) => {}
-            Some(value) => sourced.set(name, value),
-            None => sourced.remove(name),
-        }
-    }
-    Ok((sourced, printed))
+    let [before, after] = [before, after].map(variables);
+    let is_shells_own = |name: &OsStr| SHELL_VARIABLES.iter().any(|own| name == *own);
+    let changes = after.changes_since(&before).filter(|(name, _)| !is_shells_own(name));
+    Ok((environment.with_changes(changes), printed))
 }
 
 fn variables(list: &[u8]) -> Environment {
-    let pairs = list.split(|&byte| byte == 0).filter_map(|entry| {
-        let at = entry.iter().position(|&byte| byte == b'=')?;
-        Some((entry[..at].to_os_str_lossy(), entry[at + 1..].to_os_str_lossy()))
-    });
-    pairs.collect()
+    let pairs = list.split_str("\0").filter_map(|entry| entry.split_once_str("="));
+    pairs.map(|(name, value)| (name.to_os_str_lossy(), value.to_os_str_lossy())).collect()
 }

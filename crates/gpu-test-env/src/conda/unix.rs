@@ -1,15 +1,15 @@
-//! Activation on Unix, where a client writes the shell code for it.
+//! Activation on Unix, where a client prints the shell code that does it.
 
 use std::path::Path;
 
 use super::Answer;
 use super::sourcing::source;
-use crate::Environment;
+use crate::environment::Environment;
 
-/// Those of an environment, in the order of `PATH`.
+/// The folders of an environment that go on `PATH`, in order.
 pub(super) const PROGRAM_FOLDERS: &[&str] = &["bin"];
 
-/// A client prints the code that activates an environment. It fails if it does not know it.
+/// Asks a client for the code that activates an environment. This fails for an unknown environment.
 const WITH_CONDA: &str =
     r#"gpu_test_code=$("$GPU_TEST_CLIENT" shell.posix activate "$GPU_TEST_TARGET")"#;
 const WITH_MAMBA: &str =
@@ -35,7 +35,7 @@ pub(super) async fn ask(
         Ok((active, printed)) if is_active(&active) => Ok(Answer::Active(active, printed)),
         Ok((_, printed)) => Ok(Answer::Unknown(printed)),
         Err(printed) => {
-            printed.strip_suffix(UNKNOWN).map(|said| Answer::Unknown(said.into())).ok_or(printed)
+            printed.strip_suffix(UNKNOWN).map(|text| Answer::Unknown(text.into())).ok_or(printed)
         }
     }
 }
@@ -47,7 +47,7 @@ pub(super) async fn run_scripts(
     source(environment, WITHOUT_CLIENT, &[]).await
 }
 
-/// micromamba activates `base` even where there is none.
+/// Checks that the activated prefix exists, since micromamba activates `base` even if it does not.
 fn is_active(environment: &Environment) -> bool {
     environment.path("CONDA_PREFIX").is_some_and(|prefix| prefix.join("conda-meta").is_dir())
 }

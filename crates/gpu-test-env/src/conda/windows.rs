@@ -1,7 +1,7 @@
 //! Activation on Windows.
 //!
-//! What clients write for `cmd` differs between versions, and is not always a script. So a client
-//! only says where the environment is.
+//! The activation code that clients print for `cmd` differs between versions, and is not always a
+//! script. So a client is asked only where the environment is, and we run its scripts.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,10 @@ use bstr::ByteSlice;
 use gpu_test_process::Excerpt;
 
 use super::{Answer, DEADLINE, before_scripts};
-use crate::Environment;
+use crate::environment::Environment;
 use crate::output::output_of;
 
-/// Those of an environment, in the order of `PATH`.
+/// The folders of an environment that go on `PATH`, in order.
 pub(super) const PROGRAM_FOLDERS: &[&str] =
     &["", r"Library\mingw-w64\bin", r"Library\usr\bin", r"Library\bin", "Scripts", "bin"];
 
@@ -51,7 +51,8 @@ pub(super) async fn ask(
     run_scripts(&active).await.map(|(active, printed)| Answer::Active(active, printed))
 }
 
-/// Warnings may come before and after the JSON.
+/// Finds the list of prefixes in the output of `env list --json`, which may have warnings around
+/// it.
 fn prefixes(output: &[u8]) -> Option<Vec<PathBuf>> {
     #[derive(serde::Deserialize)]
     struct Listing {
@@ -69,18 +70,18 @@ pub(super) async fn run_scripts(
 ) -> Result<(Environment, String), String> {
     let unwritable = |error| format!("cannot write a temporary file: {error}");
     let folder = tempfile::TempDir::with_prefix("gpu-test-conda-").map_err(unwritable)?;
-    let frame = folder.path().join("activate.cmd");
+    let wrapper = folder.path().join("activate.cmd");
     let cmd = environment.path("ComSpec").unwrap_or(Path::new("cmd.exe"));
     let mut command = environment.command(cmd);
     let mut lines = vec!["@echo off".into(), format!(r#"{LIST} "%~dp0before""#)];
-    // Paths travel in variables, since `cmd` reads a script in the machine's code page.
+    // Pass paths in variables, since `cmd` reads a script in the machine's code page, not UTF-8.
     for (index, script) in scripts(environment).into_iter().enumerate() {
         command.env(format!("GPU_TEST_SCRIPT_{index}"), script);
         lines.push(format!(r#"call "%GPU_TEST_SCRIPT_{index}%""#));
     }
     lines.push(format!(r#"{LIST} "%~dp0after""#));
-    fs::write(&frame, lines.join("\r\n") + "\r\n").map_err(unwritable)?;
-    command.args(["/D", "/C", "call"]).arg(frame).env("GPU_TEST_CMD", cmd);
+    fs::write(&wrapper, lines.join("\r\n") + "\r\n").map_err(unwritable)?;
+    command.args(["/D", "/C", "call"]).arg(wrapper).env("GPU_TEST_CMD", cmd);
     let printed = Excerpt::of(output_of(command, DEADLINE).await?.to_str_lossy().trim(), 4000);
 
     let [Some(before), Some(after)] =
@@ -88,29 +89,21 @@ pub(super) async fn run_scripts(
     else {
         return Err(if printed.is_empty() { "a script ended its shell".into() } else { printed });
     };
-    let mut active = environment.clone();
-    for (name, value) in after.changes_since(&before) {
-        match value {
-            Some(value) => active.set(name, value),
-            None => active.remove(name),
-        }
-    }
-    Ok((active, printed))
+    Ok((environment.with_changes(after.changes_since(&before)), printed))
 }
 
 fn scripts(environment: &Environment) -> Vec<PathBuf> {
-    let folder = environment.path("CONDA_PREFIX").map(|it| it.join(r"etc\conda\activate.d"));
+    let folder = environment.path("CONDA_PREFIX").map(|dir| dir.join(r"etc\conda\activate.d"));
     let entries = folder.and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
     let mut scripts: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
-    scripts.retain(|script| script.extension().is_some_and(|it| it.eq_ignore_ascii_case("bat")));
+    scripts.retain(|script| script.extension().is_some_and(|ext| ext.eq_ignore_ascii_case("bat")));
     scripts.sort();
     scripts
 }
 
 fn variables(file: &Path) -> Option<Environment> {
     let bytes = fs::read(file).ok()?;
-    let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
-    let text = String::from_utf16_lossy(&units);
+    let (text, _) = encoding_rs::UTF_16LE.decode_without_bom_handling(&bytes);
     let pairs = text.lines().filter_map(|line| line.split_once('='));
     Some(pairs.filter(|(name, _)| !name.is_empty()).collect())
 }
@@ -118,12 +111,13 @@ fn variables(file: &Path) -> Option<Environment> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Conda;
+    use crate::conda::Conda;
 
     #[tokio::test]
     async fn an_environment_is_found_by_name_and_its_scripts_run() {
         let root = tempfile::TempDir::with_prefix("with space").unwrap();
-        let (prefix, client) = (root.path().join("torch"), root.path().join("conda.bat"));
+        let prefix = root.path().join("torch");
+        let client = root.path().join("conda.bat");
         let scripts = prefix.join(r"etc\conda\activate.d");
         fs::create_dir_all(&scripts).unwrap();
         fs::create_dir(prefix.join("conda-meta")).unwrap();
