@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The crate's errors.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -17,27 +17,27 @@ pub enum Error {
     #[error("there is no {}coverage data in {}", if skipped.is_empty() { "" } else { "usable " }, listed(searched))]
     #[non_exhaustive]
     NoData {
-        /// The files, and the patterns for those in folders.
+        /// The files and file name patterns that were searched.
         searched: Vec<PathBuf>,
-        /// The fragments that were found.
+        /// The fragments that were found but could not be used.
         skipped: Vec<Problem>,
     },
     /// The interpreter cannot import coverage.py, or one that is recent enough.
     #[error("{} has no coverage.py 5 or later", .0.display())]
     NotInstalled(PathBuf),
-    /// The data names a source file that is not here. These are coverage.py's words.
+    /// The data names a source file that does not exist here. Holds coverage.py's message.
     #[error("coverage.py cannot report: {0}")]
     NoSource(String),
     /// coverage.py refused or failed in another way.
     #[error("coverage.py cannot report: {0}")]
     Report(String),
-    /// The system refused something.
+    /// A file or process operation failed.
     #[error("cannot {action} {}", path.display())]
     #[non_exhaustive]
     Io {
         /// A verb, such as `write`.
         action: &'static str,
-        /// Its object.
+        /// The file, folder or program that the action was applied to.
         path: PathBuf,
         /// The cause.
         source: io::Error,
@@ -60,7 +60,7 @@ fn listed(paths: &[PathBuf]) -> String {
 pub struct Problem {
     /// The file.
     pub path: PathBuf,
-    /// Words that can follow its name and a colon.
+    /// What is wrong, phrased to follow the file's name and a colon.
     pub reason: String,
 }
 

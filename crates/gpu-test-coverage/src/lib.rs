@@ -2,6 +2,7 @@
 
 mod combine;
 mod error;
+mod paths;
 mod report;
 mod settings;
 

@@ -1,4 +1,4 @@
-//! Has coverage.py write its reports, in one process.
+//! Runs coverage.py once to write all the requested reports.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,12 +7,11 @@ use std::process::Command;
 
 use gpu_test_process::{Excerpt, Tree};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncReadExt;
 
 use crate::{Error, Settings};
 
 const SCRIPT: &str = include_str!("../python/gpu_test_coverage.py");
-const LONGEST_OUTPUT: usize = 4000;
+const MAX_OUTPUT_BYTES: usize = 4000;
 
 /// A report that is written to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -30,7 +29,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The file or folder that it is written to.
+    /// The name of the file or folder that this format is written to.
     pub fn file_name(self) -> &'static str {
         match self {
             Self::Json => "coverage.json",
@@ -45,15 +44,15 @@ impl Format {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// Their data file is the one to report on. Fragments beside it are not touched.
+    /// The settings whose data file is reported on. Fragments beside that file are not touched.
     pub settings: Settings,
     /// The reports to write.
     pub formats: Vec<Format>,
     /// The folder to write them into.
     pub out: PathBuf,
-    /// Patterns that take the place of the project's `[report] include`, if there are any.
+    /// If not empty, these patterns replace the project's `[report] include`.
     pub include: Vec<String>,
-    /// The same for `omit`.
+    /// If not empty, these patterns replace the project's `[report] omit`.
     pub omit: Vec<String>,
     /// A percentage that takes the place of the project's `fail_under`.
     pub fail_under: Option<f64>,
@@ -63,7 +62,7 @@ pub struct Report {
     pub changed: BTreeMap<PathBuf, Vec<u32>>,
 }
 
-/// What coverage.py found.
+/// The figures that coverage.py computed.
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -71,15 +70,15 @@ pub struct Summary {
     pub total: f64,
     /// The total as coverage.py prints it, to the project's `precision` and without a `%`.
     pub display: String,
-    /// The least that the total has to be, if anything.
+    /// The minimum required percentage, if one is set.
     pub fail_under: Option<f64>,
-    /// Whether it is less, by coverage.py's rules of rounding.
+    /// Whether the total is below `fail_under`, by coverage.py's rules of rounding.
     pub too_low: bool,
     /// What `coverage report` prints.
     pub table: String,
-    /// For each file of [`Report::changed`] that the reports include.
+    /// The coverage of the changed lines, for each file of [`Report::changed`] that is reported on.
     pub changed: BTreeMap<PathBuf, Touched>,
-    /// coverage.py's.
+    /// The warnings that coverage.py gave.
     pub warnings: Vec<String>,
 }
 
@@ -87,12 +86,13 @@ pub struct Summary {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Touched {
-    /// How many there are.
+    /// The number of changed statements.
     pub statements: usize,
-    /// The first lines of those that never ran, in order.
+    /// The first line of each changed statement that never ran, in order.
     pub missed: Vec<u32>,
 }
 
+/// What the Python script writes to its answer file.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Answer {
@@ -103,7 +103,7 @@ enum Answer {
 }
 
 impl Report {
-    /// A report that writes no file.
+    /// Creates a report that only computes the [`Summary`], and writes no file.
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
@@ -117,29 +117,32 @@ impl Report {
         }
     }
 
-    /// Runs coverage.py in the interpreter that `python` starts. That should be the one that
-    /// measured, since what counts as a statement varies with the version of Python.
+    /// Runs coverage.py with `python`. Use the interpreter that measured, since what counts as a
+    /// statement varies with the version of Python.
     ///
-    /// There is no deadline. Dropping the future ends the process.
+    /// This sets no deadline. Dropping the future kills the process.
     pub async fn run(&self, mut python: Command) -> Result<Summary, Error> {
         let scratch = tempfile::tempdir().map_err(Error::io("write in", &std::env::temp_dir()))?;
-        // As a file, since `-c` would let the project's own modules shadow those it imports.
+        // Run the script from a file: with `-c`, the project's modules could shadow its imports.
         let [script, request, answer] =
             ["gpu_test_coverage.py", "request", "answer"].map(|name| scratch.path().join(name));
         fs::write(&script, SCRIPT).map_err(Error::io("write", &script))?;
         fs::write(&request, self.request()).map_err(Error::io("write", &request))?;
         python.args([&script, &request, &answer]).current_dir(&self.settings.directory);
-        // Either would have this process measured too, and leave a fragment.
+        // With either variable set, this process would be measured too, and leave a fragment.
         python.env_remove("COVERAGE_PROCESS_START").env_remove("COVERAGE_PROCESS_CONFIG");
 
         let program = PathBuf::from(python.get_program());
-        let ending = run_to_end(python).await.map_err(Error::io("run", &program))?;
+        let mut output = Excerpt::new(MAX_OUTPUT_BYTES);
+        let exit = Tree::run(python, |bytes| output.push(bytes)).await;
+        let exit = exit.map_err(Error::io("run", &program))?;
+        let ending = format!("{} ended with {exit}\n{}", program.display(), output.text());
         match fs::read(&answer).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
             Some(Answer::Summary(summary)) => Ok(summary),
             Some(Answer::NotInstalled(())) => Err(Error::NotInstalled(program)),
             Some(Answer::NoSource(message)) => Err(Error::NoSource(message)),
             Some(Answer::Refused(message)) => Err(Error::Report(message)),
-            None => Err(Error::Report(format!("{} {ending}", program.display()))),
+            None => Err(Error::Report(ending.trim_end().into())),
         }
     }
 
@@ -159,24 +162,4 @@ impl Report {
         });
         request.to_string()
     }
-}
-
-/// Returns how it ended, and what it printed.
-async fn run_to_end(command: Command) -> std::io::Result<String> {
-    let (mut tree, mut output) = Tree::spawn(command).await?;
-    let ending = async {
-        let exit = tree.wait().await;
-        // Whatever a plugin started may still hold the pipe.
-        tree.end().await;
-        exit
-    };
-    let reading = async {
-        let (mut excerpt, mut buffer) = (Excerpt::new(LONGEST_OUTPUT), vec![0; 8192]);
-        while let Ok(count @ 1..) = output.read(&mut buffer).await {
-            excerpt.push(&buffer[..count]);
-        }
-        excerpt.text()
-    };
-    let (exit, printed) = tokio::join!(ending, reading);
-    Ok(format!("ended with {exit}\n{printed}").trim_end().into())
 }

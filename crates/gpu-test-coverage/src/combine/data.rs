@@ -1,11 +1,11 @@
-//! Coverage data in memory, and the union of two lots of it.
+//! Coverage data in memory, and the union of several data files.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use indexmap::{IndexMap, IndexSet};
 
-/// What was measured. One data file cannot hold both.
+/// Whether a data file measured lines or branches. One file cannot hold both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Lines,
@@ -23,24 +23,25 @@ impl fmt::Display for Kind {
 
 /// One data file, as it was read.
 pub(super) struct Fragment {
-    /// `None` if nothing ran.
+    /// `None` if the file records no executed code.
     pub(super) kind: Option<Kind>,
     pub(super) contexts: Vec<String>,
     pub(super) files: Vec<(String, Source)>,
 }
 
-/// What is known of one source file.
+/// The measurements of one source file.
 #[derive(Default)]
 pub(super) struct Source {
-    /// The plugin that measured it. Empty for Python.
+    /// The name of the coverage.py plugin that measured the file. Empty for Python's own tracer.
     pub(super) tracer: String,
-    /// By the index of the context. Empty for a file that never ran.
+    /// What ran, keyed by the index of the context. Empty for a file that never ran.
     pub(super) executed: BTreeMap<usize, Executed>,
 }
 
 impl Source {
-    /// A file that never ran may yet turn out to be any plugin's.
-    fn claimed_by(&self) -> Option<&str> {
+    /// Names the tracer that measured the file. Returns `None` for a file that never ran and names
+    /// no plugin, which is compatible with any tracer.
+    fn tracer_name(&self) -> Option<&str> {
         match self.tracer.as_str() {
             "" if self.executed.is_empty() => None,
             "" => Some("Python's own tracer"),
@@ -64,10 +65,7 @@ impl Executed {
         }
 
         self.arcs.extend(other.arcs);
-        #[expect(
-            clippy::stable_sort_primitive,
-            reason = "it merges two sorted runs in linear time"
-        )]
+        #[expect(clippy::stable_sort_primitive, reason = "merges two sorted runs in linear time")]
         self.arcs.sort();
         self.arcs.dedup();
     }
@@ -81,7 +79,7 @@ pub(super) struct Union {
 }
 
 impl Union {
-    /// Adds all of `fragment`, or else none of it, and says why not.
+    /// Adds `fragment`. If it conflicts with the data so far, adds nothing and returns the reason.
     pub(super) fn add(&mut self, fragment: Fragment) -> Result<(), String> {
         if let Some((ours, theirs)) = self.kind.zip(fragment.kind)
             && ours != theirs
@@ -89,13 +87,13 @@ impl Union {
             return Err(format!("it measured {theirs}, and the other data measured {ours}"));
         }
         for (path, source) in &fragment.files {
-            let ours = self.files.get(path).and_then(Source::claimed_by);
-            if let Some((ours, theirs)) = ours.zip(source.claimed_by())
+            let ours = self.files.get(path).and_then(Source::tracer_name);
+            if let Some((ours, theirs)) = ours.zip(source.tracer_name())
                 && ours != theirs
             {
-                return Err(format!(
-                    "it measured {path} with {theirs}, and other data with {ours}"
-                ));
+                let reason =
+                    format!("it measured {path} with {theirs}, and other data with {ours}");
+                return Err(reason);
             }
         }
 

@@ -9,7 +9,7 @@ use rusqlite::{Connection, OpenFlags, Row, params};
 
 use super::data::{Executed, Fragment, Kind, Source, Union};
 
-/// That of every release since 5.0.
+/// The schema version of every coverage.py release since 5.0.
 const VERSION: i64 = 7;
 const SCHEMA: &str = "
     CREATE TABLE coverage_schema (version integer);
@@ -25,7 +25,7 @@ const SCHEMA: &str = "
         fromno integer, tono integer,
         UNIQUE (file_id, context_id, fromno, tono));";
 
-/// Why a file is of no use.
+/// Why a data file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Unusable {
     #[error("{0}")]
@@ -42,7 +42,7 @@ pub(super) enum Unusable {
     Mixed,
 }
 
-/// What a file measured, without reading all of it.
+/// Returns whether a data file measured lines or branches, without reading all of it.
 pub(super) fn kind(path: &Path) -> Option<Kind> {
     open(path).ok()?.1
 }
@@ -70,10 +70,11 @@ pub(super) fn read(path: &Path) -> Result<Fragment, Unusable> {
         Ok(())
     })?;
     let mut groups: Vec<((i64, i64), Executed)> = Vec::new();
-    // This is the order of the table's index, so it costs nothing.
+    // The table's index has this order, so SQLite does not need to sort.
     let query = "SELECT file_id, context_id, fromno, tono FROM arc ORDER BY 1, 2, 3, 4";
     each_row(&database, query, |row| {
-        let (ids, arc) = ((row.get(0)?, row.get(1)?), (row.get(2)?, row.get(3)?));
+        let ids = (row.get(0)?, row.get(1)?);
+        let arc = (row.get(2)?, row.get(3)?);
         match groups.last_mut() {
             Some((last, executed)) if *last == ids => executed.arcs.push(arc),
             _ => groups.push((ids, Executed { lines: Vec::new(), arcs: vec![arc] })),
@@ -112,12 +113,13 @@ fn open(path: &Path) -> Result<(Connection, Option<Kind>), Unusable> {
     Ok((database, kind))
 }
 
-/// A table of ids and names, as the names and each id's index among them.
+/// Reads a table of ids and names. Returns the names, and a map from each id to its name's index.
 fn names(
     database: &Connection,
     query: &str,
 ) -> rusqlite::Result<(Vec<String>, HashMap<i64, usize>)> {
-    let (mut names, mut index_of) = (Vec::new(), HashMap::new());
+    let mut names = Vec::new();
+    let mut index_of = HashMap::new();
     each_row(database, query, |row| {
         index_of.insert(row.get(0)?, names.len());
         names.push(row.get(1)?);
@@ -129,26 +131,21 @@ fn names(
 fn each_row(
     database: &Connection,
     query: &str,
-    mut visit: impl FnMut(&Row<'_>) -> rusqlite::Result<()>,
+    visit: impl FnMut(&Row<'_>) -> rusqlite::Result<()>,
 ) -> rusqlite::Result<()> {
-    let mut statement = database.prepare(query)?;
-    let mut rows = statement.query([])?;
-    while let Some(row) = rows.next()? {
-        visit(row)?;
-    }
-    Ok(())
+    database.prepare(query)?.query_map([], visit)?.collect()
 }
 
 /// Replaces `path` atomically, and returns once the new file would survive a power cut.
 pub(super) fn write(union: &Union, path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    // Opened in the ordinary way, so that it is as readable as any other new file.
-    let draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
-    fill(union, draft.path()).map_err(io::Error::other)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    // Not every file system can do this for a folder.
+    // `create_new` gives the file the usual permissions. tempfile's own files are private.
+    let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    fill(union, temporary.path()).map_err(io::Error::other)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
+    // Syncing the folder makes the rename durable, but not every file system supports that.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! Finds fragments, unites them and removes them.
+//! Finds fragments (the data files of single processes), combines them and deletes them.
 
 mod data;
 mod database;
-pub(crate) mod paths;
+mod mapping;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -11,27 +11,29 @@ use std::{fs, io, panic, thread};
 
 use self::data::{Fragment, Kind, Union};
 use self::database::Unusable;
-use self::paths::{Mapper, Roots, exists, real};
+use self::mapping::{Mapper, Roots};
+use crate::paths::{exists, real};
 use crate::{Error, Problem, Settings};
 
-/// Beyond this many, readers would only wait for the one thread that unites what they read.
-const MOST_READERS: usize = 8;
-/// SQLite's own files, which lie beside a database.
+/// More reader threads than this would only wait for the one thread that combines their data.
+const MAX_READERS: usize = 8;
+/// The suffixes of the temporary files that SQLite keeps beside a database.
 const SIDE_FILES: [&str; 3] = ["-journal", "-wal", "-shm"];
 
 /// A data file, or a folder with fragments directly in it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Input {
-    /// Where it is.
+    /// The path of the file or folder.
     pub path: PathBuf,
-    /// Folders as this data spells them, on any system, and where each is now. The old root `.`
-    /// stands for all relative paths. The longest that matches is applied, before `[paths]`.
+    /// Pairs of a folder as this data records it (on any operating system) and that folder's
+    /// location now. The old folder `.` matches all relative paths. The longest match is applied
+    /// first, and then `[paths]`.
     pub roots: Vec<(String, PathBuf)>,
 }
 
 impl Input {
-    /// An input whose paths need only `[paths]`.
+    /// Creates an input with no `roots`, whose paths are mapped by `[paths]` alone.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), roots: Vec::new() }
     }
@@ -41,15 +43,17 @@ impl Input {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Combine {
-    /// These name the fragments in a folder, and map the paths in them.
+    /// The settings that give the fragments' names and map the source paths in them.
     pub settings: Settings,
-    /// With none, the folder of the settings' data file is searched.
+    /// The files and folders to combine. If empty, the folder of the settings' data file is
+    /// searched.
     pub inputs: Vec<Input>,
-    /// Data to add to, if it exists. It is neither mapped nor deleted. To append, name the output.
+    /// A data file to add to, if it exists. Its paths are not mapped, and it is not deleted. To
+    /// append to the output, name the output here.
     pub start_from: Option<PathBuf>,
-    /// What to write instead of the settings' data file.
+    /// The file to write, instead of the settings' data file.
     pub output: Option<PathBuf>,
-    /// Whether to leave the fragments that were combined.
+    /// Whether to keep the fragments after combining them, instead of deleting them.
     pub keep: bool,
 }
 
@@ -59,44 +63,46 @@ pub struct Combine {
 pub struct Combined {
     /// The file that was written, as an absolute path.
     pub output: PathBuf,
-    /// How many fragments went into it.
+    /// The number of fragments that were combined.
     pub fragments: usize,
-    /// The fragments that did not. They are still there.
+    /// The fragments that could not be combined. They were not deleted.
     pub skipped: Vec<Problem>,
-    /// The fragments that did, but could not be deleted.
+    /// The fragments that were combined but could not be deleted.
     pub undeleted: Vec<Problem>,
-    /// How many source files it names.
+    /// The number of source files in the combined data.
     pub sources: usize,
-    /// Those of them that are not on this machine, as absolute paths.
+    /// The source files in the combined data that are not on this machine, as absolute paths.
     pub absent: Vec<PathBuf>,
 }
 
 impl Combine {
-    /// What a plain `coverage combine` does.
+    /// Creates the equivalent of a plain `coverage combine`.
     pub fn new(settings: Settings) -> Self {
         Self { settings, inputs: Vec::new(), start_from: None, output: None, keep: false }
     }
 
-    /// Writes the union, and only then deletes what went into it. After an error, no file changed.
+    /// Writes the combined data, and only then deletes the fragments. If this returns an error, no
+    /// file has changed.
     ///
-    /// If some fragments measured lines and others branches, the fewer are skipped.
+    /// If some fragments measured lines and others branches, the smaller group is skipped.
     pub fn run(&self) -> Result<Combined, Error> {
         let output = self.absolute(self.output.as_ref().unwrap_or(&self.settings.data_file));
         let (found, mut searched) = self.find()?;
         let mut union = Union::default();
-        let start = self.start_from.as_ref().map(|it| self.absolute(it)).filter(|it| it.exists());
+        let start = self.start_from.as_ref().map(|path| self.absolute(path));
+        let start = start.filter(|path| path.exists());
         if let Some(path) = &start {
-            let added =
-                database::read(path).map_err(|why| why.to_string()).and_then(|it| union.add(it));
-            added.map_err(|reason| Error::Input(Problem::new(path, reason)))?;
+            let unusable = |reason: String| Error::Input(Problem::new(path, reason));
+            let data = database::read(path).map_err(|why| unusable(why.to_string()))?;
+            union.add(data).map_err(unusable)?;
         }
-        union.kind = union.kind.or_else(|| prevailing_kind(found.keys()));
+        union.kind = union.kind.or_else(|| majority_kind(found.keys()));
 
-        let (mut used, mut skipped) = (Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        let mut skipped = Vec::new();
         let mut mapper = Mapper::new(&self.settings);
-        for ((path, roots), fragment) in
-            found.iter().zip(read_ahead(&found.keys().collect::<Vec<_>>()))
-        {
+        let paths: Vec<_> = found.keys().collect();
+        for ((path, roots), fragment) in found.iter().zip(read_ahead(&paths)) {
             let added = fragment.map_err(|why| why.to_string()).and_then(|mut fragment| {
                 let roots = Roots::new(roots, &self.settings);
                 for (name, _) in &mut fragment.files {
@@ -113,16 +119,17 @@ impl Combine {
             searched.extend(self.start_from.iter().map(|path| self.absolute(path)));
             return Err(Error::NoData { searched, skipped });
         }
-        if let Some(problem) = skipped.iter().find(|it| real(&it.path) == real(&output)) {
+        if let Some(problem) = skipped.iter().find(|problem| real(&problem.path) == real(&output)) {
             return Err(Error::Input(problem.clone()));
         }
         database::write(&union, &output).map_err(Error::io("write", &output))?;
 
-        let spared: Vec<_> = start.iter().chain([&output]).map(|path| real(path)).collect();
-        let spent = used.iter().filter(|path| !self.keep && !spared.contains(&real(path)));
-        let undeleted = spent.filter_map(|path| remove(path).err()).collect();
-        let absent = union.files.keys().map(|name| self.absolute(name.as_ref()));
-        let (sources, absent) = (union.files.len(), absent.filter(|it| !exists(it)).collect());
+        let kept: Vec<_> = start.iter().chain([&output]).map(|path| real(path)).collect();
+        let to_delete = used.iter().filter(|path| !self.keep && !kept.contains(&real(path)));
+        let undeleted = to_delete.filter_map(|path| remove(path).err()).collect();
+        let sources = union.files.keys().map(|name| self.absolute(name.as_ref()));
+        let absent = sources.filter(|path| !exists(path)).collect();
+        let sources = union.files.len();
         Ok(Combined { output, fragments: used.len(), skipped, undeleted, sources, absent })
     }
 
@@ -130,14 +137,15 @@ impl Combine {
         self.settings.directory.join(path).components().collect()
     }
 
-    /// The fragments with their roots, and where they were looked for.
-    fn find(&self) -> Result<(Found<'_>, Vec<PathBuf>), Error> {
+    /// Returns the fragments with their roots, and the places that were searched.
+    fn find(&self) -> Result<(Fragments<'_>, Vec<PathBuf>), Error> {
         let data_file = self.absolute(&self.settings.data_file);
         let prefix = format!("{}.", data_file.file_name().unwrap_or_default().display());
         let own_folder = data_file.parent().filter(|_| self.inputs.is_empty());
         let given = self.inputs.iter().map(|input| (self.absolute(&input.path), &input.roots[..]));
 
-        let (mut found, mut searched) = (Found::new(), Vec::new());
+        let mut found = Fragments::new();
+        let mut searched = Vec::new();
         for (path, roots) in given.chain(own_folder.map(|folder| (folder.into(), &[][..]))) {
             if path.is_file() {
                 found.insert(path.clone(), roots);
@@ -155,8 +163,9 @@ impl Combine {
     }
 }
 
-/// In coverage.py's order, on which the rules that `relative_files` implies depend.
-type Found<'a> = BTreeMap<PathBuf, &'a [(String, PathBuf)]>;
+/// Fragments, each with its input's roots. Sorted by path as coverage.py sorts them, since the
+/// aliases that `relative_files` implies depend on the order in which paths are seen.
+type Fragments<'a> = BTreeMap<PathBuf, &'a [(String, PathBuf)]>;
 
 fn fragments_in(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
     let mut fragments = Vec::new();
@@ -170,22 +179,25 @@ fn fragments_in(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
     Ok(fragments)
 }
 
-/// Going by the first would let one stray fragment shut out all the others.
-fn prevailing_kind<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Option<Kind> {
+/// Returns the kind that most fragments have. Using the first fragment's kind would let one stray
+/// file exclude all the others.
+fn majority_kind<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Option<Kind> {
     let kinds: Vec<_> = paths.filter_map(|path| database::kind(path)).collect();
     let count = |kind: &Kind| kinds.iter().filter(|&other| other == kind).count();
     [Kind::Lines, Kind::Arcs].into_iter().filter(|kind| count(kind) > 0).max_by_key(count)
 }
 
-/// Reads a few at a time, side by side, so that memory does not grow with their number.
+/// Reads the fragments in parallel, a batch at a time, so that memory does not grow with their
+/// number.
 fn read_ahead(paths: &[&PathBuf]) -> impl Iterator<Item = Result<Fragment, Unusable>> {
-    let readers = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MOST_READERS);
+    let readers = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_READERS);
     paths.chunks(readers).flat_map(|batch| {
         thread::scope(|scope| {
             let reading: Vec<_> =
                 batch.iter().map(|path| scope.spawn(|| database::read(path))).collect();
             let read = reading.into_iter().map(thread::ScopedJoinHandle::join);
-            read.map(|it| it.unwrap_or_else(|why| panic::resume_unwind(why))).collect::<Vec<_>>()
+            read.map(|joined| joined.unwrap_or_else(|why| panic::resume_unwind(why)))
+                .collect::<Vec<_>>()
         })
     })
 }
@@ -194,5 +206,123 @@ fn remove(path: &Path) -> Result<(), Problem> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Problem::new(path, error)),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::data::{Executed, Source};
+    use super::*;
+
+    fn project() -> (TempDir, Combine) {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = Settings::read(folder.path(), None, |_| None).unwrap();
+        (folder, Combine::new(settings))
+    }
+
+    fn lines(bits: &[u8]) -> Executed {
+        Executed { lines: bits.into(), arcs: Vec::new() }
+    }
+
+    fn arcs(arcs: &[(i32, i32)]) -> Executed {
+        Executed { lines: Vec::new(), arcs: arcs.into() }
+    }
+
+    /// Writes the data file `name`, in which `tracer` measured `a.py` in one context.
+    fn write(folder: &TempDir, name: &str, context: &str, tracer: &str, executed: Executed) {
+        let kind = if executed.arcs.is_empty() { Kind::Lines } else { Kind::Arcs };
+        let source = Source { tracer: tracer.into(), executed: [(0, executed)].into() };
+        let data = Union {
+            kind: Some(kind),
+            contexts: [context.into()].into(),
+            files: [("a.py".into(), source)].into(),
+        };
+        database::write(&data, &folder.path().join(name)).unwrap();
+    }
+
+    /// What ran of `a.py` in one context, according to the combined file.
+    fn executed(combined: &Combined, context: &str) -> Executed {
+        let mut data = database::read(&combined.output).unwrap();
+        let index = data.contexts.iter().position(|name| name == context).unwrap();
+        data.files[0].1.executed.remove(&index).unwrap()
+    }
+
+    fn file_names(folder: &TempDir) -> Vec<String> {
+        let entries = fs::read_dir(folder).unwrap().flatten();
+        let mut names: Vec<_> =
+            entries.map(|file| file.file_name().display().to_string()).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn lines_are_united_within_each_context_and_the_fragments_are_deleted() {
+        let (folder, combine) = project();
+        write(&folder, ".coverage.1", "unit", "", lines(&[0b0110]));
+        write(&folder, ".coverage.2", "qa", "", lines(&[0b1000]));
+        write(&folder, ".coverage.3", "unit", "", lines(&[0b1100, 0b0001]));
+
+        let combined = combine.run().unwrap();
+        assert_eq!(executed(&combined, "unit").lines, [0b1110, 0b0001]);
+        assert_eq!(executed(&combined, "qa").lines, [0b1000]);
+        assert_eq!((combined.fragments, combined.sources, combined.absent.len()), (3, 1, 1));
+        assert_eq!(file_names(&folder), [".coverage"]);
+    }
+
+    #[test]
+    fn the_kind_that_fewer_fragments_have_is_skipped_even_if_it_comes_first() {
+        let (folder, combine) = project();
+        write(&folder, ".coverage.1", "", "", lines(&[0b10]));
+        write(&folder, ".coverage.2", "", "", arcs(&[(1, 2), (2, -1)]));
+        write(&folder, ".coverage.3", "", "", arcs(&[(-1, 1), (1, 2)]));
+
+        let combined = combine.run().unwrap();
+        assert_eq!(executed(&combined, "").arcs, [(-1, 1), (1, 2), (2, -1)]);
+        assert!(combined.skipped[0].reason.starts_with("it measured lines"));
+        assert_eq!(file_names(&folder), [".coverage", ".coverage.1"]);
+    }
+
+    #[test]
+    fn unusable_fragments_add_nothing_and_are_kept() {
+        let (folder, combine) = project();
+        write(&folder, ".coverage.1", "", "", lines(&[0b10]));
+        write(&folder, ".coverage.2", "", "cython", lines(&[0b100]));
+        fs::write(folder.path().join(".coverage.3"), "").unwrap();
+        fs::write(folder.path().join(".coverage.4"), "not SQLite").unwrap();
+        fs::write(folder.path().join(".coverage.5-journal"), "SQLite's own").unwrap();
+
+        let combined = combine.run().unwrap();
+        assert_eq!(executed(&combined, "").lines, [0b10]);
+        let [plugin, empty, damaged] = &combined.skipped[..] else { panic!("{combined:?}") };
+        assert!(plugin.reason.contains("with cython"), "{plugin}");
+        assert_eq!(empty.reason, "it is empty");
+        assert!(damaged.reason.starts_with("it is damaged"), "{damaged}");
+        assert!(combined.skipped.iter().all(|problem| problem.path.exists()));
+    }
+
+    #[test]
+    fn earlier_data_is_replaced_unless_it_is_the_start() {
+        let (folder, mut combine) = project();
+        write(&folder, ".coverage", "", "", lines(&[0b010]));
+        write(&folder, ".coverage.1", "", "", lines(&[0b100]));
+
+        combine.keep = true;
+        combine.start_from = Some(".coverage".into());
+        assert_eq!(executed(&combine.run().unwrap(), "").lines, [0b110]);
+        combine.start_from = None;
+        assert_eq!(executed(&combine.run().unwrap(), "").lines, [0b100]);
+    }
+
+    #[test]
+    fn no_fragment_is_deleted_if_the_output_cannot_be_written() {
+        let (folder, mut combine) = project();
+        write(&folder, ".coverage.1", "", "", lines(&[0b10]));
+        fs::write(folder.path().join("file"), "").unwrap();
+
+        combine.output = Some("file/combined".into());
+        assert!(matches!(combine.run(), Err(Error::Io { action: "write", .. })));
+        assert_eq!(file_names(&folder), [".coverage.1", "file"]);
     }
 }

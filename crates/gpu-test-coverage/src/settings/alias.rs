@@ -5,19 +5,19 @@ use std::path::{MAIN_SEPARATOR, Path};
 
 use regex_automata::meta::Regex;
 
-use crate::combine::paths::{is_absolute, real, with_slashes};
+use crate::paths::{is_absolute, real, with_slashes};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Alias {
-    /// As it was written.
+    /// The glob as the configuration spells it.
     pub(crate) pattern: String,
     prefix: Regex,
-    /// Ends with a slash.
+    /// The text that replaces the matched prefix. Ends with a slash.
     destination: String,
 }
 
 impl Alias {
-    /// A relative `pattern` starts at `anchor`, if there is one.
+    /// Compiles a rule. A relative `pattern` is resolved against `anchor`, if that is given.
     pub(super) fn new(
         pattern: &str,
         destination: &str,
@@ -46,7 +46,8 @@ impl Alias {
         })
     }
 
-    /// The rule that `relative_files` implies once it has seen a path in the folder `top`.
+    /// Makes the rule `*/top` → `top`, which coverage.py adds under `relative_files` when it first
+    /// sees a relative path in the folder `top`.
     pub(crate) fn implied(top: &str) -> Option<Self> {
         let literal: String = top.chars().map(escaped).collect();
         let prefix = Regex::new(&format!("^(?:.*/)?{literal}/")).ok()?;
@@ -59,6 +60,8 @@ impl Alias {
     }
 }
 
+/// Translates one of coverage.py's globs into a regex for a path's prefix. Returns `None` if the
+/// glob is invalid.
 fn regex_for(glob: &str) -> Option<String> {
     let mut regex = "(?i)^".to_owned();
     for (index, part) in glob.split('/').enumerate() {
@@ -88,4 +91,45 @@ fn regex_for(glob: &str) -> Option<String> {
 
 fn escaped(character: char) -> String {
     format!(r"\x{{{:x}}}", u32::from(character))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_replaces_whole_folders_at_the_start_of_a_path() {
+        for (pattern, path, expected) in [
+            ("/ci/*/pkg", "/ci/7/pkg/a.py", Some("src/a.py")),
+            ("/ci/*/pkg", "/ci/7/8/pkg/a.py", None),
+            ("/ci/**/pkg", "/ci/7/8/pkg/a.py", Some("src/a.py")),
+            ("/ci/pkg", "/ci/pkg2/a.py", None),
+            ("/ci/pkg", "/old/ci/pkg/a.py", None),
+            ("*/site-packages", "/usr/lib/site-packages/a.py", Some("src/a.py")),
+            (r"C:\ci\py3?\", "c:/CI/py39/a.py", Some("src/a.py")),
+            ("/job[0-9]", "/job4/a.py", Some("src/a.py")),
+            ("/a.b", "/axb/a.py", None),
+        ] {
+            let alias = Alias::new(pattern, "src/", None).unwrap();
+            assert_eq!(alias.apply(path).as_deref(), expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn the_current_folder_as_destination_leaves_a_bare_relative_path() {
+        assert_eq!(Alias::new("/ci", ".", None).unwrap().apply("/ci/a.py").unwrap(), "a.py");
+    }
+
+    #[test]
+    fn an_invalid_rule_is_refused_with_its_text() {
+        for (pattern, destination, expected) in [
+            ("/ci", "src/*", "`src/*` in `[paths]` comes first"),
+            ("/ci/*/", "src", "`/ci/*/` in `[paths]` must not end with a wildcard"),
+            ("/a**b/c", "src", "`/a**b/c` in `[paths]` is not a valid pattern"),
+            ("/a[b", "src", "`/a[b` in `[paths]` is not a valid pattern"),
+        ] {
+            let error = Alias::new(pattern, destination, None).unwrap_err();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
 }

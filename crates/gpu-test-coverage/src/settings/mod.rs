@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use self::alias::Alias;
 use self::syntax::{Sections, Value};
-use crate::{Error, Problem};
+use crate::error::{Error, Problem};
 
-/// In the order that coverage.py tries them, and whether each is its alone.
+/// The configuration files in the order that coverage.py tries them, each with whether it belongs
+/// to coverage.py alone. In a shared file, section names need a `coverage` prefix.
 const FILES: [(&str, bool); 5] = [
     (".coveragerc", true),
     (".coveragerc.toml", true),
@@ -26,9 +27,9 @@ const FILES: [(&str, bool); 5] = [
 pub struct Settings {
     /// Where the combined data goes. Fragments have this name, a dot and a suffix.
     pub data_file: PathBuf,
-    /// Whether `fail_under` asks for more than nothing.
+    /// Whether `[report] fail_under` is set to something other than 0.
     pub has_threshold: bool,
-    /// Absolute, and free of links.
+    /// The folder that the settings were read in: absolute, with links resolved.
     pub(crate) directory: PathBuf,
     /// The configuration file, if it was named and not searched for.
     pub(crate) named: Option<PathBuf>,
@@ -37,8 +38,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads what coverage.py would if it were started in `directory`, with `rcfile` as its
-    /// `--rcfile`. `variable` looks up environment variables.
+    /// Reads the configuration that coverage.py would use if started in `directory`, with `rcfile`
+    /// as its `--rcfile`. `variable` looks up environment variables.
     pub fn read(
         directory: &Path,
         rcfile: Option<&Path>,
@@ -87,7 +88,8 @@ impl Settings {
         sections: &Sections,
         variable: &dyn Fn(&str) -> Option<String>,
     ) -> Result<(), String> {
-        let run = |name: &str| match sections.get("run").and_then(|options| options.get(name)) {
+        let option = |section: &str, name: &str| sections.get(section)?.get(name);
+        let run = |name: &str| match option("run", name) {
             Some(Value::Text(text)) => variables::expand(text, variable).map(Some),
             Some(Value::List(_)) => Err(format!("`{name}` takes one value, not a list")),
             None => Ok(None),
@@ -95,13 +97,13 @@ impl Settings {
         if let Some(name) = run("data_file")? {
             self.data_file = self.directory.join(variables::with_home(&name, variable));
         }
-        self.relative_files = match run("relative_files")?.map(|it| it.to_lowercase()).as_deref() {
+        let relative_files = run("relative_files")?.map(|text| text.to_lowercase());
+        self.relative_files = match relative_files.as_deref() {
             Some("1" | "yes" | "true" | "on") => true,
             Some("0" | "no" | "false" | "off") | None => false,
             Some(other) => return Err(format!("`relative_files` is `{other}`, not true or false")),
         };
-        if let Some(Value::Text(least)) = sections.get("report").and_then(|it| it.get("fail_under"))
-        {
+        if let Some(Value::Text(least)) = option("report", "fail_under") {
             self.has_threshold = variables::expand(least, variable)?.trim().parse() != Ok(0.0);
         }
 
@@ -116,7 +118,7 @@ impl Settings {
             };
             let mut entries = entries.iter().map(|entry| variables::with_home(entry, variable));
             let Some(destination) = entries.next() else { continue };
-            let anchor = (!self.relative_files).then_some(self.directory.as_path());
+            let anchor = if self.relative_files { None } else { Some(self.directory.as_path()) };
             for pattern in entries {
                 self.aliases.push(Alias::new(&pattern, &destination, anchor)?);
             }
@@ -131,4 +133,55 @@ fn load(file: &Path, is_own: bool) -> Result<Sections, Problem> {
     let is_toml = file.extension().is_some_and(|extension| extension == "toml");
     let parse = if is_toml { syntax::toml } else { syntax::ini };
     parse(&text, is_own).map_err(|reason| Problem::new(file, reason))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Reads the settings of a folder that has `files`, with `variables` set.
+    fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Settings, Error> {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        Settings::read(folder.path(), None, |name| {
+            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).into())
+        })
+    }
+
+    fn data_file(files: &[(&str, &str)], variables: &[(&str, &str)]) -> String {
+        let settings = read(files, variables).unwrap();
+        settings.data_file.strip_prefix(&settings.directory).unwrap().display().to_string()
+    }
+
+    #[test]
+    fn a_shared_file_counts_only_if_it_has_coverage_options_but_an_own_file_always_does() {
+        let tox = ("tox.ini", "\u{feff}[coverage:run]\ndata_file = tox");
+        assert_eq!(data_file(&[("setup.cfg", "[flake8]\na = 1"), tox], &[]), "tox");
+        assert_eq!(data_file(&[(".coveragerc", ""), tox], &[]), ".coverage");
+    }
+
+    #[test]
+    fn the_environment_can_name_the_config_and_the_data_file() {
+        let files = [(".coveragerc", "[run]\ndata_file = a"), ("ci.ini", "[run]\ndata_file = b")];
+        assert_eq!(data_file(&files, &[("COVERAGE_RCFILE", "ci.ini")]), "b");
+        assert_eq!(data_file(&files, &[("COVERAGE_FILE", "c")]), "c");
+        assert_eq!(data_file(&files, &[("COVERAGE_FILE", ""), ("COVERAGE_RCFILE", "")]), "a");
+    }
+
+    #[test]
+    fn a_threshold_of_zero_is_no_threshold() {
+        let has_threshold = |text| read(&[(".coveragerc", text)], &[]).unwrap().has_threshold;
+        assert!(has_threshold("[report]\nfail_under = 80.5"));
+        assert!(!has_threshold("[report]\nfail_under = 0"));
+        assert!(!has_threshold("[report]"));
+    }
+
+    #[test]
+    fn a_wrong_value_is_reported_with_its_file() {
+        let error = read(&[(".coveragerc", "[run]\nrelative_files = maybe")], &[]).unwrap_err();
+        let expected = ".coveragerc: `relative_files` is `maybe`, not true or false";
+        assert!(error.to_string().ends_with(expected), "{error}");
+    }
 }

@@ -36,7 +36,7 @@ fn reference(text: &str) -> Option<(&str, &str, &str)> {
         (name, "", rest)
     };
     let is_known = matches!(modifier, "" | "?") || modifier.starts_with('-');
-    (is_known && !name.is_empty()).then_some((name, modifier, rest))
+    if is_known && !name.is_empty() { Some((name, modifier, rest)) } else { None }
 }
 
 /// Expands a leading `~`.
@@ -46,4 +46,44 @@ pub(super) fn with_home(path: &str, variable: &dyn Fn(&str) -> Option<String>) -
         .filter(|rest| rest.is_empty() || rest.starts_with(std::path::is_separator));
     let home = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
     rest.and_then(|rest| Some(variable(home)? + rest)).unwrap_or_else(|| path.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn variable(name: &str) -> Option<String> {
+        match name {
+            "SET" => Some("$EMPTY".into()),
+            "EMPTY" => Some(String::new()),
+            "HOME" | "USERPROFILE" => Some("/home/me".into()),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn variables_expand_by_the_rules_of_coverage_py() {
+        for (text, expected) in [
+            ("$SET/${SET}x", "$EMPTY/$EMPTYx"),
+            ("a$UNSET/b", "a/b"),
+            ("${UNSET-default} ${EMPTY-default}.", "default ."),
+            ("${EMPTY?}", ""),
+            ("$$SET", "$SET"),
+            ("5$ ${SET:-x} ${} ${SET", "5$ ${SET:-x} ${} ${SET"),
+        ] {
+            assert_eq!(expand(text, &variable).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_required_variable_that_is_unset_is_named() {
+        assert_eq!(expand("${UNSET?}", &variable).unwrap_err(), "the variable UNSET is not set");
+    }
+
+    #[test]
+    fn only_a_leading_tilde_that_is_a_whole_name_is_the_home_folder() {
+        let expanded = ["~", "~/src", "~other/src", "a/~"].map(|path| with_home(path, &variable));
+        assert_eq!(expanded, ["/home/me", "/home/me/src", "~other/src", "a/~"]);
+        assert_eq!(with_home("~/src", &|_| None), "~/src");
+    }
 }
