@@ -205,7 +205,7 @@ def main(questions_file: str) -> None:
     record_loader_errors()
 
     kinds: dict[str, Any] = {
-        "glance": main_versions,
+        "main_versions": main_versions,
         "module": check_module,
         "version": package_version,
         "gpus": count_gpus,

@@ -1,16 +1,17 @@
-//! What a suite needs of the GPUs, and how a machine falls short of it.
+//! The GPUs that a suite requires, and the ways in which a machine fails to meet that.
 
-use crate::{Capability, Gpu, Health, Machine};
+use crate::machine::{Capability, Gpu, Health, Machine};
 
-/// So many GPUs, each of which meets the rest. The default needs nothing.
+/// A requirement for a number of GPUs, each with enough free memory and a new enough architecture.
+/// The default requires nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hardware {
-    /// How many. Left out, it is one if anything else is asked for.
+    /// The number of GPUs. `None` means one if another field is set, and otherwise none.
     pub gpus: Option<usize>,
-    /// Bytes free on each.
+    /// The bytes of memory that must be free on each GPU.
     pub free_memory: Option<u64>,
-    /// The oldest architecture that will do.
+    /// The minimum compute capability.
     pub compute_capability: Option<Capability>,
 }
 
@@ -18,11 +19,11 @@ pub struct Hardware {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shortfall {
-    /// What would have to change.
+    /// The kind of shortfall, which says whether waiting can help.
     pub obstacle: Obstacle,
-    /// A sentence that lacks its subject: `needs 2 GPUs, but 1 is usable`.
+    /// A sentence without its subject, such as `needs 2 GPUs, but 1 is usable`.
     pub summary: String,
-    /// A sentence for each GPU that does not count.
+    /// A sentence for each GPU that does not meet the requirement.
     pub details: Vec<String>,
     /// What to do about a fault.
     pub hint: Option<&'static str>,
@@ -32,7 +33,7 @@ pub struct Shortfall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Obstacle {
-    /// It is the wrong machine, even if idle and in good health.
+    /// The machine would not meet the requirement even if it were idle and healthy.
     Unmet,
     /// Other processes are in the way, so waiting may help.
     Busy,
@@ -41,19 +42,20 @@ pub enum Obstacle {
 }
 
 impl Hardware {
-    /// How many GPUs it takes.
+    /// The number of GPUs that are required.
     pub fn count(&self) -> usize {
         let implied = self.free_memory.is_some() || self.compute_capability.is_some();
         self.gpus.unwrap_or(implied.into())
     }
 
-    /// Whether this GPU counts: it is healthy, new enough and has the memory free.
+    /// Whether this GPU meets the requirement: it is healthy, new enough and has enough free
+    /// memory.
     pub fn admits(&self, gpu: &Gpu) -> bool {
         let has_room = gpu.free_memory.is_none_or(|free| Some(free) >= self.free_memory);
-        gpu.health == Health::Healthy && has_room && self.suits(gpu)
+        gpu.health == Health::Healthy && has_room && self.is_right_kind(gpu)
     }
 
-    /// Everything that is not met. A sick GPU is no shortfall while enough others are usable.
+    /// Lists what `machine` lacks. A sick GPU is not a shortfall if enough others are usable.
     pub fn shortfalls(&self, machine: &Machine) -> Vec<Shortfall> {
         if self.count() == 0 {
             return Vec::new();
@@ -71,28 +73,29 @@ impl Hardware {
         let gpus = &machine.gpus;
         let mut unmet = Vec::new();
         if gpus.len() < self.count() {
-            let found = format!("{} visible", so_many(gpus.len(), "is", "are"));
+            let found = format!("{} visible", count_phrase(gpus.len(), "is", "are"));
             unmet.push(self.shortfall(Obstacle::Unmet, "", &found, machine.notes.clone()));
         }
-        let suitable = gpus.iter().filter(|gpu| self.suits(gpu)).count();
+        let suitable = gpus.iter().filter(|gpu| self.is_right_kind(gpu)).count();
         if suitable >= self.count() {
             return unmet;
         }
         let newer =
-            self.compute_capability.map(|it| format!(" of compute capability {it} or more"));
+            self.compute_capability.map(|min| format!(" of compute capability {min} or more"));
         let larger = self.free_memory.map(|bytes| format!(" with {} GiB of memory", gib(bytes)));
-        let (newer, larger) = (newer.unwrap_or_default(), larger.unwrap_or_default());
+        let newer = newer.unwrap_or_default();
+        let larger = larger.unwrap_or_default();
         let old: Vec<_> = gpus.iter().filter_map(|gpu| self.too_old(gpu)).collect();
         let small: Vec<_> = gpus.iter().filter_map(|gpu| self.too_small(gpu)).collect();
         for (what, details) in [(&newer, &old), (&larger, &small)] {
             let passing = gpus.len() - details.len();
             if !details.is_empty() && passing < self.count() {
-                let found = format!("{} that", so_many(passing, "has", "have"));
+                let found = format!("{} that", count_phrase(passing, "has", "have"));
                 unmet.push(self.shortfall(Obstacle::Unmet, what, &found, details.clone()));
             }
         }
         if unmet.is_empty() {
-            let found = format!("{} both", so_many(suitable, "has", "have"));
+            let found = format!("{} both", count_phrase(suitable, "has", "have"));
             let details = old.into_iter().chain(small);
             unmet.push(self.shortfall(Obstacle::Unmet, &(newer + &larger), &found, details));
         }
@@ -101,7 +104,7 @@ impl Hardware {
 
     fn unusable(&self, gpus: &[Gpu]) -> Option<Shortfall> {
         let (usable, others): (Vec<_>, Vec<_>) =
-            gpus.iter().filter(|gpu| self.suits(gpu)).partition(|gpu| self.admits(gpu));
+            gpus.iter().filter(|gpu| self.is_right_kind(gpu)).partition(|gpu| self.admits(gpu));
         if usable.len() >= self.count() {
             return None;
         }
@@ -112,15 +115,13 @@ impl Hardware {
             (Obstacle::Sick, faults.first().map(|fault| fault.hint()))
         };
         let what = self.free_memory.map(|bytes| format!(" with {} GiB free", gib(bytes)));
-        let found = format!("{} usable", so_many(usable.len(), "is", "are"));
-        let details = others.into_iter().map(condition);
-        Some(Shortfall {
-            hint,
-            ..self.shortfall(obstacle, &what.unwrap_or_default(), &found, details)
-        })
+        let found = format!("{} usable", count_phrase(usable.len(), "is", "are"));
+        let details = others.into_iter().map(why_unusable);
+        let shortfall = self.shortfall(obstacle, &what.unwrap_or_default(), &found, details);
+        Some(Shortfall { hint, ..shortfall })
     }
 
-    fn suits(&self, gpu: &Gpu) -> bool {
+    fn is_right_kind(&self, gpu: &Gpu) -> bool {
         self.too_old(gpu).is_none() && self.too_small(gpu).is_none()
     }
 
@@ -148,7 +149,7 @@ impl Hardware {
 }
 
 /// Why a GPU of the right kind cannot be used now.
-fn condition(gpu: &Gpu) -> String {
+fn why_unusable(gpu: &Gpu) -> String {
     let pids: Vec<_> = gpu.processes.iter().map(|process| process.pid.to_string()).collect();
     let holders = match &pids[..] {
         [] => "processes that cannot be seen from here".to_owned(),
@@ -165,7 +166,7 @@ fn condition(gpu: &Gpu) -> String {
     }
 }
 
-fn so_many(count: usize, singular: &str, plural: &str) -> String {
+fn count_phrase(count: usize, singular: &str, plural: &str) -> String {
     match count {
         0 => format!("none {singular}"),
         1 => format!("1 {singular}"),

@@ -2,11 +2,11 @@
 
 mod child;
 mod hardware;
-mod inquiry;
 mod machine;
 pub mod packages;
 mod prober;
 mod protocol;
+mod run_child;
 #[cfg_attr(unix, path = "system/unix.rs")]
 #[cfg_attr(windows, path = "system/windows.rs")]
 mod system;

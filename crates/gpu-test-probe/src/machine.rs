@@ -9,52 +9,54 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Machine {
-    /// In the order in which the job's CUDA numbers them, sick ones too.
+    /// The GPUs, sick ones included, in the order in which the job's CUDA numbers them.
     pub gpus: Vec<Gpu>,
     /// The version of NVIDIA's driver, such as `550.54.15`.
     pub driver_version: Option<String>,
     /// The newest CUDA that the driver supports, such as `12.4`.
     pub cuda_version: Option<String>,
-    /// Why no GPU can be used. With a fault, an empty list does not mean a machine without GPUs.
+    /// A fault of the driver, which makes every GPU unusable. If this is set, an empty `gpus` does
+    /// not mean that the machine has none.
     pub fault: Option<Fault>,
-    /// The variable that takes [`Gpu::visible_as`] entries, joined by commas.
+    /// The variable that selects GPUs. Its value is [`Gpu::visible_as`] entries, joined by commas.
     pub visibility_variable: String,
     /// The size of `/dev/shm`, through which NCCL and data loaders pass tensors.
     pub shared_memory: Option<u64>,
-    /// What is odd, though no fault: an entry of the variable that names no GPU, for one.
+    /// Oddities that are not faults, such as an entry of the visibility variable that names no GPU.
     pub notes: Vec<String>,
 }
 
-/// A card, or a MIG instance. What a sick one did not tell is `None`.
+/// A card, or a MIG instance. A field is `None` if the driver did not report it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Gpu {
-    /// Its position in [`Machine::gpus`], which need not be the number that `nvidia-smi` shows.
+    /// The position in [`Machine::gpus`], which may differ from the number that `nvidia-smi` shows.
     pub index: usize,
-    /// The entry that selects it for a child: as the user spelled it, or else its ordinal.
+    /// The entry of the visibility variable that selects this GPU: as the user spelled it, or else
+    /// the GPU's ordinal.
     pub visible_as: String,
     /// The product's name.
     pub name: Option<String>,
-    /// For NVIDIA, with `GPU-` or `MIG-` in front.
+    /// The GPU's unique id. For NVIDIA it starts with `GPU-` or `MIG-`.
     pub uuid: Option<String>,
-    /// Its architecture.
+    /// The CUDA compute capability.
     pub compute_capability: Option<Capability>,
-    /// Its memory, in bytes.
+    /// The total memory, in bytes.
     pub total_memory: Option<u64>,
-    /// What was free when it was probed.
+    /// The bytes of memory that were free when the GPU was probed.
     pub free_memory: Option<u64>,
-    /// Who was computing on it. A container may hide them.
+    /// The processes that were using the GPU. A container may hide them.
     pub processes: Vec<Usage>,
-    /// Whether it is a MIG instance.
+    /// Whether this is a MIG instance.
     pub mig: bool,
-    /// Whether it admits only one process at a time, and so cannot be shared.
+    /// Whether the GPU allows only one process at a time, and so cannot be shared.
     pub exclusive: bool,
-    /// Whether it works.
+    /// Whether the GPU works.
     pub health: Health,
 }
 
-/// Shows as `GPU 1 (NVIDIA H100, GPU-6f2a01bc)`, which `nvidia-smi -L` helps to find.
+/// Displays as `GPU 1 (NVIDIA H100, GPU-6f2a01bc)`, which can be found in `nvidia-smi -L`.
 impl fmt::Display for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let uuid = self.uuid.as_deref().map(|uuid| uuid.get(..12).unwrap_or(uuid));
@@ -68,9 +70,9 @@ impl fmt::Display for Gpu {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
-    /// As the driver knows it: in a container, that may be the id on the host.
+    /// The process id as the driver reports it. In a container, that may be the id on the host.
     pub pid: u32,
-    /// In bytes, where the driver tells.
+    /// The bytes that the process holds, if the driver reports them.
     pub memory: Option<u64>,
 }
 
@@ -79,21 +81,21 @@ pub struct Usage {
 #[serde(tag = "state", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Health {
-    /// It did some work, and got it right.
+    /// The GPU passed its check.
     #[default]
     Healthy,
-    /// It shows no fault, but other processes left no room to try it.
+    /// The GPU shows no fault, but could not be tested because other processes occupy it.
     #[non_exhaustive]
     Busy {
-        /// What stood in the way.
+        /// What prevented the test.
         reason: String,
     },
-    /// Tests must keep off it.
+    /// The GPU has a fault, and must not be used.
     Sick(Fault),
 }
 
 impl Health {
-    /// What is wrong, if it is sick.
+    /// The fault, if the GPU is sick.
     pub fn fault(&self) -> Option<&Fault> {
         if let Self::Sick(fault) = self { Some(fault) } else { None }
     }
@@ -104,9 +106,9 @@ impl Health {
 #[error("{reason}")]
 #[non_exhaustive]
 pub struct Fault {
-    /// For programs.
+    /// The kind of fault, for programs to match on.
     pub kind: FaultKind,
-    /// For people.
+    /// A description for people.
     pub reason: String,
 }
 
@@ -115,7 +117,7 @@ impl Fault {
         Self { kind, reason: reason.into() }
     }
 
-    /// What whoever looks after the machine can do.
+    /// Advice for whoever maintains the machine.
     pub fn hint(&self) -> &'static str {
         match self.kind {
             FaultKind::StubLibrary => {
@@ -132,7 +134,7 @@ impl Fault {
     }
 }
 
-/// The faults that are told apart.
+/// The kinds of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -149,7 +151,7 @@ pub enum FaultKind {
     Crash,
     /// Memory errors that ECC could not correct.
     Ecc,
-    /// A card is gone.
+    /// A card has disappeared, as when it falls off the bus.
     Lost,
     /// NVML cannot read a field: `nvidia-smi` shows `ERR!`.
     Unreadable,
@@ -168,13 +170,13 @@ pub struct Capability {
 }
 
 impl Capability {
-    /// `major.minor`.
+    /// Creates the capability `major.minor`.
     pub fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
 }
 
-/// A text that is no [`Capability`].
+/// The error for text that is not a [`Capability`].
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("expected a compute capability such as 8.0 or 9")]
 #[non_exhaustive]
@@ -185,7 +187,7 @@ impl FromStr for Capability {
 
     fn from_str(text: &str) -> Result<Self, CapabilityError> {
         let (major, minor) = text.trim().split_once('.').unwrap_or((text.trim(), "0"));
-        // `80` is how nvcc spells 8.0. Taken at its word, it would rule out every GPU.
+        // Reject `80`, which is how nvcc spells 8.0. As a major version it would exclude every GPU.
         let major = major.parse().ok().filter(|&major| major < 30);
         let parts = major.zip(minor.parse().ok());
         parts.map(|(major, minor)| Self { major, minor }).ok_or(CapabilityError)

@@ -1,23 +1,24 @@
 //! Decides which children to start, and puts their answers together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use indexmap::IndexSet;
 
-use crate::inquiry::{Findings, inquire};
-use crate::protocol::{self, Verdict};
+use crate::protocol::{self, Conclusion};
+use crate::run_child::{ChildReport, run_child};
 use crate::visibility::Visibility;
 use crate::{Fault, FaultKind, Gpu, Health, Machine, Watch, system, torch};
 
 const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const DRIVER_DEADLINE: Duration = Duration::from_secs(30);
-/// `import torch` from a cold network disk is slow on the healthiest machine.
+/// Longer, since `import torch` from a cold network disk is slow even on a healthy machine.
 const TORCH_DEADLINE: Duration = Duration::from_mins(3);
-const LONGEST_DEADLINE: Duration = Duration::from_hours(24 * 365);
+const MAX_DEADLINE: Duration = Duration::from_hours(24 * 365);
 
 /// Probes GPUs as a job with given variables would find them. Cheap to clone.
 #[derive(Clone)]
@@ -29,7 +30,7 @@ struct Settings {
     python: Option<Program>,
     environment: BTreeMap<OsString, OsString>,
     deadline: Option<Duration>,
-    /// Only one that is not CUDA's.
+    /// The visibility variable, if it is not `CUDA_VISIBLE_DEVICES`.
     variable: Option<String>,
 }
 
@@ -53,30 +54,34 @@ enum Route<'a> {
 }
 
 impl Prober {
-    /// `program`, given `args` and one more argument, must pass that one to [`serve`](crate::serve).
-    /// It gets the variables in `environment` and no others.
+    /// Creates a prober whose children run `program` with `args` and one more argument, which the
+    /// program must pass to [`serve`](crate::serve). They get the variables in `environment` and no
+    /// others.
     pub fn new(
         program: impl Into<OsString>,
         args: impl IntoIterator<Item: Into<OsString>>,
         environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
+        let environment = environment.into_iter().map(|(name, value)| (name.into(), value.into()));
         Self(Arc::new(Settings {
             child: Program::new(program, args),
             python: None,
-            environment: environment.into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
+            environment: environment.collect(),
             deadline: None,
             variable: None,
         }))
     }
 
-    /// How long one step may take before it counts as a hang: 30 s, or 3 minutes through torch.
+    /// Sets how long one step may take before it counts as a hang. The default is 30 seconds, or 3
+    /// minutes through torch.
     #[must_use]
     pub fn deadline(mut self, deadline: Duration) -> Self {
-        Arc::make_mut(&mut self.0).deadline = Some(deadline.min(LONGEST_DEADLINE));
+        Arc::make_mut(&mut self.0).deadline = Some(deadline.min(MAX_DEADLINE));
         self
     }
 
-    /// The variable that selects GPUs. Any but `CUDA_VISIBLE_DEVICES` means another vendor.
+    /// Sets the variable that selects GPUs. Any but `CUDA_VISIBLE_DEVICES` means another vendor
+    /// than NVIDIA.
     #[must_use]
     pub fn visibility_variable(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).variable =
@@ -84,7 +89,8 @@ impl Prober {
         self
     }
 
-    /// The job's Python. It is started only where another vendor is named or evident.
+    /// Sets the job's Python, whose torch is used to probe other vendors' GPUs. It is started only
+    /// if another vendor is named, or there are signs of one.
     #[must_use]
     pub fn python(
         mut self,
@@ -110,27 +116,26 @@ impl Prober {
             machine.visibility_variable.clone_from(variable);
         }
         if machine.gpus.is_empty() && self.0.python.is_none() && self.suspects_other_vendor() {
-            machine
-                .notes
-                .push("other vendors' GPUs are found by torch, but there is no Python".into());
+            let note = "other vendors' GPUs are found by torch, but there is no Python";
+            machine.notes.push(note.into());
         }
-        let mut seen = BTreeSet::new();
-        machine.notes.retain(|note| seen.insert(note.clone()));
+        machine.notes = IndexSet::<_>::from_iter(machine.notes).into_iter().collect();
         Machine { shared_memory: system::shared_memory(), ..machine }
     }
 
-    /// Checks a GPU again. One that is merely full is not sick.
+    /// Checks one GPU again. A GPU whose memory is merely full is not sick.
     ///
-    /// When CUDA drops a card, the later ones move up. A GPU whose [`Gpu::visible_as`] then selects
-    /// another, or none, is lost: whoever is given that entry does not get this GPU.
+    /// When CUDA drops a card, the later ones are renumbered. If [`Gpu::visible_as`] then selects
+    /// another GPU, or none, this GPU is reported as lost: a worker given that entry would not get
+    /// it.
     pub async fn check(&self, gpu: &Gpu) -> Health {
         for route in self.routes() {
-            let (found, verdict) = self.ask(route, Some(&gpu.visible_as)).await;
-            let Verdict::Health(health) = verdict else { continue };
+            let (found, conclusion) = self.ask(route, Some(&gpu.visible_as)).await;
+            let Conclusion::Health(health) = conclusion else { continue };
             let uuids = found.gpus.last().and_then(|now| now.uuid.as_ref()).zip(gpu.uuid.as_ref());
-            return if uuids.is_some_and(|(now, then)| now != then) { vanished() } else { health };
+            return if uuids.is_some_and(|(now, then)| now != then) { lost_gpu() } else { health };
         }
-        vanished()
+        lost_gpu()
     }
 
     /// Starts sampling who holds memory on NVIDIA GPUs. It must be called within a Tokio runtime.
@@ -148,25 +153,24 @@ impl Prober {
             machine.notes.extend(visibility.note(0));
             return machine;
         }
-        let (listing, verdict) = self.ask(route, None).await;
-        let Findings { driver_version, cuda_version, notes, gpus: listed, lost } = listing;
+        let (listing, conclusion) = self.ask(route, None).await;
+        let ChildReport { driver_version, cuda_version, notes, gpus: listed, lost } = listing;
         machine = Machine { driver_version, cuda_version, notes, ..machine };
-        match verdict {
-            Verdict::NoDriver => return machine,
-            Verdict::Health(Health::Sick(fault)) => {
+        match conclusion {
+            Conclusion::NoDriver => return machine,
+            Conclusion::Health(Health::Sick(fault)) => {
                 return Machine { fault: Some(fault), ..machine };
             }
-            Verdict::NoGpu | Verdict::Health(_) => {}
+            Conclusion::NoGpu | Conclusion::Health(_) => {}
         }
 
         let entries = visibility.candidates(listed.len());
         let checks = join_all(entries.iter().map(|entry| self.ask(route, Some(entry)))).await;
-        for (index, (visible_as, (mut found, verdict))) in
-            entries.into_iter().zip(checks).enumerate()
-        {
-            let health = match verdict {
-                Verdict::Health(health) => health,
-                _ if index < listed.len() => vanished(),
+        for (visible_as, (mut found, conclusion)) in entries.into_iter().zip(checks) {
+            let index = machine.gpus.len();
+            let health = match conclusion {
+                Conclusion::Health(health) => health,
+                _ if index < listed.len() => lost_gpu(),
                 _ => break,
             };
             let known = found.gpus.pop().or_else(|| listed.get(index).cloned());
@@ -174,20 +178,16 @@ impl Prober {
             machine.notes.append(&mut found.notes);
         }
         for fault in lost {
-            let (index, health) = (machine.gpus.len(), Health::Sick(fault));
-            machine.gpus.push(Gpu {
-                index,
-                visible_as: index.to_string(),
-                health,
-                ..Gpu::default()
-            });
+            let index = machine.gpus.len();
+            let gpu = Gpu { index, visible_as: index.to_string(), ..Gpu::default() };
+            machine.gpus.push(Gpu { health: Health::Sick(fault), ..gpu });
         }
         machine.notes.extend(visibility.note(machine.gpus.len()));
         machine
     }
 
     /// Checks the GPU that `entry` selects, or else lists them all.
-    async fn ask(&self, route: Route<'_>, entry: Option<&str>) -> (Findings, Verdict) {
+    async fn ask(&self, route: Route<'_>, entry: Option<&str>) -> (ChildReport, Conclusion) {
         let (mut command, deadline) = match route {
             Route::Nvidia => (self.command(&self.0.child), DRIVER_DEADLINE),
             Route::Torch(python) => {
@@ -200,12 +200,12 @@ impl Prober {
             Some(entry) => command.arg(protocol::CHECK).env(self.visibility(route).variable, entry),
             None => command.arg(protocol::LIST),
         };
-        inquire(command, self.0.deadline.unwrap_or(deadline)).await
+        run_child(command, self.0.deadline.unwrap_or(deadline)).await
     }
 
-    /// In the order in which to try them.
+    /// The routes to try, in order.
     fn routes(&self) -> Vec<Route<'_>> {
-        let nvidia = self.0.variable.is_none().then_some(Route::Nvidia);
+        let nvidia = if self.0.variable.is_none() { Some(Route::Nvidia) } else { None };
         let torch = self.0.python.as_ref().filter(|_| self.suspects_other_vendor());
         nvidia.into_iter().chain(torch.map(Route::Torch)).collect()
     }
@@ -216,7 +216,8 @@ impl Prober {
     }
 
     fn visibility(&self, route: Route<'_>) -> Visibility {
-        let in_use = torch::VISIBILITY_VARIABLES.into_iter().find(|it| self.value(it).is_some());
+        let in_use =
+            torch::VISIBILITY_VARIABLES.into_iter().find(|name| self.value(name).is_some());
         let variable = match route {
             Route::Nvidia => None,
             Route::Torch(_) => self.0.variable.as_deref().or(in_use),
@@ -236,9 +237,7 @@ impl Prober {
     }
 }
 
-fn vanished() -> Health {
-    Health::Sick(Fault::new(
-        FaultKind::Lost,
-        "it, or a card before it, has dropped out of the driver's list",
-    ))
+fn lost_gpu() -> Health {
+    let reason = "it, or a card before it, has dropped out of the driver's list";
+    Health::Sick(Fault::new(FaultKind::Lost, reason))
 }

@@ -1,16 +1,16 @@
-//! What a probing child is asked, and what it answers.
+//! The tasks that a probing child is given, and the messages that it sends back.
 //!
-//! A child tells each thing as soon as it knows it, so what came before a hang is not lost.
+//! A child sends each fact as soon as it has it, so that a later hang does not lose it.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Gpu, Health, Usage};
+use crate::machine::{Fault, Gpu, Health, Usage};
 
 /// List the visible GPUs, without opening any.
 pub(crate) const LIST: &str = "list";
-/// Describe the first visible GPU, and put it to work.
+/// Describe the first visible GPU, and run a test kernel on it.
 pub(crate) const CHECK: &str = "check";
-/// Tell who holds GPU memory, again and again.
+/// Report which processes hold GPU memory, repeatedly.
 pub(crate) const WATCH: &str = "watch";
 
 /// Starts a line that holds a message. Drivers and `import torch` print lines of their own.
@@ -19,31 +19,32 @@ pub(crate) const MARK: &str = "gpu-test-probe ";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Message {
-    /// What comes next, to be named if it never ends.
+    /// The step that starts now, which the parent names if the child hangs or crashes.
     Doing(String),
     DriverVersion(String),
     CudaVersion(String),
     Note(String),
-    /// In a check, a later one replaces an earlier one.
+    /// A GPU's description. During a check, a later one replaces an earlier one.
     Gpu(Gpu),
     /// A card that NVML counts, but that neither it nor CUDA can reach.
     Lost(Fault),
     Sample(Vec<Usage>),
-    Done(Verdict),
+    Done(Conclusion),
 }
 
+/// The child's last message.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Verdict {
+pub(crate) enum Conclusion {
     /// There is no driver to ask.
     NoDriver,
     /// The driver works, and shows this process no GPU.
     NoGpu,
-    /// Of the driver after a listing, and of the GPU after a check.
+    /// The driver's health after a listing, or the GPU's after a check.
     Health(Health),
 }
 
-impl From<Fault> for Verdict {
+impl From<Fault> for Conclusion {
     fn from(fault: Fault) -> Self {
         Self::Health(Health::Sick(fault))
     }

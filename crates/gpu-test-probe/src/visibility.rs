@@ -1,11 +1,11 @@
-//! Reads `CUDA_VISIBLE_DEVICES` and its like.
+//! Reads `CUDA_VISIBLE_DEVICES`, or another vendor's variable of that kind.
 //!
-//! Only the driver knows what an entry means. All that is relied on here is that it takes them in
-//! order and stops at the first bad one, so that its GPU number n is entry n.
+//! Only the driver knows what an entry means. This code assumes only that the driver reads the
+//! entries in order and stops at the first bad one, so that its GPU number n is entry n.
 
 pub(crate) struct Visibility {
     pub(crate) variable: String,
-    /// Unset, the variable shows every GPU.
+    /// The variable's value. `None` shows every GPU.
     value: Option<String>,
 }
 
@@ -19,8 +19,9 @@ impl Visibility {
         self.entries().is_some_and(|entries| entries.is_empty())
     }
 
-    /// The entries for the `listed` GPUs that the driver showed, and for any that it may show a
-    /// process which asks for nothing else: CUDA lists only one of several MIG instances.
+    /// The entries to check: those of the `listed` GPUs that the driver showed, and the MIG
+    /// instances after them. CUDA lists only one MIG instance at a time, but can use each one
+    /// alone.
     pub(crate) fn candidates(&self, listed: usize) -> Vec<String> {
         let Some(entries) = self.entries() else {
             return (0..listed).map(|ordinal| ordinal.to_string()).collect();
@@ -46,7 +47,8 @@ impl Visibility {
         }
     }
 
-    /// Up to the first that is empty or negative, which is how people end the list on purpose.
+    /// The entries before the first empty or negative one, which is how people end the list on
+    /// purpose.
     fn entries(&self) -> Option<Vec<&str>> {
         let entries = self.value.as_ref()?.split(',').map(str::trim);
         Some(entries.take_while(|entry| !entry.is_empty() && !entry.starts_with('-')).collect())

@@ -10,7 +10,8 @@ use tokio::task::JoinHandle;
 
 use crate::protocol::Message;
 
-/// Samples GPU memory about twice a second, in a child that opens no GPU. Dropping it ends the child.
+/// Samples GPU memory about twice a second, in a child that opens no GPU. Dropping this kills the
+/// child.
 #[derive(Debug)]
 pub struct Watch {
     latest: watch::Receiver<Vec<(u32, u64)>>,
@@ -26,8 +27,9 @@ impl Watch {
             while let Ok(Some(line)) = lines.next_segment().await {
                 let Some(Message::Sample(usages)) = Message::parse(&line) else { continue };
                 let mut totals = BTreeMap::<u32, u64>::new();
-                for (pid, bytes) in usages.iter().filter_map(|it| Some((it.pid, it.memory?))) {
-                    let total = totals.entry(pid).or_default();
+                for usage in usages {
+                    let Some(bytes) = usage.memory else { continue };
+                    let total = totals.entry(usage.pid).or_default();
                     *total = total.saturating_add(bytes);
                 }
                 sender.send_replace(totals.into_iter().collect());
@@ -37,7 +39,8 @@ impl Watch {
         Self { latest, reader }
     }
 
-    /// Each process's id and its bytes on all GPUs together. Empty where NVML does not tell.
+    /// The latest sample: each process's id, and its bytes on all GPUs together. Empty if NVML does
+    /// not report them.
     pub fn latest(&self) -> Vec<(u32, u64)> {
         self.latest.borrow().clone()
     }

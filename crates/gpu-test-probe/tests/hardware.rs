@@ -44,7 +44,9 @@ fn obstacles(needs: &Hardware, machine: &Machine) -> Vec<Obstacle> {
 
 fn sentences(needs: &Hardware, machine: &Machine) -> Vec<String> {
     let shortfalls = needs.shortfalls(machine).into_iter();
-    shortfalls.flat_map(|it| [it.summary].into_iter().chain(it.details)).collect()
+    shortfalls
+        .flat_map(|shortfall| [shortfall.summary].into_iter().chain(shortfall.details))
+        .collect()
 }
 
 #[test]
@@ -81,7 +83,8 @@ fn one_gpu_has_to_meet_every_part() {
 
 #[test]
 fn memory_that_another_job_holds_is_worth_waiting_for() {
-    let (machine, needs) = (machine(&[idle(), held()]), needs(Some(2), Some(40), None));
+    let machine = machine(&[idle(), held()]);
+    let needs = needs(Some(2), Some(40), None);
     assert_eq!(obstacles(&needs, &machine), [Obstacle::Busy]);
     assert_eq!(
         sentences(&needs, &machine),

@@ -41,7 +41,7 @@ async fn a_check_shows_the_child_one_gpu_and_can_be_spawned() {
 }
 
 #[tokio::test]
-async fn a_child_that_chatters_for_ever_has_hung() {
+async fn a_child_that_prints_for_ever_without_answering_has_hung() {
     let prober = prober("yes retrying").deadline(Duration::from_millis(200));
     assert_eq!(prober.check(&gpu("0")).await.fault().unwrap().kind, FaultKind::Hang);
 }

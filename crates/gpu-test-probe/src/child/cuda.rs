@@ -11,7 +11,7 @@ use std::{fmt, ptr};
 
 use libloading::Library;
 
-use crate::{Capability, Gpu};
+use crate::machine::{Capability, Fault, FaultKind, Gpu};
 
 pub(super) const OUT_OF_MEMORY: c_int = 2;
 pub(super) const STUB_LIBRARY: c_int = 34;
@@ -26,7 +26,7 @@ pub(super) const INVALID_PTX: c_int = 218;
 pub(super) const UNSUPPORTED_PTX_VERSION: c_int = 222;
 pub(super) const SYSTEM_DRIVER_MISMATCH: c_int = 803;
 pub(super) const COMPAT_NOT_SUPPORTED_ON_DEVICE: c_int = 804;
-/// No `CUresult`: the driver does not export the function.
+/// Our own code, which is not a `CUresult`: the driver does not export the function.
 pub(super) const NO_SUCH_FUNCTION: c_int = -1;
 
 const COMPUTE_MODE: c_int = 20;
@@ -55,6 +55,13 @@ impl fmt::Display for Error {
     }
 }
 
+impl From<&Error> for Fault {
+    fn from(error: &Error) -> Self {
+        let kind = if error.code == ECC_UNCORRECTABLE { FaultKind::Ecc } else { FaultKind::Error };
+        Self::new(kind, error.to_string())
+    }
+}
+
 /// Calls a function of the driver, which has the parameters given and returns a `CUresult`.
 macro_rules! call {
     ($driver:expr, $name:ident($($value:expr => $type:ty),*)) => {{
@@ -64,7 +71,8 @@ macro_rules! call {
     }};
 }
 
-/// Never unloaded, since it starts threads. What is allocated is freed by the process's exit.
+/// The CUDA driver library. It is never unloaded, since it starts threads. Nothing is freed
+/// explicitly: the process's exit does that.
 pub(super) struct Driver(ManuallyDrop<Library>);
 
 /// A kernel that takes one pointer to words, and gives each word a thread.
@@ -72,7 +80,8 @@ pub(super) struct Kernel(Handle);
 
 impl Driver {
     pub(super) fn load(name: &str) -> Result<Self, libloading::Error> {
-        // SAFETY: this process exists to run the library's code, and to be lost if that goes wrong.
+        // SAFETY: this process exists only to run the library's code, and may crash if that goes
+        // wrong.
         unsafe { Library::new(name) }.map(|library| Self(ManuallyDrop::new(library)))
     }
 
@@ -80,10 +89,10 @@ impl Driver {
         let mut version = 0;
         // SAFETY: the signature is cuda.h's, and the pointer is to a live value.
         unsafe { call!(self, cuDriverGetVersion(&raw mut version => *mut c_int)) }.ok()?;
-        (version > 0).then(|| format!("{}.{}", version / 1000, version % 1000 / 10))
+        if version > 0 { Some(format!("{}.{}", version / 1000, version % 1000 / 10)) } else { None }
     }
 
-    /// Returns the number of visible devices.
+    /// Initializes the driver, and returns the number of visible devices.
     pub(super) fn start(&self) -> Result<c_int, Error> {
         let mut count = 0;
         // SAFETY: the signatures are cuda.h's, and the pointer is to a live value.
@@ -94,10 +103,13 @@ impl Driver {
         Ok(count)
     }
 
-    /// What can be known without a context.
+    /// Reads the properties of a device that do not need a context.
     pub(super) fn describe(&self, ordinal: c_int) -> Result<Gpu, Error> {
         let device = self.device(ordinal)?;
-        let (mut name, mut total, mut card, mut own) = ([0_u8; 256], 0, [0; 16], [0; 16]);
+        let mut name = [0_u8; 256];
+        let mut total = 0;
+        let mut card = [0; 16];
+        let mut own = [0; 16];
         // SAFETY: the signatures are cuda.h's, and each pointer is to a value of the size written.
         let (has_name, has_total, has_card, has_own) = unsafe {
             (
@@ -110,7 +122,8 @@ impl Driver {
         let name = has_name.ok().and(CStr::from_bytes_until_nul(&name).ok());
         let name = name.map(|name| name.to_string_lossy().into_owned());
         // For a MIG instance, only the newer call gives its own UUID and not its card's.
-        let (card, own) = (has_card.ok().map(|()| card), has_own.ok().map(|()| own));
+        let card = has_card.ok().map(|()| card);
+        let own = has_own.ok().map(|()| own);
         let mig = card.zip(own).is_some_and(|(card, own)| card != own)
             || name.as_ref().is_some_and(|name| name.contains(" MIG "));
         let attribute = |which| self.attribute(which, device);
@@ -128,7 +141,8 @@ impl Driver {
 
     /// Makes a context on the device current, for the calls below.
     pub(super) fn open(&self, ordinal: c_int) -> Result<(), Error> {
-        let (device, mut context) = (self.device(ordinal)?, ptr::null_mut());
+        let device = self.device(ordinal)?;
+        let mut context = ptr::null_mut();
         // SAFETY: the signatures are cuda.h's, and the context is the one that the driver gave.
         unsafe {
             call!(self, cuDevicePrimaryCtxRetain(&raw mut context => *mut Handle, device => c_int))?;
@@ -137,16 +151,18 @@ impl Driver {
     }
 
     pub(super) fn free_memory(&self) -> Option<u64> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the signature is cuda.h's, and the pointers are to live values.
-        let told = unsafe {
+        let status = unsafe {
             call!(self, cuMemGetInfo_v2(&raw mut free => *mut usize, &raw mut total => *mut usize))
         };
-        told.ok().map(|()| free as u64)
+        status.ok().map(|()| free as u64)
     }
 
     pub(super) fn compile(&self, ptx: &CStr, entry: &CStr) -> Result<Kernel, Error> {
-        let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+        let mut module = ptr::null_mut();
+        let mut function = ptr::null_mut();
         // SAFETY: the signatures are cuda.h's, and both texts end in a NUL.
         unsafe {
             call!(self, cuModuleLoadData(&raw mut module => *mut Handle, ptx.as_ptr() => *const c_char))?;
@@ -163,7 +179,9 @@ impl Driver {
         words: &[u32],
         kernel: Option<&Kernel>,
     ) -> Result<Vec<u32>, Error> {
-        let (bytes, mut address, mut result) = (size_of_val(words), 0, vec![0; words.len()]);
+        let bytes = size_of_val(words);
+        let mut address = 0;
+        let mut result = vec![0; words.len()];
         let blocks = c_uint::try_from(words.len()).unwrap_or(0) / THREADS_IN_A_BLOCK;
         // SAFETY: the signatures are cuda.h's. Both buffers and the allocation have `bytes` bytes,
         // the grid is no larger, and the kernel's one parameter outlives the launch.
@@ -196,10 +214,10 @@ impl Driver {
     fn attribute(&self, which: c_int, device: c_int) -> Option<u32> {
         let mut value = 0;
         // SAFETY: the signature is cuda.h's, and the pointer is to a live value.
-        let told = unsafe {
+        let status = unsafe {
             call!(self, cuDeviceGetAttribute(&raw mut value => *mut c_int, which => c_int, device => c_int))
         };
-        told.ok().and_then(|()| value.try_into().ok())
+        status.ok().and_then(|()| value.try_into().ok())
     }
 
     fn outcome(&self, call: &'static str, code: c_int) -> Result<(), Error> {
@@ -208,13 +226,15 @@ impl Driver {
             return Ok(());
         }
         let mut text = ptr::null();
-        // SAFETY: the signature is cuda.h's, and what it gives is null or a static C string.
-        let name = unsafe {
-            let told =
-                self.0.get::<GetErrorName>(b"cuGetErrorName").map(|get| get(code, &raw mut text));
-            (matches!(told, Ok(0)) && !text.is_null()).then(|| CStr::from_ptr(text))
-        };
-        Err(Error { call, code, name: name.map(|name| name.to_string_lossy().into_owned()) })
+        let mut name = None;
+        // SAFETY: the signature is cuda.h's, and the call yields null or a static C string.
+        unsafe {
+            let get = self.0.get::<GetErrorName>(b"cuGetErrorName");
+            if get.is_ok_and(|get| get(code, &raw mut text) == 0) && !text.is_null() {
+                name = Some(CStr::from_ptr(text).to_string_lossy().into_owned());
+            }
+        }
+        Err(Error { call, code, name })
     }
 }
 

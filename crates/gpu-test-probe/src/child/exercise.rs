@@ -1,20 +1,30 @@
-//! Puts a GPU to work, and checks the result.
+//! Runs a test kernel on a GPU, and checks the result.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 
+use super::Parent;
 use super::cuda::{self, Driver};
-use super::{Parent, fault};
+use crate::machine::{Fault, FaultKind, Gpu, Health};
 use crate::protocol::Message;
-use crate::{Fault, FaultKind, Gpu, Health};
 
 const WORDS: u32 = 1 << 16;
-/// The one in the kernel.
+/// Must equal the multiplier in `kernel.ptx`.
 const MULTIPLIER: u32 = 2_654_435_761;
 const PTX: &CStr =
     match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
         Ok(ptx) => ptx,
         Err(_) => panic!("kernel.ptx contains a NUL"),
     };
+
+/// The errors of a driver that cannot compile PTX.
+const CANNOT_COMPILE: &[c_int] = &[
+    cuda::JIT_COMPILER_NOT_FOUND,
+    cuda::JIT_COMPILATION_DISABLED,
+    cuda::UNSUPPORTED_PTX_VERSION,
+    cuda::NO_BINARY_FOR_GPU,
+    cuda::INVALID_PTX,
+    cuda::NO_SUCH_FUNCTION,
+];
 
 pub(super) fn run(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Health {
     let exclusive = gpu.exclusive;
@@ -31,27 +41,27 @@ pub(super) fn run(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Health 
                 parent.note(format!("no GPU was put to work, since {error}"));
                 Health::Healthy
             }
-            // Older drivers give the second code.
+            // Older drivers report a device in exclusive use as `INVALID_DEVICE`.
             cuda::DEVICE_UNAVAILABLE | cuda::INVALID_DEVICE if exclusive => {
                 busy("it is in exclusive mode, and another process has it")
             }
-            _ => Health::Sick(fault(&error)),
+            _ => Health::Sick(Fault::from(&error)),
         },
     }
 }
 
 fn wrong_words(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Result<usize, cuda::Error> {
-    parent.doing("creating a context");
+    parent.begin_step("creating a context");
     driver.open(0)?;
     if gpu.free_memory.is_none() {
-        parent.tell(&Message::Gpu(Gpu { free_memory: driver.free_memory(), ..gpu }));
+        parent.send(&Message::Gpu(Gpu { free_memory: driver.free_memory(), ..gpu }));
     }
 
-    parent.doing("running a kernel");
+    parent.begin_step("running a kernel");
     let kernel = match driver.compile(PTX, c"scramble") {
         Ok(kernel) => Some(kernel),
-        // Tests whose kernels were compiled ahead of time run well on such a machine.
-        Err(error) if cannot_compile(&error) => {
+        // This is no fault: tests whose kernels were compiled ahead of time still run.
+        Err(error) if CANNOT_COMPILE.contains(&error.code) => {
             parent.note(format!("only memory was checked, since PTX cannot be compiled: {error}"));
             None
         }
@@ -64,16 +74,4 @@ fn wrong_words(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Result<usi
         None => word,
     });
     Ok(expected.zip(result).filter(|(expected, got)| expected != got).count())
-}
-
-fn cannot_compile(error: &cuda::Error) -> bool {
-    matches!(
-        error.code,
-        cuda::JIT_COMPILER_NOT_FOUND
-            | cuda::JIT_COMPILATION_DISABLED
-            | cuda::UNSUPPORTED_PTX_VERSION
-            | cuda::NO_BINARY_FOR_GPU
-            | cuda::INVALID_PTX
-            | cuda::NO_SUCH_FUNCTION
-    )
 }

@@ -1,4 +1,4 @@
-//! What NVML knows and CUDA does not: who uses a card, and the faults on its record.
+//! Reads from NVML what CUDA does not report: the processes on a card, and its recorded faults.
 //!
 //! NVML numbers cards in its own way and ignores `CUDA_VISIBLE_DEVICES`, so they are found by UUID.
 
@@ -7,23 +7,23 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use crate::{Fault, FaultKind, Gpu, Usage};
+use crate::machine::{Fault, FaultKind, Gpu, Usage};
 
-/// Adds the GPU's memory and processes, and then looks for a fault.
+/// Fills in the GPU's free memory and processes, and returns an error if NVML shows a fault.
 pub(super) fn examine(nvml: &Nvml, gpu: &mut Gpu) -> Result<(), Fault> {
     let Some(uuid) = gpu.uuid.as_deref() else { return Ok(()) };
     let Some(device) = field("handle", nvml.device_by_uuid(uuid))? else { return Ok(()) };
     gpu.processes = processes(&device);
     if let Some(memory) = field("memory", device.memory_info())? {
-        // The total stays CUDA's, which leaves out what the driver reserves, as torch's does.
+        // Keep CUDA's total, which like torch's leaves out what the driver reserves.
         gpu.free_memory = Some(memory.free);
     }
-    let parent = gpu.mig.then(|| device.mig_parent_device().ok()).flatten();
+    let parent = if gpu.mig { device.mig_parent_device().ok() } else { None };
     let card = parent.as_ref().unwrap_or(&device);
     field("temperature", card.temperature(TemperatureSensor::Gpu))?;
     field("power draw", card.power_usage())?;
 
-    // The volatile count starts again with each reset, which is also what mends the card.
+    // Use the volatile count: a reset clears it, and also repairs the card.
     let errors = card.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
     if let Some(count @ 1..) = field("ECC count", errors)? {
         let plural = if count == 1 { "" } else { "s" };
@@ -31,29 +31,23 @@ pub(super) fn examine(nvml: &Nvml, gpu: &mut Gpu) -> Result<(), Fault> {
         return Err(Fault::new(FaultKind::Ecc, reason));
     }
     if field("retired pages", card.are_pages_pending_retired())? == Some(true) {
-        return Err(Fault::new(
-            FaultKind::Ecc,
-            "pages with ECC errors are in use until it is reset",
-        ));
+        let reason = "pages with ECC errors are in use until it is reset";
+        return Err(Fault::new(FaultKind::Ecc, reason));
     }
     if row_remapping_failed(nvml, card) {
-        return Err(Fault::new(
-            FaultKind::Ecc,
-            "memory rows with ECC errors could not be replaced",
-        ));
+        let reason = "memory rows with ECC errors could not be replaced";
+        return Err(Fault::new(FaultKind::Ecc, reason));
     }
     Ok(())
 }
 
-/// A fault for each card that is counted but does not answer.
+/// Returns a fault for each card that NVML counts but cannot reach.
 pub(super) fn lost(nvml: &Nvml) -> Vec<Fault> {
     let reach = |index| {
         let fault =
             field("handle", nvml.device_by_index(index).and_then(|card| card.uuid())).err()?;
-        Some(Fault::new(
-            FaultKind::Lost,
-            format!("CUDA does not show nvidia-smi's GPU {index}: {fault}"),
-        ))
+        let reason = format!("CUDA does not show nvidia-smi's GPU {index}: {fault}");
+        Some(Fault::new(FaultKind::Lost, reason))
     };
     (0..nvml.device_count().unwrap_or(0)).filter_map(reach).collect()
 }
@@ -93,7 +87,7 @@ fn processes(device: &Device<'_>) -> Vec<Usage> {
     usages.collect()
 }
 
-/// Tells what `nvidia-smi` shows as `ERR!` from what it shows as `N/A`.
+/// Classifies one NVML reading: a fault where `nvidia-smi` would show `ERR!`, and `None` for `N/A`.
 fn field<T>(name: &str, value: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
     let unreadable =
         |why| Fault::new(FaultKind::Unreadable, format!("NVML cannot read its {name}: {why}"));
@@ -109,16 +103,8 @@ fn field<T>(name: &str, value: Result<T, NvmlError>) -> Result<Option<T>, Fault>
 #[allow(unsafe_code)]
 fn row_remapping_failed(nvml: &Nvml, card: &Device<'_>) -> bool {
     let Ok(get) = nvml.lib().nvmlDeviceGetRemappedRows.as_ref() else { return false };
-    let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
+    let [corrected, uncorrected, pending, failed] = &mut [0; 4];
     // SAFETY: the handle is of this library, and the pointers are to live values.
-    let code = unsafe {
-        get(
-            card.handle(),
-            &raw mut corrected,
-            &raw mut uncorrected,
-            &raw mut pending,
-            &raw mut failed,
-        )
-    };
-    code == 0 && failed != 0
+    let code = unsafe { get(card.handle(), corrected, uncorrected, pending, failed) };
+    code == 0 && *failed != 0
 }

@@ -8,37 +8,38 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
 use super::cuda::{self, Driver};
-use super::{Parent, fault, nvml};
-use crate::protocol::{Message, Verdict};
+use super::{Parent, nvml};
+use crate::machine::{Fault, FaultKind};
+use crate::protocol::{Conclusion, Message};
 use crate::system::DRIVER;
-use crate::{Fault, FaultKind};
 
 const MISMATCH: &str = "the driver's libraries do not match its kernel module";
 
 pub(super) struct Started {
     pub(super) driver: Driver,
-    /// At least one.
+    /// The number of visible GPUs, which is at least 1.
     pub(super) count: c_int,
-    /// CUDA works without it. It is never shut down: that is one more call that could hang.
+    /// `None` if NVML cannot start, which CUDA does not need. NVML is never shut down, since that
+    /// call could hang too.
     pub(super) nvml: Option<ManuallyDrop<Nvml>>,
 }
 
-pub(super) fn start(parent: &mut Parent<'_>) -> Result<Started, Verdict> {
-    parent.doing("starting NVML");
+pub(super) fn start(parent: &mut Parent<'_>) -> Result<Started, Conclusion> {
+    parent.begin_step("starting NVML");
     let nvml = Nvml::init().map(ManuallyDrop::new);
     if let Some(version) = nvml.as_ref().ok().and_then(|nvml| nvml.sys_driver_version().ok()) {
-        parent.tell(&Message::DriverVersion(version));
+        parent.send(&Message::DriverVersion(version));
     }
     if matches!(nvml, Err(NvmlError::LibRmVersionMismatch)) {
         let reason = format!("{MISMATCH}: NVML reports a driver/library version mismatch");
         return Err(Fault::new(FaultKind::DriverMismatch, reason).into());
     }
 
-    parent.doing("starting CUDA");
+    parent.begin_step("starting CUDA");
     let driver = Driver::load(DRIVER)
         .map_err(|error| without_library(&error.to_string(), nvml.as_deref().ok(), parent))?;
     if let Some(version) = driver.version() {
-        parent.tell(&Message::CudaVersion(version));
+        parent.send(&Message::CudaVersion(version));
     }
     let error = match driver.start() {
         Ok(count @ 1..) => return Ok(Started { driver, count, nvml: nvml.ok() }),
@@ -47,8 +48,8 @@ pub(super) fn start(parent: &mut Parent<'_>) -> Result<Started, Verdict> {
     };
     Err(match error.code {
         cuda::NO_DEVICE => without_gpus(nvml.as_deref(), parent),
-        // The variable names a GPU twice.
-        cuda::INVALID_DEVICE if !sees_all() => Verdict::NoGpu,
+        // `CUDA_VISIBLE_DEVICES` names a GPU twice.
+        cuda::INVALID_DEVICE if !sees_all() => Conclusion::NoGpu,
         cuda::STUB_LIBRARY => {
             let reason = format!("{} is a stub library, not the driver", loaded_file());
             Fault::new(FaultKind::StubLibrary, reason).into()
@@ -57,7 +58,7 @@ pub(super) fn start(parent: &mut Parent<'_>) -> Result<Started, Verdict> {
             let reason = format!("{MISMATCH}: {error} in {}", loaded_file());
             Fault::new(FaultKind::DriverMismatch, reason).into()
         }
-        _ => fault(&error).into(),
+        _ => Fault::from(&error).into(),
     })
 }
 
@@ -66,19 +67,19 @@ pub(super) fn sees_all() -> bool {
     env::var_os("CUDA_VISIBLE_DEVICES").is_none()
 }
 
-fn without_library(error: &str, nvml: Option<&Nvml>, parent: &mut Parent<'_>) -> Verdict {
+fn without_library(error: &str, nvml: Option<&Nvml>, parent: &mut Parent<'_>) -> Conclusion {
     if nvml.is_some_and(|nvml| nvml::cards(nvml).next().is_some()) {
         let reason = format!("NVML shows GPUs, but CUDA's driver cannot be loaded: {error}");
         return Fault::new(FaultKind::MissingLibrary, reason).into();
     }
-    let linkers = Driver::load("libcuda.so").map(|driver| driver.start());
-    if matches!(linkers, Ok(Err(error)) if error.code == cuda::STUB_LIBRARY) {
+    let stub = Driver::load("libcuda.so").map(|driver| driver.start());
+    if matches!(stub, Ok(Err(error)) if error.code == cuda::STUB_LIBRARY) {
         parent.note(format!("there is no driver, only the stub library {}", loaded_file()));
     }
-    Verdict::NoDriver
+    Conclusion::NoDriver
 }
 
-fn without_gpus(nvml: Result<&Nvml, &NvmlError>, parent: &mut Parent<'_>) -> Verdict {
+fn without_gpus(nvml: Result<&Nvml, &NvmlError>, parent: &mut Parent<'_>) -> Conclusion {
     const UNLOADED: &str = "NVIDIA's libraries are installed, but its kernel module is not loaded";
     match nvml {
         Err(NvmlError::DriverNotLoaded) if card_on_the_bus() => {
@@ -91,7 +92,7 @@ fn without_gpus(nvml: Result<&Nvml, &NvmlError>, parent: &mut Parent<'_>) -> Ver
         Err(_) => {}
         Ok(nvml) => {
             let reachable = nvml::cards(nvml).count();
-            // With the variable set and other cards in order, it may just name one that never was.
+            // If `CUDA_VISIBLE_DEVICES` is set and other cards work, it may just name no real GPU.
             if (sees_all() || reachable == 0)
                 && let Some(lost) = nvml::lost(nvml).pop()
             {
@@ -103,7 +104,7 @@ fn without_gpus(nvml: Result<&Nvml, &NvmlError>, parent: &mut Parent<'_>) -> Ver
             }
         }
     }
-    Verdict::NoGpu
+    Conclusion::NoGpu
 }
 
 /// Whether a PCI display controller (class 03) is NVIDIA's (vendor 10de).

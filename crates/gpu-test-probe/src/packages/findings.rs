@@ -1,18 +1,21 @@
-//! Judges the interpreter's answers.
+//! Compares the interpreter's answers with the requirements.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::interview::{Answer, Question, Reply};
-use super::{Requirements, TE_CORE, distinct, source_of};
+use indexmap::IndexSet;
+
+use super::query::{Answer, Question, Reply};
+use super::requirements::{Requirements, TE_CORE, source_of};
 
 /// What a check found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Findings {
-    /// Those of `python`, `torch`, `cuda` and all that were asked for, if they are there.
+    /// The versions of `python`, `torch`, `cuda` and every required name, if they were found.
     pub versions: Vec<Version>,
-    /// The required modules that are whole, each with its file if it has one.
+    /// The required modules that import and have all their symbols, each with its file if it has
+    /// one.
     pub modules: Vec<(String, Option<PathBuf>)>,
     /// Each requirement that is not met: a sentence, and perhaps further lines of detail.
     pub unmet: Vec<String>,
@@ -22,11 +25,11 @@ pub struct Findings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Version {
-    /// Whose it is.
+    /// The name of the package, or `python` or `cuda`.
     pub name: String,
-    /// In full.
+    /// The full version string.
     pub found: String,
-    /// Whether it was asked for, and matched.
+    /// Whether the version was required, and matched.
     pub verified: bool,
 }
 
@@ -34,7 +37,8 @@ type Versions<'a> = HashMap<&'a str, &'a str>;
 
 impl Findings {
     pub(super) fn of(required: &Requirements, questions: &[Question], replies: &[Reply]) -> Self {
-        // What torch says once imported comes later than the glance, and replaces it.
+        // Later answers win: what an imported torch reports replaces what was read without
+        // importing it.
         let all = replies.iter().flatten().flat_map(|answer| &answer.versions);
         let found: Versions<'_> = all.map(|(name, version)| (&**name, &**version)).collect();
         let mut findings = Self::default();
@@ -42,15 +46,15 @@ impl Findings {
 
         for (question, reply) in questions.iter().zip(replies) {
             let (name, problem) = match question {
-                Question::Glance => continue,
-                // It is the core that brings this one in.
+                Question::MainVersions => continue,
+                // This module is loaded through the core, whose failure is reported already.
                 Question::Module { loaded_by: Some(_), .. } if unusable.contains(&TE_CORE) => {
                     continue;
                 }
                 Question::Module { name, .. } | Question::Version { name } => {
-                    (name.as_str(), fault(name, reply, &found))
+                    (name.as_str(), import_problem(name, reply, &found))
                 }
-                Question::Gpus => ("torch", blindness(required.gpus, reply, &found)),
+                Question::Gpus => ("torch", gpu_count_problem(required.gpus, reply, &found)),
             };
             if let (Question::Module { .. }, None, Ok(answer)) = (question, &problem, reply) {
                 findings.modules.push((name.into(), answer.file.as_ref().map(PathBuf::from)));
@@ -58,32 +62,36 @@ impl Findings {
             if let Some(problem) = problem.filter(|_| !unusable.contains(&name)) {
                 findings.unmet.push(problem);
                 let has_loaded = reply.as_ref().is_ok_and(|answer| !answer.lacks.is_empty());
-                unusable.extend((!has_loaded).then_some(name));
+                if !has_loaded {
+                    unusable.push(name);
+                }
             }
         }
 
-        let mut doubted = Vec::new();
+        let mut unverified = Vec::new();
         for (name, wanted) in &required.versions {
             let is_unusable = source_of(name).is_some_and(|source| unusable.contains(&source));
             let problem = mismatch(name, wanted, &found);
-            doubted.extend((is_unusable || problem.is_some()).then_some(name.as_str()));
+            if is_unusable || problem.is_some() {
+                unverified.push(name.as_str());
+            }
             findings.unmet.extend(problem.filter(|_| !is_unusable));
         }
         let asked: Vec<_> = required.versions.iter().map(|(name, _)| name.as_str()).collect();
-        for name in distinct(["python", "torch", "cuda"].iter().chain(&asked)) {
+        for name in ["python", "torch", "cuda"].iter().chain(&asked).collect::<IndexSet<_>>() {
             findings.versions.extend(found.get(name).map(|&found| Version {
                 name: (*name).into(),
                 found: found.into(),
-                verified: asked.contains(name) && !doubted.contains(name),
+                verified: asked.contains(name) && !unverified.contains(name),
             }));
         }
         findings
     }
 }
 
-fn fault(name: &str, reply: &Reply, found: &Versions<'_>) -> Option<String> {
+fn import_problem(name: &str, reply: &Reply, found: &Versions<'_>) -> Option<String> {
     let (problem, file) = match reply {
-        Err(death) => (format!("`{name}` cannot be loaded: {death}"), None),
+        Err(crash) => (format!("`{name}` cannot be loaded: {crash}"), None),
         Ok(Answer { absent: true, .. }) => return Some(format!("`{name}` is not installed")),
         Ok(Answer { lacks, error, file, .. }) if !lacks.is_empty() => {
             let cause = error.iter().map(|error| format!("\nits package hid an error: {error}"));
@@ -96,15 +104,15 @@ fn fault(name: &str, reply: &Reply, found: &Versions<'_>) -> Option<String> {
         Ok(_) => return None,
     };
     let file = file.map(|file| format!("\nfile: {file}"));
-    // Most extensions that do not load were built for another torch.
+    // Show torch's version, since most extensions that fail to load were built for another one.
     let torch = found.get("torch").map(|version| format!("\ntorch: {version}"));
     Some([problem].into_iter().chain(file).chain(torch).collect())
 }
 
-fn blindness(wanted: u32, reply: &Reply, found: &Versions<'_>) -> Option<String> {
+fn gpu_count_problem(wanted: u32, reply: &Reply, found: &Versions<'_>) -> Option<String> {
     let answer = match reply {
-        Err(death) => return Some(format!("torch cannot count the GPUs: {death}")),
-        Ok(Answer { error: Some(_), .. }) => return fault("torch", reply, found),
+        Err(crash) => return Some(format!("torch cannot count the GPUs: {crash}")),
+        Ok(Answer { error: Some(_), .. }) => return import_problem("torch", reply, found),
         Ok(answer) if answer.absent || answer.gpus >= wanted => return None,
         Ok(answer) => answer,
     };

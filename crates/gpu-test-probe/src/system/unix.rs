@@ -1,4 +1,4 @@
-//! Where Linux keeps things. macOS has none of them, and so has no GPU.
+//! The driver and shared memory on Linux. macOS has neither, and so finds no GPU.
 
 /// The name that torch loads. `libcuda.so` is for the linker, and is often the toolkit's stub.
 pub(crate) const DRIVER: &str = "libcuda.so.1";

@@ -1,8 +1,8 @@
-//! Where Windows keeps things.
+//! The driver and shared memory on Windows.
 
 pub(crate) const DRIVER: &str = "nvcuda.dll";
 
-/// It comes out of the paging file, and has no limit of its own.
+/// Always `None`: on Windows shared memory comes from the paging file, and has no limit of its own.
 pub(crate) fn shared_memory() -> Option<u64> {
     None
 }

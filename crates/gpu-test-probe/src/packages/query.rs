@@ -1,30 +1,40 @@
-//! Puts questions to the interpreter, and starts it again after one that it did not survive.
+//! Sends questions to the interpreter, and restarts it after a question that crashed or hung it.
 
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
-use std::{fmt, fs};
+use std::{fs, io};
 
 use gpu_test_process::{Exit, Output, Signal, Tree};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::time::timeout;
 
-use super::Error;
-
-const WITNESS: &str = include_str!("../../python/query_packages.py");
-const LONGEST_LINE: u64 = 1 << 20;
-const LONGEST_SHOWN: usize = 1000;
+const SCRIPT: &str = include_str!("../../python/query_packages.py");
+const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_SHOWN_LINE_BYTES: usize = 1000;
 const LAST_LINES: usize = 12;
 /// How long a stuck process has to print its stack.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Each is a function of `query_packages.py`, with its arguments.
+/// Why nothing could be checked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The interpreter could not be started.
+    #[error("cannot start Python")]
+    Io(#[from] io::Error),
+    /// The interpreter exited or hung before it imported anything. Holds how, and what it printed.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+/// Each question names a function of `query_packages.py`, with its arguments.
 #[derive(Debug, Serialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Question {
-    Glance,
+    MainVersions,
     Module { name: String, symbols: Vec<String>, loaded_by: Option<&'static str> },
     Version { name: String },
     Gpus,
@@ -42,45 +52,24 @@ pub(super) struct Answer {
     pub(super) remark: Option<String>,
 }
 
-/// How a process ended with a question open.
-#[derive(Debug)]
-pub(super) struct Death {
-    ending: Ending,
-    last_lines: VecDeque<String>,
-}
+/// An answer, or else how the interpreter ended before it answered, and the last lines it printed.
+pub(super) type Reply = Result<Answer, String>;
 
-#[derive(Debug)]
-enum Ending {
-    Exited(Exit),
-    TimedOut(Duration),
-}
-
-impl fmt::Display for Death {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.ending {
-            Ending::Exited(Exit::Signal(signal)) => write!(f, "Python crashed with {signal}"),
-            Ending::Exited(exit) => write!(f, "Python ended with {exit}"),
-            Ending::TimedOut(limit) => write!(f, "Python hung, with no answer after {limit:?}"),
-        }?;
-        self.last_lines.iter().try_for_each(|line| write!(f, "\n{line}"))
-    }
-}
-
-pub(super) type Reply = Result<Answer, Death>;
-
-/// Returns a reply to each question. The first must be one that any interpreter survives.
+/// Returns a reply to each question. The first question must be one that cannot crash a working
+/// interpreter.
 pub(super) async fn ask(
     questions: &[Question],
     python: impl Fn() -> Command,
     limit: Duration,
 ) -> Result<Vec<Reply>, Error> {
     let folder = tempfile::Builder::new().prefix("gpu-test-check-").tempdir()?;
-    let [script, input] = ["query_packages.py", "questions.json"].map(|name| folder.path().join(name));
-    fs::write(&script, WITNESS)?;
+    let [script, input] =
+        ["query_packages.py", "questions.json"].map(|name| folder.path().join(name));
+    fs::write(&script, SCRIPT)?;
 
     let mut replies: Vec<Reply> = questions.iter().map(|_| Ok(Answer::default())).collect();
     loop {
-        // Those that have their answers are asked again, since a later import may rely on them.
+        // Repeat the questions that were answered, since a later import may depend on theirs.
         let (open, fatal): (Vec<_>, Vec<_>) =
             (0..questions.len()).partition(|&index| replies[index].is_ok());
         let asked = serde_json::json!({
@@ -91,17 +80,18 @@ pub(super) async fn ask(
         let mut command = python();
         command.arg(&script).arg(&input);
 
-        let mut witness = Witness::start(command, folder.path()).await?;
+        let mut interpreter = Interpreter::start(command, folder.path()).await?;
         let mut last = 0;
         for &index in &open {
-            (replies[index], last) = (witness.reply(limit).await, index);
+            replies[index] = interpreter.reply(limit).await;
+            last = index;
             if replies[index].is_err() {
                 break;
             }
         }
-        witness.tree.end().await;
-        if let Err(death) = &replies[0] {
-            return Err(Error::Unusable(death.to_string()));
+        interpreter.tree.end().await;
+        if let Err(crash) = &replies[0] {
+            return Err(Error::Unusable(crash.clone()));
         }
         if open.last() == Some(&last) {
             return Ok(replies);
@@ -113,44 +103,47 @@ impl Question {
     fn import(&self) -> Option<String> {
         match self {
             Self::Module { name, .. } | Self::Version { name } => Some(name.replace('-', "_")),
-            Self::Glance | Self::Gpus => None,
+            Self::MainVersions | Self::Gpus => None,
         }
     }
 }
 
-struct Witness {
+struct Interpreter {
     tree: Tree,
     output: BufReader<Output>,
-    /// Where the script is. Its frames tell the user nothing.
+    /// The script's folder. Its stack frames are left out of errors, since they mean nothing to
+    /// users.
     folder: String,
     line: Vec<u8>,
     last_lines: VecDeque<String>,
 }
 
-impl Witness {
+impl Interpreter {
     async fn start(command: Command, folder: &Path) -> Result<Self, Error> {
         let (tree, output) = Tree::spawn(command).await?;
-        let (output, folder) = (BufReader::new(output), folder.display().to_string());
+        let output = BufReader::new(output);
+        let folder = folder.display().to_string();
         Ok(Self { tree, output, folder, line: Vec::new(), last_lines: VecDeque::new() })
     }
 
     async fn reply(&mut self, limit: Duration) -> Reply {
         self.last_lines.clear();
-        let ending = match timeout(limit, self.listen()).await {
+        let ending = match timeout(limit, self.read_reply()).await {
             Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(exit)) => Ending::Exited(exit),
+            Ok(Err(Exit::Signal(signal))) => format!("Python crashed with {signal}"),
+            Ok(Err(exit)) => format!("Python ended with {exit}"),
             Err(_) => {
                 self.tree.signal(Signal::TERMINATE);
-                let _ = timeout(GRACE, self.listen()).await;
-                Ending::TimedOut(limit)
+                let _ = timeout(GRACE, self.read_reply()).await;
+                format!("Python hung, with no answer after {limit:?}")
             }
         };
-        Err(Death { ending, last_lines: std::mem::take(&mut self.last_lines) })
+        Err(self.last_lines.iter().fold(ending, |text, line| text + "\n" + line))
     }
 
-    async fn listen(&mut self) -> Result<Answer, Exit> {
+    async fn read_reply(&mut self) -> Result<Answer, Exit> {
         loop {
-            let mut output = (&mut self.output).take(LONGEST_LINE);
+            let mut output = (&mut self.output).take(MAX_LINE_BYTES);
             tokio::select! {
                 biased;
                 Ok(1..) = output.read_until(b'\n', &mut self.line) => {}
@@ -172,9 +165,9 @@ impl Witness {
             "Extension modules:",
             &self.folder,
         ];
-        // A long line is left out whole: a secret that was cut in two would not be masked.
-        if line.is_empty() || line.len() > LONGEST_SHOWN || noise.iter().any(|it| line.contains(it))
-        {
+        // Drop a long line instead of cutting it: a secret that was cut in two would not be masked.
+        let is_noise = noise.iter().any(|text| line.contains(text));
+        if line.is_empty() || line.len() > MAX_SHOWN_LINE_BYTES || is_noise {
             return;
         }
         self.last_lines.push_back(line.into());
