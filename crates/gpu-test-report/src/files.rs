@@ -1,17 +1,16 @@
 //! Writes the report files, each atomically.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+
+use serde::Serialize;
 
 use crate::junit::{self, Naming};
 use crate::{Results, Suite, html, markdown};
 
 pub(crate) const REPORTS: [&str; 4] = ["results.json", "junit.xml", "summary.md", "report.html"];
-/// The folder beside merged reports that has a folder for each part, with that part's `logs`.
-#[doc(hidden)]
-pub const MERGED_PARTS: &str = "merged-parts";
-const SUMMARY_LIMIT: usize = 1_000_000;
+const MAX_SUMMARY_BYTES: usize = 1_000_000;
 
 /// A report or a journal could not be written or read.
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +27,8 @@ impl Error {
     }
 }
 
-/// Writes `results.json`, `junit.xml`, `summary.md` and `report.html` into `folder`. The last
-/// holds the logs that are in `folder` by then.
+/// Writes `results.json`, `junit.xml`, `summary.md` and `report.html` into `folder`. The HTML page
+/// embeds the logs that are in `folder` at that moment.
 pub fn write_all(results: &Results, folder: &Path) -> Result<(), Error> {
     let [json, xml, summary, page] = REPORTS.map(|name| folder.join(name));
     replace(&json, |file| {
@@ -37,10 +36,11 @@ pub fn write_all(results: &Results, folder: &Path) -> Result<(), Error> {
         file.write_all(b"\n")
     })?;
     replace(&xml, |file| {
-        let stand_in = junit::stand_in(results);
-        junit::write(results.suites.iter().chain(&stand_in), Naming::WithSuite, file)
+        let placeholder = junit::placeholder(results);
+        junit::write(results.suites.iter().chain(&placeholder), Naming::WithSuite, file)
     })?;
-    replace(&summary, |file| file.write_all(markdown(results, SUMMARY_LIMIT).as_bytes()))?;
+    let text = markdown::markdown(results, MAX_SUMMARY_BYTES);
+    replace(&summary, |file| file.write_all(text.as_bytes()))?;
     replace(&page, |file| html::write(results, folder, file))
 }
 
@@ -50,17 +50,30 @@ pub fn write_junit(suite: &Suite, path: &Path) -> Result<(), Error> {
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
-    let attempt = || {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        // Opened in the ordinary way, so that it is as readable as any other new file.
-        let draft =
-            tempfile::Builder::new().make_in(folder, |draft| fs::File::create_new(draft))?;
-        let mut writer = BufWriter::with_capacity(1 << 16, draft.as_file());
-        fill(&mut writer)?;
-        writer.into_inner()?;
-        draft.persist(path)?;
-        Ok(())
-    };
-    attempt().map_err(Error::of("write", path))
+    write_atomically(path, fill).map_err(Error::of("write", path))
+}
+
+/// Replaces `path` with what `fill` writes, so that a reader never sees a partial file. Creates the
+/// parent folders if they are missing.
+#[doc(hidden)]
+pub fn write_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // `create_new` gives the file the usual permissions. tempfile's own files are private.
+    let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    let mut writer = BufWriter::with_capacity(1 << 16, temporary.as_file());
+    fill(&mut writer)?;
+    writer.into_inner()?;
+    temporary.persist(path)?;
+    Ok(())
+}
+
+/// Appends `value` as one line of JSON, in a single write.
+pub(crate) fn append_json_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    file.write_all(&line)
 }

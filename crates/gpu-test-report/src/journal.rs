@@ -1,17 +1,15 @@
-//! Results as they happen, kept on disk a line at a time.
+//! Logs results to disk as they arrive, one JSON line each, so that a killed run can be recovered.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::files::REPORTS;
+use crate::files::{Error, REPORTS, append_json_line, write_all};
+use crate::model::{Cause, Coverage, Gpu, Outcome, Results, Split, Status, Test, Version, Worker};
 use crate::stopwatch::{self, Stopwatch};
-use crate::{
-    Cause, Coverage, Error, Gpu, Outcome, Results, Status, Test, Version, Worker, write_all,
-};
 
 const NAME: &str = "journal.jsonl";
 
@@ -20,7 +18,7 @@ const NAME: &str = "journal.jsonl";
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Record {
-    /// It began this many seconds into the run.
+    /// The suite began this many seconds into the run.
     Began(f64),
     /// These tests are going to run.
     Expected(Vec<String>),
@@ -30,26 +28,26 @@ pub enum Record {
     Finished(Box<Test>),
     /// A worker has ended.
     Worker(Worker),
-    /// Something deserves a look.
+    /// A problem that does not fail the suite.
     Warning(String),
-    /// It has these versions.
+    /// The suite's environment has these versions.
     Versions(Vec<Version>),
-    /// It can see these GPUs.
+    /// The suite can see these GPUs.
     Gpus(Vec<Gpu>),
-    /// Its tests were divided among the shards like this.
-    Split(crate::Split),
-    /// An entry of [`crate::Split::cut_files`].
+    /// How the suite's tests were divided among the shards.
+    Split(Split),
+    /// An entry of [`Split::cut_files`].
     CutFile {
         /// The file's id.
         file: String,
-        /// Of the tests that this shard found in it.
+        /// A digest of the tests that this shard collected from the file.
         digest: String,
     },
     /// The suite is over.
     Ended {
-        /// Its verdict.
+        /// The suite's status.
         status: Status,
-        /// Why, where its tests do not say.
+        /// The reason for the status, if the tests' outcomes do not explain it.
         reason: Option<String>,
         /// Seconds of wall time.
         duration: f64,
@@ -68,7 +66,7 @@ pub struct Journal {
 impl Journal {
     /// Starts a journal in `folder` for `results`, which lists the suites that are to run.
     ///
-    /// Reports of an earlier run are removed, so that none can be taken for this run's.
+    /// Removes an earlier run's reports, so that they cannot be mistaken for this run's.
     pub fn create(folder: &Path, results: Results) -> Result<Self, Error> {
         let start = || {
             fs::create_dir_all(folder)?;
@@ -76,7 +74,7 @@ impl Journal {
                 unless_missing(fs::remove_file(folder.join(name)))?;
             }
             let file = File::create(folder.join(NAME))?;
-            append(&file, &results)?;
+            append_json_line(&file, &results)?;
             Ok(file)
         };
         let file = start().map_err(Error::of("write results to", folder))?;
@@ -96,7 +94,7 @@ impl Journal {
         read().map_err(Error::of("read", &path))
     }
 
-    /// Takes the run's steps from `stopwatch`: those that are over, and all that are to come.
+    /// Logs the steps that `stopwatch` has timed so far, and every later one.
     pub fn follow(&mut self, stopwatch: &Stopwatch) {
         stopwatch.log_to(self.file.try_clone().ok());
         self.stopwatch = Some(stopwatch.clone());
@@ -104,12 +102,13 @@ impl Journal {
 
     /// Adds a record to the suite at this index.
     pub fn record(&mut self, suite: usize, record: Record) {
-        // The results in memory still make a report. If the disk stays full, `finish` says so.
-        let _ = append(&self.file, &(suite, &record));
+        // A failed write is not fatal: the reports are made from the results in memory. If the disk
+        // stays full, `finish` returns that error.
+        let _ = append_json_line(&self.file, &(suite, &record));
         apply(&mut self.results, suite, record);
     }
 
-    /// Sets the run's coverage, for [`Journal::finish`]. It is not logged.
+    /// Sets the run's coverage for [`Journal::finish`]. Coverage is not written to the journal.
     pub fn set_coverage(&mut self, coverage: Coverage) {
         self.results.coverage = Some(coverage);
     }
@@ -119,7 +118,7 @@ impl Journal {
         &self.results
     }
 
-    /// Gives the run its verdict, writes the reports and removes the journal.
+    /// Sets the run's final status, writes the reports and removes the journal.
     pub fn finish(
         mut self,
         status: Status,
@@ -136,12 +135,6 @@ impl Journal {
         unless_missing(fs::remove_file(&path)).map_err(Error::of("remove", &path))?;
         Ok(self.results)
     }
-}
-
-pub(crate) fn append(mut file: &File, value: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    file.write_all(&line)
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -166,67 +159,75 @@ fn apply(results: &mut Results, suite: usize, record: Record) {
             suite.split.get_or_insert_default().cut_files.insert(file, digest);
         }
         Record::Ended { status, reason, duration } => {
-            (suite.status, suite.reason, suite.duration) = (status, reason, duration);
+            suite.status = status;
+            suite.reason = reason;
+            suite.duration = duration;
         }
     }
 }
 
+/// Rebuilds the results from a journal's lines. Tests that were expected but have no result become
+/// `Unfinished`.
 fn replay(reader: impl BufRead) -> io::Result<Results> {
     let mut lines = reader.split(b'\n');
     let mut results: Results =
         serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
-    let (mut expected, mut histories) = (Vec::new(), HashMap::<_, History>::new());
-    let mut readings = Vec::new();
+    let mut expected = Vec::new();
+    let mut records = HashMap::<_, TestRecord>::new();
+    let mut step_lines = Vec::new();
     for line in lines {
         let line = line?;
         // The writer may have been killed in the middle of a line.
         let Ok((suite, record)) = serde_json::from_slice::<(usize, Record)>(&line) else {
-            readings.extend(serde_json::from_slice::<stopwatch::Reading>(&line));
+            step_lines.extend(serde_json::from_slice::<stopwatch::StepLine>(&line));
             continue;
         };
         match &record {
             Record::Expected(ids) => expected.extend(ids.iter().map(|id| (suite, id.clone()))),
-            Record::Started(id) => histories.entry((suite, id.clone())).or_default().running = true,
+            Record::Started(id) => records.entry((suite, id.clone())).or_default().running = true,
             Record::Finished(test) => {
-                let history = histories.entry((suite, test.id.clone())).or_default();
-                history.results += 1;
-                (history.running, history.call) = (false, history.call.max(test.call));
+                let known = records.entry((suite, test.id.clone())).or_default();
+                known.results += 1;
+                known.running = false;
+                known.call = known.call.max(test.call);
             }
             _ => {}
         }
         apply(&mut results, suite, record);
     }
     let ends =
-        results.tests().filter_map(|(suite, it)| Some(suite.start + it.start? + it.duration));
+        results.tests().filter_map(|(suite, test)| Some(suite.start + test.start? + test.duration));
     let latest = ends.fold(0.0, f64::max);
-    results.steps.extend(stopwatch::replay(readings, latest));
+    results.steps.extend(stopwatch::replay(step_lines, latest));
     let mut seen = HashSet::new();
     for key in expected {
         let is_repeat = !seen.insert(key.clone());
-        let history = histories.entry(key.clone()).or_default();
-        if history.results > 0 {
-            history.results -= 1;
+        let known = records.entry(key.clone()).or_default();
+        if known.results > 0 {
+            known.results -= 1;
             continue;
         }
-        let was_started = std::mem::take(&mut history.running);
+        let was_started = std::mem::take(&mut known.running);
         let mut test = Test::new(key.1, Outcome::Unfinished);
         if is_repeat {
-            // Its call is not on record, but it came after the others of this id.
-            test.call = Some(history.call.unwrap_or(1) + 1);
-            history.call = test.call;
+            // The journal does not say which pytest call expected this repeat, only that it came
+            // after the other calls that ran this id.
+            test.call = Some(known.call.unwrap_or(1) + 1);
+            known.call = test.call;
         }
         test.attempts = was_started.into();
         test.last.cause = Some(Cause::Cancelled);
-        test.last.message =
-            was_started.then(|| "the run was killed after this test started".into());
+        if was_started {
+            test.last.message = Some("the run was killed after this test started".into());
+        }
         apply(&mut results, key.0, Record::Finished(test.into()));
     }
     Ok(results)
 }
 
-/// What is on record of one id, which a script may run many times.
+/// What the journal recorded for one test id. A script may run the same id many times.
 #[derive(Default)]
-struct History {
+struct TestRecord {
     results: usize,
     running: bool,
     call: Option<u32>,
@@ -234,8 +235,10 @@ struct History {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
-    use crate::Suite;
+    use crate::model::Suite;
 
     #[test]
     fn a_killed_run_is_rebuilt_and_leaves_no_older_report() {
@@ -268,8 +271,8 @@ mod tests {
 
     #[test]
     fn a_killed_run_keeps_its_steps_and_the_one_under_way() {
-        let (folder, stopwatch) =
-            (tempfile::tempdir().unwrap(), Stopwatch::new(std::time::Instant::now()));
+        let folder = tempfile::tempdir().unwrap();
+        let stopwatch = Stopwatch::new(std::time::Instant::now());
         drop(stopwatch.time("Checkout"));
         let mut results = Results::new(Status::Cancelled);
         results.suites.push(Suite::new("unit"));
@@ -277,7 +280,8 @@ mod tests {
         journal.follow(&stopwatch);
         let _under_way = stopwatch.time("Suite unit");
         let mut test = Test::new("a", Outcome::Passed);
-        (test.last.start, test.last.duration) = (Some(20.0), 3.0);
+        test.last.start = Some(20.0);
+        test.last.duration = 3.0;
         journal.record(0, Record::Began(100.0));
         journal.record(0, Record::Finished(test.into()));
 

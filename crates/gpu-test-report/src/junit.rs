@@ -6,26 +6,30 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use crate::{Outcome, Results, Status, Suite, Test, one_line, printable};
+use crate::{Outcome, Results, Suite, Test, one_line, printable};
 
 type Xml<'a> = Writer<&'a mut dyn Write>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Naming {
+    /// Names tests exactly as pytest's `--junitxml` does.
     AsPytest,
-    /// Many readers know a test by its class name and name alone, so one id in two suites needs
-    /// the suite in its class name. The suite of a project without a configuration does not.
+    /// Puts the suite's title before the class name. Many JUnit readers identify a test by class
+    /// name and name alone, and would confuse one id in two suites. The `default` suite, which a
+    /// project without a config has, gets no prefix.
     WithSuite,
 }
 
-/// A merge, or a run of no test, that failed outside its suites must not look green here either.
-pub(crate) fn stand_in(results: &Results) -> Option<Suite> {
-    let is_green = |status| matches!(status, Status::Passed | Status::Skipped);
-    let is_unexplained = !is_green(results.status)
-        && results.suites.iter().all(|suite| is_green(suite.status))
+/// Returns a placeholder suite for a merge, or a run without tests, that failed although no suite
+/// did. Without it the JUnit file would look green.
+pub(crate) fn placeholder(results: &Results) -> Option<Suite> {
+    let is_unexplained = !results.status.is_green()
+        && results.suites.iter().all(|suite| suite.status.is_green())
         && (!results.parts.is_empty() || results.tests().next().is_none());
-    let (status, reason) = (results.status, results.reason.clone());
-    is_unexplained.then(|| Suite { status, reason, ..Suite::new("(run)") })
+    if !is_unexplained {
+        return None;
+    }
+    Some(Suite { status: results.status, reason: results.reason.clone(), ..Suite::new("(run)") })
 }
 
 pub(crate) fn write<'a>(
@@ -36,26 +40,26 @@ pub(crate) fn write<'a>(
     let mut xml = Writer::new_with_indent(file, ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("utf-8"), None)))?;
     xml.create_element("testsuites").with_attribute(("name", "gpu-test")).write_inner_content(
-        |xml| suites.into_iter().try_for_each(|s| write_suite(xml, s, naming)),
+        |xml| suites.into_iter().try_for_each(|suite| write_suite(xml, suite, naming)),
     )?;
     xml.get_mut().write_all(b"\n")
 }
 
 fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<()> {
     let mut counts = suite.counts();
-    // A reader of this file alone must not see green for a suite that failed outside its tests.
-    let unexplained = !matches!(suite.status, Status::Passed | Status::Skipped)
-        && counts.failed + counts.errors + counts.unfinished == 0;
-    let stand_in = unexplained.then(|| {
-        let mut test = Test::new("(suite)", Outcome::Error);
+    // A suite that failed although no test did gets a placeholder test, or it would look green.
+    let mut placeholder = None;
+    if !suite.status.is_green() && counts.failed + counts.errors + counts.unfinished == 0 {
+        let test = placeholder.insert(Test::new("(suite)", Outcome::Error));
         test.last.message = Some(suite.reason.clone().unwrap_or_else(|| suite.status.to_string()));
-        counts.add(&test);
-        test
-    });
+        counts.add(test);
+    }
 
     let title = attribute(&suite.title());
-    let prefix = (naming == Naming::WithSuite && title != "default").then_some(title.as_str());
-    // A line added to a script renumbers its calls, so they are named only where they must be.
+    let is_prefixed = naming == Naming::WithSuite && title != "default";
+    let prefix = if is_prefixed { Some(title.as_str()) } else { None };
+    // Adding a line to a script renumbers its pytest calls, so a call's number is part of a test's
+    // name only if the same id ran in several calls.
     let mut seen = HashSet::new();
     let has_calls = suite.tests.iter().any(|test| test.call.is_some());
     let ids = suite.tests.iter().take_while(|_| has_calls).map(|test| &test.id);
@@ -66,11 +70,11 @@ fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<(
             ("errors", &(counts.errors + counts.unfinished).to_string()),
             ("failures", &counts.failed.to_string()),
             ("skipped", &(counts.skipped + counts.xfailed + counts.quarantined).to_string()),
-            ("tests", &(suite.tests.len() + usize::from(unexplained)).to_string()),
+            ("tests", &(suite.tests.len() + usize::from(placeholder.is_some())).to_string()),
             ("time", &format!("{:.3}", suite.duration)),
         ])
         .write_inner_content(|xml| {
-            suite.tests.iter().chain(&stand_in).try_for_each(|test| {
+            suite.tests.iter().chain(&placeholder).try_for_each(|test| {
                 let call = test.call.filter(|_| repeated.contains(&test.id));
                 let call = call.map(|call| format!("call-{call}"));
                 write_test(xml, test, prefix.into_iter().chain(call.as_deref()).collect())
@@ -80,18 +84,24 @@ fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<(
 }
 
 fn write_test(xml: &mut Xml<'_>, test: &Test, prefix: Vec<&str>) -> io::Result<()> {
-    let (class, name) = address(&test.id, prefix);
+    let (class, name) = class_and_name(&test.id, prefix);
     let element = xml.create_element("testcase").with_attributes([
         ("classname", attribute(&class).as_str()),
         ("name", &attribute(&name)),
         ("time", &format!("{:.3}", test.duration)),
     ]);
     let mut properties = test.properties.clone();
-    properties.extend(test.flaky.then(|| ("flaky".into(), "true".into())));
-    properties.extend(test.cause.map(|cause| ("cause".into(), cause.to_string())));
-    properties.extend(test.quarantined.then(|| ("quarantined".into(), "true".into())));
+    if test.flaky {
+        properties.push(("flaky".into(), "true".into()));
+    }
+    if let Some(cause) = test.cause {
+        properties.push(("cause".into(), cause.to_string()));
+    }
+    if test.quarantined {
+        properties.push(("quarantined".into(), "true".into()));
+    }
     let mark = match test.outcome {
-        // Readers of this file fail a job for any failure in it.
+        // Report a quarantined failure as a skip, since JUnit readers fail a job for any failure.
         outcome if outcome.is_failure() && test.quarantined => {
             Some(("skipped", Some("quarantine")))
         }
@@ -142,7 +152,7 @@ fn attribute(text: &str) -> String {
 }
 
 /// `a/b.py::C::test[x::y]` has the class name `a.b.C` and the name `test[x::y]`.
-fn address(id: &str, prefix: Vec<&str>) -> (String, String) {
+fn class_and_name(id: &str, prefix: Vec<&str>) -> (String, String) {
     let (path, parameters) = id.split_at(id.find('[').unwrap_or(id.len()));
     let mut parts: Vec<&str> = path.split("::").collect();
     let module = parts[0].strip_suffix(".py").unwrap_or(parts[0]).replace('/', ".");

@@ -1,34 +1,25 @@
 #![doc = include_str!("../README.md")]
 
-mod counts;
-mod coverage;
 mod files;
-mod found;
 mod html;
 mod journal;
 mod junit;
 mod markdown;
 mod merge;
 mod model;
-mod recent;
-mod split;
 mod stopwatch;
 mod text;
-mod timeline;
 
-pub use counts::Counts;
-pub use coverage::{ChangedLines, Coverage};
-pub use files::{Error, MERGED_PARTS, write_all, write_junit};
-pub use found::{Gpu, Version};
+pub use files::{Error, write_all, write_atomically, write_junit};
 #[doc(hidden)]
 pub use journal::{Journal, Record};
 pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
-pub use model::{Attempt, Cause, Outcome, Results, Status, Suite, Test, Worker};
-pub use recent::Recent;
-pub use split::Split;
+pub use model::{
+    Attempt, Cause, ChangedLines, Counts, Coverage, Gpu, MERGED_PARTS, Outcome, Part, Recent,
+    Results, Split, Status, Step, Suite, Test, Version, Worker,
+};
 #[doc(hidden)]
 pub use stopwatch::{Lap, Stopwatch};
 #[doc(hidden)]
 pub use text::{elapsed, one_line, printable};
-pub use timeline::{Part, Step};

@@ -9,11 +9,11 @@ use crate::{
     Attempt, Coverage, Outcome, Results, Status, Suite, Test, Version, elapsed, one_line, printable,
 };
 
-const LONGEST_LINE: usize = 300;
-/// One failure's share, so that the first does not crowd out the rest.
-const LONGEST_DETAILS: usize = 8000;
+const MAX_LINE_CHARS: usize = 300;
+/// The most bytes of one failure's details, so that the first does not crowd out the rest.
+const MAX_DETAILS_BYTES: usize = 8000;
 const SLOWEST: usize = 10;
-const MOST_UNCOVERED_FILES: usize = 50;
+const MAX_UNCOVERED_FILES: usize = 50;
 
 /// Renders a summary of at most `limit` bytes. What does not fit is left out, from the end.
 pub fn markdown(results: &Results, limit: usize) -> String {
@@ -23,10 +23,8 @@ pub fn markdown(results: &Results, limit: usize) -> String {
         _ => format!("{} {}", code(&suite.title()), code(&test.id)),
     };
     let failures = |is_wanted: fn(&Test) -> bool| {
-        results
-            .tests()
-            .filter(move |(_, test)| is_wanted(test))
-            .filter_map(|(suite, test)| Some(failure(&named(suite, test), test, test.failure()?)))
+        let tests = results.tests().filter(move |(_, test)| is_wanted(test));
+        tests.filter_map(|(suite, test)| Some(failure(&named(suite, test), test, test.failure()?)))
     };
     let interrupted = results
         .tests()
@@ -45,8 +43,8 @@ pub fn markdown(results: &Results, limit: usize) -> String {
         .into_iter()
         .chain(section("Failures", failures(Test::fails)))
         .chain(section("Running when the run ended", interrupted))
-        .chain(section("Failed in quarantine", failures(|it| it.quarantined && !it.flaky)))
-        .chain(section("Flaky", failures(|it| it.flaky)))
+        .chain(section("Failed in quarantine", failures(|test| test.quarantined && !test.flaky)))
+        .chain(section("Flaky", failures(|test| test.flaky)))
         .chain(section("Over recent runs", remarks))
         .chain(section("Coverage", results.coverage.iter().flat_map(coverage)))
         .chain(section("Warnings", warnings))
@@ -69,14 +67,10 @@ fn section(title: &str, blocks: impl IntoIterator<Item = String>) -> impl Iterat
 }
 
 fn headline(results: &Results) -> String {
-    format!(
-        "## {} gpu-test {}: {} in {}\n\n{}",
-        symbol(results.status),
-        results.status,
-        results.counts(),
-        elapsed(results.duration),
-        results.reason.as_deref().map(pre).unwrap_or_default(),
-    )
+    let Results { status, duration, reason, .. } = results;
+    let totals = format!("{} in {}", results.counts(), elapsed(*duration));
+    let reason = reason.as_deref().map(pre).unwrap_or_default();
+    format!("## {} gpu-test {status}: {totals}\n\n{reason}", symbol(*status))
 }
 
 fn suites(results: &Results) -> String {
@@ -102,7 +96,8 @@ fn suites(results: &Results) -> String {
     table + "</table>\n\n"
 }
 
-/// A line for each set of versions, naming its suites if there is more than one set.
+/// Renders one line for each distinct set of versions. If there are several sets, each line names
+/// its suites.
 fn versions(results: &Results) -> String {
     let mut sets: Vec<(&[Version], Vec<String>)> = Vec::new();
     for suite in results.suites.iter().filter(|suite| !suite.versions.is_empty()) {
@@ -114,9 +109,9 @@ fn versions(results: &Results) -> String {
     let mut text = String::new();
     for (versions, suites) in &sets {
         let of = if sets.len() > 1 { format!(" of {}", suites.join(", ")) } else { String::new() };
-        let shown = |it: &Version| {
-            let remark = if it.verified { "" } else { " (not verified)" };
-            code(&format!("{} {}", it.name, it.version)) + remark
+        let shown = |version: &Version| {
+            let remark = if version.verified { "" } else { " (not verified)" };
+            code(&format!("{} {}", version.name, version.version)) + remark
         };
         let versions: Vec<_> = versions.iter().map(shown).collect();
         let _ = writeln!(text, "<p>Versions{of}: {}</p>\n", versions.join(", "));
@@ -124,19 +119,20 @@ fn versions(results: &Results) -> String {
     text
 }
 
-/// The figures, and then the changed lines that were missed.
+/// Renders the coverage totals, and then a table of the changed lines that did not run.
 fn coverage(coverage: &Coverage) -> Vec<String> {
     let mark = if coverage.too_low { "❌ " } else { "" };
-    let changed = coverage.changed.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
-    let figures = escape(&one_line(&format!("{coverage}{changed}"), LONGEST_LINE));
+    let changed =
+        coverage.changed.as_ref().map(|changed| format!("; {changed}")).unwrap_or_default();
+    let figures = escape(&one_line(&format!("{coverage}{changed}"), MAX_LINE_CHARS));
     let mut blocks = vec![format!("<p>{mark}{figures}.</p>\n\n")];
-    if let Some(changed) = coverage.changed.as_ref().filter(|it| !it.missed.is_empty()) {
+    if let Some(changed) = coverage.changed.as_ref().filter(|changed| !changed.missed.is_empty()) {
         let mut table =
             "<table>\n<tr><th>File</th><th>Changed lines not run</th></tr>\n".to_owned();
-        for (path, lines) in changed.missed_ranges().take(MOST_UNCOVERED_FILES) {
+        for (path, lines) in changed.missed_ranges().take(MAX_UNCOVERED_FILES) {
             let _ = writeln!(table, "<tr><td>{}</td><td>{}</td></tr>", code(path), code(&lines));
         }
-        if let more @ 1.. = changed.missed.len().saturating_sub(MOST_UNCOVERED_FILES) {
+        if let more @ 1.. = changed.missed.len().saturating_sub(MAX_UNCOVERED_FILES) {
             let _ = writeln!(table, "<tr><td>and {more} more</td><td>in results.json</td></tr>");
         }
         blocks.push(table + "</table>\n\n");
@@ -145,17 +141,12 @@ fn coverage(coverage: &Coverage) -> Vec<String> {
 }
 
 fn failure(name: &str, test: &Test, attempt: &Attempt) -> String {
+    let cause = attempt.cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
     let message = attempt.message.as_deref().and_then(|text| text.lines().next());
-    format!(
-        "<details><summary>{name}{}{}</summary>\n\n{}{}</details>\n\n",
-        attempt.cause.map(|cause| format!(" ({cause})")).unwrap_or_default(),
-        message.map(|line| format!(": {}", code(line))).unwrap_or_default(),
-        pre(&attempt.details()),
-        test.rerun
-            .as_ref()
-            .map(|rerun| format!("Run it again:\n\n{}", pre(rerun)))
-            .unwrap_or_default(),
-    )
+    let message = message.map(|line| format!(": {}", code(line))).unwrap_or_default();
+    let rerun = test.rerun.as_ref().map(|rerun| format!("Run it again:\n\n{}", pre(rerun)));
+    let body = pre(&attempt.details()) + &rerun.unwrap_or_default();
+    format!("<details><summary>{name}{cause}{message}</summary>\n\n{body}</details>\n\n")
 }
 
 fn symbol(status: Status) -> &'static str {
@@ -168,14 +159,14 @@ fn symbol(status: Status) -> &'static str {
 }
 
 fn code(text: &str) -> String {
-    format!("<code>{}</code>", escape(&one_line(text, LONGEST_LINE)))
+    format!("<code>{}</code>", escape(&one_line(text, MAX_LINE_CHARS)))
 }
 
 fn pre(text: &str) -> String {
     let mut text = printable(text);
-    if text.len() > LONGEST_DETAILS {
-        let head = text.floor_char_boundary(LONGEST_DETAILS / 2);
-        let tail = text.ceil_char_boundary(text.len() - LONGEST_DETAILS / 2);
+    if text.len() > MAX_DETAILS_BYTES {
+        let head = text.floor_char_boundary(MAX_DETAILS_BYTES / 2);
+        let tail = text.ceil_char_boundary(text.len() - MAX_DETAILS_BYTES / 2);
         text.replace_range(head..tail, "\n[... more in results.json ...]\n");
     }
     format!("<pre>{}</pre>\n\n", escape(&text))

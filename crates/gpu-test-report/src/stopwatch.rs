@@ -1,4 +1,5 @@
-//! Times the steps of a run, from before there is a journal to log them in.
+//! Times the steps of a run. Timing starts before the journal exists, so steps are kept in memory
+//! too.
 
 use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,23 +7,23 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Step;
-use crate::journal::append;
+use crate::files::append_json_line;
+use crate::model::Step;
 
-/// Gathers [`Step`]s for a [`Journal`](crate::Journal). Its clones share them.
+/// Collects [`Step`]s for a `Journal`. Clones share the same steps.
 #[derive(Clone, Debug)]
 pub struct Stopwatch {
     start: Instant,
-    laps: Arc<Mutex<Laps>>,
+    state: Arc<Mutex<State>>,
 }
 
 #[derive(Debug, Default)]
-struct Laps {
+struct State {
     steps: Vec<Step>,
     log: Option<File>,
 }
 
-/// A step that lasts until this is dropped, so that one which is cancelled is timed too.
+/// A step in progress. The step ends when this is dropped, so a cancelled step is timed too.
 #[derive(Debug)]
 #[must_use = "the step ends when this is dropped"]
 pub struct Lap {
@@ -30,76 +31,81 @@ pub struct Lap {
     index: usize,
 }
 
-/// A line of the journal.
+/// A journal line that records the start or the end of a step.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Reading {
+pub(crate) enum StepLine {
     Began(Step),
     Ended(usize, f64),
 }
 
 impl Stopwatch {
-    /// Times count from `start`.
+    /// Creates a stopwatch whose times count from `start`.
     pub fn new(start: Instant) -> Self {
-        Self { start, laps: Arc::default() }
+        Self { start, state: Arc::default() }
     }
 
-    /// Begins a step. Steps may lie within each other.
+    /// Begins a step. Steps may be nested.
     pub fn time(&self, name: impl Into<String>) -> Lap {
-        let (step, mut laps) = (Step::new(name, self.now(), 0.0), self.laps());
-        laps.log(&Reading::Began(step.clone()));
-        laps.steps.push(step);
-        Lap { stopwatch: self.clone(), index: laps.steps.len() - 1 }
+        let step = Step::new(name, self.now(), 0.0);
+        let mut state = self.state();
+        state.log(&StepLine::Began(step.clone()));
+        state.steps.push(step);
+        Lap { stopwatch: self.clone(), index: state.steps.len() - 1 }
     }
 
+    /// Logs the steps so far, and all later ones, to `file`. `None` stops the logging.
     pub(crate) fn log_to(&self, file: Option<File>) {
-        let mut laps = self.laps();
-        laps.log = file;
-        for (index, step) in laps.steps.iter().enumerate() {
-            laps.log(&Reading::Began(step.clone()));
-            laps.log(&Reading::Ended(index, step.duration));
+        let mut state = self.state();
+        state.log = file;
+        for (index, step) in state.steps.iter().enumerate() {
+            state.log(&StepLine::Began(step.clone()));
+            state.log(&StepLine::Ended(index, step.duration));
         }
     }
 
     pub(crate) fn steps(&self) -> Vec<Step> {
-        self.laps().steps.clone()
+        self.state().steps.clone()
     }
 
     fn now(&self) -> f64 {
         self.start.elapsed().as_secs_f64()
     }
 
-    fn laps(&self) -> MutexGuard<'_, Laps> {
-        self.laps.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Laps {
-    fn log(&self, reading: &Reading) {
-        // As with the journal's other lines, what is in memory still makes a report.
-        let _ = self.log.as_ref().map(|file| append(file, reading));
+impl State {
+    fn log(&self, line: &StepLine) {
+        if let Some(file) = &self.log {
+            // A failed write is not fatal: the reports are made from the steps in memory.
+            let _ = append_json_line(file, line);
+        }
     }
 }
 
 impl Drop for Lap {
     fn drop(&mut self) {
-        let mut laps = self.stopwatch.laps();
-        let duration = self.stopwatch.now() - laps.steps[self.index].start;
-        laps.steps[self.index].duration = duration;
-        laps.log(&Reading::Ended(self.index, duration));
+        let mut state = self.stopwatch.state();
+        let duration = self.stopwatch.now() - state.steps[self.index].start;
+        state.steps[self.index].duration = duration;
+        state.log(&StepLine::Ended(self.index, duration));
     }
 }
 
-/// The steps of a journal. Those that were under way last until the latest time on record.
-pub(crate) fn replay(readings: Vec<Reading>, mut latest: f64) -> Vec<Step> {
+/// Rebuilds the steps from a journal's lines. A step that never ended lasts until the latest time
+/// on record, which is at least `latest`.
+pub(crate) fn replay(lines: Vec<StepLine>, mut latest: f64) -> Vec<Step> {
     let mut steps = Vec::new();
-    for reading in readings {
-        match reading {
-            Reading::Began(step) => {
+    for line in lines {
+        match line {
+            StepLine::Began(step) => {
                 latest = latest.max(step.start);
                 steps.push((step, None));
             }
-            Reading::Ended(index, duration) => {
+            StepLine::Ended(index, duration) => {
                 if let Some((step, known)) = steps.get_mut(index) {
                     latest = latest.max(step.start + duration);
                     *known = Some(duration);

@@ -1,6 +1,7 @@
 //! Text for people to read.
 
-/// Removes colour codes, and spells out characters that would act on a terminal or spoil XML.
+/// Removes colour codes, and escapes characters that would control a terminal or are invalid in
+/// XML.
 pub fn printable(text: &str) -> String {
     let plain = text.bytes().take_while(|byte| matches!(byte, b' '..=b'~')).count();
     let mut clean = String::with_capacity(text.len());

@@ -31,7 +31,8 @@ fn written(results: &Results, name: &str) -> String {
 }
 
 fn elements(xml: &str) -> Vec<String> {
-    let (mut reader, mut names) = (quick_xml::Reader::from_str(xml), Vec::new());
+    let mut reader = quick_xml::Reader::from_str(xml);
+    let mut names = Vec::new();
     loop {
         match reader.read_event().unwrap() {
             Event::Start(tag) | Event::Empty(tag) => names.push(format!("{:?}", tag.name())),
@@ -47,7 +48,9 @@ fn coverage_reaches_the_summary_and_is_read_back() {
     changed.statements = 9;
     changed.missed.insert("src/<b>.py".into(), vec![3, 4, 5, 9]);
     let mut coverage = Coverage::new(79.996, "80.00");
-    (coverage.fail_under, coverage.too_low, coverage.changed) = (Some(90.0), true, Some(changed));
+    coverage.fail_under = Some(90.0);
+    coverage.too_low = true;
+    coverage.changed = Some(changed);
     let folder = tempfile::tempdir().unwrap();
     let mut journal = Journal::create(folder.path(), Results::new(Status::Failed)).unwrap();
     journal.set_coverage(coverage.clone());
@@ -106,7 +109,8 @@ proptest! {
 
     #[test]
     fn any_text_stays_text(text in "x(<b>|</pre>|]]>|&|\"|\n\n|\r|\0|\x1b|\u{ffff}|::|\\[|# |模){0,12}") {
-        let (results, plain) = (failing_with(&text, 1), failing_with("x", 1));
+        let results = failing_with(&text, 1);
+        let plain = failing_with("x", 1);
         for name in ["junit.xml", "summary.md"] {
             let file = written(&results, name);
             prop_assert_eq!(elements(&file), elements(&written(&plain, name)));

@@ -10,12 +10,16 @@ use proptest::test_runner::RngSeed;
 /// A shard that passed the tests with these numbers, of `total`.
 fn shard(name: &str, total: usize, tests: impl IntoIterator<Item = usize>) -> Results {
     let mut split = Split::default();
-    (split.total, split.collection, split.assignment) = (total, "c0".into(), "a0".into());
+    split.total = total;
+    split.collection = "c0".into();
+    split.assignment = "a0".into();
     let mut suite = Suite::new("unit");
-    (suite.status, suite.shard, suite.split) = (Status::Passed, Some(name.into()), Some(split));
-    suite
-        .tests
-        .extend(tests.into_iter().map(|it| Test::new(format!("t.py::{it}"), Outcome::Passed)));
+    suite.status = Status::Passed;
+    suite.shard = Some(name.into());
+    suite.split = Some(split);
+    suite.tests.extend(
+        tests.into_iter().map(|number| Test::new(format!("t.py::{number}"), Outcome::Passed)),
+    );
     let mut results = Results::new(Status::Passed);
     results.commit = Some("abc".into());
     results.suites.push(suite);
@@ -38,22 +42,25 @@ fn split(run: &mut Results) -> &mut Split {
 fn whatever_is_wrong_with_one_shard_fails_the_whole_by_name() {
     type Damage = fn(&mut Results);
     let cases: [(Damage, &str); 16] = [
-        (|it| it.commit = Some("def".into()), "different commits: abc in a; def in b"),
-        (|it| it.commit = None, "no commit in b"),
-        (|it| split(it).collection = "c1".into(), "different tests: 4 (c0) in 1/2; 4 (c1) in 2/2"),
-        (|it| split(it).assignment = "a1".into(), "split it differently"),
-        (|it| it.suites[0].split = None, "shard 2/2 does not say how it split"),
-        (|it| it.suites[0].shard = Some("2/3".into()), "numbers of shards: 2 in a; 3 in b"),
-        (|it| it.suites[0].shard = None, "numbers of shards: 1 in b; 2 in a"),
-        (|it| it.suites[0].shard = Some("3/2".into()), "`3/2` in b is not a shard"),
-        (|it| it.suites[0].shard = Some("1/2".into()), "shard 1/2 ran more than once"),
-        (|it| it.suites[0].tests[0].id = "t.py::0".into(), "ran t.py::0 (1/2 and 2/2)"),
-        (|it| it.suites[0].tests.truncate(1), "4 tests were collected, but the shards report 3"),
-        (|it| it.suites[0].status = Status::Skipped, "shard 2/2 skipped it, but shard 1/2 ran"),
-        (|it| it.suites[0].tests[0].last.outcome = Outcome::Failed, "2/2 in b has a suite that"),
-        (|it| it.status = Status::Cancelled, "unit 2/2 in b was cancelled"),
-        (|it| it.status = Status::Error, "unit 2/2 in b ended in an error"),
-        (|it| it.suites.clear(), "b has no suites"),
+        (|run| run.commit = Some("def".into()), "different commits: abc in a; def in b"),
+        (|run| run.commit = None, "no commit in b"),
+        (
+            |run| split(run).collection = "c1".into(),
+            "different tests: 4 (c0) in 1/2; 4 (c1) in 2/2",
+        ),
+        (|run| split(run).assignment = "a1".into(), "split it differently"),
+        (|run| run.suites[0].split = None, "shard 2/2 does not say how it split"),
+        (|run| run.suites[0].shard = Some("2/3".into()), "numbers of shards: 2 in a; 3 in b"),
+        (|run| run.suites[0].shard = None, "numbers of shards: 1 in b; 2 in a"),
+        (|run| run.suites[0].shard = Some("3/2".into()), "`3/2` in b is not a shard"),
+        (|run| run.suites[0].shard = Some("1/2".into()), "shard 1/2 ran more than once"),
+        (|run| run.suites[0].tests[0].id = "t.py::0".into(), "ran t.py::0 (1/2 and 2/2)"),
+        (|run| run.suites[0].tests.truncate(1), "4 tests were collected, but the shards report 3"),
+        (|run| run.suites[0].status = Status::Skipped, "shard 2/2 skipped it, but shard 1/2 ran"),
+        (|run| run.suites[0].tests[0].last.outcome = Outcome::Failed, "2/2 in b has a suite that"),
+        (|run| run.status = Status::Cancelled, "unit 2/2 in b was cancelled"),
+        (|run| run.status = Status::Error, "unit 2/2 in b ended in an error"),
+        (|run| run.suites.clear(), "b has no suites"),
     ];
     assert_eq!(merged(halves()).results.status, Status::Passed);
     for (damage, expected) in cases {
@@ -85,7 +92,9 @@ fn a_suite_that_its_only_shard_skipped_is_skipped() {
 fn one_job_does_not_replace_another_that_has_its_labels() {
     let run = |origin: &str, attempt, started, status| {
         let mut results = shard("1/1", 1, [0]);
-        (results.attempt, results.started, results.status) = (Some(attempt), Some(started), status);
+        results.attempt = Some(attempt);
+        results.started = Some(started);
+        results.status = status;
         let mut source = Source::new(origin, results);
         source.origin = Some(origin.into());
         source
@@ -101,8 +110,11 @@ fn workers_are_renumbered_and_times_count_from_the_start_of_their_part() {
     let runs = halves().map(|mut run| {
         run.steps.push(Step::new("Set-up", 0.0, 10.0));
         let suite = &mut run.suites[0];
-        (suite.start, suite.duration, suite.workers) = (10.0, 3.0, vec![Worker::new(0)]);
-        (suite.tests[0].last.worker, suite.tests[0].last.start) = (Some(0), Some(1.0));
+        suite.start = 10.0;
+        suite.duration = 3.0;
+        suite.workers = vec![Worker::new(0)];
+        suite.tests[0].last.worker = Some(0);
+        suite.tests[0].last.start = Some(1.0);
         run
     });
     let mut other = shard("1/1", 1, [0]);
@@ -111,7 +123,7 @@ fn workers_are_renumbered_and_times_count_from_the_start_of_their_part() {
     for whole in [merged([other, once.clone()]).results, once] {
         let suite = &whole.suites[0];
         let workers: Vec<_> =
-            suite.workers.iter().map(|it| (it.number, it.part, it.start)).collect();
+            suite.workers.iter().map(|worker| (worker.number, worker.part, worker.start)).collect();
         assert_eq!(workers, [(0, Some(0), 10.0), (1, Some(1), 10.0)]);
         assert_eq!((suite.tests[2].worker, suite.tests[2].start), (Some(1), Some(11.0)));
         assert_eq!((suite.start, suite.duration, &suite.shard), (0.0, 6.0, &None));
@@ -129,9 +141,12 @@ fn shuffled_runs() -> impl Strategy<Value = (Vec<usize>, Vec<Results>)> {
             let tests = (0..owners.len()).filter(|&test| owners[test] == number);
             let mut good = shard(&format!("{number}/{count}"), owners.len(), tests);
             let mut bad = good.clone();
-            (bad.status, bad.started, good.started) = (Status::Failed, Some(5.0), Some(9.0));
+            bad.status = Status::Failed;
+            bad.started = Some(5.0);
+            good.started = Some(9.0);
             if by_attempt {
-                (good.attempt, good.started) = (Some(2), Some(1.0));
+                good.attempt = Some(2);
+                good.started = Some(1.0);
             }
             [bad, good.clone(), good]
         });

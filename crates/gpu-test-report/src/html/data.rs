@@ -7,29 +7,30 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::logs::Logs;
-use crate::{Attempt, Coverage, Outcome, Results, Suite, Test, one_line, printable};
+use crate::{Attempt, ChangedLines, Coverage, Outcome, Results, Suite, Test, one_line, printable};
 
-/// Once stories take up this many bytes, further ones keep little more than their messages.
-const STORY_BYTES: usize = 16 << 20;
-const BRIEF_MESSAGE: usize = 200;
+/// Once the tests' details take up this many bytes, later ones keep only a shortened message.
+const MAX_DETAILS_BYTES: usize = 16 << 20;
+const MAX_BRIEF_MESSAGE_CHARS: usize = 200;
 
 #[derive(Serialize)]
 pub(super) struct Data<'a> {
     run: Value,
-    /// For each suite.
+    /// One list of rows for each suite.
     rows: Vec<Vec<Row<'a>>>,
     details: Vec<Value>,
     logs: Logs,
 }
 
-/// How many characters its id shares with the one before, the rest of its id, its outcome, start,
-/// duration and worker, and the index of its story.
+/// One test: the length of the prefix that its id shares with the previous row's, the rest of its
+/// id, its outcome, start, duration and worker, and its index into `Data::details`.
 #[derive(Serialize)]
 struct Row<'a>(usize, Cow<'a, str>, Outcome, Option<f64>, f64, Option<usize>, Option<usize>);
 
-/// All else that there is to say of a test. Those skipped for one reason share theirs.
+/// Everything about the tests that does not fit in a [`Row`]. Tests with identical details, such as
+/// those skipped for the same reason, share one entry.
 #[derive(Default)]
-struct Stories {
+struct DetailsTable {
     all: Vec<Value>,
     indices: HashMap<String, usize>,
     /// Failures have a budget of their own, which other tests cannot use up.
@@ -39,8 +40,8 @@ struct Stories {
 
 impl<'a> Data<'a> {
     pub(super) fn new(results: &'a Results, logs: Logs) -> Self {
-        let mut stories = Stories::default();
-        let rows = results.suites.iter().map(|suite| rows(suite, &mut stories)).collect();
+        let mut details = DetailsTable::default();
+        let rows = results.suites.iter().map(|suite| rows(suite, &mut details)).collect();
         let run = json!({
             "status": results.status,
             "reason": results.reason,
@@ -53,7 +54,7 @@ impl<'a> Data<'a> {
             "suites": results.suites.iter().map(suite).collect::<Value>(),
             "coverage": results.coverage.as_ref().map(coverage),
         });
-        Self { run: cleaned(run), rows, details: stories.all, logs }
+        Self { run: cleaned(run), rows, details: details.all, logs }
     }
 }
 
@@ -74,7 +75,7 @@ fn suite(suite: &Suite) -> Value {
 }
 
 fn coverage(coverage: &Coverage) -> Value {
-    let missed = coverage.changed.iter().flat_map(crate::ChangedLines::missed_ranges);
+    let missed = coverage.changed.iter().flat_map(ChangedLines::missed_ranges);
     json!({
         "total": coverage.to_string(),
         "too_low": coverage.too_low,
@@ -83,33 +84,35 @@ fn coverage(coverage: &Coverage) -> Value {
     })
 }
 
-fn rows<'a>(suite: &'a Suite, stories: &mut Stories) -> Vec<Row<'a>> {
+fn rows<'a>(suite: &'a Suite, details: &mut DetailsTable) -> Vec<Row<'a>> {
     let short = |seconds: f64| (seconds * 1e4).round() / 1e4;
     let is_plain = |byte: u8| matches!(byte, b' '..=b'~');
     let mut previous: Option<(&Test, Option<usize>)> = None;
     let row = |test: &'a Test| {
-        // Only in plain ASCII are bytes here the same as characters there.
-        let pairs = test.id.bytes().zip(previous.map_or("", |(it, _)| &it.id).bytes());
+        // Share only plain ASCII, where Rust's byte offsets equal JavaScript's character offsets.
+        let pairs = test.id.bytes().zip(previous.map_or("", |(before, _)| &before.id).bytes());
         let shared = pairs.take_while(|&(ours, theirs)| ours == theirs && is_plain(ours)).count();
-        // A cancelled run has little time, and may have left most of its tests in the same way.
-        let same = previous.filter(|(it, _)| is_left_alike(it, test));
-        let story = same.map_or_else(|| stories.add(test), |(_, story)| story);
-        previous = Some((test, story));
+        // A cancelled run must write its reports quickly, and may have very many unstarted tests
+        // with identical details. Reuse the previous entry without serializing them again.
+        let same = previous.filter(|(before, _)| are_unstarted_alike(before, test));
+        let entry = same.map_or_else(|| details.add(test), |(_, entry)| entry);
+        previous = Some((test, entry));
         let rest = &test.id[shared..];
         let rest = if rest.bytes().all(is_plain) { rest.into() } else { printable(rest).into() };
-        let (start, duration) = (test.start.map(short), short(test.duration));
-        Row(shared, rest, test.outcome, start, duration, test.worker, story)
+        let start = test.start.map(short);
+        let duration = short(test.duration);
+        Row(shared, rest, test.outcome, start, duration, test.worker, entry)
     };
     suite.tests.iter().map(row).collect()
 }
 
-/// Whether neither was started, for one reason.
-fn is_left_alike(a: &Test, b: &Test) -> bool {
+/// Whether neither test was started, and both have the same details.
+fn are_unstarted_alike(a: &Test, b: &Test) -> bool {
     let marks = |test: &Test| (test.attempts, test.call, test.quarantined, test.recent);
     a.attempts == 0 && marks(a) == marks(b) && a.last == b.last && a.rerun == b.rerun
 }
 
-impl Stories {
+impl DetailsTable {
     fn add(&mut self, test: &Test) -> Option<usize> {
         let is_routine = test.outcome == Outcome::Passed && test.attempts == 1 && !test.quarantined;
         if is_routine && test.call.is_none() && test.properties.is_empty() && test.message.is_none()
@@ -118,12 +121,12 @@ impl Stories {
         }
         let bytes =
             if test.failure().is_some() { &mut self.failure_bytes } else { &mut self.other_bytes };
-        let is_brief = *bytes > STORY_BYTES;
+        let is_brief = *bytes > MAX_DETAILS_BYTES;
         let dated = |earlier: &Attempt| {
             let when = json!({"start": earlier.start, "duration": earlier.duration, "worker": earlier.worker});
             json!({"when": when, "what": attempt(earlier, is_brief)})
         };
-        let story = json!({
+        let entry = json!({
             "last": attempt(test, is_brief),
             "earlier": test.earlier.iter().map(dated).collect::<Value>(),
             "attempts": test.attempts,
@@ -133,9 +136,9 @@ impl Stories {
             "remark": test.remark(),
             "rerun": test.rerun,
         });
-        Some(*self.indices.entry(story.to_string()).or_insert_with_key(|text| {
+        Some(*self.indices.entry(entry.to_string()).or_insert_with_key(|text| {
             *bytes += text.len();
-            self.all.push(cleaned(story));
+            self.all.push(cleaned(entry));
             self.all.len() - 1
         }))
     }
@@ -145,7 +148,7 @@ fn attempt(attempt: &Attempt, is_brief: bool) -> Value {
     let Attempt { outcome, cause, message, traceback, output, file, line, properties, .. } =
         attempt;
     if is_brief {
-        let message = message.as_deref().map(|message| one_line(message, BRIEF_MESSAGE));
+        let message = message.as_deref().map(|message| one_line(message, MAX_BRIEF_MESSAGE_CHARS));
         let is_cut = traceback.is_some() || output.is_some() || !properties.is_empty();
         return json!({"outcome": outcome, "cause": cause, "message": message, "cut": is_cut});
     }
@@ -167,10 +170,10 @@ fn cleaned(value: Value) -> Value {
         Value::String(text) => printable(&text).into(),
         Value::Array(items) => items.into_iter().map(cleaned).collect(),
         Value::Object(fields) => {
-            let said = fields
+            let present = fields
                 .into_iter()
-                .filter(|(_, it)| !matches!(it, Value::Null | Value::Bool(false)));
-            said.map(|(name, value)| (name, cleaned(value))).collect()
+                .filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false)));
+            present.map(|(name, value)| (name, cleaned(value))).collect()
         }
         other => other,
     }

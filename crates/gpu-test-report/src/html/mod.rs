@@ -1,7 +1,7 @@
-//! `report.html`: the page in `page/`, with the results inside it as JSON.
+//! Writes `report.html`: the page in `page/`, with the results inside it as JSON.
 //!
-//! Users' text reaches the page only as that JSON, and the scripts put it only in text nodes. Should
-//! either fail, the content security policy still lets nothing run or load but our own files.
+//! Text from tests reaches the page only as that JSON, and the scripts put it only in text nodes.
+//! As a second defence, the content security policy allows only our own script and style.
 
 mod data;
 mod logs;
@@ -32,15 +32,16 @@ const SCRIPT: &str = concat!(
     include_str!("page/main.js"),
 );
 
-/// `folder` is the one that the reports go in.
+/// Writes the page to `file`. `folder` is the results folder, whose logs the page embeds.
 pub(crate) fn write(results: &Results, folder: &Path, file: &mut dyn Write) -> io::Result<()> {
-    // A browser hashes them with plain line ends, whatever git checked out.
+    // Browsers hash inline code with `\n` line ends, even if git checked it out with `\r\n`.
     let [style, script] = [STYLE, SCRIPT].map(|source| source.replace("\r\n", "\n"));
     let data = serde_json::to_string(&Data::new(results, logs::read(results, folder)))?;
     let verdict =
         format!("{}: {} in {}", results.status, results.counts(), elapsed(results.duration));
 
-    // The odd pieces are the names between `{{` and `}}`. What fills them is not searched for more.
+    // Pieces at odd indices are the placeholders between `{{` and `}}`. The template is split once,
+    // so text that fills a placeholder is never taken for another placeholder.
     for (index, piece) in PAGE.split("{{").flat_map(|piece| piece.split("}}")).enumerate() {
         let text = match piece {
             _ if index % 2 == 0 => piece,

@@ -1,61 +1,71 @@
 //! Joins the results of several runs, and checks that they fit together.
 
 mod attempts;
+mod phrases;
 mod shards;
 
-use std::collections::{BTreeMap, HashMap};
+use indexmap::IndexMap;
 
+use self::phrases::{describe_groups, group_by_value, listed};
 use self::shards::{Piece, Shard};
-use crate::{Part, Results, Status, Suite, Test};
-
-/// A message or a part's name lists no more than this.
-const MOST_NAMED: usize = 5;
+use crate::model::{Part, Results, Status, Suite, Test};
 
 /// One run to [`merge`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Source {
-    /// What messages call it, such as its folder.
+    /// The name that messages use for the run, such as its folder.
     pub name: String,
-    /// What it reported.
+    /// The run's results.
     pub results: Results,
-    /// What tells its CI job from all others, if that is known. Only a later attempt at that same
-    /// job can then replace it, so two jobs that carry the same labels cannot hide each other.
+    /// A unique id of the run's CI job, if one is known. Only a later attempt of that same job can
+    /// then replace the run, so two jobs with the same labels cannot hide each other's results.
     pub origin: Option<String>,
 }
 
 impl Source {
-    /// A run that any later run of the same suites replaces.
+    /// Creates a source with no `origin`, which any later run of the same suites replaces.
     pub fn new(name: impl Into<String>, results: Results) -> Self {
         Self { name: name.into(), results, origin: None }
     }
 }
 
-/// What [`merge`] made.
+/// The labels that all shards of one suite share. Merged suites are sorted by this key.
+type SuiteKey = [Option<String>; 5];
+
+fn suite_key(suite: &Suite) -> SuiteKey {
+    let Suite { job, platform, device, name, variant, .. } = suite;
+    [job.clone(), platform.clone(), device.clone(), Some(name.clone()), variant.clone()]
+}
+
+/// The result of [`merge`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Merged {
-    /// The whole. Its reason lists the mismatches and the failures.
+    /// The merged results. Their `reason` lists the mismatches and the failures.
     pub results: Results,
-    /// The indices of the sources that are in it. The others were repeats, or were replaced.
+    /// The indices of the sources that were merged. The others were duplicates, or were replaced by
+    /// a later run.
     pub used: Vec<usize>,
-    /// Why the sources are not one whole run, such as a missing shard. Any of these fails it.
+    /// Why the sources do not make one complete run, such as a missing shard. Any mismatch makes
+    /// the merged status `Failed`.
     pub mismatches: Vec<String>,
     /// A line for each part that did not pass.
     pub failures: Vec<String>,
 }
 
-/// Makes one suite of each suite's shards, and puts all else side by side.
+/// Joins the shards of each suite into one suite, and lists all other suites side by side.
 ///
-/// A run replaces an earlier one of the same suites and shard, which is a mismatch if a test is so
-/// lost. The order of the sources does not matter. Coverage is left out, since percentages do not
-/// add up.
+/// A run replaces an earlier run of the same suites and shard. If the later run lacks a test that
+/// the earlier one had, that is a mismatch. The order of the sources does not matter. Coverage is
+/// left out, since percentages cannot be added.
 ///
 /// ```
 /// use gpu_test_report::{Outcome, Results, Source, Status, Suite, Test, merge};
 ///
 /// let mut suite = Suite::new("unit");
-/// (suite.status, suite.shard) = (Status::Passed, Some("1/2".into()));
+/// suite.status = Status::Passed;
+/// suite.shard = Some("1/2".into());
 /// suite.tests.push(Test::new("test_gemm.py::test_scale", Outcome::Passed));
 /// let mut results = Results::new(Status::Passed);
 /// results.suites.push(suite);
@@ -67,13 +77,15 @@ pub struct Merged {
 pub fn merge(sources: Vec<Source>) -> Merged {
     let mut whole = Results::new(Status::Passed);
     let mut mismatches = Vec::new();
-    let commits = by_value(sources.iter().map(|it| (it.results.commit.as_deref(), &it.name[..])));
+    let commits = sources.iter().map(|run| (run.results.commit.as_deref(), &run.name[..]));
+    let commits = group_by_value(commits);
     match &commits[..] {
         [] => mismatches.push("there are no results to merge".into()),
         [(commit, _)] => whole.commit = commit.map(String::from),
         _ => {
-            let sides = sides(&commits, |it| format!("{:.12}", it.unwrap_or("no commit")));
-            mismatches.push(format!("the results are of different commits: {sides}"));
+            let groups =
+                describe_groups(&commits, |id| format!("{:.12}", id.unwrap_or("no commit")));
+            mismatches.push(format!("the results are of different commits: {groups}"));
         }
     }
 
@@ -84,66 +96,46 @@ pub fn merge(sources: Vec<Source>) -> Merged {
     sources.sort_by_cached_key(|(_, source)| {
         let first = source.results.suites.first();
         let shard = first.and_then(|suite| Shard::of(suite).ok());
-        (first.map(Key::of), shard, source.name.clone())
+        (first.map(suite_key), shard, source.name.clone())
     });
     let used = sources.iter().map(|(index, _)| *index).collect();
 
-    let (mut failures, mut groups, mut places) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut failures = Vec::new();
+    let mut suites = IndexMap::<_, Vec<_>>::new();
     for (_, Source { name, mut results, .. }) in sources {
         failures.extend(failure(&name, &results));
-        adopt(&mut whole, &name, &mut results);
+        add_part(&mut whole, &name, &mut results);
         for suite in results.suites {
-            let place = *places.entry(Key::of(&suite)).or_insert_with(|| {
-                groups.push(Vec::new());
-                groups.len() - 1
-            });
-            groups[place].push(Piece { source: name.clone(), suite });
+            let pieces = suites.entry(suite_key(&suite)).or_default();
+            pieces.push(Piece { source: name.clone(), suite });
         }
     }
-    whole.suites = groups.into_iter().map(|pieces| shards::join(pieces, &mut mismatches)).collect();
+    whole.suites =
+        suites.into_values().map(|pieces| shards::join(pieces, &mut mismatches)).collect();
     mismatches.extend(attempts::lost(&replaced, &whole.suites));
 
     let lines: Vec<&str> = mismatches.iter().chain(&failures).map(String::as_str).collect();
     if !lines.is_empty() {
-        (whole.status, whole.reason) = (Status::Failed, Some(lines.join("\n")));
+        whole.status = Status::Failed;
+        whole.reason = Some(lines.join("\n"));
     } else if whole.suites.iter().all(|suite| suite.status == Status::Skipped) {
-        (whole.status, whole.reason) = (Status::Skipped, Some("every suite was skipped".into()));
+        whole.status = Status::Skipped;
+        whole.reason = Some("every suite was skipped".into());
     }
     Merged { results: whole, used, mismatches, failures }
 }
 
-/// What the shards of one suite have in common.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Key {
-    job: Option<String>,
-    platform: Option<String>,
-    device: Option<String>,
-    name: String,
-    variant: Option<String>,
-}
-
-impl Key {
-    fn of(suite: &Suite) -> Self {
-        Self {
-            job: suite.job.clone(),
-            platform: suite.platform.clone(),
-            device: suite.device.clone(),
-            name: suite.name.clone(),
-            variant: suite.variant.clone(),
-        }
-    }
-}
-
-/// Says what is wrong with a run. Its own verdict is not taken on trust.
+/// Describes why a run did not pass, if it did not. Checks the suites and tests too, and does not
+/// rely on the run's own status.
 fn failure(source: &str, results: &Results) -> Option<String> {
-    let is_green = |status| matches!(status, Status::Passed | Status::Skipped);
-    let is_sound = |suite: &Suite| is_green(suite.status) && !suite.tests.iter().any(Test::fails);
+    let has_passed =
+        |suite: &Suite| suite.status.is_green() && !suite.tests.iter().any(Test::fails);
     let what = match results.status {
         Status::Error => "ended in an error",
         Status::Cancelled => "was cancelled",
         Status::Failed => "failed",
         Status::Passed if results.suites.is_empty() => "has no suites",
-        _ if results.suites.iter().all(is_sound) => return None,
+        _ if results.suites.iter().all(has_passed) => return None,
         _ => "has a suite that did not pass",
     };
     let label = label(results).filter(|_| results.parts.is_empty());
@@ -152,21 +144,22 @@ fn failure(source: &str, results: &Results) -> Option<String> {
     Some(format!("{who} {what}{}", why.map(|why| format!(": {why}")).unwrap_or_default()))
 }
 
-/// Such as `unit, qa (cuda) 1/4`.
+/// Names a run by its suites, labels and shard, such as `unit, qa (cuda) 1/4`.
 fn label(results: &Results) -> Option<String> {
     let first = results.suites.first()?;
     let mut names: Vec<_> = results.suites.iter().map(|suite| &suite.name).collect();
     names.dedup();
-    let mut stand_in = Suite::new(listed(&names, names.len()));
-    stand_in.job.clone_from(&first.job);
-    stand_in.platform.clone_from(&first.platform);
-    stand_in.device.clone_from(&first.device);
+    let mut labelled = Suite::new(listed(&names, names.len()));
+    labelled.job.clone_from(&first.job);
+    labelled.platform.clone_from(&first.platform);
+    labelled.device.clone_from(&first.device);
     let shard = first.shard.as_ref().map(|shard| format!(" {shard}")).unwrap_or_default();
-    Some(stand_in.title() + &shard)
+    Some(labelled.title() + &shard)
 }
 
-/// Lists a run among the parts of `whole`, and has its times count from its own start.
-fn adopt(whole: &mut Results, source: &str, run: &mut Results) {
+/// Adds `run` to the parts of `whole`, and makes its times relative to the start of the run instead
+/// of the start of each suite.
+fn add_part(whole: &mut Results, source: &str, run: &mut Results) {
     let base = whole.parts.len();
     if run.parts.is_empty() {
         let gpus = run.suites.iter().map(|suite| &suite.gpus).max_by_key(|gpus| gpus.len());
@@ -181,7 +174,8 @@ fn adopt(whole: &mut Results, source: &str, run: &mut Results) {
     whole.parts.append(&mut run.parts);
     whole.started = whole.started.into_iter().chain(run.started).reduce(f64::min);
     whole.attempt = whole.attempt.max(run.attempt);
-    // From first start to last end would count the hours before someone asked for a re-run.
+    // Use the longest part. The time from first start to last end would include the hours that
+    // passed before someone asked for a re-run.
     whole.duration = whole.duration.max(run.duration);
 
     let renumber = |part: &mut Option<usize>| *part = Some(base.saturating_add(part.unwrap_or(0)));
@@ -198,34 +192,5 @@ fn adopt(whole: &mut Results, source: &str, run: &mut Results) {
         for attempt in shards::attempts(&mut suite.tests) {
             attempt.start = attempt.start.map(|start| start + shift);
         }
-    }
-}
-
-/// Each distinct value, with the names of those that have it.
-fn by_value<V: Ord, N: Ord>(pairs: impl Iterator<Item = (V, N)>) -> Vec<(V, Vec<N>)> {
-    let mut groups: BTreeMap<V, Vec<N>> = BTreeMap::new();
-    for (value, name) in pairs {
-        groups.entry(value).or_default().push(name);
-    }
-    for names in groups.values_mut() {
-        names.sort();
-    }
-    groups.into_iter().collect()
-}
-
-/// Such as `9f2c in a, b; 77e0 in c`.
-fn sides<V, N: ToString>(groups: &[(V, Vec<N>)], shown: impl Fn(&V) -> String) -> String {
-    let side = |(value, names): &(V, Vec<N>)| {
-        format!("{} in {}", shown(value), listed(names.iter().map(N::to_string), names.len()))
-    };
-    groups.iter().map(side).collect::<Vec<_>>().join("; ")
-}
-
-/// The first few of `count` items.
-fn listed(items: impl IntoIterator<Item: ToString>, count: usize) -> String {
-    let named: Vec<_> = items.into_iter().take(MOST_NAMED).map(|it| it.to_string()).collect();
-    match count.saturating_sub(named.len()) {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
     }
 }

@@ -1,10 +1,10 @@
-//! Makes one suite of its shards, and finds whatever shows that a test did not run exactly once.
+//! Joins a suite's shards, and reports any sign that a test did not run exactly once.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use super::{by_value, listed, sides};
-use crate::{Attempt, Outcome, Split, Status, Suite, Test};
+use super::phrases::{describe_groups, group_by_value, listed};
+use crate::model::{Attempt, Outcome, Split, Status, Suite, Test};
 
 /// One run's share of a suite.
 pub(super) struct Piece {
@@ -19,15 +19,14 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    /// An unsharded suite is its own only shard. The error is the text that is no shard.
+    /// Parses the suite's `K/N`. An unsharded suite is `1/1`. The error holds the invalid text.
     pub(super) fn of(suite: &Suite) -> Result<Self, &str> {
         let text = suite.shard.as_deref().unwrap_or("1/1");
-        let parse = || {
-            let (number, count) = text.split_once('/')?;
-            let (number, count) = (number.parse().ok()?, count.parse().ok()?);
-            (1..=count).contains(&number).then_some(Self { count, number })
-        };
-        parse().ok_or(text)
+        let (number, count) = text.split_once('/').ok_or(text)?;
+        match (number.parse(), count.parse()) {
+            (Ok(number), Ok(count)) if (1..=count).contains(&number) => Ok(Self { count, number }),
+            _ => Err(text),
+        }
     }
 }
 
@@ -37,28 +36,31 @@ impl fmt::Display for Shard {
     }
 }
 
-/// `pieces` is not empty.
+/// Joins the pieces of one suite, and adds to `mismatches` whatever does not fit. `pieces` must not
+/// be empty.
 pub(super) fn join(mut pieces: Vec<Piece>, mismatches: &mut Vec<String>) -> Suite {
     pieces.sort_by_key(|piece| Shard::of(&piece.suite).ok());
     let found = check(&pieces);
     let mut suites = pieces.into_iter().map(|piece| piece.suite);
     let mut whole = suites.next().expect("a suite has a piece");
-    let mut files: HashSet<_> = whole.tests.iter().filter_map(of_collection).collect();
-    let mut next_worker = workers_in(&mut whole);
+    let mut files: HashSet<_> = whole.tests.iter().filter_map(collection_result_key).collect();
+    let mut next_worker = worker_count(&mut whole);
     for mut suite in suites {
         let offset = next_worker;
-        next_worker = offset.saturating_add(workers_in(&mut suite));
+        next_worker = offset.saturating_add(worker_count(&mut suite));
         for number in worker_numbers(&mut suite) {
             *number = number.saturating_add(offset);
         }
-        suite.tests.retain(|test| of_collection(test).is_none_or(|file| files.insert(file)));
-        absorb(&mut whole, suite);
+        suite.tests.retain(|test| collection_result_key(test).is_none_or(|key| files.insert(key)));
+        add_shard(&mut whole, suite);
     }
     let mut warnings = HashSet::new();
     whole.warnings.retain(|warning| warnings.insert(warning.clone()));
-    (whole.shard, whole.split) = (None, None);
+    whole.shard = None;
+    whole.split = None;
     if !found.is_empty() {
-        (whole.status, whole.reason) = (Status::Failed, Some(found.join("; ")));
+        whole.status = Status::Failed;
+        whole.reason = Some(found.join("; "));
     }
     mismatches
         .extend(found.iter().map(|mismatch| format!("suite `{}`: {mismatch}", whole.title())));
@@ -69,27 +71,31 @@ pub(super) fn attempts(tests: &mut [Test]) -> impl Iterator<Item = &mut Attempt>
     tests.iter_mut().flat_map(|test| test.earlier.iter_mut().chain([&mut test.last]))
 }
 
-/// Every mention of a worker. One that was killed with its run is named only by its tests.
+/// Every worker number in the suite. A worker that was killed with its run appears only in its
+/// tests' attempts, and not in `suite.workers`.
 fn worker_numbers(suite: &mut Suite) -> impl Iterator<Item = &mut usize> {
     let of_tests = attempts(&mut suite.tests).filter_map(|attempt| attempt.worker.as_mut());
     suite.workers.iter_mut().map(|worker| &mut worker.number).chain(of_tests)
 }
 
-fn workers_in(suite: &mut Suite) -> usize {
+fn worker_count(suite: &mut Suite) -> usize {
     worker_numbers(suite).map(|number| number.saturating_add(1)).max().unwrap_or(0)
 }
 
-/// A file that was skipped or could not be collected, which every shard may have met.
-fn of_collection(test: &Test) -> Option<(String, Option<String>)> {
+/// Returns a key for removing duplicates if `test` is really a file that was skipped or could not
+/// be collected. Every shard may report such a file.
+fn collection_result_key(test: &Test) -> Option<(String, Option<String>)> {
     let is_file = matches!(test.outcome, Outcome::Error | Outcome::Skipped)
         && test.call.is_none()
         && !test.id.contains("::");
-    is_file.then(|| (test.id.clone(), test.message.clone().filter(|_| test.fails())))
+    let error = test.message.as_ref().filter(|_| test.fails());
+    if is_file { Some((test.id.clone(), error.cloned())) } else { None }
 }
 
-fn absorb(whole: &mut Suite, mut shard: Suite) {
-    let gravity = |suite: &Suite| match suite.status {
-        // A shard that got nothing of a suite passes, even where the suite cannot run.
+fn add_shard(whole: &mut Suite, mut shard: Suite) {
+    let severity = |suite: &Suite| match suite.status {
+        // A shard that was assigned no tests passes even where the suite cannot run, so it must not
+        // outrank a shard that skipped the suite.
         Status::Passed if suite.tests.is_empty() => 0,
         Status::Skipped => 1,
         Status::Passed => 2,
@@ -97,8 +103,9 @@ fn absorb(whole: &mut Suite, mut shard: Suite) {
         Status::Failed => 4,
         Status::Error => 5,
     };
-    if gravity(&shard) > gravity(whole) {
-        (whole.status, whole.reason) = (shard.status, shard.reason);
+    if severity(&shard) > severity(whole) {
+        whole.status = shard.status;
+        whole.reason = shard.reason;
     }
     if whole.versions.is_empty() {
         whole.versions = shard.versions;
@@ -112,7 +119,8 @@ fn absorb(whole: &mut Suite, mut shard: Suite) {
     whole.tests.append(&mut shard.tests);
 }
 
-/// Says no more once a mismatch explains those that would follow from it.
+/// Returns the mismatches among a suite's pieces. Stops at a mismatch that would cause further
+/// ones, so that only the root cause is reported.
 fn check(pieces: &[Piece]) -> Vec<String> {
     let mut shards = Vec::new();
     for Piece { source, suite } in pieces {
@@ -122,12 +130,13 @@ fn check(pieces: &[Piece]) -> Vec<String> {
         }
     }
     let sources = || shards.iter().zip(pieces).map(|((shard, _), piece)| (*shard, &piece.source));
-    let counts = by_value(sources().map(|(shard, source)| (shard.count, source)));
+    let counts = group_by_value(sources().map(|(shard, source)| (shard.count, source)));
     if counts.len() > 1 {
-        let sides = sides(&counts, usize::to_string);
-        return vec![format!("its parts have different numbers of shards: {sides}")];
+        let groups = describe_groups(&counts, usize::to_string);
+        return vec![format!("its parts have different numbers of shards: {groups}")];
     }
-    if let Some((shard, names)) = by_value(sources()).iter().find(|(_, names)| names.len() > 1) {
+    let runs = group_by_value(sources());
+    if let Some((shard, names)) = runs.iter().find(|(_, names)| names.len() > 1) {
         let what = if shard.count == 1 { "it".into() } else { format!("shard {shard}") };
         let names = listed(names, names.len());
         return vec![format!("{what} ran more than once, with the same labels: {names}")];
@@ -154,38 +163,41 @@ fn missing(shards: &[(Shard, &Suite)]) -> Option<String> {
     }
 }
 
+/// Checks that the shards collected the same tests and divided them in the same way.
 fn disagreement(shards: &[(Shard, &Suite)]) -> Option<String> {
     let with = |status| shards.iter().filter(move |(_, suite)| suite.status == status);
-    // One that collected and got no test still shows that the suite can run.
+    // A shard that started a worker shows that the suite can run, even if it got no tests.
     let has_run = |suite: &Suite| !suite.tests.is_empty() || !suite.workers.is_empty();
     if let (Some((idle, suite)), Some((busy, _))) =
-        (with(Status::Skipped).next(), with(Status::Passed).find(|(_, it)| has_run(it)))
+        (with(Status::Skipped).next(), with(Status::Passed).find(|(_, suite)| has_run(suite)))
     {
         let why = suite.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
         return Some(format!("shard {idle} skipped it{why}, but shard {busy} ran its share"));
     }
     let splits = || shards.iter().filter_map(|(shard, suite)| Some((suite.split.as_ref()?, shard)));
-    let collections = by_value(splits().map(|(it, shard)| ((it.total, &it.collection), shard)));
+    let collections =
+        group_by_value(splits().map(|(split, shard)| ((split.total, &split.collection), shard)));
     if collections.len() > 1 {
-        let sides = sides(&collections, |(total, digest)| format!("{total} ({digest:.8})"));
-        return Some(format!("the shards collected different tests: {sides}"));
+        let groups =
+            describe_groups(&collections, |(total, digest)| format!("{total} ({digest:.8})"));
+        return Some(format!("the shards collected different tests: {groups}"));
     }
-    let assignments = by_value(splits().map(|(it, shard)| (&it.assignment, shard)));
+    let assignments = group_by_value(splits().map(|(split, shard)| (&split.assignment, shard)));
     if assignments.len() > 1 {
-        let sides = sides(&assignments, |digest| format!("{digest:.8}"));
+        let groups = describe_groups(&assignments, |digest| format!("{digest:.8}"));
         return Some(format!(
-            "the shards split it differently, as by different histories: {sides}"
+            "the shards split it differently, as by different histories: {groups}"
         ));
     }
-    if let Some(mismatch) = cut_differently(with(Status::Passed)) {
+    if let Some(mismatch) = cut_file_mismatch(with(Status::Passed)) {
         return Some(mismatch);
     }
-    let (silent, _) =
+    let (without_split, _) =
         with(Status::Passed).find(|(_, suite)| suite.split.is_none() && !assignments.is_empty())?;
-    Some(format!("shard {silent} does not say how it split the tests"))
+    Some(format!("shard {without_split} does not say how it split the tests"))
 }
 
-fn cut_differently<'a>(shards: impl Iterator<Item = &'a (Shard, &'a Suite)>) -> Option<String> {
+fn cut_file_mismatch<'a>(shards: impl Iterator<Item = &'a (Shard, &'a Suite)>) -> Option<String> {
     let mut firsts = HashMap::new();
     for (shard, suite) in shards {
         for (file, digest) in suite.split.iter().flat_map(|split| &split.cut_files) {
@@ -201,23 +213,25 @@ fn cut_differently<'a>(shards: impl Iterator<Item = &'a (Shard, &'a Suite)>) -> 
 }
 
 fn repeats(shards: &[(Shard, &Suite)]) -> Option<String> {
-    // Growing a table that has left the processor's cache is the dearest part of a large merge.
+    // Allocate once: growing a large hash table is the slowest part of a large merge.
     let most = shards.iter().map(|(_, suite)| suite.tests.len()).sum();
-    let (mut homes, mut repeats) = (HashMap::with_capacity(most), Vec::new());
+    let mut first_shards = HashMap::with_capacity(most);
+    let mut repeats = Vec::new();
     for (shard, suite) in shards {
-        for test in suite.tests.iter().filter(|test| of_collection(test).is_none()) {
-            let home = *homes.entry((test.call, &test.id)).or_insert(shard);
-            // A fault outside all tests has the same name on each shard, such as `(teardown)`.
-            if home != shard && !test.id.starts_with('(') {
-                repeats.push(format!("{} ({home} and {shard})", test.id));
+        for test in suite.tests.iter().filter(|test| collection_result_key(test).is_none()) {
+            let first_shard = *first_shards.entry((test.call, &test.id)).or_insert(shard);
+            // An error outside all tests has the same id on each shard, such as `(teardown)`.
+            if first_shard != shard && !test.id.starts_with('(') {
+                repeats.push(format!("{} ({first_shard} and {shard})", test.id));
             }
         }
     }
-    let count = repeats.len();
-    (count > 0).then(|| format!("more than one shard ran {}", listed(repeats, count)))
+    let names = listed(&repeats, repeats.len());
+    if repeats.is_empty() { None } else { Some(format!("more than one shard ran {names}")) }
 }
 
-/// Only shards that passed are sure to have reported all of their share.
+/// Checks that the shards' tests add up to the number collected. Applies only if every shard
+/// passed, since a shard that failed may have stopped early.
 fn miscount(shards: &[(Shard, &Suite)]) -> Option<String> {
     if shards.iter().any(|(_, suite)| suite.status != Status::Passed) {
         return None;
@@ -225,13 +239,15 @@ fn miscount(shards: &[(Shard, &Suite)]) -> Option<String> {
     let listed = shards.iter().map(|(_, suite)| suite.tests.len()).sum();
     let split = shards[0].1.split.as_ref();
     let Some(&Split { total, .. }) = split.filter(|split| !split.coarse) else {
-        return (listed == 0).then(|| "no shard ran a test".into());
+        return if listed == 0 { Some("no shard ran a test".into()) } else { None };
     };
-    // A file that was skipped as a whole need not be among those that were counted.
+    // A file that was skipped as a whole may or may not be in `total`, so accept a range.
     let distinct = |(_, suite): &(Shard, &Suite)| {
-        let tests = suite.tests.iter().filter(|test| of_collection(test).is_none());
+        let tests = suite.tests.iter().filter(|test| collection_result_key(test).is_none());
         tests.map(|test| &test.id).collect::<HashSet<_>>().len()
     };
-    let adds_up = (shards.iter().map(distinct).sum()..=listed).contains(&total);
-    (!adds_up).then(|| format!("{total} tests were collected, but the shards report {listed}"))
+    if (shards.iter().map(distinct).sum()..=listed).contains(&total) {
+        return None;
+    }
+    Some(format!("{total} tests were collected, but the shards report {listed}"))
 }

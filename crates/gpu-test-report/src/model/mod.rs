@@ -1,14 +1,23 @@
 //! The result model. `results.json` is these types, serialized.
 
+mod counts;
+mod coverage;
+mod environment;
+mod split;
+mod status;
 mod test;
-mod verdict;
+mod timeline;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::test::{Attempt, Test};
-pub use self::verdict::{Cause, Outcome, Status};
-use crate::timeline::rounded;
-use crate::{Counts, Coverage, Gpu, Part, Split, Step, Version};
+pub use self::counts::Counts;
+pub use self::coverage::{ChangedLines, Coverage};
+pub use self::environment::{Gpu, Version};
+pub use self::split::Split;
+pub use self::status::{Cause, Outcome, Status};
+pub use self::test::{Attempt, Recent, Test};
+use self::timeline::rounded;
+pub use self::timeline::{MERGED_PARTS, Part, Step};
 
 /// A whole run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,16 +25,16 @@ use crate::{Counts, Coverage, Gpu, Part, Split, Step, Version};
 pub struct Results {
     /// The version of this format.
     pub version: u32,
-    /// The verdict.
+    /// How the run ended.
     pub status: Status,
-    /// Why, where the tests' outcomes do not say.
+    /// The reason for the status, if the tests' outcomes do not explain it.
     pub reason: Option<String>,
     /// The commit that was tested.
     pub commit: Option<String>,
-    /// When it began, in seconds since 1970.
+    /// When the run began, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<f64>,
-    /// Which attempt at its CI job it was, from 1.
+    /// Which attempt of the CI job this run was, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
     /// Seconds of wall time.
@@ -34,12 +43,12 @@ pub struct Results {
     /// The runs that were merged into this one, if any were.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
-    /// Where its time went, in the order they began.
+    /// The timed steps of the run, in the order they began.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
     /// The selected suites, in the order they ran.
     pub suites: Vec<Suite>,
-    /// How much of the code they ran, if that was measured.
+    /// How much of the code the tests ran, if that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
 }
@@ -89,7 +98,7 @@ impl Results {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Suite {
-    /// Its name in the configuration.
+    /// The suite's name in the configuration.
     pub name: String,
     /// The variant that ran.
     pub variant: Option<String>,
@@ -104,18 +113,18 @@ pub struct Suite {
     /// How its tests were divided among the shards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<Split>,
-    /// The verdict.
+    /// How the suite ended.
     pub status: Status,
-    /// Why, where the tests' outcomes do not say.
+    /// The reason for the status, if the tests' outcomes do not explain it.
     pub reason: Option<String>,
-    /// Seconds from the start of the run. In merged results it is 0, and the times of workers and
-    /// attempts count from the start of their part.
+    /// When the suite began, in seconds from the start of the run. In merged results this is 0, and
+    /// the times of workers and attempts count from the start of their part.
     #[serde(default, serialize_with = "rounded")]
     pub start: f64,
     /// Seconds of wall time, summed over its shards.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
-    /// What deserves a look but fails nothing, such as a leaked process.
+    /// Problems that do not fail the suite, such as a leaked process.
     pub warnings: Vec<String>,
     /// The processes that ran its tests, in the order they ended.
     #[serde(default)]
@@ -123,15 +132,15 @@ pub struct Suite {
     /// The versions of Python, torch, CUDA and whatever else was required.
     #[serde(default)]
     pub versions: Vec<Version>,
-    /// The GPUs that it could see.
+    /// The GPUs that the suite could see.
     #[serde(default)]
     pub gpus: Vec<Gpu>,
-    /// Its tests, in the order they ended.
+    /// The suite's tests, in the order they ended.
     pub tests: Vec<Test>,
 }
 
 impl Suite {
-    /// A suite that has not run yet. It counts as cancelled until it has.
+    /// Creates a suite that has not run yet. Its status starts as `Cancelled`.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -153,7 +162,7 @@ impl Suite {
         }
     }
 
-    /// The name with every label that tells this suite from another of that name.
+    /// The name followed by the variant, job, platform and device, such as `unit (fused, cuda)`.
     pub fn title(&self) -> String {
         let labels = [&self.variant, &self.job, &self.platform, &self.device];
         let labels: Vec<&str> = labels.into_iter().filter_map(Option::as_deref).collect();
@@ -174,7 +183,7 @@ impl Suite {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Worker {
-    /// Counts the suite's workers from 0.
+    /// The worker's number within its suite, counted from 0.
     pub number: usize,
     /// In merged results, an index into [`Results::parts`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -182,17 +191,17 @@ pub struct Worker {
     /// Seconds from the start of the suite.
     #[serde(serialize_with = "rounded")]
     pub start: f64,
-    /// Seconds.
+    /// How long the worker lived, in seconds.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
-    /// The GPUs that it could see, as the visibility variable names them.
+    /// The GPUs that the worker could see, as the visibility variable names them.
     pub gpus: Vec<String>,
-    /// The most bytes of GPU memory that it and its descendants were seen to hold.
+    /// The highest sampled GPU memory use of the worker and its descendants, in bytes.
     pub peak_gpu_memory: Option<u64>,
 }
 
 impl Worker {
-    /// A worker of which nothing else is known yet.
+    /// Creates a worker with the given number, and no times or GPUs.
     pub fn new(number: usize) -> Self {
         Self {
             number,

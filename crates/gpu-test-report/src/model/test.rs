@@ -4,28 +4,32 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Outcome};
-use crate::Recent;
-use crate::timeline::{rounded, rounded_if_any};
+use super::status::{Cause, Outcome};
+use super::timeline::{rounded, rounded_if_any};
 
-/// The final result of one test, or of a fault that belongs to no test.
+/// How many passes in a row suggest that a quarantined test is fixed.
+const PASSES_TO_LEAVE_QUARANTINE: u32 = 5;
+
+/// The final result of one test, or of an error that belongs to no test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Test {
     /// pytest's node id.
     pub id: String,
-    /// Which of a script's pytest calls ran it, from 1. With `id`, it tells a suite's tests apart.
+    /// Which of a script's pytest calls ran the test, counted from 1. `id` and `call` together
+    /// identify a test within its suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<u32>,
-    /// Whether it passed after failing.
+    /// Whether the test passed on a retry.
     pub flaky: bool,
-    /// Whether its failure fails nothing.
+    /// Whether the test is quarantined: it runs, but its failure does not fail the suite.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quarantined: bool,
-    /// Its latest runs, this one included, if it was flaky or is quarantined.
+    /// Counts over the test's latest runs, this one included. Set if the test was flaky or is
+    /// quarantined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recent: Option<Recent>,
-    /// How often it was started.
+    /// How many times the test was started.
     pub attempts: u32,
     /// How the last attempt went.
     #[serde(flatten)]
@@ -55,7 +59,7 @@ impl Test {
         }
     }
 
-    /// Whether it failed outside a quarantine.
+    /// Whether the test failed and is not quarantined.
     pub fn fails(&self) -> bool {
         self.outcome.is_failure() && !self.quarantined
     }
@@ -65,7 +69,22 @@ impl Test {
         if self.outcome.is_failure() { Some(&self.last) } else { self.earlier.first() }
     }
 
-    /// Changes every piece of text that came from outside, to mask or to cut it.
+    /// A phrase to print after the test's id, if the test is repeatedly flaky or has kept passing
+    /// in quarantine.
+    #[doc(hidden)]
+    pub fn remark(&self) -> Option<String> {
+        let Recent { runs, flaky, streak } = self.recent?;
+        if self.quarantined && streak >= PASSES_TO_LEAVE_QUARANTINE {
+            Some(format!("has passed its last {streak} runs, and can leave the quarantine"))
+        } else if flaky > 1 {
+            Some(format!("was flaky in {flaky} of its last {runs} runs"))
+        } else {
+            None
+        }
+    }
+
+    /// Applies `edit` to every string that came from the user's tests, to mask secrets or to
+    /// shorten it.
     #[doc(hidden)]
     pub fn edit_text(&mut self, mut edit: impl FnMut(&mut String)) {
         edit(&mut self.id);
@@ -73,16 +92,15 @@ impl Test {
         for attempt in self.earlier.iter_mut().chain([&mut self.last]) {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
-            attempt
-                .properties
-                .iter_mut()
-                .flat_map(|(name, value)| [name, value])
-                .for_each(&mut edit);
+            for (name, value) in &mut attempt.properties {
+                edit(name);
+                edit(value);
+            }
         }
     }
 }
 
-/// A test reads as its last attempt, as it does in `results.json`.
+/// Gives direct access to the last attempt's fields, which `results.json` also puts on the test.
 impl std::ops::Deref for Test {
     type Target = Attempt;
 
@@ -91,18 +109,30 @@ impl std::ops::Deref for Test {
     }
 }
 
+/// Counts over a test's latest runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Recent {
+    /// The number of runs on record.
+    pub runs: u32,
+    /// The number of those runs in which the test passed only on a retry.
+    pub flaky: u32,
+    /// The number of latest runs in a row in which the test passed at the first attempt.
+    pub streak: u32,
+}
+
 /// One try at a test: set-up, call and teardown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Attempt {
-    /// The worst of its reports.
+    /// The worst outcome among set-up, call and teardown.
     pub outcome: Outcome,
-    /// What ended it, if not the test's own code.
+    /// What ended the attempt, if not the test's own code.
     pub cause: Option<Cause>,
     /// Seconds from the start of the suite.
     #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "rounded_if_any")]
     pub start: Option<f64>,
-    /// Seconds.
+    /// How long the attempt took, in seconds.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
     /// The error, or the reason for a skip.
@@ -116,7 +146,7 @@ pub struct Attempt {
     /// What a failed attempt printed and logged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
-    /// The file that it failed in, named from the project's root if it lies within.
+    /// The file in which the attempt failed, relative to the project's root if it is inside it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<PathBuf>,
     /// The line of that file, from 1.

@@ -1,24 +1,31 @@
-//! The words for how something ended.
+//! How a run, a suite or a test ended.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The verdict on a suite or a run.
+/// How a suite or a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
     /// Tests ran, and none failed.
     Passed,
-    /// A test failed or did not finish, or there was none.
+    /// A test failed or did not finish, or no test was collected.
     Failed,
-    /// It was not run, on purpose.
+    /// Nothing was run, on purpose.
     Skipped,
-    /// It was stopped from outside.
+    /// The run was stopped from outside, as by a signal.
     Cancelled,
     /// The usage, the configuration or the machine is wrong.
     Error,
+}
+
+impl Status {
+    /// Whether the status lets a CI job succeed.
+    pub(crate) fn is_green(self) -> bool {
+        matches!(self, Self::Passed | Self::Skipped)
+    }
 }
 
 /// How a test ended.
@@ -26,24 +33,24 @@ pub enum Status {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// It passed.
+    /// The test passed.
     Passed,
-    /// It failed, crashed or timed out.
+    /// The test failed, crashed or timed out.
     Failed,
-    /// Its collection, set-up or teardown failed.
+    /// The test's collection, set-up or teardown failed.
     Error,
-    /// It was skipped.
+    /// The test was skipped.
     Skipped,
-    /// It failed, as its mark expected.
+    /// The test failed, as its `xfail` mark expected.
     Xfailed,
-    /// It passed, although its mark expected a failure.
+    /// The test passed, although its `xfail` mark expected a failure.
     Xpassed,
-    /// The run ended before it did.
+    /// The run ended before the test had a result.
     Unfinished,
 }
 
 impl Outcome {
-    /// Whether it is `Failed` or `Error`.
+    /// Whether the outcome is `Failed` or `Error`.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::Error)
     }
@@ -54,11 +61,11 @@ impl Outcome {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Cause {
-    /// Its process died.
+    /// The test's process died.
     Crash,
-    /// Its time, or the run's, ran out.
+    /// The test's time limit, or the run's, ran out.
     Timeout,
-    /// It left the GPU unusable for its process.
+    /// The test left the GPU unusable for its process.
     Device,
     /// The run was cancelled.
     Cancelled,

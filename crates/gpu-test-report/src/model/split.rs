@@ -1,31 +1,32 @@
-//! What shows that the shards of a suite fit together.
+//! The digests from which `merge` can tell that a suite's shards ran each test exactly once.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// One shard's view of the whole suite. Shards with equal views ran each test exactly once.
+/// How one shard divided the whole suite. If all shards have the same `total`, `collection` and
+/// `assignment`, each test was assigned to exactly one of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Split {
-    /// How many tests were collected, or how many files or commands, where those are dealt whole.
+    /// The number of tests collected, or of files or commands if those are assigned whole.
     pub total: usize,
     /// Whether `total` counts files or commands, each of which may give any number of tests.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub coarse: bool,
-    /// A digest of their ids, whatever their order.
+    /// A digest of all the collected ids. Their order does not affect it.
     pub collection: String,
-    /// A digest of which shard each went to.
+    /// A digest of the shard that each id was assigned to.
     pub assignment: String,
-    /// The files that were cut before they were collected, each with a digest of the tests that this
-    /// shard then found in it. Only the shards that have a part of a file name it.
+    /// The files that were divided between shards before collection, each with a digest of the
+    /// tests that this shard then collected from it. A shard lists only the files of which it has a
+    /// part.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cut_files: BTreeMap<String, String>,
 }
 
 impl Split {
-    /// The view of a shard that gave each of these ids to the shard with that number.
-    /// It is not `coarse`.
+    /// Computes the digests from pairs of a test id and the number of its shard. `coarse` is false.
     #[doc(hidden)]
     pub fn of<'a>(assignment: impl IntoIterator<Item = (&'a str, usize)>) -> Self {
         let mut pairs: Vec<_> = assignment.into_iter().collect();

@@ -13,16 +13,16 @@ pub struct Coverage {
     pub total: f64,
     /// The total as coverage.py prints it, without a `%`.
     pub display: String,
-    /// The least that the total has to be, if anything.
+    /// The minimum required percentage, if one is set.
     pub fail_under: Option<f64>,
-    /// Whether it is less.
+    /// Whether the total is below `fail_under`.
     pub too_low: bool,
-    /// `None` if it is not known what changed.
+    /// The coverage of the changed lines, or `None` if the changes are not known.
     pub changed: Option<ChangedLines>,
 }
 
 impl Coverage {
-    /// A total that nothing is required of.
+    /// Creates a total with no minimum and no changed lines.
     pub fn new(total: f64, display: impl Into<String>) -> Self {
         Self { total, display: display.into(), fail_under: None, too_low: false, changed: None }
     }
@@ -33,7 +33,7 @@ impl fmt::Display for Coverage {
         match self.fail_under {
             None => write!(f, "{}% covered", self.display),
             Some(least) if self.too_low => {
-                // Rounded down, so that it never looks like enough.
+                // Round down, so that a total below the minimum is never shown as equal to it.
                 let total = (self.total * 100.0).floor() / 100.0;
                 write!(f, "{total}% covered, which is less than the required {least}%")
             }
@@ -46,9 +46,10 @@ impl fmt::Display for Coverage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChangedLines {
-    /// How many there are, in the files that were measured.
+    /// The number of changed statements in the files that were measured.
     pub statements: usize,
-    /// The first lines of those that never ran, by the file's path from the repository's root.
+    /// The first line of each changed statement that never ran, keyed by the file's path from the
+    /// repository's root.
     pub missed: BTreeMap<String, Vec<u32>>,
 }
 

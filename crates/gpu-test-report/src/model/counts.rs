@@ -1,20 +1,20 @@
-//! Outcomes, added up.
+//! The number of tests with each outcome.
 
 use std::fmt;
 
-use crate::{Outcome, Test};
+use super::{Outcome, Test};
 
 /// How many tests ended in each way. It displays as `2 failed, 40 passed`, or `no tests`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each field is named after its outcome")]
 pub struct Counts {
-    /// Flaky tests are not among these.
+    /// Tests that passed at the first attempt. Flaky tests are counted separately.
     pub passed: usize,
     pub flaky: usize,
     pub failed: usize,
     pub errors: usize,
-    /// Quarantined tests that failed. They are not among the two above.
+    /// Quarantined tests that failed. They are not counted in `failed` or `errors`.
     pub quarantined: usize,
     pub skipped: usize,
     pub xfailed: usize,

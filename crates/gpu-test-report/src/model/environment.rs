@@ -1,4 +1,4 @@
-//! What a suite ran with.
+//! The package versions and the GPUs that a suite ran with.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,51 +6,52 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Version {
-    /// Whose it is.
+    /// The name of the package, or of Python or CUDA.
     pub name: String,
-    /// In full.
+    /// The full version string.
     pub version: String,
-    /// Whether a requirement asked for it, and it matched.
+    /// Whether the version was checked against a requirement, and met it.
     pub verified: bool,
 }
 
 impl Version {
-    /// One that was found.
+    /// Creates a record of an installed version.
     pub fn new(name: impl Into<String>, version: impl Into<String>, verified: bool) -> Self {
         Self { name: name.into(), version: version.into(), verified }
     }
 }
 
-/// A GPU as it was before the suite ran. What it did not tell is `None`.
+/// A GPU's state before the suite ran. A field is `None` if the driver did not report it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Gpu {
-    /// Its number among those that the suite could see.
+    /// The GPU's index among those that the suite could see.
     pub index: usize,
-    /// What the visibility variable calls it, as [`Worker::gpus`](crate::Worker::gpus) does.
+    /// The GPU's entry in the visibility variable (such as `CUDA_VISIBLE_DEVICES`).
+    /// [`Worker::gpus`](crate::Worker::gpus) uses the same names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub visible_as: Option<String>,
     /// The product's name.
     pub name: Option<String>,
-    /// What tells it from all others.
+    /// The GPU's unique id.
     pub uuid: Option<String>,
-    /// Such as `9.0`.
+    /// The CUDA compute capability, such as `9.0`.
     pub compute_capability: Option<String>,
-    /// In bytes.
+    /// The total memory, in bytes.
     pub total_memory: Option<u64>,
     /// The version of its driver.
     pub driver_version: Option<String>,
-    /// What was wrong with it, if it was sick.
+    /// Why the GPU failed its health check, if it did.
     pub fault: Option<String>,
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::Suite;
+    use crate::model::Suite;
 
     #[test]
-    fn a_suite_that_was_written_without_them_can_be_read() {
+    fn a_suite_written_without_versions_and_gpus_can_be_read() {
         let old =
             r#"{"name": "unit", "status": "passed", "duration": 1, "warnings": [], "tests": []}"#;
         let suite: Suite = serde_json::from_str(old).unwrap();

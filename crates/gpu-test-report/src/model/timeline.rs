@@ -2,9 +2,13 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Gpu, Status};
+use super::{Gpu, Status};
 
-/// A stretch of a run: the checkout, a set-up step, a suite, the coverage report.
+/// The folder beside merged reports that has a folder for each part, with that part's `logs`.
+#[doc(hidden)]
+pub const MERGED_PARTS: &str = "merged-parts";
+
+/// A timed step of a run, such as the checkout, a set-up step, a suite or the coverage report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Step {
@@ -16,7 +20,7 @@ pub struct Step {
     /// Seconds from the start of its run.
     #[serde(serialize_with = "rounded")]
     pub start: f64,
-    /// Seconds.
+    /// How long the step took, in seconds.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
 }
@@ -32,11 +36,11 @@ impl Step {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Part {
-    /// Its job, platform, device and shard, for people.
+    /// A label made of the run's suites, job, platform, device and shard.
     pub name: String,
-    /// Its verdict.
+    /// How the run ended.
     pub status: Status,
-    /// When it began, in seconds since 1970.
+    /// When the run began, in seconds since 1970.
     pub started: Option<f64>,
     /// Seconds of wall time.
     #[serde(serialize_with = "rounded")]
@@ -45,7 +49,7 @@ pub struct Part {
     pub gpus: Vec<Gpu>,
 }
 
-/// Seconds are written to the microsecond. Further digits are noise, and make the file larger.
+/// Serializes seconds to the microsecond. Further digits are noise, and make the file larger.
 #[allow(clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
 pub(crate) fn rounded<S: Serializer>(seconds: &f64, to: S) -> Result<S::Ok, S::Error> {
     rounded_if_any(&Some(*seconds), to)
