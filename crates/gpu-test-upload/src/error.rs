@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The service cannot be used from here, for this reason. That is no fault.
+    /// The service is not available in this environment, for the given reason. This is expected
+    /// outside GitHub Actions.
     #[error("{0}")]
     Unavailable(String),
     /// A name, a key, a path or a pattern is wrong.
     #[error("`{text}` {problem}")]
     #[non_exhaustive]
     Invalid {
-        /// As it was given.
+        /// The wrong text, as it was given.
         text: String,
-        /// The rest of a sentence that starts with the text.
+        /// What is wrong, phrased to follow the text in a sentence.
         problem: String,
     },
     /// These patterns or paths lead to no file.
@@ -29,11 +30,11 @@ pub enum Error {
     #[error("{request}: {problem}")]
     #[non_exhaustive]
     Service {
-        /// What was asked of it.
+        /// The name of the request.
         request: &'static str,
         /// The HTTP status of the last reply, if that was a refusal.
         status: Option<u16>,
-        /// What it said, or why it said nothing.
+        /// The service's message, or the reason that no reply arrived.
         problem: String,
     },
     /// An archive is damaged, or has a member that would land outside its folder.
@@ -42,7 +43,7 @@ pub enum Error {
     /// A file could not be read or written.
     #[error("{}", .0.display())]
     File(PathBuf, #[source] io::Error),
-    /// There is no HTTP client.
+    /// The HTTP client could not be built.
     #[error(transparent)]
     Client(#[from] gpu_test_http::Error),
 }

@@ -18,26 +18,25 @@ use gpu_test_http::{Retries, Setback};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::multipart::{Form, Part};
 
-use crate::service::{DEADLINE, Session};
-use crate::{Address, Secret, ServiceError};
+use crate::service::{Address, DEADLINE, Secret, ServiceError, Session};
 
-/// A report with its labels, which the server is given unchanged.
+/// A report file and its labels. The labels are sent to the server unchanged.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Upload {
-    /// Where it is posted, exactly.
+    /// The URL to post to. Nothing is appended to it.
     pub url: Address,
-    /// Whose it is.
+    /// The FlagCICD user, sent in the `x-user-id` header.
     pub user_id: Secret,
-    /// For a server that asks for one.
+    /// A bearer token, if the server needs one.
     pub token: Option<Secret>,
     /// The report.
     pub file: PathBuf,
     /// The file name that the server is told. By default the file's own.
     pub name: Option<String>,
-    /// By default `json`.
+    /// The `file_format` field. The default is `json`.
     pub file_format: String,
-    /// By default `pytest`.
+    /// The `file_type` field. The default is `pytest`.
     pub file_type: String,
     /// The repository, as `owner/name`.
     pub project: String,
@@ -49,7 +48,7 @@ pub struct Upload {
     pub run: String,
     /// The number of the pull request.
     pub pull_request: Option<u64>,
-    /// For all attempts together. By default 5 minutes.
+    /// The time limit for all attempts together. The default is 5 minutes.
     pub deadline: Duration,
 }
 
@@ -73,7 +72,7 @@ impl Upload {
         }
     }
 
-    /// Posts it, past any proxy and following no redirect. What may pass is tried again.
+    /// Posts the report, using no proxy and following no redirect. Temporary failures are retried.
     pub async fn send(&self) -> Result<(), ServiceError> {
         Session::within(self.deadline, gpu_test_http::direct_client, async |mut session| {
             let mut headers = HeaderMap::new();
@@ -95,7 +94,8 @@ impl Upload {
         let content =
             tokio::fs::read(&self.file).await.map_err(ServiceError::reading(&self.file))?;
         let own_name = || self.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let is_xml = self.file.extension().is_some_and(|it| it.eq_ignore_ascii_case("xml"));
+        let is_xml =
+            self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
         let kind = if is_xml { "application/xml" } else { "application/octet-stream" };
         let file = Part::bytes(content)
             .file_name(self.name.clone().unwrap_or_else(own_name))

@@ -7,6 +7,7 @@ pub mod codecov;
 mod error;
 mod files;
 pub mod flagcicd;
+mod request;
 mod service;
 
 pub use error::Error;

@@ -91,7 +91,8 @@ async fn a_job_that_was_run_again_is_represented_by_its_newest_artifact() -> Fal
 async fn an_archive_that_reaches_outside_its_folder_leaves_nothing() -> Fallible {
     let folder = tempfile::tempdir()?;
     let outside = folder.path().display();
-    let (absolute, link) = (format!("{outside}/file"), format!("link -> {outside}"));
+    let absolute = format!("{outside}/file");
+    let link = format!("link -> {outside}");
     for names in [["first", "../../file"], ["first", &absolute], [&link, "link/file"]] {
         let target = folder.path().join("target");
         let outcome = download(listed("unit", "newest", "1"), zip_of(&names)?, &target).await?;
@@ -103,7 +104,8 @@ async fn an_archive_that_reaches_outside_its_folder_leaves_nothing() -> Fallible
 
 #[tokio::test]
 async fn an_archive_is_checked_against_its_digest() -> Fallible {
-    let (folder, empty_zip) = (tempfile::tempdir()?, zip_of(&[])?);
+    let folder = tempfile::tempdir()?;
+    let empty_zip = zip_of(&[])?;
     let mut artifact = listed("unit", "newest", "1");
     artifact["digest"] =
         "sha256:8739c76e681f900923b900c9df0ef75cf421d39cabb54650c4b9ad19b6a76d85".into();

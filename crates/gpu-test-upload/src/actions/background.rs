@@ -1,45 +1,38 @@
-//! Work on files, kept off the runtime's thread.
+//! Runs blocking file work on another thread, and stops it when its future is dropped.
 
 use std::io::{self, Read, Seek, SeekFrom};
-use std::sync::{Arc, Weak};
 
-/// Whether anybody still waits for the work.
-pub(crate) struct Interest(Weak<()>);
+use tokio_util::sync::CancellationToken;
 
-/// A reader that fails once nobody waits, so that a cancelled job does not sit out a long archive.
-pub(crate) struct WhileWanted<R>(R, Weak<()>);
+/// A reader that fails once the token is cancelled, so that a cancelled job does not have to wait
+/// for a large archive to be packed or unpacked.
+pub(crate) struct Cancellable<'a, R>(pub(crate) R, pub(crate) &'a CancellationToken);
 
-impl Interest {
-    pub(crate) fn watch<R>(&self, reader: R) -> WhileWanted<R> {
-        WhileWanted(reader, self.0.clone())
-    }
-}
-
-impl<R: Read> Read for WhileWanted<R> {
+impl<R: Read> Read for Cancellable<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.1.strong_count() == 0 {
+        if self.1.is_cancelled() {
             return Err(io::Error::other("cancelled"));
         }
         self.0.read(buffer)
     }
 }
 
-impl<R: Seek> Seek for WhileWanted<R> {
+impl<R: Seek> Seek for Cancellable<'_, R> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.0.seek(position)
     }
 }
 
-/// The work starts at once, and not when it is first awaited.
+/// Starts `work` on a blocking thread at once, without waiting for the first poll. Dropping the
+/// returned future cancels the token that `work` is given.
 pub(crate) fn in_background<T: Send + 'static>(
-    work: impl FnOnce(Interest) -> T + Send + 'static,
+    work: impl FnOnce(&CancellationToken) -> T + Send + 'static,
 ) -> impl Future<Output = T> {
-    let waiting = Arc::new(());
-    let interest = Interest(Arc::downgrade(&waiting));
-    let task = tokio::task::spawn_blocking(move || work(interest));
+    let cancel = CancellationToken::new();
+    let guard = cancel.clone().drop_guard();
+    let task = tokio::task::spawn_blocking(move || work(&cancel));
     async move {
-        let outcome = task.await;
-        drop(waiting);
-        outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        let _guard = guard;
+        task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 }

@@ -1,4 +1,4 @@
-//! Requests to the services and to their storage, each retried and watched for a stall.
+//! Requests to GitHub's services and their blob storage, with retries and a limit on stalls.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -8,25 +8,26 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use gpu_test_http::{Retries, Setback};
+use gpu_test_http::{Retries, Setback, root_cause};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::blocks::{Blocks, Packed};
 use super::progress::Progress;
-use super::{Blocks, Packed};
-use crate::Error;
+use crate::error::Error;
+use crate::request::{self, Failure};
 
 const STALL_LIMIT: Duration = Duration::from_mins(1);
-/// The longest that a job on GitHub's own runners lasts. It only ends a transfer that trickles.
-const LONGEST_REQUEST: Duration = Duration::from_hours(6);
-const LONGEST_MESSAGE: usize = 300;
+/// The time limit of a job on GitHub's own runners. Stalls are caught by `STALL_LIMIT`, so this
+/// limit only ends a transfer that moves very slowly.
+const MAX_REQUEST_TIME: Duration = Duration::from_hours(6);
 const AZURE_VERSION: &str = "2026-04-06";
 const NO_TOKEN: &str = "GitHub gives this service only to an Action, not to a `run:` step";
 
-/// Whoever has it can read or write the blob, so it has no `Debug` and no `Display`.
+/// A URL that grants access to a blob. It is a secret, so it has no `Debug` and no `Display`.
 #[derive(Deserialize)]
 pub(crate) struct SignedUrl(String);
 
@@ -37,8 +38,8 @@ pub(crate) struct Connection {
     pub(crate) stall_limit: Duration,
 }
 
-/// The URL in the variable `name`.
-pub(crate) fn setting(variable: impl Fn(&str) -> Option<String>, name: &str) -> Result<Url, Error> {
+/// Reads a service's URL from the variable `name`.
+pub(crate) fn url_in(variable: impl Fn(&str) -> Option<String>, name: &str) -> Result<Url, Error> {
     let url = variable(name).and_then(|text| Url::parse(&text).ok());
     url.ok_or_else(|| Error::Unavailable(format!("this server has no such service ({name})")))
 }
@@ -52,7 +53,7 @@ impl Connection {
             return Err(Error::Unavailable(reason.into()));
         };
         Ok(Self {
-            client: gpu_test_http::client(LONGEST_REQUEST)?,
+            client: gpu_test_http::client(MAX_REQUEST_TIME)?,
             token,
             scratch: variable("RUNNER_TEMP").map_or_else(std::env::temp_dir, PathBuf::from),
             stall_limit: STALL_LIMIT,
@@ -81,19 +82,21 @@ impl Connection {
         self.exchange(method, request, message.to_string().into()).await
     }
 
-    /// An empty reply reads as JSON's `null`.
+    /// Sends `body` with retries, and parses the JSON reply. An empty reply is parsed as `null`.
+    /// `what` names the request in errors.
     pub(crate) async fn exchange<T: DeserializeOwned>(
         &self,
         what: &'static str,
         request: impl Fn() -> RequestBuilder,
         body: Bytes,
     ) -> Result<T, Error> {
-        self.persist(what, async |progress| {
+        self.with_retries(what, async |progress| {
             let mut request = request();
             if !body.is_empty() {
                 request = request.body(progress.body(body.clone()));
             }
-            let reply = self.send(what, request).await?.bytes().await.map_err(silence(what))?;
+            let reply = self.send(what, request).await?.bytes().await;
+            let reply = reply.map_err(|error| self.setback(what, &error.into()))?;
             // The parser's own message could quote a signed URL.
             serde_json::from_slice(if reply.is_empty() { b"null" } else { &reply }).map_err(|_| {
                 Setback::Passing(Error::service(what, "the reply is not what the service sends"))
@@ -109,12 +112,12 @@ impl Connection {
         blocks: Blocks,
         kind: &str,
     ) -> Result<Packed, Error> {
-        // Parsing the query and writing it again could change the signature's spelling.
-        let joint = if url.0.contains('?') { '&' } else { '?' };
+        // Append to the URL as text: parsing and rewriting the query could re-encode the signature.
+        let separator = if url.0.contains('?') { '&' } else { '?' };
         let put = async |query: &str, content_type: &str, body: Bytes| {
             let what = "sending the archive";
-            self.persist(what, async |progress| {
-                let request = (self.client.put(format!("{}{joint}{query}", url.0)))
+            self.with_retries(what, async |progress| {
+                let request = (self.client.put(format!("{}{separator}{query}", url.0)))
                     .header("x-ms-version", AZURE_VERSION)
                     .header("x-ms-blob-content-type", kind)
                     .header(CONTENT_TYPE, content_type);
@@ -124,7 +127,7 @@ impl Connection {
         };
         let mut list = String::from(r#"<?xml version="1.0" encoding="UTF-8"?><BlockList>"#);
         let packed = blocks.drain(async |offset, block| {
-            // Ids must have one length. Base64 of 18 digits needs no escaping in a URL.
+            // Azure needs block ids of equal length. Base64 of 18 digits is safe in a URL.
             let id = BASE64_STANDARD.encode(format!("{offset:018}"));
             list.extend(["<Latest>", &id, "</Latest>"]);
             put(&format!("comp=block&blockid={id}"), "application/octet-stream", block).await
@@ -134,16 +137,17 @@ impl Connection {
         Ok(packed)
     }
 
-    /// Into a file with no name, which is left at its start.
+    /// Downloads a blob into an unnamed temporary file, which is returned rewound.
     pub(crate) async fn download(&self, url: &SignedUrl) -> Result<File, Error> {
         let what = "fetching the archive";
         let on_disk = |error| Setback::Lasting(Error::File(self.scratch.clone(), error));
-        self.persist(what, async |progress| {
+        self.with_retries(what, async |progress| {
             let mut file = tempfile::tempfile_in(&self.scratch).map_err(on_disk)?;
             let mut reply = self.send(what, self.client.get(&url.0)).await?;
-            while let Some(piece) = reply.chunk().await.map_err(silence(what))? {
+            let broken_off = |error: reqwest::Error| self.setback(what, &error.into());
+            while let Some(piece) = reply.chunk().await.map_err(broken_off)? {
                 file.write_all(&piece).map_err(on_disk)?;
-                progress.note();
+                progress.report();
             }
             file.rewind().map_err(on_disk)?;
             Ok(file)
@@ -151,31 +155,28 @@ impl Connection {
         .await
     }
 
-    /// What a server said, on one short line, without the token or any word that may be signed.
+    /// Shortens a server's message to one line, and masks the token and anything like a signed URL.
     pub(crate) fn quote(&self, message: &str) -> String {
         let is_secret = |word: &str| word.contains("://") || word.contains("sig=");
         let message = message.replace(&self.token, "***");
         let words =
             message.split_whitespace().map(|word| if is_secret(word) { "***" } else { word });
-        words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
+        request::short_quote(words)
     }
 
-    async fn persist<T>(
+    /// Runs `attempt` with retries. An attempt that makes no progress for `stall_limit` has failed.
+    async fn with_retries<T>(
         &self,
         what: &'static str,
         attempt: impl AsyncFn(&Progress) -> Result<T, Setback<Error>>,
     ) -> Result<T, Error> {
         let watched = async || {
             let progress = Progress::default();
-            progress.watch(self.stall_limit, Box::pin(attempt(&progress))).await.unwrap_or_else(
-                || {
-                    let limit = humantime::format_duration(self.stall_limit);
-                    Err(Setback::Passing(Error::service(
-                        what,
-                        format!("nothing moved for {limit}"),
-                    )))
-                },
-            )
+            let outcome = progress.watch(self.stall_limit, Box::pin(attempt(&progress))).await;
+            outcome.unwrap_or_else(|| {
+                let limit = humantime::format_duration(self.stall_limit);
+                Err(Setback::Passing(Error::service(what, format!("nothing moved for {limit}"))))
+            })
         };
         Retries::default().run(watched).await
     }
@@ -185,32 +186,25 @@ impl Connection {
         what: &'static str,
         request: RequestBuilder,
     ) -> Result<Response, Setback<Error>> {
-        let reply = request.send().await.map_err(silence(what))?;
-        let status = reply.status();
-        if status.is_success() {
-            return Ok(reply);
-        }
-        let headers = reply.headers().clone();
-        let body = reply.bytes().await.unwrap_or_default();
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-        // Azure's own text quotes the signature.
-        let azure = headers.get("x-ms-error-code").and_then(|code| code.to_str().ok());
-        let problem = match body["msg"].as_str().or(body["message"].as_str()).or(azure) {
-            Some(message) => format!("{status}: {}", self.quote(message)),
-            None => status.to_string(),
-        };
-        let error = Error::Service { request: what, status: Some(status.as_u16()), problem };
-        Err(Setback::of_reply(error, status, &headers))
+        request::send(request).await.map_err(|failure| self.setback(what, &failure))
     }
-}
 
-fn silence(what: &'static str) -> impl Fn(reqwest::Error) -> Setback<Error> {
-    move |error| {
-        let host = error.url().and_then(Url::host_str).map(|host| format!("{host}: "));
-        let error = error.without_url();
-        let first: &dyn std::error::Error = &error;
-        let cause = std::iter::successors(Some(first), |it| it.source()).last().unwrap_or(first);
-        let problem = format!("{}{cause}", host.unwrap_or_default());
-        Setback::of_transport_error(Error::service(what, problem), &error)
+    fn setback(&self, what: &'static str, failure: &Failure) -> Setback<Error> {
+        failure.classify(match failure {
+            Failure::Transport { host, error } => {
+                let host = host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
+                Error::service(what, host + &root_cause(error))
+            }
+            Failure::Status { status, headers, body } => {
+                let body: Value = serde_json::from_slice(body).unwrap_or_default();
+                // Use only Azure's error code, since its message quotes the signature.
+                let azure = headers.get("x-ms-error-code").and_then(|code| code.to_str().ok());
+                let problem = match body["msg"].as_str().or(body["message"].as_str()).or(azure) {
+                    Some(message) => format!("{status}: {}", self.quote(message)),
+                    None => status.to_string(),
+                };
+                Error::Service { request: what, status: Some(status.as_u16()), problem }
+            }
+        })
     }
 }

@@ -5,10 +5,10 @@ mod blocks;
 mod connection;
 mod progress;
 
-pub(crate) use self::background::{Interest, in_background};
-pub(crate) use self::blocks::{Blocks, Packed, Sink};
-pub(crate) use self::connection::{Connection, SignedUrl, setting};
+pub(crate) use self::background::{Cancellable, in_background};
+pub(crate) use self::blocks::{Blocks, Sink};
+pub(crate) use self::connection::{Connection, SignedUrl, url_in};
 
-/// Deflate's. It is several times as fast as the usual 6, and unlike 1 it does not make wheels and
-/// checkpoints larger.
+/// The deflate level. Level 2 is several times as fast as the usual 6, and unlike level 1 it does
+/// not enlarge files that are already compressed, such as wheels and checkpoints.
 pub(crate) const COMPRESSION_LEVEL: u8 = 2;

@@ -1,4 +1,4 @@
-//! Tells a slow transfer, which may go on, from one that has stalled.
+//! Tells a slow transfer, which may continue, from one that has stalled.
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -16,16 +16,16 @@ const PIECE: usize = 64 << 10;
 pub(super) struct Progress(Arc<Notify>);
 
 impl Progress {
-    pub(super) fn note(&self) {
+    pub(super) fn report(&self) {
         self.0.notify_one();
     }
 
-    /// A body that makes progress whenever the connection takes a piece of it.
+    /// Makes a request body that reports progress whenever the connection takes a piece of it.
     pub(super) fn body(&self, rest: Bytes) -> reqwest::Body {
         reqwest::Body::wrap(Pieces { rest, progress: self.clone() })
     }
 
-    /// Nothing, if `limit` passes without progress.
+    /// Awaits `work`. Returns `None` if `limit` passes without any progress.
     pub(super) async fn watch<T>(
         &self,
         limit: Duration,
@@ -55,9 +55,12 @@ impl Body for Pieces {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.progress.note();
+        self.progress.report();
         let count = self.rest.len().min(PIECE);
-        Poll::Ready((count > 0).then(|| Ok(Frame::data(self.rest.split_to(count)))))
+        if count == 0 {
+            return Poll::Ready(None);
+        }
+        Poll::Ready(Some(Ok(Frame::data(self.rest.split_to(count)))))
     }
 
     fn size_hint(&self) -> SizeHint {

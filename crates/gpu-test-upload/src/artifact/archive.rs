@@ -4,15 +4,19 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use tokio_util::sync::CancellationToken;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::FORBIDDEN;
-use crate::Error;
-use crate::actions::{COMPRESSION_LEVEL, Interest, Sink};
+use crate::actions::{COMPRESSION_LEVEL, Cancellable, Sink};
+use crate::error::Error;
 use crate::files::{self, Patterns, Staging};
 
-/// Short of 4 GiB by more than deflate can add.
+/// The characters that GitHub forbids in the name of an artifact, or of a file or folder in one.
+pub(super) const FORBIDDEN: [char; 11] = ['"', ':', '<', '>', '|', '*', '?', '\\', '/', '\r', '\n'];
+
+/// Files of this size or more are stored as ZIP64. The margin below 4 GiB is more than deflate can
+/// add to a file.
 const NEEDS_ZIP64: u64 = 0xF000_0000;
 
 pub(super) struct Member {
@@ -25,15 +29,17 @@ pub(super) fn members(patterns: &Patterns) -> Result<Vec<Member>, Error> {
     let root = patterns.common_folder();
     let member = |path: PathBuf| {
         let relative = path.strip_prefix(&root).unwrap_or(&path);
-        let parts: Vec<_> = relative.iter().map(|it| allowed(it.as_encoded_bytes())).collect();
+        let parts: Vec<_> =
+            relative.iter().map(|part| encode_name(part.as_encoded_bytes())).collect();
         let is_renamed = relative.iter().zip(&parts).any(|(old, new)| old != new.as_str());
         Member { name: parts.join("/"), is_renamed, path }
     };
     Ok(patterns.files()?.into_iter().map(member).collect())
 }
 
-/// One log that is named after a test, `a.py::test`, should not cost the whole artifact.
-fn allowed(name: &[u8]) -> String {
+/// Percent-encodes forbidden characters and invalid UTF-8 in a file name, so that one log named
+/// after a test (`a.py::test`) does not get the whole artifact rejected.
+fn encode_name(name: &[u8]) -> String {
     let encoded = |byte: &u8| format!("%{byte:02X}");
     let mut text = String::new();
     for chunk in name.utf8_chunks() {
@@ -48,10 +54,14 @@ fn allowed(name: &[u8]) -> String {
     text
 }
 
-pub(super) fn pack(members: &[Member], sink: &mut Sink, interest: &Interest) -> Result<(), Error> {
+pub(super) fn pack(
+    members: &[Member],
+    sink: &mut Sink,
+    cancel: &CancellationToken,
+) -> Result<(), Error> {
     let mut zip = ZipWriter::new_stream(sink);
     for member in members {
-        add(&mut zip, member, interest).map_err(Error::at(&member.path))?;
+        add(&mut zip, member, cancel).map_err(Error::at(&member.path))?;
     }
     zip.finish().map(drop).map_err(|error| Error::Archive(error.into()))
 }
@@ -59,7 +69,7 @@ pub(super) fn pack(members: &[Member], sink: &mut Sink, interest: &Interest) -> 
 fn add(
     zip: &mut ZipWriter<impl Write + Seek>,
     member: &Member,
-    interest: &Interest,
+    cancel: &CancellationToken,
 ) -> io::Result<()> {
     let file = File::open(&member.path)?;
     let size = file.metadata()?.len();
@@ -68,12 +78,12 @@ fn add(
         .compression_level(Some(COMPRESSION_LEVEL.into()))
         .large_file(size >= NEEDS_ZIP64);
     zip.start_file(&member.name, options)?;
-    // A log may still be growing.
-    let content = interest.watch(file.take(size));
+    // Read only `size` bytes, since a log may still be growing.
+    let content = Cancellable(file.take(size), cancel);
     io::copy(&mut io::BufReader::with_capacity(1 << 16, content), zip).map(drop)
 }
 
-/// A link in the archive becomes a file that holds the link's text.
+/// Unpacks a zip file into `folder`. A symbolic link becomes a plain file that holds its target.
 pub(super) fn unpack(archive: impl Read + Seek, folder: &Path) -> Result<(), Error> {
     let broken = |error: zip::result::ZipError| Error::Archive(error.into());
     let mut zip = ZipArchive::new(io::BufReader::new(archive)).map_err(broken)?;

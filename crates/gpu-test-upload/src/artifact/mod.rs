@@ -5,26 +5,25 @@ mod service;
 
 use std::path::Path;
 
+use self::archive::FORBIDDEN;
 pub use self::service::{Artifact, Artifacts};
-use crate::files::{DotFiles, Patterns};
-use crate::{Error, Folders};
-
-/// What GitHub forbids in the name of an artifact, or of a file or a folder in one.
-const FORBIDDEN: [char; 11] = ['"', ':', '<', '>', '|', '*', '?', '\\', '/', '\r', '\n'];
+use crate::error::Error;
+use crate::files::{DotFiles, Folders, Patterns};
 
 /// What to put in an artifact.
 #[derive(Clone, Debug)]
 pub struct Upload {
     name: String,
     patterns: Patterns,
-    /// How long to keep it. The repository's setting is both the default and the limit.
+    /// How many days to keep the artifact. The repository's setting is the default and the limit.
     pub retention_days: Option<u32>,
 }
 
 impl Upload {
-    /// The files that match `patterns`: `*`, `?`, `[…]`, `**`, and `!` to take files away. A folder
-    /// stands for what it holds. A name that starts with a dot matches only where the pattern has
-    /// that dot. The archive starts at the deepest folder that all patterns share.
+    /// Selects the files that match `patterns`, which may use `*`, `?`, `[…]`, `**`, and a leading
+    /// `!` to exclude. A folder includes its contents. A name that starts with a dot matches only
+    /// if the pattern spells that dot. Paths in the archive start at the deepest folder that all
+    /// patterns share.
     pub fn new(
         name: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
@@ -33,7 +32,7 @@ impl Upload {
         Self::of(name, Patterns::new(patterns, folders, DotFiles::OnlyNamed)?)
     }
 
-    /// Everything in a folder, dot files included.
+    /// Selects everything in a folder, dot files included.
     pub fn of_folder(name: &str, folder: &Path) -> Result<Self, Error> {
         Self::of(name, Patterns::all_in(folder)?)
     }
@@ -51,12 +50,12 @@ impl Upload {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Uploaded {
-    /// Its name.
+    /// The artifact's name.
     pub name: String,
-    /// How many files it holds.
+    /// The number of files in the artifact.
     pub files: usize,
     /// The archive's size in bytes.
     pub size: u64,
-    /// The members in whose names a forbidden character is percent-encoded, as they are now named.
+    /// The new names of the files in whose names a forbidden character was percent-encoded.
     pub renamed: Vec<String>,
 }

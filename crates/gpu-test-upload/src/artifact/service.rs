@@ -12,18 +12,18 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::{Upload, Uploaded, archive};
-use crate::actions::{Blocks, Connection, SignedUrl, in_background, setting};
+use crate::actions::{Blocks, Cancellable, Connection, SignedUrl, in_background, url_in};
 use crate::{Error, files};
 
-/// The most that any repository allows.
-const LONGEST_RETENTION_DAYS: u32 = 400;
+/// The longest retention that GitHub allows for any repository.
+const MAX_RETENTION_DAYS: u32 = 400;
 
 /// The artifact service of the current job.
 pub struct Artifacts {
     connection: Connection,
     server: Url,
     job: JobIds,
-    longest_retention_days: u32,
+    max_retention_days: u32,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    /// Its name.
+    /// The artifact's name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -62,34 +62,36 @@ struct Reply {
 }
 
 impl Artifacts {
-    /// Reads the variables that GitHub gives an Action. Without them it is [`Error::Unavailable`].
+    /// Finds the service from the variables that GitHub gives an Action, which `variable` looks up.
+    /// Returns [`Error::Unavailable`] if they are missing.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let connection = Connection::detect(&variable)?;
-        let server = setting(&variable, "ACTIONS_RESULTS_URL")?;
+        let server = url_in(&variable, "ACTIONS_RESULTS_URL")?;
         let job = JobIds::in_token(connection.token()).ok_or_else(|| {
             Error::Unavailable("this job's token is not for version 4 of the service".into())
         })?;
-        let longest = variable("GITHUB_RETENTION_DAYS").and_then(|days| days.parse().ok());
-        let longest = longest.filter(|&days| days > 0).unwrap_or(LONGEST_RETENTION_DAYS);
-        Ok(Self { connection, server, job, longest_retention_days: longest })
+        let max_days = variable("GITHUB_RETENTION_DAYS").and_then(|days| days.parse().ok());
+        let max_days = max_days.filter(|&days| days > 0).unwrap_or(MAX_RETENTION_DAYS);
+        Ok(Self { connection, server, job, max_retention_days: max_days })
     }
 
-    /// How long a request may make no progress before it is tried again. By default a minute.
+    /// Sets how long a request may make no progress before it is retried. The default is a minute.
     #[must_use]
     pub fn stall_limit(mut self, limit: Duration) -> Self {
         self.connection.stall_limit = limit;
         self
     }
 
-    /// Stores a new artifact. With no file to put in it, that is [`Error::NoFiles`].
+    /// Stores a new artifact. Returns [`Error::NoFiles`] if no file matches.
     pub async fn upload(&self, upload: &Upload) -> Result<Uploaded, Error> {
         let Upload { name, patterns, retention_days } = upload.clone();
         let members = in_background(move |_| archive::members(&patterns)).await?;
         let files = members.len();
-        let renamed = members.iter().filter(|it| it.is_renamed).map(|it| it.name.clone()).collect();
+        let renamed = members.iter().filter(|member| member.is_renamed);
+        let renamed = renamed.map(|member| member.name.clone()).collect();
 
         let url = self.create(&name, retention_days).await?;
-        let blocks = Blocks::of(move |sink, interest| archive::pack(&members, sink, interest));
+        let blocks = Blocks::of(move |sink, cancel| archive::pack(&members, sink, cancel));
         let packed = self.connection.upload(&url, blocks, "application/zip").await?;
         let hash = format!("sha256:{}", packed.sha256);
         let message = json!({"name": name, "size": packed.size.to_string(), "hash": hash});
@@ -100,7 +102,8 @@ impl Artifacts {
         Ok(Uploaded { name, files, size: packed.size, renamed })
     }
 
-    /// The run's artifacts, by name. Where a job was run again, only the newest of each name.
+    /// Lists the run's artifacts, sorted by name. If a job was run again and a name occurs twice,
+    /// only the newest is listed.
     pub async fn list(&self) -> Result<Vec<Artifact>, Error> {
         let mut all = self.call("ListArtifacts", &self.job, json!({})).await?.artifacts;
         all.sort_by(|a, b| a.name.cmp(&b.name).then(b.database_id.cmp(&a.database_id)));
@@ -108,21 +111,23 @@ impl Artifacts {
         Ok(all)
     }
 
-    /// Unpacks an artifact into `folder`: all of it or none, and nothing outside.
+    /// Unpacks an artifact into `folder`, either completely or not at all. Nothing is written
+    /// outside `folder`.
     pub async fn download(&self, artifact: &Artifact, folder: &Path) -> Result<(), Error> {
         let method = "GetSignedArtifactURL";
         let reply = self.call(method, &artifact.job, json!({"name": artifact.name})).await?;
         let url = reply.signed_url.ok_or_else(|| Error::service(method, "the service declined"))?;
         let mut file = self.connection.download(&url).await?;
-        let (digest, folder) = (artifact.digest.clone(), folder.to_owned());
-        in_background(move |interest| {
-            if let Some(expected) = digest.as_ref().and_then(|it| it.strip_prefix("sha256:")) {
-                if files::hex(files::sha256(&file).map_err(Error::Archive)?) != expected {
+        let digest = artifact.digest.clone();
+        let folder = folder.to_owned();
+        in_background(move |cancel| {
+            if let Some(expected) = digest.as_ref().and_then(|text| text.strip_prefix("sha256:")) {
+                if hex::encode(files::sha256(&file).map_err(Error::Archive)?) != expected {
                     return Err(Error::Archive(io::Error::other("it is not what was uploaded")));
                 }
                 file.rewind().map_err(Error::Archive)?;
             }
-            archive::unpack(interest.watch(file), &folder)
+            archive::unpack(Cancellable(file, cancel), &folder)
         })
         .await
     }
@@ -130,7 +135,7 @@ impl Artifacts {
     async fn create(&self, name: &str, retention_days: Option<u32>) -> Result<SignedUrl, Error> {
         let mut message = json!({"name": name, "version": 4});
         if let Some(days) = retention_days.filter(|&days| days > 0) {
-            let days = u64::from(days.min(self.longest_retention_days));
+            let days = u64::from(days.min(self.max_retention_days));
             let end = SystemTime::now() + Duration::from_hours(24 * days);
             message["expires_at"] = humantime::format_rfc3339_seconds(end).to_string().into();
         }
@@ -162,14 +167,14 @@ impl fmt::Debug for Artifacts {
 }
 
 impl JobIds {
-    /// The token is a JWT, with the scope `Actions.Results:RUN:JOB` among others.
+    /// Reads the ids from the job's token, a JWT whose scopes include `Actions.Results:RUN:JOB`.
     fn in_token(token: &str) -> Option<Self> {
         let claims = token.split('.').nth(1)?.trim_end_matches('=');
         let claims: Value =
             serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
         let mut scopes = claims["scp"].as_str()?.split(' ');
         let (run, job) =
-            scopes.find_map(|it| it.strip_prefix("Actions.Results:")?.split_once(':'))?;
+            scopes.find_map(|scope| scope.strip_prefix("Actions.Results:")?.split_once(':'))?;
         Some(Self { workflow_run_backend_id: run.into(), workflow_job_run_backend_id: job.into() })
     }
 }

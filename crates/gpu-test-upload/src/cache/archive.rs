@@ -1,6 +1,8 @@
-//! A cache's archive: a gzipped tar file, in which `0`, `1` and so on stand for the entry's paths.
+//! A cache's archive: a gzipped tar file whose top-level names are `0`, `1` and so on, one for each
+//! of the entry's paths.
 //!
-//! So a member cannot name any other place, and `~` may differ between the machines.
+//! With numbers in place of paths, a member cannot name any other location, and `~` may differ
+//! between the machine that saves and the one that restores.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
@@ -11,20 +13,26 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use tar::{Archive, Builder, EntryType, Header};
+use tokio_util::sync::CancellationToken;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::Error;
-use crate::actions::{COMPRESSION_LEVEL, Interest, Sink};
+use crate::actions::{COMPRESSION_LEVEL, Cancellable, Sink};
+use crate::error::Error;
 use crate::files::{self, Staging, system};
 
-/// Part of every entry's identity. It has to change when the layout does.
+/// The name of this layout, which is part of every entry's version. Change it when the layout
+/// changes.
 pub(super) const FORMAT: &str = "gpu-test numbered tar.gz 1";
 
 pub(super) fn has_content(path: &Path) -> bool {
-    WalkDir::new(files::real(path)).into_iter().flatten().any(|it| !it.file_type().is_dir())
+    WalkDir::new(files::real(path)).into_iter().flatten().any(|entry| !entry.file_type().is_dir())
 }
 
-pub(super) fn pack(paths: &[PathBuf], sink: &mut Sink, interest: &Interest) -> Result<(), Error> {
+pub(super) fn pack(
+    paths: &[PathBuf],
+    sink: &mut Sink,
+    cancel: &CancellationToken,
+) -> Result<(), Error> {
     let mut tar = Builder::new(GzEncoder::new(sink, Compression::new(COMPRESSION_LEVEL.into())));
     for (index, path) in paths.iter().enumerate().filter(|(_, path)| path.exists()) {
         let root = files::real(path);
@@ -32,7 +40,7 @@ pub(super) fn pack(paths: &[PathBuf], sink: &mut Sink, interest: &Interest) -> R
             let found = found.map_err(files::walk_error)?;
             let mut name = PathBuf::from(index.to_string());
             name.extend(found.path().strip_prefix(&root).into_iter().flatten());
-            add(&mut tar, &name, &found, interest).map_err(Error::at(found.path()))?;
+            add(&mut tar, &name, &found, cancel).map_err(Error::at(found.path()))?;
         }
     }
     tar.into_inner().and_then(GzEncoder::finish).map(drop).map_err(Error::Archive)
@@ -43,7 +51,7 @@ fn add(
     tar: &mut Builder<impl Write>,
     name: &Path,
     found: &DirEntry,
-    interest: &Interest,
+    cancel: &CancellationToken,
 ) -> io::Result<()> {
     let metadata = found.metadata()?;
     let mut header = Header::new_gnu();
@@ -55,7 +63,7 @@ fn add(
         tar.append_data(&mut header, name, io::empty())
     } else if metadata.is_file() {
         let mut content = File::open(found.path())?.take(metadata.len());
-        tar.append_data(&mut header, name, interest.watch(&mut content))?;
+        tar.append_data(&mut header, name, Cancellable(&mut content, cancel))?;
         if content.limit() == 0 {
             Ok(())
         } else {
@@ -67,7 +75,8 @@ fn add(
 }
 
 pub(super) fn unpack(archive: impl Read, targets: &[PathBuf]) -> Result<(), Error> {
-    let stagings = targets.iter().map(|it| Staging::new(it)).collect::<Result<Vec<_>, _>>()?;
+    let stagings =
+        targets.iter().map(|target| Staging::new(target)).collect::<Result<Vec<_>, _>>()?;
     let mut tar = Archive::new(BufReader::with_capacity(1 << 16, GzDecoder::new(archive)));
     for member in tar.entries().map_err(Error::Archive)? {
         let mut member = member.map_err(Error::Archive)?;
@@ -101,7 +110,7 @@ fn extract(
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             system::set_mode(&file, member.header().mode()?)?;
-            // Bytecode and build tools go by it.
+            // Restore the modification time, which Python's bytecode cache and build tools rely on.
             let time =
                 SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(member.header().mtime()?));
             time.map_or(Ok(()), |time| file.set_modified(time))

@@ -6,25 +6,28 @@ use std::path::PathBuf;
 use ring::digest::{Context, SHA256, digest};
 
 use super::archive::FORMAT;
-use crate::files::{self, DotFiles, Patterns};
-use crate::{Error, Folders};
+use crate::error::Error;
+use crate::files::{self, DotFiles, Folders, Patterns};
 
-const LONGEST_KEY: usize = 512;
+const MAX_KEY_LENGTH: usize = 512;
 
 /// Some files and folders, and the key that they are kept under.
 #[derive(Clone, Debug)]
 pub struct Entry {
     key: String,
     pub(super) prefix: String,
+    /// The paths as the user wrote them. `paths` holds their absolute forms.
     pub(super) written: Vec<String>,
     pub(super) paths: Vec<PathBuf>,
-    /// Where the paths led before any archive could put a link in their way.
+    /// `paths` with links resolved. This is done before unpacking, so that a link in the archive
+    /// cannot redirect them.
     pub(super) targets: Vec<PathBuf>,
 }
 
 impl Entry {
-    /// The key is `prefix` followed by `suffix`. Where that is missing, the newest entry with the
-    /// same prefix and the same paths, as they are written, is restored. Paths are not patterns.
+    /// Creates an entry whose key is `prefix` followed by `suffix`. If the cache lacks that key,
+    /// the newest entry with the same prefix and the same `paths` (compared as written) is
+    /// restored. The paths are literal, not patterns.
     pub fn new(
         prefix: &str,
         suffix: &str,
@@ -32,22 +35,21 @@ impl Entry {
         folders: &Folders,
     ) -> Result<Self, Error> {
         let key = format!("{prefix}{suffix}");
-        let is_wrong = |c: char| c == ',' || c.is_control();
-        if prefix.is_empty() || key.encode_utf16().count() > LONGEST_KEY || key.contains(is_wrong) {
+        let is_too_long = key.encode_utf16().count() > MAX_KEY_LENGTH;
+        if prefix.is_empty() || is_too_long || key.contains(|c: char| c == ',' || c.is_control()) {
             let problem = format!(
-                "cannot be a key: use 1 to {LONGEST_KEY} characters on one line, and no comma"
+                "cannot be a key: use 1 to {MAX_KEY_LENGTH} characters on one line, and no comma"
             );
             return Err(Error::invalid(&key, problem));
         }
         let written: Vec<String> = paths.into_iter().map(Into::into).collect();
-        let is_pattern = |it: &&String| it.contains(['*', '?', '\n']) || it.starts_with('!');
+        let is_pattern = |path: &&String| path.contains(['*', '?', '\n']) || path.starts_with('!');
         if let Some(pattern) = written.iter().find(is_pattern) {
-            return Err(Error::invalid(
-                pattern,
-                "is not one file or folder, as a cache's path must be",
-            ));
+            let problem = "is not one file or folder, as a cache's path must be";
+            return Err(Error::invalid(pattern, problem));
         }
-        let paths = written.iter().map(|it| folders.locate(it)).collect::<Result<Vec<_>, _>>()?;
+        let paths =
+            written.iter().map(|path| folders.locate(path)).collect::<Result<Vec<_>, _>>()?;
         let targets = paths.iter().map(|path| files::real(path)).collect();
         Ok(Self { key, prefix: prefix.into(), written, paths, targets })
     }
@@ -57,16 +59,18 @@ impl Entry {
         &self.key
     }
 
-    /// The service matches only entries of the same version. With the prefix in it, `cuda-` does
-    /// not fall back on `cuda-nightly-`.
+    /// The service restores only entries of the same version. The prefix is part of the version, so
+    /// that the prefix `cuda-` does not match an entry saved under `cuda-nightly-`.
     pub(super) fn version(&self) -> String {
         let identity = format!("{FORMAT}\n{}\n{}", self.prefix, self.written.join("\n"));
-        files::hex(digest(&SHA256, identity.as_bytes()))
+        hex::encode(digest(&SHA256, identity.as_bytes()))
     }
 }
 
-/// What a workflow's `hashFiles` gives for these patterns, except that files outside the workspace
-/// count too. With no patterns it is empty; if they match nothing, it is [`Error::NoFiles`].
+/// Computes what a workflow's `hashFiles` gives for these patterns, except that files outside the
+/// workspace count too.
+///
+/// Returns an empty string if there are no patterns, and [`Error::NoFiles`] if they match nothing.
 pub fn hash_files(
     patterns: impl IntoIterator<Item: AsRef<str>>,
     folders: &Folders,
@@ -80,5 +84,5 @@ pub fn hash_files(
         let one = File::open(&path).and_then(|file| files::sha256(&file));
         hash.update(one.map_err(Error::at(&path))?.as_ref());
     }
-    Ok(files::hex(hash.finish()))
+    Ok(hex::encode(hash.finish()))
 }

@@ -13,40 +13,28 @@ use std::time::Duration;
 use reqwest::Url;
 
 pub use self::entry::{Entry, hash_files};
-use crate::Error;
-use crate::actions::{Blocks, Connection, SignedUrl, in_background, setting};
+use crate::actions::{Blocks, Cancellable, Connection, SignedUrl, in_background, url_in};
+use crate::error::Error;
 
-/// The cache service of the current job.
-pub struct Caches {
-    connection: Connection,
-    protocol: Protocol,
-    /// `ACTIONS_CACHE_MODE`.
-    mode: String,
-}
-
-enum Protocol {
-    V1(Url),
-    V2(Url),
-}
-
+/// A stored entry that matches a search.
 struct Found {
     key: String,
     url: SignedUrl,
 }
 
-/// What a search of the cache came to.
+/// The result of restoring an entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Restored {
-    /// The files are those of the entry's own key, so there is no need to save them.
+    /// The entry's own key was restored, so there is no need to save it.
     Exact,
-    /// The files are those of this other key, the newest with the same prefix.
+    /// This other key was restored: the newest with the same prefix.
     Older(String),
-    /// No file was touched.
+    /// Nothing was found, and no file was touched.
     Miss,
 }
 
-/// What saving came to.
+/// The result of saving an entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Saved {
@@ -56,20 +44,33 @@ pub enum Saved {
     Taken,
 }
 
+/// The cache service of the current job.
+pub struct Caches {
+    connection: Connection,
+    protocol: Protocol,
+    /// The value of `ACTIONS_CACHE_MODE`, which may forbid reading or writing.
+    mode: String,
+}
+
+enum Protocol {
+    V1(Url),
+    V2(Url),
+}
+
 impl Caches {
-    /// Reads the variables that GitHub gives an Action. Without them it is [`Error::Unavailable`].
+    /// Finds the service from the variables that GitHub gives an Action, which `variable` looks up.
+    /// Returns [`Error::Unavailable`] if they are missing.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let connection = Connection::detect(&variable)?;
-        let protocol = if variable("ACTIONS_CACHE_SERVICE_V2").is_some_and(|it| !it.is_empty()) {
-            Protocol::V2(setting(&variable, "ACTIONS_RESULTS_URL")?)
-        } else {
-            Protocol::V1(setting(&variable, "ACTIONS_CACHE_URL")?)
+        let protocol = match variable("ACTIONS_CACHE_SERVICE_V2").as_deref() {
+            None | Some("") => Protocol::V1(url_in(&variable, "ACTIONS_CACHE_URL")?),
+            Some(_) => Protocol::V2(url_in(&variable, "ACTIONS_RESULTS_URL")?),
         };
         let mode = variable("ACTIONS_CACHE_MODE").unwrap_or_default().trim().to_lowercase();
         Ok(Self { connection, protocol, mode })
     }
 
-    /// How long a request may make no progress before it is tried again. By default a minute.
+    /// Sets how long a request may make no progress before it is retried. The default is a minute.
     #[must_use]
     pub fn stall_limit(mut self, limit: Duration) -> Self {
         self.connection.stall_limit = limit;
@@ -79,7 +80,7 @@ impl Caches {
     /// Adds the stored files to the entry's paths, replacing those of the same name. After an error
     /// the files are as they were. Nothing is ever written outside the paths.
     pub async fn restore(&self, entry: &Entry) -> Result<Restored, Error> {
-        self.unless_mode(["none", "write-only"])?;
+        self.refuse_in_modes(["none", "write-only"])?;
         let found = match &self.protocol {
             Protocol::V1(server) => v1::find(&self.connection, server, entry).await?,
             Protocol::V2(server) => v2::find(&self.connection, server, entry).await?,
@@ -87,29 +88,29 @@ impl Caches {
         let Some(Found { key, url }) = found else { return Ok(Restored::Miss) };
         let file = self.connection.download(&url).await?;
         let targets = entry.targets.clone();
-        in_background(move |interest| archive::unpack(interest.watch(file), &targets)).await?;
+        in_background(move |cancel| archive::unpack(Cancellable(file, cancel), &targets)).await?;
         // act keeps keys in lower case.
         let is_exact = key.to_lowercase() == entry.key().to_lowercase();
         Ok(if is_exact { Restored::Exact } else { Restored::Older(key) })
     }
 
-    /// Stores what is at the entry's paths. If that is nothing, it is [`Error::NoFiles`].
+    /// Stores the files at the entry's paths. Returns [`Error::NoFiles`] if there are none.
     pub async fn save(&self, entry: &Entry) -> Result<Saved, Error> {
-        self.unless_mode(["none", "read"])?;
-        // An empty entry would hold the key for ever.
+        self.refuse_in_modes(["none", "read"])?;
+        // Entries cannot be replaced, so saving an empty one would block its key for good.
         if !entry.paths.iter().any(|path| archive::has_content(path)) {
             return Err(Error::NoFiles(entry.written.clone()));
         }
         let paths = entry.paths.clone();
-        let blocks = || Blocks::of(move |sink, interest| archive::pack(&paths, sink, interest));
+        let blocks = || Blocks::of(move |sink, cancel| archive::pack(&paths, sink, cancel));
         match &self.protocol {
             Protocol::V1(server) => v1::save(&self.connection, server, entry, blocks).await,
             Protocol::V2(server) => v2::save(&self.connection, server, entry, blocks).await,
         }
     }
 
-    fn unless_mode(&self, forbidding: [&str; 2]) -> Result<(), Error> {
-        if forbidding.contains(&self.mode.as_str()) {
+    fn refuse_in_modes(&self, modes: [&str; 2]) -> Result<(), Error> {
+        if modes.contains(&self.mode.as_str()) {
             return Err(Error::Unavailable(format!("this job's cache mode is `{}`", self.mode)));
         }
         Ok(())

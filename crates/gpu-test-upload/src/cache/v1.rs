@@ -8,8 +8,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{Entry, Found, Saved};
-use crate::Error;
 use crate::actions::{Blocks, Connection, SignedUrl};
+use crate::error::Error;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +30,7 @@ pub(super) async fn find(
     let get = || request(connection, Method::GET, &url);
     let reply: Option<Reply> =
         connection.exchange("searching the cache", get, Bytes::new()).await?;
-    Ok(reply.and_then(|it| Some(Found { key: it.cache_key?, url: it.archive_location? })))
+    Ok(reply.and_then(|reply| Some(Found { key: reply.cache_key?, url: reply.archive_location? })))
 }
 
 pub(super) async fn save(
@@ -39,14 +39,14 @@ pub(super) async fn save(
     entry: &Entry,
     blocks: impl FnOnce() -> Blocks,
 ) -> Result<Saved, Error> {
-    // `cacheSize` is optional, and not known until the archive has been sent.
+    // Leave out `cacheSize`: it is optional, and not known until the archive has been sent.
     let message = json!({"key": entry.key(), "version": entry.version()});
-    let id =
-        match post(connection, "reserving the key", &resource(server, "caches"), &message).await {
-            Ok(Some(Reply { cache_id: Some(id), .. })) => id,
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => return Ok(Saved::Taken),
-        };
+    let url = resource(server, "caches");
+    let id = match post(connection, "reserving the key", &url, &message).await {
+        Ok(Some(Reply { cache_id: Some(id), .. })) => id,
+        Err(error) if !error.is_conflict() => return Err(error),
+        _ => return Ok(Saved::Taken),
+    };
     let url = resource(server, &format!("caches/{id}"));
     let packed = blocks().drain(async |offset, block| {
         let range = format!("bytes {offset}-{}/*", offset + block.len() as u64 - 1);

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Entry, Found, Saved};
-use crate::Error;
 use crate::actions::{Blocks, Connection, SignedUrl};
+use crate::error::Error;
 
 const SERVICE: &str = "CacheService";
 

@@ -4,19 +4,18 @@ use gpu_test_http::Retries;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use serde::Deserialize;
 
-use crate::service::Session;
-use crate::{Address, Secret, ServiceError};
+use crate::service::{Address, Secret, ServiceError, Session};
 
 /// How an upload proves that it belongs to its repository.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Auth {
-    /// It does not. A public repository accepts that if its owner allows it, or if the branch
-    /// has a `:` in it, as a fork's `owner:branch` does.
+    /// No token. Codecov accepts this for a public repository if its owner allows it, or if the
+    /// branch name contains `:`, as a fork's `owner:branch` does.
     Tokenless,
-    /// With the token of the repository or of its organisation.
+    /// The upload token of the repository or of its organisation.
     Token(Secret),
-    /// With an OIDC token from GitHub, asked for with `ACTIONS_ID_TOKEN_REQUEST_URL` and
+    /// An OIDC token, requested from GitHub with the values of `ACTIONS_ID_TOKEN_REQUEST_URL` and
     /// `ACTIONS_ID_TOKEN_REQUEST_TOKEN`.
     Oidc(Address, Secret),
 }
@@ -30,13 +29,13 @@ impl Auth {
         let token = match self {
             Self::Tokenless => return Ok(HeaderMap::new()),
             Self::Token(token) => token.clone(),
-            Self::Oidc(issuer, bearer) => identity(issuer, bearer, audience, session).await?,
+            Self::Oidc(issuer, bearer) => oidc_token(issuer, bearer, audience, session).await?,
         };
         Ok(HeaderMap::from_iter([(AUTHORIZATION, session.header("token ", &token)?)]))
     }
 }
 
-async fn identity(
+async fn oidc_token(
     issuer: &Address,
     bearer: &Secret,
     audience: &str,

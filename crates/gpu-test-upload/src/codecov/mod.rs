@@ -26,30 +26,29 @@ use serde_json::{Value, json};
 
 pub use self::auth::Auth;
 pub use self::names::{Flag, GitService, Slug};
-use crate::service::{DEADLINE, Session};
-use crate::{Address, ServiceError};
+use crate::service::{Address, DEADLINE, ServiceError, Session};
 
 const HOSTED: &str = "https://ingest.codecov.io";
 const HOSTED_AUDIENCE: &str = "https://codecov.io";
-const LONGEST_NAME: usize = 100;
+const MAX_NAME_CHARS: usize = 100;
 
-/// Where reports go, and what they are about.
+/// The settings of an upload to Codecov: the server, the commit and the labels.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Upload {
-    /// A self-hosted Codecov. With none, it is codecov.io.
+    /// The address of a self-hosted Codecov. `None` means codecov.io.
     pub url: Option<Address>,
-    /// By default, tokenless.
+    /// How to authenticate. The default is [`Auth::Tokenless`].
     pub auth: Auth,
     /// The kind of server that holds the repository.
     pub service: GitService,
     /// The repository.
     pub slug: Slug,
-    /// The commit's full id. For a pull request it is the head, and not the merge.
+    /// The commit's full id. For a pull request, give its head commit and not the merge commit.
     pub commit: String,
-    /// Its branch, without `refs/heads/`.
+    /// The commit's branch, without `refs/heads/`.
     pub branch: Option<String>,
-    /// The number of its pull request.
+    /// The number of the commit's pull request.
     pub pull_request: Option<u64>,
     /// The groups that the reports belong to.
     pub flags: Vec<Flag>,
@@ -61,12 +60,12 @@ pub struct Upload {
     pub ci_url: Option<String>,
     /// The CI job's id. On GitHub, the workflow's name.
     pub job_code: Option<String>,
-    /// For each sending, with all its attempts. By default 5 minutes.
+    /// The time limit of each `send_*` call, retries included. The default is 5 minutes.
     pub deadline: Duration,
 }
 
 impl Upload {
-    /// A tokenless upload to codecov.io, of no branch and no CI job.
+    /// Creates a tokenless upload to codecov.io, with no branch and no CI job.
     pub fn new(service: GitService, slug: Slug, commit: impl Into<String>) -> Self {
         Self {
             url: None,
@@ -85,40 +84,41 @@ impl Upload {
         }
     }
 
-    /// Sends coverage reports, and returns the commit's page if Codecov names one.
+    /// Sends coverage reports, and returns the URL of the commit's page if Codecov gives one.
     ///
-    /// Codecov maps the reports' paths onto `tracked`, the repository's files from its root. It
-    /// reads the reports later, so success means that they are queued.
+    /// `tracked` lists the repository's files from its root, and Codecov maps the reports' paths
+    /// onto them. Codecov processes reports later, so success means only that they are queued.
     pub async fn send_coverage(
         &self,
         reports: &[PathBuf],
         tracked: &[String],
     ) -> Result<Option<String>, ServiceError> {
         let path = format!("{}/{}/upload-coverage", self.service.0, self.slug.encoded());
-        let notice = json!({
+        let metadata = json!({
             "commitid": self.commit,
             "pullid": self.pull_request.map(|number| number.to_string()),
             "parent_commit_id": null,
             "code": "default",
         });
-        self.send(&path, notice, payload::of_coverage(reports, tracked).await?).await
+        self.send(&path, metadata, payload::of_coverage(reports, tracked).await?).await
     }
 
     /// Sends JUnit files.
     pub async fn send_test_results(&self, reports: &[PathBuf]) -> Result<(), ServiceError> {
-        let notice =
+        let metadata =
             json!({"commit": self.commit, "slug": self.slug.encoded(), "service": self.service.0});
         let payload = payload::of_test_results(reports).await?;
-        self.send("test_results/v1", notice, payload).await.map(drop)
+        self.send("test_results/v1", metadata, payload).await.map(drop)
     }
 
     async fn send(
         &self,
         path: &str,
-        mut notice: Value,
+        mut metadata: Value,
         payload: String,
     ) -> Result<Option<String>, ServiceError> {
-        let name = self.name.as_ref().map(|it| it.chars().take(LONGEST_NAME).collect::<String>());
+        let name =
+            self.name.as_ref().map(|name| name.chars().take(MAX_NAME_CHARS).collect::<String>());
         for (key, value) in [
             ("branch", json!(self.branch)),
             ("flags", json!(self.flags)),
@@ -131,38 +131,39 @@ impl Upload {
             ("file_not_found", json!(false)),
             ("report_payload_bytes", json!(payload.len())),
         ] {
-            notice[key] = value;
+            metadata[key] = value;
         }
         let own = self.url.as_ref().map(Address::base);
         let url = format!("{}/upload/{path}", own.unwrap_or(HOSTED));
         Session::within(self.deadline, gpu_test_http::client, async |mut session| {
             let headers = self.auth.headers(own.unwrap_or(HOSTED_AUDIENCE), &mut session).await?;
-            let attempt = async || deliver(&session, &url, &headers, &notice, &payload).await;
+            let attempt = async || deliver(&session, &url, &headers, &metadata, &payload).await;
             Retries::default().run(attempt).await
         })
         .await
     }
 }
 
-/// The signed URL may last for only seconds, so each attempt asks for one of its own.
+/// Makes one attempt: asks Codecov for a signed URL, and puts the payload there. The URL may expire
+/// within seconds, so it is never reused for a retry.
 async fn deliver(
     session: &Session,
     url: &str,
     headers: &HeaderMap,
-    notice: &Value,
+    metadata: &Value,
     payload: &str,
 ) -> Result<Option<String>, Setback<ServiceError>> {
     const LOCATION: &str = "raw_upload_location";
 
     let request = session.client.post(url).headers(headers.clone());
-    let request = request.header(CONTENT_TYPE, "application/json").body(notice.to_string());
+    let request = request.header(CONTENT_TYPE, "application/json").body(metadata.to_string());
     let reply: Value = serde_json::from_slice(&session.send(request).await?).unwrap_or_default();
     let location = reply[LOCATION].as_str().and_then(|text| text.parse::<Address>().ok());
     let location = location.ok_or(Setback::Lasting(ServiceError::Unexpected(LOCATION)))?;
 
     match session.send(session.client.put(location.0).body(payload.to_owned())).await {
         Ok(_) => Ok(reply["url"].as_str().map(|page| session.scrub(page))),
-        // What storage says is left out, since it quotes the signature.
+        // Leave out the storage server's message, since it quotes the signature.
         Err(
             Setback::Lasting(ServiceError::Refused { status, .. })
             | Setback::Passing(ServiceError::Refused { status, .. }),
@@ -170,6 +171,6 @@ async fn deliver(
         Err(Setback::Deferred(ServiceError::Refused { status, .. }, wait)) => {
             Err(Setback::Deferred(ServiceError::NotStored(status), wait))
         }
-        Err(silence) => Err(silence),
+        Err(other) => Err(other),
     }
 }

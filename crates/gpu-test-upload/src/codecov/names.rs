@@ -1,12 +1,12 @@
-//! The names that Codecov has rules for. Its server checks few of them, so we do.
+//! Names that Codecov has rules for. Its server checks few of the rules, so they are checked here.
 
 use std::str::FromStr;
 
 use serde::Serialize;
 
-use crate::ServiceError;
+use crate::service::ServiceError;
 
-const LONGEST_FLAG: usize = 45;
+const MAX_FLAG_LENGTH: usize = 45;
 
 /// A label by which Codecov groups uploads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -17,8 +17,10 @@ impl FromStr for Flag {
 
     fn from_str(text: &str) -> Result<Self, ServiceError> {
         let rule = "a flag is 1 to 45 letters, digits, `_`, `-` and `.`";
-        let is_valid = is_word(text) && text.len() <= LONGEST_FLAG;
-        is_valid.then(|| Self(text.into())).ok_or(ServiceError::Invalid(rule))
+        if !is_word(text) || text.len() > MAX_FLAG_LENGTH {
+            return Err(ServiceError::Invalid(rule));
+        }
+        Ok(Self(text.into()))
     }
 }
 

@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde_json::{Value, json};
 
-use crate::ServiceError;
+use crate::service::ServiceError;
 
 pub(super) async fn of_coverage(
     reports: &[PathBuf],
@@ -31,7 +31,7 @@ pub(super) async fn of_test_results(reports: &[PathBuf]) -> Result<String, Servi
 async fn entries(reports: &[PathBuf]) -> Result<Vec<Value>, ServiceError> {
     let mut entries = Vec::new();
     for report in reports {
-        // A large report takes seconds, which other uploads and signals should not wait for.
+        // Compressing a large report takes seconds, and must not block other uploads or signals.
         let path = report.clone();
         let packed = tokio::task::spawn_blocking(move || pack(&path)).await;
         let packed = packed.unwrap_or_else(|panic| Err(io::Error::other(panic)));

@@ -14,7 +14,18 @@ use ring::digest::{Context, Digest, SHA256};
 
 pub(crate) use self::patterns::{DotFiles, Patterns};
 pub(crate) use self::staging::Staging;
-use crate::Error;
+use crate::error::Error;
+
+pub(crate) fn sha256(mut file: &File) -> io::Result<Digest> {
+    let mut hash = Context::new(&SHA256);
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hash.finish()),
+            count => hash.update(&buffer[..count]),
+        }
+    }
+}
 
 /// Where relative paths start, and what `~` stands for.
 #[derive(Clone, Debug)]
@@ -24,7 +35,7 @@ pub struct Folders {
 }
 
 impl Folders {
-    /// Without a `home`, a path that starts with `~` is an error.
+    /// Relative paths start at `current`. Without a `home`, a path that starts with `~` is an error.
     pub fn new(current: impl Into<PathBuf>, home: Option<PathBuf>) -> Self {
         Self { current: current.into(), home }
     }
@@ -48,7 +59,7 @@ impl Folders {
 }
 
 pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Error> {
-    std::path::absolute(path).map(|it| without_dots(&it)).map_err(Error::at(path))
+    std::path::absolute(path).map(|full| without_dots(&full)).map_err(Error::at(path))
 }
 
 fn without_dots(path: &Path) -> PathBuf {
@@ -63,7 +74,7 @@ fn without_dots(path: &Path) -> PathBuf {
     plain
 }
 
-/// An absolute path with its links followed, as far as it exists.
+/// Resolves the links in an absolute path. The part that does not exist is kept as it is.
 pub(crate) fn real(path: &Path) -> PathBuf {
     match (dunce::canonicalize(path), path.parent().zip(path.file_name())) {
         (Ok(found), _) => found,
@@ -75,19 +86,4 @@ pub(crate) fn real(path: &Path) -> PathBuf {
 pub(crate) fn walk_error(error: walkdir::Error) -> Error {
     let path = error.path().map(PathBuf::from).unwrap_or_default();
     Error::File(path, error.into_io_error().unwrap_or_else(|| io::Error::other("links in a loop")))
-}
-
-pub(crate) fn sha256(mut file: &File) -> io::Result<Digest> {
-    let mut hash = Context::new(&SHA256);
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hash.finish()),
-            count => hash.update(&buffer[..count]),
-        }
-    }
-}
-
-pub(crate) fn hex(digest: Digest) -> String {
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat()
 }

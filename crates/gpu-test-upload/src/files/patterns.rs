@@ -1,14 +1,14 @@
-//! The patterns of `upload-artifact` and `hashFiles`, which are not those of `paths:`.
+//! The glob patterns of `upload-artifact` and `hashFiles`. They differ from a workflow's `paths:`.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::{Folders, walk_error, without_dots};
-use crate::Error;
+use super::{Folders, absolute, walk_error, without_dots};
+use crate::error::Error;
 
-/// Whether a wildcard or a folder stands for names that start with a dot.
+/// Whether names that start with a dot are matched by a wildcard, or as a folder's contents.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum DotFiles {
     All,
@@ -21,24 +21,25 @@ enum Part {
     Name(glob::Pattern),
 }
 
+/// How a path matches a pattern.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+enum Match {
     No,
-    /// Something inside it may match.
-    Perhaps,
+    /// The path does not match, but something inside it may.
+    Partial,
     Yes,
 }
 
 #[derive(Clone, Debug)]
 struct Pattern {
     excludes: bool,
-    /// All that comes before the first wildcard.
+    /// The path up to the first wildcard.
     root: PathBuf,
     parts: Vec<Part>,
     dot_files: DotFiles,
 }
 
-/// The last pattern that matches a file decides.
+/// A list of patterns. The last one that matches a file decides whether it is included.
 #[derive(Clone, Debug)]
 pub(crate) struct Patterns {
     written: Vec<String>,
@@ -56,7 +57,7 @@ impl Patterns {
         for text in texts {
             let lines = text.as_ref().lines().map(str::trim);
             written.extend(
-                lines.filter(|it| !it.is_empty() && !it.starts_with('#')).map(String::from),
+                lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from),
             );
         }
         let list = written.iter().map(|text| Pattern::new(text, folders, dot_files));
@@ -64,7 +65,7 @@ impl Patterns {
     }
 
     pub(crate) fn all_in(folder: &Path) -> Result<Self, Error> {
-        let root = super::absolute(folder)?;
+        let root = absolute(folder)?;
         let all = Pattern { excludes: false, root, parts: Vec::new(), dot_files: DotFiles::All };
         Ok(Self { written: vec![folder.display().to_string()], list: vec![all] })
     }
@@ -73,19 +74,21 @@ impl Patterns {
         self.list.is_empty()
     }
 
-    /// At least one file, in the order of `hashFiles`: pattern by pattern, depth first, by name.
-    /// A link to a file counts as that file. One to a folder is followed only if it is named.
+    /// Lists the matching files in the order of `hashFiles`: pattern by pattern, depth first, by
+    /// name. Returns [`Error::NoFiles`] if there are none.
+    ///
+    /// A link to a file counts as that file. A link to a folder is followed only if a pattern names
+    /// it literally.
     pub(crate) fn files(&self) -> Result<Vec<PathBuf>, Error> {
-        let (mut files, mut seen) = (Vec::new(), HashSet::new());
-        for pattern in self.searches() {
+        let mut files = Vec::new();
+        let mut seen = HashSet::new();
+        for pattern in self.includes().filter(|pattern| pattern.root.exists()) {
             let walk = WalkDir::new(&pattern.root).sort_by_file_name().into_iter();
-            for entry in walk.filter_entry(|it| pattern.fit(it.path()) != Fit::No) {
+            for entry in walk.filter_entry(|entry| pattern.match_path(entry.path()) != Match::No) {
                 let path = entry.map_err(walk_error)?.into_path();
-                let decider = self.list.iter().rfind(|it| it.fit(&path) == Fit::Yes);
-                if decider.is_some_and(|it| !it.excludes)
-                    && path.is_file()
-                    && seen.insert(path.clone())
-                {
+                let last = self.list.iter().rfind(|other| other.match_path(&path) == Match::Yes);
+                let is_included = last.is_some_and(|last| !last.excludes);
+                if is_included && path.is_file() && seen.insert(path.clone()) {
                     files.push(path);
                 }
             }
@@ -93,16 +96,18 @@ impl Patterns {
         if files.is_empty() { Err(Error::NoFiles(self.written.clone())) } else { Ok(files) }
     }
 
-    /// The deepest folder that holds all that can match, whether or not it exists this time.
+    /// The deepest folder that contains everything the patterns could match. Patterns whose folders
+    /// do not exist count too, so that the archive's layout is the same in every run.
     pub(crate) fn common_folder(&self) -> PathBuf {
-        let roots = self.list.iter().filter(|it| !it.excludes).map(|it| it.root.as_path());
+        let roots = self.includes().map(|pattern| pattern.root.as_path());
         let folders = roots.map(|root| root.parent().filter(|_| root.is_file()).unwrap_or(root));
-        let common = folders.reduce(|a, b| a.ancestors().find(|it| b.starts_with(it)).unwrap_or(a));
+        let common =
+            folders.reduce(|a, b| a.ancestors().find(|dir| b.starts_with(dir)).unwrap_or(a));
         common.map(PathBuf::from).unwrap_or_default()
     }
 
-    fn searches(&self) -> impl Iterator<Item = &Pattern> {
-        self.list.iter().filter(|it| !it.excludes && it.root.exists())
+    fn includes(&self) -> impl Iterator<Item = &Pattern> {
+        self.list.iter().filter(|pattern| !pattern.excludes)
     }
 }
 
@@ -113,7 +118,8 @@ impl Pattern {
             None => (false, text, dot_files),
         };
         let (mut root, rest) = folders.split(path)?;
-        // pytest's `test_gemm[fp8]` ends up in the names of files.
+        // An existing path is taken literally, since files are named after tests like
+        // `test_gemm[fp8]`.
         let is_literal = root.join(rest).exists();
         let mut parts = Vec::new();
         for component in rest {
@@ -125,38 +131,38 @@ impl Pattern {
             } else if name == ".." {
                 return Err(Error::invalid(text, "has `..` after a wildcard"));
             } else {
-                let wrong = |it: glob::PatternError| {
-                    Error::invalid(text, format!("is not a pattern: {}", it.msg))
-                };
-                parts
-                    .push(Part::Name(glob::Pattern::new(&name.replace("**", "*")).map_err(wrong)?));
+                let part = glob::Pattern::new(&name.replace("**", "*")).map_err(|why| {
+                    Error::invalid(text, format!("is not a pattern: {}", why.msg))
+                })?;
+                parts.push(Part::Name(part));
             }
         }
         Ok(Self { excludes, root: without_dots(&root), parts, dot_files })
     }
 
-    fn fit(&self, path: &Path) -> Fit {
-        let Ok(rest) = path.strip_prefix(&self.root) else { return Fit::No };
+    fn match_path(&self, path: &Path) -> Match {
+        let Ok(rest) = path.strip_prefix(&self.root) else { return Match::No };
         let names: Vec<_> = rest.iter().map(|name| name.to_string_lossy()).collect();
-        self.fit_names(&self.parts, &names.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+        self.match_names(&self.parts, &names.iter().map(AsRef::as_ref).collect::<Vec<_>>())
     }
 
-    fn fit_names(&self, parts: &[Part], names: &[&str]) -> Fit {
+    fn match_names(&self, parts: &[Part], names: &[&str]) -> Match {
         let is_hidden = |name: &str| self.dot_files == DotFiles::OnlyNamed && name.starts_with('.');
         match (parts, names) {
-            // A folder stands for what it holds.
-            ([] | [Part::AnyFolders], _) if names.iter().any(|it| is_hidden(it)) => Fit::No,
-            ([] | [Part::AnyFolders], _) => Fit::Yes,
-            (_, []) => Fit::Perhaps,
+            // A pattern that matches a folder also matches everything in it.
+            ([] | [Part::AnyFolders], _) if names.iter().any(|name| is_hidden(name)) => Match::No,
+            ([] | [Part::AnyFolders], _) => Match::Yes,
+            (_, []) => Match::Partial,
             ([Part::AnyFolders, later @ ..], [name, deeper @ ..]) => {
-                let inside = if is_hidden(name) { Fit::No } else { self.fit_names(parts, deeper) };
-                inside.max(self.fit_names(later, names))
+                let inside =
+                    if is_hidden(name) { Match::No } else { self.match_names(parts, deeper) };
+                inside.max(self.match_names(later, names))
             }
             ([Part::Name(part), later @ ..], [name, deeper @ ..]) => {
                 if part.matches(name) && (!is_hidden(name) || part.as_str().starts_with('.')) {
-                    self.fit_names(later, deeper)
+                    self.match_names(later, deeper)
                 } else {
-                    Fit::No
+                    Match::No
                 }
             }
         }

@@ -1,7 +1,7 @@
-//! Unpacking that is all or nothing, and that stays inside its target.
+//! Unpacks an archive completely or not at all, and never outside its target.
 //!
-//! Members go to a private folder, in which no link is ever followed. Only when the whole archive
-//! has proved sound are they renamed into place.
+//! Members are unpacked into a private staging folder, in which no link is ever followed. They are
+//! renamed into place only after the whole archive has been read without an error.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use tempfile::TempDir;
 
 use super::{real, system};
-use crate::Error;
+use crate::error::Error;
 
 pub(crate) struct Staging {
     target: PathBuf,
@@ -18,10 +18,11 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    /// `target` has had its links followed.
+    /// Creates a staging folder for `target`, whose links must already be resolved.
     pub(crate) fn new(target: &Path) -> Result<Self, Error> {
-        // A rename cannot leave its file system, and the target may be a mount point.
-        let nearest = target.ancestors().find(|it| it.is_dir()).unwrap_or(target);
+        // Stage inside the nearest existing folder: a rename cannot cross file systems, and the
+        // target itself may be a mount point.
+        let nearest = target.ancestors().find(|path| path.is_dir()).unwrap_or(target);
         let folder = TempDir::with_prefix_in(".gpu-test-", nearest).map_err(Error::at(nearest))?;
         Ok(Self { target: target.into(), folder })
     }
@@ -34,7 +35,7 @@ impl Staging {
         File::create_new(self.place(member)?)
     }
 
-    /// It may point anywhere, as a virtual environment's `python` does.
+    /// Adds a symbolic link. It may point anywhere, as a virtual environment's `python` does.
     pub(crate) fn add_link(&self, member: &Path, original: &Path, mode: u32) -> io::Result<()> {
         if member.file_name().is_none() {
             return Err(io::Error::other("it would turn the whole path into a link"));
@@ -46,10 +47,11 @@ impl Staging {
         self.folder.path().join("new")
     }
 
-    /// Creates the folders above a member. The empty path is the target itself.
+    /// Returns a member's path in the staging folder, and creates its parents. The empty member
+    /// stands for the target itself.
     fn place(&self, member: &Path) -> io::Result<PathBuf> {
         let mut place = self.top();
-        for component in member.components().filter(|it| *it != Component::CurDir) {
+        for component in member.components().filter(|part| *part != Component::CurDir) {
             let name = match component {
                 Component::Normal(name) if system::is_plain(name) => name,
                 _ => return Err(io::Error::other("it leads out of its folder")),
@@ -60,10 +62,10 @@ impl Staging {
         Ok(place)
     }
 
-    /// Puts everything in place, or else takes back what it did.
+    /// Moves all staged files into their targets. After an error, undoes the moves already made.
     pub(crate) fn commit(stagings: &[Self]) -> Result<(), Error> {
         let mut renames = Renames::default();
-        let outcome = stagings.iter().try_for_each(|it| it.put_in_place(&mut renames));
+        let outcome = stagings.iter().try_for_each(|staging| staging.put_in_place(&mut renames));
         if outcome.is_err() {
             renames.undo();
         }
@@ -75,7 +77,8 @@ impl Staging {
         if !self.top().exists() {
             return Ok(());
         }
-        // One path may lie inside another, whose archive has just put a link on the way to it.
+        // One target may be inside another, whose files have just put a link on the way to this
+        // one.
         if real(&self.target) != self.target {
             return Err(at_target(io::Error::other("a link now leads from here to elsewhere")));
         }
@@ -88,20 +91,18 @@ impl Staging {
         match to.symlink_metadata() {
             Ok(old) if old.is_dir() && new.is_dir() => {
                 let entries = fs::read_dir(from).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-                let entries = entries.map_err(Error::at(from))?;
-                entries
-                    .iter()
-                    .try_for_each(|it| self.merge(&it.path(), &to.join(it.file_name()), renames))
+                for entry in entries.map_err(Error::at(from))? {
+                    self.merge(&entry.path(), &to.join(entry.file_name()), renames)?;
+                }
+                Ok(())
             }
             Ok(old) if old.is_dir() || new.is_dir() => Err(Error::at(to)(io::Error::other(
                 "only one of it and its stored copy is a folder",
             ))),
             Ok(_) => {
                 let aside = self.folder.path().join(format!("old-{}", renames.0.len()));
-                renames
-                    .make(to, &aside)
-                    .and_then(|()| renames.make(from, to))
-                    .map_err(Error::at(to))
+                renames.make(to, &aside).map_err(Error::at(to))?;
+                renames.make(from, to).map_err(Error::at(to))
             }
             Err(_) => renames.make(from, to).map_err(Error::at(to)),
         }
@@ -121,12 +122,14 @@ struct Renames(Vec<(PathBuf, PathBuf)>);
 
 impl Renames {
     fn make(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to).map(|()| self.0.push((from.into(), to.into())))
+        fs::rename(from, to)?;
+        self.0.push((from.into(), to.into()));
+        Ok(())
     }
 
     fn undo(self) {
         for (from, to) in self.0.into_iter().rev() {
-            // The error that led here is the one to report.
+            // Ignore a failure: the error that caused the undo is the one to report.
             let _ = fs::rename(to, from);
         }
     }

@@ -17,10 +17,10 @@ pub enum ServiceError {
     Read {
         /// The report.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         source: io::Error,
     },
-    /// There is no HTTP client.
+    /// The HTTP client could not be built.
     #[error(transparent)]
     Client(#[from] gpu_test_http::Error),
     /// A request got no whole reply.
@@ -29,7 +29,7 @@ pub enum ServiceError {
     Unreachable {
         /// The server's name and port.
         host: String,
-        /// What happened instead.
+        /// The transport error.
         cause: String,
     },
     /// The service did not accept a request.

@@ -1,4 +1,4 @@
-//! What Codecov and FlagCICD have alike: an address, credentials, a deadline and ways to fail.
+//! What uploads to Codecov and FlagCICD share: an address, credentials, a deadline and errors.
 
 mod error;
 mod session;
@@ -16,7 +16,7 @@ pub(crate) use self::session::{DEADLINE, Session};
 pub struct Address(pub(crate) Url);
 
 impl Address {
-    /// Without the `/` that parsing puts after a bare host.
+    /// The URL without the `/` that parsing puts after a bare host.
     pub(crate) fn base(&self) -> &str {
         self.0.as_str().trim_end_matches('/')
     }
@@ -26,7 +26,8 @@ impl FromStr for Address {
     type Err = ServiceError;
 
     fn from_str(text: &str) -> Result<Self, ServiceError> {
-        let url = Url::parse(text.trim()).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let url =
+            Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or(ServiceError::Invalid("expected an http:// or https:// URL"))?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(ServiceError::Invalid("the URL must not hold a user name or password"));
@@ -35,12 +36,12 @@ impl FromStr for Address {
     }
 }
 
-/// A token, or the like. It cannot be printed, and is cut out of any reply that an error quotes.
+/// A token or other credential. It cannot be printed, and is masked in replies that errors quote.
 #[derive(Clone)]
 pub struct Secret(pub(crate) String);
 
 impl Secret {
-    /// White space around it, as left by `echo` or a paste, is dropped.
+    /// Wraps `text`, less any white space that `echo` or a paste left around it.
     pub fn new(text: &str) -> Self {
         Self(text.trim().into())
     }

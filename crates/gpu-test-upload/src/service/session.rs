@@ -1,20 +1,18 @@
-//! The requests of one upload, whose errors give nothing secret away.
+//! Sends the requests of one upload, and keeps secrets out of their errors.
 
-use std::error::Error;
 use std::time::Duration;
 
-use gpu_test_http::Setback;
+use gpu_test_http::{Setback, root_cause};
 use reqwest::header::HeaderValue;
 use reqwest::{Client, RequestBuilder, Url};
 
 use super::{Secret, ServiceError};
+use crate::request::{self, Failure};
 
-/// For one upload, with all its attempts, unless its caller chooses another.
+/// The default time limit of one upload, retries included.
 pub(crate) const DEADLINE: Duration = Duration::from_mins(5);
-/// A request that stalls has to leave time for another.
-const REQUESTS_IN_A_DEADLINE: u32 = 4;
-const LONGEST_REPLY: usize = 1 << 20;
-const LONGEST_QUOTE: usize = 300;
+/// Each request gets this fraction of the deadline, so that a stalled one leaves time to retry.
+const REQUESTS_PER_DEADLINE: u32 = 4;
 
 pub(crate) struct Session {
     pub(crate) client: Client,
@@ -28,12 +26,12 @@ impl Session {
         client: fn(Duration) -> Result<Client, gpu_test_http::Error>,
         work: impl AsyncFnOnce(Self) -> Result<T, ServiceError>,
     ) -> Result<T, ServiceError> {
-        let client = client(deadline / REQUESTS_IN_A_DEADLINE)?;
+        let client = client(deadline / REQUESTS_PER_DEADLINE)?;
         let work = work(Self { client, secrets: Vec::new() });
         tokio::time::timeout(deadline, work).await.map_err(|_| ServiceError::Late(deadline))?
     }
 
-    /// The value of a header. From now on, the secret is cut out of what servers say.
+    /// Makes a header value from a secret, and masks that secret in all later errors.
     pub(crate) fn header(
         &mut self,
         prefix: &str,
@@ -52,7 +50,7 @@ impl Session {
         secrets.fold(text.into(), |text, secret| text.replace(&secret.0, "***"))
     }
 
-    /// Makes one attempt, and returns the body of a reply that says success.
+    /// Sends a request once, and returns the body if the reply is a success.
     pub(crate) async fn send(
         &self,
         request: RequestBuilder,
@@ -60,36 +58,28 @@ impl Session {
         let invalid = |_| Setback::Lasting(ServiceError::Invalid("a URL is not valid"));
         let request = request.build().map_err(invalid)?;
         let host = host_of(request.url());
-        let silent = |error| silence(&host, error);
-        let mut reply = self.client.execute(request).await.map_err(silent)?;
-        let mut body = Vec::new();
-        while body.len() < LONGEST_REPLY
-            && let Some(chunk) = reply.chunk().await.map_err(silent)?
-        {
-            body.extend(chunk);
+        let reply = request::send(RequestBuilder::from_parts(self.client.clone(), request));
+        let body = async { request::read_body(reply.await?).await };
+        body.await.map_err(|failure| failure.classify(self.error(host, &failure)))
+    }
+
+    fn error(&self, host: String, failure: &Failure) -> ServiceError {
+        match failure {
+            Failure::Transport { error, .. } => {
+                let cause = if error.is_timeout() { "timed out".into() } else { root_cause(error) };
+                ServiceError::Unreachable { host, cause }
+            }
+            Failure::Status { status, body, .. } => {
+                // Mask before shortening: a secret that was cut in two would not be recognised.
+                let text = self.scrub(&String::from_utf8_lossy(body));
+                let said = request::short_quote(text.split_whitespace());
+                ServiceError::Refused { host, status: status.as_u16(), said }
+            }
         }
-        let status = reply.status();
-        if status.is_success() {
-            return Ok(body);
-        }
-        // Scrubbed first: once cut, a secret would not be recognised.
-        let said = self.scrub(&String::from_utf8_lossy(&body));
-        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
-        let said = said.chars().take(LONGEST_QUOTE).collect();
-        let error = ServiceError::Refused { host, status: status.as_u16(), said };
-        Err(Setback::of_reply(error, status, reply.headers()))
     }
 }
 
 fn host_of(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}{port}", url.host_str().unwrap_or_default())
-}
-
-fn silence(host: &str, error: reqwest::Error) -> Setback<ServiceError> {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    let cause = if error.is_timeout() { "timed out".into() } else { cause };
-    Setback::of_transport_error(ServiceError::Unreachable { host: host.into(), cause }, &error)
 }

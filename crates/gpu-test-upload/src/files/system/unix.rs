@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-/// Whether one part of a path can only mean an entry of the folder before it.
+/// Whether a path component is an ordinary name, which cannot lead out of its folder.
 pub(crate) fn is_plain(_name: &OsStr) -> bool {
     true
 }
@@ -15,7 +15,7 @@ pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode & 0o777))
 }
 
-/// What [`link`] needs to make this link again.
+/// The mode to store for a link, which [`link`] is given to recreate it.
 pub(crate) fn link_mode(link: &Metadata) -> u32 {
     link.permissions().mode()
 }

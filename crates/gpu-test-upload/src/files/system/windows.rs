@@ -6,12 +6,12 @@ use std::io;
 use std::os::windows::fs::{FileTypeExt, symlink_dir, symlink_file};
 use std::path::Path;
 
-/// Links to folders and to files differ here, and an archive has only the mode to say which.
+/// Windows tells links to folders from links to files. An archive records which in the mode.
 const TO_FOLDER: u32 = 0o755;
 const TO_FILE: u32 = 0o644;
 
-/// Whether one part of a path can only mean an entry of the folder before it. With a colon it
-/// names a drive, or a stream of another file.
+/// Whether a path component is an ordinary name, which cannot lead out of its folder. A colon would
+/// name a drive, or an alternate stream of another file.
 pub(crate) fn is_plain(name: &OsStr) -> bool {
     !name.as_encoded_bytes().contains(&b':')
 }
@@ -25,7 +25,7 @@ pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(permissions)
 }
 
-/// What [`link`] needs to make this link again.
+/// The mode to store for a link, which [`link`] is given to recreate it.
 pub(crate) fn link_mode(link: &Metadata) -> u32 {
     if link.file_type().is_symlink_dir() { TO_FOLDER } else { TO_FILE }
 }
