@@ -1,37 +1,18 @@
 #![doc = include_str!("../README.md")]
 
-mod clock;
-mod death;
-mod event;
-mod gpus;
-mod hosting;
-mod last_failed;
-mod lengths;
-mod limits;
-mod link;
-mod measuring;
-mod options;
-mod order;
-mod output;
+mod api;
+mod core;
+mod driver;
+mod estimates;
+mod gpu;
+mod os;
 mod protocol;
-mod quarantine;
-mod rerun;
-mod roster;
-mod schedule;
-mod scratch;
+mod session;
 mod shard;
-mod site;
-#[cfg_attr(not(target_os = "linux"), path = "no_snapshot.rs")]
-mod snapshot;
-mod stacks;
-mod supervisor;
-mod system;
-mod tally;
-mod worker;
 
-pub use event::{Event, Summary};
-pub use gpus::{Gpus, Monitor, Share};
-pub use measuring::Coverage;
-pub use options::{Isolation, Options, Work};
+pub use api::coverage::Coverage;
+pub use api::event::{Event, Summary};
+pub use api::gpus::{Gpus, Monitor, Share};
+pub use api::options::{Isolation, Options, Work};
+pub use driver::{Error, run};
 pub use shard::Shard;
-pub use supervisor::{Error, run};

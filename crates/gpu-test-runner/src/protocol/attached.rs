@@ -1,16 +1,15 @@
-//! The messages from an attached session: a pytest or unittest that a script or a launcher started,
-//! and that runs its own loop.
+//! The messages to and from an attached session: a pytest or unittest that a script or a launcher
+//! started, and that runs its own loop.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::progress::Progress;
-use super::settings::CaptureFiles;
+use super::{CaptureFiles, Progress};
 
 /// The only message to an attached session, which waits for it after each failure.
-pub(crate) const RESUME: &[u8] = b"\"resume\"\n";
+pub(crate) const RESUME: &str = "resume";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,16 +17,11 @@ pub(crate) enum AttachedMessage {
     /// Always the first message.
     Joined(SessionInfo),
     /// The tests that the session is going to run.
-    Announced {
-        ids: Vec<String>,
-    },
+    Announced { ids: Vec<String> },
+    /// What the session is doing.
     Progress(Progress),
     /// Whole lines that one rank of a distributed test wrote.
-    RankOutput {
-        rank: usize,
-        test: String,
-        lines: String,
-    },
+    RankOutput { rank: usize, test: String, lines: String },
     /// The session is the interpreter's whole program, so the process should exit once it is done.
     WillExit,
 }

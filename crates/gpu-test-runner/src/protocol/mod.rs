@@ -1,17 +1,23 @@
-//! What the runner and its Python package say to each other: a settings file that a process reads
-//! as it starts, and then lines of JSON. `_protocol/messages.py` is the other side.
+//! Every message that passes between the runner's parts.
 //!
-//! Both sides ship in one binary, so the protocol needs no version.
+//! With Python: a settings file that a process reads as it starts, and then lines of JSON.
+//! `_protocol/messages.py` is the other side. Both ship in one binary, so there is no version.
+//!
+//! Within Rust: the [`Input`]s that a core decides on, and the [`Command`]s that it answers with.
 
-pub(crate) mod attached;
-pub(crate) mod progress;
-pub(crate) mod settings;
-pub(crate) mod snapshot;
-pub(crate) mod worker;
+mod attached;
+mod command;
+mod input;
+mod progress;
+mod role;
+mod settings;
+mod snapshot;
+mod worker;
 
-use serde::Serialize;
+pub(crate) use self::{attached::*, command::*, input::*, progress::*};
+pub(crate) use self::{role::*, settings::*, snapshot::*, worker::*};
 
-pub(crate) fn encode_line(value: &impl Serialize) -> std::io::Result<Vec<u8>> {
+pub(crate) fn encode_line(value: &impl serde::Serialize) -> std::io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
     Ok(line)

@@ -23,11 +23,10 @@ pub(crate) struct PreloadHint {
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum SnapshotRequest {
+    /// Import a library.
     Preload(PreloadHint),
     /// Fork a worker. The descriptors of its keeper's socket and of its output come attached.
-    Fork {
-        settings_file: PathBuf,
-    },
+    Fork { settings_file: PathBuf },
 }
 
 #[derive(Deserialize)]

@@ -5,36 +5,28 @@ use std::path::PathBuf;
 use gpu_test_report::Attempt;
 use serde::{Deserialize, Serialize};
 
-use super::progress::{Location, Progress};
-use super::snapshot::PreloadHint;
+use super::{Location, PreloadHint, Progress};
 
 /// From a worker. Only `Progress` and `Control` bear on what runs next and on the verdict.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WorkerMessage {
+    /// What the worker's session is doing.
     Progress(Progress),
+    /// What the scheduler needs to know besides.
     Control(Control),
     /// The worker has begun to import a library.
     Importing(PreloadHint),
     /// The most GPU memory that torch has held at once in this worker.
-    GpuMemory {
-        peak_bytes: u64,
-    },
+    GpuMemory { peak_bytes: u64 },
     /// Whole lines that one rank of a distributed test wrote.
-    RankOutput {
-        rank: usize,
-        test: String,
-        lines: String,
-    },
-    Header {
-        text: String,
-    },
-    Footer {
-        text: String,
-    },
-    Warning {
-        text: String,
-    },
+    RankOutput { rank: usize, test: String, lines: String },
+    /// pytest's header: versions, plugins, seeds.
+    Header { text: String },
+    /// What pytest and its plugins print at the end.
+    Footer { text: String },
+    /// Something that deserves a look but fails nothing.
+    Warning { text: String },
 }
 
 /// What the scheduler needs from a worker besides [`Progress`], in roughly the order sent.
@@ -42,34 +34,21 @@ pub(crate) enum WorkerMessage {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Control {
     /// The worker cannot run with this interpreter or these options.
-    Refused {
-        problem: String,
-        hint: String,
-    },
+    Refused { problem: String, hint: String },
     /// pytest has read its options.
     Configured(PytestConfig),
     /// The test files, with none imported, and the folders that need a listing of their own.
-    Listed {
-        files: Vec<Location>,
-        folders: Vec<Location>,
-        option_conftests: Vec<PathBuf>,
-    },
-    Collected {
-        files: Vec<PathBuf>,
-        tests: Vec<CollectedTest>,
-    },
+    Listed { files: Vec<Location>, folders: Vec<Location>, option_conftests: Vec<PathBuf> },
+    /// The tests that the worker can run, if its settings ask for them, and their files.
+    Collected { files: Vec<PathBuf>, tests: Vec<CollectedTest> },
     /// The worker waits for an [`Order`].
     Ready,
     /// The worker is exiting, because its GPU context is dead.
     GpuContextLost,
     /// The worker is exiting, because a module from the snapshot may differ from a real import.
-    SnapshotStale {
-        reason: String,
-    },
+    SnapshotStale { reason: String },
     /// Fixtures that were left up for a test that never came could not be torn down.
-    TeardownFailed {
-        attempt: Attempt,
-    },
+    TeardownFailed { attempt: Attempt },
 }
 
 /// The pytest options that span workers, and that the runner therefore applies itself.

@@ -1,31 +1,31 @@
 //! One part of a suite that several machines divide among them, without talking to each other.
 
-#[cfg(test)]
-mod properties;
 mod split;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 pub(crate) use self::split::Item;
-use crate::lengths::{file_of, micros};
+use crate::estimates::{file_of, micros};
 
-/// The `number`th of `count` parts. Given the same test ids, [`durations`](crate::Options::durations)
-/// and head starts, the shards run each test exactly once, in whatever order they collect.
+/// The `number`th of `count` parts. Given the same test ids,
+/// [`durations`](crate::Options::durations) and head starts, the shards run each test exactly once,
+/// in whatever order they collect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shard {
     index: usize,
-    /// In microseconds, for each shard.
+    /// How much other work each shard has, in microseconds.
     head_starts: Vec<u64>,
 }
 
 impl Shard {
-    /// There is none unless `number` is from 1 to `count`.
+    /// Returns `None` unless `number` is from 1 to `count`.
     pub fn new(number: usize, count: usize) -> Option<Self> {
-        (1..=count)
-            .contains(&number)
-            .then(|| Self { index: number - 1, head_starts: vec![0; count] })
+        let index = number.checked_sub(1).filter(|&index| index < count)?;
+        Some(Self { index, head_starts: vec![0; count] })
     }
 
     /// Counts from 1.
@@ -52,14 +52,9 @@ impl Shard {
     /// How much work each shard will have in all, if the suite has just these tests.
     #[doc(hidden)]
     pub fn forecast(&self, durations: &BTreeMap<String, Duration>) -> Vec<Duration> {
-        let items = durations.iter().map(|(id, &duration)| Item {
-            id,
-            file: file_of(id),
-            group: None,
-            weight: micros(duration),
-            is_measured: true,
-        });
-        let (items, mut loads) = (items.collect::<Vec<_>>(), self.head_starts.clone());
+        let item = |(id, &time)| Item::new(String::as_str(id), file_of(id), micros(time), true);
+        let items: Vec<_> = durations.iter().map(item).collect();
+        let mut loads = self.head_starts.clone();
         for (item, shard) in items.iter().zip(self.assign(&items)) {
             loads[shard - 1] += item.weight;
         }
@@ -72,7 +67,7 @@ impl Shard {
     }
 }
 
-/// As `K/N`.
+/// Formats as `K/N`.
 impl fmt::Display for Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.number(), self.count())

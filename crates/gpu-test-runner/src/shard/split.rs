@@ -1,12 +1,13 @@
-//! Divides tests among shards. It is a function of their set, in integers, so all machines agree.
+//! Divides tests among shards. The result depends only on the set of tests, and is computed in
+//! integers, so all machines agree.
 //!
-//! Whole files are dealt longest first, and then moved and swapped. Only if that leaves a shard
+//! Whole files are assigned longest first, and then moved and swapped. Only if that leaves a shard
 //! late are files cut, into runs of neighbouring ids.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-/// In microseconds. Even a test that took no measurable time has to be spread.
+/// The least weight of a test, in microseconds. Even tests that took no measurable time are spread.
 const LIGHTEST: u64 = 50;
 /// A cut sets a file's fixtures up once more, so it has to save this many microseconds.
 const WORTH_A_CUT: u64 = 10_000;
@@ -23,7 +24,13 @@ pub(crate) struct Item<'a> {
     pub(crate) is_measured: bool,
 }
 
-/// The index of each item's shard. There is one head start for each shard.
+impl<'a> Item<'a> {
+    pub(crate) fn new(id: &'a str, file: &'a str, weight: u64, is_measured: bool) -> Self {
+        Self { id, file, group: None, weight, is_measured }
+    }
+}
+
+/// The index of each item's shard. `head_starts` has the other work of each shard.
 pub(super) fn assign(items: &[Item<'_>], head_starts: &[u64]) -> Vec<usize> {
     let atoms = Atoms::of(items);
     let level = atoms.level(head_starts);
@@ -33,23 +40,24 @@ pub(super) fn assign(items: &[Item<'_>], head_starts: &[u64]) -> Vec<usize> {
         file.may_be_cut |= atoms.weight(*file) > level;
     }
 
-    let mut best = Deal::new(&atoms, &files, head_starts, level);
+    let mut best = Division::new(&atoms, &files, head_starts, level);
     if best.end() > level + tolerance {
         let mut cut = best.clone();
         // A few long tests pack better one by one than at the ends of runs.
-        let mut loose = Deal::new(&atoms, &atoms.set_apart(&files, level / 20), head_starts, level);
+        let mut loose =
+            Division::new(&atoms, &atoms.set_apart(&files, level / 20), head_starts, level);
         cut.even_out(Some(tolerance / 100));
         loose.even_out(Some(tolerance / 100));
-        for deal in [cut, loose] {
-            if deal.end() + tolerance < best.end() {
-                best = deal;
+        for division in [cut, loose] {
+            if division.end() + tolerance < best.end() {
+                best = division;
             }
         }
     }
 
     let mut shards = vec![0; atoms.sums.len()];
-    for (shard, hand) in best.hands.iter().enumerate() {
-        for piece in hand {
+    for (shard, own) in best.by_shard.iter().enumerate() {
+        for piece in own {
             shards[piece.start..piece.end].fill(shard);
         }
     }
@@ -64,10 +72,11 @@ struct Piece {
     may_be_cut: bool,
 }
 
-/// What is never divided, a test or a group, in the order of files and ids.
+/// An atom is never divided: it is a test, or a group. Atoms are in the order of files and ids.
 struct Atoms {
+    /// The atom of each item.
     of_item: Vec<usize>,
-    /// The weight of all atoms before each, and then of all.
+    /// The total weight of the atoms before each atom. The last entry is the weight of all.
     sums: Vec<u64>,
     files: Vec<Piece>,
 }
@@ -76,8 +85,10 @@ impl Atoms {
     fn of(items: &[Item<'_>]) -> Self {
         let mut sorted: Vec<_> = items.iter().enumerate().collect();
         sorted.sort_unstable_by_key(|(_, item)| (item.file, item.id));
-        let (mut of_item, mut weights) = (vec![0; items.len()], Vec::new());
-        let (mut groups, mut files) = (HashMap::new(), Vec::new());
+        let mut of_item = vec![0; items.len()];
+        let mut weights = Vec::new();
+        let mut groups = HashMap::new();
+        let mut files = Vec::new();
         for file in sorted.chunk_by(|(_, a), (_, b)| a.file == b.file) {
             let start = weights.len();
             for &(index, item) in file {
@@ -88,8 +99,9 @@ impl Atoms {
                 of_item[index] = atom;
             }
             let may_be_cut = file.iter().any(|(_, item)| item.is_measured);
-            let piece = Piece { start, end: weights.len(), may_be_cut };
-            files.extend((piece.end > start).then_some(piece));
+            if weights.len() > start {
+                files.push(Piece { start, end: weights.len(), may_be_cut });
+            }
         }
         let mut sums = vec![0];
         for weight in weights {
@@ -102,11 +114,12 @@ impl Atoms {
         self.sums[piece.end] - self.sums[piece.start]
     }
 
-    /// No division ends sooner than this.
+    /// The *level*: a lower bound on when the last shard ends, in any division.
     fn level(&self, head_starts: &[u64]) -> u64 {
         let mut sorted = head_starts.to_vec();
         sorted.sort_unstable();
-        let (mut work, mut level) = (self.sums[self.sums.len() - 1], u64::MAX);
+        let mut work = self.sums[self.sums.len() - 1];
+        let mut level = u64::MAX;
         for (shards, head_start) in (1..).zip(&sorted) {
             work += head_start;
             level = level.min(work.div_ceil(shards));
@@ -135,7 +148,7 @@ impl Atoms {
     fn cuts(&self, piece: Piece, amount: u64) -> impl Iterator<Item = (Piece, Piece)> {
         let Piece { start, end, may_be_cut } = piece;
         let near = |sum: u64| {
-            let place = self.sums.partition_point(|&it| it < sum);
+            let place = self.sums.partition_point(|&before| before < sum);
             let places = [place.saturating_sub(1), place].into_iter();
             places
                 .filter(move |&at| may_be_cut && start < at && at < end)
@@ -146,35 +159,37 @@ impl Atoms {
     }
 }
 
+/// The pieces that each shard has, and its load.
 #[derive(Clone)]
-struct Deal<'a> {
+struct Division<'a> {
     atoms: &'a Atoms,
     level: u64,
-    hands: Vec<Vec<Piece>>,
+    by_shard: Vec<Vec<Piece>>,
     loads: Vec<u64>,
     comparisons: usize,
 }
 
-impl<'a> Deal<'a> {
+impl<'a> Division<'a> {
     fn new(atoms: &'a Atoms, pieces: &[Piece], head_starts: &[u64], level: u64) -> Self {
-        let (hands, loads) = (vec![Vec::new(); head_starts.len()], head_starts.to_vec());
-        let mut deal = Self { atoms, level, hands, loads, comparisons: 0 };
+        let by_shard = vec![Vec::new(); head_starts.len()];
+        let mut division =
+            Self { atoms, level, by_shard, loads: head_starts.to_vec(), comparisons: 0 };
         let mut pieces = pieces.to_vec();
         pieces.sort_by_key(|&piece| Reverse(atoms.weight(piece)));
         let mut lightest: BinaryHeap<_> =
             head_starts.iter().copied().zip(0..).map(Reverse).collect();
         for piece in pieces {
             let Some(Reverse((_, shard))) = lightest.pop() else { break };
-            deal.give(shard, piece);
-            lightest.push(Reverse((deal.loads[shard], shard)));
+            division.give(shard, piece);
+            lightest.push(Reverse((division.loads[shard], shard)));
         }
-        deal.even_out(None);
-        deal
+        division.even_out(None);
+        division
     }
 
     /// When the last test ends.
     fn end(&self) -> u64 {
-        let busy = self.loads.iter().zip(&self.hands).filter(|(_, hand)| !hand.is_empty());
+        let busy = self.loads.iter().zip(&self.by_shard).filter(|(_, own)| !own.is_empty());
         busy.map(|(&load, _)| load).max().unwrap_or_default()
     }
 
@@ -193,25 +208,28 @@ impl<'a> Deal<'a> {
 
     /// Moves or swaps the piece that helps most, if any does.
     fn exchange(&mut self, late: usize) -> bool {
-        let (mut best, mut end) = (None, self.loads[late]);
-        for (other, hand) in self.hands.iter().enumerate() {
-            for (give, &piece) in self.hands[late].iter().enumerate() {
+        let mut best = None;
+        let mut end = self.loads[late];
+        for (other, own) in self.by_shard.iter().enumerate() {
+            for (give, &piece) in self.by_shard[late].iter().enumerate() {
                 if self.loads[other] >= self.loads[late] || self.comparisons > COMPARISONS {
                     break;
                 }
-                self.comparisons += hand.len() + 1;
-                for take in [None].into_iter().chain((0..hand.len()).map(Some)) {
-                    let back = take.map_or(0, |take| self.atoms.weight(hand[take]));
+                self.comparisons += own.len() + 1;
+                for take in [None].into_iter().chain((0..own.len()).map(Some)) {
+                    let back = take.map_or(0, |take| self.atoms.weight(own[take]));
                     let net = self.atoms.weight(piece).saturating_sub(back);
                     let later = (self.loads[late] - net).max(self.loads[other] + net);
                     if later < end {
-                        (best, end) = (Some((other, give, take)), later);
+                        best = Some((other, give, take));
+                        end = later;
                     }
                 }
             }
         }
         let Some((other, give, take)) = best else { return false };
-        let (given, taken) = (self.take(late, give), take.map(|take| self.take(other, take)));
+        let given = self.take(late, give);
+        let taken = take.map(|take| self.take(other, take));
         self.give(other, given);
         if let Some(taken) = taken {
             self.give(late, taken);
@@ -221,12 +239,13 @@ impl<'a> Deal<'a> {
 
     /// Gives the earliest shard the end of a piece, so that one of the two comes near the level.
     fn cut(&mut self, late: usize, least_gain: u64) -> bool {
-        let (atoms, shards) = (self.atoms, 0..self.loads.len());
+        let atoms = self.atoms;
+        let shards = 0..self.loads.len();
         let Some(early) = shards.min_by_key(|&shard| self.loads[shard]) else { return false };
         let gap = self.loads[late] - self.loads[early];
         let amount =
             (self.loads[late] - self.level).min(self.level.saturating_sub(self.loads[early]));
-        let pieces = self.hands[late].iter().enumerate();
+        let pieces = self.by_shard[late].iter().enumerate();
         let best = pieces
             .flat_map(|(index, &piece)| {
                 atoms.cuts(piece, amount).map(move |cut| (index, piece, cut))
@@ -246,11 +265,11 @@ impl<'a> Deal<'a> {
 
     fn give(&mut self, shard: usize, piece: Piece) {
         self.loads[shard] += self.atoms.weight(piece);
-        self.hands[shard].push(piece);
+        self.by_shard[shard].push(piece);
     }
 
     fn take(&mut self, shard: usize, index: usize) -> Piece {
-        let piece = self.hands[shard].swap_remove(index);
+        let piece = self.by_shard[shard].swap_remove(index);
         self.loads[shard] -= self.atoms.weight(piece);
         piece
     }

@@ -1,0 +1,6 @@
+//! The public types: what the caller passes in, and what a run gives back.
+
+pub(crate) mod coverage;
+pub(crate) mod event;
+pub(crate) mod gpus;
+pub(crate) mod options;

@@ -1,0 +1,141 @@
+//! What to run, and how.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{Coverage, Gpus, Shard};
+
+/// One suite. The defaults give each test the outcome that `python -m pytest` gives it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// What to run.
+    pub work: Work,
+    /// A command that starts the work, perhaps once for each rank, such as `mpiexec -n 2`.
+    pub launcher: Vec<String>,
+    /// Arguments for each file of [`Work::Scripts`].
+    pub script_args: Vec<String>,
+    /// Whether files of [`Work::Scripts`] that use unittest or pytest name each test they run.
+    pub verbose: bool,
+    /// The interpreter, or a program that starts it.
+    pub python: PathBuf,
+    /// Arguments for that program, such as `-X dev`.
+    pub python_args: Vec<String>,
+    /// Arguments for pytest.
+    pub pytest_args: Vec<String>,
+    /// The absolute path of the folder that pytest runs in.
+    pub directory: PathBuf,
+    /// The absolute path of the project. Files in results are named from here, and no module in it
+    /// is preloaded, except from a `site-packages`.
+    pub root: PathBuf,
+    /// Variables to add to the inherited environment.
+    pub env: Vec<(String, String)>,
+    /// More variables to add, which are left out of the command that reruns a test.
+    pub unlisted_env: Vec<(OsString, OsString)>,
+    /// Variables to remove from the inherited environment.
+    pub removed_env: Vec<String>,
+    /// Bounds one test, one file's import and the interpreter's exit.
+    pub timeout: Option<Duration>,
+    /// Bounds the whole suite.
+    pub deadline: Option<Duration>,
+    /// How often a failed test is tried again, each time in a new process.
+    pub retries: u32,
+    /// How many workers run at once. If not set, pytest's `-n` decides, and otherwise one does.
+    pub workers: Option<NonZeroUsize>,
+    /// The part of the tests to run. Only [`Work::Pytest`] with no launcher can be divided.
+    pub shard: Option<Shard>,
+    /// How long tests took before, by id. Shards are balanced by these durations, and with several
+    /// workers the longest files start first.
+    pub durations: BTreeMap<String, Duration>,
+    /// The ids of tests, or of files, to run before all others.
+    pub first_tests: BTreeSet<String>,
+    /// The absolute paths of the files to run right after `first_tests`.
+    pub first_files: BTreeSet<PathBuf>,
+    /// The GPUs, and how workers share them.
+    pub gpus: Gpus,
+    /// What gets a process to itself.
+    pub isolation: Isolation,
+    /// Whether workers may be forked from a snapshot. Only Linux can.
+    pub fork: bool,
+    /// Whether to stop at the first failure.
+    pub fail_fast: bool,
+    /// Tests whose failures fail nothing: ids, or the folders, files or classes that hold them.
+    /// `*` stands for any text.
+    pub quarantine: Vec<String>,
+    /// How many crashes, timeouts and GPU faults to survive. If not set, pytest's
+    /// `--max-worker-restart` decides, and otherwise it is 100. Only [`Work::Pytest`] with no
+    /// launcher is restarted.
+    pub max_restarts: Option<u32>,
+    /// How to measure the suite's processes, if at all.
+    pub coverage: Option<Coverage>,
+}
+
+impl Options {
+    /// Runs every test in `directory`, an absolute path.
+    pub fn new(python: impl Into<PathBuf>, directory: impl Into<PathBuf>) -> Self {
+        let directory = directory.into();
+        Self {
+            work: Work::Pytest,
+            launcher: Vec::new(),
+            script_args: Vec::new(),
+            verbose: false,
+            python: python.into(),
+            python_args: Vec::new(),
+            pytest_args: Vec::new(),
+            root: directory.clone(),
+            directory,
+            env: Vec::new(),
+            unlisted_env: Vec::new(),
+            removed_env: Vec::new(),
+            timeout: None,
+            deadline: None,
+            retries: 0,
+            workers: None,
+            shard: None,
+            durations: BTreeMap::new(),
+            first_tests: BTreeSet::new(),
+            first_files: BTreeSet::new(),
+            gpus: Gpus::default(),
+            isolation: Isolation::None,
+            fork: true,
+            fail_fast: false,
+            quarantine: Vec::new(),
+            max_restarts: None,
+            coverage: None,
+        }
+    }
+
+    /// Whether the caller asks for several workers. pytest's `-n` is not known here.
+    pub(crate) fn is_parallel(&self) -> bool {
+        self.workers.is_some_and(|workers| workers.get() > 1)
+    }
+}
+
+/// What a suite runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Work {
+    /// pytest, with [`Options::pytest_args`].
+    #[default]
+    Pytest,
+    /// A shell command. Each pytest that it starts reports its tests.
+    Shell(String),
+    /// Python files, relative to [`Options::directory`], each in a process of its own.
+    Scripts(Vec<PathBuf>),
+}
+
+/// What gets a process to itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Nothing: a worker runs tests until none is left.
+    #[default]
+    None,
+    /// Each file, with the verdicts of one `python -m pytest FILE` per file.
+    File,
+    /// Each test.
+    Test,
+}

@@ -1,0 +1,177 @@
+//! Tracks what one session of pytest or unittest is doing, and how long it may take over that.
+
+use std::time::Duration;
+
+use gpu_test_report::{Attempt, Test};
+
+use super::results;
+use crate::protocol::{Ending, Location};
+
+/// The shortest limit for starting up. A tight timeout is meant for tests, and not for an
+/// interpreter starting on a busy machine.
+pub(super) const SHORTEST_START: Duration = Duration::from_mins(1);
+/// Anything that takes this long is announced, and again each time that has doubled.
+const FIRST_NOTICE: Duration = Duration::from_mins(1);
+
+#[derive(Default, PartialEq)]
+pub(super) enum Phase {
+    /// pytest has not reported anything yet.
+    #[default]
+    Starting,
+    /// The session is importing this file, or none in particular.
+    Collecting(Option<Location>),
+    /// The session has collected. It is in a test, or between two.
+    Testing,
+    /// The session is ending, though its process may live on.
+    Exiting,
+}
+
+pub(super) enum Alarm {
+    Expired { limit: Duration },
+    Slow { elapsed: Duration },
+}
+
+#[derive(Clone, Copy)]
+struct Clock {
+    since: Duration,
+    limit: Option<Duration>,
+    next_notice: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Activity {
+    pub(super) phase: Phase,
+    /// The running test's id, and when that test began.
+    pub(super) running: Option<(String, Duration)>,
+    /// The running test's result so far, if it has failed and its teardown is still to come.
+    pub(super) failure: Option<Attempt>,
+    /// The exit code that a worker's pytest returned.
+    pub(super) exit_code: Option<i32>,
+    /// The traceback of an internal error of a worker's pytest.
+    pub(super) internal_error: Option<String>,
+    /// For how long the process had been at its last task when it ended.
+    pub(super) busy_for: Duration,
+    timeout: Option<Duration>,
+    clock: Option<Clock>,
+    is_killed: bool,
+}
+
+impl Activity {
+    /// `timeout` limits each task, unless a test has a limit of its own.
+    pub(super) fn new(timeout: Option<Duration>) -> Self {
+        Self { timeout, ..Self::default() }
+    }
+
+    pub(super) fn on_spawned(&mut self, now: Duration) {
+        self.restart_clock(now, self.timeout.map(|limit| limit.max(SHORTEST_START)));
+    }
+
+    pub(super) fn enter(&mut self, phase: Phase, now: Duration) {
+        self.phase = phase;
+        self.restart_clock(now, self.timeout);
+    }
+
+    pub(super) fn start_test(&mut self, id: String, own_limit: Option<f64>, now: Duration) {
+        self.phase = Phase::Testing;
+        self.running = Some((id, now));
+        self.set_time_limit(own_limit, now);
+    }
+
+    /// A test's own limit outranks the suite's timeout, and zero seconds is no limit.
+    pub(super) fn set_time_limit(&mut self, seconds: Option<f64>, now: Duration) {
+        let own = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+        self.restart_clock(now, own.or(self.timeout).filter(|limit| !limit.is_zero()));
+    }
+
+    /// Returns the running test's result. `earlier` are the attempts that a rerun plugin made.
+    pub(super) fn finish_test(
+        &mut self,
+        last: Attempt,
+        earlier: Vec<Attempt>,
+        now: Duration,
+    ) -> Option<Test> {
+        let (id, since) = self.running.take()?;
+        self.failure = None;
+        self.enter(Phase::Testing, now);
+        let mut result = results::started(id, last);
+        result.attempts += u32::try_from(earlier.len()).unwrap_or_default();
+        result.earlier = earlier;
+        let mut start = since.as_secs_f64();
+        for attempt in result.earlier.iter_mut().chain([&mut result.last]) {
+            attempt.start = Some(start);
+            start += attempt.duration;
+        }
+        Some(result)
+    }
+
+    pub(super) fn on_exit(&mut self, ending: &Ending, now: Duration) {
+        let elapsed = now.saturating_sub(self.clock.map_or(now, |clock| clock.since));
+        self.busy_for = if let Ending::TimedOut { after } = ending { *after } else { elapsed };
+        self.mark_killed();
+    }
+
+    /// Stops the clock for good. Returns `false` if the process was being ended already.
+    pub(super) fn mark_killed(&mut self) -> bool {
+        self.clock = None;
+        !std::mem::replace(&mut self.is_killed, true)
+    }
+
+    /// Whether the process is being ended, or has ended.
+    pub(super) fn is_killed(&self) -> bool {
+        self.is_killed
+    }
+
+    pub(super) fn has_collected(&self) -> bool {
+        matches!(self.phase, Phase::Testing | Phase::Exiting)
+    }
+
+    /// The file or folder that is being collected.
+    pub(super) fn location(&self) -> Option<&Location> {
+        if let Phase::Collecting(location) = &self.phase { location.as_ref() } else { None }
+    }
+
+    /// The id of the result that an end of the process would be charged to, and the words for when
+    /// that end came.
+    pub(super) fn subject(&self) -> (&str, &'static str) {
+        match (&self.running, &self.phase) {
+            (Some((id, _)), _) if self.failure.is_some() => (id, "after the test had failed"),
+            (Some((id, _)), _) => (id, ""),
+            (None, Phase::Collecting(Some(location))) => (&location.id, "while being collected"),
+            (None, Phase::Starting | Phase::Collecting(None)) => ("(start-up)", "while starting"),
+            (None, Phase::Testing) => ("(between tests)", "outside a test"),
+            (None, Phase::Exiting) => ("(exit)", "after its last test"),
+        }
+    }
+
+    pub(super) fn restart_clock(&mut self, now: Duration, limit: Option<Duration>) {
+        let clock = Clock { since: now, limit, next_notice: FIRST_NOTICE };
+        self.clock = if self.is_killed { None } else { Some(clock) };
+    }
+
+    /// Stops the clock, or starts it with the usual timeout if it is not running.
+    pub(super) fn set_clock_running(&mut self, should_run: bool, now: Duration) {
+        if !should_run {
+            self.clock = None;
+        } else if self.clock.is_none() {
+            self.restart_clock(now, self.timeout);
+        }
+    }
+
+    pub(super) fn read_clock(&mut self, now: Duration) -> Option<Alarm> {
+        let clock = self.clock.as_mut()?;
+        let elapsed = now.saturating_sub(clock.since);
+        if let Some(limit) = clock.limit.filter(|&limit| limit <= elapsed) {
+            return Some(Alarm::Expired { limit });
+        }
+        if elapsed < clock.next_notice {
+            return None;
+        }
+        clock.next_notice = elapsed * 2;
+        Some(Alarm::Slow { elapsed })
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Duration> {
+        let Clock { since, limit, next_notice } = self.clock?;
+        Some(since + limit.unwrap_or(Duration::MAX).min(next_notice))
+    }
+}

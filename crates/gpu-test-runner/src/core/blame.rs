@@ -1,0 +1,167 @@
+//! The rule of blame: turns the end of a process into the result of whatever it was doing.
+
+use std::path::{Path, PathBuf};
+
+use gpu_test_process::{Exit, Signal};
+use gpu_test_report::{Attempt, Cause, Outcome, Test, elapsed};
+
+use super::activity::Activity;
+use super::results;
+use crate::os::files;
+use crate::protocol::{Ending, ExitReport};
+
+// pytest's exit codes.
+pub(super) const TESTS_FAILED: i32 = 1;
+pub(super) const INTERRUPTED: i32 = 2;
+pub(super) const USAGE_ERROR: i32 = 4;
+pub(super) const NO_TESTS: i32 = 5;
+
+/// The id of a fault that belongs to a session as a whole.
+pub(super) const SESSION: &str = "(session)";
+
+const KILLED: &str = "killed by SIGKILL (perhaps for lack of memory)";
+
+/// Frames in these files are the same in every stack, so they are left out.
+const FRAMEWORK_FILES: [&str; 8] = [
+    "/_pytest/",
+    "/pluggy/",
+    "/unittest/",
+    "/pytest/__main__.py",
+    "/gpu_test/_",
+    "/runpy.py",
+    "<frozen runpy>",
+    "<frozen importlib.",
+];
+
+/// The result that the end of a session's process gives, if any. `root` holds the project.
+///
+/// `is_blameless` means that something else brought the end about, such as a cancellation or
+/// another rank. A running test is then unfinished, and the caller supplies the reason.
+pub(super) fn blame(
+    activity: &mut Activity,
+    report: &ExitReport,
+    is_blameless: bool,
+    root: &Path,
+) -> Option<Test> {
+    let is_cut_off_early = !activity.has_collected() && report.ending == Ending::Interrupted;
+    let (id, when) = activity.subject();
+    let (id, outcome, when) = match activity.running {
+        Some(_) if is_blameless => (id, Outcome::Unfinished, ""),
+        Some(_) => (id, Outcome::Failed, when),
+        None if is_cut_off_early => ("(start-up)", Outcome::Unfinished, ""),
+        None if is_blameless => return None,
+        None => (id, Outcome::Error, when),
+    };
+    let id = id.to_owned();
+    let failure = activity.failure.take();
+
+    let mut attempt = failure_of(report, when, root);
+    attempt.outcome = outcome;
+    attempt.duration = activity.busy_for.as_secs_f64();
+    if outcome == Outcome::Unfinished {
+        attempt.cause = None;
+        attempt.message = None;
+        attempt = failure.unwrap_or(attempt);
+    } else {
+        if activity.exit_code == Some(USAGE_ERROR) {
+            attempt.cause = None;
+            attempt.message = Some("pytest could not start".into());
+        }
+        if let Some(traceback) = activity.internal_error.clone() {
+            describe_internal_error(&mut attempt, traceback);
+        }
+        if let Some(failure) = failure {
+            let then = attempt.traceback.as_ref().or(attempt.message.as_ref());
+            attempt.traceback = then.map(|then| format!("{}\n\nThen: {then}", failure.details()));
+        }
+    }
+    attempt.start = activity.running.take().map(|(_, since)| since.as_secs_f64());
+    Some(results::started(id, attempt))
+}
+
+pub(super) fn describe_internal_error(attempt: &mut Attempt, traceback: String) {
+    let last_line = traceback.lines().next_back().unwrap_or_default();
+    attempt.message = Some(format!("pytest had an internal error: {last_line}"));
+    attempt.traceback = Some(traceback);
+}
+
+/// The result of a line that could not be parsed. The line may have held a failure, so the suite
+/// must not pass.
+pub(super) fn unreadable_message(error: &str) -> Test {
+    let mut result = Test::new(SESSION, Outcome::Error);
+    result.last.message = Some(format!("the test process sent an unreadable message: {error}"));
+    result
+}
+
+/// Describes how a process ended. `when` completes a sentence such as "crashed with SIGSEGV …".
+pub(super) fn failure_of(report: &ExitReport, when: &str, root: &Path) -> Attempt {
+    let (cause, what) = match &report.ending {
+        Ending::Exited(Exit::Signal(Signal::KILL)) => (Cause::Crash, KILLED.into()),
+        Ending::Exited(Exit::Signal(signal)) => (Cause::Crash, format!("crashed with {signal}")),
+        Ending::Exited(exit) => (Cause::Crash, format!("the process ended with {exit}")),
+        Ending::Vanished { signal: Some(name) } => (Cause::Crash, format!("crashed with {name}")),
+        Ending::Vanished { .. } => (Cause::Crash, "the process exited or was killed".into()),
+        Ending::TimedOut { after } => {
+            (Cause::Timeout, format!("timed out after {}", elapsed(after.as_secs_f64())))
+        }
+        Ending::Interrupted => (Cause::Cancelled, "interrupted".into()),
+        Ending::NotStarted { error } => (Cause::Crash, error.clone()),
+    };
+    let frame = project_frame(report, root);
+    let function = frame.as_ref().filter(|frame| frame.function != "<module>");
+    let function = function.map(|frame| format!("in {}", frame.function)).unwrap_or_default();
+    let parts = [what.as_str(), &function, when].into_iter().filter(|part| !part.is_empty());
+    let message = parts.collect::<Vec<_>>().join(" ");
+
+    let mut attempt = Attempt::new(Outcome::Failed);
+    attempt.cause = Some(cause);
+    attempt.traceback = without_framework(&report.stacks).map(|text| format!("{message}\n{text}"));
+    attempt.output = without_framework(&report.output);
+    attempt.message = Some(message);
+    if let Some(frame) = frame.filter(|frame| frame.file.is_absolute()) {
+        attempt.file = Some(frame.file);
+        attempt.line = Some(frame.line);
+    }
+    attempt
+}
+
+/// One line of a stack, as Python's `faulthandler` prints it.
+struct Frame<'a> {
+    file: PathBuf,
+    line: u32,
+    function: &'a str,
+}
+
+impl<'a> Frame<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (file, rest) = line.strip_prefix("  File \"")?.rsplit_once("\", line ")?;
+        let (line, function) = rest.split_once(" in ").filter(|(line, _)| !line.ends_with(','))?;
+        Some(Self { file: file.into(), line: line.parse().ok()?, function })
+    }
+
+    fn file_contains(&self, part: &str) -> bool {
+        files::with_slashes(&self.file).to_string_lossy().contains(part)
+    }
+}
+
+/// The innermost frame of the project's own code at the time that the process ended.
+fn project_frame<'a>(report: &'a ExitReport, root: &Path) -> Option<Frame<'a>> {
+    // After a crash, the stack of the thread that caused it comes last. An abort from a thread
+    // that is not Python's has no such stack.
+    let headings = ["Current thread", "Fatal Python error: Aborted"];
+    let start = headings.iter().find_map(|heading| report.output.rfind(heading));
+    let fatal = start.map_or("", |start| &report.output[start..]);
+    report.stacks.lines().chain(fatal.lines()).filter_map(Frame::parse).find(|frame| {
+        // Before Python 3.9, a script's own file is named as it was on the command line.
+        let is_script = frame.file.is_relative() && frame.file.extension() == Some("py".as_ref());
+        (is_script || frame.file.starts_with(root)) && !frame.file_contains("-packages/")
+    })
+}
+
+fn without_framework(text: &str) -> Option<String> {
+    let is_framework = |frame: Frame| FRAMEWORK_FILES.iter().any(|part| frame.file_contains(part));
+    let lines = text.lines().filter(|line| {
+        !line.starts_with("Extension modules: ") && !Frame::parse(line).is_some_and(is_framework)
+    });
+    Some(lines.collect::<Vec<_>>().join("\n").trim_end().to_owned()).filter(|text| !text.is_empty())
+}

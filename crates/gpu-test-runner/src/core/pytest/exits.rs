@@ -1,0 +1,150 @@
+//! What a worker's exit means for its pool, beyond the result that the rule of blame gives.
+
+use gpu_test_process::Exit;
+use gpu_test_report::{Outcome, Test};
+
+use super::pools::{PendingTest, Pool, Pools};
+use super::sharding::Uncollected;
+use super::workers::Worker;
+use crate::Options;
+use crate::core::activity::Phase;
+use crate::core::blame::{NO_TESTS, SESSION, TESTS_FAILED, USAGE_ERROR, blame};
+use crate::core::stop::Stop;
+use crate::protocol::{Ending, ExitReport, Scope};
+
+/// What an exit is charged to.
+pub(super) enum Culprit {
+    /// The test that was running, with its result.
+    Test(PendingTest, Test),
+    /// The file or folder that was being collected.
+    File(Uncollected),
+    /// No test or file: the result stands by itself.
+    Session(Test),
+    /// The arguments or the interpreter, so no other worker would fare better.
+    Setup(Stop),
+}
+
+pub(super) struct WorkerExit<'a> {
+    pub(super) worker: Worker,
+    pub(super) report: &'a ExitReport,
+    pub(super) options: &'a Options,
+    /// Whether the worker was interrupted, or its session was ended on purpose.
+    pub(super) is_blameless: bool,
+    /// Whether the worker's pool has no other worker.
+    pub(super) was_alone: bool,
+    /// The suite's count of the exits that `max_restarts` limits.
+    pub(super) restarts: &'a mut u32,
+}
+
+impl WorkerExit<'_> {
+    /// Updates the worker's pool, and returns what is to be reported.
+    pub(super) fn judge(mut self, pools: &mut Pools) -> Option<Culprit> {
+        let pool = self.worker.pool;
+        if self.worker.has_started_a_test {
+            pools.get_mut(pool).failed_starts = 0;
+        }
+        let test = self.worker.test.take();
+        if self.worker.is_dismissed {
+            pools.give_back(test?);
+            return None;
+        }
+        let activity = &mut self.worker.activity;
+        let mut result = blame(activity, self.report, self.is_blameless, &self.options.root)?;
+        // Only the time of a test that ran to an outcome is worth a place in the results.
+        if test.is_none() || result.outcome == Outcome::Unfinished {
+            result.last.duration = 0.0;
+        }
+        if let Some(test) = test {
+            *self.restarts += u32::from(!self.is_blameless);
+            result.last.worker = Some(self.worker.id);
+            return Some(Culprit::Test(test, result));
+        }
+        if self.is_blameless {
+            // What the worker left undone is reported from its pool, as the suite ends.
+            None
+        } else if activity.has_collected() {
+            self.after_collection(pools.get_mut(pool), result).map(Culprit::Session)
+        } else if pools.is_narrow_retry(pool) {
+            pools.widen_retry(pool);
+            None
+        } else {
+            self.before_collection(pools.get_mut(pool), result)
+        }
+    }
+
+    fn after_collection(self, pool: &mut Pool, result: Test) -> Option<Test> {
+        let activity = &self.worker.activity;
+        if activity.phase != Phase::Exiting {
+            *self.restarts += 1;
+            pool.count_failed_start(&self.worker);
+            return Some(result);
+        }
+        match self.worker.confirmed_exit_code(self.report) {
+            Some(0 | NO_TESTS) => None,
+            // With retries, a worker keeps its failures out of its exit code: they may yet pass.
+            Some(TESTS_FAILED) if self.worker.saw_failure && self.options.retries == 0 => None,
+            Some(code) if activity.internal_error.is_none() => {
+                let mut result = Test::new(SESSION, Outcome::Error);
+                result.last.message = Some(format!(
+                    "a plugin, such as a coverage threshold, failed the session: \
+                     pytest exited with code {code}"
+                ));
+                Some(result)
+            }
+            _ => Some(result),
+        }
+    }
+
+    fn before_collection(self, pool: &mut Pool, mut result: Test) -> Option<Culprit> {
+        let is_file = matches!(pool.scope, Scope::File(_));
+        let is_usage_error = self.worker.activity.exit_code == Some(USAGE_ERROR);
+        if let Some(location) = self.worker.activity.location().filter(|_| !is_usage_error) {
+            *self.restarts += u32::from(!pool.skip.contains(&location.path));
+            pool.skip.push(location.path.clone());
+            pool.is_abandoned |= is_file;
+            return Some(Culprit::File(Uncollected { result, file: Some(location.path.clone()) }));
+        }
+        if is_usage_error && !self.worker.uncollected.is_empty() {
+            // An argument names a test in a file that gave none. The other files can still run.
+            pool.count_failed_start(&self.worker);
+            pool.skip.extend(self.worker.uncollected);
+            pool.is_abandoned |= is_file;
+            return None;
+        }
+        if let Some(stop) = self.misuse(pool) {
+            return Some(Culprit::Setup(stop));
+        }
+        pool.is_abandoned |= !pool.is_collected && self.was_alone;
+        pool.count_failed_start(&self.worker);
+        let Some(location) = pool.uncollected_location() else {
+            result.id = "(start-up)".into();
+            return Some(Culprit::Session(result));
+        };
+        result.id.clone_from(&location.id);
+        Some(Culprit::File(Uncollected { result, file: Some(location.path.clone()) }))
+    }
+
+    /// Returns a reason to stop if the exit shows that the arguments or the interpreter are wrong.
+    fn misuse(&self, pool: &Pool) -> Option<Stop> {
+        let output = self.report.output.trim();
+        let python = self.options.python.display();
+        let activity = &self.worker.activity;
+        let mut hint = None;
+        let problem = match (&self.report.ending, activity.exit_code) {
+            _ if pool.is_collected || matches!(pool.scope, Scope::Listing(Some(_))) => return None,
+            (_, Some(USAGE_ERROR)) => format!("pytest could not start\n{output}"),
+            _ if self.worker.id > 0 => return None,
+            (Ending::NotStarted { error }, _) => {
+                hint = Some("give the path of a Python interpreter".into());
+                error.clone()
+            }
+            (Ending::Exited(exit @ Exit::Code(_)), None) if activity.phase == Phase::Starting => {
+                hint = Some("it must be Python 3.7 or later, with pytest installed".into());
+                format!("{python} ended with {exit} before pytest had started\n{output}")
+            }
+            (_, Some(0)) => format!("pytest ended without collecting tests\n{output}"),
+            _ => return None,
+        };
+        Some(Stop::Misuse { problem: problem.trim_end().into(), hint })
+    }
+}

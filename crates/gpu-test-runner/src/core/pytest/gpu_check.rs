@@ -1,0 +1,97 @@
+//! After a crash, a timeout or a device error, the GPUs are checked before any test is blamed.
+//!
+//! Until the check is over, the dead worker keeps its slot and its lease.
+
+use gpu_test_report::{Cause, Status, Test};
+
+use super::workers::Worker;
+use crate::core::results;
+use crate::gpu::GpuPool;
+use crate::protocol::{Ending, ExitReport};
+use crate::{Event, Gpus, Summary};
+
+/// Owns the suite's GPUs, and decides when to check them.
+pub(super) struct GpuHealth {
+    pub(super) pool: GpuPool,
+    ids: Vec<String>,
+    has_monitor: bool,
+    /// Whether a test could not run because too few healthy GPUs were left.
+    pub(super) ran_out: bool,
+}
+
+impl GpuHealth {
+    pub(super) fn new(gpus: &Gpus) -> Self {
+        let has_monitor = gpus.monitor.is_some();
+        Self { pool: GpuPool::new(gpus), ids: gpus.ids.clone(), has_monitor, ran_out: false }
+    }
+
+    /// Whether a test's result has to wait for a check of the GPUs, which ends its worker.
+    pub(super) fn is_in_doubt(&self, worker: &Worker, result: &Test) -> bool {
+        let points_at_gpu = matches!(result.cause, Some(Cause::Device | Cause::Timeout));
+        let is_suspect = points_at_gpu || self.pool.has_sick_gpu(&worker.lease);
+        is_suspect && result.outcome.is_failure() && self.can_check(worker)
+    }
+
+    /// The GPUs to check, if the way that the worker ended calls for a check.
+    pub(super) fn suspects(&self, worker: &Worker, report: &ExitReport) -> Option<Vec<usize>> {
+        let was_abrupt = !matches!(report.ending, Ending::Interrupted | Ending::NotStarted { .. })
+            && !worker.is_dismissed
+            && worker.confirmed_exit_code(report).is_none();
+        let is_suspect = was_abrupt || worker.lost_gpu_context || worker.in_doubt.is_some();
+        let healthy = worker.lease.gpus.iter().copied().filter(|&gpu| !self.pool.is_withdrawn(gpu));
+        if is_suspect && self.can_check(worker) { Some(healthy.collect()) } else { None }
+    }
+
+    /// Withdraws a GPU that failed a check. Returns a warning, unless it was withdrawn already.
+    pub(super) fn withdraw(&mut self, gpu: usize, fault: &str) -> Option<Event> {
+        let text = format!("GPU {} is sick, and no further test gets it: {fault}", self.ids[gpu]);
+        if self.pool.withdraw(gpu) { Some(Event::Warning(text)) } else { None }
+    }
+
+    /// The healthy GPUs outside a worker's lease. A GPU that fails can take others with it, or
+    /// change the numbers that select them.
+    pub(super) fn others(&self, worker: &Worker) -> Vec<usize> {
+        let others = (0..self.ids.len()).filter(|gpu| !worker.lease.gpus.contains(gpu));
+        others.filter(|&gpu| !self.pool.is_withdrawn(gpu)).collect()
+    }
+
+    /// The warning for a test that is run again because its worker had a sick GPU.
+    pub(super) fn unblamed_warning(&self, worker: &Worker, id: &str) -> String {
+        let sick = self.sick_among(worker.lease.gpus.iter().copied()).join(",");
+        format!("{id} failed on the sick GPU {sick}, which does not count against it")
+    }
+
+    /// Records that too few healthy GPUs are left for a test or a file, and returns its result.
+    pub(super) fn no_gpu_left(&mut self, id: &str) -> Test {
+        self.ran_out = true;
+        let mut result = results::not_started(id);
+        result.last.cause = Some(Cause::Device);
+        result.last.message = Some(self.shortage());
+        result
+    }
+
+    /// Adds the sick GPUs to the summary. Running out of GPUs outranks all but a cancellation.
+    pub(super) fn complete(&self, mut summary: Summary) -> Summary {
+        if self.ran_out && summary.status != Status::Cancelled {
+            let hint = "run it again on another machine".into();
+            summary = Summary::new(Status::Error, Some(self.shortage()), Some(hint));
+            summary.out_of_gpus = true;
+        }
+        Summary { withdrawn: self.sick_among(0..self.ids.len()), ..summary }
+    }
+
+    fn shortage(&self) -> String {
+        match self.sick_among(0..self.ids.len()).as_slice() {
+            [id] => format!("too few usable GPUs are left: GPU {id} is sick"),
+            ids => format!("too few usable GPUs are left: GPUs {} are sick", ids.join(", ")),
+        }
+    }
+
+    fn sick_among(&self, gpus: impl Iterator<Item = usize>) -> Vec<String> {
+        gpus.filter(|&gpu| self.pool.is_withdrawn(gpu)).map(|gpu| self.ids[gpu].clone()).collect()
+    }
+
+    fn can_check(&self, worker: &Worker) -> bool {
+        self.has_monitor && !worker.lease.gpus.is_empty()
+    }
+}

@@ -1,0 +1,572 @@
+//! The core for pytest suites: it starts workers, and tells each which tests to run.
+//!
+//! A test is at all times in exactly one place: its pool's queue, one worker's claim, running, or
+//! reported. So each test gets exactly one result.
+
+mod dispatch;
+mod exits;
+mod gpu_check;
+mod pools;
+mod scaling;
+mod sharding;
+#[cfg(test)]
+mod simulation;
+mod workers;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_report::{Status, Test};
+
+use self::exits::{Culprit, WorkerExit};
+use self::gpu_check::GpuHealth;
+use self::pools::{PendingTest, PoolId, Pools};
+use self::scaling::Scaling;
+use self::sharding::{Sharding, Uncollected};
+use self::workers::{Worker, Workers, members};
+use super::activity::{Activity, Phase};
+use super::results::{self, ResultTable};
+use super::stop::{Stop, explain_unfinished};
+use super::{Core, blame, order};
+use crate::gpu::Lease;
+use crate::protocol::{
+    CollectedTest, Command, Control, Ending, ExitReport, Input, Location, Order, Progress,
+    PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+};
+use crate::{Event, Options, Summary};
+
+const DEFAULT_RESTARTS: u32 = 100;
+const NO_WORKER: &str = "no worker could be started for it";
+
+pub(crate) struct PytestCore {
+    options: Options,
+    /// Known once the first worker has read pytest's options.
+    config: Option<PytestConfig>,
+    now: Duration,
+    pools: Pools,
+    workers: Workers,
+    gpus: GpuHealth,
+    sharding: Sharding,
+    results: ResultTable,
+    counts: Counts,
+    /// Whether pytest-cov has yet to report on the lines that the workers measured.
+    coverage_is_due: bool,
+    stop: Option<Stop>,
+    is_over: bool,
+    commands: Vec<WorkerCommand>,
+}
+
+#[derive(Default)]
+struct Counts {
+    workers_started: usize,
+    restarts: u32,
+    /// Includes the tests that were left to other shards.
+    tests_collected: usize,
+}
+
+impl Core for PytestCore {
+    type Spec = WorkerSpec;
+    type Request = Order;
+    type Update = WorkerUpdate;
+
+    fn advance(&mut self, now: Duration, input: Input<WorkerUpdate>) -> Vec<WorkerCommand> {
+        self.now = now;
+        match input {
+            Input::Tick => self.for_each_worker(|worker| worker.check_clock(now)),
+            Input::Update { worker, update } => self.on_update(worker, update),
+            Input::Exited { worker, report } => self.on_exit(worker, report),
+            Input::GpusChecked { worker, faults } => self.on_gpus_checked(worker, &faults),
+            Input::Cancel { reason } => self.interrupt(Stop::Cancelled { reason }),
+        }
+        let is_listed = !self.is_over && self.pools.get(0).is_collected && self.pools.is_idle();
+        if is_listed && let Some((files, events)) = self.sharding.divide_files() {
+            self.on_divided(events);
+            self.open_files(files);
+        }
+        // Checked on every input, since busy workers may leave no room for a tick.
+        if self.pending_deadline().is_some_and(|deadline| deadline <= now) {
+            self.interrupt(Stop::Deadline);
+        }
+        if self.max_failures().is_some_and(|most| self.results.failures() >= most) {
+            self.stop.get_or_insert(Stop::Failures { count: self.results.failures() });
+        }
+        self.fill_slots();
+        self.look_for_any_test();
+        if self.workers.is_empty() && !self.is_over {
+            self.finish();
+        }
+        std::mem::take(&mut self.commands)
+    }
+
+    fn next_wake(&self) -> Option<Duration> {
+        let clocks = self.workers.values().filter_map(|worker| worker.activity.next_wake());
+        clocks.chain(self.pending_deadline()).min()
+    }
+
+    fn summary(&self) -> Option<Summary> {
+        let has_tests = self.counts.tests_collected > 0;
+        let summary = match &self.stop {
+            _ if !self.is_over => return None,
+            Some(stop) => stop.summary(self.results.is_green() && has_tests),
+            None if !self.results.is_green() => Summary::new(Status::Failed, None, None),
+            None if has_tests => Summary::new(Status::Passed, None, None),
+            None => {
+                let hint = "check the paths and the -k and -m options that select them".into();
+                Summary::new(Status::Failed, Some("no tests were collected".into()), Some(hint))
+            }
+        };
+        Some(self.gpus.complete(summary))
+    }
+}
+
+impl PytestCore {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self {
+            options: options.clone(),
+            config: None,
+            now: Duration::ZERO,
+            pools: Pools::new(options.isolation),
+            workers: Workers::new(),
+            gpus: GpuHealth::new(&options.gpus),
+            sharding: Sharding::new(options),
+            results: ResultTable::new(options),
+            counts: Counts::default(),
+            coverage_is_due: false,
+            stop: None,
+            is_over: false,
+            commands: Vec::new(),
+        }
+    }
+
+    fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        // What a dismissed worker does on its way out must not count: its test will run again.
+        if worker.is_dismissed {
+            if matches!(update, WorkerUpdate::Control(Control::Ready)) {
+                let request = Order::Stop { was_only_worker: false };
+                self.commands.push(Command::Send { worker: id, request });
+            }
+            return;
+        }
+        match update {
+            WorkerUpdate::Spawned => worker.activity.on_spawned(self.now),
+            WorkerUpdate::Progress(progress) => self.on_progress(id, progress),
+            WorkerUpdate::Control(control) => self.on_control(id, control),
+            // With a message lost, later ones could be taken for the wrong test, so the worker
+            // ends.
+            WorkerUpdate::Unreadable { error } => {
+                worker.dismiss(self.now);
+                self.commands.extend(worker.kill(Ending::Interrupted));
+                self.counts.restarts += 1;
+                let pool = worker.pool;
+                self.pools.get_mut(pool).count_failed_start(worker);
+                let fault = blame::unreadable_message(&error);
+                if let Some(test) = worker.test.take() {
+                    let result = results::started(test.id.clone(), fault.last.clone());
+                    self.settle(test, result);
+                }
+                self.report_fault(pool, fault);
+            }
+        }
+    }
+
+    fn on_control(&mut self, id: WorkerId, message: Control) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let pool = worker.pool;
+        match message {
+            Control::Refused { problem, hint } => {
+                self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
+                worker.dismiss(self.now);
+            }
+            Control::Configured(config) if self.config.is_none() => {
+                self.coverage_is_due = config.uses_pytest_cov;
+                self.pools.slots = config.workers.max(1);
+                self.config = Some(config);
+            }
+            Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {
+                let wanted = self.pools.get(pool).queue.front().map(|test| &test.id);
+                if !tests.iter().any(|test| Some(&test.id) == wanted) {
+                    self.pools.widen_retry(pool);
+                    worker.dismiss(self.now);
+                }
+            }
+            Control::Listed { files, folders, .. } if !self.pools.get(pool).is_collected => {
+                self.add_listing(pool, files, folders);
+            }
+            Control::Collected { files, tests } if !self.pools.get(pool).is_collected => {
+                self.add_tests(pool, files, tests);
+            }
+            // Only the first worker to send these decides.
+            Control::Configured(_) | Control::Listed { .. } | Control::Collected { .. } => {}
+            Control::Ready => self.dispatch(id, pool),
+            Control::GpuContextLost => {
+                worker.lost_gpu_context = true;
+                worker.dismiss(self.now);
+                self.counts.restarts += 1;
+            }
+            Control::SnapshotStale { reason } => {
+                worker.dismiss(self.now);
+                self.pools.get_mut(pool).is_cold = true;
+                let note = format!("worker {id} gives way to a cold one: {reason}");
+                self.commands.push(Command::Emit(Event::Note(note)));
+            }
+            Control::TeardownFailed { attempt } => {
+                worker.saw_failure = true;
+                // Every worker is likely to have the same fault, so only the first is reported.
+                let fault = results::started("(teardown)".into(), attempt);
+                if self.results.reserve_id(&fault.id) {
+                    self.commands.push(self.results.report_fault(fault));
+                }
+            }
+        }
+    }
+
+    fn on_progress(&mut self, id: WorkerId, message: Progress) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let now = self.now;
+        let activity = &mut worker.activity;
+        let is_narrow_retry = self.pools.is_narrow_retry(worker.pool);
+        match message {
+            Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
+            // A narrow retry that cannot collect its file is widened, and fails nothing.
+            Progress::Uncollected { .. } if is_narrow_retry && worker.claim.is_waiting() => {}
+            Progress::Uncollected { id, attempt } => {
+                let file = activity.location().map(|location| location.path.clone());
+                worker.uncollected.extend(file.clone());
+                worker.saw_failure |= attempt.outcome.is_failure();
+                let result = results::started(id, attempt);
+                self.report_uncollected(Uncollected { result, file });
+            }
+            Progress::Started { id: test_id, line, timeout } => {
+                let Some(mut test) = worker.claim.start_next() else { return };
+                debug_assert_eq!(test_id, test.id);
+                activity.start_test(test.id.clone(), timeout, self.now);
+                test.line = line;
+                worker.test = Some(test);
+                worker.has_started_a_test = true;
+                self.commands.push(Command::Emit(Event::Started(test_id)));
+            }
+            Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
+            Progress::Failing { attempt } => activity.failure = Some(attempt),
+            Progress::Finished { last, earlier } => {
+                let result = activity.finish_test(last, earlier, self.now);
+                let Some((test, mut result)) = worker.test.take().zip(result) else { return };
+                result.last.worker = Some(id);
+                worker.saw_failure |= result.outcome.is_failure();
+                if self.gpus.is_in_doubt(worker, &result) {
+                    worker.in_doubt = Some((test, result));
+                } else {
+                    self.settle(test, result);
+                }
+            }
+            Progress::Halted { reason, by_pytest_exit } => {
+                activity.enter(Phase::Exiting, self.now);
+                let stop = Stop::Halted { reason, worker: id, by_pytest_exit, exit_code: None };
+                self.stop.get_or_insert(stop);
+            }
+            Progress::InternalError { traceback } => activity.internal_error = Some(traceback),
+            Progress::Done { exit_code } => {
+                activity.exit_code = Some(exit_code);
+                activity.restart_clock(self.now, self.options.timeout);
+            }
+        }
+    }
+
+    fn add_listing(&mut self, pool: PoolId, files: Vec<Location>, folders: Vec<Location>) {
+        self.pools.get_mut(pool).is_collected = true;
+        if let Some(files) = self.sharding.filter_listed(files) {
+            self.open_files(files);
+        }
+        for folder in folders {
+            self.pools.open(Scope::Listing(Some(folder)));
+        }
+    }
+
+    fn open_files(&mut self, files: Vec<Location>) {
+        self.commands.push(Command::Emit(Event::Listed(files.len())));
+        let describe = |file: &Location| (file.id.clone(), file.path.clone());
+        for file in order::of_files(&self.options, self.pools.slots > 1, files, describe) {
+            self.pools.open(Scope::File(file));
+        }
+    }
+
+    fn add_tests(&mut self, pool: PoolId, files: Vec<PathBuf>, mut tests: Vec<CollectedTest>) {
+        self.pools.get_mut(pool).is_collected = true;
+        self.counts.tests_collected += tests.len();
+        let events = self.sharding.retain_own(&mut tests, &self.pools.get(pool).scope);
+        self.on_divided(events);
+        let ids = tests.iter().map(|test| test.id.clone()).collect();
+        self.commands.push(Command::Emit(Event::Collected(ids)));
+        let tests = order::of_tests(&self.options, self.pools.slots > 1, &files, tests);
+        self.pools.add_tests(pool, files, tests, &self.gpus.pool);
+    }
+
+    /// An empty shard passes and an empty selection fails, so a shard whose files gave no test
+    /// collects the files of other shards until it has seen one.
+    fn look_for_any_test(&mut self) {
+        let is_empty = self.counts.tests_collected == 0 && self.results.is_green();
+        let must_look = is_empty && self.stop.is_none() && self.workers.is_empty();
+        if must_look && let Some(file) = self.sharding.take_other_file() {
+            self.pools.open(Scope::File(file));
+            self.fill_slots();
+        }
+    }
+
+    fn fill_slots(&mut self) {
+        while self.stop.is_none() && self.workers.len() < self.pools.slots {
+            self.pools.close_drained(|pool| members(&self.workers, pool).next().is_some());
+            let Some(pool) = self.scaling().next_pool() else { return };
+            let from_pytest = self.config.as_ref().and_then(|config| config.max_restarts);
+            let limit = self.options.max_restarts.or(from_pytest).unwrap_or(DEFAULT_RESTARTS);
+            if self.counts.restarts > limit {
+                self.stop = Some(Stop::Restarts { limit });
+                return;
+            }
+            // Free slots and GPUs stay free until there are enough for the most urgent pool.
+            let resources = self.pools.get(pool).resources;
+            if self.scaling().must_wait(resources) {
+                return;
+            }
+            let Some(lease) = self.gpus.pool.lease(resources) else { return };
+            self.start_worker(pool, lease);
+        }
+    }
+
+    fn start_worker(&mut self, pool: PoolId, lease: Lease) {
+        let id = self.counts.workers_started;
+        let is_free = |slot: &usize| self.workers.values().all(|worker| worker.slot != *slot);
+        let slot = (0..self.workers.len()).find(is_free).unwrap_or(self.workers.len());
+        let is_any_starting = self.workers.values().any(|worker| worker.claim.is_waiting());
+        let source = self.pools.get(pool);
+        let spec = WorkerSpec {
+            slot,
+            scope: source.scope.clone(),
+            skip: source.skip.clone(),
+            // A narrow retry has to show that its file alone still gives the test.
+            report_tests: !source.is_collected || self.pools.is_narrow_retry(pool),
+            // The first worker is an ordinary pytest, and often the only one.
+            is_cold: source.is_cold || id == 0,
+            wait_for_preload: is_any_starting && !self.pools.had_tests(),
+        };
+        self.commands.push(Command::Start { worker: id, gpus: lease.gpus.clone(), spec });
+        let activity = Activity::new(self.options.timeout);
+        self.workers.insert(id, Worker { id, pool, slot, lease, activity, ..Worker::default() });
+        self.counts.workers_started += 1;
+    }
+
+    /// Answers a worker that is ready.
+    fn dispatch(&mut self, id: WorkerId, pool: PoolId) {
+        for test in self.pools.take_too_big(pool, self.gpus.pool.healthy()) {
+            let result = self.gpus.no_gpu_left(&test.id);
+            self.settle(test, result);
+        }
+        let may_run = self.stop.is_none() && self.scaling().may_run(&self.workers[&id]);
+        let Some(mut worker) = self.workers.remove(&id) else { return };
+        let others = self.workers.values_mut().filter(|other| other.pool == pool);
+        let others = others.map(|other| &mut other.claim).collect();
+        let order =
+            if may_run { worker.claim.next_order(pool, &mut self.pools, others) } else { None };
+        let phase = if order.is_some() { Phase::Testing } else { Phase::Exiting };
+        worker.activity.enter(phase, self.now);
+        let request = order.unwrap_or_else(|| {
+            worker.claim.close(&mut self.pools);
+            let nothing_follows = self.stop.is_some() || self.pools.is_idle();
+            let was_only_worker = self.counts.workers_started == 1 && nothing_follows;
+            self.coverage_is_due &= !was_only_worker;
+            Order::Stop { was_only_worker }
+        });
+        self.workers.insert(id, worker);
+        self.commands.push(Command::Send { worker: id, request });
+    }
+
+    fn on_exit(&mut self, id: WorkerId, report: ExitReport) {
+        let may_check = !self.is_interrupted();
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.activity.on_exit(&report.ending, self.now);
+        if may_check && let Some(gpus) = self.gpus.suspects(worker, &report) {
+            worker.exit_report = Some(report);
+            self.commands.push(Command::CheckGpus { worker: id, gpus });
+        } else {
+            self.judge_exit(id, &report);
+        }
+    }
+
+    fn on_gpus_checked(&mut self, id: WorkerId, faults: &[(usize, String)]) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let Some(report) = worker.exit_report.take() else { return };
+        let healthy = self.gpus.pool.healthy();
+        let warnings = faults.iter().filter_map(|(gpu, fault)| self.gpus.withdraw(*gpu, fault));
+        self.commands.extend(warnings.map(Command::Emit));
+        let others = self.gpus.others(worker);
+        if self.gpus.pool.healthy() < healthy && !others.is_empty() {
+            worker.exit_report = Some(report);
+            self.commands.push(Command::CheckGpus { worker: id, gpus: others });
+        } else if self.gpus.pool.has_sick_gpu(&worker.lease) {
+            self.requeue_unblamed(id);
+        } else {
+            self.judge_exit(id, &report);
+        }
+        for worker in self.workers.values_mut() {
+            worker.claim.has_sick_gpu = self.gpus.pool.has_sick_gpu(&worker.lease);
+        }
+    }
+
+    /// A GPU is to blame, so the worker's test is run again as if for the first time.
+    fn requeue_unblamed(&mut self, id: WorkerId) {
+        let Some(mut worker) = self.remove_worker(id) else { return };
+        self.counts.restarts -= u32::from(worker.lost_gpu_context);
+        if let Some(test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test)) {
+            let warning = self.gpus.unblamed_warning(&worker, &test.id);
+            self.commands.push(Command::Emit(Event::Warning(warning)));
+            self.pools.give_back(test);
+        }
+    }
+
+    fn judge_exit(&mut self, id: WorkerId, report: &ExitReport) {
+        let Some(mut worker) = self.remove_worker(id) else { return };
+        if let Some((test, result)) = worker.in_doubt.take() {
+            self.settle(test, result);
+        }
+        let mut is_blameless = report.ending == Ending::Interrupted;
+        if let Some(Stop::Halted { worker: halted, exit_code, .. }) = &mut self.stop
+            && *halted == id
+        {
+            *exit_code = worker.confirmed_exit_code(report);
+            is_blameless |= exit_code.is_some();
+        }
+        let pool = worker.pool;
+        let was_alone = members(&self.workers, pool).next().is_none();
+        let options = &self.options;
+        let restarts = &mut self.counts.restarts;
+        let exit = WorkerExit { worker, report, options, is_blameless, was_alone, restarts };
+        match exit.judge(&mut self.pools) {
+            Some(Culprit::Test(test, mut result)) => {
+                explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
+                self.settle(test, result);
+            }
+            Some(Culprit::File(entry)) => self.report_uncollected(entry),
+            Some(Culprit::Session(fault)) => self.report_fault(pool, fault),
+            Some(Culprit::Setup(stop)) if self.stop.is_none() => self.stop = Some(stop),
+            Some(Culprit::Setup(_)) | None => {}
+        }
+    }
+
+    fn remove_worker(&mut self, id: WorkerId) -> Option<Worker> {
+        let mut worker = self.workers.remove(&id)?;
+        worker.claim.close(&mut self.pools);
+        self.gpus.pool.release(&worker.lease);
+        Some(worker)
+    }
+
+    /// Ends every worker. A cancellation outranks any other reason to stop.
+    fn interrupt(&mut self, stop: Stop) {
+        if !matches!(self.stop, Some(Stop::Cancelled { .. })) {
+            self.stop = Some(stop);
+        }
+        self.for_each_worker(|worker| worker.kill(Ending::Interrupted));
+        // An interrupted run has no time to wait for the checks of GPUs.
+        for id in self.workers.keys().copied().collect::<Vec<_>>() {
+            self.on_gpus_checked(id, &[]);
+        }
+    }
+
+    /// With no worker left: has pytest-cov report, and then closes whatever has no result.
+    fn finish(&mut self) {
+        let may_report = !self.is_interrupted() && self.pools.had_tests();
+        if std::mem::take(&mut self.coverage_is_due) && may_report {
+            let pool = self.pools.add_empty();
+            let lease = self.gpus.pool.lease(Resources::default()).unwrap_or_default();
+            return self.start_worker(pool, lease);
+        }
+        self.is_over = true;
+        self.on_divided(Vec::new());
+        for pool in self.pools.take_all() {
+            let lacks_gpus = pool.has_work() && self.gpus.pool.cost(pool.resources).is_none();
+            // A pool that no worker has collected has no test to carry the reason.
+            self.gpus.ran_out |= lacks_gpus && self.stop.is_none();
+            if let Some(location) = pool.uncollected_location().filter(|_| !pool.is_abandoned) {
+                let result = self.unfinished(&location.id, lacks_gpus);
+                self.report_uncollected(Uncollected { result, file: None });
+            }
+            for test in pool.queue {
+                let result = self.unfinished(&test.id, lacks_gpus);
+                self.settle(test, result);
+            }
+        }
+    }
+
+    /// The result of a test or a file that is still waiting as the suite ends.
+    fn unfinished(&mut self, id: &str, lacks_gpus: bool) -> Test {
+        if lacks_gpus && self.stop.is_none() {
+            return self.gpus.no_gpu_left(id);
+        }
+        let mut result = results::not_started(id);
+        explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
+        result
+    }
+
+    /// Reports a test's result, or queues its next try.
+    fn settle(&mut self, test: PendingTest, mut result: Test) {
+        if result.outcome.is_failure() && result.file.is_none() {
+            result.last.file = Some(test.file.to_path_buf());
+            result.last.line = test.line;
+        }
+        if let Some(retrying) = self.results.hold(test.key, result, test.try_number) {
+            self.commands.push(Command::Emit(retrying));
+            self.pools.add_retry(test);
+        } else if let Some(result) = self.results.release(test.key) {
+            self.commands.push(self.results.report(result, Some(test.file.to_path_buf())));
+        }
+    }
+
+    fn report_uncollected(&mut self, entry: Uncollected) {
+        let Some(entry) = self.sharding.filter_uncollected(entry) else { return };
+        if self.results.reserve_id(&entry.result.id) {
+            self.commands.push(self.results.report(entry.result, entry.file));
+        }
+    }
+
+    /// Emits the events of a division among shards, and reports what was held back until then.
+    fn on_divided(&mut self, events: Vec<Event>) {
+        self.commands.extend(events.into_iter().map(Command::Emit));
+        for entry in self.sharding.release_held(self.is_over) {
+            self.report_uncollected(entry);
+        }
+    }
+
+    /// Reports a fault that belongs to no test, under an id that no other result has.
+    fn report_fault(&mut self, pool: PoolId, mut fault: Test) {
+        if let Scope::File(file) = &self.pools.get(pool).scope {
+            fault.id = format!("{} {}", file.id, fault.id);
+        }
+        let name = fault.id.clone();
+        let mut count = 1;
+        while !self.results.reserve_id(&fault.id) {
+            count += 1;
+            fault.id = format!("{name} #{count}");
+        }
+        self.commands.push(self.results.report_fault(fault));
+    }
+
+    fn for_each_worker(&mut self, step: impl FnMut(&mut Worker) -> Option<WorkerCommand>) {
+        self.commands.extend(self.workers.values_mut().filter_map(step));
+    }
+
+    fn scaling(&self) -> Scaling<'_> {
+        let at_stake = self.results.failures() + self.results.held();
+        let only_retries = self.max_failures().is_some_and(|most| at_stake >= most);
+        Scaling { pools: &self.pools, workers: &self.workers, gpus: &self.gpus.pool, only_retries }
+    }
+
+    fn pending_deadline(&self) -> Option<Duration> {
+        self.options.deadline.filter(|_| !self.is_over && !self.is_interrupted())
+    }
+
+    fn is_interrupted(&self) -> bool {
+        matches!(self.stop, Some(Stop::Cancelled { .. } | Stop::Deadline))
+    }
+
+    fn max_failures(&self) -> Option<usize> {
+        if self.options.fail_fast { Some(1) } else { self.config.as_ref()?.max_failures }
+    }
+}

@@ -1,0 +1,245 @@
+//! The tests that wait to be run.
+//!
+//! A *pool* is the set of tests that one kind of worker can run: everything, one file, one retry,
+//! or the tests whose marks ask for the same resources.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::workers::Worker;
+use crate::Isolation;
+use crate::estimates::file_of;
+use crate::gpu::GpuPool;
+use crate::protocol::{CollectedTest, Location, Resources, Scope};
+
+/// After this many workers in a row die before any test, the next would too.
+const MOST_FAILED_STARTS: u32 = 3;
+
+pub(super) type PoolId = usize;
+
+/// A test with no final result yet. It is not `Clone`, so it is always in exactly one place.
+pub(super) struct PendingTest {
+    /// Numbers the suite's tests, since an id may occur twice.
+    pub(super) key: usize,
+    pub(super) id: String,
+    pub(super) pool: PoolId,
+    pub(super) file: Arc<Path>,
+    /// Known once the test has been started.
+    pub(super) line: Option<u32>,
+    /// Tests of a pool with the same group must run on one worker.
+    pub(super) group: usize,
+    /// How many GPUs the test's mark asks for.
+    gpus: usize,
+    /// Counts from 0.
+    pub(super) try_number: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    pub(super) scope: Scope,
+    /// What the pool's workers need, where that differs from an ordinary worker.
+    pub(super) resources: Resources,
+    pub(super) queue: VecDeque<PendingTest>,
+    /// Whether a worker has reported the pool's tests.
+    pub(super) is_collected: bool,
+    pub(super) is_retry: bool,
+    /// Whether the snapshot proved wrong for these tests, so that their workers are not forked.
+    pub(super) is_cold: bool,
+    /// Whether it is no use starting another worker for the pool.
+    pub(super) is_abandoned: bool,
+    /// The files and folders that have killed a worker that collected them.
+    pub(super) skip: Vec<PathBuf>,
+    /// How many workers in a row died before any test.
+    pub(super) failed_starts: u32,
+}
+
+impl Pool {
+    pub(super) fn has_work(&self) -> bool {
+        !self.is_abandoned && (!self.is_collected || !self.queue.is_empty())
+    }
+
+    /// Counts the death of a worker, if that came before its first test.
+    pub(super) fn count_failed_start(&mut self, worker: &Worker) {
+        self.failed_starts += u32::from(!worker.has_started_a_test);
+        self.is_abandoned |= self.failed_starts >= MOST_FAILED_STARTS;
+    }
+
+    /// The file or folder that the pool is for, while it has yet to be collected or listed.
+    pub(super) fn uncollected_location(&self) -> Option<&Location> {
+        let (Scope::File(file) | Scope::Listing(Some(file))) = &self.scope else { return None };
+        if self.is_collected { None } else { Some(file) }
+    }
+}
+
+/// How a pool's tests are handed to its workers.
+#[derive(PartialEq)]
+pub(super) enum Handout {
+    /// Each test gets a worker of its own.
+    OneTest,
+    /// One worker takes the whole pool.
+    Whole,
+    /// Several workers claim a file at a time.
+    Shared,
+}
+
+#[derive(Default)]
+pub(super) struct Pools {
+    /// How many workers may run at once. The first runs alone until it has read pytest's options.
+    pub(super) slots: usize,
+    isolation: Isolation,
+    all: Vec<Pool>,
+    /// The pools that may still have work, most urgent first.
+    open: VecDeque<PoolId>,
+    test_count: usize,
+    /// The most GPUs that any test's mark asks for.
+    most_gpus: usize,
+}
+
+impl Pools {
+    pub(super) fn new(isolation: Isolation) -> Self {
+        let mut pools = Self { slots: 1, isolation, ..Self::default() };
+        pools.open(if isolation == Isolation::None { Scope::All } else { Scope::Listing(None) });
+        pools
+    }
+
+    pub(super) fn get(&self, id: PoolId) -> &Pool {
+        &self.all[id]
+    }
+
+    pub(super) fn get_mut(&mut self, id: PoolId) -> &mut Pool {
+        &mut self.all[id]
+    }
+
+    /// The open pools, most urgent first.
+    pub(super) fn iter_open(&self) -> impl Iterator<Item = (PoolId, &Pool)> {
+        self.open.iter().map(|&id| (id, &self.all[id]))
+    }
+
+    /// Whether no pool has anything left to collect or to hand out.
+    pub(super) fn is_idle(&self) -> bool {
+        self.iter_open().all(|(_, pool)| !pool.has_work())
+    }
+
+    /// Whether any test was ever queued.
+    pub(super) fn had_tests(&self) -> bool {
+        self.test_count > 0
+    }
+
+    pub(super) fn handout(&self, id: PoolId) -> Handout {
+        if self.all[id].is_retry || self.isolation == Isolation::Test {
+            Handout::OneTest
+        } else if self.all[id].scope == Scope::All && self.slots > 1 {
+            Handout::Shared
+        } else {
+            Handout::Whole
+        }
+    }
+
+    /// Adds a pool that has yet to be collected, behind the others.
+    pub(super) fn open(&mut self, scope: Scope) {
+        self.insert(self.open.len(), Pool { scope, ..Pool::default() });
+    }
+
+    /// Adds a pool with no tests, for a worker that collects nothing.
+    pub(super) fn add_empty(&mut self) -> PoolId {
+        self.insert(0, Pool { scope: Scope::Nothing, is_collected: true, ..Pool::default() })
+    }
+
+    /// Forgets the open pools that have neither work nor workers.
+    pub(super) fn close_drained(&mut self, has_workers: impl Fn(PoolId) -> bool) {
+        self.open.retain(|&id| self.all[id].has_work() || has_workers(id));
+    }
+
+    /// Removes every pool, once the suite is over.
+    pub(super) fn take_all(&mut self) -> Vec<Pool> {
+        self.open.clear();
+        std::mem::take(&mut self.all)
+    }
+
+    /// Queues the tests that a worker of `parent` has collected, each with its group's number.
+    pub(super) fn add_tests(
+        &mut self,
+        parent: PoolId,
+        files: Vec<PathBuf>,
+        tests: Vec<(usize, CollectedTest)>,
+        gpu_pool: &GpuPool,
+    ) {
+        let files: Vec<Arc<Path>> = files.into_iter().map(Arc::from).collect();
+        for (group, CollectedTest { id, file, resources: marks, .. }) in tests {
+            let own_gpus = marks.gpus.filter(|&gpus| gpu_pool.needs_own_lease(gpus));
+            let alone = marks.alone && self.slots > 1;
+            let pool = self.pool_for(parent, Resources { gpus: own_gpus, alone });
+            let key = self.test_count;
+            let file = files[file].clone();
+            let gpus = marks.gpus.unwrap_or_default();
+            let test = PendingTest { key, id, pool, file, line: None, group, gpus, try_number: 0 };
+            self.all[pool].queue.push_back(test);
+            self.test_count += 1;
+            self.most_gpus = self.most_gpus.max(gpus);
+        }
+    }
+
+    /// Queues a failed test in a pool of its own, ahead of the others.
+    pub(super) fn add_retry(&mut self, test: PendingTest) {
+        let Pool { resources, is_cold, .. } = self.all[test.pool];
+        let file = Location { path: test.file.to_path_buf(), id: file_of(&test.id).to_owned() };
+        let pool = Pool { scope: Scope::File(file), resources, is_cold, ..Pool::default() };
+        let pool = self.insert(0, Pool { is_collected: true, is_retry: true, ..pool });
+        self.give_back(PendingTest { pool, try_number: test.try_number + 1, ..test });
+    }
+
+    /// Whether the pool is a retry that collects less than the first try's worker did.
+    pub(super) fn is_narrow_retry(&self, id: PoolId) -> bool {
+        let pool = &self.all[id];
+        pool.is_retry && pool.scope != Scope::All && self.isolation == Isolation::None
+    }
+
+    /// Has a retry collect everything, since its file needs what other files do on import.
+    pub(super) fn widen_retry(&mut self, id: PoolId) {
+        self.all[id].scope = Scope::All;
+        self.all[id].skip = self.all[0].skip.clone();
+    }
+
+    /// Returns a test to the front of its pool's queue.
+    pub(super) fn give_back(&mut self, test: PendingTest) {
+        self.all[test.pool].queue.push_front(test);
+    }
+
+    /// Removes the pool's queued tests whose marks ask for more than `gpus`.
+    pub(super) fn take_too_big(&mut self, id: PoolId, gpus: usize) -> VecDeque<PendingTest> {
+        if self.most_gpus <= gpus {
+            return VecDeque::new();
+        }
+        let (kept, taken) = self.all[id].queue.drain(..).partition(|test| test.gpus <= gpus);
+        self.all[id].queue = kept;
+        taken
+    }
+
+    /// Finds or adds the pool for the tests of `parent` that need these resources.
+    fn pool_for(&mut self, parent: PoolId, resources: Resources) -> PoolId {
+        if resources == Resources::default() {
+            return parent;
+        }
+        let Pool { scope, skip, is_cold, .. } = &self.all[parent];
+        let fits = |pool: &Pool| pool.resources == resources && pool.scope == *scope;
+        if let Some((id, _)) = self.iter_open().find(|(_, pool)| fits(pool)) {
+            return id;
+        }
+        // Greater requests go first. But with isolation such tests turn up file by file, so they
+        // wait behind the ordinary ones, and the machine is emptied once and not for each file.
+        let position = self.iter_open().position(|(_, other)| {
+            let is_ordinary = other.resources == Resources::default();
+            other.resources < resources && (self.isolation == Isolation::None || !is_ordinary)
+        });
+        let pool = Pool { scope: scope.clone(), skip: skip.clone(), resources, ..Pool::default() };
+        let pool = Pool { is_collected: true, is_cold: *is_cold, ..pool };
+        self.insert(position.unwrap_or(self.open.len()), pool)
+    }
+
+    fn insert(&mut self, position: usize, pool: Pool) -> PoolId {
+        self.open.insert(position, self.all.len());
+        self.all.push(pool);
+        self.all.len() - 1
+    }
+}

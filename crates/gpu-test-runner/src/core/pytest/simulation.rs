@@ -1,0 +1,527 @@
+//! Drives the pytest core with simulated workers and a fake clock. A seed picks the suite, the
+//! options, the faults and the order in which everything happens.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::num::NonZeroUsize;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use gpu_test_process::{Exit, Signal};
+use gpu_test_report::{Attempt, Cause, Outcome, Split, Status, Test};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::PytestCore;
+use crate::core::Core;
+use crate::protocol::{
+    CollectedTest, Command, Control, Ending, ExitReport, Input, Location, Order, Progress,
+    PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+};
+use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
+
+struct Case {
+    id: String,
+    file: usize,
+    group: Option<String>,
+    resources: Resources,
+}
+
+/// One thing that a worker does.
+enum Step {
+    Send(WorkerUpdate),
+    Exit(Ending),
+}
+
+fn progress(message: Progress) -> Step {
+    Step::Send(WorkerUpdate::Progress(message))
+}
+
+fn control(message: Control) -> Step {
+    Step::Send(WorkerUpdate::Control(message))
+}
+
+/// The steps of a session that ends with this exit code.
+fn exit_with(exit_code: i32) -> [Step; 2] {
+    [progress(Progress::Done { exit_code }), Step::Exit(Ending::Exited(Exit::Code(exit_code)))]
+}
+
+/// A simulated worker. `script` is what it is going to do, unless a fault comes first.
+#[derive(Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+struct Process {
+    script: VecDeque<Step>,
+    forked: bool,
+    hung: bool,
+    dying: bool,
+    failed: bool,
+    /// Whether the worker has said that it is leaving, after which its messages do not count.
+    dismissed: bool,
+    reserved: Option<String>,
+    /// The greatest request among the tests that the worker has started.
+    resources: Resources,
+}
+
+/// A monitor that is never called, since the simulation answers the checks itself.
+#[derive(Debug)]
+struct UnusedMonitor;
+
+impl Monitor for UnusedMonitor {
+    fn fault(&self, _: &str) -> Pin<Box<dyn Future<Output = Option<String>> + Send>> {
+        unreachable!()
+    }
+
+    fn memory(&self) -> Vec<(u32, u64)> {
+        unreachable!()
+    }
+}
+
+struct World {
+    rng: Rng,
+    /// In percent, for each thing that a worker does.
+    faults: u8,
+    options: Options,
+    pytest: PytestConfig,
+    files: usize,
+    cases: Vec<Case>,
+    processes: BTreeMap<WorkerId, Process>,
+    announced: Vec<String>,
+    split: Option<Split>,
+    results: Vec<Test>,
+    /// The workers that started each test.
+    runs: HashMap<String, Vec<WorkerId>>,
+    passes: HashSet<String>,
+    sick: HashSet<usize>,
+    leases: HashMap<WorkerId, Vec<usize>>,
+    checks: Vec<(WorkerId, Vec<usize>)>,
+    cancelled: bool,
+    /// Whether a worker whose messages still counted has sent an unreadable one.
+    lost_a_message: bool,
+}
+
+fn location(file: usize) -> Location {
+    Location { path: format!("/p/f{file}.py").into(), id: format!("f{file}.py") }
+}
+
+impl World {
+    fn new(seed: u64, faults: u8) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut options = Options::new("python", "/p");
+        options.timeout = Some(Duration::from_secs(100));
+        options.retries = rng.u32(0..3);
+        options.isolation =
+            [Isolation::None, Isolation::None, Isolation::File, Isolation::Test][rng.usize(..4)];
+        if rng.bool() {
+            options.max_restarts = Some(rng.u32(0..6));
+        }
+        if faults > 0 && rng.u8(..6) == 0 {
+            options.deadline = Some(Duration::from_secs(rng.u64(1..200)));
+        }
+        let installed = [0, 0, 1, 3, 8, 8][rng.usize(..6)];
+        let shares = [Share::Whole, Share::OneAmong]
+            .map(|share| share(NonZeroUsize::MIN.saturating_add(rng.usize(..3))));
+        options.gpus.ids = (0..installed).map(|gpu| gpu.to_string()).collect();
+        options.gpus.per_worker =
+            shares.get(rng.usize(..3)).copied().filter(|share| share.gpus() <= installed);
+        options.gpus.monitor = Some(Arc::new(UnusedMonitor));
+        let workers = [1, 1, 2, 3, 8][rng.usize(..5)];
+        let marked = rng.bool();
+        let pytest = PytestConfig {
+            workers: options
+                .gpus
+                .slots()
+                .map_or(workers, |slots| if rng.bool() { slots } else { slots.min(workers) }),
+            max_failures: if rng.u8(..4) == 0 { Some(rng.usize(1..4)) } else { None },
+            uses_pytest_cov: rng.bool(),
+            ..PytestConfig::default()
+        };
+        let files = rng.usize(1..5);
+        let grouped = rng.bool();
+        let mut cases = Vec::new();
+        for file in 0..files {
+            for number in 0..rng.usize(1..9) {
+                let group =
+                    if grouped && rng.bool() { Some(rng.u8(..3).to_string()) } else { None };
+                let has_mark = marked && installed > 0 && rng.bool();
+                let gpus = if has_mark { Some(rng.usize(1..=installed)) } else { None };
+                let resources = Resources { gpus, alone: marked && rng.u8(..6) == 0 };
+                cases.push(Case { id: format!("f{file}.py::t{number}"), file, group, resources });
+            }
+        }
+        let has_history = rng.bool();
+        let has_order = rng.bool();
+        for case in &cases {
+            if has_history && rng.u8(..4) > 0 {
+                options.durations.insert(case.id.clone(), Duration::from_millis(rng.u64(..9000)));
+            }
+            if has_order && rng.u8(..8) == 0 {
+                options.first_tests.insert(case.id.clone());
+                options.first_files.insert(location(rng.usize(..files)).path);
+            }
+        }
+        Self {
+            rng,
+            faults,
+            options,
+            pytest,
+            files,
+            cases,
+            processes: BTreeMap::new(),
+            announced: Vec::new(),
+            split: None,
+            results: Vec::new(),
+            runs: HashMap::new(),
+            passes: HashSet::new(),
+            sick: HashSet::new(),
+            leases: HashMap::new(),
+            checks: Vec::new(),
+            cancelled: false,
+            lost_a_message: false,
+        }
+    }
+
+    /// The same suite on a machine of its own, which collects it in another order.
+    fn into_shard(mut self, number: usize, count: usize) -> Self {
+        self.options.shard = Shard::new(number, count);
+        self.rng = Rng::with_seed(self.rng.u64(..) ^ number as u64);
+        self.rng.shuffle(&mut self.cases);
+        self
+    }
+
+    fn run(&mut self) -> Summary {
+        let mut core = PytestCore::new(&self.options);
+        let mut now = Duration::ZERO;
+        let mut input = Input::Tick;
+        for _ in 0..50_000 {
+            for command in core.advance(now, input) {
+                self.execute(command);
+            }
+            if let Some(summary) = core.summary() {
+                assert!(self.processes.is_empty(), "a worker outlived the run");
+                return summary;
+            }
+            let awake = self.processes.iter().filter(|(_, process)| !process.hung);
+            let awake: Vec<_> = awake.map(|(&id, _)| id).collect();
+            now += Duration::from_millis(self.rng.u64(..100));
+            input = if self.faults > 0 && self.rng.u16(..400) == 0 {
+                self.cancelled = true;
+                Input::Cancel { reason: "cancelled".into() }
+            } else if !self.checks.is_empty() && (awake.is_empty() || self.rng.bool()) {
+                self.finish_check()
+            } else if let Some(id) =
+                self.rng.choice(awake).filter(|_| self.faults == 0 || self.rng.u8(..100) > 0)
+            {
+                self.step(id)
+            } else {
+                // Now and then a clock runs out on a worker that was only slow.
+                assert!(!self.processes.is_empty(), "nothing is running, and the run is not over");
+                now = now.max(core.next_wake().unwrap_or(now));
+                Input::Tick
+            };
+        }
+        panic!("the run does not end");
+    }
+
+    fn finish_check(&mut self) -> Input<WorkerUpdate> {
+        let (id, mut gpus) = self.checks.swap_remove(self.rng.usize(..self.checks.len()));
+        gpus.retain(|gpu| self.sick.contains(gpu) || self.rng.u8(..8) == 0);
+        self.sick.extend(&gpus);
+        let faults = gpus.into_iter().map(|gpu| (gpu, "sick".into())).collect();
+        Input::GpusChecked { worker: id, faults }
+    }
+
+    /// Checks that a starting test has the GPUs and the solitude that its marks ask for.
+    fn assert_has_its_resources(&mut self, id: WorkerId, test: &str) {
+        let resources = self.cases.iter().find(|case| case.id == test).unwrap().resources;
+        let process = self.processes.get_mut(&id).unwrap();
+        process.resources = process.resources.max(resources);
+        assert!(!resources.alone || self.processes.len() == 1, "a serial test has company");
+
+        let lease = &self.leases[&id];
+        let Some(share) = self.options.gpus.per_worker else {
+            return assert!(lease.len() >= resources.gpus.unwrap_or_default());
+        };
+        assert_eq!(lease.len(), resources.gpus.unwrap_or(share.gpus()));
+        assert!(
+            resources.gpus.is_none() || lease.iter().all(|&gpu| self.holders(gpu).count() == 1)
+        );
+    }
+
+    fn holders(&self, gpu: usize) -> impl Iterator<Item = &Process> {
+        self.processes
+            .iter()
+            .filter(move |(id, _)| self.leases[id].contains(&gpu))
+            .map(|(_, process)| process)
+    }
+
+    fn is_fault(&mut self) -> bool {
+        self.rng.u8(..100) < self.faults
+    }
+
+    fn step(&mut self, id: WorkerId) -> Input<WorkerUpdate> {
+        let is_fault = self.is_fault();
+        let kind = self.rng.u8(..13);
+        let process = self.processes.get_mut(&id).unwrap();
+        let has_started =
+            !matches!(process.script.front(), Some(Step::Send(WorkerUpdate::Spawned)));
+        if is_fault && has_started && !process.dying {
+            let leave = |step, code| [step].into_iter().chain(exit_with(code)).collect();
+            match kind {
+                0..=2 => {
+                    process.hung = true;
+                    return Input::Tick;
+                }
+                3..=4 if process.forked => {
+                    process.script =
+                        leave(control(Control::SnapshotStale { reason: String::new() }), 2);
+                }
+                5 => {
+                    let halted = Progress::Halted { reason: String::new(), by_pytest_exit: true };
+                    process.script = leave(progress(halted), 0);
+                }
+                6 => process.script = [Step::Exit(Ending::Exited(Exit::Code(0)))].into(),
+                // The next message is garbled, and the worker carries on unaware.
+                7 if matches!(process.script.front(), Some(Step::Send(_))) => {
+                    process.script.pop_front();
+                    self.lost_a_message |= !process.dismissed;
+                    let update = WorkerUpdate::Unreadable { error: String::new() };
+                    return Input::Update { worker: id, update };
+                }
+                _ => {
+                    process.script =
+                        [Step::Exit(Ending::Exited(Exit::Signal(Signal::ABORT)))].into();
+                }
+            }
+            process.dying = true;
+        }
+        let update = match process
+            .script
+            .pop_front()
+            .expect("a worker waits for an order that never came")
+        {
+            Step::Send(update) => update,
+            Step::Exit(ending) => {
+                self.processes.remove(&id);
+                return Input::Exited { worker: id, report: ExitReport::new(ending) };
+            }
+        };
+        process.dismissed |= matches!(update, WorkerUpdate::Control(Control::GpuContextLost));
+        if let WorkerUpdate::Progress(Progress::Started { id: test, .. }) = &update {
+            self.assert_has_its_resources(id, test);
+            self.runs.entry(test.clone()).or_default().push(id);
+        } else if let WorkerUpdate::Progress(Progress::Finished { last, .. }) = &update
+            && last.outcome == Outcome::Passed
+        {
+            self.passes.extend(last.message.clone());
+        }
+        Input::Update { worker: id, update }
+    }
+
+    fn execute(&mut self, command: WorkerCommand) {
+        match command {
+            Command::Start { worker, gpus, spec } => self.start(worker, gpus, &spec),
+            Command::Send { worker, request } => self.order(worker, request),
+            Command::End { worker, ending } => {
+                // What the worker had sent already still arrives.
+                let process = self.processes.get_mut(&worker).unwrap();
+                process.script.retain(|step| matches!(step, Step::Send(_)));
+                process.script.truncate(self.rng.usize(..4));
+                process.script.push_back(Step::Exit(ending));
+                process.hung = false;
+                process.dying = true;
+            }
+            Command::CheckGpus { worker, gpus } => self.checks.push((worker, gpus)),
+            Command::Report { test, .. } => self.results.push(*test),
+            Command::Emit(Event::Collected(ids)) => self.announced.extend(ids),
+            Command::Emit(Event::Divided { split, .. }) => self.split = Some(split),
+            Command::Emit(_) => {}
+        }
+    }
+
+    fn start(&mut self, id: WorkerId, gpus: Vec<usize>, spec: &WorkerSpec) {
+        assert!(!self.cancelled, "a worker was started after the cancellation");
+        assert!(self.processes.len() < self.pytest.workers && spec.slot < self.pytest.workers);
+        assert!(
+            self.processes.values().all(|process| !process.resources.alone)
+                || self.pytest.workers == 1
+        );
+        for gpu in &gpus {
+            assert!(!self.sick.contains(gpu), "a sick GPU was leased");
+            if let Some(share) = self.options.gpus.per_worker {
+                assert!(
+                    self.holders(*gpu).count() < share.workers_per_gpu(),
+                    "a GPU is over-leased"
+                );
+                assert!(self.holders(*gpu).all(|process| process.resources.gpus.is_none()));
+            }
+        }
+        self.leases.insert(id, gpus);
+        let in_scope = |&file: &usize| match &spec.scope {
+            Scope::All => !spec.skip.contains(&location(file).path),
+            Scope::File(only) => only.path == location(file).path,
+            Scope::Listing(_) | Scope::Nothing => false,
+        };
+        let collecting = |location| progress(Progress::Collecting { location });
+        let mut script = vec![collecting(None), control(Control::Configured(self.pytest.clone()))];
+        script
+            .extend((0..self.files).filter(in_scope).map(|file| collecting(Some(location(file)))));
+        script.push(collecting(None));
+        let locations = (0..self.files).map(location);
+        script.push(control(if spec.scope == Scope::Listing(None) {
+            Control::Listed {
+                files: locations.collect(),
+                folders: Vec::new(),
+                option_conftests: Vec::new(),
+            }
+        } else {
+            let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));
+            let tests = cases
+                .map(|case| CollectedTest {
+                    id: case.id.clone(),
+                    file: case.file,
+                    group: case.group.clone(),
+                    resources: case.resources,
+                })
+                .collect();
+            Control::Collected { files: locations.map(|file| file.path).collect(), tests }
+        }));
+        script.push(control(Control::Ready));
+        let script = [Step::Send(WorkerUpdate::Spawned)].into_iter().chain(script).collect();
+        self.processes.insert(id, Process { script, forked: !spec.is_cold, ..Process::default() });
+    }
+
+    fn order(&mut self, id: WorkerId, order: Order) {
+        let mut process = self.processes.remove(&id).unwrap();
+        let mut script = Vec::new();
+        let mut leaves = true;
+        if let Order::Run { tests, next } = order {
+            assert!(
+                process.reserved.is_none_or(|reserved| reserved == tests[0]),
+                "a reservation was broken"
+            );
+            process.reserved = None;
+            leaves = false;
+            for (index, test) in tests.iter().enumerate() {
+                let fails = self.is_fault();
+                let mut attempt =
+                    Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
+                attempt.message = Some(test.clone());
+                if fails && self.rng.bool() {
+                    attempt.cause = Some(Cause::Device);
+                }
+                script.push(progress(Progress::Started {
+                    id: test.clone(),
+                    line: None,
+                    timeout: None,
+                }));
+                script.push(progress(Progress::Finished { last: attempt, earlier: Vec::new() }));
+                process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
+                if fails {
+                    process.failed = true;
+                    leaves = self.rng.u8(..4) == 0;
+                    break;
+                }
+            }
+            script.push(control(if leaves { Control::GpuContextLost } else { Control::Ready }));
+        }
+        if !process.dying {
+            process.script.extend(script);
+            if leaves {
+                process
+                    .script
+                    .extend(exit_with((process.failed && self.options.retries == 0).into()));
+            }
+        }
+        self.processes.insert(id, process);
+    }
+
+    fn workers_of(&self, is_wanted: impl Fn(&Case) -> bool) -> HashSet<WorkerId> {
+        self.cases
+            .iter()
+            .filter(|case| is_wanted(case))
+            .map(|case| self.runs[&case.id][0])
+            .collect()
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
+
+    #[test]
+    fn whatever_goes_wrong_each_test_has_exactly_one_outcome(seed: u64, faults in 1..25_u8) {
+        let mut world = World::new(seed, faults);
+        let summary = world.run();
+
+        let ids: HashSet<_> = world.results.iter().map(|test| &test.id).collect();
+        prop_assert_eq!(ids.len(), world.results.len(), "an id was reported twice");
+        prop_assert!(world.announced.iter().all(|id| ids.contains(id)), "a test has no outcome");
+        for test in &world.results {
+            prop_assert!(test.attempts <= world.options.retries + 1);
+            prop_assert!(test.outcome != Outcome::Passed || world.passes.contains(&test.id));
+            prop_assert_eq!(test.flaky, test.outcome == Outcome::Passed && test.attempts > 1);
+        }
+        for workers in world.runs.values() {
+            prop_assert_eq!(workers.iter().collect::<HashSet<_>>().len(), workers.len(), "a retry reused a process");
+        }
+        prop_assert!(!summary.out_of_gpus || !world.sick.is_empty());
+        let is_unreadable = |test: &Test| test.id.contains("(session)")
+            && test.message.as_ref().is_some_and(|message| message.contains("unreadable message"));
+        prop_assert_eq!(world.lost_a_message, world.results.iter().any(is_unreadable));
+        prop_assert_eq!(world.cancelled, summary.status == Status::Cancelled);
+        if summary.status == Status::Passed {
+            prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)), "a false green");
+            prop_assert!(world.results.iter().all(|test| test.outcome == Outcome::Passed));
+        }
+    }
+
+    #[test]
+    fn in_any_order_each_test_runs_on_exactly_one_shard(seed: u64, count in 1..5_usize) {
+        let mut ran = Vec::new();
+        for number in 1..=count {
+            let mut world = World::new(seed, 0).into_shard(number, count);
+            prop_assert_eq!(world.run().status, Status::Passed);
+            ran.extend(world.results.into_iter().map(|test| test.id));
+        }
+        let mut all: Vec<_> = World::new(seed, 0).cases.into_iter().map(|case| case.id).collect();
+        ran.sort();
+        all.sort();
+        prop_assert_eq!(ran, all);
+    }
+
+    #[test]
+    fn whatever_goes_wrong_green_shards_that_agree_have_lost_no_test(seed: u64, faults in 1..6_u8) {
+        let mut worlds = [1, 2].map(|number| World::new(seed, faults).into_shard(number, 2));
+        let statuses = worlds.each_mut().map(|world| world.run().status);
+        if statuses == [Status::Passed; 2] && worlds[0].split == worlds[1].split {
+            for case in &worlds[0].cases {
+                let passes = worlds.iter().filter(|world| world.passes.contains(&case.id));
+                prop_assert_eq!(passes.count(), 1, "{}", case.id);
+            }
+        }
+    }
+
+    #[test]
+    fn with_no_fault_each_test_runs_once_and_where_it_should(seed: u64) {
+        let mut world = World::new(seed, 0);
+        prop_assert_eq!(world.run().status, Status::Passed);
+        prop_assert_eq!(world.results.len(), world.cases.len());
+        prop_assert!(world.runs.values().all(|workers| workers.len() == 1));
+
+        let used = world.workers_of(|_| true).len();
+        match world.options.isolation {
+            Isolation::Test => prop_assert_eq!(used, world.cases.len()),
+            _ if world.cases.iter().any(|case| case.resources != Resources::default()) => {}
+            Isolation::File => {
+                prop_assert_eq!(used, world.files);
+                prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));
+            }
+            Isolation::None => {
+                prop_assert!(used == 1 || world.pytest.workers > 1);
+                for group in world.cases.iter().filter_map(|case| case.group.as_ref()) {
+                    prop_assert_eq!(world.workers_of(|case| case.group.as_ref() == Some(group)).len(), 1);
+                }
+            }
+        }
+    }
+}

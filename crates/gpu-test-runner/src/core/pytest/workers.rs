@@ -1,0 +1,85 @@
+//! The running workers, and their clocks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_process::Exit;
+use gpu_test_report::Test;
+
+use super::dispatch::Claim;
+use super::pools::{PendingTest, PoolId};
+use crate::Event;
+use crate::core::activity::{Activity, Alarm, Phase};
+use crate::gpu::Lease;
+use crate::protocol::{Command, Ending, ExitReport, WorkerCommand, WorkerId};
+
+/// How long a worker gets to exit once its work no longer counts.
+const DISMISSAL_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Worker {
+    pub(super) id: WorkerId,
+    pub(super) pool: PoolId,
+    pub(super) slot: usize,
+    pub(super) lease: Lease,
+    pub(super) activity: Activity,
+    pub(super) claim: Claim,
+    /// The test that is running.
+    pub(super) test: Option<PendingTest>,
+    /// A failed test whose result waits for a check of the GPUs, which may be to blame.
+    pub(super) in_doubt: Option<(PendingTest, Test)>,
+    /// How the worker ended, while its GPUs are being checked.
+    pub(super) exit_report: Option<ExitReport>,
+    /// The files and folders that gave the worker no tests.
+    pub(super) uncollected: Vec<PathBuf>,
+    pub(super) has_started_a_test: bool,
+    pub(super) saw_failure: bool,
+    pub(super) lost_gpu_context: bool,
+    /// Whether the worker is leaving, and neither its messages nor its exit count any more.
+    pub(super) is_dismissed: bool,
+}
+
+impl Worker {
+    pub(super) fn dismiss(&mut self, now: Duration) {
+        self.is_dismissed = true;
+        self.activity.restart_clock(now, Some(DISMISSAL_LIMIT));
+    }
+
+    /// Returns the command that ends the worker, unless it is being ended already.
+    pub(super) fn kill(&mut self, ending: Ending) -> Option<WorkerCommand> {
+        let command = Command::End { worker: self.id, ending };
+        if self.activity.mark_killed() { Some(command) } else { None }
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.is_dismissed || self.activity.is_killed() || self.activity.phase == Phase::Exiting
+    }
+
+    /// The exit code that pytest returned, if the process went on to exit with that code.
+    pub(super) fn confirmed_exit_code(&self, report: &ExitReport) -> Option<i32> {
+        self.activity.exit_code.filter(|&code| report.ending == Ending::Exited(Exit::Code(code)))
+    }
+
+    /// Returns the command to end the worker, or to say that it is slow, if either is due.
+    pub(super) fn check_clock(&mut self, now: Duration) -> Option<WorkerCommand> {
+        let elapsed = match self.activity.read_clock(now)? {
+            Alarm::Expired { limit } => return self.kill(Ending::TimedOut { after: limit }),
+            Alarm::Slow { elapsed } => elapsed,
+        };
+        let what = match (&self.test, &self.activity.phase) {
+            (Some(test), _) => test.id.clone(),
+            (None, Phase::Collecting(Some(location))) => format!("collecting {}", location.id),
+            (None, Phase::Starting | Phase::Collecting(None)) => "starting pytest".into(),
+            (None, Phase::Testing | Phase::Exiting) => "waiting for pytest to exit".into(),
+        };
+        Some(Command::Emit(Event::Slow { what, elapsed }))
+    }
+}
+
+pub(super) type Workers = BTreeMap<WorkerId, Worker>;
+
+/// The workers of one pool.
+pub(super) fn members(workers: &Workers, pool: PoolId) -> impl Iterator<Item = &Worker> {
+    workers.values().filter(move |worker| worker.pool == pool)
+}

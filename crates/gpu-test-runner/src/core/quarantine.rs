@@ -1,0 +1,44 @@
+//! Which tests may fail without failing their suite.
+
+/// What may follow the part of an id that a pattern names: a file's folder, a test's file or class,
+/// and a case's test.
+const BOUNDARIES: [&str; 3] = ["/", "::", "["];
+
+/// Whether one of `patterns` names this test, or something that holds it. `*` stands for any text.
+/// `_attach/quarantine.py` has the same rule, for the exit code that a script sees.
+pub(super) fn holds(patterns: &[String], id: &str) -> bool {
+    let inner = BOUNDARIES.iter().flat_map(|mark| id.match_indices(mark).map(|(at, _)| at));
+    let is_named = |end| patterns.iter().any(|pattern| matches(pattern, &id[..end]));
+    !patterns.is_empty() && inner.chain([id.len()]).any(is_named)
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.trim_end_matches('/').split('*');
+    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
+    rest.is_some_and(|rest| rest.ends_with(last))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_names_whole_parts_of_an_id() {
+        let is_held = |pattern: &str| holds(&[pattern.into()], "tests/test_a.py::C::test_b[fp8-2]");
+        for pattern in [
+            "tests/",
+            "tests/test_a.py",
+            "tests/test_a.py::C",
+            "tests/test_a.py::C::test_b",
+            "tests/test_a.py::C::test_b[fp8-2]",
+            "*::test_b[fp8-*]",
+        ] {
+            assert!(is_held(pattern), "{pattern}");
+        }
+        for pattern in ["", "test", "test_a.py", "tests/test_a.py::C::test", "*[fp8]", "*2*2*"] {
+            assert!(!is_held(pattern), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Collects each job's results across its tries, and numbers the calls that they came from.
+
+use std::collections::{HashMap, HashSet};
+
+use gpu_test_report::{Outcome, Test};
+
+use crate::core::results::{Key, ResultTable};
+use crate::protocol::{Command, Job, JobCommand};
+use crate::{Event, Options, Work};
+
+/// A job's index, and the index of a call within that job. The job's own result has no call.
+pub(super) type Origin = (usize, Option<usize>);
+
+#[derive(Default)]
+pub(super) struct JobResults {
+    pub(super) jobs: Vec<Job>,
+    /// The core's commands so far, in order.
+    pub(super) commands: Vec<JobCommand>,
+    table: ResultTable,
+    retries: u32,
+    /// If not set, a result names its call only where its id would be ambiguous.
+    always_names_calls: bool,
+    announced: HashSet<(Origin, String)>,
+    /// The results that the table holds, each with its key and the latest try that gave it.
+    held: HashMap<(Origin, String), (Key, u32)>,
+    next_key: Key,
+    call_numbers: HashMap<Origin, u32>,
+    reported_ids: HashSet<String>,
+}
+
+impl JobResults {
+    pub(super) fn new(options: &Options, jobs: Vec<Job>) -> Self {
+        let table = ResultTable::new(options);
+        let always_names_calls = matches!(options.work, Work::Shell(_));
+        Self { jobs, table, retries: options.retries, always_names_calls, ..Self::default() }
+    }
+
+    pub(super) fn is_green(&self) -> bool {
+        self.table.is_green()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.reported_ids.is_empty()
+    }
+
+    /// Emits the ids that no earlier try has announced.
+    pub(super) fn announce(&mut self, origin: Origin, mut ids: Vec<String>) {
+        self.call_number(origin);
+        ids.retain(|id| self.announced.insert((origin, id.clone())));
+        if !ids.is_empty() {
+            self.commands.push(Command::Emit(Event::Collected(ids)));
+        }
+    }
+
+    /// Reports a result at once if jobs are never retried, and otherwise holds it.
+    pub(super) fn add(&mut self, origin: Origin, result: Test, try_number: u32) {
+        if self.retries == 0 {
+            return self.report(origin, result);
+        }
+        self.next_key += 1;
+        let held = self.held.entry((origin, result.id.clone()));
+        let (key, latest_try) = held.or_insert((self.next_key, 0));
+        *latest_try = try_number;
+        self.commands.extend(self.table.hold(*key, result, try_number).map(Command::Emit));
+    }
+
+    /// Reports a job's held results. `green_try` is the job's last try, if nothing failed in it.
+    pub(super) fn close(&mut self, job: usize, green_try: Option<u32>) {
+        let mut held: Vec<_> = self.held.extract_if(|((owner, _), _), _| *owner == job).collect();
+        held.sort_unstable_by_key(|&(_, (key, _))| key);
+        for (name, (key, latest_try)) in held {
+            // A fault that belongs to no test is redeemed by not coming again.
+            if green_try > Some(latest_try) && !self.announced.contains(&name) {
+                self.table.hold(key, Test::new(&name.1, Outcome::Passed), self.retries);
+            }
+            if let Some(result) = self.table.release(key) {
+                self.report(name.0, result);
+            }
+        }
+    }
+
+    fn report(&mut self, origin @ (job, call): Origin, mut result: Test) {
+        let is_repeat = !self.reported_ids.insert(result.id.clone());
+        if is_repeat || (self.always_names_calls && call.is_some()) {
+            result.call = Some(self.call_number(origin));
+        }
+        result.rerun = result.failure().map(|_| self.jobs[job].rerun.clone());
+        self.commands.push(self.table.report(result, None));
+    }
+
+    /// Numbers the suite's calls from 1, in the order of their first mention.
+    fn call_number(&mut self, origin: Origin) -> u32 {
+        let next = u32::try_from(self.call_numbers.len() + 1).unwrap_or(u32::MAX);
+        *self.call_numbers.entry(origin).or_insert(next)
+    }
+}

@@ -1,0 +1,300 @@
+//! One run of one job: its sessions, their clocks, and what the job's exit means.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use gpu_test_process::Exit;
+use gpu_test_report::{Attempt, Cause, Outcome, Test, one_line};
+
+use super::call::Call;
+use crate::core::activity::{Activity, Alarm, Phase, SHORTEST_START};
+use crate::core::blame::{self, INTERRUPTED, NO_TESTS, SESSION, USAGE_ERROR};
+use crate::core::{quarantine, results};
+use crate::gpu::Lease;
+use crate::protocol::{
+    Command, Ending, ExitReport, JobCommand, JobRequest, JobUpdate, Progress, Role, SessionId,
+    SessionUpdate, WorkerId,
+};
+use crate::{Event, Options, Work};
+
+/// The other ranks may wait for ever for one that failed, so its traceback waits only this long.
+const WAIT_FOR_RANKS: Duration = Duration::from_secs(3);
+
+/// A failure on one rank, which is shown at `due` if the other ranks have not reported by then.
+struct PendingFailure {
+    due: Duration,
+    call: usize,
+    test: String,
+    details: String,
+}
+
+#[derive(Default)]
+pub(super) struct JobRun {
+    pub(super) job: usize,
+    /// Counts from 0.
+    pub(super) try_number: u32,
+    pub(super) lease: Lease,
+    /// The tests that each call has announced since the core last looked.
+    pub(super) announced: Vec<(usize, Vec<String>)>,
+    /// The commands that have come up since the core last looked.
+    pub(super) commands: Vec<JobCommand>,
+    /// Whether anything outside the quarantine has failed.
+    pub(super) saw_failure: bool,
+    pub(super) now: Duration,
+    worker: WorkerId,
+    /// The id of the job's own result.
+    id: String,
+    start: Duration,
+    /// The clock of the job's own process, which runs only while no session is at work.
+    activity: Activity,
+    calls: Vec<Call>,
+    call_of: HashMap<SessionId, usize>,
+    /// Each test that has begun, with its call. Every rank says so, and the first counts.
+    started: HashSet<(usize, String)>,
+    pending_failures: Vec<PendingFailure>,
+    /// The reasons that sessions gave to `pytest.exit`.
+    exit_reasons: HashMap<SessionId, String>,
+    /// Why a pytest would not run its tests: bad usage, or `pytest.exit` with code 2.
+    refusal: Option<String>,
+    /// Each pair of an outcome and a cause that a result has had.
+    seen: Vec<(Outcome, Option<Cause>)>,
+}
+
+impl JobRun {
+    pub(super) fn new(worker: WorkerId, id: String, now: Duration, options: &Options) -> Self {
+        let mut activity = Activity::new(match options.work {
+            Work::Scripts(_) => options.timeout,
+            Work::Pytest => options.timeout.map(|limit| limit.max(SHORTEST_START)),
+            Work::Shell(_) => None,
+        });
+        activity.set_clock_running(true, now);
+        Self { worker, id, now, start: now, activity, ..Self::default() }
+    }
+
+    pub(super) fn on_update(&mut self, update: JobUpdate, options: &Options) {
+        let JobUpdate { session: id, update } = update;
+        let index = match (self.call_of.get(&id), &update) {
+            (Some(&index), _) => index,
+            (None, SessionUpdate::Joined { role }) => self.join(id, role.clone(), options),
+            // The unreadable message may have been the session's request to join.
+            (None, SessionUpdate::Unreadable { .. }) => self.join(id, None, options),
+            // A process that died between connecting and joining has nothing to be blamed for.
+            (None, _) => return,
+        };
+        let call = &mut self.calls[index];
+        match (update, call.session(id)) {
+            (SessionUpdate::Exited { report }, _) => call.on_exit(id, &report, self.now, options),
+            (SessionUpdate::Joined { .. }, _) | (_, None) => {}
+            (SessionUpdate::Announced { ids }, Some(session)) => {
+                session.activity.enter(Phase::Testing, self.now);
+                self.announced.push((index, call.announce(id, ids)));
+            }
+            (SessionUpdate::WillExit, Some(session)) => session.will_exit = true,
+            (SessionUpdate::Progress(message), Some(_)) => self.on_progress(id, message, options),
+            (SessionUpdate::Unreadable { error }, Some(_)) => {
+                call.record(id, blame::unreadable_message(&error));
+                // The message may have been a failure, after which the session waits.
+                self.resume(id);
+            }
+        }
+    }
+
+    /// Adds a session to the call that has room for it, or to a new call, and returns the index.
+    fn join(&mut self, id: SessionId, role: Option<Role>, options: &Options) -> usize {
+        let fits = |call: &Call| role.as_ref().is_some_and(|role| call.has_room_for(role));
+        let index = self.calls.iter().position(fits).unwrap_or_else(|| {
+            self.calls.push(Call::default());
+            self.calls.len() - 1
+        });
+        let mut activity = Activity::new(options.timeout);
+        activity.on_spawned(self.now);
+        self.calls[index].join(id, role, activity);
+        self.call_of.insert(id, index);
+        index
+    }
+
+    fn on_progress(&mut self, id: SessionId, message: Progress, options: &Options) {
+        let now = self.now;
+        let index = self.call_of[&id];
+        let call = &mut self.calls[index];
+        let Some(session) = call.session(id) else { return };
+        let activity = &mut session.activity;
+        match message {
+            Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
+            Progress::Started { id: test, timeout, .. } => {
+                activity.start_test(test.clone(), timeout, now);
+                if self.started.insert((index, test.clone())) {
+                    self.commands.push(Command::Emit(Event::Started(test)));
+                }
+            }
+            Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
+            Progress::Failing { attempt } => activity.failure = Some(attempt),
+            Progress::Finished { last, earlier } => {
+                let Some(result) = activity.finish_test(last, earlier, now) else { return };
+                if !result.outcome.is_failure() {
+                    call.record(id, result);
+                    return;
+                }
+                let test = result.id.clone();
+                let details = result.details();
+                self.saw_failure |= !quarantine::holds(&options.quarantine, &test);
+                if call.record(id, result) {
+                    let due = now + WAIT_FOR_RANKS;
+                    self.pending_failures.push(PendingFailure { due, call: index, test, details });
+                }
+                self.resume(id);
+            }
+            Progress::Uncollected { id: file, attempt } => {
+                call.record(id, results::started(file, attempt));
+            }
+            Progress::Halted { reason, by_pytest_exit } => {
+                if by_pytest_exit {
+                    self.exit_reasons.insert(id, reason.clone());
+                }
+                call.cut_short.get_or_insert(reason);
+            }
+            Progress::InternalError { traceback } => {
+                let mut result = Test::new(SESSION, Outcome::Error);
+                blame::describe_internal_error(&mut result.last, traceback);
+                call.record(id, result);
+            }
+            Progress::Done { exit_code } => {
+                activity.enter(Phase::Exiting, now);
+                activity.set_clock_running(session.will_exit, now);
+                let refusal = match exit_code {
+                    INTERRUPTED if !self.saw_failure => self.exit_reasons.remove(&id),
+                    USAGE_ERROR if options.work == Work::Pytest && self.started.is_empty() => {
+                        Some("pytest could not start".into())
+                    }
+                    _ => None,
+                };
+                self.refusal = self.refusal.take().or(refusal);
+            }
+        }
+    }
+
+    /// Starts or stops the clocks that run only while no test does.
+    pub(super) fn update_idle_clocks(&mut self) {
+        for call in self.calls.iter_mut().filter(|call| call.is_xdist()) {
+            call.update_idle_clocks(self.now);
+        }
+        self.activity.set_clock_running(!self.calls.iter().any(Call::is_busy), self.now);
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Duration> {
+        let clocks = self.calls.iter().filter_map(Call::next_wake).chain(self.activity.next_wake());
+        let failures = self.pending_failures.iter().map(|failure| failure.due);
+        clocks.chain(failures).min().filter(|_| !self.activity.is_killed())
+    }
+
+    pub(super) fn check_clocks(&mut self) {
+        if self.activity.is_killed() {
+            return;
+        }
+        let overdue = self.pending_failures.extract_if(.., |failure| failure.due <= self.now);
+        for failure in overdue.filter(|failure| self.calls[failure.call].is_open(&failure.test)) {
+            let PendingFailure { test, details, .. } = failure;
+            let text = format!("{test} failed on one rank, and others are still in it:\n{details}");
+            self.commands.push(Command::Emit(Event::Output(text)));
+        }
+        for call in &mut self.calls {
+            let (slow, kill) = call.check_clocks(self.now, &self.id);
+            self.commands.extend(slow.into_iter().map(Command::Emit));
+            let worker = self.worker;
+            self.commands.extend(kill.map(|request| Command::Send { worker, request }));
+        }
+        match self.activity.read_clock(self.now) {
+            Some(Alarm::Expired { limit }) => self.end(Ending::TimedOut { after: limit }),
+            Some(Alarm::Slow { elapsed }) => {
+                self.commands.push(Command::Emit(Event::Slow { what: self.id.clone(), elapsed }));
+            }
+            None => {}
+        }
+    }
+
+    /// Ends the job's processes. A session that waits after a failure is left waiting, so that it
+    /// starts no further test.
+    pub(super) fn end(&mut self, ending: Ending) {
+        self.commands.retain(|command| {
+            !matches!(command, Command::Send { request: JobRequest::Resume { .. }, .. })
+        });
+        if self.activity.mark_killed() {
+            self.commands.push(Command::End { worker: self.worker, ending });
+        }
+    }
+
+    pub(super) fn close_calls(&mut self) {
+        self.calls.iter_mut().for_each(Call::close);
+    }
+
+    /// The results that have been settled since the core last looked, each with its call.
+    pub(super) fn take_results(&mut self, options: &Options) -> Vec<(usize, Test)> {
+        let mut results = Vec::new();
+        for index in 0..self.calls.len() {
+            for result in std::mem::take(&mut self.calls[index].results) {
+                results.push((index, self.note_result(result, options)));
+            }
+        }
+        results
+    }
+
+    pub(super) fn is_green(&self) -> bool {
+        !self.saw_failure && self.seen.iter().all(|&(outcome, _)| outcome != Outcome::Unfinished)
+    }
+
+    /// Why pytest refused to run, if that decides the suite. A launcher has exit codes of its own,
+    /// but a script has to pass pytest's on.
+    pub(super) fn refusal(&self, ending: &Ending, options: &Options) -> Option<String> {
+        let was_passed_on = *ending == Ending::Exited(Exit::Code(INTERRUPTED));
+        self.refusal.clone().filter(|_| options.work == Work::Pytest || was_passed_on)
+    }
+
+    /// The job's own result, if the results of its tests do not explain how it ended.
+    pub(super) fn judge_exit(&mut self, report: &ExitReport, options: &Options) -> Option<Test> {
+        let is_pytest = options.work == Work::Pytest;
+        let is_script = matches!(options.work, Work::Scripts(_));
+        let saw_any_failure = self.seen.iter().any(|(outcome, _)| outcome.is_failure());
+        let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
+        let has_results = !self.seen.is_empty();
+        let mut attempt = blame::failure_of(report, "", &options.root);
+        match report.ending {
+            Ending::Exited(Exit::Code(0 | NO_TESTS)) if is_pytest => return None,
+            Ending::Exited(Exit::Code(0)) | Ending::Interrupted if has_results => return None,
+            Ending::Exited(Exit::Code(0)) => attempt = Attempt::new(Outcome::Passed),
+            Ending::Interrupted => {
+                attempt.outcome = Outcome::Unfinished;
+                attempt.message = None;
+            }
+            Ending::Exited(Exit::Code(_)) if self.saw_failure => return None,
+            // unittest exits with 1 after a quarantined failure. In a shell suite that code still
+            // counts, since the shell may have left later commands out.
+            Ending::Exited(Exit::Code(1)) if is_script && saw_any_failure => return None,
+            Ending::Exited(exit @ Exit::Code(_)) => {
+                let last = report.output.lines().rfind(|line| line.contains(char::is_alphanumeric));
+                let last = last.map(|line| format!(": {}", one_line(line.trim(), 200)));
+                attempt.cause = None;
+                attempt.message = Some(format!("ended with {exit}{}", last.unwrap_or_default()));
+            }
+            _ if saw_cause && (self.saw_failure || is_script || !saw_any_failure) => return None,
+            _ => {}
+        }
+        attempt.start = Some(self.start.as_secs_f64());
+        attempt.duration = self.now.saturating_sub(self.start).as_secs_f64();
+        Some(self.note_result(results::started(self.id.clone(), attempt), options))
+    }
+
+    fn note_result(&mut self, mut result: Test, options: &Options) -> Test {
+        result.last.worker = Some(self.worker);
+        let is_failure = result.outcome.is_failure();
+        self.saw_failure |= is_failure && !quarantine::holds(&options.quarantine, &result.id);
+        if !self.seen.contains(&(result.outcome, result.cause)) {
+            self.seen.push((result.outcome, result.cause));
+        }
+        result
+    }
+
+    fn resume(&mut self, session: SessionId) {
+        let request = JobRequest::Resume { session };
+        self.commands.push(Command::Send { worker: self.worker, request });
+    }
+}

@@ -1,0 +1,223 @@
+//! The one event loop. It feeds a core, carries out the core's commands, and emits the events.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::Path;
+use std::pin::{Pin, pin};
+
+use gpu_test_report::{Test, Worker};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::limits::EventFilter;
+use crate::core::{CommandOf, Core};
+use crate::os::files;
+use crate::protocol::{Command, Ending, ExitReport, Input, WorkerId};
+use crate::session::{Incoming, Launch, Outbox, Supervised, sleep_until_if_any};
+use crate::{Event, Gpus, Options, Summary};
+
+pub(super) type Sender<C> = mpsc::Sender<Incoming<<C as Core>::Update>>;
+/// Supervises one worker's processes until all have ended.
+pub(super) type Task = Pin<Box<dyn Future<Output = Supervised> + Send>>;
+
+/// The part of the I/O that depends on the kind of work.
+pub(super) trait Engine<C: Core> {
+    fn start(&mut self, spec: C::Spec, launch: Launch<C::Update, C::Request>) -> io::Result<Task>;
+
+    /// Starts the tasks that last as long as the suite. They must end once `sender` is closed.
+    fn begin(&mut self, _sender: &Sender<C>, _tasks: &mut JoinSet<()>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Sees each update before the core does.
+    fn on_update(&mut self, update: &mut C::Update);
+
+    /// Sees each event of the core before the caller does. `file` is a finished test's.
+    fn on_event(&mut self, _event: &mut Event, _file: Option<&Path>) {}
+
+    /// Completes the summary once the suite is over, and may return a last event.
+    fn finish(&mut self, _summary: &mut Summary) -> Option<Event> {
+        None
+    }
+}
+
+struct WorkerHandle<R> {
+    requests: mpsc::UnboundedSender<R>,
+    end: Option<oneshot::Sender<Ending>>,
+    /// What [`Event::Worker`] will say.
+    record: Worker,
+}
+
+struct EventLoop<'a, C: Core, E, F> {
+    options: &'a Options,
+    engine: E,
+    on_event: F,
+    start: Instant,
+    sender: Sender<C>,
+    tasks: JoinSet<()>,
+    /// Unlike the other tasks, these are not waited for as the suite ends.
+    gpu_checks: JoinSet<()>,
+    workers: HashMap<WorkerId, WorkerHandle<C::Request>>,
+    filter: EventFilter,
+}
+
+pub(super) async fn run<C: Core>(
+    options: &Options,
+    mut core: C,
+    engine: impl Engine<C>,
+    cancel: impl Future<Output = String>,
+    on_event: impl FnMut(Event),
+) -> io::Result<Summary> {
+    let start = Instant::now();
+    let (sender, mut inbox) = mpsc::channel(64);
+    let mut state = EventLoop {
+        options,
+        engine,
+        on_event,
+        start,
+        sender,
+        tasks: JoinSet::new(),
+        gpu_checks: JoinSet::new(),
+        workers: HashMap::new(),
+        filter: EventFilter::default(),
+    };
+    state.engine.begin(&state.sender, &mut state.tasks)?;
+    let mut cancel = pin!(cancel);
+    let mut is_cancelled = false;
+    let mut input = Some(Input::Tick);
+    let mut summary = loop {
+        for command in input.map(|input| core.advance(start.elapsed(), input)).unwrap_or_default() {
+            state.execute(command);
+        }
+        if let Some(summary) = core.summary() {
+            break summary;
+        }
+        let wake = core.next_wake().map(|wake| start + wake);
+        // Messages come before the clock: if this process was held up, a test may be over already.
+        input = tokio::select! {
+            biased;
+            reason = &mut cancel, if !is_cancelled => {
+                is_cancelled = true;
+                Some(Input::Cancel { reason })
+            }
+            Some(incoming) = inbox.recv() => state.route(incoming),
+            () = sleep_until_if_any(wake) => Some(Input::Tick),
+        };
+        // A flood of output must not keep the clock from being read.
+        if input.is_none() && wake.is_some_and(|wake| wake <= Instant::now()) {
+            input = Some(Input::Tick);
+        }
+    };
+    for event in state.filter.rest().into_iter().chain(state.engine.finish(&mut summary)) {
+        (state.on_event)(event);
+    }
+    state.gpu_checks.abort_all();
+    inbox.close();
+    while state.tasks.join_next().await.is_some() {}
+    Ok(summary)
+}
+
+impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
+    /// Handles what needs no decision, and returns what does.
+    fn route(&mut self, incoming: Incoming<C::Update>) -> Option<Input<C::Update>> {
+        match incoming {
+            Incoming::Input(mut input) => {
+                if let Input::Update { update, .. } = &mut input {
+                    self.engine.on_update(update);
+                } else if let Input::Exited { worker, .. } = &input {
+                    self.remove_worker(*worker);
+                }
+                return Some(input);
+            }
+            Incoming::GpuMemory { worker, bytes } => {
+                let record = &mut self.workers.get_mut(&worker)?.record;
+                record.peak_gpu_memory = record.peak_gpu_memory.max(Some(bytes));
+            }
+            Incoming::Event(event) => (self.on_event)(self.filter.apply(event)?),
+        }
+        None
+    }
+
+    fn execute(&mut self, command: CommandOf<C>) {
+        match command {
+            Command::Start { worker, gpus, spec } => self.start_worker(worker, &gpus, spec),
+            Command::Send { worker, request } => {
+                if let Some(handle) = self.workers.get(&worker) {
+                    let _ = handle.requests.send(request);
+                }
+            }
+            Command::End { worker, ending } => {
+                let handle = self.workers.get_mut(&worker);
+                if let Some(end) = handle.and_then(|handle| handle.end.take()) {
+                    let _ = end.send(ending);
+                }
+            }
+            Command::CheckGpus { worker, gpus } => self.check_gpus(worker, gpus),
+            Command::Report { mut test, file } => {
+                name_files_from(&self.options.root, &mut test);
+                self.emit(Event::Finished(test), file.as_deref());
+            }
+            Command::Emit(event) => self.emit(event, None),
+        }
+    }
+
+    fn emit(&mut self, mut event: Event, file: Option<&Path>) {
+        self.engine.on_event(&mut event, file);
+        (self.on_event)(event);
+    }
+
+    fn start_worker(&mut self, worker: WorkerId, gpus: &[usize], spec: C::Spec) {
+        let machine = &self.options.gpus;
+        let mut record = Worker::new(worker);
+        record.gpus = gpus.iter().map(|&gpu| machine.ids[gpu].clone()).collect();
+        record.start = self.start.elapsed().as_secs_f64();
+        let mut lease_env = BTreeMap::new();
+        if record.gpus != machine.ids || machine.slots().is_some() {
+            lease_env.insert(machine.variable.clone(), record.gpus.join(","));
+        }
+        let (request_sender, requests) = mpsc::unbounded_channel();
+        let (end_sender, end) = oneshot::channel();
+        let handle = WorkerHandle { requests: request_sender, end: Some(end_sender), record };
+        self.workers.insert(worker, handle);
+        let outbox = Outbox { worker, sender: self.sender.clone() };
+        let launch = Launch { gpu_count: gpus.len(), lease_env, outbox, requests, end };
+        let fail = |why| Ending::NotStarted { error: format!("cannot prepare a worker: {why}") };
+        let task = self.engine.start(spec, launch).map_err(fail);
+        let sender = self.sender.clone();
+        self.tasks.spawn(async move {
+            let report = async { task?.await }.await.unwrap_or_else(ExitReport::new);
+            let _ = sender.send(Incoming::Input(Input::Exited { worker, report })).await;
+        });
+    }
+
+    fn remove_worker(&mut self, worker: WorkerId) {
+        if let Some(WorkerHandle { mut record, .. }) = self.workers.remove(&worker) {
+            record.duration = self.start.elapsed().as_secs_f64() - record.start;
+            (self.on_event)(Event::Worker(record));
+        }
+        while self.tasks.try_join_next().is_some() {}
+    }
+
+    fn check_gpus(&mut self, worker: WorkerId, gpus: Vec<usize>) {
+        let mut checks = JoinSet::new();
+        let Gpus { ids, monitor: Some(monitor), .. } = &self.options.gpus else { return };
+        for gpu in gpus {
+            let fault = monitor.fault(&ids[gpu]);
+            checks.spawn(async move { Some((gpu, fault.await?)) });
+        }
+        let sender = self.sender.clone();
+        self.gpu_checks.spawn(async move {
+            let faults = checks.join_all().await.into_iter().flatten().collect();
+            let _ = sender.send(Incoming::Input(Input::GpusChecked { worker, faults })).await;
+        });
+    }
+}
+
+fn name_files_from(root: &Path, test: &mut Test) {
+    for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+        if let Some(within) = attempt.file.as_ref().and_then(|file| file.strip_prefix(root).ok()) {
+            attempt.file = Some(files::with_slashes(within));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Turns a suite's work into the commands to run.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf, is_separator};
+
+use gpu_test_report::one_line;
+
+use super::rerun;
+use crate::core::order;
+use crate::os::{files, processes};
+use crate::protocol::Job;
+use crate::{Options, Work};
+
+const LONGEST_ID: usize = 200;
+
+pub(super) fn list(options: &Options) -> Vec<Job> {
+    let job = |id: String, program: Vec<OsString>| {
+        let command_line = [launcher(&options.launcher), program].concat();
+        Job { id, rerun: rerun::whole_command(options, &command_line), command_line }
+    };
+    let python = |first: Vec<OsString>, rest: &[String]| {
+        let mut words = vec![options.python.clone().into()];
+        words.extend(options.python_args.iter().map(Into::into));
+        words.extend(first.into_iter().chain(rest.iter().map(Into::into)));
+        words
+    };
+    match &options.work {
+        Work::Pytest => {
+            let pytest = python(vec!["-m".into(), "pytest".into()], &options.pytest_args);
+            vec![job("(session)".into(), pytest)]
+        }
+        Work::Shell(text) => {
+            let shell = [processes::shell(), vec![text.into()]].concat();
+            vec![job(one_line(text.trim(), LONGEST_ID), shell)]
+        }
+        Work::Scripts(paths) => {
+            let script = |file: PathBuf| {
+                let id = file.to_string_lossy().into_owned();
+                let file = if id.starts_with('-') { Path::new(".").join(file) } else { file };
+                job(id, python(vec![file.into()], &options.script_args))
+            };
+            let files = paths.iter().map(|path| files::with_slashes(path)).collect();
+            let folder = &options.directory;
+            let describe = |file: &PathBuf| (file.to_string_lossy().into(), folder.join(file));
+            let files = order::of_files(options, options.is_parallel(), files, describe);
+            files.into_iter().map(script).collect()
+        }
+    }
+}
+
+/// torchrun takes the word after its options for a script, unless it is given `--no_python`.
+fn launcher(given: &[String]) -> Vec<OsString> {
+    let programs = given.iter().filter_map(|word| word.rsplit(is_separator).next());
+    let names: Vec<_> = programs.map(|name| name.trim_end_matches(".exe")).collect();
+    let has = |wanted: [&str; 2]| wanted.iter().any(|name| names.contains(name));
+    let mut words: Vec<_> = given.iter().map(OsString::from).collect();
+    if has(["torchrun", "torch.distributed.run"]) && !has(["--no-python", "--no_python"]) {
+        words.push("--no_python".into());
+    }
+    words
+}

@@ -1,0 +1,150 @@
+//! The engine for pytest suites: starts workers and the snapshot, and keeps pytest's own records.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::event_loop::{Engine, Sender, Task};
+use super::last_failed::LastFailed;
+use super::limits::DetailLimit;
+use super::rerun;
+use crate::core::pytest::PytestCore;
+use crate::protocol::{
+    CaptureFiles, Control, GpuSettings, PytestConfig, Scope, SnapshotSettings, WorkerSettings,
+    WorkerSpec, WorkerUpdate,
+};
+use crate::session::WorkerLaunch;
+use crate::session::scratch::Scratch;
+use crate::session::snapshot::Snapshot;
+use crate::session::worker::{self, WorkerProcess};
+use crate::{Event, Gpus, Isolation, Options, Shard, Summary};
+
+/// How long the snapshot may spend on one import, if the suite has no timeout.
+const IMPORT_LIMIT: Duration = Duration::from_mins(5);
+
+pub(super) struct PytestEngine<'a> {
+    options: &'a Options,
+    scratch: &'a Scratch,
+    snapshot: Option<Snapshot>,
+    run_id: String,
+    config: Option<PytestConfig>,
+    option_conftests: Vec<PathBuf>,
+    last_failed: Option<LastFailed>,
+    detail_limit: DetailLimit,
+}
+
+impl<'a> PytestEngine<'a> {
+    pub(super) fn new(options: &'a Options, scratch: &'a Scratch) -> Self {
+        Self {
+            options,
+            scratch,
+            snapshot: None,
+            run_id: format!("{:032x}", fastrand::u128(..)),
+            config: None,
+            option_conftests: Vec::new(),
+            last_failed: None,
+            detail_limit: DetailLimit::default(),
+        }
+    }
+}
+
+impl Engine<PytestCore> for PytestEngine<'_> {
+    fn begin(&mut self, sender: &Sender<PytestCore>, tasks: &mut JoinSet<()>) -> io::Result<()> {
+        let Self { options, scratch, .. } = *self;
+        if options.fork {
+            let import_limit_seconds = options.timeout.unwrap_or(IMPORT_LIMIT).as_secs_f64();
+            let settings = SnapshotSettings { import_limit_seconds };
+            let endpoint = scratch.endpoint("snapshot", settings)?;
+            let command = scratch.python_command("snapshot", &endpoint);
+            let (snapshot, task) = Snapshot::new(command, endpoint.listener, sender.clone());
+            snapshot.set_eager(options.is_parallel() || options.isolation != Isolation::None);
+            tasks.spawn(task);
+            self.snapshot = Some(snapshot);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, spec: WorkerSpec, launch: WorkerLaunch) -> io::Result<Task> {
+        let number = launch.outbox.worker;
+        // With no isolation, few forks follow the first ones, so preloading can wait for each.
+        let is_lazy = number > 0 && self.options.isolation == Isolation::None;
+        if is_lazy && let Some(snapshot) = &self.snapshot {
+            snapshot.set_eager(false);
+        }
+        let Gpus { ids, fail_if_too_few, monitor, .. } = &self.options.gpus;
+        let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
+        let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
+        let (scope, location) = match &spec.scope {
+            Scope::All => ("all", None),
+            Scope::Listing(folder) => ("listing", folder.as_ref()),
+            Scope::File(file) => ("file", Some(file)),
+            Scope::Nothing => ("nothing", None),
+        };
+        let settings = WorkerSettings {
+            number,
+            slot: spec.slot,
+            workers: self.options.workers.map(usize::from),
+            shards: self.options.shard.as_ref().map_or(1, Shard::count),
+            run_id: &self.run_id,
+            args: &self.options.pytest_args,
+            scope,
+            scope_path: location.map(|location| location.path.as_path()),
+            option_conftests: &self.option_conftests,
+            skip: &spec.skip,
+            report_tests: spec.report_tests,
+            report_imports: self.snapshot.is_some(),
+            retries: self.options.retries,
+            capture: &capture,
+            temp_folder: self.scratch.path().join("tmp"),
+            gpus: GpuSettings { installed: ids.len(), fail_if_too_few: *fail_if_too_few },
+            lease_env: &launch.lease_env,
+        };
+        let endpoint = self.scratch.endpoint(&number.to_string(), settings)?;
+        let mut command = self.scratch.python_command("worker", &endpoint);
+        command.envs(&launch.lease_env);
+        let snapshot = self.snapshot.clone();
+        let monitor = monitor.clone().filter(|_| launch.gpu_count > 0);
+        let process = WorkerProcess { spec, endpoint, capture, command, snapshot, monitor };
+        Ok(Box::pin(worker::supervise(process, launch)))
+    }
+
+    fn on_update(&mut self, update: &mut WorkerUpdate) {
+        if let WorkerUpdate::Progress(progress) = update {
+            self.detail_limit.apply_to_all(progress);
+        }
+        let WorkerUpdate::Control(control) = update else { return };
+        if let (Control::Configured(config), None) = (&control, &self.config) {
+            self.last_failed = config.cache.as_deref().map(LastFailed::load);
+            self.config = Some(config.clone());
+        } else if let Control::Listed { option_conftests, .. } = control
+            && self.option_conftests.is_empty()
+        {
+            self.option_conftests.clone_from(option_conftests);
+        } else if let Control::TeardownFailed { attempt } = control {
+            self.detail_limit.apply(attempt);
+        }
+    }
+
+    fn on_event(&mut self, event: &mut Event, file: Option<&Path>) {
+        if let (Event::Collected(ids), Some(last_failed)) = (&event, &mut self.last_failed) {
+            last_failed.collected(ids);
+        }
+        let (Event::Finished(test), Some(file)) = (event, file) else { return };
+        if let Some(config) = self.config.as_ref().filter(|_| test.failure().is_some()) {
+            test.rerun = Some(rerun::one_test(self.options, &config.options, file, &test.id));
+        }
+        if let Some(last_failed) = &mut self.last_failed {
+            last_failed.finished(test);
+        }
+    }
+
+    fn finish(&mut self, summary: &mut Summary) -> Option<Event> {
+        let config = self.config.take()?;
+        summary.junit = config.junit;
+        summary.durations = config.durations;
+        let error = self.last_failed.as_ref()?.save().err()?;
+        Some(Event::Warning(format!("cannot update pytest's cache: {error}")))
+    }
+}

@@ -1,0 +1,75 @@
+//! What a core asks the driver to do.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_report::Test;
+
+use super::{Ending, Location, Order, SessionId, WorkerId};
+use crate::Event;
+
+/// `S` specifies the process to start, and `R` is a request to a running one.
+#[derive(Debug)]
+pub(crate) enum Command<S, R> {
+    /// Start a worker that sees the GPUs with these indexes.
+    Start { worker: WorkerId, gpus: Vec<usize>, spec: S },
+    /// Pass a request to a worker.
+    Send { worker: WorkerId, request: R },
+    /// End a worker and all its descendants.
+    End { worker: WorkerId, ending: Ending },
+    /// Check the health of these GPUs, which may be to blame for the end of a worker.
+    CheckGpus { worker: WorkerId, gpus: Vec<usize> },
+    /// Give the caller a final result. `file` is set for a test or a file that a worker collected.
+    Report { test: Box<Test>, file: Option<PathBuf> },
+    /// Give the caller any other event.
+    Emit(Event),
+}
+
+pub(crate) type WorkerCommand = Command<WorkerSpec, Order>;
+/// A job is started from its command line.
+pub(crate) type JobCommand = Command<Vec<OsString>, JobRequest>;
+
+#[derive(Debug)]
+pub(crate) struct WorkerSpec {
+    pub(crate) slot: usize,
+    pub(crate) scope: Scope,
+    /// Files and folders not to collect.
+    pub(crate) skip: Vec<PathBuf>,
+    /// Whether the worker has to send the tests that it collects.
+    pub(crate) report_tests: bool,
+    /// Whether to start a new interpreter, and not fork one from the snapshot.
+    pub(crate) is_cold: bool,
+    /// Whether to delay the fork while another worker is still sending preload hints.
+    pub(crate) wait_for_preload: bool,
+}
+
+/// What a worker collects.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Scope {
+    #[default]
+    All,
+    /// The names of the test files, with none imported: all files, or those of one folder.
+    Listing(Option<Location>),
+    File(Location),
+    /// The worker runs only so that pytest-cov can report.
+    Nothing,
+}
+
+/// One command of a suite that starts its own test processes.
+#[derive(Clone)]
+pub(crate) struct Job {
+    /// The id of the job's own result, for an exit that no test explains.
+    pub(crate) id: String,
+    pub(crate) command_line: Vec<OsString>,
+    /// The shell command that runs the job again.
+    pub(crate) rerun: String,
+}
+
+#[derive(Debug)]
+pub(crate) enum JobRequest {
+    /// Let a session go on. A session waits for this after each failure.
+    Resume { session: SessionId },
+    /// Kill only these sessions, because the limit `after` has passed.
+    Kill { sessions: Vec<SessionId>, after: Duration },
+}

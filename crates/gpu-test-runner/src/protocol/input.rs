@@ -1,0 +1,95 @@
+//! What a core is told.
+
+use std::time::Duration;
+
+use gpu_test_process::Exit;
+
+use super::{Control, Progress, Role};
+
+/// Numbers the process trees that the runner starts for a suite, from 0. Each is a pytest worker,
+/// or one run of a job.
+pub(crate) type WorkerId = usize;
+/// Numbers the attached sessions of one run of a job, from 0.
+pub(crate) type SessionId = usize;
+
+/// `U` is what a running worker reports: a [`WorkerUpdate`] or a [`JobUpdate`].
+#[derive(Debug)]
+pub(crate) enum Input<U> {
+    /// Time has passed.
+    Tick,
+    /// A running worker has reported something.
+    Update { worker: WorkerId, update: U },
+    /// The worker and all its descendants have ended. No update follows.
+    Exited { worker: WorkerId, report: ExitReport },
+    /// The answer to `Command::CheckGpus`: the index of each sick GPU, and what is wrong with it.
+    GpusChecked { worker: WorkerId, faults: Vec<(usize, String)> },
+    /// The caller has cancelled the run.
+    Cancel { reason: String },
+}
+
+/// From a pytest worker.
+#[derive(Debug)]
+pub(crate) enum WorkerUpdate {
+    /// The worker's process exists.
+    Spawned,
+    /// What the worker's session is doing.
+    Progress(Progress),
+    /// What the scheduler needs to know besides.
+    Control(Control),
+    /// A line from the worker could not be parsed.
+    Unreadable { error: String },
+}
+
+/// From one of a job's attached sessions.
+#[derive(Debug)]
+pub(crate) struct JobUpdate {
+    pub(crate) session: SessionId,
+    pub(crate) update: SessionUpdate,
+}
+
+#[derive(Debug)]
+pub(crate) enum SessionUpdate {
+    /// The session has connected. A session that runs by itself has no role.
+    Joined { role: Option<Role> },
+    /// The tests that the session is going to run.
+    Announced { ids: Vec<String> },
+    /// What the session is doing.
+    Progress(Progress),
+    /// The session's process should exit once the session is done.
+    WillExit,
+    /// A line from the session could not be parsed.
+    Unreadable { error: String },
+    /// The session's process has ended, or has closed its connection.
+    Exited { report: ExitReport },
+}
+
+/// What is known about a process that has ended.
+#[derive(Clone, Debug)]
+pub(crate) struct ExitReport {
+    pub(crate) ending: Ending,
+    /// The Python stacks, if the runner ended the process.
+    pub(crate) stacks: String,
+    /// What the process wrote since its latest test began.
+    pub(crate) output: String,
+}
+
+impl ExitReport {
+    pub(crate) fn new(ending: Ending) -> Self {
+        Self { ending, stacks: String::new(), output: String::new() }
+    }
+}
+
+/// Why a process is gone.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// The process ended by itself, or was killed by another program.
+    Exited(Exit),
+    /// The process was not our child, so its status is unknown. Python may have named the signal.
+    Vanished { signal: Option<&'static str> },
+    /// The runner ended the process because this limit had passed.
+    TimedOut { after: Duration },
+    /// The runner ended the process through no fault of its test, as on cancellation.
+    Interrupted,
+    /// The process could not be started.
+    NotStarted { error: String },
+}

@@ -1,0 +1,220 @@
+//! Supervises one job's process tree, and the sessions that attach from within it.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::process::Command;
+use std::time::Duration;
+
+use gpu_test_process::Process;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::attached::AttachedSession;
+use super::connection::Connection;
+use super::output::UncapturedOutput;
+use super::site::variable;
+use super::{JobLaunch, Outbox, Supervised, tree};
+use crate::Event;
+use crate::os::socket::{Listener, Socket};
+use crate::protocol::{
+    AttachedMessage, Ending, ExitReport, JobRequest, JobUpdate, Progress, RESUME, Role, SessionId,
+    SessionUpdate,
+};
+
+/// Attached sessions are not our children, so their ends have to be polled for.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long to read on once the tree is over. Only a process that cannot be killed takes this long.
+const DRAIN_LIMIT: Duration = Duration::from_millis(300);
+
+pub(crate) async fn supervise(
+    command: Command,
+    mut listener: Listener,
+    launch: JobLaunch,
+) -> Supervised {
+    let JobLaunch { outbox, mut requests, mut end, .. } = launch;
+    let inherited_role = Role::from_variables(|name| variable(&command, name)?.into_string().ok());
+    let (mut tree, pipe) = tree::start(command).await?;
+    let mut job = RunningJob {
+        outbox: &outbox,
+        inherited_role,
+        leader: tree.processes().first().copied(),
+        sessions: BTreeMap::new(),
+        next_session: 0,
+        kills: JoinSet::new(),
+        output: UncapturedOutput::new(pipe),
+    };
+    let ending = loop {
+        tokio::select! {
+            biased;
+            Ok((socket, pid)) = listener.accept() => job.attach(socket, pid, &tree.processes()),
+            exit = tree.wait() => break Ending::Exited(exit),
+            Some(request) = requests.recv() => {
+                if let Some(ending) = job.on_request(request) {
+                    break ending;
+                }
+            }
+            ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
+            _ = timeout(POLL_INTERVAL, job.output.wait()) => {}
+        }
+        job.receive().await;
+        job.report_ended_sessions().await;
+    };
+    job.receive().await;
+    job.report_ended_sessions().await;
+
+    // A session that ends from here on is taken to have been ended by the job's end.
+    let processes = job.sessions.values().filter_map(|session| session.process).collect();
+    let mut cleanup = pin!(tree::end(tree, ending, Some(processes), &outbox));
+    let report = loop {
+        tokio::select! {
+            biased;
+            Ok((socket, pid)) = listener.accept() => job.attach(socket, pid, &[]),
+            report = &mut cleanup => break report,
+            _ = timeout(POLL_INTERVAL, job.output.wait()) => {}
+        }
+        job.receive().await;
+    };
+    Ok(job.close(report).await)
+}
+
+struct RunningJob<'a> {
+    outbox: &'a Outbox<JobUpdate>,
+    /// A role that the whole job has, as in a Slurm batch script, makes no session a rank.
+    inherited_role: Option<Role>,
+    leader: Option<Process>,
+    sessions: BTreeMap<SessionId, AttachedSession>,
+    next_session: SessionId,
+    /// The tasks that are killing sessions. Each returns the stacks of its sessions.
+    kills: JoinSet<Vec<(SessionId, String)>>,
+    output: UncapturedOutput,
+}
+
+impl RunningJob<'_> {
+    fn attach(&mut self, socket: Socket, pid: Option<i32>, tree: &[Process]) {
+        let process = tree.iter().find(|process| Some(process.id()) == pid).copied();
+        let is_leader = self.leader.is_some_and(|leader| Some(leader.id()) == pid);
+        let session = AttachedSession::new(Connection::new(socket), process, is_leader);
+        self.sessions.insert(self.next_session, session);
+        self.next_session += 1;
+    }
+
+    /// Returns an ending if the request can be met only by ending the whole job.
+    fn on_request(&mut self, request: JobRequest) -> Option<Ending> {
+        match request {
+            JobRequest::Resume { session } => {
+                let _ = self.sessions.get(&session)?.connection.send_now(&RESUME);
+            }
+            JobRequest::Kill { sessions: ids, after } => {
+                let mut processes = Vec::new();
+                for (&id, session) in self.sessions.iter_mut().filter(|(id, _)| ids.contains(id)) {
+                    // A session that a daemon such as Slurm's started is outside the tree, and can
+                    // be ended only by its launcher.
+                    let Some(process) = session.process else {
+                        return Some(Ending::TimedOut { after });
+                    };
+                    session.timed_out = Some(after);
+                    processes.push((id, process));
+                }
+                self.kills.spawn(tree::kill_sessions(processes));
+            }
+        }
+        None
+    }
+
+    /// Passes on the messages that have arrived, and then the output.
+    async fn receive(&mut self) {
+        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
+            let messages = self.sessions.get_mut(&id).map(AttachedSession::receive);
+            for message in messages.unwrap_or_default() {
+                self.on_message(id, message).await;
+            }
+        }
+        self.output.show_due(self.outbox).await;
+    }
+
+    async fn on_message(&mut self, id: SessionId, message: Result<AttachedMessage, String>) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let update = match message {
+            Err(error) => SessionUpdate::Unreadable { error },
+            Ok(AttachedMessage::Joined(info)) => {
+                let rank = Role::from_variables(|name| info.variables.get(name).cloned());
+                let rank = rank.filter(|role| Some(role) != self.inherited_role.as_ref());
+                let role = info.xdist_run.clone().map(|run| Role::XdistWorker { run }).or(rank);
+                session.info = info;
+                SessionUpdate::Joined { role }
+            }
+            Ok(AttachedMessage::Announced { ids }) => SessionUpdate::Announced { ids },
+            Ok(AttachedMessage::WillExit) => SessionUpdate::WillExit,
+            Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
+                return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;
+            }
+            Ok(AttachedMessage::Progress(mut progress)) => {
+                session.is_done |= matches!(progress, Progress::Done { .. });
+                if let Progress::Started { .. } = progress {
+                    self.output.on_test_started();
+                } else if let Progress::Finished { last, .. } = &mut progress
+                    && last.outcome.is_failure()
+                    && !session.info.captures_output
+                {
+                    // The session waits to be resumed, so the pipe holds the rest of its output.
+                    last.output = Some(self.output.recent()).filter(|text| !text.trim().is_empty());
+                }
+                SessionUpdate::Progress(progress)
+            }
+        };
+        self.outbox.update(JobUpdate { session: id, update }).await;
+    }
+
+    async fn report_ended_sessions(&mut self) {
+        while let Some(killed) = self.kills.try_join_next() {
+            self.report_killed(killed.unwrap_or_default()).await;
+        }
+        let vanished = self.sessions.iter().filter(|(_, session)| session.has_vanished());
+        let mut vanished: Vec<_> =
+            vanished.map(|(&id, session)| (id, session.fatal_signal())).collect();
+        // A crash is reported first, since a launcher ends the other ranks because of it.
+        vanished.sort_by_key(|(_, signal)| signal.is_none());
+        for (id, signal) in vanished {
+            self.report_exit(id, Ending::Vanished { signal }, String::new()).await;
+        }
+    }
+
+    async fn report_killed(&mut self, killed: Vec<(SessionId, String)>) {
+        for (id, stacks) in killed {
+            if let Some(after) = self.sessions.get(&id).and_then(|session| session.timed_out) {
+                self.report_exit(id, Ending::TimedOut { after }, stacks).await;
+            }
+        }
+    }
+
+    async fn report_exit(&mut self, id: SessionId, ending: Ending, stacks: String) {
+        let Some(session) = self.sessions.remove(&id) else { return };
+        let report = session.into_report(ending, stacks, &self.output.recent());
+        let update = SessionUpdate::Exited { report };
+        self.outbox.update(JobUpdate { session: id, update }).await;
+    }
+
+    /// Reads what is left once the tree is over, and reports the exit of each remaining session.
+    async fn close(mut self, report: ExitReport) -> ExitReport {
+        let give_up = Instant::now() + DRAIN_LIMIT;
+        self.receive().await;
+        while self.output.is_open() && Instant::now() < give_up {
+            let _ = timeout(POLL_INTERVAL, self.output.wait()).await;
+            self.receive().await;
+        }
+        while let Ok(Some(killed)) = timeout(DRAIN_LIMIT, self.kills.join_next()).await {
+            self.report_killed(killed.unwrap_or_default()).await;
+        }
+        self.output.show_rest(self.outbox).await;
+        while let Some((&id, session)) = self.sessions.first_key_value() {
+            let ending = match (&report.ending, session.fatal_signal()) {
+                (ending, _) if session.is_leader => ending.clone(),
+                (Ending::Exited(_), signal @ Some(_)) => Ending::Vanished { signal },
+                (Ending::Exited(_), None) => Ending::Interrupted,
+                (ending, _) => ending.clone(),
+            };
+            self.report_exit(id, ending, report.stacks.clone()).await;
+        }
+        ExitReport { output: self.output.recent(), ..report }
+    }
+}

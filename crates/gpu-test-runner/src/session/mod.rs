@@ -1,0 +1,83 @@
+//! The I/O with test processes. Each worker or job has a task that supervises its processes, and
+//! that passes what they say to the event loop.
+
+mod attached;
+mod connection;
+mod coverage;
+pub(crate) mod injection;
+pub(crate) mod job;
+mod output;
+pub(crate) mod scratch;
+mod site;
+#[cfg_attr(not(target_os = "linux"), path = "no_snapshot.rs")]
+pub(crate) mod snapshot;
+mod stacks;
+mod tree;
+pub(crate) mod worker;
+mod worker_connection;
+
+use std::collections::BTreeMap;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use crate::Event;
+use crate::protocol::{
+    Ending, ExitReport, Input, JobRequest, JobUpdate, Order, WorkerId, WorkerUpdate,
+};
+
+/// What a task sends to the event loop.
+pub(crate) enum Incoming<U> {
+    /// Something for the core to decide on.
+    Input(Input<U>),
+    /// Something for the caller that needs no decision.
+    Event(Event),
+    /// A worker has held this much GPU memory at once.
+    GpuMemory { worker: WorkerId, bytes: u64 },
+}
+
+/// What the event loop gives the task of one worker or job.
+pub(crate) struct Launch<U, R> {
+    /// How many GPUs the worker sees.
+    pub(crate) gpu_count: usize,
+    /// The variable that selects those GPUs. Empty if the worker may see all that it inherits.
+    pub(crate) lease_env: BTreeMap<String, String>,
+    pub(crate) outbox: Outbox<U>,
+    pub(crate) requests: mpsc::UnboundedReceiver<R>,
+    /// Asks the task to end its processes, and says why.
+    pub(crate) end: oneshot::Receiver<Ending>,
+}
+
+/// How a worker or job ended. The error is the ending of one whose process never existed.
+pub(crate) type Supervised = Result<ExitReport, Ending>;
+pub(crate) type WorkerLaunch = Launch<WorkerUpdate, Order>;
+pub(crate) type JobLaunch = Launch<JobUpdate, JobRequest>;
+
+/// Sends to the event loop for one worker or job. Once the loop is over, messages are dropped.
+pub(crate) struct Outbox<U> {
+    pub(crate) worker: WorkerId,
+    pub(crate) sender: mpsc::Sender<Incoming<U>>,
+}
+
+impl<U> Outbox<U> {
+    async fn update(&self, update: U) {
+        let worker = self.worker;
+        let _ = self.sender.send(Incoming::Input(Input::Update { worker, update })).await;
+    }
+
+    async fn emit(&self, event: Event) {
+        let _ = self.sender.send(Incoming::Event(event)).await;
+    }
+
+    async fn gpu_memory(&self, bytes: u64) {
+        let _ = self.sender.send(Incoming::GpuMemory { worker: self.worker, bytes }).await;
+    }
+}
+
+/// Never ends if `time` is `None`.
+pub(crate) async fn sleep_until_if_any(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

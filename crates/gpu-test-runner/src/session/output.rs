@@ -1,0 +1,148 @@
+//! What test processes write: to their stdout and stderr, and to pytest's capture files.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+use std::time::Duration;
+
+use gpu_test_process::{Excerpt, Output};
+use tokio::io::AsyncReadExt;
+use tokio::time::Instant;
+
+use super::{Outbox, sleep_until_if_any};
+use crate::Event;
+use crate::protocol::CaptureFiles;
+
+/// The most bytes that one read takes from the pipe.
+const CHUNK: usize = 1 << 16;
+/// How many bytes are kept of each stream of a failed test.
+const KEPT: usize = 64_000;
+/// Output waits this long before it is shown. If a crash follows, the failure shows it instead.
+const DELAY: Duration = Duration::from_millis(500);
+
+/// The stdout and stderr of one process tree.
+pub(super) struct UncapturedOutput {
+    /// Whether output is dropped and not shown.
+    pub(super) is_muted: bool,
+    /// `None` once every writer has closed the pipe.
+    pipe: Option<Output>,
+    /// Output that waits for the messages sent before it, which tell whose output it is.
+    unassigned: Vec<u8>,
+    /// The output since the latest test began.
+    recent: Excerpt,
+    unshown: Vec<u8>,
+    /// When `unshown` is to be shown.
+    due: Option<Instant>,
+}
+
+impl UncapturedOutput {
+    pub(super) fn new(pipe: Output) -> Self {
+        Self {
+            is_muted: false,
+            pipe: Some(pipe),
+            unassigned: Vec::with_capacity(CHUNK),
+            recent: Excerpt::new(KEPT),
+            unshown: Vec::new(),
+            due: None,
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    /// Waits until output has been read or is due. The caller then handles the messages that have
+    /// arrived, and only after that calls [`Self::show_due`]. Safe to cancel.
+    pub(super) async fn wait(&mut self) {
+        let Some(pipe) = &mut self.pipe else { return sleep_until_if_any(self.due).await };
+        tokio::select! {
+            biased;
+            () = sleep_until_if_any(self.due) => {}
+            read = pipe.read_buf(&mut self.unassigned) => {
+                self.pipe.take_if(|_| !matches!(read, Ok(1..)));
+            }
+        }
+    }
+
+    pub(super) fn on_test_started(&mut self) {
+        self.recent = Excerpt::new(KEPT);
+    }
+
+    /// The output since the latest test began, including what is still in the pipe.
+    pub(super) fn recent(&mut self) -> String {
+        if let Some(pipe) = &mut self.pipe {
+            pipe.read_now(&mut self.unassigned);
+        }
+        self.assign();
+        self.recent.text()
+    }
+
+    /// Shows whole lines, if they are due or many. Only a very long line is broken, between words
+    /// if possible.
+    pub(super) async fn show_due<U>(&mut self, outbox: &Outbox<U>) {
+        self.assign();
+        if self.unshown.len() <= KEPT && self.due.is_none_or(|due| Instant::now() < due) {
+            return;
+        }
+        let after =
+            |wanted: fn(&u8) -> bool| self.unshown.iter().rposition(wanted).map(|at| at + 1);
+        let mut end = after(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(0);
+        if self.unshown.len() - end > KEPT {
+            let word = after(u8::is_ascii_whitespace).filter(|&word| word > end);
+            end = word.unwrap_or(self.unshown.len());
+        }
+        self.show(end, outbox).await;
+    }
+
+    pub(super) async fn show_rest<U>(&mut self, outbox: &Outbox<U>) {
+        self.show(self.unshown.len(), outbox).await;
+    }
+
+    async fn show<U>(&mut self, length: usize, outbox: &Outbox<U>) {
+        self.due = None;
+        let text = String::from_utf8_lossy(self.unshown.drain(..length).as_slice()).into_owned();
+        if !self.is_muted && !text.trim().is_empty() {
+            outbox.emit(Event::Output(text)).await;
+        }
+    }
+
+    /// Counts the output that has been read as the latest test's.
+    fn assign(&mut self) {
+        if !self.unassigned.is_empty() {
+            self.recent.push(&self.unassigned);
+            self.unshown.append(&mut self.unassigned);
+            self.due.get_or_insert_with(|| Instant::now() + DELAY);
+        }
+    }
+}
+
+/// What pytest had captured when its process ended. The files are removed.
+pub(super) fn take_captured(files: &CaptureFiles) -> String {
+    let mut text = String::new();
+    for (path, name) in [(&files.stdout, "stdout"), (&files.stderr, "stderr")] {
+        if let Some(captured) = ends_of(path).filter(|captured| !captured.trim().is_empty()) {
+            let _ = writeln!(text, "---- Captured {name} ----\n{}", captured.trim_end());
+        }
+        let _ = fs::remove_file(path);
+    }
+    text
+}
+
+/// Reads only the ends of a file: a test that printed until it timed out may have written
+/// gigabytes.
+fn ends_of(path: &Path) -> Option<String> {
+    let mut file = File::open(path).ok()?;
+    let length = usize::try_from(file.metadata().ok()?.len()).ok()?;
+    let mut head = Vec::new();
+    (&file).take(2 * KEPT as u64).read_to_end(&mut head).ok()?;
+    let mut tail = vec![0; length.saturating_sub(head.len()).min(KEPT)];
+    let start = length - tail.len();
+    file.seek(SeekFrom::Start(start as u64)).ok()?;
+    file.read_exact(&mut tail).ok()?;
+    let mut excerpt = Excerpt::new(KEPT);
+    excerpt.push(&head);
+    excerpt.skip(start.saturating_sub(head.len()));
+    excerpt.push(&tail);
+    Some(excerpt.text())
+}

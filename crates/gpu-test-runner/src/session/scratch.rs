@@ -1,0 +1,120 @@
+//! A run's private folder: the Python package, and each process's socket and settings.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, io};
+
+use gpu_test_report::Status;
+use include_dir::{Dir, include_dir};
+use serde::Serialize;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::coverage::{self, CoverageFiles};
+use crate::os::socket::Listener;
+use crate::os::{files, processes};
+use crate::protocol::{Settings, encode_line};
+use crate::{Options, Summary};
+
+/// The `.py` files of `python/`, which `build.rs` has copied.
+static PYTHON_PACKAGE: Dir<'_> = include_dir!("$OUT_DIR/python");
+
+/// How long a cancelled run waits for the folder to be removed. Tests may have left gigabytes
+/// there, and the run has its report to write.
+const REMOVAL_ON_CANCEL: Duration = Duration::from_millis(200);
+
+/// The folder is removed when this is dropped.
+pub(crate) struct Scratch {
+    folder: TempDir,
+    options: Options,
+    /// One seed for the run, so that ids made from a set mean the same test in every worker.
+    hash_seed: Option<u32>,
+    coverage: Option<CoverageFiles>,
+}
+
+/// Where one Python process finds its settings, and connects to the runner.
+pub(crate) struct Endpoint {
+    pub(crate) listener: Listener,
+    pub(crate) settings: PathBuf,
+}
+
+impl Scratch {
+    pub(crate) fn create(options: &Options) -> io::Result<Self> {
+        let folder = files::private_folder("gpu-test-")?;
+        PYTHON_PACKAGE.extract(folder.path())?;
+        let hash_seed =
+            if is_set(options, "PYTHONHASHSEED") { None } else { Some(fastrand::u32(1..)) };
+        let create = |coverage| CoverageFiles::create(folder.path(), &options.directory, coverage);
+        let coverage = options.coverage.as_ref().map(create).transpose()?;
+        Ok(Self { folder, options: options.clone(), hash_seed, coverage })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Opens a socket and writes a settings file for the process of this name.
+    pub(crate) fn endpoint(&self, name: &str, role: impl Serialize) -> io::Result<Endpoint> {
+        let (listener, socket) = Listener::open(self.path(), name)?;
+        let settings = self.path().join(format!("{name}.json"));
+        let project_folders = [self.options.root.as_path(), &self.options.directory];
+        let unset: &[&str] = if self.hash_seed.is_some() { &["PYTHONHASHSEED"] } else { &[] };
+        fs::write(&settings, encode_line(&Settings { socket, project_folders, unset, role })?)?;
+        Ok(Endpoint { listener, settings })
+    }
+
+    /// The command that starts a new interpreter as a `worker` or a `snapshot`.
+    pub(crate) fn python_command(&self, role: &str, endpoint: &Endpoint) -> Command {
+        let mut command = self.command(&self.options.python);
+        command.args(&self.options.python_args).arg(self.path().join("gpu_test").join("_boot.py"));
+        command.arg(role).arg(&endpoint.settings);
+        command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
+        if let Some(coverage) = &self.coverage {
+            coverage.defer(&mut command);
+        }
+        command
+    }
+
+    /// A command with the suite's folder and environment.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let options = &self.options;
+        let mut command = Command::new(program);
+        command.current_dir(&options.directory);
+        for name in &options.removed_env {
+            command.env_remove(name);
+        }
+        command.envs(options.unlisted_env.iter().cloned());
+        command.env("PWD", &options.directory);
+        // If a script of another run started this run, our processes must not attach to that run.
+        command.env_remove("GPU_TEST_ATTACH").env_remove(coverage::VARIABLE);
+        let defaults = processes::PYTHON_DEFAULTS.into_iter();
+        command.envs(defaults.filter(|(name, _)| !is_set(options, name)));
+        command.envs(options.env.iter().cloned());
+        if let Some(coverage) = &self.coverage {
+            coverage.apply(&mut command);
+        }
+        command
+    }
+
+    /// Completes the summary from what the processes left in the folder, and removes the folder.
+    pub(crate) async fn remove(self, mut summary: Summary) -> Summary {
+        if let Some(coverage) = &self.coverage {
+            coverage.complete(&mut summary);
+        }
+        let (is_removing, is_removed) = oneshot::channel::<()>();
+        std::thread::spawn(move || drop((self, is_removing)));
+        let is_cancelled = summary.status == Status::Cancelled;
+        let _ =
+            timeout(if is_cancelled { REMOVAL_ON_CANCEL } else { Duration::MAX }, is_removed).await;
+        summary
+    }
+}
+
+fn is_set(options: &Options, name: &str) -> bool {
+    (env::var_os(name).is_some() && !options.removed_env.iter().any(|key| key == name))
+        || options.env.iter().any(|(key, _)| key == name)
+        || options.unlisted_env.iter().any(|(key, _)| key == name)
+}

@@ -1,0 +1,209 @@
+//! The runner's side of the snapshot: a Python process that preloads libraries and forks workers.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use gpu_test_process::{Excerpt, Output, Tree};
+use gpu_test_report::one_line;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use tokio::io::{AsyncReadExt, Interest};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::Incoming;
+use super::connection::Connection;
+use crate::Event;
+use crate::os::socket::Listener;
+use crate::protocol::{PreloadHint, SnapshotMessage, SnapshotRequest, WorkerUpdate, encode_line};
+
+pub(crate) const IS_POSSIBLE: bool = true;
+/// After this long with no new hint, the first worker is taken to have begun its slow imports.
+const QUIET: Duration = Duration::from_millis(300);
+
+type Sender = mpsc::Sender<Incoming<WorkerUpdate>>;
+type Requests = mpsc::UnboundedReceiver<Request>;
+
+/// A handle on the snapshot.
+#[derive(Clone)]
+pub(crate) struct Snapshot(mpsc::UnboundedSender<Request>);
+
+enum Request {
+    SetEager(bool),
+    Preload(PreloadHint),
+    Fork(Fork),
+    Release,
+}
+
+struct Fork {
+    settings_file: PathBuf,
+    /// The socket of the new worker's keeper, and the pipe for the worker's output.
+    descriptors: [OwnedFd; 2],
+    waits: bool,
+}
+
+impl Snapshot {
+    /// Returns the handle, and a task that runs until the event loop closes `sender`.
+    ///
+    /// The process starts only when it is needed, so a run with one worker never pays for it.
+    pub(crate) fn new(
+        command: Command,
+        listener: Listener,
+        sender: Sender,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (handle, requests) = mpsc::unbounded_channel();
+        let task = async move {
+            let mut tree = None;
+            let serving = serve(command, listener, requests, &mut tree, &sender);
+            tokio::select! {
+                biased;
+                () = sender.closed() => {}
+                // The workers that a failed snapshot forked are in its tree, and may still be
+                // running.
+                () = serving => sender.closed().await,
+            }
+            if let Some(tree) = tree {
+                let _ = timeout(Duration::from_millis(500), tree.end()).await;
+            }
+        };
+        (Self(handle), task)
+    }
+
+    /// Sets whether to preload at once, or only when a worker is to be forked. Preloading takes a
+    /// CPU from the tests, so it pays only if forks are sure to follow.
+    pub(crate) fn set_eager(&self, is_eager: bool) {
+        let _ = self.0.send(Request::SetEager(is_eager));
+    }
+
+    pub(super) fn preload(&self, hint: PreloadHint) {
+        let _ = self.0.send(Request::Preload(hint));
+    }
+
+    /// Forks the workers that wait for preload hints.
+    pub(super) fn release(&self) {
+        let _ = self.0.send(Request::Release);
+    }
+
+    /// Forks a worker, after preloading every hint so far. Fails if the snapshot is not available.
+    ///
+    /// If `waits` is set, the fork also waits for the hints of a worker that is just starting.
+    /// Otherwise eight workers would be forked at once from an empty snapshot, and each import
+    /// torch.
+    pub(super) async fn fork(&self, settings: &Path, waits: bool) -> io::Result<(Tree, Output)> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let (pipe, writer) = Output::pipe()?;
+        let descriptors = [theirs.into(), writer.into()];
+        let fork = Fork { settings_file: settings.into(), descriptors, waits };
+        // If the request is refused, dropping it closes `theirs`, which fails the adoption.
+        drop(self.0.send(Request::Fork(fork)));
+        Ok((Tree::adopt(ours).await?, pipe))
+    }
+}
+
+/// Returns when the snapshot has failed. Requests are then dropped, so workers start cold.
+async fn serve(
+    command: Command,
+    mut listener: Listener,
+    mut requests: Requests,
+    tree: &mut Option<Tree>,
+    sender: &Sender,
+) {
+    let mut backlog = Vec::new();
+    let mut is_needed = false;
+    while !is_needed {
+        let Some(request) = requests.recv().await else { return };
+        is_needed = matches!(request, Request::SetEager(true) | Request::Fork(_));
+        backlog.push(request);
+    }
+    let Ok((started, mut output)) = Tree::spawn(command).await else { return };
+    *tree = Some(started);
+
+    let talk = async {
+        let (socket, _) = listener.accept().await?;
+        let writer = socket.registered()?;
+        tokio::select! {
+            result = forward(&writer, backlog, requests) => result,
+            () = forward_notes(Connection::new(socket), sender) => Ok(()),
+        }
+    };
+    let mut last_output = Excerpt::new(400);
+    let drain = async {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = output.read(&mut buffer).await {
+            last_output.push(&buffer[..length]);
+        }
+    };
+    tokio::select! { biased; _ = talk => {}, () = drain => {} }
+    let note = format!("the snapshot ended, so workers start cold. {}", last_output.text());
+    let _ = sender.send(Incoming::Event(Event::Note(one_line(&note, 500)))).await;
+}
+
+/// Forwards the `early` requests, which came before the snapshot had started, and then the `later`.
+async fn forward(socket: &UnixStream, early: Vec<Request>, mut later: Requests) -> io::Result<()> {
+    let mut early = early.into_iter();
+    let mut hints = Vec::new();
+    let mut waiting = Vec::new();
+    let mut latest = Instant::now();
+    let mut is_eager = false;
+    loop {
+        let request = tokio::select! {
+            biased;
+            Some(request) = async { early.next() } => request,
+            request = later.recv() => request.ok_or(io::ErrorKind::BrokenPipe)?,
+            () = sleep_until(latest + QUIET), if !waiting.is_empty() => Request::Release,
+        };
+        let mut forks = Vec::new();
+        match request {
+            Request::SetEager(wanted) => is_eager = wanted,
+            Request::Preload(hint) => hints.push(hint),
+            Request::Fork(fork) if fork.waits => waiting.push(fork),
+            Request::Fork(fork) => forks.push(fork),
+            Request::Release => forks.append(&mut waiting),
+        }
+        latest = Instant::now();
+        if is_eager || !waiting.is_empty() || !forks.is_empty() {
+            for hint in hints.drain(..) {
+                send(socket, SnapshotRequest::Preload(hint), &[]).await?;
+            }
+        }
+        for Fork { settings_file, descriptors, .. } in forks {
+            send(socket, SnapshotRequest::Fork { settings_file }, &descriptors).await?;
+        }
+    }
+}
+
+/// Returns when the snapshot hangs up, or sends a line that cannot be parsed.
+async fn forward_notes(mut connection: Connection, sender: &Sender) {
+    while connection.is_open() {
+        connection.readable().await;
+        for message in connection.receive() {
+            let Ok(SnapshotMessage::Note { text }) = message else { return };
+            let _ = sender.send(Incoming::Event(Event::Note(text))).await;
+        }
+    }
+}
+
+/// Sends a request with file descriptors attached, which only this connection needs.
+async fn send(socket: &UnixStream, request: SnapshotRequest, fds: &[OwnedFd]) -> io::Result<()> {
+    let line = encode_line(&request)?;
+    let mut fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+    let mut rest = &line[..];
+    while !rest.is_empty() {
+        let write = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+            let mut attached = SendAncillaryBuffer::new(&mut space);
+            if !fds.is_empty() {
+                attached.push(SendAncillaryMessage::ScmRights(&fds));
+            }
+            let data = [IoSlice::new(rest)];
+            Ok(rustix::net::sendmsg(socket, &data, &mut attached, SendFlags::NOSIGNAL)?)
+        };
+        rest = &rest[socket.async_io(Interest::WRITABLE, write).await?..];
+        fds.clear();
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Supervises one worker's processes, from their start to their end.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_test_process::Tree;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use super::scratch::Endpoint;
+use super::snapshot::{self, Snapshot};
+use super::worker_connection::WorkerConnection;
+use super::{Supervised, WorkerLaunch, tree};
+use crate::protocol::{CaptureFiles, Ending, WorkerSpec, WorkerUpdate};
+use crate::{Event, Monitor};
+
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(250);
+
+/// A worker that is ready to be started.
+pub(crate) struct WorkerProcess {
+    pub(crate) spec: WorkerSpec,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) capture: CaptureFiles,
+    /// Starts the worker cold, if it is not forked from the snapshot.
+    pub(crate) command: Command,
+    pub(crate) snapshot: Option<Snapshot>,
+    /// Set if the worker's GPU memory is to be sampled.
+    pub(crate) monitor: Option<Arc<dyn Monitor>>,
+}
+
+pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> Supervised {
+    let WorkerProcess { spec, endpoint, capture, command, snapshot, monitor } = process;
+    let WorkerLaunch { outbox, requests, mut end, .. } = launch;
+    let id = outbox.worker;
+    // The first worker is always cold, so the second is the first that could have been forked.
+    if id == 1 && snapshot.is_none() && snapshot::IS_POSSIBLE {
+        outbox.emit(Event::Note("workers start cold: forking is turned off".into())).await;
+    }
+    let start = async {
+        if let Some(snapshot) = snapshot.as_ref().filter(|_| !spec.is_cold)
+            && let Ok(started) = snapshot.fork(&endpoint.settings, spec.wait_for_preload).await
+        {
+            return Ok((started, "was forked from the snapshot"));
+        }
+        tree::start(command).await.map(|started| (started, "was started cold"))
+    };
+    let ((mut tree, pipe), how) = tokio::select! {
+        started = start => started?,
+        _ = &mut end => return Err(Ending::Interrupted),
+    };
+    outbox.emit(Event::Note(format!("worker {id} {how}"))).await;
+    outbox.update(WorkerUpdate::Spawned).await;
+    let mut connection = WorkerConnection::new(&outbox, snapshot, pipe);
+    let (tree_is_running, tree_is_over) = oneshot::channel();
+    let life = async {
+        let mut peak = 0;
+        let ending = loop {
+            tokio::select! {
+                biased;
+                exit = tree.wait() => break Ending::Exited(exit),
+                ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
+                () = sleep(BETWEEN_SAMPLES), if monitor.is_some() => {}
+            }
+            let bytes = monitor.as_ref().map_or(0, |monitor| held_by(&tree, &monitor.memory()));
+            if bytes > peak {
+                peak = bytes;
+                outbox.gpu_memory(peak).await;
+            }
+        };
+        let report = tree::end(tree, ending, None, &outbox).await;
+        drop(tree_is_running);
+        report
+    };
+    let talk = connection.serve(endpoint.listener, requests, tree_is_over);
+    let (mut report, ()) = tokio::join!(life, talk);
+    connection.close(&mut report, &capture).await;
+    Ok(report)
+}
+
+/// The GPU memory that the tree's processes hold. `usage` has a process id and bytes in each entry.
+fn held_by(tree: &Tree, usage: &[(u32, u64)]) -> u64 {
+    let ours = if usage.is_empty() { Vec::new() } else { tree.processes() };
+    let is_ours = |pid: u32| ours.iter().any(|process| process.id().cast_unsigned() == pid);
+    usage.iter().filter(|&&(pid, _)| is_ours(pid)).map(|(_, bytes)| bytes).sum()
+}

@@ -1,0 +1,164 @@
+//! Talks to a worker: passes orders in, and messages and output on to the event loop.
+
+use std::time::Duration;
+
+use gpu_test_process::{Exit, Output};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use super::connection::Connection;
+use super::output::{UncapturedOutput, take_captured};
+use super::snapshot::Snapshot;
+use super::{Outbox, sleep_until_if_any};
+use crate::Event;
+use crate::os::socket::Listener;
+use crate::protocol::{
+    CaptureFiles, Control, Ending, ExitReport, Order, Progress, WorkerMessage, WorkerUpdate,
+};
+
+/// How long to read on once the tree is over. Only a process that cannot be killed takes this long.
+const DRAIN_LIMIT: Duration = Duration::from_millis(500);
+/// Waking the runner costs a worker a third as much as a trivial test. So while a worker has more
+/// than `BATCH_ABOVE` tests ahead of it, its messages are left to gather for this long.
+const BATCH_DELAY: Duration = Duration::from_millis(5);
+const BATCH_ABOVE: usize = 8;
+
+pub(super) struct WorkerConnection<'a> {
+    outbox: &'a Outbox<WorkerUpdate>,
+    snapshot: Option<Snapshot>,
+    output: UncapturedOutput,
+    /// How many tests of its latest order the worker has yet to start.
+    tests_ahead: usize,
+    /// The exit code that pytest returned.
+    exit_code: Option<i32>,
+}
+
+impl<'a> WorkerConnection<'a> {
+    pub(super) fn new(
+        outbox: &'a Outbox<WorkerUpdate>,
+        snapshot: Option<Snapshot>,
+        pipe: Output,
+    ) -> Self {
+        let output = UncapturedOutput::new(pipe);
+        Self { outbox, snapshot, output, tests_ahead: 0, exit_code: None }
+    }
+
+    /// Runs until the tree is over, and both the socket and the pipe have been read to the end.
+    pub(super) async fn serve(
+        &mut self,
+        mut listener: Listener,
+        mut orders: mpsc::UnboundedReceiver<Order>,
+        mut tree_is_over: oneshot::Receiver<()>,
+    ) {
+        let mut connection: Option<Connection> = None;
+        let mut give_up = None;
+        loop {
+            let open = connection.as_ref().filter(|connection| connection.is_open());
+            if give_up.is_some() && open.is_none() && !self.output.is_open() {
+                return;
+            }
+            tokio::select! {
+                biased;
+                Ok((socket, _)) = listener.accept(), if connection.is_none() => {
+                    connection = Some(Connection::new(socket));
+                }
+                _ = &mut tree_is_over, if give_up.is_none() => {
+                    give_up = Some(Instant::now() + DRAIN_LIMIT);
+                }
+                Some(order) = orders.recv() => self.send(open, &order).await,
+                () = sleep_until_if_any(give_up) => return,
+                () = self.output.wait() => {}
+                () = readable(open) => {}
+            }
+            let messages = connection.as_mut().map(Connection::receive).unwrap_or_default();
+            let had_messages = !messages.is_empty();
+            for message in messages {
+                self.on_message(message).await;
+            }
+            self.output.show_due(self.outbox).await;
+            if had_messages && self.tests_ahead > BATCH_ABOVE {
+                sleep(BATCH_DELAY).await;
+            }
+        }
+    }
+
+    /// Adds the worker's last output to the report of its exit.
+    pub(super) async fn close(mut self, report: &mut ExitReport, capture: &CaptureFiles) {
+        report.output = take_captured(capture) + &self.output.recent();
+        // After an exit that is not one of pytest's usual ones, a failure shows the output.
+        if let Some(code @ (0..=2 | 5)) = self.exit_code
+            && report.ending == Ending::Exited(Exit::Code(code))
+        {
+            self.output.show_rest(self.outbox).await;
+        }
+    }
+
+    async fn send(&mut self, connection: Option<&Connection>, order: &Order) {
+        let Some(connection) = connection else { return };
+        if let Order::Run { tests, .. } = order {
+            self.tests_ahead = tests.len();
+        }
+        let _ = connection.send(order).await;
+    }
+
+    async fn on_message(&mut self, message: Result<WorkerMessage, String>) {
+        let outbox = self.outbox;
+        match message {
+            Err(error) => outbox.update(WorkerUpdate::Unreadable { error }).await,
+            Ok(WorkerMessage::Progress(mut progress)) => {
+                self.on_progress(&mut progress);
+                outbox.update(WorkerUpdate::Progress(progress)).await;
+            }
+            Ok(WorkerMessage::Control(control)) => {
+                if matches!(control, Control::Ready) {
+                    self.tests_ahead = 0;
+                }
+                if let (Control::Collected { .. }, Some(snapshot)) = (&control, &self.snapshot) {
+                    snapshot.release();
+                }
+                // Such a worker is dismissed, so what it prints on its way out does not count.
+                self.output.is_muted |=
+                    matches!(control, Control::SnapshotStale { .. } | Control::GpuContextLost);
+                outbox.update(WorkerUpdate::Control(control)).await;
+            }
+            Ok(WorkerMessage::Importing(hint)) => {
+                if let Some(snapshot) = &self.snapshot {
+                    snapshot.preload(hint);
+                }
+            }
+            Ok(WorkerMessage::GpuMemory { peak_bytes }) => outbox.gpu_memory(peak_bytes).await,
+            Ok(WorkerMessage::RankOutput { rank, test, lines }) => {
+                outbox.emit(Event::RankOutput { rank, test, lines }).await;
+            }
+            Ok(WorkerMessage::Header { text }) => outbox.emit(Event::Header(text)).await,
+            Ok(WorkerMessage::Footer { text }) => outbox.emit(Event::Footer(text)).await,
+            Ok(WorkerMessage::Warning { text }) => outbox.emit(Event::Warning(text)).await,
+        }
+    }
+
+    fn on_progress(&mut self, progress: &mut Progress) {
+        if let Progress::Started { .. } = progress {
+            self.tests_ahead = self.tests_ahead.saturating_sub(1);
+            self.output.on_test_started();
+        } else if let Progress::Done { exit_code } = progress {
+            self.exit_code = Some(*exit_code);
+        } else if let Progress::Finished { last, .. } = progress
+            && last.outcome.is_failure()
+        {
+            // The worker waits for an order now, so the pipe holds the rest of the test's output.
+            let uncaptured = self.output.recent();
+            if !uncaptured.trim().is_empty() {
+                let before = last.output.take().map(|text| text + "\n").unwrap_or_default();
+                last.output = Some(format!("{before}---- Uncaptured ----\n{uncaptured}"));
+            }
+        }
+    }
+}
+
+/// Never ends if there is no connection.
+async fn readable(connection: Option<&Connection>) {
+    match connection {
+        Some(connection) => connection.readable().await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,5 +1,0 @@
-//! Windows.
-
-pub(crate) mod channel;
-pub(crate) mod files;
-pub(crate) mod processes;
