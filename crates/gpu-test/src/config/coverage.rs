@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::schema::{one_of, switch};
+use super::schema::{choice, switch};
 use super::shapes::List;
 use super::{Scope, Value};
+use crate::base::values::CoverageReport;
 
 /// What is measured and reported. A bare `true` or `false` only turns that on or off.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -24,7 +25,7 @@ pub(crate) struct CoverageKeys {
     /// Patterns, in place of coverage.py's `[report] omit`.
     pub(crate) omit: Option<List<Value>>,
     /// The reports to make. Default: `text`, `json` and `xml`.
-    #[schemars(transform = one_of(&["text", "json", "xml", "lcov", "html"]))]
+    #[schemars(transform = choice::<CoverageReport>)]
     pub(crate) reports: Option<List<Value>>,
     /// In place of coverage.py's `fail_under`. A lower total over all suites fails the run.
     pub(crate) fail_under: Option<Value>,
@@ -36,11 +37,11 @@ impl CoverageKeys {
     }
 }
 
-/// The levels that have the key, from the least specific. Those where it is bare are `None`.
+/// The levels that have the key, from the least specific. A key with no value gives `None`.
 pub(crate) struct CoverageLevels<'a>(Vec<Option<&'a CoverageKeys>>);
 
-impl<'a> Scope<'a> {
-    pub(crate) fn coverage(&self) -> CoverageLevels<'a> {
+impl Scope {
+    pub(crate) fn coverage(&self) -> CoverageLevels<'_> {
         let levels = self.tops.iter().filter_map(|top| top.coverage.as_ref());
         CoverageLevels(levels.map(Option::as_deref).collect())
     }
@@ -51,16 +52,14 @@ impl<'a> CoverageLevels<'a> {
         !self.0.is_empty()
     }
 
-    /// That of the most specific level. A map or a bare key there has none, and means `true`.
+    /// The `true` or `false` of the most specific level. Returns `None` if that level has a map or no
+    /// value, both of which mean `true`.
     pub(crate) fn switch(&self) -> Option<&'a Value> {
         (*self.0.last()?)?.switch.as_ref()
     }
 
     /// The most specific value of a key.
-    pub(crate) fn pick<T: ?Sized>(
-        &self,
-        key: impl Fn(&'a CoverageKeys) -> Option<&'a T>,
-    ) -> Option<&'a T> {
-        self.0.iter().copied().rev().flatten().find_map(key)
+    pub(crate) fn get<T>(&self, key: impl Fn(&CoverageKeys) -> &Option<T>) -> Option<&'a T> {
+        self.0.iter().rev().flatten().find_map(|&keys| key(keys).as_ref())
     }
 }

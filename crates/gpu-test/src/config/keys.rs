@@ -1,14 +1,17 @@
 //! Every key of the file. The comments on keys are the descriptions in the schema and the manual.
 
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::Value;
 use super::coverage::CoverageKeys;
-use super::schema::{count, entries_without, one_of, switch};
+use super::schema::{choice, count, entries_without, one_of, switch};
 use super::shapes::{List, Shorthand};
 use super::uploads::Uploads;
+use crate::base::values::{FailOrSkip, Isolate, Order};
 
 pub(crate) type Variables = IndexMap<String, Value>;
 
@@ -103,11 +106,11 @@ levels! {
         #[schemars(transform = one_of(&["skip", "fail"]))]
         too_few_gpus: Value,
         /// What gets a process of its own. Default: `none`. Flag: `--isolate`.
-        #[schemars(transform = one_of(&["none", "file", "test"]))]
+        #[schemars(transform = choice::<Isolate>)]
         isolate: Value,
         /// The order of the tests. Default: `collected`. Flag: `--order`. See
         /// docs/sharding.md#order.
-        #[schemars(transform = one_of(&["collected", "likely-failures"]))]
+        #[schemars(transform = choice::<Order>)]
         order: Value,
         /// `false` starts every worker cold.
         #[schemars(transform = switch)]
@@ -125,7 +128,7 @@ levels! {
         pub(super) platforms: IndexMap<String, Option<Top>>,
         /// They run in this order. A name has letters, digits, `-`, `_` and `.`.
         /// Flags: `-i`, `-x`, `-f`, `-l`.
-        pub(super) suites: IndexMap<String, Suite>,
+        pub(super) suites: IndexMap<String, Rc<Suite>>,
         /// Measure and report coverage. Flag: `-c`. See docs/coverage.md#measuring.
         #[serde(deserialize_with = "present")]
         #[allow(clippy::option_option, reason = "the inner one is empty for a bare key")]
@@ -166,7 +169,7 @@ levels! {
         pub(crate) coverage: Option<Value>,
         /// Axes by name, each with its values by name. The suite runs once for each combination.
         /// See docs/configuration.md#variants.
-        pub(super) variants: IndexMap<String, IndexMap<String, Option<Suite>>>,
+        pub(super) variants: IndexMap<String, IndexMap<String, Option<Rc<Suite>>>>,
         /// The time limit for this suite.
         pub(crate) deadline: Option<Value>,
     }
@@ -180,7 +183,7 @@ impl Suite {
 }
 
 /// One entry of `setup`. A bare command stands for `run`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Step {
     /// The commands.
@@ -200,21 +203,6 @@ pub(crate) struct Step {
     /// Further attempts, after pauses that double from 1 s to 30 s.
     #[schemars(transform = count)]
     pub(crate) retries: Option<Value>,
-}
-
-impl Step {
-    pub(crate) fn of(command: &str) -> Self {
-        let run = command.into();
-        Self {
-            run,
-            name: None,
-            env: None,
-            shell: None,
-            working_directory: None,
-            deadline: None,
-            retries: None,
-        }
-    }
 }
 
 /// One entry of `cache`. A bare path stands for `path`.
@@ -258,7 +246,7 @@ pub(crate) struct Require {
     /// How long one import may take. Default: 5m.
     pub(crate) timeout: Option<Value>,
     /// What becomes of a suite that lacks something. Default: `fail`, which exits 2.
-    #[schemars(transform = one_of(&["fail", "skip"]))]
+    #[schemars(transform = choice::<FailOrSkip>)]
     pub(crate) unmet: Option<Value>,
 }
 

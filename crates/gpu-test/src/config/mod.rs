@@ -1,8 +1,9 @@
-//! Reads `gpu-test.yml`.
+//! `gpu-test.yml` as it is written: its keys, its levels, the expansion of variables, and its
+//! schema. What the keys mean is decided in `settings/`.
 
 mod coverage;
+mod env_maps;
 mod keys;
-mod layers;
 mod schema;
 mod scope;
 mod shapes;
@@ -11,44 +12,38 @@ mod value;
 mod variants;
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use anyhow::{Result, bail};
 use indexmap::IndexSet;
 
-pub(crate) use self::keys::{Cache, Require, Step, Variables, WhenChanged};
+pub(crate) use self::env_maps::{EnvMaps, check_variable};
+pub(crate) use self::keys::{Cache, Require, Step, WhenChanged};
 use self::keys::{Suite, Top};
-pub(crate) use self::layers::{Layers, check as check_variable};
 pub(crate) use self::schema::schema;
-pub(crate) use self::scope::{Kind, Scope};
-pub(crate) use self::uploads::PolicyKeys;
-pub(crate) use self::value::{Resolver, Stage, USUAL_CUDA_HOME, Value};
-use crate::{hint, text_file};
+pub(crate) use self::scope::{Scope, WorkKey};
+pub(crate) use self::shapes::List;
+pub(crate) use self::value::{DEFAULT_CUDA_HOME, Phase, Resolver, Value};
+use crate::base::error::{Failure, Result};
+use crate::base::{text_file, words};
 
-pub(crate) const NAMES: [&str; 2] = ["gpu-test.yml", "gpu-test.yaml"];
+pub(crate) const FILE_NAMES: [&str; 2] = ["gpu-test.yml", "gpu-test.yaml"];
 
-/// The file, as it reads on one platform.
-pub(crate) struct Config {
-    /// Empty if there is no file.
-    pub(crate) path: PathBuf,
-    top: Top,
-    platform: Option<Top>,
-}
-
-/// The file's text. Both are empty if there is no file.
+/// The text of the configuration, not yet parsed. Both fields are empty if there is no file.
 #[derive(Default)]
-pub(crate) struct Source {
+pub(crate) struct ConfigFile {
     pub(crate) path: PathBuf,
     pub(crate) text: String,
 }
 
-impl Source {
-    /// Where the file may be, in the order to look.
+impl ConfigFile {
+    /// The paths where the file may be, in the order to try them. `given` is `--config`.
     pub(crate) fn candidates(given: Option<&Path>) -> Vec<&Path> {
-        given.map_or_else(|| NAMES.map(Path::new).into(), |path| vec![path])
+        given.map_or_else(|| FILE_NAMES.map(Path::new).into(), |path| vec![path])
     }
 
+    /// Reads the given file, or else the one in the current folder, if there is one.
     pub(crate) fn read(given: Option<&Path>) -> Result<Self> {
-        let path = given.or(NAMES.iter().map(Path::new).find(|path| path.exists()));
+        let path = given.or(FILE_NAMES.iter().map(Path::new).find(|path| path.exists()));
         let Some(path) = path else { return Ok(Self::default()) };
         Ok(Self { path: path.into(), text: text_file::read(path)? })
     }
@@ -57,77 +52,77 @@ impl Source {
         Ok(parse(&self.path, &self.text)?.platforms.into_keys().collect())
     }
 
-    pub(crate) fn on(&self, platform: Option<&str>) -> Result<Config> {
-        let (path, mut top) = (self.path.clone(), parse(&self.path, &self.text)?);
+    /// Parses the file, applies one entry of `platforms`, and checks that each suite can run.
+    pub(crate) fn for_platform(&self, platform: Option<&str>) -> Result<Config> {
+        let path = self.path.display();
+        let mut top = parse(&self.path, &self.text)?;
         if top.platforms.values().flatten().any(|platform| !platform.platforms.is_empty()) {
-            bail!("{}: a platform cannot have `platforms` of its own", path.display());
+            return Err(
+                Failure::usage("a platform cannot have `platforms` of its own").prefixed(path)
+            );
         }
-        // With none defined, a platform is only a label.
+        // In a file that defines no platforms, `--platform` is only a label for the results.
         let platform = match platform.filter(|_| !top.platforms.is_empty()) {
             Some(name) => top.platforms.shift_remove(name).ok_or_else(|| {
                 let known: Vec<_> = top.platforms.keys().map(String::as_str).collect();
-                let problem = format!("{}: there is no platform `{name}`", path.display());
-                hint::error(problem, hint::spelling(name, "platforms", &known))
+                Failure::usage(format!("{path}: there is no platform `{name}`"))
+                    .with_hint(words::suggest(name, "platforms", &known))
             })?,
             None => None,
         };
-
-        let mut config = Config { path, top, platform };
-        if config.suite_names().is_empty() {
-            config.top.suites.insert("default".into(), Suite::plain_pytest());
+        if top.suites.is_empty() && platform.iter().all(|platform| platform.suites.is_empty()) {
+            top.suites.insert("default".into(), Suite::plain_pytest().into());
         }
-        config.suite_names().into_iter().try_for_each(|name| config.check_suite(name))?;
+
+        let tops = [top].into_iter().chain(platform).map(Rc::new).collect();
+        let path = self.path.as_path().into();
+        let whole = Scope { path, name: String::new(), variant: None, tops, suites: Vec::new() };
+        let config = Config { whole };
+        for name in config.suite_names() {
+            check_name(&self.path, name, "suite")?;
+            for variant in config.suite(name)?.variants()? {
+                variant.work()?;
+            }
+        }
         Ok(config)
     }
 }
 
-impl Config {
-    /// Reads the given file, or else the one in the current folder, if any.
-    pub(crate) fn load(given: Option<&Path>, platform: Option<&str>) -> Result<Self> {
-        Source::read(given)?.on(platform)
-    }
+/// The parsed configuration, with one platform applied.
+pub(crate) struct Config {
+    /// The scope of the run as a whole: the top level and the platform, and no suite.
+    pub(crate) whole: Scope,
+}
 
-    /// In the order that they run: the top level's, and then those that the platform adds.
+impl Config {
+    /// The suites in the order that they run: the top level's, then those that the platform adds.
     pub(crate) fn suite_names(&self) -> Vec<&str> {
-        let names = self.whole().tops.into_iter().flat_map(|top| top.suites.keys());
+        let names = self.whole.tops.iter().flat_map(|top| top.suites.keys());
         names.map(String::as_str).collect::<IndexSet<_>>().into_iter().collect()
     }
 
-    pub(crate) fn whole(&self) -> Scope<'_> {
-        let tops = [&self.top].into_iter().chain(&self.platform).collect();
-        Scope { path: &self.path, name: "", variant: None, tops, suites: Vec::new() }
-    }
-
-    pub(crate) fn suite<'a>(&'a self, name: &'a str) -> Result<Scope<'a>> {
-        let whole = self.whole();
-        let suites: Vec<_> = whole.tops.iter().filter_map(|top| top.suites.get(name)).collect();
+    /// The scope of one suite, without any of its variants.
+    pub(crate) fn suite(&self, name: &str) -> Result<Scope> {
+        let definitions = self.whole.tops.iter().filter_map(|top| top.suites.get(name));
+        let suites: Vec<_> = definitions.cloned().collect();
         if suites.is_empty() {
-            let hint = hint::spelling(name, "suites", &self.suite_names());
-            return Err(hint::error(format!("there is no suite `{name}`"), hint));
+            let hint = words::suggest(name, "suites", &self.suite_names());
+            return Err(Failure::usage(format!("there is no suite `{name}`")).with_hint(hint));
         }
-        Ok(Scope { name, suites, ..whole })
-    }
-
-    /// Every run of these suites, in order.
-    pub(crate) fn runs<'a>(&'a self, names: &'a [impl AsRef<str>]) -> Result<Vec<Scope<'a>>> {
-        let runs = names.iter().map(|name| self.suite(name.as_ref())?.runs());
-        Ok(runs.collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    fn check_suite(&self, name: &str) -> Result<()> {
-        check_name(&self.path, name, "suite")?;
-        self.suite(name)?.runs()?.iter().try_for_each(|run| run.kind().map(drop))
+        Ok(Scope { name: name.into(), suites, ..self.whole.clone() })
     }
 }
 
-/// Such names become parts of file names.
+/// The names of suites and variants become parts of file names.
 fn check_name(path: &Path, name: &str, what: &str) -> Result<()> {
     let is_word = |c: char| c.is_alphanumeric() || "-_.".contains(c);
     if name.starts_with(char::is_alphanumeric) && name.chars().all(is_word) && name.len() <= 100 {
         return Ok(());
     }
     let hint = "use up to 100 letters, digits, `-`, `_` and `.`, with a letter or digit first";
-    Err(hint::error(format!("{}: `{name}` cannot name a {what}", path.display()), hint))
+    Err(Failure::usage(format!("`{name}` cannot name a {what}"))
+        .prefixed(path.display())
+        .with_hint(hint))
 }
 
 fn parse(path: &Path, text: &str) -> Result<Top> {
@@ -140,7 +135,7 @@ fn parse(path: &Path, text: &str) -> Result<Top> {
             .and_then(|at| text.lines().nth(usize::try_from(at.line()).ok()?.checked_sub(1)?));
         if let serde_saphyr::Error::SerdeUnknownField { field, expected, .. } = &error {
             let problem = format!("{place}: unknown key `{field}`");
-            return hint::error(problem, hint::spelling(field, "keys here", expected));
+            return Failure::usage(problem).with_hint(words::suggest(field, "keys here", expected));
         }
         let message = serde_saphyr::MessageFormatter::format_message(
             &serde_saphyr::UserMessageFormatter,
@@ -153,13 +148,13 @@ fn parse(path: &Path, text: &str) -> Result<Top> {
             Some(line)
                 if ["- !", "- *", "[!", "[*", ", !", ", *", ": **"]
                     .iter()
-                    .any(|it| line.contains(it)) =>
+                    .any(|mistake| line.contains(mistake)) =>
             {
                 "put a value that starts with `!` or `*` in quotes".into()
             }
             Some(line) => format!("the line is: {}", gpu_test_report::one_line(line, 120)),
             None => "the file must be one YAML map".into(),
         };
-        hint::error(format!("{place}: {message}"), hint)
+        Failure::usage(format!("{place}: {message}")).with_hint(hint)
     })
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use clap::ValueEnum;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -11,8 +12,9 @@ use super::Value;
 use super::coverage::CoverageKeys;
 use super::keys::{Cache, Shards, Step, Top, WhenChanged};
 use super::shapes::{List, Shorthand};
+use crate::base::values;
 
-/// In draft 7, which is the latest that every editor knows.
+/// The schema is in draft 7, which is the latest that every editor knows.
 pub(crate) fn schema() -> Json {
     let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(tidy));
     let mut schema = settings.into_generator().into_root_schema_for::<Top>();
@@ -35,10 +37,17 @@ pub(super) fn one_of(words: &[&str]) -> impl FnMut(&mut Schema) {
     move |schema| narrow(schema, &json!({"enum": words}))
 }
 
+/// Narrows a key, or each item of its list, to the words that the variants of `T` are parsed from.
+pub(super) fn choice<T: ValueEnum>(schema: &mut Schema) {
+    narrow(schema, &json!({"enum": values::choices::<T>()}));
+}
+
+/// Narrows a key to true or false.
 pub(super) fn switch(schema: &mut Schema) {
     narrow(schema, &booleans());
 }
 
+/// Narrows a key to a whole number.
 pub(super) fn count(schema: &mut Schema) {
     let digits = json!({"type": "string", "pattern": "^[0-9]+$"});
     narrow(schema, &json!({"anyOf": [{"type": "integer", "minimum": 0}, digits]}));
@@ -63,12 +72,12 @@ fn booleans() -> Json {
     json!({"anyOf": [{"enum": [true, false]}, quoted]})
 }
 
-/// Only a run can tell what it comes to.
+/// Any text that uses a variable is allowed, since only a run can tell what it expands to.
 fn with_a_variable() -> Json {
     json!({"type": "string", "pattern": r"\$[A-Za-z_{]"})
 }
 
-/// Each is spelled out where it is used, so that only maps have names in the schema.
+/// Gives each type a schema that is inlined wherever it is used, so that only maps have names.
 macro_rules! shapes {
     ($($type:ty $(where $item:ident)? => |$generator:pat_param| $schema:tt)+) => {$(
         impl$(<$item: JsonSchema>)? JsonSchema for $type {
@@ -89,24 +98,24 @@ macro_rules! shapes {
 
 shapes! {
     Value => |_| {"type": ["string", "number", "boolean"]}
-    List<T> where T => |it| {
-        "anyOf": [it.subschema_for::<T>(), it.subschema_for::<Vec<T>>()],
+    List<T> where T => |generator| {
+        "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()],
         "not": {"type": "number"},
     }
-    Shorthand<Step> => |it| {"anyOf": [{"type": ["string", "boolean"]}, it.subschema_for::<Step>()]}
-    Shorthand<Cache> => |it| {"anyOf": [{"type": "string"}, it.subschema_for::<Cache>()]}
-    Shorthand<Shards> => |it| {
+    Shorthand<Step> => |generator| {"anyOf": [{"type": ["string", "boolean"]}, generator.subschema_for::<Step>()]}
+    Shorthand<Cache> => |generator| {"anyOf": [{"type": "string"}, generator.subschema_for::<Cache>()]}
+    Shorthand<Shards> => |generator| {
         "anyOf": [
             {"type": "integer", "minimum": 1},
             {"type": "string", "pattern": "^[0-9]+$"},
             with_a_variable(),
-            it.subschema_for::<Shards>(),
+            generator.subschema_for::<Shards>(),
         ],
     }
-    Shorthand<WhenChanged> => |it| {
-        "anyOf": [it.subschema_for::<List<Value>>(), it.subschema_for::<WhenChanged>()],
+    Shorthand<WhenChanged> => |generator| {
+        "anyOf": [generator.subschema_for::<List<Value>>(), generator.subschema_for::<WhenChanged>()],
     }
-    Shorthand<CoverageKeys> => |it| {
-        "anyOf": [booleans(), with_a_variable(), it.subschema_for::<CoverageKeys>()],
+    Shorthand<CoverageKeys> => |generator| {
+        "anyOf": [booleans(), with_a_variable(), generator.subschema_for::<CoverageKeys>()],
     }
 }

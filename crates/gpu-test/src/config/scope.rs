@@ -1,111 +1,109 @@
-//! The levels of the file that bear on one suite, or on the run as a whole.
+//! The levels of the file that apply to one suite, or to the run as a whole.
 
 use std::path::Path;
+use std::rc::Rc;
 
-use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::Value;
 use super::keys::{Level, Step, Suite, Top};
-use crate::hint;
+use crate::base::error::{Failure, Result};
 
-/// Which of `pytest`, `script` and `run` a suite has.
-pub(crate) enum Kind<'a> {
+/// The one of `pytest`, `script` and `run` that a suite has, with its value.
+pub(crate) enum WorkKey<'a> {
     Pytest(Option<&'a Value>),
     Script(&'a [Value]),
     Run(&'a str),
 }
 
-/// Each list goes from the least specific level to the most.
+/// A stack of levels: the top level, the platform, the suite as each of those defines it, and then
+/// one value of each variant axis. A later level is more specific, and overrides the earlier ones.
 #[derive(Clone)]
-pub(crate) struct Scope<'a> {
-    pub(crate) path: &'a Path,
-    /// The suite's, if there is one.
-    pub(crate) name: &'a str,
+pub(crate) struct Scope {
+    /// The file's path, which is empty if there is no file.
+    pub(crate) path: Rc<Path>,
+    /// The suite's name, which is empty in the scope of the whole run.
+    pub(crate) name: String,
     /// Such as `backend=gloo,init=file`.
     pub(crate) variant: Option<String>,
     /// The top level, and then the platform.
-    pub(super) tops: Vec<&'a Top>,
-    /// A suite as each of those defines it, and then its variants. The whole run has none.
-    pub(super) suites: Vec<&'a Suite>,
+    pub(super) tops: Vec<Rc<Top>>,
+    /// The levels of the suite and of its variant. The scope of the whole run has none.
+    pub(super) suites: Vec<Rc<Suite>>,
 }
 
-impl<'a> Scope<'a> {
-    pub(crate) fn shared_levels(&self) -> impl DoubleEndedIterator<Item = Level<'a>> {
+impl Scope {
+    /// The levels that all suites share: the top level and the platform.
+    pub(crate) fn shared_levels(&self) -> impl DoubleEndedIterator<Item = Level<'_>> {
         self.tops.iter().map(|top| top.level())
     }
 
-    pub(crate) fn suite_levels(&self) -> impl DoubleEndedIterator<Item = Level<'a>> {
+    pub(crate) fn suite_levels(&self) -> impl DoubleEndedIterator<Item = Level<'_>> {
         self.suites.iter().map(|suite| suite.level())
     }
 
-    /// The most specific value of a key.
-    pub(crate) fn pick<T>(&self, key: impl Fn(Level<'a>) -> Option<&'a T>) -> Option<&'a T> {
-        self.shared_levels().chain(self.suite_levels()).rev().find_map(key)
+    pub(crate) fn levels(&self) -> impl DoubleEndedIterator<Item = Level<'_>> {
+        self.shared_levels().chain(self.suite_levels())
     }
 
-    /// The same, for a key that no suite has.
-    pub(crate) fn pick_top<T>(&self, key: impl Fn(&'a Top) -> Option<&'a T>) -> Option<&'a T> {
-        self.tops.iter().copied().rev().find_map(key)
+    /// The most specific value of a key that any level may set.
+    pub(crate) fn get<'a, T>(&'a self, key: impl Fn(Level<'a>) -> Option<&'a T>) -> Option<&'a T> {
+        self.levels().rev().find_map(key)
     }
 
-    /// The same, for a key that only a suite has.
-    pub(crate) fn pick_own<T>(&self, key: impl Fn(&'a Suite) -> Option<&'a T>) -> Option<&'a T> {
-        self.suites.iter().copied().rev().find_map(key)
+    /// The most specific value of a key that only the top level and a platform may set.
+    pub(crate) fn get_top<T>(&self, key: impl Fn(&Top) -> &Option<T>) -> Option<&T> {
+        self.tops.iter().rev().find_map(|top| key(top).as_ref())
     }
 
-    /// The name, with the variant if there is one.
+    /// The most specific value of a key that only a suite and a variant may set.
+    pub(crate) fn get_own<T>(&self, key: impl Fn(&Suite) -> &Option<T>) -> Option<&T> {
+        self.suites.iter().rev().find_map(|suite| key(suite).as_ref())
+    }
+
+    /// The suite's name with its variant, as reports print it.
     pub(crate) fn title(&self) -> String {
-        let variant = self.variant.as_ref().map(|variant| format!(" ({variant})"));
-        format!("{}{}", self.name, variant.unwrap_or_default())
+        match &self.variant {
+            Some(variant) => format!("{} ({variant})", self.name),
+            None => self.name.clone(),
+        }
     }
 
-    /// That of the most specific level which has one.
-    pub(crate) fn kind(&self) -> Result<Kind<'a>> {
-        let wrong = |problem, hint| {
-            hint::error(
-                format!("{}: suite `{}` {problem}", self.path.display(), self.title()),
-                hint,
-            )
+    /// What the suite runs, from the most specific level that says.
+    pub(crate) fn work(&self) -> Result<WorkKey<'_>> {
+        let wrong = |problem: &str, hint: &str| {
+            let problem = format!("{}: suite `{}` {problem}", self.path.display(), self.title());
+            Err(Failure::usage(problem).with_hint(hint))
         };
         for suite in self.suites.iter().rev() {
             match (&suite.pytest, &suite.script, &suite.run) {
                 (None, None, None) => {}
-                (Some(args), None, None) => return Ok(Kind::Pytest(args.as_ref())),
-                (None, Some(files), None) if !files.is_empty() => return Ok(Kind::Script(files)),
-                (None, None, Some(command)) if !command.trim().is_empty() => {
-                    return Ok(Kind::Run(command));
+                (Some(args), None, None) => return Ok(WorkKey::Pytest(args.as_ref())),
+                (None, Some(files), None) if !files.is_empty() => {
+                    return Ok(WorkKey::Script(files));
                 }
+                (None, None, Some(run)) if !run.trim().is_empty() => return Ok(WorkKey::Run(run)),
                 (None, None, _) | (None, _, None) => break,
                 _ => {
-                    return Err(wrong(
-                        "has more than one of `pytest`, `script` and `run`",
-                        "make it two suites",
-                    ));
+                    let problem = "has more than one of `pytest`, `script` and `run`";
+                    return wrong(problem, "make it two suites");
                 }
             }
         }
-        Err(wrong(
-            "has nothing to run",
-            "add a line such as `pytest: tests`, `script: test_*.py` or `run: bash test.sh`",
-        ))
+        let hint = "add a line such as `pytest: tests`, `script: test_*.py` or `run: bash test.sh`";
+        wrong("has nothing to run", hint)
     }
 
-    /// The maps merge, and one variable's lists replace each other.
-    pub(crate) fn prepend(&self) -> IndexMap<&'a str, &'a [Value]> {
-        let levels = self.shared_levels().chain(self.suite_levels());
-        let entries = levels.filter_map(|level| level.prepend).flatten();
+    /// The `prepend` maps of all levels, merged. For each variable, the most specific list counts.
+    pub(crate) fn prepend(&self) -> IndexMap<&str, &[Value]> {
+        let entries = self.levels().filter_map(|level| level.prepend).flatten();
         entries.map(|(name, list)| (name.as_str(), &**list)).collect()
     }
 
-    /// A suite's own steps, or else those that come before all suites.
-    pub(crate) fn steps(&self) -> Vec<&'a Step> {
-        let levels: Vec<_> = if self.suites.is_empty() {
-            self.shared_levels().collect()
-        } else {
-            self.suite_levels().collect()
-        };
-        let lists = levels.into_iter().filter_map(|level| level.setup);
-        lists.flat_map(|list| list.iter().map(|step| &**step)).collect()
+    /// A suite's own set-up steps. For the whole run, the steps that come before all suites.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = &Step> {
+        let shared_levels = if self.suites.is_empty() { 0 } else { self.tops.len() };
+        let lists = self.levels().skip(shared_levels).filter_map(|level| level.setup);
+        lists.flat_map(|list| list.iter().map(|step| &**step))
     }
 }

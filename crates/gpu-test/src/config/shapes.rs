@@ -19,7 +19,7 @@ pub(crate) struct List<T>(Vec<T>);
 /// A map, which may be written as the value of its main key.
 pub(crate) struct Shorthand<T>(T);
 
-/// What can be read from a string, and perhaps from a list or a map.
+/// A type that can be read from a string, and perhaps also from a list or a map.
 pub(crate) trait Shapes<'de>: Sized {
     const EXPECTED: &'static str;
     const MAY_BE_A_NUMBER: bool = false;
@@ -63,7 +63,7 @@ impl<'de> Shapes<'de> for Shorthand<Step> {
     const EXPECTED: &'static str = "a command, or a map with `run`";
 
     fn from_text(text: Value) -> Self {
-        Self(Step::of(&text.value))
+        Self(Step { run: text.0.value, ..Step::default() })
     }
 
     fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
@@ -124,7 +124,8 @@ impl<'de> Shapes<'de> for Shorthand<Shards> {
     }
 }
 
-/// Bare text waits for its place in the file, which a visitor is not told.
+/// A visitor is not told the line and the column. So bare text stays a string here, and becomes a
+/// [`Value`] once `Spanned` has supplied them.
 enum Written<T> {
     Bare(String),
     InFull(T),
@@ -145,14 +146,16 @@ impl<'de, T: Shapes<'de>> Visitor<'de> for AnyShape<T> {
         f.write_str(T::EXPECTED)
     }
 
-    /// `true` and `false` are commands too.
+    /// YAML reads `true` as a boolean, but in `setup` it is a command.
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
         Ok(Written::Bare(value.to_string()))
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
-        let bare = T::MAY_BE_A_NUMBER.then(|| Written::Bare(number.to_string()));
-        bare.ok_or_else(|| de::Error::invalid_type(Unexpected::Unsigned(number), &self))
+        if !T::MAY_BE_A_NUMBER {
+            return Err(de::Error::invalid_type(Unexpected::Unsigned(number), &self));
+        }
+        Ok(Written::Bare(number.to_string()))
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {

@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use super::schema::{one_of, switch};
+use super::schema::{choice, one_of, switch};
 use super::shapes::List;
 use super::{Scope, Value};
+use crate::base::values::UploadWhen;
 
 /// Gives each service the keys that all of them have, as well as its own.
 macro_rules! services {
@@ -25,7 +26,7 @@ macro_rules! services {
             #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
             pub(crate) struct $name {
                 /// After what kind of run. `failure` includes a failed set-up. Default: `always`.
-                #[schemars(transform = one_of(&["always", "success", "failure", "never"]))]
+                #[schemars(transform = choice::<UploadWhen>)]
                 when: Option<Value>,
                 /// `true` makes a failed upload fail the run. By default it is a warning.
                 #[schemars(transform = switch)]
@@ -33,12 +34,12 @@ macro_rules! services {
                 $($(#[$about])* pub(crate) $key: Option<$type>,)+
             }
 
-            impl<'a> Scope<'a> {
-                pub(crate) fn $service(&self) -> Section<'a, $name> {
+            impl Scope {
+                pub(crate) fn $service(&self) -> Section<'_, $name> {
                     let tops = self.tops.iter();
                     let levels: Vec<_> =
                         tops.filter_map(|top| top.upload.as_ref()?.$service.as_ref()).collect();
-                    let policy = (!levels.is_empty()).then(|| PolicyKeys {
+                    let policy = levels.first().map(|_| PolicyKeys {
                         when: levels.iter().rev().find_map(|keys| keys.when.as_ref()),
                         required: levels.iter().rev().find_map(|keys| keys.required.as_ref()),
                     });
@@ -105,7 +106,7 @@ services! {
 /// One service's keys, at the top level and then in the platform.
 pub(crate) struct Section<'a, K> {
     levels: Vec<&'a K>,
-    /// There is none if the file does not name the service.
+    /// `None` if the file does not name the service.
     pub(crate) policy: Option<PolicyKeys<'a>>,
 }
 
@@ -116,7 +117,7 @@ pub(crate) struct PolicyKeys<'a> {
 
 impl<'a, K> Section<'a, K> {
     /// The most specific value of a key.
-    pub(crate) fn pick<T>(&self, key: impl Fn(&'a K) -> &'a Option<T>) -> Option<&'a T> {
+    pub(crate) fn get<T>(&self, key: impl Fn(&'a K) -> &'a Option<T>) -> Option<&'a T> {
         self.levels.iter().rev().find_map(|keys| key(keys).as_ref())
     }
 }

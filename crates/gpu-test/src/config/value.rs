@@ -1,20 +1,20 @@
-//! A value of the file as it was written, and what it comes to once variables are known.
+//! A value of the file as it was written, and how it is read once the variables are known.
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
 use gpu_test_env::{Environment, Error};
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
-use crate::hint;
-use crate::system;
+use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::os;
 
-/// What `$CUDA_HOME` stands for on a machine with no toolkit, where it is not exported.
-pub(crate) const USUAL_CUDA_HOME: &str = "/usr/local/cuda";
+/// What `$CUDA_HOME` expands to on a machine with no toolkit, where the variable is not exported.
+pub(crate) const DEFAULT_CUDA_HOME: &str = "/usr/local/cuda";
 
-/// Numbers and booleans are kept as text too, so that they keep their spelling and can be expanded.
+/// A scalar with its line and column. Numbers and booleans are kept as text too, so that `1.10`
+/// keeps its spelling and `$RETRIES` can stand where a number is expected.
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Value(pub(super) Spanned<String>);
@@ -27,6 +27,7 @@ impl Deref for Value {
     }
 }
 
+/// `path:line:column`, for an error.
 pub(super) fn place(path: &Path, location: Option<&Location>) -> String {
     match location.filter(|at| at.line() > 0) {
         Some(at) => format!("{}:{}:{}", path.display(), at.line(), at.column()),
@@ -34,63 +35,88 @@ pub(super) fn place(path: &Path, location: Option<&Location>) -> String {
     }
 }
 
-/// How much is known when a value is read.
+/// Whether a value that is read now has to be complete.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stage {
-    /// Set-up may still provide a variable or a folder. A value that needs one counts as absent.
-    Draft,
+pub(crate) enum Phase {
+    /// Set-up may still provide a variable or a folder, so a value that needs a missing one reads
+    /// as `None`.
+    BeforeSetup,
+    /// A missing variable or folder is an error.
     Final,
 }
 
-/// Expands and reads values, naming the place of any that is wrong.
+/// Expands and parses values. Each error names the line and column of the value.
+///
+/// The methods take an `Option`, so that the value of a key can be passed whether or not the key is
+/// in the file.
 #[derive(Clone, Copy)]
 pub(crate) struct Resolver<'a> {
     pub(crate) path: &'a Path,
-    pub(crate) environment: &'a Environment,
-    pub(crate) stage: Stage,
+    pub(crate) variables: &'a Environment,
+    pub(crate) phase: Phase,
 }
 
 impl Resolver<'_> {
-    pub(crate) fn at(self, stage: Stage) -> Self {
-        Self { stage, ..self }
+    /// For a key that is used before set-up, and so cannot wait for a variable that set-up exports.
+    pub(crate) fn strict(self) -> Self {
+        Self { phase: Phase::Final, ..self }
     }
 
+    /// Where `value` stands in the file, as `path:line:column`.
     pub(crate) fn place(&self, value: &Value) -> String {
         place(self.path, Some(&value.referenced))
     }
 
-    pub(crate) fn text(&self, value: Option<&Value>) -> Result<Option<String>> {
-        let Some(value) = value else { return Ok(None) };
-        self.expand(value, &value.value, &mut |name| self.environment.get(name))
+    /// A mistake in `value`.
+    pub(crate) fn error(&self, value: &Value, problem: impl Into<String>) -> Failure {
+        Failure::usage(problem).prefixed(self.place(value))
     }
 
-    /// As [`Self::text`], with a leading `~/` for the home folder.
+    /// The value with its variables expanded.
+    pub(crate) fn text(&self, value: Option<&Value>) -> Result<Option<String>> {
+        let Some(value) = value else { return Ok(None) };
+        self.expand(value, &value.value, &mut |name| self.variables.get(name))
+    }
+
+    /// As [`Self::text`], and a leading `~/` stands for the home folder.
     pub(crate) fn file_name(&self, value: Option<&Value>) -> Result<Option<String>> {
         let Some(value) = value else { return Ok(None) };
         let at_home = value.value.strip_prefix("~/").map(|rest| format!("$HOME/{rest}"));
         let text = at_home.as_ref().unwrap_or(&value.value);
-        self.expand(value, text, &mut |name| self.environment.get(name))
+        self.expand(value, text, &mut |name| self.variables.get(name))
     }
 
-    /// Splits before it expands, so that a variable with a space in it stays one word.
+    /// [`Self::file_name`] for each item of a list.
+    pub(crate) fn file_names(&self, list: &[Value]) -> Result<Vec<String>> {
+        list.iter().filter_map(|value| self.file_name(Some(value)).transpose()).collect()
+    }
+
+    /// Splits into shell words and then expands, so that a variable with a space stays one word.
     pub(crate) fn words(&self, value: Option<&Value>) -> Result<Vec<String>> {
         let Some(value) = value else { return Ok(Vec::new()) };
-        let words = system::split_words(&value.value);
-        let words = words.map_err(|error| anyhow!("{}: {error}", self.place(value)))?;
-        let expand =
-            |word: &String| self.expand(value, word, &mut |name| self.environment.get(name));
+        let words = os::split_words(&value.value).or_fail_with(Fault::Usage, self.place(value))?;
+        let expand = |word: &String| self.expand(value, word, &mut |name| self.variables.get(name));
         words.iter().map(expand).filter_map(Result::transpose).collect()
     }
 
-    pub(crate) fn read<T>(
+    /// Expands and then parses. The parser's error, which says what was expected, becomes the hint.
+    pub(crate) fn parse<T>(
         &self,
         value: Option<&Value>,
-        parse: fn(&str) -> Result<T, String>,
+        parser: fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>> {
         let Some((value, text)) = value.zip(self.text(value)?) else { return Ok(None) };
-        let wrong =
-            |hint| hint::error(format!("{}: invalid value `{text}`", self.place(value)), hint);
-        parse(&text).map(Some).map_err(wrong)
+        let invalid = |hint| self.error(value, format!("invalid value `{text}`")).with_hint(hint);
+        parser(&text).map(Some).map_err(invalid)
+    }
+
+    /// [`Self::parse`] for each item of a list.
+    pub(crate) fn parse_each<T>(
+        &self,
+        list: &[Value],
+        parser: fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<T>> {
+        list.iter().filter_map(|value| self.parse(Some(value), parser).transpose()).collect()
     }
 
     /// A folder that exists, as an absolute path.
@@ -98,13 +124,14 @@ impl Resolver<'_> {
         let Some((value, text)) = value.zip(self.file_name(value)?) else { return Ok(None) };
         let found =
             dunce::canonicalize(Path::new(".").join(&text)).ok().filter(|path| path.is_dir());
-        if found.is_none() && self.stage == Stage::Final {
-            let problem = format!("{}: there is no folder `{text}`", self.place(value));
-            return Err(hint::error(problem, "paths start from the folder that gpu-test runs in"));
+        if found.is_none() && self.phase == Phase::Final {
+            let missing = self.error(value, format!("there is no folder `{text}`"));
+            return Err(missing.with_hint("paths start from the folder that gpu-test runs in"));
         }
         Ok(found)
     }
 
+    /// Expands `text`, which is `value` or a part of it, looking names up with `variable`.
     pub(super) fn expand(
         &self,
         value: &Value,
@@ -112,13 +139,16 @@ impl Resolver<'_> {
         variable: &mut dyn FnMut(&str) -> Option<String>,
     ) -> Result<Option<String>> {
         let mut expanded = gpu_test_env::expand(text, &mut *variable);
+        // Only on a second try, so that `${CUDA_HOME:-default}` still gets its own default.
         if matches!(&expanded, Err(Error::Unset(name)) if name == "CUDA_HOME") {
-            let usual = |name: &str| (name == "CUDA_HOME").then(|| USUAL_CUDA_HOME.into());
-            expanded = gpu_test_env::expand(text, |name| variable(name).or_else(|| usual(name)));
+            expanded = gpu_test_env::expand(text, |name| match variable(name) {
+                None if name == "CUDA_HOME" => Some(DEFAULT_CUDA_HOME.into()),
+                found => found,
+            });
         }
         let problem = match expanded {
             Ok(text) => return Ok(Some(text)),
-            Err(Error::Unset(_)) if self.stage == Stage::Draft => return Ok(None),
+            Err(Error::Unset(_)) if self.phase == Phase::BeforeSetup => return Ok(None),
             Err(problem) => problem,
         };
         let hint = match &problem {
@@ -127,6 +157,6 @@ impl Resolver<'_> {
             }
             _ => "`${NAME:-default}` gives a default, and `$$` is a plain `$`",
         };
-        Err(hint::error(format!("{}: {problem}", self.place(value)), hint))
+        Err(self.error(value, problem.to_string()).with_hint(hint))
     }
 }

@@ -1,63 +1,65 @@
 //! A suite with `variants` runs once for each combination of their values.
 
-use anyhow::{Result, bail};
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 
 use super::keys::Suite;
 use super::{Scope, check_name};
-use crate::hint;
+use crate::base::error::{Failure, Result};
 
-const MOST_RUNS: usize = 1000;
+const MAX_VARIANTS: usize = 1000;
 
-/// For each value of an axis, its parts from the top level and from the platform.
-type Axis<'a> = IndexMap<&'a str, Vec<&'a Suite>>;
+/// The values of one axis, each with its definitions in the top level's suite and the platform's.
+type Axis<'a> = IndexMap<&'a str, Vec<Rc<Suite>>>;
 
-impl<'a> Scope<'a> {
-    /// One scope for each run of this suite. The first axis changes slowest.
-    pub(crate) fn runs(&self) -> Result<Vec<Self>> {
-        let mut runs = vec![self.clone()];
+impl Scope {
+    /// One scope for each variant of this suite, or just the suite's if it has no variants. The
+    /// first axis changes slowest.
+    pub(crate) fn variants(&self) -> Result<Vec<Self>> {
+        let mut variants = vec![self.clone()];
         for (axis, values) in self.axes()? {
-            if runs.len() * values.len() > MOST_RUNS {
-                bail!(
-                    "{}: suite `{}` has more than {MOST_RUNS} variants",
-                    self.path.display(),
-                    self.name
-                );
+            if variants.len() * values.len() > MAX_VARIANTS {
+                let problem =
+                    format!("suite `{}` has more than {MAX_VARIANTS} variants", self.name);
+                return Err(Failure::usage(problem).prefixed(self.path.display()));
             }
-            let combine = |run: &Self| -> Vec<Self> {
-                let with = |(value, parts): (&&str, &Vec<&'a Suite>)| {
-                    let before =
-                        run.variant.iter().flat_map(|label| [label, ","]).collect::<String>();
-                    let suites = [&run.suites[..], parts].concat();
-                    Self { variant: Some(format!("{before}{axis}={value}")), suites, ..run.clone() }
-                };
-                values.iter().map(with).collect()
-            };
-            runs = runs.iter().flat_map(combine).collect();
+            for partial in std::mem::take(&mut variants) {
+                for (value, levels) in &values {
+                    let mut scope = partial.clone();
+                    let earlier = scope.variant.map(|label| label + ",").unwrap_or_default();
+                    scope.variant = Some(format!("{earlier}{axis}={value}"));
+                    scope.suites.extend_from_slice(levels);
+                    variants.push(scope);
+                }
+            }
         }
-        Ok(runs)
+        Ok(variants)
     }
 
-    fn axes(&self) -> Result<IndexMap<&'a str, Axis<'a>>> {
-        let (mut axes, path) = (IndexMap::<_, Axis<'_>>::new(), self.path.display());
+    fn axes(&self) -> Result<IndexMap<&str, Axis<'_>>> {
+        let wrong = |problem: String| Failure::usage(problem).prefixed(self.path.display());
+        let mut axes = IndexMap::<_, Axis<'_>>::new();
         for (axis, values) in self.suites.iter().flat_map(|suite| &suite.variants) {
-            check_name(self.path, axis, "variant")?;
+            check_name(&self.path, axis, "variant")?;
             if values.is_empty() {
-                let problem = format!(
-                    "{path}: `{axis}` has no value, so suite `{}` would never run",
-                    self.name
-                );
-                return Err(hint::error(
-                    problem,
-                    "give it values, such as `gloo: {env: {BACKEND: gloo}}`",
-                ));
+                let problem =
+                    format!("`{axis}` has no value, so suite `{}` would never run", self.name);
+                let hint = "give it values, such as `gloo: {env: {BACKEND: gloo}}`";
+                return Err(wrong(problem).with_hint(hint));
             }
-            for (value, part) in values {
-                check_name(self.path, value, "variant")?;
-                if part.as_ref().is_some_and(|part| !part.variants.is_empty()) {
-                    bail!("{path}: the variant `{value}` cannot have `variants` of its own");
+            for (value, level) in values {
+                check_name(&self.path, value, "variant")?;
+                if level.as_ref().is_some_and(|level| !level.variants.is_empty()) {
+                    let problem =
+                        format!("the variant `{value}` cannot have `variants` of its own");
+                    return Err(wrong(problem));
                 }
-                axes.entry(axis.as_str()).or_default().entry(value).or_default().extend(part);
+                axes.entry(axis.as_str())
+                    .or_default()
+                    .entry(value)
+                    .or_default()
+                    .extend(level.clone());
             }
         }
         Ok(axes)

@@ -6,9 +6,10 @@ use gpu_test_report::{Counts, one_line};
 use gpu_test_runner::Event;
 use indicatif::ProgressBar;
 
-use super::wording::LONGEST_ID;
+use super::wording::MAX_ID_LENGTH;
 
-const BETWEEN_LINES: Duration = Duration::from_secs(15);
+/// How often a log gets a line of progress, where there is no terminal for a bar.
+const LINE_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(super) struct Progress {
     /// With isolation, tests are found only as their file's turn comes, so files are counted.
@@ -22,16 +23,27 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new() -> Self {
-        let (counts, running, latest_line) = (Counts::default(), Vec::new(), Instant::now());
-        Self { by_file: false, done: 0, total: 0, counts, running, latest_line }
+        Self {
+            by_file: false,
+            done: 0,
+            total: 0,
+            counts: Counts::default(),
+            running: Vec::new(),
+            latest_line: Instant::now(),
+        }
     }
 
-    pub(super) fn note(&mut self, event: &Event) {
+    pub(super) fn update(&mut self, event: &Event) {
         match event {
             Event::Listed(files) if self.by_file => self.total += files,
-            Event::Listed(files) => (self.by_file, self.done, self.total) = (true, 0, *files),
+            Event::Listed(files) => {
+                self.by_file = true;
+                self.done = 0;
+                self.total = *files;
+            }
             Event::Collected(_) if self.by_file => self.done += 1,
-            // Files that could not be collected are done already. A script's calls add up.
+            // `done` already counts the files that could not be collected, and each pytest call of a
+            // script adds its tests.
             Event::Collected(ids) => self.total = self.total.max(self.done) + ids.len(),
             Event::Started(id) if !self.running.contains(id) => self.running.push(id.clone()),
             Event::Retrying(test) => self.running.retain(|id| *id != test.id),
@@ -50,16 +62,17 @@ impl Progress {
             bar.set_length(self.total as u64);
             bar.set_position(self.done as u64);
             bar.set_prefix(self.describe());
-            bar.set_message(one_line(&self.running.join("  "), LONGEST_ID));
+            bar.set_message(one_line(&self.running.join("  "), MAX_ID_LENGTH));
         }
     }
 
-    /// A line for a log that nobody is watching, now and then.
+    /// Returns a line for the log, at most once in [`LINE_INTERVAL`].
     pub(super) fn line_if_due(&mut self) -> Option<String> {
-        (self.total > 0 && self.latest_line.elapsed() >= BETWEEN_LINES).then(|| {
-            self.latest_line = Instant::now();
-            self.describe()
-        })
+        if self.total == 0 || self.latest_line.elapsed() < LINE_INTERVAL {
+            return None;
+        }
+        self.latest_line = Instant::now();
+        Some(self.describe())
     }
 
     fn describe(&self) -> String {

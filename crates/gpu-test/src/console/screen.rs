@@ -1,14 +1,18 @@
-//! The only code that prints. Every piece of text is made harmless on its way out.
+//! The only code that prints. It masks secrets, removes control characters, and defuses whatever a
+//! CI host would obey as a command.
 
-use std::io::{IsTerminal, Write};
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::ffi::OsStr;
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
-use gpu_test_ci::github::Command;
+use gpu_test_ci::github::{ANNOTATIONS_PER_LEVEL, Command};
 use gpu_test_ci::{Secrets, defuse};
 use gpu_test_report::printable;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::host;
 
@@ -25,13 +29,13 @@ enum Reader {
 
 impl Reader {
     fn detect() -> Self {
-        let variable = |name| std::env::var(name).unwrap_or_default();
-        let says_yes = |name| !matches!(variable(name).as_str(), "" | "0" | "false");
+        let variable = |name| host::variable(name).unwrap_or_default();
+        let is_true = |name| !matches!(variable(name).as_str(), "" | "0" | "false");
         if host::step().is_some() {
             Self::GitHub
-        } else if says_yes("CI") || says_yes("TF_BUILD") {
+        } else if is_true("CI") || is_true("TF_BUILD") {
             Self::OtherCi
-        } else if std::io::stdout().is_terminal() && variable("TERM") != "dumb" {
+        } else if io::stdout().is_terminal() && variable("TERM") != "dumb" {
             Self::Person
         } else {
             Self::Unknown
@@ -39,63 +43,113 @@ impl Reader {
     }
 }
 
+/// The level of an annotation. GitHub shows only so many of each.
+#[derive(Clone, Copy)]
+pub(super) enum Level {
+    Error,
+    Warning,
+}
+
 pub(super) struct Screen {
-    pub(super) secrets: Secrets,
+    pub(super) secrets: RefCell<Secrets>,
     reader: Reader,
     /// Whether stdout is kept for data, so that all else goes to stderr.
-    beside_data: bool,
-    bar: Option<ProgressBar>,
-    in_group: bool,
+    stdout_is_data: bool,
+    /// The progress bars of the suites that are running.
+    bars: MultiProgress,
+    step_title: RefCell<String>,
+    in_group: Cell<bool>,
+    /// How many annotations have been given, by [`Level`].
+    annotations: [Cell<usize>; 2],
 }
 
 impl Screen {
-    pub(super) fn new(beside_data: bool) -> Self {
-        let secrets = Secrets::in_environment(std::env::vars_os().map(|(name, value)| {
-            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
-        }));
-        Self { secrets, reader: Reader::detect(), beside_data, bar: None, in_group: false }
+    pub(super) fn new(stdout_is_data: bool) -> Self {
+        let screen = Self {
+            secrets: RefCell::default(),
+            reader: Reader::detect(),
+            stdout_is_data,
+            bars: MultiProgress::with_draw_target(ProgressDrawTarget::stdout()),
+            step_title: RefCell::default(),
+            in_group: Cell::new(false),
+            annotations: Default::default(),
+        };
+        screen.add_secrets_in(std::env::vars_os());
+        screen
     }
 
-    /// Prints a label in a style, and then text.
-    pub(super) fn say(&self, style: Style, label: &str, text: &str) {
-        if self.beside_data {
-            return self.complain(style, label, text);
+    pub(super) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.secrets.borrow().mask(text)
+    }
+
+    pub(super) fn add_secrets_in<T: AsRef<OsStr>>(&self, variables: impl Iterator<Item = (T, T)>) {
+        let text = |word: T| word.as_ref().to_string_lossy().into_owned();
+        let variables = variables.map(|(name, value)| (text(name), text(value)));
+        self.secrets.borrow_mut().add_environment(variables);
+    }
+
+    /// Prints a line: `label` in `style`, and then `text` unstyled.
+    pub(super) fn print(&self, style: Style, label: &str, text: &str) {
+        if self.stdout_is_data {
+            return self.eprint(style, label, text);
         }
-        let line = self.compose(style, label, text, AutoStream::choice(&std::io::stdout()));
-        self.write(&mut std::io::stdout(), &line);
+        let line = self.compose(style, label, text, AutoStream::choice(&io::stdout()));
+        self.write(&mut io::stdout(), &line);
     }
 
-    /// The same, on stderr. GitHub reads the two streams in no fixed order.
-    pub(super) fn complain(&self, style: Style, label: &str, text: &str) {
-        let line = self.compose(style, label, text, AutoStream::choice(&std::io::stderr()));
-        self.write(&mut std::io::stderr(), &line);
+    /// As [`Self::print`], on stderr.
+    pub(super) fn eprint(&self, style: Style, label: &str, text: &str) {
+        let line = self.compose(style, label, text, AutoStream::choice(&io::stderr()));
+        self.write(&mut io::stderr(), &line);
     }
 
-    /// Gives a workflow command, if there is a GitHub to hear it.
+    /// Gives GitHub a workflow command, and does nothing elsewhere. The command goes on the same
+    /// stream as the lines around it, since GitHub reads the two streams in no fixed order.
     pub(super) fn command(&self, command: &Command) {
-        match (self.is_github(), self.beside_data) {
-            (true, true) => self.write(&mut std::io::stderr(), &command.to_string()),
-            (true, false) => self.write(&mut std::io::stdout(), &command.to_string()),
+        match (self.is_github(), self.stdout_is_data) {
+            (true, true) => self.write(&mut io::stderr(), &command.to_string()),
+            (true, false) => self.write(&mut io::stdout(), &command.to_string()),
             (false, _) => {}
         }
     }
 
-    /// Prints what another program may read. It is altered only where a CI host would obey it.
-    pub(super) fn data(&self, text: &str) {
-        let text = self.secrets.mask(text);
-        let in_ci = matches!(self.reader, Reader::GitHub | Reader::OtherCi);
-        self.write(&mut std::io::stdout(), &if in_ci { defuse(&text).into() } else { text });
-    }
-
-    /// Folds what follows away under a title, unless it is folded already.
-    pub(super) fn fold(&mut self, title: &str) {
-        if !std::mem::replace(&mut self.in_group, true) {
-            self.command(&Command::group(&self.secrets.mask(title)));
+    /// Gives GitHub an annotation, unless it has had as many of that level as it shows.
+    pub(super) fn annotate(&self, level: Level, annotation: &Command) {
+        let count = &self.annotations[level as usize];
+        if count.replace(count.get() + 1) < ANNOTATIONS_PER_LEVEL {
+            self.command(annotation);
         }
     }
 
-    pub(super) fn unfold(&mut self) {
-        if std::mem::take(&mut self.in_group) {
+    /// Prints data for another program. Apart from secrets, the text is changed only in CI, and
+    /// only where the host would obey it as a command.
+    pub(super) fn data(&self, text: &str) {
+        let text = self.mask(text);
+        let in_ci = matches!(self.reader, Reader::GitHub | Reader::OtherCi);
+        self.write(&mut io::stdout(), &if in_ci { defuse(&text).into() } else { text });
+    }
+
+    /// Ends any open group of GitHub's log, and opens the group of a new step.
+    pub(super) fn begin_group(&self, step_title: &str) {
+        self.step_title.replace(step_title.into());
+        self.end_group();
+        self.resume_group();
+    }
+
+    /// Opens the current step's group again, if a warning or a notice has ended it.
+    pub(super) fn resume_group(&self) {
+        self.open_group(&self.step_title.borrow());
+    }
+
+    /// Opens a group, unless one is open: GitHub's groups do not nest.
+    pub(super) fn open_group(&self, title: &str) {
+        if !self.in_group.replace(true) {
+            self.command(&Command::group(&self.mask(title)));
+        }
+    }
+
+    pub(super) fn end_group(&self) {
+        if self.in_group.take() {
             self.command(&Command::end_group());
         }
     }
@@ -104,40 +158,31 @@ impl Screen {
         self.reader == Reader::GitHub
     }
 
-    /// The progress display, if a person is watching.
-    pub(super) fn bar(&self) -> Option<&ProgressBar> {
-        self.bar.as_ref()
-    }
-
-    pub(super) fn show_bar(&mut self) {
+    /// Adds a progress bar below the output. Returns `None` unless a person is watching.
+    pub(super) fn add_bar(&self) -> Option<ProgressBar> {
         const TEMPLATE: &str = "{spinner} {elapsed:>3} [{bar:24}] {prefix}\n  {wide_msg}";
-        if let (true, Ok(style)) =
-            (self.reader == Reader::Person, ProgressStyle::with_template(TEMPLATE))
-        {
-            let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stdout());
-            let bar = bar.with_style(style.progress_chars("=> ")).with_message("collecting");
-            bar.enable_steady_tick(Duration::from_millis(100));
-            self.bar = Some(bar);
+        if self.reader != Reader::Person {
+            return None;
         }
+        let style = ProgressStyle::with_template(TEMPLATE).ok()?.progress_chars("=> ");
+        let bar = self.bars.add(ProgressBar::new(1).with_style(style)).with_message("collecting");
+        bar.enable_steady_tick(Duration::from_millis(100));
+        Some(bar)
     }
 
-    pub(super) fn hide_bar(&mut self) {
-        if let Some(bar) = self.bar.take() {
-            bar.finish_and_clear();
-        }
+    pub(super) fn remove_bar(&self, bar: &ProgressBar) {
+        bar.finish_and_clear();
+        self.bars.remove(bar);
     }
 
     fn write(&self, stream: &mut impl Write, line: &str) {
-        // A closed pipe must not cost the reports.
+        // Errors are ignored: a closed pipe must not keep the reports from being written.
         let mut write = || drop(stream.write_all(format!("{line}\n").as_bytes()));
-        match &self.bar {
-            Some(bar) => bar.suspend(write),
-            None => write(),
-        }
+        if self.reader == Reader::Person { self.bars.suspend(write) } else { write() }
     }
 
     fn compose(&self, style: Style, label: &str, text: &str, colour: ColorChoice) -> String {
-        let line = defuse(&printable(&self.secrets.mask(&format!("{label}{text}"))));
+        let line = defuse(&printable(&self.mask(&format!("{label}{text}"))));
         match line.trim_end().strip_prefix(label) {
             Some(rest) if colour != ColorChoice::Never => format!("{style}{label}{style:#}{rest}"),
             _ => line.trim_end().to_owned(),

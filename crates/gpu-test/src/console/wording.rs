@@ -11,7 +11,11 @@ pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
 pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 
-pub(super) const LONGEST_ID: usize = 300;
+pub(super) const MAX_ID_LENGTH: usize = 300;
+/// Later failures get one line each. The reports have them all in full.
+pub(super) const MAX_FAILURES_IN_FULL: usize = 50;
+/// GitHub cuts an annotation at 4096 characters.
+pub(super) const MAX_ANNOTATION_BYTES: usize = 3_000;
 
 pub(super) fn label(test: &Test) -> (Style, String) {
     let (style, word) = match (test.outcome, test.cause) {
@@ -29,7 +33,7 @@ pub(super) fn label(test: &Test) -> (Style, String) {
     (style, word.to_uppercase())
 }
 
-/// Within one run that was not merged, no other label tells two suites apart.
+/// The suite's name and variant. Its other labels differ between suites only in merged results.
 pub(super) fn name_of(suite: &Suite, results: &Results) -> String {
     if !results.parts.is_empty() {
         return suite.title();
@@ -55,17 +59,17 @@ pub(super) fn heading(test: &Test) -> String {
     } else {
         attempts
     };
-    format!(" {}{time}", one_line(&test.id, LONGEST_ID))
+    format!(" {}{time}", one_line(&test.id, MAX_ID_LENGTH))
 }
 
 /// The first line of the message, after a colon.
-pub(super) fn gist(attempt: &Attempt) -> String {
+pub(super) fn first_line_of_message(attempt: &Attempt) -> String {
     let line = attempt.message.as_deref().and_then(|message| message.lines().next());
     line.map(|line| format!(": {}", one_line(line, 200))).unwrap_or_default()
 }
 
 /// Whether there is more to say about this attempt than one line.
-pub(super) fn has_story(test: &Test) -> bool {
+pub(super) fn has_details(test: &Test) -> bool {
     test.outcome.is_failure() || (test.outcome == Outcome::Unfinished && test.attempts > 0)
 }
 
@@ -74,14 +78,16 @@ pub(super) fn indented(text: &str) -> String {
     text.lines().map(indent).collect::<Vec<_>>().join("\n")
 }
 
-/// An event as the suite's log has it. The log leaves nothing out.
+/// The text that the suite's log gets for an event. Unlike the console's, it is never shortened.
 pub(crate) fn log_entry(event: &Event) -> Option<String> {
     Some(match event {
         Event::Retrying(test) => format!("RETRY{}\n{}", heading(test), indented(&test.details())),
-        Event::Finished(test) if has_story(test) => {
+        Event::Finished(test) if has_details(test) => {
             format!("{}{}\n{}", label(test).1, heading(test), indented(&test.details()))
         }
-        Event::Finished(test) => format!("{}{}{}", label(test).1, heading(test), gist(test)),
+        Event::Finished(test) => {
+            format!("{}{}{}", label(test).1, heading(test), first_line_of_message(test))
+        }
         Event::Output(text) | Event::Header(text) | Event::Footer(text) => text.clone(),
         Event::Divided { share, .. } => share.clone(),
         Event::Warning(text) => format!("warning: {text}"),

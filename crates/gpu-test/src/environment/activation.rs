@@ -1,61 +1,55 @@
-//! Activates the conda and the virtual environment that a flag or the file names.
+//! Activates the conda environment and the virtual environment that a flag or the file names.
 
 use std::path::Path;
 
-use anyhow::Result;
 use gpu_test_env::{Conda, Environment, Error};
 
-use super::{Builder, chosen, hide_secrets};
-use crate::config::{Scope, Stage};
+use super::memo::Memo;
+use crate::base::error::{Failure, Result};
 use crate::console::Console;
-use crate::hint;
+use crate::settings::{Choice, EnvSpec, ResolvedEnv};
 
-impl Builder<'_> {
-    pub(super) async fn activate(
-        &mut self,
-        scope: &Scope<'_>,
-        console: &mut Console,
-    ) -> Result<Environment> {
-        let draft = self.draft(scope, None)?;
-        let (args, resolver) = (self.args, draft.resolver().at(Stage::Final));
-        let mut environment = self.base.clone();
+/// The variables that tell a conda client where to look. The file's `env` may set them.
+const CONDA_SEARCH_VARIABLES: [&str; 4] =
+    ["CONDA_ENVS_DIRS", "CONDA_ENVS_PATH", "CONDARC", "MAMBA_ROOT_PREFIX"];
 
-        if let Some((name, place)) =
-            chosen(args.conda.as_ref(), "--conda", scope.pick(|it| it.conda), resolver)?
-        {
-            let conda = Conda::new(&name, &draft.environment);
-            if let Some((_, known)) = self.activated.iter().find(|(known, _)| *known == conda) {
-                environment = known.clone();
-            } else {
-                let title = format!("Activate {name}");
-                let _lap = console.time(&title);
-                console.begin_step(&title);
-                // These tell a client where to look, and the file may set them.
-                for name in ["CONDA_ENVS_DIRS", "CONDA_ENVS_PATH", "CONDARC", "MAMBA_ROOT_PREFIX"] {
-                    if let Some(value) = draft.environment.get(name) {
-                        environment.set(name, value);
-                    }
+/// The variables that each conda environment gave when it was activated.
+pub(super) type Activations = Memo<Conda, Result<Environment>>;
+
+/// Returns `variables` with whatever `spec` names activated. The names expand with `outside`.
+pub(super) async fn activate(
+    mut variables: Environment,
+    spec: &EnvSpec,
+    outside: &ResolvedEnv,
+    known: &Activations,
+    console: &Console,
+) -> Result<Environment> {
+    if let Some(Choice { value: name, source }) = spec.conda(outside)? {
+        let activate = async |conda: &Conda| {
+            let title = format!("Activate {name}");
+            let _lap = console.time(&title);
+            console.begin_step(&title);
+            for name in CONDA_SEARCH_VARIABLES {
+                if let Some(value) = outside.variables.get(name) {
+                    variables.set(name, value);
                 }
-                let printed = conda
-                    .activate(&mut environment)
-                    .await
-                    .map_err(|error| unusable(&place, &error))?;
-                hide_secrets(&environment, console);
-                printed.lines().for_each(|line| console.line(line));
-                self.activated.push((conda, environment.clone()));
             }
-        }
-        if let Some((folder, place)) =
-            chosen(args.venv.as_ref(), "--venv", scope.pick(|it| it.venv), resolver)?
-        {
-            let activated = gpu_test_env::activate_venv(Path::new(&folder), &mut environment);
-            activated.map_err(|error| unusable(&place, &error))?;
-        }
-        Ok(environment)
+            let output =
+                conda.activate(&mut variables).await.map_err(|error| failure(&source, &error))?;
+            console.add_secrets_in(variables.iter());
+            output.lines().for_each(|line| console.line(line));
+            Ok(variables)
+        };
+        variables = known.get(Conda::new(&name, &outside.variables), activate).await?;
     }
+    if let Some(Choice { value: folder, source }) = spec.venv(outside)? {
+        let activated = gpu_test_env::activate_venv(Path::new(&folder), &mut variables);
+        activated.map_err(|error| failure(&source, &error))?;
+    }
+    Ok(variables)
 }
 
-fn unusable(place: &str, error: &Error) -> anyhow::Error {
+fn failure(source: &str, error: &Error) -> Failure {
     let hint = match error {
         Error::NoConda { .. } => {
             "give its prefix, name its client in CONDA_EXE or MAMBA_EXE, or create it in the setup-script"
@@ -65,5 +59,5 @@ fn unusable(place: &str, error: &Error) -> anyhow::Error {
         }
         _ => "look at the scripts in its etc/conda/activate.d",
     };
-    hint::error(format!("{place}: {error}"), hint)
+    Failure::usage(format!("{source}: {error}")).with_hint(hint)
 }

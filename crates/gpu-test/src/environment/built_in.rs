@@ -3,32 +3,32 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use gpu_test_env::Environment;
 use tempfile::TempDir;
 
-use crate::config::USUAL_CUDA_HOME;
-use crate::failure::{Failure, Fault};
+use crate::base::error::{Fault, OrFail, Result};
+use crate::settings::DEFAULT_CUDA_HOME;
 
 pub(super) const NAMES: [&str; 6] =
     ["WORKSPACE", "SITE_PACKAGES", "CUDA_HOME", "GPU_COUNT", "TEMP_DIR", "FREE_PORT"];
 
-/// What each run of a suite has to itself. Dropping it removes the folder.
-pub(crate) struct Fresh {
-    pub(super) folder: TempDir,
-    /// There is none on a machine with no network stack, where nothing could use one.
-    port: Option<u16>,
+/// The `TEMP_DIR` and the `FREE_PORT` of one suite, or of the shared steps. Dropping this removes
+/// the folder.
+pub(crate) struct TempResources {
+    folder: TempDir,
+    /// `None` on a machine with no network stack, where nothing could use a port.
+    port: Option<String>,
 }
 
-impl Fresh {
-    pub(crate) fn new() -> Result<Self, Failure> {
+impl TempResources {
+    pub(crate) fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("gpu-test-temp-").tempdir();
-        let folder = folder.context("cannot create a temporary folder");
         let address =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
         Ok(Self {
-            folder: folder.map_err(|error| Failure::of(Fault::Infrastructure, error))?,
-            port: address.ok().map(|address| address.port()),
+            folder: folder
+                .or_fail_with(Fault::Infrastructure, "cannot create a temporary folder")?,
+            port: address.ok().map(|address| address.port().to_string()),
         })
     }
 
@@ -36,35 +36,38 @@ impl Fresh {
         self.folder.path()
     }
 
-    /// `environment` with this folder and port left out, to compare it with another run's.
-    pub(crate) fn blank_out(&self, environment: &Environment) -> Environment {
-        let mut blank = environment.clone();
-        let (folder, port) = (self.folder().to_string_lossy(), self.port.map(|it| it.to_string()));
-        for (name, value) in environment.iter() {
-            let Some(value) = value.to_str() else { continue };
-            let value = value.replace(&*folder, "$TEMP_DIR");
-            blank.set(name, port.iter().fold(value, |it, port| it.replace(port, "$FREE_PORT")));
-        }
-        blank
+    /// Leaves the folder in place when this is dropped.
+    pub(crate) fn keep_folder(&mut self) {
+        self.folder.disable_cleanup(true);
     }
 
-    pub(super) fn add_to(&self, environment: &mut Environment) {
-        environment.set("TEMP_DIR", self.folder());
-        if let Some(port) = self.port {
-            environment.set("FREE_PORT", port.to_string());
+    /// Replaces this folder and port with their names, so that two suites' variables can be compared.
+    pub(super) fn with_placeholders(&self, variables: &Environment) -> Environment {
+        let mut comparable = variables.clone();
+        for (name, value) in variables.iter() {
+            let Some(value) = value.to_str() else { continue };
+            let mut value = value.replace(&*self.folder().to_string_lossy(), "$TEMP_DIR");
+            if let Some(port) = &self.port {
+                value = value.replace(port, "$FREE_PORT");
+            }
+            comparable.set(name, value);
+        }
+        comparable
+    }
+
+    pub(super) fn add_to(&self, variables: &mut Environment) {
+        variables.set("TEMP_DIR", self.folder());
+        if let Some(port) = &self.port {
+            variables.set("FREE_PORT", port);
         }
     }
 }
 
-/// The toolkit that torch would choose. Where there is none, naming one would make torch and
-/// `DeepSpeed` try to compile, and tests fail that would have been skipped.
-pub(super) fn cuda_home(environment: &Environment) -> Option<PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| environment.get(name));
-    let of_compiler = || Some(environment.which("nvcc")?.parent()?.parent()?.into());
-    let usual = || Some(PathBuf::from(USUAL_CUDA_HOME)).filter(|home| home.is_dir());
-    named
-        .map(PathBuf::from)
-        .find(|home| !home.as_os_str().is_empty())
-        .or_else(of_compiler)
-        .or_else(usual)
+/// The CUDA toolkit that torch would choose. On a machine with no toolkit `CUDA_HOME` must stay
+/// unset: torch and `DeepSpeed` would try to compile, and tests would fail that should be skipped.
+pub(super) fn cuda_home(variables: &Environment) -> Option<PathBuf> {
+    let mut named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| variables.get(name));
+    let of_compiler = || Some(variables.which("nvcc")?.parent()?.parent()?.into());
+    let default = || Some(PathBuf::from(DEFAULT_CUDA_HOME)).filter(|home| home.is_dir());
+    named.find(|home| !home.is_empty()).map(PathBuf::from).or_else(of_compiler).or_else(default)
 }

@@ -1,4 +1,4 @@
-//! Tells what was changed in the environment.
+//! Logs what gpu-test has changed in the environment.
 
 use std::ffi::OsStr;
 
@@ -6,26 +6,28 @@ use gpu_test_env::Environment;
 use gpu_test_report::one_line;
 
 use super::built_in;
+use crate::base::os::is_list;
 use crate::console::Console;
-use crate::system::is_list;
 
-const LONGEST_VALUE: usize = 500;
+const MAX_VALUE_LENGTH: usize = 500;
 
-pub(super) struct Log {
+pub(super) struct ChangeLog {
+    /// The variables as of the last entry.
     shown: Environment,
 }
 
-impl Log {
+impl ChangeLog {
     pub(super) fn since(shown: Environment) -> Self {
         Self { shown }
     }
 
-    pub(super) fn pass_over(&mut self, name: &str, value: &OsStr) {
+    /// Keeps a change out of the log, by treating it as shown already.
+    pub(super) fn leave_out(&mut self, name: &str, value: &OsStr) {
         self.shown.set(name, value);
     }
 
-    /// Built-in variables alone are no news, and a plain run stays quiet.
-    pub(super) fn show(&mut self, environment: &Environment, console: &mut Console) {
+    /// Prints nothing if only built-in variables have changed, so that a plain run stays quiet.
+    pub(super) fn show(&mut self, environment: &Environment, console: &Console) {
         let changes: Vec<_> = environment.changes_since(&self.shown).collect();
         if changes.iter().all(|(name, _)| built_in::NAMES.iter().any(|known| name == known)) {
             return;
@@ -37,8 +39,8 @@ impl Log {
                 Some(value) => {
                     let value = abridged(&name, &value.to_string_lossy(), self.shown.get(&name));
                     // Masked first: once escaped or cut, a secret would not be recognised.
-                    let value = console.secrets().mask(&value);
-                    format!("  {name}={}", one_line(&value, LONGEST_VALUE))
+                    let value = console.mask(&value);
+                    format!("  {name}={}", one_line(&value, MAX_VALUE_LENGTH))
                 }
                 None => format!("  unset {name}"),
             };
@@ -49,7 +51,7 @@ impl Log {
     }
 }
 
-/// A list that has only grown is shown by what it has gained.
+/// Shortens a list that only has new entries in front to `NEW:$NAME`.
 fn abridged(name: &str, value: &str, before: Option<String>) -> String {
     let before = before.filter(|before| is_list(name) && !before.is_empty());
     match before.and_then(|before| value.strip_suffix(&format!(":{before}"))) {

@@ -1,6 +1,6 @@
-//! The environment that a step or a suite gets. From the bottom up:
+//! Builds the environment that a step or a suite gets. From the bottom up, it has:
 //!
-//! 1. this process's variables, less the withheld ones, and those given as JSON;
+//! 1. this process's variables, less those meant for gpu-test alone, and the JSON overrides;
 //! 2. the conda environment, and then the virtual one;
 //! 3. the built-in variables;
 //! 4. the `env` maps, each followed by what its level's steps have exported;
@@ -8,207 +8,230 @@
 
 mod activation;
 mod built_in;
-pub(crate) mod command;
-mod given;
+mod exports;
 mod gpus;
-mod layering;
 mod log;
-mod python;
+mod memo;
+mod packages;
 
-use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::cell::RefCell;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use gpu_test_env::{Conda, Environment, Exports};
+use gpu_test_env::{Environment, Exports};
+use gpu_test_probe::packages::{Findings, Requirements};
 
-pub(crate) use self::built_in::Fresh;
-use self::given::Given;
-use self::gpus::Probes;
-pub(crate) use self::gpus::{Gpus, check_gpu_keys};
-use self::log::Log;
-use crate::cli::EnvironmentArgs;
-use crate::config::{Resolver, Scope, Stage, Value, Variables};
+use self::activation::Activations;
+pub(crate) use self::built_in::TempResources;
+use self::exports::ExportHistory;
+use self::gpus::GpuProbes;
+pub(crate) use self::gpus::{Gpus, prober};
+use self::log::ChangeLog;
+use self::memo::Memo;
+pub(crate) use self::packages::SuitePython;
+use crate::base::error::Result;
+use crate::base::os::is_list;
 use crate::console::Console;
 use crate::host;
-use crate::interpreter::Interpreter;
+use crate::settings::{EnvSpec, Interpreter, Phase, ProbeSettings, ResolvedEnv, StepSpec};
 
-/// Builds environments, remembering what is slow to find out.
-pub(crate) struct Builder<'a> {
-    args: &'a EnvironmentArgs,
-    pub(crate) workspace: PathBuf,
-    given: Given,
-    base: Environment,
-    exports: Vec<Exports>,
-    /// Where the exports of the current suite's own steps begin.
-    own_exports: usize,
-    activated: Vec<(Conda, Environment)>,
-    site_packages: HashMap<Interpreter, Option<PathBuf>>,
-    probes: Probes,
-    log: Log,
+/// Builds the environments of one run. It remembers what steps have exported, and caches whatever is
+/// slow to find out. Every method takes `&self`, so all suites can share one builder.
+pub(crate) struct EnvBuilder<'a> {
+    console: &'a Console,
+    /// The first layer, with what the set-up script has exported.
+    base: RefCell<Environment>,
+    exports: RefCell<ExportHistory>,
+    log: RefCell<ChangeLog>,
+    activations: Activations,
+    gpu_probes: GpuProbes,
+    site_packages: Memo<Interpreter, Option<PathBuf>>,
+    package_checks: Memo<(SuitePython, Requirements), Result<Findings>>,
 }
 
-pub(crate) struct Built<'a> {
-    path: &'a Path,
-    stage: Stage,
-    pub(crate) environment: Environment,
-    /// The names that a flag, the file or a step has set.
-    pub(crate) declared: HashSet<String>,
-}
-
-impl Built<'_> {
-    pub(crate) fn resolver(&self) -> Resolver<'_> {
-        Resolver { path: self.path, environment: &self.environment, stage: self.stage }
-    }
-}
-
-impl<'a> Builder<'a> {
-    pub(crate) fn new(args: &'a EnvironmentArgs, console: &mut Console) -> Result<Self> {
-        let workspace = dunce::canonicalize(".").context("cannot find the current folder")?;
-        let given = Given::read(args)?;
-        console.secrets_mut().add_environment(given.iter());
-
-        let inherited = Environment::inherited();
-        let is_passed_on =
-            |name: &std::ffi::OsStr| !gpu_test_ci::is_withheld(&name.to_string_lossy());
-        let mut base: Environment =
-            inherited.iter().filter(|(name, _)| is_passed_on(name)).collect();
-        let log = Log::since(base.clone());
-        base.set("WORKSPACE", &workspace);
-        base.remove("GPU_COUNT");
-        given.iter().for_each(|(name, value)| base.set(name, value));
-        let (exports, activated, site_packages, probes) = Default::default();
-        Ok(Self {
-            args,
-            workspace,
-            given,
-            base,
-            exports,
-            own_exports: 0,
-            activated,
-            site_packages,
-            probes,
-            log,
-        })
+impl<'a> EnvBuilder<'a> {
+    /// Any spec of the run will do, since they all start from the same variables.
+    pub(crate) fn new(spec: &EnvSpec, console: &'a Console) -> Self {
+        Self {
+            console,
+            base: RefCell::new(spec.base().clone()),
+            exports: RefCell::default(),
+            log: RefCell::new(ChangeLog::since(spec.inherited())),
+            activations: Memo::new(),
+            gpu_probes: Memo::new(),
+            site_packages: Memo::new(),
+            package_checks: Memo::new(),
+        }
     }
 
-    /// The environment outside conda, with whatever the file defines that can be known already.
-    pub(crate) fn draft<'c>(
+    /// The whole environment of `spec`, with the `env` of `step` on top.
+    pub(crate) async fn build(
         &self,
-        scope: &Scope<'c>,
-        step: Option<&Variables>,
-    ) -> Result<Built<'c>> {
-        self.layered(self.base.clone(), scope, step, Stage::Draft)
-    }
+        spec: &EnvSpec,
+        step: Option<StepSpec<'_>>,
+        temp: &TempResources,
+    ) -> Result<ResolvedEnv> {
+        // The name of an environment cannot wait for a variable that a step inside it exports.
+        let outside = ResolvedEnv { phase: Phase::Final, ..self.without_activation(spec)? };
+        let base = self.base.borrow().clone();
+        let mut bottom =
+            activation::activate(base, spec, &outside, &self.activations, self.console).await?;
+        self.add_built_ins(&mut bottom, spec, temp)?;
 
-    /// For the set-up script, which may be about to create the conda environment.
-    pub(crate) async fn outside_conda<'c>(
-        &mut self,
-        scope: &Scope<'c>,
-        fresh: &Fresh,
-        console: &mut Console,
-    ) -> Result<Built<'c>> {
-        let mut bottom = self.with_built_ins(self.base.clone(), scope, fresh)?;
-        self.count_gpus(&mut bottom, scope, None, None).await?;
-        let built = self.layered(bottom, scope, None, Stage::Draft)?;
-        hide_secrets(&built.environment, console);
-        Ok(built)
-    }
-
-    /// Has the secrets that the file defines masked, before any error can quote one.
-    pub(crate) fn hide_secrets_of(&self, scope: &Scope<'_>, console: &mut Console) {
-        if let Ok(draft) = self.draft(scope, None) {
-            hide_secrets(&draft.environment, console);
+        let partial = self.preview(spec, &bottom)?;
+        let python = spec.interpreter(&partial).ok();
+        if let Some(python) = python.clone() {
+            let ask = async |python: &Interpreter| {
+                gpu_test_env::site_packages(python.command(&partial.variables)).await
+            };
+            if let Some(folder) = self.site_packages.get(python, ask).await {
+                bottom.set("SITE_PACKAGES", folder);
+                spec.json_overrides().restore(&mut bottom);
+            }
         }
+        let partial = self.layer(spec, &bottom, step, Phase::BeforeSetup)?;
+        let probe = ProbeSettings::resolve(spec, &partial)?;
+        let gpus = gpus::find(&partial.variables, probe, python, &self.gpu_probes).await;
+        set_gpu_count(&mut bottom, spec, &gpus);
+
+        let env = self.layer(spec, &bottom, step, Phase::Final)?;
+        self.console.add_secrets_in(env.variables.iter());
+        Ok(env)
     }
 
-    /// `step` is a step's own `env`.
-    pub(crate) async fn build<'c>(
-        &mut self,
-        scope: &Scope<'c>,
-        step: Option<&Variables>,
-        fresh: &Fresh,
-        console: &mut Console,
-    ) -> Result<Built<'c>> {
-        let activated = self.activate(scope, console).await?;
-        let mut bottom = self.with_built_ins(activated, scope, fresh)?;
-        let draft = self.layered(bottom.clone(), scope, None, Stage::Draft)?;
-        if let Some(folder) = self.site_packages(scope, &draft).await {
-            bottom.set("SITE_PACKAGES", folder);
-            self.given.restore(&mut bottom);
+    /// The environment of the set-up script. Nothing is activated, since the script may be what
+    /// creates the conda environment.
+    pub(crate) async fn build_for_script(
+        &self,
+        spec: &EnvSpec,
+        temp: &TempResources,
+    ) -> Result<ResolvedEnv> {
+        let mut bottom = self.base.borrow().clone();
+        self.add_built_ins(&mut bottom, spec, temp)?;
+        let gpus = self.gpus(spec, &self.preview(spec, &bottom)?).await?;
+        set_gpu_count(&mut bottom, spec, &gpus);
+        let env = self.preview(spec, &bottom)?;
+        self.console.add_secrets_in(env.variables.iter());
+        Ok(env)
+    }
+
+    /// The variables of the file and of the steps so far. This starts no process.
+    pub(crate) fn without_activation(&self, spec: &EnvSpec) -> Result<ResolvedEnv> {
+        self.preview(spec, &self.base.borrow())
+    }
+
+    /// Logs how `env` differs from the environment that was shown last.
+    pub(crate) fn show(&self, env: &ResolvedEnv) {
+        self.log.borrow_mut().show(&env.variables, self.console);
+    }
+
+    /// The GPUs that `env` can see. Before set-up its interpreter may not be the final one, so only
+    /// NVIDIA's driver is asked then, and not torch.
+    pub(crate) async fn gpus(&self, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Gpus> {
+        let python = spec.interpreter(env).ok().filter(|_| env.phase == Phase::Final);
+        let probe = ProbeSettings::resolve(spec, env)?;
+        Ok(gpus::find(&env.variables, probe, python, &self.gpu_probes).await)
+    }
+
+    /// Checks the packages of `python`, unless the same check has been made since the last step.
+    pub(crate) async fn check_packages(
+        &self,
+        python: &SuitePython,
+        required: Requirements,
+        temp: &TempResources,
+    ) -> Result<Findings> {
+        let key = (python.with_placeholders(temp), required);
+        self.package_checks.get(key, async |(_, required)| python.check(required).await).await
+    }
+
+    /// Makes the next call of [`Self::gpus`] probe again, since other jobs may have freed memory.
+    pub(crate) fn forget_gpus(&self) {
+        self.gpu_probes.clear();
+    }
+
+    /// Clears what steps can make untrue, by installing a Python, a package or an activation script.
+    pub(crate) fn forget_installed(&self) {
+        self.activations.clear();
+        self.site_packages.clear();
+        self.package_checks.clear();
+        // A torch that found no GPU may have been replaced by one that does.
+        self.gpu_probes.forget(|key, machine| key.python.is_some() && machine.gpus.is_empty());
+    }
+
+    /// Adds what a step of `spec` has exported to all later environments.
+    pub(crate) fn add_exports(&self, spec: &EnvSpec, mut exports: Exports) {
+        exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
+        self.exports.borrow_mut().add(spec, exports);
+    }
+
+    /// As [`Self::add_exports`], for the set-up script. That ran outside conda, so its lists such as
+    /// `PATH` go beneath the activation, and do not replace the activation's.
+    pub(crate) fn add_script_exports(&self, spec: &EnvSpec, mut exports: Exports) {
+        exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
+        let mut base = self.base.borrow_mut();
+        for (name, value) in &exports.variables {
+            base.set(name, value);
         }
-        self.count_gpus(&mut bottom, scope, step, self.interpreter(scope, &draft).ok()).await?;
-        let built = self.layered(bottom, scope, step, Stage::Final)?;
-        hide_secrets(&built.environment, console);
-        Ok(built)
+        base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
+        exports.variables.retain(|(name, _)| !is_list(name));
+        self.exports.borrow_mut().add(spec, exports);
     }
 
-    /// Shows how `built` differs from the environment that was shown last.
-    pub(crate) fn show(&mut self, built: &Built<'_>, console: &mut Console) {
-        self.log.show(&built.environment, console);
-    }
-
-    /// In a container, a CI job's workspace belongs to another user, and git would refuse it.
-    pub(crate) async fn trust_workspace(&mut self, fresh: &Fresh, console: &mut Console) {
-        let job = host::job();
-        let workspace = job.and_then(|job| job.workspace.clone());
-        let Some(workspace) = workspace.filter(|folder| folder.join(".git").exists()) else {
-            return;
-        };
-        let scratch = fresh.folder().join("git");
-        let inherited = |name: &str| self.base.get(name).map(Into::into);
-        match gpu_test_git::trust_variables(&workspace, &scratch, inherited).await {
+    /// Makes git trust the CI job's workspace, which in a container belongs to another user.
+    pub(crate) async fn trust_workspace(&self, temp: &TempResources) {
+        let workspace = host::job().and_then(|job| job.workspace.as_ref());
+        let Some(clone) = workspace.filter(|folder| folder.join(".git").exists()) else { return };
+        let inherited = |name: &str| self.base.borrow().get(name).map(Into::into);
+        match gpu_test_git::trust_variables(clone, &temp.folder().join("git"), inherited).await {
             Ok(variables) => {
                 for (name, value) in variables {
-                    self.log.pass_over(&name, &value);
-                    self.base.set(name, value);
+                    self.log.borrow_mut().leave_out(&name, &value);
+                    self.base.borrow_mut().set(name, value);
                 }
             }
-            Err(error) => console.warning(&format!("cannot make git trust the workspace: {error}")),
+            Err(error) => {
+                self.console.warning(&format!("cannot make git trust the workspace: {error}"));
+            }
         }
     }
 
-    /// A step may have installed a Python, or a package with an activation script.
-    pub(crate) fn forget_what_was_installed(&mut self) {
-        self.activated.clear();
-        self.site_packages.clear();
-        self.probes.forget_what_torch_missed();
-    }
-
-    /// All but `SITE_PACKAGES` and `GPU_COUNT`, which depend on the rest.
-    fn with_built_ins(
+    /// Adds the built-in variables, except `SITE_PACKAGES` and `GPU_COUNT`, which depend on the rest.
+    fn add_built_ins(
         &self,
-        mut bottom: Environment,
-        scope: &Scope<'_>,
-        fresh: &Fresh,
-    ) -> Result<Environment> {
-        fresh.add_to(&mut bottom);
+        bottom: &mut Environment,
+        spec: &EnvSpec,
+        temp: &TempResources,
+    ) -> Result<()> {
+        temp.add_to(bottom);
         bottom.remove("SITE_PACKAGES");
-        self.given.restore(&mut bottom);
-        let draft = self.layered(bottom.clone(), scope, None, Stage::Draft)?;
-        if let Some(home) = built_in::cuda_home(&draft.environment) {
+        spec.json_overrides().restore(bottom);
+        if let Some(home) = built_in::cuda_home(&self.preview(spec, bottom)?.variables) {
             bottom.set("CUDA_HOME", home);
-            self.given.restore(&mut bottom);
+            spec.json_overrides().restore(bottom);
         }
-        Ok(bottom)
+        Ok(())
+    }
+
+    /// As [`Self::layer`], leaving out each value that needs a variable which `bottom` lacks so far.
+    fn preview(&self, spec: &EnvSpec, bottom: &Environment) -> Result<ResolvedEnv> {
+        self.layer(spec, bottom, None, Phase::BeforeSetup)
+    }
+
+    /// Puts the last two layers on top of `bottom`.
+    fn layer(
+        &self,
+        spec: &EnvSpec,
+        bottom: &Environment,
+        step: Option<StepSpec<'_>>,
+        phase: Phase,
+    ) -> Result<ResolvedEnv> {
+        let exports = self.exports.borrow();
+        spec.apply(bottom.clone(), &exports.seen_by(spec, &self.base.borrow(), bottom), step, phase)
     }
 }
 
-/// A flag's value or else the file's, with where it was given. An empty one chooses nothing.
-fn chosen(
-    flag: Option<&String>,
-    flag_name: &str,
-    value: Option<&Value>,
-    resolver: Resolver<'_>,
-) -> Result<Option<(String, String)>> {
-    let chosen = match flag {
-        Some(text) => Some((text.clone(), flag_name.into())),
-        None => resolver.file_name(value)?.zip(value.map(|value| resolver.place(value))),
-    };
-    Ok(chosen.filter(|(text, _)| !text.is_empty()))
-}
-
-fn hide_secrets(environment: &Environment, console: &mut Console) {
-    let variables =
-        environment.iter().map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
-    console.secrets_mut().add_environment(variables);
+/// `GPU_COUNT` goes beneath the `env` maps, so that they can use it, but counts what they leave visible.
+fn set_gpu_count(bottom: &mut Environment, spec: &EnvSpec, gpus: &Gpus) {
+    let healthy = gpus.machine.gpus.iter().filter(|gpu| gpu.health.fault().is_none());
+    bottom.set("GPU_COUNT", healthy.count().to_string());
+    spec.json_overrides().restore(bottom);
 }

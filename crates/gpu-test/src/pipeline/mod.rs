@@ -1,108 +1,207 @@
-//! `gpu-test run`: gets the project, runs it, and writes and uploads the reports, whatever happened.
+//! The order of a run's stages, and the state that they share. Start reading at [`run`].
 
-mod admission;
-mod agenda;
-mod allotment;
-mod bounds;
-mod cards;
-mod coverage;
-mod delivery;
-pub(crate) mod dry_run;
-mod project;
-mod rank_logs;
-mod recorder;
-mod run;
-mod stages;
-mod suite;
+mod finish;
+mod record;
+mod requirements;
+mod suite_queue;
 
 use std::path::Path;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use gpu_test_report::{Journal, Results, Status, Stopwatch};
+use futures_util::FutureExt;
+use gpu_test_env::Environment;
+use gpu_test_report::{Record, Results, Status};
 
-pub(crate) use self::delivery::deliver;
-use self::project::Project;
-pub(crate) use self::project::{commit, enter};
-use self::run::Run;
-use crate::cancel::Cancel;
-use crate::cli::{DEFAULT_OUT, RunArgs};
-use crate::console::Console;
-use crate::failure::{Failure, Fault};
-use crate::upload::handover::Handover;
-use crate::{action, host};
+pub(crate) use self::finish::{Finished, announce};
+use self::record::RunRecord;
+use crate::base::error::Result;
+use crate::base::values::Order;
+use crate::context::Context;
+use crate::environment::EnvBuilder;
+use crate::settings::{RunSettings, RunSpec};
+use crate::stages::cache::Caches;
+use crate::stages::coverage::{self, Measurements};
+use crate::stages::execute::SickGpus;
+use crate::stages::select::{self, SelectedSuite};
+use crate::stages::setup::{StepResources, StepRunner};
+use crate::stages::upload::{Extent, Uploads};
+use crate::store::results_dir::SETUP_LOG;
+use crate::store::{HistoryStore, LogFile, Plan};
+use crate::{host, repository};
 
-/// Returns the exit code. Arguments that could not be read still get a report.
-pub(crate) async fn run(args: anyhow::Result<RunArgs>, handover: Option<Handover>) -> u8 {
-    let mut console = Console::new(args.as_ref().is_ok_and(|args| args.verbose));
-    let out = args.as_ref().map_or_else(|_| DEFAULT_OUT.into(), |args| args.out.clone());
-    let outcome = Box::pin(run_and_report(args, handover, &out, &mut console)).await;
-    announce(outcome, &out, &mut console)
+/// What all suites of a run share, once it is known which of them run. Each part keeps its own state
+/// private, and takes `&self`.
+struct Run<'a> {
+    settings: &'a RunSettings,
+    /// This context has the run's deadline.
+    context: &'a Context,
+    record: &'a RunRecord,
+    suites: Vec<SelectedSuite<'a>>,
+    /// The changed files, if a suite's `order` needs them.
+    changed_files: Vec<String>,
+    builder: EnvBuilder<'a>,
+    /// The resources of the steps that come before all suites.
+    shared: StepResources,
+    sick_gpus: SickGpus,
+    measurements: &'a Measurements,
 }
 
-/// Tells the CI host and the console how it ended, and returns the exit code.
-pub(crate) fn announce(
-    outcome: Result<(u8, Results), Failure>,
-    out: &Path,
-    console: &mut Console,
-) -> u8 {
-    let (code, results) = outcome.unwrap_or_else(|failure| {
-        console.error(&failure.reason, failure.hint.as_deref());
-        let mut results = Results::new(Status::Error);
-        results.reason = Some(failure.reason);
-        (failure.fault as u8, results)
-    });
-    let step = host::step();
-    if let Some(Err(error)) = step.map(|step| action::publish(&step, &results, out)) {
-        console.warning(&format!("cannot report to GitHub: {error}"));
+impl Run<'_> {
+    /// The suites that have no verdict yet, in order.
+    fn pending(&self) -> impl Iterator<Item = &SelectedSuite<'_>> {
+        self.suites.iter().filter(|suite| self.record.is_pending(suite.index))
     }
-    console.verdict(&results, out);
-    code
 }
 
-/// Fails only if there can be no report.
-async fn run_and_report(
-    args: anyhow::Result<RunArgs>,
-    handover: Option<Handover>,
-    out: &Path,
-    console: &mut Console,
-) -> Result<(u8, Results), Failure> {
-    let start = Instant::now();
-    console.stopwatch = Stopwatch::new(start);
-    let cancel = Cancel::listen().map_err(|error| Failure::of(Fault::Infrastructure, error))?;
-    let started = SystemTime::UNIX_EPOCH.elapsed().ok();
-    // The journal has to wait, since a checkout would clean it away.
-    let project = cancel.guard(async { Project::get(args?, console).await }).await;
+/// The work that follows the tests. It is gathered on the way, since it is due even if a stage fails.
+#[derive(Default)]
+struct AfterTests {
+    measurements: Measurements,
+    uploads: Option<Uploads>,
+    /// These are saved only if the run passes.
+    caches: Option<Caches>,
+}
 
+/// Runs the suites of `spec`, and writes and uploads the reports. If `spec` is an error, the reports
+/// say so. This fails only if no report can be written to `out`.
+pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) -> Result<Finished> {
     let mut results = Results::new(Status::Cancelled);
-    results.commit = commit().await;
-    results.started = started.map(|time| time.as_secs_f64());
-    results.attempt = std::env::var("GITHUB_RUN_ATTEMPT").ok().and_then(|it| it.parse().ok());
-    results.suites.extend(project.iter().flat_map(Project::suites));
-    let journal = Journal::create(out, results).map_err(|error| {
-        Failure::of(Fault::Usage, error).hinting("choose another folder with --out")
-    })?;
-
-    let mut run = Run::new(start, out, cancel.clone(), journal, console);
-    let mut uploads = None;
-    let outcome = match &project {
-        Ok(project) => Box::pin(run.all_stages(project, &mut uploads)).await,
-        Err(failure) => Err(failure.clone()),
+    results.commit = repository::commit().await;
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().ok();
+    results.started =
+        since_epoch.map(|now| now.saturating_sub(context.start.elapsed()).as_secs_f64());
+    results.attempt = host::variable("GITHUB_RUN_ATTEMPT").and_then(|attempt| attempt.parse().ok());
+    results.suites.extend(spec.iter().flat_map(RunSpec::result_entries));
+    let record = RunRecord::create(out, results, context)?;
+    let spec = match spec {
+        Ok(spec) => spec,
+        Err(failure) => {
+            record.stop(&failure);
+            return record.finish();
+        }
     };
-    if let Err(failure) = outcome {
-        run.stop(&failure);
+
+    let mut after = AfterTests::default();
+    if let Err(failure) = Box::pin(run_stages(&spec, &record, &mut after, out, context)).await {
+        record.stop(&failure);
     }
-    run.report_coverage().await;
-    let caches = run.caches.take();
-    let reported = run.finish()?;
-    // A shard that saved would change the split of one that starts later.
-    let is_whole = reported.1.suites.iter().all(|suite| suite.shard.is_none());
-    if let Some(project) = project.as_ref().ok().filter(|_| is_whole && cancel.reason().is_none()) {
-        let recording = async {
-            project.store.record(&reported.1, console).await;
-            Ok(())
-        };
-        let _ = cancel.guard(Box::pin(recording)).await;
+    match after.measurements.report(out, spec.is_part(), context).await {
+        Ok(None) => {}
+        Ok(Some(figures)) => record.set_coverage(figures),
+        Err(failure) => record.fail(&failure),
     }
-    let delivered = deliver(reported, uploads, caches, out, &cancel, console).await?;
-    delivery::hand_over(delivered, handover, out, &cancel, console).await
+
+    let finished = record.finish()?;
+    if spec.records_history() {
+        let store = HistoryStore::open(&spec.history);
+        // A signal may cut this short, and the reports still stand.
+        let _ =
+            context.cancellable(store.record(&finished.results, &context.console).map(Ok)).await;
+    }
+    finished.upload(after.uploads, after.caches, out, context).await
+}
+
+/// Everything from resolving the settings to the last suite. An error is what kept the remaining suites
+/// from running; the failure of a suite's tests goes to `record` instead.
+async fn run_stages(
+    spec: &RunSpec,
+    record: &RunRecord,
+    after: &mut AfterTests,
+    out: &Path,
+    context: &Context,
+) -> Result<()> {
+    let console = &context.console;
+    let environments = spec.environments(Environment::inherited(), console)?;
+    coverage::erase_earlier(out, None)?;
+    after.uploads = Uploads::new(&environments.whole, Extent::of_run(spec))?;
+    let settings = &RunSettings::resolve(spec, environments)?;
+    for suite in &settings.suites {
+        coverage::erase_earlier(out, suite.before_setup.coverage.as_ref())?;
+    }
+
+    let context = &context.with_deadline(settings.deadline);
+    let store = HistoryStore::open(&spec.history);
+    let loading = async {
+        match &settings.plan {
+            Some(source) => Plan::load(source)?.history_for(record.commit().as_deref()).await,
+            None if spec.is_part() => Ok(store.load_for_shard(console).await),
+            None => Ok(store.load(console).await),
+        }
+    };
+    let history = context.bounded(loading).await?;
+    let mut run = Run {
+        settings,
+        context,
+        record,
+        suites: context.bounded(select::select(settings, &history, console).map(Ok)).await?,
+        changed_files: Vec::new(),
+        builder: EnvBuilder::new(&settings.env, console),
+        shared: StepResources::new()?,
+        sick_gpus: SickGpus::default(),
+        measurements: &after.measurements,
+    };
+    end_unselected(&run);
+    if run.pending().any(|suite| suite.spec.order == Order::LikelyFailures) {
+        let finding = select::changed_files(settings.skipping.base.as_deref(), console);
+        run.changed_files = context.bounded(finding.map(Ok)).await?;
+    }
+    let postponed = context.bounded(requirements::check_before_setup(&run)).await?;
+    if run.pending().next().is_none() {
+        return Ok(());
+    }
+
+    after.caches = Caches::open(&settings.caches, None, console);
+    if let Some(caches) = &mut after.caches {
+        context.bounded(caches.restore(console).map(Ok)).await?;
+    }
+    let outcome = set_up_and_test(&run, &postponed).await;
+    if let Some(uploads) = &mut after.uploads {
+        // The uploads' settings may use what set-up has exported. After a failure nothing is activated
+        // for them, since that may be what failed.
+        let mut env = run.builder.without_activation(&settings.env);
+        if outcome.is_ok() {
+            let activating = run.builder.build(&settings.env, None, &run.shared.temp);
+            env = context.cancellable(activating).await.or(env);
+        }
+        if let Ok(env) = env {
+            uploads.set_env(env);
+        }
+    }
+    run.shared.stop_servers().await;
+    outcome
+}
+
+/// Ends the suites that are skipped or that other shards run, so that they cost no set-up.
+fn end_unselected(run: &Run<'_>) {
+    let console = &run.context.console;
+    for suite in &run.suites {
+        suite.decision.log_match(&suite.spec.skip_rule, console);
+    }
+    for suite in &run.suites {
+        if let Some(reason) = suite.decision.skip_reason() {
+            run.record.skip(suite, reason);
+        }
+    }
+    for suite in run.pending() {
+        let Some(share) = &suite.share else { continue };
+        let Some((split, description)) = share.division() else { continue };
+        console.notice(&format!("Suite {}: {description}", suite.spec.title));
+        run.record.add(suite, Record::Split(split));
+        if share.is_empty() {
+            run.record.end_with_nothing_to_run(suite);
+        }
+    }
+}
+
+/// `postponed` are the suites whose GPUs could not be checked before set-up.
+async fn set_up_and_test(run: &Run<'_>, postponed: &[&SelectedSuite<'_>]) -> Result<()> {
+    let Run { settings, context, builder, shared, .. } = run;
+    let steps = StepRunner::new(context, builder, LogFile::new(&settings.out, SETUP_LOG));
+    steps.begin(settings.setup_script.as_deref(), &settings.env, shared).await?;
+    context.bounded(requirements::check_postponed(run, postponed)).await?;
+    if run.pending().next().is_some() {
+        steps.run_steps(&settings.env, shared).await?;
+    }
+    context.bounded(requirements::check_ready_suites(run)).await?;
+    suite_queue::run_all(run, &steps).await
 }

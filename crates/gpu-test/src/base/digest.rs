@@ -1,0 +1,14 @@
+//! A short digest, for the names of cache entries and artifacts.
+
+use ring::digest::{Context, SHA256};
+
+/// Returns 16 hexadecimal digits. They are the same on every machine and in every release, since
+/// other jobs look entries up by them.
+pub(crate) fn short(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
+    let mut hash = Context::new(&SHA256);
+    for part in parts {
+        hash.update(part.as_ref());
+        hash.update(&[0]);
+    }
+    hex::encode(&hash.finish().as_ref()[..8])
+}

@@ -1,0 +1,48 @@
+//! The code for Linux and macOS. `windows.rs` has the same items.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, io};
+
+use gpu_test_env::Environment;
+pub(crate) use shell_words::split as split_words;
+
+pub(crate) const LIST_SEPARATOR: char = ':';
+/// Where a virtual or conda environment has its interpreter.
+pub(crate) const PYTHONS: &[&str] = &["bin/python"];
+/// Where a virtual or conda environment has its programs.
+pub(crate) const PROGRAM_FOLDERS: &[&str] = &["bin"];
+pub(crate) const BASH_READS_CRLF: bool = false;
+
+/// Just calls `main`, since the main thread's stack is 8 MiB already.
+pub(crate) fn with_large_stack(main: fn() -> ExitCode) -> ExitCode {
+    main()
+}
+
+/// Whether a variable holds a list of folders.
+pub(crate) fn is_list(name: &str) -> bool {
+    name.ends_with("PATH")
+}
+
+pub(crate) fn own_program() -> PathBuf {
+    // A checkout or a set-up step may have removed the file that is running.
+    let program = env::current_exe().ok().filter(|path| path.exists() || cfg!(target_os = "macos"));
+    program.unwrap_or_else(|| "/proc/self/exe".into())
+}
+
+/// Replaces this process with `program`. Returns only if that cannot be started.
+pub(crate) fn exec(
+    environment: &Environment,
+    program: &OsStr,
+    arguments: &[OsString],
+) -> io::Error {
+    environment.command(program).args(arguments).exec()
+}
+
+/// Opens the folder of `file`, to lock in its place: a lock on a file is lost when that is replaced.
+pub(crate) fn lock_for(file: &Path) -> Option<File> {
+    File::open(file.parent()?).ok()
+}

@@ -1,0 +1,75 @@
+//! The code for Windows. `unix.rs` has the same items.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitCode};
+use std::{env, io, panic, thread};
+
+use gpu_test_env::Environment;
+use tokio::signal::windows::{ctrl_break, ctrl_c};
+
+pub(crate) const LIST_SEPARATOR: char = ';';
+/// Where a virtual or conda environment has its interpreter.
+pub(crate) const PYTHONS: &[&str] = &[r"Scripts\python.exe", "python.exe"];
+/// Where a virtual or conda environment has its programs.
+pub(crate) const PROGRAM_FOLDERS: &[&str] = &[r"Library\bin", "Scripts"];
+pub(crate) const BASH_READS_CRLF: bool = true;
+
+/// Calls `main` on a thread with a stack of 8 MiB, as on Unix. The main thread's is only 1 MiB.
+pub(crate) fn with_large_stack(main: fn() -> ExitCode) -> ExitCode {
+    match thread::Builder::new().name("main".into()).stack_size(8 << 20).spawn(main) {
+        Ok(thread) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+        Err(_) => main(),
+    }
+}
+
+/// Whether a variable holds a list of folders.
+pub(crate) fn is_list(name: &str) -> bool {
+    name.to_ascii_uppercase().ends_with("PATH")
+}
+
+pub(crate) fn own_program() -> PathBuf {
+    env::current_exe().unwrap_or_else(|_| "gpu-test.exe".into())
+}
+
+/// Runs `program` and exits as it does. Returns only if it cannot be started.
+pub(crate) fn exec(
+    environment: &Environment,
+    program: &OsStr,
+    arguments: &[OsString],
+) -> io::Error {
+    // The console sends these to the program too, and it decides what they mean.
+    let _ignored = (ctrl_c(), ctrl_break());
+    // `Command` would not find a batch file, and would find WSL's bash.
+    let Some(program) = environment.which(program) else { return io::ErrorKind::NotFound.into() };
+    match environment.command(program).args(arguments).status() {
+        #[expect(clippy::exit, reason = "an `ExitCode` has 8 of the 32 bits")]
+        Ok(status) => process::exit(status.code().unwrap_or(1)),
+        Err(error) => error,
+    }
+}
+
+/// Opens a file beside `file`, to lock in its place: a lock on a file is lost when that is replaced,
+/// and Windows cannot lock a folder.
+pub(crate) fn lock_for(file: &Path) -> Option<File> {
+    let path = file.with_added_extension("lock");
+    File::options().write(true).create(true).truncate(false).open(path).ok()
+}
+
+/// Splits as a POSIX shell would, except that a backslash is part of a path and escapes nothing.
+pub(crate) fn split_words(text: &str) -> Result<Vec<String>, shell_words::ParseError> {
+    let words = shell_words::split(&text.replace('\\', "\0"))?;
+    Ok(words.iter().map(|word| word.replace('\0', r"\")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_keep_their_backslashes_quoted_or_not() {
+        let words = split_words(r#"C:\py\python.exe "D:\a b\" '\\host\c'"#).unwrap();
+        assert_eq!(words, [r"C:\py\python.exe", r"D:\a b\", r"\\host\c"]);
+    }
+}

@@ -1,0 +1,72 @@
+//! `gpu-test coverage combine` and `gpu-test coverage report`.
+
+use std::path::{Path, PathBuf};
+
+use gpu_test_coverage::{Combine, Input, Settings};
+use gpu_test_env::Environment;
+
+use crate::base::error::{Fault, OrFail, Result};
+use crate::base::words;
+use crate::cli::{CombineArgs, CoverageCommand, DataFlags, ReportArgs};
+use crate::console::Console;
+use crate::context::Context;
+use crate::settings::Interpreter;
+use crate::stages::coverage;
+use crate::{host, repository};
+
+pub(super) async fn main(
+    command: CoverageCommand,
+    Context { console, .. }: &Context,
+) -> Result<()> {
+    match command {
+        CoverageCommand::Combine(args) => combine(args, console).await,
+        CoverageCommand::Report(args) => report(args, console).await,
+    }
+}
+
+async fn combine(mut args: CombineArgs, console: &Console) -> Result<()> {
+    let workspace = repository::workspace()?;
+    let mut fragments = Combine::new(coverage_py_settings(args.data)?);
+    let data_file = workspace.join(&fragments.settings.data_file);
+    if args.paths.is_empty() {
+        args.paths.extend(data_file.parent().filter(|folder| folder.is_dir()).map(PathBuf::from));
+    }
+    for path in args.paths {
+        let mut input = Input::new(path);
+        input.roots.clone_from(&args.map);
+        fragments.inputs.push(input);
+    }
+    fragments.keep = args.keep;
+    if args.append {
+        fragments.start_from = Some(data_file);
+    }
+
+    let combined = coverage::combine(fragments, console).await?;
+    let output = repository::relative(&combined.output, &workspace);
+    console.notice(&format!("Combined {} into {output}", words::count(combined.fragments, "file")));
+    Ok(())
+}
+
+/// Combines into a temporary file first, so that the user's data files stay as they are.
+async fn report(args: ReportArgs, console: &Console) -> Result<()> {
+    let variables = Environment::inherited();
+    let python = Interpreter::from_flag(args.python.as_deref(), &variables)?;
+    let scratch = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
+
+    let mut settings = coverage_py_settings(args.data)?;
+    let mut fragments = Combine::new(settings.clone());
+    fragments.start_from = Some(settings.data_file);
+    fragments.output = Some(scratch.path().join("combined"));
+    fragments.keep = true;
+    settings.data_file = coverage::combine(fragments, console).await?.output;
+    coverage::check_threshold(
+        &coverage::report(settings, &args.report, &python, &variables, &args.out, console).await?,
+    )
+}
+
+fn coverage_py_settings(flags: DataFlags) -> Result<Settings> {
+    let mut settings = Settings::read(Path::new("."), flags.rcfile.as_deref(), host::variable)
+        .map_err(coverage::failure)?;
+    settings.data_file = flags.data_file.unwrap_or(settings.data_file);
+    Ok(settings)
+}

@@ -1,0 +1,119 @@
+//! `gpu-test merge`: one verdict and one set of reports for the parts of a run.
+
+mod archive;
+mod artifacts;
+mod coverage;
+mod expected;
+mod folders;
+mod verdict;
+
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use gpu_test_env::Environment;
+use gpu_test_report::Source;
+
+use self::folders::Inputs;
+use self::verdict::Verdict;
+use crate::base::error::{Fault, OrFail, Result};
+use crate::cli::{EnvironmentFlags, MergeArgs};
+use crate::console::Console;
+use crate::context::Context;
+use crate::pipeline::{self, Finished};
+use crate::settings::{EnvSpec, HistoryLocation, PlanSource, load_config};
+use crate::stages::checkout;
+use crate::stages::upload::{Extent, Uploads};
+use crate::store::{HistoryStore, Plan};
+
+/// Returns the exit code.
+pub(super) async fn main(args: &MergeArgs) -> u8 {
+    let console = Rc::new(Console::new(false));
+    let merging = async { merge(args, &Context::new(&console)?).await };
+    pipeline::announce(Box::pin(merging).await, &args.out, &console)
+}
+
+/// Fails only if no report can be written. After any other failure it goes on as far as it can.
+async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
+    let console = &context.console;
+    let mut verdict = Verdict::new(context);
+    verdict.check(context.cancellable(checkout::enter(&args.project, None, console)).await);
+    let plan = PlanSource::new(args.plan.as_ref(), args.plan_text.as_ref());
+    let plan = plan.and_then(|source| verdict.check(Plan::load(&source)));
+    let expects_nothing = plan.as_ref().is_some_and(|plan| !plan.run);
+
+    let mut inputs = Inputs::new(&args.out);
+    let downloads = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
+    if args.is_action && args.folders.is_empty() && !expects_nothing {
+        verdict.check(
+            context.cancellable(artifacts::download(downloads.path(), &mut inputs, console)).await,
+        );
+    }
+    for folder in &args.folders {
+        inputs.add_given(folder, expects_nothing);
+    }
+    let Inputs { mut parts, plans, problems: mut mismatches, .. } = inputs;
+    let plans = plan.map_or(plans, |plan| vec![plan]);
+    archive::copy_parts(&mut parts, &plans, &args.out).or_fail(Fault::Infrastructure)?;
+
+    let mut sources = Vec::new();
+    let mut folders = Vec::new();
+    for part in parts {
+        match part.results {
+            Ok(results) => {
+                let mut source = Source::new(&part.name, results);
+                source.origin = part.origin;
+                sources.push(source);
+                folders.push((part.name, part.folder));
+            }
+            Err(problem) => mismatches.push(format!("{}: {problem}", part.name)),
+        }
+    }
+    mismatches.extend(expected::wrong_commits(args, &plans, &sources).await);
+    mismatches.extend(plans.iter().flat_map(|plan| expected::missing_jobs(plan, &sources)));
+    let (mut results, used) = verdict.join(sources, &plans, mismatches);
+    let settings = verdict.check(MergeSettings::resolve(args, verdict.is_whole(), console));
+
+    let used: Vec<_> = used.into_iter().map(|index| &folders[index]).collect();
+    let fail_under = settings.as_ref().and_then(|settings| settings.fail_under);
+    verdict.check(
+        context.cancellable(coverage::report(args, &used, fail_under, &mut results, console)).await,
+    );
+
+    // If a part is missing, the history would take the time of the others for that of the whole suite.
+    if let Some(MergeSettings { history, .. }) = settings.as_ref().filter(|_| verdict.is_whole()) {
+        let recording = async {
+            history.load(console).await.annotate(&mut results);
+            history.record(&results, console).await;
+        };
+        verdict.check(context.cancellable(recording.map(Ok)).await);
+    }
+
+    let finished = verdict.finish(results);
+    gpu_test_report::write_all(&finished.results, &args.out).or_fail(Fault::Infrastructure)?;
+    finished.upload(settings.and_then(|settings| settings.uploads), None, &args.out, context).await
+}
+
+/// What `merge` takes from the configuration.
+struct MergeSettings {
+    fail_under: Option<f64>,
+    history: HistoryStore,
+    uploads: Option<Uploads>,
+}
+
+impl MergeSettings {
+    fn resolve(args: &MergeArgs, is_whole: bool, console: &Console) -> Result<Self> {
+        let flags = EnvironmentFlags {
+            config: args.config.clone(),
+            platform: args.platform.clone(),
+            env_json: args.env_json.clone(),
+            ..EnvironmentFlags::default()
+        };
+        let config = load_config(&flags)?;
+        let whole = EnvSpec::new(&flags, config.whole.clone(), Environment::inherited(), console)?;
+        Ok(Self {
+            fail_under: whole.coverage_threshold(whole.before_setup()?)?,
+            history: HistoryStore::open(&HistoryLocation::resolve(&args.history, &config)?),
+            uploads: Uploads::new(&whole, Extent::Merged { is_whole })?,
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Collects all that goes wrong in a merge. The first failure decides the exit code.
+
+use gpu_test_report::{Results, Source, Status};
+
+use super::expected;
+use crate::base::error::{Failure, Fault, Result};
+use crate::context::Context;
+use crate::pipeline::Finished;
+use crate::store::Plan;
+
+const MISMATCH_HINT: &str = "give `merge` all the parts of one run and no others; run a lost job \
+    again; give each a `--job` where two jobs run one suite";
+const NO_SUITES_HINT: &str = "it ended before it knew its suites, so no re-run can replace it; once \
+    it has run again, remove its folder or leave it out";
+
+pub(super) struct Verdict<'a> {
+    context: &'a Context,
+    failures: Vec<Failure>,
+    is_whole: bool,
+}
+
+impl<'a> Verdict<'a> {
+    pub(super) fn new(context: &'a Context) -> Self {
+        Self { context, failures: Vec::new(), is_whole: false }
+    }
+
+    /// Returns the value of `outcome`, or else records its failure and returns `None`.
+    pub(super) fn check<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|failure| self.fail(failure)).ok()
+    }
+
+    /// After a signal, failures are only its consequences, and are not reported.
+    fn fail(&mut self, failure: Failure) {
+        if !self.context.cancel.is_cancelled() {
+            self.context.console.error(&failure);
+            self.failures.push(failure);
+        }
+    }
+
+    /// Whether every part is there, and they fit together. Their tests may have failed.
+    pub(super) fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    /// Merges the results. Returns them, with the indices of the sources that were used. `mismatches`
+    /// are the problems that have been found with the parts so far.
+    pub(super) fn join(
+        &mut self,
+        sources: Vec<Source>,
+        plans: &[Plan],
+        mut mismatches: Vec<String>,
+    ) -> (Results, Vec<usize>) {
+        let has_no_suites =
+            |source: &&Source| source.results.suites.is_empty() && source.origin.is_none();
+        let without_suites: Vec<_> = sources
+            .iter()
+            .filter(has_no_suites)
+            .map(|source| format!("{} ", source.name))
+            .collect();
+        let (mut results, used, failures) =
+            if let Some(plan) = plans.first().filter(|_| sources.is_empty()) {
+                let mut results = Results::new(Status::Skipped);
+                results.commit.clone_from(&plan.commit);
+                results.reason = plan.reason.clone().or(Some("the plan has no job".into()));
+                (results, Vec::new(), Vec::new())
+            } else {
+                let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
+                let merged = gpu_test_report::merge(sources);
+                for (_, name) in
+                    names.iter().enumerate().filter(|(index, _)| !merged.used.contains(index))
+                {
+                    self.context
+                        .console
+                        .notice(&format!("Left out {name}, for a later run or a copy of it"));
+                }
+                mismatches.extend(merged.mismatches);
+                (merged.results, merged.used, merged.failures)
+            };
+        for plan in plans {
+            expected::add_skipped_suites(plan, &mut results);
+        }
+
+        let ran_to_the_end = |status| !matches!(status, Status::Cancelled | Status::Error);
+        self.is_whole = self.failures.is_empty()
+            && mismatches.is_empty()
+            && results.parts.iter().all(|part| ran_to_the_end(part.status));
+        // One hint serves all mismatches, so it follows the last.
+        let last_mismatch = mismatches.pop();
+        for reason in mismatches {
+            self.fail(Failure::new(Fault::Project, reason));
+        }
+        if let Some(reason) = last_mismatch {
+            self.fail(Failure::new(Fault::Project, reason).with_hint(MISMATCH_HINT));
+        }
+        for reason in failures {
+            let had_no_suites = without_suites.iter().any(|name| reason.starts_with(name));
+            let failure = Failure::new(Fault::Project, reason);
+            self.fail(if had_no_suites { failure.with_hint(NO_SUITES_HINT) } else { failure });
+        }
+        (results, used)
+    }
+
+    /// Gives `results` their status and their reason.
+    pub(super) fn finish(self, mut results: Results) -> Finished {
+        let Context { cancel, console, .. } = self.context;
+        if let Some(exit_code) = cancel.exit_code() {
+            results.status = Status::Cancelled;
+            results.reason = cancel.reason();
+            return Finished { exit_code, results };
+        }
+        let Some(&Failure { fault, .. }) = self.failures.first() else {
+            return Finished { exit_code: 0, results };
+        };
+        let reasons: Vec<_> = self.failures.into_iter().map(|failure| failure.reason).collect();
+        results.status = fault.status();
+        results.reason = Some(console.mask(&reasons.join("\n")).into_owned());
+        Finished { exit_code: fault.exit_code(), results }
+    }
+}

@@ -1,0 +1,87 @@
+//! One module for each subcommand. A subcommand imports no other, except that `action` calls those
+//! that the GitHub Action can run.
+
+mod action;
+mod cache;
+mod changes;
+mod check;
+mod checkout;
+mod completions;
+mod coverage;
+mod env;
+mod init;
+mod merge;
+mod plan;
+mod probe;
+mod run;
+mod setup;
+mod upload;
+
+use std::rc::Rc;
+
+use gpu_test_report::Status;
+
+use crate::base::error::Result;
+use crate::cli::{ActionStep, Command};
+use crate::console::Console;
+use crate::context::Context;
+use crate::{config, host};
+
+/// Runs a subcommand, and returns its exit code.
+pub(crate) async fn dispatch(command: Command) -> u8 {
+    match command {
+        Command::Action { step: ActionStep::Main } => action::main().await,
+        Command::Action { step: ActionStep::Post } => action::post().await,
+        Command::Cache(args) => without_reports(cache::main, args).await,
+        Command::Changes(args) => without_reports(changes::main, args).await,
+        Command::Check(args) => without_reports(check::main, *args).await,
+        Command::Checkout(args) => without_reports(checkout::main, args).await,
+        Command::Completions { shell } => print(&completions::script(shell)),
+        Command::Coverage(command) => without_reports(coverage::main, command).await,
+        Command::Env(args) => without_reports(env::main, args).await,
+        Command::Init => without_reports(init::main, ()).await,
+        Command::Merge(args) => merge::main(&args).await,
+        Command::Plan(args) => plan::main(Ok(*args)).await,
+        Command::Probe(args) => without_reports(probe::main, args).await,
+        Command::ProbeChild { task } => probe::child(&task),
+        Command::Run(args) => run::main(Ok(*args), None).await,
+        Command::Schema => print(&format!("{:#}", config::schema())),
+        Command::Setup(args) => without_reports(setup::main, args).await,
+        Command::Upload { service } => without_reports(upload::main, *service).await,
+    }
+}
+
+/// Runs a subcommand that writes no reports, prints its error, and returns the exit code. A signal
+/// drops the subcommand's future, which ends the processes that it started.
+async fn without_reports<A>(main: impl AsyncFnOnce(A, &Context) -> Result<()>, args: A) -> u8 {
+    let console = Rc::new(Console::for_data());
+    let (outcome, signal_code) = match Context::new(&console) {
+        Ok(context) => {
+            (context.cancellable(main(args, &context)).await, context.cancel.exit_code())
+        }
+        Err(failure) => (Err(failure), None),
+    };
+    console.end_step();
+    let Err(failure) = outcome else { return 0 };
+    console.error(&failure);
+    signal_code.unwrap_or(failure.fault.exit_code())
+}
+
+/// On GitHub, sets the output `status` of a subcommand that has no results to take it from.
+fn set_status_output(exit_code: u8) {
+    let status = match exit_code {
+        0 => Status::Passed,
+        128.. => Status::Cancelled,
+        _ => Status::Error,
+    };
+    if let Some(step) = host::step() {
+        // If this fails, the exit code still says the same.
+        let _ = step.set_output("status", &status.to_string());
+    }
+}
+
+/// For a subcommand that only prints, and so cannot fail.
+fn print(text: &str) -> u8 {
+    Console::for_data().data(text.trim_end());
+    0
+}

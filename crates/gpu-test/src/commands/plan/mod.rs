@@ -1,0 +1,155 @@
+//! `gpu-test plan`: decides which suites are worth running, and in how many jobs.
+
+mod project;
+mod sizing;
+mod table;
+mod workload;
+
+use std::io;
+
+use gpu_test_ci::github::Step;
+use gpu_test_report::{Status, one_line};
+
+use self::project::Project;
+use self::table::{MAX_REASON_LENGTH, Row};
+use self::workload::Workload;
+use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::values::MAX_MATRIX_JOBS;
+use crate::cli::PlanArgs;
+use crate::console::Console;
+use crate::context::Context;
+use crate::host;
+use crate::settings::{HistoryLocation, PlanSpec, PlannedSuite, SkipSettings};
+use crate::stages::select::{self, reason_for_skipping_all};
+use crate::store::plan_file::{self, Matrix, PlannedJob, SkippedSuite};
+use crate::store::{History, HistoryStore, Pin, Plan};
+
+/// The jobs get the plan as an input, which is a variable. Linux starts no program with one of 128 KiB.
+const MAX_INPUT_BYTES: usize = 127 << 10;
+
+/// Returns the exit code. `args` is an error if the Action's inputs are wrong.
+pub(super) async fn main(args: Result<PlanArgs>) -> u8 {
+    let code = super::without_reports(plan, args).await;
+    if code != 0 {
+        super::set_status_output(code);
+    }
+    code
+}
+
+async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Result<()> {
+    let args = &args?;
+    let project = Box::pin(Project::find(args, console)).await?;
+    let spec = PlanSpec::new(args, &project.config)?;
+    // The history's path may use a variable that only the jobs' machines set.
+    let store = HistoryStore::open(&spec.history().unwrap_or_else(|failure| {
+        console.warning(&format!("the plan is made with no history: {failure}"));
+        HistoryLocation::Nowhere
+    }));
+    let history = store.load(console).await;
+    let suites = spec.suites(project.has_files, console)?;
+    let skipping = SkipSettings {
+        base: args.base.clone(),
+        suites_are_named: !args.include.is_empty(),
+        paths: project.paths,
+    };
+    let rows = decide(&suites, &skipping, &history, console).await;
+
+    let plan = to_plan(&rows, project.commit, Pin::of(&history, &store))?;
+    if args.json {
+        console.json(&plan);
+    } else {
+        console.data(&table::text(&rows));
+    }
+    let Some(step) = host::step() else { return Ok(()) };
+    set_outputs(&step, &plan).or_fail_with(Fault::Infrastructure, "cannot set the outputs")?;
+    if let Err(error) =
+        step.add_summary(|room| console.mask(&table::markdown(&rows, room)).into_owned())
+    {
+        console.warning(&format!("cannot report to GitHub: {error}"));
+    }
+    Ok(())
+}
+
+async fn decide(
+    suites: &[PlannedSuite],
+    skipping: &SkipSettings,
+    history: &History,
+    console: &Console,
+) -> Vec<Row> {
+    let rules: Vec<_> =
+        suites.iter().flat_map(|suite| &suite.variants).map(|variant| &variant.skip_rule).collect();
+    let decisions = select::decide(&rules, skipping, console).await;
+    for (decision, rule) in decisions.iter().zip(rules) {
+        decision.log_match(rule, console);
+    }
+    let mut decisions = decisions.iter();
+    let row = |suite: &PlannedSuite| {
+        let reasons: Vec<_> = decisions
+            .by_ref()
+            .take(suite.variants.len())
+            .map(select::Decision::skip_reason)
+            .collect();
+        // A job runs all variants of its suite, so a suite is skipped only if all of them are.
+        let size = match reasons.into_iter().collect::<Option<Vec<_>>>() {
+            Some(reasons) => Err(one_line(&console.mask(reasons[0]), MAX_REASON_LENGTH)),
+            None => Ok(sizing::size(suite.shards, &Workload::of(suite, history))),
+        };
+        Row { platform: suite.platform.clone(), suite: suite.name.clone(), size }
+    };
+    suites.iter().map(row).collect()
+}
+
+fn to_plan(rows: &[Row], commit: Option<String>, history: Pin) -> Result<Plan> {
+    let mut jobs = Vec::new();
+    let mut skipped = Vec::new();
+    for Row { platform, suite, size } in rows {
+        match size {
+            Ok(size) => jobs.extend((1..=size.shards).map(|number| PlannedJob {
+                platform: platform.clone(),
+                suites: suite.clone(),
+                shard: format!("{number}/{}", size.shards),
+            })),
+            Err(reason) => skipped.push(SkippedSuite {
+                platform: platform.clone(),
+                suite: suite.clone(),
+                reason: reason.clone(),
+            }),
+        }
+    }
+    if jobs.len() > MAX_MATRIX_JOBS as usize {
+        let problem = format!(
+            "the plan has {} jobs, and a matrix holds {MAX_MATRIX_JOBS} at most",
+            jobs.len()
+        );
+        return Err(Failure::usage(problem)
+            .with_hint("set `--max-shards`, or plan each platform by itself"));
+    }
+    let run = !jobs.is_empty();
+    let reason = reason_for_skipping_all(skipped.iter().map(|suite| Some(suite.reason.as_str())))
+        .filter(|_| !run);
+    let matrix = Matrix { include: jobs };
+    Ok(Plan {
+        version: plan_file::current_version(),
+        run,
+        reason,
+        commit,
+        matrix,
+        skipped,
+        history,
+    })
+}
+
+fn set_outputs(step: &Step, plan: &Plan) -> io::Result<()> {
+    let json = serde_json::to_string(plan)?;
+    if json.len() > MAX_INPUT_BYTES {
+        return Err(io::Error::other(format!(
+            "the plan has {} KiB, and an input holds {}; plan each platform by itself",
+            json.len() >> 10,
+            MAX_INPUT_BYTES >> 10,
+        )));
+    }
+    step.set_output("matrix", &serde_json::to_string(&plan.matrix)?)?;
+    step.set_output("plan", &json)?;
+    step.set_output("run", &plan.run.to_string())?;
+    step.set_output("status", &if plan.run { Status::Passed } else { Status::Skipped }.to_string())
+}

@@ -1,0 +1,23 @@
+//! `gpu-test setup`: runs the set-up that comes before all suites, and no tests.
+
+use crate::base::error::Result;
+use crate::cli::SetupArgs;
+use crate::context::Context;
+use crate::environment::EnvBuilder;
+use crate::settings::EnvSpec;
+use crate::stages::require::check_health;
+use crate::stages::setup::{StepResources, StepRunner};
+use crate::store::LogFile;
+
+pub(super) async fn main(args: SetupArgs, context: &Context) -> Result<()> {
+    let whole = &EnvSpec::load(&args.environment, None, &context.console)?;
+    let builder = EnvBuilder::new(whole, &context.console);
+    check_health(&builder.gpus(whole, whole.before_setup()?).await?.machine, false)?;
+
+    let steps = StepRunner::new(context, &builder, LogFile::None);
+    let resources = StepResources::new()?;
+    steps.begin(args.script(), whole, &resources).await?;
+    let outcome = steps.run_steps(whole, &resources).await;
+    resources.stop_servers().await;
+    outcome
+}

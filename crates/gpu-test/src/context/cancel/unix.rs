@@ -1,0 +1,31 @@
+//! The signals of Linux and macOS.
+
+use std::io;
+use std::mem::MaybeUninit;
+
+use gpu_test_process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Each cancelling signal, with a future that ends when it arrives.
+pub(super) fn listen() -> io::Result<Vec<(Signal, impl Future<Output = ()>)>> {
+    let mut signals = vec![Signal::INTERRUPT, Signal::TERMINATE];
+    if !hangup_is_ignored() {
+        signals.push(Signal::HANGUP);
+    }
+    let catch = |wanted: Signal| {
+        let mut arrivals = signal(SignalKind::from_raw(wanted.number()))?;
+        Ok((wanted, async move { arrivals.recv().await.unwrap_or_default() }))
+    };
+    signals.into_iter().map(catch).collect()
+}
+
+/// Whether our parent told us to ignore SIGHUP, as `nohup` does. A handler would undo that.
+#[allow(unsafe_code)]
+fn hangup_is_ignored() -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action this only reads, and all zeroes are a valid value.
+    unsafe {
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,0 +1,43 @@
+//! What the set-up steps have exported so far, and how each suite sees that.
+
+use std::ffi::OsStr;
+
+use gpu_test_env::{Environment, Exports};
+
+use crate::base::os::{LIST_SEPARATOR, is_list};
+use crate::settings::{EnvSpec, StepExports, has_entry};
+
+/// The exports of each step in the order that they ran, with the title of the step's suite.
+#[derive(Default)]
+pub(super) struct ExportHistory(Vec<(String, Exports)>);
+
+impl ExportHistory {
+    pub(super) fn add(&mut self, spec: &EnvSpec, exports: Exports) {
+        self.0.push((spec.title(), exports));
+    }
+
+    /// `base` and `activated` are the variables of `spec` before and after its activation.
+    pub(super) fn seen_by(
+        &self,
+        spec: &EnvSpec,
+        base: &Environment,
+        activated: &Environment,
+    ) -> StepExports<'_> {
+        let title = spec.title();
+        let own_steps = self.0.iter().rev().take_while(|(suite, _)| *suite == title).count();
+        let (earlier, own) = self.0.split_at(self.0.len() - own_steps);
+        let mut seen = StepExports {
+            earlier: earlier.iter().flat_map(|(_, exports)| &exports.variables).collect(),
+            own: own.iter().flat_map(|(_, exports)| &exports.variables).collect(),
+            activation_entries: Vec::new(),
+            paths: self.0.iter().flat_map(|(_, exports)| &exports.paths).map(OsStr::new).collect(),
+        };
+        for (name, _) in seen.earlier.iter().copied().filter(|(name, _)| is_list(name)) {
+            let before = base.get(name).unwrap_or_default();
+            let after = activated.get(name).unwrap_or_default();
+            let added = after.split(LIST_SEPARATOR).filter(|entry| !has_entry(&before, entry));
+            seen.activation_entries.push((name, added.map(String::from).collect()));
+        }
+        seen
+    }
+}

@@ -1,0 +1,169 @@
+//! What has happened in a run so far: the journal, the suites that still lack a verdict, and the
+//! failure that decides the run's own.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use gpu_test_report::{Coverage, Journal, Record, Results, Status, write_junit};
+use gpu_test_runner::Summary;
+
+use super::Finished;
+use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::context::Context;
+use crate::stages::coverage::check_threshold;
+use crate::stages::select::{SelectedSuite, reason_for_skipping_all};
+
+pub(super) struct RunRecord {
+    context: Context,
+    journal: RefCell<Journal>,
+    /// The indices of the suites that have no verdict yet.
+    pending: RefCell<BTreeSet<usize>>,
+    /// The first thing that went wrong, with its reason. Failed tests need none.
+    first_failure: OnceCell<(Fault, Option<String>)>,
+}
+
+impl RunRecord {
+    /// Starts the journal in `out`. `results` lists the suites, none of which has run.
+    pub(super) fn create(out: &Path, results: Results, context: &Context) -> Result<Self> {
+        let pending = (0..results.suites.len()).collect();
+        let mut journal = Journal::create(out, results).map_err(|error| {
+            Failure::of(Fault::Usage, error).with_hint("choose another folder with --out")
+        })?;
+        journal.follow(context.console.stopwatch());
+        Ok(Self {
+            context: context.clone(),
+            journal: RefCell::new(journal),
+            pending: RefCell::new(pending),
+            first_failure: OnceCell::new(),
+        })
+    }
+
+    pub(super) fn commit(&self) -> Option<String> {
+        self.journal.borrow().results().commit.clone()
+    }
+
+    pub(super) fn is_pending(&self, index: usize) -> bool {
+        self.pending.borrow().contains(&index)
+    }
+
+    pub(super) fn first_fault(&self) -> Option<Fault> {
+        self.first_failure.get().map(|&(fault, _)| fault)
+    }
+
+    pub(super) fn add(&self, suite: &SelectedSuite<'_>, record: Record) {
+        self.journal.borrow_mut().record(suite.index, record);
+    }
+
+    /// Also fails the run if the total is under its threshold.
+    pub(super) fn set_coverage(&self, coverage: Coverage) {
+        if let Err(failure) = check_threshold(&coverage) {
+            self.fail(&failure);
+        }
+        self.journal.borrow_mut().set_coverage(coverage);
+    }
+
+    /// Gives a suite the verdict that the runner has reached, and writes the file that its own
+    /// `--junitxml` names.
+    pub(super) fn end_with_summary(
+        &self,
+        suite: &SelectedSuite<'_>,
+        summary: &Summary,
+        time: Duration,
+    ) {
+        let fault = match summary.status {
+            Status::Error if summary.out_of_gpus => Some(Fault::Infrastructure),
+            Status::Error => Some(Fault::Usage),
+            Status::Failed => Some(Fault::Project),
+            _ => None,
+        };
+        let hint = summary.hint.clone();
+        match (fault, summary.reason.clone()) {
+            (Some(fault), Some(reason)) => self.fail(&Failure { fault, reason, hint }),
+            (Some(fault), None) => self.fail_quietly(fault, None),
+            (None, _) => {}
+        }
+        self.end(suite.index, summary.status, summary.reason.as_deref(), time);
+        let Some(path) = &summary.junit else { return };
+        let written = write_junit(&self.journal.borrow().results().suites[suite.index], path);
+        if let Err(error) = written {
+            self.fail(&Failure::of(Fault::Infrastructure, error));
+        }
+    }
+
+    /// Gives the suite at `index` its verdict.
+    pub(super) fn end(&self, index: usize, status: Status, reason: Option<&str>, time: Duration) {
+        self.pending.borrow_mut().remove(&index);
+        let ended =
+            Record::Ended { status, reason: self.masked(reason), duration: time.as_secs_f64() };
+        self.journal.borrow_mut().record(index, ended);
+    }
+
+    pub(super) fn skip(&self, suite: &SelectedSuite<'_>, reason: &str) {
+        let notice =
+            format!("Suite {} is skipped: {}", suite.spec.title, reason.replace('\n', "\n  "));
+        self.context.console.notice(&notice);
+        self.end(suite.index, Status::Skipped, Some(reason), Duration::ZERO);
+    }
+
+    /// Passes a suite of which other shards have everything.
+    pub(super) fn end_with_nothing_to_run(&self, suite: &SelectedSuite<'_>) {
+        self.end(suite.index, Status::Passed, None, Duration::ZERO);
+    }
+
+    /// Gives one verdict to all suites that have not run.
+    pub(super) fn end_pending(&self, status: Status, reason: &str) {
+        for index in self.pending.take() {
+            self.end(index, status, Some(reason), Duration::ZERO);
+        }
+    }
+
+    /// Prints `failure`, and fails the run.
+    pub(super) fn fail(&self, failure: &Failure) {
+        self.context.console.error(failure);
+        self.fail_quietly(failure.fault, Some(&failure.reason));
+    }
+
+    /// Fails the run for something that the console has shown already, or that its summary will.
+    pub(super) fn fail_quietly(&self, fault: Fault, reason: Option<&str>) {
+        self.first_failure.get_or_init(|| (fault, self.masked(reason)));
+    }
+
+    /// Ends the run early. The suites that cannot run now get the failure too, so that no report shows
+    /// them green.
+    pub(super) fn stop(&self, failure: &Failure) {
+        self.context.console.end_step();
+        if let Some(reason) = self.context.cancel.reason() {
+            return self.end_pending(Status::Cancelled, &format!("not run: {reason}"));
+        }
+        self.fail(failure);
+        self.end_pending(failure.fault.status(), &failure.reason);
+    }
+
+    /// Decides the run's verdict, and writes the reports.
+    pub(super) fn finish(self) -> Result<Finished> {
+        let Context { cancel, start, .. } = self.context;
+        let journal = self.journal.into_inner();
+        let suites = &journal.results().suites;
+        let (exit_code, status, reason) =
+            match (cancel.exit_code(), self.first_failure.into_inner()) {
+                (Some(code), _) => (code, Status::Cancelled, cancel.reason()),
+                (None, Some((fault, reason))) => (fault.exit_code(), fault.status(), reason),
+                (None, None) if suites.iter().all(|suite| suite.status == Status::Skipped) => (
+                    0,
+                    Status::Skipped,
+                    reason_for_skipping_all(suites.iter().map(|suite| suite.reason.as_deref())),
+                ),
+                (None, None) => (0, Status::Passed, None),
+            };
+        let results = journal
+            .finish(status, reason, start.elapsed().as_secs_f64())
+            .or_fail(Fault::Infrastructure)?;
+        Ok(Finished { exit_code, results })
+    }
+
+    fn masked(&self, text: Option<&str>) -> Option<String> {
+        text.map(|text| self.context.console.mask(text).into_owned())
+    }
+}

@@ -1,0 +1,155 @@
+//! When each requirement is checked: as early as it can be, so that a wrong machine fails before a
+//! long build. Suites are checked in batches, so that one error lists all that they lack.
+
+use gpu_test_probe::Machine;
+use gpu_test_probe::packages::Findings;
+use gpu_test_report::{Gpu, Record, Version};
+
+use super::Run;
+use crate::base::error::Result;
+use crate::environment::TempResources;
+use crate::settings::{Phase, ResolvedEnv, SuiteKind};
+use crate::stages::require::{self, CheckPhase, RequirementCheck};
+use crate::stages::select::SelectedSuite;
+
+type Suite<'a> = &'a SelectedSuite<'a>;
+
+/// Checks the hardware of all suites, before any set-up. Returns the suites whose GPUs only torch can
+/// find, for [`check_postponed`].
+pub(super) async fn check_before_setup<'a>(run: &'a Run<'_>) -> Result<Vec<Suite<'a>>> {
+    let _lap = run.context.console.time("Hardware");
+    let mut batch = Vec::new();
+    for suite in run.pending() {
+        batch.push((suite, suite.spec.env.before_setup()?.clone()));
+    }
+    let checked = check(run, batch, CheckPhase::BeforeSteps, &run.shared.temp).await?;
+    Ok(checked.filter(|(_, check)| check.gpus.awaits_torch).map(|(suite, _)| suite).collect())
+}
+
+/// Checks the hardware of `suites`, in case there is a torch before the steps have run.
+pub(super) async fn check_postponed(run: &Run<'_>, suites: &[Suite<'_>]) -> Result<()> {
+    if suites.is_empty() {
+        return Ok(());
+    }
+    let _lap = run.context.console.time("Hardware");
+    let mut batch = Vec::new();
+    for &suite in suites {
+        // A step may still provide what is missing now. If none does, the error comes again later.
+        if let Ok(env) = run.builder.build(&suite.spec.env, None, &run.shared.temp).await {
+            batch.push((suite, env));
+        }
+    }
+    check(run, batch, CheckPhase::BeforeSteps, &run.shared.temp).await.map(drop)
+}
+
+/// Checks all requirements of the leading suites that have no `setup` steps. Nothing is left to change
+/// their environments.
+pub(super) async fn check_ready_suites(run: &Run<'_>) -> Result<()> {
+    let _lap = run.context.console.time("Packages");
+    let mut batch = Vec::new();
+    for suite in run.pending().take_while(|suite| !suite.spec.env.has_steps()) {
+        let env = test_env(run, suite, &run.shared.temp).await?;
+        suite.spec.resolve(&env)?;
+        batch.push((suite, env));
+    }
+    check(run, batch, CheckPhase::AfterSteps, &run.shared.temp).await.map(drop)
+}
+
+/// Skips a suite with `unmet: skip` that lacks a command, before its steps fail by calling that command.
+pub(super) async fn check_before_steps(
+    run: &Run<'_>,
+    suite: Suite<'_>,
+    temp: &TempResources,
+) -> Result<()> {
+    let spec = &suite.spec.env;
+    let Some(first_step) = spec.steps().next() else { return Ok(()) };
+    let mut env = run.builder.build(spec, Some(first_step), temp).await?;
+    spec.put_python_on_path(&mut env);
+    env.phase = Phase::BeforeSetup;
+    let required = suite.spec.requirement(&env)?;
+    // A command that is named by its path is more likely something that the steps build.
+    let mut names = required.commands.iter().filter(|name| !name.contains(std::path::is_separator));
+    let missing = names.find(|name| env.variables.which(name).is_none());
+    if let Some(name) = missing.filter(|_| required.skips_if_unmet) {
+        run.record.skip(suite, &format!("the command `{name}` is not on PATH"));
+    }
+    Ok(())
+}
+
+/// Checks all requirements of the suite that is about to run. Returns `None` if that skips it.
+pub(super) async fn check_before_tests<'a>(
+    run: &Run<'_>,
+    suite: Suite<'a>,
+    temp: &TempResources,
+) -> Result<Option<RequirementCheck<'a>>> {
+    let _lap = run.context.console.time(&format!("Requirements of {}", suite.spec.title));
+    let env = test_env(run, suite, temp).await?;
+    run.builder.show(&env);
+    let mut checked = check(run, vec![(suite, env)], CheckPhase::BeforeTests, temp).await?;
+    Ok(checked.find(|_| run.record.is_pending(suite.index)).map(|(_, check)| check))
+}
+
+async fn test_env(run: &Run<'_>, suite: Suite<'_>, temp: &TempResources) -> Result<ResolvedEnv> {
+    let mut env = run.builder.build(&suite.spec.env, None, temp).await?;
+    // A plain pytest suite keeps the `PATH` that `python -m pytest` would have.
+    if suite.spec.kind != SuiteKind::Pytest {
+        suite.spec.env.put_python_on_path(&mut env);
+    }
+    Ok(env)
+}
+
+/// Checks each suite in its environment: the hardware, and after the steps the software too. Records
+/// what was found, skips the suites that have `unmet: skip`, and fails for the others.
+async fn check<'a>(
+    Run { builder, record, sick_gpus, context, .. }: &Run<'_>,
+    batch: Vec<(Suite<'a>, ResolvedEnv)>,
+    phase: CheckPhase,
+    temp: &TempResources,
+) -> Result<impl Iterator<Item = (Suite<'a>, RequirementCheck<'a>)> + use<'a>> {
+    let mut suites = Vec::new();
+    let mut checks = Vec::new();
+    for (suite, env) in batch {
+        let required = suite.spec.requirement(&env)?;
+        checks.push(RequirementCheck::new(&suite.spec.env, required, env, builder).await?);
+        suites.push(suite);
+    }
+    let is_sick = |gpu: &_| sick_gpus.contains(gpu);
+    let health =
+        require::check_hardware(&mut checks, phase, is_sick, builder, &context.console).await;
+    for (suite, check) in suites.iter().zip(&checks) {
+        record.add(suite, gpus_record(&check.gpus.machine));
+    }
+    health?;
+    for (suite, check) in suites.iter().zip(&mut checks) {
+        if phase != CheckPhase::BeforeSteps {
+            require::check_software(check, temp, builder).await?;
+            record.add(suite, versions_record(&check.packages));
+        }
+        if let Some(reason) = check.skip_reason() {
+            record.skip(suite, &reason);
+        }
+    }
+    require::all_met(&checks)?;
+    Ok(suites.into_iter().zip(checks))
+}
+
+pub(super) fn versions_record(Findings { versions, .. }: &Findings) -> Record {
+    let listed = versions.iter().map(|each| Version::new(&each.name, &each.found, each.verified));
+    Record::Versions(listed.collect())
+}
+
+fn gpus_record(machine: &Machine) -> Record {
+    let for_report = |found: &gpu_test_probe::Gpu| {
+        let mut gpu = Gpu::default();
+        gpu.index = found.index;
+        gpu.total_memory = found.total_memory;
+        gpu.visible_as = Some(found.visible_as.clone());
+        gpu.name.clone_from(&found.name);
+        gpu.uuid.clone_from(&found.uuid);
+        gpu.driver_version.clone_from(&machine.driver_version);
+        gpu.compute_capability = found.compute_capability.map(String::from);
+        gpu.fault = found.health.fault().map(ToString::to_string);
+        gpu
+    };
+    Record::Gpus(machine.gpus.iter().map(for_report).collect())
+}

@@ -1,0 +1,56 @@
+//! Finds the files and the lines that the branch, push or pull request under test has changed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpu_test_changes::{Changes, GitHub, Query};
+use gpu_test_ci::Job;
+use gpu_test_git::{Git, Limits, Token};
+
+use super::comparison;
+use crate::console::Console;
+use crate::host::{self, credentials};
+
+/// The files that differ between `head` and its merge base with `base`. The CI event supplies
+/// whichever of the two is not given.
+pub(crate) async fn files(base: Option<&str>, head: Option<&str>, console: &Console) -> Changes {
+    let (base, head) = match comparison::choose(base, head, host::job()) {
+        Ok(sides) => sides,
+        Err(reason) => return Changes::Unknown(reason),
+    };
+    let mut query = Query::new(git_for_fetching().await, base, head);
+    query.github = host::job().and_then(Job::github).map(|repository| {
+        GitHub::new(&repository.api_url, &repository.name, credentials::github().as_deref())
+    });
+    Box::pin(query.ask(|note| console.notice(note))).await
+}
+
+/// The added and modified lines of the files that match `glob`, or why they are not known.
+pub(crate) async fn lines(
+    base: Option<&str>,
+    glob: &str,
+    console: &Console,
+) -> Result<BTreeMap<PathBuf, Vec<u32>>, String> {
+    let (base, head) = comparison::choose(base, None, host::job())?;
+    let query = Query::new(git_for_fetching().await, base, head);
+    Box::pin(query.lines(glob, |note| console.notice(note))).await
+}
+
+/// Git with the token and the limits for fetching the history that a shallow clone lacks.
+async fn git_for_fetching() -> Git {
+    // Running every test is always possible, so this gives up much sooner than a checkout does.
+    let mut limits = Limits::default();
+    limits.attempts = 3;
+    limits.stall = Duration::from_secs(30);
+    limits.deadline = Duration::from_mins(3);
+    let git = super::git().limits(limits);
+    let mut url = host::job().and_then(|job| job.clone_url.clone());
+    if url.is_none() && credentials::github().is_some() {
+        url = git.text(["config", "--get", "remote.origin.url"]).await.ok();
+    }
+    match url.and_then(|url| Token::new(&url, &credentials::for_url(&url)?)) {
+        Some(token) => git.token(token),
+        None => git,
+    }
+}

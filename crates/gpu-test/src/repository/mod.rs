@@ -1,0 +1,60 @@
+//! The project on this machine: its folders, its commit, and the files that have changed.
+
+pub(crate) mod changes;
+mod comparison;
+
+use std::path::{Path, PathBuf};
+
+use gpu_test_git::Git;
+
+use crate::base::error::{Fault, OrFail, Result};
+use crate::host;
+
+/// The folder that gpu-test runs in, with links resolved. Tests know it as `$WORKSPACE`.
+pub(crate) fn workspace() -> Result<PathBuf> {
+    dunce::canonicalize(".").or_fail_with(Fault::Infrastructure, "cannot find the current folder")
+}
+
+/// The root of the repository that `workspace` is in, or `workspace` itself if it is in none.
+pub(crate) fn root(workspace: &Path) -> &Path {
+    let checkout =
+        std::env::var_os("GITHUB_WORKSPACE").and_then(|path| dunce::canonicalize(path).ok());
+    let is_root =
+        |folder: &&Path| folder.join(".git").exists() || checkout.as_deref() == Some(folder);
+    workspace.ancestors().find(is_root).unwrap_or(workspace)
+}
+
+/// The [`root`] of the current folder. Paths that were measured on another machine are mapped to it.
+pub(crate) fn current_root() -> PathBuf {
+    root(&workspace().unwrap_or_default()).into()
+}
+
+/// `path` as seen from `folder`, or the whole path if it is outside that folder.
+pub(crate) fn relative(path: &Path, folder: &Path) -> String {
+    path.strip_prefix(folder).unwrap_or(path).to_string_lossy().into()
+}
+
+/// Names `path` from the repository's root, as git's lists of changes do. A link gets two names:
+/// its own and its target's. A path outside the repository gets none.
+pub(crate) fn names_from_root(path: &Path) -> Vec<PathBuf> {
+    let workspace = workspace().unwrap_or_default();
+    let path = workspace.join(path);
+    let unfollowed = || Some(dunce::canonicalize(path.parent()?).ok()?.join(path.file_name()?));
+    let absolute = [unfollowed(), dunce::canonicalize(&path).ok()].into_iter().flatten();
+    absolute.filter_map(|path| Some(path.strip_prefix(root(&workspace)).ok()?.into())).collect()
+}
+
+/// Git in the current folder. It trusts a CI job's workspace, which in a container belongs to
+/// another user.
+pub(crate) fn git() -> Git {
+    match host::job().and_then(|job| job.workspace.as_ref()) {
+        Some(workspace) => Git::new(".").trust(workspace),
+        None => Git::new("."),
+    }
+}
+
+/// The commit that is checked out, or else the one that the CI host names.
+pub(crate) async fn commit() -> Option<String> {
+    let head = git().text(["rev-parse", "--verify", "HEAD"]).await;
+    head.ok().or_else(|| host::job()?.commit.clone())
+}

@@ -1,0 +1,72 @@
+//! The entries of `cache`.
+
+use std::env::{self, consts};
+
+use gpu_test_upload::cache::{self, Entry};
+use gpu_test_upload::{Error, Folders};
+
+use super::env::EnvSpec;
+use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::cli::CacheArgs;
+use crate::config::{Cache, Resolver, Value};
+
+/// One cache, with paths and a key that the service would accept.
+pub(crate) struct CacheSettings {
+    pub(crate) paths: Vec<String>,
+    key_files: Vec<String>,
+    /// The key, up to the hash of `key_files`.
+    key_prefix: String,
+}
+
+impl CacheSettings {
+    /// The cache that the arguments of `gpu-test cache` describe.
+    pub(crate) fn from_args(args: &CacheArgs) -> Result<Self> {
+        let labels = [args.environment.platform.as_deref(), args.key.as_deref()];
+        Self::new(args.paths.clone(), args.key_files.clone(), labels)
+    }
+
+    pub(crate) fn from_file(whole: &EnvSpec) -> Result<Vec<Self>> {
+        let file = whole.resolver(whole.before_setup()?);
+        let platform = whole.inputs.flags.platform.as_deref();
+        let caches =
+            whole.scope.get_top(|keys| &keys.cache).into_iter().flat_map(|list| list.iter());
+        caches.map(|keys| Self::from_keys(keys, file, platform)).collect()
+    }
+
+    fn from_keys(keys: &Cache, file: Resolver<'_>, platform: Option<&str>) -> Result<Self> {
+        let text = |value: &Value| match file.strict().text(Some(value)) {
+            Err(unset) if matches!(file.text(Some(value)), Ok(None)) => Err(unset.with_hint(
+                "a cache is restored before set-up, so it cannot use a variable that comes later",
+            )),
+            text => Ok(text?.unwrap_or_default()),
+        };
+        let Some(first) = keys.path.first() else {
+            return Err(Failure::usage("a cache has no `path`").prefixed(file.path.display()));
+        };
+        let paths = keys.path.iter().map(text).collect::<Result<_>>()?;
+        let key = keys.key.as_ref().map(text).transpose()?;
+        let patterns = keys.key_files.as_deref().unwrap_or_default();
+        let key_files = patterns.iter().map(|pattern| pattern.value.clone()).collect();
+        let settings = Self::new(paths, key_files, [platform, key.as_deref()]);
+        settings.map_err(|failure| failure.prefixed(file.place(first)))
+    }
+
+    fn new(paths: Vec<String>, key_files: Vec<String>, labels: [Option<&str>; 2]) -> Result<Self> {
+        let parts =
+            ["gpu-test", consts::OS, consts::ARCH].into_iter().chain(labels.into_iter().flatten());
+        let key_prefix: String = parts.flat_map(|part| [part, "-"]).collect();
+        Entry::new(&key_prefix, "", &paths, &folders()).or_fail(Fault::Usage)?;
+        Ok(Self { paths, key_files, key_prefix })
+    }
+
+    /// The entry to restore or save. Its key has the hash of the key files as they are now.
+    pub(crate) fn entry(&self) -> Result<Entry, Error> {
+        let hash = cache::hash_files(&self.key_files, &folders())?;
+        let suffix = if hash.is_empty() { "fixed" } else { &hash };
+        Entry::new(&self.key_prefix, suffix, &self.paths, &folders())
+    }
+}
+
+fn folders() -> Folders {
+    Folders::new(".", env::home_dir())
+}

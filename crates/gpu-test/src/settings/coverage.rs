@@ -1,0 +1,84 @@
+//! `-c` and the key `coverage`.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use gpu_test_env::Environment;
+
+use super::env::{EnvSpec, ResolvedEnv};
+use crate::base::error::Result;
+use crate::base::values::{self, CoverageReport};
+use crate::cli::{ReportFlags, RunArgs};
+use crate::config::{List, Value};
+
+/// Which reports to make. The flags of `coverage report` can say all of it, so they are its type.
+pub(crate) type ReportOptions = ReportFlags;
+
+/// How one suite is measured and reported on.
+pub(crate) struct CoverageSettings {
+    /// Where coverage.py's configuration is looked for, and where relative paths start.
+    pub(crate) folder: PathBuf,
+    pub(crate) source: Vec<String>,
+    pub(crate) branch: Option<bool>,
+    pub(crate) report: ReportOptions,
+    /// The suite's variables, which coverage.py's configuration may use.
+    pub(crate) variables: Environment,
+}
+
+impl CoverageSettings {
+    /// Returns `None` for a suite that is not measured. Its keys are checked all the same.
+    pub(super) fn resolve(
+        args: &RunArgs,
+        spec: &EnvSpec,
+        env: &ResolvedEnv,
+    ) -> Result<Option<Self>> {
+        let file = spec.resolver(env);
+        let levels = spec.scope.coverage();
+        let is_on_for_all =
+            file.parse(levels.switch(), values::boolean)?.unwrap_or(levels.is_present());
+        let is_on_for_suite =
+            file.parse(spec.scope.get_own(|keys| &keys.coverage), values::boolean)?;
+
+        // All suites are reported on together, so a suite's own folder does not count.
+        let folder = spec.scope.shared_levels().rev().find_map(|keys| keys.working_directory);
+        let folder = file.folder(folder)?.unwrap_or_else(|| spec.workspace().into());
+        let file_names =
+            |list: Option<&List<Value>>| file.file_names(list.map_or(&[], |list| list));
+        let mut source = file_names(levels.get(|keys| &keys.source))?;
+        // An entry is a folder or else an importable name, and tests may run in another folder.
+        for entry in source.iter_mut().filter(|entry| folder.join(entry).is_dir()) {
+            *entry = folder.join(&entry).to_string_lossy().into();
+        }
+        let branch = file.parse(levels.get(|keys| &keys.branch), values::boolean)?;
+        let report = ReportOptions {
+            reports: match levels.get(|keys| &keys.reports) {
+                Some(reports) => file.parse_each(reports, report_name)?,
+                None => CoverageReport::DEFAULT.into(),
+            },
+            include: file_names(levels.get(|keys| &keys.include))?,
+            omit: file_names(levels.get(|keys| &keys.omit))?,
+            fail_under: spec.coverage_threshold(env)?,
+            // Tests and their subprocesses run generated files, which are gone by the report.
+            ignore_errors: true,
+            base: args.base.clone(),
+            table_is_data: false,
+        };
+        if !is_on_for_suite.unwrap_or(args.coverage || is_on_for_all) {
+            return Ok(None);
+        }
+        Ok(Some(Self { folder, source, branch, report, variables: env.variables.clone() }))
+    }
+}
+
+impl EnvSpec {
+    /// The value of `coverage.fail-under`.
+    pub(crate) fn coverage_threshold(&self, env: &ResolvedEnv) -> Result<Option<f64>> {
+        let key = self.scope.coverage().get(|keys| &keys.fail_under);
+        self.resolver(env).parse(key, values::percentage)
+    }
+}
+
+fn report_name(text: &str) -> Result<CoverageReport, String> {
+    let unknown = |_| "the reports are text, json, xml, lcov and html".into();
+    CoverageReport::from_str(text, true).map_err(unknown)
+}

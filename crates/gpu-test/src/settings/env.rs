@@ -1,0 +1,212 @@
+//! The variables that the flags and the file define, for the whole run or for one suite.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use gpu_test_env::Environment;
+
+use super::json_overrides::{JsonOverrides, has_entry};
+use super::step::StepSpec;
+use crate::base::error::Result;
+use crate::cli::EnvironmentFlags;
+use crate::config::{self, Config, ConfigFile, EnvMaps, Phase, Resolver, Scope};
+use crate::console::Console;
+use crate::repository;
+
+/// Reads the file that `--config` names, and applies `--platform`.
+pub(crate) fn load_config(flags: &EnvironmentFlags) -> Result<Config> {
+    ConfigFile::read(flags.config.as_deref())?.for_platform(flags.platform.as_deref())
+}
+
+/// How to build the environment of one suite, or of the steps and uploads of the whole run.
+/// `environment/` does the building, which may activate conda or probe the GPUs.
+#[derive(Clone)]
+pub(crate) struct EnvSpec {
+    pub(super) scope: Scope,
+    pub(super) inputs: Rc<Inputs>,
+    before_setup: Result<ResolvedEnv>,
+}
+
+/// What comes from outside the file, and so is the same for every suite.
+pub(super) struct Inputs {
+    pub(super) flags: EnvironmentFlags,
+    pub(super) inherited: Environment,
+    workspace: PathBuf,
+    json: JsonOverrides,
+    base: Environment,
+}
+
+/// The variables that a process gets, and that the file's values expand with.
+#[derive(Clone)]
+pub(crate) struct ResolvedEnv {
+    pub(crate) variables: Environment,
+    /// The names that a flag, the file or a step has set.
+    pub(crate) declared: HashSet<String>,
+    /// Whether a value that needs a missing variable is an error yet.
+    pub(crate) phase: Phase,
+}
+
+/// What the set-up steps so far have exported, as one suite sees it.
+#[derive(Default)]
+pub(crate) struct StepExports<'a> {
+    /// The variables from the shared steps and from earlier suites. The suite's `env` overrides them.
+    pub(crate) earlier: Vec<&'a (String, String)>,
+    /// The variables from the suite's own steps, which override its `env`.
+    pub(crate) own: Vec<&'a (String, String)>,
+    /// For each list such as `PATH` among `earlier`, the entries that this suite's conda or virtual
+    /// environment adds. The export was made in another environment, and would drop them.
+    pub(crate) activation_entries: Vec<(&'a str, Vec<String>)>,
+    /// The folders that steps have added to `PATH`, the oldest first.
+    pub(crate) paths: Vec<&'a OsStr>,
+}
+
+impl EnvSpec {
+    /// Reads the configuration, and returns the spec of `suite`, or else that of the whole run.
+    pub(crate) fn load(
+        flags: &EnvironmentFlags,
+        suite: Option<&str>,
+        console: &Console,
+    ) -> Result<Self> {
+        let config = load_config(flags)?;
+        let scope = suite.map_or(Ok(config.whole.clone()), |name| config.suite(name))?;
+        Self::new(flags, scope, Environment::inherited(), console)
+    }
+
+    /// `inherited` holds the variables of this process.
+    pub(crate) fn new(
+        flags: &EnvironmentFlags,
+        scope: Scope,
+        inherited: Environment,
+        console: &Console,
+    ) -> Result<Self> {
+        let workspace = repository::workspace()?;
+        let json = JsonOverrides::read(flags)?;
+        console.add_secrets_in(json.iter());
+
+        let mut base = passed_on(&inherited);
+        base.set("WORKSPACE", &workspace);
+        base.remove("GPU_COUNT");
+        for (name, value) in json.iter() {
+            base.set(name, value);
+        }
+        let inputs = Inputs { flags: flags.clone(), inherited, workspace, json, base };
+        Ok(Self::with_inputs(scope, Rc::new(inputs), console))
+    }
+
+    /// The spec of another scope, under the same flags.
+    pub(super) fn for_scope(&self, scope: Scope, console: &Console) -> Self {
+        Self::with_inputs(scope, Rc::clone(&self.inputs), console)
+    }
+
+    /// A mistake in the variables is kept for [`Self::before_setup`] to return. That way the
+    /// secrets of every scope are masked before an error from any of them can quote one.
+    fn with_inputs(scope: Scope, inputs: Rc<Inputs>, console: &Console) -> Self {
+        let variables = inputs.base.clone();
+        let base = ResolvedEnv { variables, declared: HashSet::new(), phase: Phase::BeforeSetup };
+        let mut spec = Self { scope, inputs, before_setup: Ok(base) };
+        spec.before_setup = spec.before_setup_for(None);
+        if let Ok(env) = &spec.before_setup {
+            console.add_secrets_in(env.variables.iter());
+        }
+        spec
+    }
+
+    /// The suite's name with its variant, which is empty for the whole run.
+    pub(crate) fn title(&self) -> String {
+        self.scope.title()
+    }
+
+    pub(crate) fn workspace(&self) -> &Path {
+        &self.inputs.workspace
+    }
+
+    pub(crate) fn json_overrides(&self) -> &JsonOverrides {
+        &self.inputs.json
+    }
+
+    /// The variables of this process that steps and tests get too.
+    pub(crate) fn inherited(&self) -> Environment {
+        passed_on(&self.inputs.inherited)
+    }
+
+    /// What every environment starts from: [`Self::inherited`], `WORKSPACE` and the JSON overrides.
+    pub(crate) fn base(&self) -> &Environment {
+        &self.inputs.base
+    }
+
+    /// The variables that are known before anything is activated or set up.
+    pub(crate) fn before_setup(&self) -> Result<&ResolvedEnv> {
+        self.before_setup.as_ref().map_err(Clone::clone)
+    }
+
+    /// As [`Self::before_setup`], with a step's own `env` on top.
+    pub(super) fn before_setup_for(&self, step: Option<StepSpec<'_>>) -> Result<ResolvedEnv> {
+        self.apply(self.base().clone(), &StepExports::default(), step, Phase::BeforeSetup)
+    }
+
+    /// Applies to `variables` the file's `env` maps with the steps' exports between them, then the
+    /// `env` of `step`, and then `prepend`.
+    pub(crate) fn apply(
+        &self,
+        mut variables: Environment,
+        exports: &StepExports<'_>,
+        step: Option<StepSpec<'_>>,
+        phase: Phase,
+    ) -> Result<ResolvedEnv> {
+        let mut maps = EnvMaps::default();
+        for level in self.scope.shared_levels() {
+            maps.add_map(level.env);
+        }
+        maps.add_literals(exports.earlier.iter().copied());
+        for level in self.scope.suite_levels() {
+            maps.add_map(level.env);
+        }
+        maps.add_literals(exports.own.iter().copied());
+        maps.add_map(step.and_then(|step| step.keys.env.as_ref()));
+
+        let mut declared = HashSet::new();
+        for (name, _) in self.inputs.json.iter() {
+            maps.ignore_in_file(name);
+            declared.insert(name.clone());
+        }
+        let path = &self.scope.path;
+        for (name, value) in maps.resolve(Resolver { path, variables: &variables, phase })? {
+            variables.set(&name, value);
+            declared.insert(name);
+        }
+        for (name, entries) in &exports.activation_entries {
+            let list = variables.get(name).unwrap_or_default();
+            variables.prepend(name, entries.iter().filter(|entry| !has_entry(&list, entry)));
+        }
+        for (name, list) in self.scope.prepend() {
+            let folders = Resolver { path, variables: &variables, phase }.file_names(list)?;
+            variables.prepend(name, folders);
+            let place = format!("{}: `prepend`", path.display());
+            config::check_variable(name, &variables.get(name).unwrap_or_default(), &place)?;
+            declared.insert(name.into());
+        }
+        variables.prepend("PATH", exports.paths.iter().rev());
+        Ok(ResolvedEnv { variables, declared, phase })
+    }
+
+    /// The folder that the tests run in.
+    pub(crate) fn directory(&self, env: &ResolvedEnv) -> Result<PathBuf> {
+        let named = self.resolver(env).folder(self.scope.get(|keys| keys.working_directory))?;
+        Ok(named.unwrap_or_else(|| self.workspace().into()))
+    }
+
+    /// Reads the file's values with the variables of `env`.
+    pub(super) fn resolver<'a>(&'a self, env: &'a ResolvedEnv) -> Resolver<'a> {
+        Resolver { path: &self.scope.path, variables: &env.variables, phase: env.phase }
+    }
+}
+
+/// Leaves out the tokens and the inputs that are meant for gpu-test alone.
+fn passed_on(inherited: &Environment) -> Environment {
+    inherited
+        .iter()
+        .filter(|(name, _)| !gpu_test_ci::is_withheld(&name.to_string_lossy()))
+        .collect()
+}

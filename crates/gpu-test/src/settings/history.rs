@@ -1,0 +1,52 @@
+//! Where the history comes from: a file, the Actions cache, or a plan.
+
+use std::path::PathBuf;
+
+use gpu_test_env::Environment;
+
+use crate::base::error::Result;
+use crate::base::values;
+use crate::cli::HistoryFlag;
+use crate::config::{Config, Phase, Resolver};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum HistoryLocation {
+    Nowhere,
+    File(PathBuf),
+    /// The GitHub Actions cache, if this job has one.
+    ActionsCache,
+}
+
+impl HistoryLocation {
+    /// The key expands with the inherited variables alone, so that `run`, `plan` and `merge` agree.
+    pub(crate) fn resolve(flag: &HistoryFlag, config: &Config) -> Result<Self> {
+        if let Some(path) = &flag.file {
+            return Ok(Self::File(path.clone()));
+        }
+        let variables = &Environment::inherited();
+        let file = Resolver { path: &config.whole.path, variables, phase: Phase::Final };
+        let text = file.file_name(config.whole.get_top(|keys| &keys.history))?;
+        let Some(text) = text.filter(|text| !text.is_empty()) else {
+            return Ok(Self::ActionsCache);
+        };
+        Ok(match values::boolean(&text) {
+            Ok(true) => Self::ActionsCache,
+            Ok(false) => Self::Nowhere,
+            Err(_) => Self::File(text.into()),
+        })
+    }
+}
+
+/// The plan that a job belongs to. It names the history that all of its jobs must use.
+pub(crate) enum PlanSource {
+    File(PathBuf),
+    /// The plan's own text, from the Action's input `plan`.
+    Input(String),
+}
+
+impl PlanSource {
+    /// `--plan` outranks the Action's input.
+    pub(crate) fn new(flag: Option<&PathBuf>, input: Option<&String>) -> Option<Self> {
+        flag.cloned().map(Self::File).or_else(|| input.cloned().map(Self::Input))
+    }
+}

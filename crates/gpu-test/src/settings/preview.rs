@@ -1,0 +1,97 @@
+//! A suite's command, folder and interpreter in words, for `--dry-run`. A value that needs a variable
+//! from set-up is shown as it is written.
+
+use std::path::Path;
+
+use gpu_test_runner::Work;
+
+use super::env::EnvSpec;
+use super::suite::SuiteSpec;
+use crate::base::error::{Fault, OrFail, Result};
+use crate::base::os;
+use crate::config::{Value, WorkKey};
+
+impl SuiteSpec {
+    /// One line for each command that the suite would start. `work` has the script files that this
+    /// shard runs, and `quote` makes a shell word of an expanded argument.
+    pub(crate) fn preview_commands(
+        &self,
+        work: &Work,
+        quote: impl Fn(&str) -> String,
+    ) -> Result<Vec<String>> {
+        let scope = &self.env.scope;
+        let variables = &self.env.before_setup()?.variables;
+        let words = |value: Option<&Value>| -> Result<Vec<String>> {
+            let words =
+                os::split_words(value.map_or("", |value| &value.value)).or_fail(Fault::Usage)?;
+            let expanded = |word: String| variables.expand(&word).map_or(word, |text| quote(&text));
+            Ok(words.into_iter().map(expanded).collect())
+        };
+        let launcher = words(scope.get_own(|keys| &keys.launcher))?;
+        let args = words(scope.get_own(|keys| &keys.args))?;
+        let line = |parts: &[&[String]]| [&launcher[..], &parts.concat()].concat().join(" ");
+        Ok(match (scope.work()?, work) {
+            (WorkKey::Pytest(own), _) => {
+                let given: Vec<_> = self.args.pytest_args.iter().map(|word| quote(word)).collect();
+                vec![line(&[&["pytest".into()], &words(own)?, &args, &given])]
+            }
+            (WorkKey::Script(_), Work::Scripts(files)) if !files.is_empty() => {
+                files.iter().map(|file| line(&[&[quote(&file.to_string_lossy())], &args])).collect()
+            }
+            (WorkKey::Script(patterns), _) => patterns
+                .iter()
+                .map(|pattern| line(&[std::slice::from_ref(&pattern.value), &args]))
+                .collect(),
+            (WorkKey::Run(command), _) => vec![line(&[&[command.into()]])],
+        })
+    }
+}
+
+impl EnvSpec {
+    /// The configuration's path, which is empty if there is no file.
+    pub(crate) fn config_path(&self) -> &Path {
+        &self.scope.path
+    }
+
+    pub(crate) fn platform(&self) -> Option<&str> {
+        self.inputs.flags.platform.as_deref()
+    }
+
+    pub(crate) fn preview_folder(&self) -> Result<String> {
+        let env = self.before_setup()?;
+        Ok(match self.scope.get(|keys| keys.working_directory) {
+            Some(named) if self.resolver(env).folder(Some(named))?.is_none() => {
+                format!("{}, which set-up has to provide", named.value)
+            }
+            _ => self.directory(env)?.display().to_string(),
+        })
+    }
+
+    pub(crate) fn preview_python(&self) -> Result<String> {
+        let env = self.before_setup()?;
+        let file = self.resolver(env);
+        let flags = &self.inputs.flags;
+        let named = |flag: &Option<String>, key: Option<&Value>| -> Result<Option<String>> {
+            let key = file.file_name(key)?.or(key.map(|key| key.value.clone()));
+            Ok(flag.clone().or(key).filter(|name| !name.is_empty()))
+        };
+        let python_key = self.scope.get(|keys| keys.python);
+        let python = named(&flags.python, python_key)?;
+        let conda = named(&flags.conda, self.scope.get(|keys| keys.conda))?;
+        let venv = named(&flags.venv, self.scope.get(|keys| keys.venv))?;
+        let activated = venv.map(|folder| format!("the virtual environment {folder}"));
+        let activated = activated.or(conda.map(|name| format!("the conda environment {name}")));
+        let awaits_variable =
+            flags.python.is_none() && python_key.is_some() && file.file_name(python_key)?.is_none();
+        let found = self.interpreter(env).ok().filter(|_| !awaits_variable);
+        Ok(match (activated, python, found) {
+            (Some(activated), Some(python), _) => format!("{python}, in {activated}"),
+            (Some(activated), None, _) => format!("that of {activated}"),
+            (None, _, Some(found)) => {
+                format!("{} {}", found.program.display(), found.args.join(" "))
+            }
+            (None, Some(python), None) => format!("{python}, which set-up has to provide"),
+            (None, None, None) => "none yet".into(),
+        })
+    }
+}

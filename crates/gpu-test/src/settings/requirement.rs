@@ -1,0 +1,117 @@
+//! What a suite needs, from the flags and each level's `require`.
+
+use std::time::Duration;
+
+use gpu_test_probe::{Hardware, packages};
+use indexmap::IndexMap;
+use indicatif::BinaryBytes;
+
+use super::env::{EnvSpec, ResolvedEnv};
+use crate::base::error::Result;
+use crate::base::values::{self, FailOrSkip};
+use crate::base::{requirement_values as parsers, words};
+use crate::cli::RequireFlags;
+use crate::config::{Require, Resolver, Value};
+
+#[derive(Clone)]
+pub(crate) struct Requirement {
+    pub(crate) hardware: Hardware,
+    /// How long to wait for GPUs that another job is using.
+    pub(crate) wait: Duration,
+    pub(crate) commands: Vec<String>,
+    pub(crate) packages: packages::Requirements,
+    /// Whether a suite that lacks something is skipped, rather than failed.
+    pub(crate) skips_if_unmet: bool,
+    /// The packages whose versions a flag asks for. `unmet: skip` does not excuse these.
+    pub(crate) versions_from_flags: Vec<String>,
+}
+
+impl Requirement {
+    /// A flag replaces a single value of the file, and adds to a list.
+    pub(crate) fn resolve(flags: &RequireFlags, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Self> {
+        let file = spec.resolver(env);
+        let maps: Vec<_> = spec.scope.levels().filter_map(|level| level.require).collect();
+        let value = |key: fn(&Require) -> &Option<Value>| {
+            maps.iter().rev().find_map(|map| key(map).as_ref())
+        };
+        let list = |key: fn(&Require) -> Option<&[Value]>| {
+            maps.iter().rev().find_map(|map| key(map)).unwrap_or_default()
+        };
+
+        let mut hardware = Hardware::default();
+        let gpus = flags.gpus.or(file.parse(value(|keys| &keys.gpus), values::count)?);
+        hardware.gpus = gpus.map(|count| count as usize);
+        let free_memory = file.parse(value(|keys| &keys.free_memory), parsers::size)?;
+        hardware.free_memory = flags.free_memory.or(free_memory);
+        let capability = file.parse(value(|keys| &keys.compute_capability), parsers::capability)?;
+        hardware.compute_capability = flags.compute_capability.or(capability);
+
+        let mut flag_versions = flags.version_of.clone();
+        flag_versions.extend(flags.versions.torch_ver.clone().map(|torch| ("torch".into(), torch)));
+        flag_versions.extend(flags.versions.cuda_ver.clone().map(|cuda| ("cuda".into(), cuda)));
+        let mut versions = versions(&maps, file)?;
+        versions.extend(flag_versions.clone());
+
+        let mut packages = packages::Requirements::default();
+        packages.versions = versions.into_iter().collect();
+        packages.imports =
+            file.parse_each(list(|keys| keys.imports.as_deref()), parsers::module)?;
+        packages.imports.extend_from_slice(&flags.imports);
+        packages.symbols =
+            file.parse_each(list(|keys| keys.symbols.as_deref()), parsers::symbol)?;
+        packages.symbols.extend_from_slice(&flags.symbols);
+        packages.presets = file.parse_each(list(|keys| keys.preset.as_deref()), parsers::preset)?;
+        packages.presets.extend_from_slice(&flags.presets);
+        let timeout = file.parse(value(|keys| &keys.timeout), values::time_limit)?;
+        packages.timeout = flags.timeout.or(timeout).unwrap_or(packages.timeout);
+        let commands = file.parse_each(list(|keys| keys.commands.as_deref()), parsers::command)?;
+
+        // These two keys decide what happens before set-up, and so cannot wait for its variables.
+        let wait = file.strict().parse(value(|keys| &keys.wait), values::time)?;
+        let unmet = file.strict().parse(value(|keys| &keys.unmet), values::choice)?;
+        Ok(Self {
+            hardware,
+            wait: flags.wait.or(wait).unwrap_or_default(),
+            commands: [commands, flags.commands.clone()].concat(),
+            packages,
+            skips_if_unmet: unmet == Some(FailOrSkip::Skip),
+            versions_from_flags: flag_versions.into_iter().map(|(name, _)| name).collect(),
+        })
+    }
+
+    /// A few words for each thing that is required.
+    pub(crate) fn describe(&self) -> Vec<String> {
+        let Self { hardware, packages, .. } = self;
+        let mut items = Vec::new();
+        if hardware.count() > 0 {
+            items.push(words::count(hardware.count(), "GPU"));
+            items.extend(hardware.free_memory.map(|bytes| format!("{} free", BinaryBytes(bytes))));
+            let capability = hardware.compute_capability.map(String::from);
+            items.extend(capability.map(|capability| format!("compute capability {capability}")));
+        }
+        items.extend(self.commands.iter().map(|name| format!("the command {name}")));
+        items.extend(packages.versions.iter().map(|(name, wanted)| format!("{name} {wanted}")));
+        items.extend(packages.imports.iter().map(|module| format!("the module {module}")));
+        items.extend(packages.symbols.iter().map(|(module, name)| format!("{module}:{name}")));
+        items.extend(packages.presets.iter().map(|preset| format!("a whole {preset:?}")));
+        items
+    }
+}
+
+/// Merges the `versions` of all levels. An empty version requires nothing, which is how a suite opts
+/// out of the top level's.
+fn versions(maps: &[&Require], file: Resolver<'_>) -> Result<IndexMap<String, String>> {
+    let mut written = IndexMap::new();
+    for (name, value) in maps.iter().flat_map(|map| &map.versions).flatten() {
+        let invalid = |hint| file.error(value, format!("invalid name `{name}`")).with_hint(hint);
+        written.insert(parsers::package(name).map_err(invalid)?, value);
+    }
+    let mut versions = IndexMap::new();
+    for (name, value) in written {
+        if file.text(Some(value))?.is_some_and(|text| !text.is_empty()) {
+            versions
+                .extend(file.parse(Some(value), parsers::version)?.map(|version| (name, version)));
+        }
+    }
+    Ok(versions)
+}

@@ -1,0 +1,182 @@
+//! The settings of `gpu-test run` that apply to all suites together.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use gpu_test_env::Environment;
+use gpu_test_report::Suite;
+use gpu_test_runner::Shard;
+
+use super::cache::CacheSettings;
+use super::env::EnvSpec;
+use super::history::{HistoryLocation, PlanSource};
+use super::skip::{RepoPaths, SkipSettings};
+use super::suite::{SuiteSpec, result_entry};
+use crate::base::error::{Failure, Result};
+use crate::base::{values, words};
+use crate::cli::{RunArgs, Selection};
+use crate::config::{Config, Scope};
+use crate::console::Console;
+
+/// A run whose suites are chosen, but whose values are not yet read.
+///
+/// Resolving has three steps: [`Self::new`], [`Self::environments`] and [`RunSettings::resolve`].
+/// They are apart so that a run which stops at a mistake still does what it can. After the first,
+/// its report can name the suites; after the second, it can upload that report.
+pub(crate) struct RunSpec {
+    args: Rc<RunArgs>,
+    config: Config,
+    /// Each variant of each chosen suite, in the order that they run.
+    suites: Vec<Scope>,
+    pub(crate) history: HistoryLocation,
+}
+
+/// The environments of the whole run, and of each suite in order.
+pub(crate) struct RunEnvironments {
+    pub(crate) whole: EnvSpec,
+    suites: Vec<EnvSpec>,
+}
+
+/// Everything that a run goes by.
+pub(crate) struct RunSettings {
+    /// The results folder.
+    pub(crate) out: PathBuf,
+    /// The environment and the steps that come before all suites.
+    pub(crate) env: EnvSpec,
+    pub(crate) setup_script: Option<String>,
+    pub(crate) caches: Vec<CacheSettings>,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) fail_fast: bool,
+    pub(crate) skipping: SkipSettings,
+    pub(crate) shard: Option<Shard>,
+    pub(crate) plan: Option<PlanSource>,
+    /// In the order that they run, which is also their order in the results.
+    pub(crate) suites: Vec<SuiteSpec>,
+}
+
+impl RunSpec {
+    pub(crate) fn new(args: RunArgs, config: Config) -> Result<Self> {
+        let mut suites = Vec::new();
+        for name in select(&config.suite_names(), &args.selection)? {
+            suites.extend(config.suite(name)?.variants()?);
+        }
+        let history = HistoryLocation::resolve(&args.history, &config)?;
+        Ok(Self { args: Rc::new(args), config, suites, history })
+    }
+
+    /// Whether this job is only a part of a run: one of several shards, or a job of a plan. If so,
+    /// `merge` is to judge the whole and upload it.
+    pub(crate) fn is_part(&self) -> bool {
+        is_planned(&self.args) || self.args.shard.as_ref().is_some_and(|shard| shard.count() > 1)
+    }
+
+    /// Whether the run is added to the history. A shard that did so would change how the shards that
+    /// start later divide the tests, so that is left to `merge`.
+    pub(crate) fn records_history(&self) -> bool {
+        self.args.shard.is_none()
+    }
+
+    /// The names of all suites in the file, chosen or not.
+    pub(crate) fn all_suite_names(&self) -> Vec<&str> {
+        self.config.suite_names()
+    }
+
+    /// The chosen suites as the results begin with them: labelled, and not yet run.
+    pub(crate) fn result_entries(&self) -> impl Iterator<Item = Suite> {
+        self.suites.iter().map(|scope| result_entry(&self.args, scope))
+    }
+
+    /// Also has `console` mask the secrets that the environments define. `inherited` holds the
+    /// variables of this process.
+    pub(crate) fn environments(
+        &self,
+        inherited: Environment,
+        console: &Console,
+    ) -> Result<RunEnvironments> {
+        let flags = &self.args.setup.environment;
+        let whole = EnvSpec::new(flags, self.config.whole.clone(), inherited, console)?;
+        let suites = self.suites.iter().map(|scope| whole.for_scope(scope.clone(), console));
+        Ok(RunEnvironments { suites: suites.collect(), whole })
+    }
+}
+
+impl RunSettings {
+    /// Reads every key of the run and of its suites, and fails for the first mistake.
+    pub(crate) fn resolve(spec: &RunSpec, environments: RunEnvironments) -> Result<Self> {
+        let RunEnvironments { whole: env, suites } = environments;
+        let args = &spec.args;
+        let file = env.resolver(env.before_setup()?).strict();
+        let deadline = file.parse(env.scope.get_top(|keys| &keys.deadline), values::time)?;
+        let fail_fast = file.parse(env.scope.get_top(|keys| &keys.fail_fast), values::boolean)?;
+        env.validate_steps()?;
+
+        let mut settings_files = vec![&*env.scope.path];
+        settings_files.extend(args.setup.script().map(Path::new));
+        settings_files.extend(args.setup.environment.env_file.iter().map(PathBuf::as_path));
+        Ok(Self {
+            out: args.out.clone(),
+            caches: CacheSettings::from_file(&env)?,
+            deadline: values::limit(args.deadline.or(deadline)),
+            fail_fast: args.fail_fast || fail_fast == Some(true),
+            skipping: SkipSettings {
+                base: args.base.clone(),
+                suites_are_named: !args.selection.include.is_empty(),
+                paths: RepoPaths::in_clone(&settings_files, Some(&args.out)),
+            },
+            shard: args.shard.clone(),
+            plan: PlanSource::new(args.plan.as_ref(), args.plan_text.as_ref()),
+            suites: suites
+                .into_iter()
+                .map(|env| SuiteSpec::new(env, args))
+                .collect::<Result<_>>()?,
+            setup_script: args.setup.script().map(String::from),
+            env,
+        })
+    }
+}
+
+fn is_planned(args: &RunArgs) -> bool {
+    args.plan.is_some() || args.plan_text.is_some()
+}
+
+/// The labels of the artifact in which a shard or a planned job hands its results to `merge`, or
+/// `None` for any other job. They come from the flags alone, since a job whose checkout failed has
+/// to report too.
+pub(crate) fn shard_artifact_labels(args: &RunArgs) -> Option<Vec<String>> {
+    if args.shard.is_none() && !is_planned(args) {
+        return None;
+    }
+    let labels = [&args.job, &args.setup.environment.platform, &args.device].into_iter().flatten();
+    let mut labels: Vec<_> = labels.chain(&args.selection.include).cloned().collect();
+    // The job's label is made of the matrix's values, which often include the other labels.
+    let job = args.job.as_deref().unwrap_or_default();
+    labels.retain(|label| label == job || !job.split([',', ' ']).any(|word| word == label));
+    labels
+        .extend(args.shard.as_ref().map(|shard| format!("{}of{}", shard.number(), shard.count())));
+    Some(labels)
+}
+
+/// Applies `-i`, `-x`, `-f` and `-l` to the suites of the file, which keep their order.
+pub(super) fn select<'a>(names: &[&'a str], selection: &Selection) -> Result<Vec<&'a str>> {
+    let position = |name: &String| {
+        names.iter().position(|known| known == name).ok_or_else(|| {
+            Failure::usage(format!("there is no suite `{name}`"))
+                .with_hint(words::suggest(name, "suites", names))
+        })
+    };
+    let positions = |list: &[String]| list.iter().map(position).collect::<Result<Vec<_>>>();
+    let include = positions(&selection.include)?;
+    let exclude = positions(&selection.exclude)?;
+    let first = selection.first.as_ref().map_or(Ok(0), position)?;
+    let last = selection.last.as_ref().map_or(Ok(names.len() - 1), position)?;
+
+    let is_chosen =
+        |index: &usize| (include.is_empty() || include.contains(index)) && !exclude.contains(index);
+    let chosen: Vec<_> = (first..=last).filter(is_chosen).map(|index| names[index]).collect();
+    if chosen.is_empty() {
+        let hint = format!("the suites, in order, are {}", names.join(", "));
+        return Err(Failure::usage("no suite is left to run").with_hint(hint));
+    }
+    Ok(chosen)
+}

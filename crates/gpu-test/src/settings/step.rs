@@ -1,0 +1,102 @@
+//! The entries of `setup`, and `--setup-script`.
+
+use std::path::Path;
+
+use gpu_test_env::Step;
+
+use super::env::{EnvSpec, ResolvedEnv};
+use crate::base::error::{Failure, Result};
+use crate::base::os::BASH_READS_CRLF;
+use crate::base::{text_file, values};
+use crate::config;
+
+/// One entry of `setup`. It is resolved just before it runs, since it may use what the steps before
+/// it have exported.
+#[derive(Clone, Copy)]
+pub(crate) struct StepSpec<'a> {
+    spec: &'a EnvSpec,
+    pub(super) keys: &'a config::Step,
+}
+
+/// A step that is ready to run.
+pub(crate) struct StepSettings {
+    pub(crate) title: String,
+    pub(crate) step: Step,
+    pub(crate) retries: u32,
+}
+
+impl EnvSpec {
+    /// A suite's own steps. For the whole run, the steps that come before all suites.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = StepSpec<'_>> {
+        self.scope.steps().map(|keys| StepSpec { spec: self, keys })
+    }
+
+    pub(crate) fn has_steps(&self) -> bool {
+        self.steps().next().is_some()
+    }
+
+    /// Fails for each mistake in the steps that shows before any of them has run.
+    pub(super) fn validate_steps(&self) -> Result<()> {
+        for step in self.steps() {
+            step.resolve(&self.before_setup_for(Some(step))?)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> StepSpec<'a> {
+    /// The step's commands, as they are written.
+    pub(crate) fn commands(self) -> &'a str {
+        &self.keys.run
+    }
+
+    pub(crate) fn resolve(self, env: &ResolvedEnv) -> Result<StepSettings> {
+        let Self { spec, keys } = self;
+        let file = spec.resolver(env);
+        let folder = file.folder(keys.working_directory.as_ref())?;
+        let mut settings =
+            StepSettings::new(&keys.run, folder.as_deref().unwrap_or(spec.workspace()));
+        settings.title = file.text(keys.name.as_ref())?.unwrap_or(settings.title);
+        settings.step.shell = file.words(keys.shell.as_ref())?;
+        settings.step.deadline = values::limit(file.parse(keys.deadline.as_ref(), values::time)?);
+        settings.retries = file.parse(keys.retries.as_ref(), values::count)?.unwrap_or(0);
+        Ok(settings)
+    }
+}
+
+impl StepSettings {
+    fn new(commands: &str, folder: &Path) -> Self {
+        let mut lines = commands.trim().lines();
+        let first = lines.next().unwrap_or_default();
+        let title = if lines.next().is_some() { format!("{first} …") } else { first.into() };
+        Self { title, step: Step::new(commands.replace("\r\n", "\n"), folder), retries: 0 }
+    }
+
+    /// The step for `--setup-script`, which holds either commands or the path of a file. A file runs
+    /// as `bash FILE` would run it, without the stricter options that steps get.
+    pub(crate) fn for_script(script: &str, workspace: &Path) -> Result<Self> {
+        if Path::new(script).is_file() {
+            // bash would append `\r` to each line's last argument.
+            if !BASH_READS_CRLF && has_windows_line_ends(script) {
+                let problem = format!("setup-script: `{script}` has Windows line ends (CRLF)");
+                return Err(
+                    Failure::usage(problem).with_hint("bash needs it saved with LF line ends")
+                );
+            }
+            let command = format!("bash -- {}", shell_words::quote(script));
+            return Ok(Self { title: script.into(), ..Self::new(&command, workspace) });
+        }
+        let looks_like_a_path =
+            script.contains(['/', '.']) && !script.contains([' ', '\n', '$', '=']);
+        if looks_like_a_path {
+            return Err(Failure::usage(format!("setup-script: there is no file `{script}`"))
+                .with_hint("paths start from the folder that gpu-test runs in"));
+        }
+        Ok(Self::new(script, workspace))
+    }
+}
+
+fn has_windows_line_ends(script: &str) -> bool {
+    let text = text_file::read(Path::new(script)).unwrap_or_default();
+    text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'))
+}

@@ -1,0 +1,169 @@
+//! The settings of one suite. A new key that the runner needs is resolved in
+//! [`SuiteSettings::resolve`].
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use gpu_test_report::Suite;
+use gpu_test_runner::{Isolation, Options, Work};
+
+use super::coverage::CoverageSettings;
+use super::env::{EnvSpec, ResolvedEnv};
+use super::probe::ProbeSettings;
+use super::requirement::Requirement;
+use super::skip::SkipRule;
+use super::work::{self, SuiteKind};
+use crate::base::error::Result;
+use crate::base::values::{self, FailOrSkip, Isolate, Order};
+use crate::cli::{RequireFlags, RunArgs};
+use crate::config::{Phase, Scope};
+use crate::repository;
+
+/// One suite of a run, or one variant of a suite, with all that is known of it before set-up.
+pub(crate) struct SuiteSpec {
+    pub(crate) name: String,
+    /// Such as `backend=gloo,init=file`.
+    pub(crate) variant: Option<String>,
+    /// The name with the variant, as reports print it.
+    pub(crate) title: String,
+    /// As `title`, with the labels of the job, the platform and the device.
+    pub(crate) labelled_title: String,
+    pub(crate) kind: SuiteKind,
+    pub(crate) env: EnvSpec,
+    pub(crate) skip_rule: SkipRule,
+    pub(crate) order: Order,
+    /// The settings as far as they can be known before set-up. A value that needs a variable from
+    /// set-up is missing here, and there is no interpreter yet.
+    pub(crate) before_setup: SuiteSettings,
+    pub(super) args: Rc<RunArgs>,
+}
+
+/// What a suite runs with, in one particular environment.
+pub(crate) struct SuiteSettings {
+    /// The pipeline adds what only it knows: the GPUs, the shard, the order and the run's deadline.
+    pub(crate) runner: Options,
+    pub(crate) requirement: Requirement,
+    /// `None` if the suite is not measured.
+    pub(crate) coverage: Option<CoverageSettings>,
+}
+
+impl SuiteSpec {
+    /// Reads every key of the suite, so that a mistake in the last suite neither waits for a long
+    /// build nor hides behind a skip.
+    pub(super) fn new(env: EnvSpec, args: &Rc<RunArgs>) -> Result<Self> {
+        let known = env.before_setup()?;
+        env.validate_steps()?;
+        let before_setup = SuiteSettings::resolve(args, &env, known)?;
+        ProbeSettings::resolve(&env, known)?;
+        let file = env.resolver(known).strict();
+        let skip_rule = SkipRule::for_run(&env.scope, file, &args.selection)?;
+        let order = file.parse(env.scope.get(|keys| keys.order), values::choice)?;
+        Ok(Self {
+            name: env.scope.name.clone(),
+            variant: env.scope.variant.clone(),
+            title: env.title(),
+            labelled_title: result_entry(args, &env.scope).title(),
+            kind: SuiteKind::of(&env.scope)?,
+            skip_rule,
+            order: args.order.or(order).unwrap_or(Order::Collected),
+            before_setup,
+            args: Rc::clone(args),
+            env,
+        })
+    }
+
+    /// The settings in `env`, which is the suite's environment once its set-up has run.
+    pub(crate) fn resolve(&self, env: &ResolvedEnv) -> Result<SuiteSettings> {
+        SuiteSettings::resolve(&self.args, &self.env, env)
+    }
+
+    /// The requirement alone. It is checked while the rest may not resolve yet, and a suite that it
+    /// skips need not have its files.
+    pub(crate) fn requirement(&self, env: &ResolvedEnv) -> Result<Requirement> {
+        requirement(&self.args, &self.env, env)
+    }
+}
+
+impl SuiteSettings {
+    fn resolve(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Self> {
+        let scope = &spec.scope;
+        let file = spec.resolver(env);
+        let mut runner = Options::new(PathBuf::new(), spec.directory(env)?);
+        runner.root = repository::root(spec.workspace()).into();
+        work::resolve(scope, file, &mut runner)?;
+        runner.pytest_args.extend_from_slice(&args.pytest_args);
+        if env.phase == Phase::Final {
+            set_interpreter(spec, env, &mut runner)?;
+        }
+        set_variables(spec, env, &mut runner);
+        runner.verbose = args.verbose;
+
+        let timeout = file.parse(scope.get(|keys| keys.timeout), values::time)?;
+        runner.timeout = values::limit(args.timeout.or(timeout));
+        let deadline = file.parse(scope.get_own(|keys| &keys.deadline), values::time)?;
+        runner.deadline = values::limit(deadline);
+        let retries = file.parse(scope.get(|keys| keys.retries), values::count)?;
+        runner.retries = args.retries.or(retries).unwrap_or(0);
+        if let Some(patterns) = scope.get(|keys| keys.quarantine) {
+            runner.quarantine =
+                patterns.iter().map(|pattern| pattern.value.trim().into()).collect();
+        }
+        let workers = file.parse(scope.get(|keys| keys.workers), values::workers)?;
+        runner.workers = args.workers.or(workers);
+        let share = file.parse(scope.get(|keys| keys.gpus_per_worker), values::share)?;
+        runner.gpus.per_worker = args.gpus_per_worker.or(share);
+        let too_few = file.parse(scope.get(|keys| keys.too_few_gpus), values::choice)?;
+        runner.gpus.fail_if_too_few = too_few == Some(FailOrSkip::Fail);
+        let isolate = file.parse(scope.get(|keys| keys.isolate), values::choice)?;
+        runner.isolation = match args.isolate.or(isolate) {
+            None | Some(Isolate::None) => Isolation::None,
+            Some(Isolate::File) => Isolation::File,
+            Some(Isolate::Test) => Isolation::Test,
+        };
+        runner.fork = file.parse(scope.get(|keys| keys.fork), values::boolean)?.unwrap_or(true);
+        runner.max_restarts = file.parse(scope.get(|keys| keys.max_restarts), values::count)?;
+
+        let requirement = requirement(args, spec, env)?;
+        Ok(Self { runner, requirement, coverage: CoverageSettings::resolve(args, spec, env)? })
+    }
+}
+
+/// The suite as the results begin with it: labelled, and not yet run.
+pub(super) fn result_entry(args: &RunArgs, scope: &Scope) -> Suite {
+    let mut suite = Suite::new(&scope.name);
+    suite.variant.clone_from(&scope.variant);
+    suite.shard = args.shard.as_ref().map(ToString::to_string);
+    suite.job.clone_from(&args.job);
+    suite.device.clone_from(&args.device);
+    suite.platform.clone_from(&args.setup.environment.platform);
+    suite
+}
+
+fn requirement(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Requirement> {
+    let flags = RequireFlags { versions: args.versions.clone(), ..RequireFlags::default() };
+    Requirement::resolve(&flags, spec, env)
+}
+
+fn set_interpreter(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) -> Result<()> {
+    let python = match spec.interpreter(env) {
+        // A shell command may need no Python at all.
+        Err(_) if matches!(runner.work, Work::Shell(_)) && !spec.names_python() => return Ok(()),
+        python => python?,
+    };
+    runner.python = python.program;
+    runner.python_args = python.args;
+    Ok(())
+}
+
+/// Gives the runner the difference between `env` and our own variables. A test's rerun command
+/// repeats only those that were declared, and not the dozens that an activation sets.
+fn set_variables(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) {
+    for (name, value) in env.variables.changes_since(&spec.inputs.inherited) {
+        let declared = name.to_str().filter(|name| env.declared.contains(*name));
+        match (value, declared.zip(value.and_then(|value| value.to_str()))) {
+            (_, Some((name, text))) => runner.env.push((name.into(), text.into())),
+            (Some(value), None) => runner.unlisted_env.push((name.into(), value.into())),
+            (None, None) => runner.removed_env.push(name.to_string_lossy().into()),
+        }
+    }
+}

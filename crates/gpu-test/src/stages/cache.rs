@@ -1,0 +1,91 @@
+//! Restores and saves the entries of `cache`. A cache only saves time, so every error here is a
+//! notice or a warning.
+
+use std::time::Duration;
+
+use gpu_test_upload::Error;
+use gpu_test_upload::cache::{self, Entry, Restored, Saved};
+use indicatif::DecimalBytes;
+
+use crate::console::Console;
+use crate::host;
+use crate::settings::CacheSettings;
+
+pub(crate) struct Caches {
+    service: cache::Caches,
+    /// The entries that the service does not have yet, each with its title for the log. Their keys
+    /// are worked out once, since set-up may change the files that they are hashed from.
+    unsaved: Vec<(String, Entry)>,
+}
+
+impl Caches {
+    /// Returns `None` if there is nothing to cache, or if this job has no cache service.
+    pub(crate) fn open(
+        caches: &[CacheSettings],
+        stall_limit: Option<Duration>,
+        console: &Console,
+    ) -> Option<Self> {
+        if caches.is_empty() {
+            return None;
+        }
+        let mut service = match cache::Caches::detect(host::variable) {
+            Ok(service) => service,
+            Err(error) => {
+                log("Caches", Err(error), "not used", console);
+                return None;
+            }
+        };
+        if let Some(limit) = stall_limit {
+            service = service.stall_limit(limit);
+        }
+        let mut unsaved = Vec::new();
+        for cache in caches {
+            let title = format!("Cache of {}", cache.paths.join(", "));
+            match cache.entry() {
+                Ok(entry) => unsaved.push((title, entry)),
+                Err(error) => log(&title, Err(error), "not used, for want of a key", console),
+            }
+        }
+        Some(Self { service, unsaved })
+    }
+
+    pub(crate) async fn restore(&mut self, console: &Console) {
+        let _lap = console.time("Cache restore");
+        for (title, entry) in std::mem::take(&mut self.unsaved) {
+            let outcome = Box::pin(self.service.restore(&entry)).await;
+            let is_current = matches!(outcome, Ok(Restored::Exact));
+            let outcome = outcome.map(|restored| match restored {
+                Restored::Exact => format!("restored from {}", entry.key()),
+                Restored::Older(key) => format!("restored from an older key, {key}"),
+                _ => format!("nothing is stored for {}", entry.key()),
+            });
+            log(&title, outcome, "not restored", console);
+            if !is_current {
+                self.unsaved.push((title, entry));
+            }
+        }
+    }
+
+    pub(crate) async fn save(self, console: &Console) {
+        for (title, entry) in self.unsaved {
+            let outcome = Box::pin(self.service.save(&entry)).await.map(|saved| match saved {
+                Saved::Stored(size) => format!("saved {} as {}", DecimalBytes(size), entry.key()),
+                _ => format!("{} is saved already, or another job is saving it", entry.key()),
+            });
+            log(&title, outcome, "not saved", console);
+        }
+    }
+}
+
+/// Logs what was done, or else `consequence` and the error that led to it.
+fn log(title: &str, outcome: Result<String, Error>, consequence: &str, console: &Console) {
+    match outcome {
+        Ok(done) => console.notice(&format!("{title}: {done}")),
+        Err(Error::Unavailable(why)) => {
+            console.notice(&format!("{title}: {consequence}, since {why}"));
+        }
+        Err(error) => {
+            console.warning(&format!("{title}: {consequence}: {:#}", anyhow::Error::new(error)));
+        }
+    }
+}

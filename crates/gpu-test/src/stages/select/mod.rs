@@ -1,0 +1,81 @@
+//! Decides, before any set-up, which suites this job runs, what part of each, and in what order.
+
+mod shards;
+mod skip;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gpu_test_changes::Changes;
+use gpu_test_runner::Options;
+
+pub(crate) use self::shards::ShardShare;
+pub(crate) use self::skip::{Decision, decide, reason_for_skipping_all};
+use crate::base::values::Order;
+use crate::console::Console;
+use crate::repository::changes;
+use crate::settings::{RunSettings, SuiteSpec};
+use crate::store::{History, SuiteHistory};
+
+/// A suite, with all that has been decided about it.
+pub(crate) struct SelectedSuite<'a> {
+    /// The suite's position in the run, and in its results.
+    pub(crate) index: usize,
+    pub(crate) spec: &'a SuiteSpec,
+    pub(crate) history: Option<&'a SuiteHistory>,
+    pub(crate) decision: Decision,
+    /// `None` unless this job is a shard.
+    pub(crate) share: Option<ShardShare>,
+}
+
+/// Returns one entry for each suite of the run, the skipped ones too.
+pub(crate) async fn select<'a>(
+    settings: &'a RunSettings,
+    history: &'a History,
+    console: &Console,
+) -> Vec<SelectedSuite<'a>> {
+    let rules: Vec<_> = settings.suites.iter().map(|suite| &suite.skip_rule).collect();
+    let decisions = decide(&rules, &settings.skipping, console).await;
+    let mut suites = Vec::new();
+    for (index, (spec, decision)) in settings.suites.iter().zip(decisions).enumerate() {
+        let history = history.suite((spec.env.platform(), &spec.name, spec.variant.as_deref()));
+        suites.push(SelectedSuite { index, spec, history, decision, share: None });
+    }
+    if let Some(shard) = &settings.shard {
+        shards::assign(shard, &mut suites);
+    }
+    suites
+}
+
+/// The changed files, from the repository's root, which `order: likely-failures` runs early. With
+/// nothing to compare with, the list is empty.
+pub(crate) async fn changed_files(base: Option<&str>, console: &Console) -> Vec<String> {
+    match changes::files(base, None, console).await {
+        Changes::Known(list) => list.files.into_iter().map(|file| file.path).collect(),
+        Changes::Unknown(reason) => {
+            console.notice(&format!("No file counts as changed for `order`: {reason}"));
+            Vec::new()
+        }
+    }
+}
+
+impl SelectedSuite<'_> {
+    /// Sets the order of the tests and this shard's part of them in `options`. Returns whether that
+    /// leaves anything to run.
+    pub(crate) fn apply(&self, changed_files: &[String], options: &mut Options) -> bool {
+        options.durations = self.durations();
+        if self.spec.order == Order::LikelyFailures {
+            let failed = self.history.into_iter().flat_map(SuiteHistory::failed_last);
+            options.first_tests = failed.map(String::from).collect();
+            options.first_files =
+                changed_files.iter().map(|path| options.root.join(path)).collect();
+        }
+        self.share.as_ref().is_none_or(|share| share.apply(options))
+    }
+
+    /// How long each test took in earlier runs.
+    fn durations(&self) -> BTreeMap<String, Duration> {
+        let recorded = self.history.into_iter().flat_map(SuiteHistory::durations);
+        recorded.map(|(id, seconds)| (id.to_owned(), Duration::from_secs_f64(seconds))).collect()
+    }
+}

@@ -1,0 +1,161 @@
+//! Uploads GitHub artifacts: the one that `upload.artifact` asks for, and a shard's results.
+
+use std::env;
+use std::path::Path;
+use std::time::Duration;
+
+use gpu_test_report::Results;
+use gpu_test_upload::artifact::{Artifacts, Upload, Uploaded};
+use gpu_test_upload::{Error, Folders};
+use indicatif::DecimalBytes;
+
+use super::{Extent, Outcome, Source};
+use crate::base::error::{Failure, Fault, Result};
+use crate::base::{values, words};
+use crate::context::Context;
+use crate::host;
+use crate::settings::{ArtifactSettings, Phase, Service, UploadSpec};
+use crate::store::artifact_names::{self, FILES_PREFIX, MERGE_PREFIX, RUN_PREFIX};
+
+/// GitHub kills a cancelled step after 7 s. The upload of a shard's results gets this much of that.
+const TIME_AFTER_CANCEL: Duration = Duration::from_secs(2);
+
+/// Fails for a name or a pattern that GitHub would refuse. Nothing is read or sent.
+pub(super) fn validate(spec: &UploadSpec) -> Result<()> {
+    let mut settings = ArtifactSettings::default();
+    spec.artifact(&mut settings, Phase::BeforeSetup)?;
+    let name = settings.name.as_deref().unwrap_or(RUN_PREFIX);
+    prepare(&settings, name, Path::new(".")).map(drop).map_err(failure)
+}
+
+/// `settings` has what the flags set. The rest comes from the file.
+pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) -> Result<Outcome> {
+    // After a failed set-up its log is worth uploading, even without a name that set-up was to provide.
+    let phase = if source.ran_no_test() { Phase::BeforeSetup } else { Phase::Final };
+    source.spec.artifact(&mut settings, phase)?;
+    let mut labels = Vec::new();
+    if let Some(suite) = source.results.and_then(|results| results.suites.first()) {
+        labels.extend(
+            [&suite.job, &suite.platform, &suite.device, &suite.shard]
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
+    }
+    let default_name = match source.extent {
+        Extent::WholeRun => artifact_names::default(RUN_PREFIX, &labels),
+        Extent::Part if settings.paths.as_ref().is_none_or(Vec::is_empty) => {
+            return Ok(Outcome::skipped(
+                Service::Artifact,
+                "`merge` uploads the results of all parts",
+            ));
+        }
+        // All parts read the same `name`, and only one of them could have it. So it becomes a prefix.
+        Extent::Part => artifact_names::default(
+            settings.name.take().as_deref().unwrap_or(FILES_PREFIX),
+            &labels,
+        ),
+        Extent::Merged { .. } => artifact_names::default(MERGE_PREFIX, &[]),
+    };
+    upload(&settings, &default_name, source.out).await
+}
+
+/// Uploads the results of a shard or a planned job, for `merge` to find. This is tried even after a
+/// signal, so that `merge` can tell a cancelled part from a lost one.
+pub(crate) async fn send_part(
+    labels: &[String],
+    results: &Results,
+    out: &Path,
+    context: &Context,
+) -> Result<()> {
+    let name =
+        artifact_names::default(&artifact_names::part_prefix(results.attempt.unwrap_or(1)), labels);
+    let settings = ArtifactSettings::default();
+    let uploading = Box::pin(upload(&settings, &name, out));
+    let outcome = if context.cancel.is_cancelled() {
+        let Ok(outcome) = tokio::time::timeout(TIME_AFTER_CANCEL, uploading).await else {
+            return Ok(());
+        };
+        outcome
+    } else {
+        context.cancellable(uploading).await
+    };
+    match outcome? {
+        Outcome::Sent(line) => context.console.notice(&line),
+        // On GitHub Enterprise Server, a later step has to upload the folder.
+        Outcome::Skipped(line) | Outcome::NothingMatched(line) => {
+            context.console.warning(&format!("{line}; `merge` needs {}", out.display()));
+        }
+    }
+    Ok(())
+}
+
+/// For a required artifact, patterns that match nothing are a failure.
+pub(super) fn must_match(outcome: Outcome) -> Result<Outcome> {
+    match outcome {
+        Outcome::NothingMatched(line) => Err(Failure::new(Fault::Infrastructure, line)),
+        outcome => Ok(outcome),
+    }
+}
+
+async fn upload(settings: &ArtifactSettings, default_name: &str, out: &Path) -> Result<Outcome> {
+    let sending = async {
+        let upload = prepare(settings, settings.name.as_deref().unwrap_or(default_name), out)?;
+        let mut service = Artifacts::detect(host::variable)?;
+        if let Some(limit) = values::limit(settings.stall_limit) {
+            service = service.stall_limit(limit);
+        }
+        match service.upload(&upload).await {
+            // A reusable workflow or a composite action gets the same default name at each call.
+            Err(Error::NameTaken(_)) if settings.name.is_none() => {
+                service
+                    .upload(&prepare(settings, &artifact_names::instead_of(default_name), out)?)
+                    .await
+            }
+            outcome => outcome,
+        }
+    };
+    match sending.await {
+        Ok(uploaded) => Ok(Outcome::Sent(describe(&uploaded))),
+        Err(error @ Error::Unavailable(_)) => {
+            Ok(Outcome::Skipped(format!("No artifact is uploaded: {error}")))
+        }
+        Err(error @ Error::NoFiles(_)) => {
+            Ok(Outcome::NothingMatched(format!("no artifact is uploaded: {error}")))
+        }
+        Err(error) => Err(failure(error)),
+    }
+}
+
+/// With no `paths` the artifact is the whole of `out`, its hidden files too.
+fn prepare(settings: &ArtifactSettings, name: &str, out: &Path) -> Result<Upload, Error> {
+    let mut upload = match settings.paths.as_deref().unwrap_or_default() {
+        [] => Upload::of_folder(name, out)?,
+        paths => Upload::new(name, paths, &Folders::new(".", env::home_dir()))?,
+    };
+    upload.retention_days = settings.retention_days;
+    Ok(upload)
+}
+
+fn describe(Uploaded { name, files, size, renamed, .. }: &Uploaded) -> String {
+    let note = renamed
+        .first()
+        .map(|first| format!("; {} renamed to suit GitHub, such as {first}", renamed.len()));
+    let files = words::count(*files, "file");
+    format!(
+        "Uploaded artifact `{name}`: {files}, {}{}",
+        DecimalBytes(*size),
+        note.unwrap_or_default()
+    )
+}
+
+fn failure(error: Error) -> Failure {
+    let failure = match error {
+        Error::Invalid { .. } => Failure::of(Fault::Usage, error),
+        Error::NameTaken(_) => Failure::of(Fault::Usage, error).with_hint(
+            "all jobs of a run share the names; add the matrix values, or leave the name out",
+        ),
+        _ => Failure::of(Fault::Infrastructure, error),
+    };
+    failure.prefixed("cannot upload the artifact")
+}

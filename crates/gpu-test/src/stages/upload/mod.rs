@@ -1,0 +1,197 @@
+//! Sends a results folder to the services that `upload` names.
+//!
+//! Each service has a file here, a variant of `Service` and a method of `UploadSpec` in `settings/`,
+//! and its protocol in `gpu-test-upload`.
+
+pub(crate) mod artifact;
+pub(crate) mod codecov;
+mod codecov_target;
+pub(crate) mod flagcicd;
+
+use std::path::Path;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use gpu_test_report::{Results, Status};
+
+use crate::base::error::{Failure, Result};
+use crate::base::values::UploadWhen;
+use crate::console::Console;
+use crate::settings::{
+    ArtifactSettings, CodecovSettings, EnvSpec, FlagcicdSettings, Phase, ResolvedEnv, RunSpec,
+    Service, UploadPolicy, UploadSpec,
+};
+
+/// What a results folder holds. Only a whole run's coverage goes to a service, which would take that
+/// of a part for the commit's.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    WholeRun,
+    /// One shard, or one job of a plan.
+    Part,
+    /// What `merge` wrote. It is not whole if a part is missing, or the parts do not fit together.
+    Merged {
+        is_whole: bool,
+    },
+}
+
+impl Extent {
+    pub(crate) fn of_run(spec: &RunSpec) -> Self {
+        if spec.is_part() { Self::Part } else { Self::WholeRun }
+    }
+}
+
+/// What an upload starts from.
+pub(crate) struct Source<'a> {
+    pub(crate) out: &'a Path,
+    /// `None` if no run has written to `out`.
+    pub(crate) results: Option<&'a Results>,
+    pub(crate) extent: Extent,
+    pub(crate) spec: &'a UploadSpec,
+}
+
+impl Source<'_> {
+    /// Whether the run stopped before its tests, so that a missing coverage report is to be expected.
+    fn ran_no_test(&self) -> bool {
+        self.results.is_some_and(|results| {
+            results.status != Status::Passed && results.tests().next().is_none()
+        })
+    }
+}
+
+/// How an upload ended, if it did not fail. Each variant holds a line for the log.
+pub(crate) enum Outcome {
+    Sent(String),
+    /// The service is not available here, or there is nothing to send.
+    Skipped(String),
+    /// An artifact's patterns match no file.
+    NothingMatched(String),
+}
+
+impl Outcome {
+    fn skipped(service: Service, why: &str) -> Self {
+        Self::Skipped(format!("{}: skipped, since {why}", service.name()))
+    }
+
+    pub(crate) fn show(&self, console: &Console) {
+        match self {
+            Self::Sent(line) | Self::Skipped(line) => console.notice(line),
+            Self::NothingMatched(line) => console.warning(line),
+        }
+    }
+}
+
+/// The uploads that the file asks for.
+pub(crate) struct Uploads {
+    spec: UploadSpec,
+    policies: Vec<UploadPolicy>,
+    extent: Extent,
+}
+
+impl Uploads {
+    /// Fails for each mistake that shows before set-up. Returns `None` if the file asks for no upload.
+    pub(crate) fn new(whole: &EnvSpec, extent: Extent) -> Result<Option<Self>> {
+        let spec = UploadSpec::new(whole)?;
+        let policies = spec.policies()?;
+        for policy in &policies {
+            match policy.service {
+                Service::Artifact => artifact::validate(&spec)?,
+                Service::Codecov => {
+                    spec.codecov(&mut CodecovSettings::default(), Phase::BeforeSetup)?;
+                }
+                Service::Flagcicd => {
+                    spec.flagcicd(&mut FlagcicdSettings::default(), Phase::BeforeSetup)?;
+                }
+            }
+        }
+        Ok(if policies.is_empty() { None } else { Some(Self { spec, policies, extent }) })
+    }
+
+    /// Makes the settings expand with `env`, which has what set-up has exported.
+    pub(crate) fn set_env(&mut self, env: ResolvedEnv) {
+        self.spec.env = env;
+    }
+
+    /// One line for each upload, for `--dry-run`.
+    pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
+        self.policies.iter().map(|policy| {
+            let name = policy.service.name();
+            if self.extent == Extent::Part && policy.service != Service::Artifact {
+                return format!("{name}, left to `merge`");
+            }
+            let when = match policy.when {
+                UploadWhen::Always => "always",
+                UploadWhen::Success => "after a success",
+                UploadWhen::Failure => "after a failure",
+                UploadWhen::Never => "never",
+            };
+            format!("{name}, {when}{}", if policy.required { ", required" } else { "" })
+        })
+    }
+
+    /// Makes all the uploads that are due, at once. The error is the first failure of a required one.
+    pub(crate) async fn send(
+        &self,
+        results: &Results,
+        out: &Path,
+        console: &Console,
+    ) -> Result<()> {
+        let source = &Source { out, results: Some(results), extent: self.extent, spec: &self.spec };
+        let due = self.policies.iter().filter(|policy| is_due(policy, results.status));
+        let mut running: FuturesUnordered<_> = due
+            .map(|policy| async move { (policy.required, send_to(policy.service, source).await) })
+            .collect();
+        let mut verdict = Ok(());
+        while let Some((required, outcome)) = running.next().await {
+            match outcome.and_then(|outcome| {
+                if required { artifact::must_match(outcome) } else { Ok(outcome) }
+            }) {
+                Ok(outcome) => outcome.show(console),
+                Err(failure) if required => {
+                    console.error(&failure);
+                    verdict = verdict.and(Err(failure));
+                }
+                Err(failure) => console.warning(&failure.as_warning()),
+            }
+        }
+        verdict
+    }
+}
+
+fn is_due(policy: &UploadPolicy, status: Status) -> bool {
+    match status {
+        Status::Passed => policy.when != UploadWhen::Failure,
+        Status::Failed | Status::Error => policy.when != UploadWhen::Success,
+        // The artifact tells a later `merge` that this job was skipped, and is not missing.
+        Status::Skipped => {
+            policy.service == Service::Artifact && policy.when != UploadWhen::Failure
+        }
+        _ => false,
+    }
+}
+
+async fn send_to(service: Service, source: &Source<'_>) -> Result<Outcome> {
+    match (service, source.extent) {
+        // The file's `paths` name what tests leave behind, and the machine that merges has none of that.
+        (Service::Artifact, Extent::Merged { .. }) => {
+            artifact::send(
+                ArtifactSettings { paths: Some(Vec::new()), ..ArtifactSettings::default() },
+                source,
+            )
+            .await
+        }
+        (Service::Artifact, _) => artifact::send(ArtifactSettings::default(), source).await,
+        (_, Extent::Part) => {
+            Ok(Outcome::skipped(service, "`merge` sends the results of all parts"))
+        }
+        (_, Extent::Merged { is_whole: false }) => {
+            Ok(Outcome::skipped(service, "the parts are not one whole run"))
+        }
+        (Service::Codecov, _) => codecov::send(CodecovSettings::default(), source).await,
+        (Service::Flagcicd, _) => flagcicd::send(FlagcicdSettings::default(), source).await,
+    }
+}
+
+fn failed(service: Service, failure: Failure) -> Failure {
+    failure.prefixed(format!("{}: the upload failed", service.name()))
+}

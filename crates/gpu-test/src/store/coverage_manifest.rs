@@ -1,0 +1,119 @@
+//! `measured.json`, which a run leaves beside its coverage data so that `merge` can report on that
+//! data on another machine.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+use super::results_dir::COVERAGE_MANIFEST;
+use crate::base::error::{Fault, OrFail, Result};
+use crate::base::values::CoverageReport;
+use crate::repository;
+use crate::settings::{CoverageSettings, ReportOptions};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct CoverageManifest {
+    /// The project's root, as the paths in the data spell it.
+    pub(crate) root: String,
+    /// Where coverage.py's configuration was looked for, from the root.
+    pub(crate) folder: String,
+    pub(crate) fail_under: Option<f64>,
+    /// Whether there is a threshold, even one that only coverage.py's configuration sets.
+    pub(crate) has_threshold: bool,
+    /// The measured files that no longer existed when the tests were over, from the root.
+    pub(crate) gone: Vec<String>,
+    reports: Option<Vec<CoverageReport>>,
+    include: Vec<String>,
+    omit: Vec<String>,
+}
+
+impl CoverageManifest {
+    pub(crate) fn new(settings: &CoverageSettings, has_threshold: bool) -> Self {
+        let root = repository::current_root();
+        Self {
+            root: root.to_string_lossy().into(),
+            folder: portable(&settings.folder, &root),
+            fail_under: settings.report.fail_under,
+            has_threshold,
+            gone: Vec::new(),
+            reports: Some(settings.report.reports.clone()),
+            include: settings.report.include.clone(),
+            omit: settings.report.omit.clone(),
+        }
+    }
+
+    /// Names `paths` as the manifest does: from the root, and the same on every machine.
+    pub(crate) fn portable_names(paths: &[PathBuf]) -> Vec<String> {
+        let root = repository::current_root();
+        paths.iter().map(|path| portable(path, &root)).collect()
+    }
+
+    /// Returns `None` if the run in `folder` was not measured.
+    pub(crate) fn read(folder: &Path) -> anyhow::Result<Option<Self>> {
+        let bytes = match fs::read(folder.join(COVERAGE_MANIFEST)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            outcome => outcome.with_context(|| format!("cannot read {COVERAGE_MANIFEST}"))?,
+        };
+        serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+            .with_context(|| format!("{COVERAGE_MANIFEST} is damaged"))
+    }
+
+    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(COVERAGE_MANIFEST);
+        let json = serde_json::to_vec_pretty(self).expect("a manifest has only string keys");
+        fs::write(&path, json)
+            .or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))
+    }
+
+    /// The options that give every report that any manifest asks for, on every file that any of them
+    /// reports on.
+    pub(crate) fn union<'a>(manifests: impl Iterator<Item = &'a Self>) -> ReportOptions {
+        let root = repository::current_root();
+        let mut union: Option<ReportOptions> = None;
+        for manifest in manifests {
+            let Some(reports) = &manifest.reports else { continue };
+            let on_this_machine = |pattern: &String| match pattern.strip_prefix(&manifest.root) {
+                Some(rest) if rest.starts_with(['/', '\\']) => format!("{}{rest}", root.display()),
+                _ => pattern.clone(),
+            };
+            let include: Vec<_> = manifest.include.iter().map(on_this_machine).collect();
+            let omit: Vec<_> = manifest.omit.iter().map(on_this_machine).collect();
+            let Some(union) = &mut union else {
+                union = Some(ReportOptions {
+                    reports: reports.clone(),
+                    include,
+                    omit,
+                    ..ReportOptions::default()
+                });
+                continue;
+            };
+            add_missing(&mut union.reports, reports);
+            union.omit.retain(|pattern| omit.contains(pattern));
+            // An empty `include` means every file.
+            if include.is_empty() || union.include.is_empty() {
+                union.include.clear();
+            } else {
+                add_missing(&mut union.include, &include);
+            }
+        }
+        let default = || ReportOptions {
+            reports: CoverageReport::DEFAULT.into(),
+            ..ReportOptions::default()
+        };
+        ReportOptions { ignore_errors: true, ..union.unwrap_or_else(default) }
+    }
+}
+
+fn portable(path: &Path, root: &Path) -> String {
+    repository::relative(path, root).replace('\\', "/")
+}
+
+fn add_missing<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
+    for item in more {
+        if !all.contains(item) {
+            all.push(item.clone());
+        }
+    }
+}

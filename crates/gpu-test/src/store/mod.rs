@@ -1,0 +1,28 @@
+//! The files that outlive a job: the results folder, the history, the plan and the artifacts' names.
+//!
+//! Other jobs and later releases read all of these, so a change here needs a new format version or
+//! a migration. `tests/compatibility/` holds files that each release wrote.
+
+pub(crate) mod artifact_names;
+mod coverage_manifest;
+mod history;
+mod log_file;
+pub(crate) mod plan_file;
+pub(crate) mod results_dir;
+
+use serde::Deserialize;
+
+pub(crate) use self::coverage_manifest::CoverageManifest;
+pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory};
+pub(crate) use self::log_file::LogFile;
+pub(crate) use self::plan_file::Plan;
+
+/// The `version` of a JSON document. It is read apart from the rest, so that a file from a later
+/// release is refused for its version, and not for some field that has changed.
+fn format_version(json: &str) -> Option<u32> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    serde_json::from_str(json).ok().map(|Versioned { version }| version)
+}

@@ -1,0 +1,70 @@
+//! The results folder, which `--out` names: what its files are called, and how a run is read back.
+//! `gpu-test-report` writes the reports and the journal.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use gpu_test_coverage::Format;
+use gpu_test_report::{Journal, MERGED_PARTS, Results, Status};
+
+use crate::base::values::CoverageReport;
+
+pub(crate) const RESULTS: &str = "results.json";
+pub(crate) const JUNIT: &str = "junit.xml";
+pub(crate) const JOURNAL: &str = "journal.jsonl";
+pub(crate) const LOGS: &str = "logs";
+/// The log of the set-up steps. It cannot clash with a suite's, whose name never starts with `_`.
+pub(crate) const SETUP_LOG: &str = "_setup";
+/// The folder with one coverage data file for each process, until they are combined.
+pub(crate) const COVERAGE_FRAGMENTS: &str = "coverage-fragments";
+pub(crate) const COVERAGE_DATA: &str = ".coverage";
+pub(crate) const COVERAGE_MANIFEST: &str = "measured.json";
+
+/// A million tests take about a quarter of this.
+const MAX_RESULTS_BYTES: u64 = 1 << 30;
+
+/// The names of the files that these coverage reports are written to.
+pub(crate) fn coverage_reports(reports: &[CoverageReport]) -> impl Iterator<Item = &'static str> {
+    reports.iter().filter_map(|report| report.format()).map(Format::file_name)
+}
+
+/// Reads the `results.json` in `folder`.
+pub(crate) fn read(folder: &Path) -> Result<Results> {
+    let path = folder.join(RESULTS);
+    let unreadable = || format!("cannot read {RESULTS}");
+    if path.metadata().with_context(unreadable)?.len() > MAX_RESULTS_BYTES {
+        bail!("{RESULTS} is larger than the limit of 1 GiB");
+    }
+    let bytes = fs::read(path).with_context(unreadable)?;
+    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        bail!("{RESULTS} is damaged: it is not UTF-8 text");
+    };
+    let results = serde_json::from_str::<Results>(&text);
+    let version = results
+        .as_ref()
+        .map_or_else(|_| super::format_version(&text), |results| Some(results.version));
+    if let Some(version) =
+        version.filter(|&version| version != Results::new(Status::Passed).version)
+    {
+        bail!("{RESULTS} has version {version}, which this release of gpu-test cannot read");
+    }
+    results.with_context(|| format!("{RESULTS} is damaged"))
+}
+
+/// The results of a run that was killed, from the journal that it left.
+pub(crate) fn of_killed_run(journal: &Journal) -> Results {
+    let mut results = journal.results().clone();
+    results.duration =
+        results.steps.iter().map(|step| step.start + step.duration).fold(0.0, f64::max);
+    results.status = Status::Cancelled;
+    results.reason = Some("gpu-test was killed".into());
+    results
+}
+
+/// Whether `merge` wrote the `results` in `folder`. The copies of the parts alone do not tell,
+/// since a later run may have written its own reports beside them.
+pub(crate) fn is_merged(folder: &Path, results: &Results) -> bool {
+    let has_no_run = results.started.is_none() && results.tests().next().is_none();
+    (has_no_run || !results.parts.is_empty()) && folder.join(MERGED_PARTS).is_dir()
+}
