@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -87,11 +89,12 @@ def _pytest(
     workers = len(os.sched_getaffinity(0)) * 3 // 2
     # Unlike `worksteal`, `loadgroup` hands out tests in the order in which conftest.py puts them,
     # and keeps the tests that share a slow fixture on one worker.
-    run(
-        [*pytest, f"--numprocesses={workers}", "--dist=loadgroup", *arguments],
-        env={**_variables(cargo.build("dev"), under_test.program("python")), **env},
-        exit_codes=exit_codes,
-    )
+    pytest += [f"--numprocesses={workers}", "--dist=loadgroup"]
+    with tempfile.TemporaryDirectory() as folder:
+        # The tests of the wheel run maturin, which moves cargo's binary away for a moment.
+        binary = Path(shutil.copy(cargo.build("dev"), folder))
+        variables = _variables(binary, under_test.program("python"))
+        run([*pytest, *arguments], env={**variables, **env}, exit_codes=exit_codes)
 
 
 def _cache_rewritten_plugins(environment: Environment) -> None:

@@ -125,7 +125,6 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
 
 
 @pytest.mark.oldest_python
-@pytest.mark.plugins
 @pytest.mark.parametrize(
     ("args", "expected"),
     [
@@ -141,7 +140,9 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
         ("-- missing.py", "not found: missing.py"),
         ("--isolate file -- missing.py", "not found: missing.py"),
         ("--isolate file -- test_it.py::missing", "not found"),
-        ("-- -n2 --dist each", "--dist each is not supported"),
+        pytest.param(
+            "-- -n2 --dist each", "--dist each is not supported", marks=pytest.mark.plugins
+        ),
         ("-- --collect-only", "runs no tests"),
     ],
 )

@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.plugins
-
 CONFTEST = """
 import pytest, torch
 
@@ -98,6 +96,7 @@ def fake_torch(project, cuda="12.1", version="2.1.0+cu121"):
     project.install({"torch.py": source})
 
 
+@pytest.mark.plugins
 def test_a_project_with_its_own_base_class_gets_pytests_verdicts(project):
     fake_torch(project)
     project.write(
@@ -116,6 +115,7 @@ def test_a_project_with_its_own_base_class_gets_pytests_verdicts(project):
     assert "the project says no" in run.console
 
 
+@pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
 def test_one_changed_import_moves_the_project_to_our_base_class(project):

@@ -41,7 +41,6 @@ IN_A_FOLDER = {
 }
 
 
-@pytest.mark.plugins
 @pytest.mark.parametrize(
     "args", [[], pytest.param(["--isolate", "file"], marks=pytest.mark.oldest_python), ["-j", "2"]]
 )

@@ -198,7 +198,6 @@ def breaking(ending, condition="not os.path.exists('broken')"):
     """
 
 
-@pytest.mark.plugins
 @pytest.mark.parametrize("args", [["--gpus-per-worker", "1"], []], ids=["leases", "one worker"])
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_a_card_that_fails_is_blamed_and_withdrawn_for_the_whole_run(project, gpus, ending, args):

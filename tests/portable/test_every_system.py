@@ -14,8 +14,6 @@ import pytest
 from support.portable import IS_WINDOWS, IS_WINE, Grandchild
 from support.run import WAIT_LIMIT
 
-pytestmark = pytest.mark.oldest_python
-
 SEGFAULT = "an access violation (0xC0000005)" if IS_WINDOWS else "SIGSEGV"
 # The seconds in which a test must have started a second Python. Wine needs the most.
 HANG_LIMIT = 6 if sys.platform == "linux" else 15
@@ -55,6 +53,7 @@ def start_hanging(project, **options):
     return process
 
 
+@pytest.mark.oldest_python
 def test_verdicts_places_and_output_are_pytests(project):
     source = """
         import pytest
@@ -79,6 +78,7 @@ def test_verdicts_places_and_output_are_pytests(project):
     assert b"1 failed in" in rerun.stdout
 
 
+@pytest.mark.oldest_python
 def test_a_crash_costs_one_test_and_keeps_its_output(project):
     project.write("""
         import faulthandler, os
@@ -109,6 +109,7 @@ def assert_a_hang_is_ended(project, grandchild):
     grandchild.assert_gone()
 
 
+@pytest.mark.oldest_python
 def test_a_hang_is_ended_with_its_stack_and_all_that_it_started(project, grandchild):
     assert_a_hang_is_ended(project, grandchild)
 
@@ -121,6 +122,7 @@ def test_a_virtual_environments_python_may_only_start_the_real_one(project, gran
     assert_a_hang_is_ended(project, grandchild)
 
 
+@pytest.mark.oldest_python
 def test_what_a_passing_test_leaves_running_is_ended(project, grandchild):
     project.write("import grandchild\ndef test_leak(): grandchild.start()")
     run = project.run()
@@ -136,6 +138,7 @@ def test_tests_die_with_a_killed_supervisor(project, grandchild):
     grandchild.assert_gone()
 
 
+@pytest.mark.oldest_python
 @pytest.mark.skipif(IS_WINE, reason="Wine cannot send an event to a process group")
 def test_a_cancelled_run_tears_down_and_reports(project, grandchild):
     process = start_hanging(project, is_interruptible=True)
@@ -184,6 +187,7 @@ def test_a_retry_makes_a_flaky_test(project):
     assert (run.code, test["flaky"], test["attempts"]) == (0, True, 2)
 
 
+@pytest.mark.oldest_python
 def test_messages_and_output_larger_than_any_pipe_arrive(project):
     project.write("""
         import pytest
@@ -217,6 +221,7 @@ def test_scripts_report_their_tests_crashes_and_hangs(project, grandchild):
     grandchild.assert_gone()
 
 
+@pytest.mark.oldest_python
 def test_pytests_that_a_launcher_starts_together_report(project):
     launch = """
         import subprocess, sys
@@ -251,6 +256,7 @@ def test_a_distributed_test_fails_with_the_reason(project):
     assert "cannot start ranks on Windows" in run.tests["test_ranks"]["message"]
 
 
+@pytest.mark.oldest_python
 def test_shards_merge_into_one_verdict_with_their_coverage(project):
     child = "subprocess.run([sys.executable, '-c', 'import pkg.code as c; c.b()'], check=True)"
     project.write(

@@ -71,7 +71,7 @@ def idle_shares(page):
     return [int(text.removesuffix("% idle")) for text in page.texts(".of-gpu .time")]
 
 
-def test_failures_come_first_with_their_whole_story(mixed, show):
+def test_failures_come_first_with_all_their_details(mixed, show):
     page = show(mixed.out)
     assert page.texts("#verdict h1") == ["failed 1 failed, 1 flaky, 2 passed, 1 skipped"]
     assert listed(page) == ["test_wrong", "test_flaky", "test_fine", "test_other", "test_skipped"]

@@ -132,26 +132,22 @@ def test_a_timeout_mark_overrides_the_flag(project, plugin):
 
 
 @MODES
-@pytest.mark.parametrize(
-    ("statement", "cause"),
-    [
-        ("os.abort()", "crash"),
-        ("time.sleep(600)", "timeout"),
-        ("import missing", None),
-    ],
-)
-def test_a_file_that_cannot_be_imported_stops_no_other(project, mode, statement, cause):
-    good = "def test_it(): pass"
-    project.write(
-        {"test_a.py": good, "test_b.py": f"import os, time; {statement}", "test_c.py": good}
-    )
+def test_a_file_that_cannot_be_imported_stops_no_other(project, mode):
+    broken = {
+        "test_b.py": ("import os; os.abort()", "crash"),
+        "test_c.py": ("import time; time.sleep(600)", "timeout"),
+        "test_d.py": ("import missing", None),
+    }
+    project.write({name: text for name, (text, _) in broken.items()})
+    project.write(dict.fromkeys(["test_a.py", "test_e.py"], "def test_it(): pass"))
     run = project.run("--timeout", "3", *mode)
     assert run.outcomes == {
         "test_a.py::test_it": "passed",
-        "test_b.py": "error",
-        "test_c.py::test_it": "passed",
+        **dict.fromkeys(broken, "error"),
+        "test_e.py::test_it": "passed",
     }
-    assert (run.code, run.tests["test_b.py"]["cause"]) == (1, cause)
+    for name, (_, cause) in broken.items():
+        assert (run.code, run.tests[name]["cause"]) == (1, cause)
 
 
 @pytest.mark.oldest_python

@@ -17,17 +17,15 @@ def configure(project, suite, pattern="test_it.py::test_shaky"):
     project.write({"gpu-test.yml": f"quarantine: ['{pattern}']\nsuites:\n  unit:\n    {suite}"})
 
 
-@pytest.mark.oldest_python
-@pytest.mark.plugins
 @pytest.mark.parametrize(
     ("suite", "flags"),
     [
         ("pytest:", []),
-        ("pytest: -x", []),
+        pytest.param("pytest: -x", [], marks=pytest.mark.oldest_python),
         ("pytest:", ["--fail-fast", "--retries", "1"]),
         ("pytest:", ["-j", "2", "--isolate", "test"]),
-        (f"run: {PYTEST} -x", ["--fail-fast"]),
-        (f"run: {PYTEST} -n 2", []),
+        pytest.param(f"run: {PYTEST} -x", ["--fail-fast"], marks=pytest.mark.oldest_python),
+        pytest.param(f"run: {PYTEST} -n 2", [], marks=pytest.mark.plugins),
     ],
 )
 def test_a_quarantined_failure_is_shown_and_stops_nothing(project, suite, flags):

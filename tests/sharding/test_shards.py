@@ -31,7 +31,6 @@ def outcomes(parts):
 
 
 @pytest.mark.slow
-@pytest.mark.plugins
 @pytest.mark.parametrize("mode", ["", "-j 2", "--isolate file", "--isolate test -j 2 --retries 1"])
 def test_the_shards_together_give_the_unsharded_results(project, mode):
     project.write(

@@ -96,20 +96,19 @@ def test_a_missing_user_id_is_a_mistake_unless_the_job_is_a_forks(project, recor
 
 
 @pytest.mark.parametrize(
-    ("test", "when", "is_sent"),
+    ("command", "when", "is_sent"),
     [
-        (PASSES, None, True),
-        (FAILS, None, True),
-        (PASSES, "success", True),
-        (FAILS, "success", False),
-        (PASSES, "failure", False),
-        (FAILS, "failure", True),
+        ("true", None, True),
+        ("false", None, True),
+        ("true", "success", True),
+        ("false", "success", False),
+        ("true", "failure", False),
+        ("false", "failure", True),
     ],
 )
-def test_when_chooses_by_the_verdict(project, recorder, test, when, is_sent):
-    project.write(test)
-    configure(project, recorder, flagcicd={"when": when})
-    assert project.run().code == (test == FAILS)
+def test_when_chooses_by_the_verdict(project, recorder, command, when, is_sent):
+    configure(project, recorder, {"suites": {"a": {"run": command}}}, flagcicd={"when": when})
+    assert project.run().code == (command == "false")
     assert len(recorder.requests) == is_sent
 
 
