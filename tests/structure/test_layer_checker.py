@@ -23,6 +23,8 @@ TABLE = """
 | `left/`, `right.rs` | |
 | `base/` | |
 
+| `in_a_second_table` | |
+
 ## Another table
 
 | `other` | |

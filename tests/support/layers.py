@@ -36,9 +36,10 @@ def circles(imports: list[Import]) -> list[str]:
 
 
 def rows_under(heading: str, markdown: str) -> dict[str, int]:
-    """Maps each module in the first column of the section's table to its row, counted from the top."""
+    """Maps each module in the first column of the section's first table to its row, from the top."""
     section = markdown.partition(f"\n{heading}\n")[2].partition("\n#")[0]
-    cells = re.findall(r"(?m)^\| *(`[^|]*)\|", section)
+    table = section.partition("\n|")[2].partition("\n\n")[0]
+    cells = re.findall(r"(?m)^\| *(`[^|]*)\|", table)
     return {
         name.removesuffix("/").removesuffix(".rs"): row
         for row, cell in enumerate(cells)
