@@ -31,51 +31,50 @@ const NO_TOKEN: &str = "GitHub gives this service only to an Action, not to a `r
 #[derive(Deserialize)]
 pub(crate) struct SignedUrl(String);
 
+/// The connection to one service.
 pub(crate) struct Connection {
     client: Client,
-    token: String,
+    pub(crate) server: Url,
+    pub(crate) token: String,
     scratch: PathBuf,
     pub(crate) stall_limit: Duration,
 }
 
-/// Reads a service's URL from the variable `name`.
-pub(crate) fn url_in(variable: impl Fn(&str) -> Option<String>, name: &str) -> Result<Url, Error> {
-    let url = variable(name).and_then(|text| Url::parse(&text).ok());
-    url.ok_or_else(|| Error::Unavailable(format!("this server has no such service ({name})")))
-}
-
 impl Connection {
-    pub(crate) fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    /// Reads the job's token, and the service's URL from the variable `url_name`.
+    pub(crate) fn detect(
+        variable: impl Fn(&str) -> Option<String>,
+        url_name: &str,
+    ) -> Result<Self, Error> {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let Some(token) = variable("ACTIONS_RUNTIME_TOKEN") else {
             let reason =
                 variable("GITHUB_ACTIONS").map_or("this is not GitHub Actions", |_| NO_TOKEN);
             return Err(Error::Unavailable(reason.into()));
         };
+        let server = variable(url_name).and_then(|text| Url::parse(&text).ok());
+        let absent = || Error::Unavailable(format!("this server has no such service ({url_name})"));
         Ok(Self {
             client: gpu_test_http::client(MAX_REQUEST_TIME)?,
+            server: server.ok_or_else(absent)?,
             token,
             scratch: variable("RUNNER_TEMP").map_or_else(std::env::temp_dir, PathBuf::from),
             stall_limit: STALL_LIMIT,
         })
     }
 
-    pub(crate) fn token(&self) -> &str {
-        &self.token
-    }
-
     pub(crate) fn authorized(&self, method: Method, url: Url) -> RequestBuilder {
         self.client.request(method, url).bearer_auth(&self.token)
     }
 
+    /// Calls a method of a Twirp service, which is a POST of JSON to a URL that names both.
     pub(crate) async fn twirp<T: DeserializeOwned>(
         &self,
-        server: &Url,
         service: &str,
         method: &'static str,
         message: &Value,
     ) -> Result<T, Error> {
-        let mut url = server.clone();
+        let mut url = self.server.clone();
         url.set_path(&format!("twirp/github.actions.results.api.v1.{service}/{method}"));
         let request =
             || self.authorized(Method::POST, url.clone()).header(CONTENT_TYPE, "application/json");
@@ -93,7 +92,7 @@ impl Connection {
         self.with_retries(what, async |progress| {
             let mut request = request();
             if !body.is_empty() {
-                request = request.body(progress.body(body.clone()));
+                request = progress.with_body(request, &body);
             }
             let reply = self.send(what, request).await?.bytes().await;
             let reply = reply.map_err(|error| self.setback(what, &error.into()))?;
@@ -121,7 +120,7 @@ impl Connection {
                     .header("x-ms-version", AZURE_VERSION)
                     .header("x-ms-blob-content-type", kind)
                     .header(CONTENT_TYPE, content_type);
-                self.send(what, request.body(progress.body(body.clone()))).await.map(drop)
+                self.send(what, progress.with_body(request, &body)).await.map(drop)
             })
             .await
         };
@@ -172,11 +171,13 @@ impl Connection {
     ) -> Result<T, Error> {
         let watched = async || {
             let progress = Progress::default();
-            let outcome = progress.watch(self.stall_limit, Box::pin(attempt(&progress))).await;
-            outcome.unwrap_or_else(|| {
-                let limit = humantime::format_duration(self.stall_limit);
-                Err(Setback::Passing(Error::service(what, format!("nothing moved for {limit}"))))
-            })
+            tokio::select! {
+                biased;
+                outcome = Box::pin(attempt(&progress)) => return outcome,
+                () = progress.stalled(self.stall_limit) => {}
+            }
+            let limit = humantime::format_duration(self.stall_limit);
+            Err(Setback::Passing(Error::service(what, format!("nothing moved for {limit}"))))
         };
         Retries::default().run(watched).await
     }

@@ -6,8 +6,8 @@ mod connection;
 mod progress;
 
 pub(crate) use self::background::{Cancellable, in_background};
-pub(crate) use self::blocks::{Blocks, Sink};
-pub(crate) use self::connection::{Connection, SignedUrl, url_in};
+pub(crate) use self::blocks::Blocks;
+pub(crate) use self::connection::{Connection, SignedUrl};
 
 /// The deflate level. Level 2 is several times as fast as the usual 6, and unlike level 1 it does
 /// not enlarge files that are already compressed, such as wheels and checkpoints.

@@ -1,16 +1,18 @@
 //! Tells a slow transfer, which may continue, from one that has stalled.
 
 use std::convert::Infallible;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use futures_util::stream::{self, StreamExt};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use reqwest::header::CONTENT_LENGTH;
+use reqwest::{Body, RequestBuilder};
 use tokio::sync::Notify;
 
-const PIECE: usize = 64 << 10;
+const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Default)]
 pub(super) struct Progress(Arc<Notify>);
@@ -20,50 +22,18 @@ impl Progress {
         self.0.notify_one();
     }
 
-    /// Makes a request body that reports progress whenever the connection takes a piece of it.
-    pub(super) fn body(&self, rest: Bytes) -> reqwest::Body {
-        reqwest::Body::wrap(Pieces { rest, progress: self.clone() })
+    /// Gives `request` a body that reports progress whenever the connection takes a piece of it.
+    pub(super) fn with_body(&self, request: RequestBuilder, body: &Bytes) -> RequestBuilder {
+        let progress = self.clone();
+        let pieces: Vec<_> = body.chunks(PIECE_BYTES).map(|piece| body.slice_ref(piece)).collect();
+        let pieces = stream::iter(pieces).inspect(move |_| progress.report());
+        let frames = StreamBody::new(pieces.map(Frame::data).map(Ok::<_, Infallible>));
+        // Without a length the body would be sent in chunked encoding, which Azure refuses.
+        request.header(CONTENT_LENGTH, body.len()).body(Body::wrap(frames))
     }
 
-    /// Awaits `work`. Returns `None` if `limit` passes without any progress.
-    pub(super) async fn watch<T>(
-        &self,
-        limit: Duration,
-        work: impl Future<Output = T>,
-    ) -> Option<T> {
-        let mut work = pin!(work);
-        loop {
-            tokio::select! {
-                biased;
-                done = &mut work => return Some(done),
-                moved = tokio::time::timeout(limit, self.0.notified()) => moved.ok()?,
-            }
-        }
-    }
-}
-
-struct Pieces {
-    rest: Bytes,
-    progress: Progress,
-}
-
-impl Body for Pieces {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.progress.report();
-        let count = self.rest.len().min(PIECE);
-        if count == 0 {
-            return Poll::Ready(None);
-        }
-        Poll::Ready(Some(Ok(Frame::data(self.rest.split_to(count)))))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.rest.len() as u64)
+    /// Returns once `limit` has passed without any progress.
+    pub(super) async fn stalled(&self, limit: Duration) {
+        while tokio::time::timeout(limit, self.0.notified()).await.is_ok() {}
     }
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::actions::{COMPRESSION_LEVEL, Cancellable, Sink};
+use crate::actions::{Blocks, COMPRESSION_LEVEL, Cancellable};
 use crate::error::Error;
 use crate::files::{self, Patterns, Staging};
 
@@ -54,16 +54,15 @@ fn encode_name(name: &[u8]) -> String {
     text
 }
 
-pub(super) fn pack(
-    members: &[Member],
-    sink: &mut Sink,
-    cancel: &CancellationToken,
-) -> Result<(), Error> {
-    let mut zip = ZipWriter::new_stream(sink);
-    for member in members {
-        add(&mut zip, member, cancel).map_err(Error::at(&member.path))?;
-    }
-    zip.finish().map(drop).map_err(|error| Error::Archive(error.into()))
+/// Starts to write the zip file in the background.
+pub(super) fn pack(members: Vec<Member>) -> Blocks {
+    Blocks::of(move |sink, cancel| {
+        let mut zip = ZipWriter::new_stream(sink);
+        for member in &members {
+            add(&mut zip, member, cancel).map_err(Error::at(&member.path))?;
+        }
+        zip.finish().map(drop).map_err(|error| Error::Archive(error.into()))
+    })
 }
 
 fn add(

@@ -7,12 +7,11 @@ use std::{fmt, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use reqwest::Url;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::{Upload, Uploaded, archive};
-use crate::actions::{Blocks, Cancellable, Connection, SignedUrl, in_background, url_in};
+use crate::actions::{Cancellable, Connection, SignedUrl, in_background};
 use crate::{Error, files};
 
 /// The longest retention that GitHub allows for any repository.
@@ -21,7 +20,6 @@ const MAX_RETENTION_DAYS: u32 = 400;
 /// The artifact service of the current job.
 pub struct Artifacts {
     connection: Connection,
-    server: Url,
     job: JobIds,
     max_retention_days: u32,
 }
@@ -65,14 +63,13 @@ impl Artifacts {
     /// Finds the service from the variables that GitHub gives an Action, which `variable` looks up.
     /// Returns [`Error::Unavailable`] if they are missing.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        let connection = Connection::detect(&variable)?;
-        let server = url_in(&variable, "ACTIONS_RESULTS_URL")?;
-        let job = JobIds::in_token(connection.token()).ok_or_else(|| {
+        let connection = Connection::detect(&variable, "ACTIONS_RESULTS_URL")?;
+        let job = JobIds::in_token(&connection.token).ok_or_else(|| {
             Error::Unavailable("this job's token is not for version 4 of the service".into())
         })?;
         let max_days = variable("GITHUB_RETENTION_DAYS").and_then(|days| days.parse().ok());
         let max_days = max_days.filter(|&days| days > 0).unwrap_or(MAX_RETENTION_DAYS);
-        Ok(Self { connection, server, job, max_retention_days: max_days })
+        Ok(Self { connection, job, max_retention_days: max_days })
     }
 
     /// Sets how long a request may make no progress before it is retried. The default is a minute.
@@ -91,8 +88,8 @@ impl Artifacts {
         let renamed = renamed.map(|member| member.name.clone()).collect();
 
         let url = self.create(&name, retention_days).await?;
-        let blocks = Blocks::of(move |sink, cancel| archive::pack(&members, sink, cancel));
-        let packed = self.connection.upload(&url, blocks, "application/zip").await?;
+        let packed =
+            self.connection.upload(&url, archive::pack(members), "application/zip").await?;
         let hash = format!("sha256:{}", packed.sha256);
         let message = json!({"name": name, "size": packed.size.to_string(), "hash": hash});
         let method = "FinalizeArtifact";
@@ -156,7 +153,7 @@ impl Artifacts {
     ) -> Result<Reply, Error> {
         message["workflow_run_backend_id"] = job.workflow_run_backend_id.as_str().into();
         message["workflow_job_run_backend_id"] = job.workflow_job_run_backend_id.as_str().into();
-        self.connection.twirp(&self.server, "ArtifactService", method, &message).await
+        self.connection.twirp("ArtifactService", method, &message).await
     }
 }
 

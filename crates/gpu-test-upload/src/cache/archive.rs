@@ -16,7 +16,7 @@ use tar::{Archive, Builder, EntryType, Header};
 use tokio_util::sync::CancellationToken;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::actions::{COMPRESSION_LEVEL, Cancellable, Sink};
+use crate::actions::{Blocks, COMPRESSION_LEVEL, Cancellable};
 use crate::error::Error;
 use crate::files::{self, Staging, system};
 
@@ -28,11 +28,12 @@ pub(super) fn has_content(path: &Path) -> bool {
     WalkDir::new(files::real(path)).into_iter().flatten().any(|entry| !entry.file_type().is_dir())
 }
 
-pub(super) fn pack(
-    paths: &[PathBuf],
-    sink: &mut Sink,
-    cancel: &CancellationToken,
-) -> Result<(), Error> {
+/// Starts to write the archive in the background.
+pub(super) fn pack(paths: Vec<PathBuf>) -> Blocks {
+    Blocks::of(move |sink, cancel| write(&paths, sink, cancel))
+}
+
+fn write(paths: &[PathBuf], sink: impl Write, cancel: &CancellationToken) -> Result<(), Error> {
     let mut tar = Builder::new(GzEncoder::new(sink, Compression::new(COMPRESSION_LEVEL.into())));
     for (index, path) in paths.iter().enumerate().filter(|(_, path)| path.exists()) {
         let root = files::real(path);

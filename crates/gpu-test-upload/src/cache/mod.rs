@@ -10,10 +10,8 @@ mod v2;
 use std::fmt;
 use std::time::Duration;
 
-use reqwest::Url;
-
 pub use self::entry::{Entry, hash_files};
-use crate::actions::{Blocks, Cancellable, Connection, SignedUrl, in_background, url_in};
+use crate::actions::{Cancellable, Connection, SignedUrl, in_background};
 use crate::error::Error;
 
 /// A stored entry that matches a search.
@@ -53,19 +51,19 @@ pub struct Caches {
 }
 
 enum Protocol {
-    V1(Url),
-    V2(Url),
+    V1,
+    V2,
 }
 
 impl Caches {
     /// Finds the service from the variables that GitHub gives an Action, which `variable` looks up.
     /// Returns [`Error::Unavailable`] if they are missing.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        let connection = Connection::detect(&variable)?;
-        let protocol = match variable("ACTIONS_CACHE_SERVICE_V2").as_deref() {
-            None | Some("") => Protocol::V1(url_in(&variable, "ACTIONS_CACHE_URL")?),
-            Some(_) => Protocol::V2(url_in(&variable, "ACTIONS_RESULTS_URL")?),
+        let (protocol, url_name) = match variable("ACTIONS_CACHE_SERVICE_V2").as_deref() {
+            None | Some("") => (Protocol::V1, "ACTIONS_CACHE_URL"),
+            Some(_) => (Protocol::V2, "ACTIONS_RESULTS_URL"),
         };
+        let connection = Connection::detect(&variable, url_name)?;
         let mode = variable("ACTIONS_CACHE_MODE").unwrap_or_default().trim().to_lowercase();
         Ok(Self { connection, protocol, mode })
     }
@@ -81,9 +79,9 @@ impl Caches {
     /// the files are as they were. Nothing is ever written outside the paths.
     pub async fn restore(&self, entry: &Entry) -> Result<Restored, Error> {
         self.refuse_in_modes(["none", "write-only"])?;
-        let found = match &self.protocol {
-            Protocol::V1(server) => v1::find(&self.connection, server, entry).await?,
-            Protocol::V2(server) => v2::find(&self.connection, server, entry).await?,
+        let found = match self.protocol {
+            Protocol::V1 => v1::find(&self.connection, entry).await?,
+            Protocol::V2 => v2::find(&self.connection, entry).await?,
         };
         let Some(Found { key, url }) = found else { return Ok(Restored::Miss) };
         let file = self.connection.download(&url).await?;
@@ -101,11 +99,9 @@ impl Caches {
         if !entry.paths.iter().any(|path| archive::has_content(path)) {
             return Err(Error::NoFiles(entry.written.clone()));
         }
-        let paths = entry.paths.clone();
-        let blocks = || Blocks::of(move |sink, cancel| archive::pack(&paths, sink, cancel));
-        match &self.protocol {
-            Protocol::V1(server) => v1::save(&self.connection, server, entry, blocks).await,
-            Protocol::V2(server) => v2::save(&self.connection, server, entry, blocks).await,
+        match self.protocol {
+            Protocol::V1 => v1::save(&self.connection, entry).await,
+            Protocol::V2 => v2::save(&self.connection, entry).await,
         }
     }
 

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Entry, Found, Saved};
-use crate::actions::{Blocks, Connection, SignedUrl};
+use super::{Entry, Found, Saved, archive};
+use crate::actions::{Connection, SignedUrl};
 use crate::error::Error;
 
 #[derive(Deserialize)]
@@ -19,12 +19,8 @@ struct Reply {
     cache_id: Option<u64>,
 }
 
-pub(super) async fn find(
-    connection: &Connection,
-    server: &Url,
-    entry: &Entry,
-) -> Result<Option<Found>, Error> {
-    let mut url = resource(server, "cache");
+pub(super) async fn find(connection: &Connection, entry: &Entry) -> Result<Option<Found>, Error> {
+    let mut url = resource(&connection.server, "cache");
     let keys = format!("{},{}", entry.key(), entry.prefix);
     url.query_pairs_mut().append_pair("keys", &keys).append_pair("version", &entry.version());
     let get = || request(connection, Method::GET, &url);
@@ -33,22 +29,17 @@ pub(super) async fn find(
     Ok(reply.and_then(|reply| Some(Found { key: reply.cache_key?, url: reply.archive_location? })))
 }
 
-pub(super) async fn save(
-    connection: &Connection,
-    server: &Url,
-    entry: &Entry,
-    blocks: impl FnOnce() -> Blocks,
-) -> Result<Saved, Error> {
+pub(super) async fn save(connection: &Connection, entry: &Entry) -> Result<Saved, Error> {
     // Leave out `cacheSize`: it is optional, and not known until the archive has been sent.
     let message = json!({"key": entry.key(), "version": entry.version()});
-    let url = resource(server, "caches");
+    let url = resource(&connection.server, "caches");
     let id = match post(connection, "reserving the key", &url, &message).await {
         Ok(Some(Reply { cache_id: Some(id), .. })) => id,
         Err(error) if !error.is_conflict() => return Err(error),
         _ => return Ok(Saved::Taken),
     };
-    let url = resource(server, &format!("caches/{id}"));
-    let packed = blocks().drain(async |offset, block| {
+    let url = resource(&connection.server, &format!("caches/{id}"));
+    let packed = archive::pack(entry.paths.clone()).drain(async |offset, block| {
         let range = format!("bytes {offset}-{}/*", offset + block.len() as u64 - 1);
         let patch = || {
             request(connection, Method::PATCH, &url)
