@@ -5,6 +5,8 @@
 
 use std::fmt::Write;
 
+use indexmap::IndexMap;
+
 use crate::{
     Attempt, Coverage, Outcome, Results, Status, Suite, Test, Version, elapsed, one_line, printable,
 };
@@ -99,21 +101,18 @@ fn suites(results: &Results) -> String {
 /// Renders one line for each distinct set of versions. If there are several sets, each line names
 /// its suites.
 fn versions(results: &Results) -> String {
-    let mut sets: Vec<(&[Version], Vec<String>)> = Vec::new();
+    let shown = |version: &Version| {
+        let remark = if version.verified { "" } else { " (not verified)" };
+        code(&format!("{} {}", version.name, version.version)) + remark
+    };
+    let mut sets = IndexMap::<Vec<String>, Vec<String>>::new();
     for suite in results.suites.iter().filter(|suite| !suite.versions.is_empty()) {
-        match sets.iter_mut().find(|(versions, _)| *versions == suite.versions) {
-            Some((_, suites)) => suites.push(code(&suite.title())),
-            None => sets.push((&suite.versions, vec![code(&suite.title())])),
-        }
+        let versions = suite.versions.iter().map(shown).collect();
+        sets.entry(versions).or_default().push(code(&suite.title()));
     }
     let mut text = String::new();
     for (versions, suites) in &sets {
         let of = if sets.len() > 1 { format!(" of {}", suites.join(", ")) } else { String::new() };
-        let shown = |version: &Version| {
-            let remark = if version.verified { "" } else { " (not verified)" };
-            code(&format!("{} {}", version.name, version.version)) + remark
-        };
-        let versions: Vec<_> = versions.iter().map(shown).collect();
         let _ = writeln!(text, "<p>Versions{of}: {}</p>\n", versions.join(", "));
     }
     text

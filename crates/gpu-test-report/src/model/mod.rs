@@ -79,12 +79,8 @@ impl Results {
     /// The `limit` slowest tests, slowest first. Those under 50 ms are left out.
     pub fn slowest(&self, limit: usize) -> Vec<(&Suite, &Test)> {
         let mut tests: Vec<_> = self.tests().filter(|(_, test)| test.duration >= 0.05).collect();
-        let order = |a: &(_, &Test), b: &(_, &Test)| b.1.duration.total_cmp(&a.1.duration);
-        if limit < tests.len() {
-            tests.select_nth_unstable_by(limit, order);
-            tests.truncate(limit);
-        }
-        tests.sort_by(order);
+        tests.sort_by(|(_, a), (_, b)| b.duration.total_cmp(&a.duration));
+        tests.truncate(limit);
         tests
     }
 
@@ -95,7 +91,7 @@ impl Results {
 }
 
 /// One run of one suite.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Suite {
     /// The suite's name in the configuration.
@@ -142,24 +138,7 @@ pub struct Suite {
 impl Suite {
     /// Creates a suite that has not run yet. Its status starts as `Cancelled`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            variant: None,
-            job: None,
-            platform: None,
-            device: None,
-            shard: None,
-            split: None,
-            status: Status::Cancelled,
-            reason: None,
-            start: 0.0,
-            duration: 0.0,
-            warnings: Vec::new(),
-            workers: Vec::new(),
-            versions: Vec::new(),
-            gpus: Vec::new(),
-            tests: Vec::new(),
-        }
+        Self { name: name.into(), ..Self::default() }
     }
 
     /// The name followed by the variant, job, platform and device, such as `unit (fused, cuda)`.
@@ -180,7 +159,7 @@ impl Suite {
 }
 
 /// One pytest process of a suite.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Worker {
     /// The worker's number within its suite, counted from 0.
@@ -203,13 +182,6 @@ pub struct Worker {
 impl Worker {
     /// Creates a worker with the given number, and no times or GPUs.
     pub fn new(number: usize) -> Self {
-        Self {
-            number,
-            part: None,
-            start: 0.0,
-            duration: 0.0,
-            gpus: Vec::new(),
-            peak_gpu_memory: None,
-        }
+        Self { number, ..Self::default() }
     }
 }

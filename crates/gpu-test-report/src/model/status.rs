@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// How a suite or a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
@@ -16,6 +16,7 @@ pub enum Status {
     /// Nothing was run, on purpose.
     Skipped,
     /// The run was stopped from outside, as by a signal.
+    #[default]
     Cancelled,
     /// The usage, the configuration or the machine is wrong.
     Error,
@@ -29,7 +30,7 @@ impl Status {
 }
 
 /// How a test ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -46,6 +47,7 @@ pub enum Outcome {
     /// The test passed, although its `xfail` mark expected a failure.
     Xpassed,
     /// The run ended before the test had a result.
+    #[default]
     Unfinished,
 }
 

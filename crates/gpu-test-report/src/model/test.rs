@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::status::{Cause, Outcome};
-use super::timeline::{rounded, rounded_if_any};
+use super::timeline::rounded;
 
 /// How many passes in a row suggest that a quarantined test is fixed.
 const PASSES_TO_LEAVE_QUARANTINE: u32 = 5;
 
 /// The final result of one test, or of an error that belongs to no test.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Test {
     /// pytest's node id.
@@ -45,18 +45,7 @@ pub struct Test {
 impl Test {
     /// A test that was tried once.
     pub fn new(id: impl Into<String>, outcome: Outcome) -> Self {
-        let last = Attempt::new(outcome);
-        Self {
-            id: id.into(),
-            call: None,
-            flaky: false,
-            quarantined: false,
-            recent: None,
-            attempts: 1,
-            last,
-            earlier: Vec::new(),
-            rerun: None,
-        }
+        Self { id: id.into(), attempts: 1, last: Attempt::new(outcome), ..Self::default() }
     }
 
     /// Whether the test failed and is not quarantined.
@@ -122,7 +111,7 @@ pub struct Recent {
 }
 
 /// One try at a test: set-up, call and teardown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Attempt {
     /// The worst outcome among set-up, call and teardown.
@@ -130,7 +119,7 @@ pub struct Attempt {
     /// What ended the attempt, if not the test's own code.
     pub cause: Option<Cause>,
     /// Seconds from the start of the suite.
-    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "rounded_if_any")]
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "rounded")]
     pub start: Option<f64>,
     /// How long the attempt took, in seconds.
     #[serde(serialize_with = "rounded")]
@@ -160,19 +149,7 @@ pub struct Attempt {
 impl Attempt {
     /// An attempt with nothing but an outcome.
     pub fn new(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            cause: None,
-            start: None,
-            duration: 0.0,
-            message: None,
-            worker: None,
-            traceback: None,
-            output: None,
-            file: None,
-            line: None,
-            properties: Vec::new(),
-        }
+        Self { outcome, ..Self::default() }
     }
 
     /// The traceback and then the output, as they are shown to people.

@@ -50,15 +50,10 @@ pub struct Part {
 }
 
 /// Serializes seconds to the microsecond. Further digits are noise, and make the file larger.
-#[allow(clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
-pub(crate) fn rounded<S: Serializer>(seconds: &f64, to: S) -> Result<S::Ok, S::Error> {
-    rounded_if_any(&Some(*seconds), to)
-}
-
-#[allow(clippy::ref_option, reason = "serde's signature")]
-pub(crate) fn rounded_if_any<S: Serializer>(
-    seconds: &Option<f64>,
+pub(crate) fn rounded<S: Serializer>(
+    seconds: &(impl Copy + Into<Option<f64>>),
     to: S,
 ) -> Result<S::Ok, S::Error> {
+    let seconds: Option<f64> = (*seconds).into();
     seconds.map(|seconds| (seconds * 1e6).round() / 1e6).serialize(to)
 }
