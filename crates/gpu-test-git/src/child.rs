@@ -1,6 +1,6 @@
 //! Runs one git process and collects its output.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,28 +17,33 @@ pub(crate) struct Finished {
     pub(crate) stderr: Vec<u8>,
 }
 
-/// Runs `command` until it exits. Returns `None` if it was killed for writing nothing for
-/// `stall_limit`.
+/// Runs `command` until it exits. If it writes nothing for `stall_limit`, kills it and returns a
+/// `TimedOut` error.
 pub(crate) async fn run(
     mut command: Command,
     input: &[u8],
     stall_limit: Duration,
-) -> io::Result<Option<Finished>> {
-    let (mut stdout, to_stdout) = Stream::new()?;
-    let (mut stderr, to_stderr) = Stream::new()?;
+) -> io::Result<Finished> {
+    let (mut from_stdout, to_stdout) = Output::pipe()?;
+    let (mut from_stderr, to_stderr) = Output::pipe()?;
     command.stdin(stdin_with(input.to_vec())?).stdout(to_stdout).stderr(to_stderr);
     let mut running = Running { tree: Tree::start(command).await?, exited: false };
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     let exit = loop {
         tokio::select! {
             biased;
-            read = stdout.read() => read?,
-            read = stderr.read() => read?,
+            read = read_more(&mut from_stdout, &mut stdout) => read?,
+            read = read_more(&mut from_stderr, &mut stderr) => read?,
             exit = running.tree.wait() => break exit,
-            () = tokio::time::sleep(stall_limit) => return Ok(None),
+            () = tokio::time::sleep(stall_limit) => return Err(io::ErrorKind::TimedOut.into()),
         }
     };
     running.exited = true;
-    Ok(Some(Finished { exit, stdout: stdout.finish(), stderr: stderr.finish() }))
+    // Do not wait for end of file, since a daemon such as an SSH master may hold the pipes open.
+    from_stdout.read_now(&mut stdout);
+    from_stderr.read_now(&mut stderr);
+    Ok(Finished { exit, stdout, stderr })
 }
 
 /// Makes a stdin that yields `input`. A thread writes it, since it may not fit in the pipe.
@@ -51,33 +56,13 @@ fn stdin_with(input: Vec<u8>) -> io::Result<Stdio> {
     Ok(reader.into())
 }
 
-/// Git's stdout or stderr, and what has been read from it so far.
-struct Stream {
-    pipe: Output,
-    bytes: Vec<u8>,
-}
-
-impl Stream {
-    fn new() -> io::Result<(Self, PipeWriter)> {
-        let (pipe, writer) = Output::pipe()?;
-        Ok((Self { pipe, bytes: Vec::new() }, writer))
+/// Appends what git writes next to `bytes`. Never returns after end of file.
+async fn read_more(pipe: &mut Output, bytes: &mut Vec<u8>) -> io::Result<()> {
+    bytes.reserve(64 * 1024);
+    if pipe.read_buf(bytes).await? == 0 {
+        std::future::pending::<()>().await;
     }
-
-    /// Returns when git has written more. Never returns after end of file.
-    async fn read(&mut self) -> io::Result<()> {
-        self.bytes.reserve(64 * 1024);
-        if self.pipe.read_buf(&mut self.bytes).await? == 0 {
-            std::future::pending::<()>().await;
-        }
-        Ok(())
-    }
-
-    /// Returns all the output, once git has exited. Does not wait for end of file, since a daemon
-    /// such as an SSH master may hold the pipe open.
-    fn finish(mut self) -> Vec<u8> {
-        self.pipe.read_now(&mut self.bytes);
-        self.bytes
-    }
+    Ok(())
 }
 
 /// A git process. If this is dropped before git exits, git is asked to stop before it is killed.

@@ -59,7 +59,6 @@ pub struct Git {
     directory: Arc<Path>,
     settings: Arc<Settings>,
     pub(crate) limits: Limits,
-    pub(crate) delivery: Delivery,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -82,12 +81,7 @@ impl Git {
     /// Calls git in `directory`, with the user's own credential helpers.
     pub fn new(directory: impl AsRef<Path>) -> Self {
         let directory = directory.as_ref().into();
-        Self {
-            directory,
-            settings: Arc::default(),
-            limits: Limits::default(),
-            delivery: Delivery::Header,
-        }
+        Self { directory, settings: Arc::default(), limits: Limits::default() }
     }
 
     /// Returns a handle with the same settings for another directory, which may be relative to this
@@ -173,10 +167,9 @@ impl Git {
         input: &[u8],
     ) -> Result<Vec<u8>, Error> {
         let args: Vec<OsString> = args.into_iter().map(|arg| arg.as_ref().into()).collect();
-        match self.call(&args, input, Duration::MAX).await? {
-            Some(Finished { exit: Exit::Code(0), stdout, .. }) => Ok(stdout),
-            Some(finished) => Err(self.failure(&args, &finished)),
-            None => Err(self.io_error(io::ErrorKind::TimedOut.into())),
+        match self.call(&args, input, Delivery::Header, Duration::MAX).await? {
+            Finished { exit: Exit::Code(0), stdout, .. } => Ok(stdout),
+            failed => Err(self.failure(&args, &failed)),
         }
     }
 
@@ -184,15 +177,16 @@ impl Git {
         &self,
         args: &[OsString],
         input: &[u8],
+        delivery: Delivery,
         stall_limit: Duration,
-    ) -> Result<Option<Finished>, Error> {
+    ) -> Result<Finished, Error> {
         // An LFS server may supply its own `Authorization` header, and git-lfs would send ours too.
         let is_lfs = args.first().is_some_and(|command| command == "lfs");
-        let mut command = self.command(if is_lfs { Delivery::OnDemand } else { self.delivery });
+        let mut command = self.command(if is_lfs { Delivery::OnDemand } else { delivery });
         command.args(args);
         child::run(command, input, stall_limit).await.map_err(|source| match source.kind() {
             io::ErrorKind::NotFound if self.directory.is_dir() => Error::NotInstalled,
-            _ => self.io_error(source),
+            _ => Error::Io { directory: self.directory.to_path_buf(), source },
         })
     }
 
@@ -211,10 +205,6 @@ impl Git {
             Credentials::Token(token) => token.scrub(&message),
             Credentials::Helpers | Credentials::Anonymous => message,
         }
-    }
-
-    fn io_error(&self, source: io::Error) -> Error {
-        Error::Io { directory: self.directory.to_path_buf(), source }
     }
 
     fn command(&self, delivery: Delivery) -> Command {

@@ -1,6 +1,7 @@
 //! Calls that use the network.
 
 use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind::TimedOut;
 use std::time::Duration;
 
 use gpu_test_process::Exit;
@@ -38,17 +39,16 @@ impl Git {
         let args: Vec<OsString> = args.into_iter().map(|arg| arg.as_ref().into()).collect();
         let Limits { attempts, mut stall, deadline, mut backoff } = self.limits;
         let mut attempt = 1;
-        let mut delivery = self.delivery;
+        let mut delivery = Delivery::Header;
         loop {
-            let mut git = self.with_stall_detection(stall);
-            git.delivery = delivery;
+            let git = self.with_stall_detection(stall);
             let stalled = format!("the transfer stalled for {stall:?}");
-            let message = match timeout(deadline, git.call(&args, &[], stall)).await {
+            let message = match timeout(deadline, git.call(&args, &[], delivery, stall)).await {
                 Err(_) => format!("the transfer was not done after {deadline:?}"),
+                Ok(Err(Error::Io { source, .. })) if source.kind() == TimedOut => stalled.clone(),
                 Ok(Err(error)) => return Err(error),
-                Ok(Ok(None)) => stalled.clone(),
-                Ok(Ok(Some(done))) if done.exit == Exit::Code(0) => return Ok(done.stdout),
-                Ok(Ok(Some(failed))) => {
+                Ok(Ok(done)) if done.exit == Exit::Code(0) => return Ok(done.stdout),
+                Ok(Ok(failed)) => {
                     let message = self.message(&failed);
                     // Classify the unmasked text: masking a short secret could alter a phrase.
                     match FailureKind::of(&error_lines(&failed.stderr)) {
