@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use serde::Deserializer;
-use serde::de::{self, MapAccess, Visitor};
+use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::{Error, check_variable};
@@ -17,6 +17,8 @@ const MAX_JSON_BYTES: usize = 1 << 20;
 /// Values are literal, and numbers keep their spelling: `1.10` stays `1.10`. Blank text and `null`,
 /// which a workflow's `toJSON` gives for a missing value, hold no variables.
 pub fn from_json(text: &str) -> Result<Vec<(String, String)>, Error> {
+    // Text that was read from a file written on Windows may start with a byte order mark.
+    let text = text.trim_start_matches('\u{feff}');
     if text.len() > MAX_JSON_BYTES {
         return Err(Error::Syntax("the JSON is larger than the limit of 1 MiB".into()));
     }
@@ -29,10 +31,18 @@ pub fn from_json(text: &str) -> Result<Vec<(String, String)>, Error> {
     }
     let mut object = Object::default();
     let mut parser = serde_json::Deserializer::from_str(text);
-    match parser.deserialize_map(&mut object).and_then(|()| parser.end()) {
-        Ok(()) => Ok(object.variables),
-        Err(error) => Err(object.refusal.unwrap_or_else(|| malformed(object.reading, &error))),
+    let parsed = parser.deserialize_map(&mut object).and_then(|()| parser.end());
+    // Check the entries before a syntax error too, so that the first mistake is the one reported.
+    let mut seen = HashSet::new();
+    let mut variables = Vec::new();
+    for (name, json) in &object.entries {
+        if !seen.insert(name) {
+            return Err(Error::value(name, "is a duplicate key"));
+        }
+        variables.push((name.clone(), literal(name, json.get())?));
     }
+    parsed.map_err(|error| malformed(object.reading, &error))?;
+    Ok(variables)
 }
 
 fn malformed(name: Option<String>, error: &serde_json::Error) -> Error {
@@ -46,16 +56,15 @@ fn malformed(name: Option<String>, error: &serde_json::Error) -> Error {
     }
 }
 
+/// A JSON object as it was written. Serde's own maps would hide a duplicate key.
 #[derive(Default)]
-struct Object {
-    variables: Vec<(String, String)>,
-    /// The name whose value is being read.
+struct Object<'de> {
+    entries: Vec<(String, &'de RawValue)>,
+    /// The name whose value is being read, for the message if that value is malformed.
     reading: Option<String>,
-    /// Why well-formed JSON was rejected. Serde's error type cannot carry our own.
-    refusal: Option<Error>,
 }
 
-impl<'de> Visitor<'de> for &mut Object {
+impl<'de> Visitor<'de> for &mut Object<'de> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -63,23 +72,10 @@ impl<'de> Visitor<'de> for &mut Object {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let mut seen = HashSet::new();
         while let Some(name) = map.next_key::<String>()? {
             self.reading = Some(name.clone());
-            let raw: &RawValue = map.next_value()?;
+            self.entries.push((name, map.next_value()?));
             self.reading = None;
-            let value = if seen.insert(name.clone()) {
-                literal(&name, raw.get())
-            } else {
-                Err(Error::value(&name, "is a duplicate key"))
-            };
-            match value {
-                Ok(value) => self.variables.push((name, value)),
-                Err(refusal) => {
-                    self.refusal = Some(refusal);
-                    return Err(de::Error::custom("refused"));
-                }
-            }
         }
         Ok(())
     }
@@ -117,6 +113,11 @@ mod tests {
     }
 
     #[test]
+    fn a_byte_order_mark_is_ignored() {
+        assert_eq!(from_json("\u{feff}{\"A\": 1}").unwrap(), [("A".into(), "1".into())]);
+    }
+
+    #[test]
     fn an_error_names_the_key_and_never_a_value() {
         let deep = format!(r#"{{"K": {}"hidden"{}}}"#, "[".repeat(200_000), "]".repeat(200_000));
         for (json, expected) in [
@@ -125,6 +126,7 @@ mod tests {
             (&deep[..100_000], "`K` is not valid JSON"),
             (r#"{"K": "hidden", "K": 2}"#, "`K` is a duplicate key"),
             (r#"{"K": null}"#, "`K` is null"),
+            (r#"{"K": null, "L": hidden}"#, "`K` is null"),
             (r#"{"K": "hidden\u0000"}"#, "`K` cannot hold a NUL"),
             (r#"{"K": "hidden\ud800"}"#, "`K` is not valid JSON"),
             ("{\"K\": \"hidden\t\"}", "a tab or a line break"),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use gpu_test_process::{Exit, Output, Signal, Tree};
 use tokio::io::{AsyncReadExt, sink};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::lines::Lines;
 use crate::{Environment, Error, Exports, shell};
@@ -82,10 +82,8 @@ impl Step {
         let (mut tree, mut output) = Tree::spawn(command).await.map_err(Error::io(program))?;
         let mut lines = Lines::default();
         let mut show = |bytes: &[u8]| lines.push(bytes, &mut on_line);
-        let exit = tokio::select! {
-            exit = tree.wait_and_read(&mut output, &mut show) => Ok(exit),
-            () = sleep(self.deadline.unwrap_or(Duration::MAX)) => Err(self.deadline.unwrap_or_default()),
-        };
+        let limit = self.deadline.unwrap_or(Duration::MAX);
+        let exit = timeout(limit, tree.wait_and_read(&mut output, &mut show)).await;
         if exit.is_err() {
             tree.processes().iter().for_each(|process| process.signal(Signal::TERMINATE));
             let _ = timeout(GRACE, tree.wait_and_read(&mut output, &mut show)).await;
@@ -96,7 +94,7 @@ impl Step {
         let exports = match exit {
             Ok(Exit::Code(0)) => read_exports(&variables, &paths),
             Ok(exit) => Err(Error::Failed(exit)),
-            Err(limit) => Err(Error::TimedOut(limit)),
+            Err(_) => Err(Error::TimedOut(limit)),
         };
         match exports {
             Ok(exports) => {

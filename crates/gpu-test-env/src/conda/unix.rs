@@ -14,7 +14,7 @@ const WITH_CONDA: &str =
     r#"gpu_test_code=$("$GPU_TEST_CLIENT" shell.posix activate "$GPU_TEST_TARGET")"#;
 const WITH_MAMBA: &str =
     r#"gpu_test_code=$("$GPU_TEST_CLIENT" shell activate --shell posix "$GPU_TEST_TARGET")"#;
-const THEN_RUN_IT: &str = r#" || { echo "(unknown environment)"; exit; }; eval "$gpu_test_code""#;
+/// The last line of the output if the client failed.
 const UNKNOWN: &str = "(unknown environment)";
 const WITHOUT_CLIENT: &str = r#"for gpu_test_file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ -f "$gpu_test_file" ] && . "$gpu_test_file"; done"#;
 
@@ -28,7 +28,8 @@ pub(super) async fn ask(
     environment: &Environment,
 ) -> Result<Answer, String> {
     let is_conda = !client.file_name().is_some_and(|name| name.to_string_lossy().contains("mamba"));
-    let code = format!("{}{THEN_RUN_IT}", if is_conda { WITH_CONDA } else { WITH_MAMBA });
+    let get_code = if is_conda { WITH_CONDA } else { WITH_MAMBA };
+    let code = format!(r#"{get_code} || {{ echo "{UNKNOWN}"; exit; }}; eval "$gpu_test_code""#);
     let arguments =
         [("GPU_TEST_CLIENT", client.as_os_str()), ("GPU_TEST_TARGET", target.as_os_str())];
     match source(environment, &code, &arguments).await {
