@@ -25,6 +25,7 @@ pub(crate) fn check(succeeded: i32) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// The size of `value` in bytes, in the type that the API takes.
 pub(crate) fn size<T: ?Sized>(value: &T) -> u32 {
     u32::try_from(size_of_val(value)).unwrap_or(u32::MAX)
 }

@@ -2,7 +2,7 @@
 
 #[cfg_attr(unix, path = "signal/unix.rs")]
 #[cfg_attr(windows, path = "signal/windows.rs")]
-mod signal;
+pub(crate) mod signal;
 #[cfg_attr(target_os = "linux", path = "table/linux.rs")]
 #[cfg_attr(target_os = "macos", path = "table/macos.rs")]
 #[cfg_attr(windows, path = "table/windows.rs")]
@@ -33,10 +33,6 @@ pub(crate) struct Row {
 }
 
 impl Process {
-    pub(crate) fn new(pid: i32, started: u64) -> Self {
-        Self { pid, started }
-    }
-
     /// The calling process.
     pub fn current() -> io::Result<Self> {
         Self::find(std::process::id().cast_signed())

@@ -56,12 +56,6 @@ impl Handle {
         let _ = self.socket.read_to_end(&mut self.status).await;
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        if let Some(leader) = self.leader {
-            leader.signal(signal);
-        }
-    }
-
     pub(crate) fn processes(&self) -> Vec<Process> {
         self.keeper.map(|keeper| keeper.descendants()).unwrap_or_default()
     }

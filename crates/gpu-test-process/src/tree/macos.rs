@@ -64,12 +64,6 @@ impl Handle {
         }
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        if let Some(leader) = self.leader {
-            leader.signal(signal);
-        }
-    }
-
     pub(crate) fn processes(&self) -> Vec<Process> {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let rows = table::rows();
@@ -153,7 +147,7 @@ mod tests {
         let (mut tree, mut output) = sh("set -m; sleep 600 & echo; wait").await;
         output.read_u8().await.unwrap();
         assert_eq!(tree.processes().len(), 2);
-        tree.signal(Signal::KILL);
+        tree.leader.unwrap().signal(Signal::KILL);
         assert_eq!(tree.wait().await, Exit::Signal(Signal::KILL));
         assert_eq!(tree.processes().len(), 1);
         drop(tree);

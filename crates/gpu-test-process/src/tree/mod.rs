@@ -18,6 +18,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use self::system::Handle;
+use crate::process::signal::send_to_leader;
 use crate::{Exit, Output, Process, Signal};
 
 /// How long to wait after SIGKILL. A process stuck in a driver call may never die.
@@ -101,7 +102,9 @@ impl Tree {
     /// On Windows [`Signal::INTERRUPT`] is Ctrl-Break, for every process in the leader's group. It
     /// arrives only if this program has a console.
     pub fn signal(&self, signal: Signal) {
-        self.0.signal(signal);
+        if let Some(leader) = self.0.leader {
+            send_to_leader(leader, signal);
+        }
     }
 
     /// The processes that still run: the leader first, and parents before their children.

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use tokio::process::Child;
 use windows_sys::Win32::Foundation::HANDLE;
-use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, GenerateConsoleCtrlEvent};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
     JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
@@ -75,18 +74,6 @@ impl Handle {
     pub(crate) async fn wait_until_empty(&mut self) {
         while !self.processes().is_empty() {
             tokio::time::sleep(POLL_INTERVAL).await;
-        }
-    }
-
-    pub(crate) fn signal(&self, signal: Signal) {
-        match self.leader {
-            // The group's id is the leader's, which may be reused once the leader has ended.
-            Some(leader) if signal == Signal::INTERRUPT && leader.is_running() => {
-                // SAFETY: it takes no pointers.
-                unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, leader.id().cast_unsigned()) };
-            }
-            Some(leader) => leader.signal(signal),
-            None => {}
         }
     }
 

@@ -2,10 +2,12 @@
 
 use rustix::process::Pid;
 
+// Only Windows signals a tree's leader differently from other processes.
+pub(crate) use self::send as send_to_leader;
 use super::{Process, table};
 use crate::exit::Signal;
 
-pub(super) fn send(process: Process, signal: Signal) {
+pub(crate) fn send(process: Process, signal: Signal) {
     let number = rustix::process::Signal::from_named_raw(signal.0);
     if let (Some(pid), Some(number), true) =
         (Pid::from_raw(process.id()), number, process.is_running())

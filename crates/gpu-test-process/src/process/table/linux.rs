@@ -50,7 +50,7 @@ pub(crate) fn parse(line: &[u8]) -> Option<Row> {
     let field = |index| rest.split_ascii_whitespace().nth(index);
     let threads: u32 = field(17)?.parse().ok()?;
     Some(Row {
-        process: Process::new(pid, field(19)?.parse().ok()?),
+        process: Process { pid, started: field(19)?.parse().ok()? },
         parent: field(1)?.parse().ok()?,
         #[cfg(test)]
         group: field(2)?.parse().ok()?,
@@ -67,6 +67,7 @@ mod tests {
     fn a_process_name_cannot_forge_the_fields_after_it() {
         let line = b"7 (a) Z 1 \xff) S 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 9001 0 0";
         let row = parse(line).unwrap();
-        assert_eq!((row.parent, row.process, row.running), (42, Process::new(7, 9001), true));
+        assert_eq!(row.process, Process { pid: 7, started: 9001 });
+        assert_eq!((row.parent, row.running), (42, true));
     }
 }

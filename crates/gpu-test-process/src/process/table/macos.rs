@@ -26,7 +26,7 @@ pub(crate) fn row(pid: i32) -> Option<Row> {
         return None;
     }
     Some(Row {
-        process: Process::new(pid, info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec),
+        process: Process { pid, started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec },
         parent: info.pbi_ppid.cast_signed(),
         group: info.pbi_pgid.cast_signed(),
         running: info.pbi_status != libc::SZOMB,

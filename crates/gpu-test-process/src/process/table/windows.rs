@@ -56,7 +56,7 @@ pub(crate) fn row(pid: i32) -> Option<Row> {
         WaitForSingleObject(handle, 0) == WAIT_TIMEOUT
     };
     let started = u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime);
-    Some(Row { process: Process::new(pid, started), parent: 0, running })
+    Some(Row { process: Process { pid, started }, parent: 0, running })
 }
 
 pub(crate) fn rows() -> Vec<Row> {
