@@ -78,6 +78,8 @@ impl Repository<'_> {
         Ok(commit)
     }
 
+    /// Replaces the git directory and the files. `all` fetches all history, and `reuse` keeps the
+    /// old directory's objects.
     async fn rebuild(&self, target: &Target, all: bool, reuse: bool) -> Result<String, Error> {
         let mut new_dir = NewGitDir::create(&self.git, &self.git_dir, target.sha256).await?;
         new_dir.git.run(["remote", "add", "--", "origin", &self.url]).await?;

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::error::{At, Error};
 use crate::repository::Repository;
-use crate::{Event, Options, Submodules, files, resolve, submodules, system, unsaved};
+use crate::{Event, Options, files, resolve, submodules, system, unsaved};
 
 /// The result of a successful checkout.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,11 +66,7 @@ async fn run(options: &Options, events: UnboundedSender<Event>) -> Result<Checke
     }
     top.announce();
     let commit = top.check_out(&resolve::target(&top).await?).await?;
-    if options.submodules == Submodules::None {
-        files::remove(&top.git_dir.join("modules"))?;
-    } else {
-        submodules::check_out_all(&top).await?;
-    }
+    submodules::check_out_all(&top).await?;
     Ok(CheckedOut { commit, directory })
 }
 

@@ -41,11 +41,7 @@ async fn check_out(submodule: Submodule<'_>) -> Result<Vec<Submodule<'_>>, Error
     let nested = async {
         repository.announce();
         repository.check_out(&Target::commit(&commit)).await?;
-        if repository.options.submodules == Submodules::Recursive {
-            return register(&repository).await;
-        }
-        files::remove(&repository.git_dir.join("modules"))?;
-        Ok(Vec::new())
+        register(&repository).await
     };
     nested.await.map_err(|source| Error::Submodule {
         path: repository.submodule.unwrap_or_default(),
@@ -54,9 +50,15 @@ async fn check_out(submodule: Submodule<'_>) -> Result<Vec<Submodule<'_>>, Error
     })
 }
 
-/// Registers the submodules of `parent` in its config and returns them. Removes the git directories
-/// of former submodules.
+/// Registers the wanted submodules of `parent` in its config and returns them. Removes the git
+/// directories of all others.
 async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Error> {
+    let modules = parent.git_dir.join("modules");
+    let wanted = parent.options.submodules;
+    if wanted == Submodules::None || (wanted == Submodules::Direct && parent.submodule.is_some()) {
+        files::remove(&modules)?;
+        return Ok(Vec::new());
+    }
     let git = &parent.git;
     let mut declared = Vec::new();
     if parent.work_tree().join(".gitmodules").is_file() {
@@ -67,7 +69,6 @@ async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Err
         }
     }
 
-    let modules = parent.git_dir.join("modules");
     let mut found = Vec::new();
     if !declared.is_empty() {
         // `init` resolves relative URLs. `sync` updates the URLs in a config that was kept.

@@ -1,5 +1,6 @@
 //! File system operations on Linux and macOS.
 
+pub(crate) use std::fs::remove_file as unlink;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -9,11 +10,6 @@ use bstr::{ByteSlice, ByteVec};
 
 /// A path below which no file can exist.
 pub(crate) const NULL_DEVICE: &str = "/dev/null";
-
-/// Removes a file or a link.
-pub(crate) fn unlink(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-}
 
 /// Allows a folder to be emptied and removed.
 pub(crate) fn make_writable(folder: &Path) -> io::Result<()> {
