@@ -55,7 +55,8 @@ fn listed(paths: &[PathBuf]) -> String {
 }
 
 /// What is wrong with one file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {reason}", path.display())]
 #[non_exhaustive]
 pub struct Problem {
     /// The file.
@@ -67,11 +68,5 @@ pub struct Problem {
 impl Problem {
     pub(crate) fn new(path: &Path, reason: impl fmt::Display) -> Self {
         Self { path: path.into(), reason: reason.to_string() }
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path.display(), self.reason)
     }
 }

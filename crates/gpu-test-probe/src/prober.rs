@@ -223,7 +223,7 @@ impl Prober {
             Route::Torch(_) => self.0.variable.as_deref().or(in_use),
         };
         let variable = variable.unwrap_or(CUDA_VISIBLE_DEVICES);
-        Visibility::new(variable, self.value(variable))
+        Visibility { variable: variable.into(), value: self.value(variable) }
     }
 
     fn value(&self, name: &str) -> Option<String> {

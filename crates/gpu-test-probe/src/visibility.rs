@@ -6,14 +6,10 @@
 pub(crate) struct Visibility {
     pub(crate) variable: String,
     /// The variable's value. `None` shows every GPU.
-    value: Option<String>,
+    pub(crate) value: Option<String>,
 }
 
 impl Visibility {
-    pub(crate) fn new(variable: &str, value: Option<String>) -> Self {
-        Self { variable: variable.into(), value }
-    }
-
     /// Whether the user asked for no GPU, in which case even a sick driver is of no concern.
     pub(crate) fn hides_all(&self) -> bool {
         self.entries().is_some_and(|entries| entries.is_empty())

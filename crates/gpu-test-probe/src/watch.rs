@@ -6,7 +6,7 @@ use std::process::Command;
 use gpu_test_process::Tree;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use crate::protocol::Message;
 
@@ -15,13 +15,15 @@ use crate::protocol::Message;
 #[derive(Debug)]
 pub struct Watch {
     latest: watch::Receiver<Vec<(u32, u64)>>,
-    reader: JoinHandle<()>,
+    /// Holds the task that owns the child. Dropping a `JoinSet` aborts its tasks.
+    _reader: JoinSet<()>,
 }
 
 impl Watch {
     pub(crate) fn start(command: Command) -> Self {
         let (sender, latest) = watch::channel(Vec::new());
-        let reader = tokio::spawn(async move {
+        let mut reader = JoinSet::new();
+        reader.spawn(async move {
             let Ok((_tree, output)) = Tree::spawn(command).await else { return };
             let mut lines = BufReader::new(output).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
@@ -36,18 +38,12 @@ impl Watch {
             }
             sender.send_replace(Vec::new());
         });
-        Self { latest, reader }
+        Self { latest, _reader: reader }
     }
 
     /// The latest sample: each process's id, and its bytes on all GPUs together. Empty if NVML does
     /// not report them.
     pub fn latest(&self) -> Vec<(u32, u64)> {
         self.latest.borrow().clone()
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.reader.abort();
     }
 }

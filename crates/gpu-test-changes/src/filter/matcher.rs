@@ -8,7 +8,8 @@ use regex_automata::{Anchored, Input};
 
 use super::{Error, pattern};
 
-/// The patterns, compiled into one automaton for each shape of pattern.
+/// The patterns, compiled into one automaton for each shape of pattern: whether it starts with a
+/// wildcard, and whether it has several `**`.
 ///
 /// A single automaton, as in `regex::RegexSet`, would need a state for every combination of top
 /// folder, inner folders and file ending, and would spend most of its time building states.

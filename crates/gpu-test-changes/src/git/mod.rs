@@ -20,12 +20,6 @@ struct Span {
     name: String,
 }
 
-impl Span {
-    fn from_merge_base(with: &str, from: String, to: String) -> Self {
-        Self { name: format!("the merge base with {} ({})", short(with), short(&from)), from, to }
-    }
-}
-
 pub(crate) async fn list(
     git: &Git,
     base: &Base,
@@ -131,5 +125,6 @@ async fn since_merge_base(
     let unrelated =
         || Unknown(format!("{} and {} have no history in common", short(name), short(head)));
     let from = history.merge_base(tip, &to).await?.ok_or_else(unrelated)?;
-    Ok(Span::from_merge_base(name, from, to))
+    let name = format!("the merge base with {} ({})", short(name), short(&from));
+    Ok(Span { from, to, name })
 }

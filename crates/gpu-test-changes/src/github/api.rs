@@ -7,8 +7,8 @@ use octocrab::Octocrab;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::GitHub;
 use crate::answer::Unknown;
@@ -25,6 +25,7 @@ pub(super) struct Reply<T> {
     pub(super) has_next: bool,
 }
 
+/// A 404, with the reason to give if the caller takes that for an error.
 pub(super) struct NotFound(String);
 
 pub(super) type Found<T> = Result<Reply<T>, NotFound>;
@@ -92,18 +93,15 @@ impl Api {
     }
 
     fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &str) -> Setback<String> {
-        #[derive(Default, Deserialize)]
-        struct ErrorBody {
-            message: String,
-        }
-        let ErrorBody { message } = serde_json::from_str(body).unwrap_or_default();
+        let body: Value = serde_json::from_str(body).unwrap_or_default();
+        let message = body["message"].as_str().unwrap_or_default();
         let reason = match message.lines().next() {
             Some(line) if Some(line) != status.canonical_reason() => {
                 format!("GitHub answered {status}: {line}")
             }
             _ => format!("GitHub answered {status}"),
         };
-        match (status.as_u16(), rate_limit_wait(headers, &message)) {
+        match (status.as_u16(), rate_limit_wait(headers, message)) {
             _ if headers.contains_key(RETRY_AFTER) => Setback::of_reply(reason, status, headers),
             (403 | 429, Some(wait)) => {
                 let seconds = wait.as_secs();
