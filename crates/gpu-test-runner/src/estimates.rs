@@ -28,13 +28,14 @@ pub(crate) fn ids_within(file: &str) -> Range<String> {
 /// A test with no record counts as the mean of its file, or else of all these tests.
 pub(crate) fn of_tests(ids: &[&str], durations: &Durations) -> Vec<u64> {
     let recorded = |id: &str| durations.get(id).copied().map(micros);
-    let mut overall = Mean::default();
-    let mut by_file = HashMap::<_, Mean>::new();
+    let mut by_file = HashMap::<_, Vec<_>>::new();
     for (id, time) in ids.iter().filter_map(|id| Some((id, recorded(id)?))) {
-        overall.add(time);
-        by_file.entry(file_of(id)).or_default().add(time);
+        by_file.entry(file_of(id)).or_default().push(time);
     }
-    let guess = |id| by_file.get(file_of(id)).unwrap_or(&overall).value();
+    let overall = mean(by_file.values().flatten());
+    let means: HashMap<_, _> =
+        by_file.iter().map(|(&file, own)| (file, mean(own.iter()))).collect();
+    let guess = |id| means.get(file_of(id)).copied().unwrap_or(overall);
     ids.iter().map(|id| recorded(id).unwrap_or_else(|| guess(id))).collect()
 }
 
@@ -45,11 +46,8 @@ pub(crate) fn of_files(files: &[&str], durations: &Durations) -> Vec<u64> {
         recorded_in(file, durations).iter().map(|&(_, time)| time).chain(own).reduce(|a, b| a + b)
     };
     let totals: Vec<_> = files.iter().map(total).collect();
-    let mut overall = Mean::default();
-    for &time in totals.iter().flatten() {
-        overall.add(time);
-    }
-    totals.into_iter().map(|time| time.unwrap_or(overall.value())).collect()
+    let overall = mean(totals.iter().flatten());
+    totals.into_iter().map(|time| time.unwrap_or(overall)).collect()
 }
 
 /// The ids and the times of a file's recorded tests.
@@ -57,19 +55,7 @@ pub(crate) fn recorded_in<'a>(file: &str, durations: &'a Durations) -> Vec<(&'a 
     durations.range(ids_within(file)).map(|(id, &time)| (id.as_str(), micros(time))).collect()
 }
 
-#[derive(Default)]
-struct Mean {
-    sum: u64,
-    count: u64,
-}
-
-impl Mean {
-    fn add(&mut self, time: u64) {
-        self.sum += time;
-        self.count += 1;
-    }
-
-    fn value(&self) -> u64 {
-        self.sum.checked_div(self.count).unwrap_or(DEFAULT_ESTIMATE)
-    }
+fn mean<'a>(times: impl Iterator<Item = &'a u64> + Clone) -> u64 {
+    let count = times.clone().count() as u64;
+    times.sum::<u64>().checked_div(count).unwrap_or(DEFAULT_ESTIMATE)
 }

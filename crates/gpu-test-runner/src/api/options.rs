@@ -1,7 +1,7 @@
 //! What to run, and how.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -106,6 +106,18 @@ impl Options {
             max_restarts: None,
             coverage: None,
         }
+    }
+
+    /// The command line on which the interpreter runs `program`: a file, or `-m` and a module.
+    pub(crate) fn python_line(&self, program: &[&OsStr], args: &[String]) -> Vec<OsString> {
+        let mut words = vec![self.python.clone().into()];
+        words.extend(self.python_args.iter().map(OsString::from));
+        words.extend(program.iter().map(OsString::from).chain(args.iter().map(OsString::from)));
+        words
+    }
+
+    pub(crate) fn pytest_line(&self, args: &[String]) -> Vec<OsString> {
+        self.python_line(&["-m".as_ref(), "pytest".as_ref()], args)
     }
 
     /// Whether the caller asks for several workers. pytest's `-n` is not known here.

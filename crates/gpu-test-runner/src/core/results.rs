@@ -34,7 +34,7 @@ pub(super) struct ResultTable {
     /// The results that a later try may still change.
     held: HashMap<Key, Test>,
     /// The ids that [`Self::reserve_id`] has given out.
-    other_ids: HashSet<String>,
+    reserved_ids: HashSet<String>,
     failures: usize,
     unfinished: usize,
 }
@@ -88,7 +88,7 @@ impl ResultTable {
     /// Returns `true` the first time for each id. Every worker finds the same broken file, and only
     /// one result should say so.
     pub(super) fn reserve_id(&mut self, id: &str) -> bool {
-        self.other_ids.insert(id.to_owned())
+        self.reserved_ids.insert(id.to_owned())
     }
 
     /// Reports a failure that belongs to no test, and that no quarantine covers.

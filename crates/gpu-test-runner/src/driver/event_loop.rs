@@ -125,14 +125,10 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
             Incoming::Input(mut input) => {
                 if let Input::Update { update, .. } = &mut input {
                     self.engine.on_update(update);
-                } else if let Input::Exited { worker, .. } = &input {
-                    self.remove_worker(*worker);
+                } else if let Input::Exited { worker, report } = &input {
+                    self.remove_worker(*worker, report);
                 }
                 return Some(input);
-            }
-            Incoming::GpuMemory { worker, bytes } => {
-                let record = &mut self.workers.get_mut(&worker)?.record;
-                record.peak_gpu_memory = record.peak_gpu_memory.max(Some(bytes));
             }
             Incoming::Event(event) => (self.on_event)(self.filter.apply(event)?),
         }
@@ -191,9 +187,10 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
         });
     }
 
-    fn remove_worker(&mut self, worker: WorkerId) {
+    fn remove_worker(&mut self, worker: WorkerId, report: &ExitReport) {
         if let Some(WorkerHandle { mut record, .. }) = self.workers.remove(&worker) {
             record.duration = self.start.elapsed().as_secs_f64() - record.start;
+            record.peak_gpu_memory = report.peak_gpu_memory;
             (self.on_event)(Event::Worker(record));
         }
         while self.tasks.try_join_next().is_some() {}

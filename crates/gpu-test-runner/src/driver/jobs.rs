@@ -18,17 +18,8 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
         let command_line = [launcher(&options.launcher), program].concat();
         Job { id, rerun: rerun::whole_command(options, &command_line), command_line }
     };
-    let python = |first: Vec<OsString>, rest: &[String]| {
-        let mut words = vec![options.python.clone().into()];
-        words.extend(options.python_args.iter().map(Into::into));
-        words.extend(first.into_iter().chain(rest.iter().map(Into::into)));
-        words
-    };
     match &options.work {
-        Work::Pytest => {
-            let pytest = python(vec!["-m".into(), "pytest".into()], &options.pytest_args);
-            vec![job("(session)".into(), pytest)]
-        }
+        Work::Pytest => vec![job("(session)".into(), options.pytest_line(&options.pytest_args))],
         Work::Shell(text) => {
             let shell = [processes::shell(), vec![text.into()]].concat();
             vec![job(one_line(text.trim(), LONGEST_ID), shell)]
@@ -37,7 +28,7 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
             let script = |file: PathBuf| {
                 let id = file.to_string_lossy().into_owned();
                 let file = if id.starts_with('-') { Path::new(".").join(file) } else { file };
-                job(id, python(vec![file.into()], &options.script_args))
+                job(id, options.python_line(&[file.as_os_str()], &options.script_args))
             };
             let files = paths.iter().map(|path| files::with_slashes(path)).collect();
             let folder = &options.directory;

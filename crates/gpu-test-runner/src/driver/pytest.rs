@@ -12,8 +12,8 @@ use super::limits::DetailLimit;
 use super::rerun;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    CaptureFiles, Control, GpuSettings, PytestConfig, Scope, SnapshotSettings, WorkerSettings,
-    WorkerSpec, WorkerUpdate,
+    CaptureFiles, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerSettings, WorkerSpec,
+    WorkerUpdate,
 };
 use crate::session::WorkerLaunch;
 use crate::session::scratch::Scratch;
@@ -76,24 +76,14 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         let Gpus { ids, fail_if_too_few, monitor, .. } = &self.options.gpus;
         let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
         let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
-        let (scope, location) = match &spec.scope {
-            Scope::All => ("all", None),
-            Scope::Listing(folder) => ("listing", folder.as_ref()),
-            Scope::File(file) => ("file", Some(file)),
-            Scope::Nothing => ("nothing", None),
-        };
         let settings = WorkerSettings {
             number,
-            slot: spec.slot,
+            spec: &spec,
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
-            scope,
-            scope_path: location.map(|location| location.path.as_path()),
             option_conftests: &self.option_conftests,
-            skip: &spec.skip,
-            report_tests: spec.report_tests,
             report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
             capture: &capture,

@@ -17,10 +17,7 @@ pub(super) fn one_test(options: &Options, arguments: &[String], file: &Path, id:
     if names.len() > LONGEST_ID || names.contains(char::is_control) {
         names = names.split('[').next().unwrap_or(names);
     }
-    let mut words = vec![options.python.clone().into()];
-    words.extend(options.python_args.iter().map(OsString::from));
-    words.extend(["-m".into(), "pytest".into()]);
-    words.extend(arguments.iter().map(OsString::from));
+    let mut words = options.pytest_line(arguments);
     words.push(format!("{}{names}", file.display()).into());
     whole_command(options, &words)
 }

@@ -8,22 +8,20 @@ use super::event_loop::{Engine, Task};
 use super::limits::DetailLimit;
 use crate::core::script::ScriptCore;
 use crate::protocol::{AttachedSettings, GpuSettings, JobUpdate, Role, SessionUpdate};
-use crate::session::injection::Injection;
 use crate::session::scratch::Scratch;
-use crate::session::{JobLaunch, job};
+use crate::session::{JobLaunch, injection, job};
 use crate::{Options, Work};
 
 pub(super) struct ScriptEngine<'a> {
     options: &'a Options,
     scratch: &'a Scratch,
-    injection: Injection,
     detail_limit: DetailLimit,
 }
 
 impl<'a> ScriptEngine<'a> {
     pub(super) fn new(options: &'a Options, scratch: &'a Scratch) -> io::Result<Self> {
-        let injection = Injection::create(scratch.path())?;
-        Ok(Self { options, scratch, injection, detail_limit: DetailLimit::default() })
+        injection::create(scratch.path())?;
+        Ok(Self { options, scratch, detail_limit: DetailLimit::default() })
     }
 }
 
@@ -42,7 +40,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let mut command = self.scratch.command(&words[0]);
         // If output were buffered, the last lines before a crash would be lost.
         command.args(&words[1..]).envs(&launch.lease_env).env("PYTHONUNBUFFERED", "1");
-        self.injection.apply(&mut command, &endpoint.settings);
+        injection::apply(self.scratch.path(), &mut command, &endpoint.settings);
         Ok(Box::pin(job::supervise(command, endpoint.listener, launch)))
     }
 

@@ -22,8 +22,6 @@ pub(crate) enum AttachedMessage {
     Progress(Progress),
     /// Whole lines that one rank of a distributed test wrote.
     RankOutput { rank: usize, test: String, lines: String },
-    /// The session is the interpreter's whole program, so the process should exit once it is done.
-    WillExit,
 }
 
 #[derive(Debug, Default, Deserialize)]

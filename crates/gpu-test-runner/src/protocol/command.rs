@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gpu_test_report::Test;
+use serde::Serialize;
 
 use super::{Ending, Location, Order, SessionId, WorkerId};
 use crate::Event;
@@ -30,13 +31,16 @@ pub(crate) type WorkerCommand = Command<WorkerSpec, Order>;
 /// A job is started from its command line.
 pub(crate) type JobCommand = Command<Vec<OsString>, JobRequest>;
 
-#[derive(Debug)]
+/// What the core decides about a new worker. The worker reads this in its settings.
+#[derive(Debug, Serialize)]
 pub(crate) struct WorkerSpec {
+    /// The worker's number among those that run at once, as in xdist's `gw0`.
     pub(crate) slot: usize,
+    #[serde(flatten)]
     pub(crate) scope: Scope,
     /// Files and folders not to collect.
     pub(crate) skip: Vec<PathBuf>,
-    /// Whether the worker has to send the tests that it collects.
+    /// Whether to send the collected tests. Once one worker has, the others need not.
     pub(crate) report_tests: bool,
     /// Whether to start a new interpreter, and not fork one from the snapshot.
     pub(crate) is_cold: bool,
@@ -45,7 +49,8 @@ pub(crate) struct WorkerSpec {
 }
 
 /// What a worker collects.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case", tag = "scope", content = "scope_location")]
 pub(crate) enum Scope {
     #[default]
     All,

@@ -55,8 +55,6 @@ pub(crate) enum SessionUpdate {
     Announced { ids: Vec<String> },
     /// What the session is doing.
     Progress(Progress),
-    /// The session's process should exit once the session is done.
-    WillExit,
     /// A line from the session could not be parsed.
     Unreadable { error: String },
     /// The session's process has ended, or has closed its connection.
@@ -71,11 +69,13 @@ pub(crate) struct ExitReport {
     pub(crate) stacks: String,
     /// What the process wrote since its latest test began.
     pub(crate) output: String,
+    /// The most bytes of GPU memory that a worker was seen to hold at once.
+    pub(crate) peak_gpu_memory: Option<u64>,
 }
 
 impl ExitReport {
     pub(crate) fn new(ending: Ending) -> Self {
-        Self { ending, stacks: String::new(), output: String::new() }
+        Self { ending, stacks: String::new(), output: String::new(), peak_gpu_memory: None }
     }
 }
 

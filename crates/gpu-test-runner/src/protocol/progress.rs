@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use gpu_test_report::Attempt;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// What a session of pytest or unittest is doing, in roughly the order sent.
 #[derive(Debug, Deserialize)]
@@ -25,12 +25,13 @@ pub(crate) enum Progress {
     Halted { reason: String, by_pytest_exit: bool },
     /// pytest or a plugin raised an error that belongs to no test.
     InternalError { traceback: String },
-    /// The session is over, though its interpreter has yet to shut down.
-    Done { exit_code: i32 },
+    /// The session is over. `will_exit` means that the session was the interpreter's whole
+    /// program, so the process should exit next.
+    Done { exit_code: i32, will_exit: bool },
 }
 
 /// A test file, or a folder with a conftest.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Location {
     pub(crate) path: PathBuf,
     pub(crate) id: String,

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::WorkerSpec;
+
 /// What every process gets. `role` adds the fields for its kind.
 #[derive(Serialize)]
 pub(crate) struct Settings<'a, T> {
@@ -21,23 +23,15 @@ pub(crate) struct Settings<'a, T> {
 pub(crate) struct WorkerSettings<'a> {
     /// Counts the suite's workers from 0.
     pub(crate) number: usize,
-    /// The worker's number among those that run at once, as in xdist's `gw0`.
-    pub(crate) slot: usize,
+    #[serde(flatten)]
+    pub(crate) spec: &'a WorkerSpec,
     pub(crate) workers: Option<usize>,
     pub(crate) shards: usize,
     /// What all of the suite's workers give as xdist's `testrun_uid`.
     pub(crate) run_id: &'a str,
     pub(crate) args: &'a [String],
-    /// What to collect: `all`, one `file`, a `listing` of the files, or `nothing`.
-    pub(crate) scope: &'static str,
-    /// The file to collect, or the folder to list.
-    pub(crate) scope_path: Option<&'a Path>,
     /// The conftests that add options, which the command line may use whatever is collected.
     pub(crate) option_conftests: &'a [PathBuf],
-    /// Files and folders not to collect.
-    pub(crate) skip: &'a [PathBuf],
-    /// Whether to send the collected tests. Once one worker has, the others need not.
-    pub(crate) report_tests: bool,
     /// Whether to send preload hints.
     pub(crate) report_imports: bool,
     pub(crate) retries: u32,

@@ -1,12 +1,11 @@
 //! One attached session: its connection, its process and its files.
 
-use std::fs;
 use std::time::Duration;
 
-use gpu_test_process::{Excerpt, Process};
+use gpu_test_process::Process;
 
 use super::connection::Connection;
-use super::output::take_captured;
+use super::output::{ends_of, take_captured};
 use crate::protocol::{AttachedMessage, Ending, ExitReport, SessionInfo};
 
 /// What Python's `faulthandler` calls each signal and each Windows exception, and our name for it.
@@ -19,7 +18,6 @@ const FATAL: [(&str, &str); 7] = [
     ("access violation", "an access violation (0xC0000005)"),
     ("stack overflow", "a stack overflow (0xC00000FD)"),
 ];
-const FAULT_BYTES: usize = 64_000;
 
 pub(super) struct AttachedSession {
     pub(super) connection: Connection,
@@ -52,7 +50,7 @@ impl AttachedSession {
         // process is looked at first, so that all that it sent has arrived if it is dead.
         let is_dead = self.process.is_some_and(|process| !process.is_running());
         let messages = self.connection.receive();
-        self.has_hung_up = is_dead || !self.connection.is_open();
+        self.has_hung_up = is_dead || !self.connection.is_open;
         messages
     }
 
@@ -64,7 +62,7 @@ impl AttachedSession {
 
     /// The signal that Python saw the session's process die of.
     pub(super) fn fatal_signal(&self) -> Option<&'static str> {
-        let faults = self.faults();
+        let faults = ends_of(&self.info.fault_file)?;
         let headings = ["Fatal Python error: ", "Windows fatal exception: "];
         let (_, what) = headings.iter().find_map(|heading| faults.rsplit_once(heading))?;
         FATAL.iter().find(|(words, _)| what.starts_with(words)).map(|&(_, signal)| signal)
@@ -73,12 +71,9 @@ impl AttachedSession {
     /// `recent` is the job's latest output.
     pub(super) fn into_report(self, ending: Ending, stacks: String, recent: &str) -> ExitReport {
         let captured = take_captured(&self.info.capture);
-        let output = format!("{captured}{}\n{}", recent.trim_end(), self.faults());
-        ExitReport { ending, stacks, output: output.trim_start_matches('\n').into() }
-    }
-
-    fn faults(&self) -> String {
-        let bytes = fs::read(&self.info.fault_file).unwrap_or_default();
-        Excerpt::of(&String::from_utf8_lossy(&bytes), FAULT_BYTES)
+        let faults = ends_of(&self.info.fault_file).unwrap_or_default();
+        let output = format!("{captured}{}\n{faults}", recent.trim_end());
+        let output = output.trim_start_matches('\n').into();
+        ExitReport { stacks, output, ..ExitReport::new(ending) }
     }
 }

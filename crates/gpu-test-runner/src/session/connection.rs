@@ -9,25 +9,16 @@ use crate::os::socket::Socket;
 use crate::protocol::encode_line;
 
 pub(super) struct Connection {
-    socket: Socket,
+    pub(super) socket: Socket,
+    /// Whether more messages may come.
+    pub(super) is_open: bool,
     /// The start of a line whose end has not arrived.
     partial: Vec<u8>,
-    is_open: bool,
 }
 
 impl Connection {
     pub(super) fn new(socket: Socket) -> Self {
-        Self { socket, partial: Vec::new(), is_open: true }
-    }
-
-    /// Whether more messages may come.
-    pub(super) fn is_open(&self) -> bool {
-        self.is_open
-    }
-
-    /// Waits until there may be something to receive. Safe to cancel.
-    pub(super) async fn readable(&self) {
-        self.socket.readable().await;
+        Self { socket, is_open: true, partial: Vec::new() }
     }
 
     /// Returns every message sent so far, without waiting. A line that cannot be parsed gives the
@@ -73,6 +64,6 @@ mod tests {
         python.write_all(b"3\nnonsense\n4\n5").unwrap();
         drop(python);
         assert_eq!(receive(), [Some(23), None, Some(4)]);
-        assert!(!connection.is_open());
+        assert!(!connection.is_open);
     }
 }

@@ -18,47 +18,40 @@ pub(super) const VARIABLE: &str = "GPU_TEST_COVERAGE";
 /// Names the settings file, for a Python that starts measuring by itself.
 const DEFERRED: &str = "GPU_TEST_DEFERRED_COVERAGE";
 
-/// The files through which a suite's processes are measured.
-pub(super) struct CoverageFiles {
-    site: PathBuf,
-    settings: PathBuf,
+// Both are in `scratch`, the run's private folder.
+const SITE: &str = "measured";
+const SETTINGS: &str = "coverage.json";
+
+/// Writes the files through which a suite that runs in `folder` is measured.
+pub(super) fn create(scratch: &Path, folder: &Path, coverage: &Coverage) -> io::Result<()> {
+    site::create(scratch, &scratch.join(SITE))?;
+    let folders = coverage.project.as_deref().into_iter().chain([folder]);
+    let contents = json!({
+        "data_file": coverage.fragments.join(".coverage").to_string_lossy(),
+        "folders": folders.map(Path::to_string_lossy).collect::<Vec<_>>(),
+        "source": coverage.source,
+        "branch": coverage.branch,
+    });
+    fs::write(scratch.join(SETTINGS), contents.to_string())
 }
 
-impl CoverageFiles {
-    /// `scratch` holds the Python package, and the suite runs in `folder`.
-    pub(super) fn create(scratch: &Path, folder: &Path, coverage: &Coverage) -> io::Result<Self> {
-        let site = scratch.join("measured");
-        let settings = scratch.join("coverage.json");
-        site::create(scratch, &site)?;
-        let folders = coverage.project.as_deref().into_iter().chain([folder]);
-        let contents = json!({
-            "data_file": coverage.fragments.join(".coverage").to_string_lossy(),
-            "folders": folders.map(Path::to_string_lossy).collect::<Vec<_>>(),
-            "source": coverage.source,
-            "branch": coverage.branch,
-        });
-        fs::write(&settings, contents.to_string())?;
-        Ok(Self { site, settings })
-    }
+/// Has every Python that `command` starts measured from its start.
+pub(super) fn apply(scratch: &Path, command: &mut Command) {
+    site::put_first(&scratch.join(SITE), command);
+    command.env(VARIABLE, scratch.join(SETTINGS));
+}
 
-    /// Has every Python that `command` starts measured from its start.
-    pub(super) fn apply(&self, command: &mut Command) {
-        site::put_first(&self.site, command);
-        command.env(VARIABLE, &self.settings);
-    }
+/// Leaves it to a worker or a snapshot to start measuring. Call this after [`apply`].
+pub(super) fn defer(scratch: &Path, command: &mut Command) {
+    command.env_remove(VARIABLE).env(DEFERRED, scratch.join(SETTINGS));
+}
 
-    /// Leaves it to a worker or a snapshot to start measuring. Call this after [`Self::apply`].
-    pub(super) fn defer(&self, command: &mut Command) {
-        command.env_remove(VARIABLE).env(DEFERRED, &self.settings);
-    }
-
-    /// Adds the notes that the measured processes left beside the settings file to the summary.
-    pub(super) fn complete(&self, summary: &mut Summary) {
-        let note = |kind| {
-            let text = fs::read(self.settings.with_extension(format!("json.{kind}"))).ok();
-            text.filter(|text| !text.is_empty()).map(files::decode)
-        };
-        summary.measured_by = note("python").map(PathBuf::from);
-        summary.unmeasured = note("problem").map(|text| text.to_string_lossy().into());
-    }
+/// Adds to the summary the notes that measured processes, if any, left beside the settings file.
+pub(super) fn complete(scratch: &Path, summary: &mut Summary) {
+    let note = |kind| {
+        let text = fs::read(scratch.join(format!("{SETTINGS}.{kind}"))).ok();
+        text.filter(|text| !text.is_empty()).map(files::decode)
+    };
+    summary.measured_by = note("python").map(PathBuf::from);
+    summary.unmeasured = note("problem").map(|text| text.to_string_lossy().into());
 }

@@ -5,7 +5,7 @@
 //! script that defeats a route gets no error from that.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
@@ -25,47 +25,46 @@ const PTH: &str = "import os, sys; (lambda file: exec(compile(open(file).read(),
     {'__file__': file, '__name__': 'gpu_test_site'}))\
     (os.path.join(os.path.dirname(sys.modules['site'].USER_BASE), 'sitecustomize.py'))\n";
 
-pub(crate) struct Injection {
-    site: PathBuf,
+/// The folder for `PYTHONPATH`, within the run's own. `_attach/session.py` has this name too.
+const SITE: &str = "site";
+
+/// Writes the files for every route. `scratch` holds the Python package.
+pub(crate) fn create(scratch: &Path) -> io::Result<()> {
+    let site = scratch.join(SITE);
+    site::create(scratch, &site)?;
+    if processes::HAS_NATIVE_BASH {
+        let shim = site.join("shim.sh");
+        let shims = site.join("path-shims");
+        fs::write(site.join("bash_env.sh"), include_str!("bash_env.sh"))?;
+        files::write_program(&shim, SHIM)?;
+        fs::create_dir(&shims)?;
+        for name in SHIMS {
+            files::mirror(&shim, &shims.join(name))?;
+        }
+    }
+    let base = site.join("user-base");
+    let library = base.join("lib/any");
+    fs::create_dir_all(library.join("site-packages"))?;
+    fs::write(library.join("site-packages/gpu-test.pth"), PTH)?;
+    for name in (7..30).flat_map(files::user_libraries).collect::<BTreeSet<_>>() {
+        files::mirror(&library, &base.join(name))?;
+    }
+    Ok(())
 }
 
-impl Injection {
-    /// `scratch` holds the Python package.
-    pub(crate) fn create(scratch: &Path) -> io::Result<Self> {
-        let site = scratch.join("site");
-        site::create(scratch, &site)?;
-        if processes::HAS_NATIVE_BASH {
-            let shim = site.join("shim.sh");
-            let shims = site.join("path-shims");
-            fs::write(site.join("bash_env.sh"), include_str!("bash_env.sh"))?;
-            files::write_program(&shim, SHIM)?;
-            fs::create_dir(&shims)?;
-            for name in SHIMS {
-                files::mirror(&shim, &shims.join(name))?;
-            }
-        }
-        let base = site.join("user-base");
-        let library = base.join("lib/any");
-        fs::create_dir_all(library.join("site-packages"))?;
-        fs::write(library.join("site-packages/gpu-test.pth"), PTH)?;
-        for name in (7..30).flat_map(files::user_libraries).collect::<BTreeSet<_>>() {
-            files::mirror(&library, &base.join(name))?;
-        }
-        Ok(Self { site })
+/// Has every pytest and unittest that `command` starts attach with these `settings`.
+pub(crate) fn apply(scratch: &Path, command: &mut Command, settings: &Path) {
+    let site = scratch.join(SITE);
+    site::put_first(&site, command);
+    command.env("GPU_TEST_ATTACH", settings);
+    replace(command, "PYTHONUSERBASE", &site.join("user-base"));
+    if processes::HAS_NATIVE_BASH {
+        replace(command, "BASH_ENV", &site.join("bash_env.sh"));
     }
+}
 
-    pub(crate) fn apply(&self, command: &mut Command, settings: &Path) {
-        site::put_first(&self.site, command);
-        command.env("GPU_TEST_ATTACH", settings);
-        self.replace(command, "PYTHONUSERBASE", "user-base");
-        if processes::HAS_NATIVE_BASH {
-            self.replace(command, "BASH_ENV", "bash_env.sh");
-        }
-    }
-
-    /// Points a variable into the site folder, and saves the user's own value in another variable.
-    fn replace(&self, command: &mut Command, name: &str, ours: &str) {
-        let own = site::variable(command, name).unwrap_or_default();
-        command.env(format!("GPU_TEST_OWN_{name}"), own).env(name, self.site.join(ours));
-    }
+/// Sets a variable, and saves the user's own value in another variable.
+fn replace(command: &mut Command, name: &str, ours: &Path) {
+    let own = site::variable(command, name).unwrap_or_default();
+    command.env(format!("GPU_TEST_OWN_{name}"), own).env(name, ours);
 }

@@ -144,7 +144,6 @@ impl RunningJob<'_> {
                 SessionUpdate::Joined { role }
             }
             Ok(AttachedMessage::Announced { ids }) => SessionUpdate::Announced { ids },
-            Ok(AttachedMessage::WillExit) => SessionUpdate::WillExit,
             Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
                 return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }

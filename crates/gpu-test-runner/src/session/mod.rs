@@ -32,8 +32,6 @@ pub(crate) enum Incoming<U> {
     Input(Input<U>),
     /// Something for the caller that needs no decision.
     Event(Event),
-    /// A worker has held this much GPU memory at once.
-    GpuMemory { worker: WorkerId, bytes: u64 },
 }
 
 /// What the event loop gives the task of one worker or job.
@@ -67,10 +65,6 @@ impl<U> Outbox<U> {
 
     async fn emit(&self, event: Event) {
         let _ = self.sender.send(Incoming::Event(event)).await;
-    }
-
-    async fn gpu_memory(&self, bytes: u64) {
-        let _ = self.sender.send(Incoming::GpuMemory { worker: self.worker, bytes }).await;
     }
 }
 

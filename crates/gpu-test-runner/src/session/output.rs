@@ -131,7 +131,7 @@ pub(super) fn take_captured(files: &CaptureFiles) -> String {
 
 /// Reads only the ends of a file: a test that printed until it timed out may have written
 /// gigabytes.
-fn ends_of(path: &Path) -> Option<String> {
+pub(super) fn ends_of(path: &Path) -> Option<String> {
     let mut file = File::open(path).ok()?;
     let length = usize::try_from(file.metadata().ok()?.len()).ok()?;
     let mut head = Vec::new();

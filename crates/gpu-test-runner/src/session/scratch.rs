@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::coverage::{self, CoverageFiles};
+use super::coverage;
 use crate::os::socket::Listener;
 use crate::os::{files, processes};
 use crate::protocol::{Settings, encode_line};
@@ -32,7 +32,6 @@ pub(crate) struct Scratch {
     options: Options,
     /// One seed for the run, so that ids made from a set mean the same test in every worker.
     hash_seed: Option<u32>,
-    coverage: Option<CoverageFiles>,
 }
 
 /// Where one Python process finds its settings, and connects to the runner.
@@ -47,9 +46,10 @@ impl Scratch {
         PYTHON_PACKAGE.extract(folder.path())?;
         let hash_seed =
             if is_set(options, "PYTHONHASHSEED") { None } else { Some(fastrand::u32(1..)) };
-        let create = |coverage| CoverageFiles::create(folder.path(), &options.directory, coverage);
-        let coverage = options.coverage.as_ref().map(create).transpose()?;
-        Ok(Self { folder, options: options.clone(), hash_seed, coverage })
+        if let Some(settings) = &options.coverage {
+            coverage::create(folder.path(), &options.directory, settings)?;
+        }
+        Ok(Self { folder, options: options.clone(), hash_seed })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -72,8 +72,8 @@ impl Scratch {
         command.args(&self.options.python_args).arg(self.path().join("gpu_test").join("_boot.py"));
         command.arg(role).arg(&endpoint.settings);
         command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
-        if let Some(coverage) = &self.coverage {
-            coverage.defer(&mut command);
+        if self.options.coverage.is_some() {
+            coverage::defer(self.path(), &mut command);
         }
         command
     }
@@ -93,17 +93,16 @@ impl Scratch {
         let defaults = processes::PYTHON_DEFAULTS.into_iter();
         command.envs(defaults.filter(|(name, _)| !is_set(options, name)));
         command.envs(options.env.iter().cloned());
-        if let Some(coverage) = &self.coverage {
-            coverage.apply(&mut command);
+        if options.coverage.is_some() {
+            coverage::apply(self.path(), &mut command);
         }
         command
     }
 
     /// Completes the summary from what the processes left in the folder, and removes the folder.
     pub(crate) async fn remove(self, mut summary: Summary) -> Summary {
-        if let Some(coverage) = &self.coverage {
-            coverage.complete(&mut summary);
-        }
+        coverage::complete(self.path(), &mut summary);
+        // The thread drops the folder and then the sender, which ends the wait below.
         let (is_removing, is_removed) = oneshot::channel::<()>();
         std::thread::spawn(move || drop((self, is_removing)));
         let is_cancelled = summary.status == Status::Cancelled;

@@ -62,8 +62,7 @@ impl Snapshot {
             tokio::select! {
                 biased;
                 () = sender.closed() => {}
-                // The workers that a failed snapshot forked are in its tree, and may still be
-                // running.
+                // A failed snapshot's tree holds the workers that it forked, which may be running.
                 () = serving => sender.closed().await,
             }
             if let Some(tree) = tree {
@@ -91,8 +90,7 @@ impl Snapshot {
     /// Forks a worker, after preloading every hint so far. Fails if the snapshot is not available.
     ///
     /// If `waits` is set, the fork also waits for the hints of a worker that is just starting.
-    /// Otherwise eight workers would be forked at once from an empty snapshot, and each import
-    /// torch.
+    /// Otherwise all workers would be forked from an empty snapshot, and each would import torch.
     pub(super) async fn fork(&self, settings: &Path, waits: bool) -> io::Result<(Tree, Output)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let (pipe, writer) = Output::pipe()?;
@@ -178,8 +176,8 @@ async fn forward(socket: &UnixStream, early: Vec<Request>, mut later: Requests) 
 
 /// Returns when the snapshot hangs up, or sends a line that cannot be parsed.
 async fn forward_notes(mut connection: Connection, sender: &Sender) {
-    while connection.is_open() {
-        connection.readable().await;
+    while connection.is_open {
+        connection.socket.readable().await;
         for message in connection.receive() {
             let Ok(SnapshotMessage::Note { text }) = message else { return };
             let _ = sender.send(Incoming::Event(Event::Note(text))).await;

@@ -12,7 +12,7 @@ use super::scratch::Endpoint;
 use super::snapshot::{self, Snapshot};
 use super::worker_connection::WorkerConnection;
 use super::{Supervised, WorkerLaunch, tree};
-use crate::protocol::{CaptureFiles, Ending, WorkerSpec, WorkerUpdate};
+use crate::protocol::{CaptureFiles, Ending, ExitReport, WorkerSpec, WorkerUpdate};
 use crate::{Event, Monitor};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(250);
@@ -54,7 +54,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
     let mut connection = WorkerConnection::new(&outbox, snapshot, pipe);
     let (tree_is_running, tree_is_over) = oneshot::channel();
     let life = async {
-        let mut peak = 0;
+        let mut peak_gpu_memory = None;
         let ending = loop {
             tokio::select! {
                 biased;
@@ -62,15 +62,12 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
                 ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
                 () = sleep(BETWEEN_SAMPLES), if monitor.is_some() => {}
             }
-            let bytes = monitor.as_ref().map_or(0, |monitor| held_by(&tree, &monitor.memory()));
-            if bytes > peak {
-                peak = bytes;
-                outbox.gpu_memory(peak).await;
-            }
+            let bytes = monitor.as_ref().map(|monitor| held_by(&tree, &monitor.memory()));
+            peak_gpu_memory = peak_gpu_memory.max(bytes.filter(|&bytes| bytes > 0));
         };
         let report = tree::end(tree, ending, None, &outbox).await;
         drop(tree_is_running);
-        report
+        ExitReport { peak_gpu_memory, ..report }
     };
     let talk = connection.serve(endpoint.listener, requests, tree_is_over);
     let (mut report, ()) = tokio::join!(life, talk);

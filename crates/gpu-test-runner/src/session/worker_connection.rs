@@ -31,6 +31,8 @@ pub(super) struct WorkerConnection<'a> {
     tests_ahead: usize,
     /// The exit code that pytest returned.
     exit_code: Option<i32>,
+    /// torch's own figure.
+    peak_gpu_memory: Option<u64>,
 }
 
 impl<'a> WorkerConnection<'a> {
@@ -40,7 +42,7 @@ impl<'a> WorkerConnection<'a> {
         pipe: Output,
     ) -> Self {
         let output = UncapturedOutput::new(pipe);
-        Self { outbox, snapshot, output, tests_ahead: 0, exit_code: None }
+        Self { outbox, snapshot, output, tests_ahead: 0, exit_code: None, peak_gpu_memory: None }
     }
 
     /// Runs until the tree is over, and both the socket and the pipe have been read to the end.
@@ -53,7 +55,7 @@ impl<'a> WorkerConnection<'a> {
         let mut connection: Option<Connection> = None;
         let mut give_up = None;
         loop {
-            let open = connection.as_ref().filter(|connection| connection.is_open());
+            let open = connection.as_ref().filter(|connection| connection.is_open);
             if give_up.is_some() && open.is_none() && !self.output.is_open() {
                 return;
             }
@@ -82,10 +84,12 @@ impl<'a> WorkerConnection<'a> {
         }
     }
 
-    /// Adds the worker's last output to the report of its exit.
+    /// Adds the worker's last output and its GPU memory to the report of its exit.
     pub(super) async fn close(mut self, report: &mut ExitReport, capture: &CaptureFiles) {
         report.output = take_captured(capture) + &self.output.recent();
-        // After an exit that is not one of pytest's usual ones, a failure shows the output.
+        report.peak_gpu_memory = report.peak_gpu_memory.max(self.peak_gpu_memory);
+        // pytest ends a normal session with one of these codes. Any other exit gives a failed
+        // result, which has the output in it already.
         if let Some(code @ (0..=2 | 5)) = self.exit_code
             && report.ending == Ending::Exited(Exit::Code(code))
         {
@@ -126,7 +130,7 @@ impl<'a> WorkerConnection<'a> {
                     snapshot.preload(hint);
                 }
             }
-            Ok(WorkerMessage::GpuMemory { peak_bytes }) => outbox.gpu_memory(peak_bytes).await,
+            Ok(WorkerMessage::GpuMemory { peak_bytes }) => self.peak_gpu_memory = Some(peak_bytes),
             Ok(WorkerMessage::RankOutput { rank, test, lines }) => {
                 outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }
@@ -140,7 +144,7 @@ impl<'a> WorkerConnection<'a> {
         if let Progress::Started { .. } = progress {
             self.tests_ahead = self.tests_ahead.saturating_sub(1);
             self.output.on_test_started();
-        } else if let Progress::Done { exit_code } = progress {
+        } else if let Progress::Done { exit_code, .. } = progress {
             self.exit_code = Some(*exit_code);
         } else if let Progress::Finished { last, .. } = progress
             && last.outcome.is_failure()
@@ -158,7 +162,7 @@ impl<'a> WorkerConnection<'a> {
 /// Never ends if there is no connection.
 async fn readable(connection: Option<&Connection>) {
     match connection {
-        Some(connection) => connection.readable().await,
+        Some(connection) => connection.socket.readable().await,
         None => std::future::pending().await,
     }
 }

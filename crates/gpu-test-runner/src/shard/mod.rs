@@ -4,7 +4,7 @@ mod split;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::Duration;
 
@@ -55,15 +55,16 @@ impl Shard {
         let item = |(id, &time)| Item::new(String::as_str(id), file_of(id), micros(time), true);
         let items: Vec<_> = durations.iter().map(item).collect();
         let mut loads = self.head_starts.clone();
-        for (item, shard) in items.iter().zip(self.assign(&items)) {
-            loads[shard - 1] += item.weight;
+        for (item, index) in items.iter().zip(split::assign(&items, &self.head_starts)) {
+            loads[index] += item.weight;
         }
         loads.into_iter().map(Duration::from_micros).collect()
     }
 
-    /// The number of each item's shard.
-    pub(crate) fn assign(&self, items: &[Item<'_>]) -> Vec<usize> {
-        split::assign(items, &self.head_starts).into_iter().map(|index| index + 1).collect()
+    /// The number of the shard that each item's id belongs to.
+    pub(crate) fn assign(&self, items: &[Item<'_>]) -> HashMap<String, usize> {
+        let numbers = split::assign(items, &self.head_starts).into_iter().map(|index| index + 1);
+        items.iter().map(|item| item.id.to_owned()).zip(numbers).collect()
     }
 }
 

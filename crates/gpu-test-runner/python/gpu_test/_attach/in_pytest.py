@@ -90,7 +90,7 @@ class AttachedReporter(Reporter):
         if self._is_xdist_controller:
             # xdist's workers report for themselves, so that each can be timed and killed alone.
             os.environ[XDIST_RUN] = f"{os.getpid()}-{os.urandom(8).hex()}"
-            self._channel.done(0)
+            self._channel.done(0, will_exit=False)
         else:
             self._attached.hide_from_children()
 

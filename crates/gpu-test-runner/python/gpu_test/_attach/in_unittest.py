@@ -50,7 +50,6 @@ class ResultListener:
         for test, name in zip(tests, names):
             self._waiting.setdefault(id(test), []).append((name, type(test)))
         self._attempt: Attempt | None = None
-        self._location: dict[str, object] = {}
         self._start_time = 0.0
 
         if session.settings["verbose"] and hasattr(result, "showAll"):
@@ -81,7 +80,6 @@ class ResultListener:
 
     def _begin(self, name: str) -> Attempt:
         self._attempt = Attempt(self._project)
-        self._location = {}
         self._start_time = _now()
         self._session.channel.started(name)
         return self._attempt
@@ -93,8 +91,8 @@ class ResultListener:
             return
         # unittest gives no outcome to a test that only skipped a subtest.
         attempt.outcome = attempt.outcome or "passed"
-        duration = _now() - self._start_time
-        self._session.finish({**attempt.describe(), **self._location, "duration": duration}, [])
+        attempt.duration = _now() - self._start_time
+        self._session.finish(attempt.describe(), [])
 
     def _fail(self, test: Any, error: Any) -> None:
         if error is None:
@@ -102,12 +100,12 @@ class ResultListener:
         details = re.sub(_UNITTEST_FRAME, "", "".join(traceback.format_exception(*error))).rstrip()
         if hasattr(test, "test_case"):
             details = f"Subtest {test._subDescription()}\n{details}"
-        if self._attempt and not self._location:
+        if self._attempt and not self._attempt.location:
             for frame in traceback.extract_tb(error[2]):
                 path = os.path.abspath(frame.filename)
                 is_unittest = f"{os.sep}unittest{os.sep}" in frame.filename
                 if is_in_project(path, tuple(self._project)) and not is_unittest:
-                    self._location = {"file": path, "line": frame.lineno}
+                    self._attempt.location = path, frame.lineno
         message = "".join(traceback.format_exception_only(*error[:2])).strip()
         self._record(test, "failed", message, details)
 

@@ -12,7 +12,7 @@ from gpu_test._patching import replaced
 
 class Quarantine:
     def __init__(self, patterns: list[str]) -> None:
-        """The patterns must match the same ids here as in the supervisor's `Quarantine`."""
+        """The patterns must match the same ids here as in `src/core/quarantine.rs`."""
         each = (".*".join(map(re.escape, pattern.rstrip("/").split("*"))) for pattern in patterns)
         self._quarantined = re.compile(rf"(?:{'|'.join(each)})(?:\Z|/|::|\[)", re.DOTALL)
         self._session: Any = None

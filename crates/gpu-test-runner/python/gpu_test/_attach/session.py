@@ -98,6 +98,4 @@ class AttachedSession:
         self._is_over = True
         self.catch_faults()
         _environment.apply(self._hidden_variables)
-        if will_exit:
-            self.channel.will_exit()
-        self.channel.done(code)
+        self.channel.done(code, will_exit=will_exit)

@@ -41,7 +41,7 @@ class RankProcess:
         # A pipe, since a socket cannot be opened as /dev/stdout.
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)
-        self.readers = {
+        self.readers: dict[int, Callable[[], object]] = {
             self._output: self._read_output,
             self._control.fileno(): self._read_report,
             self._lifeline.fileno(): self._read_lifeline,
@@ -110,14 +110,12 @@ class RankProcess:
             self._tail = (self._tail + lines)[-_TAIL_LIMIT:]
             self.on_lines(self.number, lines)
 
-    def _read_report(self) -> bool:
-        if not self._receive(self._control):
-            return False
-        with open(self._file("report"), "rb") as file:
-            self.report = pickle.load(file)
-        return True
+    def _read_report(self) -> None:
+        if self._receive(self._control):
+            with open(self._file("report"), "rb") as file:
+                self.report = pickle.load(file)
 
-    def _read_lifeline(self) -> bool:
+    def _read_lifeline(self) -> None:
         """The keeper sends its own pid, the rank's pid, and later the rank's wait status."""
         data = self._receive(self._lifeline)
         self._received += data
@@ -128,7 +126,6 @@ class RankProcess:
             self.exited_cleanly = status == 0
         elif self.is_gone:
             self.ending = "was lost with its keeper" if self._received else "could not be started"
-        return bool(data)
 
     def _receive(self, connection: socket.socket) -> bytes:
         data = b""

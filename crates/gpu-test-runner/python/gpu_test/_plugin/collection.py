@@ -29,7 +29,8 @@ class Collection:
         self._channel = channel
         self._marks = marks
         self._scope: str = settings["scope"]
-        self._file: str | None = settings["scope_path"]
+        # The one file to collect, or the one folder to list.
+        self._file: str | None = (settings.get("scope_location") or {}).get("path")
         self._skip = set(settings["skip"])
         self._listed: dict[str, str] = {}
         self._folders: list[dict[str, str]] = []

@@ -8,7 +8,7 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gpu_test import _coverage, _environment, _plugin
+from gpu_test import _coverage, _environment
 from gpu_test._distributed.plugin import RanksPlugin
 from gpu_test._gpus import Gpus
 from gpu_test._plugin.capture import NamedCapture
@@ -28,12 +28,6 @@ if TYPE_CHECKING:
 
 # The plugins that `worker_entry.py` registers once pytest has started.
 plugins: list[object] = []
-
-
-def register(pluginmanager: Any) -> None:
-    while plugins:
-        pluginmanager.register(plugins.pop(0))
-    _plugin.register(pluginmanager)
 
 
 def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
@@ -69,7 +63,8 @@ def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
     try:
         runpy.run_module("pytest", run_name="__main__", alter_sys=True)
     except SystemExit as exit:
-        channel.done(int(exit.code) if isinstance(exit.code, int) else int(bool(exit.code)))
+        code = exit.code if isinstance(exit.code, int) else bool(exit.code)
+        channel.done(int(code), will_exit=True)
         raise
     except StaleSnapshot:
         sys.exit(1)

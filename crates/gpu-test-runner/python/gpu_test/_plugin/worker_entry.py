@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from gpu_test._plugin import worker
+from gpu_test._plugin import register, worker
 
 
 def pytest_addoption(pluginmanager: Any) -> None:
     # A test that parses the command line must not find our option on it.
     sys.argv[1:] = sys.argv[3:]
-    worker.register(pluginmanager)
+    while worker.plugins:
+        pluginmanager.register(worker.plugins.pop(0))
+    register(pluginmanager)

@@ -1,1 +1,4 @@
-"""The messages between a Python process and the supervisor. `src/protocol/` is the Rust side."""
+"""The messages between a Python process and the supervisor, which is the Rust side of this crate.
+
+`src/protocol/` has the supervisor's types for them.
+"""

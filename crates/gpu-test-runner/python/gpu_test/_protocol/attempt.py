@@ -19,12 +19,13 @@ class Attempt:
     def __init__(self, project: list[str]) -> None:
         self.outcome: str | None = None
         self.cause: str | None = None
+        self.duration = 0.0
+        # The file and line of the failure.
+        self.location: tuple[str, int | None] | None = None
         # The exceptions' messages, without the source code around them.
         self.errors: list[str] = []
         self._project = tuple(os.path.join(folder, "") for folder in project)
-        self._duration = 0.0
         self._message: str | None = None
-        self._location: tuple[str, int] | None = None
         self._tracebacks: list[str] = []
         self._sections: dict[tuple[str, str], None] = {}
         self._properties: list[tuple[str, object]] = []
@@ -49,7 +50,7 @@ class Attempt:
         if self.failed:
             self._sections.update(dict.fromkeys(map(tuple, report.sections)))
         if not is_subtest:
-            self._duration += getattr(report, "duration", 0.0)
+            self.duration += getattr(report, "duration", 0.0)
             self._properties = getattr(report, "user_properties", [])
 
     def fail(self, outcome: str, message: str, traceback: str | None = None) -> None:
@@ -60,7 +61,7 @@ class Attempt:
 
     def describe(self) -> dict[str, object]:
         """Returns the fields of the Rust type `Attempt`."""
-        result: dict[str, object] = {"outcome": self.outcome, "duration": self._duration}
+        result: dict[str, object] = {"outcome": self.outcome, "duration": self.duration}
         if self._message is not None:
             result["message"] = truncate(self._message, _MESSAGE_LIMIT)
         if self._properties:
@@ -73,8 +74,8 @@ class Attempt:
             result["cause"] = self.cause
             result["traceback"] = truncate("\n\n".join(self._tracebacks), _TEXT_LIMIT) or None
             result["output"] = truncate(output, 2 * _TEXT_LIMIT) or None
-            if self._location is not None:
-                result["file"], result["line"] = self._location
+            if self.location is not None:
+                result["file"], result["line"] = self.location
         return result
 
     def _add_failure(self, report: Any, is_subtest: bool) -> None:
@@ -102,7 +103,7 @@ class Attempt:
         self._tracebacks.append(text)
         if self._escalate("failed" if report.when == "call" else "error", message):
             own = [at for at in _locations(report.longrepr) if is_in_project(at[0], self._project)]
-            self._location = own[-1] if own else None
+            self.location = own[-1] if own else None
 
     def _escalate(self, outcome: str, message: str | None) -> bool:
         """Records `outcome` if it is more severe than the current one. Returns whether it is."""

@@ -78,13 +78,17 @@ class Channel:
     def send(self, kind: str, body: object = None, *, from_any_process: bool = False) -> None:
         # A process that a test forked may return into pytest, and must not report as the session.
         if _getpid() == self._owner_pid:
-            self._write_after_queued(encode(kind, body))
+            self.queue(kind, body)
+            self.flush()
         elif from_any_process:
             self._write(encode(kind, body))
 
     def flush(self) -> None:
         if _getpid() == self._owner_pid:
-            self._write_after_queued(b"")
+            with self._lock:
+                data = self._unsent
+                self._unsent = b""
+                self._write(data)
 
     def receive(self) -> Any:
         """Waits for the supervisor's next message. Returns None if none will come."""
@@ -102,12 +106,6 @@ class Channel:
 
     def close(self) -> None:
         os.close(self._fd)
-
-    def _write_after_queued(self, message: bytes) -> None:
-        with self._lock:
-            data = self._unsent + message
-            self._unsent = b""
-            self._write(data)
 
     def _write(self, data: bytes) -> None:
         try:

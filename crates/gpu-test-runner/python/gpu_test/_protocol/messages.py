@@ -54,8 +54,8 @@ class SessionChannel(Channel):
     def internal_error(self, traceback: str) -> None:
         self._progress("internal_error", traceback=traceback)
 
-    def done(self, exit_code: int) -> None:
-        self._progress("done", exit_code=exit_code)
+    def done(self, exit_code: int, *, will_exit: bool) -> None:
+        self._progress("done", exit_code=exit_code, will_exit=will_exit)
 
     def rank_output(self, rank: int, test: str, lines: str) -> None:
         self.send("rank_output", {"rank": rank, "test": test, "lines": lines})
@@ -122,6 +122,3 @@ class AttachedChannel(SessionChannel):
 
     def announced(self, ids: list[str]) -> None:
         self.send("announced", {"ids": ids})
-
-    def will_exit(self) -> None:
-        self.queue("will_exit")

@@ -152,8 +152,7 @@ impl PytestCore {
             WorkerUpdate::Spawned => worker.activity.on_spawned(self.now),
             WorkerUpdate::Progress(progress) => self.on_progress(id, progress),
             WorkerUpdate::Control(control) => self.on_control(id, control),
-            // With a message lost, later ones could be taken for the wrong test, so the worker
-            // ends.
+            // With a message lost, later ones could be taken for the wrong test. End the worker.
             WorkerUpdate::Unreadable { error } => {
                 worker.dismiss(self.now);
                 self.commands.extend(worker.kill(Ending::Interrupted));
@@ -265,7 +264,7 @@ impl PytestCore {
                 self.stop.get_or_insert(stop);
             }
             Progress::InternalError { traceback } => activity.internal_error = Some(traceback),
-            Progress::Done { exit_code } => {
+            Progress::Done { exit_code, .. } => {
                 activity.exit_code = Some(exit_code);
                 activity.restart_clock(self.now, self.options.timeout);
             }

@@ -52,10 +52,8 @@ impl Scaling<'_> {
 
     /// Whether a worker of this pool holds what a more urgent pool of marked tests is waiting for.
     fn is_in_the_way(&self, id: PoolId) -> bool {
-        let is_marked = |pool: &Pool| pool.resources != Resources::default();
-        let any_marked = || self.pools.iter_open().any(|(_, pool)| is_marked(pool));
         // A file's worker ends soon enough, and its tests are meant to share a process.
-        if self.pools.get(id).scope != Scope::All || !any_marked() {
+        if self.pools.get(id).scope != Scope::All {
             return false;
         }
         let mut is_awaited = false;
@@ -64,7 +62,8 @@ impl Scaling<'_> {
                 // Free parts may be spread over several GPUs, leaving no GPU wholly free.
                 return is_awaited && (current > target || self.gpus.parts_per_gpu() > 1);
             }
-            is_awaited |= target > current && is_marked(self.pools.get(pool));
+            is_awaited |=
+                target > current && self.pools.get(pool).resources != Resources::default();
         }
         is_awaited
     }

@@ -65,8 +65,8 @@ impl Sharding {
             if entry.result.outcome == Outcome::Skipped || !self.own_files.contains(file_of(id)) {
                 return None;
             }
-            // The file was cut, and its owner may not have the fault that costs this shard its
-            // part.
+            // Several shards run parts of this file. The file's owner may be able to collect it,
+            // so this shard has to report that its own part did not run.
             entry.result.id = format!("{id} (shard {shard})");
         }
         Some(entry)
@@ -97,7 +97,8 @@ impl Sharding {
             }
             file_owner = owners.get(&file.id);
         }
-        // A group goes with its least id, since a listing shows no groups.
+        // Listed files are divided with no knowledge of groups, so a whole group goes to the shard
+        // that owns the group's first id in sorted order.
         let mut least_ids = HashMap::new();
         for (group, id) in tests.iter().filter_map(|test| Some((test.group.clone()?, &test.id))) {
             let least = least_ids.entry(group).or_insert_with(|| id.clone());
@@ -128,7 +129,7 @@ impl Sharding {
         let held = self.held.iter().map(|entry| &entry.result.id).filter(|id| !gave_tests(id));
         items.extend(held.map(|id| Item::new(id, file_of(id), 0, false)));
 
-        let owners = assign(shard, &items);
+        let owners = shard.assign(&items);
         let taken = owners.values().filter(|&&owner| owner == shard.number()).count();
         let share = format!("shard {shard} has {taken} of {} tests", owners.len());
         let split = Split::of(owners.iter().map(|(id, &owner)| (id.as_str(), owner)));
@@ -164,7 +165,7 @@ impl Sharding {
         let held: Vec<_> = held.filter(|id| !ids.contains(id)).collect();
         items.extend(held.iter().map(|id| Item::new(id, id, 0, false)));
 
-        let owners = assign(&shard, &items);
+        let owners = shard.assign(&items);
         let is_own = |item: &&Item| owners[item.id] == shard.number();
         self.own_files = items.iter().filter(is_own).map(|item| item.file.to_owned()).collect();
         let foreign = items.iter().filter(|item| !is_own(item)).map(|item| item.file);
@@ -210,8 +211,4 @@ impl Sharding {
 fn cut_file(file: &str, tests: &[CollectedTest], owners: &Owners) -> Event {
     let ids = tests.iter().map(|test| if owners.contains_key(&test.id) { &*test.id } else { "" });
     Event::CutFile { file: file.into(), digest: Split::of(ids.map(|id| (id, 0))).collection }
-}
-
-fn assign(shard: &Shard, items: &[Item<'_>]) -> Owners {
-    items.iter().map(|item| item.id.to_owned()).zip(shard.assign(items)).collect()
 }

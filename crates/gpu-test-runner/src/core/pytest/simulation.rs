@@ -44,7 +44,8 @@ fn control(message: Control) -> Step {
 
 /// The steps of a session that ends with this exit code.
 fn exit_with(exit_code: i32) -> [Step; 2] {
-    [progress(Progress::Done { exit_code }), Step::Exit(Ending::Exited(Exit::Code(exit_code)))]
+    let done = Progress::Done { exit_code, will_exit: true };
+    [progress(done), Step::Exit(Ending::Exited(Exit::Code(exit_code)))]
 }
 
 /// A simulated worker. `script` is what it is going to do, unless a fault comes first.

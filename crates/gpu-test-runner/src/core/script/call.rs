@@ -75,15 +75,13 @@ impl Call {
         self.role = role;
     }
 
-    /// Returns `None` for a session that is being killed, since its messages no longer count.
-    pub(super) fn session(&mut self, id: SessionId) -> Option<&mut Session> {
-        self.sessions.get_mut(&id).filter(|session| !session.activity.is_killed())
+    pub(super) fn session(&mut self, id: SessionId) -> &mut Session {
+        self.sessions.entry(id).or_default()
     }
 
-    /// Notes the tests that a session is going to run, and returns the ids that are new to the
-    /// call.
+    /// Notes the tests that a session is going to run. Returns the ids that are new to the call.
     pub(super) fn announce(&mut self, id: SessionId, mut tests: Vec<String>) -> Vec<String> {
-        self.sessions.entry(id).or_default().owed = Some(tests.iter().cloned().collect());
+        self.session(id).owed = Some(tests.iter().cloned().collect());
         tests.retain(|test| !self.settled.contains_key(test) && !self.is_open(test));
         for test in &tests {
             self.reports_on(test);

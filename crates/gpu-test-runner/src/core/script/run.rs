@@ -73,25 +73,31 @@ impl JobRun {
 
     pub(super) fn on_update(&mut self, update: JobUpdate, options: &Options) {
         let JobUpdate { session: id, update } = update;
-        let index = match (self.call_of.get(&id), &update) {
-            (Some(&index), _) => index,
-            (None, SessionUpdate::Joined { role }) => self.join(id, role.clone(), options),
-            // The unreadable message may have been the session's request to join.
-            (None, SessionUpdate::Unreadable { .. }) => self.join(id, None, options),
+        if !self.call_of.contains_key(&id) {
             // A process that died between connecting and joining has nothing to be blamed for.
-            (None, _) => return,
-        };
+            if let SessionUpdate::Exited { .. } = update {
+                return;
+            }
+            // If the request to join was unreadable, the session joins with no role.
+            let role = if let SessionUpdate::Joined { role } = &update { role } else { &None };
+            self.join(id, role.clone(), options);
+        }
+        let index = self.call_of[&id];
         let call = &mut self.calls[index];
-        match (update, call.session(id)) {
-            (SessionUpdate::Exited { report }, _) => call.on_exit(id, &report, self.now, options),
-            (SessionUpdate::Joined { .. }, _) | (_, None) => {}
-            (SessionUpdate::Announced { ids }, Some(session)) => {
-                session.activity.enter(Phase::Testing, self.now);
+        // What a session sends while it is being killed no longer counts.
+        if call.session(id).activity.is_killed() && !matches!(update, SessionUpdate::Exited { .. })
+        {
+            return;
+        }
+        match update {
+            SessionUpdate::Joined { .. } => {}
+            SessionUpdate::Announced { ids } => {
+                call.session(id).activity.enter(Phase::Testing, self.now);
                 self.announced.push((index, call.announce(id, ids)));
             }
-            (SessionUpdate::WillExit, Some(session)) => session.will_exit = true,
-            (SessionUpdate::Progress(message), Some(_)) => self.on_progress(id, message, options),
-            (SessionUpdate::Unreadable { error }, Some(_)) => {
+            SessionUpdate::Progress(message) => self.on_progress(id, message, options),
+            SessionUpdate::Exited { report } => call.on_exit(id, &report, self.now, options),
+            SessionUpdate::Unreadable { error } => {
                 call.record(id, blame::unreadable_message(&error));
                 // The message may have been a failure, after which the session waits.
                 self.resume(id);
@@ -99,8 +105,8 @@ impl JobRun {
         }
     }
 
-    /// Adds a session to the call that has room for it, or to a new call, and returns the index.
-    fn join(&mut self, id: SessionId, role: Option<Role>, options: &Options) -> usize {
+    /// Adds a session to the call that has room for it, or to a new call.
+    fn join(&mut self, id: SessionId, role: Option<Role>, options: &Options) {
         let fits = |call: &Call| role.as_ref().is_some_and(|role| call.has_room_for(role));
         let index = self.calls.iter().position(fits).unwrap_or_else(|| {
             self.calls.push(Call::default());
@@ -110,14 +116,13 @@ impl JobRun {
         activity.on_spawned(self.now);
         self.calls[index].join(id, role, activity);
         self.call_of.insert(id, index);
-        index
     }
 
     fn on_progress(&mut self, id: SessionId, message: Progress, options: &Options) {
         let now = self.now;
         let index = self.call_of[&id];
         let call = &mut self.calls[index];
-        let Some(session) = call.session(id) else { return };
+        let session = call.session(id);
         let activity = &mut session.activity;
         match message {
             Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
@@ -158,9 +163,10 @@ impl JobRun {
                 blame::describe_internal_error(&mut result.last, traceback);
                 call.record(id, result);
             }
-            Progress::Done { exit_code } => {
+            Progress::Done { exit_code, will_exit } => {
+                session.will_exit = will_exit;
                 activity.enter(Phase::Exiting, now);
-                activity.set_clock_running(session.will_exit, now);
+                activity.set_clock_running(will_exit, now);
                 let refusal = match exit_code {
                     INTERRUPTED if !self.saw_failure => self.exit_reasons.remove(&id),
                     USAGE_ERROR if options.work == Work::Pytest && self.started.is_empty() => {
@@ -275,6 +281,7 @@ impl JobRun {
                 attempt.cause = None;
                 attempt.message = Some(format!("ended with {exit}{}", last.unwrap_or_default()));
             }
+            // A session's crash or timeout explains this end, unless quarantine would hide it.
             _ if saw_cause && (self.saw_failure || is_script || !saw_any_failure) => return None,
             _ => {}
         }

@@ -83,7 +83,7 @@ impl World {
             steps.push(progress(Progress::Started { id: id.clone(), line: None, timeout: None }));
             steps.push(progress(Progress::Finished { last, earlier: Vec::new() }));
         }
-        steps.push(progress(Progress::Done { exit_code: 0 }));
+        steps.push(progress(Progress::Done { exit_code: 0, will_exit: self.rng.bool() }));
         // Any message after the announcement may be garbled.
         if self.is_unlucky() {
             let garbled = self.rng.usize(2..steps.len());
@@ -255,6 +255,29 @@ fn simulate(seed: u64) {
     tested.sort();
     world.announced.sort();
     assert_eq!(tested, world.announced);
+}
+
+#[test]
+fn a_session_whose_request_to_join_is_unreadable_fails_the_suite_and_keeps_its_results() {
+    let job = Job { id: "job".into(), command_line: Vec::new(), rerun: String::new() };
+    let mut core = ScriptCore::new(&Options::new("python", "/project"), vec![job]);
+    let mut world = World { rarity: u32::MAX, rng: Rng::with_seed(1), ..World::default() };
+    let mut steps = world.session(None, &["test".into()], 0, 1);
+    steps[0] = Step::Send(SessionUpdate::Unreadable { error: String::new() });
+    let tree = Tree { job: 0, gpus: Vec::new(), sessions: [(0, steps)].into(), ending: None };
+    world.trees.insert(0, tree);
+    world.went_wrong.insert(0, false);
+
+    core.advance(Duration::ZERO, Input::Tick);
+    while let Some(input) = world.next() {
+        for command in core.advance(Duration::ZERO, input) {
+            world.execute(command);
+        }
+    }
+
+    let results: Vec<_> = world.results.iter().map(|test| (&*test.id, test.outcome)).collect();
+    assert_eq!(results, [("(session)", Outcome::Error), ("test", Outcome::Passed)]);
+    assert_eq!(core.summary().unwrap().status, Status::Failed);
 }
 
 proptest! {

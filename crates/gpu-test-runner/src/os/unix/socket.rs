@@ -38,7 +38,7 @@ impl Socket {
         self.0.read_to_end(bytes).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    /// May end early.
+    /// Waits until there may be something to read. Safe to cancel.
     pub(crate) async fn readable(&self) {
         match self.registered() {
             Ok(socket) => drop(socket.readable().await),
@@ -50,7 +50,7 @@ impl Socket {
         self.registered()?.write_all(&bytes).await
     }
 
-    /// For a few bytes.
+    /// Writes a few bytes without waiting for the other side to read.
     pub(crate) fn write_now(&self, bytes: &[u8]) -> io::Result<()> {
         (&self.0).write_all(bytes)
     }

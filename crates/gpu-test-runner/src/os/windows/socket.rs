@@ -72,7 +72,8 @@ impl Socket {
         }
     }
 
-    /// May end early. A thread does the polling, since Tokio's timers take 16 ms on Windows.
+    /// Waits until there may be something to read. Safe to cancel. A thread does the polling, since
+    /// Tokio's timers take 16 ms on Windows.
     pub(crate) async fn readable(&self) {
         let pipe = self.0.clone();
         // Dropped with this future, which ends the thread's loop.
@@ -91,7 +92,7 @@ impl Socket {
         spawn_blocking(move || (&*pipe).write_all(&bytes)).await?
     }
 
-    /// For a few bytes.
+    /// Writes a few bytes without waiting for the other side to read.
     pub(crate) fn write_now(&self, bytes: &[u8]) -> io::Result<()> {
         (&*self.0).write_all(bytes)
     }
