@@ -6,7 +6,7 @@ from support import layers
 from support.imports import Crate, python_imports
 from support.run import write_files
 
-# `b` imports `a`, so any import of `b` by `a` closes a circle.
+# `b` imports `a`, so any import of `b` by `a` closes a cycle.
 ONE_WAY = {
     "lib.rs": "mod a; mod b; pub use b::{Thing, Other as Renamed}; pub use crate::b::deep::Deep;",
     "a/mod.rs": "mod inner;",
@@ -55,8 +55,8 @@ def crate(folder, files):
         ("a/mod.rs", "use super::*; fn f() { b::call() }"),
     ],
 )
-def test_each_way_to_import_closes_a_circle(tmp_path, file, code):
-    assert layers.circles(crate(tmp_path, {**ONE_WAY, file: f"\n{code}"}).imports) == [
+def test_each_way_to_import_closes_a_cycle(tmp_path, file, code):
+    assert layers.cycles(crate(tmp_path, {**ONE_WAY, file: f"\n{code}"}).imports) == [
         f"{file}:2: `a` imports `b`, which leads back to it",
         "b.rs:1: `b` imports `a`, which leads back to it",
     ]
@@ -74,12 +74,12 @@ def test_each_way_to_import_closes_a_circle(tmp_path, file, code):
     ],
 )
 def test_what_only_looks_like_an_import_closes_none(tmp_path, file, code):
-    assert layers.circles(crate(tmp_path, {**ONE_WAY, file: code}).imports) == []
+    assert layers.cycles(crate(tmp_path, {**ONE_WAY, file: code}).imports) == []
 
 
 def test_a_glob_in_the_root_re_exports_too(tmp_path):
     files = {**ONE_WAY, "lib.rs": "pub use b::*;", "a/mod.rs": "use crate::Thing;"}
-    assert len(layers.circles(crate(tmp_path, files).imports)) == 2
+    assert len(layers.cycles(crate(tmp_path, files).imports)) == 2
 
 
 def test_a_path_attribute_says_which_module_a_file_is(tmp_path):
@@ -89,12 +89,12 @@ def test_a_path_attribute_says_which_module_a_file_is(tmp_path):
         "os/other.rs": "",
         "b.rs": "use crate::os;",
     }
-    assert len(layers.circles(crate(tmp_path, files).imports)) == 2
+    assert len(layers.cycles(crate(tmp_path, files).imports)) == 2
 
 
-def test_a_long_circle_is_named_without_what_only_leads_into_it(tmp_path):
+def test_a_long_cycle_is_named_without_what_only_leads_into_it(tmp_path):
     files = {f"{one}.rs": f"use crate::{other};" for one, other in ["ab", "bc", "ca", "da"]}
-    found = layers.circles(crate(tmp_path, files).imports)
+    found = layers.cycles(crate(tmp_path, files).imports)
     assert [line.partition(":")[0] for line in found] == ["a.rs", "b.rs", "c.rs"]
 
 
@@ -148,11 +148,11 @@ def test_only_the_exempt_child_may_import_a_sibling(tmp_path, code):
         ("from . import b\nimport b\n# import package.b", 0),
     ],
 )
-def test_a_circle_in_a_python_package(tmp_path, code, count):
+def test_a_cycle_in_a_python_package(tmp_path, code, count):
     files = {
         "__init__.py": "from .b import Exported",
         "a/inner.py": code,
         "b.py": "from . import a",
     }
     write_files(tmp_path / "package", files)
-    assert len(layers.circles(python_imports(tmp_path / "package"))) == count
+    assert len(layers.cycles(python_imports(tmp_path / "package"))) == count

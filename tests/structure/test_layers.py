@@ -15,14 +15,14 @@ def binary():
 
 
 @pytest.mark.parametrize("crate", CRATES)
-def test_no_crate_has_an_import_circle(crate):
-    assert layers.circles(Crate(CRATES[crate]).imports) == []
+def test_no_crate_has_an_import_cycle(crate):
+    assert layers.cycles(Crate(CRATES[crate]).imports) == []
 
 
-def test_the_python_package_has_no_import_circle():
+def test_the_python_package_has_no_import_cycle():
     imports = python_imports(PYTHON_PACKAGE)
     assert layers.between_children(imports)
-    assert layers.circles(imports) == []
+    assert layers.cycles(imports) == []
 
 
 @pytest.mark.parametrize(

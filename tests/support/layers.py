@@ -18,8 +18,8 @@ def between_children(imports: list[Import], parent: ModulePath = ()) -> dict[tup
     return edges
 
 
-def circles(imports: list[Import]) -> list[str]:
-    """The imports between top-level modules that are part of a circle."""
+def cycles(imports: list[Import]) -> list[str]:
+    """The imports between top-level modules that are part of a cycle."""
     edges = between_children(imports)
 
     def reachable_from(start: str) -> set[str]:

@@ -7,7 +7,7 @@ use crate::cli::{UploadArgs, UploadCommand};
 use crate::console::Console;
 use crate::context::Context;
 use crate::settings::{EnvSpec, UploadSpec};
-use crate::stages::upload::{Extent, Outcome, Source, artifact, codecov, flagcicd};
+use crate::stages::upload::{Outcome, ResultsKind, Source, artifact, codecov, flagcicd};
 use crate::store::results_dir::{self, RESULTS};
 
 pub(super) async fn main(command: UploadCommand, Context { console, .. }: &Context) -> Result<()> {
@@ -33,8 +33,9 @@ async fn upload<Flags: Args>(
         );
     }
     let is_merged = results.as_ref().is_some_and(|results| results_dir::is_merged(&out, results));
-    let extent = if is_merged { Extent::Merged { is_whole: true } } else { Extent::WholeRun };
-    let source = Source { out: &out, results: results.as_ref(), extent, spec: &spec };
+    let kind =
+        if is_merged { ResultsKind::Merged { is_whole: true } } else { ResultsKind::WholeRun };
+    let source = Source { out: &out, results: results.as_ref(), kind, spec: &spec };
     Box::pin(send(service, &source)).await?.show(console);
     Ok(())
 }

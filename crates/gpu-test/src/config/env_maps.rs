@@ -105,8 +105,8 @@ impl Expansion<'_> {
         };
         let resolver = self.resolver;
         if self.waiting.contains(&index) || self.waiting.len() > MAX_DEPTH {
-            let circle = resolver.error(value, format!("`{name}` is defined in terms of itself"));
-            return Err(circle.with_hint("it uses a variable that another level makes from it"));
+            let cycle = resolver.error(value, format!("`{name}` is defined in terms of itself"));
+            return Err(cycle.with_hint("it uses a variable that another level makes from it"));
         }
 
         self.waiting.push(index);

@@ -24,7 +24,7 @@ use crate::stages::coverage::{self, Measurements};
 use crate::stages::execute::SickGpus;
 use crate::stages::select::{self, SelectedSuite};
 use crate::stages::setup::{StepResources, StepRunner};
-use crate::stages::upload::{Extent, Uploads};
+use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::results_dir::SETUP_LOG;
 use crate::store::{HistoryStore, LogFile, Plan};
 use crate::{host, repository};
@@ -113,7 +113,7 @@ async fn run_stages(
     let console = &context.console;
     let environments = spec.environments(Environment::inherited(), console)?;
     coverage::erase_earlier(out, None)?;
-    after.uploads = Uploads::new(&environments.whole, Extent::of_run(spec))?;
+    after.uploads = Uploads::new(&environments.whole, ResultsKind::of_run(spec))?;
     let settings = &RunSettings::resolve(spec, environments)?;
     for suite in &settings.suites {
         coverage::erase_earlier(out, suite.before_setup.coverage.as_ref())?;

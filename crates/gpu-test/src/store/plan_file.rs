@@ -80,6 +80,8 @@ impl Plan {
     }
 
     fn parse(text: &str) -> Result<Self> {
+        // A workflow may have filled the Action's input from a file, with its byte order mark.
+        let text = text.trim_start_matches('\u{feff}');
         let known = current_version();
         if let Some(version) = super::format_version(text).filter(|&version| version != known) {
             let problem = format!("the plan has version {version}, and only {known} is known");

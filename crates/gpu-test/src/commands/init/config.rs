@@ -1,14 +1,14 @@
 //! The gpu-test.yml that suits a project.
 
-use super::Survey;
+use super::ProjectInfo;
 use super::layout::Tests;
 use super::packaging::{Installer, Packaging};
 use super::quoting::{operand, unexpanded, yaml};
 
 const PIP: &str = "python -m pip install";
 
-pub(super) fn text(survey: &Survey) -> String {
-    let Survey { packaging, layout, .. } = survey;
+pub(super) fn text(project: &ProjectInfo) -> String {
+    let ProjectInfo { packaging, layout, .. } = project;
     let mut lines = vec!["# `gpu-test run --dry-run` shows what this runs.".to_owned()];
     match &packaging.installer {
         Installer::Pip => {}
@@ -24,7 +24,7 @@ pub(super) fn text(survey: &Survey) -> String {
     };
     lines.push("setup:".into());
     lines.extend(steps.iter().map(|step| format!("  - {}", yaml(step))));
-    if survey.gpu_sign().is_some() {
+    if project.gpu_sign().is_some() {
         lines
             .push("\n# Refuses a machine with no GPU, where GPU tests would skip and pass.".into());
         lines.push("# require: {gpus: 1}".into());

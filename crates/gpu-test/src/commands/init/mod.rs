@@ -20,13 +20,13 @@ use crate::console::Console;
 use crate::context::Context;
 
 /// What was found out about the project in the current folder.
-struct Survey {
+struct ProjectInfo {
     packaging: Packaging,
     layout: Layout,
     repository: Repository,
 }
 
-impl Survey {
+impl ProjectInfo {
     /// The evidence that the tests need a GPU, if there is any.
     fn gpu_sign(&self) -> Option<&'static str> {
         self.packaging.framework.or(self.layout.gpu_sign)
@@ -42,29 +42,30 @@ impl Survey {
 
 pub(super) async fn main((): (), Context { console, .. }: &Context) -> Result<()> {
     let here = crate::repository::workspace()?;
-    let survey = Survey {
+    let project = ProjectInfo {
         packaging: Packaging::read(&here)?,
         layout: Layout::read(),
         repository: Repository::read(&here).await?,
     };
-    list("Found", &survey.findings(), console);
+    list("Found", &project.findings(), console);
 
-    let workflow = survey.repository.workflow_file();
-    let is_new_config = write_new(&FILE_NAMES.map(PathBuf::from), &config::text(&survey), console)?;
+    let workflow = project.repository.workflow_file();
+    let is_new_config =
+        write_new(&FILE_NAMES.map(PathBuf::from), &config::text(&project), console)?;
     let spellings = ["yml", "yaml"].map(|extension| workflow.with_extension(extension));
-    let is_new_workflow = write_new(&spellings, &workflow::text(&survey), console)?;
+    let is_new_workflow = write_new(&spellings, &workflow::text(&project), console)?;
 
     let mut next = Vec::new();
     if is_new_config {
         next.push("see what would run: gpu-test run --dry-run".into());
-        next.push(match &survey.packaging.installer {
+        next.push(match &project.packaging.installer {
             Installer::Pip => "activate the environment that pip may install into".into(),
             Installer::Uv => "have uv on PATH".into(),
             Installer::Conda(conda) => format!("create the environment: {}", conda.update()),
         });
         next.push("run the tests: gpu-test run".into());
     }
-    if is_new_workflow && survey.gpu_sign().is_some() {
+    if is_new_workflow && project.gpu_sign().is_some() {
         next.push("give `runs-on` in the workflow the labels of your GPU runner".into());
     }
     if is_new_config || is_new_workflow {

@@ -1,6 +1,6 @@
 //! The GitHub workflow that suits a project.
 
-use super::Survey;
+use super::ProjectInfo;
 use super::packaging::Installer;
 use super::quoting::{branch_filter, unevaluated};
 
@@ -17,19 +17,19 @@ const VENV: &str = r#"      # It sees the runner's packages, such as its torch, 
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 "#;
 
-pub(super) fn text(survey: &Survey) -> String {
-    let repository = &survey.repository;
+pub(super) fn text(project: &ProjectInfo) -> String {
+    let repository = &project.repository;
     let subfolder = repository.subfolder();
     let name =
         subfolder.as_ref().map_or("GPU tests".into(), |folder| format!("GPU tests of {folder}"));
     let name = unevaluated(&name);
     let branch = branch_filter(&repository.default_branch);
-    let runs_on = if survey.gpu_sign().is_some() { ON_A_GPU } else { "runs-on: ubuntu-latest" };
+    let runs_on = if project.gpu_sign().is_some() { ON_A_GPU } else { "runs-on: ubuntu-latest" };
     let checkout = with([
         ("submodules", if repository.has_submodules { Some("recursive".into()) } else { None }),
         ("lfs", if repository.has_lfs { Some("true".into()) } else { None }),
     ]);
-    let (tools, script) = match &survey.packaging.installer {
+    let (tools, script) = match &project.packaging.installer {
         Installer::Pip => (VENV, None),
         Installer::Uv => ("      - uses: astral-sh/setup-uv@v6\n", None),
         Installer::Conda(conda) => ("", Some(unevaluated(&conda.update()))),

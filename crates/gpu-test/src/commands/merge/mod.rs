@@ -22,7 +22,7 @@ use crate::context::Context;
 use crate::pipeline::{self, Finished};
 use crate::settings::{EnvSpec, HistoryLocation, PlanSource, load_config};
 use crate::stages::checkout;
-use crate::stages::upload::{Extent, Uploads};
+use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::{HistoryStore, Plan};
 
 /// Returns the exit code.
@@ -113,7 +113,7 @@ impl MergeSettings {
         Ok(Self {
             fail_under: whole.coverage_threshold(whole.before_setup()?)?,
             history: HistoryStore::open(&HistoryLocation::resolve(&args.history, &config)?),
-            uploads: Uploads::new(&whole, Extent::Merged { is_whole })?,
+            uploads: Uploads::new(&whole, ResultsKind::Merged { is_whole })?,
         })
     }
 }

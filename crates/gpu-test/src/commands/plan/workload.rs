@@ -13,14 +13,14 @@ pub(super) struct Workload {
     pub(super) times: Option<Times>,
 }
 
-/// All times are in seconds.
+/// A suite's times, from the history.
 #[derive(Default)]
 pub(super) struct Times {
-    /// What every shard spends before its first test.
+    /// The seconds that every shard spends before its first test.
     pub(super) overhead: f64,
-    /// What the shards divide among them.
+    /// The seconds that the shards divide among them.
     pub(super) work: f64,
-    /// The pieces of the work that each go whole to one shard, from the longest.
+    /// The seconds of each piece of work that goes whole to one shard, from the longest.
     pub(super) indivisible: Vec<f64>,
 }
 

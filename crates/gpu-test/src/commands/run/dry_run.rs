@@ -13,14 +13,14 @@ use crate::environment::{EnvBuilder, TempResources};
 use crate::repository;
 use crate::settings::{CacheSettings, RunSettings, StepSettings, StepSpec};
 use crate::stages::select::{self, Decision, SelectedSuite, ShardShare};
-use crate::stages::upload::{Extent, Uploads};
+use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::{HistoryStore, Plan};
 
 pub(super) async fn main(mut args: RunArgs, Context { console, .. }: &Context) -> Result<()> {
     let would_check_out = std::mem::take(&mut args.project.checkout);
     let spec = super::load_project(args, console).await?;
     let environments = spec.environments(Environment::inherited(), console)?;
-    let uploads = Uploads::new(&environments.whole, Extent::of_run(&spec))?;
+    let uploads = Uploads::new(&environments.whole, ResultsKind::of_run(&spec))?;
     let settings = RunSettings::resolve(&spec, environments)?;
     let store = HistoryStore::open(&spec.history);
     let history = match &settings.plan {

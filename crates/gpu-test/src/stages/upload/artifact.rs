@@ -9,7 +9,7 @@ use gpu_test_upload::artifact::{Artifacts, Upload, Uploaded};
 use gpu_test_upload::{Error, Folders};
 use indicatif::DecimalBytes;
 
-use super::{Extent, Outcome, Source};
+use super::{Outcome, ResultsKind, Source};
 use crate::base::error::{Failure, Fault, Result};
 use crate::base::{values, words};
 use crate::context::Context;
@@ -42,20 +42,20 @@ pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) ->
                 .cloned(),
         );
     }
-    let default_name = match source.extent {
-        Extent::WholeRun => artifact_names::default(RUN_PREFIX, &labels),
-        Extent::Part if settings.paths.as_ref().is_none_or(Vec::is_empty) => {
+    let default_name = match source.kind {
+        ResultsKind::WholeRun => artifact_names::default(RUN_PREFIX, &labels),
+        ResultsKind::Part if settings.paths.as_ref().is_none_or(Vec::is_empty) => {
             return Ok(Outcome::skipped(
                 Service::Artifact,
                 "`merge` uploads the results of all parts",
             ));
         }
         // All parts read the same `name`, and only one of them could have it. So it becomes a prefix.
-        Extent::Part => artifact_names::default(
+        ResultsKind::Part => artifact_names::default(
             settings.name.take().as_deref().unwrap_or(FILES_PREFIX),
             &labels,
         ),
-        Extent::Merged { .. } => artifact_names::default(MERGE_PREFIX, &[]),
+        ResultsKind::Merged { .. } => artifact_names::default(MERGE_PREFIX, &[]),
     };
     upload(&settings, &default_name, source.out).await
 }

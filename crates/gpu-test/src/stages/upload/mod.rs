@@ -25,7 +25,7 @@ use crate::settings::{
 /// What a results folder holds. Only a whole run's coverage goes to a service, which would take that
 /// of a part for the commit's.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Extent {
+pub(crate) enum ResultsKind {
     WholeRun,
     /// One shard, or one job of a plan.
     Part,
@@ -35,7 +35,7 @@ pub(crate) enum Extent {
     },
 }
 
-impl Extent {
+impl ResultsKind {
     pub(crate) fn of_run(spec: &RunSpec) -> Self {
         if spec.is_part() { Self::Part } else { Self::WholeRun }
     }
@@ -46,7 +46,7 @@ pub(crate) struct Source<'a> {
     pub(crate) out: &'a Path,
     /// `None` if no run has written to `out`.
     pub(crate) results: Option<&'a Results>,
-    pub(crate) extent: Extent,
+    pub(crate) kind: ResultsKind,
     pub(crate) spec: &'a UploadSpec,
 }
 
@@ -85,12 +85,12 @@ impl Outcome {
 pub(crate) struct Uploads {
     spec: UploadSpec,
     policies: Vec<UploadPolicy>,
-    extent: Extent,
+    kind: ResultsKind,
 }
 
 impl Uploads {
     /// Fails for each mistake that shows before set-up. Returns `None` if the file asks for no upload.
-    pub(crate) fn new(whole: &EnvSpec, extent: Extent) -> Result<Option<Self>> {
+    pub(crate) fn new(whole: &EnvSpec, kind: ResultsKind) -> Result<Option<Self>> {
         let spec = UploadSpec::new(whole)?;
         let policies = spec.policies()?;
         for policy in &policies {
@@ -104,7 +104,7 @@ impl Uploads {
                 }
             }
         }
-        Ok(if policies.is_empty() { None } else { Some(Self { spec, policies, extent }) })
+        Ok(if policies.is_empty() { None } else { Some(Self { spec, policies, kind }) })
     }
 
     /// Makes the settings expand with `env`, which has what set-up has exported.
@@ -116,7 +116,7 @@ impl Uploads {
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
         self.policies.iter().map(|policy| {
             let name = policy.service.name();
-            if self.extent == Extent::Part && policy.service != Service::Artifact {
+            if self.kind == ResultsKind::Part && policy.service != Service::Artifact {
                 return format!("{name}, left to `merge`");
             }
             let when = match policy.when {
@@ -136,7 +136,7 @@ impl Uploads {
         out: &Path,
         console: &Console,
     ) -> Result<()> {
-        let source = &Source { out, results: Some(results), extent: self.extent, spec: &self.spec };
+        let source = &Source { out, results: Some(results), kind: self.kind, spec: &self.spec };
         let due = self.policies.iter().filter(|policy| is_due(policy, results.status));
         let mut running: FuturesUnordered<_> = due
             .map(|policy| async move { (policy.required, send_to(policy.service, source).await) })
@@ -171,9 +171,9 @@ fn is_due(policy: &UploadPolicy, status: Status) -> bool {
 }
 
 async fn send_to(service: Service, source: &Source<'_>) -> Result<Outcome> {
-    match (service, source.extent) {
+    match (service, source.kind) {
         // The file's `paths` name what tests leave behind, and the machine that merges has none of that.
-        (Service::Artifact, Extent::Merged { .. }) => {
+        (Service::Artifact, ResultsKind::Merged { .. }) => {
             artifact::send(
                 ArtifactSettings { paths: Some(Vec::new()), ..ArtifactSettings::default() },
                 source,
@@ -181,10 +181,10 @@ async fn send_to(service: Service, source: &Source<'_>) -> Result<Outcome> {
             .await
         }
         (Service::Artifact, _) => artifact::send(ArtifactSettings::default(), source).await,
-        (_, Extent::Part) => {
+        (_, ResultsKind::Part) => {
             Ok(Outcome::skipped(service, "`merge` sends the results of all parts"))
         }
-        (_, Extent::Merged { is_whole: false }) => {
+        (_, ResultsKind::Merged { is_whole: false }) => {
             Ok(Outcome::skipped(service, "the parts are not one whole run"))
         }
         (Service::Codecov, _) => codecov::send(CodecovSettings::default(), source).await,
