@@ -84,7 +84,8 @@ impl Combine {
     /// Writes the combined data, and only then deletes the fragments. If this returns an error, no
     /// file has changed.
     ///
-    /// If some fragments measured lines and others branches, the smaller group is skipped.
+    /// If some fragments measured lines and others branches, only one kind is used: that of
+    /// `start_from`, or else that of the majority.
     pub fn run(&self) -> Result<Combined, Error> {
         let output = self.absolute(self.output.as_ref().unwrap_or(&self.settings.data_file));
         let (found, mut searched) = self.find()?;

@@ -15,7 +15,8 @@ pub(super) fn examine(nvml: &Nvml, gpu: &mut Gpu) -> Result<(), Fault> {
     let Some(device) = field("handle", nvml.device_by_uuid(uuid))? else { return Ok(()) };
     gpu.processes = processes(&device);
     if let Some(memory) = field("memory", device.memory_info())? {
-        // Keep CUDA's total, which like torch's leaves out what the driver reserves.
+        // Only the free memory comes from NVML. The total stays CUDA's, which like torch's leaves
+        // out what the driver reserves.
         gpu.free_memory = Some(memory.free);
     }
     let parent = if gpu.mig { device.mig_parent_device().ok() } else { None };

@@ -89,7 +89,8 @@ fn rows<'a>(suite: &'a Suite, details: &mut DetailsTable) -> Vec<Row<'a>> {
     let is_plain = |byte: u8| matches!(byte, b' '..=b'~');
     let mut previous: Option<(&Test, Option<usize>)> = None;
     let row = |test: &'a Test| {
-        // Share only plain ASCII, where Rust's byte offsets equal JavaScript's character offsets.
+        // The prefix that an id has in common with the previous one is not repeated. It ends at the
+        // first character that is not ASCII, where Rust's offsets and JavaScript's begin to differ.
         let pairs = test.id.bytes().zip(previous.map_or("", |(before, _)| &before.id).bytes());
         let shared = pairs.take_while(|&(ours, theirs)| ours == theirs && is_plain(ours)).count();
         // A cancelled run must write its reports quickly, and may have very many unstarted tests

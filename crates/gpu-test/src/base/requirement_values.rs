@@ -1,6 +1,5 @@
 //! Parses the values of requirements, which flags and `gpu-test.yml` spell alike.
 
-use gpu_test_probe::Capability;
 use gpu_test_probe::packages::Preset;
 
 const UNITS: [(&[&str], u64); 4] = [
@@ -21,10 +20,6 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
         Some(digits.checked_mul(*scale)? / 10_u64.checked_pow(fraction.len().try_into().ok()?)?)
     };
     bytes().ok_or_else(|| "expected a size with a unit, such as 20GiB or 512MiB".into())
-}
-
-pub(crate) fn capability(text: &str) -> Result<Capability, String> {
-    text.parse::<Capability>().map_err(|error| error.to_string())
 }
 
 pub(crate) fn version(text: &str) -> Result<String, String> {

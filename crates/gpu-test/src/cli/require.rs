@@ -42,7 +42,7 @@ pub(crate) struct RequireFlags {
     #[arg(long, value_name = "SIZE", value_parser = requirement_values::size)]
     pub(crate) free_memory: Option<u64>,
     /// Require this architecture or a later one, such as 8.0
-    #[arg(long, value_name = "X.Y", value_parser = requirement_values::capability)]
+    #[arg(long, value_name = "X.Y", value_parser = values::from_str::<Capability>)]
     pub(crate) compute_capability: Option<Capability>,
     /// Wait this long for GPUs that another job is using
     #[arg(long, value_name = "T", value_parser = values::time)]

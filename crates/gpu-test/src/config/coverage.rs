@@ -5,8 +5,9 @@ use serde::Deserialize;
 
 use super::schema::{choice, switch};
 use super::shapes::List;
-use super::{Scope, Value};
-use crate::base::values::CoverageReport;
+use super::{Resolver, Scope, Value};
+use crate::base::error::Result;
+use crate::base::values::{self, CoverageReport};
 
 /// What is measured and reported. A bare `true` or `false` only turns that on or off.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -37,29 +38,16 @@ impl CoverageKeys {
     }
 }
 
-/// The levels that have the key, from the least specific. A key with no value gives `None`.
-pub(crate) struct CoverageLevels<'a>(Vec<Option<&'a CoverageKeys>>);
-
 impl Scope {
-    pub(crate) fn coverage(&self) -> CoverageLevels<'_> {
-        let levels = self.tops.iter().filter_map(|top| top.coverage.as_ref());
-        CoverageLevels(levels.map(Option::as_deref).collect())
-    }
-}
-
-impl<'a> CoverageLevels<'a> {
-    pub(crate) fn is_present(&self) -> bool {
-        !self.0.is_empty()
+    /// Whether the most specific level that has `coverage` turns it on. A map or an empty key does.
+    pub(crate) fn is_coverage_on(&self, file: Resolver<'_>) -> Result<bool> {
+        let Some(keys) = self.get_top(|top| &top.coverage) else { return Ok(false) };
+        let switch = keys.as_ref().and_then(|keys| keys.switch.as_ref());
+        Ok(file.parse(switch, values::boolean)?.unwrap_or(true))
     }
 
-    /// The `true` or `false` of the most specific level. Returns `None` if that level has a map or no
-    /// value, both of which mean `true`.
-    pub(crate) fn switch(&self) -> Option<&'a Value> {
-        (*self.0.last()?)?.switch.as_ref()
-    }
-
-    /// The most specific value of a key.
-    pub(crate) fn get<T>(&self, key: impl Fn(&CoverageKeys) -> &Option<T>) -> Option<&'a T> {
-        self.0.iter().rev().flatten().find_map(|&keys| key(keys).as_ref())
+    /// The most specific value of a key under `coverage`.
+    pub(crate) fn coverage<T>(&self, key: impl Fn(&CoverageKeys) -> &Option<T>) -> Option<&T> {
+        self.tops.iter().rev().find_map(|top| key(top.coverage.as_ref()?.as_ref()?).as_ref())
     }
 }

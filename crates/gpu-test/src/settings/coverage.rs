@@ -33,30 +33,28 @@ impl CoverageSettings {
         env: &ResolvedEnv,
     ) -> Result<Option<Self>> {
         let file = spec.resolver(env);
-        let levels = spec.scope.coverage();
-        let is_on_for_all =
-            file.parse(levels.switch(), values::boolean)?.unwrap_or(levels.is_present());
-        let is_on_for_suite =
-            file.parse(spec.scope.get_own(|keys| &keys.coverage), values::boolean)?;
+        let scope = &spec.scope;
+        let is_on_for_all = scope.is_coverage_on(file)?;
+        let is_on_for_suite = file.parse(scope.get_own(|keys| &keys.coverage), values::boolean)?;
 
         // All suites are reported on together, so a suite's own folder does not count.
-        let folder = spec.scope.shared_levels().rev().find_map(|keys| keys.working_directory);
+        let folder = scope.shared_levels().rev().find_map(|keys| keys.working_directory);
         let folder = file.folder(folder)?.unwrap_or_else(|| spec.workspace().into());
         let file_names =
             |list: Option<&List<Value>>| file.file_names(list.map_or(&[], |list| list));
-        let mut source = file_names(levels.get(|keys| &keys.source))?;
+        let mut source = file_names(scope.coverage(|keys| &keys.source))?;
         // An entry is a folder or else an importable name, and tests may run in another folder.
         for entry in source.iter_mut().filter(|entry| folder.join(entry).is_dir()) {
             *entry = folder.join(&entry).to_string_lossy().into();
         }
-        let branch = file.parse(levels.get(|keys| &keys.branch), values::boolean)?;
+        let branch = file.parse(scope.coverage(|keys| &keys.branch), values::boolean)?;
         let report = ReportOptions {
-            reports: match levels.get(|keys| &keys.reports) {
+            reports: match scope.coverage(|keys| &keys.reports) {
                 Some(reports) => file.parse_each(reports, report_name)?,
                 None => CoverageReport::DEFAULT.into(),
             },
-            include: file_names(levels.get(|keys| &keys.include))?,
-            omit: file_names(levels.get(|keys| &keys.omit))?,
+            include: file_names(scope.coverage(|keys| &keys.include))?,
+            omit: file_names(scope.coverage(|keys| &keys.omit))?,
             fail_under: spec.coverage_threshold(env)?,
             // Tests and their subprocesses run generated files, which are gone by the report.
             ignore_errors: true,
@@ -73,7 +71,7 @@ impl CoverageSettings {
 impl EnvSpec {
     /// The value of `coverage.fail-under`.
     pub(crate) fn coverage_threshold(&self, env: &ResolvedEnv) -> Result<Option<f64>> {
-        let key = self.scope.coverage().get(|keys| &keys.fail_under);
+        let key = self.scope.coverage(|keys| &keys.fail_under);
         self.resolver(env).parse(key, values::percentage)
     }
 }

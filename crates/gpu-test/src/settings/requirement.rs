@@ -43,7 +43,7 @@ impl Requirement {
         hardware.gpus = gpus.map(|count| count as usize);
         let free_memory = file.parse(value(|keys| &keys.free_memory), parsers::size)?;
         hardware.free_memory = flags.free_memory.or(free_memory);
-        let capability = file.parse(value(|keys| &keys.compute_capability), parsers::capability)?;
+        let capability = file.parse(value(|keys| &keys.compute_capability), values::from_str)?;
         hardware.compute_capability = flags.compute_capability.or(capability);
 
         let mut flag_versions = flags.version_of.clone();
