@@ -148,7 +148,8 @@ impl Activity {
         self.clock = if self.is_killed { None } else { Some(clock) };
     }
 
-    /// Stops the clock, or starts it with the usual timeout if it is not running.
+    /// If `should_run`, starts the clock with the usual timeout, unless it is running already.
+    /// Otherwise stops it.
     pub(super) fn set_clock_running(&mut self, should_run: bool, now: Duration) {
         if !should_run {
             self.clock = None;

@@ -85,8 +85,8 @@ pub(super) fn describe_internal_error(attempt: &mut Attempt, traceback: String) 
     attempt.traceback = Some(traceback);
 }
 
-/// The result of a line that could not be parsed. The line may have held a failure, so the suite
-/// must not pass.
+/// The error for a message from a test process that could not be parsed. The message may have
+/// held a failure, so the suite must not pass.
 pub(super) fn unreadable_message(error: &str) -> Test {
     let mut result = Test::new(SESSION, Outcome::Error);
     result.last.message = Some(format!("the test process sent an unreadable message: {error}"));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use gpu_test_report::Test;
 use serde::Serialize;
 
-use super::{Ending, Location, Order, SessionId, WorkerId};
+use super::{Ending, Instruction, Location, SessionId, WorkerId};
 use crate::Event;
 
 /// `S` specifies the process to start, and `R` is a request to a running one.
@@ -27,7 +27,7 @@ pub(crate) enum Command<S, R> {
     Emit(Event),
 }
 
-pub(crate) type WorkerCommand = Command<WorkerSpec, Order>;
+pub(crate) type WorkerCommand = Command<WorkerSpec, Instruction>;
 /// A job is started from its command line.
 pub(crate) type JobCommand = Command<Vec<OsString>, JobRequest>;
 

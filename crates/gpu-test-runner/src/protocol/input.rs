@@ -12,6 +12,8 @@ pub(crate) type WorkerId = usize;
 /// Numbers the attached sessions of one run of a job, from 0.
 pub(crate) type SessionId = usize;
 
+/// Something that has happened, which the driver tells a core.
+///
 /// `U` is what a running worker reports: a [`WorkerUpdate`] or a [`JobUpdate`].
 #[derive(Debug)]
 pub(crate) enum Input<U> {

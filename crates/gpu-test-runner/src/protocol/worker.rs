@@ -41,7 +41,7 @@ pub(crate) enum Control {
     Listed { files: Vec<Location>, folders: Vec<Location>, option_conftests: Vec<PathBuf> },
     /// The tests that the worker can run, if its settings ask for them, and their files.
     Collected { files: Vec<PathBuf>, tests: Vec<CollectedTest> },
-    /// The worker waits for an [`Order`].
+    /// The worker waits for an [`Instruction`].
     Ready,
     /// The worker is exiting, because its GPU context is dead.
     GpuContextLost,
@@ -86,7 +86,7 @@ pub(crate) struct Resources {
 /// The answer to [`Control::Ready`].
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Order {
+pub(crate) enum Instruction {
     /// Run these tests, up to the first that fails. `next` is reserved to follow them, because
     /// pytest decides which fixtures to tear down by the test that comes next.
     Run { tests: Vec<String>, next: Option<String> },

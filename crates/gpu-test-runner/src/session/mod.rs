@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Event;
 use crate::protocol::{
-    Ending, ExitReport, Input, JobRequest, JobUpdate, Order, WorkerId, WorkerUpdate,
+    Ending, ExitReport, Input, Instruction, JobRequest, JobUpdate, WorkerId, WorkerUpdate,
 };
 
 /// What a task sends to the event loop.
@@ -48,7 +48,7 @@ pub(crate) struct Launch<U, R> {
 
 /// How a worker or job ended. The error is the ending of one whose process never existed.
 pub(crate) type Supervised = Result<ExitReport, Ending>;
-pub(crate) type WorkerLaunch = Launch<WorkerUpdate, Order>;
+pub(crate) type WorkerLaunch = Launch<WorkerUpdate, Instruction>;
 pub(crate) type JobLaunch = Launch<JobUpdate, JobRequest>;
 
 /// Sends to the event loop for one worker or job. Once the loop is over, messages are dropped.

@@ -1,4 +1,4 @@
-//! Talks to a worker: passes orders in, and messages and output on to the event loop.
+//! Talks to a worker: passes instructions in, and messages and output on to the event loop.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::{Outbox, sleep_until_if_any};
 use crate::Event;
 use crate::os::socket::Listener;
 use crate::protocol::{
-    CaptureFiles, Control, Ending, ExitReport, Order, Progress, WorkerMessage, WorkerUpdate,
+    CaptureFiles, Control, Ending, ExitReport, Instruction, Progress, WorkerMessage, WorkerUpdate,
 };
 
 /// How long to read on once the tree is over. Only a process that cannot be killed takes this long.
@@ -27,7 +27,7 @@ pub(super) struct WorkerConnection<'a> {
     outbox: &'a Outbox<WorkerUpdate>,
     snapshot: Option<Snapshot>,
     output: UncapturedOutput,
-    /// How many tests of its latest order the worker has yet to start.
+    /// How many tests of its latest instruction the worker has yet to start.
     tests_ahead: usize,
     /// The exit code that pytest returned.
     exit_code: Option<i32>,
@@ -49,7 +49,7 @@ impl<'a> WorkerConnection<'a> {
     pub(super) async fn serve(
         &mut self,
         mut listener: Listener,
-        mut orders: mpsc::UnboundedReceiver<Order>,
+        mut instructions: mpsc::UnboundedReceiver<Instruction>,
         mut tree_is_over: oneshot::Receiver<()>,
     ) {
         let mut connection: Option<Connection> = None;
@@ -67,7 +67,7 @@ impl<'a> WorkerConnection<'a> {
                 _ = &mut tree_is_over, if give_up.is_none() => {
                     give_up = Some(Instant::now() + DRAIN_LIMIT);
                 }
-                Some(order) = orders.recv() => self.send(open, &order).await,
+                Some(instruction) = instructions.recv() => self.send(open, &instruction).await,
                 () = sleep_until_if_any(give_up) => return,
                 () = self.output.wait() => {}
                 () = readable(open) => {}
@@ -97,12 +97,12 @@ impl<'a> WorkerConnection<'a> {
         }
     }
 
-    async fn send(&mut self, connection: Option<&Connection>, order: &Order) {
+    async fn send(&mut self, connection: Option<&Connection>, instruction: &Instruction) {
         let Some(connection) = connection else { return };
-        if let Order::Run { tests, .. } = order {
+        if let Instruction::Run { tests, .. } = instruction {
             self.tests_ahead = tests.len();
         }
-        let _ = connection.send(order).await;
+        let _ = connection.send(instruction).await;
     }
 
     async fn on_message(&mut self, message: Result<WorkerMessage, String>) {
@@ -149,7 +149,7 @@ impl<'a> WorkerConnection<'a> {
         } else if let Progress::Finished { last, .. } = progress
             && last.outcome.is_failure()
         {
-            // The worker waits for an order now, so the pipe holds the rest of the test's output.
+            // The worker waits for an instruction now, so the pipe holds the rest of the test's output.
             let uncaptured = self.output.recent();
             if !uncaptured.trim().is_empty() {
                 let before = last.output.take().map(|text| text + "\n").unwrap_or_default();

@@ -38,7 +38,8 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: Any) -> None:
     config.addinivalue_line("markers", "distributed(world_size=n): run this test on n ranks")
     config.addinivalue_line("markers", "world_size(n): the ranks of this DistributedTest method")
-    # A worker or an attached session has registered both already, with the supervisor's GPU count.
+    # This is for plain pytest. A worker or an attached session has registered `Marks` and
+    # `RanksPlugin` already, with the supervisor's GPU count.
     if find_plugin(config) is None:
         gpus = Gpus(count_gpus, fail_if_too_few=False)
         config.pluginmanager.register(Marks(gpus))

@@ -81,7 +81,7 @@ class ImportWatcher:
     def close(self) -> None:
         self._reports_imports = False
         if self._preloaded is not None:
-            # Exit handlers of preloaded modules are about to run.
+            # Put them back in `sys.modules`, since their exit handlers are about to run.
             self._preloaded.restore_all()
 
     def _become_first_finder(self) -> None:

@@ -71,13 +71,13 @@ class Loop(Reporter):
             self._channel.teardown_failed(attempt)
 
     def _follow_next_order(self, session: Any) -> bool:
-        """Returns whether to ask the supervisor for another order."""
-        order = self._channel.ready()
-        if "stop" in order:
-            self._was_only_worker = order["stop"]["was_only_worker"]
+        """Returns whether to ask the supervisor for another instruction."""
+        instruction = self._channel.ready()
+        if "stop" in instruction:
+            self._was_only_worker = instruction["stop"]["was_only_worker"]
             return False
-        names = order["run"]["tests"]
-        for name, next_name in zip(names, [*names[1:], order["run"]["next"]]):
+        names = instruction["run"]["tests"]
+        for name, next_name in zip(names, [*names[1:], instruction["run"]["next"]]):
             usable = self._run(name, self._collection.items.get(next_name))
             reason = session.shouldfail or session.shouldstop
             if reason:

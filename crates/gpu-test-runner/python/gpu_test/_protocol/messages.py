@@ -80,10 +80,10 @@ class WorkerChannel(SessionChannel):
         self._control("collected", files=files, tests=tests)
 
     def ready(self) -> Fields:
-        """Waits for the next order, `run` or `stop`. Returns `stop` if the supervisor is gone."""
+        """Waits for `run` or `stop`. Returns `stop` if the supervisor is gone."""
         self.send("control", "ready")
-        order: Fields = self.receive() or {"stop": {"was_only_worker": False}}
-        return order
+        instruction: Fields = self.receive() or {"stop": {"was_only_worker": False}}
+        return instruction
 
     def gpu_context_lost(self) -> None:
         self.send("control", "gpu_context_lost")

@@ -62,7 +62,8 @@ def _started_driver() -> str | None:
 def _live_threads() -> str | None:
     if len(os.listdir("/proc/self/task")) == 1:
         return None
-    # Some pools, such as OpenBLAS's, stop for a fork and start again when needed.
+    # Some thread pools, such as OpenBLAS's, stop at a fork and start again when needed. Those are
+    # harmless, so fork once and count only the threads that are left.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         child = os.fork()

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::pools::{Handout, PendingTest, PoolId, Pools};
-use crate::protocol::Order;
+use super::pools::{DispatchMode, PendingTest, PoolId, Pools};
+use crate::protocol::Instruction;
 
-/// A worker with a pool to itself gets this many tests in one order.
+/// A worker with a pool to itself gets this many tests in one instruction.
 const BATCH: usize = 256;
 
 /// The tests that are set aside for one worker.
@@ -19,12 +19,12 @@ pub(super) struct Claim {
     pub(super) has_sick_gpu: bool,
     tests: VecDeque<PendingTest>,
     /// How many of `tests` the worker has been told of, and only later ones may be stolen. `None`
-    /// until the worker's first order.
+    /// until the worker's first instruction.
     promised: Option<usize>,
 }
 
 impl Claim {
-    /// Whether the worker has yet to get its first order.
+    /// Whether the worker has yet to get its first instruction.
     pub(super) fn is_waiting(&self) -> bool {
         self.promised.is_none()
     }
@@ -49,26 +49,26 @@ impl Claim {
 
     /// The next tests for a worker that is ready, or `None` if there are none for it. `others` are
     /// the claims of the pool's other workers.
-    pub(super) fn next_order(
+    pub(super) fn next_instruction(
         &mut self,
         pool: PoolId,
         pools: &mut Pools,
         mut others: Vec<&mut Self>,
-    ) -> Option<Order> {
-        let handout = pools.handout(pool);
+    ) -> Option<Instruction> {
+        let dispatch_mode = pools.dispatch_mode(pool);
         let queue = &mut pools.get_mut(pool).queue;
-        let (count, reserves_next) = match handout {
+        let (count, reserves_next) = match dispatch_mode {
             // A worker with no test reserved has torn down its session's fixtures.
             _ if self.promised == Some(0) => return None,
-            Handout::OneTest => {
+            DispatchMode::OneTest => {
                 self.tests.extend(queue.pop_front());
                 (1, false)
             }
-            Handout::Whole => {
+            DispatchMode::Whole => {
                 self.tests.append(queue);
                 (BATCH, true)
             }
-            Handout::Shared => {
+            DispatchMode::Shared => {
                 while self.tests.len() < 2 && self.claim_more(queue, &mut others) {}
                 // Reserving one of the last tests could leave a worker that is starting with none.
                 let waiting = others.iter().filter(|other| other.is_waiting()).count();
@@ -84,7 +84,7 @@ impl Claim {
         }
         let next = self.tests.get(tests.len()).map(|test| test.id.clone());
         self.promised = Some(tests.len() + usize::from(next.is_some()));
-        if tests.is_empty() { None } else { Some(Order::Run { tests, next }) }
+        if tests.is_empty() { None } else { Some(Instruction::Run { tests, next }) }
     }
 
     /// Gives up the claim of a worker that is told to stop, or that is gone.

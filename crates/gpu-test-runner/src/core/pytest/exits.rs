@@ -13,7 +13,7 @@ use crate::core::stop::Stop;
 use crate::protocol::{Ending, ExitReport, Scope};
 
 /// What an exit is charged to.
-pub(super) enum Culprit {
+pub(super) enum Blamed {
     /// The test that was running, with its result.
     Test(PendingTest, Test),
     /// The file or folder that was being collected.
@@ -38,7 +38,7 @@ pub(super) struct WorkerExit<'a> {
 
 impl WorkerExit<'_> {
     /// Updates the worker's pool, and returns what is to be reported.
-    pub(super) fn judge(mut self, pools: &mut Pools) -> Option<Culprit> {
+    pub(super) fn judge(mut self, pools: &mut Pools) -> Option<Blamed> {
         let pool = self.worker.pool;
         if self.worker.has_started_a_test {
             pools.get_mut(pool).failed_starts = 0;
@@ -57,13 +57,13 @@ impl WorkerExit<'_> {
         if let Some(test) = test {
             *self.restarts += u32::from(!self.is_blameless);
             result.last.worker = Some(self.worker.id);
-            return Some(Culprit::Test(test, result));
+            return Some(Blamed::Test(test, result));
         }
         if self.is_blameless {
             // What the worker left undone is reported from its pool, as the suite ends.
             None
         } else if activity.has_collected() {
-            self.after_collection(pools.get_mut(pool), result).map(Culprit::Session)
+            self.after_collection(pools.get_mut(pool), result).map(Blamed::Session)
         } else if pools.is_narrow_retry(pool) {
             pools.widen_retry(pool);
             None
@@ -95,14 +95,14 @@ impl WorkerExit<'_> {
         }
     }
 
-    fn before_collection(self, pool: &mut Pool, mut result: Test) -> Option<Culprit> {
+    fn before_collection(self, pool: &mut Pool, mut result: Test) -> Option<Blamed> {
         let is_file = matches!(pool.scope, Scope::File(_));
         let is_usage_error = self.worker.activity.exit_code == Some(USAGE_ERROR);
         if let Some(location) = self.worker.activity.location().filter(|_| !is_usage_error) {
             *self.restarts += u32::from(!pool.skip.contains(&location.path));
             pool.skip.push(location.path.clone());
             pool.is_abandoned |= is_file;
-            return Some(Culprit::File(Uncollected { result, file: Some(location.path.clone()) }));
+            return Some(Blamed::File(Uncollected { result, file: Some(location.path.clone()) }));
         }
         if is_usage_error && !self.worker.uncollected.is_empty() {
             // An argument names a test in a file that gave none. The other files can still run.
@@ -112,16 +112,16 @@ impl WorkerExit<'_> {
             return None;
         }
         if let Some(stop) = self.misuse(pool) {
-            return Some(Culprit::Setup(stop));
+            return Some(Blamed::Setup(stop));
         }
         pool.is_abandoned |= !pool.is_collected && self.was_alone;
         pool.count_failed_start(&self.worker);
         let Some(location) = pool.uncollected_location() else {
             result.id = "(start-up)".into();
-            return Some(Culprit::Session(result));
+            return Some(Blamed::Session(result));
         };
         result.id.clone_from(&location.id);
-        Some(Culprit::File(Uncollected { result, file: Some(location.path.clone()) }))
+        Some(Blamed::File(Uncollected { result, file: Some(location.path.clone()) }))
     }
 
     /// Returns a reason to stop if the exit shows that the arguments or the interpreter are wrong.

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use gpu_test_report::{Status, Test};
 
-use self::exits::{Culprit, WorkerExit};
+use self::exits::{Blamed, WorkerExit};
 use self::gpu_check::GpuHealth;
 use self::pools::{PendingTest, PoolId, Pools};
 use self::scaling::Scaling;
@@ -30,7 +30,7 @@ use super::stop::{Stop, explain_unfinished};
 use super::{Core, blame, order};
 use crate::gpu::Lease;
 use crate::protocol::{
-    CollectedTest, Command, Control, Ending, ExitReport, Input, Location, Order, Progress,
+    CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, Location, Progress,
     PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Options, Summary};
@@ -66,7 +66,7 @@ struct Counts {
 
 impl Core for PytestCore {
     type Spec = WorkerSpec;
-    type Request = Order;
+    type Request = Instruction;
     type Update = WorkerUpdate;
 
     fn advance(&mut self, now: Duration, input: Input<WorkerUpdate>) -> Vec<WorkerCommand> {
@@ -143,7 +143,7 @@ impl PytestCore {
         // What a dismissed worker does on its way out must not count: its test will run again.
         if worker.is_dismissed {
             if matches!(update, WorkerUpdate::Control(Control::Ready)) {
-                let request = Order::Stop { was_only_worker: false };
+                let request = Instruction::Stop { was_only_worker: false };
                 self.commands.push(Command::Send { worker: id, request });
             }
             return;
@@ -363,16 +363,19 @@ impl PytestCore {
         let Some(mut worker) = self.workers.remove(&id) else { return };
         let others = self.workers.values_mut().filter(|other| other.pool == pool);
         let others = others.map(|other| &mut other.claim).collect();
-        let order =
-            if may_run { worker.claim.next_order(pool, &mut self.pools, others) } else { None };
-        let phase = if order.is_some() { Phase::Testing } else { Phase::Exiting };
+        let instruction = if may_run {
+            worker.claim.next_instruction(pool, &mut self.pools, others)
+        } else {
+            None
+        };
+        let phase = if instruction.is_some() { Phase::Testing } else { Phase::Exiting };
         worker.activity.enter(phase, self.now);
-        let request = order.unwrap_or_else(|| {
+        let request = instruction.unwrap_or_else(|| {
             worker.claim.close(&mut self.pools);
             let nothing_follows = self.stop.is_some() || self.pools.is_idle();
             let was_only_worker = self.counts.workers_started == 1 && nothing_follows;
             self.coverage_is_due &= !was_only_worker;
-            Order::Stop { was_only_worker }
+            Instruction::Stop { was_only_worker }
         });
         self.workers.insert(id, worker);
         self.commands.push(Command::Send { worker: id, request });
@@ -439,14 +442,14 @@ impl PytestCore {
         let restarts = &mut self.counts.restarts;
         let exit = WorkerExit { worker, report, options, is_blameless, was_alone, restarts };
         match exit.judge(&mut self.pools) {
-            Some(Culprit::Test(test, mut result)) => {
+            Some(Blamed::Test(test, mut result)) => {
                 explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
                 self.settle(test, result);
             }
-            Some(Culprit::File(entry)) => self.report_uncollected(entry),
-            Some(Culprit::Session(fault)) => self.report_fault(pool, fault),
-            Some(Culprit::Setup(stop)) if self.stop.is_none() => self.stop = Some(stop),
-            Some(Culprit::Setup(_)) | None => {}
+            Some(Blamed::File(entry)) => self.report_uncollected(entry),
+            Some(Blamed::Session(fault)) => self.report_fault(pool, fault),
+            Some(Blamed::Setup(stop)) if self.stop.is_none() => self.stop = Some(stop),
+            Some(Blamed::Setup(_)) | None => {}
         }
     }
 

@@ -74,7 +74,7 @@ impl Pool {
 
 /// How a pool's tests are handed to its workers.
 #[derive(PartialEq)]
-pub(super) enum Handout {
+pub(super) enum DispatchMode {
     /// Each test gets a worker of its own.
     OneTest,
     /// One worker takes the whole pool.
@@ -126,13 +126,13 @@ impl Pools {
         self.test_count > 0
     }
 
-    pub(super) fn handout(&self, id: PoolId) -> Handout {
+    pub(super) fn dispatch_mode(&self, id: PoolId) -> DispatchMode {
         if self.all[id].is_retry || self.isolation == Isolation::Test {
-            Handout::OneTest
+            DispatchMode::OneTest
         } else if self.all[id].scope == Scope::All && self.slots > 1 {
-            Handout::Shared
+            DispatchMode::Shared
         } else {
-            Handout::Whole
+            DispatchMode::Whole
         }
     }
 

@@ -5,7 +5,7 @@
 //! small ones, which get only what it leaves over.
 
 use super::dispatch::Claim;
-use super::pools::{Handout, Pool, PoolId, Pools};
+use super::pools::{DispatchMode, Pool, PoolId, Pools};
 use super::workers::{Worker, Workers, members};
 use crate::gpu::GpuPool;
 use crate::protocol::{Resources, Scope};
@@ -96,7 +96,7 @@ impl Scaling<'_> {
             0
         } else if !pool.is_collected && pool.scope == Scope::All {
             usize::MAX
-        } else if pool.is_collected && self.pools.handout(id) != Handout::Whole {
+        } else if pool.is_collected && self.pools.dispatch_mode(id) != DispatchMode::Whole {
             let spare = pool.queue.len() + claims().map(Claim::stealable).sum::<usize>();
             spare.saturating_sub(claims().filter(|claim| claim.is_waiting()).count())
         } else {

@@ -16,7 +16,7 @@ use proptest::test_runner::RngSeed;
 use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
-    CollectedTest, Command, Control, Ending, ExitReport, Input, Location, Order, Progress,
+    CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, Location, Progress,
     PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
@@ -299,7 +299,7 @@ impl World {
         let update = match process
             .script
             .pop_front()
-            .expect("a worker waits for an order that never came")
+            .expect("a worker waits for an instruction that never came")
         {
             Step::Send(update) => update,
             Step::Exit(ending) => {
@@ -322,7 +322,7 @@ impl World {
     fn execute(&mut self, command: WorkerCommand) {
         match command {
             Command::Start { worker, gpus, spec } => self.start(worker, gpus, &spec),
-            Command::Send { worker, request } => self.order(worker, request),
+            Command::Send { worker, request } => self.instruct(worker, request),
             Command::End { worker, ending } => {
                 // What the worker had sent already still arrives.
                 let process = self.processes.get_mut(&worker).unwrap();
@@ -392,11 +392,11 @@ impl World {
         self.processes.insert(id, Process { script, forked: !spec.is_cold, ..Process::default() });
     }
 
-    fn order(&mut self, id: WorkerId, order: Order) {
+    fn instruct(&mut self, id: WorkerId, instruction: Instruction) {
         let mut process = self.processes.remove(&id).unwrap();
         let mut script = Vec::new();
         let mut leaves = true;
-        if let Order::Run { tests, next } = order {
+        if let Instruction::Run { tests, next } = instruction {
             assert!(
                 process.reserved.is_none_or(|reserved| reserved == tests[0]),
                 "a reservation was broken"

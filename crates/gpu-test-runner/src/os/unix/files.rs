@@ -1,4 +1,4 @@
-//! Files and paths.
+//! What differs between systems for files: private folders, links, programs and path names.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

@@ -25,7 +25,7 @@ use windows_sys::Win32::System::Pipes::{
 
 const CAPACITY: u32 = 1 << 20;
 const BETWEEN_ARRIVALS: Duration = Duration::from_millis(5);
-const BETWEEN_LOOKS: Duration = Duration::from_micros(500);
+const POLL_INTERVAL: Duration = Duration::from_micros(500);
 
 pub(crate) struct Listener {
     address: PathBuf,
@@ -79,12 +79,12 @@ impl Socket {
         // Dropped with this future, which ends the thread's loop.
         let wanted = Arc::new(());
         let is_wanted = Arc::downgrade(&wanted);
-        let look = move || {
+        let poll = move || {
             while is_wanted.strong_count() > 0 && matches!(waiting(&pipe), Ok(0)) {
-                std::thread::sleep(BETWEEN_LOOKS);
+                std::thread::sleep(POLL_INTERVAL);
             }
         };
-        let _ = spawn_blocking(look).await;
+        let _ = spawn_blocking(poll).await;
     }
 
     pub(crate) async fn write(&self, bytes: Vec<u8>) -> io::Result<()> {
