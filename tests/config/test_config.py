@@ -195,3 +195,15 @@ def test_a_wrong_input_of_the_action_is_named(project, inputs, expected):
     done = project.call("action", "main", env={f"INPUT_{name}": inputs[name] for name in inputs})
     assert done.returncode == 2
     assert expected in done.stderr
+
+
+def test_a_run_that_skips_every_suite_needs_no_temporary_folder(project):
+    project.write({"gpu-test.yml": "{skip-on-os: linux, suites: {a: {run: 'true'}}}"})
+    run = project.run(env={"TMPDIR": str(project.root / "missing")})
+    assert (run.code, run.results["status"]) == (0, "skipped")
+
+
+def test_a_suite_that_removes_the_current_folder_stops_the_run_as_a_fault_of_the_machine(project):
+    project.write({"gpu-test.yml": "suites: {a: {run: rm -r $PWD}, b: {run: 'true'}}"})
+    done = project.call("run", "--out", project.folder / "out")
+    assert done.returncode == 3 and "cannot find the current folder" in done.stderr

@@ -297,3 +297,19 @@ def test_a_wrong_value_is_refused_with_its_line_before_the_set_up(project, line,
     run = project.run()
     assert (run.code, was_built(project)) == (2, False)
     assert "gpu-test.yml:2:" in run.console and error in run.console
+
+
+def test_a_suite_is_skipped_although_coverage_needs_a_later_suites_export(project):
+    project.write(
+        {
+            "gpu-test.yml": """
+            coverage: {source: [$SRC]}
+            suites:
+              lacking: {run: "true", require: {commands: [no-such-command], unmet: skip}}
+              exporting: {run: "true", setup: ["echo SRC=. >> $GITHUB_ENV"]}
+            """
+        }
+    )
+    run = project.run()
+    statuses = [suite["status"] for suite in run.results["suites"]]
+    assert (run.code, statuses) == (0, ["skipped", "passed"])

@@ -133,3 +133,15 @@ def test_a_secret_that_a_script_exports_is_masked_in_its_own_output(project, pre
     script = "export LICENCE_KEY=hidden-value; echo using $LICENCE_KEY"
     project.write({prefix / "etc/conda/activate.d/z.sh": script})
     assert "using ***" in project.call("env", "--conda", prefix, "--", "true").stderr
+
+
+def test_an_activation_that_failed_during_an_early_check_is_tried_again(project, prefix):
+    project.write(
+        {
+            prefix / "etc/conda/activate.d/once.sh": "[ -e tried ] || { touch tried; exit 1; }",
+            # Another vendor's GPUs are looked for before the steps, inside the environment.
+            "gpu-test.yml": "{visibility-variable: NPU_DEVICES, suites: {a: {run: 'true'}}}",
+        }
+    )
+    assert project.run("--conda", prefix).code == 0
+    assert (project.root / "tried").exists()

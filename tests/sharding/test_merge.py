@@ -303,3 +303,13 @@ def test_without_python_or_sources_the_data_is_kept_and_no_threshold_passes(proj
             assert (run.code, message in run.results["suites"][0]["warnings"][0]) == (0, True)
         assert (run.out / ".coverage").exists()
         assert not (run.out / "coverage.json").exists()
+
+
+def test_a_secret_in_env_json_is_masked_even_if_the_config_cannot_be_read(project):
+    project.write({"gpu-test.yml": "setup: echo swordfish42; false", "broken.yml": "suites: ["})
+    assert project.call("run", "--out", "part").returncode == 1
+    secret = json.dumps({"API_TOKEN": "swordfish42"})
+    done = project.call("merge", "part", "--config", "broken.yml", "--env-json", secret)
+    reason = json.loads((project.root / "gpu-test-results/results.json").read_text())["reason"]
+    assert done.returncode == 1 and "echo ***" in reason
+    assert "swordfish42" not in reason + done.stdout

@@ -97,6 +97,13 @@ pub(crate) struct RunArgs {
     pub(crate) pytest_args: Vec<String>,
 }
 
+impl RunArgs {
+    /// Whether this is a job of a plan, which comes from `--plan` or from the Action's input.
+    pub(crate) fn is_planned(&self) -> bool {
+        self.plan.is_some() || self.plan_text.is_some()
+    }
+}
+
 #[derive(Args, Default)]
 pub(crate) struct Selection {
     /// Run only these suites

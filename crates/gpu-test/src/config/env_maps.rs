@@ -111,14 +111,12 @@ impl Expansion<'_> {
 
         self.waiting.push(index);
         let mut failure = None;
-        let text = resolver.expand(value, &value.value, &mut |used| match self
-            .layers
-            .meant(used, index)
-        {
+        let mut look_up = |used: &str| match self.layers.meant(used, index) {
             Some(_) if failure.is_some() => None,
             Some(meant) => self.value(meant).map_err(|error| failure = Some(error)).ok()?,
             None => resolver.variables.get(used),
-        });
+        };
+        let text = resolver.expand(value, &value.value, &mut look_up);
         self.waiting.pop();
         let text = failure.map_or(text, Err)?;
         check_variable(name, text.as_deref().unwrap_or_default(), &resolver.place(value))?;

@@ -14,19 +14,20 @@ mod variants;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use indexmap::IndexSet;
-
 pub(crate) use self::env_maps::{EnvMaps, check_variable};
 pub(crate) use self::keys::{Cache, Require, Step, WhenChanged};
 use self::keys::{Suite, Top};
 pub(crate) use self::schema::schema;
-pub(crate) use self::scope::{Scope, WorkKey};
+pub(crate) use self::scope::{Scope, WorkKey, unknown_suite};
 pub(crate) use self::shapes::List;
 pub(crate) use self::value::{DEFAULT_CUDA_HOME, Phase, Resolver, Value};
 use crate::base::error::{Failure, Result};
 use crate::base::{text_file, words};
 
 pub(crate) const FILE_NAMES: [&str; 2] = ["gpu-test.yml", "gpu-test.yaml"];
+
+/// How a pattern begins that YAML takes for a tag or an alias, unless it is in quotes.
+const UNQUOTED_PATTERNS: [&str; 7] = ["- !", "- *", "[!", "[*", ", !", ", *", ": **"];
 
 /// The text of the configuration, not yet parsed. Both fields are empty if there is no file.
 #[derive(Default)]
@@ -52,8 +53,9 @@ impl ConfigFile {
         Ok(parse(&self.path, &self.text)?.platforms.into_keys().collect())
     }
 
-    /// Parses the file, applies one entry of `platforms`, and checks that each suite can run.
-    pub(crate) fn for_platform(&self, platform: Option<&str>) -> Result<Config> {
+    /// Parses the file, applies one entry of `platforms`, and checks that each suite can run. Returns
+    /// the scope of the whole run.
+    pub(crate) fn for_platform(&self, platform: Option<&str>) -> Result<Scope> {
         let path = self.path.display();
         let mut top = parse(&self.path, &self.text)?;
         if top.platforms.values().flatten().any(|platform| !platform.platforms.is_empty()) {
@@ -77,39 +79,13 @@ impl ConfigFile {
         let tops = [top].into_iter().chain(platform).map(Rc::new).collect();
         let path = self.path.as_path().into();
         let whole = Scope { path, name: String::new(), variant: None, tops, suites: Vec::new() };
-        let config = Config { whole };
-        for name in config.suite_names() {
+        for name in whole.suite_names() {
             check_name(&self.path, name, "suite")?;
-            for variant in config.suite(name)?.variants()? {
+            for variant in whole.suite(name)?.variants()? {
                 variant.work()?;
             }
         }
-        Ok(config)
-    }
-}
-
-/// The parsed configuration, with one platform applied.
-pub(crate) struct Config {
-    /// The scope of the run as a whole: the top level and the platform, and no suite.
-    pub(crate) whole: Scope,
-}
-
-impl Config {
-    /// The suites in the order that they run: the top level's, then those that the platform adds.
-    pub(crate) fn suite_names(&self) -> Vec<&str> {
-        let names = self.whole.tops.iter().flat_map(|top| top.suites.keys());
-        names.map(String::as_str).collect::<IndexSet<_>>().into_iter().collect()
-    }
-
-    /// The scope of one suite, without any of its variants.
-    pub(crate) fn suite(&self, name: &str) -> Result<Scope> {
-        let definitions = self.whole.tops.iter().filter_map(|top| top.suites.get(name));
-        let suites: Vec<_> = definitions.cloned().collect();
-        if suites.is_empty() {
-            let hint = words::suggest(name, "suites", &self.suite_names());
-            return Err(Failure::usage(format!("there is no suite `{name}`")).with_hint(hint));
-        }
-        Ok(Scope { name: name.into(), suites, ..self.whole.clone() })
+        Ok(whole)
     }
 }
 
@@ -120,9 +96,8 @@ fn check_name(path: &Path, name: &str, what: &str) -> Result<()> {
         return Ok(());
     }
     let hint = "use up to 100 letters, digits, `-`, `_` and `.`, with a letter or digit first";
-    Err(Failure::usage(format!("`{name}` cannot name a {what}"))
-        .prefixed(path.display())
-        .with_hint(hint))
+    let problem = format!("{}: `{name}` cannot name a {what}", path.display());
+    Err(Failure::usage(problem).with_hint(hint))
 }
 
 fn parse(path: &Path, text: &str) -> Result<Top> {
@@ -145,11 +120,7 @@ fn parse(path: &Path, text: &str) -> Result<Top> {
             Some(line) if line.trim_start_matches(' ').starts_with('\t') => {
                 "indent with spaces, not tabs".into()
             }
-            Some(line)
-                if ["- !", "- *", "[!", "[*", ", !", ", *", ": **"]
-                    .iter()
-                    .any(|mistake| line.contains(mistake)) =>
-            {
+            Some(line) if UNQUOTED_PATTERNS.iter().any(|start| line.contains(start)) => {
                 "put a value that starts with `!` or `*` in quotes".into()
             }
             Some(line) => format!("the line is: {}", gpu_test_report::one_line(line, 120)),

@@ -3,11 +3,16 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Value;
 use super::keys::{Level, Step, Suite, Top};
 use crate::base::error::{Failure, Result};
+use crate::base::words::suggest;
+
+pub(crate) fn unknown_suite(name: &str, known: &[&str]) -> Failure {
+    Failure::usage(format!("there is no suite `{name}`")).with_hint(suggest(name, "suites", known))
+}
 
 /// The one of `pytest`, `script` and `run` that a suite has, with its value.
 pub(crate) enum WorkKey<'a> {
@@ -33,6 +38,22 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    /// All suites in the order that they run: the top level's, then those that the platform adds.
+    pub(crate) fn suite_names(&self) -> Vec<&str> {
+        let names = self.tops.iter().flat_map(|top| top.suites.keys());
+        names.map(String::as_str).collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The scope of the suite `name`, without any of its variants.
+    pub(crate) fn suite(&self, name: &str) -> Result<Self> {
+        let definitions = self.tops.iter().filter_map(|top| top.suites.get(name));
+        let suites: Vec<_> = definitions.cloned().collect();
+        if suites.is_empty() {
+            return Err(unknown_suite(name, &self.suite_names()));
+        }
+        Ok(Self { name: name.into(), suites, ..self.clone() })
+    }
+
     /// The levels that all suites share: the top level and the platform.
     pub(crate) fn shared_levels(&self) -> impl DoubleEndedIterator<Item = Level<'_>> {
         self.tops.iter().map(|top| top.level())

@@ -55,11 +55,8 @@ impl Scope {
                         format!("the variant `{value}` cannot have `variants` of its own");
                     return Err(wrong(problem));
                 }
-                axes.entry(axis.as_str())
-                    .or_default()
-                    .entry(value)
-                    .or_default()
-                    .extend(level.clone());
+                let known_values = axes.entry(axis.as_str()).or_default();
+                known_values.entry(value).or_default().extend(level.clone());
             }
         }
         Ok(axes)

@@ -8,13 +8,9 @@ pub(crate) const DEADLINE_PASSED: &str = "the deadline passed";
 
 /// The default is no deadline.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Deadline(Option<Instant>);
+pub(crate) struct Deadline(pub(super) Option<Instant>);
 
 impl Deadline {
-    pub(super) fn after(start: Instant, limit: Option<Duration>) -> Self {
-        Self(limit.and_then(|limit| start.checked_add(limit)))
-    }
-
     /// Shortens the time limit of a step or a suite to the time that the run has left.
     pub(crate) fn cap(self, limit: Option<Duration>) -> Option<Duration> {
         let left = self.0.map(|end| end.saturating_duration_since(Instant::now()));

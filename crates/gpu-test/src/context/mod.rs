@@ -5,7 +5,7 @@ mod cancel;
 mod deadline;
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) use self::cancel::Cancel;
 pub(crate) use self::deadline::{DEADLINE_PASSED, Deadline};
@@ -19,8 +19,6 @@ pub(crate) struct Context {
     pub(crate) console: Rc<Console>,
     pub(crate) cancel: Cancel,
     pub(crate) deadline: Deadline,
-    /// When the command began.
-    pub(crate) start: Instant,
 }
 
 impl Context {
@@ -30,13 +28,13 @@ impl Context {
             console: Rc::clone(console),
             cancel: Cancel::listen().or_fail(Fault::Infrastructure)?,
             deadline: Deadline::default(),
-            start: console.start(),
         })
     }
 
     /// Returns this context with a deadline that is `limit` after the start of the command.
     pub(crate) fn with_deadline(&self, limit: Option<Duration>) -> Self {
-        Self { deadline: Deadline::after(self.start, limit), ..self.clone() }
+        let end = limit.and_then(|limit| self.console.start().checked_add(limit));
+        Self { deadline: Deadline(end), ..self.clone() }
     }
 
     /// Runs `work`, but drops it and fails if a signal comes first. Dropping a future ends the

@@ -14,7 +14,7 @@ const CONDA_SEARCH_VARIABLES: [&str; 4] =
     ["CONDA_ENVS_DIRS", "CONDA_ENVS_PATH", "CONDARC", "MAMBA_ROOT_PREFIX"];
 
 /// The variables that each conda environment gave when it was activated.
-pub(super) type Activations = Memo<Conda, Result<Environment>>;
+pub(super) type Activations = Memo<Conda, Environment>;
 
 /// Returns `variables` with whatever `spec` names activated. The names expand with `outside`.
 pub(super) async fn activate(

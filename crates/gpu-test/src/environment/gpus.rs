@@ -6,6 +6,7 @@ use gpu_test_env::Environment;
 use gpu_test_probe::{Health, Machine, Prober, hints_at_another_vendor};
 
 use super::memo::Memo;
+use crate::base::error::Result;
 use crate::base::{PROBE_CHILD, os};
 use crate::settings::{HealthCheck, Interpreter, ProbeSettings};
 
@@ -46,7 +47,7 @@ pub(super) async fn find(
     settings: ProbeSettings,
     python: Option<Interpreter>,
     known: &GpuProbes,
-) -> Gpus {
+) -> Result<Gpus> {
     let own_variable = settings.visibility_variable.as_deref();
     let are_trusted = settings.health_check == HealthCheck::Off;
     let needs_torch =
@@ -72,7 +73,7 @@ pub(super) async fn find(
     };
     let variables = variables.iter().filter(affects_probe).collect();
     let key = ProbeKey { variables, settings, python };
-    let mut machine = known.get(key, async |_| Box::pin(prober.probe()).await).await;
+    let mut machine = known.get(key, async |_| Ok(Box::pin(prober.probe()).await)).await?;
     if are_trusted {
         machine.fault = None;
         for gpu in machine.gpus.iter_mut().filter(|gpu| gpu.health.fault().is_some()) {
@@ -80,5 +81,5 @@ pub(super) async fn find(
         }
     }
     let awaits_torch = needs_torch && machine.gpus.is_empty() && machine.fault.is_none();
-    Gpus { machine, prober, awaits_torch, are_trusted }
+    Ok(Gpus { machine, prober, awaits_torch, are_trusted })
 }

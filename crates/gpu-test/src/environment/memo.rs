@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 
-/// A value may be an error, which is then returned again until the cache is cleared. A run has only a few keys, and they cannot all be hashed, so this is a list.
+use crate::base::error::Result;
+
+/// A run has only a few keys, and they cannot all be hashed, so this is a list.
 pub(super) struct Memo<K, V>(RefCell<Vec<(K, V)>>);
 
 impl<K: PartialEq, V: Clone> Memo<K, V> {
@@ -10,14 +12,15 @@ impl<K: PartialEq, V: Clone> Memo<K, V> {
         Self(RefCell::default())
     }
 
-    /// Returns the value for `key`, and calls `find` if there is none yet.
-    pub(super) async fn get(&self, key: K, find: impl AsyncFnOnce(&K) -> V) -> V {
+    /// Returns the value for `key`, and calls `find` if there is none yet. An error is not cached, since
+    /// its cause may pass.
+    pub(super) async fn get(&self, key: K, find: impl AsyncFnOnce(&K) -> Result<V>) -> Result<V> {
         if let Some((_, value)) = self.0.borrow().iter().find(|(known, _)| *known == key) {
-            return value.clone();
+            return Ok(value.clone());
         }
-        let value = find(&key).await;
+        let value = find(&key).await?;
         self.0.borrow_mut().push((key, value.clone()));
-        value
+        Ok(value)
     }
 
     pub(super) fn forget(&self, is_stale: impl Fn(&K, &V) -> bool) {

@@ -45,7 +45,7 @@ pub(crate) struct EnvBuilder<'a> {
     activations: Activations,
     gpu_probes: GpuProbes,
     site_packages: Memo<Interpreter, Option<PathBuf>>,
-    package_checks: Memo<(SuitePython, Requirements), Result<Findings>>,
+    package_checks: Memo<(SuitePython, Requirements), Findings>,
 }
 
 impl<'a> EnvBuilder<'a> {
@@ -80,17 +80,16 @@ impl<'a> EnvBuilder<'a> {
         let partial = self.preview(spec, &bottom)?;
         let python = spec.interpreter(&partial).ok();
         if let Some(python) = python.clone() {
-            let ask = async |python: &Interpreter| {
-                gpu_test_env::site_packages(python.command(&partial.variables)).await
-            };
-            if let Some(folder) = self.site_packages.get(python, ask).await {
+            let command = python.command(&partial.variables);
+            let ask = async |_: &_| Ok(gpu_test_env::site_packages(command).await);
+            if let Some(folder) = self.site_packages.get(python, ask).await? {
                 bottom.set("SITE_PACKAGES", folder);
                 spec.json_overrides().restore(&mut bottom);
             }
         }
         let partial = self.layer(spec, &bottom, step, Phase::BeforeSetup)?;
         let probe = ProbeSettings::resolve(spec, &partial)?;
-        let gpus = gpus::find(&partial.variables, probe, python, &self.gpu_probes).await;
+        let gpus = gpus::find(&partial.variables, probe, python, &self.gpu_probes).await?;
         set_gpu_count(&mut bottom, spec, &gpus);
 
         let env = self.layer(spec, &bottom, step, Phase::Final)?;
@@ -129,7 +128,7 @@ impl<'a> EnvBuilder<'a> {
     pub(crate) async fn gpus(&self, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Gpus> {
         let python = spec.interpreter(env).ok().filter(|_| env.phase == Phase::Final);
         let probe = ProbeSettings::resolve(spec, env)?;
-        Ok(gpus::find(&env.variables, probe, python, &self.gpu_probes).await)
+        gpus::find(&env.variables, probe, python, &self.gpu_probes).await
     }
 
     /// Checks the packages of `python`, unless the same check has been made since the last step.

@@ -4,7 +4,7 @@
 use std::io;
 use std::path::Path;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture, join};
 use gpu_test_ci::github::Step;
 use gpu_test_report::{Results, Status};
 
@@ -36,14 +36,10 @@ impl Finished {
             return Ok(self);
         }
         let console = &context.console;
-        let both = async {
-            let sending = OptionFuture::from(
-                uploads.as_ref().map(|uploads| uploads.send(&self.results, out, console)),
-            );
-            let saving = OptionFuture::from(caches.map(|caches| caches.save(console)));
-            tokio::join!(sending, saving).0.unwrap_or(Ok(()))
-        };
-        let outcome = context.cancellable(both).await;
+        let sending = uploads.as_ref().map(|uploads| uploads.send(&self.results, out, console));
+        let saving = caches.map(|caches| caches.save(console));
+        let both = join(OptionFuture::from(sending), OptionFuture::from(saving));
+        let outcome = context.cancellable(both.map(|(sent, _)| sent.unwrap_or(Ok(())))).await;
         self.amend(outcome, out, context)
     }
 
@@ -56,19 +52,14 @@ impl Finished {
         context: &Context,
     ) -> Result<Self> {
         let outcome = artifact::send_part(labels, &self.results, out, context).await;
-        if let Err(failure) = &outcome {
-            context.console.error(failure);
-        }
-        if self.results.status == Status::Cancelled {
-            Ok(self)
-        } else {
-            self.amend(outcome, out, context)
-        }
+        let outcome = outcome.inspect_err(|failure| context.console.error(failure));
+        self.amend(outcome, out, context)
     }
 
     /// Writes the reports again if the `outcome` of an upload changes the verdict.
     fn amend(self, outcome: Result<()>, out: &Path, context: &Context) -> Result<Self> {
         let (exit_code, status, reason) = match (outcome, context.cancel.exit_code()) {
+            _ if self.results.status == Status::Cancelled => return Ok(self),
             (Err(failure), Some(code)) => {
                 (code, Status::Cancelled, format!("{} during the uploads", failure.reason))
             }

@@ -6,7 +6,7 @@ mod requirements;
 mod suite_queue;
 
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use gpu_test_env::Environment;
@@ -29,6 +29,8 @@ use crate::store::results_dir::SETUP_LOG;
 use crate::store::{HistoryStore, LogFile, Plan};
 use crate::{host, repository};
 
+type SuiteRef<'a> = &'a SelectedSuite<'a>;
+
 /// What all suites of a run share, once it is known which of them run. Each part keeps its own state
 /// private, and takes `&self`.
 struct Run<'a> {
@@ -40,8 +42,6 @@ struct Run<'a> {
     /// The changed files, if a suite's `order` needs them.
     changed_files: Vec<String>,
     builder: EnvBuilder<'a>,
-    /// The resources of the steps that come before all suites.
-    shared: StepResources,
     sick_gpus: SickGpus,
     measurements: &'a Measurements,
 }
@@ -67,9 +67,8 @@ struct AfterTests {
 pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) -> Result<Finished> {
     let mut results = Results::new(Status::Cancelled);
     results.commit = repository::commit().await;
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().ok();
-    results.started =
-        since_epoch.map(|now| now.saturating_sub(context.start.elapsed()).as_secs_f64());
+    let started = SystemTime::now() - context.console.start().elapsed();
+    results.started = started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64());
     results.attempt = host::variable("GITHUB_RUN_ATTEMPT").and_then(|attempt| attempt.parse().ok());
     results.suites.extend(spec.iter().flat_map(RunSpec::result_entries));
     let record = RunRecord::create(out, results, context)?;
@@ -123,7 +122,7 @@ async fn run_stages(
     let store = HistoryStore::open(&spec.history);
     let loading = async {
         match &settings.plan {
-            Some(source) => Plan::load(source)?.history_for(record.commit().as_deref()).await,
+            Some(source) => Plan::load(source)?.history().await,
             None if spec.is_part() => Ok(store.load_for_shard(console).await),
             None => Ok(store.load(console).await),
         }
@@ -136,7 +135,6 @@ async fn run_stages(
         suites: context.bounded(select::select(settings, &history, console).map(Ok)).await?,
         changed_files: Vec::new(),
         builder: EnvBuilder::new(&settings.env, console),
-        shared: StepResources::new()?,
         sick_gpus: SickGpus::default(),
         measurements: &after.measurements,
     };
@@ -154,20 +152,21 @@ async fn run_stages(
     if let Some(caches) = &mut after.caches {
         context.bounded(caches.restore(console).map(Ok)).await?;
     }
-    let outcome = set_up_and_test(&run, &postponed).await;
+    let shared = StepResources::new()?;
+    let outcome = set_up_and_test(&run, &postponed, &shared).await;
     if let Some(uploads) = &mut after.uploads {
         // The uploads' settings may use what set-up has exported. After a failure nothing is activated
         // for them, since that may be what failed.
         let mut env = run.builder.without_activation(&settings.env);
         if outcome.is_ok() {
-            let activating = run.builder.build(&settings.env, None, &run.shared.temp);
+            let activating = run.builder.build(&settings.env, None, &shared.temp);
             env = context.cancellable(activating).await.or(env);
         }
         if let Ok(env) = env {
-            uploads.set_env(env);
+            uploads.spec.env = env;
         }
     }
-    run.shared.stop_servers().await;
+    shared.stop_servers().await;
     outcome
 }
 
@@ -193,15 +192,20 @@ fn end_unselected(run: &Run<'_>) {
     }
 }
 
-/// `postponed` are the suites whose GPUs could not be checked before set-up.
-async fn set_up_and_test(run: &Run<'_>, postponed: &[&SelectedSuite<'_>]) -> Result<()> {
-    let Run { settings, context, builder, shared, .. } = run;
+/// `postponed` are the suites whose GPUs could not be checked before set-up. `shared` is for the
+/// steps that come before all suites.
+async fn set_up_and_test(
+    run: &Run<'_>,
+    postponed: &[SuiteRef<'_>],
+    shared: &StepResources,
+) -> Result<()> {
+    let Run { settings, context, builder, .. } = run;
     let steps = StepRunner::new(context, builder, LogFile::new(&settings.out, SETUP_LOG));
     steps.begin(settings.setup_script.as_deref(), &settings.env, shared).await?;
-    context.bounded(requirements::check_postponed(run, postponed)).await?;
+    context.bounded(requirements::check_postponed(run, postponed, &shared.temp)).await?;
     if run.pending().next().is_some() {
         steps.run_steps(&settings.env, shared).await?;
     }
-    context.bounded(requirements::check_ready_suites(run)).await?;
+    context.bounded(requirements::check_ready_suites(run, &shared.temp)).await?;
     suite_queue::run_all(run, &steps).await
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 use gpu_test_report::{Coverage, Journal, Record, Results, Status, write_junit};
 use gpu_test_runner::Summary;
 
-use super::Finished;
+use super::{Finished, SuiteRef};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
 use crate::stages::coverage::check_threshold;
-use crate::stages::select::{SelectedSuite, reason_for_skipping_all};
+use crate::stages::select::reason_for_skipping_all;
 
 pub(super) struct RunRecord {
     context: Context,
@@ -40,10 +40,6 @@ impl RunRecord {
         })
     }
 
-    pub(super) fn commit(&self) -> Option<String> {
-        self.journal.borrow().results().commit.clone()
-    }
-
     pub(super) fn is_pending(&self, index: usize) -> bool {
         self.pending.borrow().contains(&index)
     }
@@ -52,7 +48,7 @@ impl RunRecord {
         self.first_failure.get().map(|&(fault, _)| fault)
     }
 
-    pub(super) fn add(&self, suite: &SelectedSuite<'_>, record: Record) {
+    pub(super) fn add(&self, suite: SuiteRef<'_>, record: Record) {
         self.journal.borrow_mut().record(suite.index, record);
     }
 
@@ -66,12 +62,7 @@ impl RunRecord {
 
     /// Gives a suite the verdict that the runner has reached, and writes the file that its own
     /// `--junitxml` names.
-    pub(super) fn end_with_summary(
-        &self,
-        suite: &SelectedSuite<'_>,
-        summary: &Summary,
-        time: Duration,
-    ) {
+    pub(super) fn end_with_summary(&self, suite: SuiteRef<'_>, summary: &Summary, time: Duration) {
         let fault = match summary.status {
             Status::Error if summary.out_of_gpus => Some(Fault::Infrastructure),
             Status::Error => Some(Fault::Usage),
@@ -100,7 +91,7 @@ impl RunRecord {
         self.journal.borrow_mut().record(index, ended);
     }
 
-    pub(super) fn skip(&self, suite: &SelectedSuite<'_>, reason: &str) {
+    pub(super) fn skip(&self, suite: SuiteRef<'_>, reason: &str) {
         let notice =
             format!("Suite {} is skipped: {}", suite.spec.title, reason.replace('\n', "\n  "));
         self.context.console.notice(&notice);
@@ -108,7 +99,7 @@ impl RunRecord {
     }
 
     /// Passes a suite of which other shards have everything.
-    pub(super) fn end_with_nothing_to_run(&self, suite: &SelectedSuite<'_>) {
+    pub(super) fn end_with_nothing_to_run(&self, suite: SuiteRef<'_>) {
         self.end(suite.index, Status::Passed, None, Duration::ZERO);
     }
 
@@ -143,24 +134,21 @@ impl RunRecord {
 
     /// Decides the run's verdict, and writes the reports.
     pub(super) fn finish(self) -> Result<Finished> {
-        let Context { cancel, start, .. } = self.context;
+        let Context { cancel, console, .. } = self.context;
         let journal = self.journal.into_inner();
         let suites = &journal.results().suites;
+        let reasons: Vec<_> = suites.iter().map(|suite| suite.reason.as_deref()).collect();
         let (exit_code, status, reason) =
             match (cancel.exit_code(), self.first_failure.into_inner()) {
                 (Some(code), _) => (code, Status::Cancelled, cancel.reason()),
                 (None, Some((fault, reason))) => (fault.exit_code(), fault.status(), reason),
-                (None, None) if suites.iter().all(|suite| suite.status == Status::Skipped) => (
-                    0,
-                    Status::Skipped,
-                    reason_for_skipping_all(suites.iter().map(|suite| suite.reason.as_deref())),
-                ),
+                (None, None) if suites.iter().all(|suite| suite.status == Status::Skipped) => {
+                    (0, Status::Skipped, reason_for_skipping_all(&reasons))
+                }
                 (None, None) => (0, Status::Passed, None),
             };
-        let results = journal
-            .finish(status, reason, start.elapsed().as_secs_f64())
-            .or_fail(Fault::Infrastructure)?;
-        Ok(Finished { exit_code, results })
+        let results = journal.finish(status, reason, console.start().elapsed().as_secs_f64());
+        Ok(Finished { exit_code, results: results.or_fail(Fault::Infrastructure)? })
     }
 
     fn masked(&self, text: Option<&str>) -> Option<String> {

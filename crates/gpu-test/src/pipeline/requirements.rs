@@ -5,29 +5,30 @@ use gpu_test_probe::Machine;
 use gpu_test_probe::packages::Findings;
 use gpu_test_report::{Gpu, Record, Version};
 
-use super::Run;
+use super::{Run, SuiteRef};
 use crate::base::error::Result;
 use crate::environment::TempResources;
 use crate::settings::{Phase, ResolvedEnv, SuiteKind};
 use crate::stages::require::{self, CheckPhase, RequirementCheck};
-use crate::stages::select::SelectedSuite;
-
-type Suite<'a> = &'a SelectedSuite<'a>;
 
 /// Checks the hardware of all suites, before any set-up. Returns the suites whose GPUs only torch can
 /// find, for [`check_postponed`].
-pub(super) async fn check_before_setup<'a>(run: &'a Run<'_>) -> Result<Vec<Suite<'a>>> {
+pub(super) async fn check_before_setup<'a>(run: &'a Run<'_>) -> Result<Vec<SuiteRef<'a>>> {
     let _lap = run.context.console.time("Hardware");
     let mut batch = Vec::new();
     for suite in run.pending() {
         batch.push((suite, suite.spec.env.before_setup()?.clone()));
     }
-    let checked = check(run, batch, CheckPhase::BeforeSteps, &run.shared.temp).await?;
+    let checked = check(run, batch, CheckPhase::BeforeSteps, None).await?;
     Ok(checked.filter(|(_, check)| check.gpus.awaits_torch).map(|(suite, _)| suite).collect())
 }
 
 /// Checks the hardware of `suites`, in case there is a torch before the steps have run.
-pub(super) async fn check_postponed(run: &Run<'_>, suites: &[Suite<'_>]) -> Result<()> {
+pub(super) async fn check_postponed(
+    run: &Run<'_>,
+    suites: &[SuiteRef<'_>],
+    temp: &TempResources,
+) -> Result<()> {
     if suites.is_empty() {
         return Ok(());
     }
@@ -35,30 +36,30 @@ pub(super) async fn check_postponed(run: &Run<'_>, suites: &[Suite<'_>]) -> Resu
     let mut batch = Vec::new();
     for &suite in suites {
         // A step may still provide what is missing now. If none does, the error comes again later.
-        if let Ok(env) = run.builder.build(&suite.spec.env, None, &run.shared.temp).await {
+        if let Ok(env) = run.builder.build(&suite.spec.env, None, temp).await {
             batch.push((suite, env));
         }
     }
-    check(run, batch, CheckPhase::BeforeSteps, &run.shared.temp).await.map(drop)
+    check(run, batch, CheckPhase::BeforeSteps, None).await.map(drop)
 }
 
 /// Checks all requirements of the leading suites that have no `setup` steps. Nothing is left to change
 /// their environments.
-pub(super) async fn check_ready_suites(run: &Run<'_>) -> Result<()> {
+pub(super) async fn check_ready_suites(run: &Run<'_>, temp: &TempResources) -> Result<()> {
     let _lap = run.context.console.time("Packages");
     let mut batch = Vec::new();
     for suite in run.pending().take_while(|suite| !suite.spec.env.has_steps()) {
-        let env = test_env(run, suite, &run.shared.temp).await?;
-        suite.spec.resolve(&env)?;
+        let env = test_env(run, suite, temp).await?;
+        suite.spec.validate(&env)?;
         batch.push((suite, env));
     }
-    check(run, batch, CheckPhase::AfterSteps, &run.shared.temp).await.map(drop)
+    check(run, batch, CheckPhase::AfterSteps, Some(temp)).await.map(drop)
 }
 
 /// Skips a suite with `unmet: skip` that lacks a command, before its steps fail by calling that command.
 pub(super) async fn check_before_steps(
     run: &Run<'_>,
-    suite: Suite<'_>,
+    suite: SuiteRef<'_>,
     temp: &TempResources,
 ) -> Result<()> {
     let spec = &suite.spec.env;
@@ -79,17 +80,17 @@ pub(super) async fn check_before_steps(
 /// Checks all requirements of the suite that is about to run. Returns `None` if that skips it.
 pub(super) async fn check_before_tests<'a>(
     run: &Run<'_>,
-    suite: Suite<'a>,
+    suite: SuiteRef<'a>,
     temp: &TempResources,
 ) -> Result<Option<RequirementCheck<'a>>> {
     let _lap = run.context.console.time(&format!("Requirements of {}", suite.spec.title));
     let env = test_env(run, suite, temp).await?;
     run.builder.show(&env);
-    let mut checked = check(run, vec![(suite, env)], CheckPhase::BeforeTests, temp).await?;
+    let mut checked = check(run, vec![(suite, env)], CheckPhase::BeforeTests, Some(temp)).await?;
     Ok(checked.find(|_| run.record.is_pending(suite.index)).map(|(_, check)| check))
 }
 
-async fn test_env(run: &Run<'_>, suite: Suite<'_>, temp: &TempResources) -> Result<ResolvedEnv> {
+async fn test_env(run: &Run<'_>, suite: SuiteRef<'_>, temp: &TempResources) -> Result<ResolvedEnv> {
     let mut env = run.builder.build(&suite.spec.env, None, temp).await?;
     // A plain pytest suite keeps the `PATH` that `python -m pytest` would have.
     if suite.spec.kind != SuiteKind::Pytest {
@@ -98,14 +99,14 @@ async fn test_env(run: &Run<'_>, suite: Suite<'_>, temp: &TempResources) -> Resu
     Ok(env)
 }
 
-/// Checks each suite in its environment: the hardware, and after the steps the software too. Records
+/// Checks each suite in its environment: the hardware, and with `temp` the software too. Records
 /// what was found, skips the suites that have `unmet: skip`, and fails for the others.
 async fn check<'a>(
     Run { builder, record, sick_gpus, context, .. }: &Run<'_>,
-    batch: Vec<(Suite<'a>, ResolvedEnv)>,
+    batch: Vec<(SuiteRef<'a>, ResolvedEnv)>,
     phase: CheckPhase,
-    temp: &TempResources,
-) -> Result<impl Iterator<Item = (Suite<'a>, RequirementCheck<'a>)> + use<'a>> {
+    temp: Option<&TempResources>,
+) -> Result<impl Iterator<Item = (SuiteRef<'a>, RequirementCheck<'a>)> + use<'a>> {
     let mut suites = Vec::new();
     let mut checks = Vec::new();
     for (suite, env) in batch {
@@ -121,7 +122,7 @@ async fn check<'a>(
     }
     health?;
     for (suite, check) in suites.iter().zip(&mut checks) {
-        if phase != CheckPhase::BeforeSteps {
+        if let Some(temp) = temp {
             require::check_software(check, temp, builder).await?;
             record.add(suite, versions_record(&check.packages));
         }

@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use gpu_test_report::{Record, Status};
 
-use super::{Run, requirements};
+use super::{Run, SuiteRef, requirements};
 use crate::base::error::{Fault, Result};
 use crate::context::DEADLINE_PASSED;
 use crate::environment::SuitePython;
 use crate::settings::SuiteSettings;
 use crate::stages::require::RequirementCheck;
-use crate::stages::select::SelectedSuite;
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::stages::{coverage, execute};
 
@@ -38,7 +37,7 @@ pub(super) async fn run_all(run: &Run<'_>, steps: &StepRunner<'_>) -> Result<()>
     Ok(())
 }
 
-async fn run_suite(run: &Run<'_>, suite: &SelectedSuite<'_>, steps: &StepRunner<'_>) -> Result<()> {
+async fn run_suite(run: &Run<'_>, suite: SuiteRef<'_>, steps: &StepRunner<'_>) -> Result<()> {
     let own = StepResources::new()?;
     run.context.bounded(requirements::check_before_steps(run, suite, &own.temp)).await?;
     if !run.record.is_pending(suite.index) {
@@ -53,11 +52,7 @@ async fn run_suite(run: &Run<'_>, suite: &SelectedSuite<'_>, steps: &StepRunner<
     Ok(())
 }
 
-async fn run_tests(
-    run: &Run<'_>,
-    suite: &SelectedSuite<'_>,
-    check: &RequirementCheck<'_>,
-) -> Result<()> {
+async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<'_>) -> Result<()> {
     let Run { settings, context, record, .. } = run;
     let SuiteSettings { runner: mut options, requirement, coverage } =
         suite.spec.resolve(&check.env)?;
@@ -69,12 +64,12 @@ async fn run_tests(
     options.fail_fast = settings.fail_fast;
     run.sick_gpus.give_gpus(&check.gpus, &requirement.hardware, &mut options);
     if let Some(coverage) = &coverage {
-        coverage::measure(coverage, &settings.out, &mut options)?;
+        options.coverage = Some(coverage::for_runner(coverage, &settings.out)?);
     }
 
     let _lap = context.console.time(&format!("Suite {}", suite.spec.labelled_title));
     let start = Instant::now();
-    record.add(suite, Record::Began((start - context.start).as_secs_f64()));
+    record.add(suite, Record::Began((start - context.console.start()).as_secs_f64()));
     let journal = |entry| record.add(suite, entry);
     let tests =
         execute::run_tests(suite.spec, &options, suite.history, &settings.out, journal, context);

@@ -10,6 +10,7 @@ use crate::base::error::Result;
 use crate::base::values::{self, CoverageReport};
 use crate::cli::{ReportFlags, RunArgs};
 use crate::config::{List, Value};
+use crate::repository;
 
 /// Which reports to make. The flags of `coverage report` can say all of it, so they are its type.
 pub(crate) type ReportOptions = ReportFlags;
@@ -39,7 +40,7 @@ impl CoverageSettings {
 
         // All suites are reported on together, so a suite's own folder does not count.
         let folder = scope.shared_levels().rev().find_map(|keys| keys.working_directory);
-        let folder = file.folder(folder)?.unwrap_or_else(|| spec.workspace().into());
+        let folder = file.folder(folder)?.map_or_else(repository::workspace, Ok)?;
         let file_names =
             |list: Option<&List<Value>>| file.file_names(list.map_or(&[], |list| list));
         let mut source = file_names(scope.coverage(|keys| &keys.source))?;

@@ -11,12 +11,12 @@ use super::json_overrides::{JsonOverrides, has_entry};
 use super::step::StepSpec;
 use crate::base::error::Result;
 use crate::cli::EnvironmentFlags;
-use crate::config::{self, Config, ConfigFile, EnvMaps, Phase, Resolver, Scope};
+use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope};
 use crate::console::Console;
 use crate::repository;
 
 /// Reads the file that `--config` names, and applies `--platform`.
-pub(crate) fn load_config(flags: &EnvironmentFlags) -> Result<Config> {
+pub(crate) fn load_config(flags: &EnvironmentFlags) -> Result<Scope> {
     ConfigFile::read(flags.config.as_deref())?.for_platform(flags.platform.as_deref())
 }
 
@@ -70,7 +70,7 @@ impl EnvSpec {
         console: &Console,
     ) -> Result<Self> {
         let config = load_config(flags)?;
-        let scope = suite.map_or(Ok(config.whole.clone()), |name| config.suite(name))?;
+        let scope = suite.map_or(Ok(config.clone()), |name| config.suite(name))?;
         Self::new(flags, scope, Environment::inherited(), console)
     }
 
@@ -82,8 +82,7 @@ impl EnvSpec {
         console: &Console,
     ) -> Result<Self> {
         let workspace = repository::workspace()?;
-        let json = JsonOverrides::read(flags)?;
-        console.add_secrets_in(json.iter());
+        let json = JsonOverrides::read(flags, console)?;
 
         let mut base = passed_on(&inherited);
         base.set("WORKSPACE", &workspace);
@@ -205,8 +204,6 @@ impl EnvSpec {
 
 /// Leaves out the tokens and the inputs that are meant for gpu-test alone.
 fn passed_on(inherited: &Environment) -> Environment {
-    inherited
-        .iter()
-        .filter(|(name, _)| !gpu_test_ci::is_withheld(&name.to_string_lossy()))
-        .collect()
+    let is_for_us = |name: &OsStr| gpu_test_ci::is_withheld(&name.to_string_lossy());
+    inherited.iter().filter(|(name, _)| !is_for_us(name)).collect()
 }

@@ -7,7 +7,7 @@ use gpu_test_env::Environment;
 use crate::base::error::Result;
 use crate::base::values;
 use crate::cli::HistoryFlag;
-use crate::config::{Config, Phase, Resolver};
+use crate::config::{Phase, Resolver, Scope};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum HistoryLocation {
@@ -19,16 +19,14 @@ pub(crate) enum HistoryLocation {
 
 impl HistoryLocation {
     /// The key expands with the inherited variables alone, so that `run`, `plan` and `merge` agree.
-    pub(crate) fn resolve(flag: &HistoryFlag, config: &Config) -> Result<Self> {
+    pub(crate) fn resolve(flag: &HistoryFlag, config: &Scope) -> Result<Self> {
         if let Some(path) = &flag.file {
             return Ok(Self::File(path.clone()));
         }
         let variables = &Environment::inherited();
-        let file = Resolver { path: &config.whole.path, variables, phase: Phase::Final };
-        let text = file.file_name(config.whole.get_top(|keys| &keys.history))?;
-        let Some(text) = text.filter(|text| !text.is_empty()) else {
-            return Ok(Self::ActionsCache);
-        };
+        let file = Resolver { path: &config.path, variables, phase: Phase::Final };
+        let text = file.file_name(config.get_top(|keys| &keys.history))?;
+        let text = text.filter(|text| !text.is_empty()).unwrap_or_else(|| "true".into());
         Ok(match values::boolean(&text) {
             Ok(true) => Self::ActionsCache,
             Ok(false) => Self::Nowhere,

@@ -7,12 +7,14 @@ use crate::base::error::{Failure, Result};
 use crate::base::os::{LIST_SEPARATOR, is_list};
 use crate::base::text_file;
 use crate::cli::EnvironmentFlags;
+use crate::console::Console;
 
 pub(crate) struct JsonOverrides(IndexMap<String, String>);
 
 impl JsonOverrides {
-    /// Files are read first, so that text on the command line overrides them.
-    pub(super) fn read(flags: &EnvironmentFlags) -> Result<Self> {
+    /// Also has `console` mask the secrets among the variables. Files are read first, so that text on the
+    /// command line overrides them.
+    pub(crate) fn read(flags: &EnvironmentFlags, console: &Console) -> Result<Self> {
         let parse = |text: &str, source: &str| {
             from_json(text).map_err(|error| Failure::usage(format!("{source}: {error}")))
         };
@@ -23,6 +25,7 @@ impl JsonOverrides {
         for text in &flags.env_json {
             variables.extend(parse(text, "env-json")?);
         }
+        console.add_secrets_in(variables.iter());
         Ok(Self(variables))
     }
 

@@ -34,7 +34,7 @@ pub(crate) use self::coverage::{CoverageSettings, ReportOptions};
 pub(crate) use self::env::{EnvSpec, ResolvedEnv, StepExports, load_config};
 pub(crate) use self::history::{HistoryLocation, PlanSource};
 pub(crate) use self::interpreter::{Choice, Interpreter};
-pub(crate) use self::json_overrides::has_entry;
+pub(crate) use self::json_overrides::{JsonOverrides, has_entry};
 pub(crate) use self::plan::{PlanSpec, PlannedSuite, ShardPolicy, ShardTarget};
 pub(crate) use self::probe::{HealthCheck, ProbeSettings};
 pub(crate) use self::requirement::Requirement;

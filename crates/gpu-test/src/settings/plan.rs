@@ -14,14 +14,14 @@ use super::work::{self, SuiteKind};
 use crate::base::error::{Failure, Result};
 use crate::base::values;
 use crate::cli::{EnvironmentFlags, PlanArgs, Selection, SizeFlags};
-use crate::config::{Config, ConfigFile, Scope, WorkKey};
+use crate::config::{ConfigFile, Scope, WorkKey};
 use crate::console::Console;
 
 /// The platforms and the suites that a plan is asked for.
 pub(crate) struct PlanSpec<'a> {
     args: &'a PlanArgs,
     /// Never empty: a file with no `platforms` has one entry, with no name.
-    platforms: Vec<(Option<String>, Config)>,
+    platforms: Vec<(Option<String>, Scope)>,
     suites: Vec<String>,
 }
 
@@ -95,28 +95,20 @@ impl<'a> PlanSpec<'a> {
         let mut planned = Vec::new();
         for (platform, config) in &self.platforms {
             let flags = EnvironmentFlags::default();
-            let whole =
-                EnvSpec::new(&flags, config.whole.clone(), Environment::inherited(), console)?;
+            let whole = EnvSpec::new(&flags, config.clone(), Environment::inherited(), console)?;
             for name in config.suite_names() {
                 if !self.suites.iter().any(|chosen| chosen == name) {
                     continue;
                 }
                 let suite = whole.for_scope(config.suite(name)?, console);
                 let shards = ShardPolicy::resolve(&self.args.size, &suite)?;
-                let variants = suite.scope.variants()?.into_iter().map(|scope| {
-                    PlannedVariant::resolve(
-                        &whole.for_scope(scope, console),
-                        platform.as_deref(),
-                        has_files,
-                    )
-                });
-                let variants = variants.collect::<Result<_>>()?;
-                planned.push(PlannedSuite {
-                    platform: platform.clone(),
-                    name: name.into(),
-                    shards,
-                    variants,
-                });
+                let mut variants = Vec::new();
+                for scope in suite.scope.variants()? {
+                    let spec = whole.for_scope(scope, console);
+                    variants.push(PlannedVariant::resolve(&spec, platform.as_deref(), has_files)?);
+                }
+                let platform = platform.clone();
+                planned.push(PlannedSuite { platform, name: name.into(), shards, variants });
             }
         }
         Ok(planned)

@@ -14,9 +14,9 @@ use super::history::{HistoryLocation, PlanSource};
 use super::skip::{RepoPaths, SkipSettings};
 use super::suite::{SuiteSpec, result_entry};
 use crate::base::error::{Failure, Result};
-use crate::base::{values, words};
+use crate::base::values;
 use crate::cli::{RunArgs, Selection};
-use crate::config::{Config, Scope};
+use crate::config::{Scope, unknown_suite};
 use crate::console::Console;
 
 /// A run whose suites are chosen, but whose values are not yet read.
@@ -26,7 +26,7 @@ use crate::console::Console;
 /// its report can name the suites; after the second, it can upload that report.
 pub(crate) struct RunSpec {
     args: Rc<RunArgs>,
-    config: Config,
+    config: Scope,
     /// Each variant of each chosen suite, in the order that they run.
     suites: Vec<Scope>,
     pub(crate) history: HistoryLocation,
@@ -56,7 +56,7 @@ pub(crate) struct RunSettings {
 }
 
 impl RunSpec {
-    pub(crate) fn new(args: RunArgs, config: Config) -> Result<Self> {
+    pub(crate) fn new(args: RunArgs, config: Scope) -> Result<Self> {
         let mut suites = Vec::new();
         for name in select(&config.suite_names(), &args.selection)? {
             suites.extend(config.suite(name)?.variants()?);
@@ -68,7 +68,7 @@ impl RunSpec {
     /// Whether this job is only a part of a run: one of several shards, or a job of a plan. If so,
     /// `merge` is to judge the whole and upload it.
     pub(crate) fn is_part(&self) -> bool {
-        is_planned(&self.args) || self.args.shard.as_ref().is_some_and(|shard| shard.count() > 1)
+        self.args.is_planned() || self.args.shard.as_ref().is_some_and(|shard| shard.count() > 1)
     }
 
     /// Whether the run is added to the history. A shard that did so would change how the shards that
@@ -95,7 +95,7 @@ impl RunSpec {
         console: &Console,
     ) -> Result<RunEnvironments> {
         let flags = &self.args.setup.environment;
-        let whole = EnvSpec::new(flags, self.config.whole.clone(), inherited, console)?;
+        let whole = EnvSpec::new(flags, self.config.clone(), inherited, console)?;
         let suites = self.suites.iter().map(|scope| whole.for_scope(scope.clone(), console));
         Ok(RunEnvironments { suites: suites.collect(), whole })
     }
@@ -111,12 +111,15 @@ impl RunSettings {
         let fail_fast = file.parse(env.scope.get_top(|keys| &keys.fail_fast), values::boolean)?;
         env.validate_steps()?;
 
+        let caches = CacheSettings::from_file(&env)?;
+        let suites = suites.into_iter().map(|env| SuiteSpec::new(env, args));
+
         let mut settings_files = vec![&*env.scope.path];
         settings_files.extend(args.setup.script().map(Path::new));
         settings_files.extend(args.setup.environment.env_file.iter().map(PathBuf::as_path));
         Ok(Self {
             out: args.out.clone(),
-            caches: CacheSettings::from_file(&env)?,
+            caches,
             deadline: values::limit(args.deadline.or(deadline)),
             fail_fast: args.fail_fast || fail_fast == Some(true),
             skipping: SkipSettings {
@@ -126,25 +129,18 @@ impl RunSettings {
             },
             shard: args.shard.clone(),
             plan: PlanSource::new(args.plan.as_ref(), args.plan_text.as_ref()),
-            suites: suites
-                .into_iter()
-                .map(|env| SuiteSpec::new(env, args))
-                .collect::<Result<_>>()?,
+            suites: suites.collect::<Result<_>>()?,
             setup_script: args.setup.script().map(String::from),
             env,
         })
     }
 }
 
-fn is_planned(args: &RunArgs) -> bool {
-    args.plan.is_some() || args.plan_text.is_some()
-}
-
 /// The labels of the artifact in which a shard or a planned job hands its results to `merge`, or
 /// `None` for any other job. They come from the flags alone, since a job whose checkout failed has
 /// to report too.
 pub(crate) fn shard_artifact_labels(args: &RunArgs) -> Option<Vec<String>> {
-    if args.shard.is_none() && !is_planned(args) {
+    if args.shard.is_none() && !args.is_planned() {
         return None;
     }
     let labels = [&args.job, &args.setup.environment.platform, &args.device].into_iter().flatten();
@@ -160,10 +156,7 @@ pub(crate) fn shard_artifact_labels(args: &RunArgs) -> Option<Vec<String>> {
 /// Applies `-i`, `-x`, `-f` and `-l` to the suites of the file, which keep their order.
 pub(super) fn select<'a>(names: &[&'a str], selection: &Selection) -> Result<Vec<&'a str>> {
     let position = |name: &String| {
-        names.iter().position(|known| known == name).ok_or_else(|| {
-            Failure::usage(format!("there is no suite `{name}`"))
-                .with_hint(words::suggest(name, "suites", names))
-        })
+        names.iter().position(|known| known == name).ok_or_else(|| unknown_suite(name, names))
     };
     let positions = |list: &[String]| list.iter().map(position).collect::<Result<Vec<_>>>();
     let include = positions(&selection.include)?;

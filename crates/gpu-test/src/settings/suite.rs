@@ -1,5 +1,4 @@
-//! The settings of one suite. A new key that the runner needs is resolved in
-//! [`SuiteSettings::resolve`].
+//! The settings of one suite. A new key that the runner needs is resolved in [`runner_options`].
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -77,6 +76,12 @@ impl SuiteSpec {
         SuiteSettings::resolve(&self.args, &self.env, env)
     }
 
+    /// Fails for a mistake in what the suite runs, such as a missing interpreter or script. `coverage` is
+    /// left out: its keys are shared by all suites, and may use what a later suite's steps export.
+    pub(crate) fn validate(&self, env: &ResolvedEnv) -> Result<()> {
+        runner_options(&self.args, &self.env, env).map(drop)
+    }
+
     /// The requirement alone. It is checked while the rest may not resolve yet, and a suite that it
     /// skips need not have its files.
     pub(crate) fn requirement(&self, env: &ResolvedEnv) -> Result<Requirement> {
@@ -86,46 +91,51 @@ impl SuiteSpec {
 
 impl SuiteSettings {
     fn resolve(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Self> {
-        let scope = &spec.scope;
-        let file = spec.resolver(env);
-        let mut runner = Options::new(PathBuf::new(), spec.directory(env)?);
-        runner.root = repository::root(spec.workspace()).into();
-        work::resolve(scope, file, &mut runner)?;
-        runner.pytest_args.extend_from_slice(&args.pytest_args);
-        if env.phase == Phase::Final {
-            set_interpreter(spec, env, &mut runner)?;
-        }
-        set_variables(spec, env, &mut runner);
-        runner.verbose = args.verbose;
-
-        let timeout = file.parse(scope.get(|keys| keys.timeout), values::time)?;
-        runner.timeout = values::limit(args.timeout.or(timeout));
-        let deadline = file.parse(scope.get_own(|keys| &keys.deadline), values::time)?;
-        runner.deadline = values::limit(deadline);
-        let retries = file.parse(scope.get(|keys| keys.retries), values::count)?;
-        runner.retries = args.retries.or(retries).unwrap_or(0);
-        if let Some(patterns) = scope.get(|keys| keys.quarantine) {
-            runner.quarantine =
-                patterns.iter().map(|pattern| pattern.value.trim().into()).collect();
-        }
-        let workers = file.parse(scope.get(|keys| keys.workers), values::workers)?;
-        runner.workers = args.workers.or(workers);
-        let share = file.parse(scope.get(|keys| keys.gpus_per_worker), values::share)?;
-        runner.gpus.per_worker = args.gpus_per_worker.or(share);
-        let too_few = file.parse(scope.get(|keys| keys.too_few_gpus), values::choice)?;
-        runner.gpus.fail_if_too_few = too_few == Some(FailOrSkip::Fail);
-        let isolate = file.parse(scope.get(|keys| keys.isolate), values::choice)?;
-        runner.isolation = match args.isolate.or(isolate) {
-            None | Some(Isolate::None) => Isolation::None,
-            Some(Isolate::File) => Isolation::File,
-            Some(Isolate::Test) => Isolation::Test,
-        };
-        runner.fork = file.parse(scope.get(|keys| keys.fork), values::boolean)?.unwrap_or(true);
-        runner.max_restarts = file.parse(scope.get(|keys| keys.max_restarts), values::count)?;
-
-        let requirement = requirement(args, spec, env)?;
-        Ok(Self { runner, requirement, coverage: CoverageSettings::resolve(args, spec, env)? })
+        Ok(Self {
+            runner: runner_options(args, spec, env)?,
+            requirement: requirement(args, spec, env)?,
+            coverage: CoverageSettings::resolve(args, spec, env)?,
+        })
     }
+}
+
+fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Options> {
+    let scope = &spec.scope;
+    let file = spec.resolver(env);
+    let mut runner = Options::new(PathBuf::new(), spec.directory(env)?);
+    runner.root = repository::root(spec.workspace()).into();
+    work::resolve(scope, file, &mut runner)?;
+    runner.pytest_args.extend_from_slice(&args.pytest_args);
+    if env.phase == Phase::Final {
+        set_interpreter(spec, env, &mut runner)?;
+    }
+    set_variables(spec, env, &mut runner);
+    runner.verbose = args.verbose;
+
+    let timeout = file.parse(scope.get(|keys| keys.timeout), values::time)?;
+    runner.timeout = values::limit(args.timeout.or(timeout));
+    let deadline = file.parse(scope.get_own(|keys| &keys.deadline), values::time)?;
+    runner.deadline = values::limit(deadline);
+    let retries = file.parse(scope.get(|keys| keys.retries), values::count)?;
+    runner.retries = args.retries.or(retries).unwrap_or(0);
+    if let Some(patterns) = scope.get(|keys| keys.quarantine) {
+        runner.quarantine = patterns.iter().map(|pattern| pattern.value.trim().into()).collect();
+    }
+    let workers = file.parse(scope.get(|keys| keys.workers), values::workers)?;
+    runner.workers = args.workers.or(workers);
+    let share = file.parse(scope.get(|keys| keys.gpus_per_worker), values::share)?;
+    runner.gpus.per_worker = args.gpus_per_worker.or(share);
+    let too_few = file.parse(scope.get(|keys| keys.too_few_gpus), values::choice)?;
+    runner.gpus.fail_if_too_few = too_few == Some(FailOrSkip::Fail);
+    let isolate = file.parse(scope.get(|keys| keys.isolate), values::choice)?;
+    runner.isolation = match args.isolate.or(isolate) {
+        None | Some(Isolate::None) => Isolation::None,
+        Some(Isolate::File) => Isolation::File,
+        Some(Isolate::Test) => Isolation::Test,
+    };
+    runner.fork = file.parse(scope.get(|keys| keys.fork), values::boolean)?.unwrap_or(true);
+    runner.max_restarts = file.parse(scope.get(|keys| keys.max_restarts), values::count)?;
+    Ok(runner)
 }
 
 /// The suite as the results begin with it: labelled, and not yet run.

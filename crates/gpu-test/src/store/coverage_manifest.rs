@@ -71,7 +71,8 @@ impl CoverageManifest {
     /// reports on.
     pub(crate) fn union<'a>(manifests: impl Iterator<Item = &'a Self>) -> ReportOptions {
         let root = repository::current_root();
-        let mut union: Option<ReportOptions> = None;
+        let mut union = ReportOptions { ignore_errors: true, ..ReportOptions::default() };
+        let mut is_first = true;
         for manifest in manifests {
             let Some(reports) = &manifest.reports else { continue };
             let on_this_machine = |pattern: &String| match pattern.strip_prefix(&manifest.root) {
@@ -80,15 +81,10 @@ impl CoverageManifest {
             };
             let include: Vec<_> = manifest.include.iter().map(on_this_machine).collect();
             let omit: Vec<_> = manifest.omit.iter().map(on_this_machine).collect();
-            let Some(union) = &mut union else {
-                union = Some(ReportOptions {
-                    reports: reports.clone(),
-                    include,
-                    omit,
-                    ..ReportOptions::default()
-                });
-                continue;
-            };
+            if std::mem::take(&mut is_first) {
+                union.include.clone_from(&include);
+                union.omit.clone_from(&omit);
+            }
             add_missing(&mut union.reports, reports);
             union.omit.retain(|pattern| omit.contains(pattern));
             // An empty `include` means every file.
@@ -98,11 +94,10 @@ impl CoverageManifest {
                 add_missing(&mut union.include, &include);
             }
         }
-        let default = || ReportOptions {
-            reports: CoverageReport::DEFAULT.into(),
-            ..ReportOptions::default()
-        };
-        ReportOptions { ignore_errors: true, ..union.unwrap_or_else(default) }
+        if is_first {
+            union.reports = CoverageReport::DEFAULT.into();
+        }
+        union
     }
 }
 

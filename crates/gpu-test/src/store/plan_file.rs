@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{History, Pin};
 use crate::base::error::{Failure, Result};
 use crate::base::{text_file, values};
+use crate::repository;
 use crate::settings::PlanSource;
 
 /// This is large because a plan may hold a copy of the history.
@@ -85,15 +86,12 @@ impl Plan {
         let known = current_version();
         if let Some(version) = super::format_version(text).filter(|&version| version != known) {
             let problem = format!("the plan has version {version}, and only {known} is known");
-            return Err(
-                Failure::usage(problem).with_hint("use one release of gpu-test in every job")
-            );
+            let hint = "use one release of gpu-test in every job";
+            return Err(Failure::usage(problem).with_hint(hint));
         }
-        let invalid = |problem: &str| {
-            Failure::usage(format!("this is not a plan: {problem}")).with_hint(
-                "give what `gpu-test plan --json` printed, or the plan job's output `plan`",
-            )
-        };
+        let hint = "give what `gpu-test plan --json` printed, or the plan job's output `plan`";
+        let invalid =
+            |why: &str| Failure::usage(why).prefixed("this is not a plan").with_hint(hint);
         let plan: Self = serde_json::from_str(text).map_err(|error| invalid(&error.to_string()))?;
         if plan.run == plan.jobs().is_empty() {
             let jobs = if plan.run { "no job" } else { "jobs" };
@@ -114,9 +112,10 @@ impl Plan {
         &self.matrix.include
     }
 
-    /// The history that the plan was made with, for a job that tests `commit`.
-    pub(crate) async fn history_for(&self, commit: Option<&str>) -> Result<History> {
-        if let Some((planned, tested)) = self.commit.as_deref().zip(commit)
+    /// The history that the plan was made with. Fails if this job has checked out another commit.
+    pub(crate) async fn history(&self) -> Result<History> {
+        if let Some(planned) = &self.commit
+            && let Some(tested) = &repository::commit().await
             && planned != tested
         {
             let problem = format!("the plan is for commit {planned}, but this job has {tested}");

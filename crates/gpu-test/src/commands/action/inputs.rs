@@ -111,7 +111,7 @@ fn suites() -> Vec<String> {
 fn default_label(args: &RunArgs) -> Option<String> {
     let mut matrix: Value = serde_json::from_str(&input("matrix")?).ok()?;
     let keys = matrix.as_object_mut()?;
-    if args.plan.is_some() || args.plan_text.is_some() {
+    if args.is_planned() {
         keys.retain(|key, _| key != "platform" && key != "suites");
     }
     let suites = &args.selection.include;

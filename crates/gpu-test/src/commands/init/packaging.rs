@@ -70,9 +70,9 @@ impl Packaging {
         let setup_cfg = skim("setup.cfg");
 
         let is_described = at(&["project"]).or(at(&["tool", "poetry"])).is_some();
-        let is_application = [["tool", "poetry", "package-mode"], ["tool", "uv", "package"]]
-            .iter()
-            .any(|path| at(path).and_then(Value::as_bool) == Some(false));
+        let is_off = |path: &[&str]| at(path).and_then(Value::as_bool) == Some(false);
+        let is_application =
+            is_off(&["tool", "poetry", "package-mode"]) || is_off(&["tool", "uv", "package"]);
         let is_built = at(&["build-system"]).is_some() && setup_cfg.contains("[metadata]");
         let manifest = if is_described && !is_application {
             Some("pyproject.toml")

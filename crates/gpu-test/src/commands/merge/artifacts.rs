@@ -21,10 +21,8 @@ pub(super) async fn download(folder: &Path, inputs: &mut Inputs, console: &Conso
     let cannot_list = |error| failure(error).prefixed("cannot list the run's artifacts");
     let service = &Artifacts::detect(host::variable).map_err(cannot_list)?;
     let all = service.list().await.map_err(cannot_list)?;
-    let mut ours: Vec<_> = all
-        .iter()
-        .filter_map(|artifact| Some((artifact, Uploader::of(artifact.name())?)))
-        .collect();
+    let ours = all.iter().filter_map(|artifact| Some((artifact, Uploader::of(artifact.name())?)));
+    let mut ours: Vec<_> = ours.collect();
     // Only each job's latest attempt counts. That is decided by the artifacts' names, since an attempt
     // that failed early has no suites to tell which job it was.
     let mut latest = HashMap::new();

@@ -11,7 +11,7 @@ use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::cli::MergeArgs;
 use crate::console::Console;
 use crate::repository;
-use crate::settings::{Interpreter, ReportOptions};
+use crate::settings::Interpreter;
 use crate::stages::coverage;
 use crate::store::CoverageManifest;
 use crate::store::results_dir::COVERAGE_DATA;
@@ -44,11 +44,8 @@ pub(super) async fn report(
     if measured.is_empty() {
         return Ok(());
     }
-    let fail_under = measured
-        .iter()
-        .filter_map(|part| part.manifest.fail_under)
-        .chain(fail_under)
-        .reduce(f64::max);
+    let of_parts = measured.iter().filter_map(|part| part.manifest.fail_under);
+    let fail_under = of_parts.chain(fail_under).reduce(f64::max);
     let has_threshold = fail_under.is_some_and(|percent| percent > 0.0)
         || measured.iter().any(|part| part.manifest.has_threshold);
 
@@ -88,9 +85,8 @@ async fn combine_and_report(
     let root = repository::root(&workspace);
     let variables = Environment::inherited();
     let manifests = || parts.iter().map(|part| &part.manifest);
-    let folder = manifests()
-        .find(|manifest| !manifest.root.is_empty())
-        .map(|manifest| root.join(&manifest.folder));
+    let first = manifests().find(|manifest| !manifest.root.is_empty());
+    let folder = first.map(|manifest| root.join(&manifest.folder));
     let folder = folder.filter(|folder| folder.is_dir()).unwrap_or(".".into());
     let mut settings =
         Settings::read(&folder, None, |name| variables.get(name)).map_err(coverage::failure)?;
@@ -131,10 +127,8 @@ async fn combine_and_report(
     }
 
     let python = Interpreter::from_flag(args.python.as_deref(), &variables)?;
-    let options = ReportOptions {
-        fail_under,
-        base: args.base.clone(),
-        ..CoverageManifest::union(manifests())
-    };
+    let mut options = CoverageManifest::union(manifests());
+    options.fail_under = fail_under;
+    options.base.clone_from(&args.base);
     coverage::report(settings, &options, &python, &variables, &args.out, console).await
 }

@@ -91,11 +91,8 @@ pub(super) fn missing_jobs(plan: &Plan, sources: &[Source]) -> Vec<String> {
 /// Adds the suites that the plan skipped, so that the report says why they did not run.
 pub(super) fn add_skipped_suites(plan: &Plan, results: &mut Results) {
     for skipped in &plan.skipped {
-        if !results
-            .suites
-            .iter()
-            .any(|suite| suite.name == skipped.suite && suite.platform == skipped.platform)
-        {
+        let mut namesakes = results.suites.iter().filter(|suite| suite.name == skipped.suite);
+        if !namesakes.any(|suite| suite.platform == skipped.platform) {
             let mut suite = Suite::new(&skipped.suite);
             suite.platform.clone_from(&skipped.platform);
             suite.status = Status::Skipped;

@@ -96,12 +96,10 @@ impl Inputs {
             self.add(folder, Ok(results));
         }
         for path in copies.iter().filter(|path| !is_stale || path.ends_with(ORIGINAL)) {
-            let is_plan = path
-                .file_name()
-                .is_some_and(|name| name.to_string_lossy().starts_with(PLAN_PREFIX));
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
             if path.is_dir() {
                 self.add(path, read(path).unwrap_or_else(|| Err(anyhow!("it is empty"))));
-            } else if is_plan && self.is_new(path) {
+            } else if name.starts_with(PLAN_PREFIX) && self.is_new(path) {
                 match Plan::read(path) {
                     Ok(plan) => self.plans.push(plan),
                     Err(failure) => self.problems.push(failure.reason),

@@ -20,10 +20,10 @@ use crate::cli::{EnvironmentFlags, MergeArgs};
 use crate::console::Console;
 use crate::context::Context;
 use crate::pipeline::{self, Finished};
-use crate::settings::{EnvSpec, HistoryLocation, PlanSource, load_config};
+use crate::settings::{EnvSpec, HistoryLocation, JsonOverrides, PlanSource, load_config};
 use crate::stages::checkout;
 use crate::stages::upload::{ResultsKind, Uploads};
-use crate::store::{HistoryStore, Plan};
+use crate::store::{History, HistoryStore, Plan};
 
 /// Returns the exit code.
 pub(super) async fn main(args: &MergeArgs) -> u8 {
@@ -36,7 +36,7 @@ pub(super) async fn main(args: &MergeArgs) -> u8 {
 async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let console = &context.console;
     let mut verdict = Verdict::new(context);
-    verdict.check(context.cancellable(checkout::enter(&args.project, None, console)).await);
+    verdict.run(checkout::enter(&args.project, None, console)).await;
     let plan = PlanSource::new(args.plan.as_ref(), args.plan_text.as_ref());
     let plan = plan.and_then(|source| verdict.check(Plan::load(&source)));
     let expects_nothing = plan.as_ref().is_some_and(|plan| !plan.run);
@@ -44,9 +44,7 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let mut inputs = Inputs::new(&args.out);
     let downloads = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
     if args.is_action && args.folders.is_empty() && !expects_nothing {
-        verdict.check(
-            context.cancellable(artifacts::download(downloads.path(), &mut inputs, console)).await,
-        );
+        verdict.run(artifacts::download(downloads.path(), &mut inputs, console)).await;
     }
     for folder in &args.folders {
         inputs.add_given(folder, expects_nothing);
@@ -75,17 +73,13 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
 
     let used: Vec<_> = used.into_iter().map(|index| &folders[index]).collect();
     let fail_under = settings.as_ref().and_then(|settings| settings.fail_under);
-    verdict.check(
-        context.cancellable(coverage::report(args, &used, fail_under, &mut results, console)).await,
-    );
+    verdict.run(coverage::report(args, &used, fail_under, &mut results, console)).await;
 
     // If a part is missing, the history would take the time of the others for that of the whole suite.
     if let Some(MergeSettings { history, .. }) = settings.as_ref().filter(|_| verdict.is_whole()) {
-        let recording = async {
-            history.load(console).await.annotate(&mut results);
-            history.record(&results, console).await;
-        };
-        verdict.check(context.cancellable(recording.map(Ok)).await);
+        let annotate = |earlier: History| earlier.annotate(&mut results);
+        verdict.run(history.load(console).map(annotate).map(Ok)).await;
+        verdict.run(history.record(&results, console).map(Ok)).await;
     }
 
     let finished = verdict.finish(results);
@@ -108,8 +102,10 @@ impl MergeSettings {
             env_json: args.env_json.clone(),
             ..EnvironmentFlags::default()
         };
+        // The secrets must be masked in the parts' errors even if the file cannot be read.
+        JsonOverrides::read(&flags, console)?;
         let config = load_config(&flags)?;
-        let whole = EnvSpec::new(&flags, config.whole.clone(), Environment::inherited(), console)?;
+        let whole = EnvSpec::new(&flags, config.clone(), Environment::inherited(), console)?;
         Ok(Self {
             fail_under: whole.coverage_threshold(whole.before_setup()?)?,
             history: HistoryStore::open(&HistoryLocation::resolve(&args.history, &config)?),

@@ -29,6 +29,11 @@ impl<'a> Verdict<'a> {
         outcome.map_err(|failure| self.fail(failure)).ok()
     }
 
+    /// Runs `work` until it ends or a signal comes, and records its failure.
+    pub(super) async fn run(&mut self, work: impl Future<Output = Result<()>>) {
+        self.check(self.context.cancellable(work).await);
+    }
+
     /// After a signal, failures are only its consequences, and are not reported.
     fn fail(&mut self, failure: Failure) {
         if !self.context.cancel.is_cancelled() {
@@ -50,32 +55,22 @@ impl<'a> Verdict<'a> {
         plans: &[Plan],
         mut mismatches: Vec<String>,
     ) -> (Results, Vec<usize>) {
-        let has_no_suites =
-            |source: &&Source| source.results.suites.is_empty() && source.origin.is_none();
-        let without_suites: Vec<_> = sources
-            .iter()
-            .filter(has_no_suites)
-            .map(|source| format!("{} ", source.name))
-            .collect();
-        let (mut results, used, failures) =
-            if let Some(plan) = plans.first().filter(|_| sources.is_empty()) {
-                let mut results = Results::new(Status::Skipped);
-                results.commit.clone_from(&plan.commit);
-                results.reason = plan.reason.clone().or(Some("the plan has no job".into()));
-                (results, Vec::new(), Vec::new())
-            } else {
-                let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
+        let console = &self.context.console;
+        let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
+        let local = sources.iter().filter(|source| source.origin.is_none());
+        let empty = local.filter(|source| source.results.suites.is_empty());
+        let without_suites: Vec<_> = empty.map(|source| format!("{} ", source.name)).collect();
+        let (mut results, used, failures) = match plans.first() {
+            Some(plan) if sources.is_empty() => (results_with_no_job(plan), Vec::new(), Vec::new()),
+            _ => {
                 let merged = gpu_test_report::merge(sources);
-                for (_, name) in
-                    names.iter().enumerate().filter(|(index, _)| !merged.used.contains(index))
-                {
-                    self.context
-                        .console
-                        .notice(&format!("Left out {name}, for a later run or a copy of it"));
-                }
                 mismatches.extend(merged.mismatches);
                 (merged.results, merged.used, merged.failures)
-            };
+            }
+        };
+        for (_, name) in names.iter().enumerate().filter(|(index, _)| !used.contains(index)) {
+            console.notice(&format!("Left out {name}, for a later run or a copy of it"));
+        }
         for plan in plans {
             expected::add_skipped_suites(plan, &mut results);
         }
@@ -116,4 +111,11 @@ impl<'a> Verdict<'a> {
         results.reason = Some(console.mask(&reasons.join("\n")).into_owned());
         Finished { exit_code: fault.exit_code(), results }
     }
+}
+
+fn results_with_no_job(plan: &Plan) -> Results {
+    let mut results = Results::new(Status::Skipped);
+    results.commit.clone_from(&plan.commit);
+    results.reason = plan.reason.clone().or(Some("the plan has no job".into()));
+    results
 }

@@ -62,9 +62,8 @@ async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Resu
     }
     let Some(step) = host::step() else { return Ok(()) };
     set_outputs(&step, &plan).or_fail_with(Fault::Infrastructure, "cannot set the outputs")?;
-    if let Err(error) =
-        step.add_summary(|room| console.mask(&table::markdown(&rows, room)).into_owned())
-    {
+    let summary = |room| console.mask(&table::markdown(&rows, room)).into_owned();
+    if let Err(error) = step.add_summary(summary) {
         console.warning(&format!("cannot report to GitHub: {error}"));
     }
     Ok(())
@@ -82,13 +81,9 @@ async fn decide(
     for (decision, rule) in decisions.iter().zip(rules) {
         decision.log_match(rule, console);
     }
-    let mut decisions = decisions.iter();
+    let mut skips = decisions.iter().map(select::Decision::skip_reason);
     let row = |suite: &PlannedSuite| {
-        let reasons: Vec<_> = decisions
-            .by_ref()
-            .take(suite.variants.len())
-            .map(select::Decision::skip_reason)
-            .collect();
+        let reasons: Vec<_> = skips.by_ref().take(suite.variants.len()).collect();
         // A job runs all variants of its suite, so a suite is skipped only if all of them are.
         let size = match reasons.into_iter().collect::<Option<Vec<_>>>() {
             Some(reasons) => Err(one_line(&console.mask(reasons[0]), MAX_REASON_LENGTH)),
@@ -116,27 +111,18 @@ fn to_plan(rows: &[Row], commit: Option<String>, history: Pin) -> Result<Plan> {
             }),
         }
     }
-    if jobs.len() > MAX_MATRIX_JOBS as usize {
-        let problem = format!(
-            "the plan has {} jobs, and a matrix holds {MAX_MATRIX_JOBS} at most",
-            jobs.len()
-        );
-        return Err(Failure::usage(problem)
-            .with_hint("set `--max-shards`, or plan each platform by itself"));
+    let count = jobs.len();
+    if count > MAX_MATRIX_JOBS as usize {
+        let why =
+            format!("the plan has {count} jobs, and a matrix holds {MAX_MATRIX_JOBS} at most");
+        let hint = "set `--max-shards`, or plan each platform by itself";
+        return Err(Failure::usage(why).with_hint(hint));
     }
-    let run = !jobs.is_empty();
-    let reason = reason_for_skipping_all(skipped.iter().map(|suite| Some(suite.reason.as_str())))
-        .filter(|_| !run);
-    let matrix = Matrix { include: jobs };
-    Ok(Plan {
-        version: plan_file::current_version(),
-        run,
-        reason,
-        commit,
-        matrix,
-        skipped,
-        history,
-    })
+    let run = count > 0;
+    let reasons: Vec<_> = skipped.iter().map(|suite| Some(suite.reason.as_str())).collect();
+    let reason = if run { None } else { reason_for_skipping_all(&reasons) };
+    let version = plan_file::current_version();
+    Ok(Plan { version, run, reason, commit, matrix: Matrix { include: jobs }, skipped, history })
 }
 
 fn set_outputs(step: &Step, plan: &Plan) -> io::Result<()> {

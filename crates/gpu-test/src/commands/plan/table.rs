@@ -56,10 +56,8 @@ fn total(rows: &[Row]) -> String {
     let sizes = rows.iter().flat_map(|row| &row.size);
     let count = sizes.clone().map(|size| size.shards as usize).sum();
     let jobs = words::count(count, "job");
-    match sizes
-        .map(|size| size.estimate)
-        .try_fold(0.0, |slowest, estimate| Some(estimate?.max(slowest)))
-    {
+    let mut estimates = sizes.map(|size| size.estimate);
+    match estimates.try_fold(0.0, |slowest, estimate| Some(estimate?.max(slowest))) {
         _ if count == 0 => "nothing to run".into(),
         Some(time) if count == 1 => format!("{jobs}, which should take {}", elapsed(time)),
         Some(slowest) => format!("{jobs}, of which the slowest should take {}", elapsed(slowest)),

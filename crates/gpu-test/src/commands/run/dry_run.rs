@@ -10,7 +10,6 @@ use crate::cli::RunArgs;
 use crate::console::Console;
 use crate::context::Context;
 use crate::environment::{EnvBuilder, TempResources};
-use crate::repository;
 use crate::settings::{CacheSettings, RunSettings, StepSettings, StepSpec};
 use crate::stages::select::{self, Decision, SelectedSuite, ShardShare};
 use crate::stages::upload::{ResultsKind, Uploads};
@@ -24,16 +23,13 @@ pub(super) async fn main(mut args: RunArgs, Context { console, .. }: &Context) -
     let settings = RunSettings::resolve(&spec, environments)?;
     let store = HistoryStore::open(&spec.history);
     let history = match &settings.plan {
-        Some(source) => {
-            Plan::load(source)?.history_for(repository::commit().await.as_deref()).await?
-        }
+        Some(source) => Plan::load(source)?.history().await?,
         None => store.load(console).await,
     };
     let mut suites = select::select(&settings, &history, console).await;
     for suite in suites.iter_mut().filter(|suite| runs(suite)) {
-        if let Some((_, description)) =
-            suite.share.as_ref().filter(|share| share.is_empty()).and_then(ShardShare::division)
-        {
+        let empty_share = suite.share.as_ref().filter(|share| share.is_empty());
+        if let Some((_, description)) = empty_share.and_then(ShardShare::division) {
             suite.decision = Decision::Skipped(description);
         }
     }
@@ -86,7 +82,8 @@ async fn validate_ready_suites(
     // Activating a conda environment would run its scripts.
     for suite in ready.filter(|suite| !suite.spec.env.names_conda()) {
         let env = builder.build(&suite.spec.env, None, &TempResources::new()?).await?;
-        suite.spec.resolve(&env)?;
+        suite.spec.validate(&env)?;
+        suite.spec.requirement(&env)?;
     }
     Ok(())
 }
@@ -144,11 +141,10 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
     }
     outline.row("requires", &required.join(", "));
     if let Some(share) = &suite.share {
-        let description = share.division().map(|(_, description)| description);
-        outline.row(
-            "shard",
-            description.as_deref().unwrap_or("its tests are divided once they are collected"),
-        );
+        match share.division() {
+            Some((_, description)) => outline.row("shard", &description),
+            None => outline.row("shard", "its tests are divided once they are collected"),
+        }
     }
     if settings.coverage.is_some() {
         outline.row("coverage", "measured");

@@ -1,13 +1,14 @@
 //! The coverage of one run: measuring its suites, and reporting on all of them together at the end.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use clap::ValueEnum;
 use gpu_test_coverage::{Combine, Input, Settings};
 use gpu_test_report::Coverage;
-use gpu_test_runner::{Options, Summary};
+use gpu_test_runner::{Coverage as Measuring, Summary};
 
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::values::CoverageReport;
@@ -45,19 +46,13 @@ pub(crate) fn erase_earlier(out: &Path, settings: Option<&CoverageSettings>) -> 
     Ok(())
 }
 
-/// Makes the runner measure a suite, and write its fragments into `out`.
-pub(crate) fn measure(
-    settings: &CoverageSettings,
-    out: &Path,
-    options: &mut Options,
-) -> Result<()> {
-    let mut coverage =
-        gpu_test_runner::Coverage::new(repository::workspace()?.join(out).join(COVERAGE_FRAGMENTS));
+/// The options that make the runner measure a suite, and write its fragments into `out`.
+pub(crate) fn for_runner(settings: &CoverageSettings, out: &Path) -> Result<Measuring> {
+    let mut coverage = Measuring::new(repository::workspace()?.join(out).join(COVERAGE_FRAGMENTS));
     coverage.project = Some(settings.folder.clone());
     coverage.source.clone_from(&settings.source);
     coverage.branch = settings.branch;
-    options.coverage = Some(coverage);
-    Ok(())
+    Ok(coverage)
 }
 
 /// What the suites so far have measured.
@@ -71,18 +66,17 @@ struct State {
     /// The interpreter that measured that suite, and so is known to have coverage.py.
     python: Option<PathBuf>,
     /// The reasons why suites were not measured. Each gets one warning.
-    problems: Vec<String>,
+    problems: HashSet<String>,
 }
 
 impl Measurements {
     /// Takes note of a suite that ran with coverage turned on.
     pub(crate) fn add(&self, settings: CoverageSettings, summary: &Summary, console: &Console) {
         let mut state = self.0.borrow_mut();
-        if let Some(problem) =
-            summary.unmeasured.as_ref().filter(|problem| !state.problems.contains(problem))
+        if let Some(problem) = &summary.unmeasured
+            && state.problems.insert(problem.clone())
         {
             console.warning(&format!("coverage is not measured: {problem}"));
-            state.problems.push(problem.clone());
         }
         if summary.measured_by.is_some() || state.python.is_none() {
             state.settings = Some(settings);

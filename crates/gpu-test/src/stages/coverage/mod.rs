@@ -8,7 +8,7 @@ use gpu_test_coverage::{Combine, Combined, Error, Problem, Report, Settings, Sum
 use gpu_test_env::Environment;
 use gpu_test_report::{ChangedLines, Coverage};
 
-pub(crate) use self::measured::{Measurements, erase_earlier, measure};
+pub(crate) use self::measured::{Measurements, erase_earlier, for_runner};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::values::CoverageReport;
 use crate::console::Console;
@@ -21,9 +21,8 @@ const MAX_FILES_SHOWN: usize = 20;
 /// Combines data files, and warns of each one that was skipped or could not be deleted.
 pub(crate) async fn combine(fragments: Combine, console: &Console) -> Result<Combined> {
     // This runs on another thread so that signals are still handled.
-    let outcome = tokio::task::spawn_blocking(move || fragments.run())
-        .await
-        .or_fail(Fault::Infrastructure)?;
+    let combining = tokio::task::spawn_blocking(move || fragments.run());
+    let outcome = combining.await.or_fail(Fault::Infrastructure)?;
     let (skipped, undeleted): (&[Problem], &[Problem]) = match &outcome {
         Ok(combined) => (&combined.skipped, &combined.undeleted),
         Err(Error::NoData { skipped, .. }) => (skipped, &[]),

@@ -43,11 +43,8 @@ impl SickGpus {
         given.ids = usable.iter().map(|gpu| gpu.visible_as.clone()).collect();
         given.variable.clone_from(&gpus.machine.visibility_variable);
         given.fewest = required.count();
-        given.withdrawn = usable
-            .iter()
-            .filter(|gpu| self.contains(gpu))
-            .map(|gpu| gpu.visible_as.clone())
-            .collect();
+        let sick = usable.iter().filter(|gpu| self.contains(gpu));
+        given.withdrawn = sick.map(|gpu| gpu.visible_as.clone()).collect();
         // The GPUs that fall short of the requirement are hidden from the tests.
         if usable.len() < gpus.machine.gpus.len() {
             options.env.push((given.variable.clone(), given.ids.join(",")));

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::path::{MAIN_SEPARATOR, Path};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::time::Duration;
 
 use gpu_test_report::Split;
@@ -81,17 +81,14 @@ impl ShardShare {
 pub(super) fn assign(shard: &Shard, suites: &mut [SelectedSuite<'_>]) {
     let mut units = Vec::new();
     for suite in &*suites {
-        units.extend(
-            indivisible_units(suite).into_iter().map(|(name, time)| (suite.index, name, time)),
-        );
+        let own = indivisible_units(suite).into_iter();
+        units.extend(own.map(|(name, time)| (suite.index, name, time)));
     }
     let recorded: Vec<_> = units.iter().filter_map(|&(.., time)| time).collect();
     let mean = divide(recorded.iter().sum(), recorded.len());
-    let estimate = |time: Option<Duration>| {
-        time.or(mean).unwrap_or(DEFAULT_TIME).max(Duration::from_millis(1))
-    };
-    units
-        .sort_by_cached_key(|(index, name, time)| (Reverse(estimate(*time)), *index, name.clone()));
+    let assumed = mean.unwrap_or(DEFAULT_TIME);
+    let estimate = |time: Option<Duration>| time.unwrap_or(assumed).max(Duration::from_millis(1));
+    units.sort_by_key(|(index, name, time)| (Reverse(estimate(*time)), *index, name.clone()));
 
     let mut turn = units.len();
     let mut loads = vec![Duration::ZERO; shard.count()];
@@ -129,11 +126,9 @@ pub(super) fn assign(shard: &Shard, suites: &mut [SelectedSuite<'_>]) {
 }
 
 /// The files of a `script` suite, or `None` if it has none before set-up.
-fn script_files(suite: &SelectedSuite<'_>) -> Option<Vec<String>> {
+fn script_files<'a>(suite: &SelectedSuite<'a>) -> Option<&'a [PathBuf]> {
     match &suite.spec.before_setup.runner.work {
-        Work::Scripts(files) if !files.is_empty() => {
-            Some(files.iter().map(|file| portable_name(file)).collect())
-        }
+        Work::Scripts(files) if !files.is_empty() => Some(files),
         _ => None,
     }
 }
@@ -153,11 +148,9 @@ fn indivisible_units(suite: &SelectedSuite<'_>) -> Vec<(String, Option<Duration>
     // The time that no test accounts for went to starting each file's interpreter.
     let unaccounted = work.unwrap_or_default().saturating_sub(file_times.values().sum());
     let start_up = divide(unaccounted, file_times.len()).unwrap_or_default();
-    let with_time = |file: String| {
-        let time = file_times.get(&file).map(|&time| time + start_up);
-        (file, time)
-    };
-    files.into_iter().map(with_time).collect()
+    let time_of = |file: &str| Some(*file_times.get(file)? + start_up);
+    let names = files.iter().map(|file| portable_name(file));
+    names.map(|name| (name.clone(), time_of(&name))).collect()
 }
 
 /// What each test adds to the suite's wall time. The recorded times are scaled to add up to that,

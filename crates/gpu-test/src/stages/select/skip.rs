@@ -36,15 +36,10 @@ impl Decision {
 }
 
 /// The reason of a run or a plan in which all suites were skipped, for these `reasons`.
-pub(crate) fn reason_for_skipping_all<'a>(
-    mut reasons: impl Iterator<Item = Option<&'a str>>,
-) -> Option<String> {
-    let first = reasons.next()?;
-    if reasons.all(|reason| reason == first) {
-        first.map(String::from)
-    } else {
-        Some("every suite was skipped".into())
-    }
+pub(crate) fn reason_for_skipping_all(reasons: &[Option<&str>]) -> Option<String> {
+    let first = *reasons.first()?;
+    let is_shared = reasons.iter().all(|&reason| reason == first);
+    if is_shared { first.map(String::from) } else { Some("every suite was skipped".into()) }
 }
 
 /// Returns one decision for each rule. The changed files are looked up only if a rule needs them.
@@ -125,9 +120,8 @@ fn apply_filter(
     console: &Console,
 ) -> Decision {
     let List { files, compared_with, .. } = changed;
-    if let Some((file, pattern)) =
-        files.iter().find_map(|file| Some((file, when.filter.rule_matching(file)?)))
-    {
+    let matched = files.iter().find_map(|file| Some((file, when.filter.rule_matching(file)?)));
+    if let Some((file, pattern)) = matched {
         return Decision::Matched(format!("{} matches `{pattern}`", file.path));
     }
     let near_miss =

@@ -28,6 +28,21 @@ pub(super) fn validate(spec: &UploadSpec) -> Result<()> {
     prepare(&settings, name, Path::new(".")).map(drop).map_err(failure)
 }
 
+/// Uploads the artifact that the file asks for. If it `is_required`, its patterns must match a file.
+pub(super) async fn send_configured(is_required: bool, source: &Source<'_>) -> Result<Outcome> {
+    let mut settings = ArtifactSettings::default();
+    // The file's `paths` name what tests leave behind, and the machine that merges has none of that.
+    if matches!(source.kind, ResultsKind::Merged { .. }) {
+        settings.paths = Some(Vec::new());
+    }
+    match send(settings, source).await? {
+        Outcome::NothingMatched(why) if is_required => {
+            Err(Failure::new(Fault::Infrastructure, why))
+        }
+        outcome => Ok(outcome),
+    }
+}
+
 /// `settings` has what the flags set. The rest comes from the file.
 pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) -> Result<Outcome> {
     // After a failed set-up its log is worth uploading, even without a name that set-up was to provide.
@@ -35,29 +50,20 @@ pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) ->
     source.spec.artifact(&mut settings, phase)?;
     let mut labels = Vec::new();
     if let Some(suite) = source.results.and_then(|results| results.suites.first()) {
-        labels.extend(
-            [&suite.job, &suite.platform, &suite.device, &suite.shard]
-                .into_iter()
-                .flatten()
-                .cloned(),
-        );
+        let all = [&suite.job, &suite.platform, &suite.device, &suite.shard];
+        labels.extend(all.into_iter().flatten().cloned());
     }
-    let default_name = match source.kind {
-        ResultsKind::WholeRun => artifact_names::default(RUN_PREFIX, &labels),
+    let (prefix, labels) = match source.kind {
+        ResultsKind::WholeRun => (RUN_PREFIX.into(), labels),
         ResultsKind::Part if settings.paths.as_ref().is_none_or(Vec::is_empty) => {
-            return Ok(Outcome::skipped(
-                Service::Artifact,
-                "`merge` uploads the results of all parts",
-            ));
+            let why = "`merge` uploads the results of all parts";
+            return Ok(Outcome::skipped(Service::Artifact, why));
         }
         // All parts read the same `name`, and only one of them could have it. So it becomes a prefix.
-        ResultsKind::Part => artifact_names::default(
-            settings.name.take().as_deref().unwrap_or(FILES_PREFIX),
-            &labels,
-        ),
-        ResultsKind::Merged { .. } => artifact_names::default(MERGE_PREFIX, &[]),
+        ResultsKind::Part => (settings.name.take().unwrap_or(FILES_PREFIX.into()), labels),
+        ResultsKind::Merged { .. } => (MERGE_PREFIX.into(), Vec::new()),
     };
-    upload(&settings, &default_name, source.out).await
+    upload(&settings, &artifact_names::default(&prefix, &labels), source.out).await
 }
 
 /// Uploads the results of a shard or a planned job, for `merge` to find. This is tried even after a
@@ -90,14 +96,6 @@ pub(crate) async fn send_part(
     Ok(())
 }
 
-/// For a required artifact, patterns that match nothing are a failure.
-pub(super) fn must_match(outcome: Outcome) -> Result<Outcome> {
-    match outcome {
-        Outcome::NothingMatched(line) => Err(Failure::new(Fault::Infrastructure, line)),
-        outcome => Ok(outcome),
-    }
-}
-
 async fn upload(settings: &ArtifactSettings, default_name: &str, out: &Path) -> Result<Outcome> {
     let sending = async {
         let upload = prepare(settings, settings.name.as_deref().unwrap_or(default_name), out)?;
@@ -108,9 +106,8 @@ async fn upload(settings: &ArtifactSettings, default_name: &str, out: &Path) -> 
         match service.upload(&upload).await {
             // A reusable workflow or a composite action gets the same default name at each call.
             Err(Error::NameTaken(_)) if settings.name.is_none() => {
-                service
-                    .upload(&prepare(settings, &artifact_names::instead_of(default_name), out)?)
-                    .await
+                let other_name = artifact_names::instead_of(default_name);
+                service.upload(&prepare(settings, &other_name, out)?).await
             }
             outcome => outcome,
         }
@@ -138,15 +135,10 @@ fn prepare(settings: &ArtifactSettings, name: &str, out: &Path) -> Result<Upload
 }
 
 fn describe(Uploaded { name, files, size, renamed, .. }: &Uploaded) -> String {
-    let note = renamed
-        .first()
-        .map(|first| format!("; {} renamed to suit GitHub, such as {first}", renamed.len()));
     let files = words::count(*files, "file");
-    format!(
-        "Uploaded artifact `{name}`: {files}, {}{}",
-        DecimalBytes(*size),
-        note.unwrap_or_default()
-    )
+    let line = format!("Uploaded artifact `{name}`: {files}, {}", DecimalBytes(*size));
+    let Some(example) = renamed.first() else { return line };
+    format!("{line}; {} renamed to suit GitHub, such as {example}", renamed.len())
 }
 
 fn failure(error: Error) -> Failure {

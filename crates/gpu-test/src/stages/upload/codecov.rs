@@ -59,11 +59,8 @@ async fn try_send(mut settings: CodecovSettings, source: &Source<'_>) -> Result<
         let hint = "measure coverage, name a report in `files`, or set `files: []` to send none";
         return Err(Failure::new(Fault::Infrastructure, problem).with_hint(hint));
     }
-    let sent: Vec<_> = reports
-        .iter()
-        .chain(&junit)
-        .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
-        .collect();
+    let names = reports.iter().chain(&junit).filter_map(|path| path.file_name());
+    let sent: Vec<_> = names.map(|name| name.to_string_lossy()).collect();
     if sent.is_empty() {
         return skipped("there is nothing to send");
     }
@@ -110,11 +107,8 @@ async fn prepare(settings: CodecovSettings, source: &Source<'_>) -> Result<Uploa
 
 /// The files that git tracks, named from the repository's root. Without git the list is empty.
 async fn tracked_files() -> Vec<String> {
-    let list = repository::git()
-        .text(["ls-files", "-z", "--full-name", "--", ":/"])
-        .await
-        .unwrap_or_default();
-    list.split_terminator('\0').map(String::from).collect()
+    let listed = repository::git().text(["ls-files", "-z", "--full-name", "--", ":/"]).await;
+    listed.unwrap_or_default().split_terminator('\0').map(String::from).collect()
 }
 
 fn default_name(source: &Source<'_>) -> Option<String> {

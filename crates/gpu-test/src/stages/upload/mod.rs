@@ -18,8 +18,7 @@ use crate::base::error::{Failure, Result};
 use crate::base::values::UploadWhen;
 use crate::console::Console;
 use crate::settings::{
-    ArtifactSettings, CodecovSettings, EnvSpec, FlagcicdSettings, Phase, ResolvedEnv, RunSpec,
-    Service, UploadPolicy, UploadSpec,
+    CodecovSettings, EnvSpec, FlagcicdSettings, Phase, RunSpec, Service, UploadPolicy, UploadSpec,
 };
 
 /// What a results folder holds. Only a whole run's coverage goes to a service, which would take that
@@ -53,9 +52,8 @@ pub(crate) struct Source<'a> {
 impl Source<'_> {
     /// Whether the run stopped before its tests, so that a missing coverage report is to be expected.
     fn ran_no_test(&self) -> bool {
-        self.results.is_some_and(|results| {
-            results.status != Status::Passed && results.tests().next().is_none()
-        })
+        let Some(results) = self.results else { return false };
+        results.status != Status::Passed && results.tests().next().is_none()
     }
 }
 
@@ -83,7 +81,7 @@ impl Outcome {
 
 /// The uploads that the file asks for.
 pub(crate) struct Uploads {
-    spec: UploadSpec,
+    pub(crate) spec: UploadSpec,
     policies: Vec<UploadPolicy>,
     kind: ResultsKind,
 }
@@ -105,11 +103,6 @@ impl Uploads {
             }
         }
         Ok(if policies.is_empty() { None } else { Some(Self { spec, policies, kind }) })
-    }
-
-    /// Makes the settings expand with `env`, which has what set-up has exported.
-    pub(crate) fn set_env(&mut self, env: ResolvedEnv) {
-        self.spec.env = env;
     }
 
     /// One line for each upload, for `--dry-run`.
@@ -138,14 +131,11 @@ impl Uploads {
     ) -> Result<()> {
         let source = &Source { out, results: Some(results), kind: self.kind, spec: &self.spec };
         let due = self.policies.iter().filter(|policy| is_due(policy, results.status));
-        let mut running: FuturesUnordered<_> = due
-            .map(|policy| async move { (policy.required, send_to(policy.service, source).await) })
-            .collect();
+        let send = async |policy: &UploadPolicy| (policy.required, send_to(policy, source).await);
+        let mut running: FuturesUnordered<_> = due.map(&send).collect();
         let mut verdict = Ok(());
         while let Some((required, outcome)) = running.next().await {
-            match outcome.and_then(|outcome| {
-                if required { artifact::must_match(outcome) } else { Ok(outcome) }
-            }) {
+            match outcome {
                 Ok(outcome) => outcome.show(console),
                 Err(failure) if required => {
                     console.error(&failure);
@@ -170,23 +160,12 @@ fn is_due(policy: &UploadPolicy, status: Status) -> bool {
     }
 }
 
-async fn send_to(service: Service, source: &Source<'_>) -> Result<Outcome> {
-    match (service, source.kind) {
-        // The file's `paths` name what tests leave behind, and the machine that merges has none of that.
-        (Service::Artifact, ResultsKind::Merged { .. }) => {
-            artifact::send(
-                ArtifactSettings { paths: Some(Vec::new()), ..ArtifactSettings::default() },
-                source,
-            )
-            .await
-        }
-        (Service::Artifact, _) => artifact::send(ArtifactSettings::default(), source).await,
-        (_, ResultsKind::Part) => {
-            Ok(Outcome::skipped(service, "`merge` sends the results of all parts"))
-        }
-        (_, ResultsKind::Merged { is_whole: false }) => {
-            Ok(Outcome::skipped(service, "the parts are not one whole run"))
-        }
+async fn send_to(policy: &UploadPolicy, source: &Source<'_>) -> Result<Outcome> {
+    let skipped = |why| Ok(Outcome::skipped(policy.service, why));
+    match (policy.service, source.kind) {
+        (Service::Artifact, _) => artifact::send_configured(policy.required, source).await,
+        (_, ResultsKind::Part) => skipped("`merge` sends the results of all parts"),
+        (_, ResultsKind::Merged { is_whole: false }) => skipped("the parts are not one whole run"),
         (Service::Codecov, _) => codecov::send(CodecovSettings::default(), source).await,
         (Service::Flagcicd, _) => flagcicd::send(FlagcicdSettings::default(), source).await,
     }

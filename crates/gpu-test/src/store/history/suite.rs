@@ -76,11 +76,9 @@ impl SuiteHistory {
 
     /// The tests that failed or were flaky the last time that they ran.
     pub(crate) fn failed_last(&self) -> impl Iterator<Item = &str> {
-        let failed = self
-            .tests
-            .iter()
-            .filter(|(_, TestHistory(_, outcomes, _))| outcomes.ends_with([FAILED, FLAKY]));
-        failed.map(|(id, _)| id.as_str())
+        let failed =
+            |TestHistory(_, outcomes, _): &TestHistory| outcomes.ends_with([FAILED, FLAKY]);
+        self.tests.iter().filter(move |(_, test)| failed(test)).map(|(id, _)| id.as_str())
     }
 
     /// Whether the last recorded run is that of `results`, or shares a job with it.
