@@ -66,7 +66,8 @@ struct AfterTests {
 /// say so. This fails only if no report can be written to `out`.
 pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) -> Result<Finished> {
     let mut results = Results::new(Status::Cancelled);
-    results.commit = repository::commit().await;
+    let commit = repository::commit().await;
+    results.commit.clone_from(&commit);
     let started = SystemTime::now() - context.console.start().elapsed();
     results.started = started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64());
     results.attempt = host::variable("GITHUB_RUN_ATTEMPT").and_then(|attempt| attempt.parse().ok());
@@ -81,7 +82,9 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
     };
 
     let mut after = AfterTests::default();
-    if let Err(failure) = Box::pin(run_stages(&spec, &record, &mut after, out, context)).await {
+    let store = HistoryStore::open(&spec.history);
+    let stages = run_stages(&spec, commit.as_deref(), &store, &record, &mut after, out, context);
+    if let Err(failure) = Box::pin(stages).await {
         record.stop(&failure);
     }
     match after.measurements.report(out, spec.is_part(), context).await {
@@ -92,7 +95,6 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
 
     let finished = record.finish()?;
     if spec.records_history() {
-        let store = HistoryStore::open(&spec.history);
         // A signal may cut this short, and the reports still stand.
         let _ =
             context.cancellable(store.record(&finished.results, &context.console).map(Ok)).await;
@@ -104,6 +106,8 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
 /// from running; the failure of a suite's tests goes to `record` instead.
 async fn run_stages(
     spec: &RunSpec,
+    commit: Option<&str>,
+    store: &HistoryStore,
     record: &RunRecord,
     after: &mut AfterTests,
     out: &Path,
@@ -119,10 +123,9 @@ async fn run_stages(
     }
 
     let context = &context.with_deadline(settings.deadline);
-    let store = HistoryStore::open(&spec.history);
     let loading = async {
         match &settings.plan {
-            Some(source) => Plan::load(source)?.history().await,
+            Some(source) => Plan::load(source)?.history(commit).await,
             None if spec.is_part() => Ok(store.load_for_shard(console).await),
             None => Ok(store.load(console).await),
         }

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::{History, Pin};
 use crate::base::error::{Failure, Result};
 use crate::base::{text_file, values};
-use crate::repository;
 use crate::settings::PlanSource;
 
 /// This is large because a plan may hold a copy of the history.
@@ -112,10 +111,9 @@ impl Plan {
         &self.matrix.include
     }
 
-    /// The history that the plan was made with. Fails if this job has checked out another commit.
-    pub(crate) async fn history(&self) -> Result<History> {
-        if let Some(planned) = &self.commit
-            && let Some(tested) = &repository::commit().await
+    /// The history that the plan was made with. Fails if this job tests another `commit`.
+    pub(crate) async fn history(&self, commit: Option<&str>) -> Result<History> {
+        if let Some((planned, tested)) = self.commit.as_deref().zip(commit)
             && planned != tested
         {
             let problem = format!("the plan is for commit {planned}, but this job has {tested}");

@@ -10,6 +10,7 @@ use crate::cli::RunArgs;
 use crate::console::Console;
 use crate::context::Context;
 use crate::environment::{EnvBuilder, TempResources};
+use crate::repository;
 use crate::settings::{CacheSettings, RunSettings, StepSettings, StepSpec};
 use crate::stages::select::{self, Decision, SelectedSuite, ShardShare};
 use crate::stages::upload::{ResultsKind, Uploads};
@@ -23,7 +24,7 @@ pub(super) async fn main(mut args: RunArgs, Context { console, .. }: &Context) -
     let settings = RunSettings::resolve(&spec, environments)?;
     let store = HistoryStore::open(&spec.history);
     let history = match &settings.plan {
-        Some(source) => Plan::load(source)?.history().await?,
+        Some(source) => Plan::load(source)?.history(repository::commit().await.as_deref()).await?,
         None => store.load(console).await,
     };
     let mut suites = select::select(&settings, &history, console).await;
