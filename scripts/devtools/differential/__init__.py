@@ -1,0 +1,1 @@
+"""Runs generated projects under plain pytest and under gpu-test, and compares the verdicts."""

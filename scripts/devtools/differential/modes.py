@@ -1,0 +1,62 @@
+"""The ways in which gpu-test runs a project. A new mode is a line in `MODES`."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from dataclasses import dataclass
+
+OUT = "gpu-test-results"
+SCRIPT_COMMAND = "bash qa.sh"
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    flags: str = ""
+    # Whether tests run in other processes or another order than in one pytest.
+    divides: bool = False
+    retries: bool = False
+    quarantines: bool = False
+    shards: int = 0
+    # The text of a `run` suite's script, in which `{pytest}` stands for plain pytest's command.
+    script: str = ""
+
+    def files(self, plain_command: list[str], quarantine: list[str]) -> dict[str, str]:
+        files = {}
+        config: dict[str, object] = {}
+        if quarantine:
+            config["quarantine"] = quarantine
+        if self.script:
+            config["suites"] = {"qa": {"run": SCRIPT_COMMAND}}
+            files["qa.sh"] = self.script.format(pytest=shlex.join(plain_command)) + "\n"
+        if config:
+            files["gpu-test.yml"] = json.dumps(config, ensure_ascii=False) + "\n"
+        return files
+
+    def commands(self, binary: str, python: str, arguments: list[str]) -> list[list[str]]:
+        """The last command leaves the whole run's results in `OUT`."""
+        run = [binary, "run", "--python", python, *self.flags.split()]
+        if self.retries:
+            run += ["--retries", "1"]
+        rest = ["--", *arguments] if arguments and not self.script else []
+        if not self.shards:
+            return [[*run, *rest]]
+        folders = {f"{n}/{self.shards}": f"shard-{n}" for n in range(1, self.shards + 1)}
+        shards = [[*run, "--shard", shard, "--out", out, *rest] for shard, out in folders.items()]
+        return [*shards, [binary, "merge", *folders.values(), "--out", OUT]]
+
+
+MODES = (
+    Mode("default"),
+    Mode("workers", "-j 2", divides=True),
+    Mode("isolate-file", "--isolate file", divides=True),
+    Mode("isolate-test", "--isolate test", divides=True),
+    Mode("retries", retries=True),
+    Mode("quarantine", quarantines=True),
+    Mode("shards", divides=True, shards=2),
+    Mode("isolated-shards", "--isolate file", divides=True, shards=2),
+    Mode("script", script="{pytest}"),
+    Mode("script-goes-on", script="{pytest} || true"),
+    Mode("script-quarantine", script="{pytest}", quarantines=True),
+)
