@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::junit::{self, Naming};
 use crate::{Results, Suite, html, markdown};
 
-pub(crate) const REPORTS: [&str; 4] = ["results.json", "junit.xml", "summary.md", "report.html"];
+const REPORTS: [&str; 4] = ["results.json", "junit.xml", "summary.md", "report.html"];
 const MAX_SUMMARY_BYTES: usize = 1_000_000;
 
 /// A report or a journal could not be written or read.
@@ -29,19 +29,45 @@ impl Error {
 
 /// Writes `results.json`, `junit.xml`, `summary.md` and `report.html` into `folder`. The HTML page
 /// embeds the logs that are in `folder` at that moment.
+///
+/// If a report cannot be written, the others still are, and no earlier one is left in its place.
 pub fn write_all(results: &Results, folder: &Path) -> Result<(), Error> {
-    let [json, xml, summary, page] = REPORTS.map(|name| folder.join(name));
-    replace(&json, |file| {
-        serde_json::to_writer_pretty(&mut *file, results)?;
-        file.write_all(b"\n")
-    })?;
-    replace(&xml, |file| {
-        let placeholder = junit::placeholder(results);
-        junit::write(results.suites.iter().chain(&placeholder), Naming::WithSuite, file)
-    })?;
-    let text = markdown::markdown(results, MAX_SUMMARY_BYTES);
-    replace(&summary, |file| file.write_all(text.as_bytes()))?;
-    replace(&page, |file| html::write(results, folder, file))
+    let write = |name, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
+        let path = folder.join(name);
+        replace(&path, fill).inspect_err(|_| drop(fs::remove_file(&path)))
+    };
+    let [json, xml, summary, page] = REPORTS;
+    let outcomes = [
+        write(json, &|file| {
+            serde_json::to_writer_pretty(&mut *file, results)?;
+            file.write_all(b"\n")
+        }),
+        write(xml, &|file| {
+            let placeholder = junit::placeholder(results);
+            junit::write(results.suites.iter().chain(&placeholder), Naming::WithSuite, file)
+        }),
+        write(summary, &|file| file.write_all(markdown(results, MAX_SUMMARY_BYTES).as_bytes())),
+        write(page, &|file| html::write(results, folder, file)),
+    ];
+    outcomes.into_iter().collect()
+}
+
+/// Removes an earlier run's reports from `folder`, so that they cannot be taken for a later one's.
+/// The report named `except` stays.
+#[doc(hidden)]
+pub fn remove_reports(folder: &Path, except: Option<&str>) -> Result<(), Error> {
+    for name in REPORTS.into_iter().filter(|&name| Some(name) != except) {
+        let path = folder.join(name);
+        unless_missing(fs::remove_file(&path)).map_err(Error::of("remove", &path))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 /// Writes one suite as JUnit, with its tests named exactly as pytest's `--junitxml` names them.

@@ -1,15 +1,16 @@
 //! Logs results to disk as they arrive, one JSON line each, so that a killed run can be recovered.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Error, REPORTS, append_json_line, write_all};
+use crate::files::{Error, append_json_line, remove_reports, unless_missing};
 use crate::model::{Cause, Coverage, Gpu, Outcome, Results, Split, Status, Test, Version, Worker};
 use crate::stopwatch::{self, Stopwatch};
+use crate::verdict::{Problem, judge};
 
 const NAME: &str = "journal.jsonl";
 
@@ -45,7 +46,7 @@ pub enum Record {
     },
     /// The suite is over.
     Ended {
-        /// The suite's status.
+        /// The status that the suite claims, which [`judge`] checks.
         status: Status,
         /// The reason for the status, if the tests' outcomes do not explain it.
         reason: Option<String>,
@@ -57,9 +58,8 @@ pub enum Record {
 /// Gathers results, and logs each to a file from which [`Journal::recover`] can rebuild them.
 #[derive(Debug)]
 pub struct Journal {
-    folder: PathBuf,
     file: File,
-    results: Results,
+    ledger: Ledger,
     stopwatch: Option<Stopwatch>,
 }
 
@@ -68,30 +68,28 @@ impl Journal {
     ///
     /// Removes an earlier run's reports, so that they cannot be mistaken for this run's.
     pub fn create(folder: &Path, results: Results) -> Result<Self, Error> {
-        let start = || {
-            fs::create_dir_all(folder)?;
-            for name in REPORTS {
-                unless_missing(fs::remove_file(folder.join(name)))?;
-            }
-            let file = File::create(folder.join(NAME))?;
-            append_json_line(&file, &results)?;
-            Ok(file)
-        };
-        let file = start().map_err(Error::of("write results to", folder))?;
-        Ok(Self { folder: folder.into(), file, results, stopwatch: None })
+        let unwritable = || Error::of("write results to", folder);
+        fs::create_dir_all(folder).map_err(unwritable())?;
+        remove_reports(folder, None)?;
+        let file = File::create(folder.join(NAME)).map_err(unwritable())?;
+        append_json_line(&file, &results).map_err(unwritable())?;
+        Ok(Self { file, ledger: Ledger::new(results), stopwatch: None })
     }
 
-    /// Reads what a killed run left in `folder`. Tests with no result are `Unfinished`.
+    /// The results of a run that was killed, from the journal that it left in `folder`.
     ///
     /// Returns `None` if there is no journal, as after a run that wrote its reports.
-    pub fn recover(folder: &Path) -> Result<Option<Self>, Error> {
+    pub fn recover(folder: &Path) -> Result<Option<Results>, Error> {
         let path = folder.join(NAME);
-        let read = || {
-            let Some(file) = unless_missing(File::open(&path))? else { return Ok(None) };
-            let results = replay(BufReader::new(&file))?;
-            Ok(Some(Self { folder: folder.into(), file, results, stopwatch: None }))
-        };
-        read().map_err(Error::of("read", &path))
+        let read = || unless_missing(File::open(&path))?.map(replay).transpose();
+        let killed = [Problem::new(Status::Cancelled, "gpu-test was killed")];
+        Ok(read().map_err(Error::of("read", &path))?.map(|results| judge(results, &killed)))
+    }
+
+    /// Removes the journal from `folder`. Call this once the reports are written.
+    pub fn remove(folder: &Path) -> Result<(), Error> {
+        let path = folder.join(NAME);
+        unless_missing(fs::remove_file(&path)).map(drop).map_err(Error::of("remove", &path))
     }
 
     /// Logs the steps that `stopwatch` has timed so far, and every later one.
@@ -103,134 +101,151 @@ impl Journal {
     /// Adds a record to the suite at this index.
     pub fn record(&mut self, suite: usize, record: Record) {
         // A failed write is not fatal: the reports are made from the results in memory. If the disk
-        // stays full, `finish` returns that error.
+        // stays full, writing them fails.
         let _ = append_json_line(&self.file, &(suite, &record));
-        apply(&mut self.results, suite, record);
+        self.ledger.apply(suite, record);
     }
 
-    /// Sets the run's coverage for [`Journal::finish`]. Coverage is not written to the journal.
+    /// Sets the run's coverage for [`Journal::close`]. Coverage is not written to the journal.
     pub fn set_coverage(&mut self, coverage: Coverage) {
-        self.results.coverage = Some(coverage);
+        self.ledger.results.coverage = Some(coverage);
     }
 
     /// The results so far.
     pub fn results(&self) -> &Results {
-        &self.results
+        &self.ledger.results
     }
 
-    /// Sets the run's final status, writes the reports and removes the journal.
-    pub fn finish(
-        mut self,
-        status: Status,
-        reason: Option<String>,
-        duration: f64,
-    ) -> Result<Results, Error> {
+    /// The results to [`judge`]. Each test that was expected and has no result is `Unfinished`.
+    pub fn close(self) -> Results {
+        let mut results = self.ledger.close(None, "gpu-test never got this test's result");
         if let Some(stopwatch) = &self.stopwatch {
             stopwatch.log_to(None);
-            self.results.steps = stopwatch.steps();
+            results.steps = stopwatch.steps();
         }
-        self.results = Results { status, reason, duration, ..self.results };
-        write_all(&self.results, &self.folder)?;
-        let path = self.folder.join(NAME);
-        unless_missing(fs::remove_file(&path)).map_err(Error::of("remove", &path))?;
-        Ok(self.results)
+        results
     }
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+/// The results so far, and the tests that still owe one.
+#[derive(Debug)]
+struct Ledger {
+    results: Results,
+    /// The keys are a suite's index and a test's id.
+    owed: HashMap<(usize, String), Owed>,
+    tests_expected: usize,
+}
+
+#[derive(Debug)]
+struct Owed {
+    /// The test's place among all that were expected.
+    position: usize,
+    /// A script may run one id many times.
+    count: usize,
+    is_running: bool,
+}
+
+impl Ledger {
+    fn new(results: Results) -> Self {
+        Self { results, owed: HashMap::new(), tests_expected: 0 }
+    }
+
+    fn apply(&mut self, index: usize, record: Record) {
+        let Some(suite) = self.results.suites.get_mut(index) else { return };
+        match record {
+            Record::Began(start) => suite.start = start,
+            Record::Expected(ids) => {
+                for id in ids {
+                    let first = Owed { position: self.tests_expected, count: 0, is_running: false };
+                    self.owed.entry((index, id)).or_insert(first).count += 1;
+                    self.tests_expected += 1;
+                }
+            }
+            Record::Started(id) => {
+                self.owed.entry((index, id)).and_modify(|owed| owed.is_running = true);
+            }
+            Record::Finished(test) => {
+                let key = (index, test.id.clone());
+                if let Some(owed) = self.owed.remove(&key).filter(|owed| owed.count > 1) {
+                    let rest = Owed { count: owed.count - 1, is_running: false, ..owed };
+                    self.owed.insert(key, rest);
+                }
+                suite.tests.push(*test);
+            }
+            Record::Worker(worker) => suite.workers.push(worker),
+            Record::Warning(text) => suite.warnings.push(text),
+            Record::Versions(versions) => suite.versions = versions,
+            Record::Gpus(gpus) => suite.gpus = gpus,
+            Record::Split(split) => suite.split = Some(split),
+            Record::CutFile { file, digest } => {
+                suite.split.get_or_insert_default().cut_files.insert(file, digest);
+            }
+            Record::Ended { status, reason, duration } => {
+                suite.status = status;
+                suite.reason = reason;
+                suite.duration = duration;
+            }
+        }
+    }
+
+    /// Makes each result that is still owed `Unfinished`. `message` is for a test that was running.
+    fn close(self, cause: Option<Cause>, message: &str) -> Results {
+        let Self { mut results, owed, .. } = self;
+        let mut latest_calls = HashMap::new();
+        for (index, suite) in results.suites.iter().enumerate().filter(|_| !owed.is_empty()) {
+            for test in &suite.tests {
+                let latest = latest_calls.entry((index, test.id.clone())).or_insert(1);
+                *latest = test.call.unwrap_or(1).max(*latest);
+            }
+        }
+        let mut owed: Vec<_> = owed.into_iter().collect();
+        owed.sort_unstable_by_key(|(_, owed)| owed.position);
+        for (key, Owed { count, is_running, .. }) in owed {
+            let latest_call = latest_calls.get(&key).copied().unwrap_or(0);
+            for (call, nth) in (latest_call + 1..).zip(0..count) {
+                let mut test = Test::new(&key.1, Outcome::Unfinished);
+                // The journal does not say which pytest call expected a repeated id, only that it came
+                // after the other calls that ran it.
+                test.call = Some(call).filter(|&call| call > 1);
+                test.last.cause = cause;
+                if is_running && nth == 0 {
+                    test.last.message = Some(message.into());
+                } else {
+                    test.attempts = 0;
+                }
+                results.suites[key.0].tests.push(test);
+            }
+        }
+        for suite in &mut results.suites {
+            suite.expected = Some(suite.tests.len());
+        }
+        results
     }
 }
 
-fn apply(results: &mut Results, suite: usize, record: Record) {
-    let Some(suite) = results.suites.get_mut(suite) else { return };
-    match record {
-        Record::Expected(_) | Record::Started(_) => {}
-        Record::Began(start) => suite.start = start,
-        Record::Finished(test) => suite.tests.push(*test),
-        Record::Worker(worker) => suite.workers.push(worker),
-        Record::Warning(text) => suite.warnings.push(text),
-        Record::Versions(versions) => suite.versions = versions,
-        Record::Gpus(gpus) => suite.gpus = gpus,
-        Record::Split(split) => suite.split = Some(split),
-        Record::CutFile { file, digest } => {
-            suite.split.get_or_insert_default().cut_files.insert(file, digest);
-        }
-        Record::Ended { status, reason, duration } => {
-            suite.status = status;
-            suite.reason = reason;
-            suite.duration = duration;
-        }
-    }
-}
-
-/// Rebuilds the results from a journal's lines. Tests that were expected but have no result become
-/// `Unfinished`.
-fn replay(reader: impl BufRead) -> io::Result<Results> {
-    let mut lines = reader.split(b'\n');
-    let mut results: Results =
-        serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
-    let mut expected = Vec::new();
-    let mut records = HashMap::<_, TestRecord>::new();
+/// Rebuilds the results from a journal's lines.
+fn replay(file: File) -> io::Result<Results> {
+    let mut lines = BufReader::new(file).split(b'\n');
+    let first = lines.next().transpose()?.unwrap_or_default();
+    let mut ledger = Ledger::new(serde_json::from_slice(&first)?);
     let mut step_lines = Vec::new();
     for line in lines {
         let line = line?;
-        // The writer may have been killed in the middle of a line.
-        let Ok((suite, record)) = serde_json::from_slice::<(usize, Record)>(&line) else {
-            step_lines.extend(serde_json::from_slice::<stopwatch::StepLine>(&line));
-            continue;
-        };
-        match &record {
-            Record::Expected(ids) => expected.extend(ids.iter().map(|id| (suite, id.clone()))),
-            Record::Started(id) => records.entry((suite, id.clone())).or_default().running = true,
-            Record::Finished(test) => {
-                let known = records.entry((suite, test.id.clone())).or_default();
-                known.results += 1;
-                known.running = false;
-                known.call = known.call.max(test.call);
-            }
-            _ => {}
+        match serde_json::from_slice::<(usize, Record)>(&line) {
+            Ok((suite, record)) => ledger.apply(suite, record),
+            // A line that is no step either was cut short as its writer was killed.
+            Err(_) => step_lines.extend(serde_json::from_slice::<stopwatch::StepLine>(&line)),
         }
-        apply(&mut results, suite, record);
     }
+    let mut results =
+        ledger.close(Some(Cause::Cancelled), "the run was killed after this test started");
     let ends =
         results.tests().filter_map(|(suite, test)| Some(suite.start + test.start? + test.duration));
     let latest = ends.fold(0.0, f64::max);
     results.steps.extend(stopwatch::replay(step_lines, latest));
-    let mut seen = HashSet::new();
-    for key in expected {
-        let is_repeat = !seen.insert(key.clone());
-        let known = records.entry(key.clone()).or_default();
-        if known.results > 0 {
-            known.results -= 1;
-            continue;
-        }
-        let was_started = std::mem::take(&mut known.running);
-        let mut test = Test::new(key.1, Outcome::Unfinished);
-        if is_repeat {
-            // The journal does not say which pytest call expected this repeat, only that it came
-            // after the other calls that ran this id.
-            test.call = Some(known.call.unwrap_or(1) + 1);
-            known.call = test.call;
-        }
-        test.attempts = was_started.into();
-        test.last.cause = Some(Cause::Cancelled);
-        if was_started {
-            test.last.message = Some("the run was killed after this test started".into());
-        }
-        apply(&mut results, key.0, Record::Finished(test.into()));
-    }
+    results.duration =
+        results.steps.iter().map(|step| step.start + step.duration).fold(0.0, f64::max);
     Ok(results)
-}
-
-/// What the journal recorded for one test id. A script may run the same id many times.
-#[derive(Default)]
-struct TestRecord {
-    results: usize,
-    running: bool,
-    call: Option<u32>,
 }
 
 #[cfg(test)]
@@ -254,8 +269,7 @@ mod tests {
         drop(journal);
         assert!(!folder.path().join("results.json").exists());
 
-        let journal = Journal::recover(folder.path()).unwrap().unwrap();
-        let results = journal.finish(Status::Cancelled, None, 0.0).unwrap();
+        let results = Journal::recover(folder.path()).unwrap().unwrap();
         let tests: Vec<_> =
             results.tests().map(|(_, t)| (&t.id[..], t.outcome, t.attempts)).collect();
         assert_eq!(
@@ -266,6 +280,7 @@ mod tests {
                 ("c", Outcome::Unfinished, 0)
             ]
         );
+        Journal::remove(folder.path()).unwrap();
         assert!(Journal::recover(folder.path()).unwrap().is_none());
     }
 
@@ -285,8 +300,8 @@ mod tests {
         journal.record(0, Record::Began(100.0));
         journal.record(0, Record::Finished(test.into()));
 
-        let journal = Journal::recover(folder.path()).unwrap().unwrap();
-        let [checkout, suite] = &journal.results().steps[..] else { panic!("not two steps") };
+        let results = Journal::recover(folder.path()).unwrap().unwrap();
+        let [checkout, suite] = &results.steps[..] else { panic!("not two steps") };
         assert_eq!([&checkout.name, &suite.name], ["Checkout", "Suite unit"]);
         assert!(checkout.start + checkout.duration <= suite.start + 1e-5);
         assert!((suite.start + suite.duration - 123.0).abs() < 1e-5);
@@ -303,8 +318,8 @@ mod tests {
         journal.record(0, Record::Finished(first.into()));
         journal.record(0, Record::Expected(vec!["a".into()]));
 
-        let journal = Journal::recover(folder.path()).unwrap().unwrap();
-        let tests: Vec<_> = journal.results().tests().map(|(_, t)| (t.call, t.outcome)).collect();
+        let results = Journal::recover(folder.path()).unwrap().unwrap();
+        let tests: Vec<_> = results.tests().map(|(_, t)| (t.call, t.outcome)).collect();
         assert_eq!(tests, [(Some(1), Outcome::Passed), (Some(2), Outcome::Unfinished)]);
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use crate::{Outcome, Results, Suite, Test, one_line, printable};
+use crate::{Outcome, Results, Status, Suite, Test, one_line, printable};
 
 type Xml<'a> = Writer<&'a mut dyn Write>;
 
@@ -20,16 +20,16 @@ pub(crate) enum Naming {
     WithSuite,
 }
 
-/// Returns a placeholder suite for a merge, or a run without tests, that failed although no suite
-/// did. Without it the JUnit file would look green.
+/// Returns a placeholder suite for what failed a run outside its suites. Without it the JUnit file
+/// would not name the cause, and could look green.
 pub(crate) fn placeholder(results: &Results) -> Option<Suite> {
-    let is_unexplained = !results.status.is_green()
-        && results.suites.iter().all(|suite| suite.status.is_green())
-        && (!results.parts.is_empty() || results.tests().next().is_none());
-    if !is_unexplained {
-        return None;
-    }
-    Some(Suite { status: results.status, reason: results.reason.clone(), ..Suite::new("(run)") })
+    let looks_green = results.suites.iter().all(|suite| suite.status.is_green());
+    let reason = match &results.errors[..] {
+        [] if results.status.is_green() || !looks_green => return None,
+        [] => results.reason.clone(),
+        errors => Some(errors.join("\n")),
+    };
+    Some(Suite { status: Status::Failed, reason, ..Suite::new("(run)") })
 }
 
 pub(crate) fn write<'a>(

@@ -9,8 +9,9 @@ mod merge;
 mod model;
 mod stopwatch;
 mod text;
+mod verdict;
 
-pub use files::{Error, write_all, write_atomically, write_junit};
+pub use files::{Error, remove_reports, write_all, write_atomically, write_junit};
 #[doc(hidden)]
 pub use journal::{Journal, Record};
 pub use markdown::markdown;
@@ -23,3 +24,5 @@ pub use model::{
 pub use stopwatch::{Lap, Stopwatch};
 #[doc(hidden)]
 pub use text::{elapsed, one_line, printable};
+#[doc(hidden)]
+pub use verdict::{Problem, judge};

@@ -4,7 +4,7 @@
 use std::fs;
 
 use gpu_test_report::{
-    ChangedLines, Coverage, Journal, Outcome, Results, Status, Suite, Test, markdown, write_all,
+    ChangedLines, Coverage, Outcome, Results, Status, Suite, Test, markdown, write_all,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -52,9 +52,9 @@ fn coverage_reaches_the_summary_and_is_read_back() {
     coverage.too_low = true;
     coverage.changed = Some(changed);
     let folder = tempfile::tempdir().unwrap();
-    let mut journal = Journal::create(folder.path(), Results::new(Status::Failed)).unwrap();
-    journal.set_coverage(coverage.clone());
-    journal.finish(Status::Failed, None, 1.0).unwrap();
+    let mut results = Results::new(Status::Failed);
+    results.coverage = Some(coverage.clone());
+    write_all(&results, folder.path()).unwrap();
 
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
     let summary = read("summary.md");

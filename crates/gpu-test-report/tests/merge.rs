@@ -105,6 +105,67 @@ fn one_job_does_not_replace_another_that_has_its_labels() {
     assert_eq!(after_a_failure(run("windows", 2, 2.0, Status::Passed)).status, Status::Failed);
 }
 
+/// An unsharded run of one test, or of none if the suite was skipped.
+fn run_at(started: f64, id: &str, outcome: Option<Outcome>) -> Results {
+    let mut suite = Suite::new("unit");
+    suite.status = match outcome {
+        None => Status::Skipped,
+        Some(outcome) if outcome.is_failure() => Status::Failed,
+        Some(_) => Status::Passed,
+    };
+    suite.tests.extend(outcome.map(|outcome| Test::new(id, outcome)));
+    let mut results = Results::new(suite.status);
+    results.started = Some(started);
+    results.duration = 10.0;
+    results.suites.push(suite);
+    results
+}
+
+#[test]
+fn only_a_pass_redeems_the_failure_of_an_earlier_run() {
+    let passed = Some(Outcome::Passed);
+    let skipped = Some(Outcome::Skipped);
+    for (failed, later, outcome, expected) in [
+        ("t.py::a", "t.py::a", passed, Status::Passed),
+        ("t.py::a", "t.py::a", skipped, Status::Failed),
+        ("t.py::a", "t.py::a", Some(Outcome::Xfailed), Status::Failed),
+        ("t.py::a", "t.py", skipped, Status::Failed),
+        ("t.py::a", "", None, Status::Failed),
+        ("t.py", "t.py::a", passed, Status::Passed),
+        ("t.py", "t.py::a", skipped, Status::Failed),
+        ("t.py", "t.py", skipped, Status::Failed),
+        ("(session)", "t.py::a", passed, Status::Passed),
+        ("bash qa.sh", "", None, Status::Failed),
+    ] {
+        // A known job's earlier attempt is never taken for a run of other tests.
+        for origin in [None, Some("job".to_owned())] {
+            let runs = [run_at(0.0, failed, Some(Outcome::Error)), run_at(20.0, later, outcome)];
+            let sources = (1..).zip(runs).map(|(attempt, mut run)| {
+                run.attempt = Some(attempt);
+                let mut source = Source::new("part", run);
+                source.origin.clone_from(&origin);
+                source
+            });
+            let status = merge(sources.collect()).results.status;
+            assert_eq!(status, expected, "{failed}, then {later}: {outcome:?}");
+        }
+    }
+    let history = [(0.0, Some(Outcome::Failed)), (20.0, passed), (40.0, skipped)];
+    let runs = history.map(|(started, outcome)| run_at(started, "t.py::a", outcome));
+    assert_eq!(merged(runs).results.status, Status::Passed);
+}
+
+#[test]
+fn a_run_that_began_before_another_ended_is_no_rerun_of_it() {
+    let status = |starts: &[f64]| {
+        let passes = starts.iter().map(|&start| run_at(start, "t.py::a", Some(Outcome::Passed)));
+        merged(passes.chain([run_at(0.0, "t.py::a", Some(Outcome::Failed))])).results.status
+    };
+    assert_eq!(status(&[11.0]), Status::Passed);
+    assert_eq!(status(&[9.0]), Status::Failed);
+    assert_eq!(status(&[9.0, 30.0]), Status::Failed);
+}
+
 #[test]
 fn workers_are_renumbered_and_times_count_from_the_start_of_their_part() {
     let runs = halves().map(|mut run| {

@@ -1,33 +1,109 @@
-//! Decides which runs are still current after some jobs were run again.
+//! Decides which runs are still current after some jobs were run again, and checks that no failure
+//! is replaced by anything but a pass.
 
-use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use super::{Source, SuiteKey, suite_key};
-use crate::model::{Outcome, Suite, Test};
+use crate::model::{Outcome, Status, Suite, Test};
 
 /// Returns whether each source is current. A source is replaced once every one of its suites has a
 /// later run. A source that is replaced only in part stays current, since its status and its
 /// coverage cannot be divided by suite.
 pub(super) fn current(sources: &[Source]) -> Vec<bool> {
-    let mut latest = HashMap::new();
+    let mut runs_of = HashMap::<_, Vec<_>>::new();
     for (index, source) in sources.iter().enumerate() {
         for identity in identities(source) {
-            let newest = latest.entry(identity).or_insert(index);
-            if order(source, &sources[*newest]).is_gt() {
-                *newest = index;
-            }
+            runs_of.entry(identity).or_default().push((index, source));
         }
     }
     let is_current = |(index, source): (usize, &Source)| {
-        let keeps = |identity| {
-            let newest: usize = latest[&identity];
-            let other = &sources[newest];
-            newest == index || (order(source, other).is_eq() && source.results != other.results)
-        };
-        source.results.suites.is_empty() || identities(source).any(keeps)
+        if source.results.suites.is_empty() {
+            // Only the job's id tells whose re-run replaces a run that ended before it knew its suites.
+            let is_rerun = |other: &Source| other.origin == source.origin && follows(other, source);
+            return source.origin.is_none() || !sources.iter().any(is_rerun);
+        }
+        identities(source).any(|identity| !is_replaced(index, source, &runs_of[&identity]))
     };
     sources.iter().enumerate().map(is_current).collect()
+}
+
+/// `runs` are all runs of one of the source's suites, each with its index.
+fn is_replaced(index: usize, source: &Source, runs: &[(usize, &Source)]) -> bool {
+    let mut has_rerun = false;
+    let mut has_namesake = false;
+    for &(other_index, other) in runs.iter().filter(|(other_index, _)| *other_index != index) {
+        if follows(other, source) || follows(source, other) {
+            has_rerun |= follows(other, source);
+        } else if other.results != source.results {
+            has_namesake = true;
+        } else if other_index < index {
+            return true;
+        }
+    }
+    // Runs that overlap in time are different jobs with the same labels, and nothing tells which of
+    // them a later run repeats.
+    has_rerun && !has_namesake
+}
+
+/// Returns a mismatch for each replaced suite with a failure that no later run has passed, as when the
+/// re-run skipped the test.
+pub(super) fn unredeemed(sources: &[Source], is_current: &[bool]) -> Vec<String> {
+    let mut mismatches = Vec::new();
+    let replaced = sources.iter().zip(is_current).filter(|(_, is_current)| !**is_current);
+    for (source, _) in replaced {
+        let reruns = sources.iter().filter(|other| follows(other, source));
+        let reruns: Vec<_> = reruns.flat_map(|other| &other.results.suites).collect();
+        for suite in source.results.suites.iter().filter(|suite| !suite.status.is_green()) {
+            let mut later = reruns.clone();
+            later.retain(|other| suite_key(other) == suite_key(suite));
+            if let Some(what) = first_unredeemed(suite, &later) {
+                let (title, name) = (suite.title(), &source.name);
+                mismatches.push(format!(
+                    "suite `{title}`: {what} failed in {name}, and no later run has passed it"
+                ));
+            }
+        }
+    }
+    mismatches.sort();
+    mismatches
+}
+
+/// `later` are the later runs of `suite`. If they are all red, the merge fails without more ado.
+fn first_unredeemed<'a>(suite: &'a Suite, later: &[&Suite]) -> Option<&'a str> {
+    let green: Vec<_> = later.iter().filter(|other| other.status.is_green()).collect();
+    if green.is_empty() {
+        return None;
+    }
+    let tests = || later.iter().flat_map(|other| &other.tests);
+    // A failure that is now in quarantine has an excuse of its own.
+    let is_redeeming = |test: &&Test| {
+        matches!(test.outcome, Outcome::Passed | Outcome::Xpassed)
+            || (test.outcome.is_failure() && test.quarantined)
+    };
+    let ids: HashSet<_> = tests().map(|test| test.id.as_str()).collect();
+    let passed: HashSet<_> =
+        tests().filter(is_redeeming).map(|test| (test.call, &test.id)).collect();
+    let has_passed = green.iter().any(|other| other.status == Status::Passed);
+    let is_redeemed = |test: &&Test| {
+        let holds =
+            |id: &str| id.strip_prefix(&test.id).is_some_and(|rest| rest.starts_with([':', '/']));
+        if passed.contains(&(test.call, &test.id)) {
+            true
+        } else if ids.iter().any(|id| holds(id)) {
+            // The file or class could not be collected, and now gives tests.
+            passed.iter().any(|(_, id)| holds(id))
+        } else {
+            // The entry for a failed command, or for an error outside all tests, vanishes once mended.
+            has_passed && !ids.contains(test.id.as_str()) && !test.id.contains("::")
+        }
+    };
+    let mut failures = suite.tests.iter().filter(|test| test.fails());
+    let failed_as_a_whole = suite.status == Status::Failed && !suite.workers.is_empty();
+    match failures.find(|test| !is_redeemed(test)) {
+        Some(test) => Some(&test.id),
+        None if failed_as_a_whole && !has_passed => Some("the suite"),
+        None => None,
+    }
 }
 
 /// Returns a mismatch for each replaced run that has a test which `whole` lacks. The later run was
@@ -72,12 +148,14 @@ fn identities(source: &Source) -> impl Iterator<Item = (Option<&str>, SuiteKey, 
     suites.map(|suite| (source.origin.as_deref(), suite_key(suite), suite.shard.as_deref()))
 }
 
-/// Compares two runs by age: first by attempt, then by start time.
-fn order(one: &Source, other: &Source) -> Ordering {
+/// Whether `one` may be a re-run of `other`: it is of a later attempt, or began after `other` ended.
+fn follows(one: &Source, other: &Source) -> bool {
     let attempt = |source: &Source| source.results.attempt.unwrap_or(1);
+    if attempt(one) != attempt(other) {
+        return attempt(one) > attempt(other);
+    }
     // A job runs once per attempt. Two runs with the same origin and attempt must come from
     // different jobs, so neither replaces the other.
-    let started =
-        |source: &Source| source.results.started.filter(|_| source.origin.is_none()).unwrap_or(0.0);
-    attempt(one).cmp(&attempt(other)).then(started(one).total_cmp(&started(other)))
+    let start = |source: &Source| source.results.started.unwrap_or(0.0);
+    one.origin.is_none() && start(one) > start(other) + other.results.duration.max(0.0)
 }

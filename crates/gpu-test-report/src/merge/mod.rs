@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 
 use self::phrases::{describe_groups, group_by_value, listed};
 use self::shards::{Piece, Shard};
-use crate::model::{Part, Results, Status, Suite, Test};
+use crate::model::{Part, Results, Status, Suite};
+use crate::verdict::{Problem, audit, judge};
 
 /// One run to [`merge`].
 #[derive(Clone, Debug)]
@@ -56,9 +57,9 @@ pub struct Merged {
 
 /// Joins the shards of each suite into one suite, and lists all other suites side by side.
 ///
-/// A run replaces an earlier run of the same suites and shard. If the later run lacks a test that
-/// the earlier one had, that is a mismatch. The order of the sources does not matter. Coverage is
-/// left out, since percentages cannot be added.
+/// A run replaces a run of the same suites and shard that ended before it began. If the later run
+/// lacks a test that the earlier one had, or skips one that failed, that is a mismatch. The order of
+/// the sources does not matter. Coverage is left out, since percentages cannot be added.
 ///
 /// ```
 /// use gpu_test_report::{Outcome, Results, Source, Status, Suite, Test, merge};
@@ -74,8 +75,9 @@ pub struct Merged {
 /// assert_eq!(merged.results.status, Status::Failed);
 /// assert_eq!(merged.mismatches, ["suite `unit`: shard 2/2 is missing"]);
 /// ```
-pub fn merge(sources: Vec<Source>) -> Merged {
-    let mut whole = Results::new(Status::Passed);
+pub fn merge(mut sources: Vec<Source>) -> Merged {
+    sources.iter_mut().flat_map(|source| &mut source.results.suites).for_each(audit);
+    let mut whole = Results::new(Status::default());
     let mut mismatches = Vec::new();
     let commits = sources.iter().map(|run| (run.results.commit.as_deref(), &run.name[..]));
     let commits = group_by_value(commits);
@@ -90,6 +92,7 @@ pub fn merge(sources: Vec<Source>) -> Merged {
     }
 
     let is_current = attempts::current(&sources);
+    let unredeemed = attempts::unredeemed(&sources, &is_current);
     let (mut sources, replaced): (Vec<_>, Vec<_>) =
         sources.into_iter().enumerate().partition(|(index, _)| is_current[*index]);
     let replaced: Vec<_> = replaced.into_iter().map(|(_, source)| source).collect();
@@ -112,36 +115,35 @@ pub fn merge(sources: Vec<Source>) -> Merged {
     }
     whole.suites =
         suites.into_values().map(|pieces| shards::join(pieces, &mut mismatches)).collect();
-    mismatches.extend(attempts::lost(&replaced, &whole.suites));
+    let lost = attempts::lost(&replaced, &whole.suites);
+    // A run of other tests is no re-run, so it goes without saying that it has redeemed nothing.
+    mismatches.extend(if lost.is_empty() { unredeemed } else { lost });
 
-    let lines: Vec<&str> = mismatches.iter().chain(&failures).map(String::as_str).collect();
-    if !lines.is_empty() {
-        whole.status = Status::Failed;
-        whole.reason = Some(lines.join("\n"));
-    } else if whole.suites.iter().all(|suite| suite.status == Status::Skipped) {
-        whole.status = Status::Skipped;
-        whole.reason = Some("every suite was skipped".into());
-    }
-    Merged { results: whole, used, mismatches, failures }
+    let problems = mismatches.iter().map(|mismatch| Problem::new(Status::Failed, mismatch));
+    let problems: Vec<_> = problems.chain(failures.iter().cloned()).collect();
+    let failures = failures.into_iter().filter_map(|failure| failure.reason).collect();
+    Merged { results: judge(whole, &problems), used, mismatches, failures }
 }
 
-/// Describes why a run did not pass, if it did not. Checks the suites and tests too, and does not
+/// Describes why a run did not pass, if it did not. Checks the suites and errors too, and does not
 /// rely on the run's own status.
-fn failure(source: &str, results: &Results) -> Option<String> {
-    let has_passed =
-        |suite: &Suite| suite.status.is_green() && !suite.tests.iter().any(Test::fails);
+fn failure(source: &str, results: &Results) -> Option<Problem> {
+    let has_red_suite = results.suites.iter().any(|suite| !suite.status.is_green());
     let what = match results.status {
         Status::Error => "ended in an error",
         Status::Cancelled => "was cancelled",
         Status::Failed => "failed",
         Status::Passed if results.suites.is_empty() => "has no suites",
-        _ if results.suites.iter().all(has_passed) => return None,
-        _ => "has a suite that did not pass",
+        _ if has_red_suite => "has a suite that did not pass",
+        _ if !results.errors.is_empty() => "has an error",
+        _ => return None,
     };
     let label = label(results).filter(|_| results.parts.is_empty());
     let who = label.map_or_else(|| source.into(), |label| format!("{label} in {source}"));
     let why = results.reason.as_deref().and_then(|reason| reason.lines().next());
-    Some(format!("{who} {what}{}", why.map(|why| format!(": {why}")).unwrap_or_default()))
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+    let problem = Problem::new(Status::Failed, format!("{who} {what}{why}"));
+    Some(Problem { is_shown_by_suite: has_red_suite && results.errors.is_empty(), ..problem })
 }
 
 /// Names a run by its suites, labels and shard, such as `unit, qa (cuda) 1/4`.

@@ -58,6 +58,7 @@ pub(super) fn join(mut pieces: Vec<Piece>, mismatches: &mut Vec<String>) -> Suit
     whole.warnings.retain(|warning| warnings.insert(warning.clone()));
     whole.shard = None;
     whole.split = None;
+    whole.expected = Some(whole.tests.len());
     if !found.is_empty() {
         whole.status = Status::Failed;
         whole.reason = Some(found.join("; "));
@@ -239,7 +240,9 @@ fn miscount(shards: &[(Shard, &Suite)]) -> Option<String> {
     let listed = shards.iter().map(|(_, suite)| suite.tests.len()).sum();
     let split = shards[0].1.split.as_ref();
     let Some(&Split { total, .. }) = split.filter(|split| !split.coarse) else {
-        return if listed == 0 { Some("no shard ran a test".into()) } else { None };
+        // A shard that started pytest and passed with no test has a conftest that allows that.
+        let is_idle = listed == 0 && shards.iter().all(|(_, suite)| suite.workers.is_empty());
+        return if is_idle { Some("no shard ran a test".into()) } else { None };
     };
     // A file that was skipped as a whole may or may not be in `total`, so accept a range.
     let distinct = |(_, suite): &(Shard, &Suite)| {

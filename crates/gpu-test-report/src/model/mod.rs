@@ -29,6 +29,9 @@ pub struct Results {
     pub status: Status,
     /// The reason for the status, if the tests' outcomes do not explain it.
     pub reason: Option<String>,
+    /// What failed the run outside its suites, such as a coverage threshold or a required upload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
     /// The commit that was tested.
     pub commit: Option<String>,
     /// When the run began, in seconds since 1970.
@@ -60,6 +63,7 @@ impl Results {
             version: 1,
             status,
             reason: None,
+            errors: Vec::new(),
             commit: None,
             started: None,
             attempt: None,
@@ -131,6 +135,9 @@ pub struct Suite {
     /// The GPUs that the suite could see.
     #[serde(default)]
     pub gpus: Vec<Gpu>,
+    /// How many entries `tests` must have. A suite with fewer has lost some, and does not pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<usize>,
     /// The suite's tests, in the order they ended.
     pub tests: Vec<Test>,
 }

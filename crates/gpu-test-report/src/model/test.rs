@@ -81,6 +81,7 @@ impl Test {
         for attempt in self.earlier.iter_mut().chain([&mut self.last]) {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
+            attempt.shared_fixture.iter_mut().for_each(&mut edit);
             for (name, value) in &mut attempt.properties {
                 edit(name);
                 edit(value);
@@ -141,6 +142,10 @@ pub struct Attempt {
     /// The line of that file, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
+    /// The fixture whose teardown failed in this attempt, if it is one that tests share. Any of them
+    /// may be the cause, so neither a retry nor the quarantine excuses the failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_fixture: Option<String>,
     /// What the test gave to `record_property`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,

@@ -1,14 +1,15 @@
-//! What follows the reports of `run` and of `merge`: the uploads, which may still change the verdict,
-//! and then the summary.
+//! The end of `run` and of `merge`: the verdict and the reports, then the uploads, which may still
+//! change the verdict, and last the summary.
 
 use std::io;
 use std::path::Path;
 
 use futures_util::future::{FutureExt, OptionFuture, join};
 use gpu_test_ci::github::Step;
-use gpu_test_report::{Results, Status};
+use gpu_test_report::{Journal, Results, Status, write_all};
 
-use crate::base::error::{Fault, OrFail, Result};
+use super::Problems;
+use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::console::Console;
 use crate::context::Context;
 use crate::host;
@@ -18,11 +19,28 @@ use crate::store::results_dir::RESULTS;
 
 /// A run or a merge whose reports are written.
 pub(crate) struct Finished {
-    pub(crate) exit_code: u8,
     pub(crate) results: Results,
+    problems: Problems,
 }
 
 impl Finished {
+    /// Judges `results`, and writes the reports to `out`. If one cannot be written, the others say so.
+    pub(crate) fn new(
+        results: Results,
+        mut problems: Problems,
+        out: &Path,
+        console: &Console,
+    ) -> Result<Self> {
+        let results = problems.judge(results);
+        let written = write_all(&results, out).and_then(|()| Journal::remove(out));
+        let Err(failure) = written.or_fail(Fault::Infrastructure) else {
+            return Ok(Self { results, problems });
+        };
+        problems.add(&failure, console);
+        let _ = write_all(&problems.judge(results), out);
+        Err(failure)
+    }
+
     /// Makes the uploads, and meanwhile saves the caches if the run has passed.
     pub(crate) async fn upload(
         self,
@@ -56,41 +74,52 @@ impl Finished {
         self.amend(outcome, out, context)
     }
 
-    /// Writes the reports again if the `outcome` of an upload changes the verdict.
+    /// Judges the run again if `outcome`, which is an upload's, is a failure.
     fn amend(self, outcome: Result<()>, out: &Path, context: &Context) -> Result<Self> {
-        let (exit_code, status, reason) = match (outcome, context.cancel.exit_code()) {
-            _ if self.results.status == Status::Cancelled => return Ok(self),
-            (Err(failure), Some(code)) => {
-                (code, Status::Cancelled, format!("{} during the uploads", failure.reason))
-            }
-            (Err(failure), None) if self.exit_code == 0 => {
-                (failure.fault.exit_code(), Status::Error, failure.reason)
-            }
-            _ => return Ok(self),
+        let Some(failure) = outcome.err().filter(|_| self.results.status != Status::Cancelled)
+        else {
+            return Ok(self);
         };
-        let mut results = self.results;
-        results.status = status;
-        results.reason = Some(context.console.mask(&reason).into_owned());
-        gpu_test_report::write_all(&results, out).or_fail(Fault::Infrastructure)?;
-        Ok(Self { exit_code, results })
+        let Self { results, mut problems } = self;
+        if context.cancel.is_cancelled() {
+            problems.add_cancellation(" during the uploads", context);
+        } else {
+            problems.add(&failure, &context.console);
+        }
+        Self::new(results, problems, out, &context.console)
+    }
+
+    /// A run that has no reports.
+    fn unreported(failure: &Failure, console: &Console) -> Self {
+        console.error(failure);
+        let mut problems = Problems::default();
+        problems.add(failure, console);
+        Self { results: problems.judge(Results::new(Status::Error)), problems }
     }
 }
 
 /// Tells the CI host and the console how a run or a merge ended, and returns the exit code.
 pub(crate) fn announce(outcome: Result<Finished>, out: &Path, console: &Console) -> u8 {
-    let Finished { exit_code, results } = outcome.unwrap_or_else(|failure| {
+    let has_reports = outcome.is_ok();
+    let mut finished = outcome.unwrap_or_else(|failure| Finished::unreported(&failure, console));
+    if let Err(failure) = tell_host(&finished.results, out) {
         console.error(&failure);
-        let mut results = Results::new(Status::Error);
-        results.reason = Some(console.mask(&failure.reason).into_owned());
-        Finished { exit_code: failure.fault.exit_code(), results }
-    });
-    if let Some(step) = host::step()
-        && let Err(error) = publish(&step, &results, out)
-    {
-        console.warning(&format!("cannot report to GitHub: {error}"));
+        finished.problems.add(&failure, console);
+        finished.results = finished.problems.judge(finished.results);
+        if has_reports {
+            let _ = write_all(&finished.results, out);
+        }
+        // An output that could be written must not go on saying `passed`.
+        let _ = tell_host(&finished.results, out);
     }
-    console.summary(&results, Some(out).filter(|out| out.join(RESULTS).exists()));
-    exit_code
+    console.summary(&finished.results, Some(out).filter(|out| out.join(RESULTS).exists()));
+    finished.problems.exit_code(&finished.results)
+}
+
+/// Gives the results to the GitHub step that this is, if any.
+pub(crate) fn tell_host(results: &Results, out: &Path) -> Result<()> {
+    let published = host::step().map_or(Ok(()), |step| publish(&step, results, out));
+    published.or_fail_with(Fault::Infrastructure, "cannot report to GitHub")
 }
 
 /// Sets the outputs and the summary of a GitHub step, whether that is the Action or a `run:` step.

@@ -1,6 +1,7 @@
 //! The order of a run's stages, and the state that they share. Start reading at [`run`].
 
 mod finish;
+mod problems;
 mod record;
 mod requirements;
 mod suite_queue;
@@ -12,7 +13,8 @@ use futures_util::FutureExt;
 use gpu_test_env::Environment;
 use gpu_test_report::{Record, Results, Status};
 
-pub(crate) use self::finish::{Finished, announce};
+pub(crate) use self::finish::{Finished, announce, tell_host};
+pub(crate) use self::problems::Problems;
 use self::record::RunRecord;
 use crate::base::error::Result;
 use crate::base::values::Order;

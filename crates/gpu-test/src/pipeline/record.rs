@@ -1,27 +1,27 @@
 //! What has happened in a run so far: the journal, the suites that still lack a verdict, and the
-//! failure that decides the run's own.
+//! problems that decide the run's own.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpu_test_report::{Coverage, Journal, Record, Results, Status, write_junit};
 use gpu_test_runner::Summary;
 
-use super::{Finished, SuiteRef};
-use crate::base::error::{Failure, Fault, OrFail, Result};
+use super::{Finished, Problems, SuiteRef};
+use crate::base::error::{Failure, Fault, Result};
 use crate::context::Context;
 use crate::stages::coverage::check_threshold;
 use crate::stages::select::reason_for_skipping_all;
 
 pub(super) struct RunRecord {
     context: Context,
+    out: PathBuf,
     journal: RefCell<Journal>,
     /// The indices of the suites that have no verdict yet.
     pending: RefCell<BTreeSet<usize>>,
-    /// The first thing that went wrong, with its reason. Failed tests need none.
-    first_failure: OnceCell<(Fault, Option<String>)>,
+    problems: RefCell<Problems>,
 }
 
 impl RunRecord {
@@ -34,9 +34,10 @@ impl RunRecord {
         journal.follow(context.console.stopwatch());
         Ok(Self {
             context: context.clone(),
+            out: out.into(),
             journal: RefCell::new(journal),
             pending: RefCell::new(pending),
-            first_failure: OnceCell::new(),
+            problems: RefCell::default(),
         })
     }
 
@@ -45,7 +46,7 @@ impl RunRecord {
     }
 
     pub(super) fn first_fault(&self) -> Option<Fault> {
-        self.first_failure.get().map(|&(fault, _)| fault)
+        self.problems.borrow().first_fault()
     }
 
     pub(super) fn add(&self, suite: SuiteRef<'_>, record: Record) {
@@ -113,12 +114,12 @@ impl RunRecord {
     /// Prints `failure`, and fails the run.
     pub(super) fn fail(&self, failure: &Failure) {
         self.context.console.error(failure);
-        self.fail_quietly(failure.fault, Some(&failure.reason));
+        self.problems.borrow_mut().add(failure, &self.context.console);
     }
 
-    /// Fails the run for something that the console has shown already, or that its summary will.
+    /// Fails the run for something that a suite's results show.
     pub(super) fn fail_quietly(&self, fault: Fault, reason: Option<&str>) {
-        self.first_failure.get_or_init(|| (fault, self.masked(reason)));
+        self.problems.borrow_mut().add_shown(fault, reason, &self.context.console);
     }
 
     /// Ends the run early. The suites that cannot run now get the failure too, so that no report shows
@@ -132,23 +133,16 @@ impl RunRecord {
         self.end_pending(failure.fault.status(), &failure.reason);
     }
 
-    /// Decides the run's verdict, and writes the reports.
+    /// Has the run judged, and writes the reports.
     pub(super) fn finish(self) -> Result<Finished> {
-        let Context { cancel, console, .. } = self.context;
-        let journal = self.journal.into_inner();
-        let suites = &journal.results().suites;
-        let reasons: Vec<_> = suites.iter().map(|suite| suite.reason.as_deref()).collect();
-        let (exit_code, status, reason) =
-            match (cancel.exit_code(), self.first_failure.into_inner()) {
-                (Some(code), _) => (code, Status::Cancelled, cancel.reason()),
-                (None, Some((fault, reason))) => (fault.exit_code(), fault.status(), reason),
-                (None, None) if suites.iter().all(|suite| suite.status == Status::Skipped) => {
-                    (0, Status::Skipped, reason_for_skipping_all(&reasons))
-                }
-                (None, None) => (0, Status::Passed, None),
-            };
-        let results = journal.finish(status, reason, console.start().elapsed().as_secs_f64());
-        Ok(Finished { exit_code, results: results.or_fail(Fault::Infrastructure)? })
+        let console = &self.context.console;
+        let mut problems = self.problems.into_inner();
+        problems.add_cancellation("", &self.context);
+        let mut results = self.journal.into_inner().close();
+        results.duration = console.start().elapsed().as_secs_f64();
+        let reasons: Vec<_> = results.suites.iter().map(|suite| suite.reason.as_deref()).collect();
+        results.reason = reason_for_skipping_all(&reasons);
+        Finished::new(results, problems, &self.out, console)
     }
 
     fn masked(&self, text: Option<&str>) -> Option<String> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use gpu_test_coverage::Format;
-use gpu_test_report::{Journal, MERGED_PARTS, Results, Status};
+use gpu_test_report::{MERGED_PARTS, Results, Status};
 
 use crate::base::values::CoverageReport;
 
@@ -45,21 +45,11 @@ pub(crate) fn read(folder: &Path) -> Result<Results> {
         .as_ref()
         .map_or_else(|_| super::format_version(&text), |results| Some(results.version));
     if let Some(version) =
-        version.filter(|&version| version != Results::new(Status::Passed).version)
+        version.filter(|&version| version != Results::new(Status::default()).version)
     {
         bail!("{RESULTS} has version {version}, which this release of gpu-test cannot read");
     }
     results.with_context(|| format!("{RESULTS} is damaged"))
-}
-
-/// The results of a run that was killed, from the journal that it left.
-pub(crate) fn of_killed_run(journal: &Journal) -> Results {
-    let mut results = journal.results().clone();
-    results.duration =
-        results.steps.iter().map(|step| step.start + step.duration).fold(0.0, f64::max);
-    results.status = Status::Cancelled;
-    results.reason = Some("gpu-test was killed".into());
-    results
 }
 
 /// Whether `merge` wrote the `results` in `folder`. The copies of the parts alone do not tell,

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use gpu_test_process::{Process, Signal};
-use gpu_test_report::Journal;
+use gpu_test_report::{Journal, write_all};
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Fault, OrFail, Result};
 use crate::console::Console;
-use crate::host;
-use crate::pipeline::{self, Finished};
 use crate::store::results_dir;
+use crate::{host, pipeline};
 
 /// How long a cancelled run gets to write its own reports.
 const GRACE: Duration = Duration::from_secs(7);
@@ -59,14 +58,15 @@ async fn finish_run(console: &Console) -> anyhow::Result<()> {
     }
 
     let results = match Journal::recover(&out)? {
-        Some(journal) => {
-            let killed = results_dir::of_killed_run(&journal);
-            journal.finish(killed.status, killed.reason, killed.duration)?
+        Some(results) => {
+            write_all(&results, &out)?;
+            Journal::remove(&out)?;
+            results
         }
         // The run finished its reports, but wrote its summary to a step that was already over.
         None if was_running => results_dir::read(&out)?,
         None => return Ok(()),
     };
-    pipeline::announce(Ok(Finished { exit_code: 0, results }), &out, console);
-    Ok(())
+    console.summary(&results, Some(&out));
+    Ok(pipeline::tell_host(&results, &out)?)
 }

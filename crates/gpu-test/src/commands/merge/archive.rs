@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use gpu_test_report::MERGED_PARTS;
+use gpu_test_report::{MERGED_PARTS, Results, Status, remove_reports, write_atomically};
 
 use super::folders::{ORIGINAL, PLAN_PREFIX, Part};
 use crate::base::values::CoverageReport;
@@ -18,6 +18,20 @@ use crate::store::results_dir::{
 const COPIED: [&str; 6] =
     [RESULTS, JOURNAL, LOGS, COVERAGE_DATA, COVERAGE_MANIFEST, COVERAGE_FRAGMENTS];
 const MAX_NAME_LENGTH: usize = 80;
+
+/// Removes the reports in `out`, so that none says `passed` if this merge does not finish. What a later
+/// merge needs to find its `parts` there stays.
+pub(super) fn remove_earlier_reports(parts: &[Part], out: &Path) -> Result<()> {
+    let is_part = parts.iter().any(|part| part.is_original && !part.folder.ends_with(ORIGINAL));
+    remove_reports(out, if is_part { Some(RESULTS) } else { None })?;
+    if !is_part && out.join(MERGED_PARTS).is_dir() {
+        let mut results = Results::new(Status::Cancelled);
+        results.reason = Some("the merge did not finish".into());
+        write_atomically(&out.join(RESULTS), |file| Ok(serde_json::to_writer(file, &results)?))
+            .with_context(|| format!("cannot write results to {}", out.display()))?;
+    }
+    Ok(())
+}
 
 /// Copies the parts and the plans to `out`, and points each part's `folder` at its copy. Nothing in
 /// `out` is replaced until all of them are copied.

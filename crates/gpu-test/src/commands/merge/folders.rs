@@ -148,6 +148,5 @@ fn read(folder: &Path) -> Option<Result<Results>> {
     if folder.join(RESULTS).symlink_metadata().is_ok() {
         return Some(results_dir::read(folder));
     }
-    let journal = Journal::recover(folder).transpose()?;
-    Some(journal.map(|journal| results_dir::of_killed_run(&journal)).map_err(Into::into))
+    Journal::recover(folder).map_err(Into::into).transpose()
 }

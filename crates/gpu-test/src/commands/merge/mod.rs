@@ -42,12 +42,13 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let expects_nothing = plan.as_ref().is_some_and(|plan| !plan.run);
 
     let mut inputs = Inputs::new(&args.out);
+    for folder in &args.folders {
+        inputs.add_given(folder, expects_nothing);
+    }
+    archive::remove_earlier_reports(&inputs.parts, &args.out).or_fail(Fault::Infrastructure)?;
     let downloads = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
     if args.is_action && args.folders.is_empty() && !expects_nothing {
         verdict.run(artifacts::download(downloads.path(), &mut inputs, console)).await;
-    }
-    for folder in &args.folders {
-        inputs.add_given(folder, expects_nothing);
     }
     let Inputs { mut parts, plans, problems: mut mismatches, .. } = inputs;
     let plans = plan.map_or(plans, |plan| vec![plan]);
@@ -82,8 +83,7 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
         verdict.run(history.record(&results, console).map(Ok)).await;
     }
 
-    let finished = verdict.finish(results);
-    gpu_test_report::write_all(&finished.results, &args.out).or_fail(Fault::Infrastructure)?;
+    let finished = verdict.finish(results, &args.out)?;
     finished.upload(settings.and_then(|settings| settings.uploads), None, &args.out, context).await
 }
 

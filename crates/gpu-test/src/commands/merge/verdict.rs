@@ -1,11 +1,13 @@
 //! Collects all that goes wrong in a merge. The first failure decides the exit code.
 
+use std::path::Path;
+
 use gpu_test_report::{Results, Source, Status};
 
 use super::expected;
 use crate::base::error::{Failure, Fault, Result};
 use crate::context::Context;
-use crate::pipeline::Finished;
+use crate::pipeline::{Finished, Problems};
 use crate::store::Plan;
 
 const MISMATCH_HINT: &str = "give `merge` all the parts of one run and no others; run a lost job \
@@ -15,18 +17,18 @@ const NO_SUITES_HINT: &str = "it ended before it knew its suites, so no re-run c
 
 pub(super) struct Verdict<'a> {
     context: &'a Context,
-    failures: Vec<Failure>,
+    problems: Problems,
     is_whole: bool,
 }
 
 impl<'a> Verdict<'a> {
     pub(super) fn new(context: &'a Context) -> Self {
-        Self { context, failures: Vec::new(), is_whole: false }
+        Self { context, problems: Problems::default(), is_whole: false }
     }
 
     /// Returns the value of `outcome`, or else records its failure and returns `None`.
     pub(super) fn check<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        outcome.map_err(|failure| self.fail(failure)).ok()
+        outcome.map_err(|failure| self.fail(&failure)).ok()
     }
 
     /// Runs `work` until it ends or a signal comes, and records its failure.
@@ -35,10 +37,10 @@ impl<'a> Verdict<'a> {
     }
 
     /// After a signal, failures are only its consequences, and are not reported.
-    fn fail(&mut self, failure: Failure) {
+    fn fail(&mut self, failure: &Failure) {
         if !self.context.cancel.is_cancelled() {
-            self.context.console.error(&failure);
-            self.failures.push(failure);
+            self.context.console.error(failure);
+            self.problems.add(failure, &self.context.console);
         }
     }
 
@@ -76,40 +78,36 @@ impl<'a> Verdict<'a> {
         }
 
         let ran_to_the_end = |status| !matches!(status, Status::Cancelled | Status::Error);
-        self.is_whole = self.failures.is_empty()
+        self.is_whole = self.problems.is_empty()
             && mismatches.is_empty()
             && results.parts.iter().all(|part| ran_to_the_end(part.status));
         // One hint serves all mismatches, so it follows the last.
         let last_mismatch = mismatches.pop();
         for reason in mismatches {
-            self.fail(Failure::new(Fault::Project, reason));
+            self.fail(&Failure::new(Fault::Project, reason));
         }
         if let Some(reason) = last_mismatch {
-            self.fail(Failure::new(Fault::Project, reason).with_hint(MISMATCH_HINT));
+            self.fail(&Failure::new(Fault::Project, reason).with_hint(MISMATCH_HINT));
         }
         for reason in failures {
             let had_no_suites = without_suites.iter().any(|name| reason.starts_with(name));
             let failure = Failure::new(Fault::Project, reason);
-            self.fail(if had_no_suites { failure.with_hint(NO_SUITES_HINT) } else { failure });
+            if had_no_suites {
+                self.fail(&failure.with_hint(NO_SUITES_HINT));
+            } else if results.errors.contains(&failure.reason) {
+                self.fail(&failure);
+            } else {
+                console.error(&failure);
+                self.problems.add_shown(failure.fault, Some(&failure.reason), console);
+            }
         }
         (results, used)
     }
 
-    /// Gives `results` their status and their reason.
-    pub(super) fn finish(self, mut results: Results) -> Finished {
-        let Context { cancel, console, .. } = self.context;
-        if let Some(exit_code) = cancel.exit_code() {
-            results.status = Status::Cancelled;
-            results.reason = cancel.reason();
-            return Finished { exit_code, results };
-        }
-        let Some(&Failure { fault, .. }) = self.failures.first() else {
-            return Finished { exit_code: 0, results };
-        };
-        let reasons: Vec<_> = self.failures.into_iter().map(|failure| failure.reason).collect();
-        results.status = fault.status();
-        results.reason = Some(console.mask(&reasons.join("\n")).into_owned());
-        Finished { exit_code: fault.exit_code(), results }
+    /// Has `results` judged, and writes the reports to `out`.
+    pub(super) fn finish(mut self, results: Results, out: &Path) -> Result<Finished> {
+        self.problems.add_cancellation("", self.context);
+        Finished::new(results, self.problems, out, &self.context.console)
     }
 }
 
