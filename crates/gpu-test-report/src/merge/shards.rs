@@ -114,6 +114,7 @@ fn add_shard(whole: &mut Suite, mut shard: Suite) {
     if whole.gpus.is_empty() {
         whole.gpus = shard.gpus;
     }
+    whole.as_committed &= shard.as_committed;
     whole.duration += shard.duration;
     whole.warnings.append(&mut shard.warnings);
     whole.workers.append(&mut shard.workers);

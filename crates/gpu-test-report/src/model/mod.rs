@@ -113,6 +113,10 @@ pub struct Suite {
     /// How its tests were divided among the shards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<Split>,
+    /// Whether the suite ran as its commit defines it: in a clean tree, and with no argument that may
+    /// select tests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_committed: bool,
     /// How the suite ended.
     pub status: Status,
     /// The reason for the status, if the tests' outcomes do not explain it.
