@@ -49,9 +49,9 @@ impl Hardware {
     }
 
     /// Whether this GPU meets the requirement: it is healthy, new enough and has enough free
-    /// memory.
+    /// memory. A value that the GPU does not report is not enough.
     pub fn admits(&self, gpu: &Gpu) -> bool {
-        let has_room = gpu.free_memory.is_none_or(|free| Some(free) >= self.free_memory);
+        let has_room = gpu.free_memory >= self.free_memory;
         gpu.health == Health::Healthy && has_room && self.is_right_kind(gpu)
     }
 
@@ -126,13 +126,21 @@ impl Hardware {
     }
 
     fn too_old(&self, gpu: &Gpu) -> Option<String> {
+        if self.compute_capability.is_some() && gpu.compute_capability.is_none() {
+            return unreported(gpu, "compute capability");
+        }
         let has = gpu.compute_capability.filter(|&has| Some(has) < self.compute_capability)?;
         Some(format!("{gpu} has compute capability {has}"))
     }
 
     fn too_small(&self, gpu: &Gpu) -> Option<String> {
-        let has = gpu.total_memory.filter(|&has| Some(has) < self.free_memory)?;
-        Some(format!("{gpu} has {} GiB in all", gib(has)))
+        match gpu.total_memory.filter(|&has| Some(has) < self.free_memory) {
+            Some(has) => Some(format!("{gpu} has {} GiB in all", gib(has))),
+            None if self.free_memory.is_some() && gpu.free_memory.is_none() => {
+                unreported(gpu, "free memory")
+            }
+            None => None,
+        }
     }
 
     fn shortfall(
@@ -145,6 +153,15 @@ impl Hardware {
         let plural = if self.count() == 1 { "" } else { "s" };
         let summary = format!("needs {} GPU{plural}{what}, but {found}", self.count());
         Shortfall { obstacle, summary, details: details.into_iter().collect(), hint: None }
+    }
+}
+
+/// Returns `None` for a GPU that is busy or sick, which is the likely reason for the missing value.
+fn unreported(gpu: &Gpu, what: &str) -> Option<String> {
+    if gpu.health == Health::Healthy {
+        Some(format!("{gpu} does not report its {what}"))
+    } else {
+        None
     }
 }
 

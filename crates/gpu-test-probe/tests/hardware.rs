@@ -82,6 +82,26 @@ fn one_gpu_has_to_meet_every_part() {
 }
 
 #[test]
+fn a_value_that_is_not_reported_meets_no_requirement() {
+    let silent = machine(&[json!({"compute_capability": null, "free_memory": null})]);
+    for (needs, what) in [
+        (needs(None, None, Some("8")), "compute capability"),
+        (needs(None, Some(1), None), "free memory"),
+    ] {
+        assert!(!needs.admits(&silent.gpus[0]));
+        assert_eq!(obstacles(&needs, &silent), [Obstacle::Unmet]);
+        assert_eq!(
+            sentences(&needs, &silent)[1],
+            format!("GPU 0 (H100) does not report its {what}")
+        );
+    }
+    assert_eq!(obstacles(&needs(Some(1), None, None), &silent), []);
+
+    let full = json!({"free_memory": null, "health": {"state": "busy", "reason": "it is full"}});
+    assert_eq!(obstacles(&needs(None, Some(1), None), &machine(&[full])), [Obstacle::Busy]);
+}
+
+#[test]
 fn memory_that_another_job_holds_is_worth_waiting_for() {
     let machine = machine(&[idle(), held()]);
     let needs = needs(Some(2), Some(40), None);
