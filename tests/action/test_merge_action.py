@@ -80,6 +80,19 @@ def test_a_lost_or_failed_shard_fails_the_merge_until_it_is_run_again(project, j
     job("merge", 4, command="merge").assert_passed(4)
 
 
+def test_only_the_latest_attempt_of_a_job_has_to_be_readable(service, job):
+    def damage(attempt):
+        [blob] = [blob for name, blob in service.artifacts.items() if f"attempt{attempt}" in name]
+        blob.content = b"damaged"
+
+    for attempt in (1, 2, 3):
+        job("test", attempt, shard="1/1")
+    damage(1)
+    job("merge", 3, command="merge").assert_passed(4)
+    damage(3)
+    assert_red(job("merge", 3, command="merge"), "cannot download artifact", code=3)
+
+
 def test_unsharded_jobs_are_merged_from_their_own_artifacts(project, job):
     project.write({"gpu-test.yml": "upload: {artifact: {}}"})
     for version in ("3.11", "3.12"):

@@ -74,7 +74,11 @@ async fn download(listed: Value, archive: Vec<u8>, folder: &Path) -> Fallible<Re
 #[tokio::test]
 async fn a_job_that_was_run_again_is_represented_by_its_newest_artifact() -> Fallible {
     let in_camel_case = json!({"name": "qa", "databaseId": 3, "workflowRunBackendId": "run", "workflowJobRunBackendId": "qa"});
-    let all = json!([listed("unit", "old", "9"), in_camel_case, listed("unit", "newest", "10")]);
+    let mut old = listed("unit", "old", "10");
+    old["created_at"] = "2026-01-01T10:00:00Z".into();
+    let mut newest = listed("unit", "newest", "9");
+    newest["createdAt"] = "2026-01-01T10:00:00.5Z".into();
+    let all = json!([old, in_camel_case, newest]);
     let service = service(all, zip_of(&["logs/unit.log", ".coverage"])?)?;
     let folder = tempfile::tempdir()?;
 
@@ -84,6 +88,7 @@ async fn a_job_that_was_run_again_is_represented_by_its_newest_artifact() -> Fal
     assert_eq!(artifacts.iter().map(Artifact::name).collect::<Vec<_>>(), ["qa", "unit"]);
     assert_eq!(fs::read(folder.path().join("new/unit/logs/unit.log"))?, b"content");
     assert!(folder.path().join("new/unit/.coverage").is_file());
+    assert_eq!(service.list_all().await?.len(), 3);
     Ok(())
 }
 

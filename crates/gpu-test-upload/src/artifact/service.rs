@@ -40,6 +40,8 @@ pub struct Artifact {
     job: JobIds,
     #[serde(default, alias = "databaseId", deserialize_with = "number")]
     database_id: u64,
+    #[serde(default, alias = "createdAt", deserialize_with = "time")]
+    created_at: Option<SystemTime>,
     digest: Option<String>,
 }
 
@@ -47,6 +49,11 @@ impl Artifact {
     /// The artifact's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// When the artifact was stored, if the service says.
+    pub fn created(&self) -> Option<SystemTime> {
+        self.created_at
     }
 }
 
@@ -102,9 +109,17 @@ impl Artifacts {
     /// Lists the run's artifacts, sorted by name. If a job was run again and a name occurs twice,
     /// only the newest is listed.
     pub async fn list(&self) -> Result<Vec<Artifact>, Error> {
-        let mut all = self.call("ListArtifacts", &self.job, json!({})).await?.artifacts;
-        all.sort_by(|a, b| a.name.cmp(&b.name).then(b.database_id.cmp(&a.database_id)));
+        let mut all = self.list_all().await?;
         all.dedup_by(|later, earlier| later.name == earlier.name);
+        Ok(all)
+    }
+
+    /// As [`Self::list`], with every artifact of a name, from the newest.
+    pub async fn list_all(&self) -> Result<Vec<Artifact>, Error> {
+        let mut all = self.call("ListArtifacts", &self.job, json!({})).await?.artifacts;
+        // GitHub's ids do not grow with time, so they only break ties.
+        let age = |artifact: &Artifact| (artifact.created_at, artifact.database_id);
+        all.sort_by(|a, b| a.name.cmp(&b.name).then(age(b).cmp(&age(a))));
         Ok(all)
     }
 
@@ -174,6 +189,12 @@ impl JobIds {
             scopes.find_map(|scope| scope.strip_prefix("Actions.Results:")?.split_once(':'))?;
         Some(Self { workflow_run_backend_id: run.into(), workflow_job_run_backend_id: job.into() })
     }
+}
+
+/// A time that cannot be read is unknown, and no reason to refuse the whole list.
+fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
+    let value = Value::deserialize(from)?;
+    Ok(value.as_str().and_then(|text| humantime::parse_rfc3339(text).ok()))
 }
 
 /// Protobuf's JSON allows a 64-bit number to be a string.
