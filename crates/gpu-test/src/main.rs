@@ -26,5 +26,9 @@ fn main() -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run() -> ExitCode {
-    commands::dispatch(cli::Cli::parse().command).await.into()
+    match cli::Cli::try_parse() {
+        Ok(cli) => commands::dispatch(cli.command).await.into(),
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        Err(help) => commands::print_help(&help).into(),
+    }
 }

@@ -21,7 +21,7 @@ use std::rc::Rc;
 
 use gpu_test_report::Status;
 
-use crate::base::error::Result;
+use crate::base::error::{Fault, OrFail, Result};
 use crate::cli::{ActionStep, Command};
 use crate::console::Console;
 use crate::context::Context;
@@ -62,26 +62,46 @@ async fn without_reports<A>(main: impl AsyncFnOnce(A, &Context) -> Result<()>, a
         Err(failure) => (Err(failure), None),
     };
     console.end_step();
-    let Err(failure) = outcome else { return 0 };
-    console.error(&failure);
-    signal_code.unwrap_or(failure.fault.exit_code())
+    match conclude(outcome, &console) {
+        0 => 0,
+        code => signal_code.unwrap_or(code),
+    }
 }
 
-/// On GitHub, sets the output `status` of a subcommand that has no results to take it from.
-fn set_status_output(exit_code: u8) {
+/// Prints the error of a subcommand, if it failed or its data was not written. Returns the exit code.
+fn conclude(outcome: Result<()>, console: &Console) -> u8 {
+    let Err(failure) = outcome.and_then(|()| console.check_data_written()) else { return 0 };
+    console.error(&failure);
+    failure.fault.exit_code()
+}
+
+/// On GitHub, sets the output `status` of a subcommand that has no results to take it from. Returns
+/// the exit code, which says so if a success could not be reported.
+fn set_status_output(exit_code: u8) -> u8 {
     let status = match exit_code {
         0 => Status::Passed,
         128.. => Status::Cancelled,
         _ => Status::Error,
     };
-    if let Some(step) = host::step() {
-        // If this fails, the exit code still says the same.
-        let _ = step.set_output("status", &status.to_string());
+    let written =
+        host::step().map_or(Ok(()), |step| step.set_output("status", &status.to_string()));
+    if exit_code != 0 {
+        return exit_code;
     }
+    let written = written.or_fail_with(Fault::Infrastructure, "cannot set the output `status`");
+    conclude(written, &Console::for_data())
 }
 
-/// For a subcommand that only prints, and so cannot fail.
+/// For a subcommand that only prints. Returns the exit code.
 fn print(text: &str) -> u8 {
-    Console::for_data().data(text.trim_end());
-    0
+    let console = Console::for_data();
+    console.data(text.trim_end());
+    conclude(Ok(()), &console)
+}
+
+/// Answers `--help` or `--version`. Returns the exit code.
+pub(crate) fn print_help(help: &clap::Error) -> u8 {
+    let console = Console::for_data();
+    console.help(help);
+    conclude(Ok(()), &console)
 }

@@ -23,7 +23,7 @@ use self::screen::{Level, Screen};
 pub(crate) use self::suite::SuiteDisplay;
 pub(crate) use self::wording::log_entry;
 use self::wording::{BOLD, MAX_ANNOTATION_BYTES, MAX_ID_LENGTH, PLAIN, RED, YELLOW};
-use crate::base::error::Failure;
+use crate::base::error::{Failure, Fault, OrFail, Result};
 
 /// Every method takes `&self`, so that stages and suites which run at once can share one console.
 /// What belongs to one suite is kept in its [`SuiteDisplay`].
@@ -127,6 +127,17 @@ impl Console {
     pub(crate) fn json(&self, value: &impl Serialize) {
         let json = serde_json::to_string(value).expect("our own types have string keys");
         self.screen.data(&self.mask(&json).replace('#', r"\u0023"));
+    }
+
+    /// Prints the help or the version, which clap hands over as an error.
+    pub(crate) fn help(&self, help: &clap::Error) {
+        self.screen.note_data_written(help.print());
+    }
+
+    /// Fails if data could not be written, so that no script takes a part of it for the whole.
+    pub(crate) fn check_data_written(&self) -> Result<()> {
+        let written = self.screen.data_error.take().map_or(Ok(()), Err);
+        written.or_fail_with(Fault::Infrastructure, "cannot write to stdout")
     }
 
     pub(crate) fn warning(&self, text: &str) {

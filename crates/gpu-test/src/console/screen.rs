@@ -61,6 +61,8 @@ pub(super) struct Screen {
     in_group: Cell<bool>,
     /// How many annotations have been given, by [`Level`].
     annotations: [Cell<usize>; 2],
+    /// The first error in writing data.
+    pub(super) data_error: RefCell<Option<io::Error>>,
 }
 
 impl Screen {
@@ -73,6 +75,7 @@ impl Screen {
             step_title: RefCell::default(),
             in_group: Cell::new(false),
             annotations: Default::default(),
+            data_error: RefCell::default(),
         };
         screen.add_secrets_in(std::env::vars_os());
         screen
@@ -126,7 +129,17 @@ impl Screen {
     pub(super) fn data(&self, text: &str) {
         let text = self.mask(text);
         let in_ci = matches!(self.reader, Reader::GitHub | Reader::OtherCi);
-        self.write(&mut io::stdout(), &if in_ci { defuse(&text).into() } else { text });
+        let text = if in_ci { defuse(&text).into() } else { text };
+        self.note_data_written(self.try_write(&mut io::stdout(), &text));
+    }
+
+    /// A reader that closes its pipe, as `head` does, has had all that it wants. That is no error.
+    pub(super) fn note_data_written(&self, outcome: io::Result<()>) {
+        if let Err(error) = outcome.and_then(|()| io::stdout().flush())
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            self.data_error.borrow_mut().get_or_insert(error);
+        }
     }
 
     /// Ends any open group of GitHub's log, and opens the group of a new step.
@@ -177,7 +190,11 @@ impl Screen {
 
     fn write(&self, stream: &mut impl Write, line: &str) {
         // Errors are ignored: a closed pipe must not keep the reports from being written.
-        let mut write = || drop(stream.write_all(format!("{line}\n").as_bytes()));
+        let _ = self.try_write(stream, line);
+    }
+
+    fn try_write(&self, stream: &mut impl Write, line: &str) -> io::Result<()> {
+        let mut write = || stream.write_all(format!("{line}\n").as_bytes());
         if self.reader == Reader::Person { self.bars.suspend(write) } else { write() }
     }
 

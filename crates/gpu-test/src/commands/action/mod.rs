@@ -21,8 +21,7 @@ pub(super) async fn main() -> u8 {
         Ok(Command::Plan(args)) => plan::main(Ok(*args)).await,
         Ok(Command::Checkout(args)) => {
             let code = without_reports(checkout::main, args).await;
-            super::set_status_output(code);
-            code
+            super::set_status_output(code)
         }
         Ok(_) => unreachable!("the input `command` allows no other subcommand"),
         // Inputs that cannot be read still get outputs, and in a run a report.
