@@ -40,6 +40,33 @@ def configure(project, config):
     )
 
 
+@pytest.mark.parametrize(
+    ("config", "code", "status"),
+    [
+        ("gpus-per-worker: 1", 2, "error"),
+        ("gpus-per-worker: 0.5\nrequire: {unmet: skip}", 2, "error"),
+        ("gpus-per-worker: 1\nsuites: {a: {script: test_it.py}}", 2, "error"),
+        ("suites: {a: {run: 'true', gpus-per-worker: 1}}", 2, "error"),
+        ("gpus-per-worker: 1\nsuites: {a: {run: 'true'}}", 0, "passed"),
+        ("gpus-per-worker: 1\nrequire: {gpus: 0}", 0, "passed"),
+        ("gpus-per-worker: 1\nrequire: {gpus: 1, unmet: skip}", 0, "skipped"),
+    ],
+)
+def test_in_ci_a_suite_that_leases_gpus_must_find_one(project, gpus, config, code, status):
+    configure(project, config)
+    run = project.run(env={"CI": "true"})
+    assert (run.code, run.results["status"]) == (code, status)
+    assert (project.root / "built").exists() == (status == "passed")
+    assert ("`require: {gpus: 0}`" in run.console) == (code == 2)
+
+
+def test_a_lease_that_set_up_decides_on_is_checked_after_it(project, gpus):
+    configure(project, 'gpus-per-worker: $SHARE\nsetup: echo SHARE=1 >> "$GITHUB_ENV"')
+    assert project.run(env={"CI": "true"}).code == 2
+    gpus.plug(1)
+    project.run(env={"CI": "true"}).assert_passed(1)
+
+
 def was_built(project):
     return (project.root / "built").exists()
 

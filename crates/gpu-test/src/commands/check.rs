@@ -16,7 +16,7 @@ pub(super) async fn main(args: CheckArgs, Context { console, .. }: &Context) -> 
     if args.environment.python.is_some() {
         spec.interpreter(&env)?;
     }
-    let mut required = Requirement::resolve(&args.require, spec, &env)?;
+    let mut required = Requirement::resolve(&args.require, None, spec, &env)?;
     // There is no suite to skip here, and the caller goes by the exit code.
     required.skips_if_unmet = false;
 

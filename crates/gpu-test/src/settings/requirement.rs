@@ -3,19 +3,24 @@
 use std::time::Duration;
 
 use gpu_test_probe::{Hardware, packages};
+use gpu_test_runner::Share;
 use indexmap::IndexMap;
 use indicatif::BinaryBytes;
 
 use super::env::{EnvSpec, ResolvedEnv};
+use super::work::SuiteKind;
 use crate::base::error::Result;
 use crate::base::values::{self, FailOrSkip};
 use crate::base::{requirement_values as parsers, words};
 use crate::cli::RequireFlags;
 use crate::config::{Require, Resolver, Value};
+use crate::host;
 
 #[derive(Clone)]
 pub(crate) struct Requirement {
     pub(crate) hardware: Hardware,
+    /// Whether the suite must find a GPU because it leases them in CI, and `hardware` leaves that open.
+    pub(crate) needs_gpu_to_lease: bool,
     /// How long to wait for GPUs that another job is using.
     pub(crate) wait: Duration,
     pub(crate) commands: Vec<String>,
@@ -27,8 +32,13 @@ pub(crate) struct Requirement {
 }
 
 impl Requirement {
-    /// A flag replaces a single value of the file, and adds to a list.
-    pub(crate) fn resolve(flags: &RequireFlags, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Self> {
+    /// A flag replaces a single value of the file, and adds to a list. `lease` is `--gpus-per-worker`.
+    pub(crate) fn resolve(
+        flags: &RequireFlags,
+        lease: Option<Share>,
+        spec: &EnvSpec,
+        env: &ResolvedEnv,
+    ) -> Result<Self> {
         let file = spec.resolver(env);
         let maps: Vec<_> = spec.scope.levels().filter_map(|level| level.require).collect();
         let value = |key: fn(&Require) -> &Option<Value>| {
@@ -45,6 +55,12 @@ impl Requirement {
         hardware.free_memory = flags.free_memory.or(free_memory);
         let capability = file.parse(value(|keys| &keys.compute_capability), values::from_str)?;
         hardware.compute_capability = flags.compute_capability.or(capability);
+
+        // `require.gpus` decides even while its value still waits for a variable from set-up.
+        let names_gpus =
+            flags.gpus.is_some() || value(|keys| &keys.gpus).is_some() || hardware.count() > 0;
+        let needs_gpu_to_lease =
+            host::job().is_some() && !names_gpus && asks_for_leases(lease, spec, file)?;
 
         let mut flag_versions = flags.version_of.clone();
         flag_versions.extend(flags.versions.torch_ver.clone().map(|torch| ("torch".into(), torch)));
@@ -71,6 +87,7 @@ impl Requirement {
         let unmet = file.strict().parse(value(|keys| &keys.unmet), values::choice)?;
         Ok(Self {
             hardware,
+            needs_gpu_to_lease,
             wait: flags.wait.or(wait).unwrap_or_default(),
             commands: [commands, flags.commands.clone()].concat(),
             packages,
@@ -89,6 +106,9 @@ impl Requirement {
             let capability = hardware.compute_capability.map(String::from);
             items.extend(capability.map(|capability| format!("compute capability {capability}")));
         }
+        if self.needs_gpu_to_lease {
+            items.push("a GPU to lease".into());
+        }
         items.extend(self.commands.iter().map(|name| format!("the command {name}")));
         items.extend(packages.versions.iter().map(|(name, wanted)| format!("{name} {wanted}")));
         items.extend(packages.imports.iter().map(|module| format!("the module {module}")));
@@ -96,6 +116,20 @@ impl Requirement {
         items.extend(packages.presets.iter().map(|preset| format!("a whole {preset:?}")));
         items
     }
+}
+
+/// A suite that is one command hands out GPUs itself. A lease that is set for all suites, by the flag
+/// or at a higher level, is not meant for it.
+fn asks_for_leases(flag: Option<Share>, spec: &EnvSpec, file: Resolver<'_>) -> Result<bool> {
+    let scope = &spec.scope;
+    let key = if SuiteKind::of(scope).is_ok_and(|kind| kind == SuiteKind::Command) {
+        scope.suite_levels().rev().find_map(|level| level.gpus_per_worker)
+    } else if flag.is_some() {
+        return Ok(true);
+    } else {
+        scope.get(|keys| keys.gpus_per_worker)
+    };
+    Ok(file.parse(key, values::share)?.is_some())
 }
 
 /// Merges the `versions` of all levels. An empty version requires nothing, which is how a suite opts

@@ -82,6 +82,11 @@ impl SuiteSpec {
         runner_options(&self.args, &self.env, env).map(drop)
     }
 
+    /// The labels of the job and of the device, from `--job` and `--device`.
+    pub(crate) fn job_and_device(&self) -> (Option<&str>, Option<&str>) {
+        (self.args.job.as_deref(), self.args.device.as_deref())
+    }
+
     /// The requirement alone. It is checked while the rest may not resolve yet, and a suite that it
     /// skips need not have its files.
     pub(crate) fn requirement(&self, env: &ResolvedEnv) -> Result<Requirement> {
@@ -151,7 +156,7 @@ pub(super) fn result_entry(args: &RunArgs, scope: &Scope) -> Suite {
 
 fn requirement(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Requirement> {
     let flags = RequireFlags { versions: args.versions.clone(), ..RequireFlags::default() };
-    Requirement::resolve(&flags, spec, env)
+    Requirement::resolve(&flags, args.gpus_per_worker, spec, env)
 }
 
 fn set_interpreter(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) -> Result<()> {

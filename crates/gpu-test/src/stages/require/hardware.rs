@@ -34,7 +34,8 @@ pub(crate) async fn check_hardware(
         let mut fails_anyway = false;
         for check in &mut *checks {
             let mut shortfalls = check.required.hardware.shortfalls(&check.gpus.machine);
-            if phase == CheckPhase::BeforeSteps && check.gpus.awaits_torch {
+            let is_too_early = phase == CheckPhase::BeforeSteps && check.gpus.awaits_torch;
+            if is_too_early {
                 shortfalls.clear();
             }
             let mut machine = check.gpus.machine.clone();
@@ -44,6 +45,9 @@ pub(crate) async fn check_hardware(
             check_health(&machine, check.required.hardware.count() > 0)?;
             let wait = check.required.wait;
             check.unmet = shortfalls.iter().map(|shortfall| problem(shortfall, wait)).collect();
+            if check.required.needs_gpu_to_lease && machine.gpus.is_empty() && !is_too_early {
+                check.unmet.push(nothing_to_lease(&machine));
+            }
             let time_left = wait.saturating_sub(start.elapsed());
             match shortfalls.first() {
                 Some(first) if first.obstacle == Obstacle::Busy && !time_left.is_zero() => {
@@ -98,6 +102,18 @@ fn problem(shortfall: &Shortfall, wait: Duration) -> Problem {
         _ => "`gpu-test probe` shows the GPUs; `require.unmet: skip` skips a suite that lacks them",
     };
     Problem { text: describe(shortfall), hint: Some(hint), allows_skip: true }
+}
+
+/// `unmet: skip` does not cover this, since it may have been set for the sake of something else.
+fn nothing_to_lease(machine: &Machine) -> Problem {
+    let summary = "sets `gpus-per-worker`, but no GPU is visible".to_owned();
+    Problem {
+        text: [&[summary], &machine.notes[..]].concat().join("\n"),
+        hint: Some(
+            "`gpu-test probe` shows the GPUs; `require: {gpus: 0}` runs the suite without one",
+        ),
+        allows_skip: false,
+    }
 }
 
 fn describe(shortfall: &Shortfall) -> String {
