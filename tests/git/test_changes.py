@@ -143,6 +143,19 @@ def test_a_submodule_bump_counts_even_if_git_is_told_to_ignore_it(repo):
         assert statuses(repo.changes("--base", "HEAD~", *head)) == {"lib/s": ("modified", None)}
 
 
+def test_a_submodule_that_is_added_moved_or_removed_changes_every_path_below_it(repo):
+    for commit in [repo.first, MISSING, None]:
+        change = ["--add", "--cacheinfo", f"160000,{commit},lib/s"]
+        repo.git("update-index", *(change if commit else ["--force-remove", "lib/s"]))
+        tree = repo.git("write-tree")
+        repo.git("update-ref", "HEAD", repo.git("commit-tree", tree, "-p", "HEAD", "-m", "bump"))
+    repo.clone()
+    for head in ["HEAD~2", "HEAD~1", "HEAD"]:
+        sides = ["--base", f"{head}~", "--head", head]
+        assert repo.changes(*sides, "--filter", "lib/**/*.h").paths == ["lib/s"]
+        assert repo.changes(*sides, "--filter", "**", "--filter", "!lib/s/**").paths == []
+
+
 def test_odd_names_arrive_whole_and_one_to_a_line(repo):
     names = ['"q".py', "-dash.py", "::error::x.py", "a b.py", "new\nline.py", "日本.py"]
     repo.commit(*names, os.fsdecode(b"\xff.py"))
@@ -151,7 +164,7 @@ def test_odd_names_arrive_whole_and_one_to_a_line(repo):
     assert repo.changes(*args).paths == [*names, "\ufffd.py"]
     lines = repo.plain(*args).stdout.splitlines()
     assert lines == [r'"\"q\".py"', *names[1:4], r'"new\nline.py"', names[5], "\ufffd.py"]
-    repo.on_github("push", repo.git("rev-parse", "HEAD"), before=repo.first)
+    repo.on_github("push", repo.git("rev-parse", "HEAD"), "refs/heads/main", before=repo.first)
     assert "\n::" not in repo.plain().stdout
     assert repo.changes().paths[:-1] == names
 

@@ -94,7 +94,7 @@ def test_a_pull_requests_list_is_believed_only_if_it_is_whole(repo, github, coun
 
 
 def test_a_push_is_compared_unless_forced_or_cut_off(repo, github):
-    repo.on_github("push", HEAD, before=BASE)
+    repo.on_github("push", HEAD, "refs/heads/main", before=BASE)
     github.change(299)
     assert len(repo.changes().paths) == 299
     assert f"/compare/{BASE}...{HEAD}" in github.requests[0].path
@@ -103,6 +103,26 @@ def test_a_push_is_compared_unless_forced_or_cut_off(repo, github):
     github.change(1)
     github.status = "diverged"
     assert "no ancestor" in repo.changes().reason
+
+
+def test_a_submodule_is_told_from_a_file(repo, github):
+    github.files = [
+        {"filename": "ext/added.cpp", "status": "added", "patch": "@@\n+Subproject commit b"},
+        {"filename": "ext/logo.png", "status": "added", "blob_url": "https://example.invalid"},
+        {"filename": "ext/LICENSE", "status": "modified", "patch": "@@\n-a\n+b"},
+        {"filename": "ext/no-patch.cpp", "status": "removed", "blob_url": None},
+    ]
+    assert repo.changes("--filter", "ext/**/*.h").paths == ["ext/added.cpp", "ext/no-patch.cpp"]
+
+
+def test_a_branch_and_a_merge_group_are_compared_with_what_they_merge_into(repo, github):
+    repo.on_github("push", HEAD, before=BASE)
+    assert repo.changes().paths == ["f0000"]
+    group = {"base_sha": BASE, "head_sha": HEAD, "base_ref": "refs/heads/release"}
+    repo.on_github("merge_group", HEAD, merge_group=group)
+    assert repo.changes().paths == ["f0000"]
+    asked = [urlsplit(request.path).path.partition("/compare/")[2] for request in github.requests]
+    assert asked == [f"main...{HEAD}", f"release...{HEAD}"]
 
 
 def test_a_new_branch_or_a_named_base_is_compared_by_name(repo, github):

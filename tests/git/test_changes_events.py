@@ -55,21 +55,27 @@ def test_pull_request_target_does_not_look_at_what_is_checked_out(repo, args):
     assert "last commit is not known" in repo.changes(*args).reason
 
 
-def test_a_push_is_compared_with_the_tip_before_it(repo):
+def test_a_push_to_the_default_branch_is_compared_with_the_tip_before_it(repo):
     repo.check_out(repo.feature)
     (repo.folder / "untracked.py").write_text("left by a step")
-    repo.on_github("push", repo.feature, before=repo.earlier)
+    repo.on_github("push", repo.feature, "refs/heads/main", before=repo.earlier)
     assert repo.changes().paths == ["src/late.py"]
     assert repo.changes("--filter", "docs/**").paths == []
     assert (repo.scratch / "output").read_text() == "changed=true\nchanged=false\n"
 
 
+def test_a_push_to_another_branch_lists_the_changes_of_its_earlier_pushes_too(repo):
+    repo.check_out(repo.feature)
+    repo.on_github("push", repo.feature, before=repo.earlier)
+    assert repo.changes().paths == OWN
+
+
 def test_a_forced_push_counts_what_it_took_away(repo):
     repo.check_out(repo.main)
     repo.git("branch", "--force", "feature", "main")
-    repo.on_github("push", repo.main, before=repo.feature, forced=True)
+    repo.on_github("push", repo.main, "refs/heads/main", before=repo.feature, forced=True)
     assert repo.changes().paths == [*OWN, "theirs.py"]
-    repo.on_github("push", repo.main, before=MISSING, forced=True)
+    repo.on_github("push", repo.main, "refs/heads/main", before=MISSING, forced=True)
     assert f"cannot find {MISSING[:10]}" in repo.changes().reason
 
 
@@ -104,8 +110,8 @@ def test_a_clone_with_no_server_goes_by_its_own_branches(repo):
 def test_a_pull_request_copied_to_a_branch_is_compared_with_a_named_base(repo):
     repo.check_out(repo.feature)
     repo.on_github("push", repo.feature, "refs/heads/pull-request/7", before=repo.earlier)
-    assert repo.changes("--base", "main").paths == OWN
-    assert repo.changes("--base", "").paths == ["src/late.py"]
+    assert repo.changes("--base", repo.earlier).paths == ["src/late.py"]
+    assert repo.changes("--base", "").paths == OWN
 
 
 def test_on_the_named_base_itself_the_push_decides(repo):
@@ -114,11 +120,43 @@ def test_on_the_named_base_itself_the_push_decides(repo):
     assert repo.changes("--base", "origin/main").paths == ["theirs.py"]
 
 
-def test_a_merge_group_names_both_its_ends(repo):
-    merge = repo.trial_merge()
-    repo.check_out(merge)
-    repo.on_github("merge_group", merge, merge_group={"base_sha": repo.main, "head_sha": merge})
-    assert repo.changes().paths == OWN
+def test_a_named_base_that_holds_the_commit_shows_nothing_about_it(repo):
+    repo.check_out(repo.main)
+    repo.env["CI"] = "true"
+    assert "already part of main" in repo.changes("--base", "main").reason
+
+
+@pytest.mark.parametrize("event", ["merge_group", "push"])
+def test_an_entry_of_a_merge_queue_includes_the_entries_ahead_of_it(repo, event):
+    repo.git("switch", "--create", "release/1", "feature")
+    repo.git("switch", "--detach")
+    ahead = repo.commit("ahead.py")
+    own = repo.commit("own.py")
+    reference = f"refs/heads/gh-readonly-queue/release/1/pr-2-{ahead}"
+    repo.git("update-ref", reference, own)
+    repo.check_out(own)
+    group = {"base_sha": ahead, "head_sha": own, "base_ref": "refs/heads/release/1"}
+    repo.on_github(event, own, reference, merge_group=group, before=ZEROS)
+    assert repo.changes().paths == ["ahead.py", "own.py"]
+
+
+def test_a_merge_train_includes_the_merge_requests_ahead(repo):
+    repo.git("switch", "--detach", "main")
+    ahead = repo.commit("ahead.py")
+    repo.git("merge", "--no-ff", "--message=merge", "feature")
+    repo.git("update-ref", "refs/merge-requests/7/train", "HEAD")
+    head = repo.git("rev-parse", "HEAD")
+    repo.check_out(head)
+    repo.env.update(
+        GITLAB_CI="true",
+        CI_COMMIT_SHA=head,
+        CI_MERGE_REQUEST_IID="7",
+        CI_MERGE_REQUEST_EVENT_TYPE="merge_train",
+        CI_MERGE_REQUEST_SOURCE_BRANCH_SHA=repo.feature,
+        CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main",
+        CI_MERGE_REQUEST_TARGET_BRANCH_SHA=ahead,
+    )
+    assert repo.changes().paths == ["ahead.py", *OWN]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +203,8 @@ JENKINS = "JENKINS_URL=x BUILD_ID=1 GIT_COMMIT={head} BRANCH_NAME=feature "
             "merge",
             OWN,
         ),
-        (GITLAB + "CI_COMMIT_BEFORE_SHA={earlier}", "feature", OWN[1:]),
+        (GITLAB + "CI_COMMIT_BEFORE_SHA={earlier}", "feature", OWN),
+        (GITLAB + "CI_COMMIT_BEFORE_SHA={earlier} CI_COMMIT_REF_NAME=main", "feature", OWN[1:]),
         (GITLAB + f"CI_COMMIT_BEFORE_SHA={ZEROS}", "feature", OWN),
         (GITLAB + "CI_PIPELINE_SOURCE=schedule", "feature", "`schedule`"),
         (GITLAB + "CI_COMMIT_TAG=v1", "feature", "a tag"),
@@ -236,6 +275,6 @@ def test_a_private_server_gets_the_token_and_a_second_chance(repo):
 def test_a_workspace_of_another_user_is_read(repo):
     repo.check_out(repo.feature)
     subprocess.run(["chown", "-R", "12345", repo.folder], check=True)
-    repo.on_github("push", repo.feature, before=repo.earlier)
+    repo.on_github("push", repo.feature, "refs/heads/main", before=repo.earlier)
     repo.env["GITHUB_WORKSPACE"] = str(repo.folder)
     assert repo.changes(cwd="src").paths == ["src/late.py"]

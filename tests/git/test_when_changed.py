@@ -119,6 +119,12 @@ def test_a_change_to_the_config_is_seen_from_a_subfolder(project):
     assert statuses(project.run("--base", "main")) == [SKIPPED]
 
 
+def test_a_link_to_a_folder_runs_the_suite_that_names_paths_below_it(project):
+    begin(project, "when-changed: kernels/*.cu\nsuites: {a: {run: 'true'}}")
+    (project.root / "kernels").symlink_to("ci")
+    assert statuses(project.run("--base", "main")) == [RAN]
+
+
 @pytest.mark.parametrize(("draft", "first"), [(True, SKIPPED), (False, RAN)])
 def test_a_draft_is_skipped_where_the_file_says_so(project, github, draft, first):
     begin(

@@ -164,7 +164,7 @@ def test_a_failed_upload_decides_only_if_required_and_first(
     assert status in "".join(project.lines("outputs")[:2])
     for summary in (run.out / "summary.md", project.root / "summary"):
         assert f"gpu-test {status}" in summary.read_text()
-        assert ("answered 400" in summary.read_text()) == (code == 3)
+        assert ("answered 400" in summary.read_text()) == required
 
 
 def test_uploads_run_at_the_same_time(project, recorder):
@@ -208,7 +208,7 @@ def test_a_signal_ends_a_stalled_upload_and_leaves_the_reports(project, recorder
     run = project.finish(process)
     assert (run.code, run.outcomes) == (128 + signal.SIGTERM, {"test_it": "passed"})
     assert run.results["reason"] == "cancelled by SIGTERM during the uploads"
-    assert len(list(run.junit.iter("testcase"))) == 1
+    assert len(list(run.junit.iter("error"))) == 1
 
 
 def test_each_secret_reaches_its_own_service_and_nothing_else(project, recorder):
@@ -295,9 +295,39 @@ def test_an_artifact_alone_has_the_files_settings_under_its_flags(project, servi
     assert all(blob.expires_at for blob in service.artifacts.values())
 
 
-def test_a_required_artifact_needs_a_file_but_not_a_service(project, service):
+def test_a_required_artifact_needs_a_file_and_in_ci_a_service(project, service):
     project.write({"gpu-test.yml": "upload: {artifact: {required: true, paths: '*.core'}}"})
     run = project.run()
     assert (run.code, run.results["status"]) == (3, "error")
     del project.env["ACTIONS_RUNTIME_TOKEN"]
+    run = project.run()
+    assert (run.code, run.results["status"]) == (2, "error")
+    assert "a required upload was not made" in run.results["reason"]
+    assert project.call("upload", "artifact").returncode == 2
+    del project.env["GITHUB_ACTIONS"]
     project.run().assert_passed(1)
+
+
+@pytest.mark.parametrize(
+    "service", [{"flagcicd": {}}, {"codecov": {"files": [], "test-results": False}}], ids=str
+)
+def test_a_required_upload_is_never_left_out_silently(project, recorder, service):
+    [(name, keys)] = service.items()
+    configure(project, recorder, **{name: {**keys, "required": "${REQUIRED:-true}"}})
+    del project.env["FLAGCICD_USER_ID"]
+    enter_pull_request(project, recorder, source="stranger/demo")
+    assert (project.run().code, recorder.requests) == (2, [])
+    assert project.call("upload", name).returncode == 2
+    project.run(env={"REQUIRED": "false"}).assert_passed(1)
+
+
+def test_a_merge_must_know_of_the_required_upload_that_was_left_to_it(project, recorder):
+    configure(project, recorder, codecov={"required": True})
+    project.write("def test_a(): pass\ndef test_b(): pass")
+    for shard in "12":
+        assert project.run("--shard", f"{shard}/2", "--out", f"parts/{shard}").code == 0
+    assert project.call("merge", "parts").returncode == 0
+    assert "coverage" in recorder.kinds
+    (project.root / "gpu-test.yml").unlink()
+    done = project.call("merge", "parts")
+    assert (done.returncode, "leave Codecov to `merge`" in done.stderr) == (2, True)

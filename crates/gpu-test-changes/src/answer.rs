@@ -38,6 +38,8 @@ pub struct File {
     pub path: String,
     /// What happened to the file.
     pub status: Status,
+    /// Whether this is a submodule, or was one before. Every path below it then counts as changed.
+    pub is_submodule: bool,
 }
 
 /// What happened to a file.

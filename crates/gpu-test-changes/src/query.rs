@@ -25,6 +25,9 @@ pub struct Query {
     pub github: Option<GitHub>,
 }
 
+/// How far [`Query::first_parents`] looks back. GitHub's API lists this many commits in one reply.
+const MAX_ANCESTORS: u32 = 100;
+
 enum Source<'a> {
     Git,
     GitHub(&'a GitHub),
@@ -57,6 +60,20 @@ impl Query {
         }
         reasons.dedup();
         Changes::Unknown(reasons.join("; "))
+    }
+
+    /// Lists the ids of the head, its first parent and so on, for about the last 100 commits. The
+    /// error says why they are not known.
+    #[doc(hidden)]
+    pub async fn first_parents(&self, mut note: impl FnMut(&str)) -> Result<Vec<String>, String> {
+        let by_git = git::first_parents(&self.git, &self.head, MAX_ANCESTORS, &mut note).await;
+        match (by_git, &self.github) {
+            (Err(Unknown(of_git)), Some(api)) => {
+                let by_api = github::first_parents(api, &self.head, MAX_ANCESTORS, &mut note).await;
+                by_api.map_err(|Unknown(of_api)| format!("{of_git}; {of_api}"))
+            }
+            (by_git, _) => by_git.map_err(|Unknown(reason)| reason),
+        }
     }
 
     /// Lists the numbers of the added and modified lines, by absolute path, in the files that match

@@ -8,6 +8,9 @@ use gpu_test_git::is_commit_id;
 pub enum Base {
     /// The merge base with a revision, which is looked up in the clone and then on the server.
     Revision(String),
+    /// As [`Self::Revision`], but if the head is already part of the revision, the changes are
+    /// unknown.
+    Target(String),
     /// Exactly this commit, even if it is not an ancestor of the head. Use it for a push's `before`.
     Exactly(String),
     /// The merge base with the default branch as the clone last saw it.
@@ -48,6 +51,21 @@ pub enum Head {
     CheckedOut(Option<String>),
     /// `HEAD` with all uncommitted work, and the untracked files that are not ignored.
     WorkingTree,
+}
+
+impl Head {
+    /// What git calls the head's commit.
+    pub(crate) fn in_clone(&self) -> &str {
+        if let Self::Revision(revision) = self { revision } else { "HEAD" }
+    }
+
+    /// A name of the head's commit that means something without the clone, if there is one.
+    pub(crate) fn outside_clone(&self) -> Option<&str> {
+        match self {
+            Self::Revision(revision) | Self::CheckedOut(Some(revision)) => Some(revision),
+            _ => None,
+        }
+    }
 }
 
 /// Abbreviates a full commit id for messages. Any other revision is returned as it is.

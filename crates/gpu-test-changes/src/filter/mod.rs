@@ -1,10 +1,12 @@
 //! Filters that select paths by pattern or by regular expression.
 
+mod below;
 mod matcher;
 mod pattern;
 
 use regex_automata::meta::{BuildError, Regex};
 
+use self::below::{Search, Undecided};
 use self::matcher::Matcher;
 use crate::answer::File;
 
@@ -83,8 +85,13 @@ impl Filter {
     }
 
     /// The pattern or regular expression that selects a changed file by its new or its old path.
+    /// A submodule is selected if any path below it could be.
     pub fn rule_matching(&self, file: &File) -> Option<&str> {
-        file.paths().find_map(|path| self.rule_for(path))
+        if file.is_submodule {
+            file.paths().find_map(|path| self.rule_below(path))
+        } else {
+            file.paths().find_map(|path| self.rule_for(path))
+        }
     }
 
     /// Warnings about patterns that are valid but probably mistaken, such as `./src/`.
@@ -97,6 +104,17 @@ impl Filter {
             warnings.push("`!` patterns alone match no file: put `**` before them".into());
         }
         warnings
+    }
+
+    fn rule_below(&self, submodule: &str) -> Option<&str> {
+        let regex = self.regex.as_ref().map(|(text, _)| text.as_str());
+        let found =
+            Search::new(&self.patterns, regex).and_then(|mut search| search.rule_below(submodule));
+        // In doubt, any rule that selects paths may select one of these.
+        found.unwrap_or_else(|Undecided| {
+            let mut patterns = self.patterns.iter().map(String::as_str);
+            regex.or_else(|| patterns.find(|text| !text.starts_with('!')))
+        })
     }
 
     fn rule_for(&self, path: &str) -> Option<&str> {
@@ -113,4 +131,75 @@ impl Filter {
 fn syntax_problem(error: &BuildError) -> String {
     let text = error.syntax_error().map_or_else(|| "it is too large".into(), ToString::to_string);
     text.lines().last().unwrap_or_default().trim_start_matches("error: ").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Status;
+
+    fn submodule(path: &str) -> File {
+        File { path: path.into(), status: Status::Modified, is_submodule: true }
+    }
+
+    #[test]
+    fn a_submodule_is_selected_if_a_path_below_it_could_be() {
+        for (patterns, expected) in [
+            ("ext/lib", Some("ext/lib")),
+            ("ext/lib/**", Some("ext/lib/**")),
+            ("ext/lib/include/gemm.h", Some("ext/lib/include/gemm.h")),
+            ("ext/**/*.h", Some("ext/**/*.h")),
+            ("**.py !**/test_*.py", Some("**.py")),
+            ("ext/* !**/*.md", Some("ext/*")),
+            ("ext/** !ext/lib", Some("ext/**")),
+            ("ext/** !ext/lib/*", Some("ext/**")),
+            ("** !ext/** ext/lib/src/**", Some("ext/lib/src/**")),
+            ("*.py src/** ext/lib2/** ext/*.h", None),
+            ("** !ext/**", None),
+            ("** !ext/lib/**", None),
+            ("**/*.py !ext/**/*.py", None),
+            ("", None),
+        ] {
+            let filter = Filter::new(patterns.split_whitespace()).unwrap();
+            assert_eq!(filter.rule_matching(&submodule("ext/lib")), expected, "{patterns}");
+        }
+    }
+
+    #[test]
+    fn a_regular_expression_is_tried_below_a_submodule_too() {
+        for (regex, expected) in [
+            (r"\.h$", true),
+            ("^ext/lib$", true),
+            ("^ext/lib/include/", true),
+            (r"\bgemm\b", true),
+            ("^(src|ext/other)/", false),
+            ("(?x) ^src/ # our own code", false),
+        ] {
+            let filter = Filter::regex(regex).unwrap();
+            assert_eq!(filter.rule_matching(&submodule("ext/lib")).is_some(), expected, "{regex}");
+        }
+        let excluded = Filter::new(["!ext/**"]).unwrap().or_regex(r"\.h$").unwrap();
+        assert_eq!(excluded.rule_matching(&submodule("ext/lib")), None);
+    }
+
+    #[test]
+    fn no_submodule_is_passed_over_that_could_hold_a_selected_path() {
+        const PARTS: [&str; 8] = ["a", "b", "/", "*", "**", "**/", "a?", "[ab]+"];
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut text = |parts: &[&'static str]| -> String {
+            (0..random.usize(1..5)).map(|_| random.choice(parts).copied().unwrap()).collect()
+        };
+        let mut passed_over = 0;
+        for _ in 0..200 {
+            let patterns = ["", "!", "", "!"].map(|sign| format!("{sign}{}", text(&PARTS)));
+            let filter = Filter::new(&patterns).unwrap();
+            if filter.rule_matching(&submodule("a")).is_none() {
+                passed_over += 1;
+                for path in (0..50).map(|_| format!("a/{}", text(&["a", "b", "a/b", "b/a"]))) {
+                    assert!(!filter.matches(&path), "{patterns:?} selects {path}");
+                }
+            }
+        }
+        assert!(passed_over > 20, "{passed_over}");
+    }
 }

@@ -10,6 +10,9 @@ use crate::answer::{File, Status, Unknown};
 /// the limit a rename is a deletion and an addition, which a filter treats the same way.
 pub(super) const RENAMES: [&str; 2] = ["--find-renames", "-l100"];
 
+/// The mode that git gives a submodule's entry in a tree.
+const SUBMODULE_MODE: &str = "160000";
+
 pub(super) async fn commits(git: &Git, from: &str, to: &str) -> Result<Vec<File>, Unknown> {
     // Use `diff-tree`, which unlike `git diff` ignores the user's settings. Hide the index from it:
     // it would load that needlessly, which in a large repository takes as long as the comparison.
@@ -28,21 +31,24 @@ pub(super) async fn working_tree(git: &Git, from: &str) -> Result<Vec<File>, Unk
     let mut files = files?;
     let untracked = untracked?;
     let untracked = String::from_utf8_lossy(&untracked);
-    // A clone inside the clone is listed as a folder.
-    let mut untracked: BTreeSet<_> =
-        untracked.split_terminator('\0').map(|path| path.trim_end_matches('/')).collect();
+    let mut untracked: BTreeSet<_> = untracked.split_terminator('\0').collect();
     for file in &mut files {
         // After `git rm --cached` a file is on both lists.
-        if untracked.remove(file.path.as_str()) {
+        if untracked.remove(file.path.as_str()) || untracked.remove(&*format!("{}/", file.path)) {
             file.status = Status::Modified;
         }
     }
-    files.extend(untracked.iter().map(|&path| File { path: path.into(), status: Status::Added }));
+    // A clone inside the clone is listed as a folder, and not by its files.
+    files.extend(untracked.iter().map(|path| File {
+        path: path.trim_end_matches('/').into(),
+        status: Status::Added,
+        is_submodule: path.ends_with('/'),
+    }));
     Ok(files)
 }
 
 async fn compare(git: &Git, command: &[&str], commits: &[&str]) -> Result<Vec<File>, Unknown> {
-    let format = ["--name-status", "-z", "--ignore-submodules=none"];
+    let format = ["--raw", "-z", "--ignore-submodules=none"];
     let run = |renames| git.run([command, &format, renames, commits, &["--"]].concat());
     let output = match run(&RENAMES).await {
         Ok(output) => output,
@@ -53,17 +59,20 @@ async fn compare(git: &Git, command: &[&str], commits: &[&str]) -> Result<Vec<Fi
         .ok_or_else(|| Unknown("git's list of changed files ends in the middle".into()))
 }
 
+/// Each entry is `:OLD_MODE NEW_MODE OLD_ID NEW_ID STATUS`, and then one or two paths.
 fn parse(output: &str) -> Option<Vec<File>> {
     let mut fields = output.split_terminator('\0');
     let mut files = Vec::new();
-    while let Some(code) = fields.next() {
-        let status = match code.bytes().next()? {
+    while let Some(header) = fields.next() {
+        let words = header.strip_prefix(':')?.split(' ');
+        let is_submodule = words.clone().take(2).any(|mode| mode == SUBMODULE_MODE);
+        let status = match words.clone().nth(4)?.bytes().next()? {
             b'A' => Status::Added,
             b'D' => Status::Deleted,
             b'R' => Status::Renamed(fields.next()?.into()),
             _ => Status::Modified,
         };
-        files.push(File { path: fields.next()?.into(), status });
+        files.push(File { path: fields.next()?.into(), status, is_submodule });
     }
     Some(files)
 }

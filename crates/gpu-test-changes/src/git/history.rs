@@ -104,6 +104,26 @@ impl<'a> History<'a> {
         Ok(header.filter_map(|line| line.strip_prefix("parent ")).map(String::from).collect())
     }
 
+    /// Lists `commit`, its first parent and so on, up to `count` commits. Deepens a shallow clone as
+    /// needed.
+    pub(super) async fn first_parents(
+        &mut self,
+        commit: &str,
+        count: u32,
+    ) -> Result<Vec<String>, Unknown> {
+        let git = self.git;
+        let limit = format!("--max-count={count}");
+        let list = || git.text(["rev-list", "--first-parent", &limit, commit, "--"]);
+        let mut listed = list().await?;
+        let oldest = listed.lines().last().unwrap_or(commit).to_owned();
+        if listed.lines().count() < count as usize && !self.parents(&oldest).await?.is_empty() {
+            let deepened = self.deepen(&[oldest], count).await;
+            deepened.map_err(|unknown| unknown.within("cannot deepen the shallow clone"))?;
+            listed = list().await?;
+        }
+        Ok(listed.lines().map(String::from).collect())
+    }
+
     /// Finds the merge base that a full clone would give, deepening a shallow clone as needed.
     pub(super) async fn merge_base(&mut self, a: &str, b: &str) -> Result<Option<String>, Unknown> {
         let mut depths = DEPTHS.into_iter();

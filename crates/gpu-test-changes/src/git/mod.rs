@@ -49,13 +49,24 @@ pub(crate) async fn lines(
     lines::added(git, &from, to, glob).await
 }
 
+pub(crate) async fn first_parents(
+    git: &Git,
+    head: &Head,
+    count: u32,
+    note: &mut dyn FnMut(&str),
+) -> Result<Vec<String>, Unknown> {
+    let mut history = History::open(git, note).await?;
+    let commit = history.find(head.in_clone()).await?;
+    history.first_parents(&commit, count).await
+}
+
 async fn resolve(
     git: &Git,
     base: &Base,
     head: &Head,
     note: &mut dyn FnMut(&str),
 ) -> Result<Span, Unknown> {
-    let head = if let Head::Revision(revision) = head { revision } else { "HEAD" };
+    let head = head.in_clone();
     let history = &mut History::open(git, note).await?;
     let (name, tip) = match base {
         Base::PullRequest(pull) => return pull_request(history, pull, head).await,
@@ -67,6 +78,10 @@ async fn resolve(
         Base::ServerBranch(branch) => {
             let (name, tip) = history.server_branch(branch.as_deref()).await?;
             return unmerged(history, &name, &tip, head).await;
+        }
+        Base::Target(revision) => {
+            let tip = history.find(revision).await?;
+            return unmerged(history, revision, &tip, head).await;
         }
         Base::Revision(revision) => (revision.clone(), history.find(revision).await?),
         Base::DefaultBranch => history.default_branch().await?,

@@ -2,13 +2,15 @@
 
 mod api;
 mod contents;
+mod entry;
 
 use std::fmt;
 
 use serde::Deserialize;
 
 use self::api::Api;
-use crate::answer::{File, List, Status, Unknown};
+use self::entry::Entry;
+use crate::answer::{File, List, Unknown};
 use crate::revisions::{Base, Head, PullRequest, server_name, short};
 
 /// A repository on github.com or GitHub Enterprise Server.
@@ -40,22 +42,10 @@ const MAX_PULL_REQUEST_FILES: usize = 3000;
 const MAX_COMPARISON_FILES: usize = 300;
 
 #[derive(Deserialize)]
-struct Entry {
-    filename: String,
-    status: String,
-    previous_filename: Option<String>,
-}
-
-impl From<Entry> for File {
-    fn from(entry: Entry) -> Self {
-        let status = match (entry.status.as_str(), entry.previous_filename) {
-            ("added" | "copied", _) => Status::Added,
-            ("removed" | "deleted", _) => Status::Deleted,
-            ("renamed", Some(from)) => Status::Renamed(from),
-            _ => Status::Modified,
-        };
-        Self { path: entry.filename, status }
-    }
+struct Commit {
+    sha: String,
+    #[serde(default)]
+    parents: Vec<Commit>,
 }
 
 #[derive(Deserialize)]
@@ -71,10 +61,7 @@ pub(crate) async fn list(
     head: &Head,
     note: &mut dyn FnMut(&str),
 ) -> Result<List, Unknown> {
-    let head = match head {
-        Head::Revision(revision) | Head::CheckedOut(Some(revision)) => Some(revision.as_str()),
-        _ => None,
-    };
+    let head = head.outside_clone();
     let (from, to) = match base {
         Base::PullRequest(pull @ PullRequest { number: Some(number), .. }) => {
             note(&format!("Asking GitHub for the files of pull request {number}"));
@@ -84,9 +71,10 @@ pub(crate) async fn list(
             pull.base_sha.as_deref().or(pull.base_branch.as_deref()),
             pull.head_sha.as_deref().or(head.filter(|_| !pull.apart_from_head)),
         ),
-        Base::Revision(name) | Base::Exactly(name) | Base::ServerBranch(Some(name)) => {
-            (Some(name.as_str()), head)
-        }
+        Base::Revision(name)
+        | Base::Target(name)
+        | Base::Exactly(name)
+        | Base::ServerBranch(Some(name)) => (Some(name.as_str()), head),
         Base::DefaultBranch | Base::ServerBranch(None) => (None, head),
     };
     let (Some(from), Some(to)) = (from.and_then(name_on_github), to.and_then(name_on_github))
@@ -95,6 +83,25 @@ pub(crate) async fn list(
     };
     note(&format!("Asking GitHub to compare {} with {}", short(to), short(from)));
     compare(&Api::new(github)?, base, from, to).await
+}
+
+/// Follows the first parents through the `count` newest ancestors of the head.
+pub(crate) async fn first_parents(
+    github: &GitHub,
+    head: &Head,
+    count: u32,
+    note: &mut dyn FnMut(&str),
+) -> Result<Vec<String>, Unknown> {
+    let head = head.outside_clone().and_then(name_on_github);
+    let head = head.ok_or_else(|| Unknown("GitHub can only list a named commit's past".into()))?;
+    note(&format!("Asking GitHub for the commits before {}", short(head)));
+    let route = format!("commits?sha={}&per_page={count}", api::encode(head));
+    let commits: Vec<Commit> = Api::new(github)?.get(&route).await?.body;
+    let chain = std::iter::successors(commits.first(), |commit| {
+        let parent = commit.parents.first()?;
+        commits.iter().find(|listed| listed.sha == parent.sha)
+    });
+    Ok(chain.take(commits.len()).map(|commit| commit.sha.clone()).collect())
 }
 
 /// GitHub's name for a revision, unless it means something only in the clone, as `HEAD~1` does.
@@ -140,7 +147,10 @@ async fn compare(api: &Api, base: &Base, from: &str, to: &str) -> Result<List, U
             let reason = format!("GitHub cannot compare with {from}, which is no ancestor");
             return Err(Unknown(reason));
         }
-        (Base::ServerBranch(_) | Base::PullRequest(_), "behind" | "identical") => {
+        (
+            Base::ServerBranch(_) | Base::Target(_) | Base::PullRequest(_),
+            "behind" | "identical",
+        ) => {
             return Err(Unknown::merged_into(from));
         }
         (Base::Exactly(_), _) => format!("commit {from}, by GitHub's API"),

@@ -58,14 +58,18 @@ fn event(variables: &Variables, payload: &Payload, problem: Option<String>) -> E
         "push" if payload.is_true("/deleted") => Event::Other("branch deletion".into()),
         "push" if reference.starts_with("refs/tags/") => Event::Tag,
         "push" => match payload.text("/before") {
-            Some(zeros) if zeros.bytes().all(|byte| byte == b'0') => Event::Push { before: None },
-            Some(id) if commit_id(&id).is_some() => Event::Push { before: commit_id(&id) },
+            Some(zeros) if zeros.bytes().all(|byte| byte == b'0') => Event::push(None),
+            Some(id) if commit_id(&id).is_some() => Event::push(commit_id(&id)),
             _ => lacks("before"),
         },
         "merge_group" => {
+            let base_branch = (payload.text("/merge_group/base_ref"))
+                .map(|name| name.strip_prefix("refs/heads/").unwrap_or(&name).to_owned());
             match (payload.commit("/merge_group/base_sha"), payload.commit("/merge_group/head_sha"))
             {
-                (Some(base_sha), Some(head_sha)) => Event::MergeGroup { base_sha, head_sha },
+                (Some(base_sha), Some(head_sha)) => {
+                    Event::MergeGroup { base_sha, head_sha, base_branch }
+                }
                 _ => lacks("merge_group"),
             }
         }
@@ -94,6 +98,7 @@ fn pull_request(variables: &Variables, payload: &Payload) -> PullRequest {
         draft: payload.is_true("/pull_request/draft"),
         from_fork: payload.is_fork(head_repository.as_deref()),
         head_repository,
+        in_merge_train: false,
         privileged: false,
     }
 }

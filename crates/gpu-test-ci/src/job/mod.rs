@@ -73,16 +73,21 @@ pub enum Event {
     Push {
         /// The branch's previous tip. `None` for a new branch, or if the host does not give it.
         before: Option<String>,
+        /// Whether `before` is instead the last commit whose build passed, as on Jenkins.
+        before_passed: bool,
     },
     /// A push of a tag.
     Tag,
     /// A group in GitHub's merge queue.
     #[non_exhaustive]
     MergeGroup {
-        /// The commit that the group is to be merged onto.
+        /// The commit that the group is to be merged onto. That may be an earlier entry of the
+        /// queue, which has not passed yet.
         base_sha: String,
         /// The result of that merge.
         head_sha: String,
+        /// The branch that the queue merges into, without `refs/heads/`.
+        base_branch: Option<String>,
     },
     /// An event that cannot be understood, because its payload is missing or damaged.
     #[non_exhaustive]
@@ -118,6 +123,8 @@ pub struct PullRequest {
     pub changed_files: Option<u64>,
     /// Whether the pull request is known to be a draft.
     pub draft: bool,
+    /// Whether the job tests the pull request in GitLab's merge train, on top of those ahead of it.
+    pub in_merge_train: bool,
     /// Whether the source is another repository. On GitHub, also true if the payload does not say.
     pub from_fork: bool,
     /// Whether the job holds the base repository's secrets whoever wrote the pull request, as
@@ -168,12 +175,33 @@ impl Job {
         }
     }
 
+    /// The branch that a merge queue or a merge train merges into, if the job tests an entry of one.
+    pub fn merge_queue_target(&self) -> Option<&str> {
+        match &self.event {
+            Event::MergeGroup { base_branch: Some(branch), .. } => Some(branch),
+            Event::PullRequest(pull) if pull.in_merge_train => pull.base_branch.as_deref(),
+            // To any other host, an entry of GitHub's queue is a push to a branch of this name.
+            _ => {
+                let entry =
+                    self.reference.as_ref()?.strip_prefix("refs/heads/gh-readonly-queue/")?;
+                entry.rsplit_once('/').map(|(branch, _)| branch)
+            }
+        }
+    }
+
     /// The pull request, if one started the job.
     pub fn pull_request(&self) -> Option<&PullRequest> {
         match &self.event {
             Event::PullRequest(pull_request) => Some(pull_request),
             _ => None,
         }
+    }
+}
+
+impl Event {
+    /// A push to a branch whose previous tip was `before`.
+    fn push(before: Option<String>) -> Self {
+        Self::Push { before, before_passed: false }
     }
 }
 

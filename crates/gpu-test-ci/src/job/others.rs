@@ -14,6 +14,8 @@ pub(super) fn gitlab(variables: &Variables) -> Job {
             head_sha: (variables.commit("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA"))
                 .or_else(|| variables.commit("CI_COMMIT_SHA")),
             draft: variables.is_true("CI_MERGE_REQUEST_DRAFT"),
+            in_merge_train: (variables.text("CI_MERGE_REQUEST_EVENT_TYPE"))
+                .is_some_and(|kind| kind == "merge_train"),
             from_fork: variables.text("CI_MERGE_REQUEST_SOURCE_PROJECT_ID")
                 != variables.text("CI_MERGE_REQUEST_PROJECT_ID"),
             ..PullRequest::default()
@@ -23,7 +25,7 @@ pub(super) fn gitlab(variables: &Variables) -> Job {
     } else if let Some(source) = source.filter(|source| source != "push") {
         Event::Other(source)
     } else {
-        Event::Push { before: variables.commit("CI_COMMIT_BEFORE_SHA") }
+        Event::push(variables.commit("CI_COMMIT_BEFORE_SHA"))
     };
     let run_names = ["CI_JOB_ID", "CI_PIPELINE_NAME", "CI_JOB_NAME"];
     Job {
@@ -58,7 +60,7 @@ pub(super) fn azure(variables: &Variables) -> Job {
     } else if let Some(reason) = reason.filter(|why| why != "IndividualCI" && why != "BatchedCI") {
         Event::Other(reason)
     } else {
-        Event::Push { before: None }
+        Event::push(None)
     };
     Job {
         host: Host::Azure,
@@ -92,7 +94,7 @@ pub(super) fn buildkite(variables: &Variables) -> Job {
     } else if let Some(source) = source.filter(|source| source != "webhook") {
         Event::Other(source)
     } else {
-        Event::Push { before: None }
+        Event::push(None)
     };
     let run_names = ["BUILDKITE_JOB_ID", "BUILDKITE_PIPELINE_SLUG", "BUILDKITE_LABEL"];
     Job {
@@ -124,7 +126,7 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
         // Jenkins does not say what started a build, but the commit is unchanged, so no push did.
         Event::Other("rebuild".into())
     } else {
-        Event::Push { before }
+        Event::Push { before_passed: before.is_some(), before }
     };
     // For a pull request `BRANCH_NAME` is like `PR-7`, which is not a branch.
     let branch =

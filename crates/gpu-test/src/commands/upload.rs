@@ -1,4 +1,4 @@
-//! `gpu-test upload`: makes one upload, whatever its `when` and `required` say.
+//! `gpu-test upload`: makes one upload, whatever its `when` says.
 
 use clap::Args;
 
@@ -6,20 +6,27 @@ use crate::base::error::{Fault, OrFail, Result};
 use crate::cli::{UploadArgs, UploadCommand};
 use crate::console::Console;
 use crate::context::Context;
-use crate::settings::{EnvSpec, UploadSpec};
+use crate::settings::{EnvSpec, Service, UploadSpec};
 use crate::stages::upload::{Outcome, ResultsKind, Source, artifact, codecov, flagcicd};
 use crate::store::results_dir::{self, RESULTS};
 
 pub(super) async fn main(command: UploadCommand, Context { console, .. }: &Context) -> Result<()> {
     match command {
-        UploadCommand::Artifact(args) => upload(args, artifact::send, console).await,
-        UploadCommand::Codecov(args) => upload(args, codecov::send, console).await,
-        UploadCommand::Flagcicd(args) => upload(args, flagcicd::send, console).await,
+        UploadCommand::Artifact(args) => {
+            upload(Service::Artifact, args, artifact::send, console).await
+        }
+        UploadCommand::Codecov(args) => {
+            upload(Service::Codecov, args, codecov::send, console).await
+        }
+        UploadCommand::Flagcicd(args) => {
+            upload(Service::Flagcicd, args, flagcicd::send, console).await
+        }
     }
 }
 
 async fn upload<Flags: Args>(
-    UploadArgs { out, service, environment }: UploadArgs<Flags>,
+    service: Service,
+    UploadArgs { out, service: flags, environment }: UploadArgs<Flags>,
     send: impl AsyncFnOnce(Flags, &Source<'_>) -> Result<Outcome>,
     console: &Console,
 ) -> Result<()> {
@@ -36,6 +43,12 @@ async fn upload<Flags: Args>(
     let kind =
         if is_merged { ResultsKind::Merged { is_whole: true } } else { ResultsKind::WholeRun };
     let source = Source { out: &out, results: results.as_ref(), kind, spec: &spec };
-    Box::pin(send(service, &source)).await?.show(console);
+    let mut outcome = Box::pin(send(flags, &source)).await?;
+    if !matches!(outcome, Outcome::Sent(_))
+        && spec.policies()?.iter().any(|policy| policy.service == service && policy.required)
+    {
+        outcome = outcome.require()?;
+    }
+    outcome.show(console);
     Ok(())
 }

@@ -28,7 +28,8 @@ macro_rules! services {
                 /// After what kind of run. `failure` includes a failed set-up. Default: `always`.
                 #[schemars(transform = choice::<UploadWhen>)]
                 when: Option<Value>,
-                /// `true` makes a failed upload fail the run. By default it is a warning.
+                /// `true` fails the run if the upload fails, or in CI is not made. By default a failure
+                /// is a warning.
                 #[schemars(transform = switch)]
                 required: Option<Value>,
                 $($(#[$about])* pub(crate) $key: Option<$type>,)+

@@ -97,9 +97,7 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
 
     let finished = record.finish()?;
     if spec.records_history() {
-        // A signal may cut this short, and the reports still stand.
-        let _ =
-            context.cancellable(store.record(&finished.results, &context.console).map(Ok)).await;
+        store.record(&finished.results, true, context).await;
     }
     finished.upload(after.uploads, after.caches, out, context).await
 }

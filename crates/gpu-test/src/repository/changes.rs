@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_changes::{Changes, GitHub, Query};
+use gpu_test_changes::{Base, Changes, GitHub, Head, Query};
 use gpu_test_ci::Job;
 use gpu_test_git::{Git, Limits, Token};
 
-use super::comparison;
+use super::{Push, comparison};
 use crate::console::Console;
 use crate::host::{self, credentials};
 
@@ -19,11 +19,19 @@ pub(crate) async fn files(base: Option<&str>, head: Option<&str>, console: &Cons
         Ok(sides) => sides,
         Err(reason) => return Changes::Unknown(reason),
     };
-    let mut query = Query::new(git_for_fetching().await, base, head);
-    query.github = host::job().and_then(Job::github).map(|repository| {
-        GitHub::new(&repository.api_url, &repository.name, credentials::github().as_deref())
-    });
+    Box::pin(query(base, head).await.ask(|note| console.notice(note))).await
+}
+
+/// The files that differ between `commit` and the pushed commit.
+pub(crate) async fn files_since(commit: &str, push: &Push, console: &Console) -> Changes {
+    let query = query(Base::Exactly(commit.into()), push.head()).await;
     Box::pin(query.ask(|note| console.notice(note))).await
+}
+
+/// The pushed commit and its recent first parents, from the newest, or why they are not known.
+pub(crate) async fn first_parents(push: &Push, console: &Console) -> Result<Vec<String>, String> {
+    let query = query(Base::DefaultBranch, push.head()).await;
+    Box::pin(query.first_parents(|note| console.notice(note))).await
 }
 
 /// The added and modified lines of the files that match `glob`, or why they are not known.
@@ -32,9 +40,23 @@ pub(crate) async fn lines(
     glob: &str,
     console: &Console,
 ) -> Result<BTreeMap<PathBuf, Vec<u32>>, String> {
-    let (base, head) = comparison::choose(base, None, host::job())?;
+    // These lines skip nothing, so a push is judged by its own, whether or not the one before it passed.
+    let push = host::job().and_then(|job| Push::of(job, base)).filter(|push| !push.has_named_base);
+    let (base, head) = match push.and_then(|push| Some((push.head(), push.before?))) {
+        Some((head, before)) => (Base::Exactly(before), head),
+        None => comparison::choose(base, None, host::job())?,
+    };
     let query = Query::new(git_for_fetching().await, base, head);
     Box::pin(query.lines(glob, |note| console.notice(note))).await
+}
+
+/// A query that on GitHub can also use the API.
+async fn query(base: Base, head: Head) -> Query {
+    let mut query = Query::new(git_for_fetching().await, base, head);
+    query.github = host::job().and_then(Job::github).map(|repository| {
+        GitHub::new(&repository.api_url, &repository.name, credentials::github().as_deref())
+    });
+    query
 }
 
 /// Git with the token and the limits for fetching the history that a shallow clone lacks.

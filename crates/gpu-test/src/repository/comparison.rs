@@ -3,6 +3,38 @@
 use gpu_test_changes::{Base, Head, PullRequest};
 use gpu_test_ci::{Event, Host, Job};
 
+/// A push to a branch, for which the history may know a better commit to compare with.
+pub(crate) struct Push {
+    /// The pushed commit, if the host names it.
+    pub(crate) commit: Option<String>,
+    pub(crate) before: Option<String>,
+    /// Whether the push is by default compared with `before`, and so takes the branch's earlier
+    /// commits on trust.
+    pub(crate) trusts_before: bool,
+    /// Whether `--base` overrides the event.
+    pub(crate) has_named_base: bool,
+}
+
+impl Push {
+    /// Returns `None` for any other event. `base` is `--base`.
+    pub(crate) fn of(job: &Job, base: Option<&str>) -> Option<Self> {
+        let Event::Push { before, before_passed, .. } = &job.event else { return None };
+        if job.merge_queue_target().is_some() {
+            return None;
+        }
+        Some(Self {
+            commit: job.commit.clone(),
+            before: before.clone(),
+            trusts_before: *before_passed || is_on_default_branch(job),
+            has_named_base: base.is_some_and(|base| !base.is_empty() && !is_on(job, base)),
+        })
+    }
+
+    pub(super) fn head(&self) -> Head {
+        self.commit.clone().map_or(Head::CheckedOut(None), Head::Revision)
+    }
+}
+
 /// Chooses the two sides from `--base`, `--head` and the CI job. The error says why there are none.
 pub(super) fn choose(
     base: Option<&str>,
@@ -21,13 +53,26 @@ pub(super) fn choose(
         // The event's base commit fits only the event's own commit, so its branch is used instead.
         (None, Some(head), Some(job)) => Ok((branch_of_event(job), head)),
         // On `main` itself, a job that always passes `--base main` would never see a change.
-        (Some(base), None, Some(job)) if !is_on(job, base) => Ok((named(base), tested(job)?)),
+        (Some(base), None, Some(job)) if !is_on(job, base) => {
+            Ok((Base::Target(base.into()), tested(job)?))
+        }
         (_, None, Some(job)) => of_event(job),
     }
 }
 
 fn of_event(job: &Job) -> Result<(Base, Head), String> {
+    let head = match &job.event {
+        Event::MergeGroup { head_sha, .. } => Head::Revision(head_sha.clone()),
+        _ => job.commit.clone().map_or(Head::CheckedOut(None), Head::Revision),
+    };
+    // An entry's check can merge the entries ahead of it too, whether or not those have passed.
+    if let Some(target) = job.merge_queue_target() {
+        return Ok((Base::ServerBranch(Some(target.into())), head));
+    }
     let base = match &job.event {
+        Event::PullRequest(event) if event.in_merge_train => {
+            return Err("the merge train names no target branch".into());
+        }
         Event::PullRequest(event) => {
             let mut pull = PullRequest::default();
             pull.number = event.number;
@@ -38,15 +83,16 @@ fn of_event(job: &Job) -> Result<(Base, Head), String> {
             pull.apart_from_head = event.privileged;
             Base::PullRequest(pull)
         }
-        Event::MergeGroup { base_sha, head_sha, .. } => {
-            return Ok((Base::Exactly(base_sha.clone()), Head::Revision(head_sha.clone())));
-        }
-        Event::Push { before: Some(before), .. } => Base::Exactly(before.clone()),
-        Event::Push { .. }
-            if job.default_branch.as_ref().is_some_and(|branch| is_on(job, branch)) =>
+        Event::MergeGroup { .. } => return Err("the merge group names no target branch".into()),
+        Event::Push { before: Some(before), before_passed, .. }
+            if *before_passed || is_on_default_branch(job) =>
         {
+            Base::Exactly(before.clone())
+        }
+        Event::Push { .. } if is_on_default_branch(job) => {
             return Err("this push to the default branch names no earlier commit".into());
         }
+        // The previous tip will not do: its run may have failed, or been cancelled by this push.
         Event::Push { .. } => Base::ServerBranch(job.default_branch.clone()),
         Event::Tag => return Err("a tag has no base to compare with".into()),
         Event::Unreadable { name, problem, .. } => {
@@ -57,12 +103,12 @@ fn of_event(job: &Job) -> Result<(Base, Head), String> {
         }
         _ => return Err("this CI system is not recognised, and no `--base` was given".into()),
     };
-    Ok((base, job.commit.clone().map_or(Head::CheckedOut(None), Head::Revision)))
+    Ok((base, head))
 }
 
 fn branch_of_event(job: &Job) -> Base {
-    let target = job.pull_request().and_then(|pull| pull.base_branch.clone());
-    Base::ServerBranch(target.or_else(|| job.default_branch.clone()))
+    let target = job.merge_queue_target().or_else(|| job.pull_request()?.base_branch.as_deref());
+    Base::ServerBranch(target.or(job.default_branch.as_deref()).map(String::from))
 }
 
 /// The commit that `--base` is compared with in CI. The working tree is not used, since earlier steps
@@ -73,6 +119,10 @@ fn tested(job: &Job) -> Result<Head, String> {
             .ok_or_else(|| "the pull request's last commit is not known".into()),
         None => Ok(Head::CheckedOut(job.commit.clone())),
     }
+}
+
+fn is_on_default_branch(job: &Job) -> bool {
+    job.default_branch.as_ref().is_some_and(|branch| is_on(job, branch))
 }
 
 /// Whether `revision` is a name for the branch that the job runs on.

@@ -18,6 +18,7 @@ mod json_overrides;
 mod plan;
 mod preview;
 mod probe;
+mod pytest_args;
 mod requirement;
 mod run;
 mod skip;

@@ -11,6 +11,7 @@ use gpu_test_runner::Shard;
 use super::cache::CacheSettings;
 use super::env::EnvSpec;
 use super::history::{HistoryLocation, PlanSource};
+use super::pytest_args;
 use super::skip::{RepoPaths, SkipSettings};
 use super::suite::{SuiteSpec, result_entry};
 use crate::base::error::{Failure, Result};
@@ -18,6 +19,7 @@ use crate::base::values;
 use crate::cli::{RunArgs, Selection};
 use crate::config::{Scope, unknown_suite};
 use crate::console::Console;
+use crate::host;
 
 /// A run whose suites are chosen, but whose values are not yet read.
 ///
@@ -30,6 +32,8 @@ pub(crate) struct RunSpec {
     /// Each variant of each chosen suite, in the order that they run.
     suites: Vec<Scope>,
     pub(crate) history: HistoryLocation,
+    /// Whether the files were those of the commit when the run began.
+    pub(crate) tree_is_clean: bool,
 }
 
 /// The environments of the whole run, and of each suite in order.
@@ -62,7 +66,16 @@ impl RunSpec {
             suites.extend(config.suite(name)?.variants()?);
         }
         let history = HistoryLocation::resolve(&args.history, &config)?;
-        Ok(Self { args: Rc::new(args), config, suites, history })
+        Ok(Self { args: Rc::new(args), config, suites, history, tree_is_clean: false })
+    }
+
+    /// The results folder and the history's file, which earlier runs may have left in the tree.
+    pub(crate) fn own_files(&self) -> Vec<&Path> {
+        let mut files = vec![self.args.out.as_path()];
+        if let HistoryLocation::File(path) = &self.history {
+            files.push(path);
+        }
+        files
     }
 
     /// Whether this job is only a part of a run: one of several shards, or a job of a plan. If so,
@@ -84,7 +97,14 @@ impl RunSpec {
 
     /// The chosen suites as the results begin with them: labelled, and not yet run.
     pub(crate) fn result_entries(&self) -> impl Iterator<Item = Suite> {
-        self.suites.iter().map(|scope| result_entry(&self.args, scope))
+        let inherited = host::variable("PYTEST_ADDOPTS").unwrap_or_default();
+        let given = self.args.pytest_args.iter().map(String::as_str);
+        let may_select = pytest_args::may_select(inherited.split_whitespace().chain(given));
+        self.suites.iter().map(move |scope| {
+            let mut suite = result_entry(&self.args, scope);
+            suite.as_committed = self.tree_is_clean && !may_select;
+            suite
+        })
     }
 
     /// Also has `console` mask the secrets that the environments define. `inherited` holds the

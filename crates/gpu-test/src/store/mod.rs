@@ -9,13 +9,15 @@ mod history;
 mod log_file;
 pub(crate) mod plan_file;
 pub(crate) mod results_dir;
+mod upload_manifest;
 
 use serde::Deserialize;
 
 pub(crate) use self::coverage_manifest::CoverageManifest;
-pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory};
+pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory, Verdicts};
 pub(crate) use self::log_file::LogFile;
 pub(crate) use self::plan_file::Plan;
+pub(crate) use self::upload_manifest::UploadManifest;
 
 /// The `version` of a JSON document. It is read apart from the rest, so that a file from a later
 /// release is refused for its version, and not for some field that has changed.

@@ -10,13 +10,20 @@ use gpu_test_report::{MERGED_PARTS, Results, Status, remove_reports, write_atomi
 
 use super::folders::{ORIGINAL, PLAN_PREFIX, Part};
 use crate::base::values::CoverageReport;
-use crate::store::Plan;
 use crate::store::results_dir::{
     self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, LOGS, RESULTS,
 };
+use crate::store::{Plan, UploadManifest};
 
-const COPIED: [&str; 6] =
-    [RESULTS, JOURNAL, LOGS, COVERAGE_DATA, COVERAGE_MANIFEST, COVERAGE_FRAGMENTS];
+const COPIED: [&str; 7] = [
+    RESULTS,
+    JOURNAL,
+    LOGS,
+    COVERAGE_DATA,
+    COVERAGE_MANIFEST,
+    COVERAGE_FRAGMENTS,
+    UploadManifest::FILE_NAME,
+];
 const MAX_NAME_LENGTH: usize = 80;
 
 /// Removes the reports in `out`, so that none says `passed` if this merge does not finish. What a later

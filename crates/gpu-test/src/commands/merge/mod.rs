@@ -76,14 +76,21 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let fail_under = settings.as_ref().and_then(|settings| settings.fail_under);
     verdict.run(coverage::report(args, &used, fail_under, &mut results, console)).await;
 
-    // If a part is missing, the history would take the time of the others for that of the whole suite.
-    if let Some(MergeSettings { history, .. }) = settings.as_ref().filter(|_| verdict.is_whole()) {
-        let annotate = |earlier: History| earlier.annotate(&mut results);
-        verdict.run(history.load(console).map(annotate).map(Ok)).await;
-        verdict.run(history.record(&results, console).map(Ok)).await;
+    if let Some(MergeSettings { uploads, .. }) = &settings {
+        let folders = used.iter().map(|(_, folder)| folder.as_path());
+        verdict.check(Uploads::check_left_to_merge(uploads.as_ref(), folders, &results));
     }
 
+    let is_whole = verdict.is_whole();
+    let history = settings.as_ref().map(|settings| &settings.history);
+    if let Some(history) = history.filter(|_| is_whole) {
+        let annotate = |earlier: History| earlier.annotate(&mut results);
+        verdict.run(history.load(console).map(annotate).map(Ok)).await;
+    }
     let finished = verdict.finish(results, &args.out)?;
+    if let Some(history) = history {
+        history.record(&finished.results, is_whole, context).await;
+    }
     finished.upload(settings.and_then(|settings| settings.uploads), None, &args.out, context).await
 }
 

@@ -20,7 +20,7 @@ use crate::console::Console;
 use crate::context::Context;
 use crate::host;
 use crate::settings::{HistoryLocation, PlanSpec, PlannedSuite, SkipSettings};
-use crate::stages::select::{self, reason_for_skipping_all};
+use crate::stages::select::{self, Candidate, reason_for_skipping_all};
 use crate::store::plan_file::{self, Matrix, PlannedJob, SkippedSuite};
 use crate::store::{History, HistoryStore, Pin, Plan};
 
@@ -29,11 +29,10 @@ const MAX_INPUT_BYTES: usize = 127 << 10;
 
 /// Returns the exit code. `args` is an error if the Action's inputs are wrong.
 pub(super) async fn main(args: Result<PlanArgs>) -> u8 {
-    let code = super::without_reports(plan, args).await;
-    if code != 0 {
-        super::set_status_output(code);
+    match super::without_reports(plan, args).await {
+        0 => 0,
+        code => super::set_status_output(code),
     }
-    code
 }
 
 async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Result<()> {
@@ -60,13 +59,11 @@ async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Resu
     } else {
         console.data(&table::text(&rows));
     }
+    console.check_data_written()?;
     let Some(step) = host::step() else { return Ok(()) };
-    set_outputs(&step, &plan).or_fail_with(Fault::Infrastructure, "cannot set the outputs")?;
     let summary = |room| console.mask(&table::markdown(&rows, room)).into_owned();
-    if let Err(error) = step.add_summary(summary) {
-        console.warning(&format!("cannot report to GitHub: {error}"));
-    }
-    Ok(())
+    step.add_summary(summary).or_fail_with(Fault::Infrastructure, "cannot write the summary")?;
+    set_outputs(&step, &plan).or_fail_with(Fault::Infrastructure, "cannot set the outputs")
 }
 
 async fn decide(
@@ -75,11 +72,17 @@ async fn decide(
     history: &History,
     console: &Console,
 ) -> Vec<Row> {
-    let rules: Vec<_> =
-        suites.iter().flat_map(|suite| &suite.variants).map(|variant| &variant.skip_rule).collect();
-    let decisions = select::decide(&rules, skipping, console).await;
-    for (decision, rule) in decisions.iter().zip(rules) {
-        decision.log_match(rule, console);
+    let mut candidates = Vec::new();
+    for suite in suites {
+        for variant in &suite.variants {
+            let key = (suite.platform.as_deref(), suite.name.as_str(), variant.label.as_deref());
+            let verdicts = history.verdicts(key, None);
+            candidates.push(Candidate { rule: &variant.skip_rule, verdicts });
+        }
+    }
+    let decisions = select::decide(&candidates, skipping, console).await;
+    for (decision, candidate) in decisions.iter().zip(&candidates) {
+        decision.log_match(candidate.rule, console);
     }
     let mut skips = decisions.iter().map(select::Decision::skip_reason);
     let row = |suite: &PlannedSuite| {

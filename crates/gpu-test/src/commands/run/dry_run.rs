@@ -114,7 +114,7 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
     let spec = suite.spec;
     let (verb, reason) = match &suite.decision {
         Decision::Skipped(reason) => ("is skipped", reason.as_str()),
-        Decision::Matched(reason) => ("runs", reason.as_str()),
+        Decision::Needed(reason) => ("runs", reason.as_str()),
         Decision::Runs(reason) => ("runs", *reason),
     };
     outline.heading(&format!("Suite {} {verb}: {reason}", spec.title));

@@ -10,9 +10,9 @@ use crate::base::values;
 use crate::cli::{DEFAULT_OUT, RunArgs};
 use crate::console::Console;
 use crate::context::Context;
-use crate::pipeline;
 use crate::settings::{RunSpec, load_config};
 use crate::stages::checkout;
+use crate::{pipeline, repository};
 
 /// Returns the exit code. `args` is an error if the Action's inputs are wrong, which gets a report too.
 /// With `shard_artifact_labels`, the results are also uploaded for `merge`.
@@ -39,5 +39,7 @@ pub(super) async fn main(args: Result<RunArgs>, shard_artifact_labels: Option<Ve
 async fn load_project(args: RunArgs, console: &Console) -> Result<RunSpec> {
     checkout::enter(&args.project, values::limit(args.deadline), console).await?;
     let config = load_config(&args.setup.environment)?;
-    RunSpec::new(args, config)
+    let mut spec = RunSpec::new(args, config)?;
+    spec.tree_is_clean = repository::is_clean(&spec.own_files()).await;
+    Ok(spec)
 }

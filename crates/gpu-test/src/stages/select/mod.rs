@@ -1,7 +1,10 @@
 //! Decides, before any set-up, which suites this job runs, what part of each, and in what order.
 
+mod matching;
+mod precedent;
 mod shards;
 mod skip;
+mod when_changed;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +13,7 @@ use gpu_test_changes::Changes;
 use gpu_test_runner::Options;
 
 pub(crate) use self::shards::ShardShare;
-pub(crate) use self::skip::{Decision, decide, reason_for_skipping_all};
+pub(crate) use self::skip::{Candidate, Decision, decide, reason_for_skipping_all};
 use crate::base::values::Order;
 use crate::console::Console;
 use crate::repository::changes;
@@ -34,11 +37,16 @@ pub(crate) async fn select<'a>(
     history: &'a History,
     console: &Console,
 ) -> Vec<SelectedSuite<'a>> {
-    let rules: Vec<_> = settings.suites.iter().map(|suite| &suite.skip_rule).collect();
-    let decisions = decide(&rules, &settings.skipping, console).await;
+    let key = |spec: &'a SuiteSpec| (spec.env.platform(), &*spec.name, spec.variant.as_deref());
+    let candidate = |spec: &'a SuiteSpec| Candidate {
+        rule: &spec.skip_rule,
+        verdicts: history.verdicts(key(spec), Some(spec.job_and_device())),
+    };
+    let candidates: Vec<_> = settings.suites.iter().map(candidate).collect();
+    let decisions = Box::pin(decide(&candidates, &settings.skipping, console)).await;
     let mut suites = Vec::new();
     for (index, (spec, decision)) in settings.suites.iter().zip(decisions).enumerate() {
-        let history = history.suite((spec.env.platform(), &spec.name, spec.variant.as_deref()));
+        let history = history.suite(key(spec));
         suites.push(SelectedSuite { index, spec, history, decision, share: None });
     }
     if let Some(shard) = &settings.shard {

@@ -9,7 +9,7 @@ use gpu_test_upload::artifact::{Artifacts, Upload, Uploaded};
 use gpu_test_upload::{Error, Folders};
 use indicatif::DecimalBytes;
 
-use super::{Outcome, ResultsKind, Source};
+use super::{Outcome, ResultsKind, Source, skipped};
 use crate::base::error::{Failure, Fault, Result};
 use crate::base::{values, words};
 use crate::context::Context;
@@ -28,19 +28,14 @@ pub(super) fn validate(spec: &UploadSpec) -> Result<()> {
     prepare(&settings, name, Path::new(".")).map(drop).map_err(failure)
 }
 
-/// Uploads the artifact that the file asks for. If it `is_required`, its patterns must match a file.
-pub(super) async fn send_configured(is_required: bool, source: &Source<'_>) -> Result<Outcome> {
+/// Uploads the artifact that the file asks for.
+pub(super) async fn send_configured(source: &Source<'_>) -> Result<Outcome> {
     let mut settings = ArtifactSettings::default();
     // The file's `paths` name what tests leave behind, and the machine that merges has none of that.
     if matches!(source.kind, ResultsKind::Merged { .. }) {
         settings.paths = Some(Vec::new());
     }
-    match send(settings, source).await? {
-        Outcome::NothingMatched(why) if is_required => {
-            Err(Failure::new(Fault::Infrastructure, why))
-        }
-        outcome => Ok(outcome),
-    }
+    send(settings, source).await
 }
 
 /// `settings` has what the flags set. The rest comes from the file.
@@ -57,7 +52,7 @@ pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) ->
         ResultsKind::WholeRun => (RUN_PREFIX.into(), labels),
         ResultsKind::Part if settings.paths.as_ref().is_none_or(Vec::is_empty) => {
             let why = "`merge` uploads the results of all parts";
-            return Ok(Outcome::skipped(Service::Artifact, why));
+            return Ok(Outcome::LeftToMerge(skipped(Service::Artifact, why)));
         }
         // All parts read the same `name`, and only one of them could have it. So it becomes a prefix.
         ResultsKind::Part => (settings.name.take().unwrap_or(FILES_PREFIX.into()), labels),
@@ -87,11 +82,11 @@ pub(crate) async fn send_part(
         context.cancellable(uploading).await
     };
     match outcome? {
-        Outcome::Sent(line) => context.console.notice(&line),
         // On GitHub Enterprise Server, a later step has to upload the folder.
-        Outcome::Skipped(line) | Outcome::NothingMatched(line) => {
+        Outcome::NotMade(line) | Outcome::NothingMatched(line) => {
             context.console.warning(&format!("{line}; `merge` needs {}", out.display()));
         }
+        outcome => outcome.show(&context.console),
     }
     Ok(())
 }
@@ -115,7 +110,7 @@ async fn upload(settings: &ArtifactSettings, default_name: &str, out: &Path) -> 
     match sending.await {
         Ok(uploaded) => Ok(Outcome::Sent(describe(&uploaded))),
         Err(error @ Error::Unavailable(_)) => {
-            Ok(Outcome::Skipped(format!("No artifact is uploaded: {error}")))
+            Ok(Outcome::NotMade(format!("No artifact is uploaded: {error}")))
         }
         Err(error @ Error::NoFiles(_)) => {
             Ok(Outcome::NothingMatched(format!("no artifact is uploaded: {error}")))

@@ -20,15 +20,15 @@ pub(crate) async fn send(settings: CodecovSettings, source: &Source<'_>) -> Resu
 }
 
 async fn try_send(mut settings: CodecovSettings, source: &Source<'_>) -> Result<Outcome> {
-    let skipped = |why| Ok(Outcome::skipped(Service::Codecov, why));
+    let skipped = |why| super::skipped(Service::Codecov, why);
     if host::job().is_none() && credentials::codecov().is_none() {
-        return skipped("this is no CI job and CODECOV_TOKEN is not set");
+        return Ok(Outcome::NotMade(skipped("this is no CI job and CODECOV_TOKEN is not set")));
     }
     // JSON comes last, since Codecov reads no branches from it.
     let names = results_dir::coverage_reports(&[Xml, Lcov, Json]);
     let found = names.map(|name| source.out.join(name)).find(|path| path.exists());
     if source.ran_no_test() && found.is_none() && settings.files.is_none() {
-        return skipped("no test ran");
+        return Ok(Outcome::NotDue(skipped("no test ran")));
     }
     source.spec.codecov(&mut settings, Phase::Final)?;
     let coverage = settings.files.take().or(found.map(|path| vec![path]));
@@ -62,7 +62,7 @@ async fn try_send(mut settings: CodecovSettings, source: &Source<'_>) -> Result<
     let names = reports.iter().chain(&junit).filter_map(|path| path.file_name());
     let sent: Vec<_> = names.map(|name| name.to_string_lossy()).collect();
     if sent.is_empty() {
-        return skipped("there is nothing to send");
+        return Ok(Outcome::NotMade(skipped("there is nothing to send")));
     }
     let page = page.map(|page| format!("; see {page}")).unwrap_or_default();
     Ok(Outcome::Sent(format!("Codecov: sent {}{page}", sent.join(", "))))

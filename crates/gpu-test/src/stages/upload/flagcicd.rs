@@ -5,7 +5,7 @@ use gpu_test_coverage::Format;
 use gpu_test_upload::ServiceError;
 use gpu_test_upload::flagcicd::Upload;
 
-use super::{Outcome, Source};
+use super::{Outcome, Source, skipped};
 use crate::base::error::{Failure, Fault, Result};
 use crate::host::{self, credentials};
 use crate::settings::{FlagcicdSettings, Phase, Service};
@@ -18,7 +18,7 @@ pub(crate) async fn send(settings: FlagcicdSettings, source: &Source<'_>) -> Res
 async fn try_send(mut settings: FlagcicdSettings, source: &Source<'_>) -> Result<Outcome> {
     let default_file = source.out.join(Format::Json.file_name());
     if source.ran_no_test() && !default_file.exists() && settings.file.is_none() {
-        return Ok(Outcome::skipped(Service::Flagcicd, "no test ran"));
+        return Ok(Outcome::NotDue(skipped(Service::Flagcicd, "no test ran")));
     }
     source.spec.flagcicd(&mut settings, Phase::Final)?;
     let job = host::job();
@@ -27,7 +27,7 @@ async fn try_send(mut settings: FlagcicdSettings, source: &Source<'_>) -> Result
         let problem = "FLAGCICD_USER_ID is not set";
         // Neither a laptop nor a fork's job has the repository's secrets.
         if job.is_none() || pull_request.is_some_and(|request| request.from_fork) {
-            return Ok(Outcome::skipped(Service::Flagcicd, problem));
+            return Ok(Outcome::NotMade(skipped(Service::Flagcicd, problem)));
         }
         return Err(Failure::usage(problem).with_hint("set it in the step's `env`"));
     };

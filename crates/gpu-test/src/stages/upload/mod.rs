@@ -14,12 +14,14 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use gpu_test_report::{Results, Status};
 
-use crate::base::error::{Failure, Result};
+use crate::base::error::{Failure, Fault, Result};
 use crate::base::values::UploadWhen;
 use crate::console::Console;
+use crate::host;
 use crate::settings::{
     CodecovSettings, EnvSpec, FlagcicdSettings, Phase, RunSpec, Service, UploadPolicy, UploadSpec,
 };
+use crate::store::UploadManifest;
 
 /// What a results folder holds. Only a whole run's coverage goes to a service, which would take that
 /// of a part for the commit's.
@@ -60,20 +62,36 @@ impl Source<'_> {
 /// How an upload ended, if it did not fail. Each variant holds a line for the log.
 pub(crate) enum Outcome {
     Sent(String),
-    /// The service is not available here, or there is nothing to send.
-    Skipped(String),
+    /// The run is red, or ran nothing, and left nothing that the service would take.
+    NotDue(String),
+    /// This is a part of a run, and `merge` makes the upload for all parts.
+    LeftToMerge(String),
+    /// The service or its credentials are not available here, or the settings leave nothing to send.
+    NotMade(String),
     /// An artifact's patterns match no file.
     NothingMatched(String),
 }
 
 impl Outcome {
-    fn skipped(service: Service, why: &str) -> Self {
-        Self::Skipped(format!("{}: skipped, since {why}", service.name()))
+    /// Turns an upload that was not made into a failure. A laptop is not expected to have the services.
+    pub(crate) fn require(self) -> Result<Self> {
+        match self {
+            Self::NothingMatched(why) => Err(Failure::new(Fault::Infrastructure, why)),
+            Self::NotMade(why) if host::job().is_some() => {
+                let hint =
+                    "give this job what the upload needs, or have `required` be false for it";
+                Err(Failure::usage(why).prefixed("a required upload was not made").with_hint(hint))
+            }
+            outcome => Ok(outcome),
+        }
     }
 
     pub(crate) fn show(&self, console: &Console) {
         match self {
-            Self::Sent(line) | Self::Skipped(line) => console.notice(line),
+            Self::Sent(line)
+            | Self::NotDue(line)
+            | Self::LeftToMerge(line)
+            | Self::NotMade(line) => console.notice(line),
             Self::NothingMatched(line) => console.warning(line),
         }
     }
@@ -131,10 +149,19 @@ impl Uploads {
     ) -> Result<()> {
         let source = &Source { out, results: Some(results), kind: self.kind, spec: &self.spec };
         let due = self.policies.iter().filter(|policy| is_due(policy, results.status));
-        let send = async |policy: &UploadPolicy| (policy.required, send_to(policy, source).await);
+        let send = async |policy: &UploadPolicy| {
+            (policy.service, policy.required, send_to(policy.service, source).await)
+        };
         let mut running: FuturesUnordered<_> = due.map(&send).collect();
         let mut verdict = Ok(());
-        while let Some((required, outcome)) = running.next().await {
+        let mut left_to_merge = Vec::new();
+        while let Some((service, required, mut outcome)) = running.next().await {
+            if required {
+                outcome = outcome.and_then(Outcome::require);
+            }
+            if required && matches!(outcome, Ok(Outcome::LeftToMerge(_))) {
+                left_to_merge.push(service.name().to_owned());
+            }
             match outcome {
                 Ok(outcome) => outcome.show(console),
                 Err(failure) if required => {
@@ -144,7 +171,34 @@ impl Uploads {
                 Err(failure) => console.warning(&failure.as_warning()),
             }
         }
-        verdict
+        if left_to_merge.is_empty() {
+            return verdict;
+        }
+        let written = UploadManifest::write(left_to_merge, results, out);
+        verdict.and(written.inspect_err(|failure| console.error(failure)))
+    }
+
+    /// Fails if a part has left a required upload to this merge, whose own `uploads` lack it. `folders`
+    /// are those of the parts of `merged`.
+    pub(crate) fn check_left_to_merge<'a>(
+        uploads: Option<&Self>,
+        folders: impl IntoIterator<Item = &'a Path>,
+        merged: &Results,
+    ) -> Result<()> {
+        let policies = uploads.map_or(&[][..], |uploads| &uploads.policies);
+        let is_missing =
+            |name: &String| policies.iter().all(|policy| policy.service.name() != name);
+        for folder in folders {
+            if let Some(name) = UploadManifest::read(folder, merged)?.into_iter().find(is_missing) {
+                let problem = format!(
+                    "a required upload was not made: the parts leave {name} to `merge`, whose \
+                     configuration lacks it"
+                );
+                let hint = "check the repository out in this job, and give it the jobs' config and platform";
+                return Err(Failure::usage(problem).with_hint(hint));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -160,15 +214,22 @@ fn is_due(policy: &UploadPolicy, status: Status) -> bool {
     }
 }
 
-async fn send_to(policy: &UploadPolicy, source: &Source<'_>) -> Result<Outcome> {
-    let skipped = |why| Ok(Outcome::skipped(policy.service, why));
-    match (policy.service, source.kind) {
-        (Service::Artifact, _) => artifact::send_configured(policy.required, source).await,
-        (_, ResultsKind::Part) => skipped("`merge` sends the results of all parts"),
-        (_, ResultsKind::Merged { is_whole: false }) => skipped("the parts are not one whole run"),
+async fn send_to(service: Service, source: &Source<'_>) -> Result<Outcome> {
+    match (service, source.kind) {
+        (Service::Artifact, _) => artifact::send_configured(source).await,
+        (_, ResultsKind::Part) => {
+            Ok(Outcome::LeftToMerge(skipped(service, "`merge` sends the results of all parts")))
+        }
+        (_, ResultsKind::Merged { is_whole: false }) => {
+            Ok(Outcome::NotDue(skipped(service, "the parts are not one whole run")))
+        }
         (Service::Codecov, _) => codecov::send(CodecovSettings::default(), source).await,
         (Service::Flagcicd, _) => flagcicd::send(FlagcicdSettings::default(), source).await,
     }
+}
+
+fn skipped(service: Service, why: &str) -> String {
+    format!("{}: skipped, since {why}", service.name())
 }
 
 fn failed(service: Service, failure: Failure) -> Failure {

@@ -1,6 +1,8 @@
-//! The history: how long each test took in earlier runs, and how it ended in the latest ones.
+//! The history: how long each test took in earlier runs, how it ended in the latest ones, and which
+//! suites passed on recent commits.
 
 mod cache;
+mod commits;
 mod file;
 mod pin;
 mod store;
@@ -11,6 +13,8 @@ use gpu_test_report::{Results, Suite};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::commits::Verdicts;
+use self::commits::{Commits, Labels};
 pub(crate) use self::pin::Pin;
 pub(crate) use self::store::HistoryStore;
 pub(crate) use self::suite::SuiteHistory;
@@ -27,6 +31,8 @@ type Key<'a> = (Option<&'a str>, &'a str, Option<&'a str>);
 pub(crate) struct History {
     version: u32,
     suites: Vec<SuiteHistory>,
+    #[serde(default, skip_serializing_if = "Commits::is_empty")]
+    commits: Commits,
 }
 
 /// The error for a history that a later release wrote. Unlike a damaged one, it is never overwritten.
@@ -36,7 +42,7 @@ struct NewerFormat(u32);
 
 impl Default for History {
     fn default() -> Self {
-        Self { version: VERSION, suites: Vec::new() }
+        Self { version: VERSION, suites: Vec::new(), commits: Commits::default() }
     }
 }
 
@@ -64,6 +70,12 @@ impl History {
         self.suites.iter().find(|history| history.key() == key)
     }
 
+    /// On which recent commits this suite passed, and on which it did not. `labels` are those of the
+    /// job and the device that are about to run it, if they are known.
+    pub(crate) fn verdicts(&self, key: Key<'_>, labels: Option<Labels<'_>>) -> Verdicts<'_> {
+        self.commits.verdicts(key, labels)
+    }
+
     /// Adds their recent outcomes to the flaky and quarantined tests of a merged run.
     pub(crate) fn annotate(&self, results: &mut Results) {
         for index in 0..results.suites.len() {
@@ -75,7 +87,7 @@ impl History {
         }
     }
 
-    fn record(&mut self, results: &Results) {
+    fn record_tests(&mut self, results: &Results) {
         let mut by_key = IndexMap::<Key<'_>, Vec<&Suite>>::new();
         for suite in results.suites.iter().filter(|suite| !suite.tests.is_empty()) {
             by_key.entry(key(suite)).or_default().push(suite);

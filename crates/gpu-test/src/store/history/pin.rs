@@ -41,7 +41,7 @@ impl Pin {
     pub(crate) fn of(history: &History, store: &HistoryStore) -> Self {
         let digest = history.digest();
         match store {
-            _ if history.suites.is_empty() => Self::None,
+            _ if history.suites.is_empty() && history.commits.is_empty() => Self::None,
             HistoryStore::Nowhere => Self::None,
             HistoryStore::Cache(cache) => Self::Cache { prefix: cache.prefix.clone(), digest },
             HistoryStore::File(path) => {

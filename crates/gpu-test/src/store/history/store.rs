@@ -1,16 +1,22 @@
 //! Loads and saves the history. An error in either is a warning, and never fails the run.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use gpu_test_report::Results;
+use futures_util::FutureExt;
+use gpu_test_report::{Results, Status};
 use gpu_test_upload::Error;
 
 use super::cache::HistoryCache;
-use super::{History, NewerFormat, file};
+use super::{History, NewerFormat, commits, file};
 use crate::console::Console;
+use crate::context::Context;
 use crate::host;
 use crate::settings::HistoryLocation;
+
+/// A cancelled job is killed within seconds. Noting that its commit did not pass gets this much.
+const TIME_AFTER_CANCEL: Duration = Duration::from_secs(2);
 
 pub(crate) enum HistoryStore {
     Nowhere,
@@ -56,17 +62,34 @@ impl HistoryStore {
         self.warn_on_error(outcome, "ignored", console).unwrap_or_default()
     }
 
-    /// Adds a run to the history. That is read again, since other jobs may have added their runs.
-    pub(crate) async fn record(&self, results: &Results, console: &Console) {
-        if results.tests().next().is_none() {
+    /// Adds a run to the history. Of a run that is cancelled or not whole only the suites' verdicts
+    /// are kept, since its times would be taken for those of the whole.
+    pub(crate) async fn record(&self, results: &Results, is_whole: bool, context: &Context) {
+        let with_tests =
+            is_whole && results.status != Status::Cancelled && results.tests().next().is_some();
+        if !with_tests && !commits::has_verdicts(results) {
             return;
         }
+        let adding = Box::pin(self.add(results, with_tests, &context.console));
+        // A signal or the time limit may cut this short, and the reports still stand.
+        if context.cancel.is_cancelled() {
+            let _ = tokio::time::timeout(TIME_AFTER_CANCEL, adding).await;
+        } else {
+            let _ = context.cancellable(adding.map(Ok)).await;
+        }
+    }
+
+    /// The history is read again, since other jobs may have added their runs.
+    async fn add(&self, results: &Results, with_tests: bool, console: &Console) {
         let add_run = |stored: Result<History>| {
             let mut history = match stored {
                 Err(error) if error.is::<NewerFormat>() => return Err(error),
                 stored => stored.unwrap_or_default(),
             };
-            history.record(results);
+            history.commits.record(results);
+            if with_tests {
+                history.record_tests(results);
+            }
             Ok(history)
         };
         let outcome = match self {

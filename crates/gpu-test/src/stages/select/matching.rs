@@ -1,0 +1,87 @@
+//! Applies one suite's `when-changed` to one list of changed files.
+
+use std::path::Path;
+
+use gpu_test_changes::{File, Filter, List};
+
+use super::Decision;
+use crate::console::Console;
+use crate::settings::{ChangeFilter, RepoPaths};
+
+pub(super) fn apply_filter(
+    suite: &str,
+    when: &ChangeFilter,
+    changed: &List,
+    paths: &RepoPaths,
+    console: &Console,
+) -> Decision {
+    let List { files, compared_with, .. } = changed;
+    let matched = files.iter().find_map(|file| Some((file, when.filter.rule_matching(file)?)));
+    if let Some((file, pattern)) = matched {
+        let kind = if file.is_submodule { "the submodule " } else { "" };
+        return Decision::Needed(format!("{kind}{} matches `{pattern}`", file.path));
+    }
+    let near_miss = || {
+        let mut changed_paths =
+            files.iter().flat_map(|file| file.paths().map(move |path| (file, path)));
+        changed_paths.find_map(|(file, path)| near_miss(when, file, path, paths))
+    };
+    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss) {
+        console.warning(&format!("Suite {suite} runs, as its rule is in doubt: {doubt}"));
+        return Decision::Runs("its rule is in doubt");
+    }
+    Decision::Skipped(format!(
+        "no changed file matches `when-changed: {}` ({} changed, compared with {compared_with})",
+        when.written.join(", "),
+        files.len(),
+    ))
+}
+
+/// Explains how a pattern was probably meant to match `path`, which is the new or the old path of
+/// `file`, though it does not.
+fn near_miss(
+    ChangeFilter { filter, written }: &ChangeFilter,
+    file: &File,
+    path: &str,
+    paths: &RepoPaths,
+) -> Option<String> {
+    let is_below = |inner: &str, folder: &str| {
+        inner.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
+    };
+    let matches_as = |filter: &Filter, path: &str| {
+        let mut moved = file.clone();
+        moved.path = path.into();
+        moved.status = gpu_test_changes::Status::Modified;
+        filter.rule_matching(&moved).is_some()
+    };
+
+    // The pattern may name a folder, without the `/**`.
+    let would_match = |name: &&String| {
+        let exclusions = written.iter().filter(|pattern| pattern.starts_with('!')).cloned();
+        Filter::new([format!("{name}/**")].into_iter().chain(exclusions))
+            .is_ok_and(|meant| matches_as(&meant, path))
+    };
+    if let Some(name) = written.iter().filter(|name| is_below(path, name)).find(would_match) {
+        return Some(format!("`{name}` does not match {path}, but `{name}/**` would"));
+    }
+
+    // Or it may lead through a link to a folder, of which git lists only the link.
+    if !file.is_submodule
+        && let Some(pattern) = written.iter().find(|pattern| is_below(pattern, path))
+    {
+        return Some(format!("`{pattern}` names paths below {path}, which has changed"));
+    }
+
+    // Or it may start from the project's folder, and not from the repository's root.
+    let workspace = paths.workspace.as_deref().filter(|folder| folder.file_name().is_some())?;
+    let inner = Path::new(path).strip_prefix(workspace).ok()?.to_str()?;
+    let top_folder = &inner[..inner.find('/').map_or(inner.len(), |slash| slash + 1)];
+    let is_named =
+        written.iter().any(|pattern| pattern.trim_start_matches('^').starts_with(top_folder));
+    if is_named && matches_as(filter, inner) {
+        return Some(format!(
+            "it matches {inner} but not {path}: paths start at the repository's root"
+        ));
+    }
+    None
+}
