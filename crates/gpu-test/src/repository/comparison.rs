@@ -122,7 +122,12 @@ fn tested(job: &Job) -> Result<Head, String> {
 }
 
 fn is_on_default_branch(job: &Job) -> bool {
-    job.default_branch.as_ref().is_some_and(|branch| is_on(job, branch))
+    match (&job.default_branch, &job.host) {
+        (Some(branch), _) => is_on(job, branch),
+        // GitHub always names the branch, but an event that was written for `act` may not.
+        (None, Host::GitHub(_)) => is_on(job, "main") || is_on(job, "master"),
+        (None, _) => false,
+    }
 }
 
 /// Whether `revision` is a name for the branch that the job runs on.
