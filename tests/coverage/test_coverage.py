@@ -254,7 +254,9 @@ def test_a_threshold_is_judged_on_this_runs_data_alone(app):
     app.write({"gpu-test.yml": "coverage: {fail-under: 35, omit: app/plugin.py, reports: lcov}"})
     enough = app.run()
     assert (enough.code, enough.results["coverage"]["too_low"]) == (0, False)
-    run = app.run("--", "test_b.py")
+    assert app.run("--", "test_b.py").results["coverage"]["partial"]
+    (app.root / "test_a.py").unlink()
+    run = app.run()
     assert (run.code, run.results["status"], run.outcomes) == (
         1,
         "failed",
@@ -292,13 +294,13 @@ def test_reports_in_the_projects_folder_that_are_not_asked_for_stay(project):
 
 @pytest.mark.plugins
 @pytest.mark.parametrize(("keys", "code"), [("true", 0), ("{fail-under: 1}", 1)])
-def test_without_coverage_py_the_tests_run_after_one_warning(app, keys, code):
+def test_without_coverage_py_the_tests_run_all_the_same(app, keys, code):
     app.install({"coverage.py": "raise ModuleNotFoundError('gone', name='coverage')"})
     suite = "{pytest: -p no:cov -p no:pytest_cov, workers: 2}"
     app.write({"gpu-test.yml": f"coverage: {keys}\nsuites: {{a: {suite}, b: {suite}}}"})
     run = app.run()
     assert [suite["status"] for suite in run.results["suites"]] == ["passed"] * 2
-    assert (run.code, run.console.count("warning:")) == (code, 1)
+    assert (run.code, run.console.count("warning:")) == (code, 1 - code)
     assert "lacks coverage.py" in run.console
 
 

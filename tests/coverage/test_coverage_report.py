@@ -69,10 +69,13 @@ def test_every_format_equals_that_of_coverage(project, settings):
 def test_fragments_count_and_no_data_is_changed(project):
     measure(project)
     write(project, {".coverage.1": lines(project.root / "pkg/unused.py", 1, 2, 3)})
-    project.write({".coverage.2": ""})
     before = (project.root / ".coverage").read_bytes()
     done = report(project, env={"COVERAGE_PROCESS_START": ".coveragerc"})
-    assert "Coverage: 86%" in done.stderr and ".coverage.2: it is empty" in done.stderr
+    assert "Coverage: 86%" in done.stderr
+    project.write({".coverage.2": ""})
+    done = report(project)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert ".coverage.2: it is empty" in done.stderr
     assert data_files(project) == [".coverage.1", ".coverage.2"]
     assert (project.root / ".coverage").read_bytes() == before
     assert not (project.root / "gpu-test-results").exists()
@@ -163,10 +166,11 @@ def report_in(project, repository, *args):
 def test_the_lines_that_a_push_changed_are_judged(project, repository):
     repository.check_out(repository.head)
     repository.on_github("push", repository.head, before=repository.base)
-    assert report_in(project, repository).splitlines()[-3:] == [
-        "Coverage: 17%; 2 of 6 changed statements ran (33%)",
+    assert report_in(project, repository).splitlines()[-4:] == [
+        "Coverage: 17%; 2 of 6 changed statements ran (33%), and 1 changed file was not measured",
         f"  not run: app/{ODD}: 1-2, 4",
         "  not run: app/pkg/gemm.py: 8",
+        "  not measured: app/tool.py",
     ]
 
 

@@ -13,6 +13,19 @@ import sys
 import warnings
 from typing import Any
 
+_MAX_FILES_NAMED = 10
+
+
+class UnreadableSource(Exception):
+    """Some files that belong in the total are missing or cannot be parsed."""
+
+    def __init__(self, errors: list[Exception]) -> None:
+        lines = [str(error).strip() for error in errors[:_MAX_FILES_NAMED]]
+        if len(errors) > len(lines):
+            lines.append(f"and {len(errors) - len(lines)} more")
+        super().__init__("\n".join(lines))
+        self.is_missing = any(map(_is_missing, errors))
+
 
 class Reporter:
     """Makes several reports from one analysis of the source, which is most of their cost."""
@@ -21,12 +34,19 @@ class Reporter:
         self._coverage = coverage
         self._request = request
         self._analyses: dict[str, Any] = {}
+        self._errors: list[Exception] = []
+        self._may_be_absent = set(map(os.path.realpath, request["may_be_absent"] or ()))
 
     def run(self) -> dict[str, Any]:
         """Writes each requested report, and returns a summary with the total."""
         session = self._load()
         table = io.StringIO()
-        total = session.report(file=table)
+        try:
+            total = session.report(file=table)
+        finally:
+            # With no file left, coverage.py says only that there is no data.
+            if self._errors:
+                raise UnreadableSource(self._errors)
         precision = session.get_option("report:precision")
         threshold = session.get_option("report:fail_under")
         summary = {
@@ -36,6 +56,7 @@ class Reporter:
             "too_low": self._coverage.results.should_fail_under(total, threshold, precision),
             "table": table.getvalue(),
             "changed": self._changed_lines(session),
+            "unmeasured": self._unmeasured_changes(session),
         }
         for kind, path in self._request["reports"]:
             # Only some formats honour `contexts`, so with that option no analysis can be shared.
@@ -57,8 +78,12 @@ class Reporter:
         for name in ("include", "omit", "ignore_errors"):
             if request[name]:
                 session.set_option(f"report:{name}", request[name])
-        if request["fail_under"] is not None:
-            session.set_option("report:fail_under", request["fail_under"])
+        for name in ("fail_under", "precision"):
+            if request[name] is not None:
+                session.set_option(f"report:{name}", request[name])
+        # coverage.py would stop at the first error, even in a file that may be absent.
+        ignores_errors = session.get_option("report:ignore_errors")
+        session.set_option("report:ignore_errors", True)
         session.load()
 
         # Every report calls this private method once for each file that the report includes.
@@ -67,11 +92,26 @@ class Reporter:
         def analyze_once(file: Any, *args: Any, **kwargs: Any) -> Any:
             name = getattr(file, "filename", file)
             if name not in self._analyses:
-                self._analyses[name] = analyze(file, *args, **kwargs)
+                try:
+                    self._analyses[name] = analyze(file, *args, **kwargs)
+                except Exception as error:
+                    if not self._may_leave_out(session, name, error, ignores_errors):
+                        self._errors.append(error)
+                    raise
             return self._analyses[name]
 
         session._analyze = analyze_once
         return session
+
+    def _may_leave_out(
+        self, session: Any, name: str, error: Exception, ignores_errors: bool
+    ) -> bool:
+        if _is_missing(error) and self._request["may_be_absent"] is not None:
+            return os.path.realpath(name) in self._may_be_absent
+        if type(error).__name__ == "NotPython":
+            # A template engine compiles its templates to code that has their file names.
+            return ignores_errors or not session._get_file_reporter(name).should_be_python()
+        return ignores_errors
 
     def _changed_lines(self, session: Any) -> dict[str, Any]:
         """For each changed file, counts the changed statements and lists those that never ran."""
@@ -88,6 +128,28 @@ class Reporter:
                 }
         return changed
 
+    def _unmeasured_changes(self, session: Any) -> list[str]:
+        """The files with changed statements that the data does not know, and no `omit` names."""
+        files = self._coverage.files
+        matcher = getattr(files, "GlobMatcher", None) or files.FnmatchMatcher
+        omit = [*(session.config.run_omit or ()), *(session.config.report_omit or ())]
+        omitted = matcher(files.prep_patterns(omit))
+        measured = set(map(os.path.realpath, session.get_data().measured_files()))
+        return [
+            path
+            for path, lines in self._request["changed"].items()
+            if os.path.realpath(path) not in measured
+            and not (omit and omitted.match(os.path.realpath(path)))
+            and self._has_statements(session, path, lines)
+        ]
+
+    def _has_statements(self, session: Any, path: str, lines: list[int]) -> bool:
+        try:
+            reporter = session._get_file_reporter(path)
+            return not reporter.lines().isdisjoint(reporter.translate_lines(lines))
+        except Exception:
+            return True
+
     def _write(self, session: Any, kind: str, path: str) -> None:
         report = getattr(session, f"{kind}_report", None)
         if report is None:
@@ -100,6 +162,10 @@ class Reporter:
         partial = f"{path}.part"
         report(outfile=partial)
         os.replace(partial, path)
+
+
+def _is_missing(error: Exception) -> bool:
+    return type(error).__name__ == "NoSource"
 
 
 def _format_percent(total: float, precision: int) -> str:
@@ -125,9 +191,10 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         warnings.simplefilter("always")
         try:
             summary = Reporter(coverage, request).run()
+        except UnreadableSource as error:
+            return {"no_source" if error.is_missing else "refused": str(error)}
         except (coverage.CoverageException, OSError) as error:
-            is_missing = type(error).__name__ == "NoSource"
-            return {"no_source" if is_missing else "refused": str(error)}
+            return {"refused": str(error)}
     own = (str(each.message) for each in caught if each.category.__name__ == "CoverageWarning")
     return {"summary": {**summary, "warnings": list(dict.fromkeys(own))}}
 

@@ -56,8 +56,12 @@ pub struct Report {
     pub omit: Vec<String>,
     /// A percentage that takes the place of the project's `fail_under`.
     pub fail_under: Option<f64>,
+    /// Decimal places that take the place of the project's `precision`.
+    pub precision: Option<u8>,
     /// Whether to leave out, with a warning, source files that are missing or cannot be parsed.
     pub ignore_errors: bool,
+    /// If set, exactly these source files may be missing, whether or not errors are ignored.
+    pub may_be_absent: Option<Vec<PathBuf>>,
     /// The numbers of the lines that a change touched, by file.
     pub changed: BTreeMap<PathBuf, Vec<u32>>,
 }
@@ -78,6 +82,9 @@ pub struct Summary {
     pub table: String,
     /// The coverage of the changed lines, for each file of [`Report::changed`] that is reported on.
     pub changed: BTreeMap<PathBuf, Touched>,
+    /// The files of [`Report::changed`] that have changed statements, but were never measured.
+    /// Files that an `omit` pattern matches are not listed.
+    pub unmeasured: Vec<PathBuf>,
     /// The warnings that coverage.py gave.
     pub warnings: Vec<String>,
 }
@@ -112,7 +119,9 @@ impl Report {
             include: Vec::new(),
             omit: Vec::new(),
             fail_under: None,
+            precision: None,
             ignore_errors: false,
+            may_be_absent: None,
             changed: BTreeMap::new(),
         }
     }
@@ -150,6 +159,7 @@ impl Report {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let target = |format: &Format| (*format, text(&self.out.join(format.file_name())));
         let changed = self.changed.iter().map(|(path, lines)| (text(path), lines));
+        let texts = |paths: &[PathBuf]| paths.iter().map(|path| text(path)).collect::<Vec<_>>();
         let request = serde_json::json!({
             "data_file": text(&self.settings.data_file),
             "rcfile": self.settings.named.as_deref().map(text),
@@ -157,7 +167,9 @@ impl Report {
             "include": self.include,
             "omit": self.omit,
             "fail_under": self.fail_under,
+            "precision": self.precision,
             "ignore_errors": self.ignore_errors,
+            "may_be_absent": self.may_be_absent.as_deref().map(texts),
             "changed": changed.collect::<BTreeMap<_, _>>(),
         });
         request.to_string()

@@ -118,20 +118,27 @@ fn versions(results: &Results) -> String {
     text
 }
 
-/// Renders the coverage totals, and then a table of the changed lines that did not run.
+/// Renders the coverage totals or what they lack, and then a table of the changed lines that did not run.
 fn coverage(coverage: &Coverage) -> Vec<String> {
     let mark = if coverage.too_low { "❌ " } else { "" };
     let changed =
         coverage.changed.as_ref().map(|changed| format!("; {changed}")).unwrap_or_default();
     let figures = escape(&one_line(&format!("{coverage}{changed}"), MAX_LINE_CHARS));
     let mut blocks = vec![format!("<p>{mark}{figures}.</p>\n\n")];
-    if let Some(changed) = coverage.changed.as_ref().filter(|changed| !changed.missed.is_empty()) {
+    if !coverage.missing.is_empty() {
+        blocks.push(format!("<p>What is missing:</p>\n\n{}", pre(&coverage.missing.join("\n"))));
+    }
+    blocks.extend(coverage.unjudged().iter().chain(&coverage.warnings).map(|text| pre(text)));
+    let Some(changed) = &coverage.changed else { return blocks };
+    let unmeasured = changed.unmeasured.iter().map(|path| (path.as_str(), "not measured".into()));
+    let files: Vec<_> = changed.missed_ranges().chain(unmeasured).collect();
+    if !files.is_empty() {
         let mut table =
             "<table>\n<tr><th>File</th><th>Changed lines not run</th></tr>\n".to_owned();
-        for (path, lines) in changed.missed_ranges().take(MAX_UNCOVERED_FILES) {
-            let _ = writeln!(table, "<tr><td>{}</td><td>{}</td></tr>", code(path), code(&lines));
+        for (path, lines) in files.iter().take(MAX_UNCOVERED_FILES) {
+            let _ = writeln!(table, "<tr><td>{}</td><td>{}</td></tr>", code(path), code(lines));
         }
-        if let more @ 1.. = changed.missed.len().saturating_sub(MAX_UNCOVERED_FILES) {
+        if let more @ 1.. = files.len().saturating_sub(MAX_UNCOVERED_FILES) {
             let _ = writeln!(table, "<tr><td>and {more} more</td><td>in results.json</td></tr>");
         }
         blocks.push(table + "</table>\n\n");

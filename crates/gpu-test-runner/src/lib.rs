@@ -10,7 +10,7 @@ mod protocol;
 mod session;
 mod shard;
 
-pub use api::coverage::Coverage;
+pub use api::coverage::{Coverage, Measured, PytestCov};
 pub use api::event::{Event, Summary};
 pub use api::gpus::{Gpus, Monitor, Share};
 pub use api::options::{Isolation, Options, Work};

@@ -55,6 +55,8 @@ pub struct Combine {
     pub output: Option<PathBuf>,
     /// Whether to keep the fragments after combining them, instead of deleting them.
     pub keep: bool,
+    /// Source files of this machine that the result lists even if no fragment does, as never run.
+    pub sources: Vec<PathBuf>,
 }
 
 /// What [`Combine::run`] did.
@@ -78,7 +80,14 @@ pub struct Combined {
 impl Combine {
     /// Creates the equivalent of a plain `coverage combine`.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, inputs: Vec::new(), start_from: None, output: None, keep: false }
+        Self {
+            settings,
+            inputs: Vec::new(),
+            start_from: None,
+            output: None,
+            keep: false,
+            sources: Vec::new(),
+        }
     }
 
     /// Writes the combined data, and only then deletes the fragments. If this returns an error, no
@@ -122,6 +131,10 @@ impl Combine {
         }
         if let Some(problem) = skipped.iter().find(|problem| real(&problem.path) == real(&output)) {
             return Err(Error::Input(problem.clone()));
+        }
+        let no_roots = Roots::new(&[], &self.settings);
+        for path in &self.sources {
+            union.files.entry(mapper.map(&path.to_string_lossy(), &no_roots)).or_default();
         }
         database::write(&union, &output).map_err(Error::io("write", &output))?;
 

@@ -29,6 +29,10 @@ pub struct Settings {
     pub data_file: PathBuf,
     /// Whether `[report] fail_under` is set to something other than 0.
     pub has_threshold: bool,
+    /// The value of `[report] fail_under`, if that is a number.
+    pub fail_under: Option<f64>,
+    /// Whether `[run]` names the code to measure, so that files which never ran count too.
+    pub has_source: bool,
     /// The folder that the settings were read in: absolute, with links resolved.
     pub(crate) directory: PathBuf,
     /// The configuration file, if it was named and not searched for.
@@ -51,6 +55,8 @@ impl Settings {
         let mut settings = Self {
             data_file: directory.join(".coverage"),
             has_threshold: false,
+            fail_under: None,
+            has_source: false,
             named: named.map(|name| directory.join(name)),
             directory,
             relative_files: false,
@@ -104,8 +110,15 @@ impl Settings {
             Some(other) => return Err(format!("`relative_files` is `{other}`, not true or false")),
         };
         if let Some(Value::Text(least)) = option("report", "fail_under") {
-            self.has_threshold = variables::expand(least, variable)?.trim().parse() != Ok(0.0);
+            self.fail_under = variables::expand(least, variable)?.trim().parse().ok();
+            self.has_threshold = self.fail_under != Some(0.0);
         }
+        self.has_source =
+            ["source", "source_pkgs", "source_dirs"].iter().any(|name| match option("run", name) {
+                Some(Value::Text(text)) => !text.is_empty(),
+                Some(Value::List(items)) => !items.is_empty(),
+                None => false,
+            });
 
         for value in sections.get("paths").into_iter().flat_map(|options| options.values()) {
             let entries: Vec<String> = match value {
@@ -176,6 +189,10 @@ mod tests {
         assert!(has_threshold("[report]\nfail_under = 80.5"));
         assert!(!has_threshold("[report]\nfail_under = 0"));
         assert!(!has_threshold("[report]"));
+        for (number, expected) in [("0", false), ("0.0", false), ("80", true), ("0.5", true)] {
+            let text = format!("[tool.coverage.report]\nfail_under = {number}");
+            assert_eq!(read(&[("pyproject.toml", &text)], &[]).unwrap().has_threshold, expected);
+        }
     }
 
     #[test]

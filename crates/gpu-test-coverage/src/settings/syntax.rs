@@ -24,6 +24,8 @@ pub(super) fn toml(text: &str, is_own: bool) -> Result<Sections, String> {
     let plain = |value: &toml::Value| match value {
         toml::Value::String(text) => text.clone(),
         toml::Value::Boolean(value) => value.to_string(),
+        toml::Value::Integer(value) => value.to_string(),
+        toml::Value::Float(value) => value.to_string(),
         other => format!("({})", other.type_str()),
     };
     let value = |value: &toml::Value| match value.as_array() {

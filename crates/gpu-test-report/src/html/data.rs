@@ -81,6 +81,9 @@ fn coverage(coverage: &Coverage) -> Value {
         "too_low": coverage.too_low,
         "changed": coverage.changed.as_ref().map(ToString::to_string),
         "missed": missed.collect::<Vec<_>>(),
+        "unmeasured": coverage.changed.iter().flat_map(|changed| &changed.unmeasured).collect::<Vec<_>>(),
+        "missing": coverage.missing,
+        "remarks": ([coverage.unjudged(), coverage.warnings.clone()].concat()),
     })
 }
 

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use gpu_test_report::{Split, Status, Test, Worker};
 
+use crate::Measured;
+
 /// Something that happened. Its text may come from tests, and so may hold anything.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -89,6 +91,8 @@ pub struct Summary {
     pub measured_by: Option<PathBuf>,
     /// Why a process that was to be measured was not. Its tests ran all the same.
     pub unmeasured: Option<String>,
+    /// What a coverage total has to include for this suite.
+    pub measured: Measured,
 }
 
 impl Summary {
@@ -103,6 +107,7 @@ impl Summary {
             out_of_gpus: false,
             measured_by: None,
             unmeasured: None,
+            measured: Measured::default(),
         }
     }
 }

@@ -83,6 +83,9 @@ pub(crate) struct ReportFlags {
     /// Whether the table goes to stdout as data, and not into the log.
     #[arg(skip = true)]
     pub(crate) table_is_data: bool,
+    /// If set, the only source files that may be missing: those that the tests made and deleted.
+    #[arg(skip)]
+    pub(crate) may_be_absent: Option<Vec<PathBuf>>,
 }
 
 fn folder_mapping(text: &str) -> Result<(String, PathBuf), String> {

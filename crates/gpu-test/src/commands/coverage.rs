@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use gpu_test_coverage::{Combine, Input, Settings};
 use gpu_test_env::Environment;
 
-use crate::base::error::{Fault, OrFail, Result};
+use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::words;
 use crate::cli::{CombineArgs, CoverageCommand, DataFlags, ReportArgs};
 use crate::console::Console;
 use crate::context::Context;
 use crate::settings::Interpreter;
-use crate::stages::coverage;
+use crate::stages::coverage::{self, Total};
+use crate::store::CoverageManifest;
+use crate::store::results_dir::COVERAGE_DATA;
 use crate::{host, repository};
 
 pub(super) async fn main(
@@ -54,11 +56,21 @@ async fn report(args: ReportArgs, console: &Console) -> Result<()> {
     let scratch = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
 
     let mut settings = coverage_py_settings(args.data)?;
+    let mut total = Total::default();
+    // The data in a results folder is only as whole as the run that wrote it.
+    let folder =
+        settings.data_file.parent().filter(|_| settings.data_file.ends_with(COVERAGE_DATA));
+    let manifest = folder.and_then(|folder| CoverageManifest::read(folder).ok()?);
+    for reason in manifest.into_iter().flat_map(|manifest| manifest.missing) {
+        total.lacks(Failure::new(Fault::Project, reason));
+    }
     let mut fragments = Combine::new(settings.clone());
     fragments.start_from = Some(settings.data_file);
-    fragments.output = Some(scratch.path().join("combined"));
     fragments.keep = true;
-    settings.data_file = coverage::combine(fragments, console).await?.output;
+    settings.data_file = scratch.path().join("combined");
+    fragments.output = Some(settings.data_file.clone());
+    total.combine(fragments, console).await;
+    total.check_whole(console)?;
     coverage::check_threshold(
         &coverage::report(settings, &args.report, &python, &variables, &args.out, console).await?,
     )

@@ -87,12 +87,15 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
     let store = HistoryStore::open(&spec.history);
     let stages = run_stages(&spec, commit.as_deref(), &store, &record, &mut after, out, context);
     if let Err(failure) = Box::pin(stages).await {
+        after.measurements.stop(|index| record.is_pending(index));
         record.stop(&failure);
     }
-    match after.measurements.report(out, spec.is_part(), context).await {
-        Ok(None) => {}
-        Ok(Some(figures)) => record.set_coverage(figures),
-        Err(failure) => record.fail(&failure),
+    let (coverage, judged) = after.measurements.report(out, spec.is_part(), context).await;
+    if let Some(coverage) = coverage {
+        record.set_coverage(coverage);
+    }
+    if let Err(failure) = judged {
+        record.fail(&failure);
     }
 
     let finished = record.finish()?;
@@ -121,6 +124,8 @@ async fn run_stages(
     for suite in &settings.suites {
         coverage::erase_earlier(out, suite.before_setup.coverage.as_ref())?;
     }
+
+    after.measurements.expect(settings);
 
     let context = &context.with_deadline(settings.deadline);
     let loading = async {

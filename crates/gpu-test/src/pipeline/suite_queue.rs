@@ -22,14 +22,18 @@ pub(super) async fn run_all(run: &Run<'_>, steps: &StepRunner<'_>) -> Result<()>
     let Run { context, record, .. } = run;
     // Failed tests stop the run only with `fail-fast`. Any other fault would hit later suites too.
     let stops_run = |fault| run.settings.fail_fast || fault != Fault::Project;
+    let end_pending = |status, reason: &str| {
+        run.measurements.stop(|index| record.is_pending(index));
+        record.end_pending(status, reason);
+    };
     for suite in run.pending() {
         if let Some(reason) = context.cancel.reason() {
-            record.end_pending(Status::Cancelled, &format!("not run: {reason}"));
+            end_pending(Status::Cancelled, &format!("not run: {reason}"));
         } else if context.deadline.has_passed() {
             record.fail_quietly(Fault::Project, Some(DEADLINE_PASSED));
-            record.end_pending(Status::Failed, &format!("not run: {DEADLINE_PASSED}"));
+            end_pending(Status::Failed, &format!("not run: {DEADLINE_PASSED}"));
         } else if record.first_fault().is_some_and(stops_run) {
-            record.end_pending(Status::Skipped, "not run: an earlier suite failed");
+            end_pending(Status::Skipped, "not run: an earlier suite failed");
         } else {
             Box::pin(run_suite(run, suite, steps)).await?;
         }
@@ -63,6 +67,7 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
     options.deadline = context.deadline.cap(options.deadline);
     options.fail_fast = settings.fail_fast;
     run.sick_gpus.give_gpus(&check.gpus, &requirement.hardware, &mut options);
+    run.measurements.begin(suite.index, suite.spec, coverage.as_ref());
     if let Some(coverage) = &coverage {
         options.coverage = Some(coverage::for_runner(coverage, &settings.out)?);
     }
@@ -76,10 +81,13 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
     match beside_version_probe(Box::pin(tests), check, journal).await {
         Ok(summary) => {
             run.sick_gpus.add(&summary.withdrawn, &check.gpus);
-            if let Some(coverage) = coverage {
-                run.measurements.add(coverage, &summary, &context.console);
-            }
             record.end_with_summary(suite, &summary, start.elapsed());
+            let (out, console) = (&settings.out, &context.console);
+            let noting =
+                run.measurements.end(suite.index, suite.spec, coverage, &summary, out, console);
+            if let Err(failure) = noting.await {
+                record.fail(&failure);
+            }
         }
         Err(failure) => {
             record.fail(&failure);

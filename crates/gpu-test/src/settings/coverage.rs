@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use gpu_test_env::Environment;
 
 use super::env::{EnvSpec, ResolvedEnv};
+use super::run::RunSettings;
 use crate::base::error::Result;
 use crate::base::values::{self, CoverageReport};
 use crate::cli::{ReportFlags, RunArgs};
@@ -16,6 +17,7 @@ use crate::repository;
 pub(crate) type ReportOptions = ReportFlags;
 
 /// How one suite is measured and reported on.
+#[derive(Clone)]
 pub(crate) struct CoverageSettings {
     /// Where coverage.py's configuration is looked for, and where relative paths start.
     pub(crate) folder: PathBuf,
@@ -57,10 +59,8 @@ impl CoverageSettings {
             include: file_names(scope.coverage(|keys| &keys.include))?,
             omit: file_names(scope.coverage(|keys| &keys.omit))?,
             fail_under: spec.coverage_threshold(env)?,
-            // Tests and their subprocesses run generated files, which are gone by the report.
-            ignore_errors: true,
             base: args.base.clone(),
-            table_is_data: false,
+            ..ReportOptions::default()
         };
         if !is_on_for_suite.unwrap_or(args.coverage || is_on_for_all) {
             return Ok(None);
@@ -77,7 +77,78 @@ impl EnvSpec {
     }
 }
 
+impl RunSettings {
+    /// The names of the suites that would be measured, had the flags not left them out.
+    pub(crate) fn unselected_measured_suites(&self) -> Vec<String> {
+        let (Some(first), Ok(env)) = (self.suites.first(), self.env.before_setup()) else {
+            return Vec::new();
+        };
+        let file = self.env.resolver(env);
+        let config = &self.env.scope;
+        let by_default = first.args.coverage || config.is_coverage_on(file).unwrap_or(true);
+        let is_measured = |name: &str| {
+            let suite = config.suite(name).ok()?;
+            file.parse(suite.get_own(|keys| &keys.coverage), values::boolean).ok()?
+        };
+        let mut names = config.suite_names();
+        names.retain(|name| self.suites.iter().all(|suite| suite.name != *name));
+        names.retain(|name| is_measured(name).unwrap_or(by_default));
+        names.into_iter().map(String::from).collect()
+    }
+
+    /// The value of `coverage.fail-under`, if that is known before set-up.
+    pub(crate) fn coverage_threshold(&self) -> Option<f64> {
+        self.env.coverage_threshold(self.env.before_setup().ok()?).ok()?
+    }
+
+    /// Whether the command line picks some of the tests.
+    pub(crate) fn selects_tests(&self) -> bool {
+        self.suites.first().is_some_and(|suite| selects_tests(&suite.args.pytest_args))
+    }
+}
+
+/// A selection turns a threshold off, so whatever is in doubt is none: a folder may hold all tests,
+/// and a file after an unknown option may be its value.
+fn selects_tests(pytest_args: &[String]) -> bool {
+    const SELECTING: [&str; 5] =
+        ["--deselect", "--ignore", "--ignore-glob", "--lf", "--last-failed"];
+    let mut may_be_value = false;
+    for (index, word) in pytest_args.iter().enumerate() {
+        let option = word.split('=').next().unwrap_or_default();
+        let names_tests = word.contains("::") || word.strip_suffix(".py").is_some();
+        let expression = match word.strip_prefix("-k").or(word.strip_prefix("-m")) {
+            Some("") => pytest_args.get(index + 1).map(String::as_str),
+            attached => attached,
+        };
+        if SELECTING.contains(&option)
+            || expression.is_some_and(|text| !text.trim().is_empty())
+            || (names_tests && !word.starts_with('-') && !may_be_value)
+        {
+            return true;
+        }
+        may_be_value = word.len() > 2 && word.starts_with("--") && !word.contains('=');
+    }
+    false
+}
+
 fn report_name(text: &str) -> Result<CoverageReport, String> {
     let unknown = |_| "the reports are text, json, xml, lcov and html".into();
     CoverageReport::from_str(text, true).map_err(unknown)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_arguments_that_surely_pick_tests_are_a_selection() {
+        let selects =
+            |line: &str| selects_tests(&line.split(' ').map(String::from).collect::<Vec<_>>());
+        for line in ["-k gemm", "-mslow", "-q a.py", "a.py::test", "--ignore=slow", "--lf"] {
+            assert!(selects(line), "{line}");
+        }
+        for line in ["-x -q", "-m ", "tests", "--cov lib.py", "--maxfail=1", "--cov=lib.py"] {
+            assert!(!selects(line), "{line}");
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! `measured.json`, which a run leaves beside its coverage data so that `merge` can report on that
 //! data on another machine.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -22,32 +23,86 @@ pub(crate) struct CoverageManifest {
     pub(crate) fail_under: Option<f64>,
     /// Whether there is a threshold, even one that only coverage.py's configuration sets.
     pub(crate) has_threshold: bool,
-    /// The measured files that no longer existed when the tests were over, from the root.
+    /// The files that the tests made, ran and deleted, from the root.
     pub(crate) gone: Vec<String>,
     reports: Option<Vec<CoverageReport>>,
     include: Vec<String>,
     omit: Vec<String>,
+    /// The labelled titles of the suites that the data is of. Release 0.1.0 does not list them.
+    #[serde(default)]
+    pub(crate) suites: Option<Vec<String>>,
+    /// The titles of the measured suites that were skipped, not selected, or left to other shards.
+    #[serde(default)]
+    pub(crate) not_run: Vec<String>,
+    /// Whether the command line picked some of the tests.
+    #[serde(default)]
+    pub(crate) selects_tests: bool,
+    /// Whether no Python was measured, so that no data file belongs beside the manifest.
+    #[serde(default)]
+    pub(crate) has_no_data: bool,
+    #[serde(default)]
+    pub(crate) warnings: Vec<String>,
+    /// What the data lacks.
+    #[serde(default)]
+    pub(crate) missing: Vec<String>,
+    /// The entries of `source` that are no folders, each with whether a process imported it.
+    #[serde(default)]
+    pub(crate) source_modules: BTreeMap<String, bool>,
+    #[serde(default)]
+    pub(crate) pytest_cov: Vec<PytestCovShare>,
+}
+
+/// The threshold of a suite's own pytest-cov, and one shard's data for it. Paths are from the root.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PytestCovShare {
+    /// The suite's labelled title.
+    pub(crate) suite: String,
+    pub(crate) fail_under: f64,
+    pub(crate) precision: u8,
+    /// The folder that pytest-cov reports in.
+    pub(crate) folder: String,
+    pub(crate) rcfile: Option<String>,
+    /// The copy of the data, from the results folder. `None` if no measured line ran.
+    pub(crate) data_file: Option<String>,
+    /// The measured files that no longer existed when the tests were over.
+    pub(crate) gone: Vec<String>,
 }
 
 impl CoverageManifest {
-    pub(crate) fn new(settings: &CoverageSettings, has_threshold: bool) -> Self {
-        let root = repository::current_root();
+    /// Without `settings`, no suite of the run is measured by gpu-test.
+    pub(crate) fn new(settings: Option<&CoverageSettings>) -> Self {
+        let root = repository::current_root().to_string_lossy().into();
+        let empty = Self { root, suites: Some(Vec::new()), ..Self::default() };
+        let Some(settings) = settings else { return empty };
         Self {
-            root: root.to_string_lossy().into(),
-            folder: portable(&settings.folder, &root),
+            folder: Self::portable_name(&settings.folder),
             fail_under: settings.report.fail_under,
-            has_threshold,
-            gone: Vec::new(),
             reports: Some(settings.report.reports.clone()),
             include: settings.report.include.clone(),
             omit: settings.report.omit.clone(),
+            ..empty
         }
     }
 
-    /// Names `paths` as the manifest does: from the root, and the same on every machine.
+    /// Whether gpu-test was to measure any suite of the run, as opposed to pytest-cov alone.
+    pub(crate) fn has_settings(&self) -> bool {
+        self.reports.is_some()
+    }
+
+    /// Names `path` as the manifest does: from the root, and the same on every machine.
+    pub(crate) fn portable_name(path: &Path) -> String {
+        portable(path, &repository::current_root())
+    }
+
     pub(crate) fn portable_names(paths: &[PathBuf]) -> Vec<String> {
         let root = repository::current_root();
         paths.iter().map(|path| portable(path, &root)).collect()
+    }
+
+    /// Where the files with these portable names are on this machine.
+    pub(crate) fn paths<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<PathBuf> {
+        let root = repository::current_root();
+        names.into_iter().map(|name| root.join(name)).collect()
     }
 
     /// Returns `None` if the run in `folder` was not measured.
@@ -71,7 +126,7 @@ impl CoverageManifest {
     /// reports on.
     pub(crate) fn union<'a>(manifests: impl Iterator<Item = &'a Self>) -> ReportOptions {
         let root = repository::current_root();
-        let mut union = ReportOptions { ignore_errors: true, ..ReportOptions::default() };
+        let mut union = ReportOptions::default();
         let mut is_first = true;
         for manifest in manifests {
             let Some(reports) = &manifest.reports else { continue };

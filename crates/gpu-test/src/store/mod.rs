@@ -13,7 +13,7 @@ mod upload_manifest;
 
 use serde::Deserialize;
 
-pub(crate) use self::coverage_manifest::CoverageManifest;
+pub(crate) use self::coverage_manifest::{CoverageManifest, PytestCovShare};
 pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory, Verdicts};
 pub(crate) use self::log_file::LogFile;
 pub(crate) use self::plan_file::Plan;

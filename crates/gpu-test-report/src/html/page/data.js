@@ -12,7 +12,8 @@
  * @typedef {{title: string, shard?: string, status: string, reason?: string, counts: string,
  *   start: number, duration: number, warnings: string[], workers: WorkerRecord[], gpus: Gpu[],
  *   versions: {name: string, version: string, verified?: true}[]}} Suite
- * @typedef {{total: string, too_low?: true, changed?: string, missed: [string, string][]}} Coverage
+ * @typedef {{total: string, too_low?: true, changed?: string, missed: [string, string][],
+ *   unmeasured: string[], missing: string[], remarks: string[]}} Coverage
  * @typedef {{status: string, reason?: string, counts: string, commit?: string, started?: number,
  *   duration: number, parts: Part[], steps: Step[], suites: Suite[], coverage?: Coverage}} Run
  * @typedef {{outcome: string, cause?: string, message?: string, traceback?: string, output?: string,

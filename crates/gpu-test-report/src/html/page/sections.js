@@ -63,15 +63,20 @@ function suiteOf(suite) {
 }
 
 /** @param {Coverage} coverage */
-function coverageOf({ total, too_low, changed, missed }) {
+function coverageOf({ total, too_low, changed, missed, unmeasured, missing, remarks }) {
   const lines = missed.map(([path, ranges]) => `${path}: ${ranges}`).join('\n');
   return el(
     'div',
     'card entry',
     el('p', too_low ? 'toned failed' : '', total),
+    missing.length > 0 && el('p', 'dim', 'What is missing:'),
+    missing.length > 0 && el('pre', '', missing.join('\n')),
+    ...remarks.map((text) => note('warning', text)),
     changed && el('p', '', changed),
     lines && el('p', 'dim', 'Changed lines that never ran:'),
     lines && el('pre', '', lines),
+    unmeasured.length > 0 && el('p', 'dim', 'Changed files that were not measured:'),
+    unmeasured.length > 0 && el('pre', '', unmeasured.join('\n')),
   );
 }
 

@@ -13,6 +13,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gpu_test._coverage.notes import Notes
     from gpu_test._coverage.recorder import Recorder
 
 # Names the settings file. A Python that starts with it set is measured from then on.
@@ -20,7 +21,12 @@ VARIABLE = "GPU_TEST_COVERAGE"
 # Replaces VARIABLE for a worker or a snapshot, so that `sitecustomize.py` does not measure it.
 _DEFERRED = "GPU_TEST_DEFERRED_COVERAGE"
 
+# With `patch = subprocess`, coverage.py's `.pth` file measures a Python that has this set.
+CHILD_CONFIG = "COVERAGE_PROCESS_CONFIG"
+
 _recorder: Recorder | None = None
+# The settings file and the problem, if measuring could not begin and no test has run since.
+_failure: tuple[str, str] | None = None
 _has_begun = False
 
 
@@ -34,7 +40,10 @@ def unmeasured_environment() -> dict[str, str] | None:
     """The environment for a child that must not be measured yet. None means the current one."""
     if VARIABLE not in os.environ:
         return None
-    return {name: value for name, value in os.environ.items() if name != VARIABLE}
+    environment = {name: value for name, value in os.environ.items() if name != VARIABLE}
+    if _recorder is not None and environment.get(CHILD_CONFIG) == _recorder.child_config:
+        environment.pop(CHILD_CONFIG, None)
+    return environment
 
 
 def preload() -> None:
@@ -46,7 +55,7 @@ def preload() -> None:
 
 def begin() -> None:
     """Starts measuring. A problem is not raised, but written to a file for the supervisor."""
-    global _recorder, _has_begun
+    global _recorder, _failure, _has_begun
     if _has_begun or VARIABLE not in os.environ:
         return
     _has_begun = True
@@ -57,11 +66,13 @@ def begin() -> None:
         # Any folder named `coverage` can be imported, but has no `version_info`.
         if getattr(importlib.import_module("coverage"), "version_info", (0,)) < (5,):
             raise ModuleNotFoundError(name="coverage")
-        _recorder = importlib.import_module("gpu_test._coverage.recorder").Recorder(settings)
+        recorder = importlib.import_module("gpu_test._coverage.recorder")
+        _recorder = recorder.Recorder(settings, _notes(settings_file))
     except Exception as error:
         problem = f"coverage.py cannot start: {error}"
         if isinstance(error, ModuleNotFoundError) and error.name == "coverage":
             problem = f"{sys.executable} lacks coverage.py 5 or later (`pip install coverage`)"
+        _failure = (settings_file, problem)
         _write_once(f"{settings_file}.problem", problem)
     else:
         _write_once(f"{settings_file}.python", sys.executable)
@@ -71,11 +82,28 @@ def checkpoint() -> None:
     """Call between tests, so that a crash in the next one does not lose the lines so far."""
     if _recorder is not None:
         _recorder.checkpoint()
+    _note_unmeasured_tests()
 
 
 def save() -> None:
     if _recorder is not None:
         _recorder.save()
+    _note_unmeasured_tests()
+
+
+def _note_unmeasured_tests() -> None:
+    """A Python that is not measured may be a mere tool. One that runs tests leaves a gap."""
+    global _failure
+    if _failure is not None:
+        settings_file, problem = _failure
+        _failure = None
+        _notes(settings_file).add("lost", problem)
+
+
+def _notes(settings_file: str) -> Notes:
+    from gpu_test._coverage.notes import Notes
+
+    return Notes(settings_file)
 
 
 def _write_once(path: str, text: str) -> None:

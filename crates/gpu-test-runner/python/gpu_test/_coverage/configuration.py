@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import sys
 import warnings
@@ -11,13 +12,16 @@ from typing import Any, ContextManager, Iterator
 import coverage
 from coverage import files, inorout
 
+from gpu_test._coverage import CHILD_CONFIG
+from gpu_test._coverage.notes import Notes
+from gpu_test._coverage.sources import SourceFiles
 from gpu_test._patching import replaced
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 
-def start(settings: dict[str, Any]) -> Any:
-    """Returns the running `Coverage`."""
+def start(settings: dict[str, Any], notes: Notes) -> tuple[Any, str | None]:
+    """Returns the running `Coverage`, and the value of `CHILD_CONFIG` that follows from it."""
     with _restoring_directory(), warnings.catch_warnings():
         # The coverage report warns of problems in the configuration, so each process need not.
         warnings.simplefilter("ignore")
@@ -32,10 +36,36 @@ def start(settings: dict[str, Any]) -> Any:
             )
             if session.config.config_file:
                 break
+        follows_children = "subprocess" in getattr(session.config, "patch", ())
         _adjust(session)
+        child_config = _serialize(session.config) if follows_children else None
+        if _can_use_sysmon(session.config):
+            session.config.core = "sysmon"
+        sources = SourceFiles(session, notes)
         with _finding_sources_without_import():
             session.start()
-    return session
+        sources.note_configured()
+    if child_config is not None:
+        os.environ.setdefault(CHILD_CONFIG, child_config)
+    return session, child_config
+
+
+def stop_duplicate(data_file: str) -> None:
+    """Stops the `Coverage` that our own `CHILD_CONFIG` has started in this process, if any."""
+    session = getattr(coverage.process_startup, "coverage", None)
+    if session is not None and session.config.data_file == data_file:
+        session.stop()
+        session.save = lambda: None
+
+
+def _serialize(config: Any) -> str | None:
+    """The configuration for a child that only coverage.py's own `.pth` file reaches."""
+    if not hasattr(config, "serialize"):
+        return None
+    for_child = copy.copy(config)
+    for_child.parallel = True
+    for_child.patch = ["_exit"]
+    return str(for_child.serialize())
 
 
 def _adjust(session: Any) -> None:
@@ -46,8 +76,6 @@ def _adjust(session: Any) -> None:
     # gpu-test measures child processes itself, so these two options would measure each twice.
     config.patch = []
     config.concurrency = [name for name in config.concurrency or () if name != "multiprocessing"]
-    if _can_use_sysmon(config):
-        config.core = "sysmon"
     # A warning about one process's data means little, and a test may be checking its stderr.
     session._warn = lambda *args, **options: None
 

@@ -8,11 +8,12 @@ import multiprocessing.queues
 import os
 import threading
 import time
-from typing import Any
+from typing import Any, Iterator
 
 import coverage
 
 from gpu_test._coverage import configuration
+from gpu_test._coverage.notes import Notes
 from gpu_test._coverage.sharing import OtherCollectors
 from gpu_test._patching import call_before
 
@@ -22,15 +23,23 @@ _CPU_SHARE = 0.05
 
 
 class Recorder:
-    def __init__(self, settings: dict[str, Any]) -> None:
+    # Whether the data file exists, and why the last save failed if it did.
+    _has_fragment: bool
+    _failure: str | None
+
+    def __init__(self, settings: dict[str, Any], notes: Notes) -> None:
         # Tests replace the clocks in `time`, and freezegun those in any module.
         self._wall = time.monotonic
         self._cpu = time.thread_time
         self._data_file: str = settings["data_file"]
+        self._notes = notes
         self._others = OtherCollectors()
+        configuration.stop_duplicate(self._data_file)
         with self._others.stopped():
-            self._session = configuration.start(settings)
+            self._session, self.child_config = configuration.start(settings, notes)
             self._others.join(self._session)
+        # After a write has failed, coverage.py would take the unsaved lines for saved ones.
+        self._session._collector._activity = lambda: True
         self._is_forked = False
         self._has_unrun_files = False
         self._reset()
@@ -39,7 +48,7 @@ class Recorder:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
         for name in ("_exit", "execv", "execve"):
-            call_before(os, name, lambda *_: self.save())
+            call_before(os, name, self._save_for_good)
         # A pool kills its workers once it has their results.
         call_before(multiprocessing.queues.SimpleQueue, "put", self._before_result)
 
@@ -53,21 +62,51 @@ class Recorder:
             self._cpu_spent += self._cpu() - start
 
     def save(self) -> None:
-        # A test's mocks may break the write. The lines are then kept for the next save.
-        with contextlib.suppress(Exception), self._lock:
-            self._others.save_our_lines()
-            collector = self._session._collector
-            if any(list(collector.data.values())):
-                collector.flush_data()
+        with self._saving():
+            self._save_lines()
 
     def _save_with_unrun_files(self) -> None:
         """Also records the source files that no process imports, which takes a walk of the tree."""
-        self.save()
         self._has_unrun_files = True
-        with contextlib.suppress(Exception), self._lock:
+        with self._saving():
+            self._save_lines()
             data = self._session._data
             (data.add_arcs if self._session.config.branch else data.add_lines)({})
             self._session._post_save_work()
+
+    def _save_for_good(self, *_: object) -> None:
+        save = self.save if self._is_forked else self._save_with_unrun_files
+        save()
+        # With an older coverage.py, a write fails if another thread adds a line meanwhile.
+        if self._failure is not None:
+            save()
+
+    def _save_lines(self) -> None:
+        self._others.save_our_lines()
+        collector = self._session._collector
+        if any(list(collector.data.values())):
+            collector.flush_data()
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        """A test's mocks may break a write. The next save then makes up for it."""
+        with self._lock:
+            earlier = self._failure
+            try:
+                yield
+                self._failure = None
+                self._note_fragment()
+            except Exception as error:
+                self._failure = f"process {os.getpid()} could not save its data: {error}"
+                self._notes.add("lost", self._failure)
+            if earlier is not None and earlier != self._failure:
+                self._notes.discard("lost", earlier)
+
+    def _note_fragment(self) -> None:
+        data = self._session._data
+        if not self._has_fragment and data._have_used:
+            self._notes.add("fragment", data.data_filename())
+            self._has_fragment = True
 
     def _before_result(self, *_: object) -> None:
         if multiprocessing.current_process().name != "MainProcess":
@@ -76,10 +115,7 @@ class Recorder:
     def _finish(self) -> None:
         self._others.detach()
         self._session.stop()
-        if self._is_forked:
-            self.save()
-        else:
-            self._save_with_unrun_files()
+        self._save_for_good()
 
     def _after_fork(self) -> None:
         session = self._session
@@ -92,3 +128,5 @@ class Recorder:
         self._lock = threading.RLock()
         self._start_time = self._wall()
         self._cpu_spent = 0.0
+        self._has_fragment = False
+        self._failure = None

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import json
+import os
 from typing import Any, Iterator
 
 import pytest
 
-from gpu_test._protocol.messages import WorkerChannel
-
-_NOT_JUDGED = (
-    "pytest-cov's threshold is not judged, since a shard runs only some of the tests; "
-    "`gpu-test merge` judges `coverage.fail-under` of gpu-test.yml"
-)
+# Before pytest-cov had a precision, it did not round. coverage.py allows no more digits than these.
+_UNROUNDED = 9
 
 
 class SharedCoverage:
     """Each worker saves a data file. A last worker, which runs no tests, combines and reports."""
 
-    def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
-        self._channel = channel
+    def __init__(self, settings: dict[str, Any]) -> None:
+        # `session/coverage.rs` reads this file.
+        self._note = os.path.join(os.path.dirname(settings["temp_folder"]), "pytest-cov.json")
         self._is_partial: bool = settings["shards"] > 1
         self._is_first: bool = settings["number"] == 0
         self._is_last: bool = settings["scope"] == "nothing"
@@ -36,8 +35,7 @@ class SharedCoverage:
         controller = getattr(plugin, "cov_controller", None)
         reports = controller is not None and (was_only_worker or self._is_last)
         if reports and self._is_partial and plugin.options.cov_fail_under:
-            plugin.options.cov_fail_under = None
-            self._channel.warning(_NOT_JUDGED)
+            self._hand_over_threshold(controller, plugin.options)
         if controller is None or was_only_worker:
             return
         coverage = controller.cov
@@ -53,3 +51,25 @@ class SharedCoverage:
         controller.finish = save_fragment
         plugin.options.cov_report = {}
         plugin.options.cov_fail_under = None
+
+    def _hand_over_threshold(self, controller: Any, options: Any) -> None:
+        """A shard has only some of the lines, so the threshold is judged on those of all shards."""
+        fail_under = options.cov_fail_under
+        options.cov_fail_under = None
+        finish = controller.finish
+
+        def finish_and_note() -> None:
+            finish()
+            config = controller.cov.config
+            data_file = os.path.join(controller.topdir, config.data_file)
+            note = {
+                "fail_under": fail_under,
+                "precision": getattr(options, "cov_precision", _UNROUNDED),
+                "folder": controller.topdir,
+                "rcfile": config.config_file,
+                "data_file": data_file if os.path.exists(data_file) else None,
+            }
+            with open(self._note, "w", encoding="utf-8") as file:
+                json.dump(note, file)
+
+        controller.finish = finish_and_note

@@ -61,8 +61,8 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
             Ok(results) => {
                 let mut source = Source::new(&part.name, results);
                 source.origin = part.origin;
+                folders.push(coverage::Part::new(part.name, part.folder, &source.results));
                 sources.push(source);
-                folders.push((part.name, part.folder));
             }
             Err(problem) => mismatches.push(format!("{}: {problem}", part.name)),
         }
@@ -74,14 +74,14 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
 
     let used: Vec<_> = used.into_iter().map(|index| &folders[index]).collect();
     let fail_under = settings.as_ref().and_then(|settings| settings.fail_under);
-    verdict.run(coverage::report(args, &used, fail_under, &mut results, console)).await;
+    let is_whole = verdict.is_whole();
+    verdict.run(coverage::report(args, &used, fail_under, is_whole, &mut results, console)).await;
 
     if let Some(MergeSettings { uploads, .. }) = &settings {
-        let folders = used.iter().map(|(_, folder)| folder.as_path());
+        let folders = used.iter().map(|part| part.folder.as_path());
         verdict.check(Uploads::check_left_to_merge(uploads.as_ref(), folders, &results));
     }
 
-    let is_whole = verdict.is_whole();
     let history = settings.as_ref().map(|settings| &settings.history);
     if let Some(history) = history.filter(|_| is_whole) {
         let annotate = |earlier: History| earlier.annotate(&mut results);

@@ -1,23 +1,25 @@
 //! The coverage of one run: measuring its suites, and reporting on all of them together at the end.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use clap::ValueEnum;
-use gpu_test_coverage::{Combine, Input, Settings};
+use gpu_test_coverage::{Combine, Error, Input, Settings};
 use gpu_test_report::Coverage;
 use gpu_test_runner::{Coverage as Measuring, Summary};
 
+use super::suite::{MeasuredSuite, Progress};
+use super::{Total, pytest_cov};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::values::CoverageReport;
 use crate::console::Console;
 use crate::context::Context;
 use crate::repository;
-use crate::settings::{CoverageSettings, Interpreter};
-use crate::store::CoverageManifest;
+use crate::settings::{CoverageSettings, Interpreter, RunSettings, SuiteSpec};
 use crate::store::results_dir::{self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST};
+use crate::store::{CoverageManifest, PytestCovShare};
 
 /// Deletes an earlier run's coverage from `out`, so that it is neither combined with this run's nor
 /// uploaded in its place.
@@ -55,103 +57,245 @@ pub(crate) fn for_runner(settings: &CoverageSettings, out: &Path) -> Result<Meas
     Ok(coverage)
 }
 
-/// What the suites so far have measured.
+/// What the suites were to measure, and what they have so far.
 #[derive(Default)]
 pub(crate) struct Measurements(RefCell<State>);
 
 #[derive(Default)]
 struct State {
-    /// The settings of the last suite that was measured, or else of one that should have been.
+    /// The settings of the last suite that was measured, or else of one that was to be.
     settings: Option<CoverageSettings>,
     /// The interpreter that measured that suite, and so is known to have coverage.py.
     python: Option<PathBuf>,
-    /// The reasons why suites were not measured. Each gets one warning.
-    problems: HashSet<String>,
+    /// The suites of this run that are to be measured, by their position in it.
+    suites: BTreeMap<usize, MeasuredSuite>,
+    /// The names of the measured suites that the flags leave out.
+    unselected: Vec<String>,
+    selects_tests: bool,
+    /// The value of `coverage.fail-under`, for a run that measures no suite.
+    fail_under: Option<f64>,
+    pytest_cov: Vec<PytestCovShare>,
 }
 
 impl Measurements {
-    /// Takes note of a suite that ran with coverage turned on.
-    pub(crate) fn add(&self, settings: CoverageSettings, summary: &Summary, console: &Console) {
+    /// Takes note of the suites that are to be measured, before any of them runs.
+    pub(crate) fn expect(&self, run: &RunSettings) {
         let mut state = self.0.borrow_mut();
-        if let Some(problem) = &summary.unmeasured
-            && state.problems.insert(problem.clone())
-        {
-            console.warning(&format!("coverage is not measured: {problem}"));
+        for (index, spec) in run.suites.iter().enumerate() {
+            if let Some(settings) = &spec.before_setup.coverage {
+                state.settings.get_or_insert_with(|| settings.clone());
+                state.suites.insert(index, MeasuredSuite::new(spec, Progress::NotRun));
+            }
         }
-        if summary.measured_by.is_some() || state.python.is_none() {
-            state.settings = Some(settings);
-            state.python.clone_from(&summary.measured_by);
+        state.unselected = run.unselected_measured_suites();
+        state.selects_tests = run.selects_tests();
+        state.fail_under = run.coverage_threshold();
+    }
+
+    /// Takes note that the run stops early, with the suites for which `is_pending` holds yet to run.
+    pub(crate) fn stop(&self, is_pending: impl Fn(usize) -> bool) {
+        for (&index, suite) in &mut self.0.borrow_mut().suites {
+            if is_pending(index) && matches!(suite.progress, Progress::NotRun) {
+                suite.progress = Progress::Prevented;
+            }
         }
+    }
+
+    /// Takes note that a suite begins, with its final `settings`.
+    pub(crate) fn begin(
+        &self,
+        index: usize,
+        spec: &SuiteSpec,
+        settings: Option<&CoverageSettings>,
+    ) {
+        let mut state = self.0.borrow_mut();
+        let Some(settings) = settings else {
+            state.suites.remove(&index);
+            return;
+        };
+        state.suites.insert(index, MeasuredSuite::new(spec, Progress::Prevented));
+        if state.python.is_none() {
+            state.settings = Some(settings.clone());
+        }
+    }
+
+    /// Takes note of how a suite ended. Fails if pytest-cov's data cannot be kept for `merge`.
+    pub(crate) async fn end(
+        &self,
+        index: usize,
+        spec: &SuiteSpec,
+        settings: Option<CoverageSettings>,
+        summary: &Summary,
+        out: &Path,
+        console: &Console,
+    ) -> Result<()> {
+        if settings.is_some() {
+            let mut state = self.0.borrow_mut();
+            let ended = Progress::Ended(Box::new(summary.clone()));
+            state.suites.insert(index, MeasuredSuite::new(spec, ended));
+            if summary.measured_by.is_some() {
+                state.settings = settings;
+                state.python.clone_from(&summary.measured_by);
+            }
+        }
+        if let Some(threshold) = &summary.measured.pytest_cov {
+            let kept = pytest_cov::keep(threshold, index, &spec.labelled_title, out, console).await;
+            let share =
+                kept.map_err(|failure| failure.prefixed("cannot keep pytest-cov's data"))?;
+            self.0.borrow_mut().pytest_cov.push(share);
+        }
+        Ok(())
     }
 
     /// Combines the fragments and reports on them. A cancelled run keeps its fragments instead.
     ///
-    /// Coverage changes the verdict only through a threshold, so this fails only if there is one that
-    /// cannot be checked. A part of a run has only some of the lines, and leaves its threshold to `merge`.
+    /// Coverage changes the verdict only through a threshold, so the error is one that cannot be
+    /// judged. A part of a run has only some of the lines, and leaves its thresholds to `merge`.
     pub(crate) async fn report(
         self,
         out: &Path,
         is_part: bool,
         context: &Context,
-    ) -> Result<Option<Coverage>> {
-        let State { settings: Some(settings), python, problems } = self.0.into_inner() else {
-            return Ok(None);
-        };
+    ) -> (Option<Coverage>, Result<()>) {
+        let mut state = self.0.into_inner();
+        let settings = state.settings.take().filter(|_| !state.suites.is_empty());
         let console = &context.console;
-        let _lap = console.time("Coverage");
-        let has_warned = python.is_none() && !problems.is_empty();
-        match context.cancellable(combine_and_report(&settings, python, out, console)).await {
-            Ok(mut coverage) => {
-                coverage.too_low &= !is_part;
-                return Ok(Some(coverage));
-            }
-            Err(_) if context.cancel.is_cancelled() => {}
-            Err(failure) if has_threshold(&settings) && !is_part => {
-                return Err(failure.prefixed("`fail-under` cannot be judged"));
-            }
-            Err(_) if has_warned => {}
-            Err(failure) => {
-                console.warning(&failure.prefixed("cannot report coverage").as_warning());
-            }
+        let mut total = Total::default();
+        total.fail_under = state.fail_under;
+        if settings.is_none() && state.pytest_cov.is_empty() {
+            total.partial = Some("no suite of this run is measured".into());
+            return total.conclude(Ok(Coverage::default()), console);
         }
-        Ok(None)
+        let _lap = console.time("Coverage");
+        let mut manifest = CoverageManifest::new(settings.as_ref());
+        if let Some(settings) = &settings {
+            read_threshold(settings, &mut total);
+            state.account(settings, &mut total, &mut manifest, console);
+        }
+        if is_part {
+            total.partial = Some("this is one part of a run, and `merge` judges the whole".into());
+        } else {
+            total.excuse(&manifest.not_run, manifest.selects_tests);
+            total.warn_of_unimported(&manifest.source_modules, console);
+        }
+        total.pytest_cov = state.pytest_cov.iter().map(|share| share.suite.clone()).collect();
+        manifest.pytest_cov = std::mem::take(&mut state.pytest_cov);
+
+        let reporting =
+            state.combine_and_report(settings.as_ref(), &mut total, &mut manifest, out, console);
+        let figures = context.cancellable(reporting).await;
+        if context.cancel.is_cancelled() {
+            return (None, Ok(()));
+        }
+        total.conclude(figures, console)
     }
 }
 
-async fn combine_and_report(
-    settings: &CoverageSettings,
-    python: Option<PathBuf>,
-    out: &Path,
-    console: &Console,
-) -> Result<Coverage> {
-    // The manifest comes first, since `merge` has to know of a threshold even if nothing was measured.
-    let mut manifest = CoverageManifest::new(settings, has_threshold(settings));
-    manifest.write(out)?;
-    let program = python.ok_or_else(|| Failure::new(Fault::Project, "nothing was measured"))?;
-    let absolute_out = repository::workspace()?.join(out);
-    let fragments = absolute_out.join(COVERAGE_FRAGMENTS);
-    let mut combine = Combine::new(coverage_py_settings(settings).map_err(super::failure)?);
-    combine.settings.data_file = absolute_out.join(COVERAGE_DATA);
-    combine.inputs.push(Input::new(&fragments));
+impl State {
+    fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.suites.values().filter_map(MeasuredSuite::summary)
+    }
 
-    let data = combine.settings.clone();
-    let combined = super::combine(combine, console).await;
-    // This fails, as it should, if a fragment was skipped and so is still in the folder.
-    let _ = fs::remove_dir(fragments);
-    manifest.gone = CoverageManifest::portable_names(&combined?.absent);
-    manifest.write(out)?;
+    /// Compares what each suite was to measure with what it left.
+    fn account(
+        &self,
+        settings: &CoverageSettings,
+        total: &mut Total,
+        manifest: &mut CoverageManifest,
+        console: &Console,
+    ) {
+        manifest.has_threshold = total.has_threshold;
+        manifest.selects_tests = self.selects_tests;
+        manifest.not_run.clone_from(&self.unselected);
 
-    let python = Interpreter { program, args: Vec::new() };
-    super::report(data, &settings.report, &python, &settings.variables, out, console).await
+        let has_source = !settings.source.is_empty()
+            || coverage_py_settings(settings).is_ok_and(|settings| settings.has_source);
+        for suite in self.suites.values() {
+            suite.account(has_source, total, manifest, console);
+        }
+    }
+
+    /// Also writes the manifest. The figures have no total if no suite was to be measured here.
+    async fn combine_and_report(
+        &self,
+        settings: Option<&CoverageSettings>,
+        total: &mut Total,
+        manifest: &mut CoverageManifest,
+        out: &Path,
+        console: &Console,
+    ) -> Result<Coverage> {
+        let mut data = None;
+        if let Some(settings) = settings.filter(|_| self.python.is_some()) {
+            match self.fragments(settings, out) {
+                Ok(fragments) => data = self.combine(fragments, total, manifest, console).await,
+                Err(failure) => total.lacks(failure),
+            }
+        }
+        manifest.has_no_data = self.python.is_none();
+        manifest.warnings =
+            total.warnings.iter().map(|text| console.mask(text).into_owned()).collect();
+        manifest.missing = total.missing(console);
+        manifest.write(out)?;
+        total.check_whole(console)?;
+
+        let (Some(settings), Some(data), Some(program)) = (settings, data, self.python.clone())
+        else {
+            return match self.summaries().next() {
+                Some(_) => Err(Failure::new(Fault::Project, "nothing was measured")),
+                None => Ok(Coverage::default()),
+            };
+        };
+        let python = Interpreter { program, args: Vec::new() };
+        let mut options = settings.report.clone();
+        options.may_be_absent = Some(CoverageManifest::paths(&manifest.gone));
+        super::report(data, &options, &python, &settings.variables, out, console).await
+    }
+
+    fn fragments(&self, settings: &CoverageSettings, out: &Path) -> Result<Combine> {
+        let out = repository::workspace()?.join(out);
+        let mut combine = Combine::new(coverage_py_settings(settings).map_err(super::failure)?);
+        combine.settings.data_file = out.join(COVERAGE_DATA);
+        combine.inputs.push(Input::new(out.join(COVERAGE_FRAGMENTS)));
+        // The files of a process that was killed count, so its unsaved lines only lower the total.
+        let measured = self.summaries().map(|summary| &summary.measured);
+        let files = measured.flat_map(|each| each.source_files.iter().chain(&each.traced_files));
+        combine.sources = files.collect::<BTreeSet<_>>().into_iter().cloned().collect();
+        Ok(combine)
+    }
+
+    /// Returns the settings whose data file is the combined one.
+    async fn combine(
+        &self,
+        fragments: Combine,
+        total: &mut Total,
+        manifest: &mut CoverageManifest,
+        console: &Console,
+    ) -> Option<Settings> {
+        let data = fragments.settings.clone();
+        let mut gone = total.combine(fragments, console).await?.absent;
+        // This fails, as it should, if the folder still holds data.
+        let _ = fs::remove_dir(data.data_file.with_file_name(COVERAGE_FRAGMENTS));
+        // Tests run generated files and delete them. A file that was there before them must stay.
+        gone.retain(|path| self.summaries().all(|each| !each.measured.source_files.contains(path)));
+        manifest.gone = CoverageManifest::portable_names(&gone);
+        Some(data)
+    }
 }
 
-fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, gpu_test_coverage::Error> {
+fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, Error> {
     Settings::read(&settings.folder, None, |name| settings.variables.get(name))
 }
 
-fn has_threshold(settings: &CoverageSettings) -> bool {
-    match settings.report.fail_under {
-        Some(percent) => percent > 0.0,
-        None => coverage_py_settings(settings).is_ok_and(|settings| settings.has_threshold),
-    }
+fn read_threshold(settings: &CoverageSettings, total: &mut Total) {
+    (total.has_threshold, total.fail_under) =
+        match (settings.report.fail_under, coverage_py_settings(settings)) {
+            (Some(percent), _) => (percent > 0.0, Some(percent)),
+            (None, Ok(own)) => (own.has_threshold, own.fail_under),
+            // A mistake in coverage.py's configuration must not turn its threshold off.
+            (None, Err(Error::Settings(problem))) => {
+                let text = fs::read(problem.path).unwrap_or_default();
+                (String::from_utf8_lossy(&text).contains("fail_under"), None)
+            }
+            (None, Err(_)) => (false, None),
+        };
 }

@@ -1,6 +1,9 @@
 //! Combines coverage.py's data files, has it write its reports, and prints the figures.
 
 mod measured;
+mod pytest_cov;
+mod suite;
+mod total;
 
 use std::path::Path;
 
@@ -9,33 +12,44 @@ use gpu_test_env::Environment;
 use gpu_test_report::{ChangedLines, Coverage};
 
 pub(crate) use self::measured::{Measurements, erase_earlier, for_runner};
-use crate::base::error::{Failure, Fault, OrFail, Result};
+pub(crate) use self::total::Total;
+use crate::base::error::{Failure, Fault, Result};
 use crate::base::values::CoverageReport;
 use crate::console::Console;
 use crate::repository::{self, changes};
 use crate::settings::{Interpreter, ReportOptions};
 
-/// How many files with missed lines the console lists. The step summary has the rest.
+/// How many changed files the console lists. The step summary has the rest.
 const MAX_FILES_SHOWN: usize = 20;
 
-/// Combines data files, and warns of each one that was skipped or could not be deleted.
+/// Combines data files, and warns of each one that was skipped. For a total, use [`Total::combine`].
 pub(crate) async fn combine(fragments: Combine, console: &Console) -> Result<Combined> {
-    // This runs on another thread so that signals are still handled.
-    let combining = tokio::task::spawn_blocking(move || fragments.run());
-    let outcome = combining.await.or_fail(Fault::Infrastructure)?;
-    let (skipped, undeleted): (&[Problem], &[Problem]) = match &outcome {
-        Ok(combined) => (&combined.skipped, &combined.undeleted),
-        Err(Error::NoData { skipped, .. }) => (skipped, &[]),
-        Err(_) => (&[], &[]),
-    };
-    let workspace = repository::workspace()?;
-    for (problems, what) in [(skipped, "skipped the coverage data"), (undeleted, "cannot delete")] {
-        for Problem { path, reason, .. } in problems {
-            console
-                .warning(&format!("{what} {}: {reason}", repository::relative(path, &workspace)));
-        }
-    }
+    let outcome = combine_in_background(fragments, console).await;
+    warn_of("skipped the coverage data", skipped(&outcome), console);
     outcome.map_err(failure)
+}
+
+/// Combines on another thread, so that signals are still handled.
+async fn combine_in_background(fragments: Combine, console: &Console) -> Result<Combined, Error> {
+    let combining = tokio::task::spawn_blocking(move || fragments.run());
+    let combined =
+        combining.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+    warn_of("cannot delete", &combined.undeleted, console);
+    Ok(combined)
+}
+
+fn skipped(outcome: &Result<Combined, Error>) -> &[Problem] {
+    match outcome {
+        Ok(Combined { skipped, .. }) | Err(Error::NoData { skipped, .. }) => skipped,
+        Err(_) => &[],
+    }
+}
+
+fn warn_of(what: &str, problems: &[Problem], console: &Console) {
+    let workspace = repository::workspace().unwrap_or_default();
+    for Problem { path, reason, .. } in problems {
+        console.warning(&format!("{what} {}: {reason}", repository::relative(path, &workspace)));
+    }
 }
 
 /// Writes the reports on the data file of `settings` into `out`, and prints the figures.
@@ -57,6 +71,7 @@ pub(crate) async fn report(
     report.omit.clone_from(&options.omit);
     report.fail_under = options.fail_under;
     report.ignore_errors = options.ignore_errors;
+    report.may_be_absent.clone_from(&options.may_be_absent);
     let changed = changes::lines(options.base.as_deref(), "**/*.py", console).await;
     if let (Err(reason), Some(_)) = (&changed, &options.base) {
         console.warning(&format!("the coverage of the changed lines is not known: {reason}"));
@@ -65,8 +80,10 @@ pub(crate) async fn report(
     report.changed = changed.unwrap_or_default();
 
     let summary = report.run(python.command(variables)).await.map_err(failure)?;
-    for warning in &summary.warnings {
-        console.warning(&format!("coverage.py: {warning}"));
+    let warnings: Vec<_> =
+        summary.warnings.iter().map(|warning| format!("coverage.py: {warning}")).collect();
+    for warning in &warnings {
+        console.warning(warning);
     }
     match (options.reports.contains(&CoverageReport::Text), options.table_is_data) {
         (true, true) => console.data(summary.table.trim_end()),
@@ -80,6 +97,7 @@ pub(crate) async fn report(
     let mut coverage = Coverage::new(summary.total, &summary.display);
     coverage.fail_under = summary.fail_under;
     coverage.too_low = summary.too_low;
+    coverage.warnings = warnings.into_iter().take(MAX_FILES_SHOWN).collect();
     if knows_changes {
         coverage.changed = Some(changed_lines(summary));
     }
@@ -98,6 +116,8 @@ pub(crate) fn check_threshold(coverage: &Coverage) -> Result<()> {
 fn changed_lines(summary: Summary) -> ChangedLines {
     let root = repository::current_root();
     let mut changed = ChangedLines::default();
+    changed.unmeasured =
+        summary.unmeasured.iter().map(|path| repository::relative(path, &root)).collect();
     for (path, lines) in summary.changed {
         changed.statements += lines.statements;
         if !lines.missed.is_empty() {
@@ -111,11 +131,15 @@ fn print_figures(coverage: &Coverage, console: &Console) {
     let changed = coverage.changed.as_ref().map(|changed| format!("; {changed}"));
     console.notice(&format!("Coverage: {}%{}", coverage.display, changed.unwrap_or_default()));
     let Some(changed) = &coverage.changed else { return };
-    for (path, lines) in changed.missed_ranges().take(MAX_FILES_SHOWN) {
-        console.notice(&format!("  not run: {path}: {lines}"));
-    }
-    if changed.missed.len() > MAX_FILES_SHOWN {
-        console.notice(&format!("  and {} more", changed.missed.len() - MAX_FILES_SHOWN));
+    let missed = changed.missed_ranges().map(|(path, lines)| format!("not run: {path}: {lines}"));
+    let unmeasured = changed.unmeasured.iter().map(|path| format!("not measured: {path}"));
+    for lines in [missed.collect::<Vec<_>>(), unmeasured.collect()] {
+        for line in lines.iter().take(MAX_FILES_SHOWN) {
+            console.notice(&format!("  {line}"));
+        }
+        if lines.len() > MAX_FILES_SHOWN {
+            console.notice(&format!("  and {} more", lines.len() - MAX_FILES_SHOWN));
+        }
     }
 }
 
@@ -131,8 +155,8 @@ pub(crate) fn failure(error: Error) -> Failure {
         }
         Error::NoSource(_) => (
             Fault::Project,
-            "if it was measured elsewhere, map it with `[paths]` in coverage.py's settings; \
-             if it was temporary, `omit` it or set `ignore_errors`",
+            "report in a checkout of the commit that was tested. If the file was measured \
+             elsewhere, map it with `[paths]` in coverage.py's settings; if it was temporary, `omit` it",
         ),
         Error::Report(_) => return Failure::of(Fault::Project, error),
         Error::Io { .. } => return Failure::of(Fault::Infrastructure, error),

@@ -1,0 +1,112 @@
+//! The coverage of all parts together.
+
+mod pytest_cov;
+mod total;
+
+use std::path::PathBuf;
+
+use gpu_test_coverage::Input;
+use gpu_test_report::{Coverage, Results, Status, Suite};
+
+use crate::base::error::{Failure, Result};
+use crate::cli::MergeArgs;
+use crate::console::Console;
+use crate::repository;
+use crate::store::CoverageManifest;
+
+/// What a part's results and its folder say of coverage.
+pub(super) struct Part {
+    name: String,
+    pub(super) folder: PathBuf,
+    /// The results alone tell that a part was measured, so that lost files do not hide a threshold.
+    coverage: Option<Coverage>,
+    /// The manifest if the folder has one, or why it cannot be read.
+    manifest: Result<Option<CoverageManifest>, String>,
+    /// The suites that were not skipped.
+    suites: Vec<RanSuite>,
+}
+
+struct RanSuite {
+    name: String,
+    /// The name with the variant.
+    title: String,
+    /// The title with the labels, which all shards of the suite share.
+    labelled_title: String,
+    /// False if other shards had all the tests.
+    has_tests: bool,
+}
+
+impl Part {
+    pub(super) fn new(name: String, folder: PathBuf, results: &Results) -> Self {
+        let suites = results.suites.iter().filter(|suite| suite.status != Status::Skipped);
+        Self {
+            manifest: CoverageManifest::read(&folder).map_err(|error| format!("{error:#}")),
+            coverage: results.coverage.clone(),
+            suites: suites.map(RanSuite::new).collect(),
+            name,
+            folder,
+        }
+    }
+
+    fn manifest(&self) -> Option<&CoverageManifest> {
+        self.manifest.as_ref().ok()?.as_ref()
+    }
+
+    fn has_tests_of(&self, labelled_title: &str) -> bool {
+        self.suites.iter().any(|suite| suite.has_tests && suite.labelled_title == labelled_title)
+    }
+
+    /// The part's data file `name`, with its paths mapped onto this checkout.
+    fn input(&self, name: &str) -> Result<Input> {
+        let mut input = Input::new(repository::workspace()?.join(&self.folder).join(name));
+        if let Some(manifest) = self.manifest().filter(|manifest| !manifest.root.is_empty()) {
+            input.roots.push((manifest.root.clone(), repository::current_root()));
+        }
+        Ok(input)
+    }
+}
+
+impl RanSuite {
+    fn new(suite: &Suite) -> Self {
+        let mut unlabelled = Suite::new(&suite.name);
+        unlabelled.variant.clone_from(&suite.variant);
+        Self {
+            name: suite.name.clone(),
+            title: unlabelled.title(),
+            labelled_title: suite.title(),
+            // Every shard that collects a skipped file has an entry for it, whose id has no `::`.
+            has_tests: suite.tests.iter().any(|test| test.id.contains("::")),
+        }
+    }
+}
+
+/// Sets the coverage of `results`, and judges every threshold that the parts left. `fail_under` is the
+/// one in this machine's configuration, and `is_whole` says that no part is missing or cut short.
+pub(super) async fn report(
+    args: &MergeArgs,
+    parts: &[&Part],
+    fail_under: Option<f64>,
+    is_whole: bool,
+    results: &mut Results,
+    console: &Console,
+) -> Result<()> {
+    let mut failures = Vec::new();
+    failures.extend(total::report(args, parts, fail_under, is_whole, results, console).await.err());
+    if is_whole {
+        failures.extend(pytest_cov::judge_all(args, parts, console).await);
+    }
+    let joined = failures.into_iter().reduce(|first, next| Failure {
+        reason: format!("{}\n{}", first.reason, next.reason),
+        hint: first.hint.or(next.hint),
+        fault: first.fault,
+    });
+    joined.map_or(Ok(()), Err)
+}
+
+/// Returns a failure if all of the data's `sources` are `absent` from this machine.
+fn lacks_checkout(absent: &[PathBuf], sources: usize) -> Option<Failure> {
+    let first = absent.first().filter(|_| absent.len() == sources)?;
+    let name = CoverageManifest::portable_name(first);
+    let failure = Failure::usage(format!("this machine lacks the measured source, such as {name}"));
+    Some(failure.with_hint("merge in a checkout of the commit that was tested"))
+}

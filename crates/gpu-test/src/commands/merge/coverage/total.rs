@@ -1,0 +1,229 @@
+//! The total of what gpu-test measured in all parts, and its threshold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_test_coverage::{Combine, Settings};
+use gpu_test_env::Environment;
+use gpu_test_report::{Coverage, Results};
+
+use super::Part;
+use crate::base::error::{Failure, Fault, Result};
+use crate::cli::MergeArgs;
+use crate::console::Console;
+use crate::repository;
+use crate::settings::Interpreter;
+use crate::stages::coverage::{self, Total};
+use crate::store::CoverageManifest;
+use crate::store::results_dir::COVERAGE_DATA;
+
+const LOST_HINT: &str = "give `merge` each part's whole results folder, with its hidden files";
+
+pub(super) async fn report(
+    args: &MergeArgs,
+    parts: &[&Part],
+    configured: Option<f64>,
+    is_whole: bool,
+    results: &mut Results,
+    console: &Console,
+) -> Result<()> {
+    let measured: Vec<_> = parts.iter().copied().filter(|part| was_to_measure(part)).collect();
+    if measured.is_empty() {
+        return without_data(parts, configured, results, console);
+    }
+    let manifests = || measured.iter().filter_map(|part| part.manifest());
+    let in_results = |part: &&Part| part.coverage.as_ref()?.fail_under;
+    let without_manifest = measured.iter().filter(|part| part.manifest().is_none());
+    let of_parts = manifests().filter_map(|manifest| manifest.fail_under);
+    let of_parts = of_parts.chain(without_manifest.filter_map(in_results));
+    let fail_under = of_parts.chain(configured).reduce(f64::max);
+
+    let mut total = Total::default();
+    total.fail_under = fail_under.or(measured.iter().find_map(in_results));
+    total.has_threshold = fail_under.is_some_and(|percent| percent > 0.0)
+        || manifests().any(|manifest| manifest.has_threshold);
+    if !is_whole {
+        total.lacks(Failure::new(Fault::Project, "the parts are not those of one finished run"));
+    }
+    account(parts, &mut total, console);
+    total.excuse(&never_run(parts), manifests().any(|manifest| manifest.selects_tests));
+
+    let mut figures = combine_and_report(args, &measured, fail_under, &mut total, console).await;
+    let data_file = args.out.join(COVERAGE_DATA);
+    if let Err(failure) = &mut figures
+        && data_file.exists()
+    {
+        failure.reason =
+            format!("{}; the combined data is in {}", failure.reason, data_file.display());
+    }
+    let (coverage, judged) = total.conclude(figures, console);
+    let Some(coverage) = coverage else { return judged };
+    if judged.is_ok()
+        && !coverage.missing.is_empty()
+        && let Some(suite) = results.suites.first_mut()
+    {
+        suite.warnings.push(format!("cannot report coverage: {}", coverage.missing.join("\n")));
+    }
+    judged.and(coverage::check_threshold(results.coverage.insert(coverage)))
+}
+
+/// A part that knows of the threshold says so even if it measures nothing. If none does, the parts ran
+/// with other settings than this machine's.
+fn without_data(
+    parts: &[&Part],
+    configured: Option<f64>,
+    results: &mut Results,
+    console: &Console,
+) -> Result<()> {
+    let mut total = Total::default();
+    total.fail_under = configured;
+    total.has_threshold = configured.is_some_and(|percent| percent > 0.0);
+    let is_known =
+        parts.iter().any(|part| part.coverage.as_ref().is_some_and(|own| own.fail_under.is_some()));
+    let nothing_ran = parts.iter().all(|part| part.suites.is_empty());
+    let figures = if total.has_threshold && !is_known && !nothing_ran {
+        Err(Failure::new(Fault::Project, "no part was measured"))
+    } else {
+        total.partial = Some("no measured suite ran".into());
+        Ok(Coverage::default())
+    };
+    let (coverage, judged) = total.conclude(figures, console);
+    results.coverage = coverage;
+    judged
+}
+
+fn has_data(part: &Part) -> bool {
+    part.folder.join(COVERAGE_DATA).is_file()
+}
+
+/// Whether the part's settings had gpu-test measure a suite, even one that then did not run there.
+fn was_to_measure(part: &Part) -> bool {
+    match &part.manifest {
+        Ok(Some(manifest)) => manifest.has_settings(),
+        Ok(None) => has_data(part) || needs_data(part),
+        Err(_) => true,
+    }
+}
+
+fn needs_data(part: &Part) -> bool {
+    match (part.manifest(), &part.coverage) {
+        (Some(manifest), _) => !manifest.has_no_data,
+        (None, Some(coverage)) => coverage.total.is_some() || !coverage.missing.is_empty(),
+        (None, None) => false,
+    }
+}
+
+/// Whether the part's data is of this suite. Without a list, that is taken for all of its suites.
+fn has_measured(part: &Part, labelled_title: &str) -> bool {
+    match part.manifest().and_then(|manifest| manifest.suites.as_ref()) {
+        Some(suites) => suites.iter().any(|title| title == labelled_title),
+        None => was_to_measure(part),
+    }
+}
+
+/// Compares what each part was to measure with what it left.
+fn account(parts: &[&Part], total: &mut Total, console: &Console) {
+    let listed = parts.iter().filter_map(|part| part.manifest()?.suites.as_ref());
+    let measured_suites: BTreeSet<_> = listed.flatten().collect();
+    let mut modules = BTreeMap::new();
+    for part in parts {
+        let gap = |what: &str| Failure::new(Fault::Project, format!("{}: {what}", part.name));
+        let missing = match (&part.manifest, &part.coverage) {
+            (Ok(Some(manifest)), _) => manifest.missing.clone(),
+            (Ok(None), Some(coverage)) => coverage.missing.clone(),
+            (Ok(None), None) => Vec::new(),
+            (Err(problem), _) => vec![problem.clone()],
+        };
+        for reason in &missing {
+            total.lacks(gap(reason));
+        }
+        if !missing.is_empty() {
+            continue;
+        }
+        if needs_data(part) && !has_data(part) {
+            let lost = gap(&format!("it was measured, but has no {COVERAGE_DATA}"));
+            total.lacks(lost.with_hint(LOST_HINT));
+        }
+        for title in &measured_suites {
+            if part.has_tests_of(title) && !has_measured(part, title) {
+                total.lacks(gap(&format!("suite `{title}` ran there without being measured")));
+            }
+        }
+        let Some(manifest) = part.manifest() else { continue };
+        for warning in &manifest.warnings {
+            total.warn(warning.clone(), console);
+        }
+        for (name, was_imported) in &manifest.source_modules {
+            *modules.entry(name.clone()).or_default() |= was_imported;
+        }
+    }
+    total.warn_of_unimported(&modules, console);
+}
+
+/// The measured suites that some part left out on purpose, and that no other part ran.
+fn never_run(parts: &[&Part]) -> Vec<String> {
+    let manifests = parts.iter().filter_map(|part| part.manifest());
+    let mut titles: BTreeSet<_> = manifests.flat_map(|manifest| &manifest.not_run).collect();
+    for part in parts {
+        // A shard passes a suite that went whole to another shard, which may have skipped it.
+        let not_run = part.manifest().map_or(&[][..], |manifest| &manifest.not_run);
+        for suite in part.suites.iter().filter(|suite| !not_run.contains(&suite.title)) {
+            titles.remove(&suite.name);
+            titles.remove(&suite.title);
+        }
+    }
+    titles.into_iter().cloned().collect()
+}
+
+/// The figures have no total if no part had a suite to measure. `fail_under` outranks coverage.py's.
+async fn combine_and_report(
+    args: &MergeArgs,
+    parts: &[&Part],
+    fail_under: Option<f64>,
+    total: &mut Total,
+    console: &Console,
+) -> Result<Coverage> {
+    let workspace = repository::workspace()?;
+    let root = repository::root(&workspace);
+    let variables = Environment::inherited();
+    let manifests = || parts.iter().filter_map(|part| part.manifest());
+    let folder = manifests().next().map(|manifest| root.join(&manifest.folder));
+    let folder = folder.filter(|folder| folder.is_dir()).unwrap_or(".".into());
+    let mut settings =
+        Settings::read(&folder, None, |name| variables.get(name)).map_err(coverage::failure)?;
+    settings.data_file = workspace.join(&args.out).join(COVERAGE_DATA);
+    if fail_under.is_none() {
+        total.has_threshold |= settings.has_threshold;
+        total.fail_under = total.fail_under.or(settings.fail_under);
+    }
+
+    let mut combine = Combine::new(settings.clone());
+    combine.keep = true;
+    for part in parts.iter().filter(|part| has_data(part)) {
+        combine.inputs.push(part.input(COVERAGE_DATA)?);
+    }
+    if combine.inputs.is_empty() {
+        total.check_whole(console)?;
+        if total.partial.is_none() {
+            return Err(Failure::new(Fault::Project, "nothing was measured"));
+        }
+        return Ok(Coverage::default());
+    }
+    let combined = total.combine(combine, console).await;
+    total.check_whole(console)?;
+    if let Some(failure) = combined.and_then(|all| super::lacks_checkout(&all.absent, all.sources))
+    {
+        return Err(failure);
+    }
+    if total.has_threshold && fail_under.is_none() && !settings.has_threshold {
+        return Err(Failure::usage("coverage.py's configuration that sets it is not here")
+            .with_hint("check out the commit that was tested before merging"));
+    }
+
+    let python = Interpreter::from_flag(args.python.as_deref(), &variables)?;
+    let mut options = CoverageManifest::union(manifests());
+    options.fail_under = fail_under;
+    options.base.clone_from(&args.base);
+    options.may_be_absent =
+        Some(CoverageManifest::paths(manifests().flat_map(|manifest| &manifest.gone)));
+    coverage::report(settings, &options, &python, &variables, &args.out, console).await
+}

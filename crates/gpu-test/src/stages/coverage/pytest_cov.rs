@@ -1,0 +1,42 @@
+//! The threshold of the user's own pytest-cov: a shard keeps its data, and `merge` judges all of it.
+
+use std::path::Path;
+
+use gpu_test_coverage::{Combine, Input, Settings};
+use gpu_test_runner::PytestCov;
+
+use crate::base::error::Result;
+use crate::console::Console;
+use crate::store::results_dir::COVERAGE_FRAGMENTS;
+use crate::store::{CoverageManifest, PytestCovShare};
+use crate::{host, repository};
+
+/// Copies a shard's data into `out`, before the next pytest overwrites it. `index` is the suite's
+/// position in the run.
+pub(super) async fn keep(
+    threshold: &PytestCov,
+    index: usize,
+    title: &str,
+    out: &Path,
+    console: &Console,
+) -> Result<PytestCovShare> {
+    let mut share = PytestCovShare {
+        suite: title.into(),
+        fail_under: threshold.fail_under,
+        precision: threshold.precision,
+        folder: CoverageManifest::portable_name(&threshold.folder),
+        rcfile: threshold.rcfile.as_deref().map(CoverageManifest::portable_name),
+        data_file: None,
+        gone: Vec::new(),
+    };
+    let Some(data_file) = &threshold.data_file else { return Ok(share) };
+    let copy = format!("{COVERAGE_FRAGMENTS}/pytest-cov-{index}");
+    let settings = Settings::read(&threshold.folder, threshold.rcfile.as_deref(), host::variable);
+    let mut copying = Combine::new(settings.map_err(super::failure)?);
+    copying.inputs.push(Input::new(data_file));
+    copying.output = Some(repository::workspace()?.join(out).join(&copy));
+    copying.keep = true;
+    share.gone = CoverageManifest::portable_names(&super::combine(copying, console).await?.absent);
+    share.data_file = Some(copy);
+    Ok(share)
+}

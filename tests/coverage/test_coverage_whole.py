@@ -1,0 +1,257 @@
+"""A coverage total is whole or absent, and a threshold passes only on a whole one."""
+
+import json
+import shutil
+
+import pytest
+
+from support.coverage_data import coverage
+from support.github_job import commit_all
+from support.merging import FILES, assert_red, merge, shard
+
+UNTESTED = "def f():\n" + "    y = 1\n" * 20
+COVERED = {"pkg/__init__.py": "x = 1", "test_it.py": "import pkg\ndef test_it(): pass"}
+REQUIRED = "coverage: {source: [pkg], fail-under: 90}\n"
+TWO_SUITES = {
+    "pkg/__init__.py": "",
+    **{f"pkg/{name}.py": "def f():\n    return 1" for name in "ab"},
+    **{
+        f"{name}/test_{name}.py": f"from pkg import {name}\ndef test(): {name}.f()" for name in "ab"
+    },
+}
+
+
+def assert_no_total(run, phrase, code=1):
+    figures = run.results["coverage"]
+    assert (run.code, figures["total"]) == (code, None)
+    assert phrase in "\n".join(figures["missing"])
+    for text in [run.console, *((run.out / n).read_text() for n in ("summary.md", "report.html"))]:
+        assert phrase in text
+    assert not (run.out / "coverage.xml").exists()
+
+
+def test_a_source_file_that_cannot_be_parsed_rules_out_a_total(project):
+    project.write({**COVERED, "pkg/broken.py": "def f(:", "gpu-test.yml": REQUIRED})
+    assert_no_total(project.run(), "broken.py")
+    project.write({"gpu-test.yml": "coverage: {source: [pkg]}"})
+    assert_no_total(project.run(), "broken.py", code=0)
+    project.write({".coveragerc": "[report]\nignore_errors = true"})
+    assert project.run().results["coverage"]["total"] == 100
+
+
+@pytest.mark.oldest_python
+def test_only_a_file_that_the_tests_made_may_be_gone(project):
+    project.write({**COVERED, "pkg/untested.py": UNTESTED, "gpu-test.yml": REQUIRED})
+    project.write("import os, pkg\ndef test_it(): os.remove('pkg/untested.py')")
+    assert_no_total(project.run(), "untested.py")
+    project.write("""
+        import os, pkg, runpy
+        def test_it():
+            with open("pkg/made.py", "w") as file: file.write("y = 1")
+            runpy.run_path("pkg/made.py")
+            os.remove("pkg/made.py")
+    """)
+    run = project.run()
+    assert (run.code, run.results["coverage"]["total"]) == (0, 100)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "phrase"),
+    [
+        ("import sqlite3; sqlite3.connect = None", "could not save its data"),
+        ("open(f'{FRAGMENTS}/.coverage.torn', 'w').write('torn')", ".coverage.torn: it is damaged"),
+    ],
+)
+def test_data_that_was_not_saved_rules_out_a_total(project, sabotage, phrase):
+    test = f"import os, pkg\nFRAGMENTS = os.environ['FRAGMENTS']\ndef test_it(): {sabotage}"
+    project.write({**COVERED, "test_it.py": test, "gpu-test.yml": REQUIRED})
+    fragments = project.root / "out/coverage-fragments"
+    run = project.run("--out", "out", env={"FRAGMENTS": str(fragments)})
+    run.out = fragments.parent
+    assert_no_total(run, phrase)
+    report = ["coverage", "report", "-p", project.python, "--data-file", "out/.coverage"]
+    done = project.call(*report)
+    assert (done.returncode, phrase in done.stderr) == (1, True)
+
+
+@pytest.mark.oldest_python
+def test_a_later_save_makes_up_for_one_that_failed(project):
+    project.write({**COVERED, "pkg/late.py": "y = 1", "gpu-test.yml": REQUIRED})
+    project.write("""
+        import pkg, sqlite3
+        CONNECT = sqlite3.connect
+        def test_breaks(): import pkg.late; sqlite3.connect = None
+        def test_mends(): sqlite3.connect = CONNECT
+    """)
+    run = project.run()
+    assert (run.code, run.results["coverage"]["total"]) == (0, 100)
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    ("source", "imported"), [("", "hidden.untested"), ("source: [pkg, hidden], ", "hidden")]
+)
+def test_the_files_of_a_killed_process_still_count(project, source, imported):
+    child = f"import sys; sys.path.append('src'); import os, {imported}; os.kill(os.getpid(), 9)"
+    project.write(
+        {
+            **COVERED,
+            "src/hidden/__init__.py": "",
+            "src/hidden/untested.py": UNTESTED,
+            "test_child.py": f"""
+                import subprocess, sys
+                def test_it(): subprocess.run([sys.executable, "-c", {child!r}])
+            """,
+            "gpu-test.yml": f"coverage: {{{source}fail-under: 90}}",
+        }
+    )
+    run = project.run()
+    assert (run.code, run.results["coverage"]["too_low"]) == (1, True)
+    assert "src/hidden/untested.py" in run.console
+
+
+@pytest.mark.parametrize(
+    ("source", "second", "phrase"),
+    [
+        ("", "{run: $PY -I -c pass}", "no Python was measured"),
+        ("source: [pkg], ", "{run: rm -r $FRAGMENTS}", "was deleted"),
+        ("source: [pkg], ", "{pytest: , setup: 'false'}", "it did not run"),
+    ],
+)
+def test_a_suite_without_data_rules_out_a_total(project, source, second, phrase):
+    suites = f"suites: {{a: {{pytest: }}, b: {second}}}"
+    project.write({**COVERED, "gpu-test.yml": f"coverage: {{{source}fail-under: 90}}\n{suites}"})
+    fragments = project.root / "gpu-test-results/coverage-fragments"
+    assert_no_total(project.run(env={"PY": project.python, "FRAGMENTS": str(fragments)}), phrase)
+
+
+def test_a_command_that_runs_no_python_takes_nothing_from_a_source(project):
+    suites = "suites: {a: {pytest: }, b: {run: 'true'}}"
+    project.write({**COVERED, "gpu-test.yml": REQUIRED + suites})
+    run = project.run()
+    assert (run.code, run.results["coverage"]["total"]) == (0, 100)
+
+
+def test_a_broken_configuration_does_not_turn_its_threshold_off(project):
+    project.write({**COVERED, ".coveragerc": "[report]\nfail_under = 90\nnonsense"})
+    assert_no_total(project.run("-c"), "cannot start")
+
+
+def test_a_threshold_is_not_judged_on_a_part_that_the_user_asked_for(project):
+    suites = "suites: {a: {pytest: a}, b: {pytest: b%s}, lint: {run: 'true', coverage: false}}"
+    project.write({**TWO_SUITES, "gpu-test.yml": REQUIRED + suites % ""})
+    assert "partial" not in project.run("-x", "lint").results["coverage"]
+    for name in "ab":
+        run = project.run("-i", name, "--out", f"parts/{name}")
+        assert (run.code, "The required 90% is not judged" in run.console) == (0, True)
+    merged = merge(project, "parts", "-p", project.python).results["coverage"]
+    assert (merged["total"], "partial" in merged) == (100, False)
+
+    unmet = ", require: {commands: [no-such-tool], unmet: skip}"
+    project.write({"gpu-test.yml": REQUIRED + suites % unmet})
+    whole = project.run()
+    assert [shard(project, f"{n}/2", f"shards/{n}") for n in "12"] == [0, 0]
+    for run in whole, merge(project, "shards", "-p", project.python):
+        assert (run.code, run.results["coverage"]["partial"]) == (0, "suite `b` did not run")
+        assert "is not judged" in (run.out / "summary.md").read_text()
+
+
+def test_a_source_that_nothing_imports_is_named(project):
+    project.write({**COVERED, "gpu-test.yml": "coverage: {source: [pkg, kernles, json]}"})
+    run = project.run()
+    [warning] = run.results["coverage"]["warnings"]
+    assert "`kernles`" in warning and warning in run.console
+
+
+def test_a_changed_file_that_was_never_measured_is_in_every_report(project):
+    project.write({**COVERED, ".coveragerc": "[run]\nomit = left_out.py"})
+    commit_all(project)
+    project.write({"fused.py": UNTESTED, "left_out.py": UNTESTED, "comment.py": "# nothing"})
+    run = project.run("-c", "--base", "HEAD")
+    assert run.results["coverage"]["changed"]["unmeasured"] == ["fused.py"]
+    assert "not measured: fused.py" in run.console
+    assert all("fused.py" in (run.out / name).read_text() for name in ("summary.md", "report.html"))
+
+
+def test_patch_subprocess_reaches_a_child_with_a_path_of_its_own(project):
+    project.write(
+        {
+            ".coveragerc": "[run]\nsource = .\nbranch = true\npatch = subprocess",
+            "own.py": "x = 1",
+            "plain.py": "x = 1",
+            "test_it.py": """
+                import os, subprocess, sys
+                def test_it():
+                    subprocess.run([sys.executable, "own.py"], env={**os.environ, "PYTHONPATH": "."})
+                    subprocess.run([sys.executable, "plain.py"])
+            """,
+        }
+    )
+    coverage(project, "run", "-m", "pytest", "-q")
+    coverage(project, "json", "-o", project.folder / "peer.json")
+    theirs = json.loads((project.folder / "peer.json").read_text())
+    ours = json.loads((project.run("-c").out / "coverage.json").read_text())
+    assert (ours["files"], ours["totals"]["percent_covered"]) == (theirs["files"], 100)
+    assert not list(project.root.glob(".coverage.*"))
+
+
+def test_a_merge_has_no_total_unless_every_shard_has_its_data(project):
+    project.write({**FILES, ".coveragerc": "[run]\nsource = lib\n[report]\nfail_under = 10"})
+    assert [shard(project, f"{n}/2", n, "-c") for n in "12"] == [0, 0]
+    assert shard(project, "2/2", "unmeasured") == 0
+    python = ["-p", project.python]
+    assert merge(project, "1", "2", *python).results["coverage"]["total"] == 100
+    assert_no_total(merge(project, "1", *python), "not those of one finished run")
+    assert_no_total(merge(project, "1", "unmeasured", *python), "without being measured")
+    (project.root / "2/.coverage").unlink()
+    assert_no_total(merge(project, "1", "2", *python), "it was measured, but has no .coverage")
+
+    (project.root / ".coveragerc").unlink()
+    for name in ["1/.coverage", "1/measured.json", "2/measured.json"]:
+        (project.root / name).unlink()
+    assert_red(merge(project, "1", "2", *python), "`fail-under` cannot be judged")
+
+
+def test_a_merge_fails_a_threshold_that_its_parts_never_heard_of(project):
+    project.write(COVERED)
+    project.run("--out", "unaware")
+    project.write({"gpu-test.yml": REQUIRED + "suites: {a: {pytest: , coverage: false}}"})
+    project.run("--out", "aware")
+    assert_no_total(merge(project, "unaware"), "no part was measured")
+    run = merge(project, "aware")
+    assert (run.code, "is not judged" in run.console) == (0, True)
+
+
+@pytest.mark.plugins
+@pytest.mark.parametrize(
+    ("least", "mode"),
+    [
+        pytest.param(80, [], marks=pytest.mark.oldest_python),
+        (95, ["-j2"]),
+        (80, ["--isolate=file"]),
+    ],
+)
+def test_pytest_covs_threshold_is_judged_on_all_shards(project, least, mode):
+    project.write(
+        {
+            **FILES,
+            "lib/unused.py": "x = 1",
+            "lib/omitted.py": UNTESTED,
+            "own.ini": f"[report]\nomit = */omitted.py\nfail_under = {least}",
+            "pytest.ini": "[pytest]\naddopts = --cov=lib --cov-config=own.ini",
+        }
+    )
+    expected = project.pytest().returncode
+    assert expected == (least > 89)
+    home = project.root
+    for n in "12":
+        project.root = shutil.copytree(home, project.folder / f"runner-{n}")
+        assert shard(project, f"{n}/2", project.folder / "all" / n, *mode) == 0
+        shutil.rmtree(project.root)
+    project.root = home
+    run = merge(project, project.folder / "all", "-p", project.python)
+    assert (run.code, "by pytest-cov: 88.88% covered" in run.console) == (expected, bool(expected))
+
+    (project.folder / "all/2/measured.json").unlink()
+    run = merge(project, project.folder / "all", "-p", project.python)
+    assert_red(run, "threshold cannot be judged")
