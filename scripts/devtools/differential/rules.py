@@ -84,6 +84,14 @@ class Rules:
 
     def exit_codes(self, outcomes: dict[str, str]) -> set[int]:
         """Where a test has a choice of outcomes, the one in `outcomes` counts."""
+        codes = self._exit_codes_of_pytest_suite(outcomes)
+        # A script's own failures have the code 1. It gets 2 only by passing on a `pytest.exit`'s.
+        passes_on = self.plain_code == _INTERRUPTED or "exit 2" in self.ours.notes("exit")
+        if self.mode.script and (not passes_on or self.mode.script.endswith("|| true")):
+            return {min(code, 1) for code in codes}
+        return codes
+
+    def _exit_codes_of_pytest_suite(self, outcomes: dict[str, str]) -> set[int]:
         if self.plain_code in (_INTERRUPTED, _USAGE_ERROR):
             # The crash may come first, and a stand-in makes the ids in its file wrong arguments.
             return {1, 2} if self._crashes_on_import() else {2}
@@ -174,8 +182,8 @@ class Rules:
             return first | {"error"} if test.has("flaky", "never-passes") else first
         if not test.has("flaky"):
             return first
-        # A retry is skipped without the test that it depends on, and `pytest.exit` may precede it.
-        if test.has("dependent") or self.plain.notes("exit"):
+        # `pytest.exit` may come before the retry.
+        if self.plain.notes("exit"):
             return first | {"passed (flaky)"}
         return {"passed (flaky)"}
 

@@ -12,6 +12,9 @@ use crate::{Coverage, Gpus, Shard};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
+    /// Tells the suite from others that share pytest's cache, so that each has its own failures for
+    /// `--lf`.
+    pub name: String,
     /// What to run.
     pub work: Work,
     /// A command that starts the work, perhaps once for each rank, such as `mpiexec -n 2`.
@@ -78,6 +81,7 @@ impl Options {
     pub fn new(python: impl Into<PathBuf>, directory: impl Into<PathBuf>) -> Self {
         let directory = directory.into();
         Self {
+            name: String::new(),
             work: Work::Pytest,
             launcher: Vec::new(),
             script_args: Vec::new(),

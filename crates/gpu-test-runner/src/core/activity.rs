@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gpu_test_process::Exit;
 use gpu_test_report::{Attempt, Test};
 
 use super::results;
@@ -45,7 +46,11 @@ pub(super) struct Activity {
     pub(super) running: Option<(String, Duration)>,
     /// The running test's result so far, if it has failed and its teardown is still to come.
     pub(super) failure: Option<Attempt>,
-    /// The exit code that a worker's pytest returned.
+    /// The fixture, shared among tests, that is being torn down.
+    pub(super) shared_teardown: Option<String>,
+    /// Whether only pytest's last hooks are left.
+    pub(super) is_finishing: bool,
+    /// The session's final exit status.
     pub(super) exit_code: Option<i32>,
     /// The traceback of an internal error of a worker's pytest.
     pub(super) internal_error: Option<String>,
@@ -108,6 +113,10 @@ impl Activity {
         let elapsed = now.saturating_sub(self.clock.map_or(now, |clock| clock.since));
         self.busy_for = if let Ending::TimedOut { after } = ending { *after } else { elapsed };
         self.mark_killed();
+        // A conftest may leave by `os._exit`, to get round a library that aborts as Python exits.
+        if let (true, Ending::Exited(Exit::Code(code))) = (self.is_finishing, ending) {
+            self.exit_code.get_or_insert(*code);
+        }
     }
 
     /// Stops the clock for good. Returns `false` if the process was being ended already.

@@ -67,6 +67,7 @@ pub(super) fn blame(
             attempt.cause = None;
             attempt.message = Some("pytest could not start".into());
         }
+        attempt.shared_fixture = activity.shared_teardown.take();
         if let Some(traceback) = activity.internal_error.clone() {
             describe_internal_error(&mut attempt, traceback);
         }
@@ -83,6 +84,19 @@ pub(super) fn describe_internal_error(attempt: &mut Attempt, traceback: String) 
     let last_line = traceback.lines().next_back().unwrap_or_default();
     attempt.message = Some(format!("pytest had an internal error: {last_line}"));
     attempt.traceback = Some(traceback);
+}
+
+/// The error for a session whose exit status is not 0, although no outcome explains that. `output`
+/// is the last that the session printed.
+pub(super) fn failed_session(exit_code: i32, output: &str) -> Test {
+    let why = match exit_code {
+        NO_TESTS => "the session has no tests",
+        _ => "a plugin, such as a coverage threshold, failed the session",
+    };
+    let mut result = Test::new(SESSION, Outcome::Error);
+    result.last.message = Some(format!("{why}: pytest exited with code {exit_code}"));
+    result.last.output = without_framework(output);
+    result
 }
 
 /// The error for a message from a test process that could not be parsed. The message may have

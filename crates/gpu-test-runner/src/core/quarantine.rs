@@ -1,11 +1,20 @@
 //! Which tests may fail without failing their suite.
 
+use gpu_test_report::Test;
+
 /// What may follow the part of an id that a pattern names: a file's folder, a test's file or class,
 /// and a case's test.
 const BOUNDARIES: [&str; 3] = ["/", "::", "["];
 
+/// Whether the quarantine covers this result. It covers neither an error outside all tests, such as
+/// `(exit)`, nor the teardown of a fixture that tests share.
+pub(super) fn covers(patterns: &[String], result: &Test) -> bool {
+    let is_outside_tests = result.id.starts_with('(') && !result.id.contains(['.', '/', ':']);
+    !is_outside_tests && result.shared_fixture.is_none() && holds(patterns, &result.id)
+}
+
 /// Whether one of `patterns` names this test, or something that holds it. `*` stands for any text.
-/// `_attach/quarantine.py` has the same rule, for the exit code that a script sees.
+/// `_quarantine.py` has the same rule, for the session's exit status.
 pub(super) fn holds(patterns: &[String], id: &str) -> bool {
     let inner = BOUNDARIES.iter().flat_map(|mark| id.match_indices(mark).map(|(at, _)| at));
     let is_named = |end| patterns.iter().any(|pattern| matches(pattern, &id[..end]));

@@ -4,11 +4,14 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use gpu_test_report::{Attempt, Outcome, Test};
+use gpu_test_report::{Attempt, Outcome, Status, Test};
 
 use super::quarantine;
+use super::stop::Stop;
 use crate::protocol::Command;
-use crate::{Event, Options};
+use crate::{Event, Options, Summary};
+
+const NO_TESTS_HINT: &str = "check the paths and the -k and -m options that select them";
 
 /// The result of one attempt.
 pub(super) fn started(id: String, last: Attempt) -> Test {
@@ -54,13 +57,28 @@ impl ResultTable {
     }
 
     pub(super) fn is_green(&self) -> bool {
-        self.failures + self.unfinished == 0
+        self.failures + self.unfinished + self.held.len() == 0
+    }
+
+    /// How a suite ended. `may_pass` means that it had tests, or that its session allows it none.
+    pub(super) fn summary(&self, stop: Option<&Stop>, may_pass: bool) -> Summary {
+        match stop {
+            Some(stop) => stop.summary(self.is_green() && may_pass),
+            None if !self.is_green() => Summary::new(Status::Failed, None, None),
+            None if may_pass => Summary::new(Status::Passed, None, None),
+            None => {
+                let reason = "no tests were collected".into();
+                Summary::new(Status::Failed, Some(reason), Some(NO_TESTS_HINT.into()))
+            }
+        }
     }
 
     /// Adds a try, counted from 0, to a test's result, and holds that until [`Self::release`].
     /// Returns [`Event::Retrying`] if the try failed and the test is due another.
     pub(super) fn hold(&mut self, key: Key, mut result: Test, try_number: u32) -> Option<Event> {
-        let will_retry = result.outcome.is_failure() && try_number < self.retries;
+        // A test alone says nothing of a fixture that it shared with others.
+        let may_retry = try_number < self.retries && result.shared_fixture.is_none();
+        let will_retry = result.outcome.is_failure() && may_retry;
         if let Some(held) = self.held.remove(&key) {
             result = combine(held, result);
         }
@@ -76,7 +94,16 @@ impl ResultTable {
     /// Makes a result final.
     pub(super) fn report<S, R>(&mut self, mut test: Test, file: Option<PathBuf>) -> Command<S, R> {
         test.flaky = test.outcome == Outcome::Passed && !test.earlier.is_empty();
-        test.quarantined = quarantine::holds(&self.quarantine, &test.id);
+        test.quarantined = quarantine::covers(&self.quarantine, &test);
+        if let Some(fixture) = &test.shared_fixture
+            && (self.retries > 0 || quarantine::holds(&self.quarantine, &test.id))
+        {
+            let details = test.traceback.as_ref().or(test.message.as_ref());
+            test.last.traceback = Some(format!(
+                "{}\n\nNo retry or quarantine excuses the teardown of `{fixture}`, which tests share.",
+                details.map_or("", String::as_str)
+            ));
+        }
         if test.outcome.is_failure() && test.file.is_none() {
             test.last.file.clone_from(&file);
         }
@@ -91,9 +118,10 @@ impl ResultTable {
         self.reserved_ids.insert(id.to_owned())
     }
 
-    /// Reports a failure that belongs to no test, and that no quarantine covers.
+    /// Reports a result that belongs to no test, and that no quarantine covers.
     pub(super) fn report_fault<S, R>(&mut self, result: Test) -> Command<S, R> {
         self.failures += usize::from(result.fails());
+        self.unfinished += usize::from(result.outcome == Outcome::Unfinished);
         Command::Report { test: result.into(), file: None }
     }
 }
@@ -101,8 +129,9 @@ impl ResultTable {
 /// Only a pass redeems a failure: a retry that is skipped or cut short does not.
 fn combine(mut held: Test, next: Test) -> Test {
     held.attempts += next.attempts;
-    let is_skip = next.outcome != Outcome::Passed && !next.outcome.is_failure();
-    if next.outcome == Outcome::Unfinished || (is_skip && held.outcome.is_failure()) {
+    let is_inconclusive = next.outcome != Outcome::Passed && !next.outcome.is_failure();
+    let is_interrupted = next.outcome == Outcome::Unfinished && next.cause.is_some();
+    if is_interrupted || (is_inconclusive && held.outcome.is_failure()) {
         return held;
     }
     let previous = std::mem::replace(&mut held.last, next.last);

@@ -1,46 +1,90 @@
-//! Keeps pytest's record of failed tests, for `--lf`. A worker would record only its own tests.
+//! Keeps the record of failed tests for `--lf`. A worker would record only its own tests.
+//!
+//! pytest has one record for all suites and variants, in which one's pass would clear another's
+//! failure. So a second file says whose each failure is, and `_plugin/last_failed.py` reads both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use gpu_test_report::{Outcome, Test};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const SHARED: &str = "v/cache/lastfailed";
+const BY_SUITE: &str = "v/gpu-test/lastfailed";
 
 pub(super) struct LastFailed {
-    path: PathBuf,
-    failed: BTreeMap<String, bool>,
-    changed: bool,
+    cache: PathBuf,
+    suite: String,
+    own: BTreeSet<String>,
+    of_other_suites: BTreeMap<String, BTreeSet<String>>,
+    /// The failures that plain pytest recorded, which may be any suite's.
+    unowned: BTreeSet<String>,
+    has_changed: bool,
 }
 
 impl LastFailed {
-    pub(super) fn load(cache: &Path) -> Self {
-        let path = cache.join("v/cache/lastfailed");
-        let failed = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { path, failed: failed.unwrap_or_default(), changed: false }
+    pub(super) fn load(cache: &Path, suite: &str) -> Self {
+        let mut by_suite: BTreeMap<String, BTreeSet<String>> = read(&cache.join(BY_SUITE));
+        let shared: BTreeMap<String, bool> = read(&cache.join(SHARED));
+        let is_unowned = |id: &String| by_suite.values().all(|ids| !ids.contains(id));
+        Self {
+            cache: cache.into(),
+            suite: suite.into(),
+            unowned: shared.into_keys().filter(is_unowned).collect(),
+            own: by_suite.remove(suite).unwrap_or_default(),
+            of_other_suites: by_suite,
+            has_changed: false,
+        }
     }
 
     /// If a file is on record as failed and has now been collected, its tests take over the record.
     pub(super) fn collected(&mut self, ids: &[String]) {
-        let tests = ids.iter().filter_map(|id| Some((id.split_once("::")?.0, id)));
-        let tests: Vec<_> = tests.filter(|&(file, _)| self.failed.contains_key(file)).collect();
+        let mut tests: Vec<_> =
+            ids.iter().filter_map(|id| Some((id.split_once("::")?.0, id))).collect();
+        tests.retain(|&(file, _)| self.own.contains(file) || self.unowned.contains(file));
         for (file, id) in tests {
-            self.failed.remove(file);
-            self.failed.insert(id.clone(), true);
-            self.changed = true;
+            self.clear(file);
+            self.add(id);
         }
     }
 
+    /// A test that is skipped or unfinished stays on record, since it has not been shown to work.
     pub(super) fn finished(&mut self, test: &Test) {
         if test.outcome.is_failure() {
-            self.changed |= self.failed.insert(test.id.clone(), true).is_none();
-        } else if test.outcome != Outcome::Unfinished {
-            self.changed |= self.failed.remove(&test.id).is_some();
+            self.add(&test.id);
+        } else if !matches!(test.outcome, Outcome::Skipped | Outcome::Unfinished) {
+            self.clear(&test.id);
         }
     }
 
     pub(super) fn save(&self) -> io::Result<()> {
-        let Some(folder) = self.path.parent().filter(|_| self.changed) else { return Ok(()) };
-        fs::create_dir_all(folder)?;
-        fs::write(&self.path, serde_json::to_vec_pretty(&self.failed)?)
+        if !self.has_changed {
+            return Ok(());
+        }
+        let mut by_suite: BTreeMap<_, _> = self.of_other_suites.iter().collect();
+        by_suite.insert(&self.suite, &self.own);
+        let all = by_suite.values().copied().flatten().chain(&self.unowned);
+        write(&self.cache.join(BY_SUITE), &by_suite)?;
+        write(&self.cache.join(SHARED), &all.map(|id| (id, true)).collect::<BTreeMap<_, _>>())
     }
+
+    fn add(&mut self, id: &str) {
+        self.has_changed |= self.own.insert(id.into());
+    }
+
+    fn clear(&mut self, id: &str) {
+        self.has_changed |= self.own.remove(id);
+        self.has_changed |= self.unowned.remove(id);
+    }
+}
+
+/// As for pytest, a record that cannot be read is an empty one.
+fn read<T: DeserializeOwned + Default>(path: &Path) -> T {
+    fs::read(path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
+fn write(path: &Path, record: &impl Serialize) -> io::Result<()> {
+    gpu_test_report::write_atomically(path, |file| Ok(serde_json::to_writer_pretty(file, record)?))
 }

@@ -1,7 +1,7 @@
 //! The engine for pytest suites: starts workers and the snapshot, and keeps pytest's own records.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -12,8 +12,8 @@ use super::limits::DetailLimit;
 use super::rerun;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    CaptureFiles, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerSettings, WorkerSpec,
-    WorkerUpdate,
+    CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerSettings,
+    WorkerSpec, WorkerUpdate,
 };
 use crate::session::WorkerLaunch;
 use crate::session::scratch::Scratch;
@@ -30,7 +30,8 @@ pub(super) struct PytestEngine<'a> {
     snapshot: Option<Snapshot>,
     run_id: String,
     config: Option<PytestConfig>,
-    option_conftests: Vec<PathBuf>,
+    /// What the listing of all files has found.
+    conftests: Option<Conftests>,
     last_failed: Option<LastFailed>,
     detail_limit: DetailLimit,
 }
@@ -43,7 +44,7 @@ impl<'a> PytestEngine<'a> {
             snapshot: None,
             run_id: format!("{:032x}", fastrand::u128(..)),
             config: None,
-            option_conftests: Vec::new(),
+            conftests: None,
             last_failed: None,
             detail_limit: DetailLimit::default(),
         }
@@ -77,15 +78,17 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
         let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
         let settings = WorkerSettings {
+            suite: &self.options.name,
             number,
             spec: &spec,
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
-            option_conftests: &self.option_conftests,
+            conftests: self.conftests.clone().unwrap_or_default(),
             report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
+            quarantine: &self.options.quarantine,
             capture: &capture,
             temp_folder: self.scratch.path().join("tmp"),
             gpus: GpuSettings { installed: ids.len(), fail_if_too_few: *fail_if_too_few },
@@ -106,12 +109,11 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         }
         let WorkerUpdate::Control(control) = update else { return };
         if let (Control::Configured(config), None) = (&control, &self.config) {
-            self.last_failed = config.cache.as_deref().map(LastFailed::load);
+            self.last_failed =
+                config.cache.as_ref().map(|cache| LastFailed::load(cache, &self.options.name));
             self.config = Some(config.clone());
-        } else if let Control::Listed { option_conftests, .. } = control
-            && self.option_conftests.is_empty()
-        {
-            self.option_conftests.clone_from(option_conftests);
+        } else if let Control::Listed { conftests, .. } = control {
+            self.conftests.get_or_insert_with(|| conftests.clone());
         } else if let Control::TeardownFailed { attempt } = control {
             self.detail_limit.apply(attempt);
         }

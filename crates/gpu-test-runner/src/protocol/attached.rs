@@ -16,6 +16,8 @@ pub(crate) const RESUME: &str = "resume";
 pub(crate) enum AttachedMessage {
     /// Always the first message.
     Joined(SessionInfo),
+    /// The session is xdist's controller. Its workers report the tests, and it only the exit status.
+    Delegated(()),
     /// The tests that the session is going to run.
     Announced { ids: Vec<String> },
     /// What the session is doing.

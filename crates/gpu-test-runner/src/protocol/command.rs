@@ -40,6 +40,8 @@ pub(crate) struct WorkerSpec {
     pub(crate) scope: Scope,
     /// Files and folders not to collect.
     pub(crate) skip: Vec<PathBuf>,
+    /// The tests that have cost a worker, which are not run again for a test that depends on them.
+    pub(crate) fatal_tests: Vec<String>,
     /// Whether to send the collected tests. Once one worker has, the others need not.
     pub(crate) report_tests: bool,
     /// Whether to start a new interpreter, and not fork one from the snapshot.

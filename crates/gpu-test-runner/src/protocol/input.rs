@@ -30,7 +30,7 @@ pub(crate) enum Input<U> {
 }
 
 /// From a pytest worker.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum WorkerUpdate {
     /// The worker's process exists.
     Spawned,
@@ -49,10 +49,12 @@ pub(crate) struct JobUpdate {
     pub(crate) update: SessionUpdate,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum SessionUpdate {
     /// The session has connected. A session that runs by itself has no role.
     Joined { role: Option<Role> },
+    /// The session is xdist's controller.
+    Delegated,
     /// The tests that the session is going to run.
     Announced { ids: Vec<String> },
     /// What the session is doing.

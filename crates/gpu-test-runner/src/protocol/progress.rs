@@ -6,7 +6,7 @@ use gpu_test_report::Attempt;
 use serde::{Deserialize, Serialize};
 
 /// What a session of pytest or unittest is doing, in roughly the order sent.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Progress {
     /// The session is importing this file, or none in particular.
@@ -19,12 +19,17 @@ pub(crate) enum Progress {
     TimeLimit { seconds: Option<f64> },
     /// The running test has failed, and its teardown, which may crash or hang, is yet to come.
     Failing { attempt: Attempt },
+    /// The session is tearing down this fixture, which tests share, or no longer any.
+    SharedTeardown { fixture: Option<String> },
     /// The running test's result, and the attempts that a rerun plugin made before it.
     Finished { last: Attempt, earlier: Vec<Attempt> },
     /// A test or a plugin is ending the session early.
     Halted { reason: String, by_pytest_exit: bool },
     /// pytest or a plugin raised an error that belongs to no test.
     InternalError { traceback: String },
+    /// Only pytest's last hooks are left. If one of them ends the process, its exit code is the
+    /// session's.
+    Finishing,
     /// The session is over. `will_exit` means that the session was the interpreter's whole
     /// program, so the process should exit next.
     Done { exit_code: i32, will_exit: bool },

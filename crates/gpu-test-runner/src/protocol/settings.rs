@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::WorkerSpec;
+use super::{Conftests, WorkerSpec};
 
 /// What every process gets. `role` adds the fields for its kind.
 #[derive(Serialize)]
@@ -21,6 +21,7 @@ pub(crate) struct Settings<'a, T> {
 
 #[derive(Serialize)]
 pub(crate) struct WorkerSettings<'a> {
+    pub(crate) suite: &'a str,
     /// Counts the suite's workers from 0.
     pub(crate) number: usize,
     #[serde(flatten)]
@@ -30,11 +31,11 @@ pub(crate) struct WorkerSettings<'a> {
     /// What all of the suite's workers give as xdist's `testrun_uid`.
     pub(crate) run_id: &'a str,
     pub(crate) args: &'a [String],
-    /// The conftests that add options, which the command line may use whatever is collected.
-    pub(crate) option_conftests: &'a [PathBuf],
+    pub(crate) conftests: Conftests,
     /// Whether to send preload hints.
     pub(crate) report_imports: bool,
     pub(crate) retries: u32,
+    pub(crate) quarantine: &'a [String],
     pub(crate) capture: &'a CaptureFiles,
     /// The folder that holds each worker's `tmp_path`s, unless pytest is given `--basetemp`.
     pub(crate) temp_folder: PathBuf,

@@ -30,7 +30,7 @@ pub(crate) enum WorkerMessage {
 }
 
 /// What the scheduler needs from a worker besides [`Progress`], in roughly the order sent.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Control {
     /// The worker cannot run with this interpreter or these options.
@@ -38,7 +38,9 @@ pub(crate) enum Control {
     /// pytest has read its options.
     Configured(PytestConfig),
     /// The test files, with none imported, and the folders that need a listing of their own.
-    Listed { files: Vec<Location>, folders: Vec<Location>, option_conftests: Vec<PathBuf> },
+    Listed { files: Vec<Location>, folders: Vec<Location>, conftests: Conftests },
+    /// The worker has collected one file, whose tests depend on tests in others.
+    NeedsAllFiles,
     /// The tests that the worker can run, if its settings ask for them, and their files.
     Collected { files: Vec<PathBuf>, tests: Vec<CollectedTest> },
     /// The worker waits for an [`Instruction`].
@@ -49,6 +51,17 @@ pub(crate) enum Control {
     SnapshotStale { reason: String },
     /// Fixtures that were left up for a test that never came could not be torn down.
     TeardownFailed { attempt: Attempt },
+}
+
+/// The conftests that bear on the tests of other folders, which an isolated file's worker may need.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Conftests {
+    /// The conftests that add options, which the command line may use whatever is collected.
+    with_options: Vec<PathBuf>,
+    /// The conftests that are shown all tests, and may deselect any of them.
+    selecting: Vec<PathBuf>,
+    /// The folders whose conftests cannot be loaded beside the others.
+    clashing: Vec<PathBuf>,
 }
 
 /// The pytest options that span workers, and that the runner therefore applies itself.
@@ -65,13 +78,16 @@ pub(crate) struct PytestConfig {
     pub(crate) options: Vec<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct CollectedTest {
     pub(crate) id: String,
     /// An index into the `files` of the same message.
     pub(crate) file: usize,
     /// Tests of one group run on one worker and one shard, as with xdist's `--dist`.
     pub(crate) group: Option<String>,
+    /// Tests of one chain depend on each other, so they share a process even if tests are isolated.
+    /// They are of one group too.
+    pub(crate) chain: Option<usize>,
     pub(crate) resources: Resources,
 }
 

@@ -143,6 +143,7 @@ impl RunningJob<'_> {
                 session.info = info;
                 SessionUpdate::Joined { role }
             }
+            Ok(AttachedMessage::Delegated(())) => SessionUpdate::Delegated,
             Ok(AttachedMessage::Announced { ids }) => SessionUpdate::Announced { ids },
             Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
                 return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;

@@ -29,8 +29,8 @@ pub(super) struct WorkerConnection<'a> {
     output: UncapturedOutput,
     /// How many tests of its latest instruction the worker has yet to start.
     tests_ahead: usize,
-    /// The exit code that pytest returned.
-    exit_code: Option<i32>,
+    /// Whether pytest has come to the end of its session.
+    is_finishing: bool,
     /// torch's own figure.
     peak_gpu_memory: Option<u64>,
 }
@@ -42,7 +42,14 @@ impl<'a> WorkerConnection<'a> {
         pipe: Output,
     ) -> Self {
         let output = UncapturedOutput::new(pipe);
-        Self { outbox, snapshot, output, tests_ahead: 0, exit_code: None, peak_gpu_memory: None }
+        Self {
+            outbox,
+            snapshot,
+            output,
+            tests_ahead: 0,
+            is_finishing: false,
+            peak_gpu_memory: None,
+        }
     }
 
     /// Runs until the tree is over, and both the socket and the pipe have been read to the end.
@@ -90,9 +97,7 @@ impl<'a> WorkerConnection<'a> {
         report.peak_gpu_memory = report.peak_gpu_memory.max(self.peak_gpu_memory);
         // pytest ends a normal session with one of these codes. Any other exit gives a failed
         // result, which has the output in it already.
-        if let Some(code @ (0..=2 | 5)) = self.exit_code
-            && report.ending == Ending::Exited(Exit::Code(code))
-        {
+        if self.is_finishing && matches!(report.ending, Ending::Exited(Exit::Code(0..=2 | 5))) {
             self.output.show_rest(self.outbox).await;
         }
     }
@@ -121,8 +126,12 @@ impl<'a> WorkerConnection<'a> {
                     snapshot.release();
                 }
                 // Such a worker is dismissed, so what it prints on its way out does not count.
-                self.output.is_muted |=
-                    matches!(control, Control::SnapshotStale { .. } | Control::GpuContextLost);
+                self.output.is_muted |= matches!(
+                    control,
+                    Control::SnapshotStale { .. }
+                        | Control::GpuContextLost
+                        | Control::NeedsAllFiles
+                );
                 outbox.update(WorkerUpdate::Control(control)).await;
             }
             Ok(WorkerMessage::Importing(hint)) => {
@@ -144,8 +153,8 @@ impl<'a> WorkerConnection<'a> {
         if let Progress::Started { .. } = progress {
             self.tests_ahead = self.tests_ahead.saturating_sub(1);
             self.output.on_test_started();
-        } else if let Progress::Done { exit_code, .. } = progress {
-            self.exit_code = Some(*exit_code);
+        } else if let Progress::Finishing | Progress::Done { .. } = progress {
+            self.is_finishing = true;
         } else if let Progress::Finished { last, .. } = progress
             && last.outcome.is_failure()
         {

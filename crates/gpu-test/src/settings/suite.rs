@@ -108,6 +108,7 @@ fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<O
     let scope = &spec.scope;
     let file = spec.resolver(env);
     let mut runner = Options::new(PathBuf::new(), spec.directory(env)?);
+    runner.name = spec.title();
     runner.root = repository::root(spec.workspace()).into();
     work::resolve(scope, file, &mut runner)?;
     runner.pytest_args.extend_from_slice(&args.pytest_args);

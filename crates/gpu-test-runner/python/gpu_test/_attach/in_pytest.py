@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import traceback
-from typing import Any, Generator
+from typing import Any, Generator, NoReturn
 
 import pytest
 
 from gpu_test import _plugin
-from gpu_test._attach.quarantine import Quarantine
 from gpu_test._attach.session import XDIST_RUN, AttachedSession
 from gpu_test._distributed.plugin import RanksPlugin
 from gpu_test._gpus import Gpus
+from gpu_test._patching import replaced
 from gpu_test._plugin.capture import NamedCapture
+from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import Reporter, location_of, report_uncollected
 from gpu_test._protocol.channel import encodable
 
 _PYTEST_PROGRAMS = ("/pytest", "/py.test", "/pytest/__main__.py", "/pytest.exe/__main__.py")
+_LISTING_OPTIONS = ("collectonly", "setupplan", "setuponly")
+# Stands for the exit status while pytest has begun and has not returned one.
+_NO_STATUS = int(pytest.ExitCode.INTERNAL_ERROR)
 
 
 def attach(config: Any) -> None:
@@ -28,14 +33,14 @@ def attach(config: Any) -> None:
     if attached is None:
         return
     reporter = AttachedReporter(attached)
-    config.add_cleanup(reporter.end)
+    config.add_cleanup(reporter.end_unless_running)
     settings = attached.settings
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     ranks = RanksPlugin(gpus, attached.channel.rank_output)
     for plugin in (reporter, Marks(gpus), ranks, NamedCapture(attached.capture)):
         config.pluginmanager.register(plugin)
     if settings["quarantine"]:
-        config.pluginmanager.register(Quarantine(settings["quarantine"]))
+        config.pluginmanager.register(Excuses(settings["quarantine"]))
     _plugin.register(config.pluginmanager)
 
 
@@ -46,7 +51,13 @@ class AttachedReporter(Reporter):
         self._names: dict[int, str] = {}
         self._session: Any = None
         self._is_xdist_controller = False
-        self._code_without_session = 0
+        self._has_options = False
+        self._is_running = False
+        self._is_finishing = False
+        self._has_reported_start = False
+        # Whether the options ask only for a list of the tests or of their fixtures.
+        self._runs_no_tests = False
+        self._exit_patch = contextlib.ExitStack()
         attached.join(captures_output=True, xdist_run=os.environ.get(XDIST_RUN))
 
     @pytest.hookimpl(hookwrapper=True)
@@ -59,28 +70,54 @@ class AttachedReporter(Reporter):
     # Innermost, since in old versions pytest's own wrapper raises and the outer ones never resume.
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_cmdline_parse(self) -> Generator[None, Any, None]:
-        self._report_usage_error((yield))
+        self._attached.exit_code = _NO_STATUS
+        outcome = yield
+        if outcome.excinfo:
+            self._report_exception(outcome.excinfo[1])
+        else:
+            self._has_options = True
+            self._attached.exit_code = 0
 
-    @pytest.hookimpl(hookwrapper=True)
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
-        if self._attached.settings["verbose"] and hasattr(config.option, "verbose"):
-            config.option.verbose = max(config.option.verbose, 1)
-        self._report_usage_error((yield))
-
-    def _report_usage_error(self, outcome: Any) -> None:
-        """A wrong path or option runs no test, and the script may well swallow the exit code."""
+        option = config.option
+        if self._attached.settings["verbose"] and hasattr(option, "verbose"):
+            option.verbose = max(option.verbose, 1)
+        self._runs_no_tests = any(getattr(option, name, False) for name in _LISTING_OPTIONS)
+        self._is_running = True
+        self._attached.exit_code = _NO_STATUS
+        outcome = yield
         error = outcome.excinfo and outcome.excinfo[1]
+        if isinstance(error, SystemExit) and self._is_finishing:
+            code = error.code
+            self._end(code if isinstance(code, int) else int(code is not None))
+        elif error:
+            self._report_exception(error)
+            self._end(self._attached.exit_code)
+        else:
+            self._end(int(outcome.get_result() or 0))
+
+    def _report_exception(self, error: BaseException) -> None:
+        """Says why pytest ends with no exit status of a session, which the script may not notice."""
+        if not isinstance(error, pytest.UsageError):
+            details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+            if self._session is None:
+                self._start_failed(f"pytest could not start: {error!r}", details)
+            else:
+                self._channel.internal_error(details)
+            return
+        self._attached.exit_code = pytest.ExitCode.USAGE_ERROR
         # xdist's workers report the error themselves, and a collection error is reported already.
-        is_reported = self._is_xdist_controller or bool(self._session and self._session.testsfailed)
-        if isinstance(error, pytest.UsageError) and not is_reported:
-            self._code_without_session = pytest.ExitCode.USAGE_ERROR
+        if not self._is_xdist_controller and not (self._session and self._session.testsfailed):
             details = "\n".join(map(str, error.args))
             lines = [line for line in details.splitlines() if line[:1].strip()]
             problem = next((line for line in lines if not line.startswith("usage:")), details)
             self._start_failed(f"pytest could not start: {problem}", details)
 
     def _start_failed(self, message: str, details: str) -> None:
-        self._channel.uncollected("(start-up)", self._error_outside_test(message, details))
+        if not self._has_reported_start:
+            self._has_reported_start = True
+            self._channel.uncollected("(start-up)", self._error_outside_test(message, details))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
@@ -90,7 +127,7 @@ class AttachedReporter(Reporter):
         if self._is_xdist_controller:
             # xdist's workers report for themselves, so that each can be timed and killed alone.
             os.environ[XDIST_RUN] = f"{os.getpid()}-{os.urandom(8).hex()}"
-            self._channel.done(0, will_exit=False)
+            self._channel.delegated()
         else:
             self._attached.hide_from_children()
 
@@ -103,13 +140,16 @@ class AttachedReporter(Reporter):
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
-        if not self._is_xdist_controller and not session.config.option.collectonly:
+        if not self._is_xdist_controller and not self._runs_no_tests:
             names = self._attached.announce(item.nodeid for item in session.items)
             self._names = dict(zip(map(id, session.items), names))
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+        if self._runs_no_tests:
+            yield
+            return
         self._begin(self._names.get(id(item)) or encodable(item.nodeid), item)
         outcome = yield
         if outcome.excinfo is None or self._attempt.failed:
@@ -120,10 +160,29 @@ class AttachedReporter(Reporter):
         if not self._is_xdist_controller:
             super().pytest_runtest_logreport(report)
 
-    def end(self) -> None:
+    def _begin_finishing(self) -> None:
+        """A conftest may leave by `os._exit`, and the status of a script's child is not seen."""
+        super()._begin_finishing()
+        self._is_finishing = True
+        leave = os._exit
+
+        def report_and_leave(status: int) -> NoReturn:
+            self._end(status)
+            leave(status)
+
+        self._exit_patch.enter_context(replaced(os, "_exit", report_and_leave))
+
+    def end_unless_running(self) -> None:
+        """pytest cleans up before it returns its exit status, and also if it never runs."""
+        if not self._is_running:
+            code = self._attached.exit_code
+            self._end(code if self._has_options else code or _NO_STATUS)
+
+    def _end(self, code: int) -> None:
+        self._exit_patch.close()
         if self._is_xdist_controller:
             os.environ.pop(XDIST_RUN, None)
+        is_empty_list = self._runs_no_tests and code == pytest.ExitCode.NO_TESTS_COLLECTED
+        self._attached.exit_code = 0 if is_empty_list else int(code)
         main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
-        is_program = main.replace(os.sep, "/").endswith(_PYTEST_PROGRAMS)
-        code = getattr(self._session, "exitstatus", self._code_without_session)
-        self._attached.end(int(code), will_exit=is_program)
+        self._attached.end(will_exit=main.replace(os.sep, "/").endswith(_PYTEST_PROGRAMS))

@@ -11,11 +11,15 @@ import traceback
 from typing import Any, Callable, Iterator
 
 from gpu_test._attach.session import AttachedSession
+from gpu_test._origin import callers
 from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import Attempt, is_in_project
+from gpu_test._quarantine import Quarantine
 
 # Saved now, before a test can freeze time.
 _now = time.monotonic
+# The exit status of pytest, and of unittest from Python 3.12, if there is no test.
+_NO_TESTS = 5
 _UNITTEST_FRAME = r'(?m)^  File ".*[/\\]unittest[/\\]\w+\.py", .*\n(    .*\n)*'
 
 
@@ -30,6 +34,9 @@ def patch(module: Any) -> None:
         session.join(captures_output=False)
         session.hide_from_children()
         listener = ResultListener(session, list(_flatten(suite, module.BaseTestSuite)), result)
+        is_main = any(frame.f_globals.get("__name__") == "unittest.main" for frame in callers())
+        if is_main and not suite.countTestCases():
+            session.exit_code = _NO_TESTS
         try:
             return original(suite, result, *args, **kwargs)
         finally:
@@ -49,6 +56,10 @@ class ResultListener:
         self._waiting: dict[int, list[tuple[str, type]]] = {}
         for test, name in zip(tests, names):
             self._waiting.setdefault(id(test), []).append((name, type(test)))
+        self._quarantine = Quarantine(session.settings["quarantine"])
+        # How many of the failures in `result` are of quarantined tests.
+        self._excused = 0
+        self._name = ""
         self._attempt: Attempt | None = None
         self._start_time = 0.0
 
@@ -73,12 +84,16 @@ class ResultListener:
     def detach(self) -> None:
         for name in self._patched:
             setattr(self._result, name, getattr(self._result, name).__wrapped__)
+        # The script's exit code then says whether anything else has gone wrong.
+        if self._excused and self._excused == _count_failures(self._result):
+            self._result.wasSuccessful = lambda: _count_failures(self._result) == self._excused
 
     def _start(self, test: Any) -> None:
         waiting = self._waiting.get(id(test))
         self._begin(waiting.pop(0)[0] if waiting else self._id_of(test))
 
     def _begin(self, name: str) -> Attempt:
+        self._name = name
         self._attempt = Attempt(self._project)
         self._start_time = _now()
         self._session.channel.started(name)
@@ -116,6 +131,7 @@ class ResultListener:
             self._start(test)  # Python 3.12.1 does not start a test that it skips.
         if self._attempt is not None:
             self._attempt.fail(outcome, message, details)
+            self._excused += outcome == "failed" and self._quarantine.holds(self._name)
         else:
             self._record_fixture(str(test), outcome.replace("failed", "error"), message, details)
 
@@ -127,8 +143,11 @@ class ResultListener:
             cls = waiting[0][1] if waiting else object
             if owner in (cls.__module__, f"{cls.__module__}.{cls.__qualname__}"):
                 names.append(waiting.pop(0)[0])
+        self._excused += outcome == "error" and bool(names) and all(map(self._quarantine.holds, names))
         for name in names or [what]:
-            self._begin(name).fail(outcome, message, details and f"Error in {step}\n{details}")
+            attempt = self._begin(name)
+            attempt.fail(outcome, message, details and f"Error in {step}\n{details}")
+            attempt.shared_fixture = None if names else step
             self._stop()
 
     def _id_of(self, test: Any) -> str:
@@ -140,6 +159,11 @@ class ResultListener:
         path = os.path.relpath(os.path.realpath(file), directory)
         method = getattr(test, "_testMethodName", "runTest")
         return "::".join([path.replace(os.sep, "/"), *cls.__qualname__.split("."), method])
+
+
+def _count_failures(result: Any) -> int:
+    kinds = ("failures", "errors", "unexpectedSuccesses")
+    return sum(len(getattr(result, kind, ())) for kind in kinds)
 
 
 def _flatten(suite: Any, suite_class: type) -> Iterator[Any]:

@@ -42,6 +42,8 @@ class AttachedSession:
         self._faults_path = f"{stem}.faults"
         self._faults = os.open(self._faults_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.channel = AttachedChannel(self.settings["socket"])
+        # What the session's end reports. It is set ahead, since Python may exit at any moment.
+        self.exit_code = 0
         self._hidden_variables: dict[str, str | None] = {}
         self._is_over = False
         self._owner_pid = os.getpid()
@@ -92,10 +94,10 @@ class AttachedSession:
             # Wait while the supervisor reads the output and decides whether the run goes on.
             self.channel.receive()
 
-    def end(self, code: int = 0, *, will_exit: bool = False) -> None:
+    def end(self, *, will_exit: bool = False) -> None:
         if self._is_over or os.getpid() != self._owner_pid:
             return
         self._is_over = True
         self.catch_faults()
         _environment.apply(self._hidden_variables)
-        self.channel.done(code, will_exit=will_exit)
+        self.channel.done(self.exit_code, will_exit=will_exit)

@@ -21,7 +21,7 @@ _LOST_PEER = re.compile(
     "connection (was likely )?(reset|closed)|broken pipe|remote process exited|ncclRemoteError",
     re.IGNORECASE,
 )
-# How long to wait, after a lost peer or a skip, for another rank's failure.
+# How long to wait, after a lost peer or a skip, for the other ranks to report by themselves.
 _GRACE_SECONDS = 2.0
 _STACK_SECONDS = 2.0
 _STOP_SECONDS = 10.0
@@ -38,6 +38,8 @@ class World:
     def __init__(self, layout: Layout, temp: str) -> None:
         self.layout = layout
         self._ranks: list[RankProcess] = []
+        # The ranks that were told to exit while others were still in the test.
+        self._dismissed: set[RankProcess] = set()
         self._folder = tempfile.mkdtemp(prefix="ranks-", dir=temp)
         # Bound but not listening: the system gives the port to nobody else, yet rank 0 can bind it.
         self._port = socket.socket()
@@ -52,7 +54,7 @@ class World:
     def can_continue(self) -> bool:
         """Whether every rank is alive, and all have the same outcome, which is not a failure."""
         outcomes = {None if r.ending else r.report and r.report.outcome for r in self._ranks}
-        return outcomes in ({"passed"}, {"skipped"}, {"xfailed"})
+        return not self._dismissed and outcomes in ({"passed"}, {"skipped"}, {"xfailed"})
 
     def run(self, job: Job, seconds: float, on_lines: Callable[[int, str], None]) -> Verdict:
         with open(os.path.join(self._folder, "job"), "wb") as file:
@@ -62,15 +64,35 @@ class World:
             rank.on_lines = on_lines
             rank.send(RUN)
 
-        def is_over() -> bool:
-            return self._root_failure() is not None or all(rank.report for rank in self._ranks)
-
-        if not self._wait(lambda: is_over() or bool(self._not_passed()), seconds):
-            return self._timed_out(f"the ranks did not finish within {seconds:g}s (exec_timeout)")
-        self._wait(is_over, _GRACE_SECONDS)
+        deadline = _now() + seconds
+        too_slow = f"the ranks did not finish within {seconds:g}s (exec_timeout)"
+        if not self._wait(lambda: self._is_over() or bool(self._not_passed()), seconds):
+            return self._timed_out(too_slow)
+        self._wait(self._is_over, _GRACE_SECONDS)
+        verdict = next(iter(self._not_passed()), Verdict(Report("passed")))
+        is_skip = verdict.report.outcome in ("skipped", "xfailed")
+        if is_skip and not self._wait(self._is_over_after_dismissals, deadline - _now()):
+            return self._timed_out(f"rank {verdict.rank} {verdict.report.outcome}, and {too_slow}")
         for rank in self._ranks:
             rank.flush()
-        return self._root_failure() or next(iter(self._not_passed()), Verdict(Report("passed")))
+        return self._root_failure() or verdict
+
+    def _is_over(self) -> bool:
+        return self._root_failure() is not None or all(rank.report for rank in self._ranks)
+
+    def _is_over_after_dismissals(self) -> bool:
+        """A rank that skips says nothing of the others, so each of them has to report too.
+
+        The ranks that have reported are told to exit. A rank that waits for one of them then loses
+        its peer, which is no failure of its own.
+        """
+        if self._is_over():
+            return True
+        for rank in self._ranks:
+            if rank.report and rank not in self._dismissed:
+                self._dismissed.add(rank)
+                rank.send(EXIT)
+        return False
 
     def exit_ranks(self, seconds: float) -> Verdict | None:
         """Tells the ranks to exit. Returns a failure if one crashes or hangs as it does so."""
@@ -106,7 +128,8 @@ class World:
         for verdict in self._not_passed():
             if verdict.report.outcome == "failed" and not _LOST_PEER.search(verdict.report.message):
                 return verdict
-        return next((self._ended(rank) for rank in self._ranks if rank.ending), None)
+        ended = (rank for rank in self._ranks if rank.ending and rank not in self._dismissed)
+        return next(map(self._ended, ended), None)
 
     def _not_passed(self) -> list[Verdict]:
         """The reports other than passes, most severe first."""

@@ -7,13 +7,22 @@ import os
 from typing import Any, Iterator
 
 import pytest
+from _pytest.main import search_pypath
 from _pytest.reports import CollectReport
 
+from gpu_test._plugin.dependencies import Dependencies
 from gpu_test._plugin.marks import Marks
+from gpu_test._plugin.placement import describe_tests
 from gpu_test._plugin.reporter import is_file, location_of, path_of, report_uncollected
+from gpu_test._protocol.attempt import Attempt
+from gpu_test._protocol.channel import decode_path, encodable, encode_path
 from gpu_test._protocol.messages import WorkerChannel, unique_ids
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
+_NOT_FOUND = (
+    "pytest finds this among all tests, but not in a process of its own; "
+    "run it without isolation, or move the conftest that adds it to a folder above it"
+)
 
 
 class _ListingDone(Exception):
@@ -25,13 +34,17 @@ class Collection:
 
     def __init__(self, settings: dict[str, Any], channel: WorkerChannel, marks: Marks) -> None:
         self.items: dict[str, Any] = {}
+        self.dependencies = Dependencies({})
         self._settings = settings
         self._channel = channel
         self._marks = marks
         self._scope: str = settings["scope"]
         # The one file to collect, or the one folder to list.
-        self._file: str | None = (settings.get("scope_location") or {}).get("path")
-        self._skip = set(settings["skip"])
+        location = settings.get("scope_location")
+        self._file = decode_path(location["path"]) if location else None
+        # Whether pytest has come to that file or folder, or has said why it cannot.
+        self._is_accounted_for = False
+        self._skip = set(map(decode_path, settings["skip"]))
         self._listed: dict[str, str] = {}
         self._folders: list[dict[str, str]] = []
         self._option_conftests: list[str] = []
@@ -43,11 +56,19 @@ class Collection:
     ) -> Iterator[None]:
         self._channel.collecting(None)
         if self._file is not None:
-            # Load no other folder's conftest, unless the command line may need its options.
             unknown = parser.parse_known_and_unknown_args(args)[1]
-            conftests = self._settings["option_conftests"] if unknown else []
-            early_config.known_args_namespace.file_or_dir = [self._file, *conftests]
+            others = self._other_conftests(self._file, has_unknown_options=bool(unknown))
+            early_config.known_args_namespace.file_or_dir = [*others, self._file]
         yield
+
+    def _other_conftests(self, file: str, *, has_unknown_options: bool) -> list[str]:
+        """An isolated file gets another folder's conftest only if that bears on what runs."""
+        conftests = self._settings["conftests"]
+        paths = list(conftests["with_options"]) if has_unknown_options else []
+        if not any(_is_within(file, decode_path(folder)) for folder in conftests["clashing"]):
+            paths += conftests["selecting"]
+        others = map(decode_path, paths)
+        return [path for path in others if not _is_within(file, os.path.dirname(path))]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> bool | None:
@@ -55,28 +76,26 @@ class Collection:
         if self._scope == "nothing":
             session.items = []
             return True
-        self._option_conftests = [
-            plugin.__file__
-            for plugin in config.pluginmanager.get_plugins()
-            if os.path.basename(getattr(plugin, "__file__", "")) == "conftest.py"
-            and hasattr(plugin, "pytest_addoption")
-        ]
-        paths = [arg.partition("::")[0] for arg in map(str, config.args)]
-        config.args = [
-            path if self._scope == "listing" else arg
-            for arg, path in zip(config.args, paths)
-            if not self._is_excluded(os.path.abspath(path)) or not os.path.exists(path)
-        ]
+        self._option_conftests = _conftests_with("pytest_addoption", config)
+        if self._file is not None or self._skip:
+            config.args = [arg for arg in config.args if self._may_be_wanted(str(arg), config)]
         if self._scope != "listing":
             return None
+        config.args = [str(arg).partition("::")[0] for arg in config.args]
         with contextlib.suppress(_ListingDone):
             session.perform_collect()
         return True
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self) -> None:
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        # A plugin's collector need not be a `pytest.File`, and its tests then count by their path.
         if self._scope == "listing":
+            for item in items:
+                self._listed.setdefault(path_of(item), item.nodeid.partition("::")[0])
             raise _ListingDone
+        if self._scope == "file":
+            items[:] = [i for i in items if i.getparent(pytest.File) or path_of(i) == self._file]
+            self._is_accounted_for |= bool(items)
 
     if _HAS_PATHLIB_HOOKS:
 
@@ -91,6 +110,7 @@ class Collection:
             return self._is_ignored(str(path))
 
     def pytest_collectstart(self, collector: Any) -> None:
+        self._is_accounted_for |= path_of(collector) == self._file
         self._location = location_of(collector)
         self._channel.collecting(self._location)
 
@@ -101,42 +121,58 @@ class Collection:
         path = path_of(collector)
         if self._scope == "listing":
             self._listed.setdefault(path, collector.nodeid)
-        elif not self._is_excluded(path):
+        elif path not in self._skip and self._file in (None, path):
             return None
         return CollectReport(collector.nodeid, "passed", None, [])
 
     def pytest_collectreport(self, report: CollectReport) -> None:
         location = self._location if self._scope == "listing" else None
-        if report.failed and location is not None and location["path"] != self._file:
+        if report.failed and location is not None and decode_path(location["path"]) != self._file:
             # The folder's conftest may only clash with another's, so list the folder separately.
             self._folders.append(location)
         elif not report.passed:
+            self._is_accounted_for = True
             report_uncollected(self._channel, self._settings["project_folders"], report)
         self._channel.collecting(None)
 
     def report(self, session: Any) -> None:
         """Tells the supervisor what there is to run."""
+        if self._scope != "all":
+            # The suite's tests may be elsewhere, so this session must not end as one that has none.
+            session.testscollected = session.testscollected or 1
+        if self._file is not None and not self._is_accounted_for:
+            attempt = Attempt([])
+            attempt.fail("error", _NOT_FOUND)
+            self._channel.uncollected(self._settings["scope_location"]["id"], attempt.describe())
         if self._scope == "listing":
-            session.testsfailed = 0
-            files = [{"path": path, "id": name} for path, name in self._listed.items()]
-            files = _previously_failed(files, session.config) or files
-            self._channel.listed(files, self._folders, self._option_conftests)
+            session.testsfailed = max(0, session.testsfailed - len(self._folders))
+            listed = _previously_failed(self._listed, session.config) or self._listed
+            files = [{"path": encode_path(path), "id": encodable(listed[path])} for path in listed]
+            conftests = {
+                "with_options": self._option_conftests,
+                "selecting": _conftests_with("pytest_collection_modifyitems", session.config),
+                "clashing": [folder["path"] for folder in self._folders],
+            }
+            self._channel.listed(files, self._folders, conftests)
             return
-        tests = []
-        paths: dict[str, int] = {}
-        group_by = session.config.gpu_test_group_by
         self.items = dict(zip(unique_ids(item.nodeid for item in session.items), session.items))
-        if self._settings["report_tests"]:
-            for name, item in self.items.items():
-                file = paths.setdefault(path_of(item.getparent(pytest.File) or item), len(paths))
-                group = group_by and _group(item, group_by)
-                resources = self._marks.resources(item)
-                tests.append({"id": name, "file": file, "group": group, "resources": resources})
-        self._channel.collected(list(paths), tests)
+        self.dependencies = Dependencies(self.items)
+        if self._scope == "file" and self.dependencies.has_unknown_names:
+            self._channel.needs_all_files()
+        items = self.items if self._settings["report_tests"] else {}
+        group_by = session.config.gpu_test_group_by
+        self._channel.collected(*describe_tests(items, self.dependencies, group_by, self._marks))
+
+    def _may_be_wanted(self, arg: str, config: Any) -> bool:
+        """An argument that names nothing is kept, so that pytest says so."""
+        name = arg.partition("::")[0]
+        module = search_pypath(name) if config.option.pyargs else None
+        path = os.path.abspath(os.path.join(str(config.invocation_params.dir), module or name))
+        return not self._is_excluded(path) or not os.path.exists(path)
 
     def _is_excluded(self, path: str) -> bool:
         file = self._file
-        is_outside = file is not None and os.path.commonpath([path, file]) not in (path, file)
+        is_outside = file is not None and not (_is_within(path, file) or _is_within(file, path))
         return is_outside or path in self._skip
 
     def _is_ignored(self, path: str) -> bool | None:
@@ -146,21 +182,22 @@ class Collection:
         return self._is_excluded(path) or None
 
 
-def _group(item: Any, group_by: str) -> str | None:
-    """The name shared by tests that must run on one worker, as under xdist's `--dist`."""
-    if group_by == "group":
-        names = [
-            str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
-            for mark in item.iter_markers("xdist_group")
-        ]
-        return "_".join(sorted(set(names))) or None
-    address: str = item.nodeid.partition("[")[0]
-    return address.partition("::")[0] if group_by == "file" else address.rpartition("::")[0]
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(os.path.join(folder, ""))
 
 
-def _previously_failed(files: list[dict[str, str]], config: Any) -> list[dict[str, str]]:
+def _conftests_with(hook: str, config: Any) -> list[str]:
+    return [
+        encode_path(plugin.__file__)
+        for _, plugin in config.pluginmanager.list_name_plugin()
+        if os.path.basename(getattr(plugin, "__file__", "")) == "conftest.py"
+        and hasattr(plugin, hook)
+    ]
+
+
+def _previously_failed(files: dict[str, str], config: Any) -> dict[str, str]:
     """Under `--lf`, a worker given a file with no known failure would run all of it."""
     if not getattr(config.option, "lf", False):
-        return []
+        return {}
     failed = {name.partition("::")[0] for name in config.cache.get("cache/lastfailed", {})}
-    return [file for file in files if file["id"] in failed]
+    return {path: name for path, name in files.items() if name in failed}

@@ -13,6 +13,7 @@ from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
 from gpu_test._plugin.reporter import Reporter
+from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.messages import WorkerChannel
 
 _NOT_COLLECTED = (
@@ -34,7 +35,8 @@ class Loop(Reporter):
         imports: ImportWatcher,
     ) -> None:
         super().__init__(settings["project_folders"], channel)
-        self._retries: int = settings["retries"]
+        # The tests that are not to be run again for the sake of one that depends on them.
+        self._done: set[str] = set(settings["fatal_tests"])
         self._collection = collection
         self._coverage = coverage
         self._imports = imports
@@ -49,12 +51,13 @@ class Loop(Reporter):
             while self._follow_next_order(session):
                 pass
             self._tear_down(session)
-            if self._retries:
-                # An exit code of 1 can then only come from a plugin, and a retry cannot clear it.
-                session.testsfailed = 0
         finally:
             vars(session.config).pop("workerinput", None)
             self._coverage.before_report(session.config, self._was_only_worker)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        if session.shouldstop:
+            raise session.Interrupted(session.shouldstop)
         return True
 
     def _check_failure(self, error: str) -> None:
@@ -69,6 +72,7 @@ class Loop(Reporter):
         except (Exception, pytest.fail.Exception) as error:
             attempt = self._error_outside_test(repr(error), traceback.format_exc())
             self._channel.teardown_failed(attempt)
+            session.testsfailed += 1
 
     def _follow_next_order(self, session: Any) -> bool:
         """Returns whether to ask the supervisor for another instruction."""
@@ -78,7 +82,7 @@ class Loop(Reporter):
             return False
         names = instruction["run"]["tests"]
         for name, next_name in zip(names, [*names[1:], instruction["run"]["next"]]):
-            usable = self._run(name, self._collection.items.get(next_name))
+            usable = self._run(name, next_name)
             reason = session.shouldfail or session.shouldstop
             if reason:
                 self._channel.halted(str(reason), by_pytest_exit=False)
@@ -88,13 +92,17 @@ class Loop(Reporter):
                 break  # After a failure, the supervisor decides what runs next.
         return True
 
-    def _run(self, name: str, next_item: Any) -> bool:
+    def _run(self, name: str, next_name: str | None) -> bool:
         """Runs one test. Returns whether this process can run another."""
         item = self._collection.items.get(name)
         self._begin(name, item)
         if item is None:
             self._attempt.fail("error", _NOT_COLLECTED)
         else:
+            self._run_prerequisites(name, item)
+            self._done.add(name)
+            upcoming = next_name and (self._missing_before(next_name) or [next_name])[0]
+            next_item = self._collection.items.get(upcoming or "")
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
         self._ensure_outcome()
         _coverage.checkpoint()
@@ -104,6 +112,30 @@ class Loop(Reporter):
         if context_lost:
             self._channel.gpu_context_lost()
         return not context_lost
+
+    def _missing_before(self, name: str) -> list[str]:
+        return self._collection.dependencies.missing_before(name, self._done)
+
+    def _run_prerequisites(self, name: str, item: Any) -> None:
+        """Runs again what a test depends on and another process has run, or it would be skipped.
+
+        That is so after a crash, in a retry, and for a test that depends on another isolated file.
+        The outcomes are dropped, since those tests have theirs.
+        """
+        names = self._missing_before(name)
+        if not names:
+            return
+        self._done.update(names)
+        failures = item.session.testsfailed
+        items = [self._collection.items[name] for name in names]
+        for needed, next_item in zip(items, [*items[1:], item]):
+            self._channel.time_limit(self._marked_timeout(needed))
+            item.config.hook.pytest_runtest_protocol(item=needed, nextitem=next_item)
+            if self._attempt.shared_fixture is None:
+                self._attempt = Attempt(self._project)
+        self._earlier = []
+        item.session.testsfailed = failures
+        self._channel.time_limit(self._marked_timeout(item))
 
     def _check_gpu(self, name: str, item: Any) -> bool:
         """Returns whether the test left the GPU context unusable, and records that as its cause."""

@@ -9,7 +9,7 @@ import pytest
 from gpu_test._distributed import layout
 from gpu_test._gpus import Gpus, marked_count
 
-_DEFAULT_RESOURCES: dict[str, object] = {"gpus": None, "alone": False}
+_DEFAULT_RESOURCES: dict[str, Any] = {"gpus": None, "alone": False}
 
 
 class Marks:
@@ -18,7 +18,7 @@ class Marks:
     def __init__(self, gpus: Gpus) -> None:
         self._gpus = gpus
 
-    def resources(self, item: Any) -> dict[str, object]:
+    def resources(self, item: Any) -> dict[str, Any]:
         """What the scheduler must reserve for a test."""
         if layout.needs_nothing(item):
             return _DEFAULT_RESOURCES

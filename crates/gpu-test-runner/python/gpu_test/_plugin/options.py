@@ -23,6 +23,8 @@ _GROUP_BY = {
 }
 _REFUSED = {
     "collectonly": "--collect-only runs no tests",
+    "setupplan": "--setup-plan runs no tests",
+    "setuponly": "--setup-only runs no tests",
     "usepdb": "--pdb needs a keyboard, which supervised tests do not have",
     "trace": "--trace needs a keyboard, which supervised tests do not have",
     "looponfail": "--looponfail never ends",
@@ -77,14 +79,6 @@ class Options:
         if self._workers > 1 and not hasattr(config.option, "numprocesses"):
             config.addinivalue_line("markers", "xdist_group(name): ignored without xdist")
             config.pluginmanager.register(_XdistFixtures())
-        if hasattr(config, "cache"):
-            store = config.cache.set
-
-            def store_all_but_last_failed(key: str, value: object) -> None:
-                if key != "cache/lastfailed":
-                    store(key, value)
-
-            config.cache.set = store_all_but_last_failed
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: Any) -> Iterator[None]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterator
 
 import pytest
 
+from gpu_test._plugin.shared_teardown import SharedTeardown
 from gpu_test._protocol.attempt import Attempt, truncate
-from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.channel import encodable, encode_path
 from gpu_test._protocol.messages import Fields, SessionChannel
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
@@ -32,6 +33,7 @@ class Reporter:
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
+        config.pluginmanager.register(SharedTeardown(self._channel, self._blame_shared_fixture))
         if not config.pluginmanager.has_plugin("timeout"):
             config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
 
@@ -57,6 +59,11 @@ class Reporter:
         elif not isinstance(excinfo.value, self._ALREADY_REPORTED):
             self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Iterator[None]:
+        self._begin_finishing()
+        yield
+
     def pytest_internalerror(self, excrepr: object) -> None:
         self._channel.internal_error(truncate(str(excrepr), _TRACEBACK_LIMIT))
 
@@ -75,6 +82,12 @@ class Reporter:
 
     def _check_failure(self, error: str) -> None:
         """Raises if this failure must not count."""
+
+    def _begin_finishing(self) -> None:
+        self._channel.finishing()
+
+    def _blame_shared_fixture(self, name: str) -> None:
+        self._attempt.shared_fixture = self._attempt.shared_fixture or name
 
     def _error_outside_test(self, message: str, details: str) -> Fields:
         attempt = Attempt(self._project)
@@ -137,7 +150,8 @@ def location_of(collector: Any) -> dict[str, str] | None:
     node = next(filter(is_file, collector.listchain()), collector)
     if node is node.session:
         return None
-    return {"path": path_of(node), "id": encodable(node.nodeid) or path_of(node)}
+    path = encode_path(path_of(node))
+    return {"path": path, "id": encodable(node.nodeid) or path}
 
 
 def is_file(collector: object) -> bool:

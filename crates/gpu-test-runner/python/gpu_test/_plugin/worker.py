@@ -14,9 +14,11 @@ from gpu_test._gpus import Gpus
 from gpu_test._plugin.capture import NamedCapture
 from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.cov import SharedCoverage
+from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.garbage import DeferredGc
 from gpu_test._plugin.gpu_memory import PeakMemory
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
+from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.loop import Loop
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.options import Options
@@ -52,9 +54,12 @@ def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
         RanksPlugin(gpus, channel.rank_output, is_only_worker),
         NamedCapture(settings["capture"]),
         Options(settings, channel),
+        LastFailed(settings["suite"]),
         Terminal(channel),
         Loop(settings, channel, collection, coverage, imports),
     ]
+    if settings["quarantine"] or settings["retries"]:
+        plugins.append(Excuses(settings["quarantine"], settings["retries"] > 0))
     if settings["gpus"]["installed"]:
         plugins.append(PeakMemory(channel))
     if not is_only_worker:

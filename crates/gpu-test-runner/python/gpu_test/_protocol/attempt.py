@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from typing import Any, Iterator
 
@@ -19,6 +20,8 @@ class Attempt:
     def __init__(self, project: list[str]) -> None:
         self.outcome: str | None = None
         self.cause: str | None = None
+        # The fixture, wider than one test, whose teardown has failed.
+        self.shared_fixture: str | None = None
         self.duration = 0.0
         # The file and line of the failure.
         self.location: tuple[str, int | None] | None = None
@@ -41,16 +44,19 @@ class Attempt:
         elif is_subtest:
             return
         elif hasattr(report, "wasxfail"):
-            self._escalate("xfailed" if report.skipped else "xpassed", report.wasxfail or None)
+            # pytest takes any object for a mark's reason.
+            reason = str(report.wasxfail) if report.wasxfail else None
+            self._escalate("xfailed" if report.skipped else "xpassed", reason)
         elif report.skipped:
-            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
-            self._escalate("skipped", str(reason).replace("Skipped: ", "", 1))
-        elif self.outcome is None:
+            why = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+            self._escalate("skipped", str(why).replace("Skipped: ", "", 1))
+        elif self.outcome is None and report.when == "call":
             self.outcome = "passed"
         if self.failed:
             self._sections.update(dict.fromkeys(map(tuple, report.sections)))
         if not is_subtest:
-            self.duration += getattr(report, "duration", 0.0)
+            duration = float(getattr(report, "duration", None) or 0.0)
+            self.duration += duration if math.isfinite(duration) else 0.0
             self._properties = getattr(report, "user_properties", [])
 
     def fail(self, outcome: str, message: str, traceback: str | None = None) -> None:
@@ -72,6 +78,7 @@ class Attempt:
             sections = [(title, truncate(text, limit).rstrip()) for title, text in self._sections]
             output = "\n".join(f"---- {title} ----\n{text}" for title, text in sections)
             result["cause"] = self.cause
+            result["shared_fixture"] = self.shared_fixture
             result["traceback"] = truncate("\n\n".join(self._tracebacks), _TEXT_LIMIT) or None
             result["output"] = truncate(output, 2 * _TEXT_LIMIT) or None
             if self.location is not None:

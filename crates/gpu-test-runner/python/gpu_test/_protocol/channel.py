@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import socket
 import sys
 import threading
@@ -38,6 +39,19 @@ def encodable(text: str) -> str:
         return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
     except UnicodeEncodeError:
         return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def encode_path(path: str) -> str:
+    """A path as text that the supervisor can hold. Bytes that are not UTF-8 become `\\xe9`."""
+    return os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+def decode_path(text: str) -> str:
+    """The path that `encode_path` gave, once it has come back in the settings."""
+    if os.path.lexists(text):
+        return text
+    escape = rb"\\x([89a-f][0-9a-f])"
+    return os.fsdecode(re.sub(escape, lambda found: bytes([int(found[1], 16)]), os.fsencode(text)))
 
 
 def encode(kind: str, body: object) -> bytes:

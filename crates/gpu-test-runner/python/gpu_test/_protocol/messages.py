@@ -44,6 +44,9 @@ class SessionChannel(Channel):
     def failing(self, attempt: Fields) -> None:
         self._progress("failing", attempt=attempt)
 
+    def shared_teardown(self, fixture: str | None) -> None:
+        self._progress("shared_teardown", fixture=fixture)
+
     def finished(self, last: Fields, earlier: list[Fields]) -> None:
         """Is queued until the next message or `flush`, so that a passing test costs one write."""
         self.queue("progress", {"finished": {"last": last, "earlier": earlier}})
@@ -53,6 +56,9 @@ class SessionChannel(Channel):
 
     def internal_error(self, traceback: str) -> None:
         self._progress("internal_error", traceback=traceback)
+
+    def finishing(self) -> None:
+        self.send("progress", "finishing")
 
     def done(self, exit_code: int, *, will_exit: bool) -> None:
         self._progress("done", exit_code=exit_code, will_exit=will_exit)
@@ -73,11 +79,14 @@ class WorkerChannel(SessionChannel):
     def configured(self, config: Fields) -> None:
         self._control("configured", **config)
 
-    def listed(self, files: list[Fields], folders: list[Fields], conftests: list[str]) -> None:
-        self._control("listed", files=files, folders=folders, option_conftests=conftests)
+    def listed(self, files: list[Fields], folders: list[Fields], conftests: Fields) -> None:
+        self._control("listed", files=files, folders=folders, conftests=conftests)
 
     def collected(self, files: list[str], tests: list[Fields]) -> None:
         self._control("collected", files=files, tests=tests)
+
+    def needs_all_files(self) -> None:
+        self.send("control", "needs_all_files")
 
     def ready(self) -> Fields:
         """Waits for `run` or `stop`. Returns `stop` if the supervisor is gone."""
@@ -119,6 +128,9 @@ class AttachedChannel(SessionChannel):
 
     def joined(self, info: Fields) -> None:
         self.send("joined", info)
+
+    def delegated(self) -> None:
+        self.send("delegated")
 
     def announced(self, ids: list[str]) -> None:
         self.send("announced", {"ids": ids})

@@ -34,6 +34,11 @@ impl Claim {
         self.steal_point().map_or(0, |point| self.tests.len() - point)
     }
 
+    /// The id of the test that the worker has been told to start next.
+    pub(super) fn next_id(&self) -> Option<&str> {
+        self.tests.front().filter(|_| self.promised > Some(0)).map(|test| test.id.as_str())
+    }
+
     /// Takes the test that the worker has just started.
     pub(super) fn start_next(&mut self) -> Option<PendingTest> {
         self.promised = Some(self.promised?.saturating_sub(1));
@@ -61,8 +66,10 @@ impl Claim {
             // A worker with no test reserved has torn down its session's fixtures.
             _ if self.promised == Some(0) => return None,
             DispatchMode::OneTest => {
-                self.tests.extend(queue.pop_front());
-                (1, false)
+                if self.tests.is_empty() {
+                    self.claim_chain(queue);
+                }
+                (self.tests.len(), false)
             }
             DispatchMode::Whole => {
                 self.tests.append(queue);
@@ -91,6 +98,16 @@ impl Claim {
     pub(super) fn close(&mut self, pools: &mut Pools) {
         self.give_back(0, pools);
         self.promised = Some(0);
+    }
+
+    /// Claims the queue's next test, and those that are in one chain with it.
+    fn claim_chain(&mut self, queue: &mut VecDeque<PendingTest>) {
+        let chain = queue.front().and_then(|test| test.chain);
+        if chain.is_some() {
+            (self.tests, *queue) = queue.drain(..).partition(|test| test.chain == chain);
+        } else {
+            self.tests.extend(queue.pop_front());
+        }
     }
 
     /// Claims the queue's next file, or else part of another claim. Returns `false` if it cannot.

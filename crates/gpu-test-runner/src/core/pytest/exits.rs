@@ -8,7 +8,7 @@ use super::sharding::Uncollected;
 use super::workers::Worker;
 use crate::Options;
 use crate::core::activity::Phase;
-use crate::core::blame::{NO_TESTS, SESSION, TESTS_FAILED, USAGE_ERROR, blame};
+use crate::core::blame::{NO_TESTS, TESTS_FAILED, USAGE_ERROR, blame, failed_session};
 use crate::core::stop::Stop;
 use crate::protocol::{Ending, ExitReport, Scope};
 
@@ -32,6 +32,8 @@ pub(super) struct WorkerExit<'a> {
     pub(super) is_blameless: bool,
     /// Whether the worker's pool has no other worker.
     pub(super) was_alone: bool,
+    /// Whether any worker has collected a test.
+    pub(super) suite_has_tests: bool,
     /// The suite's count of the exits that `max_restarts` limits.
     pub(super) restarts: &'a mut u32,
 }
@@ -43,6 +45,8 @@ impl WorkerExit<'_> {
         if self.worker.has_started_a_test {
             pools.get_mut(pool).failed_starts = 0;
         }
+        pools.get_mut(pool).owes_exit_status =
+            self.worker.is_dismissed || self.worker.confirmed_exit_code(self.report).is_none();
         let test = self.worker.test.take();
         if self.worker.is_dismissed {
             pools.give_back(test?);
@@ -65,7 +69,7 @@ impl WorkerExit<'_> {
         } else if activity.has_collected() {
             self.after_collection(pools.get_mut(pool), result).map(Blamed::Session)
         } else if pools.is_narrow_retry(pool) {
-            pools.widen_retry(pool);
+            pools.widen(pool);
             None
         } else {
             self.before_collection(pools.get_mut(pool), result)
@@ -80,35 +84,34 @@ impl WorkerExit<'_> {
             return Some(result);
         }
         match self.worker.confirmed_exit_code(self.report) {
-            Some(0 | NO_TESTS) => None,
-            // With retries, a worker keeps its failures out of its exit code: they may yet pass.
-            Some(TESTS_FAILED) if self.worker.saw_failure && self.options.retries == 0 => None,
+            Some(0) => None,
+            Some(NO_TESTS) if !self.suite_has_tests => None,
+            Some(TESTS_FAILED) if self.worker.saw_failure => None,
             Some(code) if activity.internal_error.is_none() => {
-                let mut result = Test::new(SESSION, Outcome::Error);
-                result.last.message = Some(format!(
-                    "a plugin, such as a coverage threshold, failed the session: \
-                     pytest exited with code {code}"
-                ));
-                Some(result)
+                Some(failed_session(code, &self.report.output))
             }
             _ => Some(result),
         }
     }
 
     fn before_collection(self, pool: &mut Pool, mut result: Test) -> Option<Blamed> {
-        let is_file = matches!(pool.scope, Scope::File(_));
+        // Where a file's worker collects every file, another one may be at fault.
+        let has_no_other_file = |pool: &Pool| match &pool.scope {
+            Scope::File(file) => !pool.collects_all || pool.skip.contains(&file.path),
+            _ => false,
+        };
         let is_usage_error = self.worker.activity.exit_code == Some(USAGE_ERROR);
         if let Some(location) = self.worker.activity.location().filter(|_| !is_usage_error) {
             *self.restarts += u32::from(!pool.skip.contains(&location.path));
             pool.skip.push(location.path.clone());
-            pool.is_abandoned |= is_file;
+            pool.is_abandoned |= has_no_other_file(pool);
             return Some(Blamed::File(Uncollected { result, file: Some(location.path.clone()) }));
         }
         if is_usage_error && !self.worker.uncollected.is_empty() {
-            // An argument names a test in a file that gave none. The other files can still run.
+            // An argument names a test in a file that cannot be collected. The other files can still run.
             pool.count_failed_start(&self.worker);
             pool.skip.extend(self.worker.uncollected);
-            pool.is_abandoned |= is_file;
+            pool.is_abandoned |= has_no_other_file(pool);
             return None;
         }
         if let Some(stop) = self.misuse(pool) {

@@ -16,18 +16,18 @@ mod workers;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_report::{Status, Test};
+use gpu_test_report::{Cause, Test};
 
 use self::exits::{Blamed, WorkerExit};
 use self::gpu_check::GpuHealth;
-use self::pools::{PendingTest, PoolId, Pools};
+use self::pools::{PendingTest, Pool, PoolId, Pools};
 use self::scaling::Scaling;
 use self::sharding::{Sharding, Uncollected};
 use self::workers::{Worker, Workers, members};
 use super::activity::{Activity, Phase};
 use super::results::{self, ResultTable};
 use super::stop::{Stop, explain_unfinished};
-use super::{Core, blame, order};
+use super::{Core, blame, order, quarantine};
 use crate::gpu::Lease;
 use crate::protocol::{
     CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, Location, Progress,
@@ -49,6 +49,11 @@ pub(crate) struct PytestCore {
     sharding: Sharding,
     results: ResultTable,
     counts: Counts,
+    /// The tests that have cost a worker.
+    fatal_tests: Vec<String>,
+    /// Whether a session that collected everything had no tests and exited with 0, as a conftest
+    /// can make it. `None` until such a session has ended, or has been started to find out.
+    allows_no_tests: Option<bool>,
     /// Whether pytest-cov has yet to report on the lines that the workers measured.
     coverage_is_due: bool,
     stop: Option<Stop>,
@@ -104,18 +109,11 @@ impl Core for PytestCore {
     }
 
     fn summary(&self) -> Option<Summary> {
-        let has_tests = self.counts.tests_collected > 0;
-        let summary = match &self.stop {
-            _ if !self.is_over => return None,
-            Some(stop) => stop.summary(self.results.is_green() && has_tests),
-            None if !self.results.is_green() => Summary::new(Status::Failed, None, None),
-            None if has_tests => Summary::new(Status::Passed, None, None),
-            None => {
-                let hint = "check the paths and the -k and -m options that select them".into();
-                Summary::new(Status::Failed, Some("no tests were collected".into()), Some(hint))
-            }
-        };
-        Some(self.gpus.complete(summary))
+        if !self.is_over {
+            return None;
+        }
+        let may_pass = self.counts.tests_collected > 0 || self.allows_no_tests == Some(true);
+        Some(self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass)))
     }
 }
 
@@ -131,6 +129,8 @@ impl PytestCore {
             sharding: Sharding::new(options),
             results: ResultTable::new(options),
             counts: Counts::default(),
+            fatal_tests: Vec::new(),
+            allows_no_tests: None,
             coverage_is_due: false,
             stop: None,
             is_over: false,
@@ -148,30 +148,43 @@ impl PytestCore {
             }
             return;
         }
+        let lacks_config =
+            self.config.is_none() && matches!(update, WorkerUpdate::Control(Control::Ready));
+        if lacks_config || !worker.expects(&update) {
+            return self.on_lost_message(id, "it does not follow from the one before");
+        }
         match update {
             WorkerUpdate::Spawned => worker.activity.on_spawned(self.now),
             WorkerUpdate::Progress(progress) => self.on_progress(id, progress),
             WorkerUpdate::Control(control) => self.on_control(id, control),
-            // With a message lost, later ones could be taken for the wrong test. End the worker.
-            WorkerUpdate::Unreadable { error } => {
-                worker.dismiss(self.now);
-                self.commands.extend(worker.kill(Ending::Interrupted));
-                self.counts.restarts += 1;
-                let pool = worker.pool;
-                self.pools.get_mut(pool).count_failed_start(worker);
-                let fault = blame::unreadable_message(&error);
-                if let Some(test) = worker.test.take() {
-                    let result = results::started(test.id.clone(), fault.last.clone());
-                    self.settle(test, result);
-                }
-                self.report_fault(pool, fault);
-            }
+            WorkerUpdate::Unreadable { error } => self.on_lost_message(id, &error),
         }
+    }
+
+    /// With a message lost, later ones could be taken for the wrong test. So this ends the worker.
+    fn on_lost_message(&mut self, id: WorkerId, error: &str) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.dismiss(self.now);
+        self.commands.extend(worker.kill(Ending::Interrupted));
+        self.counts.restarts += 1;
+        let pool = worker.pool;
+        self.pools.get_mut(pool).count_failed_start(worker);
+        let fault = blame::unreadable_message(error);
+        if let Some(test) = worker.test.take() {
+            let result = results::started(test.id.clone(), fault.last.clone());
+            self.settle(test, result);
+        }
+        self.report_fault(pool, fault);
     }
 
     fn on_control(&mut self, id: WorkerId, message: Control) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let pool = worker.pool;
+        match &message {
+            Control::Listed { .. } => worker.tests_reported = Some(0),
+            Control::Collected { tests, .. } => worker.tests_reported = Some(tests.len()),
+            _ => {}
+        }
         match message {
             Control::Refused { problem, hint } => {
                 self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
@@ -185,9 +198,13 @@ impl PytestCore {
             Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {
                 let wanted = self.pools.get(pool).queue.front().map(|test| &test.id);
                 if !tests.iter().any(|test| Some(&test.id) == wanted) {
-                    self.pools.widen_retry(pool);
+                    self.pools.widen(pool);
                     worker.dismiss(self.now);
                 }
+            }
+            Control::NeedsAllFiles => {
+                self.pools.widen(pool);
+                worker.dismiss(self.now);
             }
             Control::Listed { files, folders, .. } if !self.pools.get(pool).is_collected => {
                 self.add_listing(pool, files, folders);
@@ -224,21 +241,28 @@ impl PytestCore {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let now = self.now;
         let activity = &mut worker.activity;
+        let is_quarantined = |id: &str| quarantine::holds(&self.options.quarantine, id);
         let is_narrow_retry = self.pools.is_narrow_retry(worker.pool);
         match message {
             Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
             // A narrow retry that cannot collect its file is widened, and fails nothing.
-            Progress::Uncollected { .. } if is_narrow_retry && worker.claim.is_waiting() => {}
+            Progress::Uncollected { id, attempt }
+                if is_narrow_retry && worker.claim.is_waiting() =>
+            {
+                worker.saw_failure |= attempt.outcome.is_failure() && !is_quarantined(&id);
+            }
             Progress::Uncollected { id, attempt } => {
                 let file = activity.location().map(|location| location.path.clone());
-                worker.uncollected.extend(file.clone());
-                worker.saw_failure |= attempt.outcome.is_failure();
+                if attempt.outcome.is_failure() {
+                    worker.uncollected.extend(file.clone());
+                    worker.saw_failure |= !is_quarantined(&id);
+                }
                 let result = results::started(id, attempt);
                 self.report_uncollected(Uncollected { result, file });
             }
             Progress::Started { id: test_id, line, timeout } => {
                 let Some(mut test) = worker.claim.start_next() else { return };
-                debug_assert_eq!(test_id, test.id);
+                worker.has_instruction = false;
                 activity.start_test(test.id.clone(), timeout, self.now);
                 test.line = line;
                 worker.test = Some(test);
@@ -247,11 +271,16 @@ impl PytestCore {
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
             Progress::Failing { attempt } => activity.failure = Some(attempt),
+            Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
             Progress::Finished { last, earlier } => {
                 let result = activity.finish_test(last, earlier, self.now);
                 let Some((test, mut result)) = worker.test.take().zip(result) else { return };
                 result.last.worker = Some(id);
-                worker.saw_failure |= result.outcome.is_failure();
+                let may_be_excused = self.options.retries > 0 || is_quarantined(&result.id);
+                worker.saw_failure |= result.outcome.is_failure() && !may_be_excused;
+                if result.cause == Some(Cause::Device) {
+                    self.fatal_tests.push(result.id.clone());
+                }
                 if self.gpus.is_in_doubt(worker, &result) {
                     worker.in_doubt = Some((test, result));
                 } else {
@@ -264,6 +293,7 @@ impl PytestCore {
                 self.stop.get_or_insert(stop);
             }
             Progress::InternalError { traceback } => activity.internal_error = Some(traceback),
+            Progress::Finishing => activity.is_finishing = true,
             Progress::Done { exit_code, .. } => {
                 activity.exit_code = Some(exit_code);
                 activity.restart_clock(self.now, self.options.timeout);
@@ -291,6 +321,9 @@ impl PytestCore {
 
     fn add_tests(&mut self, pool: PoolId, files: Vec<PathBuf>, mut tests: Vec<CollectedTest>) {
         self.pools.get_mut(pool).is_collected = true;
+        if let Pool { scope: Scope::File(own), collects_all: true, .. } = self.pools.get(pool) {
+            tests.retain(|test| files[test.file] == own.path);
+        }
         self.counts.tests_collected += tests.len();
         let events = self.sharding.retain_own(&mut tests, &self.pools.get(pool).scope);
         self.on_divided(events);
@@ -339,10 +372,14 @@ impl PytestCore {
         let source = self.pools.get(pool);
         let spec = WorkerSpec {
             slot,
-            scope: source.scope.clone(),
+            scope: if source.collects_all { Scope::All } else { source.scope.clone() },
             skip: source.skip.clone(),
-            // A narrow retry has to show that its file alone still gives the test.
-            report_tests: !source.is_collected || self.pools.is_narrow_retry(pool),
+            fatal_tests: self.fatal_tests.clone(),
+            // A narrow retry has to show that its file alone still gives the test, and a worker of an
+            // empty suite that it finds none either.
+            report_tests: !source.is_collected
+                || self.pools.is_narrow_retry(pool)
+                || self.counts.tests_collected == 0,
             // The first worker is an ordinary pytest, and often the only one.
             is_cold: source.is_cold || id == 0,
             wait_for_preload: is_any_starting && !self.pools.had_tests(),
@@ -370,6 +407,7 @@ impl PytestCore {
         };
         let phase = if instruction.is_some() { Phase::Testing } else { Phase::Exiting };
         worker.activity.enter(phase, self.now);
+        worker.has_instruction = true;
         let request = instruction.unwrap_or_else(|| {
             worker.claim.close(&mut self.pools);
             let nothing_follows = self.stop.is_some() || self.pools.is_idle();
@@ -416,6 +454,7 @@ impl PytestCore {
     /// A GPU is to blame, so the worker's test is run again as if for the first time.
     fn requeue_unblamed(&mut self, id: WorkerId) {
         let Some(mut worker) = self.remove_worker(id) else { return };
+        self.pools.get_mut(worker.pool).owes_exit_status = true;
         self.counts.restarts -= u32::from(worker.lost_gpu_context);
         if let Some(test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test)) {
             let warning = self.gpus.unblamed_warning(&worker, &test.id);
@@ -438,11 +477,22 @@ impl PytestCore {
         }
         let pool = worker.pool;
         let was_alone = members(&self.workers, pool).next().is_none();
-        let options = &self.options;
-        let restarts = &mut self.counts.restarts;
-        let exit = WorkerExit { worker, report, options, is_blameless, was_alone, restarts };
+        if self.pools.get(pool).scope == Scope::All && worker.tests_reported == Some(0) {
+            let is_success = !worker.is_dismissed && worker.confirmed_exit_code(report) == Some(0);
+            self.allows_no_tests = Some(is_success && self.stop.is_none());
+        }
+        let exit = WorkerExit {
+            worker,
+            report,
+            options: &self.options,
+            is_blameless,
+            was_alone,
+            suite_has_tests: self.counts.tests_collected > 0,
+            restarts: &mut self.counts.restarts,
+        };
         match exit.judge(&mut self.pools) {
             Some(Blamed::Test(test, mut result)) => {
+                self.fatal_tests.push(test.id.clone());
                 explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
                 self.settle(test, result);
             }
@@ -472,11 +522,28 @@ impl PytestCore {
         }
     }
 
-    /// With no worker left: has pytest-cov report, and then closes whatever has no result.
-    fn finish(&mut self) {
+    /// The pool for a worker that runs no test, if the verdict still needs a session's exit status.
+    fn pool_to_end(&mut self) -> Option<PoolId> {
+        let may_pass = self.stop.is_none() && self.results.is_green() && self.pools.is_idle();
+        // A crash may be excused, but whether the session would have failed is then still unknown.
+        if may_pass && let Some(pool) = self.pools.without_exit_status() {
+            return Some(pool);
+        }
+        // Only a session that has collected everything shows whether having no tests is a failure.
+        if may_pass && self.counts.tests_collected == 0 && self.allows_no_tests.is_none() {
+            self.allows_no_tests = Some(false);
+            return Some(self.pools.add_empty(Scope::All));
+        }
         let may_report = !self.is_interrupted() && self.pools.had_tests();
         if std::mem::take(&mut self.coverage_is_due) && may_report {
-            let pool = self.pools.add_empty();
+            return Some(self.pools.add_empty(Scope::Nothing));
+        }
+        None
+    }
+
+    /// With no worker left: ends the sessions that are owed, and then closes whatever has no result.
+    fn finish(&mut self) {
+        if let Some(pool) = self.pool_to_end() {
             let lease = self.gpus.pool.lease(Resources::default()).unwrap_or_default();
             return self.start_worker(pool, lease);
         }

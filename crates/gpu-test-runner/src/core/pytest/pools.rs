@@ -29,6 +29,8 @@ pub(super) struct PendingTest {
     pub(super) line: Option<u32>,
     /// Tests of a pool with the same group must run on one worker.
     pub(super) group: usize,
+    /// Tests of a pool with the same chain share a worker even if each test is isolated.
+    pub(super) chain: Option<usize>,
     /// How many GPUs the test's mark asks for.
     gpus: usize,
     /// Counts from 0.
@@ -36,6 +38,7 @@ pub(super) struct PendingTest {
 }
 
 #[derive(Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Pool {
     pub(super) scope: Scope,
     /// What the pool's workers need, where that differs from an ordinary worker.
@@ -44,6 +47,10 @@ pub(super) struct Pool {
     /// Whether a worker has reported the pool's tests.
     pub(super) is_collected: bool,
     pub(super) is_retry: bool,
+    /// Whether the pool's workers collect every file, although they run the tests of one.
+    pub(super) collects_all: bool,
+    /// Whether a worker has left without an exit status, and none has ended with one since.
+    pub(super) owes_exit_status: bool,
     /// Whether the snapshot proved wrong for these tests, so that their workers are not forked.
     pub(super) is_cold: bool,
     /// Whether it is no use starting another worker for the pool.
@@ -75,7 +82,7 @@ impl Pool {
 /// How a pool's tests are handed to its workers.
 #[derive(PartialEq)]
 pub(super) enum DispatchMode {
-    /// Each test gets a worker of its own.
+    /// Each test gets a worker of its own, or each chain of tests.
     OneTest,
     /// One worker takes the whole pool.
     Whole,
@@ -141,9 +148,17 @@ impl Pools {
         self.insert(self.open.len(), Pool { scope, ..Pool::default() });
     }
 
-    /// Adds a pool with no tests, for a worker that collects nothing.
-    pub(super) fn add_empty(&mut self) -> PoolId {
-        self.insert(0, Pool { scope: Scope::Nothing, is_collected: true, ..Pool::default() })
+    /// Adds a pool with no tests, for a worker that only has to end a session.
+    pub(super) fn add_empty(&mut self, scope: Scope) -> PoolId {
+        self.insert(0, Pool { scope, is_collected: true, ..Pool::default() })
+    }
+
+    /// A pool whose session no worker has ended. A retry's session does not count, nor does that of
+    /// a file which cannot be collected.
+    pub(super) fn without_exit_status(&self) -> Option<PoolId> {
+        self.all
+            .iter()
+            .position(|pool| pool.owes_exit_status && !pool.is_retry && !pool.is_abandoned)
     }
 
     /// Forgets the open pools that have neither work nor workers.
@@ -166,14 +181,15 @@ impl Pools {
         gpu_pool: &GpuPool,
     ) {
         let files: Vec<Arc<Path>> = files.into_iter().map(Arc::from).collect();
-        for (group, CollectedTest { id, file, resources: marks, .. }) in tests {
+        for (group, CollectedTest { id, file, chain, resources: marks, .. }) in tests {
             let own_gpus = marks.gpus.filter(|&gpus| gpu_pool.needs_own_lease(gpus));
             let alone = marks.alone && self.slots > 1;
             let pool = self.pool_for(parent, Resources { gpus: own_gpus, alone });
             let key = self.test_count;
             let file = files[file].clone();
             let gpus = marks.gpus.unwrap_or_default();
-            let test = PendingTest { key, id, pool, file, line: None, group, gpus, try_number: 0 };
+            let test =
+                PendingTest { key, id, pool, file, line: None, group, chain, gpus, try_number: 0 };
             self.all[pool].queue.push_back(test);
             self.test_count += 1;
             self.most_gpus = self.most_gpus.max(gpus);
@@ -192,12 +208,13 @@ impl Pools {
     /// Whether the pool is a retry that collects less than the first try's worker did.
     pub(super) fn is_narrow_retry(&self, id: PoolId) -> bool {
         let pool = &self.all[id];
-        pool.is_retry && pool.scope != Scope::All && self.isolation == Isolation::None
+        pool.is_retry && !pool.collects_all && self.isolation == Isolation::None
     }
 
-    /// Has a retry collect everything, since its file needs what other files do on import.
-    pub(super) fn widen_retry(&mut self, id: PoolId) {
-        self.all[id].scope = Scope::All;
+    /// Has a file's workers collect everything, since it needs the tests of other files, or what those
+    /// do on import.
+    pub(super) fn widen(&mut self, id: PoolId) {
+        self.all[id].collects_all = true;
         self.all[id].skip = self.all[0].skip.clone();
     }
 

@@ -108,7 +108,9 @@ impl Sharding {
         }
         tests.retain(|test| {
             let id = test.group.as_ref().map_or(&test.id, |group| &least_ids[group]);
-            owners.get(id).or(file_owner) == Some(&shard.number())
+            // A plugin may give a test another file's id, whose owner would never collect it.
+            let is_recorded = !matches!(scope, Scope::File(file) if file_of(id) != file.id);
+            owners.get(id).filter(|_| is_recorded).or(file_owner) == Some(&shard.number())
         });
         events
     }

@@ -11,13 +11,14 @@ use fastrand::Rng;
 use gpu_test_process::{Exit, Signal};
 use gpu_test_report::{Attempt, Cause, Outcome, Split, Status, Test};
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
-    CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, Location, Progress,
-    PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, Conftests, Control, Ending, ExitReport, Input, Instruction, Location,
+    Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
 
@@ -29,6 +30,7 @@ struct Case {
 }
 
 /// One thing that a worker does.
+#[allow(clippy::large_enum_variant, reason = "most steps are of the large variant")]
 enum Step {
     Send(WorkerUpdate),
     Exit(Ending),
@@ -46,6 +48,25 @@ fn control(message: Control) -> Step {
 fn exit_with(exit_code: i32) -> [Step; 2] {
     let done = Progress::Done { exit_code, will_exit: true };
     [progress(done), Step::Exit(Ending::Exited(Exit::Code(exit_code)))]
+}
+
+/// What is wrong with a suite in every run of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Defect {
+    /// The first test fails.
+    Test,
+    /// A class in the first file cannot be collected.
+    Collection,
+    /// A conftest fails each session.
+    Session,
+}
+
+/// What happens to one message.
+#[derive(Clone, Copy, Debug)]
+enum Damage {
+    Drop,
+    Repeat,
+    Corrupt,
 }
 
 /// A simulated worker. `script` is what it is going to do, unless a fault comes first.
@@ -99,6 +120,11 @@ struct World {
     cancelled: bool,
     /// Whether a worker whose messages still counted has sent an unreadable one.
     lost_a_message: bool,
+    defect: Option<Defect>,
+    /// The damage, and how many messages are sent before the one that gets it.
+    damage: Option<(Damage, usize)>,
+    messages_sent: usize,
+    dropped_a_result: bool,
 }
 
 fn location(file: usize) -> Location {
@@ -179,6 +205,10 @@ impl World {
             checks: Vec::new(),
             cancelled: false,
             lost_a_message: false,
+            defect: None,
+            damage: None,
+            messages_sent: 0,
+            dropped_a_result: false,
         }
     }
 
@@ -296,17 +326,34 @@ impl World {
             }
             process.dying = true;
         }
-        let update = match process
-            .script
-            .pop_front()
-            .expect("a worker waits for an instruction that never came")
-        {
+        let Some(step) = process.script.pop_front() else {
+            assert!(self.damage.is_some(), "a worker waits for an instruction that never came");
+            process.hung = true;
+            return Input::Tick;
+        };
+        let update = match step {
             Step::Send(update) => update,
             Step::Exit(ending) => {
                 self.processes.remove(&id);
                 return Input::Exited { worker: id, report: ExitReport::new(ending) };
             }
         };
+        if has_started {
+            self.messages_sent += 1;
+        }
+        match self.damage.filter(|&(_, before)| has_started && before + 1 == self.messages_sent) {
+            Some((Damage::Drop, _)) => {
+                self.dropped_a_result =
+                    matches!(update, WorkerUpdate::Progress(Progress::Finished { .. }));
+                return Input::Tick;
+            }
+            Some((Damage::Repeat, _)) => process.script.push_front(Step::Send(update.clone())),
+            Some((Damage::Corrupt, _)) => {
+                let update = WorkerUpdate::Unreadable { error: String::new() };
+                return Input::Update { worker: id, update };
+            }
+            None => {}
+        }
         process.dismissed |= matches!(update, WorkerUpdate::Control(Control::GpuContextLost));
         if let WorkerUpdate::Progress(Progress::Started { id: test, .. }) = &update {
             self.assert_has_its_resources(id, test);
@@ -367,13 +414,18 @@ impl World {
         let mut script = vec![collecting(None), control(Control::Configured(self.pytest.clone()))];
         script
             .extend((0..self.files).filter(in_scope).map(|file| collecting(Some(location(file)))));
+        let failed = self.defect == Some(Defect::Collection) && in_scope(&0);
+        if failed {
+            let attempt = Attempt::new(Outcome::Error);
+            script.push(progress(Progress::Uncollected { id: "f0.py::Class".into(), attempt }));
+        }
         script.push(collecting(None));
         let locations = (0..self.files).map(location);
         script.push(control(if spec.scope == Scope::Listing(None) {
             Control::Listed {
                 files: locations.collect(),
                 folders: Vec::new(),
-                option_conftests: Vec::new(),
+                conftests: Conftests::default(),
             }
         } else {
             let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));
@@ -382,6 +434,7 @@ impl World {
                     id: case.id.clone(),
                     file: case.file,
                     group: case.group.clone(),
+                    chain: None,
                     resources: case.resources,
                 })
                 .collect();
@@ -389,7 +442,8 @@ impl World {
         }));
         script.push(control(Control::Ready));
         let script = [Step::Send(WorkerUpdate::Spawned)].into_iter().chain(script).collect();
-        self.processes.insert(id, Process { script, forked: !spec.is_cold, ..Process::default() });
+        let forked = !spec.is_cold;
+        self.processes.insert(id, Process { script, forked, failed, ..Process::default() });
     }
 
     fn instruct(&mut self, id: WorkerId, instruction: Instruction) {
@@ -404,11 +458,12 @@ impl World {
             process.reserved = None;
             leaves = false;
             for (index, test) in tests.iter().enumerate() {
-                let fails = self.is_fault();
+                let is_broken = self.defect == Some(Defect::Test) && *test == self.cases[0].id;
+                let fails = self.is_fault() || is_broken;
                 let mut attempt =
                     Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
                 attempt.message = Some(test.clone());
-                if fails && self.rng.bool() {
+                if fails && !is_broken && self.rng.bool() {
                     attempt.cause = Some(Cause::Device);
                 }
                 script.push(progress(Progress::Started {
@@ -419,7 +474,7 @@ impl World {
                 script.push(progress(Progress::Finished { last: attempt, earlier: Vec::new() }));
                 process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
                 if fails {
-                    process.failed = true;
+                    process.failed |= self.options.retries == 0;
                     leaves = self.rng.u8(..4) == 0;
                     break;
                 }
@@ -429,9 +484,8 @@ impl World {
         if !process.dying {
             process.script.extend(script);
             if leaves {
-                process
-                    .script
-                    .extend(exit_with((process.failed && self.options.retries == 0).into()));
+                let has_failed = process.failed || self.defect == Some(Defect::Session);
+                process.script.extend(exit_with(has_failed.into()));
             }
         }
         self.processes.insert(id, process);
@@ -473,6 +527,24 @@ proptest! {
         if summary.status == Status::Passed {
             prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)), "a false green");
             prop_assert!(world.results.iter().all(|test| test.outcome == Outcome::Passed));
+        }
+    }
+
+    #[test]
+    fn no_damage_to_a_message_makes_a_red_suite_green_and_no_result_can_be_dropped(
+        seed: u64,
+        defect in prop::option::of(select(vec![Defect::Test, Defect::Collection, Defect::Session])),
+        damage in select(vec![Damage::Drop, Damage::Repeat, Damage::Corrupt]),
+        which: Index,
+    ) {
+        let mut undamaged = World { defect, ..World::new(seed, 0) };
+        prop_assert_eq!(undamaged.run().status == Status::Passed, defect.is_none());
+
+        let damage = Some((damage, which.index(undamaged.messages_sent)));
+        let mut world = World { defect, damage, ..World::new(seed, 0) };
+        if world.run().status == Status::Passed {
+            prop_assert!(defect.is_none() && !world.dropped_a_result, "a false green");
+            prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)));
         }
     }
 

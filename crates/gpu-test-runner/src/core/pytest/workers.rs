@@ -12,12 +12,15 @@ use super::pools::{PendingTest, PoolId};
 use crate::Event;
 use crate::core::activity::{Activity, Alarm, Phase};
 use crate::gpu::Lease;
-use crate::protocol::{Command, Ending, ExitReport, WorkerCommand, WorkerId};
+use crate::protocol::{
+    Command, Control, Ending, ExitReport, Progress, WorkerCommand, WorkerId, WorkerUpdate,
+};
 
 /// How long a worker gets to exit once its work no longer counts.
 const DISMISSAL_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Worker {
     pub(super) id: WorkerId,
     pub(super) pool: PoolId,
@@ -31,9 +34,14 @@ pub(super) struct Worker {
     pub(super) in_doubt: Option<(PendingTest, Test)>,
     /// How the worker ended, while its GPUs are being checked.
     pub(super) exit_report: Option<ExitReport>,
-    /// The files and folders that gave the worker no tests.
+    /// The files and folders that the worker failed to collect.
     pub(super) uncollected: Vec<PathBuf>,
+    /// How many tests the worker said that it collected, once it has collected or listed.
+    pub(super) tests_reported: Option<usize>,
+    /// Whether the worker has an instruction that it has not begun on.
+    pub(super) has_instruction: bool,
     pub(super) has_started_a_test: bool,
+    /// Whether a failure with no excuse explains an exit status of 1. pytest does not count the others.
     pub(super) saw_failure: bool,
     pub(super) lost_gpu_context: bool,
     /// Whether the worker is leaving, and neither its messages nor its exit count any more.
@@ -50,6 +58,20 @@ impl Worker {
     pub(super) fn kill(&mut self, ending: Ending) -> Option<WorkerCommand> {
         let command = Command::End { worker: self.id, ending };
         if self.activity.mark_killed() { Some(command) } else { None }
+    }
+
+    /// Whether `update` can be the worker's next. If not, a message was lost or repeated.
+    pub(super) fn expects(&self, update: &WorkerUpdate) -> bool {
+        match update {
+            WorkerUpdate::Progress(Progress::Started { id, .. }) => {
+                self.test.is_none() && self.claim.next_id() == Some(id)
+            }
+            WorkerUpdate::Progress(Progress::Finished { .. }) => self.test.is_some(),
+            WorkerUpdate::Control(Control::Ready) => {
+                self.tests_reported.is_some() && self.test.is_none() && !self.has_instruction
+            }
+            _ => true,
+        }
     }
 
     pub(super) fn is_leaving(&self) -> bool {

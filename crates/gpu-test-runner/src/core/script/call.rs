@@ -9,7 +9,7 @@ use gpu_test_report::{Cause, Outcome, Test};
 
 use super::ranks::{RankResult, merge};
 use crate::core::activity::{Activity, Alarm, Phase};
-use crate::core::blame::blame;
+use crate::core::blame::{SESSION, blame, failed_session};
 use crate::core::results;
 use crate::protocol::{Ending, ExitReport, JobRequest, Role, SessionId};
 use crate::{Event, Options};
@@ -24,6 +24,8 @@ pub(super) struct Session {
     owed: Option<HashSet<String>>,
     has_failed: bool,
     has_exited: bool,
+    /// The last that the session printed, once it has exited.
+    output: String,
 }
 
 impl Session {
@@ -44,6 +46,10 @@ impl Session {
 pub(super) struct Call {
     /// Why tests are left unfinished, if that is known.
     pub(super) cut_short: Option<String>,
+    /// Whether the call is xdist's controller, whose workers make up another call.
+    pub(super) is_controller: bool,
+    /// Whether one of the call's results keeps the suite from passing.
+    pub(super) is_red: bool,
     role: Option<Role>,
     sessions: BTreeMap<SessionId, Session>,
     /// Each open test's position in the order of first mention, and the reports so far.
@@ -136,10 +142,13 @@ impl Call {
         // A session that is done while in a test was cut short, as by `pytest.exit`.
         let is_clean = session.activity.running.is_some()
             || matches!(report.ending, Ending::Vanished { signal: None } | Ending::Exited(_));
-        let is_expected = is_clean && session.activity.phase == Phase::Exiting;
-        let is_blameless = is_expected || is_collateral || report.ending == Ending::Interrupted;
         session.has_exited = true;
         session.activity.on_exit(&report.ending, now);
+        if session.activity.exit_code != Some(0) {
+            session.output.clone_from(&report.output);
+        }
+        let is_expected = is_clean && session.activity.exit_code.is_some();
+        let is_blameless = is_expected || is_collateral || report.ending == Ending::Interrupted;
         if let Some(mut result) = blame(&mut session.activity, report, is_blameless, &options.root)
         {
             if !is_blameless {
@@ -209,6 +218,31 @@ impl Call {
     /// Settles every open test, once the job is over and no session will join or report.
     pub(super) fn close(&mut self) {
         self.settle_open(|_, _| true);
+    }
+
+    /// Whether a session has said which tests it has, even if it has none.
+    pub(super) fn has_collected(&self) -> bool {
+        self.is_controller || self.sessions.values().any(|session| session.owed.is_some())
+    }
+
+    /// Adds an error unless each session ended with the exit status 0. Call this once the job is over,
+    /// and only if no result explains another status.
+    pub(super) fn demand_success(&mut self) {
+        let error = |message: String| {
+            let mut result = Test::new(SESSION, Outcome::Error);
+            result.last.message = Some(message);
+            Some(result)
+        };
+        let has_collected = self.has_collected();
+        let of_session = |session: &Session| match (session.activity.exit_code, &self.cut_short) {
+            (None, Some(reason)) => error(format!("the session did not finish: {reason}")),
+            (None, None) => error("the session did not finish".into()),
+            (Some(0), Some(reason)) if !has_collected => error(reason.clone()),
+            (Some(0), _) => None,
+            (Some(_), Some(reason)) => error(reason.clone()),
+            (Some(code), None) => Some(failed_session(code, &session.output)),
+        };
+        self.results.extend(self.sessions.values().find_map(of_session));
     }
 
     pub(super) fn is_xdist(&self) -> bool {

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use gpu_test_report::{Outcome, Test};
 
 use crate::core::results::{Key, ResultTable};
+use crate::core::stop::Stop;
 use crate::protocol::{Command, Job, JobCommand};
-use crate::{Event, Options, Work};
+use crate::{Event, Options, Summary, Work};
 
 /// A job's index, and the index of a call within that job. The job's own result has no call.
 pub(super) type Origin = (usize, Option<usize>);
@@ -18,8 +19,7 @@ pub(super) struct JobResults {
     pub(super) commands: Vec<JobCommand>,
     table: ResultTable,
     retries: u32,
-    /// If not set, a result names its call only where its id would be ambiguous.
-    always_names_calls: bool,
+    is_shell: bool,
     announced: HashSet<(Origin, String)>,
     /// The results that the table holds, each with its key and the latest try that gave it.
     held: HashMap<(Origin, String), (Key, u32)>,
@@ -31,16 +31,12 @@ pub(super) struct JobResults {
 impl JobResults {
     pub(super) fn new(options: &Options, jobs: Vec<Job>) -> Self {
         let table = ResultTable::new(options);
-        let always_names_calls = matches!(options.work, Work::Shell(_));
-        Self { jobs, table, retries: options.retries, always_names_calls, ..Self::default() }
+        let is_shell = matches!(options.work, Work::Shell(_));
+        Self { jobs, table, retries: options.retries, is_shell, ..Self::default() }
     }
 
-    pub(super) fn is_green(&self) -> bool {
-        self.table.is_green()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.reported_ids.is_empty()
+    pub(super) fn summary(&self, stop: Option<&Stop>, allows_no_tests: bool) -> Summary {
+        self.table.summary(stop, allows_no_tests || !self.reported_ids.is_empty())
     }
 
     /// Emits the ids that no earlier try has announced.
@@ -81,11 +77,17 @@ impl JobResults {
 
     fn report(&mut self, origin @ (job, call): Origin, mut result: Test) {
         let is_repeat = !self.reported_ids.insert(result.id.clone());
-        if is_repeat || (self.always_names_calls && call.is_some()) {
+        // Outside a shell command, a result names its call only where its id would be ambiguous.
+        if is_repeat || (self.is_shell && call.is_some()) {
             result.call = Some(self.call_number(origin));
         }
         result.rerun = result.failure().map(|_| self.jobs[job].rerun.clone());
-        self.commands.push(self.table.report(result, None));
+        // A shell command's text is no test's id, so a pattern of the quarantine must not match it.
+        self.commands.push(if self.is_shell && call.is_none() {
+            self.table.report_fault(result)
+        } else {
+            self.table.report(result, None)
+        });
     }
 
     /// Numbers the suite's calls from 1, in the order of their first mention.

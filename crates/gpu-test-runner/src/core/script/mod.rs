@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::time::Duration;
 
-use gpu_test_report::{Status, Test};
+use gpu_test_report::Test;
 
 use self::job_results::{JobResults, Origin};
 use self::run::JobRun;
@@ -35,6 +35,8 @@ pub(crate) struct ScriptCore {
     runs_started: usize,
     gpus: GpuPool,
     out_of_gpus: bool,
+    /// Whether a session had no tests and exited with 0, as a conftest can make it.
+    allows_no_tests: bool,
     results: JobResults,
     stop: Option<Stop>,
 }
@@ -85,13 +87,10 @@ impl Core for ScriptCore {
     }
 
     fn summary(&self) -> Option<Summary> {
-        let summary = match &self.stop {
-            _ if !self.runs.is_empty() || !self.queue.is_empty() => return None,
-            Some(stop) => stop.summary(false),
-            None if !self.results.is_green() => Summary::new(Status::Failed, None, None),
-            None if !self.results.is_empty() => Summary::new(Status::Passed, None, None),
-            None => Summary::new(Status::Failed, Some("no tests were collected".into()), None),
-        };
+        if !self.runs.is_empty() || !self.queue.is_empty() {
+            return None;
+        }
+        let summary = self.results.summary(self.stop.as_ref(), self.allows_no_tests);
         let withdrawn = self.options.gpus.withdrawn.clone();
         Some(Summary { withdrawn, out_of_gpus: self.out_of_gpus, ..summary })
     }
@@ -106,6 +105,7 @@ impl ScriptCore {
             runs_started: 0,
             gpus: GpuPool::new(&options.gpus),
             out_of_gpus: false,
+            allows_no_tests: false,
             results: JobResults::new(options, jobs),
             stop: None,
         }
@@ -143,6 +143,11 @@ impl ScriptCore {
         self.gpus.release(&run.lease);
         run.close_calls();
         self.take_results(&mut run);
+        if report.ending != Ending::Interrupted {
+            run.judge_sessions();
+            self.take_results(&mut run);
+            self.allows_no_tests |= run.has_collected();
+        }
         if let Ending::NotStarted { error } = &report.ending {
             let hint = Some("check the suite's `launcher` and interpreter".into());
             self.stop.get_or_insert(Stop::Misuse { problem: error.clone(), hint });

@@ -8,7 +8,7 @@ use gpu_test_report::{Attempt, Cause, Outcome, Test, one_line};
 
 use super::call::Call;
 use crate::core::activity::{Activity, Alarm, Phase, SHORTEST_START};
-use crate::core::blame::{self, INTERRUPTED, NO_TESTS, SESSION, USAGE_ERROR};
+use crate::core::blame::{self, INTERRUPTED, SESSION, USAGE_ERROR};
 use crate::core::{quarantine, results};
 use crate::gpu::Lease;
 use crate::protocol::{
@@ -91,6 +91,12 @@ impl JobRun {
         }
         match update {
             SessionUpdate::Joined { .. } => {}
+            SessionUpdate::Delegated => {
+                call.is_controller = true;
+                let activity = &mut call.session(id).activity;
+                activity.enter(Phase::Exiting, self.now);
+                activity.set_clock_running(false, self.now);
+            }
             SessionUpdate::Announced { ids } => {
                 call.session(id).activity.enter(Phase::Testing, self.now);
                 self.announced.push((index, call.announce(id, ids)));
@@ -134,6 +140,7 @@ impl JobRun {
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
             Progress::Failing { attempt } => activity.failure = Some(attempt),
+            Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
             Progress::Finished { last, earlier } => {
                 let Some(result) = activity.finish_test(last, earlier, now) else { return };
                 if !result.outcome.is_failure() {
@@ -142,7 +149,7 @@ impl JobRun {
                 }
                 let test = result.id.clone();
                 let details = result.details();
-                self.saw_failure |= !quarantine::holds(&options.quarantine, &test);
+                self.saw_failure |= !quarantine::covers(&options.quarantine, &result);
                 if call.record(id, result) {
                     let due = now + WAIT_FOR_RANKS;
                     self.pending_failures.push(PendingFailure { due, call: index, test, details });
@@ -163,8 +170,10 @@ impl JobRun {
                 blame::describe_internal_error(&mut result.last, traceback);
                 call.record(id, result);
             }
+            Progress::Finishing => activity.is_finishing = true,
             Progress::Done { exit_code, will_exit } => {
                 session.will_exit = will_exit;
+                activity.exit_code = Some(exit_code);
                 activity.enter(Phase::Exiting, now);
                 activity.set_clock_running(will_exit, now);
                 let refusal = match exit_code {
@@ -233,11 +242,28 @@ impl JobRun {
         self.calls.iter_mut().for_each(Call::close);
     }
 
+    /// Holds each call to its exit status, which the script may have ignored. Call this once all
+    /// other results have been taken.
+    pub(super) fn judge_sessions(&mut self) {
+        // xdist gives the status to its controller, and the tests to its workers.
+        let has_red_workers = self.calls.iter().any(|call| call.is_xdist() && call.is_red);
+        for call in &mut self.calls {
+            if !(call.is_red || call.is_xdist() || (call.is_controller && has_red_workers)) {
+                call.demand_success();
+            }
+        }
+    }
+
+    pub(super) fn has_collected(&self) -> bool {
+        self.calls.iter().any(Call::has_collected)
+    }
+
     /// The results that have been settled since the core last looked, each with its call.
     pub(super) fn take_results(&mut self, options: &Options) -> Vec<(usize, Test)> {
         let mut results = Vec::new();
         for index in 0..self.calls.len() {
             for result in std::mem::take(&mut self.calls[index].results) {
+                self.calls[index].is_red |= is_red(&result, options);
                 results.push((index, self.note_result(result, options)));
             }
         }
@@ -258,13 +284,12 @@ impl JobRun {
     /// The job's own result, if the results of its tests do not explain how it ended.
     pub(super) fn judge_exit(&mut self, report: &ExitReport, options: &Options) -> Option<Test> {
         let is_pytest = options.work == Work::Pytest;
-        let is_script = matches!(options.work, Work::Scripts(_));
         let saw_any_failure = self.seen.iter().any(|(outcome, _)| outcome.is_failure());
         let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
         let has_results = !self.seen.is_empty();
         let mut attempt = blame::failure_of(report, "", &options.root);
         match report.ending {
-            Ending::Exited(Exit::Code(0 | NO_TESTS)) if is_pytest => return None,
+            Ending::Exited(Exit::Code(0)) if is_pytest => return None,
             Ending::Exited(Exit::Code(0)) | Ending::Interrupted if has_results => return None,
             Ending::Exited(Exit::Code(0)) => attempt = Attempt::new(Outcome::Passed),
             Ending::Interrupted => {
@@ -272,9 +297,6 @@ impl JobRun {
                 attempt.message = None;
             }
             Ending::Exited(Exit::Code(_)) if self.saw_failure => return None,
-            // unittest exits with 1 after a quarantined failure. In a shell suite that code still
-            // counts, since the shell may have left later commands out.
-            Ending::Exited(Exit::Code(1)) if is_script && saw_any_failure => return None,
             Ending::Exited(exit @ Exit::Code(_)) => {
                 let last = report.output.lines().rfind(|line| line.contains(char::is_alphanumeric));
                 let last = last.map(|line| format!(": {}", one_line(line.trim(), 200)));
@@ -282,7 +304,7 @@ impl JobRun {
                 attempt.message = Some(format!("ended with {exit}{}", last.unwrap_or_default()));
             }
             // A session's crash or timeout explains this end, unless quarantine would hide it.
-            _ if saw_cause && (self.saw_failure || is_script || !saw_any_failure) => return None,
+            _ if saw_cause && (self.saw_failure || !saw_any_failure) => return None,
             _ => {}
         }
         attempt.start = Some(self.start.as_secs_f64());
@@ -293,7 +315,7 @@ impl JobRun {
     fn note_result(&mut self, mut result: Test, options: &Options) -> Test {
         result.last.worker = Some(self.worker);
         let is_failure = result.outcome.is_failure();
-        self.saw_failure |= is_failure && !quarantine::holds(&options.quarantine, &result.id);
+        self.saw_failure |= is_failure && !quarantine::covers(&options.quarantine, &result);
         if !self.seen.contains(&(result.outcome, result.cause)) {
             self.seen.push((result.outcome, result.cause));
         }
@@ -304,4 +326,9 @@ impl JobRun {
         let request = JobRequest::Resume { session };
         self.commands.push(Command::Send { worker: self.worker, request });
     }
+}
+
+fn is_red(result: &Test, options: &Options) -> bool {
+    let is_excused = quarantine::covers(&options.quarantine, result);
+    result.outcome == Outcome::Unfinished || (result.outcome.is_failure() && !is_excused)
 }

@@ -22,6 +22,8 @@ use crate::{Event, Options, Share, Work};
 #[allow(clippy::large_enum_variant, reason = "most steps are of the large variant")]
 enum Step {
     Send(SessionUpdate),
+    /// Sends a message that never arrives.
+    Lose(SessionUpdate),
     Crash,
     Hang,
     Exit,
@@ -56,6 +58,8 @@ struct World {
     inbox: VecDeque<Input<JobUpdate>>,
     /// For each job, whether anything went wrong in its latest run.
     went_wrong: BTreeMap<usize, bool>,
+    /// Whether a message was lost or repeated, which may fail a suite that would have passed.
+    is_tampered: bool,
     announced: Vec<String>,
     results: Vec<Test>,
 }
@@ -73,17 +77,32 @@ impl World {
         first: usize,
         stride: usize,
     ) -> VecDeque<Step> {
+        // The session may fail with no test to show for it. xdist ignores that in a worker.
+        let is_xdist = matches!(role, Some(Role::XdistWorker { .. }));
+        let mut exit_code = i32::from(!is_xdist && self.is_unlucky());
         let mut steps = vec![
             Step::Send(SessionUpdate::Joined { role }),
             Step::Send(SessionUpdate::Announced { ids: ids.into() }),
         ];
         for id in ids.iter().skip(first).step_by(stride) {
             let outcome = if self.is_unlucky() { Outcome::Failed } else { Outcome::Passed };
+            exit_code |= i32::from(outcome.is_failure());
             let last = Attempt::new(outcome);
             steps.push(progress(Progress::Started { id: id.clone(), line: None, timeout: None }));
             steps.push(progress(Progress::Finished { last, earlier: Vec::new() }));
         }
-        steps.push(progress(Progress::Done { exit_code: 0, will_exit: self.rng.bool() }));
+        steps.push(progress(Progress::Done { exit_code, will_exit: self.rng.bool() }));
+        let chosen = self.rng.usize(1..steps.len());
+        if let Step::Send(update) = &steps[chosen]
+            && self.is_unlucky()
+        {
+            self.is_tampered = true;
+            if self.rng.bool() {
+                steps[chosen] = Step::Lose(update.clone());
+            } else {
+                steps.insert(chosen, Step::Send(update.clone()));
+            }
+        }
         // Any message after the announcement may be garbled.
         if self.is_unlucky() {
             let garbled = self.rng.usize(2..steps.len());
@@ -189,11 +208,20 @@ impl World {
             Step::Send(SessionUpdate::Progress(Progress::Finished { last, .. })) => {
                 last.outcome.is_failure()
             }
-            Step::Send(SessionUpdate::Unreadable { .. }) | Step::Crash => true,
-            Step::Send(_) | Step::Hang | Step::Exit => false,
+            Step::Send(SessionUpdate::Progress(Progress::Done { exit_code, .. })) => {
+                *exit_code != 0
+            }
+            Step::Lose(SessionUpdate::Progress(
+                Progress::Finished { .. } | Progress::Done { .. },
+            ))
+            | Step::Send(SessionUpdate::Unreadable { .. })
+            | Step::Crash => true,
+            Step::Send(_) | Step::Lose(_) | Step::Hang | Step::Exit => false,
         };
-        if let Step::Send(update) = step {
-            return Some(input(id, session, update));
+        match step {
+            Step::Send(update) => return Some(input(id, session, update)),
+            Step::Lose(_) => return Some(Input::Tick),
+            _ => {}
         }
         tree.sessions.remove(&session);
         let names_signal = matches!(step, Step::Crash) && self.rng.bool();
@@ -245,6 +273,9 @@ fn simulate(seed: u64) {
     let went_wrong = world.went_wrong.values().any(|&went_wrong| went_wrong);
     assert!(!is_green || !went_wrong, "a false green");
     assert!(!is_green || world.results.iter().all(|test| test.outcome == Outcome::Passed));
+    if world.is_tampered {
+        return;
+    }
     if now.is_zero() && cancel_at.is_none() && options.deadline.is_none() {
         assert!(is_green || went_wrong, "a false red");
     }

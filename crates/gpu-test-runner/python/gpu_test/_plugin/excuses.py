@@ -1,0 +1,44 @@
+"""Keeps the failures that may be excused out of pytest's exit status.
+
+Whatever else fails the session, such as a coverage threshold, then still shows in that status.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator
+
+import pytest
+
+from gpu_test._patching import replaced
+from gpu_test._quarantine import Quarantine
+
+
+class Excuses:
+    def __init__(self, quarantine: list[str], has_retries: bool = False) -> None:
+        self._quarantine = Quarantine(quarantine)
+        self._has_retries = has_retries
+        self._session: Any = None
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._session = session
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self, report: Any) -> Iterator[None]:
+        is_excused = report.failed and (self._has_retries or self._quarantine.holds(report.nodeid))
+        with self._not_counted() if is_excused else contextlib.nullcontext():
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collectreport(self, report: Any) -> Iterator[None]:
+        is_excused = report.failed and self._quarantine.holds(report.nodeid)
+        with self._not_counted() if is_excused else contextlib.nullcontext():
+            yield
+
+    @contextlib.contextmanager
+    def _not_counted(self) -> Iterator[None]:
+        failures = self._session.testsfailed
+        # Once this failure has reached `--maxfail`, pytest's decision to stop cannot be undone.
+        with replaced(self._session.config.option, "maxfail", 0):
+            yield
+        self._session.testsfailed = failures

@@ -1,0 +1,58 @@
+"""What the scheduler has to know of each test: its file, its resources, and its companions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from gpu_test._plugin.dependencies import Dependencies, components
+from gpu_test._plugin.marks import Marks
+from gpu_test._plugin.reporter import path_of
+from gpu_test._protocol.channel import encode_path
+from gpu_test._protocol.messages import Fields
+
+
+def describe_tests(
+    items: dict[str, Any], dependencies: Dependencies, group_by: str | None, marks: Marks
+) -> tuple[list[str], list[Fields]]:
+    """Returns the tests' files, and the fields of a `CollectedTest` for each test."""
+    links = list(dependencies.links()) if items else []
+    chains = components(links)
+    groups = ((name, _group(item, group_by)) for name, item in items.items() if group_by)
+    # A group's name is put in a tuple, so that it cannot be taken for a test's.
+    companions = components([*links, *((name, (group,)) for name, group in groups if group)])
+    resources = {name: marks.resources(item) for name, item in items.items()}
+    # A chain runs on one worker, which must have what each of its tests asks for.
+    most: dict[int, Fields] = {}
+    for name in filter(chains.__contains__, items):
+        own = resources[name]
+        both = most.setdefault(chains[name], dict(own))
+        both["gpus"] = max(both["gpus"] or 0, own["gpus"] or 0) or None
+        both["alone"] |= own["alone"]
+        resources[name] = both
+
+    files: dict[str, int] = {}
+    tests = [
+        {
+            "id": name,
+            "file": files.setdefault(path_of(item.getparent(pytest.File) or item), len(files)),
+            "group": str(companions[name]) if name in companions else None,
+            "chain": chains.get(name),
+            "resources": resources[name],
+        }
+        for name, item in items.items()
+    ]
+    return [encode_path(path) for path in files], tests
+
+
+def _group(item: Any, group_by: str) -> str | None:
+    """The name shared by tests that must run on one worker, as under xdist's `--dist`."""
+    if group_by == "group":
+        names = [
+            str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
+            for mark in item.iter_markers("xdist_group")
+        ]
+        return "_".join(sorted(set(names))) or None
+    address: str = item.nodeid.partition("[")[0]
+    return address.partition("::")[0] if group_by == "file" else address.rpartition("::")[0]

@@ -1,0 +1,58 @@
+"""Notices the teardown of fixtures that tests share, which pytest reports as part of one test."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import pytest
+
+from gpu_test._protocol.messages import SessionChannel
+
+
+class SharedTeardown:
+    """Calls `on_failure` with the name of each fixture, wider than a test, whose teardown raises."""
+
+    def __init__(self, channel: SessionChannel, on_failure: Callable[[str], None]) -> None:
+        self._channel = channel
+        self._on_failure = on_failure
+        self._current: str | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: Any) -> None:
+        state = session._setupstate
+        add = state.addfinalizer
+
+        def addfinalizer(finalizer: Callable[[], object], node: Any) -> None:
+            if isinstance(node, pytest.Collector):
+                finalizer = self._watched(node.name or "session", finalizer)
+            add(finalizer, node)
+
+        state.addfinalizer = addfinalizer
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        # A fixture whose parameter changes is torn down in the next test's set-up, by this method.
+        if fixturedef.scope != "function" and "finish" not in vars(fixturedef):
+            fixturedef.finish = self._watched(fixturedef.argname, fixturedef.finish)
+
+    def _watched(self, name: str, teardown: Callable[..., object]) -> Callable[..., None]:
+        def run(*args: object, **kwargs: object) -> None:
+            __tracebackhide__ = True
+            outer = self._current
+            self._enter(name)
+            try:
+                teardown(*args, **kwargs)
+            except pytest.skip.Exception:
+                raise
+            except BaseException:
+                self._on_failure(name)
+                raise
+            finally:
+                self._enter(outer)
+
+        return run
+
+    def _enter(self, name: str | None) -> None:
+        # The supervisor has to know too, since the teardown may crash or hang.
+        self._current = name
+        self._channel.shared_teardown(name)
