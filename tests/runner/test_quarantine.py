@@ -83,15 +83,31 @@ def test_a_script_that_a_quarantined_crash_ends_has_not_passed(project):
     assert project.run().code == 1
 
 
-@pytest.mark.oldest_python
-def test_the_quarantine_applies_to_a_unittest_script(project):
-    project.write("""
-        import unittest
-        class Gemm(unittest.TestCase):
-            def test_shaky(self): self.fail()
-            def test_sound(self): pass
-        unittest.main()
-    """)
-    configure(project, "script: test_it.py", pattern="*::test_shaky")
+def test_a_pattern_does_not_match_the_text_of_a_command(project):
+    configure(project, "run: echo building fp8; exit 1", pattern="*fp8*")
+    assert project.run().code == 1
+
+
+@pytest.mark.parametrize("suite", ["pytest:", f"run: {PYTEST}"])
+def test_a_file_that_cannot_be_imported_may_be_quarantined(project, suite):
+    project.write({"test_it.py": "import missing", "test_b.py": "def test(): pass"})
+    configure(project, suite, pattern="test_it.py")
     run = project.run()
-    assert (run.code, sorted(run.outcomes.values())) == (0, ["failed", "passed"])
+    assert (run.code, run.outcomes) == (0, {"test_it.py": "error", "test_b.py::test": "passed"})
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("unittest.main()", 0),
+        ("unittest.main(exit=False); raise OSError('the export failed')", 1),
+        ("def tearDownModule(): raise OSError('leaked')\nunittest.main()", 1),
+    ],
+)
+def test_the_quarantine_covers_a_unittest_scripts_test_and_nothing_else(project, ending, code):
+    tests = "    def test_shaky(self): self.fail()\n    def test_sound(self): pass"
+    project.write(f"import unittest\nclass Gemm(unittest.TestCase):\n{tests}\n{ending}")
+    configure(project, "script: test_it.py", pattern="*::test_shaky', '*Module*")
+    run = project.run()
+    assert (run.code, run.tests["Gemm::test_shaky"]["quarantined"]) == (code, True)

@@ -1,7 +1,9 @@
 """`gpu-test merge`, on the folders of real runs."""
 
 import json
+import resource
 import shutil
+import signal
 
 import pytest
 
@@ -128,6 +130,29 @@ def test_a_rerun_replaces_its_earlier_attempt_in_any_order(halves):
     run = merge(halves, "a", "broken", "mended")
     run.assert_passed(4)
     assert "Left out broken, for a later run" in run.console
+
+
+def test_a_rerun_that_skips_a_failed_test_does_not_redeem_it(halves):
+    shard(halves, "2/2", "broken", env={"BREAK": "1"})
+    halves.write({"conftest.py": "import pytest\ndef pytest_runtest_setup(): pytest.skip('no')"})
+    assert shard(halves, "2/2", "skipped") == 0
+    assert_red(merge(halves, "a", "broken", "skipped"), "no later run has passed it")
+
+
+def test_a_merge_that_cannot_finish_leaves_no_green_report_and_can_be_repeated(halves):
+    merge(halves, "a", "b").assert_passed(4)
+    halves.write({"a/logs/large.log": b"x" * 300_000})
+
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    process = halves.spawn(["merge", "a", "b", "--out", "merged"], preexec_fn=limit_file_size)
+    assert halves.finish(process).code == 3
+    left = {path.name for path in (halves.root / "merged").iterdir()}
+    assert left == {"merged-parts", "results.json"}
+    assert json.loads((halves.root / "merged/results.json").read_text())["status"] == "cancelled"
+    merge(halves, "merged").assert_passed(4)
 
 
 @pytest.mark.parametrize("fault", ["def test_it(): assert 0", "import nowhere"])

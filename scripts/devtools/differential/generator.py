@@ -75,7 +75,6 @@ class _Generator:
         for _ in range(self.random.choice((1, 2, 2, 2, 3))):
             self.project.modules.append(self.module())
         self.add_harmless_extras()
-        # The last kind of trouble needs a process that lives on, and the others end theirs.
         ends_processes = self.chance(0.3)
         weights: dict[Callable[[], None], int] = {
             self.fail_test: 5,
@@ -95,6 +94,9 @@ class _Generator:
             trouble()
         # An id that runs twice would leave open which of its runs a note in the log is about.
         self.add_arguments(may_repeat=set(troubles) <= {self.fail_test, self.change_status})
+        if self.crash in troubles and self.chance(0.4):
+            # The crash may part two tied tests. The first then runs again, so it is never flaky.
+            self.tie_tests(may_be_flaky=False)
         return self.project
 
     def chance(self, probability: float) -> bool:
@@ -341,7 +343,7 @@ class _Generator:
         statement = f"faults.end_session({self.random.choice((0, 0, 1, 2, 5))})"
         setattr(test, self.random.choice(("setup", "call")), statement)
 
-    def tie_tests(self) -> None:
+    def tie_tests(self, may_be_flaky: bool = True) -> None:
         first = Test(self.name("test_"), call=self.random.choice(("", "", "", "assert False")))
         calls = ("", "assert False", "assert False", "faults.fail_once()")
         second = Test(self.name("test_"), call=self.random.choice(calls))
@@ -349,7 +351,8 @@ class _Generator:
         module = self.any_module()
         kind = self.random.choice(("dependency", "alias", "depends", "incremental", "across files"))
         if kind == "incremental":
-            first.call = self.random.choice(("", "assert False", "faults.fail_once()"))
+            if may_be_flaky:
+                first.call = self.random.choice(("", "assert False", "faults.fail_once()"))
             marks = ["pytest.mark.incremental"]
             module.classes.append(Class(self.name("TestC"), [first, second], marks=marks))
             return

@@ -143,7 +143,9 @@ class ResultListener:
             cls = waiting[0][1] if waiting else object
             if owner in (cls.__module__, f"{cls.__module__}.{cls.__qualname__}"):
                 names.append(waiting.pop(0)[0])
-        self._excused += outcome == "error" and bool(names) and all(map(self._quarantine.holds, names))
+        self._excused += (
+            outcome == "error" and bool(names) and all(map(self._quarantine.holds, names))
+        )
         for name in names or [what]:
             attempt = self._begin(name)
             attempt.fail(outcome, message, details and f"Error in {step}\n{details}")

@@ -148,8 +148,11 @@ impl PytestCore {
             }
             return;
         }
-        let lacks_config =
-            self.config.is_none() && matches!(update, WorkerUpdate::Control(Control::Ready));
+        let lacks_config = self.config.is_none()
+            && matches!(
+                update,
+                WorkerUpdate::Control(Control::Listed { .. } | Control::Collected { .. })
+            );
         if lacks_config || !worker.expects(&update) {
             return self.on_lost_message(id, "it does not follow from the one before");
         }

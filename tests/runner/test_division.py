@@ -1,0 +1,152 @@
+"""However a suite is divided, the tests that one pytest would run are run, and in working order."""
+
+import json
+import os
+
+import pytest
+
+from support.merging import merge, shard
+
+# What pytest-dependency does, for names in one file and for full ids.
+DEPENDENCY = """
+    import pytest
+    passed = set()
+    def pytest_configure(config): config.addinivalue_line("markers", "dependency")
+    def pytest_runtest_logreport(report):
+        if report.when == "call" and report.passed:
+            passed.update([report.nodeid, report.nodeid.partition("::")[2]])
+    def pytest_runtest_setup(item):
+        for mark in item.iter_markers("dependency"):
+            if set(mark.kwargs.get("depends", ())) - passed: pytest.skip("it depends")
+"""
+CHAIN = {
+    "conftest.py": DEPENDENCY,
+    "test_a.py": """
+        import os, pytest
+        @pytest.mark.dependency()
+        def test_export(): print("ran", file=open("exports", "a"))
+        def test_between(): "CRASH" in os.environ and os.abort()
+        @pytest.mark.dependency(depends=["test_export"])
+        def test_load(): assert 0
+    """,
+    "test_b.py": """
+        import pytest
+        @pytest.mark.dependency(depends=["test_a.py::test_export"], scope="session")
+        def test_elsewhere(): assert 0
+    """,
+}
+CHAIN_OUTCOMES = {
+    "test_a.py::test_export": "passed",
+    "test_a.py::test_between": "passed",
+    "test_a.py::test_load": "failed",
+    "test_b.py::test_elsewhere": "failed",
+}
+
+
+@pytest.mark.parametrize(
+    ("mode", "exports"),
+    [
+        ("-j 3", 1),
+        ("--order likely-failures", 1),
+        # The isolated file that depends on another has to run that one's test for itself.
+        pytest.param("--isolate test", 2, marks=pytest.mark.oldest_python),
+    ],
+)
+def test_a_test_is_not_parted_from_one_that_it_depends_on(project, mode, exports):
+    project.write(CHAIN)
+    project.run("--history=history.json")
+    (project.root / "exports").unlink()
+    assert project.run("--history=history.json", *mode.split()).outcomes == CHAIN_OUTCOMES
+    assert len(project.lines("exports")) == exports
+
+
+def test_dependent_tests_share_a_shard(project):
+    project.write(CHAIN)
+    for which in "123":
+        shard(project, f"{which}/3", f"all/{which}")
+    assert merge(project, "all").outcomes == CHAIN_OUTCOMES
+    assert len(project.lines("exports")) == 1
+
+
+def test_a_crash_between_dependent_tests_does_not_skip_the_later_one(project):
+    project.write({**CHAIN, "gpu-test.yml": "quarantine: ['*::test_between']"})
+    run = project.run(env={"CRASH": "1"})
+    assert (run.code, run.outcomes) == (1, {**CHAIN_OUTCOMES, "test_a.py::test_between": "failed"})
+
+
+def test_a_retry_gets_what_its_test_depends_on(project):
+    flaky = "import os; os.path.exists(__name__) or open(__name__, 'w').fail()"
+    project.write({name: text.replace("assert 0", flaky) for name, text in CHAIN.items()})
+    project.run("--retries", "1").assert_passed(4)
+
+
+@pytest.mark.oldest_python
+def test_an_isolated_file_may_have_a_path_that_is_not_utf8(project):
+    project.write({os.fsdecode(b"donn\xe9es/test_b.py"): "def test(): assert 0"})
+    run = project.run("--isolate", "file", "--", "-p", "no:cacheprovider")
+    assert run.outcomes == {"donn\\xe9es/test_b.py::test": "failed"}
+
+
+@pytest.mark.oldest_python
+def test_isolation_follows_pyargs_and_not_a_folder_of_that_name(project):
+    project.install({"core/__init__.py": "", "core/test_b.py": "def test_b(): assert 0"})
+    project.write({"core/readme": "", "test_it.py": "def test(): pass"})
+    run = project.run("--isolate", "file", "--", "--pyargs", "core", "test_it.py")
+    assert sorted(run.outcomes.values()) == ["failed", "passed"]
+
+
+@pytest.mark.oldest_python
+def test_another_folders_conftest_deselects_for_an_isolated_file_too(project):
+    hook = "def pytest_collection_modifyitems(items): items[:] = [i for i in items if i.name != 'test_no']"
+    tests = "def test_yes(): pass\ndef test_no(): assert 0"
+    project.write({"a/conftest.py": hook, "a/test_a.py": tests, "b/test_b.py": tests})
+    assert project.pytest().returncode == 0
+    project.run("--isolate", "file").assert_passed(2)
+
+
+def test_a_listed_file_that_its_own_worker_does_not_find_is_an_error(project):
+    hook = "def pytest_configure(config): config.addinivalue_line('python_files', 'check_*.py')"
+    project.write({"tests/conftest.py": hook, "tests/test_a.py": "def test(): pass"})
+    project.write({"lib/check_b.py": "def test(): assert 0"})
+    assert project.pytest().returncode == 1
+    run = project.run("--isolate", "file")
+    assert run.outcomes == {"tests/test_a.py::test": "passed", "lib/check_b.py": "error"}
+
+
+def test_isolation_keeps_the_tests_of_a_collector_that_is_no_file(project):
+    conftest = """
+        import pytest
+        class Check(pytest.Item):
+            def runtest(self): assert 0
+        def pytest_collect_file(file_path, parent):
+            if file_path.suffix == ".cu":
+                return Check.from_parent(parent, name=file_path.name, path=file_path)
+    """
+    project.write({"conftest.py": conftest, "gemm.cu": "", "test_it.py": "def test(): pass"})
+    assert project.run("--isolate", "file").outcomes == project.run().outcomes
+    assert len(project.run("--isolate", "file").outcomes) == 2
+
+
+@pytest.mark.oldest_python
+def test_each_variant_keeps_its_last_failures_until_it_passes_them(project):
+    project.write("""
+        import os, pytest
+        def test_fused():
+            if os.path.exists("no-gpu"): pytest.skip("no GPU")
+            assert os.environ["BACKEND"] != "fused"
+        def test_both(): assert os.path.exists("mended")
+        def test_fine(): pass
+    """)
+    backends = {name: {"env": {"BACKEND": name}} for name in ("fused", "eager")}
+    suite = {"pytest": "", "variants": {"backend": backends}}
+    project.write({"gpu-test.yml": json.dumps({"suites": {"unit": suite}})})
+
+    def last_failed():
+        suites = project.run("--", "--lf").results["suites"]
+        return [[test["id"].partition("::")[2] for test in suite["tests"]] for suite in suites]
+
+    project.run()
+    project.write({"mended": "", "no-gpu": ""})
+    assert last_failed() == [["test_fused", "test_both"], ["test_both"]]
+    assert last_failed() == [["test_fused"], ["test_fused", "test_both", "test_fine"]]
+    assert "1 skipped" in project.pytest("--lf").stdout

@@ -1,0 +1,165 @@
+"""A session's own exit status counts, both ways, and no excuse for a test covers it."""
+
+import json
+
+import pytest
+
+PYTEST = "$GPU_TEST_PYTHON -m pytest"
+WAYS = {
+    "default": {"pytest": ""},
+    "workers": {"pytest": "", "workers": 2},
+    "isolated": {"pytest": "", "isolate": "file"},
+    "launcher": {"pytest": "", "launcher": "env"},
+    "script": {"run": f"{PYTEST} || true"},
+}
+EVERY_WAY = pytest.mark.parametrize("way", WAYS)
+FINISH = "import os\ndef pytest_sessionfinish(session, exitstatus):\n    "
+
+
+def run_as(project, way, **keys):
+    project.write({"gpu-test.yml": json.dumps({"suites": {"it": {**WAYS[way], **keys}}})})
+    return project.run()
+
+
+@EVERY_WAY
+@pytest.mark.parametrize(
+    ("hook", "tests", "is_green"),
+    [
+        ("if exitstatus == 5: session.exitstatus = 0", "", True),
+        ("if exitstatus == 5: session.exitstatus = 1", "def test(): pass", True),
+        ("session.exitstatus = 5", "def test(): pass", False),
+        pytest.param(
+            "os._exit(exitstatus)", "def test(): pass", True, marks=pytest.mark.oldest_python
+        ),
+        ("os._exit(1)", "def test(): pass", False),
+    ],
+)
+def test_the_status_that_a_conftest_leaves_decides(project, way, hook, tests, is_green):
+    project.write({"conftest.py": FINISH + hook, "test_it.py": tests, "test_empty.py": ""})
+    assert (project.pytest().returncode == 0) == is_green
+    run = run_as(project, way)
+    assert run.code == (0 if is_green else 1)
+    assert (run.junit.find(".//error") is None) == is_green
+
+
+@pytest.mark.parametrize("attribute", ["shouldfail", "shouldstop"])
+def test_a_plugin_that_stops_the_session_at_its_last_test_fails_it(project, attribute):
+    hook = f"def pytest_runtest_teardown(item): item.session.{attribute} = 'over budget'"
+    project.write({"conftest.py": hook, "test_it.py": "def test(): pass"})
+    assert project.pytest().returncode != 0
+    run = project.run()
+    assert (run.code, run.results["reason"]) == (1, "over budget")
+
+
+@pytest.mark.parametrize("way", ["default", "isolated", "script"])
+@pytest.mark.parametrize("fault", ["assert 0", "os.abort()"])
+def test_a_quarantined_last_test_does_not_hide_a_failed_session(project, way, fault):
+    project.write(
+        {
+            "sub/conftest.py": FINISH + "session.exitstatus = 1",
+            "sub/test_it.py": f"import os\ndef test_known(): {fault}",
+        }
+    )
+    run = run_as(project, way, quarantine=["*"])
+    assert run.code == 1
+    assert any(name.endswith("(session)") for name in run.tests)
+
+
+SHARED = """
+    import os, pytest
+    @pytest.fixture(scope="module", autouse=True, params={params})
+    def handles(request):
+        held = []
+        {register}
+        yield held
+        {teardown}
+    def check(held):
+        if held: {fault}
+    def test_leaks(handles, request):
+        if request.node.name.endswith("[1]"): handles.append(1)
+    def test_innocent(): pass
+"""
+
+
+@pytest.mark.parametrize("excuse", [{"retries": 1}, {"quarantine": ["*"]}], ids=json.dumps)
+@pytest.mark.parametrize(
+    "parts",
+    [
+        pytest.param({}, id="error", marks=pytest.mark.oldest_python),
+        pytest.param({"fault": "os.abort()"}, id="crash"),
+        pytest.param({"params": [1, 2]}, id="in the next set-up"),
+        pytest.param(
+            {"register": "request.node.addfinalizer(lambda: check(held))", "teardown": ""},
+            id="a module's finalizer",
+        ),
+    ],
+)
+def test_nothing_excuses_the_teardown_of_a_shared_fixture(project, excuse, parts):
+    usual = {"params": [1], "register": "", "teardown": "check(held)", "fault": "raise OSError"}
+    project.write(SHARED.format(**usual | parts))
+    run = run_as(project, "default", **excuse)
+    assert run.code == 1
+    assert any("which tests share" in test.get("traceback", "") for test in run.tests.values())
+
+
+def test_a_retry_covers_the_teardown_of_a_tests_own_fixture(project):
+    project.write("""
+        import os, pytest
+        @pytest.fixture
+        def own(): yield; os.path.exists("tried") or open("tried", "w").fail()
+        def test(own): pass
+    """)
+    project.run("--retries", "1").assert_passed(1)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "words"),
+    [
+        ("", "-p missing_plugin"),
+        ("", "-k nothing"),
+        pytest.param("import sys; sys.exit(0)", "", marks=pytest.mark.oldest_python),
+        ("import pytest\ndef pytest_configure(): pytest.exit('no GPU', 0)", ""),
+        ("def pytest_collect_file(): raise KeyboardInterrupt", ""),
+        ("def pytest_unconfigure(): raise OSError", ""),
+        pytest.param(FINISH + "session.exitstatus = 1", "-n 2", marks=pytest.mark.plugins),
+    ],
+)
+def test_a_script_cannot_swallow_a_pytest_that_did_not_succeed(project, conftest, words):
+    project.write({"test_it.py": "def test(): pass", "sub/test_b.py": "def test(): pass"})
+    project.write({"sub/conftest.py": conftest})
+    run = run_as(project, "script", run=f"{PYTEST} test_it.py; {PYTEST} sub {words} || true")
+    assert (run.code, run.outcomes["test"]) == (1, "passed")
+    assert {"(start-up)", "(session)"} & set(run.tests)
+
+
+@pytest.mark.oldest_python
+def test_options_that_run_no_test_pass_none(project):
+    project.write("def test(): assert 0")
+    assert project.run("--", "--setup-plan").code == 2
+    listings = ["--setup-only", "--collect-only -k nothing", "--fixtures", "--markers"]
+    run = run_as(project, "script", run="; ".join(f"{PYTEST} {w} || true" for w in listings))
+    assert (run.code, len(run.tests), "test" in run.tests) == (0, 1, False)
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    "main", ["pytest.main([__file__, '-k', 'typo'])", "unittest.main(exit=False)"]
+)
+def test_a_script_file_whose_session_has_no_test_fails(project, main):
+    text = f"import pytest, unittest\ndef test(): assert 0\nif __name__ == '__main__': {main}"
+    project.write({"test_it.py": text, "gpu-test.yml": "suites: {it: {script: test_it.py}}"})
+    run = project.run()
+    assert (run.code, run.outcomes) == (1, {"(session)": "error"})
+
+
+def test_a_test_named_in_a_module_that_is_skipped_is_a_usage_error(project):
+    skipped = "import pytest; pytest.importorskip('missing')\ndef test(): pass"
+    project.write({"test_it.py": skipped, "test_b.py": "def test(): pass"})
+    assert project.pytest("test_it.py::test", "test_b.py").returncode == 4
+    assert project.run("--", "test_it.py::test", "test_b.py").code == 2
+
+
+def test_the_reason_of_a_mark_may_be_any_object(project):
+    project.write("import pytest\n@pytest.mark.xfail(reason=('slow',))\ndef test(): assert 0")
+    run = project.run()
+    assert (run.code, run.tests["test"]["message"]) == (0, "('slow',)")
