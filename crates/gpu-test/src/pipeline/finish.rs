@@ -31,13 +31,13 @@ impl Finished {
         out: &Path,
         console: &Console,
     ) -> Result<Self> {
-        let results = problems.judge(results);
+        let results = problems.judge(results, console);
         let written = write_all(&results, out).and_then(|()| Journal::remove(out));
         let Err(failure) = written.or_fail(Fault::Infrastructure) else {
             return Ok(Self { results, problems });
         };
-        problems.add(&failure, console);
-        let _ = write_all(&problems.judge(results), out);
+        problems.add(&failure);
+        let _ = write_all(&problems.judge(results, console), out);
         Err(failure)
     }
 
@@ -84,7 +84,7 @@ impl Finished {
         if context.cancel.is_cancelled() {
             problems.add_cancellation(" during the uploads", context);
         } else {
-            problems.add(&failure, &context.console);
+            problems.add(&failure);
         }
         Self::new(results, problems, out, &context.console)
     }
@@ -93,8 +93,8 @@ impl Finished {
     fn unreported(failure: &Failure, console: &Console) -> Self {
         console.error(failure);
         let mut problems = Problems::default();
-        problems.add(failure, console);
-        Self { results: problems.judge(Results::new(Status::Error)), problems }
+        problems.add(failure);
+        Self { results: problems.judge(Results::new(Status::Error), console), problems }
     }
 }
 
@@ -104,8 +104,8 @@ pub(crate) fn announce(outcome: Result<Finished>, out: &Path, console: &Console)
     let mut finished = outcome.unwrap_or_else(|failure| Finished::unreported(&failure, console));
     if let Err(failure) = tell_host(&finished.results, out) {
         console.error(&failure);
-        finished.problems.add(&failure, console);
-        finished.results = finished.problems.judge(finished.results);
+        finished.problems.add(&failure);
+        finished.results = finished.problems.judge(finished.results, console);
         if has_reports {
             let _ = write_all(&finished.results, out);
         }

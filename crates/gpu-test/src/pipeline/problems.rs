@@ -24,17 +24,13 @@ impl Problems {
     }
 
     /// Adds a failure that the reports have to name, unless a suite has the same reason.
-    pub(crate) fn add(&mut self, failure: &Failure, console: &Console) {
-        self.push(
-            failure.fault,
-            Problem::new(failure.fault.status(), console.mask(&failure.reason)),
-        );
+    pub(crate) fn add(&mut self, failure: &Failure) {
+        self.push(failure.fault, Problem::new(failure.fault.status(), &failure.reason));
     }
 
     /// Adds a failure that a suite's results show.
-    pub(crate) fn add_shown(&mut self, fault: Fault, reason: Option<&str>, console: &Console) {
-        let reason = reason.map(|reason| console.mask(reason).into_owned());
-        self.push(fault, Problem::of_suite(fault.status(), reason));
+    pub(crate) fn add_shown(&mut self, fault: Fault, reason: Option<&str>) {
+        self.push(fault, Problem::of_suite(fault.status(), reason.map(String::from)));
     }
 
     /// Adds the cancellation, if a signal has come. `when` follows its reason.
@@ -45,9 +41,13 @@ impl Problems {
         }
     }
 
-    /// Gives `results` their status.
-    pub(super) fn judge(&self, results: Results) -> Results {
-        judge(results, &self.all)
+    /// Gives `results` their status. Reasons are masked only now, when all secrets are known.
+    pub(super) fn judge(&self, results: Results, console: &Console) -> Results {
+        let mut problems = self.all.clone();
+        for reason in problems.iter_mut().filter_map(|problem| problem.reason.as_mut()) {
+            *reason = console.mask(reason).into_owned();
+        }
+        judge(results, &problems)
     }
 
     /// The exit code for results that have been judged.

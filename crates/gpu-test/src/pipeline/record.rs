@@ -114,12 +114,12 @@ impl RunRecord {
     /// Prints `failure`, and fails the run.
     pub(super) fn fail(&self, failure: &Failure) {
         self.context.console.error(failure);
-        self.problems.borrow_mut().add(failure, &self.context.console);
+        self.problems.borrow_mut().add(failure);
     }
 
     /// Fails the run for something that a suite's results show.
     pub(super) fn fail_quietly(&self, fault: Fault, reason: Option<&str>) {
-        self.problems.borrow_mut().add_shown(fault, reason, &self.context.console);
+        self.problems.borrow_mut().add_shown(fault, reason);
     }
 
     /// Ends the run early. The suites that cannot run now get the failure too, so that no report shows

@@ -98,7 +98,7 @@ class AttachedReporter(Reporter):
             self._end(int(outcome.get_result() or 0))
 
     def _report_exception(self, error: BaseException) -> None:
-        """Says why pytest ends with no exit status of a session, which the script may not notice."""
+        """Says why pytest ends without a session's exit status. The script may not notice."""
         if not isinstance(error, pytest.UsageError):
             details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
             if self._session is None:

@@ -1,7 +1,7 @@
 """Finds the tests that depend on others, by the marks that plugins have for that.
 
-These are pytest-dependency's `dependency(depends=…)`, pytest-depends' `depends(on=…)`, pytest-order's
-`order(after=…, before=…)`, and the `incremental` of pytest's own manual.
+These are pytest-dependency's `dependency(depends=…)`, pytest-depends' `depends(on=…)`,
+pytest-order's `order(after=…, before=…)`, and the `incremental` of pytest's own manual.
 """
 
 from __future__ import annotations

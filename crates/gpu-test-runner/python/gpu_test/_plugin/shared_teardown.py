@@ -10,7 +10,7 @@ from gpu_test._protocol.messages import SessionChannel
 
 
 class SharedTeardown:
-    """Calls `on_failure` with the name of each fixture, wider than a test, whose teardown raises."""
+    """Calls `on_failure` with the name of each shared fixture whose teardown raises."""
 
     def __init__(self, channel: SessionChannel, on_failure: Callable[[str], None]) -> None:
         self._channel = channel

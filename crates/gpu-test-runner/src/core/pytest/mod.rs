@@ -537,7 +537,7 @@ impl PytestCore {
             self.allows_no_tests = Some(false);
             return Some(self.pools.add_empty(Scope::All));
         }
-        let may_report = !self.is_interrupted() && self.pools.had_tests();
+        let may_report = !self.is_interrupted() && self.counts.tests_collected > 0;
         if std::mem::take(&mut self.coverage_is_due) && may_report {
             return Some(self.pools.add_empty(Scope::Nothing));
         }

@@ -40,7 +40,7 @@ impl<'a> Verdict<'a> {
     fn fail(&mut self, failure: &Failure) {
         if !self.context.cancel.is_cancelled() {
             self.context.console.error(failure);
-            self.problems.add(failure, &self.context.console);
+            self.problems.add(failure);
         }
     }
 
@@ -98,7 +98,7 @@ impl<'a> Verdict<'a> {
                 self.fail(&failure);
             } else {
                 console.error(&failure);
-                self.problems.add_shown(failure.fault, Some(&failure.reason), console);
+                self.problems.add_shown(failure.fault, Some(&failure.reason));
             }
         }
         (results, used)
