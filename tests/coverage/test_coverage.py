@@ -254,7 +254,7 @@ def test_a_threshold_is_judged_on_this_runs_data_alone(app):
     app.write({"gpu-test.yml": "coverage: {fail-under: 35, omit: app/plugin.py, reports: lcov}"})
     enough = app.run()
     assert (enough.code, enough.results["coverage"]["too_low"]) == (0, False)
-    assert app.run("--", "test_b.py").results["coverage"]["partial"]
+    assert app.run("--", "test_b.py").results["coverage_notes"]["partial"]
     (app.root / "test_a.py").unlink()
     run = app.run()
     assert (run.code, run.results["status"], run.outcomes) == (

@@ -22,9 +22,9 @@ TWO_SUITES = {
 
 
 def assert_no_total(run, phrase, code=1):
-    figures = run.results["coverage"]
-    assert (run.code, figures["total"]) == (code, None)
-    assert phrase in "\n".join(figures["missing"])
+    notes = run.results["coverage_notes"]
+    assert (run.code, "coverage" in run.results) == (code, False)
+    assert phrase in "\n".join(notes["missing"])
     for text in [run.console, *((run.out / n).read_text() for n in ("summary.md", "report.html"))]:
         assert phrase in text
     assert not (run.out / "coverage.xml").exists()
@@ -140,26 +140,26 @@ def test_a_broken_configuration_does_not_turn_its_threshold_off(project):
 def test_a_threshold_is_not_judged_on_a_part_that_the_user_asked_for(project):
     suites = "suites: {a: {pytest: a}, b: {pytest: b%s}, lint: {run: 'true', coverage: false}}"
     project.write({**TWO_SUITES, "gpu-test.yml": REQUIRED + suites % ""})
-    assert "partial" not in project.run("-x", "lint").results["coverage"]
+    assert "coverage_notes" not in project.run("-x", "lint").results
     for name in "ab":
         run = project.run("-i", name, "--out", f"parts/{name}")
         assert (run.code, "The required 90% is not judged" in run.console) == (0, True)
-    merged = merge(project, "parts", "-p", project.python).results["coverage"]
-    assert (merged["total"], "partial" in merged) == (100, False)
+    merged = merge(project, "parts", "-p", project.python).results
+    assert (merged["coverage"]["total"], "coverage_notes" in merged) == (100, False)
 
     unmet = ", require: {commands: [no-such-tool], unmet: skip}"
     project.write({"gpu-test.yml": REQUIRED + suites % unmet})
     whole = project.run()
     assert [shard(project, f"{n}/2", f"shards/{n}") for n in "12"] == [0, 0]
     for run in whole, merge(project, "shards", "-p", project.python):
-        assert (run.code, run.results["coverage"]["partial"]) == (0, "suite `b` did not run")
+        assert (run.code, run.results["coverage_notes"]["partial"]) == (0, "suite `b` did not run")
         assert "is not judged" in (run.out / "summary.md").read_text()
 
 
 def test_a_source_that_nothing_imports_is_named(project):
     project.write({**COVERED, "gpu-test.yml": "coverage: {source: [pkg, kernles, json]}"})
     run = project.run()
-    [warning] = run.results["coverage"]["warnings"]
+    [warning] = run.results["coverage_notes"]["warnings"]
     assert "`kernles`" in warning and warning in run.console
 
 

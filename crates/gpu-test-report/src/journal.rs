@@ -8,7 +8,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{Error, append_json_line, remove_reports, unless_missing};
-use crate::model::{Cause, Coverage, Gpu, Outcome, Results, Split, Status, Test, Version, Worker};
+use crate::model::{
+    Cause, Coverage, CoverageNotes, Gpu, Outcome, Results, Split, Status, Test, Version, Worker,
+};
 use crate::stopwatch::{self, Stopwatch};
 use crate::verdict::{Problem, judge};
 
@@ -107,8 +109,9 @@ impl Journal {
     }
 
     /// Sets the run's coverage for [`Journal::close`]. Coverage is not written to the journal.
-    pub fn set_coverage(&mut self, coverage: Coverage) {
-        self.ledger.results.coverage = Some(coverage);
+    pub fn set_coverage(&mut self, coverage: Option<Coverage>, notes: CoverageNotes) {
+        self.ledger.results.coverage = coverage;
+        self.ledger.results.coverage_notes = notes;
     }
 
     /// The results so far.

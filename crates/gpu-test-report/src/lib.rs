@@ -17,8 +17,8 @@ pub use journal::{Journal, Record};
 pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
 pub use model::{
-    Attempt, Cause, ChangedLines, Counts, Coverage, Gpu, MERGED_PARTS, Outcome, Part, Recent,
-    Results, Split, Status, Step, Suite, Test, Version, Worker,
+    Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, MERGED_PARTS, Outcome,
+    Part, Recent, Results, Split, Status, Step, Suite, Test, Version, Worker,
 };
 #[doc(hidden)]
 pub use stopwatch::{Lap, Stopwatch};

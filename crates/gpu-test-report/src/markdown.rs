@@ -8,7 +8,8 @@ use std::fmt::Write;
 use indexmap::IndexMap;
 
 use crate::{
-    Attempt, Coverage, Outcome, Results, Status, Suite, Test, Version, elapsed, one_line, printable,
+    Attempt, Coverage, CoverageNotes, Outcome, Results, Status, Suite, Test, Version, elapsed,
+    one_line, printable,
 };
 
 const MAX_LINE_CHARS: usize = 300;
@@ -41,6 +42,8 @@ pub fn markdown(results: &Results, limit: usize) -> String {
     });
     let slowest = Some(slowest.collect::<String>()).filter(|rows| !rows.is_empty());
 
+    let figures = results.coverage.iter().flat_map(coverage);
+
     let blocks = [headline(results), suites(results), versions(results)]
         .into_iter()
         .chain(section("Failures", failures(Test::fails)))
@@ -48,7 +51,7 @@ pub fn markdown(results: &Results, limit: usize) -> String {
         .chain(section("Failed in quarantine", failures(|test| test.quarantined && !test.flaky)))
         .chain(section("Flaky", failures(|test| test.flaky)))
         .chain(section("Over recent runs", remarks))
-        .chain(section("Coverage", results.coverage.iter().flat_map(coverage)))
+        .chain(section("Coverage", figures.chain(coverage_notes(&results.coverage_notes))))
         .chain(section("Warnings", warnings))
         .chain(section("Slowest", slowest.map(|rows| format!("<table>\n{rows}</table>\n\n"))));
     let mut summary = String::new();
@@ -118,17 +121,23 @@ fn versions(results: &Results) -> String {
     text
 }
 
-/// Renders the coverage totals or what they lack, and then a table of the changed lines that did not run.
+fn coverage_notes(notes: &CoverageNotes) -> Vec<String> {
+    let mut blocks = Vec::new();
+    if !notes.missing.is_empty() {
+        let missing = pre(&notes.missing.join("\n"));
+        blocks.push(format!("<p>There is no total. What is missing:</p>\n\n{missing}"));
+    }
+    blocks.extend(notes.unjudged().iter().chain(&notes.warnings).map(|text| pre(text)));
+    blocks
+}
+
+/// Renders the coverage totals, and then a table of the changed lines that did not run.
 fn coverage(coverage: &Coverage) -> Vec<String> {
     let mark = if coverage.too_low { "❌ " } else { "" };
     let changed =
         coverage.changed.as_ref().map(|changed| format!("; {changed}")).unwrap_or_default();
     let figures = escape(&one_line(&format!("{coverage}{changed}"), MAX_LINE_CHARS));
     let mut blocks = vec![format!("<p>{mark}{figures}.</p>\n\n")];
-    if !coverage.missing.is_empty() {
-        blocks.push(format!("<p>What is missing:</p>\n\n{}", pre(&coverage.missing.join("\n"))));
-    }
-    blocks.extend(coverage.unjudged().iter().chain(&coverage.warnings).map(|text| pre(text)));
     let Some(changed) = &coverage.changed else { return blocks };
     let unmeasured = changed.unmeasured.iter().map(|path| (path.as_str(), "not measured".into()));
     let files: Vec<_> = changed.missed_ranges().chain(unmeasured).collect();

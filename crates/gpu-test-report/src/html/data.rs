@@ -52,7 +52,7 @@ impl<'a> Data<'a> {
             "parts": results.parts,
             "steps": results.steps,
             "suites": results.suites.iter().map(suite).collect::<Value>(),
-            "coverage": results.coverage.as_ref().map(coverage),
+            "coverage": coverage(results),
         });
         Self { run: cleaned(run), rows, details: details.all, logs }
     }
@@ -74,16 +74,20 @@ fn suite(suite: &Suite) -> Value {
     })
 }
 
-fn coverage(coverage: &Coverage) -> Value {
-    let missed = coverage.changed.iter().flat_map(ChangedLines::missed_ranges);
+fn coverage(results: &Results) -> Value {
+    let Results { coverage, coverage_notes: notes, .. } = results;
+    if coverage.is_none() && notes.is_empty() {
+        return Value::Null;
+    }
+    let changed = coverage.as_ref().and_then(|coverage| coverage.changed.as_ref());
     json!({
-        "total": coverage.to_string(),
-        "too_low": coverage.too_low,
-        "changed": coverage.changed.as_ref().map(ToString::to_string),
-        "missed": missed.collect::<Vec<_>>(),
-        "unmeasured": coverage.changed.iter().flat_map(|changed| &changed.unmeasured).collect::<Vec<_>>(),
-        "missing": coverage.missing,
-        "remarks": ([coverage.unjudged(), coverage.warnings.clone()].concat()),
+        "total": coverage.as_ref().map_or("no coverage total".into(), Coverage::to_string),
+        "too_low": coverage.as_ref().is_some_and(|coverage| coverage.too_low),
+        "changed": changed.map(ToString::to_string),
+        "missed": changed.into_iter().flat_map(ChangedLines::missed_ranges).collect::<Vec<_>>(),
+        "unmeasured": changed.iter().flat_map(|changed| &changed.unmeasured).collect::<Vec<_>>(),
+        "missing": notes.missing,
+        "remarks": ([notes.unjudged(), notes.warnings.clone()].concat()),
     })
 }
 

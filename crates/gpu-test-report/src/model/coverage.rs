@@ -6,12 +6,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The coverage of a whole run. It displays as a phrase, such as `87% covered`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// The percentage that is covered, or `None` if data is `missing` or nothing was to be measured.
-    pub total: Option<f64>,
-    /// The total as coverage.py prints it, without a `%`. Empty if there is no total.
+    /// The percentage that is covered.
+    pub total: f64,
+    /// The total as coverage.py prints it, without a `%`.
     pub display: String,
     /// The minimum required percentage, if one is set.
     pub fail_under: Option<f64>,
@@ -19,6 +19,36 @@ pub struct Coverage {
     pub too_low: bool,
     /// The coverage of the changed lines, or `None` if the changes are not known.
     pub changed: Option<ChangedLines>,
+}
+
+impl Coverage {
+    /// Creates a total with no minimum and no changed lines.
+    pub fn new(total: f64, display: impl Into<String>) -> Self {
+        Self { total, display: display.into(), fail_under: None, too_low: false, changed: None }
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.fail_under {
+            None => write!(f, "{}% covered", self.display),
+            Some(least) if self.too_low => {
+                // Round down, so that a total below the minimum is never shown as equal to it.
+                let total = (self.total * 100.0).floor() / 100.0;
+                write!(f, "{total}% covered, which is less than the required {least}%")
+            }
+            Some(least) => write!(f, "{}% covered, and {least}% is required", self.display),
+        }
+    }
+}
+
+/// Why a run has no coverage total, or has one that was not judged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CoverageNotes {
+    /// The minimum required percentage, if one is set and was not judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fail_under: Option<f64>,
     /// What the data lacks. If it lacks anything, there is no total.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
@@ -33,10 +63,9 @@ pub struct Coverage {
     pub warnings: Vec<String>,
 }
 
-impl Coverage {
-    /// Creates a total with no minimum and no changed lines.
-    pub fn new(total: f64, display: impl Into<String>) -> Self {
-        Self { total: Some(total), display: display.into(), ..Self::default() }
+impl CoverageNotes {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 
     /// A sentence for each threshold that was not judged on purpose.
@@ -52,24 +81,6 @@ impl Coverage {
             ));
         }
         sentences
-    }
-}
-
-impl fmt::Display for Coverage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(total) = self.total else { return f.write_str("no coverage total") };
-        match self.fail_under {
-            _ if self.partial.is_some() => {
-                write!(f, "{}% covered by a part of the tests", self.display)
-            }
-            None => write!(f, "{}% covered", self.display),
-            Some(least) if self.too_low => {
-                // Round down, so that a total below the minimum is never shown as equal to it.
-                let total = (total * 100.0).floor() / 100.0;
-                write!(f, "{total}% covered, which is less than the required {least}%")
-            }
-            Some(least) => write!(f, "{}% covered, and {least}% is required", self.display),
-        }
     }
 }
 

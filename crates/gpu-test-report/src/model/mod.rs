@@ -11,7 +11,7 @@ mod timeline;
 use serde::{Deserialize, Serialize};
 
 pub use self::counts::Counts;
-pub use self::coverage::{ChangedLines, Coverage};
+pub use self::coverage::{ChangedLines, Coverage, CoverageNotes};
 pub use self::environment::{Gpu, Version};
 pub use self::split::Split;
 pub use self::status::{Cause, Outcome, Status};
@@ -51,9 +51,12 @@ pub struct Results {
     pub steps: Vec<Step>,
     /// The selected suites, in the order they ran.
     pub suites: Vec<Suite>,
-    /// How much of the code the tests ran, if that was measured.
+    /// How much of the code the tests ran, if that was measured and no data is missing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
+    /// What keeps `coverage` from being there, or from being judged.
+    #[serde(default, skip_serializing_if = "CoverageNotes::is_empty")]
+    pub coverage_notes: CoverageNotes,
 }
 
 impl Results {
@@ -72,6 +75,7 @@ impl Results {
             steps: Vec::new(),
             suites: Vec::new(),
             coverage: None,
+            coverage_notes: CoverageNotes::default(),
         }
     }
 

@@ -71,9 +71,9 @@ async fn report(args: ReportArgs, console: &Console) -> Result<()> {
     fragments.output = Some(settings.data_file.clone());
     total.combine(fragments, console).await;
     total.check_whole(console)?;
-    coverage::check_threshold(
-        &coverage::report(settings, &args.report, &python, &variables, &args.out, console).await?,
-    )
+    let (report, out) = (&args.report, &args.out);
+    let figures = coverage::report(settings, report, &python, &variables, out, &mut total, console);
+    coverage::check_threshold(&figures.await?)
 }
 
 fn coverage_py_settings(flags: DataFlags) -> Result<Settings> {

@@ -90,12 +90,8 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
         after.measurements.stop(|index| record.is_pending(index));
         record.stop(&failure);
     }
-    let (coverage, judged) = after.measurements.report(out, spec.is_part(), context).await;
-    if let Some(coverage) = coverage {
-        record.set_coverage(coverage);
-    }
-    if let Err(failure) = judged {
-        record.fail(&failure);
+    if let Some(conclusion) = after.measurements.report(out, spec.is_part(), context).await {
+        record.set_coverage(conclusion);
     }
 
     let finished = record.finish()?;

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpu_test_report::{Coverage, Journal, Record, Results, Status, write_junit};
+use gpu_test_report::{Journal, Record, Results, Status, write_junit};
 use gpu_test_runner::Summary;
 
 use super::{Finished, Problems, SuiteRef};
 use crate::base::error::{Failure, Fault, Result};
 use crate::context::Context;
-use crate::stages::coverage::check_threshold;
+use crate::stages::coverage::Conclusion;
 use crate::stages::select::reason_for_skipping_all;
 
 pub(super) struct RunRecord {
@@ -53,12 +53,11 @@ impl RunRecord {
         self.journal.borrow_mut().record(suite.index, record);
     }
 
-    /// Also fails the run if the total is under its threshold.
-    pub(super) fn set_coverage(&self, coverage: Coverage) {
-        if let Err(failure) = check_threshold(&coverage) {
+    pub(super) fn set_coverage(&self, Conclusion { coverage, notes, verdict }: Conclusion) {
+        if let Err(failure) = verdict {
             self.fail(&failure);
         }
-        self.journal.borrow_mut().set_coverage(coverage);
+        self.journal.borrow_mut().set_coverage(coverage, notes);
     }
 
     /// Gives a suite the verdict that the runner has reached, and writes the file that its own

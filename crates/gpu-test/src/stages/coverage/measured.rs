@@ -11,7 +11,7 @@ use gpu_test_report::Coverage;
 use gpu_test_runner::{Coverage as Measuring, Summary};
 
 use super::suite::{MeasuredSuite, Progress};
-use super::{Total, pytest_cov};
+use super::{Conclusion, Total, pytest_cov};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::values::CoverageReport;
 use crate::console::Console;
@@ -147,16 +147,14 @@ impl Measurements {
         Ok(())
     }
 
-    /// Combines the fragments and reports on them. A cancelled run keeps its fragments instead.
-    ///
-    /// Coverage changes the verdict only through a threshold, so the error is one that cannot be
-    /// judged. A part of a run has only some of the lines, and leaves its thresholds to `merge`.
+    /// Combines the fragments and reports on them. A cancelled run keeps its fragments instead,
+    /// and gets `None`. A part of a run has only some of the lines, and leaves its thresholds to `merge`.
     pub(crate) async fn report(
         self,
         out: &Path,
         is_part: bool,
         context: &Context,
-    ) -> (Option<Coverage>, Result<()>) {
+    ) -> Option<Conclusion> {
         let mut state = self.0.into_inner();
         let settings = state.settings.take().filter(|_| !state.suites.is_empty());
         let console = &context.console;
@@ -164,7 +162,7 @@ impl Measurements {
         total.fail_under = state.fail_under;
         if settings.is_none() && state.pytest_cov.is_empty() {
             total.partial = Some("no suite of this run is measured".into());
-            return total.conclude(Ok(Coverage::default()), console);
+            return Some(total.conclude(Ok(None), console));
         }
         let _lap = console.time("Coverage");
         let mut manifest = CoverageManifest::new(settings.as_ref());
@@ -185,9 +183,9 @@ impl Measurements {
             state.combine_and_report(settings.as_ref(), &mut total, &mut manifest, out, console);
         let figures = context.cancellable(reporting).await;
         if context.cancel.is_cancelled() {
-            return (None, Ok(()));
+            return None;
         }
-        total.conclude(figures, console)
+        Some(total.conclude(figures, console))
     }
 }
 
@@ -215,7 +213,7 @@ impl State {
         }
     }
 
-    /// Also writes the manifest. The figures have no total if no suite was to be measured here.
+    /// Also writes the manifest. Returns `None` if no suite was to be measured here.
     async fn combine_and_report(
         &self,
         settings: Option<&CoverageSettings>,
@@ -223,7 +221,7 @@ impl State {
         manifest: &mut CoverageManifest,
         out: &Path,
         console: &Console,
-    ) -> Result<Coverage> {
+    ) -> Result<Option<Coverage>> {
         let mut data = None;
         if let Some(settings) = settings.filter(|_| self.python.is_some()) {
             match self.fragments(settings, out) {
@@ -242,13 +240,15 @@ impl State {
         else {
             return match self.summaries().next() {
                 Some(_) => Err(Failure::new(Fault::Project, "nothing was measured")),
-                None => Ok(Coverage::default()),
+                None => Ok(None),
             };
         };
         let python = Interpreter { program, args: Vec::new() };
         let mut options = settings.report.clone();
         options.may_be_absent = Some(CoverageManifest::paths(&manifest.gone));
-        super::report(data, &options, &python, &settings.variables, out, console).await
+        super::report(data, &options, &python, &settings.variables, out, total, console)
+            .await
+            .map(Some)
     }
 
     fn fragments(&self, settings: &CoverageSettings, out: &Path) -> Result<Combine> {

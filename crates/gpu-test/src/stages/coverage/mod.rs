@@ -12,7 +12,7 @@ use gpu_test_env::Environment;
 use gpu_test_report::{ChangedLines, Coverage};
 
 pub(crate) use self::measured::{Measurements, erase_earlier, for_runner};
-pub(crate) use self::total::Total;
+pub(crate) use self::total::{Conclusion, Total};
 use crate::base::error::{Failure, Fault, Result};
 use crate::base::values::CoverageReport;
 use crate::console::Console;
@@ -62,6 +62,7 @@ pub(crate) async fn report(
     python: &Interpreter,
     variables: &Environment,
     out: &Path,
+    total: &mut Total,
     console: &Console,
 ) -> Result<Coverage> {
     let mut report = Report::new(settings);
@@ -80,10 +81,8 @@ pub(crate) async fn report(
     report.changed = changed.unwrap_or_default();
 
     let summary = report.run(python.command(variables)).await.map_err(failure)?;
-    let warnings: Vec<_> =
-        summary.warnings.iter().map(|warning| format!("coverage.py: {warning}")).collect();
-    for warning in &warnings {
-        console.warning(warning);
+    for warning in &summary.warnings {
+        total.warn(format!("coverage.py: {warning}"), console);
     }
     match (options.reports.contains(&CoverageReport::Text), options.table_is_data) {
         (true, true) => console.data(summary.table.trim_end()),
@@ -97,7 +96,6 @@ pub(crate) async fn report(
     let mut coverage = Coverage::new(summary.total, &summary.display);
     coverage.fail_under = summary.fail_under;
     coverage.too_low = summary.too_low;
-    coverage.warnings = warnings.into_iter().take(MAX_FILES_SHOWN).collect();
     if knows_changes {
         coverage.changed = Some(changed_lines(summary));
     }

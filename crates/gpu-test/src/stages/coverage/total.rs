@@ -1,9 +1,9 @@
 //! The rule that `run`, `merge` and `coverage report` share: a total is whole, or there is none.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use gpu_test_coverage::{Combine, Combined, Error};
-use gpu_test_report::Coverage;
+use gpu_test_report::{Coverage, CoverageNotes};
 
 use crate::base::error::{Failure, Fault, Result};
 use crate::console::Console;
@@ -13,6 +13,14 @@ use crate::repository;
 const MAX_GAPS_NAMED: usize = 10;
 const UNUSABLE_HINT: &str = "if suites differ in whether they measure branches, set \
     `coverage.branch` for all of them; otherwise measure again";
+
+/// What the results say of coverage.
+pub(crate) struct Conclusion {
+    pub(crate) coverage: Option<Coverage>,
+    pub(crate) notes: CoverageNotes,
+    /// Fails if a threshold is not met, or had to be judged and was not.
+    pub(crate) verdict: Result<()>,
+}
 
 /// What is known of a total before it is computed.
 #[derive(Default)]
@@ -108,41 +116,42 @@ impl Total {
         Err(Failure { fault: first.fault, reason: self.missing(console).join("\n"), hint })
     }
 
-    /// Returns what the results say of coverage, if anything, given the `figures` or why there are none.
-    /// The error is a threshold that had to be judged and was not. The caller checks one that was.
+    /// `figures` is `None` if nothing was to be measured, and an error if they cannot be computed.
     pub(crate) fn conclude(
         mut self,
-        figures: Result<Coverage>,
+        figures: Result<Option<Coverage>>,
         console: &Console,
-    ) -> (Option<Coverage>, Result<()>) {
-        let mut verdict = Ok(());
-        let mut coverage = figures.unwrap_or_else(|failure| {
-            if self.gaps.is_empty() {
-                self.lacks(failure.clone());
+    ) -> Conclusion {
+        let is_part = self.partial.is_some();
+        let (coverage, verdict) = match figures {
+            Ok(None) => (None, Ok(())),
+            Ok(Some(mut coverage)) => {
+                coverage.too_low &= !is_part;
+                self.fail_under = coverage.fail_under.filter(|_| is_part);
+                let verdict = super::check_threshold(&coverage);
+                (Some(coverage), verdict)
             }
-            if self.has_threshold && self.partial.is_none() {
-                verdict = Err(failure.prefixed("`fail-under` cannot be judged"));
-            } else {
-                console.warning(&failure.prefixed("cannot report coverage").as_warning());
+            Err(failure) => {
+                if self.gaps.is_empty() {
+                    self.lacks(failure.clone());
+                }
+                if self.has_threshold && !is_part {
+                    (None, Err(failure.prefixed("`fail-under` cannot be judged")))
+                } else {
+                    console.warning(&failure.prefixed("cannot report coverage").as_warning());
+                    (None, Ok(()))
+                }
             }
-            Coverage::default()
-        });
-        coverage.missing = self.missing(console);
-        coverage.fail_under = coverage.fail_under.or(self.fail_under.filter(|&least| least > 0.0));
-        coverage.too_low &= self.partial.is_none();
-        coverage.partial = self.partial;
-        coverage.pytest_cov = self.pytest_cov;
-        let mut seen = HashSet::new();
-        let warnings = self.warnings.iter().chain(&coverage.warnings);
-        let warnings = warnings.filter(|&warning| seen.insert(warning));
-        coverage.warnings = warnings.map(|warning| console.mask(warning).into_owned()).collect();
-        let unjudged = coverage.unjudged();
-        for sentence in &unjudged {
-            console.notice(sentence);
+        };
+        let mut notes = CoverageNotes::default();
+        notes.missing = self.missing(console);
+        notes.fail_under = self.fail_under.filter(|&least| least > 0.0);
+        notes.partial = self.partial.filter(|_| coverage.is_some() || notes.fail_under.is_some());
+        notes.pytest_cov = self.pytest_cov;
+        notes.warnings = self.warnings.iter().map(|text| console.mask(text).into_owned()).collect();
+        for sentence in notes.unjudged() {
+            console.notice(&sentence);
         }
-        if coverage.total.is_none() && coverage.missing.is_empty() && unjudged.is_empty() {
-            return (None, verdict);
-        }
-        (Some(coverage), verdict)
+        Conclusion { coverage, notes, verdict }
     }
 }

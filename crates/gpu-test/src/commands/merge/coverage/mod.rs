@@ -6,7 +6,7 @@ mod total;
 use std::path::PathBuf;
 
 use gpu_test_coverage::Input;
-use gpu_test_report::{Coverage, Results, Status, Suite};
+use gpu_test_report::{CoverageNotes, Results, Status, Suite};
 
 use crate::base::error::{Failure, Result};
 use crate::cli::MergeArgs;
@@ -19,7 +19,9 @@ pub(super) struct Part {
     name: String,
     pub(super) folder: PathBuf,
     /// The results alone tell that a part was measured, so that lost files do not hide a threshold.
-    coverage: Option<Coverage>,
+    has_total: bool,
+    fail_under: Option<f64>,
+    notes: CoverageNotes,
     /// The manifest if the folder has one, or why it cannot be read.
     manifest: Result<Option<CoverageManifest>, String>,
     /// The suites that were not skipped.
@@ -39,9 +41,12 @@ struct RanSuite {
 impl Part {
     pub(super) fn new(name: String, folder: PathBuf, results: &Results) -> Self {
         let suites = results.suites.iter().filter(|suite| suite.status != Status::Skipped);
+        let of_total = results.coverage.as_ref().and_then(|coverage| coverage.fail_under);
         Self {
             manifest: CoverageManifest::read(&folder).map_err(|error| format!("{error:#}")),
-            coverage: results.coverage.clone(),
+            has_total: results.coverage.is_some(),
+            fail_under: of_total.or(results.coverage_notes.fail_under),
+            notes: results.coverage_notes.clone(),
             suites: suites.map(RanSuite::new).collect(),
             name,
             folder,

@@ -21,8 +21,7 @@ pub(super) async fn judge_all(
     parts: &[&Part],
     console: &Console,
 ) -> Vec<Failure> {
-    let in_results = parts.iter().filter_map(|part| part.coverage.as_ref());
-    let titles: BTreeSet<_> = in_results.flat_map(|coverage| &coverage.pytest_cov).collect();
+    let titles: BTreeSet<_> = parts.iter().flat_map(|part| &part.notes.pytest_cov).collect();
     let mut failures = Vec::new();
     for title in titles {
         let failure = match figures(args, parts, title, console).await {

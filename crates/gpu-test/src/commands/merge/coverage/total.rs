@@ -12,7 +12,7 @@ use crate::cli::MergeArgs;
 use crate::console::Console;
 use crate::repository;
 use crate::settings::Interpreter;
-use crate::stages::coverage::{self, Total};
+use crate::stages::coverage::{self, Conclusion, Total};
 use crate::store::CoverageManifest;
 use crate::store::results_dir::COVERAGE_DATA;
 
@@ -28,10 +28,10 @@ pub(super) async fn report(
 ) -> Result<()> {
     let measured: Vec<_> = parts.iter().copied().filter(|part| was_to_measure(part)).collect();
     if measured.is_empty() {
-        return without_data(parts, configured, results, console);
+        return store(without_data(parts, configured, console), results);
     }
     let manifests = || measured.iter().filter_map(|part| part.manifest());
-    let in_results = |part: &&Part| part.coverage.as_ref()?.fail_under;
+    let in_results = |part: &&Part| part.fail_under;
     let without_manifest = measured.iter().filter(|part| part.manifest().is_none());
     let of_parts = manifests().filter_map(|manifest| manifest.fail_under);
     let of_parts = of_parts.chain(without_manifest.filter_map(in_results));
@@ -55,40 +55,36 @@ pub(super) async fn report(
         failure.reason =
             format!("{}; the combined data is in {}", failure.reason, data_file.display());
     }
-    let (coverage, judged) = total.conclude(figures, console);
-    let Some(coverage) = coverage else { return judged };
-    if judged.is_ok()
-        && !coverage.missing.is_empty()
+    store(total.conclude(figures, console), results)
+}
+
+fn store(Conclusion { coverage, notes, verdict }: Conclusion, results: &mut Results) -> Result<()> {
+    if verdict.is_ok()
+        && !notes.missing.is_empty()
         && let Some(suite) = results.suites.first_mut()
     {
-        suite.warnings.push(format!("cannot report coverage: {}", coverage.missing.join("\n")));
+        suite.warnings.push(format!("cannot report coverage: {}", notes.missing.join("\n")));
     }
-    judged.and(coverage::check_threshold(results.coverage.insert(coverage)))
+    results.coverage = coverage;
+    results.coverage_notes = notes;
+    verdict
 }
 
 /// A part that knows of the threshold says so even if it measures nothing. If none does, the parts ran
 /// with other settings than this machine's.
-fn without_data(
-    parts: &[&Part],
-    configured: Option<f64>,
-    results: &mut Results,
-    console: &Console,
-) -> Result<()> {
+fn without_data(parts: &[&Part], configured: Option<f64>, console: &Console) -> Conclusion {
     let mut total = Total::default();
     total.fail_under = configured;
     total.has_threshold = configured.is_some_and(|percent| percent > 0.0);
-    let is_known =
-        parts.iter().any(|part| part.coverage.as_ref().is_some_and(|own| own.fail_under.is_some()));
+    let is_known = parts.iter().any(|part| part.fail_under.is_some());
     let nothing_ran = parts.iter().all(|part| part.suites.is_empty());
     let figures = if total.has_threshold && !is_known && !nothing_ran {
         Err(Failure::new(Fault::Project, "no part was measured"))
     } else {
         total.partial = Some("no measured suite ran".into());
-        Ok(Coverage::default())
+        Ok(None)
     };
-    let (coverage, judged) = total.conclude(figures, console);
-    results.coverage = coverage;
-    judged
+    total.conclude(figures, console)
 }
 
 fn has_data(part: &Part) -> bool {
@@ -105,10 +101,9 @@ fn was_to_measure(part: &Part) -> bool {
 }
 
 fn needs_data(part: &Part) -> bool {
-    match (part.manifest(), &part.coverage) {
-        (Some(manifest), _) => !manifest.has_no_data,
-        (None, Some(coverage)) => coverage.total.is_some() || !coverage.missing.is_empty(),
-        (None, None) => false,
+    match part.manifest() {
+        Some(manifest) => !manifest.has_no_data,
+        None => part.has_total || !part.notes.missing.is_empty(),
     }
 }
 
@@ -127,11 +122,10 @@ fn account(parts: &[&Part], total: &mut Total, console: &Console) {
     let mut modules = BTreeMap::new();
     for part in parts {
         let gap = |what: &str| Failure::new(Fault::Project, format!("{}: {what}", part.name));
-        let missing = match (&part.manifest, &part.coverage) {
-            (Ok(Some(manifest)), _) => manifest.missing.clone(),
-            (Ok(None), Some(coverage)) => coverage.missing.clone(),
-            (Ok(None), None) => Vec::new(),
-            (Err(problem), _) => vec![problem.clone()],
+        let missing = match &part.manifest {
+            Ok(Some(manifest)) => manifest.missing.clone(),
+            Ok(None) => part.notes.missing.clone(),
+            Err(problem) => vec![problem.clone()],
         };
         for reason in &missing {
             total.lacks(gap(reason));
@@ -174,14 +168,14 @@ fn never_run(parts: &[&Part]) -> Vec<String> {
     titles.into_iter().cloned().collect()
 }
 
-/// The figures have no total if no part had a suite to measure. `fail_under` outranks coverage.py's.
+/// Returns `None` if no part had a suite to measure. `fail_under` outranks coverage.py's.
 async fn combine_and_report(
     args: &MergeArgs,
     parts: &[&Part],
     fail_under: Option<f64>,
     total: &mut Total,
     console: &Console,
-) -> Result<Coverage> {
+) -> Result<Option<Coverage>> {
     let workspace = repository::workspace()?;
     let root = repository::root(&workspace);
     let variables = Environment::inherited();
@@ -206,7 +200,7 @@ async fn combine_and_report(
         if total.partial.is_none() {
             return Err(Failure::new(Fault::Project, "nothing was measured"));
         }
-        return Ok(Coverage::default());
+        return Ok(None);
     }
     let combined = total.combine(combine, console).await;
     total.check_whole(console)?;
@@ -225,5 +219,7 @@ async fn combine_and_report(
     options.base.clone_from(&args.base);
     options.may_be_absent =
         Some(CoverageManifest::paths(manifests().flat_map(|manifest| &manifest.gone)));
-    coverage::report(settings, &options, &python, &variables, &args.out, console).await
+    coverage::report(settings, &options, &python, &variables, &args.out, total, console)
+        .await
+        .map(Some)
 }
