@@ -212,6 +212,28 @@ def test_a_merge_has_no_total_unless_every_shard_has_its_data(project):
     assert_red(merge(project, "1", "2", *python), "`fail-under` cannot be judged")
 
 
+@pytest.mark.plugins
+@pytest.mark.parametrize("words", ["-c", "-- --cov=pkg"])
+def test_a_merge_reads_coverage_pys_settings_with_the_suites_variables(project, words):
+    settings = "[run]\nsource = pkg\n[report]\nfail_under = 90\nomit = ${OMIT-pkg/untested.py}"
+    project.write({**COVERED, "pkg/untested.py": UNTESTED, ".coveragerc": settings})
+    project.write({"gpu-test.yml": "suites: {unit: {pytest: ., env: {OMIT: nothing.py}}}"})
+    assert [shard(project, f"{n}/2", n, *words.split()) for n in "12"] == [0, 0]
+    assert_red(merge(project, "1", "2", "-p", project.python), "less than the required 90%")
+
+
+def test_a_rerun_that_is_not_measured_does_not_redeem_a_threshold(project):
+    project.write({**COVERED, "pkg/untested.py": UNTESTED, "strict.yml": REQUIRED})
+    assert project.run("--config=strict.yml", "--out=1").code == 1
+    assert project.run("--out=2").code == 0
+    assert_red(merge(project, "1", "2"), "the coverage threshold failed in 1")
+
+
+def test_a_report_that_cannot_be_written_is_an_error_even_without_a_threshold(project):
+    project.write("import os\ndef test(): os.makedirs('gpu-test-results/coverage.xml/in-the-way')")
+    assert_red(project.run("-c"), "cannot report coverage", code=3)
+
+
 def test_a_merge_fails_a_threshold_that_its_parts_never_heard_of(project):
     project.write(COVERED)
     project.run("--out", "unaware")

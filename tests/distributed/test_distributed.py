@@ -108,7 +108,7 @@ def test_skips():
 @ranks(world_size=2)
 def test_skip_hides_no_failure():
     if only(0): pytest.skip("no")
-    time.sleep(3); assert False
+    time.sleep(3); assert "connection closed" == "open"
 @ranks(world_size=2)
 def test_xfails(): pytest.xfail("known")
 @ranks(world_size=2)

@@ -81,6 +81,30 @@ def test_a_failure_counts_although_a_later_push_was_skipped_before_it_was_known(
     assert pushes.push("README.md").status() == "failed"
 
 
+def test_a_run_that_fails_for_its_upload_vouches_for_nothing(pushes):
+    required = "upload: {artifact: {required: true}}\n"
+    (pushes.repo.server / "gpu-test.yml").write_text(CONFIG + required)
+    assert pushes.push("src/gemm.py").status() == "error"
+    assert pushes.push("README.md").is_planned()
+
+
+def test_a_planned_job_that_never_reported_is_planned_again(pushes, project):
+    project.write(
+        {"../plan.json": pushes.push("src/gemm.py").project.call("plan", "--json").stdout}
+    )
+    assert project.call("merge", "--plan", "../plan.json").returncode == 1
+    assert pushes.push("README.md").is_planned()
+
+
+def test_a_rerun_that_skips_the_failed_test_does_not_vouch_for_the_commit(pushes):
+    tests = "import os, pytest\ndef test_a(): pass\ndef test_b(): assert os.getenv('SKIP'); pytest.skip()"
+    (pushes.repo.server / "test_it.py").write_text(tests)
+    (pushes.repo.server / "gpu-test.yml").write_text(CONFIG.partition("suites:")[0])
+    assert pushes.push("src/gemm.py").status() == "failed"
+    assert pushes.status(env={"SKIP": "1"}) == "passed"
+    assert pushes.push("README.md").is_planned()
+
+
 def test_a_push_that_was_never_tested_is_made_up_for(pushes):
     assert pushes.push("src/gemm.py").status() == "passed"
     pushes.push("src/broken")

@@ -23,6 +23,13 @@ def test_step_outputs_that_cannot_be_written_fail_the_run(project):
     assert_red(run, "cannot report to GitHub", code=3)
 
 
+def test_junitxml_is_written_through_a_link(project):
+    project.write({"test_it.py": "def test(): assert 0", "shared.xml": "<testsuites/>"})
+    (project.root / "link.xml").symlink_to("shared.xml")
+    project.run("--", "--junitxml=link.xml")
+    assert "<failure" in (project.root / "shared.xml").read_text()
+
+
 def test_no_report_says_passed_if_another_cannot_be_written(project):
     project.write("import os\ndef test(): os.makedirs('gpu-test-results/report.html/in-the-way')")
     assert_red(project.run(), "report.html", code=3)

@@ -74,6 +74,50 @@ def test_a_crash_between_dependent_tests_does_not_skip_the_later_one(project):
     assert (run.code, run.outcomes) == (1, {**CHAIN_OUTCOMES, "test_a.py::test_between": "failed"})
 
 
+ONCE = "os.path.exists('tried') or open('tried', 'w').fail()"
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    ("export", "outcome"), [(ONCE, "failed"), ("assert 0", "skipped")], ids=["flaky", "broken"]
+)
+def test_a_test_is_skipped_only_for_one_that_fails_in_the_end(project, export, outcome):
+    text = CHAIN["test_a.py"].replace('print("ran", file=open("exports", "a"))', export)
+    project.write({**CHAIN, "test_a.py": text})
+    run = project.run("--retries", "1")
+    assert (run.code, run.outcomes["test_a.py::test_load"]) == (1, outcome)
+
+
+def test_a_test_whose_prerequisite_cannot_be_run_twice_is_an_error_and_no_skip(project):
+    text = CHAIN["test_a.py"].replace('print("ran", file=open("exports", "a"))', "os.mkdir('x')")
+    project.write({**CHAIN, "test_a.py": text})
+    test = project.run("--isolate", "file").tests["test_b.py::test_elsewhere"]
+    assert (test["outcome"], "never ran" in test["message"]) == ("error", True)
+
+
+def test_a_dependency_that_is_named_only_at_run_time_is_followed(project):
+    text = """
+        import conftest, pytest
+        def test_load():
+            if "test_a.py::test_export" not in conftest.passed:
+                pytest.skip("test_load depends on test_a.py::test_export")
+            assert 0
+    """
+    project.write({**CHAIN, "test_b.py": text})
+    assert project.run("--isolate", "file").outcomes["test_b.py::test_load"] == "failed"
+
+
+def test_a_retry_keeps_a_conftest_of_another_folder_that_changes_its_test(project):
+    hook = """
+        import pytest
+        def pytest_collection_modifyitems(items):
+            for item in items: item.add_marker(pytest.mark.filterwarnings("error"))
+    """
+    test = "import warnings\ndef test(): warnings.warn('old')"
+    project.write({"a/conftest.py": hook, "a/test_a.py": "", "b/test_b.py": test})
+    assert project.run("--retries", "1").outcomes == {"b/test_b.py::test": "failed"}
+
+
 def test_a_retry_gets_what_its_test_depends_on(project):
     flaky = "import os; os.path.exists(__name__) or open(__name__, 'w').fail()"
     project.write({name: text.replace("assert 0", flaky) for name, text in CHAIN.items()})
@@ -98,10 +142,29 @@ def test_isolation_follows_pyargs_and_not_a_folder_of_that_name(project):
 @pytest.mark.oldest_python
 def test_another_folders_conftest_deselects_for_an_isolated_file_too(project):
     hook = "def pytest_collection_modifyitems(items): items[:] = [i for i in items if i.name != 'test_no']"
-    tests = "def test_yes(): pass\ndef test_no(): assert 0"
+    hook += "\nimport os; os.environ['FOLDER'] = 'a'"
+    tests = "import os\ndef test_yes(): open(__name__, 'w').write(os.getenv('FOLDER', ''))"
+    tests += "\ndef test_no(): assert 0"
     project.write({"a/conftest.py": hook, "a/test_a.py": tests, "b/test_b.py": tests})
     assert project.pytest().returncode == 0
     project.run("--isolate", "file").assert_passed(2)
+    assert (project.lines("test_a"), project.lines("test_b")) == (["a"], [])
+
+
+def test_isolation_takes_arguments_from_where_pytest_began_and_not_where_a_conftest_went(project):
+    files = {"conftest.py": "import os; os.chdir('data')", "data/tests/input": ""}
+    project.write({**files, "tests/test_a.py": "def test(): assert 0"})
+    run = project.run("--isolate", "file", "--", "tests")
+    assert run.outcomes == {"tests/test_a.py::test": "failed"}
+
+
+@pytest.mark.oldest_python
+def test_isolation_runs_everything_if_the_last_failures_are_gone(project):
+    project.write({"test_a.py": "def test_old(): assert 0", "test_b.py": "def test(): pass"})
+    project.run()
+    project.write({"test_a.py": "def test_new(): pass", "test_b.py": "def test(): assert 0"})
+    run = project.run("--isolate", "file", "--", "--lf")
+    assert run.outcomes == {"test_a.py::test_new": "passed", "test_b.py::test": "failed"}
 
 
 def test_a_listed_file_that_its_own_worker_does_not_find_is_an_error(project):
@@ -128,7 +191,8 @@ def test_isolation_keeps_the_tests_of_a_collector_that_is_no_file(project):
 
 
 @pytest.mark.oldest_python
-def test_each_variant_keeps_its_last_failures_until_it_passes_them(project):
+@pytest.mark.parametrize("launcher", ["", "env"])
+def test_each_variant_keeps_its_last_failures_until_it_passes_them(project, launcher):
     project.write("""
         import os, pytest
         def test_fused():
@@ -138,7 +202,7 @@ def test_each_variant_keeps_its_last_failures_until_it_passes_them(project):
         def test_fine(): pass
     """)
     backends = {name: {"env": {"BACKEND": name}} for name in ("fused", "eager")}
-    suite = {"pytest": "", "variants": {"backend": backends}}
+    suite = {"pytest": "", "launcher": launcher, "variants": {"backend": backends}}
     project.write({"gpu-test.yml": json.dumps({"suites": {"unit": suite}})})
 
     def last_failed():

@@ -102,6 +102,56 @@ def test_nothing_excuses_the_teardown_of_a_shared_fixture(project, excuse, parts
     assert any("which tests share" in test.get("traceback", "") for test in run.tests.values())
 
 
+@pytest.mark.parametrize(
+    ("teardown", "code"),
+    [("assert 0, 'leaked'", 1), ("raise RuntimeError('CUDA error: misaligned address')", 0)],
+)
+@pytest.mark.parametrize("later", ["", "def test_later(): pass"])
+def test_a_quarantined_cuda_error_excuses_only_the_teardown_that_it_spoils(
+    project, teardown, code, later
+):
+    project.write(f"""
+        import os, pytest
+        @pytest.fixture(scope="module", autouse=True)
+        def pool():
+            yield
+            if os.getenv("IS_POISONED"): {teardown}
+        def test_known():
+            os.environ["IS_POISONED"] = "1"
+            raise RuntimeError("CUDA error: misaligned address")
+        {later}
+    """)
+    assert run_as(project, "default", quarantine=["*::test_known"]).code == code
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "class T(unittest.TestCase):\n    def test(self): pass\ndef tearDownModule(): once()",
+        "once()\nclass T(unittest.TestCase):\n    def test(self): self.skipTest('no GPU')",
+    ],
+    ids=["a shared teardown", "a skip"],
+)
+def test_a_scripts_retry_redeems_neither_a_teardown_nor_by_a_skip(project, script):
+    once = "import os, unittest\ndef once(): os.path.exists('tried') or open('tried', 'w').fail()"
+    project.write(f"{once}\n{script}\nunittest.main()")
+    project.write({"gpu-test.yml": "suites: {it: {script: test_it.py, retries: 1}}"})
+    assert project.run().code == 1
+
+
+@pytest.mark.oldest_python
+def test_a_script_cannot_swallow_a_unittest_that_could_not_load_its_tests(project):
+    project.write("raise RuntimeError('no driver')")
+    run = run_as(project, "script", run="$GPU_TEST_PYTHON -m unittest test_it || true")
+    assert (run.code, run.outcomes) == (1, {"(start-up)": "error"})
+
+
+def test_a_script_may_go_on_after_a_pytest_whose_file_is_skipped(project):
+    project.write("import pytest; pytest.importorskip('missing')")
+    run = run_as(project, "script", run=f"{PYTEST} || [ $? = 5 ]")
+    assert (run.code, run.outcomes) == (0, {"test_it.py": "skipped"})
+
+
 def test_a_retry_covers_the_teardown_of_a_tests_own_fixture(project):
     project.write("""
         import os, pytest

@@ -139,6 +139,13 @@ def test_a_rerun_that_skips_a_failed_test_does_not_redeem_it(halves):
     assert_red(merge(halves, "a", "broken", "skipped"), "no later run has passed it")
 
 
+def test_a_folder_that_has_lost_only_its_results_is_not_passed_over(halves):
+    halves.run("--out=all/one", "--job=one")
+    (halves.root / "b").rename(halves.root / "all/two")
+    (halves.root / "all/two/results.json").unlink()
+    assert_red(merge(halves, "all"), "there are no results in all/two")
+
+
 def test_a_merge_that_cannot_finish_leaves_no_green_report_and_can_be_repeated(halves):
     merge(halves, "a", "b").assert_passed(4)
     halves.write({"a/logs/large.log": b"x" * 300_000})

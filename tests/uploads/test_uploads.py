@@ -328,6 +328,8 @@ def test_a_merge_must_know_of_the_required_upload_that_was_left_to_it(project, r
         assert project.run("--shard", f"{shard}/2", "--out", f"parts/{shard}").code == 0
     assert project.call("merge", "parts").returncode == 0
     assert "coverage" in recorder.kinds
+    configure(project, recorder, codecov={"required": False})
+    assert project.call("merge", "parts").returncode == 2
     (project.root / "gpu-test.yml").unlink()
     done = project.call("merge", "parts")
     assert (done.returncode, "leave Codecov to `merge`" in done.stderr) == (2, True)

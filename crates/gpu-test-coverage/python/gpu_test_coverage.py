@@ -193,7 +193,9 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             summary = Reporter(coverage, request).run()
         except UnreadableSource as error:
             return {"no_source" if error.is_missing else "refused": str(error)}
-        except (coverage.CoverageException, OSError) as error:
+        except OSError as error:
+            return {"io_error": [str(error.filename2 or error.filename or "."), str(error)]}
+        except coverage.CoverageException as error:
             return {"refused": str(error)}
     own = (str(each.message) for each in caught if each.category.__name__ == "CoverageWarning")
     return {"summary": {**summary, "warnings": list(dict.fromkeys(own))}}

@@ -106,6 +106,8 @@ enum Answer {
     Summary(Summary),
     NotInstalled(()),
     NoSource(String),
+    /// A path, and what went wrong with it.
+    IoError(PathBuf, String),
     Refused(String),
 }
 
@@ -150,6 +152,9 @@ impl Report {
             Some(Answer::Summary(summary)) => Ok(summary),
             Some(Answer::NotInstalled(())) => Err(Error::NotInstalled(program)),
             Some(Answer::NoSource(message)) => Err(Error::NoSource(message)),
+            Some(Answer::IoError(path, message)) => {
+                Err(Error::io("write", &path)(std::io::Error::other(message)))
+            }
             Some(Answer::Refused(message)) => Err(Error::Report(message)),
             None => Err(Error::Report(ending.trim_end().into())),
         }

@@ -71,8 +71,19 @@ pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
 }
 
 /// Writes one suite as JUnit, with its tests named exactly as pytest's `--junitxml` names them.
+///
+/// If `path` is a link, a pipe or a device, the report is written through it, as pytest does.
 pub fn write_junit(suite: &Suite, path: &Path) -> Result<(), Error> {
-    replace(path, |file| junit::write([suite], Naming::AsPytest, file))
+    let fill = |file: &mut dyn Write| junit::write([suite], Naming::AsPytest, file);
+    if !path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return replace(path, fill);
+    }
+    let write_through = || {
+        let mut writer = BufWriter::new(File::create(path)?);
+        fill(&mut writer)?;
+        writer.flush()
+    };
+    write_through().map_err(Error::of("write", path))
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {

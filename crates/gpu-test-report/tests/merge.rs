@@ -135,6 +135,7 @@ fn only_a_pass_redeems_the_failure_of_an_earlier_run() {
         ("t.py", "t.py::a", skipped, Status::Failed),
         ("t.py", "t.py", skipped, Status::Failed),
         ("(session)", "t.py::a", passed, Status::Passed),
+        ("(session)", "t.py::a", skipped, Status::Failed),
         ("bash qa.sh", "", None, Status::Failed),
     ] {
         // A known job's earlier attempt is never taken for a run of other tests.
@@ -149,6 +150,13 @@ fn only_a_pass_redeems_the_failure_of_an_earlier_run() {
             let status = merge(sources.collect()).results.status;
             assert_eq!(status, expected, "{failed}, then {later}: {outcome:?}");
         }
+    }
+    let mut failed_set_up = run_at(0.0, "", None);
+    failed_set_up.status = Status::Failed;
+    failed_set_up.suites[0].status = Status::Failed;
+    for earlier in [failed_set_up, run_at(0.0, "t.py::a", Some(Outcome::Unfinished))] {
+        let after = |outcome| merged([earlier.clone(), run_at(20.0, "t.py::a", outcome)]).results;
+        assert_eq!((after(passed).status, after(None).status), (Status::Passed, Status::Failed));
     }
     let history = [(0.0, Some(Outcome::Failed)), (20.0, passed), (40.0, skipped)];
     let runs = history.map(|(started, outcome)| run_at(started, "t.py::a", outcome));

@@ -27,6 +27,8 @@ class Record:
     attempts: list[Attempt] = field(default_factory=list)
     # Pairs of an id and an outcome, for what was skipped or failed while it was collected.
     collection: list[tuple[str, str]] = field(default_factory=list)
+    # Whether any test was collected, even one that was then deselected.
+    has_found_tests: bool = False
     notes_outside_tests: list[str] = field(default_factory=list)
     # The last session's exit status before any conftest saw it, or `None` if none finished.
     status: int | None = None
@@ -79,6 +81,8 @@ def read(project: Path) -> Record:
                 if record.notes_outside_tests[-1:] == ["crash"]:
                     outcome += f" ({record.notes_outside_tests.pop()})"
                 record.collection.append((printable(event["id"]), outcome))
+            case "found":
+                record.has_found_tests = True
             case "status":
                 running.pop(pid, None)
                 record.status = event["status"]

@@ -115,7 +115,7 @@ class Rules:
         has_no_tests = not self.plain.attempts and not self.plain.notes("allows-no-tests")
         script_dies = self.plain.notes(*_DEATHS) or self._crashes_on_import()
         return bool(
-            has_no_tests
+            (has_no_tests and not self._script_may_skip_all())
             or self._conftest_fails_session()
             or self.plain.status is None
             or self.plain.notes("exit")
@@ -123,6 +123,11 @@ class Rules:
             or self._shared_teardown_fails()
             or (self.mode.script and script_dies)
         )
+
+    def _script_may_skip_all(self) -> bool:
+        """A script may go on after a pytest that found no test because its files are skipped."""
+        has_skip = any(outcome == "skipped" for _, outcome in self.plain.collection)
+        return self.mode.script.endswith("|| true") and has_skip and not self.plain.has_found_tests
 
     def _conftest_fails_session(self) -> bool:
         has_failures = self.plain.status == _TESTS_FAILED
@@ -171,6 +176,17 @@ class Rules:
     def _test(self, test: Attempt) -> set[str]:
         attempts = [attempt for attempt in self.ours.attempts if attempt.id == test.id]
         first = self._first_attempt(test, attempts[:1])
+        if (
+            self.mode.shards
+            and "--isolate" in self.mode.flags
+            and test.has("skipped-for-another-file")
+        ):
+            # A shard cannot know that the test which failed for it has failed on its own shard too.
+            return first | {"error"}
+        if self.mode.retries and test.has("xfailed-for-its-class") and self._class_is_flaky(test):
+            # The test runs once the one before it has passed, which plain pytest never came to.
+            last = _outcomes_of(attempts[-1].reports) - {"xfailed"}
+            return {"passed (flaky)"} if attempts[-1].has("flaky") and last == {"passed"} else last
         if not self.mode.retries or not all(map(is_failure, first)):
             return first
         # A retry tears shared fixtures down again, and either attempt's failure may be shown.
@@ -186,6 +202,12 @@ class Rules:
         if self.plain.notes("exit"):
             return first | {"passed (flaky)"}
         return {"passed (flaky)"}
+
+    def _class_is_flaky(self, test: Attempt) -> bool:
+        owner = test.id.rpartition("::")[0]
+        return any(
+            other.id.startswith(owner) and other.has("flaky") for other in self.plain.attempts
+        )
 
     def _first_attempt(self, test: Attempt, ours: list[Attempt]) -> set[str]:
         for cause in ("crash", "timeout"):

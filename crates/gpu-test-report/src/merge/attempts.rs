@@ -1,10 +1,9 @@
-//! Decides which runs are still current after some jobs were run again, and checks that no failure
-//! is replaced by anything but a pass.
+//! Decides which runs are still current after some jobs were run again.
 
 use std::collections::{HashMap, HashSet};
 
 use super::{Source, SuiteKey, suite_key};
-use crate::model::{Outcome, Status, Suite, Test};
+use crate::model::{Outcome, Suite, Test};
 
 /// Returns whether each source is current. A source is replaced once every one of its suites has a
 /// later run. A source that is replaced only in part stays current, since its status and its
@@ -43,67 +42,6 @@ fn is_replaced(index: usize, source: &Source, runs: &[(usize, &Source)]) -> bool
     // Runs that overlap in time are different jobs with the same labels, and nothing tells which of
     // them a later run repeats.
     has_rerun && !has_namesake
-}
-
-/// Returns a mismatch for each replaced suite with a failure that no later run has passed, as when the
-/// re-run skipped the test.
-pub(super) fn unredeemed(sources: &[Source], is_current: &[bool]) -> Vec<String> {
-    let mut mismatches = Vec::new();
-    let replaced = sources.iter().zip(is_current).filter(|(_, is_current)| !**is_current);
-    for (source, _) in replaced {
-        let reruns = sources.iter().filter(|other| follows(other, source));
-        let reruns: Vec<_> = reruns.flat_map(|other| &other.results.suites).collect();
-        for suite in source.results.suites.iter().filter(|suite| !suite.status.is_green()) {
-            let mut later = reruns.clone();
-            later.retain(|other| suite_key(other) == suite_key(suite));
-            if let Some(what) = first_unredeemed(suite, &later) {
-                let (title, name) = (suite.title(), &source.name);
-                mismatches.push(format!(
-                    "suite `{title}`: {what} failed in {name}, and no later run has passed it"
-                ));
-            }
-        }
-    }
-    mismatches.sort();
-    mismatches
-}
-
-/// `later` are the later runs of `suite`. If they are all red, the merge fails without more ado.
-fn first_unredeemed<'a>(suite: &'a Suite, later: &[&Suite]) -> Option<&'a str> {
-    let green: Vec<_> = later.iter().filter(|other| other.status.is_green()).collect();
-    if green.is_empty() {
-        return None;
-    }
-    let tests = || later.iter().flat_map(|other| &other.tests);
-    // A failure that is now in quarantine has an excuse of its own.
-    let is_redeeming = |test: &&Test| {
-        matches!(test.outcome, Outcome::Passed | Outcome::Xpassed)
-            || (test.outcome.is_failure() && test.quarantined)
-    };
-    let ids: HashSet<_> = tests().map(|test| test.id.as_str()).collect();
-    let passed: HashSet<_> =
-        tests().filter(is_redeeming).map(|test| (test.call, &test.id)).collect();
-    let has_passed = green.iter().any(|other| other.status == Status::Passed);
-    let is_redeemed = |test: &&Test| {
-        let holds =
-            |id: &str| id.strip_prefix(&test.id).is_some_and(|rest| rest.starts_with([':', '/']));
-        if passed.contains(&(test.call, &test.id)) {
-            true
-        } else if ids.iter().any(|id| holds(id)) {
-            // The file or class could not be collected, and now gives tests.
-            passed.iter().any(|(_, id)| holds(id))
-        } else {
-            // The entry for a failed command, or for an error outside all tests, vanishes once mended.
-            has_passed && !ids.contains(test.id.as_str()) && !test.id.contains("::")
-        }
-    };
-    let mut failures = suite.tests.iter().filter(|test| test.fails());
-    let failed_as_a_whole = suite.status == Status::Failed && !suite.workers.is_empty();
-    match failures.find(|test| !is_redeemed(test)) {
-        Some(test) => Some(&test.id),
-        None if failed_as_a_whole && !has_passed => Some("the suite"),
-        None => None,
-    }
 }
 
 /// Returns a mismatch for each replaced run that has a test which `whole` lacks. The later run was
@@ -149,7 +87,7 @@ fn identities(source: &Source) -> impl Iterator<Item = (Option<&str>, SuiteKey, 
 }
 
 /// Whether `one` may be a re-run of `other`: it is of a later attempt, or began after `other` ended.
-fn follows(one: &Source, other: &Source) -> bool {
+pub(super) fn follows(one: &Source, other: &Source) -> bool {
     let attempt = |source: &Source| source.results.attempt.unwrap_or(1);
     if attempt(one) != attempt(other) {
         return attempt(one) > attempt(other);

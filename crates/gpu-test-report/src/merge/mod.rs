@@ -2,6 +2,7 @@
 
 mod attempts;
 mod phrases;
+mod redemption;
 mod shards;
 
 use indexmap::IndexMap;
@@ -92,7 +93,7 @@ pub fn merge(mut sources: Vec<Source>) -> Merged {
     }
 
     let is_current = attempts::current(&sources);
-    let unredeemed = attempts::unredeemed(&sources, &is_current);
+    let unredeemed = redemption::unredeemed(&sources, &is_current);
     let (mut sources, replaced): (Vec<_>, Vec<_>) =
         sources.into_iter().enumerate().partition(|(index, _)| is_current[*index]);
     let replaced: Vec<_> = replaced.into_iter().map(|(_, source)| source).collect();

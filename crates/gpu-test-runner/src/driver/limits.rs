@@ -61,7 +61,7 @@ pub(super) struct DetailLimit {
 impl DetailLimit {
     /// Applies the limit to the attempts in a message that are kept until the suite is over.
     pub(super) fn apply_to_all(&mut self, progress: &mut Progress) {
-        if let Progress::Finished { last, earlier } = progress {
+        if let Progress::Finished { last, earlier, .. } = progress {
             earlier.iter_mut().chain([last]).for_each(|attempt| self.apply(attempt));
         } else if let Progress::Uncollected { attempt, .. } = progress {
             self.apply(attempt);

@@ -12,8 +12,8 @@ use super::limits::DetailLimit;
 use super::rerun;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerSettings,
-    WorkerSpec, WorkerUpdate,
+    CaptureFiles, Control, GpuSettings, ListingNotes, PytestConfig, Scope, SnapshotSettings,
+    WorkerSettings, WorkerSpec, WorkerUpdate,
 };
 use crate::session::WorkerLaunch;
 use crate::session::scratch::Scratch;
@@ -30,8 +30,7 @@ pub(super) struct PytestEngine<'a> {
     snapshot: Option<Snapshot>,
     run_id: String,
     config: Option<PytestConfig>,
-    /// What the listing of all files has found.
-    conftests: Option<Conftests>,
+    listing: ListingNotes,
     last_failed: Option<LastFailed>,
     detail_limit: DetailLimit,
 }
@@ -44,7 +43,7 @@ impl<'a> PytestEngine<'a> {
             snapshot: None,
             run_id: format!("{:032x}", fastrand::u128(..)),
             config: None,
-            conftests: None,
+            listing: ListingNotes::default(),
             last_failed: None,
             detail_limit: DetailLimit::default(),
         }
@@ -77,6 +76,10 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         let Gpus { ids, fail_if_too_few, monitor, .. } = &self.options.gpus;
         let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
         let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
+        let deselected = match &spec.scope {
+            Scope::File(file) => self.listing.deselected.get(&file.path),
+            _ => None,
+        };
         let settings = WorkerSettings {
             suite: &self.options.name,
             number,
@@ -85,7 +88,8 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
-            conftests: self.conftests.clone().unwrap_or_default(),
+            option_conftests: &self.listing.option_conftests,
+            deselected: deselected.map_or(&[], Vec::as_slice),
             report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
             quarantine: &self.options.quarantine,
@@ -112,8 +116,11 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             self.last_failed =
                 config.cache.as_ref().map(|cache| LastFailed::load(cache, &self.options.name));
             self.config = Some(config.clone());
-        } else if let Control::Listed { conftests, .. } = control {
-            self.conftests.get_or_insert_with(|| conftests.clone());
+        } else if let Control::Listed { notes, .. } = control {
+            self.listing.deselected.extend(notes.deselected.drain());
+            if self.listing.option_conftests.is_empty() {
+                self.listing.option_conftests.clone_from(&notes.option_conftests);
+            }
         } else if let Control::TeardownFailed { attempt } = control {
             self.detail_limit.apply(attempt);
         }

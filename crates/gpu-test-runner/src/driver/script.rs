@@ -30,6 +30,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let options = self.options;
         let fail_if_too_few = options.gpus.fail_if_too_few;
         let settings = AttachedSettings {
+            suite: &options.name,
             directory: &options.directory,
             launcher_variables: Role::variables(),
             quarantine: &options.quarantine,

@@ -1,5 +1,6 @@
 //! What a core asks the driver to do.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -42,6 +43,8 @@ pub(crate) struct WorkerSpec {
     pub(crate) skip: Vec<PathBuf>,
     /// The tests that have cost a worker, which are not run again for a test that depends on them.
     pub(crate) fatal_tests: Vec<String>,
+    /// What a test that is run again has turned out to depend on.
+    pub(crate) prerequisites: BTreeMap<String, Vec<String>>,
     /// Whether to send the collected tests. Once one worker has, the others need not.
     pub(crate) report_tests: bool,
     /// Whether to start a new interpreter, and not fork one from the snapshot.

@@ -22,7 +22,8 @@ pub(crate) enum Progress {
     /// The session is tearing down this fixture, which tests share, or no longer any.
     SharedTeardown { fixture: Option<String> },
     /// The running test's result, and the attempts that a rerun plugin made before it.
-    Finished { last: Attempt, earlier: Vec<Attempt> },
+    /// After a skip or an xfail, `unmet` has the test's prerequisites that have not passed in a worker.
+    Finished { last: Attempt, earlier: Vec<Attempt>, unmet: Vec<String> },
     /// A test or a plugin is ending the session early.
     Halted { reason: String, by_pytest_exit: bool },
     /// pytest or a plugin raised an error that belongs to no test.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conftests, WorkerSpec};
+use super::WorkerSpec;
 
 /// What every process gets. `role` adds the fields for its kind.
 #[derive(Serialize)]
@@ -31,7 +31,9 @@ pub(crate) struct WorkerSettings<'a> {
     /// What all of the suite's workers give as xdist's `testrun_uid`.
     pub(crate) run_id: &'a str,
     pub(crate) args: &'a [String],
-    pub(crate) conftests: Conftests,
+    pub(crate) option_conftests: &'a [PathBuf],
+    /// The tests of the worker's one file that are not to run.
+    pub(crate) deselected: &'a [String],
     /// Whether to send preload hints.
     pub(crate) report_imports: bool,
     pub(crate) retries: u32,
@@ -46,6 +48,7 @@ pub(crate) struct WorkerSettings<'a> {
 
 #[derive(Serialize)]
 pub(crate) struct AttachedSettings<'a> {
+    pub(crate) suite: &'a str,
     /// The suite's folder, from which the files in unittest's ids are named.
     pub(crate) directory: &'a Path,
     /// The variables whose values tell which launch and rank a session belongs to.

@@ -1,5 +1,6 @@
 //! The messages to and from a worker: a pytest that we start, and that runs the tests we name.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpu_test_report::Attempt;
@@ -38,9 +39,11 @@ pub(crate) enum Control {
     /// pytest has read its options.
     Configured(PytestConfig),
     /// The test files, with none imported, and the folders that need a listing of their own.
-    Listed { files: Vec<Location>, folders: Vec<Location>, conftests: Conftests },
+    Listed { files: Vec<Location>, folders: Vec<Location>, notes: ListingNotes },
     /// The worker has collected one file, whose tests depend on tests in others.
     NeedsAllFiles,
+    /// The worker has collected everything, and a conftest was shown tests outside its own folder.
+    HasOutsideConftest,
     /// The tests that the worker can run, if its settings ask for them, and their files.
     Collected { files: Vec<PathBuf>, tests: Vec<CollectedTest> },
     /// The worker waits for an [`Instruction`].
@@ -53,15 +56,13 @@ pub(crate) enum Control {
     TeardownFailed { attempt: Attempt },
 }
 
-/// The conftests that bear on the tests of other folders, which an isolated file's worker may need.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub(crate) struct Conftests {
+/// What a listing knows, and an isolated file's worker cannot find out for itself.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct ListingNotes {
     /// The conftests that add options, which the command line may use whatever is collected.
-    with_options: Vec<PathBuf>,
-    /// The conftests that are shown all tests, and may deselect any of them.
-    selecting: Vec<PathBuf>,
-    /// The folders whose conftests cannot be loaded beside the others.
-    clashing: Vec<PathBuf>,
+    pub(crate) option_conftests: Vec<PathBuf>,
+    /// The ids of each file's tests that one pytest would deselect.
+    pub(crate) deselected: HashMap<PathBuf, Vec<String>>,
 }
 
 /// The pytest options that span workers, and that the runner therefore applies itself.

@@ -94,11 +94,12 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
         record.set_coverage(conclusion);
     }
 
-    let finished = record.finish()?;
+    // The history comes last, since a required upload may still fail the run.
+    let finished = record.finish()?.upload(after.uploads, after.caches, out, context).await?;
     if spec.records_history() {
         store.record(&finished.results, true, context).await;
     }
-    finished.upload(after.uploads, after.caches, out, context).await
+    Ok(finished)
 }
 
 /// Everything from resolving the settings to the last suite. An error is what kept the remaining suites

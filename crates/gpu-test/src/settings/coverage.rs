@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use gpu_test_env::Environment;
 
 use super::env::{EnvSpec, ResolvedEnv};
+use super::pytest_args;
 use super::run::RunSettings;
 use crate::base::error::Result;
 use crate::base::values::{self, CoverageReport};
@@ -103,52 +104,11 @@ impl RunSettings {
 
     /// Whether the command line picks some of the tests.
     pub(crate) fn selects_tests(&self) -> bool {
-        self.suites.first().is_some_and(|suite| selects_tests(&suite.args.pytest_args))
+        self.suites.first().is_some_and(|suite| pytest_args::surely_select(&suite.args.pytest_args))
     }
-}
-
-/// A selection turns a threshold off, so whatever is in doubt is none: a folder may hold all tests,
-/// and a file after an unknown option may be its value.
-fn selects_tests(pytest_args: &[String]) -> bool {
-    const SELECTING: [&str; 5] =
-        ["--deselect", "--ignore", "--ignore-glob", "--lf", "--last-failed"];
-    let mut may_be_value = false;
-    for (index, word) in pytest_args.iter().enumerate() {
-        let option = word.split('=').next().unwrap_or_default();
-        let names_tests = word.contains("::") || word.strip_suffix(".py").is_some();
-        let expression = match word.strip_prefix("-k").or(word.strip_prefix("-m")) {
-            Some("") => pytest_args.get(index + 1).map(String::as_str),
-            attached => attached,
-        };
-        if SELECTING.contains(&option)
-            || expression.is_some_and(|text| !text.trim().is_empty())
-            || (names_tests && !word.starts_with('-') && !may_be_value)
-        {
-            return true;
-        }
-        may_be_value = word.len() > 2 && word.starts_with("--") && !word.contains('=');
-    }
-    false
 }
 
 fn report_name(text: &str) -> Result<CoverageReport, String> {
     let unknown = |_| "the reports are text, json, xml, lcov and html".into();
     CoverageReport::from_str(text, true).map_err(unknown)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_arguments_that_surely_pick_tests_are_a_selection() {
-        let selects =
-            |line: &str| selects_tests(&line.split(' ').map(String::from).collect::<Vec<_>>());
-        for line in ["-k gemm", "-mslow", "-q a.py", "a.py::test", "--ignore=slow", "--lf"] {
-            assert!(selects(line), "{line}");
-        }
-        for line in ["-x -q", "-m ", "tests", "--cov lib.py", "--maxfail=1", "--cov=lib.py"] {
-            assert!(!selects(line), "{line}");
-        }
-    }
 }

@@ -99,6 +99,18 @@ impl EnvSpec {
         Self::with_inputs(scope, Rc::clone(&self.inputs), console)
     }
 
+    /// The variables that a suite of this run has before set-up, if the configuration has that suite.
+    pub(crate) fn variables_of(
+        &self,
+        name: &str,
+        variant: Option<&str>,
+        console: &Console,
+    ) -> Option<Environment> {
+        let variants = self.scope.suite(name).ok()?.variants().ok()?;
+        let scope = variants.into_iter().find(|scope| scope.variant.as_deref() == variant)?;
+        Some(self.for_scope(scope, console).before_setup().ok()?.variables.clone())
+    }
+
     /// A mistake in the variables is kept for [`Self::before_setup`] to return. That way the
     /// secrets of every scope are masked before an error from any of them can quote one.
     fn with_inputs(scope: Scope, inputs: Rc<Inputs>, console: &Console) -> Self {

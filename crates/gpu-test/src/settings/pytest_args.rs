@@ -34,24 +34,65 @@ const WITH_VALUE: [&str; 12] = [
 pub(super) fn may_select<'a>(args: impl IntoIterator<Item = &'a str>) -> bool {
     let mut args = args.into_iter();
     while let Some(arg) = args.next() {
-        let are_letters = |letters: &str| letters.chars().all(|letter| LETTERS.contains(letter));
         let has_value = |option: &&str| {
             let rest = arg.strip_prefix(option);
             rest.is_some_and(|rest| rest.starts_with('=') || !option.starts_with("--"))
         };
-        let is_switch = SWITCHES.contains(&arg) || arg.strip_prefix('-').is_some_and(are_letters);
         if WITH_VALUE.contains(&arg) {
             args.next();
-        } else if !is_switch && !WITH_VALUE.iter().any(has_value) {
+        } else if !is_switch(arg) && !WITH_VALUE.iter().any(has_value) {
             return true;
         }
     }
     false
 }
 
+/// A selection turns a coverage threshold off, so here whatever is in doubt is none: a folder may hold
+/// all tests, and a file or an id after an option may be its value.
+pub(super) fn surely_select(args: &[String]) -> bool {
+    const SELECTING: [&str; 5] =
+        ["--deselect", "--ignore", "--ignore-glob", "--lf", "--last-failed"];
+    let mut may_be_value = false;
+    for (index, word) in args.iter().enumerate() {
+        let option = word.split('=').next().unwrap_or_default();
+        let names_tests = word.contains("::") || word.strip_suffix(".py").is_some();
+        let expression = match word.strip_prefix("-k").or(word.strip_prefix("-m")) {
+            Some("") => args.get(index + 1).map(String::as_str),
+            attached => attached,
+        };
+        let is_option = word.starts_with('-');
+        if SELECTING.contains(&option)
+            || expression.is_some_and(|text| !text.trim().is_empty())
+            || (names_tests && !is_option && !may_be_value)
+        {
+            return true;
+        }
+        may_be_value = is_option && !is_switch(word) && !word.contains('=');
+    }
+    false
+}
+
+fn is_switch(arg: &str) -> bool {
+    let are_letters = |letters: &str| letters.chars().all(|letter| LETTERS.contains(letter));
+    SWITCHES.contains(&arg) || arg.strip_prefix('-').is_some_and(are_letters)
+}
+
 #[cfg(test)]
 mod tests {
-    use super::may_select;
+    use super::*;
+
+    #[test]
+    fn only_arguments_that_surely_pick_tests_are_a_selection() {
+        let selects =
+            |line: &str| surely_select(&line.split(' ').map(String::from).collect::<Vec<_>>());
+        for line in ["-k gemm", "-mslow", "-q a.py", "a.py::test", "--ignore=slow", "--lf"] {
+            assert!(selects(line), "{line}");
+        }
+        for line in ["-x -q", "-m ", "tests", "--cov lib.py", "--cov=lib.py", "-W ignore::Warning"]
+        {
+            assert!(!selects(line), "{line}");
+        }
+    }
 
     #[test]
     fn only_what_is_known_to_select_nothing_leaves_a_suite_whole() {

@@ -12,6 +12,10 @@ def pytest_collectreport(report: pytest.CollectReport) -> None:
         log.write("collection", id=report.nodeid, outcome="error" if report.failed else "skipped")
 
 
+def pytest_itemcollected() -> None:
+    log.write("found")
+
+
 def pytest_runtest_logstart(nodeid: str) -> None:
     log.write("start", id=nodeid)
 

@@ -29,10 +29,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         if "name" in mark.kwargs:
             _aliases[mark.kwargs["name"]] = item.nodeid
     for needed in _needs(item):
-        log.note("dependent")
         if needed not in _passed:
+            if not needed.startswith(item.nodeid.partition("::")[0]):
+                log.note("skipped-for-another-file")
             pytest.skip("an earlier test has not passed")
     if item.get_closest_marker("incremental") and _class_of(item.nodeid) in _failed_classes:
+        log.note("xfailed-for-its-class")
         pytest.xfail("an earlier test failed")
 
 

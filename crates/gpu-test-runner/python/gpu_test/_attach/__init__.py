@@ -8,9 +8,11 @@ from typing import Any
 
 
 def patch(module: Any) -> None:
-    """Called by `sitecustomize.py` once `unittest.suite` or `_pytest.config` has been imported."""
-    if module.__name__ == "unittest.suite":
-        importlib.import_module("gpu_test._attach.in_unittest").patch(module)
+    """Called by `sitecustomize.py` once a module of unittest or pytest has been imported."""
+    if module.__name__.startswith("unittest."):
+        in_unittest = importlib.import_module("gpu_test._attach.in_unittest")
+        is_main = module.__name__ == "unittest.main"
+        (in_unittest.patch_main if is_main else in_unittest.patch_suite)(module)
         return
     original = module.get_config
 

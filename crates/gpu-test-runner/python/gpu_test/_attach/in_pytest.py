@@ -17,6 +17,7 @@ from gpu_test._gpus import Gpus
 from gpu_test._patching import replaced
 from gpu_test._plugin.capture import NamedCapture
 from gpu_test._plugin.excuses import Excuses
+from gpu_test._plugin.last_failed import RecordedLastFailed
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import Reporter, location_of, report_uncollected
 from gpu_test._protocol.channel import encodable
@@ -39,6 +40,7 @@ def attach(config: Any) -> None:
     ranks = RanksPlugin(gpus, attached.channel.rank_output)
     for plugin in (reporter, Marks(gpus), ranks, NamedCapture(attached.capture)):
         config.pluginmanager.register(plugin)
+    config.pluginmanager.register(RecordedLastFailed(settings["suite"]))
     if settings["quarantine"]:
         config.pluginmanager.register(Excuses(settings["quarantine"]))
     _plugin.register(config.pluginmanager)
@@ -57,6 +59,8 @@ class AttachedReporter(Reporter):
         self._has_reported_start = False
         # Whether the options ask only for a list of the tests or of their fixtures.
         self._runs_no_tests = False
+        self._has_skipped_files = False
+        self._has_found_tests = False
         self._exit_patch = contextlib.ExitStack()
         attached.join(captures_output=True, xdist_run=os.environ.get(XDIST_RUN))
 
@@ -127,14 +131,18 @@ class AttachedReporter(Reporter):
         if self._is_xdist_controller:
             # xdist's workers report for themselves, so that each can be timed and killed alone.
             os.environ[XDIST_RUN] = f"{os.getpid()}-{os.urandom(8).hex()}"
-            self._channel.delegated()
+            self._attached.channel.delegated()
         else:
             self._attached.hide_from_children()
 
     def pytest_collectstart(self, collector: Any) -> None:
         self._channel.collecting(location_of(collector))
 
+    def pytest_itemcollected(self) -> None:
+        self._has_found_tests = True
+
     def pytest_collectreport(self, report: Any) -> None:
+        self._has_skipped_files |= report.skipped
         if not report.passed and not self._is_xdist_controller:
             report_uncollected(self._channel, self._project, report)
 
@@ -168,6 +176,7 @@ class AttachedReporter(Reporter):
 
         def report_and_leave(status: int) -> NoReturn:
             self._end(status)
+            self._attached.end_again(self._explained(status))
             leave(status)
 
         self._exit_patch.enter_context(replaced(os, "_exit", report_and_leave))
@@ -178,11 +187,19 @@ class AttachedReporter(Reporter):
             code = self._attached.exit_code
             self._end(code if self._has_options else code or _NO_STATUS)
 
+    def _explained(self, code: int) -> int:
+        """Having no tests is no failure if only a list is wanted, or if their files are skipped."""
+        is_all_skipped = self._has_skipped_files and not self._has_found_tests
+        is_empty = code == pytest.ExitCode.NO_TESTS_COLLECTED
+        return 0 if is_empty and (self._runs_no_tests or is_all_skipped) else int(code)
+
     def _end(self, code: int) -> None:
-        self._exit_patch.close()
+        main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
+        is_program = main.replace(os.sep, "/").endswith(_PYTEST_PROGRAMS)
+        # If pytest is the whole program, an exit handler's `os._exit` is still pytest's.
+        if not is_program:
+            self._exit_patch.close()
         if self._is_xdist_controller:
             os.environ.pop(XDIST_RUN, None)
-        is_empty_list = self._runs_no_tests and code == pytest.ExitCode.NO_TESTS_COLLECTED
-        self._attached.exit_code = 0 if is_empty_list else int(code)
-        main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
-        self._attached.end(will_exit=main.replace(os.sep, "/").endswith(_PYTEST_PROGRAMS))
+        self._attached.exit_code = self._explained(code)
+        self._attached.end(will_exit=is_program)

@@ -23,7 +23,32 @@ _NO_TESTS = 5
 _UNITTEST_FRAME = r'(?m)^  File ".*[/\\]unittest[/\\]\w+\.py", .*\n(    .*\n)*'
 
 
-def patch(module: Any) -> None:
+def patch_main(module: Any) -> None:
+    """Reports a `unittest.main` that cannot load its tests, which the script may not notice."""
+    original = module.TestProgram.parseArgs
+
+    @functools.wraps(original)
+    def parse_args(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except BaseException as error:
+            is_help = isinstance(error, SystemExit) and not error.code
+            is_skip = isinstance(error, sys.modules["unittest.case"].SkipTest)
+            session = None if is_help or is_skip else AttachedSession.begin()
+            if session is not None:
+                session.join(captures_output=False)
+                attempt = Attempt([])
+                attempt.fail(
+                    "error", f"unittest could not start: {error!r}", traceback.format_exc()
+                )
+                session.channel.uncollected("(start-up)", attempt.describe())
+                session.end()
+            raise
+
+    module.TestProgram.parseArgs = parse_args
+
+
+def patch_suite(module: Any) -> None:
     original = module.TestSuite.run
 
     @functools.wraps(original)

@@ -94,6 +94,11 @@ class AttachedSession:
             # Wait while the supervisor reads the output and decides whether the run goes on.
             self.channel.receive()
 
+    def end_again(self, code: int) -> None:
+        """Corrects the exit status of a session that has ended, if its process now fails."""
+        if code and os.getpid() == self._owner_pid:
+            self.channel.done(code, will_exit=True)
+
     def end(self, *, will_exit: bool = False) -> None:
         if self._is_over or os.getpid() != self._owner_pid:
             return

@@ -21,6 +21,10 @@ _LOST_PEER = re.compile(
     "connection (was likely )?(reset|closed)|broken pipe|remote process exited|ncclRemoteError",
     re.IGNORECASE,
 )
+# Of those, the ones that torch raises. Only they are put down to a rank that skipped and exited.
+_LEFT_ALONE = re.compile(
+    rf"(RuntimeError|torch\.distributed\.\w+): .*({_LOST_PEER.pattern})", re.IGNORECASE | re.DOTALL
+)
 # How long to wait, after a lost peer or a skip, for the other ranks to report by themselves.
 _GRACE_SECONDS = 2.0
 _STACK_SECONDS = 2.0
@@ -75,7 +79,10 @@ class World:
             return self._timed_out(f"rank {verdict.rank} {verdict.report.outcome}, and {too_slow}")
         for rank in self._ranks:
             rank.flush()
-        return self._root_failure() or verdict
+        verdicts = self._not_passed()
+        if is_skip:
+            verdicts = [each for each in verdicts if not _LEFT_ALONE.match(each.report.message)]
+        return self._root_failure() or next(iter(verdicts), verdict)
 
     def _is_over(self) -> bool:
         return self._root_failure() is not None or all(rank.report for rank in self._ranks)

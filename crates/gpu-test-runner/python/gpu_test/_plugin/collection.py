@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 import pytest
 from _pytest.main import search_pypath
@@ -14,6 +14,7 @@ from gpu_test._plugin.dependencies import Dependencies
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.placement import describe_tests
 from gpu_test._plugin.reporter import is_file, location_of, path_of, report_uncollected
+from gpu_test._plugin.selection import select_among_all
 from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.channel import decode_path, encodable, encode_path
 from gpu_test._protocol.messages import WorkerChannel, unique_ids
@@ -46,6 +47,9 @@ class Collection:
         self._is_accounted_for = False
         self._skip = set(map(decode_path, settings["skip"]))
         self._listed: dict[str, str] = {}
+        self._file_collectors: list[Any] = []
+        # Whether an argument names tests within a file, which a listing takes as the whole file.
+        self._names_tests = False
         self._folders: list[dict[str, str]] = []
         self._option_conftests: list[str] = []
         self._location: dict[str, str] | None = None
@@ -56,19 +60,11 @@ class Collection:
     ) -> Iterator[None]:
         self._channel.collecting(None)
         if self._file is not None:
+            # Load no other folder's conftest, unless the command line may need its options.
             unknown = parser.parse_known_and_unknown_args(args)[1]
-            others = self._other_conftests(self._file, has_unknown_options=bool(unknown))
-            early_config.known_args_namespace.file_or_dir = [*others, self._file]
+            conftests = map(decode_path, self._settings["option_conftests"] if unknown else [])
+            early_config.known_args_namespace.file_or_dir = [self._file, *conftests]
         yield
-
-    def _other_conftests(self, file: str, *, has_unknown_options: bool) -> list[str]:
-        """An isolated file gets another folder's conftest only if that bears on what runs."""
-        conftests = self._settings["conftests"]
-        paths = list(conftests["with_options"]) if has_unknown_options else []
-        if not any(_is_within(file, decode_path(folder)) for folder in conftests["clashing"]):
-            paths += conftests["selecting"]
-        others = map(decode_path, paths)
-        return [path for path in others if not _is_within(file, os.path.dirname(path))]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> bool | None:
@@ -76,11 +72,12 @@ class Collection:
         if self._scope == "nothing":
             session.items = []
             return True
-        self._option_conftests = _conftests_with("pytest_addoption", config)
+        self._option_conftests = list(map(encode_path, _conftests_with("pytest_addoption", config)))
         if self._file is not None or self._skip:
             config.args = [arg for arg in config.args if self._may_be_wanted(str(arg), config)]
         if self._scope != "listing":
             return None
+        self._names_tests = any("::" in str(arg) for arg in config.args)
         config.args = [str(arg).partition("::")[0] for arg in config.args]
         with contextlib.suppress(_ListingDone):
             session.perform_collect()
@@ -121,6 +118,7 @@ class Collection:
         path = path_of(collector)
         if self._scope == "listing":
             self._listed.setdefault(path, collector.nodeid)
+            self._file_collectors.append(collector)
         elif path not in self._skip and self._file in (None, path):
             return None
         return CollectReport(collector.nodeid, "passed", None, [])
@@ -145,23 +143,45 @@ class Collection:
             attempt.fail("error", _NOT_FOUND)
             self._channel.uncollected(self._settings["scope_location"]["id"], attempt.describe())
         if self._scope == "listing":
-            session.testsfailed = max(0, session.testsfailed - len(self._folders))
-            listed = _previously_failed(self._listed, session.config) or self._listed
-            files = [{"path": encode_path(path), "id": encodable(listed[path])} for path in listed]
-            conftests = {
-                "with_options": self._option_conftests,
-                "selecting": _conftests_with("pytest_collection_modifyitems", session.config),
-                "clashing": [folder["path"] for folder in self._folders],
-            }
-            self._channel.listed(files, self._folders, conftests)
-            return
+            self._report_listing(session)
+        else:
+            self._report_tests(session)
+
+    def _report_listing(self, session: Any) -> None:
+        session.testsfailed = max(0, session.testsfailed - len(self._folders))
+        deselected: dict[str, list[str]] = {}
+        # Under `--lf`, a worker that is given a file with no known failure would run all of it.
+        only_failed = getattr(session.config.option, "lf", False) and not self._names_tests
+        if only_failed or _has_outside_conftest(self._listed, session.config):
+            paths = list(map(path_of, self._file_collectors))
+            selection = select_among_all(
+                session, self._file_collectors, self, lambda: self._channel.collecting(None)
+            )
+            for path, ids in zip(paths, selection.deselected):
+                deselected.setdefault(encode_path(path), []).extend(ids)
+            wanted = {path for path, is_wanted in zip(paths, selection.is_wanted) if is_wanted}
+            for path in set(paths) - wanted if only_failed and wanted else ():
+                del self._listed[path]
+        files = [
+            {"path": encode_path(path), "id": encodable(id)} for path, id in self._listed.items()
+        ]
+        notes = {"option_conftests": self._option_conftests, "deselected": deselected}
+        self._channel.listed(files, self._folders, notes)
+
+    def _report_tests(self, session: Any) -> None:
+        deselected = set(self._settings["deselected"])
+        if deselected:
+            session.items[:] = [i for i in session.items if encodable(i.nodeid) not in deselected]
         self.items = dict(zip(unique_ids(item.nodeid for item in session.items), session.items))
-        self.dependencies = Dependencies(self.items)
+        self.dependencies = Dependencies(self.items, self._settings["prerequisites"])
         if self._scope == "file" and self.dependencies.has_unknown_names:
             self._channel.needs_all_files()
         items = self.items if self._settings["report_tests"] else {}
         group_by = session.config.gpu_test_group_by
-        self._channel.collected(*describe_tests(items, self.dependencies, group_by, self._marks))
+        files, tests = describe_tests(items, self.dependencies, group_by, self._marks)
+        if self._scope == "all" and _has_outside_conftest(map(decode_path, files), session.config):
+            self._channel.has_outside_conftest()
+        self._channel.collected(files, tests)
 
     def _may_be_wanted(self, arg: str, config: Any) -> bool:
         """An argument that names nothing is kept, so that pytest says so."""
@@ -188,16 +208,14 @@ def _is_within(path: str, folder: str) -> bool:
 
 def _conftests_with(hook: str, config: Any) -> list[str]:
     return [
-        encode_path(plugin.__file__)
+        plugin.__file__
         for _, plugin in config.pluginmanager.list_name_plugin()
         if os.path.basename(getattr(plugin, "__file__", "")) == "conftest.py"
         and hasattr(plugin, hook)
     ]
 
 
-def _previously_failed(files: dict[str, str], config: Any) -> dict[str, str]:
-    """Under `--lf`, a worker given a file with no known failure would run all of it."""
-    if not getattr(config.option, "lf", False):
-        return {}
-    failed = {name.partition("::")[0] for name in config.cache.get("cache/lastfailed", {})}
-    return {path: name for path, name in files.items() if name in failed}
+def _has_outside_conftest(files: Iterable[str], config: Any) -> bool:
+    """Whether a conftest is shown the tests of a file that is not in its folder."""
+    folders = list(map(os.path.dirname, _conftests_with("pytest_collection_modifyitems", config)))
+    return any(not _is_within(file, folder) for file in files for folder in folders)

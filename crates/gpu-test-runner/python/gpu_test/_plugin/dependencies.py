@@ -6,31 +6,45 @@ pytest-order's `order(after=…, before=…)`, and the `incremental` of pytest's
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from typing import Any, Container, Hashable, Iterable, Iterator
 
 # Each mark's keywords that name other tests.
 _KEYWORDS = {"dependency": ["depends"], "depends": ["on"], "order": ["after", "before"]}
 _MARKS = {*_KEYWORDS, "incremental"}
+# A module that calls pytest-dependency's `depends()` has imported one of these.
+_AT_RUN_TIME = ("depends", "pytest_dependency")
 
 
 class Dependencies:
-    def __init__(self, items: dict[str, Any]) -> None:
-        """`items` has the collected tests by name, in order."""
-        # Whether a mark names a test that was not collected, and that may be in another file.
+    def __init__(self, items: dict[str, Any], known: dict[str, list[str]] | None = None) -> None:
+        """`items` has the collected tests by name, in order.
+
+        `known` has what some of them turned out to depend on when they ran before.
+        """
+        # Whether a test was named that was not collected, and that may be in another file.
         self.has_unknown_names = False
         self._items = items
         self._needs: dict[str, set[str]] = defaultdict(set)
-        marks = [
+        self._marks = [
             (name, mark)
             for name, item in items.items()
             for mark in item.iter_markers()
             if mark.name in _MARKS
         ]
-        self._positions = {name: at for at, name in enumerate(items)} if marks else {}
-        if marks:
-            self._link_in_sequence(marks)
-            self._link_by_name(marks)
+        # The tests whose marks give them a place in the order.
+        self.ordered = [name for name, mark in self._marks if mark.name == "order"]
+        self._positions: dict[str, int] = {}
+        # The key's first part is the test's file, or is empty for a name that holds in every file.
+        self._by_name: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._link_in_sequence()
+        self._link_by_name()
+        for name, wanted in (known or {}).items():
+            for each in wanted if name in items else ():
+                found = self._find(each, name)
+                self._needs[name].update(found)
+                self.has_unknown_names |= not found
 
     def links(self) -> Iterator[tuple[str, str]]:
         """Each pair of a test and one that it depends on."""
@@ -44,21 +58,52 @@ class Dependencies:
         unread = [name]
         while unread:
             for needed in self._needs.get(unread.pop(), ()):
-                is_earlier = self._positions[needed] < self._positions[name]
-                if is_earlier and needed not in done and needed not in missing:
+                if self._precedes(needed, name) and needed not in done and needed not in missing:
                     missing.add(needed)
                     unread.append(needed)
         return sorted(missing, key=self._positions.__getitem__)
 
-    def _link_in_sequence(self, marks: list[tuple[str, Any]]) -> None:
+    def behind_skip(self, name: str, reason: str, may_be_elsewhere: bool) -> list[str]:
+        """The earlier tests that may have caused the skip or xfail of `name`.
+
+        `may_be_elsewhere` says that other files have not been collected.
+        """
+        needs = set(self._needs.get(name, ()))
+        # This is how pytest-dependency words a skip, also for a name that it gets at run time.
+        _, is_named, wanted = reason.partition(f"{self._items[name].name} depends on ")
+        if is_named:
+            found = self._find(wanted, name)
+            if not found and may_be_elsewhere and ".py" in wanted:
+                return [wanted]
+            needs.update(found)
+        return sorted(needed for needed in needs if self._precedes(needed, name))
+
+    def _precedes(self, one: str, other: str) -> bool:
+        self._positions = self._positions or {name: at for at, name in enumerate(self._items)}
+        return self._positions[one] < self._positions[other]
+
+    def _find(self, wanted: str, by: str) -> list[str]:
+        """The tests that the test `by` means by `wanted`."""
+        if wanted in self._items:
+            return [wanted]
+        if not self._by_name:
+            for name in self._items:
+                for key in _names_of(name):
+                    self._by_name[key].append(name)
+            for name, mark in self._marks:
+                for file in (_file_of(name), "") if mark.kwargs.get("name") is not None else ():
+                    self._by_name[file, str(mark.kwargs["name"])].append(name)
+        return self._by_name.get((_file_of(by), wanted)) or self._by_name.get(("", wanted)) or []
+
+    def _link_in_sequence(self) -> None:
         """Where no names are given, each marked test depends on the one before it."""
         latest: dict[object, str] = {}
-        for name, mark in marks:
+        for name, mark in self._marks:
             item = self._items[name]
             module = getattr(item, "module", None)
             if mark.name == "incremental":
                 sequence = item.parent
-            elif mark.name == "dependency" and hasattr(module, "depends"):
+            elif mark.name == "dependency" and any(hasattr(module, each) for each in _AT_RUN_TIME):
                 sequence = module  # pytest-dependency's `depends()` takes its names at run time.
             else:
                 continue
@@ -66,24 +111,16 @@ class Dependencies:
                 self._needs[name].add(latest[sequence])
             latest[sequence] = name
 
-    def _link_by_name(self, marks: list[tuple[str, Any]]) -> None:
-        # The key's first part is the test's file, or is empty for a name that holds in every file.
-        known: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for name in self._items:
-            for key in _names_of(name):
-                known[key].append(name)
-        for name, mark in marks:
-            if mark.kwargs.get("name") is not None:
-                for file in (_file_of(name), ""):
-                    known[file, str(mark.kwargs["name"])].append(name)
-
-        for name, mark in marks:
+    def _link_by_name(self) -> None:
+        for name, mark in self._marks:
+            # A project may have a `depends` mark of its own, which names no test.
+            is_wide = mark.kwargs.get("scope") in ("session", "package") or (
+                mark.name == "depends" and "pytest_depends" in sys.modules
+            )
             for keyword in _KEYWORDS.get(mark.name, []):
                 for wanted in _as_list(mark.kwargs.get(keyword)):
-                    found = known.get((_file_of(name), wanted)) or known.get(("", wanted)) or []
-                    is_wide = mark.kwargs.get("scope") in ("session", "package")
-                    if not found and (is_wide or mark.name == "depends" or ".py" in wanted):
-                        self.has_unknown_names = True
+                    found = self._find(wanted, name)
+                    self.has_unknown_names |= not found and (is_wide or ".py" in wanted)
                     for other in found:
                         first, second = (name, other) if keyword == "before" else (other, name)
                         self._needs[second].add(first)

@@ -37,6 +37,8 @@ class Loop(Reporter):
         super().__init__(settings["project_folders"], channel)
         # The tests that are not to be run again for the sake of one that depends on them.
         self._done: set[str] = set(settings["fatal_tests"])
+        self._passed: set[str] = set()
+        self._collects_all: bool = settings["scope"] == "all"
         self._collection = collection
         self._coverage = coverage
         self._imports = imports
@@ -63,6 +65,14 @@ class Loop(Reporter):
     def _check_failure(self, error: str) -> None:
         self._imports.check_failure(error)
 
+    def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
+        # Once a test has left CUDA unusable, every later call fails, through no fault of its own.
+        if not (self._has_lost_gpu() and device.mentions_sticky_error([str(error)])):
+            super()._blame_shared_fixture(name, error)
+
+    def _has_lost_gpu(self) -> bool:
+        return self._attempt.cause == "device" or device.mentions_sticky_error(self._attempt.errors)
+
     def _tear_down(self, session: Any) -> None:
         """After an early stop, fixtures are still set up for a next test that never ran."""
         state = session._setupstate
@@ -70,7 +80,10 @@ class Loop(Reporter):
         try:
             finish()
         except (Exception, pytest.fail.Exception) as error:
-            attempt = self._error_outside_test(repr(error), traceback.format_exc())
+            details = traceback.format_exc()
+            if self._has_lost_gpu() and device.mentions_sticky_error([details]):
+                return
+            attempt = self._error_outside_test(repr(error), details)
             self._channel.teardown_failed(attempt)
             session.testsfailed += 1
 
@@ -108,10 +121,23 @@ class Loop(Reporter):
         _coverage.checkpoint()
 
         context_lost = self._check_gpu(name, item)
-        self._channel.finished(*self._result())
+        self._channel.finished(*self._result(), self._unmet_prerequisites(name))
+        self._note_outcome(name)
         if context_lost:
             self._channel.gpu_context_lost()
         return not context_lost
+
+    def _note_outcome(self, name: str) -> None:
+        if self._attempt.outcome in ("passed", "xpassed"):
+            self._passed.add(name)
+
+    def _unmet_prerequisites(self, name: str) -> list[str]:
+        """For a test that was skipped or xfailed, what it depends on that has not passed here."""
+        if self._attempt.outcome not in ("skipped", "xfailed"):
+            return []
+        reason = self._attempt.message or ""
+        needs = self._collection.dependencies.behind_skip(name, reason, not self._collects_all)
+        return [needed for needed in needs if needed not in self._passed]
 
     def _missing_before(self, name: str) -> list[str]:
         return self._collection.dependencies.missing_before(name, self._done)
@@ -128,9 +154,10 @@ class Loop(Reporter):
         self._done.update(names)
         failures = item.session.testsfailed
         items = [self._collection.items[name] for name in names]
-        for needed, next_item in zip(items, [*items[1:], item]):
+        for needed_name, needed, next_item in zip(names, items, [*items[1:], item]):
             self._channel.time_limit(self._marked_timeout(needed))
             item.config.hook.pytest_runtest_protocol(item=needed, nextitem=next_item)
+            self._note_outcome(needed_name)
             if self._attempt.shared_fixture is None:
                 self._attempt = Attempt(self._project)
         self._earlier = []

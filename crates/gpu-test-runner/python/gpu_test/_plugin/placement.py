@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Hashable
 
 import pytest
 
@@ -17,11 +17,14 @@ def describe_tests(
     items: dict[str, Any], dependencies: Dependencies, group_by: str | None, marks: Marks
 ) -> tuple[list[str], list[Fields]]:
     """Returns the tests' files, and the fields of a `CollectedTest` for each test."""
-    links = list(dependencies.links()) if items else []
+    links: list[tuple[Hashable, Hashable]] = list(dependencies.links()) if items else []
     chains = components(links)
     groups = ((name, _group(item, group_by)) for name, item in items.items() if group_by)
+    ordered = ((name, name.partition("::")[0]) for name in dependencies.ordered)
     # A group's name is put in a tuple, so that it cannot be taken for a test's.
-    companions = components([*links, *((name, (group,)) for name, group in groups if group)])
+    links += [(name, ("group", group)) for name, group in groups if group]
+    links += [(name, ("order", file)) for name, file in ordered if items]
+    companions = components(links)
     resources = {name: marks.resources(item) for name, item in items.items()}
     # A chain runs on one worker, which must have what each of its tests asks for.
     most: dict[int, Fields] = {}

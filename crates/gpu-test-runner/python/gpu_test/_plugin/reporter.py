@@ -86,7 +86,7 @@ class Reporter:
     def _begin_finishing(self) -> None:
         self._channel.finishing()
 
-    def _blame_shared_fixture(self, name: str) -> None:
+    def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
         self._attempt.shared_fixture = self._attempt.shared_fixture or name
 
     def _error_outside_test(self, message: str, details: str) -> Fields:

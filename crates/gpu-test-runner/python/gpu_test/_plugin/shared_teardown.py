@@ -12,7 +12,9 @@ from gpu_test._protocol.messages import SessionChannel
 class SharedTeardown:
     """Calls `on_failure` with the name of each shared fixture whose teardown raises."""
 
-    def __init__(self, channel: SessionChannel, on_failure: Callable[[str], None]) -> None:
+    def __init__(
+        self, channel: SessionChannel, on_failure: Callable[[str, BaseException], None]
+    ) -> None:
         self._channel = channel
         self._on_failure = on_failure
         self._current: str | None = None
@@ -44,8 +46,8 @@ class SharedTeardown:
                 teardown(*args, **kwargs)
             except pytest.skip.Exception:
                 raise
-            except BaseException:
-                self._on_failure(name)
+            except BaseException as error:
+                self._on_failure(name, error)
                 raise
             finally:
                 self._enter(outer)

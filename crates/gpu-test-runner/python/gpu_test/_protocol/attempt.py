@@ -28,7 +28,7 @@ class Attempt:
         # The exceptions' messages, without the source code around them.
         self.errors: list[str] = []
         self._project = tuple(os.path.join(folder, "") for folder in project)
-        self._message: str | None = None
+        self.message: str | None = None
         self._tracebacks: list[str] = []
         self._sections: dict[tuple[str, str], None] = {}
         self._properties: list[tuple[str, object]] = []
@@ -68,8 +68,8 @@ class Attempt:
     def describe(self) -> dict[str, object]:
         """Returns the fields of the Rust type `Attempt`."""
         result: dict[str, object] = {"outcome": self.outcome, "duration": self.duration}
-        if self._message is not None:
-            result["message"] = truncate(self._message, _MESSAGE_LIMIT)
+        if self.message is not None:
+            result["message"] = truncate(self.message, _MESSAGE_LIMIT)
         if self._properties:
             texts = ((str(name), str(value)) for name, value in self._properties)
             result["properties"] = [(name, truncate(text, _MESSAGE_LIMIT)) for name, text in texts]
@@ -118,7 +118,7 @@ class Attempt:
         worse = self.outcome is None or severity(outcome) > severity(self.outcome)
         if worse:
             self.outcome = outcome
-            self._message = message
+            self.message = message
         return worse
 
 

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterable
+from typing import Any, Dict, Iterable, Sequence
 
 from gpu_test._protocol.channel import Channel, encodable
 
@@ -47,9 +47,9 @@ class SessionChannel(Channel):
     def shared_teardown(self, fixture: str | None) -> None:
         self._progress("shared_teardown", fixture=fixture)
 
-    def finished(self, last: Fields, earlier: list[Fields]) -> None:
+    def finished(self, last: Fields, earlier: list[Fields], unmet: Sequence[str] = ()) -> None:
         """Is queued until the next message or `flush`, so that a passing test costs one write."""
-        self.queue("progress", {"finished": {"last": last, "earlier": earlier}})
+        self.queue("progress", {"finished": {"last": last, "earlier": earlier, "unmet": unmet}})
 
     def halted(self, reason: str, *, by_pytest_exit: bool) -> None:
         self._progress("halted", reason=reason, by_pytest_exit=by_pytest_exit)
@@ -79,14 +79,17 @@ class WorkerChannel(SessionChannel):
     def configured(self, config: Fields) -> None:
         self._control("configured", **config)
 
-    def listed(self, files: list[Fields], folders: list[Fields], conftests: Fields) -> None:
-        self._control("listed", files=files, folders=folders, conftests=conftests)
+    def listed(self, files: list[Fields], folders: list[Fields], notes: Fields) -> None:
+        self._control("listed", files=files, folders=folders, notes=notes)
 
     def collected(self, files: list[str], tests: list[Fields]) -> None:
         self._control("collected", files=files, tests=tests)
 
     def needs_all_files(self) -> None:
         self.send("control", "needs_all_files")
+
+    def has_outside_conftest(self) -> None:
+        self.send("control", "has_outside_conftest")
 
     def ready(self) -> Fields:
         """Waits for `run` or `stop`. Returns `stop` if the supervisor is gone."""

@@ -48,6 +48,9 @@ impl WorkerExit<'_> {
         pools.get_mut(pool).owes_exit_status =
             self.worker.is_dismissed || self.worker.confirmed_exit_code(self.report).is_none();
         let test = self.worker.test.take();
+        if self.worker.lost_gpu_context && test.is_none() {
+            return self.after_lost_context().map(Blamed::Session);
+        }
         if self.worker.is_dismissed {
             pools.give_back(test?);
             return None;
@@ -74,6 +77,17 @@ impl WorkerExit<'_> {
         } else {
             self.before_collection(pools.get_mut(pool), result)
         }
+    }
+
+    /// A process that has lost its GPU context may well crash as it exits, which does not count. But if
+    /// its session comes to an end, that has to be a clean one.
+    fn after_lost_context(self) -> Option<Test> {
+        let status = self.worker.confirmed_exit_code(self.report);
+        let is_explained = |code| code == 0 || (code == TESTS_FAILED && self.worker.saw_failure);
+        let unexplained = status.filter(|&code| !is_explained(code));
+        self.worker
+            .late_teardown
+            .or(unexplained.map(|code| failed_session(code, &self.report.output)))
     }
 
     fn after_collection(self, pool: &mut Pool, result: Test) -> Option<Test> {

@@ -6,7 +6,9 @@
 mod dispatch;
 mod exits;
 mod gpu_check;
+mod messages;
 mod pools;
+mod prerequisites;
 mod scaling;
 mod sharding;
 #[cfg(test)]
@@ -16,22 +18,23 @@ mod workers;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_report::{Cause, Test};
+use gpu_test_report::Test;
 
 use self::exits::{Blamed, WorkerExit};
 use self::gpu_check::GpuHealth;
 use self::pools::{PendingTest, Pool, PoolId, Pools};
+use self::prerequisites::{Prerequisites, Resolution};
 use self::scaling::Scaling;
 use self::sharding::{Sharding, Uncollected};
 use self::workers::{Worker, Workers, members};
 use super::activity::{Activity, Phase};
 use super::results::{self, ResultTable};
 use super::stop::{Stop, explain_unfinished};
-use super::{Core, blame, order, quarantine};
+use super::{Core, order};
 use crate::gpu::Lease;
 use crate::protocol::{
-    CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, Location, Progress,
-    PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, Ending, ExitReport, Input, Instruction, Location, PytestConfig,
+    Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Options, Summary};
 
@@ -49,8 +52,7 @@ pub(crate) struct PytestCore {
     sharding: Sharding,
     results: ResultTable,
     counts: Counts,
-    /// The tests that have cost a worker.
-    fatal_tests: Vec<String>,
+    prerequisites: Prerequisites,
     /// Whether a session that collected everything had no tests and exited with 0, as a conftest
     /// can make it. `None` until such a session has ended, or has been started to find out.
     allows_no_tests: Option<bool>,
@@ -97,6 +99,7 @@ impl Core for PytestCore {
         }
         self.fill_slots();
         self.look_for_any_test();
+        self.resolve_held_skips();
         if self.workers.is_empty() && !self.is_over {
             self.finish();
         }
@@ -129,178 +132,12 @@ impl PytestCore {
             sharding: Sharding::new(options),
             results: ResultTable::new(options),
             counts: Counts::default(),
-            fatal_tests: Vec::new(),
+            prerequisites: Prerequisites::default(),
             allows_no_tests: None,
             coverage_is_due: false,
             stop: None,
             is_over: false,
             commands: Vec::new(),
-        }
-    }
-
-    fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        // What a dismissed worker does on its way out must not count: its test will run again.
-        if worker.is_dismissed {
-            if matches!(update, WorkerUpdate::Control(Control::Ready)) {
-                let request = Instruction::Stop { was_only_worker: false };
-                self.commands.push(Command::Send { worker: id, request });
-            }
-            return;
-        }
-        let lacks_config = self.config.is_none()
-            && matches!(
-                update,
-                WorkerUpdate::Control(Control::Listed { .. } | Control::Collected { .. })
-            );
-        if lacks_config || !worker.expects(&update) {
-            return self.on_lost_message(id, "it does not follow from the one before");
-        }
-        match update {
-            WorkerUpdate::Spawned => worker.activity.on_spawned(self.now),
-            WorkerUpdate::Progress(progress) => self.on_progress(id, progress),
-            WorkerUpdate::Control(control) => self.on_control(id, control),
-            WorkerUpdate::Unreadable { error } => self.on_lost_message(id, &error),
-        }
-    }
-
-    /// With a message lost, later ones could be taken for the wrong test. So this ends the worker.
-    fn on_lost_message(&mut self, id: WorkerId, error: &str) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        worker.dismiss(self.now);
-        self.commands.extend(worker.kill(Ending::Interrupted));
-        self.counts.restarts += 1;
-        let pool = worker.pool;
-        self.pools.get_mut(pool).count_failed_start(worker);
-        let fault = blame::unreadable_message(error);
-        if let Some(test) = worker.test.take() {
-            let result = results::started(test.id.clone(), fault.last.clone());
-            self.settle(test, result);
-        }
-        self.report_fault(pool, fault);
-    }
-
-    fn on_control(&mut self, id: WorkerId, message: Control) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        let pool = worker.pool;
-        match &message {
-            Control::Listed { .. } => worker.tests_reported = Some(0),
-            Control::Collected { tests, .. } => worker.tests_reported = Some(tests.len()),
-            _ => {}
-        }
-        match message {
-            Control::Refused { problem, hint } => {
-                self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
-                worker.dismiss(self.now);
-            }
-            Control::Configured(config) if self.config.is_none() => {
-                self.coverage_is_due = config.uses_pytest_cov;
-                self.pools.slots = config.workers.max(1);
-                self.config = Some(config);
-            }
-            Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {
-                let wanted = self.pools.get(pool).queue.front().map(|test| &test.id);
-                if !tests.iter().any(|test| Some(&test.id) == wanted) {
-                    self.pools.widen(pool);
-                    worker.dismiss(self.now);
-                }
-            }
-            Control::NeedsAllFiles => {
-                self.pools.widen(pool);
-                worker.dismiss(self.now);
-            }
-            Control::Listed { files, folders, .. } if !self.pools.get(pool).is_collected => {
-                self.add_listing(pool, files, folders);
-            }
-            Control::Collected { files, tests } if !self.pools.get(pool).is_collected => {
-                self.add_tests(pool, files, tests);
-            }
-            // Only the first worker to send these decides.
-            Control::Configured(_) | Control::Listed { .. } | Control::Collected { .. } => {}
-            Control::Ready => self.dispatch(id, pool),
-            Control::GpuContextLost => {
-                worker.lost_gpu_context = true;
-                worker.dismiss(self.now);
-                self.counts.restarts += 1;
-            }
-            Control::SnapshotStale { reason } => {
-                worker.dismiss(self.now);
-                self.pools.get_mut(pool).is_cold = true;
-                let note = format!("worker {id} gives way to a cold one: {reason}");
-                self.commands.push(Command::Emit(Event::Note(note)));
-            }
-            Control::TeardownFailed { attempt } => {
-                worker.saw_failure = true;
-                // Every worker is likely to have the same fault, so only the first is reported.
-                let fault = results::started("(teardown)".into(), attempt);
-                if self.results.reserve_id(&fault.id) {
-                    self.commands.push(self.results.report_fault(fault));
-                }
-            }
-        }
-    }
-
-    fn on_progress(&mut self, id: WorkerId, message: Progress) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        let now = self.now;
-        let activity = &mut worker.activity;
-        let is_quarantined = |id: &str| quarantine::holds(&self.options.quarantine, id);
-        let is_narrow_retry = self.pools.is_narrow_retry(worker.pool);
-        match message {
-            Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
-            // A narrow retry that cannot collect its file is widened, and fails nothing.
-            Progress::Uncollected { id, attempt }
-                if is_narrow_retry && worker.claim.is_waiting() =>
-            {
-                worker.saw_failure |= attempt.outcome.is_failure() && !is_quarantined(&id);
-            }
-            Progress::Uncollected { id, attempt } => {
-                let file = activity.location().map(|location| location.path.clone());
-                if attempt.outcome.is_failure() {
-                    worker.uncollected.extend(file.clone());
-                    worker.saw_failure |= !is_quarantined(&id);
-                }
-                let result = results::started(id, attempt);
-                self.report_uncollected(Uncollected { result, file });
-            }
-            Progress::Started { id: test_id, line, timeout } => {
-                let Some(mut test) = worker.claim.start_next() else { return };
-                worker.has_instruction = false;
-                activity.start_test(test.id.clone(), timeout, self.now);
-                test.line = line;
-                worker.test = Some(test);
-                worker.has_started_a_test = true;
-                self.commands.push(Command::Emit(Event::Started(test_id)));
-            }
-            Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
-            Progress::Failing { attempt } => activity.failure = Some(attempt),
-            Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
-            Progress::Finished { last, earlier } => {
-                let result = activity.finish_test(last, earlier, self.now);
-                let Some((test, mut result)) = worker.test.take().zip(result) else { return };
-                result.last.worker = Some(id);
-                let may_be_excused = self.options.retries > 0 || is_quarantined(&result.id);
-                worker.saw_failure |= result.outcome.is_failure() && !may_be_excused;
-                if result.cause == Some(Cause::Device) {
-                    self.fatal_tests.push(result.id.clone());
-                }
-                if self.gpus.is_in_doubt(worker, &result) {
-                    worker.in_doubt = Some((test, result));
-                } else {
-                    self.settle(test, result);
-                }
-            }
-            Progress::Halted { reason, by_pytest_exit } => {
-                activity.enter(Phase::Exiting, self.now);
-                let stop = Stop::Halted { reason, worker: id, by_pytest_exit, exit_code: None };
-                self.stop.get_or_insert(stop);
-            }
-            Progress::InternalError { traceback } => activity.internal_error = Some(traceback),
-            Progress::Finishing => activity.is_finishing = true,
-            Progress::Done { exit_code, .. } => {
-                activity.exit_code = Some(exit_code);
-                activity.restart_clock(self.now, self.options.timeout);
-            }
         }
     }
 
@@ -347,6 +184,19 @@ impl PytestCore {
         }
     }
 
+    /// Once nothing else runs, reports or runs again the tests that were skipped for others.
+    fn resolve_held_skips(&mut self) {
+        while self.workers.is_empty()
+            && let Some(resolution) = self.prerequisites.resolve()
+        {
+            match resolution {
+                Resolution::Final(test, result) => self.settle(test, *result),
+                Resolution::RunAgain(test) => self.pools.add_retry(test),
+            }
+            self.fill_slots();
+        }
+    }
+
     fn fill_slots(&mut self) {
         while self.stop.is_none() && self.workers.len() < self.pools.slots {
             self.pools.close_drained(|pool| members(&self.workers, pool).next().is_some());
@@ -373,11 +223,15 @@ impl PytestCore {
         let slot = (0..self.workers.len()).find(is_free).unwrap_or(self.workers.len());
         let is_any_starting = self.workers.values().any(|worker| worker.claim.is_waiting());
         let source = self.pools.get(pool);
+        let retried = source.queue.iter().take(usize::from(source.is_retry));
         let spec = WorkerSpec {
             slot,
             scope: if source.collects_all { Scope::All } else { source.scope.clone() },
             skip: source.skip.clone(),
-            fatal_tests: self.fatal_tests.clone(),
+            fatal_tests: self.prerequisites.fatal.clone(),
+            prerequisites: retried
+                .map(|test| (test.id.clone(), test.prerequisites.clone()))
+                .collect(),
             // A narrow retry has to show that its file alone still gives the test, and a worker of an
             // empty suite that it finds none either.
             report_tests: !source.is_collected
@@ -495,7 +349,7 @@ impl PytestCore {
         };
         match exit.judge(&mut self.pools) {
             Some(Blamed::Test(test, mut result)) => {
-                self.fatal_tests.push(test.id.clone());
+                self.prerequisites.fatal.push(test.id.clone());
                 explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
                 self.settle(test, result);
             }
@@ -578,15 +432,17 @@ impl PytestCore {
     }
 
     /// Reports a test's result, or queues its next try.
-    fn settle(&mut self, test: PendingTest, mut result: Test) {
+    fn settle(&mut self, mut test: PendingTest, mut result: Test) {
         if result.outcome.is_failure() && result.file.is_none() {
             result.last.file = Some(test.file.to_path_buf());
             result.last.line = test.line;
         }
         if let Some(retrying) = self.results.hold(test.key, result, test.try_number) {
             self.commands.push(Command::Emit(retrying));
+            test.try_number += 1;
             self.pools.add_retry(test);
         } else if let Some(result) = self.results.release(test.key) {
+            self.prerequisites.note(&result);
             self.commands.push(self.results.report(result, Some(test.file.to_path_buf())));
         }
     }

@@ -33,6 +33,8 @@ pub(super) struct PendingTest {
     pub(super) chain: Option<usize>,
     /// How many GPUs the test's mark asks for.
     gpus: usize,
+    /// What the test has turned out to depend on.
+    pub(super) prerequisites: Vec<String>,
     /// Counts from 0.
     pub(super) try_number: u32,
 }
@@ -188,21 +190,34 @@ impl Pools {
             let key = self.test_count;
             let file = files[file].clone();
             let gpus = marks.gpus.unwrap_or_default();
-            let test =
-                PendingTest { key, id, pool, file, line: None, group, chain, gpus, try_number: 0 };
+            let test = PendingTest {
+                key,
+                id,
+                pool,
+                file,
+                line: None,
+                group,
+                chain,
+                gpus,
+                prerequisites: Vec::new(),
+                try_number: 0,
+            };
             self.all[pool].queue.push_back(test);
             self.test_count += 1;
             self.most_gpus = self.most_gpus.max(gpus);
         }
     }
 
-    /// Queues a failed test in a pool of its own, ahead of the others.
+    /// Queues a test that has run before in a pool of its own, ahead of the others.
     pub(super) fn add_retry(&mut self, test: PendingTest) {
         let Pool { resources, is_cold, .. } = self.all[test.pool];
         let file = Location { path: test.file.to_path_buf(), id: file_of(&test.id).to_owned() };
         let pool = Pool { scope: Scope::File(file), resources, is_cold, ..Pool::default() };
         let pool = self.insert(0, Pool { is_collected: true, is_retry: true, ..pool });
-        self.give_back(PendingTest { pool, try_number: test.try_number + 1, ..test });
+        if self.all[0].collects_all || self.all[test.pool].collects_all {
+            self.widen(pool);
+        }
+        self.give_back(PendingTest { pool, ..test });
     }
 
     /// Whether the pool is a retry that collects less than the first try's worker did.

@@ -17,8 +17,9 @@ use proptest::test_runner::RngSeed;
 use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
-    CollectedTest, Command, Conftests, Control, Ending, ExitReport, Input, Instruction, Location,
-    Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, ListingNotes,
+    Location, Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec,
+    WorkerUpdate,
 };
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
 
@@ -425,7 +426,7 @@ impl World {
             Control::Listed {
                 files: locations.collect(),
                 folders: Vec::new(),
-                conftests: Conftests::default(),
+                notes: ListingNotes::default(),
             }
         } else {
             let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));
@@ -471,7 +472,11 @@ impl World {
                     line: None,
                     timeout: None,
                 }));
-                script.push(progress(Progress::Finished { last: attempt, earlier: Vec::new() }));
+                script.push(progress(Progress::Finished {
+                    last: attempt,
+                    earlier: Vec::new(),
+                    unmet: Vec::new(),
+                }));
                 process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
                 if fails {
                     process.failed |= self.options.retries == 0;

@@ -32,6 +32,8 @@ pub(super) struct Worker {
     pub(super) test: Option<PendingTest>,
     /// A failed test whose result waits for a check of the GPUs, which may be to blame.
     pub(super) in_doubt: Option<(PendingTest, Test)>,
+    /// A teardown that failed after the GPU context was lost, and that waits for the same check.
+    pub(super) late_teardown: Option<Test>,
     /// How the worker ended, while its GPUs are being checked.
     pub(super) exit_report: Option<ExitReport>,
     /// The files and folders that the worker failed to collect.

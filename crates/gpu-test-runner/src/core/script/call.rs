@@ -225,6 +225,13 @@ impl Call {
         self.is_controller || self.sessions.values().any(|session| session.owed.is_some())
     }
 
+    /// Whether the call is unittest's, and has no results. Unlike pytest, unittest has no last hooks.
+    pub(super) fn is_empty_unittest(&self) -> bool {
+        let is_unittest =
+            |session: &Session| session.owed.is_some() && !session.activity.is_finishing;
+        self.settled.is_empty() && self.sessions.values().any(is_unittest)
+    }
+
     /// Adds an error unless each session ended with the exit status 0. Call this once the job is over,
     /// and only if no result explains another status.
     pub(super) fn demand_success(&mut self) {

@@ -60,12 +60,13 @@ impl JobResults {
         self.commands.extend(self.table.hold(*key, result, try_number).map(Command::Emit));
     }
 
-    /// Reports a job's held results. `green_try` is the job's last try, if nothing failed in it.
+    /// Reports a job's held results. `green_try` is the job's last try, if something passed in it
+    /// and nothing failed.
     pub(super) fn close(&mut self, job: usize, green_try: Option<u32>) {
         let mut held: Vec<_> = self.held.extract_if(|((owner, _), _), _| *owner == job).collect();
         held.sort_unstable_by_key(|&(_, (key, _))| key);
         for (name, (key, latest_try)) in held {
-            // A fault that belongs to no test is redeemed by not coming again.
+            // The failure of a script, or of a file's import, has no result once it is gone.
             if green_try > Some(latest_try) && !self.announced.contains(&name) {
                 self.table.hold(key, Test::new(&name.1, Outcome::Passed), self.retries);
             }

@@ -116,7 +116,7 @@ impl ScriptCore {
     }
 
     fn is_last_try(&self, run: &JobRun) -> bool {
-        run.try_number >= self.options.retries || self.stop.is_some()
+        run.try_number >= self.options.retries || self.stop.is_some() || run.has_no_excuse
     }
 
     /// Moves a run's new ids and results into the table of results.
@@ -159,7 +159,7 @@ impl ScriptCore {
             // The job's own failure counts for `fail_fast` too.
             self.take_results(&mut run);
         }
-        if run.is_green() && report.ending != Ending::Interrupted {
+        if run.is_green() && run.has_a_pass() && report.ending != Ending::Interrupted {
             self.results.close(run.job, Some(run.try_number));
         } else if run.is_green() || self.is_last_try(&run) {
             self.results.close(run.job, None);

@@ -40,6 +40,8 @@ pub(super) struct JobRun {
     pub(super) commands: Vec<JobCommand>,
     /// Whether anything outside the quarantine has failed.
     pub(super) saw_failure: bool,
+    /// Whether a session or a shared fixture has failed, which no retry excuses.
+    pub(super) has_no_excuse: bool,
     pub(super) now: Duration,
     worker: WorkerId,
     /// The id of the job's own result.
@@ -141,7 +143,7 @@ impl JobRun {
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
-            Progress::Finished { last, earlier } => {
+            Progress::Finished { last, earlier, .. } => {
                 let Some(result) = activity.finish_test(last, earlier, now) else { return };
                 if !result.outcome.is_failure() {
                     call.record(id, result);
@@ -264,6 +266,8 @@ impl JobRun {
         for index in 0..self.calls.len() {
             for result in std::mem::take(&mut self.calls[index].results) {
                 self.calls[index].is_red |= is_red(&result, options);
+                let is_of_session = [SESSION, "(exit)"].contains(&result.id.as_str());
+                self.has_no_excuse |= is_of_session || result.shared_fixture.is_some();
                 results.push((index, self.note_result(result, options)));
             }
         }
@@ -272,6 +276,10 @@ impl JobRun {
 
     pub(super) fn is_green(&self) -> bool {
         !self.saw_failure && self.seen.iter().all(|&(outcome, _)| outcome != Outcome::Unfinished)
+    }
+
+    pub(super) fn has_a_pass(&self) -> bool {
+        self.seen.iter().any(|&(outcome, _)| outcome == Outcome::Passed)
     }
 
     /// Why pytest refused to run, if that decides the suite. A launcher has exit codes of its own,
@@ -291,6 +299,10 @@ impl JobRun {
         match report.ending {
             Ending::Exited(Exit::Code(0)) if is_pytest => return None,
             Ending::Exited(Exit::Code(0)) | Ending::Interrupted if has_results => return None,
+            Ending::Exited(Exit::Code(0)) if self.calls.iter().any(Call::is_empty_unittest) => {
+                attempt = Attempt::new(Outcome::Error);
+                attempt.message = Some("unittest ran no test".into());
+            }
             Ending::Exited(Exit::Code(0)) => attempt = Attempt::new(Outcome::Passed),
             Ending::Interrupted => {
                 attempt.outcome = Outcome::Unfinished;

@@ -89,7 +89,11 @@ impl World {
             exit_code |= i32::from(outcome.is_failure());
             let last = Attempt::new(outcome);
             steps.push(progress(Progress::Started { id: id.clone(), line: None, timeout: None }));
-            steps.push(progress(Progress::Finished { last, earlier: Vec::new() }));
+            steps.push(progress(Progress::Finished {
+                last,
+                earlier: Vec::new(),
+                unmet: Vec::new(),
+            }));
         }
         steps.push(progress(Progress::Done { exit_code, will_exit: self.rng.bool() }));
         let chosen = self.rng.usize(1..steps.len());

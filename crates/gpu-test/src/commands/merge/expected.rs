@@ -88,16 +88,28 @@ pub(super) fn missing_jobs(plan: &Plan, sources: &[Source]) -> Vec<String> {
     mismatches
 }
 
-/// Adds the suites that the plan skipped, so that the report says why they did not run.
-pub(super) fn add_skipped_suites(plan: &Plan, results: &mut Results) {
-    for skipped in &plan.skipped {
-        let mut namesakes = results.suites.iter().filter(|suite| suite.name == skipped.suite);
-        if !namesakes.any(|suite| suite.platform == skipped.platform) {
-            let mut suite = Suite::new(&skipped.suite);
-            suite.platform.clone_from(&skipped.platform);
-            suite.status = Status::Skipped;
-            suite.reason = Some(skipped.reason.clone());
+/// Adds the plan's suites that no part has, so that the reports and the history say why they did not
+/// run: the plan skipped them, or their job has not reported.
+pub(super) fn add_absent_suites(plan: &Plan, results: &mut Results) {
+    let mut add = |name: &str, platform: &Option<String>, status, reason: &str| {
+        let is_it = |suite: &Suite| {
+            let may_be_anywhere = platform.is_none() && status != Status::Skipped;
+            suite.name == name && (suite.platform == *platform || may_be_anywhere)
+        };
+        if !results.suites.iter().any(is_it) {
+            let mut suite = Suite::new(name);
+            suite.platform.clone_from(platform);
+            suite.status = status;
+            suite.reason = Some(reason.into());
             results.suites.push(suite);
         }
+    };
+    for job in plan.jobs() {
+        for name in job.suites() {
+            add(name, &job.platform, Status::Failed, "its job has not reported");
+        }
+    }
+    for skipped in &plan.skipped {
+        add(&skipped.suite, &skipped.platform, Status::Skipped, &skipped.reason);
     }
 }

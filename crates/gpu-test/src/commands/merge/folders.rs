@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use gpu_test_report::{Journal, MERGED_PARTS, Results};
 
 use crate::store::Plan;
-use crate::store::results_dir::{self, RESULTS};
+use crate::store::results_dir::{self, JUNIT, LOGS, RESULTS};
 
 /// In a merged folder, the name of the copy of the run that was in `--out` itself. No other part's
 /// name starts with `_`.
@@ -78,6 +78,9 @@ impl Inputs {
             }
         }
         match found {
+            None if !holds_more && has_lost_its_results(folder) && !self.is_out(folder) => {
+                self.problems.push(format!("there are no results in {}", folder.display()));
+            }
             None => return holds_more,
             Some(Ok(results)) if results_dir::is_merged(folder, &results) => {
                 // What an earlier merge left in `--out` must not stand in for a shard that is lost.
@@ -141,6 +144,11 @@ impl Inputs {
         paths.sort();
         paths
     }
+}
+
+/// Whether a folder without results still has a run's other files.
+fn has_lost_its_results(folder: &Path) -> bool {
+    folder.join(JUNIT).is_file() && folder.join(LOGS).is_dir()
 }
 
 /// Reads a run's results, or the journal of one that was killed. Returns `None` if there is neither.

@@ -72,6 +72,11 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let (mut results, used) = verdict.join(sources, &plans, mismatches);
     let settings = verdict.check(MergeSettings::resolve(args, verdict.is_whole(), console));
 
+    if let Some(MergeSettings { env, .. }) = &settings {
+        for &index in &used {
+            folders[index].find_variables(env, console);
+        }
+    }
     let used: Vec<_> = used.into_iter().map(|index| &folders[index]).collect();
     let fail_under = settings.as_ref().and_then(|settings| settings.fail_under);
     let is_whole = verdict.is_whole();
@@ -82,20 +87,22 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
         verdict.check(Uploads::check_left_to_merge(uploads.as_ref(), folders, &results));
     }
 
-    let history = settings.as_ref().map(|settings| &settings.history);
-    if let Some(history) = history.filter(|_| is_whole) {
+    let (history, uploads) = settings.map(|settings| (settings.history, settings.uploads)).unzip();
+    if let Some(history) = history.as_ref().filter(|_| is_whole) {
         let annotate = |earlier: History| earlier.annotate(&mut results);
         verdict.run(history.load(console).map(annotate).map(Ok)).await;
     }
     let finished = verdict.finish(results, &args.out)?;
+    let finished = finished.upload(uploads.flatten(), None, &args.out, context).await?;
     if let Some(history) = history {
         history.record(&finished.results, is_whole, context).await;
     }
-    finished.upload(settings.and_then(|settings| settings.uploads), None, &args.out, context).await
+    Ok(finished)
 }
 
 /// What `merge` takes from the configuration.
 struct MergeSettings {
+    env: EnvSpec,
     fail_under: Option<f64>,
     history: HistoryStore,
     uploads: Option<Uploads>,
@@ -117,6 +124,7 @@ impl MergeSettings {
             fail_under: whole.coverage_threshold(whole.before_setup()?)?,
             history: HistoryStore::open(&HistoryLocation::resolve(&args.history, &config)?),
             uploads: Uploads::new(&whole, ResultsKind::Merged { is_whole })?,
+            env: whole,
         })
     }
 }

@@ -74,7 +74,7 @@ impl<'a> Verdict<'a> {
             console.notice(&format!("Left out {name}, for a later run or a copy of it"));
         }
         for plan in plans {
-            expected::add_skipped_suites(plan, &mut results);
+            expected::add_absent_suites(plan, &mut results);
         }
 
         let ran_to_the_end = |status| !matches!(status, Status::Cancelled | Status::Error);

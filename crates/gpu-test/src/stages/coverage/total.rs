@@ -137,6 +137,8 @@ impl Total {
                 }
                 if self.has_threshold && !is_part {
                     (None, Err(failure.prefixed("`fail-under` cannot be judged")))
+                } else if failure.fault == Fault::Infrastructure {
+                    (None, Err(failure.prefixed("cannot report coverage")))
                 } else {
                     console.warning(&failure.prefixed("cannot report coverage").as_warning());
                     (None, Ok(()))

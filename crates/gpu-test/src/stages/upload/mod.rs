@@ -186,13 +186,14 @@ impl Uploads {
         merged: &Results,
     ) -> Result<()> {
         let policies = uploads.map_or(&[][..], |uploads| &uploads.policies);
-        let is_missing =
-            |name: &String| policies.iter().all(|policy| policy.service.name() != name);
+        let is_missing = |name: &String| {
+            !policies.iter().any(|policy| policy.required && policy.service.name() == name)
+        };
         for folder in folders {
             if let Some(name) = UploadManifest::read(folder, merged)?.into_iter().find(is_missing) {
                 let problem = format!(
                     "a required upload was not made: the parts leave {name} to `merge`, whose \
-                     configuration lacks it"
+                     configuration does not require it"
                 );
                 let hint = "check the repository out in this job, and give it the jobs' config and platform";
                 return Err(Failure::usage(problem).with_hint(hint));

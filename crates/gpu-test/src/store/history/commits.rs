@@ -68,7 +68,9 @@ impl Commits {
                 let Subject { name, platform, variant, job, device, ci_job } = subject;
                 let is_own = (ci_job.is_none() || *ci_job == own_job)
                     && labels.is_none_or(|labels| labels == (job.as_deref(), device.as_deref()));
-                let is_suite = (platform.as_deref(), name.as_str(), variant.as_deref()) == key;
+                // A planned suite that never reported has no variant, and has failed for them all.
+                let is_variant = variant.as_deref() == key.2 || (variant.is_none() && !passed);
+                let is_suite = (platform.as_deref(), name.as_str()) == (key.0, key.1) && is_variant;
                 if is_suite && (is_own || !passed) {
                     *verdicts.entry(commit).or_insert(true) &= passed;
                 }
@@ -89,9 +91,11 @@ impl Commits {
         let (began, ended) = last_start_and_end(results);
         for (suite, passed) in suite_verdicts(results) {
             let new = SuiteVerdict { subject: Subject::of(suite, results), passed, ended };
+            let has_skips = suite.tests.iter().any(|test| test.outcome == Outcome::Skipped);
             match recorded.iter_mut().find(|old| old.subject == new.subject) {
-                // A run that began before the failed one ended is another job, and no re-run.
-                Some(old) if !old.passed && began < old.ended => {}
+                // A run that began before the failed one ended is another job, and no re-run. And
+                // a re-run may have skipped the very test that failed.
+                Some(old) if !old.passed && (began < old.ended || has_skips) => {}
                 Some(old) => *old = new,
                 None => recorded.push(new),
             }
@@ -127,9 +131,9 @@ pub(super) fn has_verdicts(results: &Results) -> bool {
 
 /// Each suite that passed whole, or did not pass. A skip, or a pass of a part, is neither.
 fn suite_verdicts(results: &Results) -> impl Iterator<Item = (&Suite, bool)> {
-    // If a run is red though no suite is, as for its coverage, none of its suites can vouch for it.
+    // If a run is red outside its suites, as for its coverage, none of them can vouch for it.
     let is_unexplained = !matches!(results.status, Status::Passed | Status::Skipped)
-        && !results.suites.iter().any(did_not_pass);
+        && (!results.errors.is_empty() || !results.suites.iter().any(did_not_pass));
     results.suites.iter().filter_map(move |suite| {
         let has_run = suite.status == Status::Passed;
         let only_skips = !suite.tests.is_empty()

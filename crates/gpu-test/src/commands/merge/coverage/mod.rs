@@ -6,12 +6,14 @@ mod total;
 use std::path::PathBuf;
 
 use gpu_test_coverage::Input;
+use gpu_test_env::Environment;
 use gpu_test_report::{CoverageNotes, Results, Status, Suite};
 
 use crate::base::error::{Failure, Result};
 use crate::cli::MergeArgs;
 use crate::console::Console;
 use crate::repository;
+use crate::settings::EnvSpec;
 use crate::store::CoverageManifest;
 
 /// What a part's results and its folder say of coverage.
@@ -30,6 +32,9 @@ pub(super) struct Part {
 
 struct RanSuite {
     name: String,
+    variant: Option<String>,
+    /// The variables that the configuration gives the suite, which coverage.py's settings may use.
+    variables: Option<Environment>,
     /// The name with the variant.
     title: String,
     /// The title with the labels, which all shards of the suite share.
@@ -50,6 +55,13 @@ impl Part {
             suites: suites.map(RanSuite::new).collect(),
             name,
             folder,
+        }
+    }
+
+    /// `config` is the whole run's, as this machine has it.
+    pub(super) fn find_variables(&mut self, config: &EnvSpec, console: &Console) {
+        for suite in &mut self.suites {
+            suite.variables = config.variables_of(&suite.name, suite.variant.as_deref(), console);
         }
     }
 
@@ -77,6 +89,8 @@ impl RanSuite {
         unlabelled.variant.clone_from(&suite.variant);
         Self {
             name: suite.name.clone(),
+            variant: suite.variant.clone(),
+            variables: None,
             title: unlabelled.title(),
             labelled_title: suite.title(),
             // Every shard that collects a skipped file has an entry for it, whose id has no `::`.
@@ -106,6 +120,15 @@ pub(super) async fn report(
         fault: first.fault,
     });
     joined.map_or(Ok(()), Err)
+}
+
+/// The variables of the last suite of `parts` that `is_wanted`, or else those of this process.
+fn variables(parts: &[&Part], is_wanted: impl Fn(&Part, &str) -> bool) -> Environment {
+    let of_part = |part: &&Part| {
+        let mut suites = part.suites.iter().rev();
+        suites.find(|suite| is_wanted(part, &suite.labelled_title))?.variables.clone()
+    };
+    parts.iter().find_map(of_part).unwrap_or_else(Environment::inherited)
 }
 
 /// Returns a failure if all of the data's `sources` are `absent` from this machine.

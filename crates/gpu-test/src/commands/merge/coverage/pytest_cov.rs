@@ -63,7 +63,7 @@ async fn figures(
     };
 
     let root = repository::current_root();
-    let variables = Environment::inherited();
+    let variables = super::variables(parts, |_, suite| suite == title);
     let rcfile = share.rcfile.as_ref().map(|name| root.join(name));
     let folder = root.join(&share.folder);
     let mut settings = Settings::read(&folder, rcfile.as_deref(), |name| variables.get(name))
@@ -87,7 +87,7 @@ async fn figures(
     report.ignore_errors = true;
     report.may_be_absent =
         Some(CoverageManifest::paths(shares.iter().flat_map(|share| &share.gone)));
-    let python = Interpreter::from_flag(args.python.as_deref(), &variables)?;
+    let python = Interpreter::from_flag(args.python.as_deref(), &Environment::inherited())?;
     let summary = report.run(python.command(&variables)).await.map_err(coverage::failure)?;
     let mut figures = Coverage::new(summary.total, summary.display);
     figures.fail_under = summary.fail_under;

@@ -31,14 +31,13 @@ pub(super) async fn report(
         return store(without_data(parts, configured, console), results);
     }
     let manifests = || measured.iter().filter_map(|part| part.manifest());
-    let in_results = |part: &&Part| part.fail_under;
-    let without_manifest = measured.iter().filter(|part| part.manifest().is_none());
+    // A part's results have the threshold as its own variables and coverage.py's settings made it.
     let of_parts = manifests().filter_map(|manifest| manifest.fail_under);
-    let of_parts = of_parts.chain(without_manifest.filter_map(in_results));
+    let of_parts = of_parts.chain(measured.iter().filter_map(|part| part.fail_under));
     let fail_under = of_parts.chain(configured).reduce(f64::max);
 
     let mut total = Total::default();
-    total.fail_under = fail_under.or(measured.iter().find_map(in_results));
+    total.fail_under = fail_under;
     total.has_threshold = fail_under.is_some_and(|percent| percent > 0.0)
         || manifests().any(|manifest| manifest.has_threshold);
     if !is_whole {
@@ -178,7 +177,7 @@ async fn combine_and_report(
 ) -> Result<Option<Coverage>> {
     let workspace = repository::workspace()?;
     let root = repository::root(&workspace);
-    let variables = Environment::inherited();
+    let variables = super::variables(parts, has_measured);
     let manifests = || parts.iter().filter_map(|part| part.manifest());
     let folder = manifests().next().map(|manifest| root.join(&manifest.folder));
     let folder = folder.filter(|folder| folder.is_dir()).unwrap_or(".".into());
@@ -208,12 +207,14 @@ async fn combine_and_report(
     {
         return Err(failure);
     }
-    if total.has_threshold && fail_under.is_none() && !settings.has_threshold {
+    let is_configured = manifests().any(|manifest| manifest.fail_under.is_some());
+    let is_from_coverage_py = manifests().any(|manifest| manifest.has_threshold) && !is_configured;
+    if is_from_coverage_py && !settings.has_threshold {
         return Err(Failure::usage("coverage.py's configuration that sets it is not here")
             .with_hint("check out the commit that was tested before merging"));
     }
 
-    let python = Interpreter::from_flag(args.python.as_deref(), &variables)?;
+    let python = Interpreter::from_flag(args.python.as_deref(), &Environment::inherited())?;
     let mut options = CoverageManifest::union(manifests());
     options.fail_under = fail_under;
     options.base.clone_from(&args.base);

@@ -1,0 +1,115 @@
+//! Checks that what went wrong in a replaced run has since gone right. A later run that skips it, or
+//! never comes to it, shows nothing.
+
+use std::collections::HashSet;
+
+use super::attempts::follows;
+use super::{Source, suite_key};
+use crate::model::{Outcome, Results, Status, Suite, Test};
+
+/// Returns a mismatch for each replaced run with a failure that no later run has redeemed.
+pub(super) fn unredeemed(sources: &[Source], is_current: &[bool]) -> Vec<String> {
+    let mut mismatches = Vec::new();
+    let replaced = sources.iter().zip(is_current).filter(|(_, is_current)| !**is_current);
+    for (source, _) in replaced {
+        let is_rerun = |other: &&Source| {
+            let has_suite = |suite| later_runs(suite, &[&other.results]).next().is_some();
+            follows(other, source) && source.results.suites.iter().any(has_suite)
+        };
+        let reruns: Vec<_> = sources.iter().filter(is_rerun).map(|other| &other.results).collect();
+        // If every re-run is red, so is the merge.
+        if reruns.iter().any(|run| run.status.is_green())
+            && let Some(what) = first_unredeemed(&source.results, &reruns)
+        {
+            let name = &source.name;
+            mismatches.push(format!("{what} failed in {name}, and no later run has passed it"));
+        }
+    }
+    mismatches.sort();
+    mismatches
+}
+
+fn first_unredeemed(run: &Results, reruns: &[&Results]) -> Option<String> {
+    let has_passed = |suite| later_runs(suite, reruns).any(is_real_pass);
+    for suite in run.suites.iter().filter(|suite| !suite.status.is_green()) {
+        let later: Vec<_> = later_runs(suite, reruns).collect();
+        if let Some(test) = first_unredeemed_test(suite, &later) {
+            return Some(format!("suite `{}`: {}", suite.title(), test.id));
+        }
+        if suite.status == Status::Failed && !suite.workers.is_empty() && !has_passed(suite) {
+            return Some(format!("suite `{}`", suite.title()));
+        }
+    }
+    if has_failed_threshold(run) && !reruns.iter().any(|rerun| has_met_threshold(rerun)) {
+        return Some("the coverage threshold".into());
+    }
+    // A failed set-up marks all suites that had yet to run, and some of those may be meant to be
+    // skipped. An error outside the suites, such as an upload's, marks none.
+    let has_failed = |status| matches!(status, Status::Failed | Status::Error);
+    let mut affected = run.suites.iter().filter(|suite| {
+        has_failed(suite.status) || (!run.errors.is_empty() && suite.status == Status::Passed)
+    });
+    let first = affected.clone().next()?;
+    let has_run = |suite| later_runs(suite, reruns).any(|later| later.status == Status::Passed);
+    if affected.any(has_run) { None } else { Some(format!("the run of suite `{}`", first.title())) }
+}
+
+/// `later` are the later runs of `suite`.
+fn first_unredeemed_test<'a>(suite: &'a Suite, later: &[&Suite]) -> Option<&'a Test> {
+    let tests = || later.iter().flat_map(|other| &other.tests);
+    let ids: HashSet<_> = tests().map(|test| test.id.as_str()).collect();
+    let passed: HashSet<_> = tests().filter(is_pass).map(|test| (test.call, &test.id)).collect();
+    let is_passed = |test: &Test| passed.contains(&(test.call, &test.id));
+    let passes_as_before = later.iter().copied().any(is_real_pass)
+        && suite
+            .tests
+            .iter()
+            .filter(is_pass)
+            .all(|test| is_passed(test) || !ids.contains(&*test.id));
+    let is_redeemed = |test: &&Test| {
+        let holds =
+            |id: &str| id.strip_prefix(&test.id).is_some_and(|rest| rest.starts_with([':', '/']));
+        if is_passed(test) {
+            true
+        } else if ids.iter().any(|id| holds(id)) {
+            // The file or class could not be collected, and now gives tests.
+            passed.iter().any(|(_, id)| holds(id))
+        } else {
+            // The entry for a failed command, or for an error outside all tests, vanishes once mended.
+            passes_as_before && !ids.contains(&*test.id) && !test.id.contains("::")
+        }
+    };
+    // A test that was running when its job was cancelled or killed may have hung.
+    let was_cut_off = |test: &Test| test.outcome == Outcome::Unfinished && test.attempts > 0;
+    let failures = suite.tests.iter().filter(|test| test.fails() || was_cut_off(test));
+    failures.into_iter().find(|test| !is_redeemed(test))
+}
+
+fn later_runs<'a>(suite: &Suite, reruns: &'a [&'a Results]) -> impl Iterator<Item = &'a Suite> {
+    let key = suite_key(suite);
+    reruns.iter().flat_map(|run| &run.suites).filter(move |other| suite_key(other) == key)
+}
+
+/// A failure that is now in quarantine has an excuse of its own.
+#[allow(clippy::trivially_copy_pass_by_ref, reason = "`filter` passes a reference")]
+fn is_pass(test: &&Test) -> bool {
+    matches!(test.outcome, Outcome::Passed | Outcome::Xpassed)
+        || (test.outcome.is_failure() && test.quarantined)
+}
+
+/// Whether the suite passed, and not just by skipping its tests.
+fn is_real_pass(suite: &Suite) -> bool {
+    let mut tests = suite.tests.iter();
+    suite.status == Status::Passed && (suite.tests.is_empty() || tests.any(|test| is_pass(&test)))
+}
+
+fn has_failed_threshold(run: &Results) -> bool {
+    let notes = &run.coverage_notes;
+    let was_not_judged = notes.fail_under.is_some() && notes.partial.is_none();
+    was_not_judged || run.coverage.as_ref().is_some_and(|coverage| coverage.too_low)
+}
+
+fn has_met_threshold(run: &Results) -> bool {
+    let is_met = run.coverage.as_ref().is_some_and(|all| all.fail_under.is_some() && !all.too_low);
+    is_met && run.coverage_notes.partial.is_none()
+}

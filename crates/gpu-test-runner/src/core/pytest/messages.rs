@@ -1,0 +1,197 @@
+//! What the core does with each message from a worker.
+
+use gpu_test_report::Cause;
+
+use super::PytestCore;
+use super::sharding::Uncollected;
+use crate::Event;
+use crate::core::activity::Phase;
+use crate::core::stop::Stop;
+use crate::core::{blame, quarantine, results};
+use crate::protocol::{Command, Control, Ending, Instruction, Progress, WorkerId, WorkerUpdate};
+
+/// The id of an error in fixtures that were left up for a test that never came.
+const TEARDOWN: &str = "(teardown)";
+
+impl PytestCore {
+    pub(super) fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        // What a dismissed worker does on its way out must not count: its test will run again.
+        if worker.is_dismissed {
+            match update {
+                WorkerUpdate::Control(Control::Ready) => {
+                    let request = Instruction::Stop { was_only_worker: false };
+                    self.commands.push(Command::Send { worker: id, request });
+                }
+                // The tests of a worker that lost its GPU context do count, and so does its session.
+                _ if !worker.lost_gpu_context => {}
+                WorkerUpdate::Control(Control::TeardownFailed { attempt }) => {
+                    worker.late_teardown = Some(results::started(TEARDOWN.into(), attempt));
+                }
+                WorkerUpdate::Progress(Progress::Done { exit_code, .. }) => {
+                    worker.activity.exit_code = Some(exit_code);
+                }
+                _ => {}
+            }
+            return;
+        }
+        let lacks_config = self.config.is_none()
+            && matches!(
+                update,
+                WorkerUpdate::Control(Control::Listed { .. } | Control::Collected { .. })
+            );
+        if lacks_config || !worker.expects(&update) {
+            return self.on_lost_message(id, "it does not follow from the one before");
+        }
+        match update {
+            WorkerUpdate::Spawned => worker.activity.on_spawned(self.now),
+            WorkerUpdate::Progress(progress) => self.on_progress(id, progress),
+            WorkerUpdate::Control(control) => self.on_control(id, control),
+            WorkerUpdate::Unreadable { error } => self.on_lost_message(id, &error),
+        }
+    }
+
+    /// With a message lost, later ones could be taken for the wrong test. So this ends the worker.
+    fn on_lost_message(&mut self, id: WorkerId, error: &str) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.dismiss(self.now);
+        self.commands.extend(worker.kill(Ending::Interrupted));
+        self.counts.restarts += 1;
+        let pool = worker.pool;
+        self.pools.get_mut(pool).count_failed_start(worker);
+        let fault = blame::unreadable_message(error);
+        if let Some(test) = worker.test.take() {
+            let result = results::started(test.id.clone(), fault.last.clone());
+            self.settle(test, result);
+        }
+        self.report_fault(pool, fault);
+    }
+
+    fn on_control(&mut self, id: WorkerId, message: Control) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let pool = worker.pool;
+        match &message {
+            Control::Listed { .. } => worker.tests_reported = Some(0),
+            Control::Collected { tests, .. } => worker.tests_reported = Some(tests.len()),
+            _ => {}
+        }
+        match message {
+            Control::Refused { problem, hint } => {
+                self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
+                worker.dismiss(self.now);
+            }
+            Control::Configured(config) if self.config.is_none() => {
+                self.coverage_is_due = config.uses_pytest_cov;
+                self.pools.slots = config.workers.max(1);
+                self.config = Some(config);
+            }
+            Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {
+                let wanted = self.pools.get(pool).queue.front().map(|test| &test.id);
+                if !tests.iter().any(|test| Some(&test.id) == wanted) {
+                    self.pools.widen(pool);
+                    worker.dismiss(self.now);
+                }
+            }
+            // A retry of one file alone would not be the same test without that conftest.
+            Control::HasOutsideConftest => self.pools.get_mut(pool).collects_all = true,
+            Control::NeedsAllFiles => {
+                self.pools.widen(pool);
+                worker.dismiss(self.now);
+            }
+            Control::Listed { files, folders, .. } if !self.pools.get(pool).is_collected => {
+                self.add_listing(pool, files, folders);
+            }
+            Control::Collected { files, tests } if !self.pools.get(pool).is_collected => {
+                self.add_tests(pool, files, tests);
+            }
+            // Only the first worker to send these decides.
+            Control::Configured(_) | Control::Listed { .. } | Control::Collected { .. } => {}
+            Control::Ready => self.dispatch(id, pool),
+            Control::GpuContextLost => {
+                worker.lost_gpu_context = true;
+                worker.dismiss(self.now);
+                self.counts.restarts += 1;
+            }
+            Control::SnapshotStale { reason } => {
+                worker.dismiss(self.now);
+                self.pools.get_mut(pool).is_cold = true;
+                let note = format!("worker {id} gives way to a cold one: {reason}");
+                self.commands.push(Command::Emit(Event::Note(note)));
+            }
+            Control::TeardownFailed { attempt } => {
+                worker.saw_failure = true;
+                // Every worker is likely to have the same fault, so only the first is reported.
+                let fault = results::started(TEARDOWN.into(), attempt);
+                if self.results.reserve_id(&fault.id) {
+                    self.commands.push(self.results.report_fault(fault));
+                }
+            }
+        }
+    }
+
+    fn on_progress(&mut self, id: WorkerId, message: Progress) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let now = self.now;
+        let activity = &mut worker.activity;
+        let is_quarantined = |id: &str| quarantine::holds(&self.options.quarantine, id);
+        let is_narrow_retry = self.pools.is_narrow_retry(worker.pool);
+        match message {
+            Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
+            // A narrow retry that cannot collect its file is widened, and fails nothing.
+            Progress::Uncollected { id, attempt }
+                if is_narrow_retry && worker.claim.is_waiting() =>
+            {
+                worker.saw_failure |= attempt.outcome.is_failure() && !is_quarantined(&id);
+            }
+            Progress::Uncollected { id, attempt } => {
+                let file = activity.location().map(|location| location.path.clone());
+                if attempt.outcome.is_failure() {
+                    worker.uncollected.extend(file.clone());
+                    worker.saw_failure |= !is_quarantined(&id);
+                }
+                let result = results::started(id, attempt);
+                self.report_uncollected(Uncollected { result, file });
+            }
+            Progress::Started { id: test_id, line, timeout } => {
+                let Some(mut test) = worker.claim.start_next() else { return };
+                worker.has_instruction = false;
+                activity.start_test(test.id.clone(), timeout, self.now);
+                test.line = line;
+                worker.test = Some(test);
+                worker.has_started_a_test = true;
+                self.commands.push(Command::Emit(Event::Started(test_id)));
+            }
+            Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
+            Progress::Failing { attempt } => activity.failure = Some(attempt),
+            Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
+            Progress::Finished { last, earlier, unmet } => {
+                let result = activity.finish_test(last, earlier, self.now);
+                let Some((test, mut result)) = worker.test.take().zip(result) else { return };
+                result.last.worker = Some(id);
+                let may_be_excused = self.options.retries > 0 || is_quarantined(&result.id);
+                worker.saw_failure |= result.outcome.is_failure() && !may_be_excused;
+                if result.cause == Some(Cause::Device) {
+                    self.prerequisites.fatal.push(result.id.clone());
+                }
+                if self.gpus.is_in_doubt(worker, &result) {
+                    worker.in_doubt = Some((test, result));
+                } else if unmet.is_empty() {
+                    self.settle(test, result);
+                } else {
+                    self.prerequisites.hold(test, result, unmet);
+                }
+            }
+            Progress::Halted { reason, by_pytest_exit } => {
+                activity.enter(Phase::Exiting, self.now);
+                let stop = Stop::Halted { reason, worker: id, by_pytest_exit, exit_code: None };
+                self.stop.get_or_insert(stop);
+            }
+            Progress::InternalError { traceback } => activity.internal_error = Some(traceback),
+            Progress::Finishing => activity.is_finishing = true,
+            Progress::Done { exit_code, .. } => {
+                activity.exit_code = Some(exit_code);
+                activity.restart_clock(self.now, self.options.timeout);
+            }
+        }
+    }
+}

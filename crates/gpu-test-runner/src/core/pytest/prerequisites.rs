@@ -1,0 +1,67 @@
+//! Makes sure that a test is skipped for the sake of another only if that one has really not passed.
+//!
+//! A plugin skips a test unless those that it depends on have passed in the same process. But one of
+//! them may have passed on a retry, or in another process. So such a skip is held back until all else
+//! has run. If it then has no cause, the test runs again in a new process, after its prerequisites.
+
+use std::collections::{HashSet, VecDeque};
+
+use gpu_test_report::{Outcome, Test};
+
+use super::pools::PendingTest;
+
+/// A test that was skipped or xfailed while these tests had not passed in its process.
+struct HeldSkip {
+    test: PendingTest,
+    result: Test,
+    unmet: Vec<String>,
+}
+
+pub(super) enum Resolution {
+    Final(PendingTest, Box<Test>),
+    RunAgain(PendingTest),
+}
+
+#[derive(Default)]
+pub(super) struct Prerequisites {
+    /// The tests that have cost a worker, and have not passed since. These are not run again for the
+    /// sake of another.
+    pub(super) fatal: Vec<String>,
+    not_passed: HashSet<String>,
+    held: VecDeque<HeldSkip>,
+}
+
+impl Prerequisites {
+    pub(super) fn hold(&mut self, test: PendingTest, result: Test, unmet: Vec<String>) {
+        self.held.push_back(HeldSkip { test, result, unmet });
+    }
+
+    /// Takes note of a test's final result.
+    pub(super) fn note(&mut self, result: &Test) {
+        if matches!(result.outcome, Outcome::Passed | Outcome::Xpassed) {
+            self.fatal.retain(|id| *id != result.id);
+        } else {
+            self.not_passed.insert(result.id.clone());
+        }
+    }
+
+    /// Decides on the oldest held skip. Call this once every other test has its result.
+    pub(super) fn resolve(&mut self) -> Option<Resolution> {
+        let HeldSkip { mut test, mut result, mut unmet } = self.held.pop_front()?;
+        if unmet.iter().any(|id| self.not_passed.contains(id)) {
+            return Some(Resolution::Final(test, result.into()));
+        }
+        let names = unmet.join(", ");
+        unmet.retain(|id| !test.prerequisites.contains(id));
+        if !unmet.is_empty() {
+            test.prerequisites.append(&mut unmet);
+            return Some(Resolution::RunAgain(test));
+        }
+        result.last.outcome = Outcome::Error;
+        result.last.message = Some(format!(
+            "this test never ran: it depends on {names}, which did not pass when run again for it \
+             in the same process"
+        ));
+        Some(Resolution::Final(test, result.into()))
+    }
+}
