@@ -95,6 +95,12 @@ def test_a_test_whose_prerequisite_cannot_be_run_twice_is_an_error_and_no_skip(p
     assert (test["outcome"], "never ran" in test["message"]) == ("error", True)
 
 
+def test_a_test_that_depends_on_a_skipped_one_of_another_shard_is_skipped(project):
+    text = CHAIN["test_a.py"].replace("mark.dependency()", "mark.skip")
+    project.write({**CHAIN, "test_a.py": text})
+    assert [shard(project, f"{n}/2", n, "--isolate=file") for n in "12"] == [0, 0]
+
+
 def test_a_dependency_that_is_named_only_at_run_time_is_followed(project):
     text = """
         import conftest, pytest
@@ -131,6 +137,13 @@ def test_an_isolated_file_may_have_a_path_that_is_not_utf8(project):
     assert run.outcomes == {"donn\\xe9es/test_b.py::test": "failed"}
 
 
+def test_a_path_that_is_not_utf8_is_quarantined_by_the_id_that_reports_print(project):
+    config = r"{suites: {it: {pytest: '', quarantine: ['donn\xe9es/test_b.py::test']}}}"
+    project.write({os.fsdecode(b"donn\xe9es/test_b.py"): "def test(): assert 0"})
+    project.write({"gpu-test.yml": config})
+    assert project.run().code == 0
+
+
 @pytest.mark.oldest_python
 def test_isolation_follows_pyargs_and_not_a_folder_of_that_name(project):
     project.install({"core/__init__.py": "", "core/test_b.py": "def test_b(): assert 0"})
@@ -142,13 +155,23 @@ def test_isolation_follows_pyargs_and_not_a_folder_of_that_name(project):
 @pytest.mark.oldest_python
 def test_another_folders_conftest_deselects_for_an_isolated_file_too(project):
     hook = "def pytest_collection_modifyitems(items): items[:] = [i for i in items if i.name != 'test_no']"
-    hook += "\nimport os; os.environ['FOLDER'] = 'a'"
-    tests = "import os\ndef test_yes(): open(__name__, 'w').write(os.getenv('FOLDER', ''))"
-    tests += "\ndef test_no(): assert 0"
+    tests = "def test_yes(): pass\ndef test_no(): assert 0"
     project.write({"a/conftest.py": hook, "a/test_a.py": tests, "b/test_b.py": tests})
     assert project.pytest().returncode == 0
     project.run("--isolate", "file").assert_passed(2)
-    assert (project.lines("test_a"), project.lines("test_b")) == (["a"], [])
+
+
+@pytest.mark.parametrize("hook", ["items.sort(key=str)", "items[:] = items"])
+def test_conftests_that_clash_stay_apart_although_they_are_shown_all_tests(project, hook):
+    for name in "ab":
+        conftest = f"""
+            import os; os.environ["FOLDERS"] = os.getenv("FOLDERS", "") + "{name}"
+            def pytest_addoption(parser): parser.addoption("--slow")
+            def pytest_collection_modifyitems(items): {hook}
+        """
+        test = f"import os\ndef test(): assert os.environ['FOLDERS'] == '{name}'"
+        project.write({f"{name}/conftest.py": conftest, f"{name}/test_{name}.py": test})
+    project.run("--isolate", "file").assert_passed(2)
 
 
 def test_isolation_takes_arguments_from_where_pytest_began_and_not_where_a_conftest_went(project):

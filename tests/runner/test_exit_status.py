@@ -124,6 +124,13 @@ def test_a_quarantined_cuda_error_excuses_only_the_teardown_that_it_spoils(
     assert run_as(project, "default", quarantine=["*::test_known"]).code == code
 
 
+def test_a_quarantined_cuda_error_does_not_excuse_a_last_hook_that_raises(project):
+    test = "def test(): raise RuntimeError('CUDA error: misaligned address')"
+    hook = "if not os.path.exists('seen'): open('seen', 'w'); raise OSError('no report')"
+    project.write({"test_it.py": test, "conftest.py": FINISH + hook})
+    assert run_as(project, "default", quarantine=["*"]).outcomes["(teardown)"] == "error"
+
+
 @pytest.mark.parametrize(
     "script",
     [

@@ -164,6 +164,21 @@ fn only_a_pass_redeems_the_failure_of_an_earlier_run() {
 }
 
 #[test]
+fn one_suites_pass_does_not_redeem_the_failed_set_up_of_another() {
+    let with_second = |started, outcome, status, reason: &str| {
+        let mut run = run_at(started, "t.py::a", Some(outcome));
+        let mut suite = Suite::new("qa");
+        suite.status = status;
+        suite.reason = Some(reason.into());
+        run.suites.push(suite);
+        run
+    };
+    let first = with_second(0.0, Outcome::Failed, Status::Failed, "its set-up failed");
+    let second = with_second(20.0, Outcome::Passed, Status::Skipped, "it needs nvcc");
+    assert!(merged([first, second]).mismatches[0].contains("suite `qa` failed"));
+}
+
+#[test]
 fn a_run_that_began_before_another_ended_is_no_rerun_of_it() {
     let status = |starts: &[f64]| {
         let passes = starts.iter().map(|&start| run_at(start, "t.py::a", Some(Outcome::Passed)));

@@ -43,15 +43,22 @@ fn first_unredeemed(run: &Results, reruns: &[&Results]) -> Option<String> {
     if has_failed_threshold(run) && !reruns.iter().any(|rerun| has_met_threshold(rerun)) {
         return Some("the coverage threshold".into());
     }
-    // A failed set-up marks all suites that had yet to run, and some of those may be meant to be
-    // skipped. An error outside the suites, such as an upload's, marks none.
-    let has_failed = |status| matches!(status, Status::Failed | Status::Error);
-    let mut affected = run.suites.iter().filter(|suite| {
-        has_failed(suite.status) || (!run.errors.is_empty() && suite.status == Status::Passed)
-    });
-    let first = affected.clone().next()?;
+    // A failed set-up gives its reason to all suites that had yet to run, and some of those may be meant
+    // to be skipped. An error outside the suites, such as an upload's, is put down to those that passed.
+    let is_affected = |suite: &&Suite| match suite.status {
+        Status::Failed | Status::Error => true,
+        status => status == Status::Passed && !run.errors.is_empty(),
+    };
     let has_run = |suite| later_runs(suite, reruns).any(|later| later.status == Status::Passed);
-    if affected.any(has_run) { None } else { Some(format!("the run of suite `{}`", first.title())) }
+    let affected = || run.suites.iter().filter(is_affected);
+    let is_mended = |suite: &&Suite| {
+        affected().any(|other| {
+            (other.status, &other.reason) == (suite.status, &suite.reason) && has_run(other)
+        })
+    };
+    affected()
+        .find(|suite| !is_mended(suite))
+        .map(|suite| format!("the run of suite `{}`", suite.title()))
 }
 
 /// `later` are the later runs of `suite`.
@@ -60,7 +67,10 @@ fn first_unredeemed_test<'a>(suite: &'a Suite, later: &[&Suite]) -> Option<&'a T
     let ids: HashSet<_> = tests().map(|test| test.id.as_str()).collect();
     let passed: HashSet<_> = tests().filter(is_pass).map(|test| (test.call, &test.id)).collect();
     let is_passed = |test: &Test| passed.contains(&(test.call, &test.id));
+    let earlier_ids: HashSet<_> = suite.tests.iter().map(|test| &test.id).collect();
+    let new_tests = || tests().filter(|test| !earlier_ids.contains(&test.id));
     let passes_as_before = later.iter().copied().any(is_real_pass)
+        && (new_tests().next().is_none() || new_tests().any(is_passed))
         && suite
             .tests
             .iter()
@@ -105,7 +115,9 @@ fn is_real_pass(suite: &Suite) -> bool {
 
 fn has_failed_threshold(run: &Results) -> bool {
     let notes = &run.coverage_notes;
-    let was_not_judged = notes.fail_under.is_some() && notes.partial.is_none();
+    // If a suite is red, that is why there was no total.
+    let is_to_blame = run.suites.iter().all(|suite| suite.status.is_green());
+    let was_not_judged = is_to_blame && notes.fail_under.is_some() && notes.partial.is_none();
     was_not_judged || run.coverage.as_ref().is_some_and(|coverage| coverage.too_low)
 }
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from gpu_test._protocol.channel import encodable
+
 
 class Quarantine:
     def __init__(self, patterns: list[str]) -> None:
@@ -11,4 +13,4 @@ class Quarantine:
         self._patterns = [re.compile(rf"{one}(?:\Z|/|::|\[)", re.DOTALL) for one in each]
 
     def holds(self, id: str) -> bool:
-        return bool(id) and any(pattern.match(id) for pattern in self._patterns)
+        return bool(id) and any(pattern.match(encodable(id)) for pattern in self._patterns)

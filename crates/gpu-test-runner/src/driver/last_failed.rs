@@ -51,8 +51,9 @@ impl LastFailed {
     }
 
     /// A test that is skipped or unfinished stays on record, since it has not been shown to work.
+    /// One that was cut off may have hung, and is added.
     pub(super) fn finished(&mut self, test: &Test) {
-        if test.outcome.is_failure() {
+        if test.outcome.is_failure() || (test.outcome == Outcome::Unfinished && test.attempts > 0) {
             self.add(&test.id);
         } else if !matches!(test.outcome, Outcome::Skipped | Outcome::Unfinished) {
             self.clear(&test.id);

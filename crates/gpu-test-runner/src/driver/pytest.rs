@@ -12,8 +12,8 @@ use super::limits::DetailLimit;
 use super::rerun;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    CaptureFiles, Control, GpuSettings, ListingNotes, PytestConfig, Scope, SnapshotSettings,
-    WorkerSettings, WorkerSpec, WorkerUpdate,
+    CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerSettings,
+    WorkerSpec, WorkerUpdate,
 };
 use crate::session::WorkerLaunch;
 use crate::session::scratch::Scratch;
@@ -30,7 +30,8 @@ pub(super) struct PytestEngine<'a> {
     snapshot: Option<Snapshot>,
     run_id: String,
     config: Option<PytestConfig>,
-    listing: ListingNotes,
+    /// What the listing of all files has found.
+    conftests: Option<Conftests>,
     last_failed: Option<LastFailed>,
     detail_limit: DetailLimit,
 }
@@ -43,7 +44,7 @@ impl<'a> PytestEngine<'a> {
             snapshot: None,
             run_id: format!("{:032x}", fastrand::u128(..)),
             config: None,
-            listing: ListingNotes::default(),
+            conftests: None,
             last_failed: None,
             detail_limit: DetailLimit::default(),
         }
@@ -76,10 +77,6 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         let Gpus { ids, fail_if_too_few, monitor, .. } = &self.options.gpus;
         let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
         let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
-        let deselected = match &spec.scope {
-            Scope::File(file) => self.listing.deselected.get(&file.path),
-            _ => None,
-        };
         let settings = WorkerSettings {
             suite: &self.options.name,
             number,
@@ -88,8 +85,7 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
-            option_conftests: &self.listing.option_conftests,
-            deselected: deselected.map_or(&[], Vec::as_slice),
+            conftests: self.conftests.clone().unwrap_or_default(),
             report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
             quarantine: &self.options.quarantine,
@@ -116,11 +112,8 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             self.last_failed =
                 config.cache.as_ref().map(|cache| LastFailed::load(cache, &self.options.name));
             self.config = Some(config.clone());
-        } else if let Control::Listed { notes, .. } = control {
-            self.listing.deselected.extend(notes.deselected.drain());
-            if self.listing.option_conftests.is_empty() {
-                self.listing.option_conftests.clone_from(&notes.option_conftests);
-            }
+        } else if let Control::Listed { conftests, .. } = control {
+            self.conftests.get_or_insert_with(|| conftests.clone());
         } else if let Control::TeardownFailed { attempt } = control {
             self.detail_limit.apply(attempt);
         }

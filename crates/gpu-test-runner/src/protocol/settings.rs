@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::WorkerSpec;
+use super::{Conftests, WorkerSpec};
 
 /// What every process gets. `role` adds the fields for its kind.
 #[derive(Serialize)]
@@ -31,9 +31,7 @@ pub(crate) struct WorkerSettings<'a> {
     /// What all of the suite's workers give as xdist's `testrun_uid`.
     pub(crate) run_id: &'a str,
     pub(crate) args: &'a [String],
-    pub(crate) option_conftests: &'a [PathBuf],
-    /// The tests of the worker's one file that are not to run.
-    pub(crate) deselected: &'a [String],
+    pub(crate) conftests: Conftests,
     /// Whether to send preload hints.
     pub(crate) report_imports: bool,
     pub(crate) retries: u32,

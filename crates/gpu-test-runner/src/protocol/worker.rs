@@ -1,6 +1,5 @@
 //! The messages to and from a worker: a pytest that we start, and that runs the tests we name.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpu_test_report::Attempt;
@@ -38,8 +37,16 @@ pub(crate) enum Control {
     Refused { problem: String, hint: String },
     /// pytest has read its options.
     Configured(PytestConfig),
-    /// The test files, with none imported, and the folders that need a listing of their own.
-    Listed { files: Vec<Location>, folders: Vec<Location>, notes: ListingNotes },
+    /// The test files, with none imported, and the folders that need a listing of their own. Under
+    /// `--lf`, the files that have no failure on record are `spare`.
+    Listed {
+        files: Vec<Location>,
+        spare: Vec<Location>,
+        folders: Vec<Location>,
+        conftests: Conftests,
+    },
+    /// Under `--lf`, the worker has collected a test whose failure is on record.
+    FoundLastFailure,
     /// The worker has collected one file, whose tests depend on tests in others.
     NeedsAllFiles,
     /// The worker has collected everything, and a conftest was shown tests outside its own folder.
@@ -56,13 +63,15 @@ pub(crate) enum Control {
     TeardownFailed { attempt: Attempt },
 }
 
-/// What a listing knows, and an isolated file's worker cannot find out for itself.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct ListingNotes {
+/// The conftests that bear on the tests of other folders, which an isolated file's worker may need.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Conftests {
     /// The conftests that add options, which the command line may use whatever is collected.
-    pub(crate) option_conftests: Vec<PathBuf>,
-    /// The ids of each file's tests that one pytest would deselect.
-    pub(crate) deselected: HashMap<PathBuf, Vec<String>>,
+    with_options: Vec<PathBuf>,
+    /// The conftests that are shown all tests, and may drop or move any of them.
+    selecting: Vec<PathBuf>,
+    /// The folders whose conftests cannot be loaded beside the others.
+    clashing: Vec<PathBuf>,
 }
 
 /// The pytest options that span workers, and that the runner therefore applies itself.

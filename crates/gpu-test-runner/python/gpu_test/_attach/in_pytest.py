@@ -189,7 +189,9 @@ class AttachedReporter(Reporter):
 
     def _explained(self, code: int) -> int:
         """Having no tests is no failure if only a list is wanted, or if their files are skipped."""
-        is_all_skipped = self._has_skipped_files and not self._has_found_tests
+        # xdist's controller is not told of the tests that its workers deselect.
+        may_have_tests = self._has_found_tests or self._is_xdist_controller
+        is_all_skipped = self._has_skipped_files and not may_have_tests
         is_empty = code == pytest.ExitCode.NO_TESTS_COLLECTED
         return 0 if is_empty and (self._runs_no_tests or is_all_skipped) else int(code)
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 import pytest
 from _pytest.main import search_pypath
 from _pytest.reports import CollectReport
 
+from gpu_test._plugin import conftests
+from gpu_test._plugin.conftests import is_within
 from gpu_test._plugin.dependencies import Dependencies
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.placement import describe_tests
 from gpu_test._plugin.reporter import is_file, location_of, path_of, report_uncollected
-from gpu_test._plugin.selection import select_among_all
 from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.channel import decode_path, encodable, encode_path
 from gpu_test._protocol.messages import WorkerChannel, unique_ids
@@ -47,9 +48,6 @@ class Collection:
         self._is_accounted_for = False
         self._skip = set(map(decode_path, settings["skip"]))
         self._listed: dict[str, str] = {}
-        self._file_collectors: list[Any] = []
-        # Whether an argument names tests within a file, which a listing takes as the whole file.
-        self._names_tests = False
         self._folders: list[dict[str, str]] = []
         self._option_conftests: list[str] = []
         self._location: dict[str, str] | None = None
@@ -60,11 +58,19 @@ class Collection:
     ) -> Iterator[None]:
         self._channel.collecting(None)
         if self._file is not None:
-            # Load no other folder's conftest, unless the command line may need its options.
             unknown = parser.parse_known_and_unknown_args(args)[1]
-            conftests = map(decode_path, self._settings["option_conftests"] if unknown else [])
-            early_config.known_args_namespace.file_or_dir = [self._file, *conftests]
+            others = self._other_conftests(self._file, has_unknown_options=bool(unknown))
+            early_config.known_args_namespace.file_or_dir = [*others, self._file]
         yield
+
+    def _other_conftests(self, file: str, *, has_unknown_options: bool) -> list[str]:
+        """A file gets another folder's conftest only if that bears on which of its tests run."""
+        known = self._settings["conftests"]
+        paths = list(known["with_options"]) if has_unknown_options else []
+        if not any(is_within(file, decode_path(folder)) for folder in known["clashing"]):
+            paths += known["selecting"]
+        others = map(decode_path, paths)
+        return [path for path in others if not is_within(file, os.path.dirname(path))]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> bool | None:
@@ -72,12 +78,11 @@ class Collection:
         if self._scope == "nothing":
             session.items = []
             return True
-        self._option_conftests = list(map(encode_path, _conftests_with("pytest_addoption", config)))
+        self._option_conftests = conftests.with_options(config)
         if self._file is not None or self._skip:
             config.args = [arg for arg in config.args if self._may_be_wanted(str(arg), config)]
         if self._scope != "listing":
             return None
-        self._names_tests = any("::" in str(arg) for arg in config.args)
         config.args = [str(arg).partition("::")[0] for arg in config.args]
         with contextlib.suppress(_ListingDone):
             session.perform_collect()
@@ -118,7 +123,6 @@ class Collection:
         path = path_of(collector)
         if self._scope == "listing":
             self._listed.setdefault(path, collector.nodeid)
-            self._file_collectors.append(collector)
         elif path not in self._skip and self._file in (None, path):
             return None
         return CollectReport(collector.nodeid, "passed", None, [])
@@ -149,29 +153,28 @@ class Collection:
 
     def _report_listing(self, session: Any) -> None:
         session.testsfailed = max(0, session.testsfailed - len(self._folders))
-        deselected: dict[str, list[str]] = {}
-        # Under `--lf`, a worker that is given a file with no known failure would run all of it.
-        only_failed = getattr(session.config.option, "lf", False) and not self._names_tests
-        if only_failed or _has_outside_conftest(self._listed, session.config):
-            paths = list(map(path_of, self._file_collectors))
-            selection = select_among_all(
-                session, self._file_collectors, self, lambda: self._channel.collecting(None)
-            )
-            for path, ids in zip(paths, selection.deselected):
-                deselected.setdefault(encode_path(path), []).extend(ids)
-            wanted = {path for path, is_wanted in zip(paths, selection.is_wanted) if is_wanted}
-            for path in set(paths) - wanted if only_failed and wanted else ():
-                del self._listed[path]
         files = [
             {"path": encode_path(path), "id": encodable(id)} for path, id in self._listed.items()
         ]
-        notes = {"option_conftests": self._option_conftests, "deselected": deselected}
-        self._channel.listed(files, self._folders, notes)
+        # Under `--lf`, a worker that is given a file with no known failure would run all of it.
+        failed = {encodable(id.partition("::")[0]) for id in _last_failures(session.config)}
+        wanted = [file for file in files if file["id"] in failed] or files
+        spare = [file for file in files if file["id"] not in failed] if wanted is not files else []
+        clashing = [folder["path"] for folder in self._folders]
+        selecting = map(encode_path, conftests.selecting(session.config))
+        known = {
+            "with_options": list(map(encode_path, self._option_conftests)),
+            "selecting": [
+                path for path in selecting if not any(is_within(path, f) for f in clashing)
+            ],
+            "clashing": clashing,
+        }
+        self._channel.listed(wanted, spare, self._folders, known)
 
     def _report_tests(self, session: Any) -> None:
-        deselected = set(self._settings["deselected"])
-        if deselected:
-            session.items[:] = [i for i in session.items if encodable(i.nodeid) not in deselected]
+        failures = _last_failures(session.config)
+        if failures and any(item.nodeid in failures for item in session.items):
+            self._channel.found_last_failure()
         self.items = dict(zip(unique_ids(item.nodeid for item in session.items), session.items))
         self.dependencies = Dependencies(self.items, self._settings["prerequisites"])
         if self._scope == "file" and self.dependencies.has_unknown_names:
@@ -179,7 +182,9 @@ class Collection:
         items = self.items if self._settings["report_tests"] else {}
         group_by = session.config.gpu_test_group_by
         files, tests = describe_tests(items, self.dependencies, group_by, self._marks)
-        if self._scope == "all" and _has_outside_conftest(map(decode_path, files), session.config):
+        if self._scope == "all" and conftests.reach_outside(
+            map(decode_path, files), session.config
+        ):
             self._channel.has_outside_conftest()
         self._channel.collected(files, tests)
 
@@ -192,7 +197,7 @@ class Collection:
 
     def _is_excluded(self, path: str) -> bool:
         file = self._file
-        is_outside = file is not None and not (_is_within(path, file) or _is_within(file, path))
+        is_outside = file is not None and not (is_within(path, file) or is_within(file, path))
         return is_outside or path in self._skip
 
     def _is_ignored(self, path: str) -> bool | None:
@@ -202,20 +207,7 @@ class Collection:
         return self._is_excluded(path) or None
 
 
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(os.path.join(folder, ""))
-
-
-def _conftests_with(hook: str, config: Any) -> list[str]:
-    return [
-        plugin.__file__
-        for _, plugin in config.pluginmanager.list_name_plugin()
-        if os.path.basename(getattr(plugin, "__file__", "")) == "conftest.py"
-        and hasattr(plugin, hook)
-    ]
-
-
-def _has_outside_conftest(files: Iterable[str], config: Any) -> bool:
-    """Whether a conftest is shown the tests of a file that is not in its folder."""
-    folders = list(map(os.path.dirname, _conftests_with("pytest_collection_modifyitems", config)))
-    return any(not _is_within(file, folder) for file in files for folder in folders)
+def _last_failures(config: Any) -> set[str]:
+    """The ids that `--lf` selects, if it is given."""
+    is_given = getattr(config.option, "lf", False)
+    return set(config.cache.get("cache/lastfailed", {})) if is_given else set()

@@ -70,10 +70,13 @@ class Dependencies:
         """
         needs = set(self._needs.get(name, ()))
         # This is how pytest-dependency words a skip, also for a name that it gets at run time.
-        _, is_named, wanted = reason.partition(f"{self._items[name].name} depends on ")
+        # From a wider fixture, the skip names that fixture's module or class.
+        has_plugin = "pytest_dependency" in sys.modules
+        subject = "" if has_plugin else self._items[name].name
+        _, is_named, wanted = reason.partition(f"{subject} depends on ")
         if is_named:
             found = self._find(wanted, name)
-            if not found and may_be_elsewhere and ".py" in wanted:
+            if not found and may_be_elsewhere and (has_plugin or ".py" in wanted):
                 return [wanted]
             needs.update(found)
         return sorted(needed for needed in needs if self._precedes(needed, name))

@@ -37,6 +37,14 @@ def mentions_sticky_error(errors: Sequence[str]) -> bool:
     return any(re.search(pattern, error, re.IGNORECASE) for error in errors)
 
 
+def is_only_sticky(error: BaseException) -> bool:
+    """Whether `error`, or each error of a group, says that the GPU context is lost."""
+    parts = getattr(error, "exceptions", None)
+    if isinstance(parts, tuple):
+        return all(map(is_only_sticky, parts))
+    return mentions_sticky_error([str(error)])
+
+
 def _opener() -> Callable[[], Any]:
     """A function that gives the driver's library, or raises if it is not loaded."""
     if sys.platform == "win32":

@@ -6,6 +6,7 @@ import traceback
 from typing import Any
 
 import pytest
+from _pytest.skipping import evaluate_skip_marks
 
 from gpu_test import _coverage
 from gpu_test._plugin import device
@@ -38,6 +39,8 @@ class Loop(Reporter):
         # The tests that are not to be run again for the sake of one that depends on them.
         self._done: set[str] = set(settings["fatal_tests"])
         self._passed: set[str] = set()
+        # The tests that a mark skips, or that depend on one. No other process would run them.
+        self._never_run: set[str] = set()
         self._collects_all: bool = settings["scope"] == "all"
         self._collection = collection
         self._coverage = coverage
@@ -67,8 +70,22 @@ class Loop(Reporter):
 
     def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
         # Once a test has left CUDA unusable, every later call fails, through no fault of its own.
-        if not (self._has_lost_gpu() and device.mentions_sticky_error([str(error)])):
+        if not (self._has_lost_gpu() and device.is_only_sticky(error)):
             super()._blame_shared_fixture(name, error)
+
+    def _finishing_failed(self, error: BaseException) -> None:
+        # With the GPU context lost, the way in which the process exits does not count.
+        is_on_purpose = isinstance(error, (SystemExit, pytest.exit.Exception))
+        if self._has_lost_gpu() and not is_on_purpose:
+            self._report_teardown(error)
+
+    def _report_teardown(self, error: BaseException) -> bool:
+        """Returns False for an error that only repeats the last test's CUDA error."""
+        if self._has_lost_gpu() and device.is_only_sticky(error):
+            return False
+        details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        self._channel.teardown_failed(self._error_outside_test(repr(error), details))
+        return True
 
     def _has_lost_gpu(self) -> bool:
         return self._attempt.cause == "device" or device.mentions_sticky_error(self._attempt.errors)
@@ -80,12 +97,7 @@ class Loop(Reporter):
         try:
             finish()
         except (Exception, pytest.fail.Exception) as error:
-            details = traceback.format_exc()
-            if self._has_lost_gpu() and device.mentions_sticky_error([details]):
-                return
-            attempt = self._error_outside_test(repr(error), details)
-            self._channel.teardown_failed(attempt)
-            session.testsfailed += 1
+            session.testsfailed += self._report_teardown(error)
 
     def _follow_next_order(self, session: Any) -> bool:
         """Returns whether to ask the supervisor for another instruction."""
@@ -121,22 +133,23 @@ class Loop(Reporter):
         _coverage.checkpoint()
 
         context_lost = self._check_gpu(name, item)
-        self._channel.finished(*self._result(), self._unmet_prerequisites(name))
-        self._note_outcome(name)
+        unmet = self._note_outcome(name)
+        self._channel.finished(*self._result(), unmet)
         if context_lost:
             self._channel.gpu_context_lost()
         return not context_lost
 
-    def _note_outcome(self, name: str) -> None:
+    def _note_outcome(self, name: str) -> list[str]:
+        """For a test that was skipped or xfailed, returns what it needs and has not passed here."""
         if self._attempt.outcome in ("passed", "xpassed"):
             self._passed.add(name)
-
-    def _unmet_prerequisites(self, name: str) -> list[str]:
-        """For a test that was skipped or xfailed, what it depends on that has not passed here."""
         if self._attempt.outcome not in ("skipped", "xfailed"):
             return []
         reason = self._attempt.message or ""
         needs = self._collection.dependencies.behind_skip(name, reason, not self._collects_all)
+        if self._never_run.intersection(needs) or _is_skipped_by_mark(self._collection.items[name]):
+            self._never_run.add(name)
+            return []
         return [needed for needed in needs if needed not in self._passed]
 
     def _missing_before(self, name: str) -> list[str]:
@@ -177,3 +190,10 @@ class Loop(Reporter):
             return False
         attempt.cause = "device"
         return True
+
+
+def _is_skipped_by_mark(item: Any) -> bool:
+    try:
+        return evaluate_skip_marks(item) is not None
+    except (Exception, pytest.fail.Exception):
+        return False  # A hook has skipped the test before pytest came to its faulty mark.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, Generator
 
 import pytest
 
@@ -60,9 +60,11 @@ class Reporter:
             self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> Iterator[None]:
+    def pytest_sessionfinish(self) -> Generator[None, Any, None]:
         self._begin_finishing()
-        yield
+        outcome = yield
+        if outcome.excinfo:
+            self._finishing_failed(outcome.excinfo[1])
 
     def pytest_internalerror(self, excrepr: object) -> None:
         self._channel.internal_error(truncate(str(excrepr), _TRACEBACK_LIMIT))
@@ -85,6 +87,9 @@ class Reporter:
 
     def _begin_finishing(self) -> None:
         self._channel.finishing()
+
+    def _finishing_failed(self, error: BaseException) -> None:
+        """One of the session's last hooks has raised, which the exit status usually shows."""
 
     def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
         self._attempt.shared_fixture = self._attempt.shared_fixture or name

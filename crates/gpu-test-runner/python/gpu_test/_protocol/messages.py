@@ -79,8 +79,13 @@ class WorkerChannel(SessionChannel):
     def configured(self, config: Fields) -> None:
         self._control("configured", **config)
 
-    def listed(self, files: list[Fields], folders: list[Fields], notes: Fields) -> None:
-        self._control("listed", files=files, folders=folders, notes=notes)
+    def listed(
+        self, files: list[Fields], spare: list[Fields], folders: list[Fields], conftests: Fields
+    ) -> None:
+        self._control("listed", files=files, spare=spare, folders=folders, conftests=conftests)
+
+    def found_last_failure(self) -> None:
+        self.send("control", "found_last_failure")
 
     def collected(self, files: list[str], tests: list[Fields]) -> None:
         self._control("collected", files=files, tests=tests)

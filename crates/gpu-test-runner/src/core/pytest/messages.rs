@@ -98,7 +98,11 @@ impl PytestCore {
                 self.pools.widen(pool);
                 worker.dismiss(self.now);
             }
-            Control::Listed { files, folders, .. } if !self.pools.get(pool).is_collected => {
+            Control::FoundLastFailure => self.spare_files = None,
+            Control::Listed { files, spare, folders, .. } if !self.pools.get(pool).is_collected => {
+                if let Some(spare_files) = &mut self.spare_files {
+                    spare_files.extend(spare);
+                }
                 self.add_listing(pool, files, folders);
             }
             Control::Collected { files, tests } if !self.pools.get(pool).is_collected => {

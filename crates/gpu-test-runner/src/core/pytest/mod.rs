@@ -53,6 +53,8 @@ pub(crate) struct PytestCore {
     results: ResultTable,
     counts: Counts,
     prerequisites: Prerequisites,
+    /// Under `--lf`, the listed files that have no failure on record. `None` if they are not to run.
+    spare_files: Option<Vec<Location>>,
     /// Whether a session that collected everything had no tests and exited with 0, as a conftest
     /// can make it. `None` until such a session has ended, or has been started to find out.
     allows_no_tests: Option<bool>,
@@ -98,6 +100,7 @@ impl Core for PytestCore {
             self.stop.get_or_insert(Stop::Failures { count: self.results.failures() });
         }
         self.fill_slots();
+        self.open_spare_files();
         self.look_for_any_test();
         self.resolve_held_skips();
         if self.workers.is_empty() && !self.is_over {
@@ -133,6 +136,8 @@ impl PytestCore {
             results: ResultTable::new(options),
             counts: Counts::default(),
             prerequisites: Prerequisites::default(),
+            // Shards have to agree on their files before they run any.
+            spare_files: if options.shard.is_none() { Some(Vec::new()) } else { None },
             allows_no_tests: None,
             coverage_is_due: false,
             stop: None,
@@ -171,6 +176,17 @@ impl PytestCore {
         self.commands.push(Command::Emit(Event::Collected(ids)));
         let tests = order::of_tests(&self.options, self.pools.slots > 1, &files, tests);
         self.pools.add_tests(pool, files, tests, &self.gpus.pool);
+    }
+
+    /// As pytest does, runs everything if none of the tests that failed last time is left.
+    fn open_spare_files(&mut self) {
+        if self.stop.is_none()
+            && self.workers.is_empty()
+            && let Some(files) = self.spare_files.take_if(|files| !files.is_empty())
+        {
+            self.open_files(files);
+            self.fill_slots();
+        }
     }
 
     /// An empty shard passes and an empty selection fails, so a shard whose files gave no test

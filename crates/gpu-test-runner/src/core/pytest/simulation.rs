@@ -17,9 +17,8 @@ use proptest::test_runner::RngSeed;
 use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
-    CollectedTest, Command, Control, Ending, ExitReport, Input, Instruction, ListingNotes,
-    Location, Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec,
-    WorkerUpdate,
+    CollectedTest, Command, Conftests, Control, Ending, ExitReport, Input, Instruction, Location,
+    Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
 
@@ -426,7 +425,8 @@ impl World {
             Control::Listed {
                 files: locations.collect(),
                 folders: Vec::new(),
-                notes: ListingNotes::default(),
+                spare: Vec::new(),
+                conftests: Conftests::default(),
             }
         } else {
             let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));
