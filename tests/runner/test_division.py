@@ -141,7 +141,7 @@ def test_a_path_that_is_not_utf8_is_quarantined_by_the_id_that_reports_print(pro
     config = r"{suites: {it: {pytest: '', quarantine: ['donn\xe9es/test_b.py::test']}}}"
     project.write({os.fsdecode(b"donn\xe9es/test_b.py"): "def test(): assert 0"})
     project.write({"gpu-test.yml": config})
-    assert project.run().code == 0
+    assert project.run("--", "-p", "no:cacheprovider").code == 0
 
 
 @pytest.mark.oldest_python
