@@ -30,6 +30,56 @@ def assert_no_total(run, phrase, code=1):
     assert not (run.out / "coverage.xml").exists()
 
 
+def test_a_checkout_of_another_commit_gives_no_total(project):
+    project.write({**COVERED, "pkg/untested.py": UNTESTED, "gpu-test.yml": REQUIRED})
+    commit_all(project)
+    shard(project, "1/2", "all/1")
+    shard(project, "2/2", "all/2")
+    project.write({"pkg/untested.py": ""})
+    commit_all(project)
+    assert_no_total(merge(project, "all", "-p", project.python), "is checked out", code=2)
+
+
+def test_a_job_that_selects_tests_does_not_turn_off_the_threshold_of_whole_shards(project):
+    project.write({**COVERED, "pkg/untested.py": UNTESTED, "gpu-test.yml": REQUIRED})
+    shard(project, "1/2", "all/1")
+    shard(project, "2/2", "all/2")
+    shard(project, "1/1", "all/smoke", "--job=smoke", "--", "-k", "it")
+    assert_red(merge(project, "all", "-p", project.python), "less than the required 90%")
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        pytest.param("pytest: ''", marks=pytest.mark.oldest_python),
+        "pytest: '', workers: 2",
+        "run: $GPU_TEST_PYTHON -m pytest",
+    ],
+)
+def test_pytest_cov_with_no_source_measures_what_it_does_under_pytest(project, suite):
+    project.load_plugins()
+    project.write({**COVERED, "pytest.ini": "[pytest]\naddopts = --cov --cov-report=json"})
+    report = project.root / "coverage.json"
+    project.pytest()
+    expected = json.loads(report.read_text())["files"].keys()
+    report.unlink()
+    project.write({"gpu-test.yml": f"suites: {{it: {{{suite}}}}}"})
+    project.run().assert_passed(1)
+    assert json.loads(report.read_text())["files"].keys() == expected
+
+
+def test_a_crash_does_not_lift_pytest_covs_total_by_losing_files(project):
+    project.load_plugins()
+    project.write({"untested.py": UNTESTED, "pytest.ini": "[pytest]\naddopts = --cov"})
+    project.write("""
+        import os
+        def test_imports(): import untested
+        def test_crashes_once(): os.path.exists("seen") or (open("seen", "w"), os.abort())
+    """)
+    run = project.run("--retries=1", "--", "--cov-fail-under=60")
+    assert (run.code, run.outcomes["(coverage)"]) == (1, "error")
+
+
 def test_a_source_file_that_cannot_be_parsed_rules_out_a_total(project):
     project.write({**COVERED, "pkg/broken.py": "def f(:", "gpu-test.yml": REQUIRED})
     assert_no_total(project.run(), "broken.py")

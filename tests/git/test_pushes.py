@@ -9,6 +9,7 @@ import pytest
 
 from support.changes import Repository
 from support.http_server import serving
+from support.run import write_files
 
 CONFIG = """
 when-changed: [src/**]
@@ -122,7 +123,9 @@ def test_a_cancelled_run_did_not_pass(pushes, project):
     assert pushes.push("README.md").status() == "failed"
 
 
-@pytest.mark.parametrize("kind", ["selection", "edited tree", "other device", "other job", "shard"])
+@pytest.mark.parametrize(
+    "kind", ["selection", "env-json", "edited tree", "other device", "other job", "shard"]
+)
 def test_a_pass_vouches_only_for_the_whole_suite_as_committed_in_the_same_job(
     pushes, project, kind
 ):
@@ -132,9 +135,24 @@ def test_a_pass_vouches_only_for_the_whole_suite_as_committed_in_the_same_job(
         project.write({"src/gemm.py": "edited"})
     args = {"selection": ["--", "-k", "a"], "other device": ["--device=a100"]}
     args["shard"] = ["--shard=1/1"]
+    args["env-json"] = ["--env-json", '{"PYTEST_ADDOPTS": "-k a"}']
     env = {"GITHUB_JOB": "other"} if kind == "other job" else {}
     assert pushes.status(*args.get(kind, []), env=env) == "passed"
     assert pushes.push("README.md").status() == "passed"
+
+
+def test_a_rerun_that_judges_no_threshold_does_not_redeem_it(pushes):
+    config = """
+        when-changed: [src/**]
+        history: ../history.json
+        coverage: {source: [lib], fail-under: 90}
+        suites: {one: {pytest: test_it.py}, two: {pytest: test_it.py, when-changed: [other/**]}}
+    """
+    files = {"gpu-test.yml": config, "test_it.py": "def test(): pass", "lib/unused.py": "x = 1"}
+    write_files(pushes.repo.server, files)
+    assert pushes.push("src/gemm.py", "other/file").status() == "failed"
+    assert pushes.status("-i", "one") == "passed"
+    assert pushes.push("README.md").project.run().results["suites"][0]["status"] != "skipped"
 
 
 def test_a_merge_records_the_verdict_of_its_shards(pushes, project):

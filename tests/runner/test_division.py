@@ -237,3 +237,39 @@ def test_each_variant_keeps_its_last_failures_until_it_passes_them(project, laun
     assert last_failed() == [["test_fused", "test_both"], ["test_both"]]
     assert last_failed() == [["test_fused"], ["test_fused", "test_both", "test_fine"]]
     assert "1 skipped" in project.pytest("--lf").stdout
+
+
+def test_tests_that_only_a_later_worker_collects_are_an_error(project):
+    project.write("""
+        import os, pathlib, time, pytest
+        is_first = os.environ["PYTEST_XDIST_WORKER"] == "gw0"
+        def wait_for(name):
+            while not os.path.exists(name): time.sleep(0.01)
+        if not is_first:
+            wait_for("first began")
+        @pytest.fixture(scope="session", autouse=True)
+        def both_began():
+            pathlib.Path("first began" if is_first else "second began").touch()
+            wait_for("second began")
+        @pytest.mark.parametrize("size", range(8 if is_first else 9))
+        def test(size): assert size < 8
+    """)
+    run = project.run("-j", "2")
+    assert "collected 8 tests and another 9" in run.tests["(workers)"]["message"]
+
+
+def test_a_parallel_workers_tests_see_the_objects_that_collection_made(project):
+    project.write("""
+        import gc
+        CACHE = [[]]
+        def test(): assert any(found is CACHE for found in gc.get_objects())
+    """)
+    project.run("-j", "2").assert_passed(1)
+
+
+def test_the_last_failure_of_a_test_with_a_repeated_id_is_kept(project):
+    files = {"cpu/test_ops.py": "def test(): pass", "cuda/test_ops.py": "def test(): assert 0"}
+    project.write({**files, "ci/pytest.ini": "[pytest]\naddopts = --import-mode=importlib"})
+    project.run("--", "-c", "ci/pytest.ini", "cpu", "cuda")
+    record = json.loads((project.root / "ci/.pytest_cache/v/cache/lastfailed").read_text())
+    assert list(record) == ["test_ops.py::test"]

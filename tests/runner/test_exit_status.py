@@ -103,6 +103,74 @@ def test_nothing_excuses_the_teardown_of_a_shared_fixture(project, excuse, parts
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        """
+        import pytest
+        @pytest.fixture
+        def engine(request):
+            yield
+            assert request.param != "fp8" or not hasattr(pytest, "was_used")
+        pytestmark = pytest.mark.parametrize("engine", ["fp8", "bf16"], indirect=True, scope="module")
+        def test_uses(engine): pytest.was_used = True
+        def test_innocent(engine): pass
+        """,
+        """
+        import pytest, threading
+        @pytest.fixture(scope="module")
+        def server():
+            yield
+            thread = threading.Thread(target=lambda: 1 / 0)
+            thread.start()
+            thread.join()
+        def test_uses(server): pass
+        def test_innocent(): pass
+        """,
+    ],
+    ids=["shared by parametrize", "fails without raising"],
+)
+def test_a_retry_does_not_excuse_a_shared_teardown_that_is_hard_to_see(project, source):
+    project.write({"test_it.py": source, "pytest.ini": "[pytest]\nfilterwarnings = error"})
+    assert project.pytest().returncode == 1
+    assert project.run("--retries", "1").code == 1
+
+
+def test_a_retry_does_not_excuse_a_failure_that_is_reported_outside_all_tests(project):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtestloop(session):
+            yield
+            item = session.items[0]
+            report = pytest.TestReport(item.nodeid, item.location, {}, "failed", "leak", "teardown")
+            item.ihook.pytest_runtest_logreport(report=report)
+    """
+    project.write({"conftest.py": conftest, "test_it.py": "def test(): pass"})
+    assert project.pytest().returncode == 1
+    assert project.run("--retries", "1").outcomes["(session)"] == "error"
+
+
+@pytest.mark.parametrize("mode", [[], ["--isolate", "file"], ["--shard", "1/1"]], ids=str)
+def test_a_skip_does_not_hide_a_collection_error_with_the_same_id(project, mode):
+    project.write({"test_a.py": "import no_such_module", "test_b.py": "def test(): pass"})
+    doctests = ["--doctest-modules", "--doctest-ignore-import-errors"]
+    assert project.pytest(*doctests).returncode == 2
+    run = project.run(*mode, "--", *doctests)
+    assert (run.code, list(run.outcomes.values()).count("error")) == (1, 1)
+
+
+def test_a_test_that_is_added_while_tests_run_is_not_lost(project):
+    project.write("""
+        import pytest
+        def test_export(request):
+            late = pytest.Function.from_parent(request.node.parent, name="late", callobj=lambda: 1 / 0)
+            request.session.items.append(late)
+    """)
+    assert project.pytest().returncode == 1
+    assert "added to session.items" in project.run().tests["late"]["message"]
+
+
+@pytest.mark.parametrize(
     ("teardown", "code"),
     [("assert 0, 'leaked'", 1), ("raise RuntimeError('CUDA error: misaligned address')", 0)],
 )

@@ -122,6 +122,30 @@ def test_results_of_another_commit_fail(project):
     merge(project, "a", "b", f"--commit={new[:8]}", env=job).assert_passed(4)
 
 
+def test_what_names_no_commit_or_another_does_not_pass_for_the_given_one(halves):
+    assert_red(merge(halves, "a", "b", "--commit=abc1234"), "a names no commit")
+    halves.write({"plan.json": plan(commit="def4567")})
+    assert_red(merge(halves, "--plan=plan.json", "--commit=abc1234"), "plan is for commit def4567")
+
+
+def test_a_ci_job_of_another_name_is_no_rerun(halves):
+    job = {"GITLAB_CI": "true", "CI_JOB_NAME": "test: [2.4]"}
+    shard(halves, "1/1", "old", env={**job, "BREAK": "1"})
+    shard(halves, "1/1", "new", env={**job, "CI_JOB_NAME": "test: [2.5]"})
+    assert merge(halves, "old", "new").code == 1
+    shard(halves, "1/1", "again", env=job)
+    merge(halves, "old", "again").assert_passed(4)
+
+
+def test_a_part_that_lies_deeper_than_the_others_is_not_passed_over(halves):
+    halves.run("--out=all/cpu/out", "--job=cpu")
+    halves.run("--out=all/cuda/project/out", "--job=cuda", env={"BREAK": "1"})
+    halves.write({"all/cuda/project/bench/results.json": "[]"})
+    run = merge(halves, "all")
+    assert_red(run, "all/cuda/project/out")
+    assert "bench" not in run.console
+
+
 def test_a_rerun_replaces_its_earlier_attempt_in_any_order(halves):
     assert shard(halves, "2/2", "broken", env={"BREAK": "1"}) == 1
     assert_red(merge(halves, "broken", "a", "b"), "default 2/2 in broken failed")

@@ -86,8 +86,12 @@ fn identities(source: &Source) -> impl Iterator<Item = (Option<&str>, SuiteKey, 
     suites.map(|suite| (source.origin.as_deref(), suite_key(suite), suite.shard.as_deref()))
 }
 
-/// Whether `one` may be a re-run of `other`: it is of a later attempt, or began after `other` ended.
+/// Whether `one` may be a re-run of `other`: it is the same CI job as far as is known, and is of a later
+/// attempt or began after `other` ended.
 pub(super) fn follows(one: &Source, other: &Source) -> bool {
+    if one.results.ci_job.as_ref().zip(other.results.ci_job.as_ref()).is_some_and(|(a, b)| a != b) {
+        return false;
+    }
     let attempt = |source: &Source| source.results.attempt.unwrap_or(1);
     if attempt(one) != attempt(other) {
         return attempt(one) > attempt(other);

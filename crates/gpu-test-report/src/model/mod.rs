@@ -40,6 +40,9 @@ pub struct Results {
     /// Which attempt of the CI job this run was, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
+    /// The CI host's name for the job that made this run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ci_job: Option<String>,
     /// Seconds of wall time.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
@@ -70,6 +73,7 @@ impl Results {
             commit: None,
             started: None,
             attempt: None,
+            ci_job: None,
             duration: 0.0,
             parts: Vec::new(),
             steps: Vec::new(),

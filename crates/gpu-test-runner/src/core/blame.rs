@@ -107,6 +107,15 @@ pub(super) fn unreadable_message(error: &str) -> Test {
     result
 }
 
+/// The result for the tests that only a later worker has collected, and that none will run.
+pub(super) fn different_collections(first: usize, later: usize) -> Test {
+    let mut result = Test::new("(workers)", Outcome::Error);
+    result.last.message = Some(format!(
+        "one worker collected {first} tests and another {later}; all must collect the same tests"
+    ));
+    result
+}
+
 /// Describes how a process ended. `when` completes a sentence such as "crashed with SIGSEGV …".
 pub(super) fn failure_of(report: &ExitReport, when: &str, root: &Path) -> Attempt {
     let (cause, what) = match &report.ending {

@@ -112,10 +112,20 @@ impl ResultTable {
         Command::Report { test: test.into(), file }
     }
 
-    /// Returns `true` the first time for each id. Every worker finds the same broken file, and only
-    /// one result should say so.
+    /// Returns `true` the first time for each id.
     pub(super) fn reserve_id(&mut self, id: &str) -> bool {
         self.reserved_ids.insert(id.to_owned())
+    }
+
+    /// Reserves `name`, or else the first of `name #2`, `name #3` and so on that is free.
+    pub(super) fn unique_id(&mut self, name: &str) -> String {
+        let mut id = name.to_owned();
+        let mut count = 1;
+        while !self.reserve_id(&id) {
+            count += 1;
+            id = format!("{name} #{count}");
+        }
+        id
     }
 
     /// Reports a result that belongs to no test, and that no quarantine covers.

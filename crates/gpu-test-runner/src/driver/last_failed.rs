@@ -21,6 +21,8 @@ pub(super) struct LastFailed {
     of_other_suites: BTreeMap<String, BTreeSet<String>>,
     /// The failures that plain pytest recorded, which may be any suite's.
     unowned: BTreeSet<String>,
+    /// What has failed in this run, which the pass of a test with the same id does not clear.
+    failed_now: BTreeSet<String>,
     has_changed: bool,
 }
 
@@ -35,6 +37,7 @@ impl LastFailed {
             unowned: shared.into_keys().filter(is_unowned).collect(),
             own: by_suite.remove(suite).unwrap_or_default(),
             of_other_suites: by_suite,
+            failed_now: BTreeSet::new(),
             has_changed: false,
         }
     }
@@ -46,17 +49,20 @@ impl LastFailed {
         tests.retain(|&(file, _)| self.own.contains(file) || self.unowned.contains(file));
         for (file, id) in tests {
             self.clear(file);
-            self.add(id);
+            self.add(node_id(id));
         }
     }
 
     /// A test that is skipped or unfinished stays on record, since it has not been shown to work.
     /// One that was cut off may have hung, and is added.
     pub(super) fn finished(&mut self, test: &Test) {
+        let id = node_id(&test.id);
+        let is_inconclusive = matches!(test.outcome, Outcome::Skipped | Outcome::Unfinished);
         if test.outcome.is_failure() || (test.outcome == Outcome::Unfinished && test.attempts > 0) {
-            self.add(&test.id);
-        } else if !matches!(test.outcome, Outcome::Skipped | Outcome::Unfinished) {
-            self.clear(&test.id);
+            self.failed_now.insert(id.into());
+            self.add(id);
+        } else if !is_inconclusive && !self.failed_now.contains(id) {
+            self.clear(id);
         }
     }
 
@@ -78,6 +84,14 @@ impl LastFailed {
     fn clear(&mut self, id: &str) {
         self.has_changed |= self.own.remove(id);
         self.has_changed |= self.unowned.remove(id);
+    }
+}
+
+/// pytest's own id, without the ` #2` that we add to a repeated one.
+fn node_id(id: &str) -> &str {
+    match id.rsplit_once(" #") {
+        Some((node_id, count)) if count.parse::<usize>().is_ok() => node_id,
+        _ => id,
     }
 }
 

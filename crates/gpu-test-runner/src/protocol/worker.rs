@@ -51,8 +51,8 @@ pub(crate) enum Control {
     NeedsAllFiles,
     /// The worker has collected everything, and a conftest was shown tests outside its own folder.
     HasOutsideConftest,
-    /// The tests that the worker can run, if its settings ask for them, and their files.
-    Collected { files: Vec<PathBuf>, tests: Vec<CollectedTest> },
+    /// How many tests the worker can run and, if its settings ask for them, those and their files.
+    Collected { count: usize, files: Vec<PathBuf>, tests: Vec<CollectedTest> },
     /// The worker waits for an [`Instruction`].
     Ready,
     /// The worker is exiting, because its GPU context is dead.

@@ -73,6 +73,7 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
     let started = SystemTime::now() - context.console.start().elapsed();
     results.started = started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64());
     results.attempt = host::variable("GITHUB_RUN_ATTEMPT").and_then(|attempt| attempt.parse().ok());
+    results.ci_job = host::job().and_then(|job| job.run.job.clone());
     results.suites.extend(spec.iter().flat_map(RunSpec::result_entries));
     let record = RunRecord::create(out, results, context)?;
     let spec = match spec {
@@ -115,6 +116,9 @@ async fn run_stages(
 ) -> Result<()> {
     let console = &context.console;
     let environments = spec.environments(Environment::inherited(), console)?;
+    if environments.may_select() {
+        record.mark_as_selection();
+    }
     coverage::erase_earlier(out, None)?;
     after.uploads = Uploads::new(&environments.whole, ResultsKind::of_run(spec))?;
     let settings = &RunSettings::resolve(spec, environments)?;

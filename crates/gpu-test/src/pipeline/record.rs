@@ -1,7 +1,7 @@
 //! What has happened in a run so far: the journal, the suites that still lack a verdict, and the
 //! problems that decide the run's own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,6 +22,7 @@ pub(super) struct RunRecord {
     /// The indices of the suites that have no verdict yet.
     pending: RefCell<BTreeSet<usize>>,
     problems: RefCell<Problems>,
+    is_selection: Cell<bool>,
 }
 
 impl RunRecord {
@@ -38,7 +39,13 @@ impl RunRecord {
             journal: RefCell::new(journal),
             pending: RefCell::new(pending),
             problems: RefCell::default(),
+            is_selection: Cell::new(false),
         })
+    }
+
+    /// Keeps this run's passes from vouching for their whole suites.
+    pub(super) fn mark_as_selection(&self) {
+        self.is_selection.set(true);
     }
 
     pub(super) fn is_pending(&self, index: usize) -> bool {
@@ -138,6 +145,9 @@ impl RunRecord {
         let mut problems = self.problems.into_inner();
         problems.add_cancellation("", &self.context);
         let mut results = self.journal.into_inner().close();
+        for suite in &mut results.suites {
+            suite.as_committed &= !self.is_selection.get();
+        }
         results.duration = console.start().elapsed().as_secs_f64();
         let reasons: Vec<_> = results.suites.iter().map(|suite| suite.reason.as_deref()).collect();
         results.reason = reason_for_skipping_all(&reasons);

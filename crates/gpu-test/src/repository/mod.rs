@@ -70,6 +70,10 @@ pub(crate) async fn is_clean(ignored: &[&Path]) -> bool {
 
 /// The commit that is checked out, or else the one that the CI host names.
 pub(crate) async fn commit() -> Option<String> {
-    let head = git().text(["rev-parse", "--verify", "HEAD"]).await;
-    head.ok().or_else(|| host::job()?.commit.clone())
+    head().await.or_else(|| host::job()?.commit.clone())
+}
+
+/// The commit that is checked out.
+pub(crate) async fn head() -> Option<String> {
+    git().text(["rev-parse", "--verify", "HEAD"]).await.ok()
 }

@@ -34,7 +34,7 @@ pub(super) struct Inputs {
     pub(super) flags: EnvironmentFlags,
     pub(super) inherited: Environment,
     workspace: PathBuf,
-    json: JsonOverrides,
+    pub(super) json: JsonOverrides,
     base: Environment,
 }
 

@@ -29,6 +29,10 @@ impl JsonOverrides {
         Ok(Self(variables))
     }
 
+    pub(super) fn get(&self, name: &str) -> Option<&String> {
+        self.0.get(name)
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
         self.0.iter()
     }

@@ -21,6 +21,8 @@ use crate::config::{Scope, unknown_suite};
 use crate::console::Console;
 use crate::host;
 
+const ADDOPTS: &str = "PYTEST_ADDOPTS";
+
 /// A run whose suites are chosen, but whose values are not yet read.
 ///
 /// Resolving has three steps: [`Self::new`], [`Self::environments`] and [`RunSettings::resolve`].
@@ -97,7 +99,7 @@ impl RunSpec {
 
     /// The chosen suites as the results begin with them: labelled, and not yet run.
     pub(crate) fn result_entries(&self) -> impl Iterator<Item = Suite> {
-        let inherited = host::variable("PYTEST_ADDOPTS").unwrap_or_default();
+        let inherited = host::variable(ADDOPTS).unwrap_or_default();
         let given = self.args.pytest_args.iter().map(String::as_str);
         let may_select = pytest_args::may_select(inherited.split_whitespace().chain(given));
         self.suites.iter().map(move |scope| {
@@ -118,6 +120,14 @@ impl RunSpec {
         let whole = EnvSpec::new(flags, self.config.clone(), inherited, console)?;
         let suites = self.suites.iter().map(|scope| whole.for_scope(scope.clone(), console));
         Ok(RunEnvironments { suites: suites.collect(), whole })
+    }
+}
+
+impl RunEnvironments {
+    /// Whether `--env-json` or `--env-file` gives pytest options that may select among the tests.
+    pub(crate) fn may_select(&self) -> bool {
+        let options = self.whole.inputs.json.get(ADDOPTS);
+        options.is_some_and(|options| pytest_args::may_select(options.split_whitespace()))
     }
 }
 

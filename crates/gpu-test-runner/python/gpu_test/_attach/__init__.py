@@ -8,7 +8,10 @@ from typing import Any
 
 
 def patch(module: Any) -> None:
-    """Called by `sitecustomize.py` once a module of unittest or pytest has been imported."""
+    """Called by `sitecustomize.py` once one of the modules that it names has been imported."""
+    if module.__name__ == "coverage.inorout":
+        importlib.import_module("gpu_test._coverage.own_files").omit(module)
+        return
     if module.__name__.startswith("unittest."):
         in_unittest = importlib.import_module("gpu_test._attach.in_unittest")
         is_main = module.__name__ == "unittest.main"

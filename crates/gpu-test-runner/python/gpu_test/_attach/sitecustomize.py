@@ -7,7 +7,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_PATCHED_MODULES = ("_pytest.config", "unittest.suite", "unittest.main")
+_PATCHED_MODULES = ("_pytest.config", "unittest.suite", "unittest.main", "coverage.inorout")
 
 
 class _Finder:

@@ -21,6 +21,10 @@ from gpu_test._protocol.channel import decode_path, encodable, encode_path
 from gpu_test._protocol.messages import WorkerChannel, unique_ids
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
+_ADDED_LATE = (
+    "this test was added to session.items while tests ran, and has not been run; "
+    "add it during collection, or start pytest from a `run` suite"
+)
 _NOT_FOUND = (
     "pytest finds this among all tests, but not in a process of its own; "
     "run it without isolation, or move the conftest that adds it to a folder above it"
@@ -182,11 +186,19 @@ class Collection:
         items = self.items if self._settings["report_tests"] else {}
         group_by = session.config.gpu_test_group_by
         files, tests = describe_tests(items, self.dependencies, group_by, self._marks)
-        if self._scope == "all" and conftests.reach_outside(
-            map(decode_path, files), session.config
-        ):
+        paths = map(path_of, items.values())
+        if self._scope == "all" and conftests.reach_outside(paths, session.config):
             self._channel.has_outside_conftest()
-        self._channel.collected(files, tests)
+        self._channel.collected(len(self.items), files, tests)
+
+    def report_late_tests(self, session: Any) -> None:
+        """The supervisor takes tests only at collection, so one that is added later is not run."""
+        known = set(map(id, self.items.values()))
+        for item in session.items if known else []:
+            if id(item) not in known:
+                attempt = Attempt([])
+                attempt.fail("error", _ADDED_LATE)
+                self._channel.uncollected(encodable(item.nodeid), attempt.describe())
 
     def _may_be_wanted(self, arg: str, config: Any) -> bool:
         """An argument that names nothing is kept, so that pytest says so."""

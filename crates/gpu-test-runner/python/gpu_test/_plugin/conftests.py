@@ -31,7 +31,9 @@ def selecting(config: Any) -> list[str]:
 def reach_outside(files: Iterable[str], config: Any) -> bool:
     """Whether a conftest is shown the tests of one of `files` that is not in its folder."""
     folders = list(map(os.path.dirname, _with_hook("pytest_collection_modifyitems", config)))
-    return any(not is_within(file, folder) for file in files for folder in folders)
+    return bool(folders) and any(
+        not is_within(file, folder) for file in set(files) for folder in folders
+    )
 
 
 def _with_hook(hook: str, config: Any) -> list[str]:

@@ -19,13 +19,23 @@ class Excuses:
         self._quarantine = Quarantine(quarantine)
         self._has_retries = has_retries
         self._session: Any = None
+        # Whether a report belongs to a test's result. Only such a failure can be excused.
+        self._is_in_test = False
 
     def pytest_sessionstart(self, session: Any) -> None:
         self._session = session
+        # xdist's controller runs no test itself, and gets its workers' reports.
+        self._is_in_test = session.config.pluginmanager.has_plugin("dsession")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self) -> Iterator[None]:
+        with replaced(self, "_is_in_test", True):
+            yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Iterator[None]:
-        is_excused = report.failed and (self._has_retries or self._quarantine.holds(report.nodeid))
+        is_own = report.failed and self._is_in_test
+        is_excused = is_own and (self._has_retries or self._quarantine.holds(report.nodeid))
         with self._not_counted() if is_excused else contextlib.nullcontext():
             yield
 

@@ -22,5 +22,3 @@ class DeferredGc:
         yield
         if gc.get_threshold()[0] == _THRESHOLD_WHILE_IMPORTING:
             gc.set_threshold(*self._usual_threshold)
-        gc.collect()
-        gc.freeze()

@@ -52,10 +52,12 @@ class Loop(Reporter):
     def pytest_runtestloop(self, session: Any) -> bool:
         _coverage.checkpoint()
         self._collection.report(session)
+        self._coverage.before_tests(session.config)
         try:
             while self._follow_next_order(session):
                 pass
             self._tear_down(session)
+            self._collection.report_late_tests(session)
         finally:
             vars(session.config).pop("workerinput", None)
             self._coverage.before_report(session.config, self._was_only_worker)

@@ -30,10 +30,11 @@ class Reporter:
         self._earlier: list[dict[str, object]] = []
         self._has_timeout_plugin = False
         self._supervisor_has_timer = False
+        self._shared_teardown = SharedTeardown(channel, self._blame_shared_fixture)
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
-        config.pluginmanager.register(SharedTeardown(self._channel, self._blame_shared_fixture))
+        config.pluginmanager.register(self._shared_teardown)
         if not config.pluginmanager.has_plugin("timeout"):
             config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
 
@@ -48,6 +49,8 @@ class Reporter:
             return
         self._attempt.add(report)
         if report.failed:
+            if report.when == "teardown" and self._attempt.shared_fixture is None:
+                self._attempt.shared_fixture = self._shared_teardown.suspect
             self._check_failure(self._attempt.errors[-1])
             if not hasattr(report, "context"):
                 # The teardown may hang or crash, and the traceback would then be lost.

@@ -15,6 +15,9 @@ class SharedTeardown:
     def __init__(
         self, channel: SessionChannel, on_failure: Callable[[str, BaseException], None]
     ) -> None:
+        # A shared fixture that the last test's teardown ended, if nothing in that teardown raised.
+        # Should pytest report a failure all the same, as for a thread's exception, it may be why.
+        self.suspect: str | None = None
         self._channel = channel
         self._on_failure = on_failure
         self._current: str | None = None
@@ -23,24 +26,38 @@ class SharedTeardown:
     def pytest_sessionstart(self, session: Any) -> None:
         state = session._setupstate
         add = state.addfinalizer
+        tear_down = state.teardown_exact
 
         def addfinalizer(finalizer: Callable[[], object], node: Any) -> None:
             if isinstance(node, pytest.Collector):
                 finalizer = self._watched(node.name or "session", finalizer)
             add(finalizer, node)
 
+        def teardown_exact(*args: object, **kwargs: object) -> None:
+            __tracebackhide__ = True
+            self.suspect = None
+            try:
+                tear_down(*args, **kwargs)
+            except BaseException:
+                self.suspect = None
+                raise
+
         state.addfinalizer = addfinalizer
+        state.teardown_exact = teardown_exact
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> None:
         # A fixture whose parameter changes is torn down in the next test's set-up, by this method.
-        if fixturedef.scope != "function" and "finish" not in vars(fixturedef):
+        # `parametrize` may give a fixture another scope than its own, for some tests only.
+        vars(fixturedef).pop("finish", None)
+        if request.scope != "function":
             fixturedef.finish = self._watched(fixturedef.argname, fixturedef.finish)
 
     def _watched(self, name: str, teardown: Callable[..., object]) -> Callable[..., None]:
         def run(*args: object, **kwargs: object) -> None:
             __tracebackhide__ = True
             outer = self._current
+            self.suspect = name
             self._enter(name)
             try:
                 teardown(*args, **kwargs)

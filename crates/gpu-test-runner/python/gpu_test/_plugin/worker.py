@@ -44,7 +44,7 @@ def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     marks = Marks(gpus)
     collection = Collection(settings, channel, marks)
-    coverage = SharedCoverage(settings)
+    coverage = SharedCoverage(settings, channel)
     is_only_worker = (settings["workers"] or 1) == 1
     plugins[:] = [
         imports,

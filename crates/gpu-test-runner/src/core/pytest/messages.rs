@@ -105,8 +105,15 @@ impl PytestCore {
                 }
                 self.add_listing(pool, files, folders);
             }
-            Control::Collected { files, tests } if !self.pools.get(pool).is_collected => {
+            Control::Collected { files, tests, .. } if !self.pools.get(pool).is_collected => {
                 self.add_tests(pool, files, tests);
+            }
+            // A worker that replaces another may find more, since tests can write files.
+            Control::Collected { count, .. }
+                if pool == 0 && id < self.pools.slots && count > self.counts.tests_collected =>
+            {
+                let fault = blame::different_collections(self.counts.tests_collected, count);
+                self.report_uncollected(Uncollected { result: fault, file: None });
             }
             // Only the first worker to send these decides.
             Control::Configured(_) | Control::Listed { .. } | Control::Collected { .. } => {}

@@ -15,10 +15,11 @@ mod sharding;
 mod simulation;
 mod workers;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_report::Test;
+use gpu_test_report::{Outcome, Test};
 
 use self::exits::{Blamed, WorkerExit};
 use self::gpu_check::GpuHealth;
@@ -51,6 +52,8 @@ pub(crate) struct PytestCore {
     gpus: GpuHealth,
     sharding: Sharding,
     results: ResultTable,
+    /// The id of each reported file that gave no tests, and whether that was a skip.
+    uncollected: HashSet<(String, bool)>,
     counts: Counts,
     prerequisites: Prerequisites,
     /// Under `--lf`, the listed files that have no failure on record. `None` if they are not to run.
@@ -134,6 +137,7 @@ impl PytestCore {
             gpus: GpuHealth::new(&options.gpus),
             sharding: Sharding::new(options),
             results: ResultTable::new(options),
+            uncollected: HashSet::new(),
             counts: Counts::default(),
             prerequisites: Prerequisites::default(),
             // Shards have to agree on their files before they run any.
@@ -463,10 +467,15 @@ impl PytestCore {
         }
     }
 
+    /// Every worker finds the same broken file, and only one result says so. But a skip must not
+    /// hide an error with its id, as that of a namesake in another folder.
     fn report_uncollected(&mut self, entry: Uncollected) {
-        let Some(entry) = self.sharding.filter_uncollected(entry) else { return };
-        if self.results.reserve_id(&entry.result.id) {
-            self.commands.push(self.results.report(entry.result, entry.file));
+        let Some(Uncollected { mut result, file }) = self.sharding.filter_uncollected(entry) else {
+            return;
+        };
+        if self.uncollected.insert((result.id.clone(), result.outcome == Outcome::Skipped)) {
+            result.id = self.results.unique_id(&result.id);
+            self.commands.push(self.results.report(result, file));
         }
     }
 
@@ -483,12 +492,7 @@ impl PytestCore {
         if let Scope::File(file) = &self.pools.get(pool).scope {
             fault.id = format!("{} {}", file.id, fault.id);
         }
-        let name = fault.id.clone();
-        let mut count = 1;
-        while !self.results.reserve_id(&fault.id) {
-            count += 1;
-            fault.id = format!("{name} #{count}");
-        }
+        fault.id = self.results.unique_id(&fault.id);
         self.commands.push(self.results.report_fault(fault));
     }
 

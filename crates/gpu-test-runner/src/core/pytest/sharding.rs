@@ -55,8 +55,10 @@ impl Sharding {
         let Some(shard) = &self.shard else { return Some(entry) };
         let id = &entry.result.id;
         let Some(owners) = &self.owners else {
-            if self.held.iter().all(|other| other.result.id != *id) {
-                self.held.push(entry);
+            match self.held.iter_mut().find(|held| held.result.id == *id) {
+                Some(held) if held.result.outcome == Outcome::Skipped => *held = entry,
+                Some(_) => {}
+                None => self.held.push(entry),
             }
             return None;
         };

@@ -439,7 +439,8 @@ impl World {
                     resources: case.resources,
                 })
                 .collect();
-            Control::Collected { files: locations.map(|file| file.path).collect(), tests }
+            let count = self.cases.iter().filter(|case| in_scope(&case.file)).count();
+            Control::Collected { count, files: locations.map(|file| file.path).collect(), tests }
         }));
         script.push(control(Control::Ready));
         let script = [Step::Send(WorkerUpdate::Spawned)].into_iter().chain(script).collect();

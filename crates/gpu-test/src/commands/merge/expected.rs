@@ -21,8 +21,24 @@ pub(super) async fn wrong_commits(
         }
     }
     let planned = plans.iter().map(|plan| ("the plan is for", Vec::from_iter(plan.commit.clone())));
+    let (own_source, own) = own_commits(args).await;
     let mut mismatches = Vec::new();
-    for (according_to, allowed) in planned.chain([own_commits(args).await]) {
+    // A plan that skips everything has no part to give it away.
+    for commit in plans.iter().filter(|plan| !plan.run).filter_map(|plan| plan.commit.as_ref()) {
+        if let Some(expected) = own.first()
+            && !own.iter().any(|own| commit.starts_with(own))
+        {
+            mismatches.push(format!(
+                "the plan is for commit {commit:.12}, but {own_source} {expected:.12}"
+            ));
+        }
+    }
+    if let Some(expected) = &args.commit {
+        for Source { name, .. } in sources.iter().filter(|source| source.results.commit.is_none()) {
+            mismatches.push(format!("{name} names no commit, but --commit is {expected:.12}"));
+        }
+    }
+    for (according_to, allowed) in planned.chain([(own_source, own)]) {
         let Some(expected) = allowed.first() else { continue };
         for (commit, names) in &parts_by_commit {
             if !allowed.iter().any(|allowed| commit.starts_with(allowed)) {

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use gpu_test_report::{Journal, MERGED_PARTS, Results};
 
 use crate::store::Plan;
-use crate::store::results_dir::{self, JUNIT, LOGS, RESULTS};
+use crate::store::results_dir::{self, JOURNAL, JUNIT, LOGS, RESULTS};
 
 /// In a merged folder, the name of the copy of the run that was in `--out` itself. No other part's
 /// name starts with `_`.
@@ -16,7 +16,9 @@ pub(super) const ORIGINAL: &str = "_original";
 /// In a merged folder, how the names of the plans' copies start.
 pub(super) const PLAN_PREFIX: &str = "_plan-";
 /// A downloaded artifact is one level down, and may hold the results folder rather than its files.
-const MAX_DEPTH: usize = 2;
+const USUAL_DEPTH: usize = 2;
+/// Further down, a `results.json` may be another tool's, so it counts only with our other files.
+const MAX_DEPTH: usize = 6;
 
 /// The results folder of one job.
 pub(super) struct Part {
@@ -65,7 +67,9 @@ impl Inputs {
 
     /// Adds the parts that it finds, and returns whether there are results in `folder` or below it.
     pub(super) fn search(&mut self, folder: &Path, depth: usize) -> bool {
-        let found = read(folder);
+        let may_be_ours =
+            depth <= USUAL_DEPTH || has_other_reports(folder) || folder.join(JOURNAL).is_file();
+        let found = if may_be_ours { read(folder) } else { None };
         let mut holds_more = false;
         // The search stops at a run's folder, which holds whatever its tests left there. But it goes on
         // in a folder that the user named and in `--out`, where shards are often put.
@@ -78,7 +82,7 @@ impl Inputs {
             }
         }
         match found {
-            None if !holds_more && has_lost_its_results(folder) && !self.is_out(folder) => {
+            None if !holds_more && has_other_reports(folder) && !self.is_out(folder) => {
                 self.problems.push(format!("there are no results in {}", folder.display()));
             }
             None => return holds_more,
@@ -146,8 +150,8 @@ impl Inputs {
     }
 }
 
-/// Whether a folder without results still has a run's other files.
-fn has_lost_its_results(folder: &Path) -> bool {
+/// Whether a folder has the files that a run leaves beside its results.
+fn has_other_reports(folder: &Path) -> bool {
     folder.join(JUNIT).is_file() && folder.join(LOGS).is_dir()
 }
 

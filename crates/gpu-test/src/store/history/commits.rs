@@ -91,10 +91,11 @@ impl Commits {
         let (began, ended) = last_start_and_end(results);
         for (suite, passed) in suite_verdicts(results) {
             let new = SuiteVerdict { subject: Subject::of(suite, results), passed, ended };
-            let has_skips = suite.tests.iter().any(|test| test.outcome == Outcome::Skipped);
+            let has_skips = suite.tests.iter().any(|test| test.outcome == Outcome::Skipped)
+                || !results.coverage_notes.unjudged().is_empty();
             match recorded.iter_mut().find(|old| old.subject == new.subject) {
                 // A run that began before the failed one ended is another job, and no re-run. And
-                // a re-run may have skipped the very test that failed.
+                // a re-run may have skipped the very test or threshold that failed.
                 Some(old) if !old.passed && (began < old.ended || has_skips) => {}
                 Some(old) => *old = new,
                 None => recorded.push(new),

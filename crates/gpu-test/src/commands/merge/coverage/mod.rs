@@ -5,7 +5,7 @@ mod total;
 
 use std::path::PathBuf;
 
-use gpu_test_coverage::Input;
+use gpu_test_coverage::{Combined, Input};
 use gpu_test_env::Environment;
 use gpu_test_report::{CoverageNotes, Results, Status, Suite};
 
@@ -20,6 +20,7 @@ use crate::store::CoverageManifest;
 pub(super) struct Part {
     name: String,
     pub(super) folder: PathBuf,
+    commit: Option<String>,
     /// The results alone tell that a part was measured, so that lost files do not hide a threshold.
     has_total: bool,
     fail_under: Option<f64>,
@@ -49,6 +50,7 @@ impl Part {
         let of_total = results.coverage.as_ref().and_then(|coverage| coverage.fail_under);
         Self {
             manifest: CoverageManifest::read(&folder).map_err(|error| format!("{error:#}")),
+            commit: results.commit.clone(),
             has_total: results.coverage.is_some(),
             fail_under: of_total.or(results.coverage_notes.fail_under),
             notes: results.coverage_notes.clone(),
@@ -131,10 +133,19 @@ fn variables(parts: &[&Part], is_wanted: impl Fn(&Part, &str) -> bool) -> Enviro
     parts.iter().find_map(of_part).unwrap_or_else(Environment::inherited)
 }
 
-/// Returns a failure if all of the data's `sources` are `absent` from this machine.
-fn lacks_checkout(absent: &[PathBuf], sources: usize) -> Option<Failure> {
-    let first = absent.first().filter(|_| absent.len() == sources)?;
-    let name = CoverageManifest::portable_name(first);
-    let failure = Failure::usage(format!("this machine lacks the measured source, such as {name}"));
-    Some(failure.with_hint("merge in a checkout of the commit that was tested"))
+/// Fails unless this machine has the source that `parts` have measured. Line numbers mean nothing in
+/// another commit's files.
+async fn check_checkout(parts: &[&Part], combined: Option<Combined>) -> Result<()> {
+    let here = repository::head().await;
+    let tested = parts.iter().find_map(|part| part.commit.as_ref());
+    let absent = combined.filter(|all| all.absent.len() == all.sources).map(|all| all.absent);
+    let problem = if let Some(first) = absent.iter().flatten().next() {
+        let name = CoverageManifest::portable_name(first);
+        format!("this machine lacks the measured source, such as {name}")
+    } else if let Some((here, tested)) = here.zip(tested).filter(|(here, tested)| here != *tested) {
+        format!("commit {tested:.12} was measured, but {here:.12} is checked out")
+    } else {
+        return Ok(());
+    };
+    Err(Failure::usage(problem).with_hint("merge in a checkout of the commit that was tested"))
 }

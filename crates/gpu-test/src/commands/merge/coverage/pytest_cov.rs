@@ -75,10 +75,7 @@ async fn figures(
     combine.keep = true;
     let combined = total.combine(combine, console).await;
     total.check_whole(console)?;
-    if let Some(failure) = combined.and_then(|all| super::lacks_checkout(&all.absent, all.sources))
-    {
-        return Err(failure);
-    }
+    super::check_checkout(parts, combined).await?;
 
     let mut report = Report::new(settings);
     report.fail_under = Some(share.fail_under);

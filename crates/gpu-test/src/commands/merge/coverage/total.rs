@@ -44,7 +44,7 @@ pub(super) async fn report(
         total.lacks(Failure::new(Fault::Project, "the parts are not those of one finished run"));
     }
     account(parts, &mut total, console);
-    total.excuse(&never_run(parts), manifests().any(|manifest| manifest.selects_tests));
+    total.excuse(&never_run(parts), is_selection(&measured));
 
     let mut figures = combine_and_report(args, &measured, fail_under, &mut total, console).await;
     let data_file = args.out.join(COVERAGE_DATA);
@@ -152,6 +152,15 @@ fn account(parts: &[&Part], total: &mut Total, console: &Console) {
     total.warn_of_unimported(&modules, console);
 }
 
+/// Whether some suite ran only in parts that selected among its tests.
+fn is_selection(parts: &[&Part]) -> bool {
+    let selects = |part: &&Part| part.manifest().is_some_and(|manifest| manifest.selects_tests);
+    let (selecting, whole): (Vec<_>, Vec<_>) = parts.iter().copied().partition(selects);
+    let whole: BTreeSet<_> =
+        whole.iter().flat_map(|part| &part.suites).map(|suite| &suite.title).collect();
+    selecting.iter().flat_map(|part| &part.suites).any(|suite| !whole.contains(&suite.title))
+}
+
 /// The measured suites that some part left out on purpose, and that no other part ran.
 fn never_run(parts: &[&Part]) -> Vec<String> {
     let manifests = parts.iter().filter_map(|part| part.manifest());
@@ -203,10 +212,7 @@ async fn combine_and_report(
     }
     let combined = total.combine(combine, console).await;
     total.check_whole(console)?;
-    if let Some(failure) = combined.and_then(|all| super::lacks_checkout(&all.absent, all.sources))
-    {
-        return Err(failure);
-    }
+    super::check_checkout(parts, combined).await?;
     let is_configured = manifests().any(|manifest| manifest.fail_under.is_some());
     let is_from_coverage_py = manifests().any(|manifest| manifest.has_threshold) && !is_configured;
     if is_from_coverage_py && !settings.has_threshold {
