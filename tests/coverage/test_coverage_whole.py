@@ -40,6 +40,16 @@ def test_a_checkout_of_another_commit_gives_no_total(project):
     assert_no_total(merge(project, "all", "-p", project.python), "is checked out", code=2)
 
 
+def test_a_merge_that_would_omit_other_files_than_its_parts_gives_no_total(project):
+    project.write({**COVERED, "pkg/cuda.py": UNTESTED, "gpu-test.yml": REQUIRED})
+    project.write({".coveragerc": "[report]\nomit = pkg/${ABSENT_DEVICE-cuda}.py"})
+    on_gpu = {"ABSENT_DEVICE": "rocm"}
+    for n in "12":
+        shard(project, f"{n}/2", f"all/{n}", env=on_gpu)
+    assert_no_total(merge(project, "all", "-p", project.python), "leave out other code", code=2)
+    assert_red(merge(project, "all", "-p", project.python, env=on_gpu), "less than the required")
+
+
 def test_a_job_that_selects_tests_does_not_turn_off_the_threshold_of_whole_shards(project):
     project.write({**COVERED, "pkg/untested.py": UNTESTED, "gpu-test.yml": REQUIRED})
     shard(project, "1/2", "all/1")

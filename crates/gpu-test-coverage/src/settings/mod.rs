@@ -21,6 +21,18 @@ const FILES: [(&str, bool); 5] = [
     ("pyproject.toml", false),
 ];
 
+/// The options that decide what counts in a total. A report falls back on those of `[run]`.
+const EXCLUDING: [(&str, &str); 8] = [
+    ("run", "include"),
+    ("run", "omit"),
+    ("report", "include"),
+    ("report", "omit"),
+    ("report", "exclude_lines"),
+    ("report", "exclude_also"),
+    ("report", "partial_branches"),
+    ("report", "partial_also"),
+];
+
 /// How coverage.py is configured in one folder.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -33,6 +45,8 @@ pub struct Settings {
     pub fail_under: Option<f64>,
     /// Whether `[run]` names the code to measure, so that files which never ran count too.
     pub has_source: bool,
+    /// The options that leave files or lines out of a total, with their variables expanded.
+    pub exclusions: Vec<String>,
     /// The folder that the settings were read in: absolute, with links resolved.
     pub(crate) directory: PathBuf,
     /// The configuration file, if it was named and not searched for.
@@ -57,6 +71,7 @@ impl Settings {
             has_threshold: false,
             fail_under: None,
             has_source: false,
+            exclusions: Vec::new(),
             named: named.map(|name| directory.join(name)),
             directory,
             relative_files: false,
@@ -119,6 +134,17 @@ impl Settings {
                 Some(Value::List(items)) => !items.is_empty(),
                 None => false,
             });
+
+        for (section, name) in EXCLUDING {
+            let texts = match option(section, name) {
+                Some(Value::Text(text)) => std::slice::from_ref(text),
+                Some(Value::List(items)) => items,
+                None => &[],
+            };
+            // coverage.py itself reports a required variable that is not set.
+            let expanded = texts.iter().filter_map(|text| variables::expand(text, variable).ok());
+            self.exclusions.extend(expanded.map(|text| format!("{section}.{name}={text}")));
+        }
 
         for value in sections.get("paths").into_iter().flat_map(|options| options.values()) {
             let entries: Vec<String> = match value {

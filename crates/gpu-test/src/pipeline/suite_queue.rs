@@ -82,10 +82,16 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
         Ok(summary) => {
             run.sick_gpus.add(&summary.withdrawn, &check.gpus);
             record.end_with_summary(suite, &summary, start.elapsed());
-            let (out, console) = (&settings.out, &context.console);
-            let noting =
-                run.measurements.end(suite.index, suite.spec, coverage, &summary, out, console);
-            if let Err(failure) = noting.await {
+            run.measurements.end(suite.index, suite.spec, coverage, &summary);
+            let keeping = run.measurements.keep_pytest_cov(
+                suite.index,
+                suite.spec,
+                &summary,
+                &check.env.variables,
+                &settings.out,
+                &context.console,
+            );
+            if let Err(failure) = keeping.await {
                 record.fail(&failure);
             }
         }

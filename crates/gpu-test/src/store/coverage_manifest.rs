@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::Context;
+use gpu_test_coverage::Settings;
 use serde::{Deserialize, Serialize};
 
 use super::results_dir::COVERAGE_MANIFEST;
+use crate::base::digest;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::base::values::CoverageReport;
 use crate::repository;
@@ -48,6 +50,9 @@ pub(crate) struct CoverageManifest {
     /// The entries of `source` that are no folders, each with whether a process imported it.
     #[serde(default)]
     pub(crate) source_modules: BTreeMap<String, bool>,
+    /// The [`Self::exclusions_of`] coverage.py's settings in this run.
+    #[serde(default)]
+    pub(crate) exclusions: Option<String>,
     #[serde(default)]
     pub(crate) pytest_cov: Vec<PytestCovShare>,
 }
@@ -62,6 +67,7 @@ pub(crate) struct PytestCovShare {
     /// The folder that pytest-cov reports in.
     pub(crate) folder: String,
     pub(crate) rcfile: Option<String>,
+    pub(crate) exclusions: Option<String>,
     /// The copy of the data, from the results folder. `None` if no measured line ran.
     pub(crate) data_file: Option<String>,
     /// The measured files that no longer existed when the tests were over.
@@ -87,6 +93,13 @@ impl CoverageManifest {
     /// Whether gpu-test was to measure any suite of the run, as opposed to pytest-cov alone.
     pub(crate) fn has_settings(&self) -> bool {
         self.reports.is_some()
+    }
+
+    /// A digest of what `settings` leave out of a total, which is the same in any workspace.
+    pub(crate) fn exclusions_of(settings: &Settings) -> String {
+        let root = repository::current_root();
+        let root = root.to_string_lossy();
+        digest::short(settings.exclusions.iter().map(|option| option.replace(&*root, "")))
     }
 
     /// Names `path` as the manifest does: from the root, and the same on every machine.

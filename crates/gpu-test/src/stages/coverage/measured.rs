@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use clap::ValueEnum;
 use gpu_test_coverage::{Combine, Error, Input, Settings};
+use gpu_test_env::Environment;
 use gpu_test_report::Coverage;
 use gpu_test_runner::{Coverage as Measuring, Summary};
 
@@ -119,16 +120,14 @@ impl Measurements {
         }
     }
 
-    /// Takes note of how a suite ended. Fails if pytest-cov's data cannot be kept for `merge`.
-    pub(crate) async fn end(
+    /// Takes note of how a suite ended.
+    pub(crate) fn end(
         &self,
         index: usize,
         spec: &SuiteSpec,
         settings: Option<CoverageSettings>,
         summary: &Summary,
-        out: &Path,
-        console: &Console,
-    ) -> Result<()> {
+    ) {
         if settings.is_some() {
             let mut state = self.0.borrow_mut();
             let ended = Progress::Ended(Box::new(summary.clone()));
@@ -138,12 +137,24 @@ impl Measurements {
                 state.python.clone_from(&summary.measured_by);
             }
         }
-        if let Some(threshold) = &summary.measured.pytest_cov {
-            let kept = pytest_cov::keep(threshold, index, &spec.labelled_title, out, console).await;
-            let share =
-                kept.map_err(|failure| failure.prefixed("cannot keep pytest-cov's data"))?;
-            self.0.borrow_mut().pytest_cov.push(share);
-        }
+    }
+
+    /// Keeps the data of a shard's own pytest-cov for `merge`. `variables` are the suite's.
+    pub(crate) async fn keep_pytest_cov(
+        &self,
+        index: usize,
+        spec: &SuiteSpec,
+        summary: &Summary,
+        variables: &Environment,
+        out: &Path,
+        console: &Console,
+    ) -> Result<()> {
+        let Some(threshold) = &summary.measured.pytest_cov else { return Ok(()) };
+        let share =
+            pytest_cov::keep(threshold, index, &spec.labelled_title, variables, out, console)
+                .await
+                .map_err(|failure| failure.prefixed("cannot keep pytest-cov's data"))?;
+        self.0.borrow_mut().pytest_cov.push(share);
         Ok(())
     }
 
@@ -206,8 +217,9 @@ impl State {
         manifest.selects_tests = self.selects_tests;
         manifest.not_run.clone_from(&self.unselected);
 
-        let has_source = !settings.source.is_empty()
-            || coverage_py_settings(settings).is_ok_and(|settings| settings.has_source);
+        let own = coverage_py_settings(settings).ok();
+        manifest.exclusions = own.as_ref().map(CoverageManifest::exclusions_of);
+        let has_source = !settings.source.is_empty() || own.is_some_and(|own| own.has_source);
         for suite in self.suites.values() {
             suite.account(has_source, total, manifest, console);
         }

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use gpu_test_coverage::{Combine, Input, Settings};
+use gpu_test_env::Environment;
 use gpu_test_runner::PytestCov;
 
 use crate::base::error::Result;
 use crate::console::Console;
+use crate::repository;
 use crate::store::results_dir::COVERAGE_FRAGMENTS;
 use crate::store::{CoverageManifest, PytestCovShare};
-use crate::{host, repository};
 
 /// Copies a shard's data into `out`, before the next pytest overwrites it. `index` is the suite's
 /// position in the run.
@@ -17,6 +18,7 @@ pub(super) async fn keep(
     threshold: &PytestCov,
     index: usize,
     title: &str,
+    variables: &Environment,
     out: &Path,
     console: &Console,
 ) -> Result<PytestCovShare> {
@@ -26,13 +28,17 @@ pub(super) async fn keep(
         precision: threshold.precision,
         folder: CoverageManifest::portable_name(&threshold.folder),
         rcfile: threshold.rcfile.as_deref().map(CoverageManifest::portable_name),
+        exclusions: None,
         data_file: None,
         gone: Vec::new(),
     };
     let Some(data_file) = &threshold.data_file else { return Ok(share) };
     let copy = format!("{COVERAGE_FRAGMENTS}/pytest-cov-{index}");
-    let settings = Settings::read(&threshold.folder, threshold.rcfile.as_deref(), host::variable);
-    let mut copying = Combine::new(settings.map_err(super::failure)?);
+    let rcfile = threshold.rcfile.as_deref();
+    let settings = Settings::read(&threshold.folder, rcfile, |name| variables.get(name))
+        .map_err(super::failure)?;
+    share.exclusions = Some(CoverageManifest::exclusions_of(&settings));
+    let mut copying = Combine::new(settings);
     copying.inputs.push(Input::new(data_file));
     copying.output = Some(repository::workspace()?.join(out).join(&copy));
     copying.keep = true;

@@ -3,9 +3,10 @@
 mod pytest_cov;
 mod total;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use gpu_test_coverage::{Combined, Input};
+use gpu_test_coverage::{Combined, Input, Settings};
 use gpu_test_env::Environment;
 use gpu_test_report::{CoverageNotes, Results, Status, Suite};
 
@@ -131,6 +132,20 @@ fn variables(parts: &[&Part], is_wanted: impl Fn(&Part, &str) -> bool) -> Enviro
         suites.find(|suite| is_wanted(part, &suite.labelled_title))?.variables.clone()
     };
     parts.iter().find_map(of_part).unwrap_or_else(Environment::inherited)
+}
+
+/// Fails if the parts agree on what coverage.py leaves out, and `settings` leave out something else.
+/// Parts that differ among themselves, as for each kind of device, leave the choice to this job.
+fn check_exclusions<'a>(
+    settings: &Settings,
+    of_parts: impl Iterator<Item = &'a String>,
+) -> Result<()> {
+    let of_parts: BTreeSet<_> = of_parts.collect();
+    if of_parts.len() != 1 || of_parts.contains(&CoverageManifest::exclusions_of(settings)) {
+        return Ok(());
+    }
+    Err(Failure::usage("coverage.py's settings leave out other code here than where the tests ran")
+        .with_hint("give the variables that they use the same values in this job"))
 }
 
 /// Fails unless this machine has the source that `parts` have measured. Line numbers mean nothing in

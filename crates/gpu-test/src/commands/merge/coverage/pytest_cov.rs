@@ -76,6 +76,8 @@ async fn figures(
     let combined = total.combine(combine, console).await;
     total.check_whole(console)?;
     super::check_checkout(parts, combined).await?;
+    let exclusions = shares.iter().filter_map(|share| share.exclusions.as_ref());
+    super::check_exclusions(&settings, exclusions)?;
 
     let mut report = Report::new(settings);
     report.fail_under = Some(share.fail_under);

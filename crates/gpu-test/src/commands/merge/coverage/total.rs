@@ -220,6 +220,9 @@ async fn combine_and_report(
             .with_hint("check out the commit that was tested before merging"));
     }
 
+    let exclusions = manifests().filter_map(|manifest| manifest.exclusions.as_ref());
+    super::check_exclusions(&settings, exclusions)?;
+
     let python = Interpreter::from_flag(args.python.as_deref(), &Environment::inherited())?;
     let mut options = CoverageManifest::union(manifests());
     options.fail_under = fail_under;
