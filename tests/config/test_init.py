@@ -119,7 +119,7 @@ def test_uv_makes_the_environment_that_the_tests_run_in(project):
 
     path = f"{project.libraries}:{os.environ['PATH']}"
     project.run(python=False, env={"PATH": path}).assert_passed(1)
-    assert project.lines("calls")[0] == "sync --frozen --extra test --group dev"
+    assert project.lines("calls")[0] == "sync --frozen --inexact --extra test --group dev"
     assert "astral-sh/setup-uv" in lint(project.root / WORKFLOW)
 
 

@@ -285,13 +285,6 @@ def test_a_run_that_does_not_measure_leaves_no_older_report_to_upload(project):
     assert list(project.run().out.glob("*coverage*")) == []
 
 
-def test_reports_in_the_projects_folder_that_are_not_asked_for_stay(project):
-    project.write({"test_it.py": "def test(): pass", "htmlcov/index.html": "mine"})
-    assert project.run("-c", "--out", ".").code == project.run("--out", ".").code == 0
-    assert project.lines("htmlcov/index.html") == ["mine"]
-    assert (project.root / "coverage.xml").exists()
-
-
 @pytest.mark.plugins
 @pytest.mark.parametrize(("keys", "code"), [("true", 0), ("{fail-under: 1}", 1)])
 def test_without_coverage_py_the_tests_run_all_the_same(app, keys, code):

@@ -60,6 +60,7 @@ def test_every_format_equals_that_of_coverage(project, settings):
 
     done = report(project, "--format", "text,html", "--format", "json", "xml", "lcov", "--out=ours")
     assert (done.returncode, done.stdout) == (0, table)
+    (project.root / "ours/gpu-test-files.json").unlink()
     assert contents(project.root / "ours") == contents(project.root / "theirs")
     assert len(contents(project.root / "ours")) > 4
     total = re.search(r"TOTAL.* ([\d.]+%)", table)[1]
@@ -98,7 +99,7 @@ def test_the_threshold_is_judged_as_coverage_does(project):
     done = report(project, "--rcfile=strict.rc", "--format=xml")
     assert "42.85% covered, which is less than the required 43%" in done.stderr
     assert (project.root / "gpu-test-results/coverage.xml").exists()
-    assert "not a percentage" in report(project, "--fail-under=101").stderr
+    assert "expected a percentage" in report(project, "--fail-under=101").stderr
 
 
 @pytest.mark.oldest_python

@@ -188,7 +188,7 @@ def test_secrets_are_masked_everywhere_and_the_actions_own_are_withheld(project,
     """)
     env = {"HF_TOKEN": "hf_hunter2", "INPUT_TOKEN": "a", "ACTIONS_RUNTIME_TOKEN": "b"}
     run = project.run("-v", "--", "-s", env=env)
-    assert run.outcomes == {"test_withheld": "passed", "test_leaks[***]": "failed"}
+    assert run.outcomes == {"test_withheld": "passed", "test_leaks[***HF_TOKEN***]": "failed"}
     files = [*filter(os.path.isfile, run.out.rglob("*")), *github.values()]
     assert "hunter2" not in run.console + "".join(path.read_text() for path in files)
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from support.merging import merge, shard
+from support.merging import assert_red, merge, shard
 
 # What pytest-dependency does, for names in one file and for full ids.
 DEPENDENCY = """
@@ -273,3 +273,82 @@ def test_the_last_failure_of_a_test_with_a_repeated_id_is_kept(project):
     project.run("--", "-c", "ci/pytest.ini", "cpu", "cuda")
     record = json.loads((project.root / "ci/.pytest_cache/v/cache/lastfailed").read_text())
     assert list(record) == ["test_ops.py::test"]
+
+
+# Each process has these in another order, as it would have the members of a set of objects.
+SHUFFLED = """
+    import os, pytest
+    class Op:
+        def __init__(self, name): self.name = name
+    os.makedirs("imports", exist_ok=True)
+    turn = len(os.listdir("imports")) % 4
+    open(f"imports/{os.getpid()}", "w")
+    ops = [Op(name) for name in "abcd"]
+    @pytest.mark.parametrize("op", ops[turn:] + ops[:turn])
+    def test_op(op):
+        print(op.name, file=open("ran", "a"))
+        assert op.name != os.environ.get("BROKEN")
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "ran"),
+    [
+        pytest.param("--retries=1", "aabcd", marks=pytest.mark.oldest_python),
+        ("--isolate=test", "abcd"),
+    ],
+)
+def test_an_id_that_only_numbers_its_parameter_means_the_same_in_every_process(project, mode, ran):
+    project.write(SHUFFLED)
+    assert project.run(mode, env={"BROKEN": "a"}).code == 1
+    assert sorted(project.lines("ran")) == list(ran)
+
+
+def test_shards_that_number_parameters_differently_fail_the_merge(project):
+    project.write(SHUFFLED)
+    assert shard(project, "1/2", "parts/1") == shard(project, "2/2", "parts/2") == 0
+    assert len(set(project.lines("ran"))) < 4
+    assert_red(merge(project, "parts"), "ran the same parameters")
+
+
+def test_shards_agree_on_a_set_of_strings_and_allow_random_parameters(project):
+    project.write("""
+        import random, pytest
+        @pytest.mark.parametrize("case", list({(name,) for name in "abcdefgh"}))
+        def test_set(case): print(*case, file=open("ran", "a"))
+        @pytest.mark.parametrize("case", [[random.random()] for _ in range(8)])
+        def test_random(case): pass
+    """)
+    for number in (1, 2, 3):
+        assert shard(project, f"{number}/3", f"parts/{number}") == 0
+    merge(project, "parts").assert_passed(16)
+    assert sorted(project.lines("ran")) == list("abcdefgh")
+
+
+def test_a_retry_has_the_parameters_that_other_files_add(project):
+    project.write(
+        {
+            "registry.py": "OPS = []",
+            "test_a.py": "import registry\nregistry.OPS.append([False])",
+            "test_it.py": """
+                import pytest, registry
+                @pytest.mark.parametrize("op", [*registry.OPS, [True]])
+                def test_op(op): assert op[0]
+            """,
+        }
+    )
+    assert project.run("--retries=1").outcomes == {
+        "test_op[op0]": "failed",
+        "test_op[op1]": "passed",
+    }
+
+
+@pytest.mark.parametrize(("allowed", "code"), [(1, 1), (2, 0)])
+def test_max_warnings_spans_workers_and_shards(project, allowed, code):
+    warns = "import warnings\ndef test(): warnings.warn(__name__)"
+    project.write({"test_a.py": warns, "test_b.py": warns})
+    project.write({"pytest.ini": f"[pytest]\nmax_warnings = {allowed}"})
+    assert bool(project.pytest().returncode) == code
+    assert project.run("-j2").code == code
+    assert shard(project, "1/2", "parts/1") == shard(project, "2/2", "parts/2") == 0
+    assert merge(project, "parts").code == code

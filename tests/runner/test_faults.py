@@ -104,7 +104,7 @@ def test_a_hang_shows_its_stack_where_reading_a_childs_memory_is_forbidden(proje
     fault = project.run("--timeout", "3", preexec_fn=give_up_the_right_to_trace).tests["test_fault"]
     assert "cannot be read from outside" in fault["traceback"]
     assert (fault["cause"], fault["line"]) == ("timeout", 4)
-    assert "line 4 in test_fault" in fault["output"]
+    assert "line 4 in test_fault" in fault["traceback"]
 
 
 @pytest.mark.oldest_python

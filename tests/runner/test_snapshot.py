@@ -365,3 +365,13 @@ def test_an_import_hook_that_wants_a_dependency_gets_a_cold_start(project):
         }
     )
     isolated(project).assert_passed(2)
+
+
+def test_a_preloaded_library_prints_as_it_is_imported_and_reads_the_current_folder(project):
+    project.install({"heavy.py": "import os\nprint('hello')\nFOLDER = os.getcwd()"})
+    prints = "def test(capfd): import heavy; assert capfd.readouterr().out == 'hello\\n'"
+    moves = "import os\ndef test(): os.chdir('/'); import heavy; assert heavy.FOLDER == '/'"
+    project.write({**files(prints, 3), "test_moves.py": moves})
+    run = isolated(project)
+    run.assert_passed(4)
+    assert run.console.count("gives way to a cold one") == 1

@@ -192,7 +192,8 @@ def test_the_log_shows_what_changed_with_secrets_masked(project):
     given = ["--env-json", json.dumps({"HUB_TOKEN": 'first "line"\nsecond line'})]
     run = project.run(*given, env={"INPUT_TOKEN": "withheld-value"})
     shown = {line.strip() for line in run.console.splitlines()}
-    assert {"HUB_TOKEN=***", "MODE=fast", "PATH=/extra:$PATH", "URL=https://me:***@hub"} <= shown
+    assert {"set HUB_TOKEN", "MODE=fast", "PATH=/extra:$PATH"} <= shown
+    assert "URL=https://me:${HUB_TOKEN}@hub" in shown
 
     texts = [run.console, *(path.read_text() for path in run.out.rglob("*.*"))]
     for form in ([], ["--json"]):

@@ -172,7 +172,7 @@ def test_a_folder_that_has_lost_only_its_results_is_not_passed_over(halves):
 
 def test_a_merge_that_cannot_finish_leaves_no_green_report_and_can_be_repeated(halves):
     merge(halves, "a", "b").assert_passed(4)
-    halves.write({"a/logs/large.log": b"x" * 300_000})
+    halves.write({"a/logs/default.log": b"x" * 300_000})
 
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -181,7 +181,7 @@ def test_a_merge_that_cannot_finish_leaves_no_green_report_and_can_be_repeated(h
     process = halves.spawn(["merge", "a", "b", "--out", "merged"], preexec_fn=limit_file_size)
     assert halves.finish(process).code == 3
     left = {path.name for path in (halves.root / "merged").iterdir()}
-    assert left == {"merged-parts", "results.json"}
+    assert left == {"gpu-test-files.json", "merged-parts", "results.json"}
     assert json.loads((halves.root / "merged/results.json").read_text())["status"] == "cancelled"
     merge(halves, "merged").assert_passed(4)
 
@@ -369,3 +369,24 @@ def test_a_secret_in_env_json_is_masked_even_if_the_config_cannot_be_read(projec
     reason = json.loads((project.root / "gpu-test-results/results.json").read_text())["reason"]
     assert done.returncode == 1 and "echo ***" in reason
     assert "swordfish42" not in reason + done.stdout
+
+
+@pytest.mark.parametrize(
+    ("broken", "other"),
+    [("my tests/test_a.py", "t/test_b.py"), ("t/conftest.py", "t_cpu/test_b.py")],
+)
+def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(project, broken, other):
+    project.write({broken: "import nowhere", other: "def test_it(): pass"})
+    project.write({"gpu-test.yml": "suites: {it: {pytest: $PATHS}}"})
+    assert project.run("--out=a", env={"PATHS": "."}).code == 1
+    assert project.run("--out=b", env={"PATHS": other}).code == 0
+    assert_red(merge(project, "a", "b"), "would replace a, but has no")
+
+
+def test_a_failure_outside_the_tests_is_redeemed_only_by_the_same_command(project):
+    project.write({"a.py": "", "b.py": "import os; assert os.environ['FILES'] != '*.py'"})
+    project.write({"gpu-test.yml": "suites: {it: {script: $FILES}}"})
+    for out, files in {"first": "*.py", "other": "a.py", "same": "?.py"}.items():
+        project.run(f"--out={out}", env={"FILES": files})
+    assert_red(merge(project, "first", "other"), "b.py failed in first")
+    assert merge(project, "first", "same").code == 0

@@ -67,15 +67,16 @@ def test_patterns_choose_the_files(project, service, patterns, expected):
     assert sorted(members(service.artifacts["it"])) == expected
 
 
-def test_by_default_the_whole_results_folder_goes_and_holds_no_token(project, service):
+def test_by_default_the_runs_own_files_go_and_hold_no_token(project, service):
     project.write("import os\ndef test_it(): raise ValueError(dict(os.environ))")
     assert_no_secret(project.run().console)
-    project.write({"gpu-test-results/.coverage": "data"})
+    own = tree(project.root / "gpu-test-results")
+    project.write({"gpu-test-results/.coverage": "another step's"})
 
     upload(project)
 
     [blob] = service.artifacts.values()
-    assert members(blob) == tree(project.root / "gpu-test-results")
+    assert members(blob) == own
     assert b"ACTIONS_RESULTS_URL" in b"".join(members(blob).values())
     assert_no_secret(str(members(blob)))
 

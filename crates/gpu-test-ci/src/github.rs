@@ -93,17 +93,6 @@ fn assignment(name: &str, value: &str) -> String {
     format!("{name}<<{end}\n{value}\n{end}\n")
 }
 
-/// Returns the secret that `line` names, if the line is an `::add-mask::` command.
-#[doc(hidden)]
-pub fn masked_by(line: &str) -> Option<String> {
-    const COMMAND: &str = "::add-mask::";
-    let (command, secret) = line.trim_start().split_at_checked(COMMAND.len())?;
-    if !command.eq_ignore_ascii_case(COMMAND) {
-        return None;
-    }
-    Some(secret.replace("%0A", "\n").replace("%0D", "\r").replace("%25", "%"))
-}
-
 /// A workflow command. It displays as the single line to print, with its text escaped.
 #[derive(Clone, Debug)]
 pub struct Command {

@@ -8,5 +8,5 @@ mod slice;
 
 pub use defuse::defuse;
 pub use job::{Event, GitHubRepository, Host, Job, PullRequest, Run};
-pub use secrets::{Secrets, is_withheld};
+pub use secrets::{MIN_SECRET_BYTES, Secrets, declared_secrets, is_withheld};
 pub use slice::{Slice, SliceError};

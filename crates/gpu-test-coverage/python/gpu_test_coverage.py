@@ -157,11 +157,8 @@ class Reporter:
             raise self._coverage.CoverageException(f"version {version} cannot write {kind}")
         if kind == "html":
             report(directory=path)
-            return
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        partial = f"{path}.part"
-        report(outfile=partial)
-        os.replace(partial, path)
+        else:
+            report(outfile=path)
 
 
 def _is_missing(error: Exception) -> bool:

@@ -1,7 +1,8 @@
 //! Runs coverage.py once to write all the requested reports.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -138,7 +139,7 @@ impl Report {
         let [script, request, answer] =
             ["gpu_test_coverage.py", "request", "answer"].map(|name| scratch.path().join(name));
         fs::write(&script, SCRIPT).map_err(Error::io("write", &script))?;
-        fs::write(&request, self.request()).map_err(Error::io("write", &request))?;
+        fs::write(&request, self.request(scratch.path())).map_err(Error::io("write", &request))?;
         python.args([&script, &request, &answer]).current_dir(&self.settings.directory);
         // With either variable set, this process would be measured too, and leave a fragment.
         python.env_remove("COVERAGE_PROCESS_START").env_remove("COVERAGE_PROCESS_CONFIG");
@@ -149,20 +150,35 @@ impl Report {
         let exit = exit.map_err(Error::io("run", &program))?;
         let ending = format!("{} ended with {exit}\n{}", program.display(), output.text());
         match fs::read(&answer).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-            Some(Answer::Summary(summary)) => Ok(summary),
+            Some(Answer::Summary(summary)) => self.copy_files(scratch.path()).map(|()| summary),
             Some(Answer::NotInstalled(())) => Err(Error::NotInstalled(program)),
             Some(Answer::NoSource(message)) => Err(Error::NoSource(message)),
             Some(Answer::IoError(path, message)) => {
-                Err(Error::io("write", &path)(std::io::Error::other(message)))
+                Err(Error::io("write", &path)(io::Error::other(message)))
             }
             Some(Answer::Refused(message)) => Err(Error::Report(message)),
             None => Err(Error::Report(ending.trim_end().into())),
         }
     }
 
-    fn request(&self) -> String {
+    /// Puts in place the reports that are one file each, which the script has written to `scratch`.
+    fn copy_files(&self, scratch: &Path) -> Result<(), Error> {
+        for format in self.formats.iter().filter(|&&format| format != Format::Html) {
+            let target = self.settings.directory.join(&self.out).join(format.file_name());
+            let copy = |file: &mut dyn Write| {
+                io::copy(&mut File::open(scratch.join(format.file_name()))?, file).map(drop)
+            };
+            gpu_test_files::write(&target, copy).map_err(Error::io("write", &target))?;
+        }
+        Ok(())
+    }
+
+    fn request(&self, scratch: &Path) -> String {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let target = |format: &Format| (*format, text(&self.out.join(format.file_name())));
+        let target = |&format: &Format| {
+            let folder = if format == Format::Html { &self.out } else { scratch };
+            (format, text(&folder.join(format.file_name())))
+        };
         let changed = self.changed.iter().map(|(path, lines)| (text(path), lines));
         let texts = |paths: &[PathBuf]| paths.iter().map(|path| text(path)).collect::<Vec<_>>();
         let request = serde_json::json!({

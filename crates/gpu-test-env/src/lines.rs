@@ -1,6 +1,8 @@
 //! Splits a command's output into lines. As on a terminal, text after `\r` replaces the line.
 
-/// A longer line is broken, between words if possible.
+use gpu_test_process::break_line;
+
+/// A longer line is broken.
 const MAX_LINE_BYTES: usize = 64_000;
 
 #[derive(Default)]
@@ -21,9 +23,8 @@ impl Lines {
             }
             self.returned = byte == b'\r';
             if self.line.len() > MAX_LINE_BYTES {
-                // Break between words: half of a secret would not be recognised when masked.
-                let word = self.line.iter().rposition(u8::is_ascii_whitespace);
-                self.emit(word.map_or(self.line.len(), |at| at + 1), on_line);
+                let end = break_line(&mut self.line);
+                self.emit(end, on_line);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpu_test_process::{Exit, Output, Signal, Tree};
+use gpu_test_process::{Exit, Output, Process, Signal, Tree};
 use tokio::io::{AsyncReadExt, sink};
 use tokio::time::timeout;
 
@@ -14,8 +14,12 @@ use crate::{Environment, Error, Exports, shell};
 
 /// The largest `$GITHUB_ENV` or `$GITHUB_PATH`.
 const MAX_EXPORT_BYTES: u64 = 1 << 20;
-/// How long a step has to clean up, and its last output to arrive.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long a step has to clean up once it is asked to stop.
+const GRACE: Duration = Duration::from_millis(1500);
+/// The same, for what a step left running.
+const BACKGROUND_GRACE: Duration = Duration::from_millis(500);
+/// How long a step's last output may take to arrive.
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 /// After the shell has exited, reading stops once there has been no output for this long.
 const QUIET_PERIOD: Duration = Duration::from_millis(50);
 
@@ -43,8 +47,10 @@ pub struct Step {
 pub struct Background(Tree);
 
 impl Background {
-    /// Ends the processes, and waits until they are gone.
-    pub async fn end(self) {
+    /// Sends the processes SIGTERM, kills them after half a second, and waits until they are gone.
+    pub async fn end(mut self) {
+        self.0.working_processes().iter().for_each(|process| process.signal(Signal::TERMINATE));
+        self.0.settle_working(BACKGROUND_GRACE).await;
         self.0.end().await;
     }
 }
@@ -66,6 +72,17 @@ impl Step {
     pub async fn run(
         &self,
         environment: &Environment,
+        on_line: impl FnMut(&str),
+    ) -> Result<(Exports, Background), Error> {
+        self.run_until(std::future::pending(), environment, on_line).await
+    }
+
+    /// As [`Self::run`]. If `stop` ends first, so does the step, as it would at its deadline.
+    #[doc(hidden)]
+    pub async fn run_until(
+        &self,
+        stop: impl Future<Output = ()>,
+        environment: &Environment,
         mut on_line: impl FnMut(&str),
     ) -> Result<(Exports, Background), Error> {
         let folder = tempfile::Builder::new().prefix("gpu-test-step-").tempdir();
@@ -83,18 +100,26 @@ impl Step {
         let mut lines = Lines::default();
         let mut show = |bytes: &[u8]| lines.push(bytes, &mut on_line);
         let limit = self.deadline.unwrap_or(Duration::MAX);
-        let exit = timeout(limit, tree.wait_and_read(&mut output, &mut show)).await;
-        if exit.is_err() {
-            tree.processes().iter().for_each(|process| process.signal(Signal::TERMINATE));
-            let _ = timeout(GRACE, tree.wait_and_read(&mut output, &mut show)).await;
+        let exit = tokio::select! {
+            biased;
+            () = stop => None,
+            exit = timeout(limit, tree.wait_and_read(&mut output, &mut show)) => exit.ok(),
+        };
+        if exit.is_none() {
+            tree.working_processes().iter().for_each(Process::ask_to_stop);
+            tokio::select! {
+                _ = tree.settle_working(GRACE) => {}
+                () = keep_reading(&mut output, &mut show) => {}
+            }
+            tree.kill_working().await;
         }
-        let _ = timeout(GRACE, read_until_quiet(&mut output, &mut show)).await;
+        let _ = timeout(DRAIN_LIMIT, read_until_quiet(&mut output, &mut show)).await;
         lines.finish(&mut on_line);
 
         let exports = match exit {
-            Ok(Exit::Code(0)) => read_exports(&variables, &paths),
-            Ok(exit) => Err(Error::Failed(exit)),
-            Err(_) => Err(Error::TimedOut(limit)),
+            Some(Exit::Code(0)) => read_exports(&variables, &paths),
+            Some(exit) => Err(Error::Failed(exit)),
+            None => Err(Error::TimedOut(limit)),
         };
         match exports {
             Ok(exports) => {
@@ -104,11 +129,20 @@ impl Step {
                 Ok((exports, Background(tree)))
             }
             Err(error) => {
-                tree.end().await;
+                Background(tree).end().await;
                 Err(error)
             }
         }
     }
+}
+
+/// Never ends.
+async fn keep_reading(output: &mut Output, show: &mut impl FnMut(&[u8])) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(length @ 1..) = output.read(&mut buffer).await {
+        show(&buffer[..length]);
+    }
+    std::future::pending::<()>().await;
 }
 
 async fn read_until_quiet(output: &mut Output, show: &mut impl FnMut(&[u8])) {

@@ -129,6 +129,7 @@ impl Fault {
             FaultKind::MissingLibrary => {
                 "in a container, add `compute` to NVIDIA_DRIVER_CAPABILITIES; or reinstall the driver"
             }
+            FaultKind::NotChecked => "raise the limit, or run fewer jobs on this machine",
             _ => "run the job on another machine, and look for `Xid` in this one's `dmesg`",
         }
     }
@@ -149,6 +150,8 @@ pub enum FaultKind {
     Hang,
     /// The probing process died, or could not be started.
     Crash,
+    /// The machine had no open file or process to spare for the probe. This says nothing of the GPU.
+    NotChecked,
     /// Memory errors that ECC could not correct.
     Ecc,
     /// A card has disappeared, as when it falls off the bus.

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use gpu_test_process::{Excerpt, Tree};
+use gpu_test_process::{Excerpt, Tree, limits};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, timeout_at};
 
@@ -38,7 +38,11 @@ async fn read_messages(
 ) -> Result<Conclusion, Fault> {
     let program = command.get_program().display().to_string();
     let (mut tree, output) = Tree::spawn(command).await.map_err(|error| {
-        Fault::new(FaultKind::Crash, format!("cannot start {program} to probe with: {error}"))
+        let problem = format!("cannot start {program} to probe with: {error}");
+        match limits::shortage(&error) {
+            Some(shortage) => Fault::new(FaultKind::NotChecked, format!("{shortage}: {problem}")),
+            None => Fault::new(FaultKind::Crash, problem),
+        }
     })?;
     let mut lines = BufReader::new(output).split(b'\n');
     let mut output_excerpt = Excerpt::new(OUTPUT_KEPT);

@@ -58,7 +58,6 @@ impl Excerpt {
         if self.cut == 0 {
             return String::from_utf8_lossy(&[&self.head[..], &tail].concat()).into_owned();
         }
-        // Cut between words: half of a secret would not be recognised when this text is masked.
         let end = self.head.len() - partial_word_length(self.head.iter().rev());
         let start = partial_word_length(tail.iter());
         format!(
@@ -68,6 +67,15 @@ impl Excerpt {
             String::from_utf8_lossy(&tail[start..]),
         )
     }
+}
+
+/// Returns where to break `output`, whose last line is too long to wait for. Both sides of the break
+/// get a `…`, by which the halves of a secret are recognised.
+pub fn break_line(output: &mut Vec<u8>) -> usize {
+    const MARK: &str = "…";
+    let end = output.len() - partial_word_length(output.iter().rev());
+    output.splice(end..end, MARK.repeat(2).into_bytes());
+    end + MARK.len()
 }
 
 /// The length of the partial word next to a cut, or 0 if it is too long to drop.

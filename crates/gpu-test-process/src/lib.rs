@@ -2,6 +2,8 @@
 
 mod excerpt;
 mod exit;
+#[doc(hidden)]
+pub mod limits;
 mod output;
 mod process;
 mod tree;
@@ -9,7 +11,7 @@ mod tree;
 mod win32;
 
 #[doc(hidden)]
-pub use excerpt::Excerpt;
+pub use excerpt::{Excerpt, break_line};
 pub use exit::{Exit, Signal};
 pub use output::Output;
 pub use process::Process;

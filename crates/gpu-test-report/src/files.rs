@@ -1,7 +1,7 @@
 //! Writes the report files, each atomically.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -9,7 +9,9 @@ use serde::Serialize;
 use crate::junit::{self, Naming};
 use crate::{Results, Suite, html, markdown};
 
-const REPORTS: [&str; 4] = ["results.json", "junit.xml", "summary.md", "report.html"];
+/// The names of the files that [`write_all`] writes.
+#[doc(hidden)]
+pub const REPORTS: [&str; 4] = ["results.json", "junit.xml", "summary.md", "report.html"];
 const MAX_SUMMARY_BYTES: usize = 1_000_000;
 
 /// A report or a journal could not be written or read.
@@ -32,9 +34,23 @@ impl Error {
 ///
 /// If a report cannot be written, the others still are, and no earlier one is left in its place.
 pub fn write_all(results: &Results, folder: &Path) -> Result<(), Error> {
+    write_reports(results, folder, &|_| true)
+}
+
+/// As [`write_all`], but embeds only the logs that `may_embed` accepts, by their paths from `folder`.
+#[doc(hidden)]
+pub fn write_reports(
+    results: &Results,
+    folder: &Path,
+    may_embed: &dyn Fn(&Path) -> bool,
+) -> Result<(), Error> {
     let write = |name, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
         let path = folder.join(name);
-        replace(&path, fill).inspect_err(|_| drop(fs::remove_file(&path)))
+        let written = gpu_test_files::write(&path, fill).map_err(Error::of("write", &path));
+        if written.is_err() && path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            let _ = fs::remove_file(&path);
+        }
+        written
     };
     let [json, xml, summary, page] = REPORTS;
     let outcomes = [
@@ -47,20 +63,9 @@ pub fn write_all(results: &Results, folder: &Path) -> Result<(), Error> {
             junit::write(results.suites.iter().chain(&placeholder), Naming::WithSuite, file)
         }),
         write(summary, &|file| file.write_all(markdown(results, MAX_SUMMARY_BYTES).as_bytes())),
-        write(page, &|file| html::write(results, folder, file)),
+        write(page, &|file| html::write(results, folder, may_embed, file)),
     ];
     outcomes.into_iter().collect()
-}
-
-/// Removes an earlier run's reports from `folder`, so that they cannot be taken for a later one's.
-/// The report named `except` stays.
-#[doc(hidden)]
-pub fn remove_reports(folder: &Path, except: Option<&str>) -> Result<(), Error> {
-    for name in REPORTS.into_iter().filter(|&name| Some(name) != except) {
-        let path = folder.join(name);
-        unless_missing(fs::remove_file(&path)).map_err(Error::of("remove", &path))?;
-    }
-    Ok(())
 }
 
 pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -74,38 +79,8 @@ pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
 ///
 /// If `path` is a link, a pipe or a device, the report is written through it, as pytest does.
 pub fn write_junit(suite: &Suite, path: &Path) -> Result<(), Error> {
-    let fill = |file: &mut dyn Write| junit::write([suite], Naming::AsPytest, file);
-    if !path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-        return replace(path, fill);
-    }
-    let write_through = || {
-        let mut writer = BufWriter::new(File::create(path)?);
-        fill(&mut writer)?;
-        writer.flush()
-    };
-    write_through().map_err(Error::of("write", path))
-}
-
-fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
-    write_atomically(path, fill).map_err(Error::of("write", path))
-}
-
-/// Replaces `path` with what `fill` writes, so that a reader never sees a partial file. Creates the
-/// parent folders if they are missing.
-#[doc(hidden)]
-pub fn write_atomically(
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    // `create_new` gives the file the usual permissions. tempfile's own files are private.
-    let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    let mut writer = BufWriter::with_capacity(1 << 16, temporary.as_file());
-    fill(&mut writer)?;
-    writer.into_inner()?;
-    temporary.persist(path)?;
-    Ok(())
+    gpu_test_files::write(path, |file| junit::write([suite], Naming::AsPytest, file))
+        .map_err(Error::of("write", path))
 }
 
 /// Appends `value` as one line of JSON, in a single write.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Error, append_json_line, remove_reports, unless_missing};
+use crate::files::{Error, append_json_line, unless_missing};
 use crate::model::{
     Cause, Coverage, CoverageNotes, Gpu, Outcome, Results, Split, Status, Test, Version, Worker,
 };
@@ -23,6 +23,8 @@ const NAME: &str = "journal.jsonl";
 pub enum Record {
     /// The suite began this many seconds into the run.
     Began(f64),
+    /// The suite's [`invocation`](crate::Suite::invocation).
+    Invocation(String),
     /// These tests are going to run.
     Expected(Vec<String>),
     /// This test is running.
@@ -67,12 +69,9 @@ pub struct Journal {
 
 impl Journal {
     /// Starts a journal in `folder` for `results`, which lists the suites that are to run.
-    ///
-    /// Removes an earlier run's reports, so that they cannot be mistaken for this run's.
     pub fn create(folder: &Path, results: Results) -> Result<Self, Error> {
         let unwritable = || Error::of("write results to", folder);
         fs::create_dir_all(folder).map_err(unwritable())?;
-        remove_reports(folder, None)?;
         let file = File::create(folder.join(NAME)).map_err(unwritable())?;
         append_json_line(&file, &results).map_err(unwritable())?;
         Ok(Self { file, ledger: Ledger::new(results), stopwatch: None })
@@ -157,6 +156,7 @@ impl Ledger {
         let Some(suite) = self.results.suites.get_mut(index) else { return };
         match record {
             Record::Began(start) => suite.start = start,
+            Record::Invocation(digest) => suite.invocation = Some(digest),
             Record::Expected(ids) => {
                 for id in ids {
                     let first = Owed { position: self.tests_expected, count: 0, is_running: false };
@@ -259,9 +259,8 @@ mod tests {
     use crate::model::Suite;
 
     #[test]
-    fn a_killed_run_is_rebuilt_and_leaves_no_older_report() {
+    fn a_killed_run_is_rebuilt() {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("results.json"), "from an earlier run").unwrap();
         let mut results = Results::new(Status::Cancelled);
         results.suites.push(Suite::new("unit"));
         let mut journal = Journal::create(folder.path(), results).unwrap();
@@ -270,7 +269,6 @@ mod tests {
         journal.record(0, Record::Started("b".into()));
         journal.file.write_all(br#"[0,{"finished":{"id":"b","outc"#).unwrap();
         drop(journal);
-        assert!(!folder.path().join("results.json").exists());
 
         let results = Journal::recover(folder.path()).unwrap().unwrap();
         let tests: Vec<_> =

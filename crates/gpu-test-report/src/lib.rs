@@ -11,7 +11,7 @@ mod stopwatch;
 mod text;
 mod verdict;
 
-pub use files::{Error, remove_reports, write_all, write_atomically, write_junit};
+pub use files::{Error, REPORTS, write_all, write_junit, write_reports};
 #[doc(hidden)]
 pub use journal::{Journal, Record};
 pub use markdown::markdown;

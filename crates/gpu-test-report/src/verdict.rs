@@ -75,9 +75,13 @@ pub(crate) fn audit(suite: &mut Suite) {
         _ if suite.status == Status::Passed && has_no_trace => Some("the suite ran nothing".into()),
         _ => None,
     };
-    if missing.is_some() {
-        let mut error = Test::new("(missing)", Outcome::Error);
-        error.last.message = missing;
+    let excess = excess_of_warnings(suite).filter(|_| suite.status == Status::Passed);
+    for (id, message) in [("(missing)", missing), ("(session)", excess)] {
+        if message.is_none() {
+            continue;
+        }
+        let mut error = Test::new(id, Outcome::Error);
+        error.last.message = message;
         suite.tests.push(error);
         suite.expected = Some(suite.tests.len());
     }
@@ -86,6 +90,16 @@ pub(crate) fn audit(suite: &mut Suite) {
         suite.status = Status::Failed;
         suite.reason = None;
     }
+}
+
+/// No one pytest has seen all warnings of a suite that workers or shards have divided.
+fn excess_of_warnings(suite: &Suite) -> Option<String> {
+    let all = || suite.tests.iter().filter_map(|test| test.warnings);
+    let count: u64 = all().map(|warnings| u64::from(warnings.count)).sum();
+    let allowed = all().map(|warnings| warnings.allowed).min()?;
+    let message =
+        format!("the tests gave {count} warnings, and `max_warnings` leaves them {allowed}");
+    if count > allowed.into() { Some(message) } else { None }
 }
 
 /// The distinct reasons, in order.

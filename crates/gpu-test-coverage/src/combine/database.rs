@@ -136,18 +136,11 @@ fn each_row(
     database.prepare(query)?.query_map([], visit)?.collect()
 }
 
-/// Replaces `path` atomically, and returns once the new file would survive a power cut.
+/// Returns once the new file would survive a power cut.
 pub(super) fn write(union: &Union, path: &Path) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    // `create_new` gives the file the usual permissions. tempfile's own files are private.
-    let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    fill(union, temporary.path()).map_err(io::Error::other)?;
-    temporary.as_file().sync_all()?;
-    temporary.persist(path)?;
-    // Syncing the folder makes the rename durable, but not every file system supports that.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    Ok(())
+    let mut database = tempfile::NamedTempFile::new()?;
+    fill(union, database.path()).map_err(io::Error::other)?;
+    gpu_test_files::write_durably(path, |file| io::copy(&mut database, file).map(drop))
 }
 
 fn fill(union: &Union, path: &Path) -> rusqlite::Result<()> {

@@ -207,11 +207,15 @@ fn read_ahead(paths: &[&PathBuf]) -> impl Iterator<Item = Result<Fragment, Unusa
     let readers = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_READERS);
     paths.chunks(readers).flat_map(|batch| {
         thread::scope(|scope| {
-            let reading: Vec<_> =
-                batch.iter().map(|path| scope.spawn(|| database::read(path))).collect();
-            let read = reading.into_iter().map(thread::ScopedJoinHandle::join);
-            read.map(|joined| joined.unwrap_or_else(|why| panic::resume_unwind(why)))
-                .collect::<Vec<_>>()
+            let start =
+                |path| thread::Builder::new().spawn_scoped(scope, move || database::read(path));
+            let reading: Vec<_> = batch.iter().map(|path| (path, start(path))).collect();
+            let read = reading.into_iter().map(|(path, thread)| match thread {
+                Ok(thread) => thread.join().unwrap_or_else(|why| panic::resume_unwind(why)),
+                // The machine has no thread to spare.
+                Err(_) => database::read(path),
+            });
+            read.collect::<Vec<_>>()
         })
     })
 }

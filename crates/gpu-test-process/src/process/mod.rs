@@ -1,5 +1,6 @@
 //! One process, as the system's process table has it.
 
+pub(crate) mod python;
 #[cfg_attr(unix, path = "signal/unix.rs")]
 #[cfg_attr(windows, path = "signal/windows.rs")]
 pub(crate) mod signal;

@@ -10,18 +10,23 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::io;
+use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::net::SendFlags;
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 
+use crate::process::python::{CLEAN_UP_LIMIT, is_clean_up};
 use crate::process::table::parse;
+
+/// How long the tree has between the interrupt and the kill, if this program has died.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Makes `command` start below a keeper. `socket` is the keeper's end of the connection to this
 /// program, and must stay open until `command` has been spawned.
@@ -55,7 +60,7 @@ fn fork_keeper(socket: RawFd) -> io::Result<()> {
     Ok(())
 }
 
-/// The keeper's main loop. Reaps until no process is left, and kills them all once `socket` closes.
+/// The keeper's main loop. Reaps until no process is left, and ends them all once `socket` says so.
 fn run_keeper(leader: i32, socket: BorrowedFd<'_>) {
     let _ = sys::chdir(c"/");
     each_number_in(c"/proc/self/fd", |folder, fd, _| {
@@ -69,27 +74,60 @@ fn run_keeper(leader: i32, socket: BorrowedFd<'_>) {
     let _ = send(leader);
 
     let Some(child_exits) = watch_child_exits() else { return };
-    let mut ending = false;
+    // Until the leader is reaped, no other process group can have its id.
+    let mut group = Pid::from_raw(leader);
+    // When the keeper was told to end the tree, and how long after that it starts to kill.
+    let mut ending: Option<(Instant, Duration)> = None;
     loop {
-        match sys::wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if pid.as_raw_pid() == leader => drop(send(status.as_raw())),
+        let reaped = sys::wait(WaitOptions::NOHANG);
+        if let Ok(Some((pid, _))) = reaped {
+            remove_openmp_file(pid);
+        }
+        match reaped {
+            Ok(Some((pid, status))) if pid.as_raw_pid() == leader => {
+                group = None;
+                let _ = send(status.as_raw());
+            }
             Ok(Some(_)) => {}
             Ok(None) => {
                 let mut fds =
                     [PollFd::new(&child_exits, PollFlags::IN), PollFd::new(&socket, PollFlags::IN)];
-                if ending {
-                    kill_children();
+                if let Some((since, grace)) = ending {
+                    if let Some(killing_for) = since.elapsed().checked_sub(grace) {
+                        kill_children(killing_for < CLEAN_UP_LIMIT);
+                    }
                     let _ =
                         poll(&mut fds[..1], Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }));
-                } else {
-                    let _ = poll(&mut fds, None);
-                    ending = !fds[1].revents().is_empty();
+                } else if poll(&mut fds, None).is_ok() && !fds[1].revents().is_empty() {
+                    ending = Some((Instant::now(), read_grace(socket, group)));
                 }
                 let _ = rustix::io::read(&child_exits, &mut [0; 1024]);
             }
             Err(_) => return,
         }
     }
+}
+
+/// The OpenMP library of LLVM and Intel keeps a file for each process, and removes it only on a normal
+/// exit. They would fill a long-lived machine's `/dev/shm`.
+fn remove_openmp_file(pid: Pid) {
+    let mut name = [0; 64];
+    let (pid, user) = (pid.as_raw_pid(), sys::getuid().as_raw());
+    let _ = write!(&mut name[..], "/dev/shm/__KMP_REGISTERED_LIB_{pid}_{user}");
+    if let Ok(name) = CStr::from_bytes_until_nul(&name) {
+        let _ = rustix::fs::unlink(name);
+    }
+}
+
+/// Returns how long to wait before killing. If that is any time at all, interrupts `group` first.
+fn read_grace(socket: BorrowedFd<'_>, group: Option<Pid>) -> Duration {
+    if rustix::io::read(socket, &mut [0]) == Ok(1) {
+        return Duration::ZERO;
+    }
+    if let Some(group) = group {
+        let _ = sys::kill_process_group(group, Signal::INT);
+    }
+    GRACE
 }
 
 /// A descriptor that becomes readable when a child ends.
@@ -106,17 +144,20 @@ fn watch_child_exits() -> Option<OwnedFd> {
 
 /// Kills direct children only, whose ids cannot be reused until we reap them. Their children then
 /// become ours, and are killed in the next round.
-fn kill_children() {
+fn kill_children(spares_clean_up: bool) {
     let me = sys::getpid().as_raw_pid();
     each_number_in(c"/proc", |proc, pid, name| {
         let mut line = [0; 1024];
-        let stat = rustix::fs::openat(proc, name, OFlags::DIRECTORY, Mode::empty())
-            .and_then(|folder| rustix::fs::openat(folder, c"stat", OFlags::RDONLY, Mode::empty()))
-            .and_then(|file| rustix::io::read(file, &mut line))
-            .ok()
-            .and_then(|length| parse(line.get(..length)?));
+        let read = |file: &CStr, line: &mut [u8]| {
+            rustix::fs::openat(proc, name, OFlags::DIRECTORY, Mode::empty())
+                .and_then(|folder| rustix::fs::openat(folder, file, OFlags::RDONLY, Mode::empty()))
+                .and_then(|file| rustix::io::read(file, line))
+                .ok()
+        };
+        let stat = read(c"stat", &mut line).and_then(|length| parse(line.get(..length)?));
         if let Some(pid) = Pid::from_raw(pid)
             && stat.is_some_and(|stat| stat.parent == me)
+            && !(spares_clean_up && read(c"cmdline", &mut line).is_some() && is_clean_up(&line))
         {
             let _ = sys::kill_process(pid, Signal::KILL);
         }

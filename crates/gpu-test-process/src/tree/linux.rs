@@ -5,16 +5,18 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream as StdUnixStream;
 use std::process::Command;
 
+use rustix::net::SendFlags;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
 use super::keeper;
 use crate::exit::{self, Exit, Signal};
+use crate::limits;
 use crate::process::Process;
 
 #[derive(Debug)]
 pub(crate) struct Handle {
-    /// The socket to the keeper, which kills the tree when this end closes.
+    /// The socket to the keeper, which ends the tree when this end closes.
     socket: UnixStream,
     keeper: Option<Process>,
     pub(crate) leader: Option<Process>,
@@ -25,6 +27,8 @@ impl Handle {
     pub(crate) async fn start(mut command: Command) -> io::Result<Self> {
         let (ours, theirs) = StdUnixStream::pair()?;
         keeper::start_below_keeper(&mut command, theirs.as_raw_fd());
+        // Only now, since the keeper starts with all of our descriptors and has to open one more.
+        limits::restore_open_files(&mut command);
         // Tokio reaps a child whose handle was dropped.
         tokio::process::Command::from(command).spawn()?;
         drop(theirs);
@@ -66,6 +70,16 @@ impl Handle {
         for process in self.processes() {
             process.signal(Signal::KILL);
         }
-        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Write);
+        self.tell_keeper_to_kill();
+    }
+
+    fn tell_keeper_to_kill(&self) {
+        let _ = rustix::net::send(&self.socket, b"k", SendFlags::NOSIGNAL);
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.tell_keeper_to_kill();
     }
 }

@@ -1,8 +1,8 @@
 //! A tree on macOS, which has no subreaper: a process group.
 //!
-//! A guard shell creates the group, which keeps the group's id from being reused, and kills the
-//! group when its stdin closes. Processes that leave the group are found through their parents, and
-//! remembered.
+//! A guard shell creates the group, which keeps the group's id from being reused. When its stdin
+//! closes, it interrupts the group and then kills it. Processes that leave the group are found through
+//! their parents, and remembered.
 
 use std::io::{self, PipeWriter};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -14,9 +14,11 @@ use rustix::fs::{Mode, OFlags};
 use tokio::process::Child;
 
 use crate::exit::{self, Exit, Signal};
+use crate::limits;
 use crate::process::{Process, below, table};
 
-const GUARD_SCRIPT: &str = "trap '' HUP INT QUIT TERM; echo; read _; kill -s KILL 0";
+const GUARD_SCRIPT: &str =
+    "trap '' HUP INT QUIT TERM; echo; read _; kill -s INT 0; /bin/sleep 1; kill -s KILL 0";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
@@ -47,6 +49,7 @@ impl Handle {
         }
         let group = guard.id().ok_or(io::ErrorKind::BrokenPipe)?.cast_signed();
         leave_terminal(command.process_group(group));
+        limits::restore_open_files(&mut command);
         let child = tokio::process::Command::from(command).spawn()?;
         let leader = child.id().and_then(|pid| Process::find(pid.cast_signed()));
         let seen = Mutex::new(leader.into_iter().collect());

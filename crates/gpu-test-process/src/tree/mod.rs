@@ -15,16 +15,20 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::system::Handle;
+use crate::process::python::CLEAN_UP_LIMIT;
 use crate::process::signal::send_to_leader;
 use crate::{Exit, Output, Process, Signal};
 
 /// How long to wait after SIGKILL. A process stuck in a driver call may never die.
 const KILL_LIMIT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A child process (the leader) and everything that it started. Dropping the tree kills them all.
+///
+/// The processes with which Python and torch free shared memory get 2.5 s to do so.
 #[derive(Debug)]
 pub struct Tree(Handle);
 
@@ -63,7 +67,8 @@ impl Tree {
     /// The other end of `socket` belongs to the tree's keeper: the leader's parent, which is a
     /// subreaper. The keeper writes three native `i32`s: its own id, the leader's id and, when the
     /// leader ends, its wait status. The keeper exits once it has no children, and kills them when
-    /// it reads end of file.
+    /// it reads a byte. If it reads end of file instead, this program has died. It then interrupts
+    /// the leader's group, and kills a second later.
     #[cfg(target_os = "linux")]
     #[doc(hidden)]
     pub async fn adopt(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
@@ -114,9 +119,45 @@ impl Tree {
         processes
     }
 
+    /// As [`Self::processes`], less the clean-up processes.
+    #[doc(hidden)]
+    pub fn working_processes(&self) -> Vec<Process> {
+        self.processes().into_iter().filter(|process| !process.is_clean_up()).collect()
+    }
+
+    /// As [`Self::settle`], but does not wait for the clean-up processes.
+    #[doc(hidden)]
+    pub async fn settle_working(&mut self, limit: Duration) -> bool {
+        self.for_working_until_none(limit, |_| {}).await.is_empty()
+    }
+
+    /// Kills all but the clean-up processes, and returns those that were still there two seconds later.
+    #[doc(hidden)]
+    pub async fn kill_working(&mut self) -> Vec<Process> {
+        self.for_working_until_none(KILL_LIMIT, |process| process.signal(Signal::KILL)).await
+    }
+
     /// Kills every process, and returns those that were still there two seconds later.
     pub async fn end(mut self) -> Vec<Process> {
+        let stuck = self.kill_working().await;
+        let is_clean = stuck.is_empty() && self.settle(CLEAN_UP_LIMIT).await;
         self.0.kill();
-        if self.settle(KILL_LIMIT).await { Vec::new() } else { self.processes() }
+        if is_clean || (stuck.is_empty() && self.settle(KILL_LIMIT).await) {
+            return Vec::new();
+        }
+        self.working_processes()
+    }
+
+    /// Returns the working processes that are left after `limit`.
+    async fn for_working_until_none(&mut self, limit: Duration, act: fn(&Process)) -> Vec<Process> {
+        let start = Instant::now();
+        loop {
+            let left = self.working_processes();
+            if left.is_empty() || start.elapsed() >= limit {
+                return left;
+            }
+            left.iter().for_each(act);
+            self.settle(POLL_INTERVAL).await;
+        }
     }
 }

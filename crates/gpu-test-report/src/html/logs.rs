@@ -32,7 +32,7 @@ struct Log {
 
 /// Reads the logs below `out`: from `logs` for a single run, and from each `NAME/logs` in
 /// [`MERGED_PARTS`] for a merged one.
-pub(super) fn read(results: &Results, out: &Path) -> Logs {
+pub(super) fn read(results: &Results, out: &Path, may_embed: &dyn Fn(&Path) -> bool) -> Logs {
     let is_merged = !results.parts.is_empty();
     let folder = &out.join(if is_merged { MERGED_PARTS } else { "logs" });
     // Links are not followed, since they could lead to anything on the machine.
@@ -42,6 +42,7 @@ pub(super) fn read(results: &Results, out: &Path) -> Logs {
     let min_depth = if is_merged { 3 } else { 1 };
     let is_log = |entry: &DirEntry| entry.file_type().is_file() && entry.depth() >= min_depth;
     let mut found: Vec<_> = walk.flatten().filter(is_log).collect();
+    found.retain(|log| log.path().strip_prefix(out).is_ok_and(may_embed));
     let count = found.len();
     found.truncate(MAX_FILES);
     let limit = MAX_BYTES_EACH.min(MAX_TOTAL_BYTES / found.len().max(1) as u64);

@@ -33,10 +33,15 @@ const SCRIPT: &str = concat!(
 );
 
 /// Writes the page to `file`. `folder` is the results folder, whose logs the page embeds.
-pub(crate) fn write(results: &Results, folder: &Path, file: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(
+    results: &Results,
+    folder: &Path,
+    may_embed: &dyn Fn(&Path) -> bool,
+    file: &mut dyn Write,
+) -> io::Result<()> {
     // Browsers hash inline code with `\n` line ends, even if git checked it out with `\r\n`.
     let [style, script] = [STYLE, SCRIPT].map(|source| source.replace("\r\n", "\n"));
-    let data = serde_json::to_string(&Data::new(results, logs::read(results, folder)))?;
+    let data = serde_json::to_string(&Data::new(results, logs::read(results, folder, may_embed)))?;
     let verdict =
         format!("{}: {} in {}", results.status, results.counts(), elapsed(results.duration));
 

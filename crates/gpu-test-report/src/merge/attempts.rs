@@ -67,16 +67,23 @@ pub(super) fn lost(replaced: &[Source], whole: &[Suite]) -> Vec<String> {
 }
 
 /// Whether `test` should be among a later run's `ids`, but is not. A file or class that was skipped
-/// or could not be collected counts as present if any id starts with its own. The entry for a
+/// or could not be collected counts as present if it holds any of them. The entry for a
 /// failed command, or for an error outside all tests, is expected to vanish once the problem is
 /// fixed.
 fn is_lost(test: &Test, ids: &HashSet<&str>) -> bool {
     let id = test.id.as_str();
     let may_hold_tests = matches!(test.outcome, Outcome::Error | Outcome::Skipped);
-    let is_file = may_hold_tests && test.call.is_none() && !id.contains([' ', '(']);
+    let is_outside_tests =
+        id.trim_end_matches(|c: char| c.is_ascii_digit() || " #".contains(c)).ends_with(')');
+    let is_file = may_hold_tests && test.call.is_none() && !is_outside_tests;
     let is_kept =
-        || ids.contains(id) || (may_hold_tests && ids.iter().any(|other| other.starts_with(id)));
+        || ids.contains(id) || (may_hold_tests && ids.iter().any(|other| holds(id, other)));
     (is_file || id.contains("::")) && !is_kept()
+}
+
+/// Whether `inner` is the id of something in the folder, file or class `outer`.
+pub(super) fn holds(outer: &str, inner: &str) -> bool {
+    inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with([':', '/']))
 }
 
 /// The identity of each suite of `source`: its CI job, labels and shard. A later run replaces an

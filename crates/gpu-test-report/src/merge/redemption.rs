@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::attempts::follows;
+use super::attempts::{follows, holds};
 use super::{Source, suite_key};
 use crate::model::{Outcome, Results, Status, Suite, Test};
 
@@ -33,7 +33,10 @@ fn first_unredeemed(run: &Results, reruns: &[&Results]) -> Option<String> {
     let has_passed = |suite| later_runs(suite, reruns).any(is_real_pass);
     for suite in run.suites.iter().filter(|suite| !suite.status.is_green()) {
         let later: Vec<_> = later_runs(suite, reruns).collect();
-        if let Some(test) = first_unredeemed_test(suite, &later) {
+        // A later attempt of a CI job runs what the first one did, if perhaps with other paths.
+        let is_repeated = reruns.iter().any(|rerun| rerun.attempt > run.attempt)
+            || later.iter().any(|other| is_real_pass(other) && is_same_invocation(suite, other));
+        if let Some(test) = first_unredeemed_test(suite, &later, is_repeated) {
             return Some(format!("suite `{}`: {}", suite.title(), test.id));
         }
         if suite.status == Status::Failed && !suite.workers.is_empty() && !has_passed(suite) {
@@ -61,15 +64,25 @@ fn first_unredeemed(run: &Results, reruns: &[&Results]) -> Option<String> {
         .map(|suite| format!("the run of suite `{}`", suite.title()))
 }
 
-/// `later` are the later runs of `suite`.
-fn first_unredeemed_test<'a>(suite: &'a Suite, later: &[&Suite]) -> Option<&'a Test> {
+/// Release 0.1.0 does not record it.
+fn is_same_invocation(one: &Suite, other: &Suite) -> bool {
+    one.invocation.as_ref().zip(other.invocation.as_ref()).is_none_or(|(one, other)| one == other)
+}
+
+/// `later` are the later runs of `suite`. `is_repeated` says that one of them was started in the same way.
+fn first_unredeemed_test<'a>(
+    suite: &'a Suite,
+    later: &[&Suite],
+    is_repeated: bool,
+) -> Option<&'a Test> {
     let tests = || later.iter().flat_map(|other| &other.tests);
     let ids: HashSet<_> = tests().map(|test| test.id.as_str()).collect();
     let passed: HashSet<_> = tests().filter(is_pass).map(|test| (test.call, &test.id)).collect();
     let is_passed = |test: &Test| passed.contains(&(test.call, &test.id));
     let earlier_ids: HashSet<_> = suite.tests.iter().map(|test| &test.id).collect();
     let new_tests = || tests().filter(|test| !earlier_ids.contains(&test.id));
-    let passes_as_before = later.iter().copied().any(is_real_pass)
+    let passes_as_before = is_repeated
+        && later.iter().copied().any(is_real_pass)
         && (new_tests().next().is_none() || new_tests().any(is_passed))
         && suite
             .tests
@@ -77,8 +90,7 @@ fn first_unredeemed_test<'a>(suite: &'a Suite, later: &[&Suite]) -> Option<&'a T
             .filter(is_pass)
             .all(|test| is_passed(test) || !ids.contains(&*test.id));
     let is_redeemed = |test: &&Test| {
-        let holds =
-            |id: &str| id.strip_prefix(&test.id).is_some_and(|rest| rest.starts_with([':', '/']));
+        let holds = |id: &str| holds(&test.id, id);
         if is_passed(test) {
             true
         } else if ids.iter().any(|id| holds(id)) {

@@ -148,9 +148,23 @@ fn check(pieces: &[Piece]) -> Vec<String> {
     }
     let mut found: Vec<_> = missing(&shards).into_iter().chain(disagreement(&shards)).collect();
     if found.is_empty() {
-        found.extend(repeats(&shards).or_else(|| miscount(&shards)));
+        let wrong_tests = repeats(&shards).or_else(|| repeated_parameters(&shards));
+        found.extend(wrong_tests.or_else(|| miscount(&shards)));
     }
     found
+}
+
+/// If shards number a function's parameters differently, some run twice and others never.
+fn repeated_parameters(shards: &[(Shard, &Suite)]) -> Option<String> {
+    let mut ids = HashMap::new();
+    shards.iter().flat_map(|(_, suite)| &suite.tests).find_map(|test| {
+        let other = ids.insert(test.parameters.as_ref()?, &test.id).filter(|id| **id != test.id)?;
+        Some(format!(
+            "{other} and {} ran the same parameters, which come in another order on each shard; \
+             sort them, or give them ids",
+            test.id
+        ))
+    })
 }
 
 fn missing(shards: &[(Shard, &Suite)]) -> Option<String> {

@@ -96,6 +96,18 @@ impl Results {
         tests
     }
 
+    /// Applies `edit` to every string that may quote a test or a step, apart from the tests' ids.
+    #[doc(hidden)]
+    pub fn edit_text(&mut self, mut edit: impl FnMut(&mut String)) {
+        let CoverageNotes { missing, warnings, .. } = &mut self.coverage_notes;
+        let of_run = self.reason.iter_mut().chain(&mut self.errors).chain(missing).chain(warnings);
+        of_run.chain(self.steps.iter_mut().map(|step| &mut step.name)).for_each(&mut edit);
+        for suite in &mut self.suites {
+            suite.reason.iter_mut().chain(&mut suite.warnings).for_each(&mut edit);
+            suite.tests.iter_mut().for_each(|test| test.edit_text(&mut edit));
+        }
+    }
+
     /// Every test, with its suite.
     pub fn tests(&self) -> impl Iterator<Item = (&Suite, &Test)> {
         self.suites.iter().flat_map(|suite| suite.tests.iter().map(move |test| (suite, test)))
@@ -125,6 +137,10 @@ pub struct Suite {
     /// select tests.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub as_committed: bool,
+    /// A digest of what the command line and the suite's `script` patterns made it run.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<String>,
     /// How the suite ended.
     pub status: Status,
     /// The reason for the status, if the tests' outcomes do not explain it.

@@ -72,11 +72,9 @@ impl Test {
         }
     }
 
-    /// Applies `edit` to every string that came from the user's tests, to mask secrets or to
-    /// shorten it.
+    /// Applies `edit` to every string that came from the user's tests, apart from the id.
     #[doc(hidden)]
     pub fn edit_text(&mut self, mut edit: impl FnMut(&mut String)) {
-        edit(&mut self.id);
         self.rerun.iter_mut().for_each(&mut edit);
         for attempt in self.earlier.iter_mut().chain([&mut self.last]) {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
@@ -149,6 +147,22 @@ pub struct Attempt {
     /// What the test gave to `record_property`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,
+    /// In a shard, a digest of the test's parameters, if its id may only number them.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<String>,
+    /// In a suite that is divided and has pytest's `max_warnings`, the warnings that the test gave.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warnings: Option<Warnings>,
+}
+
+/// How many warnings a test gave, and how many all tests of its suite may give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Warnings {
+    pub(crate) count: u32,
+    pub(crate) allowed: u32,
 }
 
 impl Attempt {

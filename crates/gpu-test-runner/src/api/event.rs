@@ -49,6 +49,9 @@ pub enum Event {
     },
     /// Whole lines that pytest did not capture, as with `-s`.
     Output(String),
+    /// A line of output has declared this value secret, as with GitHub's `::add-mask::`. This comes
+    /// before any event that holds later output.
+    Secret(String),
     /// Output for the log of one rank of a distributed test.
     #[non_exhaustive]
     RankOutput {
@@ -73,7 +76,8 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The verdict. `Error` means that the options or the interpreter are wrong, or `out_of_gpus`.
+    /// The verdict. `Error` means that the options or the interpreter are wrong, `out_of_gpus` or
+    /// `out_of_resources`.
     pub status: Status,
     /// The reason for the verdict, if the tests' outcomes do not explain it.
     pub reason: Option<String>,
@@ -87,6 +91,8 @@ pub struct Summary {
     pub withdrawn: Vec<String>,
     /// Whether a test could not run because too few healthy GPUs were left.
     pub out_of_gpus: bool,
+    /// Whether the suite was stopped because the machine ran out of open files or processes.
+    pub out_of_resources: bool,
     /// An interpreter that measured coverage, and so can report on it.
     pub measured_by: Option<PathBuf>,
     /// Why a process that was to be measured was not. Its tests ran all the same.
@@ -105,6 +111,7 @@ impl Summary {
             durations: None,
             withdrawn: Vec::new(),
             out_of_gpus: false,
+            out_of_resources: false,
             measured_by: None,
             unmeasured: None,
             measured: Measured::default(),

@@ -38,6 +38,10 @@ pub struct Options {
     pub env: Vec<(String, String)>,
     /// More variables to add, which are left out of the command that reruns a test.
     pub unlisted_env: Vec<(OsString, OsString)>,
+    /// The arguments, and the `NAME=value` of `env`, that a rerun command must not repeat. Each maps to
+    /// the shell word that takes its place.
+    #[doc(hidden)]
+    pub rerun_words: BTreeMap<String, String>,
     /// Variables to remove from the inherited environment.
     pub removed_env: Vec<String>,
     /// Bounds one test, one file's import and the interpreter's exit.
@@ -93,6 +97,7 @@ impl Options {
             directory,
             env: Vec::new(),
             unlisted_env: Vec::new(),
+            rerun_words: BTreeMap::new(),
             removed_env: Vec::new(),
             timeout: None,
             deadline: None,

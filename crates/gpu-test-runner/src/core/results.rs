@@ -38,6 +38,8 @@ pub(super) struct ResultTable {
     held: HashMap<Key, Test>,
     /// The ids that [`Self::reserve_id`] has given out.
     reserved_ids: HashSet<String>,
+    /// The highest number that [`Self::unique_id`] has put after each name.
+    latest_numbers: HashMap<String, usize>,
     failures: usize,
     unfinished: usize,
 }
@@ -120,10 +122,10 @@ impl ResultTable {
     /// Reserves `name`, or else the first of `name #2`, `name #3` and so on that is free.
     pub(super) fn unique_id(&mut self, name: &str) -> String {
         let mut id = name.to_owned();
-        let mut count = 1;
         while !self.reserve_id(&id) {
-            count += 1;
-            id = format!("{name} #{count}");
+            let number = self.latest_numbers.entry(name.into()).or_insert(1);
+            *number += 1;
+            id = format!("{name} #{number}");
         }
         id
     }

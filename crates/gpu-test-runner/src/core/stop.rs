@@ -6,6 +6,7 @@ use crate::Summary;
 use crate::protocol::WorkerId;
 
 const RESTARTS_HINT: &str = "`max-restarts` in gpu-test.yml sets this limit";
+const SHORTAGE_HINT: &str = "use fewer workers, or raise the limit, as with `ulimit`";
 
 /// Why no more tests are started.
 pub(super) enum Stop {
@@ -13,6 +14,8 @@ pub(super) enum Stop {
     Cancelled { reason: String },
     /// The suite's deadline passed.
     Deadline,
+    /// The machine has run out of open files or processes.
+    Shortage { reason: String },
     /// As many tests have failed as `fail_fast` or pytest's `--maxfail` allows.
     Failures { count: usize },
     /// Workers have died too often.
@@ -27,18 +30,22 @@ impl Stop {
     pub(super) fn summary(&self, all_passed: bool) -> Summary {
         let (status, hint) = match self {
             Self::Cancelled { .. } => (Status::Cancelled, None),
+            Self::Shortage { .. } => (Status::Error, Some(SHORTAGE_HINT)),
             Self::Misuse { hint, .. } => (Status::Error, hint.as_deref()),
             Self::Halted { by_pytest_exit: true, exit_code: Some(2), .. } => (Status::Error, None),
             Self::Halted { exit_code: Some(0), .. } if all_passed => (Status::Passed, None),
             Self::Halted { .. } | Self::Deadline | Self::Failures { .. } => (Status::Failed, None),
             Self::Restarts { .. } => (Status::Failed, Some(RESTARTS_HINT)),
         };
-        Summary::new(status, Some(self.reason()), hint.map(String::from))
+        let summary = Summary::new(status, Some(self.reason()), hint.map(String::from));
+        Summary { out_of_resources: matches!(self, Self::Shortage { .. }), ..summary }
     }
 
     fn reason(&self) -> String {
         match self {
-            Self::Cancelled { reason } | Self::Halted { reason, .. } => reason.clone(),
+            Self::Cancelled { reason }
+            | Self::Shortage { reason }
+            | Self::Halted { reason, .. } => reason.clone(),
             Self::Misuse { problem, .. } => problem.clone(),
             Self::Deadline => "the deadline passed".into(),
             Self::Failures { count: 1 } => "stopped after the first failure".into(),

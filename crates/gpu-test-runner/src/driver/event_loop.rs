@@ -131,6 +131,7 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
                 return Some(input);
             }
             Incoming::Event(event) => (self.on_event)(self.filter.apply(event)?),
+            Incoming::CleaningUp(tree) => drop(self.tasks.spawn(async { drop(tree.end().await) })),
         }
         None
     }
@@ -178,12 +179,15 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
         self.workers.insert(worker, handle);
         let outbox = Outbox { worker, sender: self.sender.clone() };
         let launch = Launch { gpu_count: gpus.len(), lease_env, outbox, requests, end };
-        let fail = |why| Ending::NotStarted { error: format!("cannot prepare a worker: {why}") };
-        let task = self.engine.start(spec, launch).map_err(fail);
-        let sender = self.sender.clone();
+        let task = self.engine.start(spec, launch);
+        let outbox = Outbox { worker, sender: self.sender.clone() };
         self.tasks.spawn(async move {
-            let report = async { task?.await }.await.unwrap_or_else(ExitReport::new);
-            let _ = sender.send(Incoming::Input(Input::Exited { worker, report })).await;
+            let supervised = match task {
+                Ok(task) => task.await,
+                Err(error) => Err(outbox.cannot("prepare a worker", &error).await),
+            };
+            let report = supervised.unwrap_or_else(ExitReport::new);
+            let _ = outbox.sender.send(Incoming::Input(Input::Exited { worker, report })).await;
         });
     }
 

@@ -101,5 +101,5 @@ fn read<T: DeserializeOwned + Default>(path: &Path) -> T {
 }
 
 fn write(path: &Path, record: &impl Serialize) -> io::Result<()> {
-    gpu_test_report::write_atomically(path, |file| Ok(serde_json::to_writer_pretty(file, record)?))
+    gpu_test_files::write(path, |file| Ok(serde_json::to_writer_pretty(file, record)?))
 }

@@ -76,13 +76,16 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         }
         let Gpus { ids, fail_if_too_few, monitor, .. } = &self.options.gpus;
         let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
-        let capture = CaptureFiles { stdout: path("out"), stderr: path("err") };
+        let capture =
+            CaptureFiles { stdout: path("out"), stderr: path("err"), stack: path("stack") };
         let settings = WorkerSettings {
             suite: &self.options.name,
             number,
             spec: &spec,
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
+            is_isolated: self.options.isolation != Isolation::None,
+            parameters_folder: self.scratch.path(),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
             conftests: self.conftests.clone().unwrap_or_default(),

@@ -31,9 +31,16 @@ pub(super) fn whole_command(options: &Options, program: &[OsString]) -> String {
         let folder = options.directory.strip_prefix(&here).unwrap_or(&options.directory);
         words.push(format!("cd {} &&", quote_path(folder)));
     }
-    words.extend(options.env.iter().map(|(name, value)| format!("{name}={}", quote(value))));
-    words.extend(program.first().map(|path| quote_path(path.as_ref())));
-    words.extend(program.iter().skip(1).map(|word| quote(&word.to_string_lossy())));
+    let stand_in = |word: &str| options.rerun_words.get(word).cloned();
+    for (name, value) in &options.env {
+        let assignment = stand_in(&format!("{name}={value}"));
+        words.push(assignment.unwrap_or_else(|| format!("{name}={}", quote(value))));
+    }
+    for (index, word) in program.iter().enumerate() {
+        let text = word.to_string_lossy();
+        let quoted = || if index == 0 { quote_path(word.as_ref()) } else { quote(&text) };
+        words.push(stand_in(&text).unwrap_or_else(quoted));
+    }
     words.join(" ")
 }
 

@@ -27,6 +27,8 @@ pub(crate) enum Input<U> {
     GpusChecked { worker: WorkerId, faults: Vec<(usize, String)> },
     /// The caller has cancelled the run.
     Cancel { reason: String },
+    /// The machine has run out of open files or processes, so no worker can be relied on.
+    Shortage { reason: String },
 }
 
 /// From a pytest worker.

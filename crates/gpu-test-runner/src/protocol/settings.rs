@@ -28,6 +28,9 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) spec: &'a WorkerSpec,
     pub(crate) workers: Option<usize>,
     pub(crate) shards: usize,
+    pub(crate) is_isolated: bool,
+    /// Where the workers record which parameters each id stands for.
+    pub(crate) parameters_folder: &'a Path,
     /// What all of the suite's workers give as xdist's `testrun_uid`.
     pub(crate) run_id: &'a str,
     pub(crate) args: &'a [String],
@@ -69,8 +72,10 @@ pub(crate) struct GpuSettings {
 }
 
 /// Where pytest captures output. The files have names so that they can be read after a crash.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct CaptureFiles {
     pub(crate) stdout: PathBuf,
     pub(crate) stderr: PathBuf,
+    /// Where pytest writes the stack that an interrupt has unwound.
+    pub(crate) stack: PathBuf,
 }

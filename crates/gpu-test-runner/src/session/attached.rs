@@ -5,7 +5,8 @@ use std::time::Duration;
 use gpu_test_process::Process;
 
 use super::connection::Connection;
-use super::output::{ends_of, take_captured};
+use super::interrupt::Evidence;
+use super::output::{ends_of, read_captured, remove_captured};
 use crate::protocol::{AttachedMessage, Ending, ExitReport, SessionInfo};
 
 /// What Python's `faulthandler` calls each signal and each Windows exception, and our name for it.
@@ -20,7 +21,8 @@ const FATAL: [(&str, &str); 7] = [
 ];
 
 pub(super) struct AttachedSession {
-    pub(super) connection: Connection,
+    /// `None` once the runner has hung up, on which the session starts no further test.
+    pub(super) connection: Option<Connection>,
     /// Known only if the process is in the job's tree. No other process may be signalled.
     pub(super) process: Option<Process>,
     /// Whether the session runs in the job's own process, whose true exit status will be known.
@@ -35,7 +37,7 @@ pub(super) struct AttachedSession {
 impl AttachedSession {
     pub(super) fn new(connection: Connection, process: Option<Process>, is_leader: bool) -> Self {
         Self {
-            connection,
+            connection: Some(connection),
             process,
             is_leader,
             info: SessionInfo::default(),
@@ -49,8 +51,9 @@ impl AttachedSession {
         // A forked child may hold the socket open after the session's process has ended. The
         // process is looked at first, so that all that it sent has arrived if it is dead.
         let is_dead = self.process.is_some_and(|process| !process.is_running());
-        let messages = self.connection.receive();
-        self.has_hung_up = is_dead || !self.connection.is_open;
+        let Some(connection) = &mut self.connection else { return Vec::new() };
+        let messages = connection.receive();
+        self.has_hung_up = is_dead || !connection.is_open;
         messages
     }
 
@@ -69,8 +72,17 @@ impl AttachedSession {
     }
 
     /// `recent` is the job's latest output.
-    pub(super) fn into_report(self, ending: Ending, stacks: String, recent: &str) -> ExitReport {
-        let captured = take_captured(&self.info.capture);
+    pub(super) fn into_report(
+        self,
+        ending: Ending,
+        evidence: Evidence,
+        recent: &str,
+    ) -> ExitReport {
+        let Evidence { stacks, mut captured } = evidence;
+        if captured.is_empty() {
+            captured = read_captured(&self.info.capture);
+        }
+        remove_captured(&self.info.capture);
         let faults = ends_of(&self.info.fault_file).unwrap_or_default();
         let output = format!("{captured}{}\n{faults}", recent.trim_end());
         let output = output.trim_start_matches('\n').into();

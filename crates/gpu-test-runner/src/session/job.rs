@@ -5,20 +5,21 @@ use std::pin::pin;
 use std::process::Command;
 use std::time::Duration;
 
-use gpu_test_process::Process;
+use gpu_test_process::{Process, Signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::attached::AttachedSession;
 use super::connection::Connection;
+use super::interrupt::{Evidence, Limits, Target, interrupt};
 use super::output::UncapturedOutput;
 use super::site::variable;
 use super::{JobLaunch, Outbox, Supervised, tree};
 use crate::Event;
 use crate::os::socket::{Listener, Socket};
 use crate::protocol::{
-    AttachedMessage, Ending, ExitReport, JobRequest, JobUpdate, Progress, RESUME, Role, SessionId,
-    SessionUpdate,
+    AttachedMessage, CaptureFiles, Ending, ExitReport, JobRequest, JobUpdate, Progress, RESUME,
+    Role, SessionId, SessionUpdate,
 };
 
 /// Attached sessions are not our children, so their ends have to be polled for.
@@ -33,7 +34,7 @@ pub(crate) async fn supervise(
 ) -> Supervised {
     let JobLaunch { outbox, mut requests, mut end, .. } = launch;
     let inherited_role = Role::from_variables(|name| variable(&command, name)?.into_string().ok());
-    let (mut tree, pipe) = tree::start(command).await?;
+    let (mut tree, pipe) = tree::start(command, &outbox).await?;
     let mut job = RunningJob {
         outbox: &outbox,
         inherited_role,
@@ -46,7 +47,11 @@ pub(crate) async fn supervise(
     let ending = loop {
         tokio::select! {
             biased;
-            Ok((socket, pid)) = listener.accept() => job.attach(socket, pid, &tree.processes()),
+            accepted = listener.accept() => match accepted {
+                Ok((socket, pid)) => job.attach(socket, pid, &tree.processes()),
+                // A session that is not heard could fail unnoticed.
+                Err(error) => break outbox.cannot("connect to a test process", &error).await,
+            },
             exit = tree.wait() => break Ending::Exited(exit),
             Some(request) = requests.recv() => {
                 if let Some(ending) = job.on_request(request) {
@@ -60,11 +65,18 @@ pub(crate) async fn supervise(
         job.report_ended_sessions().await;
     };
     job.receive().await;
+    // What a timed-out session started may still be cleaning up, and is no leak.
+    while let Ending::Exited(_) = ending
+        && let Some(killed) = job.kills.join_next().await
+    {
+        job.report_killed(killed.unwrap_or_default()).await;
+    }
     job.report_ended_sessions().await;
 
     // A session that ends from here on is taken to have been ended by the job's end.
-    let processes = job.sessions.values().filter_map(|session| session.process).collect();
-    let mut cleanup = pin!(tree::end(tree, ending, Some(processes), &outbox));
+    let sessions: Vec<_> = job.sessions.values().filter_map(|it| Some(it.process?.id())).collect();
+    let no_capture = CaptureFiles::default();
+    let mut cleanup = pin!(tree::end(tree, ending, &sessions, &no_capture, &outbox));
     let report = loop {
         tokio::select! {
             biased;
@@ -77,6 +89,20 @@ pub(crate) async fn supervise(
     Ok(job.close(report).await)
 }
 
+/// Ends sessions that have passed a time limit, with their descendants. The job goes on.
+async fn kill_sessions(ids: Vec<SessionId>, targets: Vec<Target>) -> Vec<(SessionId, Evidence)> {
+    let evidence = interrupt(&targets, Limits::TIMEOUT).await;
+    for target in &targets {
+        // They may have started children since.
+        let later = target.sessions.iter().flat_map(Process::descendants);
+        let all: Vec<_> = later.chain(target.processes.iter().copied()).collect();
+        for process in all.iter().filter(|process| !process.is_clean_up()) {
+            process.signal(Signal::KILL);
+        }
+    }
+    ids.into_iter().zip(evidence).collect()
+}
+
 struct RunningJob<'a> {
     outbox: &'a Outbox<JobUpdate>,
     /// A role that the whole job has, as in a Slurm batch script, makes no session a rank.
@@ -84,8 +110,8 @@ struct RunningJob<'a> {
     leader: Option<Process>,
     sessions: BTreeMap<SessionId, AttachedSession>,
     next_session: SessionId,
-    /// The tasks that are killing sessions. Each returns the stacks of its sessions.
-    kills: JoinSet<Vec<(SessionId, String)>>,
+    /// The tasks that are in [`kill_sessions`].
+    kills: JoinSet<Vec<(SessionId, Evidence)>>,
     output: UncapturedOutput,
 }
 
@@ -102,10 +128,11 @@ impl RunningJob<'_> {
     fn on_request(&mut self, request: JobRequest) -> Option<Ending> {
         match request {
             JobRequest::Resume { session } => {
-                let _ = self.sessions.get(&session)?.connection.send_now(&RESUME);
+                let _ = self.sessions.get(&session)?.connection.as_ref()?.send_now(&RESUME);
             }
             JobRequest::Kill { sessions: ids, after } => {
-                let mut processes = Vec::new();
+                let mut killed = Vec::new();
+                let mut targets = Vec::new();
                 for (&id, session) in self.sessions.iter_mut().filter(|(id, _)| ids.contains(id)) {
                     // A session that a daemon such as Slurm's started is outside the tree, and can
                     // be ended only by its launcher.
@@ -113,9 +140,14 @@ impl RunningJob<'_> {
                         return Some(Ending::TimedOut { after });
                     };
                     session.timed_out = Some(after);
-                    processes.push((id, process));
+                    session.connection = None;
+                    let mut processes = [vec![process], process.descendants()].concat();
+                    processes.retain(|process| !process.is_clean_up());
+                    let capture = session.info.capture.clone();
+                    killed.push(id);
+                    targets.push(Target { processes, sessions: vec![process], capture });
                 }
-                self.kills.spawn(tree::kill_sessions(processes));
+                self.kills.spawn(kill_sessions(killed, targets));
             }
         }
         None
@@ -175,21 +207,21 @@ impl RunningJob<'_> {
         // A crash is reported first, since a launcher ends the other ranks because of it.
         vanished.sort_by_key(|(_, signal)| signal.is_none());
         for (id, signal) in vanished {
-            self.report_exit(id, Ending::Vanished { signal }, String::new()).await;
+            self.report_exit(id, Ending::Vanished { signal }, Evidence::default()).await;
         }
     }
 
-    async fn report_killed(&mut self, killed: Vec<(SessionId, String)>) {
-        for (id, stacks) in killed {
+    async fn report_killed(&mut self, killed: Vec<(SessionId, Evidence)>) {
+        for (id, evidence) in killed {
             if let Some(after) = self.sessions.get(&id).and_then(|session| session.timed_out) {
-                self.report_exit(id, Ending::TimedOut { after }, stacks).await;
+                self.report_exit(id, Ending::TimedOut { after }, evidence).await;
             }
         }
     }
 
-    async fn report_exit(&mut self, id: SessionId, ending: Ending, stacks: String) {
+    async fn report_exit(&mut self, id: SessionId, ending: Ending, evidence: Evidence) {
         let Some(session) = self.sessions.remove(&id) else { return };
-        let report = session.into_report(ending, stacks, &self.output.recent());
+        let report = session.into_report(ending, evidence, &self.output.recent());
         let update = SessionUpdate::Exited { report };
         self.outbox.update(JobUpdate { session: id, update }).await;
     }
@@ -213,7 +245,8 @@ impl RunningJob<'_> {
                 (Ending::Exited(_), None) => Ending::Interrupted,
                 (ending, _) => ending.clone(),
             };
-            self.report_exit(id, ending, report.stacks.clone()).await;
+            let evidence = Evidence { stacks: report.stacks.clone(), ..Evidence::default() };
+            self.report_exit(id, ending, evidence).await;
         }
         ExitReport { output: self.output.recent(), ..report }
     }

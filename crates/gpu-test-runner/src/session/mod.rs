@@ -5,6 +5,7 @@ mod attached;
 mod connection;
 mod coverage;
 pub(crate) mod injection;
+mod interrupt;
 pub(crate) mod job;
 mod output;
 pub(crate) mod scratch;
@@ -17,7 +18,9 @@ pub(crate) mod worker;
 mod worker_connection;
 
 use std::collections::BTreeMap;
+use std::io;
 
+use gpu_test_process::{Tree, limits};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -32,6 +35,8 @@ pub(crate) enum Incoming<U> {
     Input(Input<U>),
     /// Something for the caller that needs no decision.
     Event(Event),
+    /// A tree in which only clean-up processes are left. The suite waits for them, but no test does.
+    CleaningUp(Tree),
 }
 
 /// What the event loop gives the task of one worker or job.
@@ -65,6 +70,18 @@ impl<U> Outbox<U> {
 
     async fn emit(&self, event: Event) {
         let _ = self.sender.send(Incoming::Event(event)).await;
+    }
+
+    /// Stops the suite if `error` says that the machine has run out of something. Returns the ending of
+    /// a worker that could not be started for it.
+    pub(crate) async fn cannot(&self, action: &str, error: &io::Error) -> Ending {
+        let problem = format!("cannot {action}: {error}");
+        let Some(shortage) = limits::shortage(error) else {
+            return Ending::NotStarted { error: problem };
+        };
+        let reason = format!("{shortage}: {problem}");
+        let _ = self.sender.send(Incoming::Input(Input::Shortage { reason })).await;
+        Ending::Interrupted
     }
 }
 

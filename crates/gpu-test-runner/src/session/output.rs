@@ -6,7 +6,8 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
 
-use gpu_test_process::{Excerpt, Output};
+use gpu_test_ci::declared_secrets;
+use gpu_test_process::{Excerpt, Output, break_line};
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
@@ -32,6 +33,8 @@ pub(super) struct UncapturedOutput {
     /// The output since the latest test began.
     recent: Excerpt,
     unshown: Vec<u8>,
+    /// How much of `unshown` has been searched for lines that declare a secret.
+    searched: usize,
     /// When `unshown` is to be shown.
     due: Option<Instant>,
 }
@@ -44,6 +47,7 @@ impl UncapturedOutput {
             unassigned: Vec::with_capacity(CHUNK),
             recent: Excerpt::new(KEPT),
             unshown: Vec::new(),
+            searched: 0,
             due: None,
         }
     }
@@ -78,20 +82,23 @@ impl UncapturedOutput {
         self.recent.text()
     }
 
-    /// Shows whole lines, if they are due or many. Only a very long line is broken, between words
-    /// if possible.
+    /// Shows whole lines, if they are due or many. Only a very long line is broken.
+    ///
+    /// A secret that a line declares does not wait, since the next failure may quote it.
     pub(super) async fn show_due<U>(&mut self, outbox: &Outbox<U>) {
         self.assign();
+        let new = &self.unshown[self.searched..];
+        let whole =
+            new.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')).map_or(0, |at| at + 1);
+        for secret in declared_secrets(&String::from_utf8_lossy(&new[..whole])) {
+            outbox.emit(Event::Secret(secret)).await;
+        }
+        self.searched += whole;
         if self.unshown.len() <= KEPT && self.due.is_none_or(|due| Instant::now() < due) {
             return;
         }
-        let after =
-            |wanted: fn(&u8) -> bool| self.unshown.iter().rposition(wanted).map(|at| at + 1);
-        let mut end = after(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(0);
-        if self.unshown.len() - end > KEPT {
-            let word = after(u8::is_ascii_whitespace).filter(|&word| word > end);
-            end = word.unwrap_or(self.unshown.len());
-        }
+        let is_too_long = self.unshown.len() - self.searched > KEPT;
+        let end = if is_too_long { break_line(&mut self.unshown) } else { self.searched };
         self.show(end, outbox).await;
     }
 
@@ -101,6 +108,7 @@ impl UncapturedOutput {
 
     async fn show<U>(&mut self, length: usize, outbox: &Outbox<U>) {
         self.due = None;
+        self.searched = 0;
         let text = String::from_utf8_lossy(self.unshown.drain(..length).as_slice()).into_owned();
         if !self.is_muted && !text.trim().is_empty() {
             outbox.emit(Event::Output(text)).await;
@@ -117,16 +125,22 @@ impl UncapturedOutput {
     }
 }
 
-/// What pytest had captured when its process ended. The files are removed.
-pub(super) fn take_captured(files: &CaptureFiles) -> String {
+/// What pytest has captured of the running test.
+pub(super) fn read_captured(files: &CaptureFiles) -> String {
     let mut text = String::new();
     for (path, name) in [(&files.stdout, "stdout"), (&files.stderr, "stderr")] {
         if let Some(captured) = ends_of(path).filter(|captured| !captured.trim().is_empty()) {
             let _ = writeln!(text, "---- Captured {name} ----\n{}", captured.trim_end());
         }
-        let _ = fs::remove_file(path);
     }
     text
+}
+
+/// A test may have filled the files with gigabytes, so they do not wait for the suite's end.
+pub(super) fn remove_captured(files: &CaptureFiles) {
+    for path in [&files.stdout, &files.stderr] {
+        let _ = fs::remove_file(path);
+    }
 }
 
 /// Reads only the ends of a file: a test that printed until it timed out may have written

@@ -26,6 +26,9 @@ static PYTHON_PACKAGE: Dir<'_> = include_dir!("$OUT_DIR/python");
 /// there, and the run has its report to write.
 const REMOVAL_ON_CANCEL: Duration = Duration::from_millis(200);
 
+/// Shards have no way to agree on a random seed.
+const SHARDS_HASH_SEED: u32 = 1;
+
 /// The folder is removed when this is dropped.
 pub(crate) struct Scratch {
     folder: TempDir,
@@ -44,8 +47,8 @@ impl Scratch {
     pub(crate) fn create(options: &Options) -> io::Result<Self> {
         let folder = files::private_folder("gpu-test-")?;
         PYTHON_PACKAGE.extract(folder.path())?;
-        let hash_seed =
-            if is_set(options, "PYTHONHASHSEED") { None } else { Some(fastrand::u32(1..)) };
+        let seed = if options.shard.is_some() { SHARDS_HASH_SEED } else { fastrand::u32(1..) };
+        let hash_seed = if is_set(options, "PYTHONHASHSEED") { None } else { Some(seed) };
         if let Some(settings) = &options.coverage {
             coverage::create(folder.path(), &options.directory, settings)?;
         }
@@ -104,7 +107,8 @@ impl Scratch {
         coverage::complete(self.path(), &mut summary);
         // The thread drops the folder and then the sender, which ends the wait below.
         let (is_removing, is_removed) = oneshot::channel::<()>();
-        std::thread::spawn(move || drop((self, is_removing)));
+        // If there is no thread to spare, they are dropped here.
+        let _ = std::thread::Builder::new().spawn(move || drop((self, is_removing)));
         let is_cancelled = summary.status == Status::Cancelled;
         let _ =
             timeout(if is_cancelled { REMOVAL_ON_CANCEL } else { Duration::MAX }, is_removed).await;

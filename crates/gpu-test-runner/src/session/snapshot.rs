@@ -13,7 +13,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::Incoming;
 use super::connection::Connection;
@@ -66,7 +66,8 @@ impl Snapshot {
                 () = serving => sender.closed().await,
             }
             if let Some(tree) = tree {
-                let _ = timeout(Duration::from_millis(500), tree.end()).await;
+                // The clean-up processes of forked workers are in this tree too.
+                tree.end().await;
             }
         };
         (Self(handle), task)

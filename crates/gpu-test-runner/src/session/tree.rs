@@ -1,105 +1,79 @@
-//! Starts process trees, and ends them with their stacks read and nothing left running.
+//! Starts process trees, and ends them with nothing left running.
 
 use std::process::Command;
 use std::time::Duration;
 
 use gpu_test_process::{Output, Process, Signal, Tree};
 use gpu_test_report::one_line;
-use tokio::time::{sleep, timeout};
 
-use super::{Outbox, stacks};
+use super::interrupt::{Limits, Target, interrupt};
+use super::output::read_captured;
+use super::{Incoming, Outbox};
 use crate::Event;
-use crate::os::processes::{abort, interrupt_sessions};
-use crate::protocol::{Ending, ExitReport, SessionId};
+use crate::protocol::{CaptureFiles, Ending, ExitReport};
 
-// A cancelled run has 7 s. Killing may take 2 s more, and reading what is left half a second.
-const STACKS_ON_CANCEL: Duration = Duration::from_millis(1500);
-const TEARDOWN_ON_CANCEL: Duration = Duration::from_secs(2);
-
-const STACKS_ON_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an aborted Python gets to print its own stacks.
-const STACKS_ON_ABORT: Duration = Duration::from_millis(200);
-/// Helpers such as multiprocessing's resource tracker end by themselves just after their parent.
-const WAIT_FOR_HELPERS: Duration = Duration::from_millis(500);
+/// How long processes get to follow their parent by themselves, and then to obey SIGTERM.
+const LEFTOVER_GRACE: Duration = Duration::from_millis(500);
 const MOST_LEAKS_LISTED: usize = 20;
 
-pub(super) async fn start(command: Command) -> Result<(Tree, Output), Ending> {
-    let program = command.get_program().display().to_string();
-    let failed = |error| Ending::NotStarted { error: format!("cannot start {program}: {error}") };
-    Tree::spawn(command).await.map_err(failed)
+pub(super) async fn start<U>(
+    command: Command,
+    outbox: &Outbox<U>,
+) -> Result<(Tree, Output), Ending> {
+    let action = format!("start {}", command.get_program().display());
+    match Tree::spawn(command).await {
+        Ok(started) => Ok(started),
+        Err(error) => Err(outbox.cannot(&action, &error).await),
+    }
 }
 
-/// Ends the tree's leader if it has not ended, and then all that it left behind. The report has no
-/// output yet.
+/// Ends the tree's leader if it has not ended, and then all that it left behind. The report's output is
+/// only what `capture` holds.
 ///
-/// `sessions` are the processes that run a job's tests. A worker runs its tests in the leader.
+/// `sessions` are the ids of the processes that run tests.
 pub(super) async fn end<U>(
     mut tree: Tree,
     ending: Ending,
-    sessions: Option<Vec<Process>>,
+    sessions: &[i32],
+    capture: &CaptureFiles,
     outbox: &Outbox<U>,
 ) -> ExitReport {
     let mut report = ExitReport::new(ending);
-    if let Ending::TimedOut { .. } = report.ending {
-        let read = stacks::read(&tree.processes(), STACKS_ON_TIMEOUT).await;
-        // Python prints its own stacks on an abort. One at a time, or they would be mixed.
-        for process in read.unread {
-            abort(process);
-            tree.settle(STACKS_ON_ABORT).await;
-        }
-        report.stacks = read.text;
-    } else if report.ending == Ending::Interrupted {
-        report.stacks = stacks::read(&tree.processes(), STACKS_ON_CANCEL).await.text;
-        // An interrupted pytest tears down its fixtures, which may hold things outside the tree.
-        if let Some(sessions) = sessions {
-            interrupt_sessions(&tree, &sessions);
-            tree.settle(TEARDOWN_ON_CANCEL).await;
-        } else {
-            tree.signal(Signal::INTERRUPT);
-            let _ = timeout(TEARDOWN_ON_CANCEL, tree.wait()).await;
-        }
-    } else if !tree.settle(WAIT_FOR_HELPERS).await {
-        let leaked = tree.processes();
-        if !leaked.is_empty() {
-            outbox.emit(Event::Warning(describe_leaks(&leaked))).await;
-            for process in &leaked {
-                process.signal(Signal::TERMINATE);
-            }
-            tree.settle(WAIT_FOR_HELPERS).await;
-        }
+    if let Some(limits) = Limits::of(&report.ending) {
+        let processes = tree.working_processes();
+        let sessions = processes.iter().filter(|it| sessions.contains(&it.id())).copied().collect();
+        let target = Target { processes, sessions, capture: capture.clone() };
+        let evidence = interrupt(&[target], limits).await.pop().unwrap_or_default();
+        report.stacks = evidence.stacks;
+        report.output = evidence.captured;
+    } else {
+        end_leaks(&mut tree, outbox).await;
+        report.output = read_captured(capture);
     }
-    let stuck: Vec<_> = tree.end().await.iter().map(|process| process.id().to_string()).collect();
+
+    let stuck: Vec<_> = tree.kill_working().await.iter().map(|it| it.id().to_string()).collect();
     if !stuck.is_empty() {
         let warning = format!("still there after SIGKILL: pid {}", stuck.join(", "));
         outbox.emit(Event::Warning(warning)).await;
+    } else if !tree.settle(Duration::ZERO).await {
+        let _ = outbox.sender.send(Incoming::CleaningUp(tree)).await;
     }
     report
 }
 
-/// Kills attached sessions with their descendants, and returns the stacks of each.
-///
-/// All stacks are read before anything is killed: the death of one rank wakes the ranks that wait.
-pub(super) async fn kill_sessions(sessions: Vec<(SessionId, Process)>) -> Vec<(SessionId, String)> {
-    let mut texts = Vec::new();
-    let mut unread = Vec::new();
-    let mut to_kill = Vec::new();
-    for &(id, process) in &sessions {
-        let family: Vec<_> = [process].into_iter().chain(process.descendants()).collect();
-        let read = stacks::read(&family, STACKS_ON_TIMEOUT).await;
-        texts.push((id, read.text));
-        unread.extend(read.unread);
-        to_kill.extend(family);
+async fn end_leaks<U>(tree: &mut Tree, outbox: &Outbox<U>) {
+    // The usual case needs no look at the table of processes.
+    if tree.settle(LEFTOVER_GRACE / 10).await || tree.settle_working(LEFTOVER_GRACE).await {
+        return;
     }
-    // Children may have been started while the stacks were being read.
-    to_kill.extend(sessions.iter().flat_map(|(_, process)| process.descendants()));
-    if !unread.is_empty() {
-        unread.into_iter().for_each(abort);
-        sleep(STACKS_ON_ABORT).await;
+    let leaked = tree.working_processes();
+    if !leaked.is_empty() {
+        outbox.emit(Event::Warning(describe_leaks(&leaked))).await;
+        for process in &leaked {
+            process.signal(Signal::TERMINATE);
+        }
+        tree.settle_working(LEFTOVER_GRACE).await;
     }
-    for process in to_kill {
-        process.signal(Signal::KILL);
-    }
-    texts
 }
 
 fn describe_leaks(processes: &[Process]) -> String {

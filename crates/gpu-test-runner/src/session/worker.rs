@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::scratch::Endpoint;
 use super::snapshot::{self, Snapshot};
-use super::worker_connection::WorkerConnection;
+use super::worker_connection::{Peer, WorkerConnection};
 use super::{Supervised, WorkerLaunch, tree};
 use crate::protocol::{CaptureFiles, Ending, ExitReport, WorkerSpec, WorkerUpdate};
 use crate::{Event, Monitor};
@@ -43,7 +43,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
         {
             return Ok((started, "was forked from the snapshot"));
         }
-        tree::start(command).await.map(|started| (started, "was started cold"))
+        tree::start(command, &outbox).await.map(|started| (started, "was started cold"))
     };
     let ((mut tree, pipe), how) = tokio::select! {
         started = start => started?,
@@ -53,6 +53,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
     outbox.update(WorkerUpdate::Spawned).await;
     let mut connection = WorkerConnection::new(&outbox, snapshot, pipe);
     let (tree_is_running, tree_is_over) = oneshot::channel();
+    let peer = Peer::default();
     let life = async {
         let mut peak_gpu_memory = None;
         let ending = loop {
@@ -65,11 +66,15 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
             let bytes = monitor.as_ref().map(|monitor| held_by(&tree, &monitor.memory()));
             peak_gpu_memory = peak_gpu_memory.max(bytes.filter(|&bytes| bytes > 0));
         };
-        let report = tree::end(tree, ending, None, &outbox).await;
+        if let Ending::TimedOut { .. } = ending {
+            peer.hang_up.notify_one();
+        }
+        let session = Vec::from_iter(peer.pid.get().copied());
+        let report = tree::end(tree, ending, &session, &capture, &outbox).await;
         drop(tree_is_running);
         ExitReport { peak_gpu_memory, ..report }
     };
-    let talk = connection.serve(endpoint.listener, requests, tree_is_over);
+    let talk = connection.serve(endpoint.listener, requests, &peer, tree_is_over);
     let (mut report, ()) = tokio::join!(life, talk);
     connection.close(&mut report, &capture).await;
     Ok(report)

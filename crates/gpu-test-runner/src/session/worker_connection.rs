@@ -1,17 +1,19 @@
 //! Talks to a worker: passes instructions in, and messages and output on to the event loop.
 
+use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpu_test_process::{Exit, Output};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
-use super::output::{UncapturedOutput, take_captured};
+use super::output::{UncapturedOutput, remove_captured};
 use super::snapshot::Snapshot;
 use super::{Outbox, sleep_until_if_any};
 use crate::Event;
-use crate::os::socket::Listener;
+use crate::os::socket::{Listener, Socket};
 use crate::protocol::{
     CaptureFiles, Control, Ending, ExitReport, Instruction, Progress, WorkerMessage, WorkerUpdate,
 };
@@ -22,6 +24,15 @@ const DRAIN_LIMIT: Duration = Duration::from_millis(500);
 /// than `BATCH_ABOVE` tests ahead of it, its messages are left to gather for this long.
 const BATCH_DELAY: Duration = Duration::from_millis(5);
 const BATCH_ABOVE: usize = 8;
+
+/// What the connection shares with the task that ends the worker.
+#[derive(Default)]
+pub(super) struct Peer {
+    /// The process that has connected. It is not the tree's leader if the interpreter has a wrapper.
+    pub(super) pid: OnceLock<i32>,
+    /// Closes the connection, on which pytest starts no further test.
+    pub(super) hang_up: Notify,
+}
 
 pub(super) struct WorkerConnection<'a> {
     outbox: &'a Outbox<WorkerUpdate>,
@@ -57,8 +68,10 @@ impl<'a> WorkerConnection<'a> {
         &mut self,
         mut listener: Listener,
         mut instructions: mpsc::UnboundedReceiver<Instruction>,
+        peer: &Peer,
         mut tree_is_over: oneshot::Receiver<()>,
     ) {
+        let mut is_listening = true;
         let mut connection: Option<Connection> = None;
         let mut give_up = None;
         loop {
@@ -68,9 +81,11 @@ impl<'a> WorkerConnection<'a> {
             }
             tokio::select! {
                 biased;
-                Ok((socket, _)) = listener.accept(), if connection.is_none() => {
-                    connection = Some(Connection::new(socket));
+                accepted = listener.accept(), if is_listening => {
+                    is_listening = false;
+                    connection = self.connect(accepted, peer).await;
                 }
+                () = peer.hang_up.notified() => connection = None,
                 _ = &mut tree_is_over, if give_up.is_none() => {
                     give_up = Some(Instant::now() + DRAIN_LIMIT);
                 }
@@ -93,7 +108,8 @@ impl<'a> WorkerConnection<'a> {
 
     /// Adds the worker's last output and its GPU memory to the report of its exit.
     pub(super) async fn close(mut self, report: &mut ExitReport, capture: &CaptureFiles) {
-        report.output = take_captured(capture) + &self.output.recent();
+        remove_captured(capture);
+        report.output += &self.output.recent();
         report.peak_gpu_memory = report.peak_gpu_memory.max(self.peak_gpu_memory);
         // pytest ends a normal session with one of these codes. Any other exit gives a failed
         // result, which has the output in it already.
@@ -102,12 +118,32 @@ impl<'a> WorkerConnection<'a> {
         }
     }
 
+    async fn connect(
+        &self,
+        accepted: io::Result<(Socket, Option<i32>)>,
+        peer: &Peer,
+    ) -> Option<Connection> {
+        match accepted {
+            Ok((socket, pid)) => {
+                let _ = pid.map(|pid| peer.pid.set(pid));
+                Some(Connection::new(socket))
+            }
+            Err(error) => {
+                self.outbox.cannot("connect to a worker", &error).await;
+                None
+            }
+        }
+    }
+
     async fn send(&mut self, connection: Option<&Connection>, instruction: &Instruction) {
         let Some(connection) = connection else { return };
         if let Instruction::Run { tests, .. } = instruction {
             self.tests_ahead = tests.len();
         }
-        let _ = connection.send(instruction).await;
+        // Any other error means that the worker is dead, which its exit will tell.
+        if let Err(error) = connection.send(instruction).await {
+            self.outbox.cannot("write to a worker", &error).await;
+        }
     }
 
     async fn on_message(&mut self, message: Result<WorkerMessage, String>) {

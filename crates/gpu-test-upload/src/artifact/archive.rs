@@ -8,9 +8,10 @@ use tokio_util::sync::CancellationToken;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::Contents;
 use crate::actions::{Blocks, COMPRESSION_LEVEL, Cancellable};
 use crate::error::Error;
-use crate::files::{self, Patterns, Staging};
+use crate::files::{self, Staging};
 
 /// The characters that GitHub forbids in the name of an artifact, or of a file or folder in one.
 pub(super) const FORBIDDEN: [char; 11] = ['"', ':', '<', '>', '|', '*', '?', '\\', '/', '\r', '\n'];
@@ -25,8 +26,16 @@ pub(super) struct Member {
     pub(super) is_renamed: bool,
 }
 
-pub(super) fn members(patterns: &Patterns) -> Result<Vec<Member>, Error> {
-    let root = patterns.common_folder();
+pub(super) fn members(contents: Contents) -> Result<Vec<Member>, Error> {
+    let (paths, root) = match contents {
+        Contents::Matching(patterns) => (patterns.files()?, patterns.common_folder()),
+        Contents::Listed { folder, files } if files.is_empty() => {
+            return Err(Error::NoFiles(vec![folder.display().to_string()]));
+        }
+        Contents::Listed { folder, files } => {
+            (files.iter().map(|file| folder.join(file)).collect(), folder)
+        }
+    };
     let member = |path: PathBuf| {
         let relative = path.strip_prefix(&root).unwrap_or(&path);
         let parts: Vec<_> =
@@ -34,7 +43,7 @@ pub(super) fn members(patterns: &Patterns) -> Result<Vec<Member>, Error> {
         let is_renamed = relative.iter().zip(&parts).any(|(old, new)| old != new.as_str());
         Member { name: parts.join("/"), is_renamed, path }
     };
-    Ok(patterns.files()?.into_iter().map(member).collect())
+    Ok(paths.into_iter().map(member).collect())
 }
 
 /// Percent-encodes forbidden characters and invalid UTF-8 in a file name, so that one log named
@@ -87,12 +96,12 @@ pub(super) fn unpack(archive: impl Read + Seek, folder: &Path) -> Result<(), Err
     let broken = |error: zip::result::ZipError| Error::Archive(error.into());
     let mut zip = ZipArchive::new(io::BufReader::new(archive)).map_err(broken)?;
     let staging = Staging::new(&files::real(&files::absolute(folder)?))?;
-    staging.add_folder(Path::new("")).map_err(Error::at(folder))?;
+    staging.add_folder(Path::new(""), None).map_err(Error::at(folder))?;
     for index in 0..zip.len() {
         let mut member = zip.by_index(index).map_err(broken)?;
         let name = PathBuf::from(member.name().map_err(broken)?.as_ref());
         let added = if member.is_dir() {
-            staging.add_folder(&name)
+            staging.add_folder(&name, None)
         } else {
             staging.add_file(&name).and_then(|mut file| io::copy(&mut member, &mut file).map(drop))
         };

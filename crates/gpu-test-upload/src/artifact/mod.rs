@@ -3,7 +3,7 @@
 mod archive;
 mod service;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use self::archive::FORBIDDEN;
 pub use self::service::{Artifact, Artifacts};
@@ -14,9 +14,19 @@ use crate::files::{DotFiles, Folders, Patterns};
 #[derive(Clone, Debug)]
 pub struct Upload {
     name: String,
-    patterns: Patterns,
+    contents: Contents,
     /// How many days to keep the artifact. The repository's setting is the default and the limit.
     pub retention_days: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+enum Contents {
+    Matching(Patterns),
+    /// The paths of the files start at the folder.
+    Listed {
+        folder: PathBuf,
+        files: Vec<PathBuf>,
+    },
 }
 
 impl Upload {
@@ -29,20 +39,26 @@ impl Upload {
         patterns: impl IntoIterator<Item: AsRef<str>>,
         folders: &Folders,
     ) -> Result<Self, Error> {
-        Self::of(name, Patterns::new(patterns, folders, DotFiles::OnlyNamed)?)
+        Self::of(name, Contents::Matching(Patterns::new(patterns, folders, DotFiles::OnlyNamed)?))
     }
 
     /// Selects everything in a folder, dot files included.
     pub fn of_folder(name: &str, folder: &Path) -> Result<Self, Error> {
-        Self::of(name, Patterns::all_in(folder)?)
+        Self::of(name, Contents::Matching(Patterns::all_in(folder)?))
     }
 
-    fn of(name: &str, patterns: Patterns) -> Result<Self, Error> {
+    /// Selects just these files, by their paths from `folder`.
+    #[doc(hidden)]
+    pub fn of_files(name: &str, folder: &Path, files: Vec<PathBuf>) -> Result<Self, Error> {
+        Self::of(name, Contents::Listed { folder: folder.into(), files })
+    }
+
+    fn of(name: &str, contents: Contents) -> Result<Self, Error> {
         if name.trim().is_empty() || name.contains(FORBIDDEN) {
             let problem = r#"cannot name an artifact: use one line with none of " : < > | * ? \ /"#;
             return Err(Error::invalid(name, problem));
         }
-        Ok(Self { name: name.into(), patterns, retention_days: None })
+        Ok(Self { name: name.into(), contents, retention_days: None })
     }
 }
 

@@ -88,8 +88,8 @@ impl Artifacts {
 
     /// Stores a new artifact. Returns [`Error::NoFiles`] if no file matches.
     pub async fn upload(&self, upload: &Upload) -> Result<Uploaded, Error> {
-        let Upload { name, patterns, retention_days } = upload.clone();
-        let members = in_background(move |_| archive::members(&patterns)).await?;
+        let Upload { name, contents, retention_days } = upload.clone();
+        let members = in_background(move |_| archive::members(contents)).await?;
         let files = members.len();
         let renamed = members.iter().filter(|member| member.is_renamed);
         let renamed = renamed.map(|member| member.name.clone()).collect();

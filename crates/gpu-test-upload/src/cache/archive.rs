@@ -100,7 +100,7 @@ fn extract(
     let staging = staging.ok_or_else(|| io::Error::other("it is in none of the cache's paths"))?;
     let inner = parts.as_path();
     match member.header().entry_type() {
-        EntryType::Directory => staging.add_folder(inner),
+        EntryType::Directory => staging.add_folder(inner, Some(member.header().mode()?)),
         EntryType::Symlink => {
             let original = member.link_name()?.unwrap_or_default();
             staging.add_link(inner, &original, member.header().mode().unwrap_or_default())

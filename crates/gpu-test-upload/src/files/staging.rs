@@ -3,6 +3,7 @@
 //! Members are unpacked into a private staging folder, in which no link is ever followed. They are
 //! renamed into place only after the whole archive has been read without an error.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -12,9 +13,14 @@ use tempfile::TempDir;
 use super::{real, system};
 use crate::error::Error;
 
+/// While files are moved into a folder, its owner needs all permissions.
+const OWNER_ONLY: u32 = 0o700;
+
 pub(crate) struct Staging {
     target: PathBuf,
     folder: TempDir,
+    /// The stored mode of each folder, by its member's name, parents first.
+    modes: RefCell<Vec<(PathBuf, u32)>>,
 }
 
 impl Staging {
@@ -24,11 +30,17 @@ impl Staging {
         // target itself may be a mount point.
         let nearest = target.ancestors().find(|path| path.is_dir()).unwrap_or(target);
         let folder = TempDir::with_prefix_in(".gpu-test-", nearest).map_err(Error::at(nearest))?;
-        Ok(Self { target: target.into(), folder })
+        system::set_folder_mode(folder.path(), OWNER_ONLY).map_err(Error::at(nearest))?;
+        Ok(Self { target: target.into(), folder, modes: RefCell::default() })
     }
 
-    pub(crate) fn add_folder(&self, member: &Path) -> io::Result<()> {
-        ensure_folder(&self.place(member)?)
+    /// A folder that exists already ends up with no permission that it or `mode` lacks.
+    pub(crate) fn add_folder(&self, member: &Path, mode: Option<u32>) -> io::Result<()> {
+        let place = self.place(member)?;
+        ensure_folder(&place)?;
+        let Some(mode) = mode else { return Ok(()) };
+        self.modes.borrow_mut().push((member.into(), mode));
+        system::set_folder_mode(&place, mode | OWNER_ONLY)
     }
 
     pub(crate) fn add_file(&self, member: &Path) -> io::Result<File> {
@@ -64,12 +76,35 @@ impl Staging {
 
     /// Moves all staged files into their targets. After an error, undoes the moves already made.
     pub(crate) fn commit(stagings: &[Self]) -> Result<(), Error> {
+        let modes: Vec<_> = stagings.iter().flat_map(Self::folder_modes).collect();
+        // A folder that is another user's keeps its mode, and may still take the files.
+        let set = |folder: &FolderMode, mode: Option<u32>| {
+            if let Some(mode) = mode.filter(|_| real(&folder.path) == folder.path) {
+                let _ = system::set_folder_mode(&folder.path, mode);
+            }
+        };
+        for folder in &modes {
+            set(folder, folder.before.map(|_| folder.after | OWNER_ONLY));
+        }
         let mut renames = Renames::default();
         let outcome = stagings.iter().try_for_each(|staging| staging.put_in_place(&mut renames));
         if outcome.is_err() {
             renames.undo();
         }
+        for folder in modes.iter().rev() {
+            set(folder, if outcome.is_ok() { Some(folder.after) } else { folder.before });
+        }
         outcome
+    }
+
+    fn folder_modes(&self) -> Vec<FolderMode> {
+        let of_member = |(member, stored): (PathBuf, u32)| {
+            let path: PathBuf = self.target.join(member).components().collect();
+            let before = system::folder_mode(&path);
+            let after = before.map_or(stored, |before| before & (stored | !0o777));
+            FolderMode { path, before, after }
+        };
+        self.modes.take().into_iter().map(of_member).collect()
     }
 
     fn put_in_place(&self, renames: &mut Renames) -> Result<(), Error> {
@@ -107,6 +142,13 @@ impl Staging {
             Err(_) => renames.make(from, to).map_err(Error::at(to)),
         }
     }
+}
+
+struct FolderMode {
+    path: PathBuf,
+    /// `None` if there is no such folder yet.
+    before: Option<u32>,
+    after: u32,
 }
 
 fn ensure_folder(path: &Path) -> io::Result<()> {

@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 
+use gpu_test_process::limits;
 use gpu_test_report::Status;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -50,9 +51,14 @@ impl Failure {
         Self::new(Fault::Usage, reason)
     }
 
-    /// A failure whose reason is `error` followed by all of its causes.
+    /// A failure whose reason is `error` followed by all of its causes. If the machine has run out of
+    /// open files or processes, it is the machine's whatever `fault` says.
     pub(crate) fn of(fault: Fault, error: impl Into<anyhow::Error>) -> Self {
-        Self::new(fault, format!("{:#}", error.into()))
+        let error = error.into();
+        match error.chain().find_map(|cause| limits::shortage(cause.downcast_ref()?)) {
+            Some(shortage) => Self::new(Fault::Infrastructure, format!("{shortage}: {error:#}")),
+            None => Self::new(fault, format!("{error:#}")),
+        }
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {

@@ -1,6 +1,7 @@
 //! The lowest layer: errors and exit codes, the parsers of values, and what differs between
 //! operating systems. It imports no other module of the binary.
 
+pub(crate) mod background;
 pub(crate) mod digest;
 pub(crate) mod error;
 #[cfg_attr(unix, path = "os/unix.rs")]

@@ -136,7 +136,7 @@ pub(crate) fn days(text: &str) -> Result<u32, String> {
 pub(crate) fn percentage(text: &str) -> Result<f64, String> {
     match text.trim().trim_end_matches('%').parse() {
         Ok(number @ 0.0..=100.0) => Ok(number),
-        _ => Err(format!("`{text}` is not a percentage from 0 to 100")),
+        _ => Err("expected a percentage from 0 to 100".into()),
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) struct UploadArgs<A: Args> {
 
 #[derive(Default, Args)]
 pub(crate) struct ArtifactFlags {
-    /// Files, folders and patterns; `!PATTERN` takes files away [default: the results folder]
+    /// Files, folders and patterns; `!PATTERN` takes files away [default: gpu-test's own files]
     #[arg(value_name = "PATH")]
     pub(crate) paths: Option<Vec<String>>,
     /// The artifact's name [default: one that no other job or step of the run has]

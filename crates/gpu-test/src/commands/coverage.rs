@@ -12,8 +12,8 @@ use crate::console::Console;
 use crate::context::Context;
 use crate::settings::Interpreter;
 use crate::stages::coverage::{self, Total};
-use crate::store::CoverageManifest;
-use crate::store::results_dir::COVERAGE_DATA;
+use crate::store::results_dir::{self, COVERAGE_DATA};
+use crate::store::{CoverageManifest, ResultsFolder};
 use crate::{host, repository};
 
 pub(super) async fn main(
@@ -72,6 +72,16 @@ async fn report(args: ReportArgs, console: &Console) -> Result<()> {
     total.combine(fragments, console).await;
     total.check_whole(console)?;
     let (report, out) = (&args.report, &args.out);
+    let names: Vec<_> = results_dir::coverage_reports(&report.reports).collect();
+    let folder = if names.is_empty() {
+        None
+    } else {
+        Some(ResultsFolder::open(out, Fault::Infrastructure)?)
+    };
+    if let Some(folder) = &folder {
+        folder.check(&names)?;
+        folder.claim(&names)?;
+    }
     let figures = coverage::report(settings, report, &python, &variables, out, &mut total, console);
     coverage::check_threshold(&figures.await?)
 }

@@ -42,12 +42,13 @@ pub(super) async fn main(args: EnvArgs, Context { console, .. }: &Context) -> Re
     };
     builder.show(&env);
     console.end_step();
+    console.flush().await;
     let error = os::exec(&env.variables, program, arguments);
     Err(Failure::usage(format!("cannot run `{}`: {error}", program.display())))
 }
 
 fn print(environment: &Environment, as_json: bool, console: &Console) {
-    // Masked first: once quoted, a secret would not be recognised.
+    // Masked first, so that the quotes around a value stay whole.
     let masked = environment.iter().map(|(name, value)| {
         (name.to_string_lossy(), console.mask(&value.to_string_lossy()).into_owned())
     });

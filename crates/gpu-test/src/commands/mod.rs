@@ -17,14 +17,17 @@ mod run;
 mod setup;
 mod upload;
 
+use std::path::Path;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use gpu_test_report::Status;
 
-use crate::base::error::{Fault, OrFail, Result};
+use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::cli::{ActionStep, Command};
 use crate::console::Console;
 use crate::context::Context;
+use crate::pipeline::{self, Finished};
 use crate::{config, host};
 
 /// Runs a subcommand, and returns its exit code.
@@ -46,7 +49,7 @@ pub(crate) async fn dispatch(command: Command) -> u8 {
         Command::ProbeChild { task } => probe::child(&task),
         Command::Run(args) => run::main(Ok(*args), None).await,
         Command::Schema => print(&format!("{:#}", config::schema())),
-        Command::Setup(args) => without_reports(setup::main, args).await,
+        Command::Setup(args) => heeding_signals(setup::main, args).await,
         Command::Upload { service } => without_reports(upload::main, *service).await,
     }
 }
@@ -54,18 +57,46 @@ pub(crate) async fn dispatch(command: Command) -> u8 {
 /// Runs a subcommand that writes no reports, prints its error, and returns the exit code. A signal
 /// drops the subcommand's future, which ends the processes that it started.
 async fn without_reports<A>(main: impl AsyncFnOnce(A, &Context) -> Result<()>, args: A) -> u8 {
+    heeding_signals(async |args, context| context.cancellable(main(args, context)).await, args)
+        .await
+}
+
+/// As [`without_reports`], for a subcommand that ends by itself on a signal.
+async fn heeding_signals<A>(main: impl AsyncFnOnce(A, &Context) -> Result<()>, args: A) -> u8 {
     let console = Rc::new(Console::for_data());
-    let (outcome, signal_code) = match Context::new(&console) {
-        Ok(context) => {
-            (context.cancellable(main(args, &context)).await, context.cancel.exit_code())
-        }
-        Err(failure) => (Err(failure), None),
+    let context = match Context::new(&console) {
+        Ok(context) => context,
+        Err(failure) => return conclude(Err(failure), &console),
     };
+    let mut outcome = main(args, &context).await;
     console.end_step();
-    match conclude(outcome, &console) {
-        0 => 0,
-        code => signal_code.unwrap_or(code),
+    if outcome.is_ok() {
+        outcome = context.cancellable(console.flush().map(Ok)).await;
     }
+    let code = conclude(outcome, &console);
+    context.flush_console().await;
+    if code == 0 { 0 } else { context.cancel.exit_code().unwrap_or(code) }
+}
+
+/// Runs `run` or `merge`, whose reports go to `out`, and returns the exit code.
+async fn with_reports(
+    main: impl AsyncFnOnce(&Context) -> Result<Finished>,
+    out: &Path,
+    console: Console,
+) -> u8 {
+    let console = Rc::new(console);
+    let context = match Context::new(&console) {
+        Ok(context) => context,
+        Err(failure) => return pipeline::announce(Err(failure), out, &console),
+    };
+    let code = pipeline::announce(Box::pin(main(&context)).await, out, &console);
+    context.flush_console().await;
+    code
+}
+
+/// Says that the machine has too little left for any subcommand. Returns the exit code.
+pub(crate) fn cannot_start(error: std::io::Error) -> u8 {
+    conclude(Err(Failure::of(Fault::Infrastructure, error)), &Console::for_data())
 }
 
 /// Prints the error of a subcommand, if it failed or its data was not written. Returns the exit code.

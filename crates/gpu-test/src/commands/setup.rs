@@ -12,12 +12,15 @@ use crate::store::LogFile;
 pub(super) async fn main(args: SetupArgs, context: &Context) -> Result<()> {
     let whole = &EnvSpec::load(&args.environment, None, &context.console)?;
     let builder = EnvBuilder::new(whole, &context.console);
-    check_health(&builder.gpus(whole, whole.before_setup()?).await?.machine, false)?;
+    let gpus = context.cancellable(builder.gpus(whole, whole.before_setup()?)).await?;
+    check_health(&gpus.machine, false)?;
 
     let steps = StepRunner::new(context, &builder, LogFile::None);
     let resources = StepResources::new()?;
-    steps.begin(args.script(), whole, &resources).await?;
-    let outcome = steps.run_steps(whole, &resources).await;
+    let mut outcome = steps.begin(args.script(), whole, &resources).await;
+    if outcome.is_ok() {
+        outcome = steps.run_steps(whole, &resources).await;
+    }
     resources.stop_servers().await;
     outcome
 }

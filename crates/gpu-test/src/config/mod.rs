@@ -7,6 +7,7 @@ mod keys;
 mod schema;
 mod scope;
 mod shapes;
+pub(crate) mod shown;
 mod uploads;
 mod value;
 mod variants;

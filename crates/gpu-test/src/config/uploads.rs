@@ -56,7 +56,7 @@ services! {
     artifact: ArtifactKeys {
         /// Its name. By default one that no other job or step of the workflow run has.
         name: Value,
-        /// Files, folders and patterns, instead of the results folder. `!PATTERN` takes files away.
+        /// Files, folders and patterns, instead of gpu-test's own files. `!PATTERN` takes files away.
         paths: List<Value>,
         /// Days to keep it. By default, and at most, the repository's setting.
         retention: Value,

@@ -7,6 +7,7 @@ use gpu_test_env::{Environment, Error};
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
+use super::shown;
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::os;
 
@@ -53,10 +54,22 @@ pub(crate) enum Phase {
 pub(crate) struct Resolver<'a> {
     pub(crate) path: &'a Path,
     pub(crate) variables: &'a Environment,
+    /// The same variables with [placeholders](super::shown).
+    pub(crate) shown: &'a Environment,
     pub(crate) phase: Phase,
 }
 
 impl Resolver<'_> {
+    /// Reads values with placeholders, for a log or a report.
+    pub(crate) fn concealing(self) -> Self {
+        Self { variables: self.shown, ..self }
+    }
+
+    /// The value as a log may show it.
+    pub(crate) fn shown_text(&self, value: Option<&Value>) -> Result<Option<String>> {
+        Ok(self.concealing().text(value)?.as_deref().map(shown::for_people))
+    }
+
     /// For a key that is used before set-up, and so cannot wait for a variable that set-up exports.
     pub(crate) fn strict(self) -> Self {
         Self { phase: Phase::Final, ..self }
@@ -106,7 +119,10 @@ impl Resolver<'_> {
         parser: fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>> {
         let Some((value, text)) = value.zip(self.text(value)?) else { return Ok(None) };
-        let invalid = |hint| self.error(value, format!("invalid value `{text}`")).with_hint(hint);
+        let invalid = |hint| {
+            let shown = self.shown_text(Some(value)).ok().flatten().unwrap_or_default();
+            self.error(value, format!("invalid value `{shown}`")).with_hint(hint)
+        };
         parser(&text).map(Some).map_err(invalid)
     }
 

@@ -2,6 +2,8 @@
 //!
 //! All text passes through here on its way out, so this is also where secrets are masked.
 
+mod masking;
+mod printer;
 mod progress;
 mod screen;
 mod suite;
@@ -9,7 +11,8 @@ mod summary;
 mod wording;
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Instant;
@@ -19,17 +22,24 @@ use gpu_test_process::Excerpt;
 use gpu_test_report::{Lap, Results, Stopwatch, one_line, printable};
 use serde::Serialize;
 
+pub(crate) use self::masking::MaskedIds;
 use self::screen::{Level, Screen};
 pub(crate) use self::suite::SuiteDisplay;
 pub(crate) use self::wording::log_entry;
 use self::wording::{BOLD, MAX_ANNOTATION_BYTES, MAX_ID_LENGTH, PLAIN, RED, YELLOW};
-use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::error::{Failure, Fault, Result};
+
+/// A step's lines are left out while this many bytes wait for the reader. Nothing else can print so much.
+const MAX_BACKLOG: usize = 64 << 20;
 
 /// Every method takes `&self`, so that stages and suites which run at once can share one console.
 /// What belongs to one suite is kept in its [`SuiteDisplay`].
 pub(crate) struct Console {
     screen: Screen,
     verbose: bool,
+    /// The secrets that GitHub has been told to mask.
+    passed_on: RefCell<HashSet<String>>,
+    is_leaving_lines_out: Cell<bool>,
     /// How many failed tests have been printed, over all suites.
     failures_shown: Cell<usize>,
     /// How many of the slowest tests the summary lists.
@@ -54,6 +64,8 @@ impl Console {
         Self {
             screen,
             verbose,
+            passed_on: RefCell::default(),
+            is_leaving_lines_out: Cell::new(false),
             failures_shown: Cell::new(0),
             slowest_shown: Cell::new(5),
             start,
@@ -67,10 +79,27 @@ impl Console {
         self.screen.mask(text)
     }
 
-    /// Masks `secret` from now on, and on GitHub for the rest of the job.
+    /// Masks `secret` from now on.
     pub(crate) fn add_secret(&self, secret: &str) {
         self.screen.secrets.borrow_mut().add(secret);
-        self.screen.command(&Command::add_mask(secret));
+    }
+
+    /// As [`Self::add_secret`], and has GitHub mask it for the rest of the job.
+    pub(crate) fn add_secret_for_job(&self, secret: &str) {
+        self.add_secret(secret);
+        if self.passed_on.borrow_mut().insert(secret.into()) {
+            self.screen.command(&Command::add_mask(secret));
+        }
+    }
+
+    /// From now on printing never blocks, and the command must end with [`Self::flush`].
+    pub(crate) fn print_in_background(&self) {
+        self.screen.printer.start();
+    }
+
+    /// Waits until all that was printed has been written.
+    pub(crate) async fn flush(&self) {
+        self.screen.printer.flush().await;
     }
 
     /// Masks from now on the values of those variables whose names mark them as secret.
@@ -109,7 +138,14 @@ impl Console {
     /// Prints one or more lines inside the current step's group.
     pub(crate) fn line(&self, text: &str) {
         self.screen.resume_group();
-        self.screen.print(PLAIN, "", text);
+        let is_behind = self.screen.printer.backlog() > MAX_BACKLOG;
+        match (is_behind, self.is_leaving_lines_out.replace(is_behind)) {
+            (false, _) => self.screen.print(PLAIN, "", text),
+            (true, false) => {
+                self.screen.print(PLAIN, "", "[... not read in time, and left out ...]");
+            }
+            (true, true) => {}
+        }
     }
 
     /// Prints a line outside any group, so that it is seen without a click.
@@ -120,24 +156,26 @@ impl Console {
 
     /// Prints lines on stdout, for another program to read.
     pub(crate) fn data(&self, text: &str) {
-        self.screen.data(text);
+        self.screen.data(&self.mask(text));
     }
 
     /// Prints JSON on stdout. `#` is escaped, so that no CI host takes `##[…]` for a command.
     pub(crate) fn json(&self, value: &impl Serialize) {
-        let json = serde_json::to_string(value).expect("our own types have string keys");
-        self.screen.data(&self.mask(&json).replace('#', r"\u0023"));
+        let mut json = serde_json::to_value(value).expect("our own types have string keys");
+        self.mask_json(&mut json);
+        self.screen.data(&json.to_string().replace('#', r"\u0023"));
     }
 
     /// Prints the help or the version, which clap hands over as an error.
     pub(crate) fn help(&self, help: &clap::Error) {
-        self.screen.note_data_written(help.print());
+        screen::note_data_written(help.print(), &self.screen.data_error);
     }
 
-    /// Fails if data could not be written, so that no script takes a part of it for the whole.
+    /// Fails if data could not be written, so that no script takes a part of it for the whole. Call
+    /// [`Self::flush`] first.
     pub(crate) fn check_data_written(&self) -> Result<()> {
-        let written = self.screen.data_error.take().map_or(Ok(()), Err);
-        written.or_fail_with(Fault::Infrastructure, "cannot write to stdout")
+        let Some(error) = self.screen.data_error.get() else { return Ok(()) };
+        Err(Failure::new(Fault::Infrastructure, format!("cannot write to stdout: {error}")))
     }
 
     pub(crate) fn warning(&self, text: &str) {

@@ -57,13 +57,18 @@ impl Progress {
         self.done = if self.total == 0 { self.done } else { self.done.min(self.total) };
     }
 
-    pub(super) fn draw(&self, bar: &ProgressBar) {
-        if self.total > 0 {
-            bar.set_length(self.total as u64);
-            bar.set_position(self.done as u64);
-            bar.set_prefix(self.describe());
-            bar.set_message(one_line(&self.running.join("  "), MAX_ID_LENGTH));
-        }
+    /// Returns what makes a bar show this progress, once the total is known.
+    pub(super) fn drawing(&self) -> Option<impl FnOnce(&ProgressBar) + use<>> {
+        let Self { done, total, .. } = *self;
+        let prefix = self.describe();
+        let message = one_line(&self.running.join("  "), MAX_ID_LENGTH);
+        let draw = move |bar: &ProgressBar| {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+            bar.set_prefix(prefix);
+            bar.set_message(message);
+        };
+        if total > 0 { Some(draw) } else { None }
     }
 
     /// Returns a line for the log, at most once in [`LINE_INTERVAL`].

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
@@ -14,7 +15,21 @@ use gpu_test_ci::{Secrets, defuse};
 use gpu_test_report::printable;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::printer::Printer;
 use crate::host;
+
+/// Progress bars are not drawn while this many bytes wait for the terminal.
+const MAX_BACKLOG_FOR_BARS: usize = 1 << 16;
+/// About what one state of a progress bar takes.
+const BAR_BYTES: usize = 512;
+
+#[derive(Clone, Copy)]
+enum Stream {
+    Stdout,
+    Stderr,
+    /// Stdout, for another program. An error in writing it is kept.
+    Data,
+}
 
 /// Who reads what is printed.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +77,8 @@ pub(super) struct Screen {
     /// How many annotations have been given, by [`Level`].
     annotations: [Cell<usize>; 2],
     /// The first error in writing data.
-    pub(super) data_error: RefCell<Option<io::Error>>,
+    pub(super) data_error: Arc<OnceLock<io::Error>>,
+    pub(super) printer: Printer,
 }
 
 impl Screen {
@@ -75,7 +91,8 @@ impl Screen {
             step_title: RefCell::default(),
             in_group: Cell::new(false),
             annotations: Default::default(),
-            data_error: RefCell::default(),
+            data_error: Arc::default(),
+            printer: Printer::default(),
         };
         screen.add_secrets_in(std::env::vars_os());
         screen
@@ -97,21 +114,21 @@ impl Screen {
             return self.eprint(style, label, text);
         }
         let line = self.compose(style, label, text, AutoStream::choice(&io::stdout()));
-        self.write(&mut io::stdout(), &line);
+        self.write(Stream::Stdout, line);
     }
 
     /// As [`Self::print`], on stderr.
     pub(super) fn eprint(&self, style: Style, label: &str, text: &str) {
         let line = self.compose(style, label, text, AutoStream::choice(&io::stderr()));
-        self.write(&mut io::stderr(), &line);
+        self.write(Stream::Stderr, line);
     }
 
     /// Gives GitHub a workflow command, and does nothing elsewhere. The command goes on the same
     /// stream as the lines around it, since GitHub reads the two streams in no fixed order.
     pub(super) fn command(&self, command: &Command) {
         match (self.is_github(), self.stdout_is_data) {
-            (true, true) => self.write(&mut io::stderr(), &command.to_string()),
-            (true, false) => self.write(&mut io::stdout(), &command.to_string()),
+            (true, true) => self.write(Stream::Stderr, command.to_string()),
+            (true, false) => self.write(Stream::Stdout, command.to_string()),
             (false, _) => {}
         }
     }
@@ -124,22 +141,11 @@ impl Screen {
         }
     }
 
-    /// Prints data for another program. Apart from secrets, the text is changed only in CI, and
+    /// Prints data for another program, which has been masked. The text is changed only in CI, and
     /// only where the host would obey it as a command.
     pub(super) fn data(&self, text: &str) {
-        let text = self.mask(text);
         let in_ci = matches!(self.reader, Reader::GitHub | Reader::OtherCi);
-        let text = if in_ci { defuse(&text).into() } else { text };
-        self.note_data_written(self.try_write(&mut io::stdout(), &text));
-    }
-
-    /// A reader that closes its pipe, as `head` does, has had all that it wants. That is no error.
-    pub(super) fn note_data_written(&self, outcome: io::Result<()>) {
-        if let Err(error) = outcome.and_then(|()| io::stdout().flush())
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            self.data_error.borrow_mut().get_or_insert(error);
-        }
+        self.write(Stream::Data, if in_ci { defuse(text) } else { text.into() });
     }
 
     /// Ends any open group of GitHub's log, and opens the group of a new step.
@@ -178,24 +184,50 @@ impl Screen {
             return None;
         }
         let style = ProgressStyle::with_template(TEMPLATE).ok()?.progress_chars("=> ");
-        let bar = self.bars.add(ProgressBar::new(1).with_style(style)).with_message("collecting");
-        bar.enable_steady_tick(Duration::from_millis(100));
+        let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::hidden());
+        let (bars, shown) = (self.bars.clone(), bar.clone());
+        self.printer.submit(0, move || {
+            let shown = bars.add(shown.with_style(style)).with_message("collecting");
+            shown.enable_steady_tick(Duration::from_millis(100));
+        });
         Some(bar)
     }
 
-    pub(super) fn remove_bar(&self, bar: &ProgressBar) {
-        bar.finish_and_clear();
-        self.bars.remove(bar);
+    /// Any change to a bar may draw it, and so is left to the printer.
+    pub(super) fn update_bar(
+        &self,
+        bar: &ProgressBar,
+        update: impl FnOnce(&ProgressBar) + Send + 'static,
+    ) {
+        if self.printer.backlog() < MAX_BACKLOG_FOR_BARS {
+            let bar = bar.clone();
+            self.printer.submit(BAR_BYTES, move || update(&bar));
+        }
     }
 
-    fn write(&self, stream: &mut impl Write, line: &str) {
-        // Errors are ignored: a closed pipe must not keep the reports from being written.
-        let _ = self.try_write(stream, line);
+    pub(super) fn remove_bar(&self, bar: ProgressBar) {
+        let bars = self.bars.clone();
+        self.printer.submit(0, move || {
+            bar.finish_and_clear();
+            bars.remove(&bar);
+        });
     }
 
-    fn try_write(&self, stream: &mut impl Write, line: &str) -> io::Result<()> {
-        let mut write = || stream.write_all(format!("{line}\n").as_bytes());
-        if self.reader == Reader::Person { self.bars.suspend(write) } else { write() }
+    /// Errors are ignored but for data: a closed pipe must not keep the reports from being written.
+    fn write(&self, stream: Stream, mut line: String) {
+        line.push('\n');
+        let bars = Some(&self.bars).filter(|_| self.reader == Reader::Person).cloned();
+        let data_error = Arc::clone(&self.data_error);
+        self.printer.submit(line.len(), move || {
+            let write = || match stream {
+                Stream::Stdout => drop(io::stdout().write_all(line.as_bytes())),
+                Stream::Stderr => drop(io::stderr().write_all(line.as_bytes())),
+                Stream::Data => {
+                    note_data_written(io::stdout().write_all(line.as_bytes()), &data_error);
+                }
+            };
+            bars.map_or_else(write, |bars| bars.suspend(write));
+        });
     }
 
     fn compose(&self, style: Style, label: &str, text: &str, colour: ColorChoice) -> String {
@@ -204,5 +236,14 @@ impl Screen {
             Some(rest) if colour != ColorChoice::Never => format!("{style}{label}{style:#}{rest}"),
             _ => line.trim_end().to_owned(),
         }
+    }
+}
+
+/// A reader that closes its pipe, as `head` does, has had all that it wants. That is no error.
+pub(super) fn note_data_written(outcome: io::Result<()>, first_error: &OnceLock<io::Error>) {
+    if let Err(error) = outcome.and_then(|()| io::stdout().flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        first_error.get_or_init(|| error);
     }
 }

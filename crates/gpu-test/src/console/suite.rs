@@ -41,7 +41,7 @@ impl<'a> SuiteDisplay<'a> {
 
     /// `durations` is the value of pytest's `--durations`, where zero means all tests.
     pub(crate) fn end(self, durations: Option<usize>) {
-        if let Some(bar) = &self.bar {
+        if let Some(bar) = self.bar {
             self.screen.remove_bar(bar);
         }
         self.screen.end_group();
@@ -83,7 +83,9 @@ impl<'a> SuiteDisplay<'a> {
             _ => {}
         }
         if let Some(bar) = &self.bar {
-            self.progress.draw(bar);
+            if let Some(draw) = self.progress.drawing() {
+                self.screen.update_bar(bar, draw);
+            }
         } else if let Some(line) = self.progress.line_if_due() {
             self.print_in_group(PLAIN, "", &line);
         }
@@ -110,7 +112,7 @@ impl<'a> SuiteDisplay<'a> {
         };
         let mut command = command.titled(&format!("{word} {}", one_line(&test.id, 200)));
         if let Some(file) = &failure.file {
-            command = command.at(&file.to_string_lossy(), failure.line);
+            command = command.at(&self.console.mask(&file.to_string_lossy()), failure.line);
         }
         self.screen.annotate(level, &command);
     }

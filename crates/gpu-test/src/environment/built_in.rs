@@ -9,9 +9,6 @@ use tempfile::TempDir;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::settings::DEFAULT_CUDA_HOME;
 
-pub(super) const NAMES: [&str; 6] =
-    ["WORKSPACE", "SITE_PACKAGES", "CUDA_HOME", "GPU_COUNT", "TEMP_DIR", "FREE_PORT"];
-
 /// The `TEMP_DIR` and the `FREE_PORT` of one suite, or of the shared steps. Dropping this removes
 /// the folder.
 pub(crate) struct TempResources {

@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 
 use gpu_test_env::Environment;
-use gpu_test_probe::{Health, Machine, Prober, hints_at_another_vendor};
+use gpu_test_probe::{FaultKind, Health, Machine, Prober, hints_at_another_vendor};
 
 use super::memo::Memo;
-use crate::base::error::Result;
+use crate::base::error::{Failure, Fault, Result};
 use crate::base::{PROBE_CHILD, os};
 use crate::settings::{HealthCheck, Interpreter, ProbeSettings};
 
@@ -73,7 +73,7 @@ pub(super) async fn find(
     };
     let variables = variables.iter().filter(affects_probe).collect();
     let key = ProbeKey { variables, settings, python };
-    let mut machine = known.get(key, async |_| Ok(Box::pin(prober.probe()).await)).await?;
+    let mut machine = known.get(key, async |_| checked(Box::pin(prober.probe()).await)).await?;
     if are_trusted {
         machine.fault = None;
         for gpu in machine.gpus.iter_mut().filter(|gpu| gpu.health.fault().is_some()) {
@@ -82,4 +82,16 @@ pub(super) async fn find(
     }
     let awaits_torch = needs_torch && machine.gpus.is_empty() && machine.fault.is_none();
     Ok(Gpus { machine, prober, awaits_torch, are_trusted })
+}
+
+/// Fails if a probe could not be started, so that no GPU is called sick for that.
+fn checked(machine: Machine) -> Result<Machine> {
+    let mut faults =
+        machine.fault.iter().chain(machine.gpus.iter().filter_map(|gpu| gpu.health.fault()));
+    match faults.find(|fault| fault.kind == FaultKind::NotChecked) {
+        Some(fault) => {
+            Err(Failure::new(Fault::Infrastructure, fault.to_string()).with_hint(fault.hint()))
+        }
+        None => Ok(machine),
+    }
 }

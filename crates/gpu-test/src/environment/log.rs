@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use gpu_test_env::Environment;
 use gpu_test_report::one_line;
 
-use super::built_in;
 use crate::base::os::is_list;
 use crate::console::Console;
+use crate::settings::{BUILT_IN, ResolvedEnv};
 
 const MAX_VALUE_LENGTH: usize = 500;
 
@@ -27,21 +27,21 @@ impl ChangeLog {
     }
 
     /// Prints nothing if only built-in variables have changed, so that a plain run stays quiet.
-    pub(super) fn show(&mut self, environment: &Environment, console: &Console) {
+    pub(super) fn show(&mut self, env: &ResolvedEnv, console: &Console) {
+        let environment = &env.variables;
         let changes: Vec<_> = environment.changes_since(&self.shown).collect();
-        if changes.iter().all(|(name, _)| built_in::NAMES.iter().any(|known| name == known)) {
+        if changes.iter().all(|(name, _)| BUILT_IN.iter().any(|known| name == known)) {
             return;
         }
         console.begin_step("Environment");
         for (name, value) in changes {
             let name = name.to_string_lossy();
-            let line = match value {
-                Some(value) => {
-                    let value = abridged(&name, &value.to_string_lossy(), self.shown.get(&name));
-                    // Masked first: once escaped or cut, a secret would not be recognised.
-                    let value = console.mask(&value);
-                    format!("  {name}={}", one_line(&value, MAX_VALUE_LENGTH))
+            let line = match value.map(|_| env.shown_value(&name)) {
+                Some(Some(value)) => {
+                    let value = abridged(&name, &value, self.shown.get(&name));
+                    format!("  {name}={}", one_line(&console.mask(&value), MAX_VALUE_LENGTH))
                 }
+                Some(None) => format!("  set {name}"),
                 None => format!("  unset {name}"),
             };
             console.line(&line);

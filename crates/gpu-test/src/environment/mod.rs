@@ -120,7 +120,7 @@ impl<'a> EnvBuilder<'a> {
 
     /// Logs how `env` differs from the environment that was shown last.
     pub(crate) fn show(&self, env: &ResolvedEnv) {
-        self.log.borrow_mut().show(&env.variables, self.console);
+        self.log.borrow_mut().show(env, self.console);
     }
 
     /// The GPUs that `env` can see. Before set-up its interpreter may not be the final one, so only
@@ -157,9 +157,9 @@ impl<'a> EnvBuilder<'a> {
     }
 
     /// Adds what a step of `spec` has exported to all later environments.
-    pub(crate) fn add_exports(&self, spec: &EnvSpec, mut exports: Exports) {
+    pub(crate) fn add_exports(&self, spec: &EnvSpec, step: StepSpec<'_>, mut exports: Exports) {
         exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
-        self.exports.borrow_mut().add(spec, exports);
+        self.exports.borrow_mut().add(spec, exports, step.commands());
     }
 
     /// As [`Self::add_exports`], for the set-up script. That ran outside conda, so its lists such as
@@ -172,7 +172,7 @@ impl<'a> EnvBuilder<'a> {
         }
         base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
         exports.variables.retain(|(name, _)| !is_list(name));
-        self.exports.borrow_mut().add(spec, exports);
+        self.exports.borrow_mut().add(spec, exports, "");
     }
 
     /// Makes git trust the CI job's workspace, which in a container belongs to another user.

@@ -3,24 +3,26 @@
 
 use std::io;
 use std::path::Path;
+use std::rc::Rc;
 
 use futures_util::future::{FutureExt, OptionFuture, join};
 use gpu_test_ci::github::Step;
-use gpu_test_report::{Journal, Results, Status, write_all};
+use gpu_test_report::{Journal, Results, Status};
 
 use super::Problems;
-use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::error::{Fault, OrFail, Result};
 use crate::console::Console;
 use crate::context::Context;
 use crate::host;
 use crate::stages::cache::Caches;
 use crate::stages::upload::{Uploads, artifact};
-use crate::store::results_dir::RESULTS;
+use crate::store::ResultsFolder;
 
 /// A run or a merge whose reports are written.
 pub(crate) struct Finished {
     pub(crate) results: Results,
     problems: Problems,
+    out: Rc<ResultsFolder>,
 }
 
 impl Finished {
@@ -28,16 +30,16 @@ impl Finished {
     pub(crate) fn new(
         results: Results,
         mut problems: Problems,
-        out: &Path,
+        out: Rc<ResultsFolder>,
         console: &Console,
     ) -> Result<Self> {
         let results = problems.judge(results, console);
-        let written = write_all(&results, out).and_then(|()| Journal::remove(out));
-        let Err(failure) = written.or_fail(Fault::Infrastructure) else {
-            return Ok(Self { results, problems });
+        let remove_journal = |()| Journal::remove(out.path()).or_fail(Fault::Infrastructure);
+        let Err(failure) = out.write_reports(&results).and_then(remove_journal) else {
+            return Ok(Self { results, problems, out });
         };
         problems.add(&failure);
-        let _ = write_all(&problems.judge(results, console), out);
+        let _ = out.write_reports(&problems.judge(results, console));
         Err(failure)
     }
 
@@ -46,7 +48,6 @@ impl Finished {
         self,
         uploads: Option<Uploads>,
         caches: Option<Caches>,
-        out: &Path,
         context: &Context,
     ) -> Result<Self> {
         let caches = caches.filter(|_| self.results.status == Status::Passed);
@@ -54,33 +55,29 @@ impl Finished {
             return Ok(self);
         }
         let console = &context.console;
-        let sending = uploads.as_ref().map(|uploads| uploads.send(&self.results, out, console));
+        let sending =
+            uploads.as_ref().map(|uploads| uploads.send(&self.results, &self.out, console));
         let saving = caches.map(|caches| caches.save(console));
         let both = join(OptionFuture::from(sending), OptionFuture::from(saving));
         let outcome = context.cancellable(both.map(|(sent, _)| sent.unwrap_or(Ok(())))).await;
-        self.amend(outcome, out, context)
+        self.amend(outcome, context)
     }
 
     /// Uploads the results of a shard for `merge`. Call this last, so that `merge` gets the verdict as
     /// the other uploads have left it.
-    pub(crate) async fn upload_part(
-        self,
-        labels: &[String],
-        out: &Path,
-        context: &Context,
-    ) -> Result<Self> {
-        let outcome = artifact::send_part(labels, &self.results, out, context).await;
+    pub(crate) async fn upload_part(self, labels: &[String], context: &Context) -> Result<Self> {
+        let outcome = artifact::send_part(labels, &self.results, self.out.path(), context).await;
         let outcome = outcome.inspect_err(|failure| context.console.error(failure));
-        self.amend(outcome, out, context)
+        self.amend(outcome, context)
     }
 
     /// Judges the run again if `outcome`, which is an upload's, is a failure.
-    fn amend(self, outcome: Result<()>, out: &Path, context: &Context) -> Result<Self> {
+    fn amend(self, outcome: Result<()>, context: &Context) -> Result<Self> {
         let Some(failure) = outcome.err().filter(|_| self.results.status != Status::Cancelled)
         else {
             return Ok(self);
         };
-        let Self { results, mut problems } = self;
+        let Self { results, mut problems, out } = self;
         if context.cancel.is_cancelled() {
             problems.add_cancellation(" during the uploads", context);
         } else {
@@ -88,32 +85,32 @@ impl Finished {
         }
         Self::new(results, problems, out, &context.console)
     }
-
-    /// A run that has no reports.
-    fn unreported(failure: &Failure, console: &Console) -> Self {
-        console.error(failure);
-        let mut problems = Problems::default();
-        problems.add(failure);
-        Self { results: problems.judge(Results::new(Status::Error), console), problems }
-    }
 }
 
-/// Tells the CI host and the console how a run or a merge ended, and returns the exit code.
-pub(crate) fn announce(outcome: Result<Finished>, out: &Path, console: &Console) -> u8 {
-    let has_reports = outcome.is_ok();
-    let mut finished = outcome.unwrap_or_else(|failure| Finished::unreported(&failure, console));
-    if let Err(failure) = tell_host(&finished.results, out) {
+/// Tells the CI host and the console how a run or a merge ended, and returns the exit code. `path` is
+/// the results folder. `outcome` is an error if there are no reports.
+pub(crate) fn announce(outcome: Result<Finished>, path: &Path, console: &Console) -> u8 {
+    let (mut results, mut problems, out) = match outcome {
+        Ok(Finished { results, problems, out }) => (results, problems, Some(out)),
+        Err(failure) => {
+            console.error(&failure);
+            let mut problems = Problems::default();
+            problems.add(&failure);
+            (problems.judge(Results::new(Status::Error), console), problems, None)
+        }
+    };
+    if let Err(failure) = tell_host(&results, path) {
         console.error(&failure);
-        finished.problems.add(&failure);
-        finished.results = finished.problems.judge(finished.results, console);
-        if has_reports {
-            let _ = write_all(&finished.results, out);
+        problems.add(&failure);
+        results = problems.judge(results, console);
+        if let Some(out) = &out {
+            let _ = out.write_reports(&results);
         }
         // An output that could be written must not go on saying `passed`.
-        let _ = tell_host(&finished.results, out);
+        let _ = tell_host(&results, path);
     }
-    console.summary(&finished.results, Some(out).filter(|out| out.join(RESULTS).exists()));
-    finished.problems.exit_code(&finished.results)
+    console.summary(&results, out.map(|_| path));
+    problems.exit_code(&results)
 }
 
 /// Gives the results to the GitHub step that this is, if any.

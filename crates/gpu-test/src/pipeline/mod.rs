@@ -7,7 +7,7 @@ mod requirements;
 mod suite_queue;
 
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use gpu_test_env::Environment;
@@ -31,13 +31,15 @@ use crate::store::results_dir::SETUP_LOG;
 use crate::store::{HistoryStore, LogFile, Plan};
 use crate::{host, repository};
 
+/// How long git gets to name the commit of a run that is cancelled already, or past its deadline.
+const COMMIT_GRACE: Duration = Duration::from_secs(1);
+
 type SuiteRef<'a> = &'a SelectedSuite<'a>;
 
 /// What all suites of a run share, once it is known which of them run. Each part keeps its own state
 /// private, and takes `&self`.
 struct Run<'a> {
     settings: &'a RunSettings,
-    /// This context has the run's deadline.
     context: &'a Context,
     record: &'a RunRecord,
     suites: Vec<SelectedSuite<'a>>,
@@ -68,7 +70,7 @@ struct AfterTests {
 /// say so. This fails only if no report can be written to `out`.
 pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) -> Result<Finished> {
     let mut results = Results::new(Status::Cancelled);
-    let commit = repository::commit().await;
+    let commit = context.with_grace(COMMIT_GRACE, repository::commit()).await.flatten();
     results.commit.clone_from(&commit);
     let started = SystemTime::now() - context.console.start().elapsed();
     results.started = started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64());
@@ -86,17 +88,18 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
 
     let mut after = AfterTests::default();
     let store = HistoryStore::open(&spec.history);
-    let stages = run_stages(&spec, commit.as_deref(), &store, &record, &mut after, out, context);
+    let stages = run_stages(&spec, commit.as_deref(), &store, &record, &mut after, context);
     if let Err(failure) = Box::pin(stages).await {
         after.measurements.stop(|index| record.is_pending(index));
         record.stop(&failure);
     }
-    if let Some(conclusion) = after.measurements.report(out, spec.is_part(), context).await {
+    if let Some(conclusion) = after.measurements.report(record.out(), spec.is_part(), context).await
+    {
         record.set_coverage(conclusion);
     }
 
     // The history comes last, since a required upload may still fail the run.
-    let finished = record.finish()?.upload(after.uploads, after.caches, out, context).await?;
+    let finished = record.finish()?.upload(after.uploads, after.caches, context).await?;
     if spec.records_history() {
         store.record(&finished.results, true, context).await;
     }
@@ -111,7 +114,6 @@ async fn run_stages(
     store: &HistoryStore,
     record: &RunRecord,
     after: &mut AfterTests,
-    out: &Path,
     context: &Context,
 ) -> Result<()> {
     let console = &context.console;
@@ -119,16 +121,15 @@ async fn run_stages(
     if environments.may_select() {
         record.mark_as_selection();
     }
-    coverage::erase_earlier(out, None)?;
     after.uploads = Uploads::new(&environments.whole, ResultsKind::of_run(spec))?;
     let settings = &RunSettings::resolve(spec, environments)?;
-    for suite in &settings.suites {
-        coverage::erase_earlier(out, suite.before_setup.coverage.as_ref())?;
+    for measured in settings.suites.iter().filter_map(|suite| suite.before_setup.coverage.as_ref())
+    {
+        coverage::check_folder(record.out(), measured)?;
     }
-
     after.measurements.expect(settings);
 
-    let context = &context.with_deadline(settings.deadline);
+    context.set_deadline(settings.deadline);
     let loading = async {
         match &settings.plan {
             Some(source) => Plan::load(source)?.history(commit).await,
@@ -169,7 +170,7 @@ async fn run_stages(
         let mut env = run.builder.without_activation(&settings.env);
         if outcome.is_ok() {
             let activating = run.builder.build(&settings.env, None, &shared.temp);
-            env = context.cancellable(activating).await.or(env);
+            env = context.bounded(activating).await.or(env);
         }
         if let Ok(env) = env {
             uploads.spec.env = env;
@@ -209,7 +210,7 @@ async fn set_up_and_test(
     shared: &StepResources,
 ) -> Result<()> {
     let Run { settings, context, builder, .. } = run;
-    let steps = StepRunner::new(context, builder, LogFile::new(&settings.out, SETUP_LOG));
+    let steps = StepRunner::new(context, builder, LogFile::new(run.record.out(), SETUP_LOG));
     steps.begin(settings.setup_script.as_deref(), &settings.env, shared).await?;
     context.bounded(requirements::check_postponed(run, postponed, &shared.temp)).await?;
     if run.pending().next().is_some() {

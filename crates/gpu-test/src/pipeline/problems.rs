@@ -41,11 +41,12 @@ impl Problems {
         }
     }
 
-    /// Gives `results` their status. Reasons are masked only now, when all secrets are known.
-    pub(super) fn judge(&self, results: Results, console: &Console) -> Results {
+    /// Gives `results` their status, and masks them with all the secrets that are known by now.
+    pub(super) fn judge(&self, mut results: Results, console: &Console) -> Results {
+        console.mask_results(&mut results);
         let mut problems = self.all.clone();
         for reason in problems.iter_mut().filter_map(|problem| problem.reason.as_mut()) {
-            *reason = console.mask(reason).into_owned();
+            console.mask_in_place(reason);
         }
         judge(results, &problems)
     }

@@ -3,21 +3,28 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
-use gpu_test_report::{Journal, Record, Results, Status, write_junit};
+use gpu_test_report::{Journal, REPORTS, Record, Results, Status, write_junit};
 use gpu_test_runner::Summary;
 
 use super::{Finished, Problems, SuiteRef};
-use crate::base::error::{Failure, Fault, Result};
+use crate::base::background;
+use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
 use crate::stages::coverage::Conclusion;
 use crate::stages::select::reason_for_skipping_all;
+use crate::store::ResultsFolder;
+use crate::store::results_dir::JOURNAL;
+
+/// How long the file that `--junitxml` names may take after a signal or the deadline. It may be a pipe.
+const JUNIT_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct RunRecord {
     context: Context,
-    out: PathBuf,
+    out: Rc<ResultsFolder>,
     journal: RefCell<Journal>,
     /// The indices of the suites that have no verdict yet.
     pending: RefCell<BTreeSet<usize>>,
@@ -26,12 +33,17 @@ pub(super) struct RunRecord {
 }
 
 impl RunRecord {
-    /// Starts the journal in `out`. `results` lists the suites, none of which has run.
-    pub(super) fn create(out: &Path, results: Results, context: &Context) -> Result<Self> {
+    /// Takes the folder at `path` over, and starts the journal there. `results` lists the suites, none of
+    /// which has run.
+    pub(super) fn create(path: &Path, results: Results, context: &Context) -> Result<Self> {
+        let out = ResultsFolder::open(path, Fault::Usage)?;
+        let names = || REPORTS.into_iter().chain([JOURNAL]);
+        out.remove(names())?;
+        out.remove_earlier()?;
+        out.check(names())?;
+        out.claim(names())?;
         let pending = (0..results.suites.len()).collect();
-        let mut journal = Journal::create(out, results).map_err(|error| {
-            Failure::of(Fault::Usage, error).with_hint("choose another folder with --out")
-        })?;
+        let mut journal = Journal::create(path, results).or_fail(Fault::Infrastructure)?;
         journal.follow(context.console.stopwatch());
         Ok(Self {
             context: context.clone(),
@@ -41,6 +53,10 @@ impl RunRecord {
             problems: RefCell::default(),
             is_selection: Cell::new(false),
         })
+    }
+
+    pub(super) fn out(&self) -> &ResultsFolder {
+        &self.out
     }
 
     /// Keeps this run's passes from vouching for their whole suites.
@@ -69,9 +85,16 @@ impl RunRecord {
 
     /// Gives a suite the verdict that the runner has reached, and writes the file that its own
     /// `--junitxml` names.
-    pub(super) fn end_with_summary(&self, suite: SuiteRef<'_>, summary: &Summary, time: Duration) {
+    pub(super) async fn end_with_summary(
+        &self,
+        suite: SuiteRef<'_>,
+        summary: &Summary,
+        time: Duration,
+    ) {
         let fault = match summary.status {
-            Status::Error if summary.out_of_gpus => Some(Fault::Infrastructure),
+            Status::Error if summary.out_of_gpus || summary.out_of_resources => {
+                Some(Fault::Infrastructure)
+            }
             Status::Error => Some(Fault::Usage),
             Status::Failed => Some(Fault::Project),
             _ => None,
@@ -83,11 +106,24 @@ impl RunRecord {
             (None, _) => {}
         }
         self.end(suite.index, summary.status, summary.reason.as_deref(), time);
-        let Some(path) = &summary.junit else { return };
-        let written = write_junit(&self.journal.borrow().results().suites[suite.index], path);
-        if let Err(error) = written {
-            self.fail(&Failure::of(Fault::Infrastructure, error));
+        if let Some(path) = &summary.junit
+            && let Err(failure) = self.write_junit(suite, path).await
+        {
+            self.fail(&failure);
         }
+    }
+
+    async fn write_junit(&self, suite: SuiteRef<'_>, path: &Path) -> Result<()> {
+        let mut results = Results::new(Status::default());
+        results.suites.push(self.journal.borrow().results().suites[suite.index].clone());
+        self.context.console.mask_results(&mut results);
+        let target = path.to_owned();
+        let writing = background::run(move || write_junit(&results.suites[0], &target));
+        let Some(written) = self.context.with_grace(JUNIT_GRACE, writing).await else {
+            let problem = format!("cannot write {}: nothing reads it", path.display());
+            return Err(Failure::new(Fault::Infrastructure, problem));
+        };
+        written.or_fail(Fault::Infrastructure)?.or_fail(Fault::Infrastructure)
     }
 
     /// Gives the suite at `index` its verdict.
@@ -151,7 +187,7 @@ impl RunRecord {
         results.duration = console.start().elapsed().as_secs_f64();
         let reasons: Vec<_> = results.suites.iter().map(|suite| suite.reason.as_deref()).collect();
         results.reason = reason_for_skipping_all(&reasons);
-        Finished::new(results, problems, &self.out, console)
+        Finished::new(results, problems, self.out, console)
     }
 
     fn masked(&self, text: Option<&str>) -> Option<String> {

@@ -35,24 +35,30 @@ pub(super) async fn run_all(run: &Run<'_>, steps: &StepRunner<'_>) -> Result<()>
         } else if record.first_fault().is_some_and(stops_run) {
             end_pending(Status::Skipped, "not run: an earlier suite failed");
         } else {
-            Box::pin(run_suite(run, suite, steps)).await?;
+            let own = StepResources::new()?;
+            let outcome = Box::pin(run_suite(run, suite, steps, &own)).await;
+            own.stop_servers().await;
+            outcome?;
         }
     }
     Ok(())
 }
 
-async fn run_suite(run: &Run<'_>, suite: SuiteRef<'_>, steps: &StepRunner<'_>) -> Result<()> {
-    let own = StepResources::new()?;
+async fn run_suite(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    steps: &StepRunner<'_>,
+    own: &StepResources,
+) -> Result<()> {
     run.context.bounded(requirements::check_before_steps(run, suite, &own.temp)).await?;
     if !run.record.is_pending(suite.index) {
         return Ok(());
     }
-    steps.run_steps(&suite.spec.env, &own).await?;
+    steps.run_steps(&suite.spec.env, own).await?;
     let checking = requirements::check_before_tests(run, suite, &own.temp);
     if let Some(check) = run.context.bounded(checking).await? {
         Box::pin(run_tests(run, suite, &check)).await?;
     }
-    own.stop_servers().await;
     Ok(())
 }
 
@@ -69,26 +75,27 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
     run.sick_gpus.give_gpus(&check.gpus, &requirement.hardware, &mut options);
     run.measurements.begin(suite.index, suite.spec, coverage.as_ref());
     if let Some(coverage) = &coverage {
-        options.coverage = Some(coverage::for_runner(coverage, &settings.out)?);
+        options.coverage = Some(coverage::for_runner(coverage, record.out())?);
     }
 
     let _lap = context.console.time(&format!("Suite {}", suite.spec.labelled_title));
     let start = Instant::now();
     record.add(suite, Record::Began((start - context.console.start()).as_secs_f64()));
+    record.add(suite, Record::Invocation(suite.spec.invocation(&options.work, &check.env)));
     let journal = |entry| record.add(suite, entry);
     let tests =
-        execute::run_tests(suite.spec, &options, suite.history, &settings.out, journal, context);
+        execute::run_tests(suite.spec, &options, suite.history, record.out(), journal, context);
     match beside_version_probe(Box::pin(tests), check, journal).await {
         Ok(summary) => {
             run.sick_gpus.add(&summary.withdrawn, &check.gpus);
-            record.end_with_summary(suite, &summary, start.elapsed());
+            record.end_with_summary(suite, &summary, start.elapsed()).await;
             run.measurements.end(suite.index, suite.spec, coverage, &summary);
             let keeping = run.measurements.keep_pytest_cov(
                 suite.index,
                 suite.spec,
                 &summary,
                 &check.env.variables,
-                &settings.out,
+                record.out(),
                 &context.console,
             );
             if let Err(failure) = keeping.await {

@@ -11,7 +11,7 @@ use super::json_overrides::{JsonOverrides, has_entry};
 use super::step::StepSpec;
 use crate::base::error::Result;
 use crate::cli::EnvironmentFlags;
-use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope};
+use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
 use crate::console::Console;
 use crate::repository;
 
@@ -42,10 +42,24 @@ pub(super) struct Inputs {
 #[derive(Clone)]
 pub(crate) struct ResolvedEnv {
     pub(crate) variables: Environment,
+    /// The same variables with [placeholders](shown).
+    pub(crate) shown: Environment,
     /// The names that a flag, the file or a step has set.
     pub(crate) declared: HashSet<String>,
     /// Whether a value that needs a missing variable is an error yet.
     pub(crate) phase: Phase,
+}
+
+impl ResolvedEnv {
+    /// The value of a variable as a log may show it. Returns `None` if only its name may be shown.
+    pub(crate) fn shown_value(&self, name: &str) -> Option<String> {
+        if shown::is_public(name) {
+            return self.variables.get(name);
+        }
+        let value = self.shown.get(name)?;
+        let is_concealed = !value.is_empty() && value == shown::conceal(name, &value);
+        if is_concealed { None } else { Some(shown::for_people(&value)) }
+    }
 }
 
 /// What the set-up steps so far have exported, as one suite sees it.
@@ -55,6 +69,8 @@ pub(crate) struct StepExports<'a> {
     pub(crate) earlier: Vec<&'a (String, String)>,
     /// The variables from the suite's own steps, which override its `env`.
     pub(crate) own: Vec<&'a (String, String)>,
+    /// Those of both whose values are written in their steps, and so are no secrets from outside.
+    pub(crate) written: Vec<&'a (String, String)>,
     /// For each list such as `PATH` among `earlier`, the entries that this suite's conda or virtual
     /// environment adds. The export was made in another environment, and would drop them.
     pub(crate) activation_entries: Vec<(&'a str, Vec<String>)>,
@@ -115,7 +131,9 @@ impl EnvSpec {
     /// secrets of every scope are masked before an error from any of them can quote one.
     fn with_inputs(scope: Scope, inputs: Rc<Inputs>, console: &Console) -> Self {
         let variables = inputs.base.clone();
-        let base = ResolvedEnv { variables, declared: HashSet::new(), phase: Phase::BeforeSetup };
+        let shown = shown::conceal_all(&variables);
+        let phase = Phase::BeforeSetup;
+        let base = ResolvedEnv { variables, shown, declared: HashSet::new(), phase };
         let mut spec = Self { scope, inputs, before_setup: Ok(base) };
         spec.before_setup = spec.before_setup_for(None);
         if let Ok(env) = &spec.before_setup {
@@ -166,24 +184,25 @@ impl EnvSpec {
         step: Option<StepSpec<'_>>,
         phase: Phase,
     ) -> Result<ResolvedEnv> {
-        let mut maps = EnvMaps::default();
-        for level in self.scope.shared_levels() {
-            maps.add_map(level.env);
-        }
-        maps.add_literals(exports.earlier.iter().copied());
-        for level in self.scope.suite_levels() {
-            maps.add_map(level.env);
-        }
-        maps.add_literals(exports.own.iter().copied());
-        maps.add_map(step.and_then(|step| step.keys.env.as_ref()));
-
-        let mut declared = HashSet::new();
-        for (name, _) in self.inputs.json.iter() {
-            maps.ignore_in_file(name);
-            declared.insert(name.clone());
-        }
         let path = &self.scope.path;
-        for (name, value) in maps.resolve(Resolver { path, variables: &variables, phase })? {
+        let mut shown = shown::conceal_all(&variables);
+        let file = Resolver { path, variables: &variables, shown: &shown, phase };
+        let values = self.resolve_maps(&exports.earlier, &exports.own, step, file)?;
+
+        let conceal = |&pair: &&(String, String)| match pair {
+            _ if exports.written.contains(&pair) => pair.clone(),
+            (name, value) => (name.clone(), shown::conceal(name, value)),
+        };
+        let [earlier, own] =
+            [&exports.earlier, &exports.own].map(|all| all.iter().map(conceal).collect::<Vec<_>>());
+        let [earlier, own] = [&earlier, &own].map(Vec::from_iter);
+        for (name, value) in self.resolve_maps(&earlier, &own, step, file.concealing())? {
+            shown.set(name, value);
+        }
+
+        let mut declared: HashSet<_> =
+            self.inputs.json.iter().map(|(name, _)| name.clone()).collect();
+        for (name, value) in values {
             variables.set(&name, value);
             declared.insert(name);
         }
@@ -192,14 +211,41 @@ impl EnvSpec {
             variables.prepend(name, entries.iter().filter(|entry| !has_entry(&list, entry)));
         }
         for (name, list) in self.scope.prepend() {
-            let folders = Resolver { path, variables: &variables, phase }.file_names(list)?;
-            variables.prepend(name, folders);
+            let file = Resolver { path, variables: &variables, shown: &shown, phase };
+            let [folders, shown_folders] =
+                [file, file.concealing()].map(|file| file.file_names(list));
+            variables.prepend(name, folders?);
+            shown.prepend(name, shown_folders?);
             let place = format!("{}: `prepend`", path.display());
             config::check_variable(name, &variables.get(name).unwrap_or_default(), &place)?;
             declared.insert(name.into());
         }
         variables.prepend("PATH", exports.paths.iter().rev());
-        Ok(ResolvedEnv { variables, declared, phase })
+        Ok(ResolvedEnv { variables, shown, declared, phase })
+    }
+
+    /// The variables of the `env` maps, with the exports of `earlier` steps and the suite's `own`.
+    fn resolve_maps(
+        &self,
+        earlier: &[&(String, String)],
+        own: &[&(String, String)],
+        step: Option<StepSpec<'_>>,
+        file: Resolver<'_>,
+    ) -> Result<Vec<(String, String)>> {
+        let mut maps = EnvMaps::default();
+        for level in self.scope.shared_levels() {
+            maps.add_map(level.env);
+        }
+        maps.add_literals(earlier.iter().copied());
+        for level in self.scope.suite_levels() {
+            maps.add_map(level.env);
+        }
+        maps.add_literals(own.iter().copied());
+        maps.add_map(step.and_then(|step| step.keys.env.as_ref()));
+        for (name, _) in self.inputs.json.iter() {
+            maps.ignore_in_file(name);
+        }
+        maps.resolve(file)
     }
 
     /// The folder that the tests run in.
@@ -210,7 +256,8 @@ impl EnvSpec {
 
     /// Reads the file's values with the variables of `env`.
     pub(super) fn resolver<'a>(&'a self, env: &'a ResolvedEnv) -> Resolver<'a> {
-        Resolver { path: &self.scope.path, variables: &env.variables, phase: env.phase }
+        let ResolvedEnv { variables, shown, phase, .. } = env;
+        Resolver { path: &self.scope.path, variables, shown, phase: *phase }
     }
 }
 

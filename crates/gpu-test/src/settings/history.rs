@@ -7,7 +7,7 @@ use gpu_test_env::Environment;
 use crate::base::error::Result;
 use crate::base::values;
 use crate::cli::HistoryFlag;
-use crate::config::{Phase, Resolver, Scope};
+use crate::config::{self, Phase, Resolver, Scope};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum HistoryLocation {
@@ -24,7 +24,8 @@ impl HistoryLocation {
             return Ok(Self::File(path.clone()));
         }
         let variables = &Environment::inherited();
-        let file = Resolver { path: &config.path, variables, phase: Phase::Final };
+        let shown = &config::shown::conceal_all(variables);
+        let file = Resolver { path: &config.path, variables, shown, phase: Phase::Final };
         let text = file.file_name(config.get_top(|keys| &keys.history))?;
         let text = text.filter(|text| !text.is_empty()).unwrap_or_else(|| "true".into());
         Ok(match values::boolean(&text) {

@@ -21,6 +21,7 @@ mod probe;
 mod pytest_args;
 mod requirement;
 mod run;
+mod script_pattern;
 mod skip;
 mod step;
 mod suite;
@@ -47,4 +48,5 @@ pub(crate) use self::uploads::{
     ArtifactSettings, CodecovSettings, FlagcicdSettings, Service, UploadPolicy, UploadSpec,
 };
 pub(crate) use self::work::SuiteKind;
+pub(crate) use crate::config::shown::BUILT_IN;
 pub(crate) use crate::config::{DEFAULT_CUDA_HOME, Phase};

@@ -9,7 +9,7 @@ use super::env::EnvSpec;
 use super::suite::SuiteSpec;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::base::os;
-use crate::config::{Value, WorkKey};
+use crate::config::{Value, WorkKey, shown};
 
 impl SuiteSpec {
     /// One line for each command that the suite would start. `work` has the script files that this
@@ -20,11 +20,15 @@ impl SuiteSpec {
         quote: impl Fn(&str) -> String,
     ) -> Result<Vec<String>> {
         let scope = &self.env.scope;
-        let variables = &self.env.before_setup()?.variables;
+        let variables = &self.env.before_setup()?.shown;
         let words = |value: Option<&Value>| -> Result<Vec<String>> {
             let words =
                 os::split_words(value.map_or("", |value| &value.value)).or_fail(Fault::Usage)?;
-            let expanded = |word: String| variables.expand(&word).map_or(word, |text| quote(&text));
+            let expanded = |word: String| match variables.expand(&word) {
+                Ok(text) if shown::has_placeholder(&text) => shown::for_people(&text),
+                Ok(text) => quote(&text),
+                Err(_) => word,
+            };
             Ok(words.into_iter().map(expanded).collect())
         };
         let launcher = words(scope.get_own(|keys| &keys.launcher))?;

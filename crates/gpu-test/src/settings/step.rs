@@ -56,7 +56,7 @@ impl<'a> StepSpec<'a> {
         let folder = file.folder(keys.working_directory.as_ref())?;
         let mut settings =
             StepSettings::new(&keys.run, folder.as_deref().unwrap_or(spec.workspace()));
-        settings.title = file.text(keys.name.as_ref())?.unwrap_or(settings.title);
+        settings.title = file.shown_text(keys.name.as_ref())?.unwrap_or(settings.title);
         settings.step.shell = file.words(keys.shell.as_ref())?;
         settings.step.deadline = values::limit(file.parse(keys.deadline.as_ref(), values::time)?);
         settings.retries = file.parse(keys.retries.as_ref(), values::count)?.unwrap_or(0);

@@ -12,10 +12,11 @@ use super::probe::ProbeSettings;
 use super::requirement::Requirement;
 use super::skip::SkipRule;
 use super::work::{self, SuiteKind};
+use crate::base::digest;
 use crate::base::error::Result;
 use crate::base::values::{self, FailOrSkip, Isolate, Order};
 use crate::cli::{RequireFlags, RunArgs};
-use crate::config::{Phase, Scope};
+use crate::config::{Phase, Scope, shown};
 use crate::repository;
 
 /// One suite of a run, or one variant of a suite, with all that is known of it before set-up.
@@ -80,6 +81,15 @@ impl SuiteSpec {
     /// left out: its keys are shared by all suites, and may use what a later suite's steps export.
     pub(crate) fn validate(&self, env: &ResolvedEnv) -> Result<()> {
         runner_options(&self.args, &self.env, env).map(drop)
+    }
+
+    /// A digest of all that may make one commit's suite run something else: pytest's arguments from outside
+    /// the file, and the files that `script` has matched. `merge` compares it between runs.
+    pub(crate) fn invocation(&self, work: &Work, env: &ResolvedEnv) -> String {
+        let files = if let Work::Scripts(files) = work { &files[..] } else { &[] };
+        let files = files.iter().map(|file| file.to_string_lossy().replace('\\', "/"));
+        let arguments = self.args.pytest_args.iter().cloned();
+        digest::short(files.chain(arguments).chain(env.variables.get("PYTEST_ADDOPTS")))
     }
 
     /// The labels of the job and of the device, from `--job` and `--device`.
@@ -177,7 +187,14 @@ fn set_variables(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) {
     for (name, value) in env.variables.changes_since(&spec.inputs.inherited) {
         let declared = name.to_str().filter(|name| env.declared.contains(*name));
         match (value, declared.zip(value.and_then(|value| value.to_str()))) {
-            (_, Some((name, text))) => runner.env.push((name.into(), text.into())),
+            (_, Some((name, text))) => {
+                let shown = env.shown.get(name).filter(|_| !shown::is_public(name));
+                if let Some(shown) = shown.filter(|shown| shown::has_placeholder(shown)) {
+                    let stand_in = format!("{name}={}", shown::for_shell(&shown));
+                    runner.rerun_words.insert(format!("{name}={text}"), stand_in);
+                }
+                runner.env.push((name.into(), text.into()));
+            }
             (Some(value), None) => runner.unlisted_env.push((name.into(), value.into())),
             (None, None) => runner.removed_env.push(name.to_string_lossy().into()),
         }

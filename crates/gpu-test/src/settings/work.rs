@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use gpu_test_runner::{Options, Work};
 use indexmap::IndexSet;
 
+use super::script_pattern;
 use crate::base::error::Result;
-use crate::config::{Phase, Resolver, Scope, Value, WorkKey};
+use crate::config::{Phase, Resolver, Scope, Value, WorkKey, shown};
 
 /// How a suite is started, which also decides how shards can divide it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,11 +35,20 @@ impl SuiteKind {
 
 /// Sets the work, its arguments and its launcher in `options`, whose `directory` must be set already.
 pub(super) fn resolve(scope: &Scope, file: Resolver<'_>, options: &mut Options) -> Result<()> {
+    let mut words = |value: Option<&Value>| -> Result<Vec<String>> {
+        let words = file.words(value)?;
+        for (word, shown) in words.iter().zip(file.concealing().words(value)?) {
+            if shown::has_placeholder(&shown) {
+                options.rerun_words.insert(word.clone(), shown::for_shell(&shown));
+            }
+        }
+        Ok(words)
+    };
     let args_key = scope.get_own(|keys| &keys.args);
-    let args = file.words(args_key)?;
-    options.launcher = file.words(scope.get_own(|keys| &keys.launcher))?;
+    let args = words(args_key)?;
+    options.launcher = words(scope.get_own(|keys| &keys.launcher))?;
     match scope.work()? {
-        WorkKey::Pytest(own) => options.pytest_args = [file.words(own)?, args].concat(),
+        WorkKey::Pytest(own) => options.pytest_args = [words(own)?, args].concat(),
         WorkKey::Script(patterns) => {
             options.work = Work::Scripts(script_files(patterns, file, &options.directory)?);
             options.script_args = args;
@@ -64,7 +74,7 @@ pub(super) fn script_files(
     let mut files = IndexSet::new();
     for value in patterns {
         let Some(pattern) = file.text(Some(value))? else { continue };
-        let found = matching(&pattern, folder)
+        let found = script_pattern::matching(&pattern, folder)
             .map_err(|error| file.error(value, format!("`{pattern}`: {}", error.msg)))?;
         if found.is_empty() && file.phase == Phase::Final {
             let problem = format!("no file in {} matches `{pattern}`", folder.display());
@@ -74,17 +84,4 @@ pub(super) fn script_files(
         files.extend(found);
     }
     Ok(files.into_iter().collect())
-}
-
-fn matching(pattern: &str, folder: &Path) -> Result<Vec<PathBuf>, glob::PatternError> {
-    // A file's own name may have a character that a pattern gives a meaning to, such as `[`.
-    if folder.join(pattern).is_file() {
-        return Ok(vec![pattern.into()]);
-    }
-    let absolute = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-    let as_a_shell =
-        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let found = glob::glob_with(&absolute.to_string_lossy(), as_a_shell)?.flatten();
-    let files = found.filter(|path| path.is_file());
-    Ok(files.map(|path| path.strip_prefix(folder).unwrap_or(&path).into()).collect())
 }

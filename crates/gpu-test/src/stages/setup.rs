@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use gpu_test_ci::github;
+use futures_util::future::join_all;
+use gpu_test_ci::declared_secrets;
 use gpu_test_env::{Background, Environment, Error, Exports, Step};
 use gpu_test_report::{elapsed, one_line};
 
@@ -36,9 +37,7 @@ impl StepResources {
 
     /// Asks the servers to stop, and waits for them. Dropping the resources would just kill them.
     pub(crate) async fn stop_servers(&self) {
-        for server in self.servers.take() {
-            server.end().await;
-        }
+        join_all(self.servers.take().into_iter().map(Background::end)).await;
     }
 }
 
@@ -46,11 +45,11 @@ impl StepResources {
 pub(crate) struct StepRunner<'a> {
     context: &'a Context,
     builder: &'a EnvBuilder<'a>,
-    log: RefCell<LogFile>,
+    log: RefCell<LogFile<'a>>,
 }
 
 impl<'a> StepRunner<'a> {
-    pub(crate) fn new(context: &'a Context, builder: &'a EnvBuilder<'a>, log: LogFile) -> Self {
+    pub(crate) fn new(context: &'a Context, builder: &'a EnvBuilder<'a>, log: LogFile<'a>) -> Self {
         Self { context, builder, log: RefCell::new(log) }
     }
 
@@ -66,7 +65,7 @@ impl<'a> StepRunner<'a> {
         let Some(script) = script else { return Ok(()) };
         let settings = StepSettings::for_script(script, whole.workspace())?;
         let env = context.bounded(builder.build_for_script(whole, &resources.temp)).await?;
-        let exports = context.cancellable(self.run_with_retries(settings, &env, resources)).await?;
+        let exports = Box::pin(self.run_with_retries(settings, &env, resources)).await?;
         builder.add_script_exports(whole, exports);
         Ok(())
     }
@@ -77,9 +76,9 @@ impl<'a> StepRunner<'a> {
         for step in spec.steps() {
             let mut env = context.bounded(builder.build(spec, Some(step), &resources.temp)).await?;
             spec.put_python_on_path(&mut env);
-            // A step enforces the deadline itself, so that the error can name it and quote its output.
+            // A step heeds the deadline and signals itself, so that its processes can clean up.
             let running = self.run_with_retries(step.resolve(&env)?, &env, resources);
-            builder.add_exports(spec, context.cancellable(running).await?);
+            builder.add_exports(spec, step, Box::pin(running).await?);
         }
         if spec.has_steps() {
             builder.forget_installed();
@@ -109,6 +108,7 @@ impl<'a> StepRunner<'a> {
                 }
                 Err(error) => error,
             };
+            self.context.cancel.check()?;
             let fault = match error {
                 Error::NoShell(_) => Fault::Usage,
                 Error::Io { .. } => Fault::Infrastructure,
@@ -119,14 +119,14 @@ impl<'a> StepRunner<'a> {
                 error => Failure::of(fault, error).reason,
             };
             let problem = format!("set-up step `{title}` failed: {why}");
-            self.log.borrow_mut().write(&problem);
+            self.log.borrow_mut().write(&console.mask(&problem));
             if retries == 0 || fault == Fault::Usage || deadline.is_within(pause) {
                 let lines: Vec<_> = [problem].into_iter().chain(last_lines).collect();
                 return Err(Failure::new(fault, lines.join("\n")));
             }
             console
                 .warning(&format!("{problem}; trying again in {}", elapsed(pause.as_secs_f64())));
-            tokio::time::sleep(pause).await;
+            self.context.cancellable(tokio::time::sleep(pause).map(Ok)).await?;
             retries -= 1;
             pause = MAX_PAUSE.min(pause * 2);
         }
@@ -146,9 +146,8 @@ impl<'a> StepRunner<'a> {
         self.log.borrow_mut().write(&format!("$ {title}"));
         let mut last_lines = VecDeque::new();
         let on_line = |line: &str| {
-            // Other workflow commands are shown as text. Showing `::add-mask::` would leak its secret.
-            if let Some(secret) = github::masked_by(line) {
-                return console.add_secret(&secret);
+            for secret in declared_secrets(line) {
+                console.add_secret_for_job(&secret);
             }
             let line = console.mask(line);
             console.line(&line);
@@ -158,7 +157,8 @@ impl<'a> StepRunner<'a> {
                 last_lines.pop_front();
             }
         };
-        let outcome = step.run(variables, on_line).await;
+        let cancelled = self.context.cancel.clone().wait().map(drop);
+        let outcome = step.run_until(cancelled, variables, on_line).await;
         console.end_step();
         (outcome, last_lines)
     }

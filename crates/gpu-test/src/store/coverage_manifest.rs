@@ -9,7 +9,8 @@ use anyhow::Context;
 use gpu_test_coverage::Settings;
 use serde::{Deserialize, Serialize};
 
-use super::results_dir::COVERAGE_MANIFEST;
+use super::ResultsFolder;
+use super::results_dir::{self, COVERAGE_MANIFEST};
 use crate::base::digest;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::base::values::CoverageReport;
@@ -95,6 +96,11 @@ impl CoverageManifest {
         self.reports.is_some()
     }
 
+    /// The reports that the run was to write.
+    pub(super) fn reports(&self) -> &[CoverageReport] {
+        self.reports.as_deref().unwrap_or_default()
+    }
+
     /// A digest of what `settings` leave out of a total, which is the same in any workspace.
     pub(crate) fn exclusions_of(settings: &Settings) -> String {
         let root = repository::current_root();
@@ -120,6 +126,7 @@ impl CoverageManifest {
 
     /// Returns `None` if the run in `folder` was not measured.
     pub(crate) fn read(folder: &Path) -> anyhow::Result<Option<Self>> {
+        results_dir::check_size(folder, COVERAGE_MANIFEST)?;
         let bytes = match fs::read(folder.join(COVERAGE_MANIFEST)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             outcome => outcome.with_context(|| format!("cannot read {COVERAGE_MANIFEST}"))?,
@@ -128,10 +135,10 @@ impl CoverageManifest {
             .with_context(|| format!("{COVERAGE_MANIFEST} is damaged"))
     }
 
-    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
-        let path = folder.join(COVERAGE_MANIFEST);
-        let json = serde_json::to_vec_pretty(self).expect("a manifest has only string keys");
-        fs::write(&path, json)
+    pub(crate) fn write(&self, out: &ResultsFolder) -> Result<()> {
+        out.claim([COVERAGE_MANIFEST])?;
+        let path = out.path().join(COVERAGE_MANIFEST);
+        gpu_test_files::write(&path, |file| Ok(serde_json::to_writer_pretty(file, self)?))
             .or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))
     }
 

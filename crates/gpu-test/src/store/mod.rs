@@ -7,8 +7,10 @@ pub(crate) mod artifact_names;
 mod coverage_manifest;
 mod history;
 mod log_file;
+pub(crate) mod own_files;
 pub(crate) mod plan_file;
 pub(crate) mod results_dir;
+mod results_folder;
 mod upload_manifest;
 
 use serde::Deserialize;
@@ -16,7 +18,9 @@ use serde::Deserialize;
 pub(crate) use self::coverage_manifest::{CoverageManifest, PytestCovShare};
 pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory, Verdicts};
 pub(crate) use self::log_file::LogFile;
+pub(crate) use self::own_files::OwnFiles;
 pub(crate) use self::plan_file::Plan;
+pub(crate) use self::results_folder::ResultsFolder;
 pub(crate) use self::upload_manifest::UploadManifest;
 
 /// The `version` of a JSON document. It is read apart from the rest, so that a file from a later

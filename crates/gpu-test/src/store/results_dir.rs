@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use gpu_test_coverage::Format;
-use gpu_test_report::{MERGED_PARTS, Results, Status};
+use gpu_test_report::{Journal, MERGED_PARTS, Results, Status};
 
 use crate::base::values::CoverageReport;
 
@@ -33,9 +33,7 @@ pub(crate) fn coverage_reports(reports: &[CoverageReport]) -> impl Iterator<Item
 pub(crate) fn read(folder: &Path) -> Result<Results> {
     let path = folder.join(RESULTS);
     let unreadable = || format!("cannot read {RESULTS}");
-    if path.metadata().with_context(unreadable)?.len() > MAX_RESULTS_BYTES {
-        bail!("{RESULTS} is larger than the limit of 1 GiB");
-    }
+    check_size(folder, RESULTS)?;
     let bytes = fs::read(path).with_context(unreadable)?;
     let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
         bail!("{RESULTS} is damaged: it is not UTF-8 text");
@@ -50,6 +48,23 @@ pub(crate) fn read(folder: &Path) -> Result<Results> {
         bail!("{RESULTS} has version {version}, which this release of gpu-test cannot read");
     }
     results.with_context(|| format!("{RESULTS} is damaged"))
+}
+
+/// The results of a run that was killed, if it left its journal in `folder`.
+pub(crate) fn recover(folder: &Path) -> Result<Option<Results>> {
+    check_size(folder, JOURNAL)?;
+    Ok(Journal::recover(folder)?)
+}
+
+/// Fails for a file that is too large to be read, or is a pipe or a device, which may never end.
+pub(crate) fn check_size(folder: &Path, name: &str) -> Result<()> {
+    match folder.join(name).metadata() {
+        Ok(file) if file.len() > MAX_RESULTS_BYTES => {
+            bail!("{name} is larger than the limit of 1 GiB")
+        }
+        Ok(file) if !file.is_file() => bail!("cannot read {name}: it is not a plain file"),
+        _ => Ok(()),
+    }
 }
 
 /// Whether `merge` wrote the `results` in `folder`. The copies of the parts alone do not tell,

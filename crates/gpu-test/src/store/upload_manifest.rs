@@ -7,6 +7,7 @@ use std::{fs, io};
 use gpu_test_report::Results;
 use serde::{Deserialize, Serialize};
 
+use super::ResultsFolder;
 use crate::base::error::{Fault, OrFail, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -19,11 +20,11 @@ pub(crate) struct UploadManifest {
 impl UploadManifest {
     pub(crate) const FILE_NAME: &str = "required-uploads.json";
 
-    pub(crate) fn write(services: Vec<String>, part: &Results, out: &Path) -> Result<()> {
+    pub(crate) fn write(services: Vec<String>, part: &Results, out: &ResultsFolder) -> Result<()> {
         let manifest = Self { started: part.started, services };
-        let json = serde_json::to_string(&manifest).expect("a manifest has only string keys");
-        let path = out.join(Self::FILE_NAME);
-        fs::write(&path, json)
+        out.claim([Self::FILE_NAME])?;
+        let path = out.path().join(Self::FILE_NAME);
+        gpu_test_files::write(&path, |file| Ok(serde_json::to_writer(file, &manifest)?))
             .or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))
     }
 

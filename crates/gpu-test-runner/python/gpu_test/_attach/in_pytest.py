@@ -48,7 +48,8 @@ def attach(config: Any) -> None:
 
 class AttachedReporter(Reporter):
     def __init__(self, attached: AttachedSession) -> None:
-        super().__init__(attached.settings["project_folders"], attached.channel)
+        project = attached.settings["project_folders"]
+        super().__init__(project, attached.channel, attached.capture["stack"])
         self._attached = attached
         self._names: dict[int, str] = {}
         self._session: Any = None
@@ -170,7 +171,6 @@ class AttachedReporter(Reporter):
 
     def _begin_finishing(self) -> None:
         """A conftest may leave by `os._exit`, and the status of a script's child is not seen."""
-        super()._begin_finishing()
         self._is_finishing = True
         leave = os._exit
 

@@ -38,7 +38,7 @@ class AttachedSession:
     def __init__(self, settings_file: str) -> None:
         self.settings = read_settings(settings_file)
         stem = f"{settings_file}.{os.getpid()}.{next(_session_numbers)}"
-        self.capture = {"stdout": f"{stem}.out", "stderr": f"{stem}.err"}
+        self.capture = {"stdout": f"{stem}.out", "stderr": f"{stem}.err", "stack": f"{stem}.stack"}
         self._faults_path = f"{stem}.faults"
         self._faults = os.open(self._faults_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.channel = AttachedChannel(self.settings["socket"])

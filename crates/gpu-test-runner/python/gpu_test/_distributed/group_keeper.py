@@ -1,4 +1,4 @@
-"""A keeper for systems with no subreapers. It kills only the rank's process group."""
+"""A keeper for systems with no subreapers. It ends only the rank's process group."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import signal
 import struct
 import threading
 from typing import Sequence
+
+_GRACE_SECONDS = 1.0
 
 
 def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
@@ -29,8 +31,12 @@ def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
 
     try:
         os.write(lifeline, struct.pack("2i", os.getpid(), worker))
-        threading.Thread(target=send_status).start()
-        os.read(lifeline, 1)
+        waiting = threading.Thread(target=send_status)
+        waiting.start()
+        if not os.read(lifeline, 1):
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            os.killpg(0, signal.SIGINT)
+            waiting.join(_GRACE_SECONDS)
     finally:
         os.killpg(0, signal.SIGKILL)
     return False

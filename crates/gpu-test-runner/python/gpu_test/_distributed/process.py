@@ -21,7 +21,7 @@ _HIDDEN_FRAMES = ("/gpu_test/_", "<frozen importlib.", "Extension modules: ")
 
 
 class RankProcess:
-    """A rank runs below a keeper, which kills it and its children once the lifeline is closed."""
+    """A rank runs below a keeper, which ends it and its children once the lifeline is closed."""
 
     def __init__(self, setup: Setup, starter: Snapshot | Cold) -> None:
         self.number = setup.number
@@ -29,6 +29,7 @@ class RankProcess:
         # How the process ended, such as "crashed with SIGSEGV".
         self.ending: str | None = None
         self.exited_cleanly = False
+        self.has_run = False
         self.is_gone = False
         self.on_lines: Callable[[int, str], None] = lambda number, lines: None
         self._file = setup.file
@@ -80,9 +81,14 @@ class RankProcess:
             self._emit(len(self._partial_line))
 
     def stop(self) -> None:
+        """Has the keeper interrupt the rank, or kill it at once if it was given no test."""
         # `close` would not reach the keeper if a fork of pytest's process still holds the socket.
         with contextlib.suppress(OSError):
+            if not self.has_run:
+                self._lifeline.send(b"k")
             self._lifeline.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
         self.readers.clear()
@@ -98,9 +104,11 @@ class RankProcess:
         if not data:
             del self.readers[self._output]
         self._partial_line += self._decoder.decode(data)
-        # Whole lines, since half a secret would not be masked.
-        is_too_long = len(self._partial_line) > _LONGEST_LINE
-        self._emit(len(self._partial_line) if is_too_long else self._partial_line.rfind("\n") + 1)
+        # Whole lines, since half a secret is masked only next to the mark of a cut.
+        self._emit(self._partial_line.rfind("\n") + 1)
+        if len(self._partial_line) > _LONGEST_LINE:
+            self._partial_line += "......"
+            self._emit(len(self._partial_line) - len("..."))
         return bool(data)
 
     def _emit(self, count: int) -> None:

@@ -21,7 +21,7 @@ import pytest
 from _pytest._code import ExceptionInfo
 
 from gpu_test import _coverage, _environment, _rewriting
-from gpu_test._distributed.job import RUN, Job, Report, Setup, Source
+from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
 from gpu_test._protocol.channel import flush_output
 
 # A test's traceback starts at the first frame that is not in these files.
@@ -44,8 +44,23 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
     faulthandler.register(signal.SIGUSR2, stacks)
 
     rank = _Rank(setup, inherited)
+    # A rank that is stopped does not leave its group, which would wait for the other ranks.
+    with contextlib.suppress(KeyboardInterrupt):
+        if _run_jobs(rank, setup, control) == EXIT:
+            rank.leave_group()
+    # Exit as an interpreter would, but without destroying torch, which takes longer than a test.
+    atexit._run_exitfuncs()
+    flush_output()
+    os._exit(0)
+
+
+def _run_jobs(rank: _Rank, setup: Setup, control: int) -> bytes:
+    """Returns the first order that is not `RUN`, which is empty if pytest's process has hung up."""
     pid = os.getpid()
-    while os.read(control, 1) == RUN:
+    while True:
+        order = os.read(control, 1)
+        if order != RUN:
+            return order
         with open(os.path.join(setup.folder, "job"), "rb") as file:
             report = rank.run(pickle.load(file))
         flush_output()
@@ -55,11 +70,6 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
         with open(setup.file("report"), "wb") as file:
             pickle.dump(report, file)
         os.write(control, b".")
-    rank.leave_group()
-    # Exit as an interpreter would, but without destroying torch, which takes longer than a test.
-    atexit._run_exitfuncs()
-    flush_output()
-    os._exit(0)
 
 
 class _Rank:

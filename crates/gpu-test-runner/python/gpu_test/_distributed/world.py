@@ -65,6 +65,7 @@ class World:
             pickle.dump(job, file)
         for rank in self._ranks:
             rank.report = None
+            rank.has_run = True
             rank.on_lines = on_lines
             rank.send(RUN)
 

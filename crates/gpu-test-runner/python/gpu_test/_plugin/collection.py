@@ -14,6 +14,7 @@ from gpu_test._plugin import conftests
 from gpu_test._plugin.conftests import is_within
 from gpu_test._plugin.dependencies import Dependencies
 from gpu_test._plugin.marks import Marks
+from gpu_test._plugin.parameters import Parameters
 from gpu_test._plugin.placement import describe_tests
 from gpu_test._plugin.reporter import is_file, location_of, path_of, report_uncollected
 from gpu_test._protocol.attempt import Attempt
@@ -38,7 +39,10 @@ class _ListingDone(Exception):
 class Collection:
     """The scope is `all`, one `file`, a `listing` of the files with none imported, or `nothing`."""
 
-    def __init__(self, settings: dict[str, Any], channel: WorkerChannel, marks: Marks) -> None:
+    def __init__(
+        self, settings: dict[str, Any], channel: WorkerChannel, marks: Marks, parameters: Parameters
+    ) -> None:
+        self._parameters = parameters
         self.items: dict[str, Any] = {}
         self.dependencies = Dependencies({})
         self._settings = settings
@@ -179,7 +183,8 @@ class Collection:
         failures = _last_failures(session.config)
         if failures and any(item.nodeid in failures for item in session.items):
             self._channel.found_last_failure()
-        self.items = dict(zip(unique_ids(item.nodeid for item in session.items), session.items))
+        ids = unique_ids(map(self._parameters.id_of, session.items))
+        self.items = dict(zip(ids, session.items))
         self.dependencies = Dependencies(self.items, self._settings["prerequisites"])
         if self._scope == "file" and self.dependencies.has_unknown_names:
             self._channel.needs_all_files()

@@ -9,9 +9,10 @@ import pytest
 from _pytest.skipping import evaluate_skip_marks
 
 from gpu_test import _coverage
-from gpu_test._plugin import device
+from gpu_test._plugin import cut_off, device
 from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.cov import SharedCoverage
+from gpu_test._plugin.division import Division
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
 from gpu_test._plugin.reporter import Reporter
 from gpu_test._protocol.attempt import Attempt
@@ -34,8 +35,9 @@ class Loop(Reporter):
         collection: Collection,
         coverage: SharedCoverage,
         imports: ImportWatcher,
+        division: Division,
     ) -> None:
-        super().__init__(settings["project_folders"], channel)
+        super().__init__(settings["project_folders"], channel, settings["capture"]["stack"])
         # The tests that are not to be run again for the sake of one that depends on them.
         self._done: set[str] = set(settings["fatal_tests"])
         self._passed: set[str] = set()
@@ -45,6 +47,7 @@ class Loop(Reporter):
         self._collection = collection
         self._coverage = coverage
         self._imports = imports
+        self._division = division
         self._driver = device.Driver()
         self._was_only_worker = False
 
@@ -53,6 +56,7 @@ class Loop(Reporter):
         _coverage.checkpoint()
         self._collection.report(session)
         self._coverage.before_tests(session.config)
+        self._division.before_tests(session.config)
         try:
             while self._follow_next_order(session):
                 pass
@@ -94,10 +98,8 @@ class Loop(Reporter):
 
     def _tear_down(self, session: Any) -> None:
         """After an early stop, fixtures are still set up for a next test that never ran."""
-        state = session._setupstate
-        finish = getattr(state, "teardown_all", None) or (lambda: state.teardown_exact(None))
         try:
-            finish()
+            cut_off.tear_down_all(session)
         except (Exception, pytest.fail.Exception) as error:
             session.testsfailed += self._report_teardown(error)
 
@@ -136,7 +138,9 @@ class Loop(Reporter):
 
         context_lost = self._check_gpu(name, item)
         unmet = self._note_outcome(name)
-        self._channel.finished(*self._result(), unmet)
+        last, earlier = self._result()
+        last.update(self._division.fields_of(item))
+        self._channel.finished(last, earlier, unmet)
         if context_lost:
             self._channel.gpu_context_lost()
         return not context_lost

@@ -6,6 +6,7 @@ from typing import Any, Generator
 
 import pytest
 
+from gpu_test._plugin import cut_off
 from gpu_test._plugin.shared_teardown import SharedTeardown
 from gpu_test._protocol.attempt import Attempt, truncate
 from gpu_test._protocol.channel import encodable, encode_path
@@ -23,7 +24,8 @@ class Reporter:
     # Interruptions that another message has told the supervisor about.
     _ALREADY_REPORTED: tuple[type[BaseException], ...] = ()
 
-    def __init__(self, project: list[str], channel: SessionChannel) -> None:
+    def __init__(self, project: list[str], channel: SessionChannel, stack_file: str) -> None:
+        self._stack_file = stack_file
         self._project = project
         self._channel = channel
         self._attempt = Attempt(project)
@@ -61,9 +63,14 @@ class Reporter:
             self._channel.halted(f"pytest.exit: {excinfo.value.msg}", by_pytest_exit=True)
         elif not isinstance(excinfo.value, self._ALREADY_REPORTED):
             self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
+        if excinfo.type is KeyboardInterrupt:
+            cut_off.write_stack(excinfo.tb, self._stack_file)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> Generator[None, Any, None]:
+    def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
+        self._channel.finishing()
+        if self._channel.is_cut_off:
+            cut_off.clean_up_and_die(session)
         self._begin_finishing()
         outcome = yield
         if outcome.excinfo:
@@ -89,7 +96,7 @@ class Reporter:
         """Raises if this failure must not count."""
 
     def _begin_finishing(self) -> None:
-        self._channel.finishing()
+        """Only pytest's last hooks are left."""
 
     def _finishing_failed(self, error: BaseException) -> None:
         """One of the session's last hooks has raised, which the exit status usually shows."""

@@ -14,6 +14,7 @@ from gpu_test._gpus import Gpus
 from gpu_test._plugin.capture import NamedCapture
 from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.cov import SharedCoverage
+from gpu_test._plugin.division import Division
 from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.garbage import DeferredGc
 from gpu_test._plugin.gpu_memory import PeakMemory
@@ -22,6 +23,7 @@ from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.loop import Loop
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.options import Options
+from gpu_test._plugin.parameters import Parameters
 from gpu_test._plugin.terminal import Terminal
 from gpu_test._protocol.messages import WorkerChannel
 
@@ -43,20 +45,22 @@ def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
     imports = ImportWatcher(settings, channel, preloaded)
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     marks = Marks(gpus)
-    collection = Collection(settings, channel, marks)
+    parameters = Parameters(settings, channel)
+    collection = Collection(settings, channel, marks, parameters)
     coverage = SharedCoverage(settings, channel)
     is_only_worker = (settings["workers"] or 1) == 1
     plugins[:] = [
         imports,
         collection,
         coverage,
+        parameters,
         marks,
         RanksPlugin(gpus, channel.rank_output, is_only_worker),
         NamedCapture(settings["capture"]),
         Options(settings, channel),
         LastFailed(settings["suite"]),
         Terminal(channel),
-        Loop(settings, channel, collection, coverage, imports),
+        Loop(settings, channel, collection, coverage, imports, Division(settings, parameters)),
     ]
     if settings["quarantine"] or settings["retries"]:
         plugins.append(Excuses(settings["quarantine"], settings["retries"] > 0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -81,6 +82,8 @@ class Channel:
         self._fd = _connect(address)
         self._owner_pid = _getpid()
         self._unsent = b""
+        # Whether the supervisor has hung up, as it does at a timeout, or has died.
+        self.is_cut_off = False
         # An import sends a preload hint, and any thread may import.
         self._lock = threading.RLock()
 
@@ -125,5 +128,6 @@ class Channel:
         try:
             while data:
                 data = data[_write(self._fd, data) :]
-        except OSError:
-            pass  # The supervisor is gone, so the next `receive` returns None.
+        except OSError as error:
+            # A test may also have closed the descriptor. Either way, `receive` now returns None.
+            self.is_cut_off = error.errno != errno.EBADF

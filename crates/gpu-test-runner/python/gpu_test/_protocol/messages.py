@@ -16,12 +16,12 @@ Fields = Dict[str, Any]
 def unique_ids(ids: Iterable[str]) -> list[str]:
     """Adds ` #2`, ` #3` and so on to a repeated id, since messages name a test by its id alone."""
     unique: dict[str, None] = {}
+    latest_numbers: dict[str, int] = {}
     for id in map(encodable, ids):
         name = id
-        count = 1
         while name in unique:
-            count += 1
-            name = f"{id} #{count}"
+            latest_numbers[id] = latest_numbers.get(id, 1) + 1
+            name = f"{id} #{latest_numbers[id]}"
         unique[name] = None
     return list(unique)
 
@@ -36,7 +36,10 @@ class SessionChannel(Channel):
         self._progress("uncollected", id=id, attempt=attempt)
 
     def started(self, id: str, line: int | None = None, timeout: float | None = None) -> None:
+        """Raises if the supervisor has hung up, since the last test has caught its interrupt."""
         self._progress("started", id=id, line=line, timeout=timeout)
+        if self.is_cut_off:
+            raise KeyboardInterrupt
 
     def time_limit(self, seconds: float | None) -> None:
         self._progress("time_limit", seconds=seconds)

@@ -69,7 +69,7 @@ def _live_threads() -> str | None:
         child = os.fork()
     if child == 0:
         os._exit(0)
-    os.waitpid(child, 0)
+    keeper.reap(child, 0)
     for _ in range(20):
         if len(os.listdir("/proc/self/task")) == 1:
             return None
@@ -89,7 +89,7 @@ def _new_file(before: dict[str, str]) -> str | None:
 
 def _new_child(keepers: Collection[int]) -> str | None:
     try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
+        while keeper.reap()[0]:
             pass
     except ChildProcessError:
         return None

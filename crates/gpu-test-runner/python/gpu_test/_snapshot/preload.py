@@ -17,6 +17,7 @@ from typing import Any, ContextManager, Iterator, Sequence
 from gpu_test import _environment, _rewriting
 from gpu_test._origin import Origin, Origins, callers, file_of, is_loading
 from gpu_test._patching import replaced
+from gpu_test._protocol.channel import flush_output
 from gpu_test._snapshot import hazards
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preloaded import PreloadedModules, Step, Unit
@@ -50,6 +51,8 @@ class Preload:
         root_logger = hazards.root_logger()
         try:
             with contextlib.ExitStack() as watching:
+                for fd in (1, 2):
+                    watching.enter_context(self._watching_output(fd))
                 watching.enter_context(_rewriting.rewriting(rewritten))
                 watching.enter_context(self._watching_imports())
                 watching.enter_context(self._watching_environment())
@@ -183,6 +186,22 @@ class Preload:
             before = list(warnings.filters)
             yield
             self._step.filters = [entry for entry in warnings.filters if entry not in before]
+
+    @contextlib.contextmanager
+    def _watching_output(self, fd: int) -> Iterator[None]:
+        flush_output()
+        original = os.dup(fd)
+        with tempfile.TemporaryFile() as file:
+            tempfile.tempdir = None  # The library is to find that folder by itself.
+            os.dup2(file.fileno(), fd)
+            try:
+                yield
+            finally:
+                flush_output()
+                os.dup2(original, fd)
+                os.close(original)
+            file.seek(0)
+            self._step.output[fd - 1] = file.read().decode(errors="replace")
 
     def _watching_folders(self) -> ContextManager[None]:
         original = tempfile.mkdtemp

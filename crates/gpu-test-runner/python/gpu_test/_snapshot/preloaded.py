@@ -24,6 +24,7 @@ class Step:
     def __init__(self) -> None:
         self.env = dict(os.environ)
         self.path = list(sys.path)
+        self.folder = os.getcwd()
         # The variables that the import read. Native code may read any variable unnoticed.
         self.reads: set[str] = set()
         self.reads_any = False
@@ -31,7 +32,9 @@ class Step:
         self.searched: set[str] = set()
         self.missing: set[str] = set()
         self.rewritten: set[str] = set()
-        # The variables and warning filters that the import set, which a worker must replay.
+        # The variables and warning filters that the import set, and what it printed on stdout and
+        # stderr. A worker must replay them.
+        self.output = ["", ""]
         self.writes: _environment.Changes = {}
         self.filters: list[Any] = []
         self.replayed = False
@@ -108,6 +111,9 @@ class PreloadedModules:
             if not unit.step.replayed:
                 unit.step.replayed = True
                 _environment.apply(unit.step.writes)
+                for stream, text in zip((sys.stdout, sys.stderr), unit.step.output):
+                    if text:
+                        stream.write(text)
                 for action, message, category, module, line in reversed(unit.step.filters):
                     patterns = [getattr(part, "pattern", part) or "" for part in (message, module)]
                     warnings.filterwarnings(action, patterns[0], category, patterns[1], line)

@@ -20,6 +20,8 @@ def stale_reasons(preloaded: PreloadedModules, name: str, hooks: Sequence[Any]) 
     for step in {unit.step: None for unit in units}:
         for variable in _changed_variables(preloaded, step):
             yield f"{variable} was changed before {name} was imported"
+        if not os.path.samefile(os.curdir, step.folder):
+            yield f"the current folder was changed before {name} was imported"
         for shadowing in _shadowing_files(step):
             yield f"{shadowing} is now on sys.path, and {name} would import it"
         for stub in step.missing.intersection(sys.modules):

@@ -15,7 +15,9 @@ const TEARDOWN: &str = "(teardown)";
 
 impl PytestCore {
     pub(super) fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let Some(worker) = self.workers.get_mut(&id).filter(|worker| !worker.has_timed_out) else {
+            return;
+        };
         // What a dismissed worker does on its way out must not count: its test will run again.
         if worker.is_dismissed {
             match update {

@@ -89,6 +89,7 @@ impl Core for PytestCore {
             Input::Exited { worker, report } => self.on_exit(worker, report),
             Input::GpusChecked { worker, faults } => self.on_gpus_checked(worker, &faults),
             Input::Cancel { reason } => self.interrupt(Stop::Cancelled { reason }),
+            Input::Shortage { reason } => self.interrupt(Stop::Shortage { reason }),
         }
         let is_listed = !self.is_over && self.pools.get(0).is_collected && self.pools.is_idle();
         if is_listed && let Some((files, events)) = self.sharding.divide_files() {
@@ -511,7 +512,7 @@ impl PytestCore {
     }
 
     fn is_interrupted(&self) -> bool {
-        matches!(self.stop, Some(Stop::Cancelled { .. } | Stop::Deadline))
+        matches!(self.stop, Some(Stop::Cancelled { .. } | Stop::Deadline | Stop::Shortage { .. }))
     }
 
     fn max_failures(&self) -> Option<usize> {

@@ -46,6 +46,9 @@ pub(super) struct Worker {
     /// Whether a failure with no excuse explains an exit status of 1. pytest does not count the others.
     pub(super) saw_failure: bool,
     pub(super) lost_gpu_context: bool,
+    /// Whether the worker is being ended for a time limit. What it was doing then is to blame, whatever
+    /// it goes on to say.
+    pub(super) has_timed_out: bool,
     /// Whether the worker is leaving, and neither its messages nor its exit count any more.
     pub(super) is_dismissed: bool,
 }
@@ -88,7 +91,10 @@ impl Worker {
     /// Returns the command to end the worker, or to say that it is slow, if either is due.
     pub(super) fn check_clock(&mut self, now: Duration) -> Option<WorkerCommand> {
         let elapsed = match self.activity.read_clock(now)? {
-            Alarm::Expired { limit } => return self.kill(Ending::TimedOut { after: limit }),
+            Alarm::Expired { limit } => {
+                self.has_timed_out = true;
+                return self.kill(Ending::TimedOut { after: limit });
+            }
             Alarm::Slow { elapsed } => elapsed,
         };
         let what = match (&self.test, &self.activity.phase) {

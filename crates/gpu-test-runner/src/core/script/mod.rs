@@ -59,6 +59,7 @@ impl Core for ScriptCore {
             // This core never asks for a check.
             Input::GpusChecked { .. } => {}
             Input::Cancel { reason } => self.stop = Some(Stop::Cancelled { reason }),
+            Input::Shortage { reason } => drop(self.stop.get_or_insert(Stop::Shortage { reason })),
         }
         if self.pending_deadline().is_some_and(|deadline| deadline <= now) {
             self.stop = Some(Stop::Deadline);

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-use gpu_test_process::{Process, Signal, Tree};
+use gpu_test_process::{Process, Signal};
+use rustix::process::{self as system, Pid};
 
 /// Variables for every Python, unless the user has set them.
 ///
@@ -20,14 +21,30 @@ pub(crate) fn shell() -> Vec<OsString> {
     words.iter().map(Into::into).collect()
 }
 
-/// Sends SIGINT to a job's sessions, and SIGTERM to the processes around them. After SIGINT a shell
-/// would go on to its next command, while SIGTERM ends the shell and still runs its traps.
-pub(crate) fn interrupt_sessions(tree: &Tree, sessions: &[Process]) {
-    let theirs: Vec<_> = sessions.iter().flat_map(Process::descendants).collect();
-    for process in tree.processes().iter().filter(|process| !theirs.contains(process)) {
-        let is_session = sessions.contains(process);
-        process.signal(if is_session { Signal::INTERRUPT } else { Signal::TERMINATE });
+/// Does what Ctrl-C would: sends SIGINT to those of `processes` that are in the group of one of the
+/// `sessions`. Returns them.
+pub(crate) fn interrupt_sessions(sessions: &[Process], processes: &[Process]) -> Vec<Process> {
+    let group = |process: &Process| system::getpgid(Some(Pid::from_raw(process.id())?)).ok();
+    let groups: Vec<_> = sessions.iter().filter_map(group).collect();
+    let mut members = processes.to_vec();
+    members.retain(|process| group(process).is_some_and(|group| groups.contains(&group)));
+    for process in &members {
+        process.signal(Signal::INTERRUPT);
     }
+    members
+}
+
+/// Stops `processes` until `work` is done.
+pub(crate) async fn while_paused(processes: &[Process], work: impl Future<Output = ()>) {
+    let send = |signal| {
+        let running = processes.iter().filter(|process| process.is_running());
+        for pid in running.filter_map(|process| Pid::from_raw(process.id())) {
+            let _ = system::kill_process(pid, signal);
+        }
+    };
+    send(system::Signal::STOP);
+    work.await;
+    send(system::Signal::CONT);
 }
 
 /// Ends a Python in a way that makes `faulthandler` print its stacks, even if the GIL is held.

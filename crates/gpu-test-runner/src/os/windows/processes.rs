@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use gpu_test_process::{Process, Signal, Tree};
+use gpu_test_process::Process;
 use windows_sys::Win32::Foundation::CloseHandle;
 use windows_sys::Win32::System::Threading::{EVENT_MODIFY_STATE, OpenEventW, SetEvent};
 
@@ -36,18 +36,29 @@ pub(crate) fn shell() -> Vec<OsString> {
     vec![bash.into(), "-eo".into(), "pipefail".into(), "-c".into()]
 }
 
-/// Ctrl-Break goes to a whole group. Sessions take it for Ctrl-C, and it ends most other programs.
-pub(crate) fn interrupt_sessions(tree: &Tree, _: &[Process]) {
-    tree.signal(Signal::INTERRUPT);
+/// Interrupts the sessions alone, and returns them. No other process listens.
+pub(crate) fn interrupt_sessions(sessions: &[Process], _: &[Process]) -> Vec<Process> {
+    for &session in sessions {
+        raise("SIGINT", session);
+    }
+    sessions.to_vec()
+}
+
+/// Windows has no documented way to stop a process for a while.
+pub(crate) async fn while_paused(_: &[Process], work: impl Future<Output = ()>) {
+    work.await;
 }
 
 /// Ends a Python in a way that makes `faulthandler` print its stacks, even if the GIL is held.
-///
-/// Only workers and attached sessions listen for the event, in `_windows.py`. Any other process is
-/// left as it is.
-#[allow(unsafe_code)]
 pub(crate) fn abort(process: Process) {
-    let name: Vec<u16> = format!("gpu-test-abort-{}\0", process.id()).encode_utf16().collect();
+    raise("SIGABRT", process);
+}
+
+/// Sets the event on which a worker or an attached session raises `signal`, in `_windows.py`. Any other
+/// process is left as it is.
+#[allow(unsafe_code)]
+fn raise(signal: &str, process: Process) {
+    let name: Vec<u16> = format!("gpu-test-{signal}-{}\0", process.id()).encode_utf16().collect();
     // SAFETY: the name ends in a zero, and the handle is used only while it is open.
     unsafe {
         let event = OpenEventW(EVENT_MODIFY_STATE, 0, name.as_ptr());

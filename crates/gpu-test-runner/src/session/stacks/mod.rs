@@ -79,10 +79,7 @@ fn start(process: Process) -> oneshot::Receiver<Reading> {
     let _ = std::thread::Builder::new().spawn(move || {
         let mut threads = Ok(String::new());
         let command = process.command_line();
-        // The name counts too: if a process's memory is closed to us, so is its list of libraries.
-        let program = command.split(' ').next().and_then(|path| path.rsplit('/').next());
-        let is_named_python = program.is_some_and(|name| name.to_lowercase().starts_with("python"));
-        if is_named_python || process.has_loaded("python") || process.has_loaded("libpython") {
+        if process.is_python() {
             for _ in 0..TRIES {
                 threads = spy::threads_of(process);
                 if threads.is_ok() {

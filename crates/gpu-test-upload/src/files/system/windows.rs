@@ -25,6 +25,15 @@ pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(permissions)
 }
 
+pub(crate) fn folder_mode(_: &Path) -> Option<u32> {
+    None
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "it can fail on Unix")]
+pub(crate) fn set_folder_mode(_: &Path, _: u32) -> io::Result<()> {
+    Ok(())
+}
+
 /// The mode to store for a link, which [`link`] is given to recreate it.
 pub(crate) fn link_mode(link: &Metadata) -> u32 {
     if link.file_type().is_symlink_dir() { TO_FOLDER } else { TO_FILE }

@@ -1,9 +1,8 @@
 //! The code for Linux and macOS. `windows.rs` has the same items.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
 
@@ -39,10 +38,7 @@ pub(crate) fn exec(
     program: &OsStr,
     arguments: &[OsString],
 ) -> io::Error {
-    environment.command(program).args(arguments).exec()
-}
-
-/// Opens the folder of `file`, to lock in its place: a lock on a file is lost when that is replaced.
-pub(crate) fn lock_for(file: &Path) -> Option<File> {
-    File::open(file.parent()?).ok()
+    let mut command = environment.command(program);
+    gpu_test_process::limits::restore_open_files(&mut command);
+    command.args(arguments).exec()
 }

@@ -1,8 +1,7 @@
 //! The code for Windows. `unix.rs` has the same items.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::{env, io, panic, thread};
 
@@ -48,13 +47,6 @@ pub(crate) fn exec(
         Ok(status) => process::exit(status.code().unwrap_or(1)),
         Err(error) => error,
     }
-}
-
-/// Opens a file beside `file`, to lock in its place: a lock on a file is lost when that is replaced,
-/// and Windows cannot lock a folder.
-pub(crate) fn lock_for(file: &Path) -> Option<File> {
-    let path = file.with_added_extension("lock");
-    File::options().write(true).create(true).truncate(false).open(path).ok()
 }
 
 /// Splits as a POSIX shell would, except that a backslash is part of a path and escapes nothing.

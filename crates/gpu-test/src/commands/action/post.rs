@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use gpu_test_process::{Process, Signal};
-use gpu_test_report::{Journal, write_all};
+use gpu_test_report::Journal;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Fault, OrFail, Result};
 use crate::console::Console;
-use crate::store::results_dir;
+use crate::store::ResultsFolder;
+use crate::store::results_dir::{self, JOURNAL};
 use crate::{host, pipeline};
 
 /// How long a cancelled run gets to write its own reports.
@@ -57,9 +58,14 @@ async fn finish_run(console: &Console) -> anyhow::Result<()> {
         }
     }
 
-    let results = match Journal::recover(&out)? {
-        Some(results) => {
-            write_all(&results, &out)?;
+    if !was_running && !out.join(JOURNAL).exists() {
+        return Ok(());
+    }
+    let folder = ResultsFolder::open(&out, Fault::Infrastructure)?;
+    let results = match if folder.has(JOURNAL) { Journal::recover(&out)? } else { None } {
+        Some(mut results) => {
+            console.mask_results(&mut results);
+            folder.write_reports(&results)?;
             Journal::remove(&out)?;
             results
         }

@@ -45,8 +45,12 @@ pub(super) fn text(project: &ProjectInfo) -> String {
 fn with_uv(packaging: &Packaging) -> Vec<String> {
     let extra = packaging.extra.map(|name| format!(" --extra {name}")).unwrap_or_default();
     let group = packaging.group.map(|name| format!(" --group {name}")).unwrap_or_default();
-    // The second step changes nothing if uv.lock has pytest already.
-    vec![format!("uv sync --frozen{extra}{group}"), "uv pip install --python .venv pytest".into()]
+    // Without `--inexact`, uv removes what the user has installed by hand. The second step changes nothing
+    // if uv.lock has pytest already.
+    vec![
+        format!("uv sync --frozen --inexact{extra}{group}"),
+        "uv pip install --python .venv pytest".into(),
+    ]
 }
 
 fn with_pip(packaging: &Packaging) -> Vec<String> {

@@ -4,87 +4,89 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
-use clap::ValueEnum;
-use gpu_test_report::{MERGED_PARTS, Results, Status, remove_reports, write_atomically};
+use anyhow::Context;
+use gpu_test_files::TEMPORARY_PREFIX;
+use gpu_test_report::{MERGED_PARTS, REPORTS, Results, Status};
 
 use super::folders::{ORIGINAL, PLAN_PREFIX, Part};
-use crate::base::values::CoverageReport;
+use crate::base::error::{Fault, OrFail, Result};
 use crate::store::results_dir::{
     self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, LOGS, RESULTS,
 };
-use crate::store::{Plan, UploadManifest};
+use crate::store::{OwnFiles, Plan, ResultsFolder, UploadManifest};
 
-const COPIED: [&str; 7] = [
-    RESULTS,
-    JOURNAL,
-    LOGS,
-    COVERAGE_DATA,
-    COVERAGE_MANIFEST,
-    COVERAGE_FRAGMENTS,
-    UploadManifest::FILE_NAME,
-];
+/// Of a part's own files, these are copied, besides its results or its journal.
+const COPIED: [&str; 5] =
+    [LOGS, COVERAGE_DATA, COVERAGE_MANIFEST, COVERAGE_FRAGMENTS, UploadManifest::FILE_NAME];
 const MAX_NAME_LENGTH: usize = 80;
 
 /// Removes the reports in `out`, so that none says `passed` if this merge does not finish. What a later
 /// merge needs to find its `parts` there stays.
-pub(super) fn remove_earlier_reports(parts: &[Part], out: &Path) -> Result<()> {
+pub(super) fn take_over(parts: &[Part], out: &ResultsFolder) -> Result<()> {
     let is_part = parts.iter().any(|part| part.is_original && !part.folder.ends_with(ORIGINAL));
-    remove_reports(out, if is_part { Some(RESULTS) } else { None })?;
-    if !is_part && out.join(MERGED_PARTS).is_dir() {
-        let mut results = Results::new(Status::Cancelled);
-        results.reason = Some("the merge did not finish".into());
-        write_atomically(&out.join(RESULTS), |file| Ok(serde_json::to_writer(file, &results)?))
-            .with_context(|| format!("cannot write results to {}", out.display()))?;
+    out.remove(REPORTS.into_iter().filter(|&name| !is_part || name != RESULTS))?;
+    if !is_part && out.path().join(MERGED_PARTS).is_dir() && out.check([RESULTS]).is_ok() {
+        mark_unfinished(out)?;
     }
-    Ok(())
+    out.check(REPORTS.into_iter().chain([JOURNAL, MERGED_PARTS]))
+}
+
+fn mark_unfinished(out: &ResultsFolder) -> Result<()> {
+    let mut results = Results::new(Status::Cancelled);
+    results.reason = Some("the merge did not finish".into());
+    out.claim([RESULTS])?;
+    let path = out.path().join(RESULTS);
+    gpu_test_files::write(&path, |file| Ok(serde_json::to_writer(file, &results)?))
+        .or_fail_with(Fault::Infrastructure, unwritable(out))
+}
+
+fn unwritable(out: &ResultsFolder) -> String {
+    format!("cannot write results to {}", out.path().display())
 }
 
 /// Copies the parts and the plans to `out`, and points each part's `folder` at its copy. Nothing in
 /// `out` is replaced until all of them are copied.
-pub(super) fn copy_parts(parts: &mut [Part], plans: &[Plan], out: &Path) -> Result<()> {
-    let unwritable = || format!("cannot write results to {}", out.display());
-    fs::create_dir_all(out).with_context(unwritable)?;
-    let scratch = tempfile::tempdir_in(out).with_context(unwritable)?;
+pub(super) fn copy_parts(parts: &mut [Part], plans: &[Plan], out: &ResultsFolder) -> Result<()> {
+    let scratch = tempfile::TempDir::with_prefix_in(TEMPORARY_PREFIX, out.path());
+    let scratch = scratch.or_fail_with(Fault::Infrastructure, unwritable(out))?;
     let staging = scratch.path().join("new");
-    let archive = out.join(MERGED_PARTS);
-    fs::create_dir(&staging).with_context(unwritable)?;
+    let archive = out.path().join(MERGED_PARTS);
+    let names =
+        stage(parts, plans, &staging).or_fail_with(Fault::Infrastructure, unwritable(out))?;
+    for (part, name) in parts.iter_mut().zip(names) {
+        part.folder = archive.join(name);
+    }
 
+    // What is moved into `scratch` is deleted with it.
+    match fs::rename(&archive, scratch.path().join("old")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        moved => moved.or_fail_with(Fault::Infrastructure, unwritable(out))?,
+    }
+    out.claim([MERGED_PARTS])?;
+    fs::rename(staging, archive).or_fail_with(Fault::Infrastructure, unwritable(out))?;
+    mark_unfinished(out)?;
+    out.remove([JOURNAL])?;
+    out.remove_earlier()
+}
+
+/// Returns the name of each part's copy in `staging`.
+fn stage(parts: &[Part], plans: &[Plan], staging: &Path) -> anyhow::Result<Vec<String>> {
+    fs::create_dir(staging)?;
     let mut taken = HashSet::new();
-    for part in parts.iter_mut() {
+    let mut chosen = Vec::new();
+    for part in parts {
         let stem = folder_name(part);
         let numbered = (2..=taken.len() + 1).map(|number| format!("{stem}.{number}"));
         let mut names = [stem.clone()].into_iter().chain(numbered);
         let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
-        fs::create_dir(staging.join(&name)).with_context(unwritable)?;
-        for file in COPIED {
-            let from = part.folder.join(file);
-            copy(&from, &staging.join(&name).join(file))
-                .with_context(|| format!("cannot copy {} to {}", from.display(), out.display()))?;
-        }
-        part.folder = archive.join(name);
+        copy(&part.folder, &staging.join(&name))?;
+        chosen.push(name);
     }
     for (index, plan) in plans.iter().enumerate() {
         let path = staging.join(format!("{PLAN_PREFIX}{}.json", index + 1));
-        fs::write(path, serde_json::to_vec(plan)?).with_context(unwritable)?;
+        fs::write(path, serde_json::to_vec(plan)?)?;
     }
-
-    // An earlier journal would be recovered over this merge, and earlier coverage uploaded as its own.
-    let mut stale = vec![JOURNAL];
-    if out.join(COVERAGE_MANIFEST).exists()
-        || (archive.exists() && out.join(COVERAGE_DATA).exists())
-    {
-        stale.extend(results_dir::coverage_reports(CoverageReport::value_variants()));
-        stale.extend([COVERAGE_DATA, COVERAGE_MANIFEST]);
-    }
-    // What is moved into `scratch` is deleted with it.
-    let discard = |name: &str| match fs::rename(out.join(name), scratch.path().join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome.with_context(unwritable),
-    };
-    discard(MERGED_PARTS)?;
-    fs::rename(staging, archive).with_context(unwritable)?;
-    stale.into_iter().try_for_each(discard)
+    Ok(chosen)
 }
 
 /// Such as `cuda-unit-1-of-4`.
@@ -112,25 +114,17 @@ fn folder_name(part: &Part) -> String {
     if words.is_empty() { "part".into() } else { words.join("-") }
 }
 
-/// Copies a file or a folder, if it exists. Links inside a folder are left out, since they may lead to
-/// anything on the machine.
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    if from.is_file() {
-        fs::copy(from, to)?;
-    } else if from.is_dir() && !from.is_symlink() && !is_inside(to, from) {
-        fs::create_dir(to)?;
-        for entry in fs::read_dir(from)? {
-            let entry = entry?;
-            if !entry.file_type()?.is_symlink() {
-                copy(&entry.path(), &to.join(entry.file_name()))?;
-            }
-        }
+/// A file that is too large to be read is left out. The part is refused for it, now and in a later merge.
+fn copy(part: &Path, to: &Path) -> anyhow::Result<()> {
+    let mut names = OwnFiles::read(part).list();
+    names.retain(|name| COPIED.iter().any(|wanted| Path::new(name).starts_with(wanted)));
+    let results = [RESULTS, JOURNAL].into_iter().filter(|name| part.join(name).is_file());
+    names.extend(results.map(String::from));
+    fs::create_dir(to)?;
+    for name in names.iter().filter(|name| results_dir::check_size(part, name).is_ok()) {
+        let (from, to) = (part.join(name), to.join(name));
+        fs::create_dir_all(to.parent().unwrap_or(&to))?;
+        fs::copy(&from, to).with_context(|| format!("cannot copy {}", from.display()))?;
     }
     Ok(())
-}
-
-/// Whether `to` is inside `from`, so that copying the one to the other would never end.
-fn is_inside(to: &Path, from: &Path) -> bool {
-    let parent = to.parent().and_then(|parent| dunce::canonicalize(parent).ok());
-    parent.zip(dunce::canonicalize(from).ok()).is_some_and(|(to, from)| to.starts_with(from))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Result, anyhow};
-use gpu_test_report::{Journal, MERGED_PARTS, Results};
+use gpu_test_report::{MERGED_PARTS, Results};
 
 use crate::store::Plan;
 use crate::store::results_dir::{self, JOURNAL, JUNIT, LOGS, RESULTS};
@@ -160,5 +160,5 @@ fn read(folder: &Path) -> Option<Result<Results>> {
     if folder.join(RESULTS).symlink_metadata().is_ok() {
         return Some(results_dir::read(folder));
     }
-    Journal::recover(folder).map_err(Into::into).transpose()
+    results_dir::recover(folder).transpose()
 }

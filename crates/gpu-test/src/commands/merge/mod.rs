@@ -19,17 +19,16 @@ use crate::base::error::{Fault, OrFail, Result};
 use crate::cli::{EnvironmentFlags, MergeArgs};
 use crate::console::Console;
 use crate::context::Context;
-use crate::pipeline::{self, Finished};
+use crate::pipeline::Finished;
 use crate::settings::{EnvSpec, HistoryLocation, JsonOverrides, PlanSource, load_config};
 use crate::stages::checkout;
 use crate::stages::upload::{ResultsKind, Uploads};
-use crate::store::{History, HistoryStore, Plan};
+use crate::store::{History, HistoryStore, Plan, ResultsFolder};
 
 /// Returns the exit code.
 pub(super) async fn main(args: &MergeArgs) -> u8 {
-    let console = Rc::new(Console::new(false));
-    let merging = async { merge(args, &Context::new(&console)?).await };
-    pipeline::announce(Box::pin(merging).await, &args.out, &console)
+    let merging = async |context: &Context| merge(args, context).await;
+    super::with_reports(merging, &args.out, Console::new(false)).await
 }
 
 /// Fails only if no report can be written. After any other failure it goes on as far as it can.
@@ -45,14 +44,15 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     for folder in &args.folders {
         inputs.add_given(folder, expects_nothing);
     }
-    archive::remove_earlier_reports(&inputs.parts, &args.out).or_fail(Fault::Infrastructure)?;
+    let out = Rc::new(ResultsFolder::open(&args.out, Fault::Infrastructure)?);
+    archive::take_over(&inputs.parts, &out)?;
     let downloads = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
     if args.is_action && args.folders.is_empty() && !expects_nothing {
         verdict.run(artifacts::download(downloads.path(), &mut inputs, console)).await;
     }
     let Inputs { mut parts, plans, problems: mut mismatches, .. } = inputs;
     let plans = plan.map_or(plans, |plan| vec![plan]);
-    archive::copy_parts(&mut parts, &plans, &args.out).or_fail(Fault::Infrastructure)?;
+    archive::copy_parts(&mut parts, &plans, &out)?;
 
     let mut sources = Vec::new();
     let mut folders = Vec::new();
@@ -80,7 +80,9 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let used: Vec<_> = used.into_iter().map(|index| &folders[index]).collect();
     let fail_under = settings.as_ref().and_then(|settings| settings.fail_under);
     let is_whole = verdict.is_whole();
-    verdict.run(coverage::report(args, &used, fail_under, is_whole, &mut results, console)).await;
+    let reporting =
+        coverage::report(args, &out, &used, fail_under, is_whole, &mut results, console);
+    verdict.run(reporting).await;
 
     if let Some(MergeSettings { uploads, .. }) = &settings {
         let folders = used.iter().map(|part| part.folder.as_path());
@@ -92,8 +94,8 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
         let annotate = |earlier: History| earlier.annotate(&mut results);
         verdict.run(history.load(console).map(annotate).map(Ok)).await;
     }
-    let finished = verdict.finish(results, &args.out)?;
-    let finished = finished.upload(uploads.flatten(), None, &args.out, context).await?;
+    let finished = verdict.finish(results, out)?;
+    let finished = finished.upload(uploads.flatten(), None, context).await?;
     if let Some(history) = history {
         history.record(&finished.results, is_whole, context).await;
     }

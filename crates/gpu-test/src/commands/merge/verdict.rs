@@ -1,6 +1,6 @@
 //! Collects all that goes wrong in a merge. The first failure decides the exit code.
 
-use std::path::Path;
+use std::rc::Rc;
 
 use gpu_test_report::{Results, Source, Status};
 
@@ -8,7 +8,7 @@ use super::expected;
 use crate::base::error::{Failure, Fault, Result};
 use crate::context::Context;
 use crate::pipeline::{Finished, Problems};
-use crate::store::Plan;
+use crate::store::{Plan, ResultsFolder};
 
 const MISMATCH_HINT: &str = "give `merge` all the parts of one run and no others; run a lost job \
     again; give each a `--job` where two jobs run one suite";
@@ -105,7 +105,7 @@ impl<'a> Verdict<'a> {
     }
 
     /// Has `results` judged, and writes the reports to `out`.
-    pub(super) fn finish(mut self, results: Results, out: &Path) -> Result<Finished> {
+    pub(super) fn finish(mut self, results: Results, out: Rc<ResultsFolder>) -> Result<Finished> {
         self.problems.add_cancellation("", self.context);
         Finished::new(results, self.problems, out, &self.context.console)
     }

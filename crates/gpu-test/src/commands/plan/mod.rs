@@ -59,6 +59,7 @@ async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Resu
     } else {
         console.data(&table::text(&rows));
     }
+    console.flush().await;
     console.check_data_written()?;
     let Some(step) = host::step() else { return Ok(()) };
     let summary = |room| console.mask(&table::markdown(&rows, room)).into_owned();

@@ -16,9 +16,10 @@ use crate::stages::select::{self, Decision, SelectedSuite, ShardShare};
 use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::{HistoryStore, Plan};
 
-pub(super) async fn main(mut args: RunArgs, Context { console, .. }: &Context) -> Result<()> {
+pub(super) async fn main(mut args: RunArgs, context: &Context) -> Result<()> {
+    let console = &context.console;
     let would_check_out = std::mem::take(&mut args.project.checkout);
-    let spec = super::load_project(args, console).await?;
+    let spec = super::load_project(args, context).await?;
     let environments = spec.environments(Environment::inherited(), console)?;
     let uploads = Uploads::new(&environments.whole, ResultsKind::of_run(&spec))?;
     let settings = RunSettings::resolve(&spec, environments)?;
@@ -130,9 +131,12 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
         .rows("command", spec.preview_commands(&settings.runner.work, |word| outline.quote(word))?);
     outline.row("folder", &spec.env.preview_folder()?);
     outline.row("python", &spec.env.preview_python()?);
-    let assignment =
-        |name: &String| Some(format!("{name}={}", outline.quote(&env.variables.get(name)?)));
-    let mut assignments: Vec<_> = env.declared.iter().filter_map(assignment).collect();
+    let assignment = |name: &String| match env.shown_value(name) {
+        Some(value) if value.contains("${") => format!("{name}={value}"),
+        Some(value) => format!("{name}={}", outline.quote(&value)),
+        None => format!("{name}, set outside the file"),
+    };
+    let mut assignments: Vec<_> = env.declared.iter().map(assignment).collect();
     assignments.sort();
     outline.rows("env", assignments);
     outline.row("limits", &limits(&settings.runner).join(", "));

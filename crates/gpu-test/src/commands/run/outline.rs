@@ -4,7 +4,7 @@ use gpu_test_report::printable;
 
 use crate::console::Console;
 
-/// Text is masked as it is added. Once indented or quoted, a secret would not be recognised.
+/// Text is masked as it is added, so that a mask never takes the place of a quote.
 pub(super) struct Outline<'a> {
     console: &'a Console,
     lines: Vec<String>,

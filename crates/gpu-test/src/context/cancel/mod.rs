@@ -32,6 +32,11 @@ impl Cancel {
         self.0.borrow().is_some()
     }
 
+    /// Fails if a signal has arrived.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.reason().map_or(Ok(()), |reason| Err(Failure::new(Fault::Infrastructure, reason)))
+    }
+
     /// Such as "cancelled by SIGTERM". `None` until a signal has arrived.
     pub(crate) fn reason(&self) -> Option<String> {
         self.0.borrow().map(|signal| format!("cancelled by {signal}"))

@@ -6,6 +6,10 @@ use std::mem::MaybeUninit;
 use gpu_test_process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
+/// A cancelled command ends within 7 s, unless it is stuck in a system call, as on a dead network disk.
+/// Then SIGALRM ends it after this long, since the signals that would have are caught.
+const LAST_RESORT_SECONDS: u32 = 30;
+
 /// Each cancelling signal, with a future that ends when it arrives.
 pub(super) fn listen() -> io::Result<Vec<(Signal, impl Future<Output = ()>)>> {
     let mut signals = vec![Signal::INTERRUPT, Signal::TERMINATE];
@@ -14,9 +18,19 @@ pub(super) fn listen() -> io::Result<Vec<(Signal, impl Future<Output = ()>)>> {
     }
     let catch = |wanted: Signal| {
         let mut arrivals = signal(SignalKind::from_raw(wanted.number()))?;
+        set_alarm_on(wanted)?;
         Ok((wanted, async move { arrivals.recv().await.unwrap_or_default() }))
     };
     signals.into_iter().map(catch).collect()
+}
+
+#[allow(unsafe_code)]
+fn set_alarm_on(signal: Signal) -> io::Result<()> {
+    // SAFETY: `alarm` is async-signal-safe.
+    unsafe {
+        signal_hook::low_level::register(signal.number(), || _ = libc::alarm(LAST_RESORT_SECONDS))
+    }
+    .map(drop)
 }
 
 /// Whether our parent told us to ignore SIGHUP, as `nohup` does. A handler would undo that.

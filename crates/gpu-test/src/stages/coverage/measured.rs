@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::ValueEnum;
+use futures_util::FutureExt;
 use gpu_test_coverage::{Combine, Error, Input, Settings};
 use gpu_test_env::Environment;
 use gpu_test_report::Coverage;
@@ -13,45 +14,28 @@ use gpu_test_runner::{Coverage as Measuring, Summary};
 
 use super::suite::{MeasuredSuite, Progress};
 use super::{Conclusion, Total, pytest_cov};
-use crate::base::error::{Failure, Fault, OrFail, Result};
-use crate::base::values::CoverageReport;
+use crate::base::error::{Failure, Fault, Result};
 use crate::console::Console;
-use crate::context::Context;
+use crate::context::{Context, DEADLINE_PASSED};
 use crate::repository;
 use crate::settings::{CoverageSettings, Interpreter, RunSettings, SuiteSpec};
 use crate::store::results_dir::{self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST};
-use crate::store::{CoverageManifest, PytestCovShare};
+use crate::store::{CoverageManifest, PytestCovShare, ResultsFolder};
 
-/// Deletes an earlier run's coverage from `out`, so that it is neither combined with this run's nor
-/// uploaded in its place.
-///
-/// With no `settings`, this deletes only if an earlier run left data there. If `out` is the project's
-/// own folder, a `coverage.xml` there may be the user's, so only the reports that `settings` is about
-/// to write are deleted.
-pub(crate) fn erase_earlier(out: &Path, settings: Option<&CoverageSettings>) -> Result<()> {
-    const DATA: [&str; 3] = [COVERAGE_FRAGMENTS, COVERAGE_DATA, COVERAGE_MANIFEST];
-    let workspace = repository::workspace()?;
-    let holds_project = dunce::canonicalize(out).is_ok_and(|out| workspace.starts_with(out));
-    let has_data = DATA.iter().any(|name| out.join(name).exists());
-    let reports = match settings {
-        Some(settings) if holds_project => &settings.report.reports,
-        None if holds_project || !has_data => return Ok(()),
-        _ => CoverageReport::value_variants(),
-    };
-    for name in results_dir::coverage_reports(reports).chain(DATA) {
-        let path = out.join(name);
-        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            removed => removed
-                .or_fail_with(Fault::Infrastructure, format!("cannot erase {}", path.display()))?,
-        }
-    }
-    Ok(())
+/// How long the report may take once the deadline has passed.
+const TIME_AFTER_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Fails if another program's file is where the coverage of a suite with `settings` would go.
+pub(crate) fn check_folder(out: &ResultsFolder, settings: &CoverageSettings) -> Result<()> {
+    let reports = results_dir::coverage_reports(&settings.report.reports);
+    out.check(reports.chain([COVERAGE_FRAGMENTS, COVERAGE_DATA, COVERAGE_MANIFEST]))
 }
 
 /// The options that make the runner measure a suite, and write its fragments into `out`.
-pub(crate) fn for_runner(settings: &CoverageSettings, out: &Path) -> Result<Measuring> {
-    let mut coverage = Measuring::new(repository::workspace()?.join(out).join(COVERAGE_FRAGMENTS));
+pub(crate) fn for_runner(settings: &CoverageSettings, out: &ResultsFolder) -> Result<Measuring> {
+    out.claim([COVERAGE_FRAGMENTS])?;
+    let mut coverage =
+        Measuring::new(repository::workspace()?.join(out.path()).join(COVERAGE_FRAGMENTS));
     coverage.project = Some(settings.folder.clone());
     coverage.source.clone_from(&settings.source);
     coverage.branch = settings.branch;
@@ -146,7 +130,7 @@ impl Measurements {
         spec: &SuiteSpec,
         summary: &Summary,
         variables: &Environment,
-        out: &Path,
+        out: &ResultsFolder,
         console: &Console,
     ) -> Result<()> {
         let Some(threshold) = &summary.measured.pytest_cov else { return Ok(()) };
@@ -162,7 +146,7 @@ impl Measurements {
     /// and gets `None`. A part of a run has only some of the lines, and leaves its thresholds to `merge`.
     pub(crate) async fn report(
         self,
-        out: &Path,
+        out: &ResultsFolder,
         is_part: bool,
         context: &Context,
     ) -> Option<Conclusion> {
@@ -192,10 +176,13 @@ impl Measurements {
 
         let reporting =
             state.combine_and_report(settings.as_ref(), &mut total, &mut manifest, out, console);
-        let figures = context.cancellable(reporting).await;
-        if context.cancel.is_cancelled() {
-            return None;
-        }
+        let bounded = context.with_grace(TIME_AFTER_DEADLINE, reporting);
+        let Some(figures) = context.cancellable(bounded.map(Ok)).await.ok()? else {
+            let reason = format!("{DEADLINE_PASSED} during the coverage report");
+            let late = Failure::new(Fault::Project, reason);
+            total.lacks(late.clone());
+            return Some(Conclusion { verdict: Err(late), ..total.conclude(Ok(None), console) });
+        };
         Some(total.conclude(figures, console))
     }
 }
@@ -231,7 +218,7 @@ impl State {
         settings: Option<&CoverageSettings>,
         total: &mut Total,
         manifest: &mut CoverageManifest,
-        out: &Path,
+        out: &ResultsFolder,
         console: &Console,
     ) -> Result<Option<Coverage>> {
         let mut data = None;
@@ -258,13 +245,15 @@ impl State {
         let python = Interpreter { program, args: Vec::new() };
         let mut options = settings.report.clone();
         options.may_be_absent = Some(CoverageManifest::paths(&manifest.gone));
-        super::report(data, &options, &python, &settings.variables, out, total, console)
+        out.claim(results_dir::coverage_reports(&options.reports))?;
+        super::report(data, &options, &python, &settings.variables, out.path(), total, console)
             .await
             .map(Some)
     }
 
-    fn fragments(&self, settings: &CoverageSettings, out: &Path) -> Result<Combine> {
-        let out = repository::workspace()?.join(out);
+    fn fragments(&self, settings: &CoverageSettings, out: &ResultsFolder) -> Result<Combine> {
+        out.claim([COVERAGE_DATA])?;
+        let out = repository::workspace()?.join(out.path());
         let mut combine = Combine::new(coverage_py_settings(settings).map_err(super::failure)?);
         combine.settings.data_file = out.join(COVERAGE_DATA);
         combine.inputs.push(Input::new(out.join(COVERAGE_FRAGMENTS)));

@@ -11,8 +11,9 @@ use gpu_test_coverage::{Combine, Combined, Error, Problem, Report, Settings, Sum
 use gpu_test_env::Environment;
 use gpu_test_report::{ChangedLines, Coverage};
 
-pub(crate) use self::measured::{Measurements, erase_earlier, for_runner};
+pub(crate) use self::measured::{Measurements, check_folder, for_runner};
 pub(crate) use self::total::{Conclusion, Total};
+use crate::base::background;
 use crate::base::error::{Failure, Fault, Result};
 use crate::base::values::CoverageReport;
 use crate::console::Console;
@@ -31,9 +32,9 @@ pub(crate) async fn combine(fragments: Combine, console: &Console) -> Result<Com
 
 /// Combines on another thread, so that signals are still handled.
 async fn combine_in_background(fragments: Combine, console: &Console) -> Result<Combined, Error> {
-    let combining = tokio::task::spawn_blocking(move || fragments.run());
-    let combined =
-        combining.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+    let on_this_thread = fragments.clone();
+    let combining = background::run(move || fragments.run());
+    let combined = combining.await.unwrap_or_else(|_| on_this_thread.run())?;
     warn_of("cannot delete", &combined.undeleted, console);
     Ok(combined)
 }
@@ -52,7 +53,8 @@ fn warn_of(what: &str, problems: &[Problem], console: &Console) {
     }
 }
 
-/// Writes the reports on the data file of `settings` into `out`, and prints the figures.
+/// Writes the reports on the data file of `settings` into `out`, and prints the figures. The caller has
+/// claimed their names.
 ///
 /// A total that is too low is not an error here, since it belongs in the results all the same. The
 /// caller passes the figures to [`check_threshold`].

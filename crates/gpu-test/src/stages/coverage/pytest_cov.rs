@@ -1,7 +1,5 @@
 //! The threshold of the user's own pytest-cov: a shard keeps its data, and `merge` judges all of it.
 
-use std::path::Path;
-
 use gpu_test_coverage::{Combine, Input, Settings};
 use gpu_test_env::Environment;
 use gpu_test_runner::PytestCov;
@@ -10,7 +8,7 @@ use crate::base::error::Result;
 use crate::console::Console;
 use crate::repository;
 use crate::store::results_dir::COVERAGE_FRAGMENTS;
-use crate::store::{CoverageManifest, PytestCovShare};
+use crate::store::{CoverageManifest, PytestCovShare, ResultsFolder};
 
 /// Copies a shard's data into `out`, before the next pytest overwrites it. `index` is the suite's
 /// position in the run.
@@ -19,7 +17,7 @@ pub(super) async fn keep(
     index: usize,
     title: &str,
     variables: &Environment,
-    out: &Path,
+    out: &ResultsFolder,
     console: &Console,
 ) -> Result<PytestCovShare> {
     let mut share = PytestCovShare {
@@ -40,7 +38,8 @@ pub(super) async fn keep(
     share.exclusions = Some(CoverageManifest::exclusions_of(&settings));
     let mut copying = Combine::new(settings);
     copying.inputs.push(Input::new(data_file));
-    copying.output = Some(repository::workspace()?.join(out).join(&copy));
+    out.claim([COVERAGE_FRAGMENTS])?;
+    copying.output = Some(repository::workspace()?.join(out.path()).join(&copy));
     copying.keep = true;
     share.gone = CoverageManifest::portable_names(&super::combine(copying, console).await?.absent);
     share.data_file = Some(copy);

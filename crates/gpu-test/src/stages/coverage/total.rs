@@ -150,7 +150,7 @@ impl Total {
         notes.fail_under = self.fail_under.filter(|&least| least > 0.0);
         notes.partial = self.partial.filter(|_| coverage.is_some() || notes.fail_under.is_some());
         notes.pytest_cov = self.pytest_cov;
-        notes.warnings = self.warnings.iter().map(|text| console.mask(text).into_owned()).collect();
+        notes.warnings = self.warnings;
         for sentence in notes.unjudged() {
             console.notice(&sentence);
         }

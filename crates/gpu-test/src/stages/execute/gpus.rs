@@ -73,7 +73,13 @@ impl Monitor for ProbeMonitor {
     fn fault(&self, id: &str) -> Pin<Box<dyn Future<Output = Option<String>> + Send>> {
         let prober = self.prober.clone();
         let gpu = self.checked.iter().find(|gpu| gpu.visible_as == id).cloned();
-        Box::pin(async move { prober.check(&gpu?).await.fault().map(ToString::to_string) })
+        Box::pin(async move {
+            let health = prober.check(&gpu?).await;
+            health
+                .fault()
+                .filter(|fault| fault.kind != FaultKind::NotChecked)
+                .map(ToString::to_string)
+        })
     }
 
     fn memory(&self) -> Vec<(u32, u64)> {

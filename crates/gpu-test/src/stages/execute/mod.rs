@@ -2,21 +2,19 @@
 
 mod gpus;
 mod rank_logs;
-
-use std::borrow::Cow;
-use std::path::Path;
+mod secrets;
 
 use gpu_test_report::Record;
 use gpu_test_runner::{Event, Options, Summary};
 
 pub(crate) use self::gpus::SickGpus;
 use self::rank_logs::RankLogs;
+use self::secrets::EventMask;
 use crate::base::error::{Fault, OrFail, Result};
-use crate::console::{self, Console, SuiteDisplay};
+use crate::console::{self, SuiteDisplay};
 use crate::context::Context;
 use crate::settings::SuiteSpec;
-use crate::store::results_dir::LOGS;
-use crate::store::{LogFile, SuiteHistory};
+use crate::store::{LogFile, ResultsFolder, SuiteHistory};
 
 /// Runs the tests that `options` describes. The logs go in `out`, and `journal` gets all that belongs
 /// in the reports. On a signal the runner stops by itself, so do not drop this future for one.
@@ -24,7 +22,7 @@ pub(crate) async fn run_tests(
     suite: &SuiteSpec,
     options: &Options,
     history: Option<&SuiteHistory>,
-    out: &Path,
+    out: &ResultsFolder,
     journal: impl Fn(Record),
     context: &Context,
 ) -> Result<Summary> {
@@ -35,13 +33,14 @@ pub(crate) async fn run_tests(
         None => suite.name.clone(),
     };
     let mut log = LogFile::new(out, &name);
-    if let Err(error) = log.open() {
-        console.warning(&format!("cannot write {LOGS}/{name}.log in {}: {error}", out.display()));
+    if let Err(failure) = log.open() {
+        console.warning(&failure.reason);
     }
     let mut rank_logs = RankLogs::new(out, &name);
+    let mut mask = EventMask::new(&options.work, console);
 
     let on_event = |mut event: Event| {
-        mask_secrets(&mut event, console);
+        mask.apply(&mut event);
         if let (Event::Finished(test), Some(history)) = (&mut event, history) {
             history.annotate(test, false);
         }
@@ -64,26 +63,4 @@ pub(crate) async fn run_tests(
     let summary = gpu_test_runner::run(options, context.cancel.clone().wait(), on_event).await;
     display.end(summary.as_ref().ok().and_then(|summary| summary.durations));
     summary.or_fail(Fault::Infrastructure)
-}
-
-/// Each event is masked once, here, so that nothing which reads events can leak a secret.
-fn mask_secrets(event: &mut Event, console: &Console) {
-    let mask = |text: &mut String| {
-        if let Cow::Owned(masked) = console.mask(text) {
-            *text = masked;
-        }
-    };
-    match event {
-        Event::Collected(ids) => ids.iter_mut().for_each(mask),
-        Event::Retrying(test) | Event::Finished(test) => test.edit_text(mask),
-        Event::RankOutput { test, lines, .. } => [test, lines].into_iter().for_each(mask),
-        Event::Started(text)
-        | Event::Slow { what: text, .. }
-        | Event::Output(text)
-        | Event::Header(text)
-        | Event::Footer(text)
-        | Event::Warning(text)
-        | Event::Note(text) => mask(text),
-        _ => {}
-    }
 }

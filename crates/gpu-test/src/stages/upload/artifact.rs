@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::host;
 use crate::settings::{ArtifactSettings, Phase, Service, UploadSpec};
 use crate::store::artifact_names::{self, FILES_PREFIX, MERGE_PREFIX, RUN_PREFIX};
+use crate::store::{OwnFiles, own_files};
 
 /// GitHub kills a cancelled step after 7 s. The upload of a shard's results gets this much of that.
 const TIME_AFTER_CANCEL: Duration = Duration::from_secs(2);
@@ -25,7 +26,8 @@ pub(super) fn validate(spec: &UploadSpec) -> Result<()> {
     let mut settings = ArtifactSettings::default();
     spec.artifact(&mut settings, Phase::BeforeSetup)?;
     let name = settings.name.as_deref().unwrap_or(RUN_PREFIX);
-    prepare(&settings, name, Path::new(".")).map(drop).map_err(failure)
+    let paths = settings.paths.as_deref().unwrap_or_default();
+    Upload::new(name, paths, &Folders::new(".", env::home_dir())).map(drop).map_err(failure)
 }
 
 /// Uploads the artifact that the file asks for.
@@ -119,10 +121,16 @@ async fn upload(settings: &ArtifactSettings, default_name: &str, out: &Path) -> 
     }
 }
 
-/// With no `paths` the artifact is the whole of `out`, its hidden files too.
+/// With no `paths` the artifact is what gpu-test has written to `out`.
 fn prepare(settings: &ArtifactSettings, name: &str, out: &Path) -> Result<Upload, Error> {
     let mut upload = match settings.paths.as_deref().unwrap_or_default() {
-        [] => Upload::of_folder(name, out)?,
+        [] => {
+            let mut files = OwnFiles::read(out).list();
+            if out.join(own_files::FILE_NAME).symlink_metadata().is_ok_and(|it| it.is_file()) {
+                files.push(own_files::FILE_NAME.into());
+            }
+            Upload::of_files(name, out, files.into_iter().map(Into::into).collect())?
+        }
         paths => Upload::new(name, paths, &Folders::new(".", env::home_dir()))?,
     };
     upload.retention_days = settings.retention_days;

@@ -25,8 +25,8 @@ async fn try_send(mut settings: CodecovSettings, source: &Source<'_>) -> Result<
         return Ok(Outcome::NotMade(skipped("this is no CI job and CODECOV_TOKEN is not set")));
     }
     // JSON comes last, since Codecov reads no branches from it.
-    let names = results_dir::coverage_reports(&[Xml, Lcov, Json]);
-    let found = names.map(|name| source.out.join(name)).find(|path| path.exists());
+    let found =
+        results_dir::coverage_reports(&[Xml, Lcov, Json]).find_map(|name| source.report(name));
     if source.ran_no_test() && found.is_none() && settings.files.is_none() {
         return Ok(Outcome::NotDue(skipped("no test ran")));
     }
@@ -55,7 +55,8 @@ async fn try_send(mut settings: CodecovSettings, source: &Source<'_>) -> Result<
     tests.map_err(|error| failure(error, &upload.auth).prefixed("test results"))?;
 
     if coverage.is_none() && source.results.is_none_or(|results| results.status == Status::Passed) {
-        let problem = format!("there is no coverage report in {}", source.out.display());
+        let problem =
+            format!("there is no coverage report in {} that gpu-test wrote", source.out.display());
         let hint = "measure coverage, name a report in `files`, or set `files: []` to send none";
         return Err(Failure::new(Fault::Infrastructure, problem).with_hint(hint));
     }

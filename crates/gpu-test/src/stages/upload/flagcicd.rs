@@ -10,14 +10,16 @@ use crate::base::error::{Failure, Fault, Result};
 use crate::host::{self, credentials};
 use crate::settings::{FlagcicdSettings, Phase, Service};
 
+const NO_REPORT_HINT: &str = "have coverage reported as JSON, or name a report in `file`";
+
 /// `settings` has what the flags set. The rest comes from the file.
 pub(crate) async fn send(settings: FlagcicdSettings, source: &Source<'_>) -> Result<Outcome> {
     try_send(settings, source).await.map_err(|failure| super::failed(Service::Flagcicd, failure))
 }
 
 async fn try_send(mut settings: FlagcicdSettings, source: &Source<'_>) -> Result<Outcome> {
-    let default_file = source.out.join(Format::Json.file_name());
-    if source.ran_no_test() && !default_file.exists() && settings.file.is_none() {
+    let default_file = source.report(Format::Json.file_name());
+    if source.ran_no_test() && default_file.is_none() && settings.file.is_none() {
         return Ok(Outcome::NotDue(skipped(Service::Flagcicd, "no test ran")));
     }
     source.spec.flagcicd(&mut settings, Phase::Final)?;
@@ -33,7 +35,12 @@ async fn try_send(mut settings: FlagcicdSettings, source: &Source<'_>) -> Result
     };
 
     let url = settings.url.expect("in the final phase, settings with no URL are refused");
-    let mut upload = Upload::new(url, user_id, settings.file.unwrap_or(default_file));
+    let Some(file) = settings.file.or(default_file) else {
+        let problem =
+            format!("there is no coverage.json in {} that gpu-test wrote", source.out.display());
+        return Err(Failure::new(Fault::Infrastructure, problem).with_hint(NO_REPORT_HINT));
+    };
+    let mut upload = Upload::new(url, user_id, file);
     let run = job.map(|job| job.run.clone()).unwrap_or_default();
     upload.token = token;
     upload.name = settings.name;
@@ -52,7 +59,7 @@ async fn try_send(mut settings: FlagcicdSettings, source: &Source<'_>) -> Result
 
 fn failure(error: ServiceError) -> Failure {
     let hint = match error {
-        ServiceError::Read { .. } => "have coverage reported as JSON, or name a report in `file`",
+        ServiceError::Read { .. } => NO_REPORT_HINT,
         ServiceError::Refused { status: 401 | 403, .. } => {
             "check FLAGCICD_USER_ID and FLAGCICD_TOKEN"
         }

@@ -8,7 +8,7 @@ pub(crate) mod codecov;
 mod codecov_target;
 pub(crate) mod flagcicd;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -21,7 +21,7 @@ use crate::host;
 use crate::settings::{
     CodecovSettings, EnvSpec, FlagcicdSettings, Phase, RunSpec, Service, UploadPolicy, UploadSpec,
 };
-use crate::store::UploadManifest;
+use crate::store::{OwnFiles, ResultsFolder, UploadManifest};
 
 /// What a results folder holds. Only a whole run's coverage goes to a service, which would take that
 /// of a part for the commit's.
@@ -52,6 +52,12 @@ pub(crate) struct Source<'a> {
 }
 
 impl Source<'_> {
+    /// The report of this name, unless it is some other program's file beside a run's own.
+    fn report(&self, name: &str) -> Option<PathBuf> {
+        let own = OwnFiles::read(self.out);
+        Some(self.out.join(name)).filter(|path| own.has(name) || (own.is_empty() && path.exists()))
+    }
+
     /// Whether the run stopped before its tests, so that a missing coverage report is to be expected.
     fn ran_no_test(&self) -> bool {
         let Some(results) = self.results else { return false };
@@ -144,10 +150,11 @@ impl Uploads {
     pub(crate) async fn send(
         &self,
         results: &Results,
-        out: &Path,
+        out: &ResultsFolder,
         console: &Console,
     ) -> Result<()> {
-        let source = &Source { out, results: Some(results), kind: self.kind, spec: &self.spec };
+        let source =
+            &Source { out: out.path(), results: Some(results), kind: self.kind, spec: &self.spec };
         let due = self.policies.iter().filter(|policy| is_due(policy, results.status));
         let send = async |policy: &UploadPolicy| {
             (policy.service, policy.required, send_to(policy.service, source).await)

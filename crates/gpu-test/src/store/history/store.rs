@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use gpu_test_report::{Results, Status};
 use gpu_test_upload::Error;
 
 use super::cache::HistoryCache;
 use super::{History, NewerFormat, commits, file};
+use crate::base::background;
 use crate::console::Console;
-use crate::context::Context;
+use crate::context::{Context, DEADLINE_PASSED};
 use crate::host;
 use crate::settings::HistoryLocation;
 
@@ -47,7 +48,10 @@ impl HistoryStore {
     pub(crate) async fn load(&self, console: &Console) -> History {
         let outcome = match self {
             Self::Nowhere => Ok(History::default()),
-            Self::File(path) => file::read(path),
+            Self::File(path) => {
+                let path = path.clone();
+                background::run(move || file::read(&path)).await.map_err(Into::into).flatten()
+            }
             Self::Cache(cache) => Box::pin(cache.restore(None)).await.flatten(),
         };
         self.warn_on_error(outcome, "ignored", console).unwrap_or_default()
@@ -70,7 +74,7 @@ impl HistoryStore {
         if !with_tests && !commits::has_verdicts(results) {
             return;
         }
-        let adding = Box::pin(self.add(results, with_tests, &context.console));
+        let adding = Box::pin(self.add(results, with_tests, context));
         // A signal or the time limit may cut this short, and the reports still stand.
         if context.cancel.is_cancelled() {
             let _ = tokio::time::timeout(TIME_AFTER_CANCEL, adding).await;
@@ -80,24 +84,35 @@ impl HistoryStore {
     }
 
     /// The history is read again, since other jobs may have added their runs.
-    async fn add(&self, results: &Results, with_tests: bool, console: &Console) {
-        let add_run = |stored: Result<History>| {
+    async fn add(&self, results: &Results, with_tests: bool, context: &Context) {
+        if let Self::Nowhere = self {
+            return;
+        }
+        let results = results.clone();
+        let add_run = move |stored: Result<History>| {
             let mut history = match stored {
                 Err(error) if error.is::<NewerFormat>() => return Err(error),
                 stored => stored.unwrap_or_default(),
             };
-            history.commits.record(results);
+            history.commits.record(&results);
             if with_tests {
-                history.record_tests(results);
+                history.record_tests(&results);
             }
             Ok(history)
         };
         let outcome = match self {
             Self::Nowhere => Ok(()),
-            Self::File(path) => file::update(path, add_run),
+            Self::File(path) => {
+                let path = path.clone();
+                let updating = background::run(move || file::update(&path, add_run));
+                match context.with_grace(TIME_AFTER_CANCEL, updating).await {
+                    Some(updated) => updated.map_err(Into::into).flatten(),
+                    None => Err(anyhow!(DEADLINE_PASSED)),
+                }
+            }
             Self::Cache(cache) => cache.update(add_run).await,
         };
-        self.warn_on_error(outcome, "not saved", console);
+        self.warn_on_error(outcome, "not saved", &context.console);
     }
 
     /// `consequence` completes the sentence "the history is …".

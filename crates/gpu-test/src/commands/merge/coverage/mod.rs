@@ -15,7 +15,7 @@ use crate::cli::MergeArgs;
 use crate::console::Console;
 use crate::repository;
 use crate::settings::EnvSpec;
-use crate::store::CoverageManifest;
+use crate::store::{CoverageManifest, ResultsFolder};
 
 /// What a part's results and its folder say of coverage.
 pub(super) struct Part {
@@ -106,6 +106,7 @@ impl RanSuite {
 /// one in this machine's configuration, and `is_whole` says that no part is missing or cut short.
 pub(super) async fn report(
     args: &MergeArgs,
+    out: &ResultsFolder,
     parts: &[&Part],
     fail_under: Option<f64>,
     is_whole: bool,
@@ -113,7 +114,9 @@ pub(super) async fn report(
     console: &Console,
 ) -> Result<()> {
     let mut failures = Vec::new();
-    failures.extend(total::report(args, parts, fail_under, is_whole, results, console).await.err());
+    failures.extend(
+        total::report(args, out, parts, fail_under, is_whole, results, console).await.err(),
+    );
     if is_whole {
         failures.extend(pytest_cov::judge_all(args, parts, console).await);
     }

@@ -13,13 +13,14 @@ use crate::console::Console;
 use crate::repository;
 use crate::settings::Interpreter;
 use crate::stages::coverage::{self, Conclusion, Total};
-use crate::store::CoverageManifest;
-use crate::store::results_dir::COVERAGE_DATA;
+use crate::store::results_dir::{self, COVERAGE_DATA};
+use crate::store::{CoverageManifest, ResultsFolder};
 
 const LOST_HINT: &str = "give `merge` each part's whole results folder, with its hidden files";
 
 pub(super) async fn report(
     args: &MergeArgs,
+    out: &ResultsFolder,
     parts: &[&Part],
     configured: Option<f64>,
     is_whole: bool,
@@ -46,10 +47,11 @@ pub(super) async fn report(
     account(parts, &mut total, console);
     total.excuse(&never_run(parts), is_selection(&measured));
 
-    let mut figures = combine_and_report(args, &measured, fail_under, &mut total, console).await;
+    let mut figures =
+        combine_and_report(args, out, &measured, fail_under, &mut total, console).await;
     let data_file = args.out.join(COVERAGE_DATA);
     if let Err(failure) = &mut figures
-        && data_file.exists()
+        && out.has(COVERAGE_DATA)
     {
         failure.reason =
             format!("{}; the combined data is in {}", failure.reason, data_file.display());
@@ -179,6 +181,7 @@ fn never_run(parts: &[&Part]) -> Vec<String> {
 /// Returns `None` if no part had a suite to measure. `fail_under` outranks coverage.py's.
 async fn combine_and_report(
     args: &MergeArgs,
+    out: &ResultsFolder,
     parts: &[&Part],
     fail_under: Option<f64>,
     total: &mut Total,
@@ -210,6 +213,7 @@ async fn combine_and_report(
         }
         return Ok(None);
     }
+    out.claim([COVERAGE_DATA])?;
     let combined = total.combine(combine, console).await;
     total.check_whole(console)?;
     super::check_checkout(parts, combined).await?;
@@ -229,6 +233,7 @@ async fn combine_and_report(
     options.base.clone_from(&args.base);
     options.may_be_absent =
         Some(CoverageManifest::paths(manifests().flat_map(|manifest| &manifest.gone)));
+    out.claim(results_dir::coverage_reports(&options.reports))?;
     coverage::report(settings, &options, &python, &variables, &args.out, total, console)
         .await
         .map(Some)

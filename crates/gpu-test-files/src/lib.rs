@@ -1,0 +1,10 @@
+#![doc = include_str!("../README.md")]
+
+mod lock;
+#[cfg_attr(unix, path = "system/unix.rs")]
+#[cfg_attr(windows, path = "system/windows.rs")]
+mod system;
+mod write;
+
+pub use lock::Lock;
+pub use write::{TEMPORARY_PREFIX, write, write_durably};
