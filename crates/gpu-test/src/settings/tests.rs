@@ -230,7 +230,11 @@ fn a_wrong_value_is_refused_with_its_place_and_what_was_expected() {
         ),
         ("\nisolate: all", "gpu-test.yml:2:10: invalid value `all`", "expected none, file or test"),
         ("too-few-gpus: warn", "gpu-test.yml:1:15: invalid value `warn`", "expected fail or skip"),
-        ("fork: $INHERITED", "gpu-test.yml:1:7: invalid value `outside`", "expected true or false"),
+        (
+            "fork: $INHERITED",
+            "gpu-test.yml:1:7: invalid value `${INHERITED}`",
+            "expected true or false",
+        ),
         ("timout: 1m", "gpu-test.yml:1:1: unknown key `timout`", "did you mean `timeout`?"),
         (
             "suites: {a: {pytest: , run: make}}",
