@@ -304,6 +304,23 @@ def test_an_id_that_only_numbers_its_parameter_means_the_same_in_every_process(p
     assert sorted(project.lines("ran")) == list(ran)
 
 
+@pytest.mark.parametrize(
+    ("make", "read", "ids"),
+    [
+        ("(lambda: name)", "op()", None),
+        ("functools.partial(str, name)", "op()", None),
+        ("array.array('b', name.encode())", "chr(op[0])", None),
+        ("name", "op", list("0123")),
+    ],
+)
+def test_parameters_are_told_apart_by_what_they_hold(project, make, read, ids):
+    source = SHUFFLED.replace("Op(name) for", "make(name) for").replace("op.name", read)
+    source = source.replace("ops[:turn])", f"ops[:turn], ids={ids})")
+    project.write(f"    import array, functools\n    def make(name): return {make}{source}")
+    assert project.run("--retries=1", env={"BROKEN": "a"}).code == 1
+    assert sorted(project.lines("ran")) == list("aabcd")
+
+
 def test_shards_that_number_parameters_differently_fail_the_merge(project):
     project.write(SHUFFLED)
     assert shard(project, "1/2", "parts/1") == shard(project, "2/2", "parts/2") == 0
@@ -352,3 +369,5 @@ def test_max_warnings_spans_workers_and_shards(project, allowed, code):
     assert project.run("-j2").code == code
     assert shard(project, "1/2", "parts/1") == shard(project, "2/2", "parts/2") == 0
     assert merge(project, "parts").code == code
+    assert shard(project, "2/2", "parts/3", "--", "-pno:warnings") == 0
+    assert merge(project, "parts").code == 1

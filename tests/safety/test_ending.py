@@ -14,7 +14,8 @@ from support.run import exit_code_of
 
 # `hang` holds a lock as torch's build of an extension does, and needs a moment to give it back.
 HANG = """
-    import os, time
+    import os, signal, sys, time
+    if "--heed-sigterm" in sys.argv: signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     def hang(name):
         os.mkdir("lock-" + name)
         try:
@@ -47,6 +48,7 @@ SUITES = {
     "pytest": {"pytest": "."},
     "isolated": {"pytest": ".", "isolate": "test"},
     "shell": {"run": "timeout 500 python -m pytest"},
+    "background": {"run": "python -m pytest & wait"},
     "driver": {"run": "python driver.py"},
 }
 
@@ -112,6 +114,9 @@ def test_a_test_that_catches_the_interrupt_still_fails_and_no_test_runs_twice(pr
     [
         ("setup: [{run: python hang.py, deadline: 2s}]", None),
         ("setup: [python hang.py]", signal.SIGTERM),
+        ("setup: [timeout 500 python hang.py]", signal.SIGTERM),
+        ("suites: {it: {run: timeout 500 python hang.py}}", signal.SIGTERM),
+        ("suites: {it: {run: python hang.py --heed-sigterm & wait}}", signal.SIGTERM),
         ("suites: {it: {script: hang.py, timeout: 2s}}", None),
         ("suites: {it: {run: python hang.py; true}}", signal.SIGINT),
     ],
@@ -124,6 +129,24 @@ def test_a_step_or_a_script_is_interrupted_too(project, config, sent):
         process.send_signal(sent)
     assert project.finish(process).code == (128 + sent if sent else 1)
     assert locks(project) == []
+
+
+@pytest.mark.parametrize("kind", ["pytest", "script"])
+def test_a_unittest_case_is_torn_down_at_a_timeout(project, kind):
+    project.write({"gpu-test.yml": f"suites: {{it: {{{kind}: test_it.py}}}}"})
+    project.write("""
+        import time, unittest
+        def note(step): print(step, file=open("steps", "a"))
+        class Case(unittest.TestCase):
+            def setUp(self): self.addCleanup(note, "cleanup")
+            def tearDown(self): note("test")
+            @classmethod
+            def tearDownClass(cls): note("class")
+            def test_hang(self): time.sleep(600)
+        if __name__ == "__main__": unittest.main()
+    """)
+    assert project.run("--timeout=2").code == 1
+    assert project.lines("steps") == ["test", "cleanup", "class"]
 
 
 def test_ranks_are_interrupted_when_one_of_them_fails(project):
@@ -216,6 +239,12 @@ def test_a_pipe_that_nobody_opens_does_not_outlast_the_deadline(project, flag):
     os.mkfifo(project.root / "pipe")
     run = project.run("--deadline=3", *["--"] * ("junit" in flag), flag)
     assert (run.code, run.results["status"]) in [(1, "failed"), (3, "error")]
+
+
+def test_nor_does_one_that_the_settings_come_from(project):
+    os.mkfifo(project.root / "pipe")
+    run = project.run("--deadline=1", "--env-file=pipe")
+    assert (run.code, "cannot read pipe" in run.console) == (2, True)
 
 
 def test_a_coverage_report_that_hangs_does_not_outlast_the_deadline(project):

@@ -115,17 +115,40 @@ def test_a_file_of_ours_that_another_program_has_rewritten_is_not_removed(projec
     assert (run.out / "coverage.xml").read_bytes() == PRIVATE
     assert not (run.out / "coverage.json").exists()
     assert run.junit.find(".//testcase") is not None
+    assert (run.out / "moved-aside/junit.xml").read_text() == "edited"
+    assert project.run("-c").code == 0
+    assert (run.out / "moved-aside/coverage.xml").read_bytes() == PRIVATE
+
+
+def test_a_file_that_was_replaced_after_the_run_is_not_uploaded(project, service):
+    project.write(TESTS)
+    project.write({project.run("-c").out / "coverage.xml": PRIVATE})
+    assert project.call("upload", "artifact", "--name=it").returncode == 0
+    with zipfile.ZipFile(io.BytesIO(service.artifacts["it"].content)) as archive:
+        assert {"coverage.xml", "coverage.json"} & set(archive.namelist()) == {"coverage.json"}
+
+
+def test_what_a_script_writes_under_one_of_our_names_is_kept(project):
+    command = "echo mine | tee out/junit.xml > out/logs/qa.log; echo ours"
+    project.write({"gpu-test.yml": json.dumps({"suites": {"qa": {"run": command}}})})
+    (project.root / "out/logs").mkdir(parents=True, mode=0o700)
+    for _ in range(2):
+        run = project.run("--out=out")
+        assert (run.code, "it is now out/moved-aside/junit.xml" in run.console) == (0, True)
+    for name in ("moved-aside/junit.xml", "moved-aside/junit.xml.2", "logs/qa.log"):
+        assert project.lines(f"out/{name}")[0] == "mine"
+    assert stat.S_IMODE((project.root / "out/logs").stat().st_mode) == 0o700
 
 
 def test_a_folder_with_no_record_is_known_by_its_results(project):
     project.write(TESTS)
     out = project.run("-c").out
     (out / "gpu-test-files.json").unlink()
-    project.write({out / "logs/train.log": PRIVATE, out / "coverage.lcov": PRIVATE})
+    project.write({out / "logs/default.db.log": PRIVATE, out / "coverage.lcov": PRIVATE})
     project.write({"gpu-test.yml": "suites: {other: {pytest: .}}"})
     project.run().assert_passed(1)
     left = {name for name in tree(out) if "cov" in name or "logs" in name}
-    assert left == {"coverage.lcov", "logs/other.log", "logs/train.log"}
+    assert left == {"coverage.lcov", "logs/other.log", "logs/default.db.log"}
 
 
 def test_a_record_cannot_name_a_file_outside_its_folder(project):

@@ -193,3 +193,43 @@ def test_a_secret_is_masked_across_the_break_in_a_very_long_line(project):
     project.write({"gpu-test.yml": json.dumps({"setup": [command]})})
     done = project.call("setup", env={"DB_PASSWORD": "pass-word-1"})
     assert "x***…\n…***x" in done.stderr
+
+
+def test_a_process_that_is_left_running_is_named_without_the_values_of_variables(project):
+    project.write({"gpu-test.yml": "suites: {it: {run: 'tail -F $DSN 2>&- & sleep 0.2'}}"})
+    run = project.run(env={"DSN": "from-outside"})
+    assert "tail -F ${DSN}" in run.console and "from-outside" not in run.console
+
+
+@pytest.mark.parametrize("suite", ["pytest: .", "run: python -m pytest"])
+def test_a_secret_that_a_passing_test_declares_is_masked_in_a_later_failure(project, suite):
+    project.write({"gpu-test.yml": f"suites: {{it: {{{suite}}}}}"})
+    project.write("""
+        import pytest
+        @pytest.fixture(scope="session")
+        def token():
+            print("::add-mask::" + "open" * 3)
+            return "open" * 3
+        def test_first(token): pass
+        def test_second(token): assert 0
+    """)
+    run = project.run()
+    assert "token = '***'" in run.tests["test_second"]["traceback"]
+    assert "open" * 3 not in run.console
+
+
+def test_a_plan_keeps_a_suites_name_that_is_also_a_password(project):
+    project.write({"gpu-test.yml": "suites: {postgres: {pytest: .}}"})
+    done = project.call("plan", "--json", env={"POSTGRES_PASSWORD": "postgres"})
+    assert json.loads(done.stdout)["matrix"]["include"][0]["suites"] == "postgres"
+
+
+def test_ids_that_two_shards_mask_alike_are_merged_apart(project):
+    project.write("""
+        import os, pytest
+        @pytest.mark.parametrize("part", [os.environ["A_TOKEN"][at:][:12] for at in (0, 12)])
+        def test_it(part): pass
+    """)
+    project.env["A_TOKEN"] = "a1b2c3d4e5f6g7h8i9j0k1l2"
+    assert shard(project, "1/2", "parts/1") == shard(project, "2/2", "parts/2") == 0
+    merge(project, "parts").assert_passed(2)

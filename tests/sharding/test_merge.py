@@ -146,6 +146,13 @@ def test_a_part_that_lies_deeper_than_the_others_is_not_passed_over(halves):
     assert "bench" not in run.console
 
 
+def test_nor_is_one_inside_another_runs_folder(project):
+    project.write(FILES)
+    assert project.run("--job=cpu", "--out=parts/cpu").code == 0
+    assert project.run("--job=gpu", "--out=parts/cpu/gpu", env={"BREAK": "1"}).code == 1
+    assert merge(project, "parts").code == 1
+
+
 def test_a_rerun_replaces_its_earlier_attempt_in_any_order(halves):
     assert shard(halves, "2/2", "broken", env={"BREAK": "1"}) == 1
     assert_red(merge(halves, "broken", "a", "b"), "default 2/2 in broken failed")

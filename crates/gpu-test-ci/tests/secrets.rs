@@ -71,6 +71,29 @@ fn a_repetitive_secret_takes_linear_time() {
 }
 
 #[test]
+fn a_cut_that_pytest_does_not_mark_is_known_by_its_line() {
+    let wrapped = "E   +  'word purple monkey '\nE   +  'dishwasher lima',\n";
+    let phrase = "purple monkey dishwasher lima";
+    assert_eq!(masked("A_KEY", phrase, wrapped), "E   +  'word ***'\nE   + ***',\n");
+    let diff = "E   - b4dor-x3@b\nE   + a:Tr0ub4d\nTr0ub4d";
+    assert_eq!(masked("A_KEY", "Tr0ub4dor-x3", diff), "E   - ***@b\nE   + a:***\nTr0ub4d");
+}
+
+#[test]
+fn a_password_is_found_in_a_query_and_in_a_connection_string() {
+    for value in ["pg://db/app?user=a&password=open%21sesame", "host=db password=open!sesame"] {
+        assert_eq!(masked("DSN", value, "open!sesame at db"), "*** at db");
+    }
+    assert_eq!(masked("OPTIONS", "--sort-key=duration", "duration"), "duration");
+}
+
+#[test]
+fn neither_a_stray_byte_nor_the_colour_reset_of_tmux_hides_a_secret() {
+    assert_eq!(masked("A_KEY", "s\u{fffd}same-ouvre", r"s\udce9same-ouvre"), r"s\udce9***");
+    assert_eq!(masked("A_KEY", "correct-horse", "correct\x1b[m\x0f-horse"), "***");
+}
+
+#[test]
 fn each_hosts_way_of_declaring_a_secret_is_known() {
     let log = "::add-mask::a\n  ::ADD-MASK::b%25\r\n##[add-mask]c\nx ##vso[task.setsecret]d\n\
         ##vso[task.setvariable variable=t;isSecret=true;]e\n##vso[task.setvariable variable=t]public\n\

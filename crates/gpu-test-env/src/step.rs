@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use gpu_test_process::stopping::stop_before_callers;
 use gpu_test_process::{Exit, Output, Process, Signal, Tree};
 use tokio::io::{AsyncReadExt, sink};
 use tokio::time::timeout;
@@ -106,9 +107,8 @@ impl Step {
             exit = timeout(limit, tree.wait_and_read(&mut output, &mut show)) => exit.ok(),
         };
         if exit.is_none() {
-            tree.working_processes().iter().for_each(Process::ask_to_stop);
             tokio::select! {
-                _ = tree.settle_working(GRACE) => {}
+                () = ask_to_stop(&mut tree) => {}
                 () = keep_reading(&mut output, &mut show) => {}
             }
             tree.kill_working().await;
@@ -137,6 +137,15 @@ impl Step {
 }
 
 /// Never ends.
+async fn ask_to_stop(tree: &mut Tree) {
+    let deadline = tokio::time::Instant::now() + GRACE;
+    let (callers, others): (Vec<_>, Vec<_>) =
+        tree.working_processes().into_iter().partition(Process::is_around_python);
+    let signal = || others.iter().for_each(Process::ask_to_stop);
+    stop_before_callers(signal, &others, &callers, deadline).await;
+    tree.settle_working(deadline.duration_since(tokio::time::Instant::now())).await;
+}
+
 async fn keep_reading(output: &mut Output, show: &mut impl FnMut(&[u8])) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = output.read(&mut buffer).await {

@@ -6,6 +6,8 @@ mod exit;
 pub mod limits;
 mod output;
 mod process;
+#[doc(hidden)]
+pub mod stopping;
 mod tree;
 #[cfg(windows)]
 mod win32;

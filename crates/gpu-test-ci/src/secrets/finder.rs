@@ -22,6 +22,9 @@ const MIN_LONG_PIECE_BYTES: usize = 64;
 /// How pytest and this program mark a cut: as seen from the text before it, and from the text after it.
 const CUTS: [(&str, &str); 3] = [("...", "..."), ("…", "…"), ("\n[...", "...]\n")];
 
+/// How far back the start of a line is looked for. pytest's diffs that cut a string are shorter.
+const MAX_DIFF_LINE_BYTES: usize = 200;
+
 type Key = [u8; KEY_BYTES];
 
 #[derive(Clone)]
@@ -110,8 +113,11 @@ impl Secret {
         let is_dot = |byte: &&u8| **byte == b'.';
         let inner_end = range.end - secret[piece.clone()].iter().rev().take_while(is_dot).count();
         let inner_start = range.start + secret[piece.clone()].iter().take_while(is_dot).count();
-        let precedes_cut = CUTS.iter().any(|cut| text[inner_end..].starts_with(cut.0.as_bytes()));
-        let follows_cut = CUTS.iter().any(|cut| text[..inner_start].ends_with(cut.1.as_bytes()));
+        let (starts_line, ends_line) = cuts_at_line_ends(text, &range);
+        let precedes_cut =
+            ends_line || CUTS.iter().any(|cut| text[inner_end..].starts_with(cut.0.as_bytes()));
+        let follows_cut =
+            starts_line || CUTS.iter().any(|cut| text[..inner_start].ends_with(cut.1.as_bytes()));
         let has_random_part = |word: &Range<usize>| {
             (word.start.max(piece.start)..word.end.min(piece.end)).len() >= MIN_RANDOM_PIECE_BYTES
         };
@@ -122,6 +128,20 @@ impl Secret {
             || (piece.len() >= MIN_RANDOM_PIECE_BYTES && self.random.iter().any(has_random_part));
         if is_telling { Some(range) } else { None }
     }
+}
+
+/// pytest leaves no mark where it wraps a string after a space, or where a diff omits what two strings
+/// share. Returns whether the text may have been cut so before `piece`, and whether after it.
+fn cuts_at_line_ends(text: &[u8], piece: &Range<usize>) -> (bool, bool) {
+    let before = &text[piece.start.saturating_sub(MAX_DIFF_LINE_BYTES)..piece.start];
+    let line = before.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    let margin = &line[..line.iter().take_while(|byte| b" E+-".contains(byte)).count()];
+    let is_diff = margin.windows(2).any(|pair| pair == b"+ " || pair == b"- ");
+    let is_at_end = matches!(text.get(piece.end), None | Some(b'\n'));
+    (
+        margin == line && (is_diff || text[piece.start] == b' '),
+        is_at_end && (is_diff || text[piece.end - 1] == b' '),
+    )
 }
 
 /// Fibonacci hashing, to 16 bits.

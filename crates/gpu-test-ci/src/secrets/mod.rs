@@ -55,7 +55,7 @@ impl Secrets {
             if let Some(shortest) = variables::shortest_secret(name, redacted) {
                 self.insert(value, shortest, name);
             }
-            for login in variables::url_credentials(value) {
+            for login in variables::credentials_in(value) {
                 self.insert(&login, 1, name);
             }
         }
@@ -70,7 +70,8 @@ impl Secrets {
     }
 
     fn insert(&mut self, value: &str, shortest: usize, label: &str) {
-        let parts = value.lines().chain([value]).map(str::trim);
+        // Each program has its own way to print a byte that is not UTF-8.
+        let parts = value.split(['\n', char::REPLACEMENT_CHARACTER]).chain([value]).map(str::trim);
         for part in parts.filter(|part| part.len() >= shortest) {
             if self.known.insert(part.into()) {
                 for spelling in spelling::all_of(part) {

@@ -12,6 +12,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// The escape character, as it is and as Python, JSON, a shell and this program spell it out.
 const ESCAPES: [&str; 5] = ["\x1b", r"\x1b", r"\u001b", r"\033", r"\u{1b}"];
+/// The character with which `tput sgr0` ends under screen and tmux, in the same spellings.
+const SHIFTS_IN: [&str; 5] = ["\x0f", r"\x0f", r"\u000f", r"\017", r"\u{f}"];
 const RESERVED_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -52,7 +54,8 @@ fn after_colour_code(text: &str) -> Option<&str> {
     let code = ESCAPES.iter().find_map(|escape| text.strip_prefix(escape))?;
     let Some(numbers) = code.strip_prefix('[') else { return code.strip_prefix("(B") };
     let is_parameter = |c: char| c.is_ascii_digit() || c == ';' || c == ':';
-    numbers.trim_start_matches(is_parameter).strip_prefix(['m', 'K'])
+    let rest = numbers.trim_start_matches(is_parameter).strip_prefix(['m', 'K'])?;
+    Some(SHIFTS_IN.iter().find_map(|shift| rest.strip_prefix(shift)).unwrap_or(rest))
 }
 
 /// Every spelling of `secret`, each of them [`Stripped`].

@@ -73,10 +73,18 @@ pub(super) fn shortest_secret(name: &str, redacted: &str) -> Option<usize> {
     }
 }
 
-/// The passwords and tokens of the URLs in `value`, both as they are written and decoded. A password
-/// that is too short to mask everywhere comes with its user's name.
-pub(super) fn url_credentials(value: &str) -> Vec<String> {
+/// The passwords and tokens of the URLs and connection strings in `value`, both as they are written and
+/// decoded. A password that is too short to mask everywhere comes with its user's name.
+pub(super) fn credentials_in(value: &str) -> Vec<String> {
     let mut found = Vec::new();
+    for (name, written) in value.split(['?', '&', ';', ' ']).filter_map(|it| it.split_once('=')) {
+        let shortest = shortest_secret(name, "");
+        let is_password = shortest == Some(MIN_PASSWORD_BYTES);
+        if shortest.is_some_and(|it| written.len() >= it) && (is_password || value.contains("://"))
+        {
+            found.extend([written.into(), percent_decode_str(written).decode_utf8_lossy().into()]);
+        }
+    }
     for login in value.split("://").skip(1).filter_map(login_of) {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         if user.len() > MAX_USER_BYTES {

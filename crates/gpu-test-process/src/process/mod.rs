@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::exit::Signal;
 
+/// A shorter value of a variable, such as `1` or `true`, is in many command lines by chance.
+const MIN_HIDDEN_BYTES: usize = 6;
+
 /// One process, identified by its id and its start time, so that a reused id is never mistaken for
 /// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +60,30 @@ impl Process {
     /// The process's arguments, joined by spaces.
     pub fn command_line(&self) -> String {
         table::command_line(self.pid)
+    }
+
+    /// As [`Self::command_line`], but with `${NAME}` for the value of each variable of the process, since
+    /// that may be secret. If the variables cannot be read, this is only the program.
+    #[doc(hidden)]
+    pub fn command_line_without_values(&self) -> String {
+        let command = self.command_line();
+        let (program, arguments) = command.split_at(command.find(' ').unwrap_or(command.len()));
+        let entries = table::environment(self.pid);
+        let mut variables: Vec<_> = entries.iter().filter_map(|it| it.split_once('=')).collect();
+        let mut rest = if variables.is_empty() { "" } else { arguments };
+        variables.retain(|(_, value)| value.len() >= MIN_HIDDEN_BYTES);
+        variables.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+        let mut shown = program.to_owned();
+        while let Some(next) = rest.chars().next() {
+            if let Some((name, value)) = variables.iter().find(|(_, it)| rest.starts_with(it)) {
+                shown.extend(["${", name, "}"]);
+                rest = &rest[value.len()..];
+            } else {
+                shown.push(next);
+                rest = &rest[next.len_utf8()..];
+            }
+        }
+        shown
     }
 
     /// The value that an environment variable had when the process started. Always `None` on

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Process;
+use super::{Process, table};
 use crate::Signal;
 
 /// How long clean-up processes get once their clients are gone. torch's waits 2 s for a new client.
@@ -36,11 +36,18 @@ impl Process {
             || self.has_loaded("libpython")
     }
 
+    /// Whether the process is a shell or a wrapper, such as `timeout`, that has started a Python.
+    #[doc(hidden)]
+    pub fn is_around_python(&self) -> bool {
+        !self.is_python() && self.descendants().iter().any(Self::is_python)
+    }
+
     /// Sends the signal on which the process cleans up and exits. Only SIGINT runs Python's `finally`
     /// blocks, while after SIGINT a shell may go on to its next command. On Windows this ends it at once.
     #[doc(hidden)]
     pub fn ask_to_stop(&self) {
-        let takes_interrupt = cfg!(unix) && self.is_python();
+        // What a script starts with `&` ignores SIGINT.
+        let takes_interrupt = self.is_python() && !table::ignores_interrupt(self.id());
         self.signal(if takes_interrupt { Signal::INTERRUPT } else { Signal::TERMINATE });
     }
 }

@@ -31,13 +31,18 @@ pub(super) fn unredeemed(sources: &[Source], is_current: &[bool]) -> Vec<String>
 
 fn first_unredeemed(run: &Results, reruns: &[&Results]) -> Option<String> {
     let has_passed = |suite| later_runs(suite, reruns).any(is_real_pass);
-    for suite in run.suites.iter().filter(|suite| !suite.status.is_green()) {
+    // Only the merge adds up the shards' warnings, so a green shard may hold a part of a failure.
+    let has_warnings = |suite: &Suite| suite.tests.iter().any(|test| test.warnings.is_some());
+    for suite in run.suites.iter().filter(|suite| !suite.status.is_green() || has_warnings(suite)) {
         let later: Vec<_> = later_runs(suite, reruns).collect();
         // A later attempt of a CI job runs what the first one did, if perhaps with other paths.
         let is_repeated = reruns.iter().any(|rerun| rerun.attempt > run.attempt)
             || later.iter().any(|other| is_real_pass(other) && is_same_invocation(suite, other));
         if let Some(test) = first_unredeemed_test(suite, &later, is_repeated) {
             return Some(format!("suite `{}`: {}", suite.title(), test.id));
+        }
+        if has_warnings(suite) && !is_repeated {
+            return Some(format!("suite `{}`: `max_warnings` may have", suite.title()));
         }
         if suite.status == Status::Failed && !suite.workers.is_empty() && !has_passed(suite) {
             return Some(format!("suite `{}`", suite.title()));

@@ -40,6 +40,7 @@ impl fmt::Display for Shard {
 /// be empty.
 pub(super) fn join(mut pieces: Vec<Piece>, mismatches: &mut Vec<String>) -> Suite {
     pieces.sort_by_key(|piece| Shard::of(&piece.suite).ok());
+    number_masked_ids(&mut pieces);
     let found = check(&pieces);
     let mut suites = pieces.into_iter().map(|piece| piece.suite);
     let mut whole = suites.next().expect("a suite has a piece");
@@ -66,6 +67,19 @@ pub(super) fn join(mut pieces: Vec<Piece>, mismatches: &mut Vec<String>) -> Suit
     mismatches
         .extend(found.iter().map(|mismatch| format!("suite `{}`: {mismatch}", whole.title())));
     whole
+}
+
+/// Each shard masks the secrets in its own ids, so the tests of two shards may have come to one id.
+fn number_masked_ids(pieces: &mut [Piece]) {
+    let mut counts = HashMap::<_, usize>::new();
+    let tests = pieces.iter_mut().flat_map(|piece| &mut piece.suite.tests);
+    for test in tests.filter(|test| test.id.contains("***") && test.id.contains("::")) {
+        let count = counts.entry((test.call, test.id.clone())).or_default();
+        *count += 1;
+        if *count > 1 {
+            test.id = format!("{} ({count})", test.id);
+        }
+    }
 }
 
 pub(super) fn attempts(tests: &mut [Test]) -> impl Iterator<Item = &mut Attempt> {

@@ -43,6 +43,11 @@ pub struct Results {
     /// The CI host's name for the job that made this run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ci_job: Option<String>,
+    /// In a part of a run, the services of the required uploads that it leaves to `merge`. That job may
+    /// lack the configuration, and would not know of them otherwise.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uploads_left_to_merge: Vec<String>,
     /// Seconds of wall time.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
@@ -74,6 +79,7 @@ impl Results {
             started: None,
             attempt: None,
             ci_job: None,
+            uploads_left_to_merge: Vec::new(),
             duration: 0.0,
             parts: Vec::new(),
             steps: Vec::new(),

@@ -23,7 +23,7 @@ use crate::{Event, Isolation, Options, Share, Summary, Work};
 
 /// The run's temporary files could not be made.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot prepare a temporary folder for the run")]
+#[error("cannot write the settings for the tests' processes")]
 pub struct Error(#[source] io::Error);
 
 /// Runs a suite, calling `on_event` as things happen.

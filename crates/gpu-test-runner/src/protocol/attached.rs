@@ -24,6 +24,8 @@ pub(crate) enum AttachedMessage {
     Progress(Progress),
     /// Whole lines that one rank of a distributed test wrote.
     RankOutput { rank: usize, test: String, lines: String },
+    /// Captured lines that may declare a secret.
+    Declared { lines: String },
 }
 
 #[derive(Debug, Default, Deserialize)]

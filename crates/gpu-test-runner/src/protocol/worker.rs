@@ -21,6 +21,8 @@ pub(crate) enum WorkerMessage {
     GpuMemory { peak_bytes: u64 },
     /// Whole lines that one rank of a distributed test wrote.
     RankOutput { rank: usize, test: String, lines: String },
+    /// Captured lines that may declare a secret.
+    Declared { lines: String },
     /// pytest's header: versions, plugins, seeds.
     Header { text: String },
     /// What pytest and its plugins print at the end.

@@ -4,18 +4,16 @@
 use std::time::Duration;
 
 use gpu_test_process::Process;
-use tokio::time::{Instant, sleep};
+use gpu_test_process::stopping::{stop_before_callers, wait_for};
+use tokio::time::Instant;
 
 use super::output::{ends_of, read_captured};
 use super::stacks;
-use crate::os::processes::{abort, interrupt_sessions, while_paused};
+use crate::os::processes::{abort, interrupt_sessions};
 use crate::protocol::{CaptureFiles, Ending};
 
-/// The part of the grace period that is kept for the shells and launchers around the sessions.
-const FOR_CALLERS: Duration = Duration::from_millis(400);
 /// How long aborted Pythons get to print their own stacks, in all.
 const STACKS_ON_ABORT: Duration = Duration::from_millis(300);
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -89,30 +87,25 @@ pub(super) async fn interrupt(targets: &[Target], limits: Limits) -> Vec<Evidenc
     targets.iter().zip(readings).map(complete).collect()
 }
 
-/// Each process gets one signal, since a second would cut its clean-up short. So a session's callers
-/// are held still until it has ended: they would pass their own signal on, or start the next session.
+/// The sessions come first, with any other Python. What they have started outside their own process
+/// groups is left to them until they have ended.
 async fn ask_to_stop(processes: &[Process], sessions: &[Process], deadline: Instant) {
     let mut inside = sessions.to_vec();
     inside.extend(sessions.iter().flat_map(Process::descendants).filter(|it| !it.is_clean_up()));
     let outside = processes.iter().copied().filter(|process| !inside.contains(process));
-    let has_session =
-        |process: &Process| process.descendants().iter().any(|it| sessions.contains(it));
-    let (callers, others): (Vec<_>, Vec<_>) = outside.partition(has_session);
-
-    let interrupting = async {
-        others.iter().for_each(Process::ask_to_stop);
-        let interrupted = interrupt_sessions(sessions, &inside);
-        wait_for(sessions, if callers.is_empty() { deadline } else { deadline - FOR_CALLERS })
-            .await;
-        let rest = inside.iter().filter(|process| !interrupted.contains(process));
-        rest.chain(&callers).for_each(Process::ask_to_stop);
+    let is_caller = |process: &Process| {
+        process.descendants().iter().any(|it| sessions.contains(it)) || process.is_around_python()
     };
-    while_paused(&callers, interrupting).await;
-    wait_for(&[inside, callers, others].concat(), deadline).await;
-}
+    let (callers, others): (Vec<_>, Vec<_>) = outside.partition(is_caller);
+    let awaited: Vec<_> =
+        others.iter().filter(|it| it.is_python()).chain(sessions).copied().collect();
 
-async fn wait_for(processes: &[Process], deadline: Instant) {
-    while processes.iter().any(Process::is_running) && Instant::now() < deadline {
-        sleep(POLL_INTERVAL).await;
-    }
+    let mut interrupted = Vec::new();
+    let signal = || {
+        others.iter().for_each(Process::ask_to_stop);
+        interrupted = interrupt_sessions(sessions, &inside);
+    };
+    stop_before_callers(signal, &awaited, &callers, deadline).await;
+    inside.iter().filter(|process| !interrupted.contains(process)).for_each(Process::ask_to_stop);
+    wait_for(&[inside, callers, others].concat(), deadline).await;
 }

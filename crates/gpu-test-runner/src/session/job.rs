@@ -180,6 +180,9 @@ impl RunningJob<'_> {
             Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
                 return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }
+            Ok(AttachedMessage::Declared { lines }) => {
+                return super::output::declare_secrets(&lines, self.outbox).await;
+            }
             Ok(AttachedMessage::Progress(mut progress)) => {
                 session.is_done |= matches!(progress, Progress::Done { .. });
                 if let Progress::Started { .. } = progress {

@@ -160,3 +160,13 @@ pub(super) fn ends_of(path: &Path) -> Option<String> {
     excerpt.push(&tail);
     Some(excerpt.text())
 }
+
+/// `captured` is what a test printed, which may be data that only looks like a declaration. So a value
+/// that is too short to mask everywhere does not count.
+pub(super) async fn declare_secrets<U>(captured: &str, outbox: &Outbox<U>) {
+    for secret in declared_secrets(captured) {
+        if secret.len() >= gpu_test_ci::MIN_SECRET_BYTES {
+            outbox.emit(Event::Secret(secret)).await;
+        }
+    }
+}

@@ -45,6 +45,10 @@ pub(crate) struct Endpoint {
 
 impl Scratch {
     pub(crate) fn create(options: &Options) -> io::Result<Self> {
+        if options.directory.to_str().is_none() {
+            let problem = format!("the name of {} is not UTF-8", options.directory.display());
+            return Err(io::Error::other(problem));
+        }
         let folder = files::private_folder("gpu-test-")?;
         PYTHON_PACKAGE.extract(folder.path())?;
         let seed = if options.shard.is_some() { SHARDS_HASH_SEED } else { fastrand::u32(1..) };

@@ -81,7 +81,7 @@ fn describe_leaks(processes: &[Process]) -> String {
     for process in processes.iter().take(MOST_LEAKS_LISTED) {
         let test = process.variable("PYTEST_CURRENT_TEST");
         let from = test.map(|test| format!(", from {}", one_line(&test, 300))).unwrap_or_default();
-        let command = one_line(&process.command_line(), 300);
+        let command = one_line(&process.command_line_without_values(), 300);
         lines.push(format!("  pid {}{from}: {command}", process.id()));
     }
     if processes.len() > MOST_LEAKS_LISTED {

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
-use super::output::{UncapturedOutput, remove_captured};
+use super::output::{UncapturedOutput, declare_secrets, remove_captured};
 use super::snapshot::Snapshot;
 use super::{Outbox, sleep_until_if_any};
 use crate::Event;
@@ -179,6 +179,7 @@ impl<'a> WorkerConnection<'a> {
             Ok(WorkerMessage::RankOutput { rank, test, lines }) => {
                 outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }
+            Ok(WorkerMessage::Declared { lines }) => declare_secrets(&lines, outbox).await,
             Ok(WorkerMessage::Header { text }) => outbox.emit(Event::Header(text)).await,
             Ok(WorkerMessage::Footer { text }) => outbox.emit(Event::Footer(text)).await,
             Ok(WorkerMessage::Warning { text }) => outbox.emit(Event::Warning(text)).await,

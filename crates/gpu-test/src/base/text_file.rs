@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use super::background;
 use super::error::{Failure, Fault, OrFail, Result};
 
 const DEFAULT_MAX_BYTES: u64 = 1 << 20;
@@ -15,9 +16,15 @@ pub(crate) fn read(path: &Path) -> Result<String> {
 
 /// As [`read`], with another limit. Errors show `max_bytes` in MiB, so make it a whole number.
 pub(crate) fn read_up_to(path: &Path, max_bytes: u64) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
+    let owned_path = path.to_owned();
+    let read = move || {
+        let mut bytes = Vec::new();
+        File::open(owned_path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    // A pipe, as from `<(vault …)`, may never end.
+    let may_block = path.metadata().is_ok_and(|found| !found.is_file());
+    let bytes = if may_block { background::wait_for(read) } else { read() }
         .or_fail_with(Fault::Usage, format!("cannot read {}", path.display()))?;
     if bytes.len() as u64 > max_bytes {
         let limit = format!("the limit of {} MiB", max_bytes >> 20);

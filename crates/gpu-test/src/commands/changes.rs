@@ -19,7 +19,7 @@ struct Output<'a> {
     files: Vec<ChangedFile<'a>>,
     compared_with: Option<&'a str>,
     /// Why the changes are not known.
-    reason: Option<&'a str>,
+    reason: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -67,7 +67,7 @@ pub(super) async fn main(args: ChangesArgs, Context { console, .. }: &Context) -
         }
         Changes::Unknown(reason) => {
             console.notice(&format!("Every file counts as changed: {reason}"));
-            Output { changed: true, reason: Some(reason), ..Output::default() }
+            Output { changed: true, reason: Some(console.mask(reason).into()), ..Output::default() }
         }
     };
 
@@ -77,7 +77,7 @@ pub(super) async fn main(args: ChangesArgs, Context { console, .. }: &Context) -
         // If nothing were printed, a script would conclude that nothing has changed.
         console.data("**");
     } else if output.changed {
-        console.data(
+        console.names(
             &output.files.iter().map(|file| quoted(file.path)).collect::<Vec<_>>().join("\n"),
         );
     }

@@ -1,6 +1,7 @@
 //! `gpu-test coverage combine` and `gpu-test coverage report`.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use gpu_test_coverage::{Combine, Input, Settings};
 use gpu_test_env::Environment;
@@ -50,7 +51,7 @@ async fn combine(mut args: CombineArgs, console: &Console) -> Result<()> {
 }
 
 /// Combines into a temporary file first, so that the user's data files stay as they are.
-async fn report(args: ReportArgs, console: &Console) -> Result<()> {
+async fn report(args: ReportArgs, console: &Rc<Console>) -> Result<()> {
     let variables = Environment::inherited();
     let python = Interpreter::from_flag(args.python.as_deref(), &variables)?;
     let scratch = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
@@ -76,7 +77,7 @@ async fn report(args: ReportArgs, console: &Console) -> Result<()> {
     let folder = if names.is_empty() {
         None
     } else {
-        Some(ResultsFolder::open(out, Fault::Infrastructure)?)
+        Some(ResultsFolder::open(out, Fault::Infrastructure, console)?)
     };
     if let Some(folder) = &folder {
         folder.check(&names)?;

@@ -1,10 +1,9 @@
-//! Masks secrets in what is not plain text: results, tests' ids and JSON.
+//! Masks secrets in what is not plain text: results and tests' ids.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use gpu_test_report::Results;
-use serde_json::Value;
 
 use super::Console;
 
@@ -23,15 +22,6 @@ impl Console {
             for test in &mut suite.tests {
                 ids.mask(&mut test.id, self);
             }
-        }
-    }
-
-    pub(super) fn mask_json(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => self.mask_in_place(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
-            _ => {}
         }
     }
 }

@@ -159,11 +159,17 @@ impl Console {
         self.screen.data(&self.mask(text));
     }
 
-    /// Prints JSON on stdout. `#` is escaped, so that no CI host takes `##[…]` for a command.
+    /// As [`Self::data`], for the project's own names and paths. They are of no use once masked, as
+    /// `postgres/` would be for the password `postgres`.
+    pub(crate) fn names(&self, text: &str) {
+        self.screen.data(text);
+    }
+
+    /// Prints JSON as [`Self::names`] does, so any other text in it must be masked already. `#` is
+    /// escaped, so that no CI host takes `##[…]` for a command.
     pub(crate) fn json(&self, value: &impl Serialize) {
-        let mut json = serde_json::to_value(value).expect("our own types have string keys");
-        self.mask_json(&mut json);
-        self.screen.data(&json.to_string().replace('#', r"\u0023"));
+        let json = serde_json::to_value(value).expect("our own types have string keys");
+        self.names(&json.to_string().replace('#', r"\u0023"));
     }
 
     /// Prints the help or the version, which clap hands over as an error.

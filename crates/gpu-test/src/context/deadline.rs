@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use crate::base::background;
 use crate::base::error::{Failure, Fault, Result};
 
 pub(crate) const DEADLINE_PASSED: &str = "the deadline passed";
@@ -15,6 +16,7 @@ pub(crate) struct Deadline(Rc<Cell<Option<Instant>>>);
 impl Deadline {
     pub(super) fn set(&self, end: Option<Instant>) {
         self.0.set(end);
+        background::give_up_at(end);
     }
 
     /// Shortens the time limit of a step or a suite to the time that the run has left.

@@ -82,7 +82,7 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
         Ok(spec) => spec,
         Err(failure) => {
             record.stop(&failure);
-            return record.finish();
+            return record.finish(None);
         }
     };
 
@@ -99,7 +99,8 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
     }
 
     // The history comes last, since a required upload may still fail the run.
-    let finished = record.finish()?.upload(after.uploads, after.caches, context).await?;
+    let finished =
+        record.finish(after.uploads.as_ref())?.upload(after.uploads, after.caches, context).await?;
     if spec.records_history() {
         store.record(&finished.results, true, context).await;
     }

@@ -16,6 +16,7 @@ use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
 use crate::stages::coverage::Conclusion;
 use crate::stages::select::reason_for_skipping_all;
+use crate::stages::upload::Uploads;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
 
@@ -36,12 +37,12 @@ impl RunRecord {
     /// Takes the folder at `path` over, and starts the journal there. `results` lists the suites, none of
     /// which has run.
     pub(super) fn create(path: &Path, results: Results, context: &Context) -> Result<Self> {
-        let out = ResultsFolder::open(path, Fault::Usage)?;
+        let out = ResultsFolder::open(path, Fault::Usage, &context.console)?;
         let names = || REPORTS.into_iter().chain([JOURNAL]);
         out.remove(names())?;
         out.remove_earlier()?;
         out.check(names())?;
-        out.claim(names())?;
+        out.claim([JOURNAL])?;
         let pending = (0..results.suites.len()).collect();
         let mut journal = Journal::create(path, results).or_fail(Fault::Infrastructure)?;
         journal.follow(context.console.stopwatch());
@@ -176,13 +177,16 @@ impl RunRecord {
     }
 
     /// Has the run judged, and writes the reports.
-    pub(super) fn finish(self) -> Result<Finished> {
+    pub(super) fn finish(self, uploads: Option<&Uploads>) -> Result<Finished> {
         let console = &self.context.console;
         let mut problems = self.problems.into_inner();
         problems.add_cancellation("", &self.context);
         let mut results = self.journal.into_inner().close();
         for suite in &mut results.suites {
             suite.as_committed &= !self.is_selection.get();
+        }
+        if results.suites.iter().any(|suite| suite.status != Status::Skipped) {
+            results.uploads_left_to_merge = uploads.map(Uploads::left_to_merge).unwrap_or_default();
         }
         results.duration = console.start().elapsed().as_secs_f64();
         let reasons: Vec<_> = results.suites.iter().map(|suite| suite.reason.as_deref()).collect();

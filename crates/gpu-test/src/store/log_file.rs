@@ -16,9 +16,17 @@ pub(crate) enum LogFile<'a> {
         out: &'a ResultsFolder,
         name: String,
     },
-    Open(File),
+    Open(OpenLog<'a>),
     /// Entries are dropped.
     None,
+}
+
+pub(crate) struct OpenLog<'a> {
+    out: &'a ResultsFolder,
+    name: String,
+    file: File,
+    /// The file's length, unless a script has a log of the same name.
+    length: u64,
 }
 
 impl<'a> LogFile<'a> {
@@ -28,21 +36,22 @@ impl<'a> LogFile<'a> {
 
     /// If another program's file has the log's name, the log gets a number.
     pub(crate) fn open(&mut self) -> Result<()> {
-        let Self::Unopened { out, name } = self else { return Ok(()) };
-        let mut file = format!("{LOGS}/{name}.log");
+        let Self::Unopened { out, name: stem } = self else { return Ok(()) };
+        let out = *out;
+        let mut name = format!("{LOGS}/{stem}.log");
         let mut number = 1;
-        while out.check([&file]).is_err() {
+        while out.path().join(&name).symlink_metadata().is_ok() && !out.has(&name) {
             number += 1;
-            file = format!("{LOGS}/{name}.{number}.log");
+            name = format!("{LOGS}/{stem}.{number}.log");
         }
-        let path = out.path().join(&file);
-        let created = out.claim([&file]).and_then(|()| {
-            let created =
-                fs::create_dir_all(out.path().join(LOGS)).and_then(|()| File::create(&path));
-            created.or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))
-        });
         *self = Self::None;
-        *self = Self::Open(created?);
+        out.claim([&name])?;
+        let path = out.path().join(&name);
+        let file = fs::create_dir_all(out.path().join(LOGS))
+            .and_then(|()| File::options().create(true).append(true).open(&path))
+            .or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))?;
+        let length = file.metadata().map_or(0, |file| file.len());
+        *self = Self::Open(OpenLog { out, name, file, length });
         Ok(())
     }
 
@@ -51,8 +60,18 @@ impl<'a> LogFile<'a> {
         if let Self::Unopened { .. } = self {
             let _ = self.open();
         }
-        if let Self::Open(file) = self {
-            let _ = file.write_all(format!("{}\n", printable(entry).trim_end()).as_bytes());
+        if let Self::Open(log) = self {
+            let lines = format!("{}\n", printable(entry).trim_end());
+            log.length += log.file.write(lines.as_bytes()).unwrap_or(0) as u64;
+        }
+    }
+}
+
+impl Drop for OpenLog<'_> {
+    /// What a script has written there is not masked, and not ours to upload or to remove.
+    fn drop(&mut self) {
+        if self.out.path().join(&self.name).metadata().is_ok_and(|file| file.len() != self.length) {
+            self.out.give_up(&self.name);
         }
     }
 }

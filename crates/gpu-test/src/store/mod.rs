@@ -11,7 +11,6 @@ pub(crate) mod own_files;
 pub(crate) mod plan_file;
 pub(crate) mod results_dir;
 mod results_folder;
-mod upload_manifest;
 
 use serde::Deserialize;
 
@@ -21,7 +20,6 @@ pub(crate) use self::log_file::LogFile;
 pub(crate) use self::own_files::OwnFiles;
 pub(crate) use self::plan_file::Plan;
 pub(crate) use self::results_folder::ResultsFolder;
-pub(crate) use self::upload_manifest::UploadManifest;
 
 /// The `version` of a JSON document. It is read apart from the rest, so that a file from a later
 /// release is refused for its version, and not for some field that has changed.

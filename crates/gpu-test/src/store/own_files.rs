@@ -11,10 +11,10 @@ use gpu_test_report::{MERGED_PARTS, REPORTS, Results};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::CoverageManifest;
 use super::results_dir::{
     self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, LOGS, SETUP_LOG,
 };
-use super::{CoverageManifest, UploadManifest};
 use crate::base::text_file;
 use crate::base::values::CoverageReport;
 
@@ -29,7 +29,7 @@ pub(super) enum State {
     Open,
     /// The file as the command left it.
     Written { bytes: u64, crc32: u32 },
-    /// Another program has changed the file since. It is replaced only if its name is needed.
+    /// Another program has changed the file since. It is moved aside if its name is needed.
     Changed,
 }
 
@@ -99,6 +99,17 @@ impl OwnFiles {
         recorded.flat_map(|name| self.found_at(name)).filter(|name| self.has(name)).collect()
     }
 
+    /// As [`Self::list`], without the files that another program has changed since.
+    pub(crate) fn list_unchanged(&self) -> Vec<String> {
+        self.list().into_iter().filter(|name| self.is_unchanged(name)).collect()
+    }
+
+    pub(super) fn is_unchanged(&self, name: &str) -> bool {
+        let state = self.state_of(name);
+        self.has(name)
+            && (state == Some(State::Open) || state == State::of(&self.folder.join(name)).ok())
+    }
+
     /// The state of `name`, or of the open folder that it is in.
     pub(super) fn state_of(&self, name: &str) -> Option<State> {
         let mut parents = name.match_indices('/').map(|(end, _)| self.files.get(&name[..end]));
@@ -126,7 +137,7 @@ fn without_record(folder: &Path) -> Vec<String> {
     let results = results_dir::read(folder).ok().or_else(|| results_dir::recover(folder).ok()?);
     let Some(results) = results else { return Vec::new() };
     let mut names = Vec::from(REPORTS);
-    names.extend([JOURNAL, MERGED_PARTS, UploadManifest::FILE_NAME]);
+    names.extend([JOURNAL, MERGED_PARTS]);
     names.extend([COVERAGE_MANIFEST, COVERAGE_FRAGMENTS]);
     let reports = match CoverageManifest::read(folder) {
         Ok(Some(manifest)) => Some(manifest.reports().to_vec()),
@@ -144,10 +155,13 @@ fn without_record(folder: &Path) -> Vec<String> {
 }
 
 fn logs_of(results: &Results, folder: &Path) -> Vec<String> {
-    let owners = || results.suites.iter().map(|suite| suite.name.as_str()).chain([SETUP_LOG]);
+    let suites =
+        results.suites.iter().map(|it| results_dir::log_stem(&it.name, it.variant.as_deref()));
+    let stems: Vec<_> = suites.chain([SETUP_LOG.into()]).collect();
     let is_ours = |name: &String| {
-        let mut endings = owners().filter_map(|owner| name.strip_prefix(owner));
-        endings.any(|ending| ending.starts_with('.') && ending.rsplit('.').next() == Some("log"))
+        let stem = name.strip_suffix(".log").unwrap_or_default();
+        let of_rank = stem.rsplit_once(".rank-").map(|(stem, _)| stem);
+        stems.iter().any(|own| own == stem || Some(own.as_str()) == of_rank)
     };
     let entries = folder.join(LOGS).read_dir().into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());

@@ -24,6 +24,11 @@ pub(crate) const COVERAGE_MANIFEST: &str = "measured.json";
 /// A million tests take about a quarter of this.
 const MAX_RESULTS_BYTES: u64 = 1 << 30;
 
+/// How the names of a suite's logs begin.
+pub(crate) fn log_stem(suite: &str, variant: Option<&str>) -> String {
+    variant.map_or_else(|| suite.into(), |variant| format!("{suite}.{variant}"))
+}
+
 /// The names of the files that these coverage reports are written to.
 pub(crate) fn coverage_reports(reports: &[CoverageReport]) -> impl Iterator<Item = &'static str> {
     reports.iter().filter_map(|report| report.format()).map(Format::file_name)

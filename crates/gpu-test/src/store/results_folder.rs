@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::SystemTime;
 use std::{fs, io};
 
@@ -11,10 +12,14 @@ use gpu_test_files::{Lock, TEMPORARY_PREFIX};
 use gpu_test_report::{REPORTS, Results};
 
 use super::own_files::{self, OwnFiles, State};
+use super::results_dir::LOGS;
 use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::console::Console;
 use crate::host;
 
 const LOCK: &str = ".gpu-test.lock";
+/// The folder for other programs' files that have come to stand where one of ours belongs.
+const MOVED_ASIDE: &str = "moved-aside";
 
 /// Dropping this completes the record, and lets the next command in.
 pub(crate) struct ResultsFolder {
@@ -22,12 +27,13 @@ pub(crate) struct ResultsFolder {
     record: RefCell<OwnFiles>,
     /// The names that this command has claimed.
     claimed: RefCell<BTreeSet<String>>,
+    console: Rc<Console>,
     _lock: Lock,
 }
 
 impl ResultsFolder {
     /// Creates the folder if need be. `fault` is whose fault it is if that cannot be done.
-    pub(crate) fn open(path: &Path, fault: Fault) -> Result<Self> {
+    pub(crate) fn open(path: &Path, fault: Fault, console: &Rc<Console>) -> Result<Self> {
         let unwritable = |error| {
             let failure = Failure::of(fault, error);
             let failure = failure.prefixed(format!("cannot write results to {}", path.display()));
@@ -39,7 +45,8 @@ impl ResultsFolder {
         let _ = lock.sign(&this_command());
         remove_temporary_files(path);
         let record = RefCell::new(OwnFiles::read(path));
-        Ok(Self { path: path.into(), record, claimed: RefCell::default(), _lock: lock })
+        let console = Rc::clone(console);
+        Ok(Self { path: path.into(), record, claimed: RefCell::default(), console, _lock: lock })
     }
 
     /// Fails if another command is writing to the folder at `path`.
@@ -55,11 +62,11 @@ impl ResultsFolder {
         self.record.borrow().has(name)
     }
 
-    /// Fails if writing at any of `names` would harm a file that is not ours.
+    /// Fails if there is a file at any of `names` that never was ours.
     pub(crate) fn check(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         let record = self.record.borrow();
         let mut found = names.into_iter().flat_map(|name| record.found_at(name.as_ref()));
-        let Some(foreign) = found.find(|name| !self.may_replace(name)) else { return Ok(()) };
+        let Some(foreign) = found.find(|name| !self.is_known(name)) else { return Ok(()) };
         let path = self.path.join(foreign);
         Err(Failure::usage(format!(
             "{} is in the way, and gpu-test did not write it",
@@ -69,16 +76,17 @@ impl ResultsFolder {
     }
 
     /// Makes `names`, and all below them, this command's to write. The first claim of a name removes what
-    /// an earlier command left there.
+    /// an earlier command left there, and moves anything else aside.
     pub(crate) fn claim(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         for name in names {
             let name = name.as_ref();
             if self.claimed.borrow().contains(name) {
                 continue;
             }
-            self.check([name])
-                .map_err(|failure| Failure { fault: Fault::Infrastructure, ..failure })?;
             self.remove([name])?;
+            for foreign in self.record.borrow().found_at(name) {
+                self.move_aside(&foreign)?;
+            }
             let files = &mut self.record.borrow_mut().files;
             files.retain(|known, _| !Path::new(known).starts_with(name));
             files.insert(name.into(), State::Open);
@@ -88,11 +96,22 @@ impl ResultsFolder {
         self.record.borrow().write().or_fail_with(Fault::Infrastructure, unwritable)
     }
 
-    /// Removes what is ours at `names`, even if it has been changed since.
+    /// Takes note that another program has written to the file that this command claimed as `name`.
+    pub(super) fn give_up(&self, name: &str) {
+        self.record.borrow_mut().files.insert(name.into(), State::Changed);
+    }
+
+    /// Removes what was ours at `names`. If it has been changed since, it is moved aside instead.
     pub(crate) fn remove(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         let record = self.record.borrow();
-        let found = names.into_iter().flat_map(|name| record.found_at(name.as_ref()));
-        found.filter(|name| self.may_replace(name)).try_for_each(|name| self.remove_file(&name))
+        for name in names.into_iter().flat_map(|name| record.found_at(name.as_ref())) {
+            if record.is_unchanged(&name) {
+                self.remove_file(&name)?;
+            } else if self.is_known(&name) {
+                self.move_aside(&name)?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes what earlier commands wrote, so that none of it is taken for this one's.
@@ -103,8 +122,7 @@ impl ResultsFolder {
             if claimed.iter().any(|own| Path::new(&name).starts_with(own)) {
                 continue;
             }
-            let state = record.state_of(&name);
-            if state == Some(State::Open) || state == State::of(&self.path.join(&name)).ok() {
+            if record.is_unchanged(&name) {
                 self.remove_file(&name)?;
             } else {
                 record.files.insert(name, State::Changed);
@@ -127,12 +145,32 @@ impl ResultsFolder {
         written.or_fail(Fault::Infrastructure).and(recorded)
     }
 
-    fn may_replace(&self, name: &str) -> bool {
+    fn move_aside(&self, name: &str) -> Result<()> {
+        let path = self.path.join(name);
+        let mut place = self.path.join(MOVED_ASIDE).join(name);
+        let mut number = 1;
+        while place.symlink_metadata().is_ok() {
+            number += 1;
+            place = self.path.join(MOVED_ASIDE).join(format!("{name}.{number}"));
+        }
+        fs::create_dir_all(place.parent().unwrap_or(&place))
+            .and_then(|()| fs::rename(&path, &place))
+            .or_fail_with(Fault::Infrastructure, format!("cannot move {} aside", path.display()))?;
+        self.console.warning(&format!(
+            "another program has written {}, where gpu-test's own belongs; it is now {}",
+            path.display(),
+            place.display()
+        ));
+        Ok(())
+    }
+
+    /// Whether `name` is a plain file that gpu-test wrote, whatever has become of it since.
+    fn is_known(&self, name: &str) -> bool {
         let is_file = self.path.join(name).symlink_metadata().is_ok_and(|found| found.is_file());
         is_file && self.record.borrow().state_of(name).is_some()
     }
 
-    /// Also removes the folders that this leaves empty.
+    /// Also removes the folders that this leaves empty, except for the one that may be the user's.
     fn remove_file(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
         match fs::remove_file(&path) {
@@ -140,7 +178,7 @@ impl ResultsFolder {
             removed => removed
                 .or_fail_with(Fault::Infrastructure, format!("cannot remove {}", path.display()))?,
         }
-        for (end, _) in name.rmatch_indices('/') {
+        for (end, _) in name.rmatch_indices('/').filter(|&(end, _)| &name[..end] != LOGS) {
             let _ = fs::remove_dir(self.path.join(&name[..end]));
         }
         Ok(())

@@ -19,3 +19,9 @@ pub(crate) fn send(process: Process, signal: Signal) {
         let _ = rustix::process::kill_process(pid, number);
     }
 }
+
+pub(crate) fn set_paused(process: Process, is_paused: bool) {
+    let signal =
+        if is_paused { rustix::process::Signal::STOP } else { rustix::process::Signal::CONT };
+    send(process, Signal(signal.as_raw()));
+}

@@ -32,3 +32,6 @@ pub(super) fn send(process: Process, signal: Signal) {
         unsafe { TerminateProcess(handle.as_raw_handle(), code(signal)) };
     }
 }
+
+/// Does nothing: Windows has no documented way to stop a process for a while.
+pub(crate) fn set_paused(_: Process, _: bool) {}

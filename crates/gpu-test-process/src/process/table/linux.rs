@@ -4,6 +4,7 @@ use std::fs;
 
 use rustix::process::{Pid, Resource, Rlimit};
 
+use crate::Signal;
 use crate::process::{Process, Row};
 
 pub(crate) fn row(pid: i32) -> Option<Row> {
@@ -27,6 +28,13 @@ pub(crate) fn loaded(pid: i32) -> Vec<String> {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     maps.lines().filter_map(|line| Some(line.rsplit_once('/')?.1.into())).collect()
+}
+
+pub(crate) fn ignores_interrupt(pid: i32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & (1 << (Signal::INTERRUPT.number() - 1)) != 0)
 }
 
 pub(crate) fn forbid_core_file(pid: Pid) {

@@ -55,6 +55,11 @@ pub(crate) fn loaded(pid: i32) -> Vec<String> {
     start_of(pid).and_then(name).into_iter().collect()
 }
 
+/// macOS does not tell.
+pub(crate) fn ignores_interrupt(_: i32) -> bool {
+    false
+}
+
 /// Does nothing: on macOS one process cannot set another's limits, and core files are off by
 /// default.
 pub(crate) fn forbid_core_file(_: Pid) {}

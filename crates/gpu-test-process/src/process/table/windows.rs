@@ -96,6 +96,11 @@ pub(crate) fn environment(_: i32) -> Vec<String> {
     Vec::new()
 }
 
+/// Windows cannot interrupt a single process.
+pub(crate) fn ignores_interrupt(_: i32) -> bool {
+    true
+}
+
 pub(crate) fn loaded(pid: i32) -> Vec<String> {
     let mut blank = MODULEENTRY32W::default();
     blank.dwSize = size(&blank);

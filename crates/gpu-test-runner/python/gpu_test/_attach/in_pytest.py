@@ -143,6 +143,7 @@ class AttachedReporter(Reporter):
         self._has_found_tests = True
 
     def pytest_collectreport(self, report: Any) -> None:
+        super().pytest_collectreport(report)
         self._has_skipped_files |= report.skipped
         if not report.passed and not self._is_xdist_controller:
             report_uncollected(self._channel, self._project, report)

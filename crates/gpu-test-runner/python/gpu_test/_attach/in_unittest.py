@@ -15,6 +15,7 @@ from gpu_test._origin import callers
 from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import Attempt, is_in_project
 from gpu_test._quarantine import Quarantine
+from gpu_test._test_case import tear_down_interrupted
 
 # Saved now, before a test can freeze time.
 _now = time.monotonic
@@ -64,6 +65,11 @@ def patch_suite(module: Any) -> None:
             session.exit_code = _NO_TESTS
         try:
             return original(suite, result, *args, **kwargs)
+        except KeyboardInterrupt as interrupt:
+            tear_down_interrupted(interrupt.__traceback__)
+            suite._tearDownPreviousClass(None, result)
+            suite._handleModuleTearDown(result)
+            raise
         finally:
             listener.detach()
             session.end()

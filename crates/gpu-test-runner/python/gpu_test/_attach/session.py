@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import faulthandler
 import itertools
 import os
+import signal
 from typing import Iterable
 
 from gpu_test import _coverage, _environment
@@ -60,6 +62,10 @@ class AttachedSession:
         self.channel.joined(info)
         self.catch_faults()
         atexit.register(self.end)
+        # What a script starts with `&` ignores SIGINT, and would be killed with no clean-up.
+        if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+            with contextlib.suppress(ValueError):  # Only the main thread may do this.
+                signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def catch_faults(self) -> None:
         """This process is not the supervisor's child, so only Python can name a fatal signal."""

@@ -7,26 +7,19 @@ another parameter than the one that failed.
 
 from __future__ import annotations
 
-import binascii
 import contextlib
-import itertools
 import json
 import os
-import re
 from typing import Any, Dict, Generator
 
 import pytest
 
+from gpu_test._plugin.fingerprint import describe, digest
 from gpu_test._plugin.reporter import path_of
 from gpu_test._protocol.messages import WorkerChannel
 
 # For each test function, the id of the test that has each fingerprint.
 Ids = Dict[str, Dict[str, str]]
-
-_NAMED_BY_PYTEST = (str, bytes, int, float, complex, type(None))
-_ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
-_MAX_DEPTH = 3
-_MAX_PARTS = 32
 
 
 class Parameters:
@@ -36,6 +29,7 @@ class Parameters:
         self._folder: str = settings["parameters_folder"]
         self._is_narrow_retry = settings["scope"] == "file" and not settings["is_isolated"]
         self._channel = channel
+        self._root: str = settings["project_folders"][0]
         # These are by the `id()` of an item, since two items of one node id may be equal.
         self._fingerprints: dict[int, str] = {}
         self._first_ids: dict[int, str] = {}
@@ -51,7 +45,7 @@ class Parameters:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
         # The tests are taken before any is deselected, and their ids once plugins have changed any.
-        by_file = _fingerprint(items)
+        by_file = _fingerprint(items, self._root)
         yield
         has_other_parameters = False
         for file, functions in by_file.items():
@@ -73,7 +67,7 @@ class Parameters:
             self._channel.needs_all_files()
 
     def _read_first_ids(self, file: str, ours: Ids) -> Ids:
-        record = os.path.join(self._folder, f"{_digest(file)}.ids")
+        record = os.path.join(self._folder, f"{digest(file)}.ids")
         draft = f"{record}.{os.getpid()}"
         with contextlib.suppress(OSError):
             with open(draft, "w") as written:
@@ -90,8 +84,8 @@ class Parameters:
         return first
 
 
-def _fingerprint(items: list[Any]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Returns, by file and function, the tests that have other parameters than strings and numbers.
+def _fingerprint(items: list[Any], root: str) -> dict[str, dict[str, dict[str, Any]]]:
+    """Returns, by file and function, the tests whose ids do not spell their parameters out.
 
     A test's fingerprint stands for its own parameters among all of its function's. So if those are
     random, and differ in each process, no two fingerprints are equal.
@@ -99,18 +93,19 @@ def _fingerprint(items: list[Any]) -> dict[str, dict[str, dict[str, Any]]]:
     by_function: dict[tuple[str, str], list[tuple[str, Any]]] = {}
     descriptions: dict[int, str] = {}
     for item in items:
-        values = getattr(getattr(item, "callspec", None), "params", {}).values()
-        if not all(issubclass(type(value), _NAMED_BY_PYTEST) for value in values):
+        callspec = getattr(item, "callspec", None)
+        if callspec is not None and not _is_spelt_out(callspec):
+            values = callspec.params.values()
             for value in values:
                 if id(value) not in descriptions:
-                    descriptions[id(value)] = _describe(value, _MAX_DEPTH)
-            own = _digest("\0".join(descriptions[id(value)] for value in values))
-            function = item.nodeid.partition("[")[0]
+                    descriptions[id(value)] = describe(value, root)
+            own = digest("\0".join(descriptions[id(value)] for value in values))
+            function = f"{item.parent.nodeid}::{item.name.partition('[')[0]}"
             by_function.setdefault((path_of(item), function), []).append((own, item))
 
     found: dict[str, dict[str, dict[str, Any]]] = {}
     for (file, function), tests in by_function.items():
-        whole = _digest(function + "".join(sorted(own for own, _ in tests)))
+        whole = digest(function + "".join(sorted(own for own, _ in tests)))
         # Parameters that look alike keep the order in which they came.
         counts: dict[str, int] = {}
         marked = found.setdefault(file, {}).setdefault(function, {})
@@ -120,38 +115,7 @@ def _fingerprint(items: list[Any]) -> dict[str, dict[str, dict[str, Any]]]:
     return found
 
 
-def _describe(value: Any, depth: int) -> str:
-    """A text that is the same in every process. A tensor's `repr` is slow, and may start CUDA."""
-    kind = type(value)
-    try:
-        if issubclass(kind, _NAMED_BY_PYTEST):
-            return repr(value)
-        if depth == 0:
-            return kind.__name__
-        if kind.__name__ == "function" or issubclass(kind, type):
-            line = getattr(getattr(value, "__code__", None), "co_firstlineno", "")
-            return f"{value.__module__}.{value.__qualname__}{line}"
-        if issubclass(kind, (set, frozenset)):
-            return str(sorted(_describe(part, depth - 1) for part in value))
-        if issubclass(kind, (tuple, list)):
-            return str([_describe(part, depth - 1) for part in value[:_MAX_PARTS]])
-        if issubclass(kind, dict):
-            return _describe_fields(value, depth)
-        if hasattr(kind, "__len__"):
-            return kind.__name__
-        with contextlib.suppress(AttributeError):
-            fields = object.__getattribute__(value, "__dict__")
-            if fields:
-                return kind.__name__ + _describe_fields(fields, depth)
-        return _ADDRESS.sub("", repr(value))
-    except Exception:
-        return kind.__name__
-
-
-def _describe_fields(fields: dict[Any, Any], depth: int) -> str:
-    pairs = itertools.islice(fields.items(), _MAX_PARTS)
-    return str([(_describe(key, depth - 1), _describe(part, depth - 1)) for key, part in pairs])
-
-
-def _digest(text: str) -> str:
-    return f"{binascii.crc32(text.encode('utf-8', 'backslashreplace')):08x}"
+def _is_spelt_out(callspec: Any) -> bool:
+    values = callspec.params.values()
+    are_plain = all(type(value) in (str, int, float, bool, type(None)) for value in values)
+    return are_plain and callspec.id == "-".join(map(str, values))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Generator
 
 import pytest
@@ -11,11 +12,14 @@ from gpu_test._plugin.shared_teardown import SharedTeardown
 from gpu_test._protocol.attempt import Attempt, truncate
 from gpu_test._protocol.channel import encodable, encode_path
 from gpu_test._protocol.messages import Fields, SessionChannel
+from gpu_test._test_case import tear_down_interrupted
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
 _PLUGIN_GRACE_SECONDS = 2.0
 # The most characters kept of a traceback that belongs to no test.
 _TRACEBACK_LIMIT = 16_000
+# The commands with which CI hosts are told of a secret. The supervisor reads them.
+_DECLARATION = re.compile(r"(?:::add-mask::|##\[add-mask|##vso\[task\.set).*", re.IGNORECASE)
 
 
 class Reporter:
@@ -40,7 +44,12 @@ class Reporter:
         if not config.pluginmanager.has_plugin("timeout"):
             config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
 
+    def pytest_collectreport(self, report: Any) -> None:
+        self._declare_secrets(report, "")
+
     def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.sections:
+            self._declare_secrets(report, report.when)
         if report.outcome == "rerun":
             # pytest-rerunfailures tries again, within this process.
             report.outcome = "failed"
@@ -65,6 +74,7 @@ class Reporter:
             self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
         if excinfo.type is KeyboardInterrupt:
             cut_off.write_stack(excinfo.tb, self._stack_file)
+            tear_down_interrupted(excinfo.tb)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
@@ -91,6 +101,13 @@ class Reporter:
     def pytest_timeout_cancel_timer(self) -> None:
         if self._supervisor_has_timer:
             self._channel.time_limit(None)
+
+    def _declare_secrets(self, report: Any, phase: str) -> None:
+        """The output of a test that passes is never sent, but a later test may show its secret."""
+        for title, text in report.sections:
+            found = _DECLARATION.findall(str(text)) if str(title).endswith(phase) else []
+            if found:
+                self._channel.declared("\n".join(found))
 
     def _check_failure(self, error: str) -> None:
         """Raises if this failure must not count."""

@@ -69,6 +69,9 @@ class SessionChannel(Channel):
     def rank_output(self, rank: int, test: str, lines: str) -> None:
         self.send("rank_output", {"rank": rank, "test": test, "lines": lines})
 
+    def declared(self, lines: str) -> None:
+        self.send("declared", {"lines": lines})
+
     def _progress(self, kind: str, **fields: object) -> None:
         self.send("progress", {kind: fields})
 

@@ -34,19 +34,6 @@ pub(crate) fn interrupt_sessions(sessions: &[Process], processes: &[Process]) ->
     members
 }
 
-/// Stops `processes` until `work` is done.
-pub(crate) async fn while_paused(processes: &[Process], work: impl Future<Output = ()>) {
-    let send = |signal| {
-        let running = processes.iter().filter(|process| process.is_running());
-        for pid in running.filter_map(|process| Pid::from_raw(process.id())) {
-            let _ = system::kill_process(pid, signal);
-        }
-    };
-    send(system::Signal::STOP);
-    work.await;
-    send(system::Signal::CONT);
-}
-
 /// Ends a Python in a way that makes `faulthandler` print its stacks, even if the GIL is held.
 pub(crate) fn abort(process: Process) {
     process.signal(Signal::ABORT);

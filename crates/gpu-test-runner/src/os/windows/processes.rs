@@ -44,11 +44,6 @@ pub(crate) fn interrupt_sessions(sessions: &[Process], _: &[Process]) -> Vec<Pro
     sessions.to_vec()
 }
 
-/// Windows has no documented way to stop a process for a while.
-pub(crate) async fn while_paused(_: &[Process], work: impl Future<Output = ()>) {
-    work.await;
-}
-
 /// Ends a Python in a way that makes `faulthandler` print its stacks, even if the GIL is held.
 pub(crate) fn abort(process: Process) {
     raise("SIGABRT", process);

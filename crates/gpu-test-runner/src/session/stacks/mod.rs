@@ -78,7 +78,7 @@ fn start(process: Process) -> oneshot::Receiver<Reading> {
     let (sender, receiver) = oneshot::channel();
     let _ = std::thread::Builder::new().spawn(move || {
         let mut threads = Ok(String::new());
-        let command = process.command_line();
+        let command = process.command_line_without_values();
         if process.is_python() {
             for _ in 0..TRIES {
                 threads = spy::threads_of(process);

@@ -4,6 +4,7 @@
 //! step ends it.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use gpu_test_process::{Process, Signal};
@@ -38,14 +39,14 @@ pub(super) fn save_state(out: &Path) -> Result<()> {
 
 /// Returns the exit code, which is always 0: the main step has the job's verdict.
 pub(in crate::commands) async fn post() -> u8 {
-    let console = Console::new(false);
+    let console = Rc::new(Console::new(false));
     if let Err(error) = finish_run(&console).await {
         console.warning(&format!("cannot finish the run: {error:#}"));
     }
     0
 }
 
-async fn finish_run(console: &Console) -> anyhow::Result<()> {
+async fn finish_run(console: &Rc<Console>) -> anyhow::Result<()> {
     let Some(state) = host::variable("STATE_run") else { return Ok(()) };
     let State { process, out } = serde_json::from_str(&state)?;
     let was_running = process.is_running();
@@ -61,7 +62,7 @@ async fn finish_run(console: &Console) -> anyhow::Result<()> {
     if !was_running && !out.join(JOURNAL).exists() {
         return Ok(());
     }
-    let folder = ResultsFolder::open(&out, Fault::Infrastructure)?;
+    let folder = ResultsFolder::open(&out, Fault::Infrastructure, console)?;
     let results = match if folder.has(JOURNAL) { Journal::recover(&out)? } else { None } {
         Some(mut results) => {
             console.mask_results(&mut results);

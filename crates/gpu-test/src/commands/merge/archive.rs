@@ -13,11 +13,10 @@ use crate::base::error::{Fault, OrFail, Result};
 use crate::store::results_dir::{
     self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, LOGS, RESULTS,
 };
-use crate::store::{OwnFiles, Plan, ResultsFolder, UploadManifest};
+use crate::store::{OwnFiles, Plan, ResultsFolder};
 
 /// Of a part's own files, these are copied, besides its results or its journal.
-const COPIED: [&str; 5] =
-    [LOGS, COVERAGE_DATA, COVERAGE_MANIFEST, COVERAGE_FRAGMENTS, UploadManifest::FILE_NAME];
+const COPIED: [&str; 4] = [LOGS, COVERAGE_DATA, COVERAGE_MANIFEST, COVERAGE_FRAGMENTS];
 const MAX_NAME_LENGTH: usize = 80;
 
 /// Removes the reports in `out`, so that none says `passed` if this merge does not finish. What a later
@@ -116,6 +115,9 @@ fn folder_name(part: &Part) -> String {
 
 /// A file that is too large to be read is left out. The part is refused for it, now and in a later merge.
 fn copy(part: &Path, to: &Path) -> anyhow::Result<()> {
+    // Where each file is a link, as after `cp -rs`, the part is the folder that they lead to.
+    let results = dunce::canonicalize(part.join(RESULTS)).ok().filter(|it| it.ends_with(RESULTS));
+    let part = results.as_deref().and_then(Path::parent).unwrap_or(part);
     let mut names = OwnFiles::read(part).list();
     names.retain(|name| COPIED.iter().any(|wanted| Path::new(name).starts_with(wanted)));
     let results = [RESULTS, JOURNAL].into_iter().filter(|name| part.join(name).is_file());

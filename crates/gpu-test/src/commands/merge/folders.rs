@@ -71,13 +71,15 @@ impl Inputs {
             depth <= USUAL_DEPTH || has_other_reports(folder) || folder.join(JOURNAL).is_file();
         let found = if may_be_ours { read(folder) } else { None };
         let mut holds_more = false;
-        // The search stops at a run's folder, which holds whatever its tests left there. But it goes on
-        // in a folder that the user named and in `--out`, where shards are often put.
-        if depth < MAX_DEPTH && (found.is_none() || depth == 0 || self.is_out(folder)) {
+        // A run's folder holds whatever its tests left there, so below it only a whole run counts. That
+        // does not hold for a folder that the user named or for `--out`, where shards are often put.
+        let is_run = found.is_some() && depth > 0 && !self.is_out(folder);
+        let next_depth = if is_run { depth.max(USUAL_DEPTH) + 1 } else { depth + 1 };
+        if depth < MAX_DEPTH {
             for below in self.list(folder) {
                 let name = below.file_name().unwrap_or_default().to_string_lossy();
                 if below.is_dir() && name != MERGED_PARTS && !name.starts_with('.') {
-                    holds_more |= self.search(&below, depth + 1);
+                    holds_more |= self.search(&below, next_depth);
                 }
             }
         }

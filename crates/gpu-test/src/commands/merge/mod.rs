@@ -44,7 +44,7 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     for folder in &args.folders {
         inputs.add_given(folder, expects_nothing);
     }
-    let out = Rc::new(ResultsFolder::open(&args.out, Fault::Infrastructure)?);
+    let out = Rc::new(ResultsFolder::open(&args.out, Fault::Infrastructure, console)?);
     archive::take_over(&inputs.parts, &out)?;
     let downloads = tempfile::tempdir().or_fail(Fault::Infrastructure)?;
     if args.is_action && args.folders.is_empty() && !expects_nothing {
@@ -56,9 +56,11 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
 
     let mut sources = Vec::new();
     let mut folders = Vec::new();
+    let mut uploads_left = Vec::new();
     for part in parts {
         match part.results {
             Ok(results) => {
+                uploads_left.push(results.uploads_left_to_merge.clone());
                 let mut source = Source::new(&part.name, results);
                 source.origin = part.origin;
                 folders.push(coverage::Part::new(part.name, part.folder, &source.results));
@@ -72,7 +74,9 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let (mut results, used) = verdict.join(sources, &plans, mismatches);
     let settings = verdict.check(MergeSettings::resolve(args, verdict.is_whole(), console));
 
-    if let Some(MergeSettings { env, .. }) = &settings {
+    if let Some(MergeSettings { env, uploads, .. }) = &settings {
+        let left = used.iter().flat_map(|&index| &uploads_left[index]);
+        verdict.check(Uploads::check_left_to_merge(uploads.as_ref(), left));
         for &index in &used {
             folders[index].find_variables(env, console);
         }
@@ -83,11 +87,6 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     let reporting =
         coverage::report(args, &out, &used, fail_under, is_whole, &mut results, console);
     verdict.run(reporting).await;
-
-    if let Some(MergeSettings { uploads, .. }) = &settings {
-        let folders = used.iter().map(|part| part.folder.as_path());
-        verdict.check(Uploads::check_left_to_merge(uploads.as_ref(), folders, &results));
-    }
 
     let (history, uploads) = settings.map(|settings| (settings.history, settings.uploads)).unzip();
     if let Some(history) = history.as_ref().filter(|_| is_whole) {

@@ -53,7 +53,10 @@ async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Resu
     };
     let rows = decide(&suites, &skipping, &history, console).await;
 
-    let plan = to_plan(&rows, project.commit, Pin::of(&history, &store))?;
+    let mut plan = to_plan(&rows, project.commit, Pin::of(&history, &store))?;
+    for reason in plan.skipped.iter_mut().map(|suite| &mut suite.reason).chain(&mut plan.reason) {
+        console.mask_in_place(reason);
+    }
     if args.json {
         console.json(&plan);
     } else {

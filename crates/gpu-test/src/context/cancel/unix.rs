@@ -2,9 +2,12 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering;
 
 use gpu_test_process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::base::background::HAS_SIGNAL;
 
 /// A cancelled command ends within 7 s, unless it is stuck in a system call, as on a dead network disk.
 /// Then SIGALRM ends it after this long, since the signals that would have are caught.
@@ -26,9 +29,12 @@ pub(super) fn listen() -> io::Result<Vec<(Signal, impl Future<Output = ()>)>> {
 
 #[allow(unsafe_code)]
 fn set_alarm_on(signal: Signal) -> io::Result<()> {
-    // SAFETY: `alarm` is async-signal-safe.
+    // SAFETY: an atomic store and `alarm` are async-signal-safe.
     unsafe {
-        signal_hook::low_level::register(signal.number(), || _ = libc::alarm(LAST_RESORT_SECONDS))
+        signal_hook::low_level::register(signal.number(), || {
+            HAS_SIGNAL.store(true, Ordering::Relaxed);
+            libc::alarm(LAST_RESORT_SECONDS);
+        })
     }
     .map(drop)
 }

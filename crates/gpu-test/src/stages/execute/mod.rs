@@ -14,7 +14,7 @@ use crate::base::error::{Fault, OrFail, Result};
 use crate::console::{self, SuiteDisplay};
 use crate::context::Context;
 use crate::settings::SuiteSpec;
-use crate::store::{LogFile, ResultsFolder, SuiteHistory};
+use crate::store::{LogFile, ResultsFolder, SuiteHistory, results_dir};
 
 /// Runs the tests that `options` describes. The logs go in `out`, and `journal` gets all that belongs
 /// in the reports. On a signal the runner stops by itself, so do not drop this future for one.
@@ -28,10 +28,7 @@ pub(crate) async fn run_tests(
 ) -> Result<Summary> {
     let console = &context.console;
     let mut display = SuiteDisplay::begin(console, &suite.labelled_title);
-    let name = match &suite.variant {
-        Some(variant) => format!("{}.{variant}", suite.name),
-        None => suite.name.clone(),
-    };
+    let name = results_dir::log_stem(&suite.name, suite.variant.as_deref());
     let mut log = LogFile::new(out, &name);
     if let Err(failure) = log.open() {
         console.warning(&failure.reason);

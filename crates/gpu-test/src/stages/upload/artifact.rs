@@ -54,7 +54,7 @@ pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) ->
         ResultsKind::WholeRun => (RUN_PREFIX.into(), labels),
         ResultsKind::Part if settings.paths.as_ref().is_none_or(Vec::is_empty) => {
             let why = "`merge` uploads the results of all parts";
-            return Ok(Outcome::LeftToMerge(skipped(Service::Artifact, why)));
+            return Ok(Outcome::NotDue(skipped(Service::Artifact, why)));
         }
         // All parts read the same `name`, and only one of them could have it. So it becomes a prefix.
         ResultsKind::Part => (settings.name.take().unwrap_or(FILES_PREFIX.into()), labels),
@@ -121,11 +121,19 @@ async fn upload(settings: &ArtifactSettings, default_name: &str, out: &Path) -> 
     }
 }
 
+/// Whether the artifact is of files that the user names, and not of the results.
+pub(super) fn has_paths(spec: &UploadSpec) -> bool {
+    let mut settings = ArtifactSettings::default();
+    // `validate` has seen to the errors.
+    let _ = spec.artifact(&mut settings, Phase::BeforeSetup);
+    settings.paths.is_some_and(|paths| !paths.is_empty())
+}
+
 /// With no `paths` the artifact is what gpu-test has written to `out`.
 fn prepare(settings: &ArtifactSettings, name: &str, out: &Path) -> Result<Upload, Error> {
     let mut upload = match settings.paths.as_deref().unwrap_or_default() {
         [] => {
-            let mut files = OwnFiles::read(out).list();
+            let mut files = OwnFiles::read(out).list_unchanged();
             if out.join(own_files::FILE_NAME).symlink_metadata().is_ok_and(|it| it.is_file()) {
                 files.push(own_files::FILE_NAME.into());
             }

@@ -21,7 +21,7 @@ use crate::host;
 use crate::settings::{
     CodecovSettings, EnvSpec, FlagcicdSettings, Phase, RunSpec, Service, UploadPolicy, UploadSpec,
 };
-use crate::store::{OwnFiles, ResultsFolder, UploadManifest};
+use crate::store::{OwnFiles, ResultsFolder};
 
 /// What a results folder holds. Only a whole run's coverage goes to a service, which would take that
 /// of a part for the commit's.
@@ -68,10 +68,8 @@ impl Source<'_> {
 /// How an upload ended, if it did not fail. Each variant holds a line for the log.
 pub(crate) enum Outcome {
     Sent(String),
-    /// The run is red, or ran nothing, and left nothing that the service would take.
+    /// The run is only a part, or is red, or ran nothing, and left nothing that the service would take.
     NotDue(String),
-    /// This is a part of a run, and `merge` makes the upload for all parts.
-    LeftToMerge(String),
     /// The service or its credentials are not available here, or the settings leave nothing to send.
     NotMade(String),
     /// An artifact's patterns match no file.
@@ -94,10 +92,7 @@ impl Outcome {
 
     pub(crate) fn show(&self, console: &Console) {
         match self {
-            Self::Sent(line)
-            | Self::NotDue(line)
-            | Self::LeftToMerge(line)
-            | Self::NotMade(line) => console.notice(line),
+            Self::Sent(line) | Self::NotDue(line) | Self::NotMade(line) => console.notice(line),
             Self::NothingMatched(line) => console.warning(line),
         }
     }
@@ -156,18 +151,13 @@ impl Uploads {
         let source =
             &Source { out: out.path(), results: Some(results), kind: self.kind, spec: &self.spec };
         let due = self.policies.iter().filter(|policy| is_due(policy, results.status));
-        let send = async |policy: &UploadPolicy| {
-            (policy.service, policy.required, send_to(policy.service, source).await)
-        };
+        let send =
+            async |policy: &UploadPolicy| (policy.required, send_to(policy.service, source).await);
         let mut running: FuturesUnordered<_> = due.map(&send).collect();
         let mut verdict = Ok(());
-        let mut left_to_merge = Vec::new();
-        while let Some((service, required, mut outcome)) = running.next().await {
+        while let Some((required, mut outcome)) = running.next().await {
             if required {
                 outcome = outcome.and_then(Outcome::require);
-            }
-            if required && matches!(outcome, Ok(Outcome::LeftToMerge(_))) {
-                left_to_merge.push(service.name().to_owned());
             }
             match outcome {
                 Ok(outcome) => outcome.show(console),
@@ -178,35 +168,36 @@ impl Uploads {
                 Err(failure) => console.warning(&failure.as_warning()),
             }
         }
-        if left_to_merge.is_empty() {
-            return verdict;
-        }
-        let written = UploadManifest::write(left_to_merge, results, out);
-        verdict.and(written.inspect_err(|failure| console.error(failure)))
+        verdict
     }
 
-    /// Fails if a part has left a required upload to this merge, whose own `uploads` lack it. `folders`
-    /// are those of the parts of `merged`.
+    /// The services whose uploads a green merge has to make, if this is a part of a run.
+    pub(crate) fn left_to_merge(&self) -> Vec<String> {
+        let is_left = |policy: &&UploadPolicy| {
+            let is_made_here = self.kind != ResultsKind::Part
+                || (policy.service == Service::Artifact && artifact::has_paths(&self.spec));
+            !is_made_here && policy.required && is_due(policy, Status::Passed)
+        };
+        self.policies.iter().filter(is_left).map(|policy| policy.service.name().into()).collect()
+    }
+
+    /// Fails if this merge's own `uploads` lack one of the services that its parts have `left` to it.
     pub(crate) fn check_left_to_merge<'a>(
         uploads: Option<&Self>,
-        folders: impl IntoIterator<Item = &'a Path>,
-        merged: &Results,
+        mut left: impl Iterator<Item = &'a String>,
     ) -> Result<()> {
         let policies = uploads.map_or(&[][..], |uploads| &uploads.policies);
-        let is_missing = |name: &String| {
-            !policies.iter().any(|policy| policy.required && policy.service.name() == name)
+        let is_missing = |name: &&String| {
+            !policies.iter().any(|policy| policy.required && policy.service.name() == *name)
         };
-        for folder in folders {
-            if let Some(name) = UploadManifest::read(folder, merged)?.into_iter().find(is_missing) {
-                let problem = format!(
-                    "a required upload was not made: the parts leave {name} to `merge`, whose \
-                     configuration does not require it"
-                );
-                let hint = "check the repository out in this job, and give it the jobs' config and platform";
-                return Err(Failure::usage(problem).with_hint(hint));
-            }
-        }
-        Ok(())
+        let Some(name) = left.find(is_missing) else { return Ok(()) };
+        let problem = format!(
+            "a required upload was not made: the parts leave {name} to `merge`, whose configuration \
+             does not require it"
+        );
+        let hint =
+            "check the repository out in this job, and give it the jobs' config and platform";
+        Err(Failure::usage(problem).with_hint(hint))
     }
 }
 
@@ -226,7 +217,7 @@ async fn send_to(service: Service, source: &Source<'_>) -> Result<Outcome> {
     match (service, source.kind) {
         (Service::Artifact, _) => artifact::send_configured(source).await,
         (_, ResultsKind::Part) => {
-            Ok(Outcome::LeftToMerge(skipped(service, "`merge` sends the results of all parts")))
+            Ok(Outcome::NotDue(skipped(service, "`merge` sends the results of all parts")))
         }
         (_, ResultsKind::Merged { is_whole: false }) => {
             Ok(Outcome::NotDue(skipped(service, "the parts are not one whole run")))
