@@ -36,7 +36,7 @@ pub(crate) enum Incoming<U> {
     /// Something for the caller that needs no decision.
     Event(Event),
     /// A tree in which only clean-up processes are left. The suite waits for them, but no test does.
-    CleaningUp(Tree),
+    CleaningUp(Box<Tree>),
 }
 
 /// What the event loop gives the task of one worker or job.

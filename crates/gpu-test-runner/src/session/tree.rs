@@ -56,7 +56,7 @@ pub(super) async fn end<U>(
         let warning = format!("still there after SIGKILL: pid {}", stuck.join(", "));
         outbox.emit(Event::Warning(warning)).await;
     } else if !tree.settle(Duration::ZERO).await {
-        let _ = outbox.sender.send(Incoming::CleaningUp(tree)).await;
+        let _ = outbox.sender.send(Incoming::CleaningUp(tree.into())).await;
     }
     report
 }
