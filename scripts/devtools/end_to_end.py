@@ -14,10 +14,14 @@ from devtools.environments import (
     ACTIONS_CLIENTS,
     CODECOV_CLI,
     CONDA_CLIENTS,
+    FREE_THREADED,
     JSONSCHEMA,
+    LIBRARIES,
     MATURIN,
     MPI,
+    NEWEST,
     OLDEST,
+    PLUGINS,
     PORTABLE,
     TORCH,
     WORKFLOW_TOOLS,
@@ -30,9 +34,13 @@ _TOOLS = {
     "GPU_TEST_ACTIONS_CLIENTS": (ACTIONS_CLIENTS, ""),
     "GPU_TEST_CODECOV_CLI": (CODECOV_CLI, "bin/codecovcli"),
     "GPU_TEST_CONDA_CLIENTS": (CONDA_CLIENTS, "bin"),
+    "GPU_TEST_FREE_THREADED_PYTHON": (FREE_THREADED, "bin/python"),
     "GPU_TEST_JSONSCHEMA": (JSONSCHEMA, "bin/python"),
+    "GPU_TEST_LIBRARIES_PYTHON": (LIBRARIES, "bin/python"),
     "GPU_TEST_MATURIN": (MATURIN, "bin/maturin"),
     "GPU_TEST_MPI": (MPI, "bin"),
+    "GPU_TEST_NEWEST_PYTHON": (NEWEST, "bin/python"),
+    "GPU_TEST_PLUGINS_PYTHON": (PLUGINS, "bin/python"),
 }
 # The folders that together touch every stage of a run, and need none of `_TOOLS`.
 _QUICK = ("compatibility", "structure", "reports/test_console.py", "portable")

@@ -27,6 +27,40 @@ OLDEST = Environment(
     ),
 )
 
+# The newest stable Python, for which the runner has to know some of Python's own ways.
+NEWEST = Environment("newest", conda=("python=3.15", "pip"), pip=(_PYTEST, *_XDIST_AND_COV))
+FREE_THREADED = Environment(
+    "free-threaded", conda=("python-freethreading=3.14", "pip"), pip=(_PYTEST,)
+)
+
+# Each test turns on only the plugins that it names.
+PLUGINS = Environment(
+    "plugins",
+    pip=(
+        _PYTEST,
+        *_XDIST_AND_COV,
+        "hypothesis==6.179.0",
+        "pytest-asyncio==1.5.0",
+        "pytest-benchmark==5.3.1",
+        "pytest-dependency==0.6.1",
+        "pytest-html==4.2.0",
+        "pytest-json-report==1.5.0",
+        "pytest-metadata==3.1.1",
+        "pytest-randomly==5.1.0",
+        "pytest-rerunfailures==16.7",
+        "pytest-split==0.11.0",
+        "pytest-timeout==2.4.0",
+        "syrupy==8.0.2",
+    ),
+)
+
+# All that the snapshot preloads by default, and Lightning, which starts pytest again.
+LIBRARIES = Environment(
+    "libraries",
+    conda=_PYTORCH,
+    pip=(_PYTEST, "scipy==1.18.1", "transformers==5.27.1", "lightning==2.6.6"),
+)
+
 # Separate from LINTERS, so that putting these tools on PATH does not add another `python`.
 WORKFLOW_TOOLS = Environment(
     "workflow-tools", conda=("act=0.2.87", "actionlint=1.7.12", "ninja=1.13.2", "git-lfs=3.7.1")

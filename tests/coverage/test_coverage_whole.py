@@ -123,7 +123,8 @@ def test_only_a_file_that_the_tests_made_may_be_gone(project):
     ],
 )
 def test_data_that_was_not_saved_rules_out_a_total(project, sabotage, phrase):
-    test = f"import os, pkg\nFRAGMENTS = os.environ['FRAGMENTS']\ndef test_it(): {sabotage}"
+    setup = "import os, pkg\nFRAGMENTS = os.environ['FRAGMENTS']\nos.makedirs(FRAGMENTS)"
+    test = f"{setup}\ndef test_it(): {sabotage}"
     project.write({**COVERED, "test_it.py": test, "gpu-test.yml": REQUIRED})
     fragments = project.root / "out/coverage-fragments"
     run = project.run("--out", "out", env={"FRAGMENTS": str(fragments)})

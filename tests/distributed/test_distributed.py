@@ -146,7 +146,7 @@ def test_after(): pass
 def working(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("working"))
     project.load_plugins()
-    project.write(HEAD + WORKING)
+    project.write({"test_it.py": HEAD + WORKING, "gpu-test.yml": "preload: [warm, threaded]"})
     identify = "import os, threading, time; process, mode = os.getpid(), os.environ.get('MODE')\n"
     thread = "threading.Thread(target=time.sleep, args=[600], daemon=True).start()"
     project.install({"warm.py": identify, "threaded.py": identify + thread})

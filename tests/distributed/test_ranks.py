@@ -139,6 +139,7 @@ def test_after(): note()
 """
     second = "import late\n@alone\ndef test_preloaded(): assert late.process != os.getpid()"
     project.write({"test_a.py": ALONE + first, "test_b.py": ALONE + second})
+    project.write({"gpu-test.yml": "preload: [late]"})
     run = project.run()
     assert list(run.outcomes.values()).count("passed") == 4
     assert "lost with its keeper" in run.tests["test_a.py::test_kills_its_keeper"]["message"]

@@ -83,7 +83,7 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
         """,
             "test_it.py": AROUND.format(
                 "def test_fault():\n"
-                "    ranks = [subprocess.Popen([sys.executable, 'rank.py', r], env={}) for r in '01']\n"
+                "    ranks = [subprocess.Popen([sys.executable, 'rank.py', r], env={'A': ''}) for r in '01']\n"
                 "    ranks[0].wait()"
             ),
         }

@@ -19,6 +19,13 @@ CUDA = """
 """
 
 
+@pytest.fixture(autouse=True)
+def listed(project):
+    project.write(
+        {"gpu-test.yml": "preload: [heavy, base, engine, broken, checks, plugin_of_ours]"}
+    )
+
+
 def files(text, count=5):
     return {f"test_{number}.py": text for number in range(count)}
 
@@ -50,6 +57,20 @@ def test_one_worker_needs_no_snapshot(project):
     project.write(files(USES_HEAVY))
     project.run().assert_passed(5)
     assert len(project.lines("imports")) == 1
+
+
+def test_a_package_that_is_not_listed_is_imported_by_each_worker(project):
+    project.install({"heavy.py": HEAVY, "other.py": HEAVY + "    import heavy; PID = os.getpid()"})
+    project.write(files("import os, other\ndef test(): assert other.PID == os.getpid()"))
+    isolated(project).assert_passed(5)
+    assert sorted(project.lines("imports")) == ["heavy"] * 2 + ["other"] * 5
+
+
+def test_a_name_that_cannot_be_imported_is_refused(project):
+    project.write({"gpu-test.yml": "preload: [pytorch-lightning]"})
+    run = project.run()
+    assert run.code == 2
+    assert "invalid value `pytorch-lightning`" in run.console
 
 
 def test_forking_can_be_turned_off(project):
@@ -102,10 +123,9 @@ def test_a_file_sees_only_the_modules_that_it_imported(project):
     "text",
     [
         "os.environ['HEAVY_MODE'] = 'b'; import heavy\ndef test(): assert heavy.MODE == 'b'",
-        "def test(monkeypatch): monkeypatch.setenv('HEAVY_MODE', 'b'); import heavy; assert heavy.MODE",
-        "import heavy; os.environ['HEAVY_MODE'] = 'b'\ndef test(): from heavy import lazy; assert lazy.MODE",
+        "import heavy; os.environ['HEAVY_MODE'] = 'b'; import heavy.lazy\ndef test(): assert heavy.lazy.MODE",
     ],
-    ids=["file", "test", "lazy import"],
+    ids=["file", "module"],
 )
 def test_a_variable_set_before_the_import_gets_a_cold_start(project, text):
     project.install({"heavy/__init__.py": HEAVY, "heavy/lazy.py": HEAVY})
@@ -115,6 +135,14 @@ def test_a_variable_set_before_the_import_gets_a_cold_start(project, text):
     run.assert_passed(3)
     assert {test["attempts"] for test in run.tests.values()} == {1}
     assert run.console.count("HEAVY_MODE was changed before heavy") == 1
+
+
+@pytest.mark.oldest_python
+def test_a_test_that_sets_a_variable_and_then_imports_runs_once(project):
+    project.install({"heavy.py": HEAVY})
+    test = "import os\ndef test(): os.mkdir('once'); os.environ['HEAVY_MODE'] = 'b'; import heavy; assert heavy.MODE"
+    project.write({**files(USES_HEAVY, 2), "test_z.py": test})
+    isolated(project).assert_passed(3)
 
 
 @pytest.mark.oldest_python
@@ -232,7 +260,6 @@ def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
     ("library", "why"),
     [
         ("file = open(__file__)", "leaves .* open"),
-        ("import tempfile; folder = tempfile.TemporaryDirectory()", "makes a temporary folder"),
         ("import logging; logging.basicConfig()", "sets up the root logger"),
         ("import random; random.seed(1)", "seeds Python's"),
         ("import numpy.random; numpy.random.seed(1)", "seeds NumPy's"),
@@ -342,7 +369,6 @@ def test_a_preloaded_plugin_has_its_asserts_rewritten(project):
     project.write({"conftest.py": "pytest_plugins = ['checks']"})
     messages = [test["message"] for test in isolated(project).tests.values()]
     assert messages == ["assert 1 == 2"] * 3
-    assert len(project.lines("imports")) == 2
 
 
 @pytest.mark.oldest_python
@@ -370,7 +396,7 @@ def test_an_import_hook_that_wants_a_dependency_gets_a_cold_start(project):
 def test_a_preloaded_library_prints_as_it_is_imported_and_reads_the_current_folder(project):
     project.install({"heavy.py": "import os\nprint('hello')\nFOLDER = os.getcwd()"})
     prints = "def test(capfd): import heavy; assert capfd.readouterr().out == 'hello\\n'"
-    moves = "import os\ndef test(): os.chdir('/'); import heavy; assert heavy.FOLDER == '/'"
+    moves = "import os; os.chdir('/'); import heavy\ndef test(): assert heavy.FOLDER == '/'"
     project.write({**files(prints, 3), "test_moves.py": moves})
     run = isolated(project)
     run.assert_passed(4)

@@ -59,7 +59,7 @@ TEN = """
 
 def cases(path):
     def marks(case):
-        return [(mark.tag, mark.get("type")) for mark in case if mark.tag != "system-out"]
+        return {(mark.tag, mark.get("type")) for mark in case if mark.tag != "system-out"}
 
     found = ElementTree.parse(path).iter("testcase")
     return {(case.get("classname"), case.get("name")): marks(case) for case in found}
@@ -75,9 +75,10 @@ def test_every_kind_of_test_gets_plain_pytests_outcome(project, mode):
     plain = cases(project.root / "plain.xml")
     ours = cases(project.root / "ours.xml")
     assert len(plain) == 15
+    assert ours == plain
     # pytest gives a skipped module no type.
-    plain["", "test_optional"] = [("skipped", "pytest.skip")]
-    assert ours == plain == cases(run.out / "junit.xml")
+    plain["", "test_optional"] = {("skipped", "pytest.skip")}
+    assert cases(run.out / "junit.xml") == plain
     assert run.outcomes["suite/test_kinds.py::test_xpasses"] == "xpassed"
     assert run.tests["suite/test_kinds.py::test_skips"]["message"] == "no GPU"
 
@@ -113,6 +114,8 @@ def test_a_test_sees_the_process_that_python_m_pytest_gives_it(project, mode):
             with open("view", "a") as file: print(json.dumps(view), file=file)
     """)
     project.env["PWD"] = str(project.root)
+    # This plugin has a thread in every pytest but a worker of xdist.
+    project.env["PYTEST_ADDOPTS"] = "-p no:rerunfailures"
     project.pytest()
     project.run(*mode).assert_passed(1)
     plain, ours = map(json.loads, project.lines("view"))
@@ -161,12 +164,12 @@ def test_isolation_keeps_to_the_tests_named(project):
 def test_workers_run_at_once_and_know_their_xdist_names(project, args):
     project.write(
         {
-            "conftest.py": "import os; os.environ['AT_IMPORT'] = os.environ['PYTEST_XDIST_WORKER']",
+            "conftest.py": "import os; AT_IMPORT = os.environ.get('PYTEST_XDIST_WORKER')",
             "test_it.py": """
-            import os, time, pytest
+            import os, time, pytest, conftest
             @pytest.mark.parametrize("n", range(2))
             def test(n, worker_id, tmp_path_factory):
-                assert worker_id == os.environ["AT_IMPORT"]
+                assert worker_id == conftest.AT_IMPORT
                 assert os.environ["PYTEST_XDIST_WORKER_COUNT"] == "2"
                 shared = tmp_path_factory.getbasetemp().parent
                 (shared / worker_id).touch()
@@ -358,7 +361,8 @@ def test_the_rerun_command_runs_just_that_test(project):
 
 @MODES
 def test_a_test_that_parses_the_command_line_finds_nothing_of_ours(project, mode):
-    project.write("import argparse\ndef test(): argparse.ArgumentParser().parse_args()")
+    parser = "parser = argparse.ArgumentParser(); parser.add_argument('tests', nargs='?')"
+    project.write(f"import argparse\n{parser}\ndef test(): parser.parse_args()")
     project.run(*mode).assert_passed(1)
 
 

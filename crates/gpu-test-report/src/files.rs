@@ -60,7 +60,8 @@ pub fn write_reports(
         }),
         write(xml, &|file| {
             let placeholder = junit::placeholder(results);
-            junit::write(results.suites.iter().chain(&placeholder), Naming::WithSuite, file)
+            let suites = results.suites.iter().chain(&placeholder);
+            junit::write(suites, results.started, Naming::WithSuite, file)
         }),
         write(summary, &|file| file.write_all(markdown(results, MAX_SUMMARY_BYTES).as_bytes())),
         write(page, &|file| html::write(results, folder, may_embed, file)),
@@ -79,7 +80,7 @@ pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
 ///
 /// If `path` is a link, a pipe or a device, the report is written through it, as pytest does.
 pub fn write_junit(suite: &Suite, path: &Path) -> Result<(), Error> {
-    gpu_test_files::write(path, |file| junit::write([suite], Naming::AsPytest, file))
+    gpu_test_files::write(path, |file| junit::write([suite], None, Naming::AsPytest, file))
         .map_err(Error::of("write", path))
 }
 

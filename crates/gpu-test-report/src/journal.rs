@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{Error, append_json_line, unless_missing};
 use crate::model::{
-    Cause, Coverage, CoverageNotes, Gpu, Outcome, Results, Split, Status, Test, Version, Worker,
+    Cause, Coverage, CoverageNotes, Gpu, Outcome, Results, Split, Status, Test, Version,
+    WarningCount, Worker,
 };
 use crate::stopwatch::{self, Stopwatch};
 use crate::verdict::{Problem, judge};
@@ -35,6 +36,9 @@ pub enum Record {
     Worker(Worker),
     /// A problem that does not fail the suite.
     Warning(String),
+    /// The shard's [`warning_count`](crate::Suite::warning_count).
+    #[doc(hidden)]
+    WarningCount(WarningCount),
     /// The suite's environment has these versions.
     Versions(Vec<Version>),
     /// The suite can see these GPUs.
@@ -177,6 +181,7 @@ impl Ledger {
             }
             Record::Worker(worker) => suite.workers.push(worker),
             Record::Warning(text) => suite.warnings.push(text),
+            Record::WarningCount(count) => suite.warning_count = Some(count),
             Record::Versions(versions) => suite.versions = versions,
             Record::Gpus(gpus) => suite.gpus = gpus,
             Record::Split(split) => suite.split = Some(split),

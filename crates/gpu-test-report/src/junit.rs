@@ -1,7 +1,9 @@
 //! JUnit XML, in the shape of pytest's `xunit2` family.
 
 use std::collections::HashSet;
+use std::fmt::Write as _;
 use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
@@ -32,20 +34,28 @@ pub(crate) fn placeholder(results: &Results) -> Option<Suite> {
     Some(Suite { status: Status::Failed, reason, ..Suite::new("(run)") })
 }
 
+/// `started` is when the run began, in seconds since 1970.
 pub(crate) fn write<'a>(
     suites: impl IntoIterator<Item = &'a Suite>,
+    started: Option<f64>,
     naming: Naming,
     file: &mut dyn Write,
 ) -> io::Result<()> {
     let mut xml = Writer::new_with_indent(file, ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("utf-8"), None)))?;
     xml.create_element("testsuites").with_attribute(("name", "gpu-test")).write_inner_content(
-        |xml| suites.into_iter().try_for_each(|suite| write_suite(xml, suite, naming)),
+        |xml| suites.into_iter().try_for_each(|suite| write_suite(xml, suite, started, naming)),
     )?;
     xml.get_mut().write_all(b"\n")
 }
 
-fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<()> {
+fn write_suite(
+    xml: &mut Xml<'_>,
+    suite: &Suite,
+    started: Option<f64>,
+    naming: Naming,
+) -> io::Result<()> {
+    let timestamp = started.and_then(|started| timestamp(started + suite.start));
     let mut counts = suite.counts();
     // A suite that failed although no test did gets a placeholder test, or it would look green.
     let mut placeholder = None;
@@ -73,6 +83,7 @@ fn write_suite(xml: &mut Xml<'_>, suite: &Suite, naming: Naming) -> io::Result<(
             ("tests", &(suite.tests.len() + usize::from(placeholder.is_some())).to_string()),
             ("time", &format!("{:.3}", suite.duration)),
         ])
+        .with_attributes(timestamp.as_deref().map(|time| ("timestamp", time)))
         .write_inner_content(|xml| {
             suite.tests.iter().chain(&placeholder).try_for_each(|test| {
                 let call = test.call.filter(|_| repeated.contains(&test.id));
@@ -145,6 +156,14 @@ fn write_properties(xml: &mut Xml<'_>, properties: &[(String, String)]) -> io::R
         Ok(())
     })?;
     Ok(())
+}
+
+/// Returns `None` for a time that RFC 3339 cannot hold, as in a damaged file of results.
+fn timestamp(seconds: f64) -> Option<String> {
+    let time = UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?)?;
+    let mut text = String::new();
+    write!(text, "{}", humantime::format_rfc3339_micros(time)).ok()?;
+    Some(text.replace('Z', "+00:00"))
 }
 
 fn attribute(text: &str) -> String {

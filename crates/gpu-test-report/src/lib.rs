@@ -18,7 +18,7 @@ pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
 pub use model::{
     Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, MERGED_PARTS, Outcome,
-    Part, Recent, Results, Split, Status, Step, Suite, Test, Version, Worker,
+    Part, Recent, Results, Split, Status, Step, Suite, Test, Version, WarningCount, Worker,
 };
 #[doc(hidden)]
 pub use stopwatch::{Lap, Stopwatch};

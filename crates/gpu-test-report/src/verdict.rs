@@ -3,7 +3,7 @@
 
 use indexmap::IndexSet;
 
-use crate::model::{Outcome, Results, Status, Suite, Test};
+use crate::model::{Outcome, Results, Status, Suite, Test, WarningCount};
 
 /// Something that keeps a run from passing.
 #[derive(Clone, Debug)]
@@ -92,14 +92,12 @@ pub(crate) fn audit(suite: &mut Suite) {
     }
 }
 
-/// No one pytest has seen all warnings of a suite that workers or shards have divided.
+/// No one pytest has seen all warnings of a suite that shards have divided.
 fn excess_of_warnings(suite: &Suite) -> Option<String> {
-    let all = || suite.tests.iter().filter_map(|test| test.warnings);
-    let count: u64 = all().map(|warnings| u64::from(warnings.count)).sum();
-    let allowed = all().map(|warnings| warnings.allowed).min()?;
+    let WarningCount { count, allowed } = suite.warning_count?;
     let message =
         format!("the tests gave {count} warnings, and `max_warnings` leaves them {allowed}");
-    if count > allowed.into() { Some(message) } else { None }
+    if count > allowed { Some(message) } else { None }
 }
 
 /// The distinct reasons, in order.

@@ -33,6 +33,10 @@ impl GpuPool {
         self.leased.iter().flatten().count()
     }
 
+    pub(crate) fn all_healthy(&self) -> Vec<usize> {
+        (0..self.leased.len()).filter(|&gpu| !self.is_withdrawn(gpu)).collect()
+    }
+
     pub(crate) fn is_withdrawn(&self, gpu: usize) -> bool {
         self.leased[gpu].is_none()
     }

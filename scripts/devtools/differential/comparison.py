@@ -15,6 +15,7 @@ from devtools.differential.rules import ABSENT, UNFINISHED, Rules, is_failure
 
 # An entry such as `(session)`, alone or after a file's name, is an error that belongs to no test.
 _NO_TEST = re.compile(r"\([a-z -]+\)( #\d+)?$")
+_REPEAT_NUMBER = re.compile(r" #\d+$")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def compare(rules: Rules, codes: list[int], out: Path) -> list[Difference]:
     if any(codes) and not code:
         differences.append(Difference("a shard is red, and the merge green"))
     differences += _of_entries(rules, entries)
+    if not rules.mode.script:
+        differences += _of_last_session(rules, entries)
     differences += [Difference("a teardown never ran", note) for note in rules.lost_teardowns()]
     junit_is_red = any(element.tag in ("failure", "error") for element in junit.iter())
     if junit_is_red != bool(code):
@@ -74,6 +77,21 @@ def _of_entries(rules: Rules, entries: list[tuple[str, str]]) -> Iterator[Differ
             yield Difference(f"{outcome}, not {ABSENT}", id)
         elif not rules.session_fails():
             yield Difference("an error that nothing caused", id)
+
+
+def _of_last_session(rules: Rules, entries: list[tuple[str, str]]) -> Iterator[Difference]:
+    """Plugins have to see one whole session, whichever processes ran the tests."""
+    shown = rules.ours.shown
+    collectors = dict(rules.plain.collection)
+    for id, outcome in entries:
+        is_test = "::" in id and not _NO_TEST.search(id)
+        if not is_test or outcome.startswith(UNFINISHED) or id in collectors:
+            continue
+        reports = shown.get(_REPEAT_NUMBER.sub("", id), [])
+        if not reports:
+            yield Difference("plugins were not shown a test", id)
+        elif is_failure(outcome) and not any(map(is_failure, reports)):
+            yield Difference("plugins were not shown a failure", id)
 
 
 def _outcome_of(test: dict[str, Any]) -> str:

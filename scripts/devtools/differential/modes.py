@@ -14,6 +14,7 @@ SCRIPT_COMMAND = "bash qa.sh"
 class Mode:
     name: str
     flags: str = ""
+    pytest_flags: str = ""
     # Whether tests run in other processes or another order than in one pytest.
     divides: bool = False
     retries: bool = False
@@ -39,6 +40,7 @@ class Mode:
         run = [binary, "run", "--python", python, *self.flags.split()]
         if self.retries:
             run += ["--retries", "1"]
+        arguments = [*self.pytest_flags.split(), *arguments]
         rest = ["--", *arguments] if arguments and not self.script else []
         if not self.shards:
             return [[*run, *rest]]
@@ -50,11 +52,15 @@ class Mode:
 MODES = (
     Mode("default"),
     Mode("workers", "-j 2", divides=True),
+    Mode("dash-n", pytest_flags="-n 1"),
+    Mode("isolated-workers", "-j 2 --isolate file", divides=True),
     Mode("isolate-file", "--isolate file", divides=True),
     Mode("isolate-test", "--isolate test", divides=True),
     Mode("retries", retries=True),
+    Mode("workers-retries", "-j 2", divides=True, retries=True),
     Mode("quarantine", quarantines=True),
     Mode("shards", divides=True, shards=2),
+    Mode("parallel-shards", "-j 2", divides=True, shards=2),
     Mode("isolated-shards", "--isolate file", divides=True, shards=2),
     Mode("script", script="{pytest}"),
     Mode("script-goes-on", script="{pytest} || true"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +32,8 @@ class Record:
     notes_outside_tests: list[str] = field(default_factory=list)
     # The last session's exit status before any conftest saw it, or `None` if none finished.
     status: int | None = None
+    # For each id, the outcomes of the reports that the last session of a command was shown.
+    shown: dict[str, list[str]] = field(default_factory=dict)
 
     def notes(self, *kinds: str) -> set[str]:
         inside = [note for attempt in self.attempts for note in attempt.notes]
@@ -57,9 +59,17 @@ def printable(id: str) -> str:
     return id.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def end_command(project: Path) -> None:
+    """Call after each command, since the shards of a run have a last session each."""
+    with (project / log.NAME).open("a") as file:
+        print(json.dumps({"event": "end", "pid": 0}), file=file)
+
+
 def read(project: Path) -> Record:
     record = Record()
     running: dict[int, Attempt] = {}
+    reports: dict[int, list[tuple[str, str]]] = defaultdict(list)
+    last_session = 0
     file = project / log.NAME
     for line in file.read_text().splitlines() if file.exists() else []:
         event = json.loads(line)
@@ -68,8 +78,13 @@ def read(project: Path) -> Record:
             case "start":
                 running[pid] = Attempt(printable(event["id"]))
                 record.attempts.append(running[pid])
-            case "report" if pid in running:
-                running[pid].reports.append((event["phase"], event["outcome"]))
+            case "report":
+                reports[pid].append((printable(event["id"]), event["outcome"]))
+                if pid in running:
+                    running[pid].reports.append((event["phase"], event["outcome"]))
+            case "end":
+                for id, outcome in reports.pop(last_session, []):
+                    record.shown.setdefault(id, []).append(outcome)
             case "finish":
                 running.pop(pid, None)
             case "note" if pid in running:
@@ -86,4 +101,5 @@ def read(project: Path) -> Record:
             case "status":
                 running.pop(pid, None)
                 record.status = event["status"]
+                last_session = pid
     return record

@@ -90,7 +90,7 @@ def _written(files: dict[str, str]) -> Iterator[Path]:
 def _call(command: list[str], root: Path, **variables: str) -> int:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env |= {"TMPDIR": str(root.parent), "GIT_CEILING_DIRECTORIES": str(root.parent)}
-    return subprocess.run(
+    done = subprocess.run(
         command,
         cwd=root,
         env=env | VARIABLES | variables,
@@ -98,4 +98,6 @@ def _call(command: list[str], root: Path, **variables: str) -> int:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         timeout=_SECONDS_FOR_A_COMMAND,
-    ).returncode
+    )
+    record.end_command(root)
+    return done.returncode

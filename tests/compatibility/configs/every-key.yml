@@ -70,6 +70,7 @@ working-directory: tests
 timeout: 150s
 retries: 2
 quarantine: [test_a.py::test_shaky, "*[fp8-*]"]
+preload: [deepspeed]
 workers: 3
 gpus-per-worker: 0.5
 too-few-gpus: fail

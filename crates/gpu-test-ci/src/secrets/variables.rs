@@ -31,9 +31,8 @@ const PUBLIC: [&str; 8] = [
 /// Whether a variable is meant for this program alone, and must not reach the commands it starts.
 #[doc(hidden)]
 pub fn is_withheld(name: &str) -> bool {
-    name == "GPU_TEST_TOKEN"
+    ["GPU_TEST_TOKEN", "INPUT_TOKEN"].contains(&name)
         || UPLOAD_CREDENTIALS.contains(&name)
-        || name.starts_with("INPUT_")
         || (name.starts_with("ACTIONS_") && name.ends_with("_TOKEN"))
 }
 

@@ -54,8 +54,9 @@ fn fork_keeper(socket: RawFd) -> io::Result<()> {
             }
         };
     }
-    // In a session of its own, the child can signal its whole group without reaching the keeper.
-    sys::setsid()?;
+    // In a group of its own, the child can signal that group without reaching the keeper. It must not
+    // lead a session, in which `setpgrp` would be refused.
+    sys::setpgid(None, None)?;
     sys::set_parent_process_death_signal(Some(Signal::KILL))?;
     Ok(())
 }

@@ -32,7 +32,7 @@ pub(super) fn unredeemed(sources: &[Source], is_current: &[bool]) -> Vec<String>
 fn first_unredeemed(run: &Results, reruns: &[&Results]) -> Option<String> {
     let has_passed = |suite| later_runs(suite, reruns).any(is_real_pass);
     // Only the merge adds up the shards' warnings, so a green shard may hold a part of a failure.
-    let has_warnings = |suite: &Suite| suite.tests.iter().any(|test| test.warnings.is_some());
+    let has_warnings = |suite: &Suite| suite.warning_count.is_some();
     for suite in run.suites.iter().filter(|suite| !suite.status.is_green() || has_warnings(suite)) {
         let later: Vec<_> = later_runs(suite, reruns).collect();
         // A later attempt of a CI job runs what the first one did, if perhaps with other paths.

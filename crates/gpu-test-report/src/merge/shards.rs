@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use super::phrases::{describe_groups, group_by_value, listed};
-use crate::model::{Attempt, Outcome, Split, Status, Suite, Test};
+use crate::model::{Attempt, Outcome, Split, Status, Suite, Test, WarningCount};
 
 /// One run's share of a suite.
 pub(super) struct Piece {
@@ -131,6 +131,8 @@ fn add_shard(whole: &mut Suite, mut shard: Suite) {
     whole.as_committed &= shard.as_committed;
     whole.duration += shard.duration;
     whole.warnings.append(&mut shard.warnings);
+    let counts = whole.warning_count.into_iter().chain(shard.warning_count);
+    whole.warning_count = counts.reduce(WarningCount::plus);
     whole.workers.append(&mut shard.workers);
     whole.tests.append(&mut shard.tests);
 }

@@ -160,6 +160,10 @@ pub struct Suite {
     pub duration: f64,
     /// Problems that do not fail the suite, such as a leaked process.
     pub warnings: Vec<String>,
+    /// In shards with pytest's `max_warnings`, the warnings that their tests gave.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning_count: Option<WarningCount>,
     /// The processes that ran its tests, in the order they ended.
     #[serde(default)]
     pub workers: Vec<Worker>,
@@ -196,6 +200,21 @@ impl Suite {
     /// The outcomes of its tests, added up.
     pub fn counts(&self) -> Counts {
         self.tests.iter().collect()
+    }
+}
+
+/// How many warnings some tests gave, and how many all tests of their suite may give.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WarningCount {
+    pub(crate) count: u64,
+    pub(crate) allowed: u64,
+}
+
+impl WarningCount {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let count = self.count.saturating_add(other.count);
+        Self { count, allowed: self.allowed.min(other.allowed) }
     }
 }
 

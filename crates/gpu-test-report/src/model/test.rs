@@ -151,18 +151,6 @@ pub struct Attempt {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameters: Option<String>,
-    /// In a suite that is divided and has pytest's `max_warnings`, the warnings that the test gave.
-    #[doc(hidden)]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub warnings: Option<Warnings>,
-}
-
-/// How many warnings a test gave, and how many all tests of its suite may give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Warnings {
-    pub(crate) count: u32,
-    pub(crate) allowed: u32,
 }
 
 impl Attempt {

@@ -13,7 +13,7 @@ import os
 def main(role: str, settings_file: str) -> None:
     package = os.path.dirname(os.path.abspath(__file__))
     sys.path.insert(0, os.path.dirname(package))
-    from gpu_test import _coverage
+    from gpu_test import _coverage, _preloadable
     from gpu_test._protocol.channel import read_settings
 
     # From here on, imports see the path that `python -m pytest` would give them.
@@ -25,6 +25,7 @@ def main(role: str, settings_file: str) -> None:
     for name in settings["unset"]:
         os.environ.pop(name, None)
     _coverage.restore_variable()
+    _preloadable.packages.update(settings["preload"])
     try:
         import pytest
     except ImportError as error:

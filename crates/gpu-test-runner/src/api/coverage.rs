@@ -9,8 +9,8 @@ use serde::Deserialize;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// The absolute path of the folder where each process leaves a data file named `.coverage.*`.
-    /// The paths in those files are absolute.
+    /// The absolute path of the folder that gets each process's data file, named `.coverage.*`, once
+    /// the suite is over. The paths in those files are absolute.
     pub fragments: PathBuf,
     /// An absolute path whose coverage.py configuration, if it has one, comes before that of the
     /// suite's folder.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_report::{Split, Status, Test, Worker};
+use gpu_test_report::{Split, Status, Test, WarningCount, Worker};
 
 use crate::Measured;
 
@@ -83,8 +83,15 @@ pub struct Summary {
     pub reason: Option<String>,
     /// What the user can do about `reason`.
     pub hint: Option<String>,
-    /// Where pytest's `--junitxml` asks for a report. Writing it is left to the caller.
+    /// Where pytest's `--junitxml` asks for a report, if no pytest could write a whole one, as after a
+    /// cancellation. Writing it is then left to the caller.
     pub junit: Option<PathBuf>,
+    /// The report that pytest has written for `--junitxml`.
+    #[doc(hidden)]
+    pub written_junit: Option<PathBuf>,
+    /// In a shard with pytest's `max_warnings`, what has to be added up.
+    #[doc(hidden)]
+    pub warning_count: Option<WarningCount>,
     /// How many of the slowest tests pytest's `--durations` asks for. Zero means all.
     pub durations: Option<usize>,
     /// The GPUs that are now known to be sick.
@@ -108,6 +115,8 @@ impl Summary {
             reason,
             hint,
             junit: None,
+            written_junit: None,
+            warning_count: None,
             durations: None,
             withdrawn: Vec::new(),
             out_of_gpus: false,

@@ -67,6 +67,9 @@ pub struct Options {
     pub isolation: Isolation,
     /// Whether workers may be forked from a snapshot. Only Linux can.
     pub fork: bool,
+    /// The top-level packages that a snapshot may import, beside torch, numpy, scipy, sympy and
+    /// transformers.
+    pub preload: Vec<String>,
     /// Whether to stop at the first failure.
     pub fail_fast: bool,
     /// Tests whose failures fail nothing: ids, or the folders, files or classes that hold them.
@@ -110,6 +113,7 @@ impl Options {
             gpus: Gpus::default(),
             isolation: Isolation::None,
             fork: true,
+            preload: Vec::new(),
             fail_fast: false,
             quarantine: Vec::new(),
             max_restarts: None,

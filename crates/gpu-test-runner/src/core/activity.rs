@@ -8,8 +8,8 @@ use gpu_test_report::{Attempt, Test};
 use super::results;
 use crate::protocol::{Ending, Location};
 
-/// The shortest limit for starting up. A tight timeout is meant for tests, and not for an
-/// interpreter starting on a busy machine.
+/// The shortest limit for starting up, and for replaying a suite's results. A tight timeout is meant
+/// for tests, and not for an interpreter starting on a busy machine.
 pub(super) const SHORTEST_START: Duration = Duration::from_mins(1);
 /// Anything that takes this long is announced, and again each time that has doubled.
 const FIRST_NOTICE: Duration = Duration::from_mins(1);
@@ -67,7 +67,8 @@ impl Activity {
         Self { timeout, ..Self::default() }
     }
 
-    pub(super) fn on_spawned(&mut self, now: Duration) {
+    /// Restarts the clock, with a limit of at least [`SHORTEST_START`].
+    pub(super) fn allow_long_task(&mut self, now: Duration) {
         self.restart_clock(now, self.timeout.map(|limit| limit.max(SHORTEST_START)));
     }
 

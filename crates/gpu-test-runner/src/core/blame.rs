@@ -170,8 +170,9 @@ impl<'a> Frame<'a> {
 /// The innermost frame of the project's own code at the time that the process ended.
 fn project_frame<'a>(report: &'a ExitReport, root: &Path) -> Option<Frame<'a>> {
     // After a crash, the stack of the thread that caused it comes last. An abort from a thread
-    // that is not Python's has no such stack.
-    let headings = ["Current thread", "Fatal Python error: Aborted"];
+    // that is not Python's has no such stack. Python 3.14 adds "Current thread's C stack trace", and
+    // without the GIL it shows only the one stack.
+    let headings = ["Current thread 0x", "Stack (most recent", "Fatal Python error: Aborted"];
     let start = headings.iter().find_map(|heading| report.output.rfind(heading));
     let fatal = start.map_or("", |start| &report.output[start..]);
     report.stacks.lines().chain(fatal.lines()).filter_map(Frame::parse).find(|frame| {

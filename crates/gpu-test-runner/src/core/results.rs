@@ -75,11 +75,16 @@ impl ResultTable {
         }
     }
 
-    /// Adds a try, counted from 0, to a test's result, and holds that until [`Self::release`].
-    /// Returns [`Event::Retrying`] if the try failed and the test is due another.
-    pub(super) fn hold(&mut self, key: Key, mut result: Test, try_number: u32) -> Option<Event> {
+    /// Whether a test may have another try after this one, which is counted from 0.
+    pub(super) fn allows_retry(&self, try_number: u32) -> bool {
+        try_number < self.retries
+    }
+
+    /// Adds a try to a test's result, and holds that until [`Self::release`]. Returns
+    /// [`Event::Retrying`] if the try failed and the test is due another.
+    pub(super) fn hold(&mut self, key: Key, mut result: Test, has_try_left: bool) -> Option<Event> {
         // A test alone says nothing of a fixture that it shared with others.
-        let may_retry = try_number < self.retries && result.shared_fixture.is_none();
+        let may_retry = has_try_left && result.shared_fixture.is_none();
         let will_retry = result.outcome.is_failure() && may_retry;
         if let Some(held) = self.held.remove(&key) {
             result = combine(held, result);

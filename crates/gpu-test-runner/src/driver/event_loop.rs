@@ -31,15 +31,18 @@ pub(super) trait Engine<C: Core> {
     }
 
     /// Sees each update before the core does.
-    fn on_update(&mut self, update: &mut C::Update);
+    fn on_update(&mut self, worker: WorkerId, update: &mut C::Update);
 
     /// Sees each event of the core before the caller does. `file` is a finished test's.
     fn on_event(&mut self, _event: &mut Event, _file: Option<&Path>) {}
 
-    /// Completes the summary once the suite is over, and may return a last event.
-    fn finish(&mut self, _summary: &mut Summary) -> Option<Event> {
-        None
+    /// Whether the process only controlled workers, and so is not listed among them.
+    fn is_controller(&self, _worker: WorkerId) -> bool {
+        false
     }
+
+    /// Completes the summary once the suite is over.
+    fn finish(&mut self, _summary: &mut Summary) {}
 }
 
 struct WorkerHandle<R> {
@@ -109,7 +112,8 @@ pub(super) async fn run<C: Core>(
             input = Some(Input::Tick);
         }
     };
-    for event in state.filter.rest().into_iter().chain(state.engine.finish(&mut summary)) {
+    state.engine.finish(&mut summary);
+    if let Some(event) = state.filter.rest() {
         (state.on_event)(event);
     }
     state.gpu_checks.abort_all();
@@ -123,8 +127,8 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
     fn route(&mut self, incoming: Incoming<C::Update>) -> Option<Input<C::Update>> {
         match incoming {
             Incoming::Input(mut input) => {
-                if let Input::Update { update, .. } = &mut input {
-                    self.engine.on_update(update);
+                if let Input::Update { worker, update } = &mut input {
+                    self.engine.on_update(*worker, update);
                 } else if let Input::Exited { worker, report } = &input {
                     self.remove_worker(*worker, report);
                 }
@@ -192,7 +196,9 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
     }
 
     fn remove_worker(&mut self, worker: WorkerId, report: &ExitReport) {
-        if let Some(WorkerHandle { mut record, .. }) = self.workers.remove(&worker) {
+        if let Some(WorkerHandle { mut record, .. }) = self.workers.remove(&worker)
+            && !self.engine.is_controller(worker)
+        {
             record.duration = self.start.elapsed().as_secs_f64() - record.start;
             record.peak_gpu_memory = report.peak_gpu_memory;
             (self.on_event)(Event::Worker(record));

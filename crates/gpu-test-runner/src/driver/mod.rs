@@ -2,7 +2,6 @@
 
 mod event_loop;
 mod jobs;
-mod last_failed;
 mod limits;
 mod pytest;
 mod rerun;

@@ -1,19 +1,19 @@
-//! The engine for pytest suites: starts workers and the snapshot, and keeps pytest's own records.
+//! The engine for pytest suites: starts workers and the snapshot.
 
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use gpu_test_report::WarningCount;
 use tokio::task::JoinSet;
 
 use super::event_loop::{Engine, Sender, Task};
-use super::last_failed::LastFailed;
 use super::limits::DetailLimit;
 use super::rerun;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerSettings,
-    WorkerSpec, WorkerUpdate,
+    CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerId,
+    WorkerSettings, WorkerSpec, WorkerUpdate,
 };
 use crate::session::WorkerLaunch;
 use crate::session::scratch::Scratch;
@@ -32,7 +32,8 @@ pub(super) struct PytestEngine<'a> {
     config: Option<PytestConfig>,
     /// What the listing of all files has found.
     conftests: Option<Conftests>,
-    last_failed: Option<LastFailed>,
+    controller: Option<WorkerId>,
+    warning_count: Option<WarningCount>,
     detail_limit: DetailLimit,
 }
 
@@ -45,7 +46,8 @@ impl<'a> PytestEngine<'a> {
             run_id: format!("{:032x}", fastrand::u128(..)),
             config: None,
             conftests: None,
-            last_failed: None,
+            controller: None,
+            warning_count: None,
             detail_limit: DetailLimit::default(),
         }
     }
@@ -85,7 +87,7 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             is_isolated: self.options.isolation != Isolation::None,
-            parameters_folder: self.scratch.path(),
+            shared_folder: self.scratch.path(),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
             conftests: self.conftests.clone().unwrap_or_default(),
@@ -93,7 +95,6 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             retries: self.options.retries,
             quarantine: &self.options.quarantine,
             capture: &capture,
-            temp_folder: self.scratch.path().join("tmp"),
             gpus: GpuSettings { installed: ids.len(), fail_if_too_few: *fail_if_too_few },
             lease_env: &launch.lease_env,
         };
@@ -106,40 +107,38 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         Ok(Box::pin(worker::supervise(process, launch)))
     }
 
-    fn on_update(&mut self, update: &mut WorkerUpdate) {
+    fn on_update(&mut self, worker: WorkerId, update: &mut WorkerUpdate) {
         if let WorkerUpdate::Progress(progress) = update {
             self.detail_limit.apply_to_all(progress);
         }
         let WorkerUpdate::Control(control) = update else { return };
-        if let (Control::Configured(config), None) = (&control, &self.config) {
-            self.last_failed =
-                config.cache.as_ref().map(|cache| LastFailed::load(cache, &self.options.name));
-            self.config = Some(config.clone());
-        } else if let Control::Listed { conftests, .. } = control {
-            self.conftests.get_or_insert_with(|| conftests.clone());
-        } else if let Control::TeardownFailed { attempt } = control {
-            self.detail_limit.apply(attempt);
+        match control {
+            Control::Configured(config) if self.config.is_none() => {
+                self.config = Some(config.clone());
+            }
+            Control::Controlling => self.controller = Some(worker),
+            Control::Listed { conftests, .. } if self.conftests.is_none() => {
+                self.conftests = Some(conftests.clone());
+            }
+            Control::TeardownFailed { attempt } => self.detail_limit.apply(attempt),
+            Control::WarningsCounted(count) => self.warning_count = Some(*count),
+            _ => {}
         }
     }
 
     fn on_event(&mut self, event: &mut Event, file: Option<&Path>) {
-        if let (Event::Collected(ids), Some(last_failed)) = (&event, &mut self.last_failed) {
-            last_failed.collected(ids);
-        }
         let (Event::Finished(test), Some(file)) = (event, file) else { return };
         if let Some(config) = self.config.as_ref().filter(|_| test.failure().is_some()) {
             test.rerun = Some(rerun::one_test(self.options, &config.options, file, &test.id));
         }
-        if let Some(last_failed) = &mut self.last_failed {
-            last_failed.finished(test);
-        }
     }
 
-    fn finish(&mut self, summary: &mut Summary) -> Option<Event> {
-        let config = self.config.take()?;
-        summary.junit = config.junit;
-        summary.durations = config.durations;
-        let error = self.last_failed.as_ref()?.save().err()?;
-        Some(Event::Warning(format!("cannot update pytest's cache: {error}")))
+    fn is_controller(&self, worker: WorkerId) -> bool {
+        self.controller == Some(worker)
+    }
+
+    fn finish(&mut self, summary: &mut Summary) {
+        summary.durations = self.config.as_ref().and_then(|config| config.durations);
+        summary.warning_count = self.warning_count;
     }
 }

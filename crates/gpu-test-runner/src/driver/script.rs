@@ -7,7 +7,7 @@ use std::io;
 use super::event_loop::{Engine, Task};
 use super::limits::DetailLimit;
 use crate::core::script::ScriptCore;
-use crate::protocol::{AttachedSettings, GpuSettings, JobUpdate, Role, SessionUpdate};
+use crate::protocol::{AttachedSettings, GpuSettings, JobUpdate, Role, SessionUpdate, WorkerId};
 use crate::session::scratch::Scratch;
 use crate::session::{JobLaunch, injection, job};
 use crate::{Options, Work};
@@ -45,7 +45,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         Ok(Box::pin(job::supervise(command, endpoint.listener, launch)))
     }
 
-    fn on_update(&mut self, update: &mut JobUpdate) {
+    fn on_update(&mut self, _: WorkerId, update: &mut JobUpdate) {
         if let SessionUpdate::Progress(progress) = &mut update.update {
             self.detail_limit.apply_to_all(progress);
         }

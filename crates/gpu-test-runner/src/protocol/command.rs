@@ -34,6 +34,7 @@ pub(crate) type JobCommand = Command<Vec<OsString>, JobRequest>;
 
 /// What the core decides about a new worker. The worker reads this in its settings.
 #[derive(Debug, Serialize)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct WorkerSpec {
     /// The worker's number among those that run at once, as in xdist's `gw0`.
     pub(crate) slot: usize,
@@ -45,6 +46,16 @@ pub(crate) struct WorkerSpec {
     pub(crate) fatal_tests: Vec<String>,
     /// What a test that is run again has turned out to depend on.
     pub(crate) prerequisites: BTreeMap<String, Vec<String>>,
+    /// How many reruns of pytest-rerunfailures are left to a test that has killed its process.
+    pub(crate) reruns_left: Option<u32>,
+    /// Whether to become the controller, if pytest's options or ours ask for parallel workers.
+    pub(crate) may_control: bool,
+    /// Whether to wait for `Instruction::Join`, and to look like a worker of xdist.
+    pub(crate) has_controller: bool,
+    /// Whether the worker collects tests that are not for it, and so has to ask which are.
+    pub(crate) is_part: bool,
+    /// Whether the worker's command line is to name its tests, as for `pytest FILE::TEST`.
+    pub(crate) is_for_named_tests: bool,
     /// Whether to send the collected tests. Once one worker has, the others need not.
     pub(crate) report_tests: bool,
     /// Whether to start a new interpreter, and not fork one from the snapshot.
@@ -62,7 +73,7 @@ pub(crate) enum Scope {
     /// The names of the test files, with none imported: all files, or those of one folder.
     Listing(Option<Location>),
     File(Location),
-    /// The worker runs only so that pytest-cov can report.
+    /// The worker runs only to be the host of isolated files.
     Nothing,
 }
 

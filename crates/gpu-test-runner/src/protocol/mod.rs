@@ -7,6 +7,7 @@
 
 mod attached;
 mod command;
+mod host;
 mod input;
 mod progress;
 mod role;
@@ -14,7 +15,7 @@ mod settings;
 mod snapshot;
 mod worker;
 
-pub(crate) use self::{attached::*, command::*, input::*, progress::*};
+pub(crate) use self::{attached::*, command::*, host::*, input::*, progress::*};
 pub(crate) use self::{role::*, settings::*, snapshot::*, worker::*};
 
 pub(crate) fn encode_line(value: &impl serde::Serialize) -> std::io::Result<Vec<u8>> {

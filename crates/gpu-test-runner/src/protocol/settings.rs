@@ -15,6 +15,8 @@ pub(crate) struct Settings<'a, T> {
     pub(crate) project_folders: [&'a Path; 2],
     /// Variables that were meant for the interpreter's start-up, and that tests must not see.
     pub(crate) unset: &'a [&'a str],
+    /// The packages that a snapshot may import, beside those of `_preloadable.py`.
+    pub(crate) preload: &'a [String],
     #[serde(flatten)]
     pub(crate) role: T,
 }
@@ -29,8 +31,8 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) workers: Option<usize>,
     pub(crate) shards: usize,
     pub(crate) is_isolated: bool,
-    /// Where the workers record which parameters each id stands for.
-    pub(crate) parameters_folder: &'a Path,
+    /// Where the workers leave files for each other and for the host.
+    pub(crate) shared_folder: &'a Path,
     /// What all of the suite's workers give as xdist's `testrun_uid`.
     pub(crate) run_id: &'a str,
     pub(crate) args: &'a [String],
@@ -40,8 +42,6 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) retries: u32,
     pub(crate) quarantine: &'a [String],
     pub(crate) capture: &'a CaptureFiles,
-    /// The folder that holds each worker's `tmp_path`s, unless pytest is given `--basetemp`.
-    pub(crate) temp_folder: PathBuf,
     pub(crate) gpus: GpuSettings,
     /// Variables to set, which a worker forked from the snapshot cannot inherit: its GPU lease.
     pub(crate) lease_env: &'a BTreeMap<String, String>,

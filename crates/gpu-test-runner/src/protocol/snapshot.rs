@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct PreloadHint {
     module: String,
     file: PathBuf,
-    /// The modules whose asserts pytest rewrites.
-    rewritten: Vec<String>,
     /// The variables that the worker has changed since it started. `None` stands for a removed one.
     env: BTreeMap<String, Option<String>>,
     /// The variables that only one file or test has changed, and that other workers may not see.

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use gpu_test_report::Attempt;
+use gpu_test_report::{Attempt, WarningCount};
 use serde::{Deserialize, Serialize};
 
-use super::{Location, PreloadHint, Progress};
+use super::{Conclusion, HostEvent, Location, PreloadHint, Progress, WorkerId};
 
 /// From a worker. Only `Progress` and `Control` bear on what runs next and on the verdict.
 #[derive(Debug, Deserialize)]
@@ -39,6 +39,10 @@ pub(crate) enum Control {
     Refused { problem: String, hint: String },
     /// pytest has read its options.
     Configured(PytestConfig),
+    /// The process runs no tests, and is the controller from now on. It waits as after `Ready`.
+    Controlling,
+    /// The controller's plugins have said what a new worker is to be given.
+    NodeConfigured { worker: WorkerId, setup: String },
     /// The test files, with none imported, and the folders that need a listing of their own. Under
     /// `--lf`, the files that have no failure on record are `spare`.
     Listed {
@@ -55,8 +59,16 @@ pub(crate) enum Control {
     HasOutsideConftest,
     /// How many tests the worker can run and, if its settings ask for them, those and their files.
     Collected { count: usize, files: Vec<PathBuf>, tests: Vec<CollectedTest> },
-    /// The worker waits for an [`Instruction`].
+    /// The worker waits for [`Instruction::Select`].
+    Selecting,
+    /// The worker waits for tests or for a stop, and the controller for events.
     Ready,
+    /// pytest-rerunfailures would run the running test this many more times.
+    RerunsLeft { count: u32 },
+    /// The worker's loop is over, and it waits for [`Instruction::Conclude`].
+    Leaving,
+    /// In a shard with pytest's `max_warnings`, what the host has counted.
+    WarningsCounted(WarningCount),
     /// The worker is exiting, because its GPU context is dead.
     GpuContextLost,
     /// The worker is exiting, because a module from the snapshot may differ from a real import.
@@ -84,8 +96,6 @@ pub(crate) struct PytestConfig {
     pub(crate) max_restarts: Option<u32>,
     pub(crate) durations: Option<usize>,
     pub(crate) junit: Option<PathBuf>,
-    pub(crate) cache: Option<PathBuf>,
-    pub(crate) uses_pytest_cov: bool,
     /// The arguments, less those that name tests.
     pub(crate) options: Vec<String>,
 }
@@ -111,13 +121,21 @@ pub(crate) struct Resources {
     pub(crate) gpus: Option<usize>,
 }
 
-/// The answer to [`Control::Ready`].
+/// What a worker or the controller waits for.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Instruction {
+    /// Start pytest with what the controller's plugins have given.
+    Join { setup: String },
+    /// Show plugins only these of the collected tests.
+    Select { tests: Vec<String> },
     /// Run these tests, up to the first that fails. `next` is reserved to follow them, because
     /// pytest decides which fixtures to tear down by the test that comes next.
     Run { tests: Vec<String>, next: Option<String> },
-    /// End the session. `was_only_worker` means that there was no other, and will be none.
-    Stop { was_only_worker: bool },
+    /// Run no more tests.
+    Stop {},
+    /// For the controller: pass these events on to the plugins.
+    CatchUp { events: Vec<HostEvent> },
+    /// End the session: as the host, or with `None` as one that has seen a part of the suite.
+    Conclude { host: Option<Conclusion> },
 }

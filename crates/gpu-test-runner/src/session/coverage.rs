@@ -23,6 +23,8 @@ const DEFERRED: &str = "GPU_TEST_DEFERRED_COVERAGE";
 // These are in `scratch`, the run's private folder.
 const SITE: &str = "measured";
 const SETTINGS: &str = "coverage.json";
+/// The data files stay here while tests run, since those may watch the project for new files.
+const FRAGMENTS: &str = "fragments";
 /// The folder that `_coverage/notes.py` writes to.
 const NOTES: &str = "coverage.json.notes";
 /// The file that `_plugin/cov.py` writes, whether or not we measure.
@@ -32,9 +34,10 @@ const PYTEST_COV: &str = "pytest-cov.json";
 pub(super) fn create(scratch: &Path, folder: &Path, coverage: &Coverage) -> io::Result<()> {
     site::create(scratch, &scratch.join(SITE))?;
     fs::create_dir(scratch.join(NOTES))?;
+    fs::create_dir(scratch.join(FRAGMENTS))?;
     let folders = coverage.project.as_deref().into_iter().chain([folder]);
     let contents = json!({
-        "data_file": coverage.fragments.join(".coverage").to_string_lossy(),
+        "data_file": scratch.join(FRAGMENTS).join(".coverage").to_string_lossy(),
         "folders": folders.map(Path::to_string_lossy).collect::<Vec<_>>(),
         "source": coverage.source,
         "branch": coverage.branch,
@@ -73,6 +76,23 @@ pub(super) fn complete(scratch: &Path, summary: &mut Summary) {
             }
             Err(_) => {}
         }
+    }
+}
+
+/// Copies the data files to the caller's `folder`. Call this after [`complete`].
+pub(super) fn hand_over(scratch: &Path, folder: &Path, measured: &mut Measured) {
+    let names = measured.fragments.iter().filter_map(|path| path.file_name());
+    measured.fragments = names.map(|name| folder.join(name)).collect();
+    let copy_all = || {
+        for entry in fs::read_dir(scratch.join(FRAGMENTS))? {
+            let entry = entry?;
+            fs::create_dir_all(folder)?;
+            fs::copy(entry.path(), folder.join(entry.file_name()))?;
+        }
+        io::Result::Ok(())
+    };
+    if let Err(error) = copy_all() {
+        measured.lost.insert(format!("its data cannot be copied to {}: {error}", folder.display()));
     }
 }
 

@@ -69,7 +69,9 @@ impl Scratch {
         let settings = self.path().join(format!("{name}.json"));
         let project_folders = [self.options.root.as_path(), &self.options.directory];
         let unset: &[&str] = if self.hash_seed.is_some() { &["PYTHONHASHSEED"] } else { &[] };
-        fs::write(&settings, encode_line(&Settings { socket, project_folders, unset, role })?)?;
+        let preload = &self.options.preload;
+        let contents = Settings { socket, project_folders, unset, preload, role };
+        fs::write(&settings, encode_line(&contents)?)?;
         Ok(Endpoint { listener, settings })
     }
 
@@ -109,6 +111,9 @@ impl Scratch {
     /// Completes the summary from what the processes left in the folder, and removes the folder.
     pub(crate) async fn remove(self, mut summary: Summary) -> Summary {
         coverage::complete(self.path(), &mut summary);
+        if let Some(settings) = &self.options.coverage {
+            coverage::hand_over(self.path(), &settings.fragments, &mut summary.measured);
+        }
         // The thread drops the folder and then the sender, which ends the wait below.
         let (is_removing, is_removed) = oneshot::channel::<()>();
         // If there is no thread to spare, they are dropped here.

@@ -89,7 +89,10 @@ impl<'a> WorkerConnection<'a> {
                 _ = &mut tree_is_over, if give_up.is_none() => {
                     give_up = Some(Instant::now() + DRAIN_LIMIT);
                 }
-                Some(instruction) = instructions.recv() => self.send(open, &instruction).await,
+                // A worker's first instruction may be ready before the worker is.
+                Some(instruction) = instructions.recv(), if !is_listening => {
+                    self.send(open, &instruction).await;
+                }
                 () = sleep_until_if_any(give_up) => return,
                 () = self.output.wait() => {}
                 () = readable(open) => {}

@@ -173,6 +173,14 @@ pub(crate) fn count(text: &str) -> Result<u32, String> {
     text.trim().parse().map_err(|_| "expected a whole number, 0 or more".into())
 }
 
+pub(crate) fn package(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        return Err("expected the name by which a top-level package is imported".into());
+    }
+    Ok(name.into())
+}
+
 pub(crate) fn workers(text: &str) -> Result<NonZeroUsize, String> {
     if text.trim() == "auto" {
         return Ok(std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));

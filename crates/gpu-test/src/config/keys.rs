@@ -93,6 +93,8 @@ levels! {
         /// Further attempts at a failed test. Default: 0. Flag: `--retries`.
         #[schemars(transform = count)]
         retries: Value,
+        /// More packages that are imported once, and then forked. See docs/running.md#the-snapshot.
+        preload: List<Value>,
         /// Tests that run but fail nothing. See docs/history.md#quarantine.
         quarantine: List<Value>,
         /// How many workers run at once: a number, or `auto` for one for each CPU. Default: 1.

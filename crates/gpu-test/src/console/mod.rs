@@ -42,8 +42,6 @@ pub(crate) struct Console {
     is_leaving_lines_out: Cell<bool>,
     /// How many failed tests have been printed, over all suites.
     failures_shown: Cell<usize>,
-    /// How many of the slowest tests the summary lists.
-    slowest_shown: Cell<usize>,
     start: Instant,
     stopwatch: Stopwatch,
 }
@@ -67,7 +65,6 @@ impl Console {
             passed_on: RefCell::default(),
             is_leaving_lines_out: Cell::new(false),
             failures_shown: Cell::new(0),
-            slowest_shown: Cell::new(5),
             start,
             stopwatch: Stopwatch::new(start),
         }
@@ -205,6 +202,6 @@ impl Console {
     /// Prints the end of a run: the slowest tests, what went wrong, and the verdict. `reports` is
     /// the folder with the reports, if they were written.
     pub(crate) fn summary(&self, results: &Results, reports: Option<&Path>) {
-        summary::print(&self.screen, results, self.slowest_shown.get(), reports);
+        summary::print(&self.screen, results, reports);
     }
 }

@@ -39,8 +39,7 @@ impl<'a> SuiteDisplay<'a> {
         Self { console, screen, title, progress: Progress::new(), bar, footers: Vec::new() }
     }
 
-    /// `durations` is the value of pytest's `--durations`, where zero means all tests.
-    pub(crate) fn end(self, durations: Option<usize>) {
+    pub(crate) fn end(self) {
         if let Some(bar) = self.bar {
             self.screen.remove_bar(bar);
         }
@@ -50,9 +49,6 @@ impl<'a> SuiteDisplay<'a> {
             self.screen.print(PLAIN, "", footer);
         }
         self.screen.end_group();
-        if let Some(count) = durations {
-            self.console.slowest_shown.set(if count == 0 { usize::MAX } else { count });
-        }
     }
 
     pub(crate) fn show(&mut self, event: &Event) {

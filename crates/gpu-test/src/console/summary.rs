@@ -10,9 +10,10 @@ use super::wording::{
     label, name_of, style_of,
 };
 
-/// `slowest` is how many of the slowest tests to list.
-pub(super) fn print(screen: &Screen, results: &Results, slowest: usize, reports: Option<&Path>) {
-    let slowest = results.slowest(slowest);
+const SLOWEST_SHOWN: usize = 5;
+
+pub(super) fn print(screen: &Screen, results: &Results, reports: Option<&Path>) {
+    let slowest = results.slowest(SLOWEST_SHOWN);
     if !slowest.is_empty() {
         screen.print(BOLD, "\nSlowest", "");
     }

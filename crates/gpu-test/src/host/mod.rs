@@ -10,6 +10,34 @@ use std::sync::LazyLock;
 use gpu_test_ci::Job;
 use gpu_test_ci::github::Step;
 
+/// The inputs of `action.yml`.
+const ACTION_INPUTS: [&str; 24] = [
+    "command",
+    "config",
+    "working-directory",
+    "python",
+    "platform",
+    "device",
+    "job",
+    "suites",
+    "plan",
+    "shard",
+    "base",
+    "env-json",
+    "setup-script",
+    "checkout",
+    "ref",
+    "fetch-depth",
+    "submodules",
+    "lfs",
+    "checkout-attempts",
+    "allow-fork-code",
+    "token",
+    "codecov-token",
+    "args",
+    "matrix",
+];
+
 /// The CI job, or `None` outside CI. It is detected once, since on GitHub that parses the event.
 pub(crate) fn job() -> Option<&'static Job> {
     static JOB: LazyLock<Option<Job>> = LazyLock::new(|| Job::detect(variable));
@@ -35,4 +63,11 @@ pub(crate) fn non_blank_variable(name: &str) -> Option<String> {
 /// Reads an input of the Action, by its name in `action.yml`.
 pub(crate) fn action_input(name: &str) -> Option<String> {
     non_blank_variable(&format!("INPUT_{}", name.to_uppercase()))
+}
+
+/// Whether a variable holds an input of the Action. Outside the Action, such a name is the user's.
+pub(crate) fn is_action_input(variable: &str) -> bool {
+    let is_action = env::args_os().nth(1).is_some_and(|command| command == "action");
+    let name = variable.strip_prefix("INPUT_").filter(|_| is_action);
+    name.is_some_and(|name| ACTION_INPUTS.iter().any(|input| input.eq_ignore_ascii_case(name)))
 }

@@ -7,21 +7,18 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gpu_test_report::{Journal, REPORTS, Record, Results, Status, write_junit};
+use gpu_test_report::{Journal, REPORTS, Record, Results, Status};
 use gpu_test_runner::Summary;
 
 use super::{Finished, Problems, SuiteRef};
-use crate::base::background;
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
 use crate::stages::coverage::Conclusion;
+use crate::stages::execute::junit;
 use crate::stages::select::reason_for_skipping_all;
 use crate::stages::upload::Uploads;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
-
-/// How long the file that `--junitxml` names may take after a signal or the deadline. It may be a pipe.
-const JUNIT_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct RunRecord {
     context: Context,
@@ -84,7 +81,7 @@ impl RunRecord {
         self.journal.borrow_mut().set_coverage(coverage, notes);
     }
 
-    /// Gives a suite the verdict that the runner has reached, and writes the file that its own
+    /// Gives a suite the verdict that the runner has reached, and sees to the file that its own
     /// `--junitxml` names.
     pub(super) async fn end_with_summary(
         &self,
@@ -107,24 +104,17 @@ impl RunRecord {
             (None, _) => {}
         }
         self.end(suite.index, summary.status, summary.reason.as_deref(), time);
-        if let Some(path) = &summary.junit
-            && let Err(failure) = self.write_junit(suite, path).await
-        {
+        let written = if let Some(path) = &summary.junit {
+            let results = self.journal.borrow().results().suites[suite.index].clone();
+            junit::write_in_place_of_pytest(results, path, &self.context).await
+        } else if let Some(path) = &summary.written_junit {
+            junit::mask_secrets(path, &self.context.console)
+        } else {
+            Ok(())
+        };
+        if let Err(failure) = written {
             self.fail(&failure);
         }
-    }
-
-    async fn write_junit(&self, suite: SuiteRef<'_>, path: &Path) -> Result<()> {
-        let mut results = Results::new(Status::default());
-        results.suites.push(self.journal.borrow().results().suites[suite.index].clone());
-        self.context.console.mask_results(&mut results);
-        let target = path.to_owned();
-        let writing = background::run(move || write_junit(&results.suites[0], &target));
-        let Some(written) = self.context.with_grace(JUNIT_GRACE, writing).await else {
-            let problem = format!("cannot write {}: nothing reads it", path.display());
-            return Err(Failure::new(Fault::Infrastructure, problem));
-        };
-        written.or_fail(Fault::Infrastructure)?.or_fail(Fault::Infrastructure)
     }
 
     /// Gives the suite at `index` its verdict.

@@ -13,7 +13,7 @@ use crate::base::error::Result;
 use crate::cli::EnvironmentFlags;
 use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
 use crate::console::Console;
-use crate::repository;
+use crate::{host, repository};
 
 /// Reads the file that `--config` names, and applies `--platform`.
 pub(crate) fn load_config(flags: &EnvironmentFlags) -> Result<Scope> {
@@ -263,6 +263,9 @@ impl EnvSpec {
 
 /// Leaves out the tokens and the inputs that are meant for gpu-test alone.
 fn passed_on(inherited: &Environment) -> Environment {
-    let is_for_us = |name: &OsStr| gpu_test_ci::is_withheld(&name.to_string_lossy());
+    let is_for_us = |name: &OsStr| {
+        let name = name.to_string_lossy();
+        gpu_test_ci::is_withheld(&name) || host::is_action_input(&name)
+    };
     inherited.iter().filter(|(name, _)| !is_for_us(name)).collect()
 }

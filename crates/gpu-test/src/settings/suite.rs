@@ -150,6 +150,9 @@ fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<O
         Some(Isolate::Test) => Isolation::Test,
     };
     runner.fork = file.parse(scope.get(|keys| keys.fork), values::boolean)?.unwrap_or(true);
+    if let Some(packages) = scope.get(|keys| keys.preload) {
+        runner.preload = file.parse_each(packages, values::package)?;
+    }
     runner.max_restarts = file.parse(scope.get(|keys| keys.max_restarts), values::count)?;
     Ok(runner)
 }

@@ -61,11 +61,11 @@ _MEASURED: dict[str, tuple[tuple[str, ...], Target]] = {
 
 ROWS = [
     *(
-        _row(f"default/{name}", workload, (), _PLAIN, TimeAtMost(1.05))
+        _row(f"default/{name}", workload, (), _PLAIN, TimeAtMost(1.03))
         for name, workload in _REAL.items()
     ),
     *(
-        _row(f"isolate/{name}", workload, ("--isolate", "file"), _PER_FILE, FasterBy(4))
+        _row(f"isolate/{name}", workload, ("--isolate", "file"), _PER_FILE, FasterBy(5))
         for name, workload in _REAL.items()
     ),
     *_PARALLEL,

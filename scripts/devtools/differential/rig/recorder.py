@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Iterator
+
 import pytest
 
 from . import faults, log
@@ -16,8 +18,12 @@ def pytest_itemcollected() -> None:
     log.write("found")
 
 
-def pytest_runtest_logstart(nodeid: str) -> None:
-    log.write("start", id=nodeid)
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
+    """A report that comes outside this hook was made by another process."""
+    log.write("start", id=item.nodeid)
+    yield
+    log.write("finish")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,11 +42,7 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
         return
     elif hasattr(report, "wasxfail"):
         outcome = "xfailed" if report.skipped else "xpassed"
-    log.write("report", phase=report.when, outcome=outcome)
-
-
-def pytest_runtest_logfinish() -> None:
-    log.write("finish")
+    log.write("report", id=report.nodeid, phase=report.when, outcome=outcome)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -17,7 +17,7 @@ from gpu_test._gpus import Gpus
 from gpu_test._patching import replaced
 from gpu_test._plugin.capture import NamedCapture
 from gpu_test._plugin.excuses import Excuses
-from gpu_test._plugin.last_failed import RecordedLastFailed
+from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import Reporter, location_of, report_uncollected
 from gpu_test._protocol.channel import encodable
@@ -40,7 +40,7 @@ def attach(config: Any) -> None:
     ranks = RanksPlugin(gpus, attached.channel.rank_output)
     for plugin in (reporter, Marks(gpus), ranks, NamedCapture(attached.capture)):
         config.pluginmanager.register(plugin)
-    config.pluginmanager.register(RecordedLastFailed(settings["suite"]))
+    config.pluginmanager.register(LastFailed(settings["suite"], is_written=True))
     if settings["quarantine"]:
         config.pluginmanager.register(Excuses(settings["quarantine"]))
     _plugin.register(config.pluginmanager)

@@ -10,7 +10,7 @@ import os
 import signal
 from typing import Iterable
 
-from gpu_test import _coverage, _environment
+from gpu_test import _coverage, _environment, _preloadable
 from gpu_test._protocol.channel import flush_output, read_settings
 from gpu_test._protocol.messages import AttachedChannel, unique_ids
 
@@ -39,6 +39,7 @@ class AttachedSession:
 
     def __init__(self, settings_file: str) -> None:
         self.settings = read_settings(settings_file)
+        _preloadable.packages.update(self.settings["preload"])
         stem = f"{settings_file}.{os.getpid()}.{next(_session_numbers)}"
         self.capture = {"stdout": f"{stem}.out", "stderr": f"{stem}.err", "stack": f"{stem}.stack"}
         self._faults_path = f"{stem}.faults"
@@ -98,7 +99,7 @@ class AttachedSession:
         self.channel.flush()
         if failed:
             # Wait while the supervisor reads the output and decides whether the run goes on.
-            self.channel.receive()
+            self.channel.wait_for_resume()
 
     def end_again(self, code: int) -> None:
         """Corrects the exit status of a session that has ended, if its process now fails."""

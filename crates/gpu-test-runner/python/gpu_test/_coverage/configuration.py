@@ -18,6 +18,8 @@ from gpu_test._coverage.sources import SourceFiles
 from gpu_test._patching import replaced
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+# Python reserves this id of `sys.monitoring` for no kind of tool.
+_TOOL_ID = 4
 
 
 def start(settings: dict[str, Any], notes: Notes) -> tuple[Any, str | None]:
@@ -42,7 +44,7 @@ def start(settings: dict[str, Any], notes: Notes) -> tuple[Any, str | None]:
         if _can_use_sysmon(session.config):
             session.config.core = "sysmon"
         sources = SourceFiles(session, notes)
-        with _finding_sources_without_import():
+        with _finding_sources_without_import(), _with_own_tool_id():
             session.start()
         sources.note_configured()
     if child_config is not None:
@@ -100,6 +102,21 @@ def _restoring_directory() -> Iterator[None]:
         os.chdir(here)
         # The relative directory is global, so the user's own `Coverage` would inherit ours.
         files.set_relative_directory()
+
+
+def _with_own_tool_id() -> ContextManager[None]:
+    """Before 7.14.2, each `Coverage` claims one id of `sys.monitoring`, and the second fails."""
+    monitor = getattr(sys.modules.get("coverage.sysmon"), "SysMonitor", None)
+    monitoring = getattr(sys, "monitoring", None)
+    if monitor is None or monitoring is None or monitoring.get_tool(_TOOL_ID) is not None:
+        return contextlib.nullcontext()
+    start = monitor.start
+
+    def start_with_own_id(self: Any) -> object:
+        self.myid = _TOOL_ID
+        return start(self)
+
+    return replaced(monitor, "start", start_with_own_id)
 
 
 def _finding_sources_without_import() -> ContextManager[None]:

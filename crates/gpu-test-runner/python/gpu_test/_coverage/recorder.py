@@ -7,19 +7,15 @@ import contextlib
 import multiprocessing.queues
 import os
 import threading
-import time
 from typing import Any, Iterator
 
 import coverage
 
 from gpu_test._coverage import configuration
+from gpu_test._coverage.budget import CpuBudget
 from gpu_test._coverage.notes import Notes
 from gpu_test._coverage.sharing import OtherCollectors
 from gpu_test._patching import call_before
-
-# Checkpoints may take this many seconds of CPU, and then this share of the time that passes.
-_FREE_CPU_SECONDS = 0.1
-_CPU_SHARE = 0.05
 
 
 class Recorder:
@@ -28,9 +24,7 @@ class Recorder:
     _failure: str | None
 
     def __init__(self, settings: dict[str, Any], notes: Notes) -> None:
-        # Tests replace the clocks in `time`, and freezegun those in any module.
-        self._wall = time.monotonic
-        self._cpu = time.thread_time
+        self._budget = CpuBudget()
         self._data_file: str = settings["data_file"]
         self._notes = notes
         self._others = OtherCollectors()
@@ -53,13 +47,10 @@ class Recorder:
         call_before(multiprocessing.queues.SimpleQueue, "put", self._before_result)
 
     def checkpoint(self) -> None:
-        """Saves, unless tests are so quick that saving each would slow them."""
-        if not self._has_unrun_files:
+        if self._has_unrun_files:
+            self._budget.run(self.save)
+        else:
             self._save_with_unrun_files()
-        elif self._cpu_spent <= _FREE_CPU_SECONDS + _CPU_SHARE * (self._wall() - self._start_time):
-            start = self._cpu()
-            self.save()
-            self._cpu_spent += self._cpu() - start
 
     def save(self) -> None:
         with self._saving():
@@ -126,7 +117,6 @@ class Recorder:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._start_time = self._wall()
-        self._cpu_spent = 0.0
+        self._budget.reset()
         self._has_fragment = False
         self._failure = None

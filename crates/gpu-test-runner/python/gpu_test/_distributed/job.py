@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from gpu_test import _preloadable
 from gpu_test._distributed.layout import Layout
 from gpu_test._origin import Origin, Origins, file_of, namespace
 
@@ -97,37 +98,16 @@ def pack(
     )
 
 
-def libraries(config: Any, module: ModuleType) -> list[str]:
-    """The installed modules that `module` uses, directly or through the project's other modules."""
-    origins = Origins([str(config.rootpath), os.path.dirname(file_of(module) or "")])
+def libraries(config: Any) -> list[str]:
+    """The listed packages and their subpackages, as far as this process has imported them."""
+    origins = Origins([str(config.rootpath)])
     found = []
-    seen = {module.__name__}
-    unread = [module]
-    while unread:
-        for value in list(namespace(unread.pop()).values()):
-            name = _defining_module(value)
-            if name is None or name in seen or name.partition(".")[0] == "gpu_test":
-                continue
-            seen.add(name)
-            used = sys.modules.get(name)
-            file = file_of(used)
-            if used is None or file is None:
-                continue
-            if origins.of(file) is Origin.PROJECT or _is_rewritten(used):
-                unread.append(used)
-            elif origins.of(file) is Origin.LIBRARY:
-                found.append(name)
-    return found
-
-
-def _defining_module(value: Any) -> str | None:
-    """Checks `type(value)`, since `isinstance` or any attribute access may load a lazy object."""
-    name = None
-    if issubclass(type(value), ModuleType):
-        name = namespace(value).get("__name__")
-    elif issubclass(type(value), (type, type(_defining_module))):
-        name = value.__module__
-    return name if isinstance(name, str) else None
+    for name, module in list(sys.modules.items()):
+        is_package = "." not in name or "__path__" in namespace(module)
+        file = file_of(module) if is_package and _preloadable.includes(name) else None
+        if file and os.path.isabs(file) and origins.of(file) is Origin.LIBRARY:
+            found.append(name)
+    return sorted(found)
 
 
 def _pickled(name: str, value: object) -> bytes:

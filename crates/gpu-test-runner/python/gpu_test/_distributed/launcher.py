@@ -114,7 +114,7 @@ class Launcher:
                 self._gpus.check_ranks(request.node, wanted.size)
                 self._check_shared_memory(wanted)
             key = (owner.nodeid if owner else "", wanted)
-            world = self._reused.pop(key, None) or self._start(request, module, wanted)
+            world = self._reused.pop(key, None) or self._start(request, wanted)
             try:
                 verdict = world.run(work, seconds, on_lines)
                 if world.can_continue() and owner is not None:
@@ -132,11 +132,11 @@ class Launcher:
                     self._log(verdict.rank, test, str(verdict.report.traceback))
                 _raise_verdict(verdict, wanted.size)
 
-    def _start(self, request: Any, module: ModuleType, wanted: layout.Layout) -> World:
+    def _start(self, request: Any, wanted: layout.Layout) -> World:
         if os.name != "posix":
             hint = "run this test under WSL, or mark it `skipif(sys.platform == 'win32')`"
             pytest.fail(f"gpu-test cannot start ranks on Windows\nhint: {hint}", pytrace=False)
-        libraries = job.libraries(request.config, module)
+        libraries = job.libraries(request.config)
         project = str(request.config.rootpath)
         starter = Cold() if wanted.cold else self._snapshots.ready_for(libraries, project)
         self._latest_starter = starter

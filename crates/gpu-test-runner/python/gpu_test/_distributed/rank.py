@@ -14,13 +14,16 @@ import pickle
 import signal
 import sys
 import threading
+from collections import defaultdict
 from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import pytest
 from _pytest._code import ExceptionInfo
+from _pytest.assertion.rewrite import AssertionRewritingHook
 
-from gpu_test import _coverage, _environment, _rewriting
+from gpu_test import _coverage, _environment
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
 from gpu_test._protocol.channel import flush_output
 
@@ -164,8 +167,10 @@ class _TestModuleFinder:
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
-        with _rewriting.rewriting([]):
-            self._rewriter: Any = sys.meta_path[0]
+        # These are the few parts of a `Config` that pytest's hook reads.
+        state: Any = defaultdict(lambda: SimpleNamespace(trace=lambda message: None))
+        config: Any = SimpleNamespace(getini=lambda name: [], stash=state, _store=state)
+        self._rewriter: Any = AssertionRewritingHook(config)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self.sources:

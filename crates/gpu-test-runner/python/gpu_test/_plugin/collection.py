@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from typing import Any, Iterator
 
 import pytest
@@ -11,6 +12,7 @@ from _pytest.main import search_pypath
 from _pytest.reports import CollectReport
 
 from gpu_test._plugin import conftests
+from gpu_test._plugin.command_line import CommandLine
 from gpu_test._plugin.conftests import is_within
 from gpu_test._plugin.dependencies import Dependencies
 from gpu_test._plugin.marks import Marks
@@ -40,9 +42,17 @@ class Collection:
     """The scope is `all`, one `file`, a `listing` of the files with none imported, or `nothing`."""
 
     def __init__(
-        self, settings: dict[str, Any], channel: WorkerChannel, marks: Marks, parameters: Parameters
+        self,
+        settings: dict[str, Any],
+        channel: WorkerChannel,
+        marks: Marks,
+        parameters: Parameters,
+        command_line: CommandLine,
     ) -> None:
-        self._parameters = parameters
+        self.parameters = parameters
+        self._command_line = command_line
+        self._has_reported = False
+        self._is_closed = False
         self.items: dict[str, Any] = {}
         self.dependencies = Dependencies({})
         self._settings = settings
@@ -136,6 +146,8 @@ class Collection:
         return CollectReport(collector.nodeid, "passed", None, [])
 
     def pytest_collectreport(self, report: CollectReport) -> None:
+        if self._is_closed:
+            return
         location = self._location if self._scope == "listing" else None
         if report.failed and location is not None and decode_path(location["path"]) != self._file:
             # The folder's conftest may only clash with another's, so list the folder separately.
@@ -145,11 +157,36 @@ class Collection:
             report_uncollected(self._channel, self._settings["project_folders"], report)
         self._channel.collecting(None)
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: Any) -> Iterator[None]:
+        """Shows plugins only the tests that this worker will run, as if `-k` had selected them.
+
+        Otherwise they would take the others' snapshots for unused, and delete them.
+        """
+        # pytest also calls this hook while an error is on its way out.
+        if self._settings["is_part"] and not self._has_reported and sys.exc_info()[0] is None:
+            self._report(session)
+            selected = set(self._channel.selecting())
+            session.items[:] = [item for name, item in self.items.items() if name in selected]
+            is_named = self._settings["is_for_named_tests"]
+            self._command_line.after_collection(session.config, session.items if is_named else None)
+        yield
+
     def report(self, session: Any) -> None:
-        """Tells the supervisor what there is to run."""
-        if self._scope != "all":
+        """Tells the supervisor what there is to run, unless that is done."""
+        if not self._has_reported:
+            self._report(session)
+            self._command_line.after_collection(session.config, None)
+        if self._scope != "all" or self.items:
             # The suite's tests may be elsewhere, so this session must not end as one that has none.
             session.testscollected = session.testscollected or 1
+
+    def close(self) -> None:
+        """The reports that follow are those of other processes."""
+        self._is_closed = True
+
+    def _report(self, session: Any) -> None:
+        self._has_reported = True
         if self._file is not None and not self._is_accounted_for:
             attempt = Attempt([])
             attempt.fail("error", _NOT_FOUND)
@@ -183,7 +220,7 @@ class Collection:
         failures = _last_failures(session.config)
         if failures and any(item.nodeid in failures for item in session.items):
             self._channel.found_last_failure()
-        ids = unique_ids(map(self._parameters.id_of, session.items))
+        ids = unique_ids(map(self.parameters.id_of, session.items))
         self.items = dict(zip(ids, session.items))
         self.dependencies = Dependencies(self.items, self._settings["prerequisites"])
         if self._scope == "file" and self.dependencies.has_unknown_names:

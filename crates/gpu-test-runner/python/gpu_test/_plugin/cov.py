@@ -1,7 +1,8 @@
-"""Lets pytest-cov report once, on the lines of all workers together."""
+"""Lets the host's pytest-cov report on the lines of all workers, those of dead ones included."""
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import importlib
 import json
@@ -11,6 +12,7 @@ from typing import Any, Iterator
 import pytest
 
 from gpu_test._coverage import own_files
+from gpu_test._coverage.budget import CpuBudget
 from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.messages import WorkerChannel
 
@@ -23,17 +25,16 @@ _UNROUNDED = 9
 
 
 class SharedCoverage:
-    """Each worker saves a data file. A last worker, which runs no tests, combines and reports."""
-
     def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
         self._channel = channel
         # `session/coverage.rs` reads this file.
-        self._note = os.path.join(os.path.dirname(settings["temp_folder"]), "pytest-cov.json")
-        # This file exists while the worker has run tests whose lines it has not saved.
+        self._note = os.path.join(settings["shared_folder"], "pytest-cov.json")
+        # This file exists while the worker may have lines that it has not saved.
         self._unsaved = f"{self._note}.unsaved-{settings['number']}"
         self._is_partial: bool = settings["shards"] > 1
         self._is_first: bool = settings["number"] == 0
-        self._is_last: bool = settings["scope"] == "nothing"
+        self._plugin: Any = None
+        self._budget = CpuBudget()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
@@ -44,36 +45,64 @@ class SharedCoverage:
             early_config.known_args_namespace.cov_append = True
         yield
 
-    def before_tests(self, config: Any) -> None:
-        if config.pluginmanager.has_plugin("_cov"):
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: Any) -> None:
+        plugin = session.config.pluginmanager.get_plugin("_cov")
+        if getattr(plugin, "cov_controller", None) is not None:
+            self._plugin = plugin
+            # In an xdist worker pytest-cov now starts anew, and would lose what conftests have run.
+            if hasattr(session.config, "workerinput"):
+                self._save()
+
+    def before_tests(self) -> None:
+        if self._plugin is not None:
             open(self._unsaved, "wb").close()
+            self._save()
 
-    def before_report(self, config: Any, was_only_worker: bool) -> None:
-        """Call as the test loop ends, which is just before pytest-cov reports."""
-        plugin = config.pluginmanager.get_plugin("_cov")
-        controller = getattr(plugin, "cov_controller", None)
-        if os.path.exists(self._unsaved):
-            os.remove(self._unsaved)
-        reports = controller is not None and (was_only_worker or self._is_last)
-        if reports and plugin.options.cov_fail_under:
-            self._check_whole(plugin.cov_controller.cov.config)
-        if reports and self._is_partial and plugin.options.cov_fail_under:
-            self._hand_over_threshold(controller, plugin.options)
-        if controller is None or was_only_worker:
-            return
-        coverage = controller.cov
-        coverage._warn_no_data = False
-        coverage._warn_unimported_source = False
-        if self._is_last:
-            return
+    def checkpoint(self) -> None:
+        """Call between tests, so that a crash in the next one does not lose the lines so far."""
+        if self._plugin is not None:
+            self._budget.run(self._save)
 
-        def save_fragment() -> None:
+    def before_report(self) -> None:
+        """Call as the host's test loop ends, which is just before pytest-cov reports."""
+        self._after_tests(is_whole=self._is_first)
+        if self._plugin is not None and self._plugin.options.cov_fail_under:
+            self._check_whole(self._plugin.cov_controller.cov.config)
+            if self._is_partial:
+                self._hand_over_threshold(self._plugin.cov_controller, self._plugin.options)
+
+    def leave_report_to_host(self, config: Any) -> None:
+        self._after_tests(is_whole=False)
+        if self._plugin is None or hasattr(config, "workerinput"):
+            return
+        coverage = self._plugin.cov_controller.cov
+
+        def save_without_combining() -> None:
             coverage.stop()
             coverage.save()
 
-        controller.finish = save_fragment
-        plugin.options.cov_report = {}
-        plugin.options.cov_fail_under = None
+        self._plugin.cov_controller.finish = save_without_combining
+        vars(self._plugin.options).update(cov_report={}, cov_fail_under=None)
+
+    def _save(self) -> None:
+        # A test's mocks may break the write. The lines then stay in memory.
+        with contextlib.suppress(Exception):
+            collector = self._plugin.cov_controller.cov._collector
+            if any(list(collector.data.values())):
+                try:
+                    collector.flush_data()
+                except Exception:
+                    collector._activity = lambda: True
+
+    def _after_tests(self, *, is_whole: bool) -> None:
+        if self._plugin is None:
+            return
+        with contextlib.suppress(OSError):
+            os.remove(self._unsaved)
+        if not is_whole:
+            self._plugin.cov_controller.cov._warn_no_data = False
+            self._plugin.cov_controller.cov._warn_unimported_source = False
 
     def _check_whole(self, coverage_config: Any) -> None:
         """With a source, files count even if they never run, so lost data only lowers the total."""

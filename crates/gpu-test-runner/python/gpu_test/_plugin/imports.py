@@ -10,14 +10,19 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 import pytest
+from _pytest.assertion.rewrite import AssertionRewritingHook
 
-from gpu_test import _environment, _rewriting
+from gpu_test import _environment, _preloadable
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
 from gpu_test._protocol.messages import WorkerChannel
 from gpu_test._snapshot.staleness import stale_reasons
 
 if TYPE_CHECKING:
     from gpu_test._snapshot.preloaded import PreloadedModules
+
+
+# Before Python 3.10 there is no such list, and workers import these modules themselves.
+_STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
 
 
 class StaleSnapshot(KeyboardInterrupt):
@@ -33,6 +38,7 @@ class ImportWatcher:
         self._channel = channel
         self._preloaded = preloaded
         self._reports_imports: bool = settings["report_imports"]
+        self._has_collected = False
         self._collects_everything: bool = settings["scope"] == "all"
         self._origins = Origins(settings["project_folders"])
         self._environ = os.environ
@@ -46,7 +52,7 @@ class ImportWatcher:
         self._become_first_finder()
 
     def pytest_addoption(self) -> None:
-        # pytest has just put its finder first, and would load preloaded plugins a second time.
+        # pytest has just put its finder first, and would load a preloaded plugin a second time.
         self._become_first_finder()
 
     @pytest.hookimpl(hookwrapper=True)
@@ -54,6 +60,7 @@ class ImportWatcher:
         if not self._collects_everything and self._shared_env is None:
             self._shared_env = dict(os.environ)
         yield
+        self._has_collected = True
         if self._collects_everything:
             self._shared_env = dict(os.environ)
 
@@ -63,18 +70,22 @@ class ImportWatcher:
         if name.startswith("gpu_test.") or not is_loading(sys._getframe()):
             return None
         if self._preloaded is not None and name in self._preloaded:
-            for reason in stale_reasons(self._preloaded, name, self._new_hooks()):
+            reason = next(stale_reasons(self._preloaded, name, self._new_hooks()), None)
+            # A test that has begun would have to begin again in a cold process.
+            if reason is not None and self._has_collected and self._preloaded.discard(name):
+                return None
+            if reason is not None:
                 self._stop_as_stale(reason)
             return self._preloaded.spec(name, self._stop_as_stale)
         # A test's mocks may break the hint, and a lost hint costs only time.
         with contextlib.suppress(Exception):
-            if self._reports_imports and self._is_direct_import():
+            if self._reports_imports and self._is_wanted(name):
                 self._send_hint(name, path)
         return None
 
     def check_failure(self, error: str) -> None:
         """A test that failed because a preloaded module was hidden might pass in a cold process."""
-        name = self._preloaded and self._preloaded.missing_module_in(error)
+        name = None if self._preloaded is None else self._preloaded.missing_module_in(error)
         if name:
             self._stop_as_stale(f"{name} was used without being imported")
 
@@ -92,34 +103,33 @@ class ImportWatcher:
         """The new import hooks ahead of `PathFinder`, which can change what an import gives."""
         ahead = itertools.takewhile(lambda hook: hook is not PathFinder, sys.meta_path)
         known = [self, *self._old_hooks]
-        return [hook for hook in ahead if hook not in known and not _rewriting.is_rewriter(hook)]
+        return [
+            hook
+            for hook in ahead
+            if hook not in known and not isinstance(hook, AssertionRewritingHook)
+        ]
 
     def _stop_as_stale(self, reason: str) -> None:
         self._channel.snapshot_stale(reason)
         raise StaleSnapshot(reason)
 
-    def _is_direct_import(self) -> bool:
-        """False for what a library imports as it loads, which is preloaded with that library."""
-        importer = None
-        for frame in callers():
-            module = frame.f_globals.get("__name__", "")
-            if importer is None and not str(module).startswith((__name__, "importlib", "_frozen")):
-                importer = module
-                if importer == "_pytest.pathlib":
-                    return False  # A test file or a conftest, wherever it lies.
-            if frame.f_code.co_name == "<module>":
-                return (
-                    module == "__main__"
-                    or "@pytest_ar" in frame.f_globals
-                    or self._origins.of(frame.f_code.co_filename) is Origin.PROJECT
-                )
-        return True
+    def _is_wanted(self, name: str) -> bool:
+        """False for what a listed package imports as it loads, which is preloaded with it."""
+        if not _preloadable.includes(name) and name.partition(".")[0] not in _STANDARD_NAMES:
+            return False
+        loading = (frame for frame in callers() if frame.f_code.co_name == "<module>")
+        importer = str(next((frame.f_globals.get("__name__") for frame in loading), ""))
+        if importer.partition(".")[0] in _STANDARD_NAMES:
+            return False
+        outer = (str(frame.f_globals.get("__name__")) for frame in loading)
+        return not any(map(_preloadable.includes, [importer, *outer]))
 
     def _send_hint(self, name: str, path: Sequence[str] | None) -> None:
         """Tells the snapshot before the import, so that both load the module at the same time."""
         spec = PathFinder.find_spec(name, path)
         file = spec and spec.origin
-        if not file or self._origins.of(file) is Origin.PROJECT or is_measured(name, file):
+        wanted = Origin.LIBRARY if _preloadable.includes(name) else Origin.STANDARD
+        if not file or self._origins.of(file) is not wanted or is_measured(name, file):
             return
         now = dict(self._environ)
         changes = _environment.changes(self._inherited, now)
@@ -127,7 +137,6 @@ class ImportWatcher:
         hint = {
             "module": name,
             "file": file,
-            "rewritten": sorted(_rewriting.marked()),
             "env": {key: changes[key] for key in changes if not _environment.is_per_process(key)},
             "local_env": sorted(key for key in local if not _environment.is_per_process(key)),
         }

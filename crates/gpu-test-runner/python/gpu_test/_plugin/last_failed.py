@@ -1,7 +1,7 @@
 """Gives `--lf` and `--ff` the failures of this suite and variant.
 
-pytest has one record for all of them, so a second says whose each failure is. For workers,
-`last_failed.rs` writes both.
+pytest has one record for all of them, in which one's pass would clear another's failure. So a
+second record says whose each failure is.
 """
 
 from __future__ import annotations
@@ -20,13 +20,17 @@ _BY_SUITE = "gpu-test/lastfailed"
 
 
 class LastFailed:
-    """For a worker, which only reads."""
-
-    def __init__(self, suite: str) -> None:
+    def __init__(self, suite: str, *, is_written: bool) -> None:
+        # Of a suite's sessions, only one that has seen all results may write.
+        self.is_written = is_written
         self._suite = suite
         self._read = Cache.get
         self._write = Cache.set
         self._patch = contextlib.ExitStack()
+        self._failed: set[str] = set()
+        self._skipped: set[str] = set()
+        self._running: set[str] = set()
+        self._files: set[str] = set()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self) -> Iterator[None]:
@@ -45,6 +49,29 @@ class LastFailed:
             config.cache.get = functools.partial(self._get, config.cache)
             config.cache.set = functools.partial(self._set, config.cache)
 
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed and not report.nodeid.endswith(")"):
+            self._failed.add(report.nodeid)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.failed:
+            self._failed.add(report.nodeid)
+        elif report.skipped and not hasattr(report, "wasxfail"):
+            self._skipped.add(report.nodeid)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._running.add(nodeid)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._running.discard(nodeid)
+        self._files.add(nodeid.partition("::")[0])
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        config = session.config
+        plugin = config.pluginmanager.get_plugin("lfplugin")
+        if self.is_written and plugin is not None and not hasattr(config, "workerinput"):
+            self._save(config.cache, set(map(str, plugin.lastfailed)))
+
     def _get(self, cache: Any, key: str, default: Any) -> Any:
         if key != _SHARED:
             return self._read(cache, key, default)
@@ -52,9 +79,7 @@ class LastFailed:
         return dict.fromkeys([*unowned, *by_suite.get(self._suite, [])], True) or default
 
     def _set(self, cache: Any, key: str, value: Any) -> None:
-        if key == _SHARED:
-            self._save(cache, set(value))
-        else:
+        if key != _SHARED:
             self._write(cache, key, value)
 
     def _load(self, cache: Any) -> tuple[dict[str, list[str]], list[str]]:
@@ -64,27 +89,15 @@ class LastFailed:
         return by_suite, [id for id in self._read(cache, _SHARED, {}) if id not in owned]
 
     def _save(self, cache: Any, failing: set[str]) -> None:
-        """A worker knows only of its own tests."""
-
-
-class RecordedLastFailed(LastFailed):
-    """For a session that runs by itself, and so keeps the records too."""
-
-    def __init__(self, suite: str) -> None:
-        super().__init__(suite)
-        self._failed: set[str] = set()
-        self._skipped: set[str] = set()
-
-    def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.failed:
-            self._failed.add(report.nodeid)
-        elif report.skipped and not hasattr(report, "wasxfail"):
-            self._skipped.add(report.nodeid)
-
-    def _save(self, cache: Any, failing: set[str]) -> None:
+        """A skip clears no failure, and a test that was cut off may have hung."""
         by_suite, unowned = self._load(cache)
-        # A skip clears no failure.
-        failing |= self._skipped & {*unowned, *by_suite.get(self._suite, [])}
-        by_suite[self._suite] = sorted(failing - (set(unowned) - self._failed))
-        self._write(cache, _BY_SUITE, by_suite)
-        self._write(cache, _SHARED, dict.fromkeys(sorted(failing.union(*by_suite.values())), True))
+        before = {*unowned, *by_suite.get(self._suite, [])}
+        # A file that has given tests can be collected now, though perhaps not in this process.
+        failing = {id for id in failing - self._files if "::" in id or not id.endswith(")")}
+        failed = self._failed | self._running
+        failing |= failed | (self._skipped & before)
+        if failing != before or failed:
+            by_suite[self._suite] = sorted(failing - (set(unowned) - failed))
+            self._write(cache, _BY_SUITE, by_suite)
+            everyones = sorted(failing.union(*by_suite.values()))
+            self._write(cache, _SHARED, dict.fromkeys(everyones, True))

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import traceback
-from typing import Any
+from collections import deque
+from typing import Any, Generator
 
 import pytest
 from _pytest.skipping import evaluate_skip_marks
 
 from gpu_test import _coverage
+from gpu_test._host.report_keeper import ReportKeeper
 from gpu_test._plugin import cut_off, device
 from gpu_test._plugin.collection import Collection
+from gpu_test._plugin.conclusion import Conclusion
 from gpu_test._plugin.cov import SharedCoverage
-from gpu_test._plugin.division import Division
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
 from gpu_test._plugin.reporter import Reporter
+from gpu_test._plugin.reruns import count_reruns, limit_reruns
 from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.messages import WorkerChannel
 
@@ -22,6 +25,7 @@ _NOT_COLLECTED = (
     "a new process did not collect this test; "
     "its id must be the same each time, with no random value, time or address in it"
 )
+_OTHER_LOOP = "a plugin's `pytest_runtestloop` does not run each test once and in order"
 
 
 class Loop(Reporter):
@@ -35,11 +39,13 @@ class Loop(Reporter):
         collection: Collection,
         coverage: SharedCoverage,
         imports: ImportWatcher,
-        division: Division,
+        keeper: ReportKeeper,
+        conclusion: Conclusion,
     ) -> None:
         super().__init__(settings["project_folders"], channel, settings["capture"]["stack"])
         # The tests that are not to be run again for the sake of one that depends on them.
-        self._done: set[str] = set(settings["fatal_tests"])
+        self._fatal: list[str] = settings["fatal_tests"]
+        self._done = set(self._fatal)
         self._passed: set[str] = set()
         # The tests that a mark skips, or that depend on one. No other process would run them.
         self._never_run: set[str] = set()
@@ -47,29 +53,148 @@ class Loop(Reporter):
         self._collection = collection
         self._coverage = coverage
         self._imports = imports
-        self._division = division
+        self._keeper = keeper
+        self._conclusion = conclusion
         self._driver = device.Driver()
-        self._was_only_worker = False
+        self._is_sharded: bool = settings["shards"] > 1
+        # The reruns that a test has left, if this worker runs it again after a crash.
+        self._reruns_after_crash: int | None = settings["reruns_left"]
+        self._has_reruns = False
+        self._reruns_left = 0
+        # The tests of the latest instruction that have not begun, and the one reserved to follow.
+        self._ordered: deque[str] = deque()
+        self._reserved: str | None = None
+        self._has_run: set[str] = set()
+        self._has_stopped = False
+        self._has_left = False
+        self.is_in_test = False
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: Any) -> bool:
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
+        """Surrounds the loop, whether that is `run_tests` or a plugin's own."""
         _coverage.checkpoint()
         self._collection.report(session)
-        self._coverage.before_tests(session.config)
-        self._division.before_tests(session.config)
-        try:
-            while self._follow_next_order(session):
-                pass
-            self._tear_down(session)
-            self._collection.report_late_tests(session)
-        finally:
-            vars(session.config).pop("workerinput", None)
-            self._coverage.before_report(session.config, self._was_only_worker)
+        self._coverage.before_tests()
+        self._has_reruns = session.config.pluginmanager.has_plugin("rerunfailures")
+        outcome = yield
+        error = outcome.excinfo and outcome.excinfo[1]
+        is_halt = isinstance(error, (KeyboardInterrupt, pytest.exit.Exception))
+        if is_halt:
+            self._report_halt(error)
+        elif not error and self.next_test() is not None:
+            self._refuse_other_loop()
+        may_host = is_halt or not error or isinstance(error, session.Failed)
+        self._leave(session, may_host=may_host)
+
+    def run_tests(self, session: Any) -> None:
+        for name in iter(self.next_test, None):
+            item = self._collection.items.get(name)
+            self._begin_test(name, item)
+            if item is None:
+                self._attempt.fail("error", _NOT_COLLECTED)
+            else:
+                following = self._ordered[0] if self._ordered else self._reserved
+                upcoming = following and (self._missing_before(following) or [following])[0]
+                next_item = self._collection.items.get(upcoming or "")
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
+            self.end_test(name, session)
+        self._tear_down(session)
+        self._collection.report_late_tests(session)
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         if session.shouldstop:
             raise session.Interrupted(session.shouldstop)
+
+    def next_test(self) -> str | None:
+        if not self._ordered and not self._has_stopped:
+            order = self._channel.ready().get("run")
+            if order is None:
+                self._has_stopped = True
+            else:
+                self._ordered.extend(order["tests"])
+                self._reserved = order["next"]
+        return None if self._has_stopped else self._ordered.popleft()
+
+    def begin_for_other_loop(self, name: str, item: Any) -> bool:
+        """Returns False if `item` is not the test that the supervisor has named."""
+        if self._collection.items.get(name) is not item:
+            self._refuse_other_loop()
+            return False
+        self._begin_test(name, item)
         return True
+
+    def end_test(self, name: str, session: Any) -> None:
+        item = self._item
+        self.is_in_test = False
+        self._ensure_outcome()
+        _coverage.checkpoint()
+        self._coverage.checkpoint()
+        context_lost = self._check_gpu(name, item)
+        unmet = self._note_outcome(name)
+        last, earlier = self._result()
+        if self._is_sharded and item is not None:
+            last["parameters"] = self._collection.parameters.fingerprint_of(item)
+        self._keeper.end_test(name)
+        self._has_run.add(name)
+        self._channel.finished(last, earlier, unmet)
+        if context_lost:
+            self._channel.gpu_context_lost()
+        reason = session.shouldfail or session.shouldstop
+        if reason:
+            self._channel.halted(str(reason), by_pytest_exit=False)
+        self._has_stopped = bool(reason or context_lost)
+        if self._attempt.failed:
+            self._ordered.clear()  # After a failure, the supervisor decides what runs next.
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not self._has_left:
+            super().pytest_collectreport(report)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if not self._has_left:
+            super().pytest_runtest_logreport(report)
+
+    def _leave(self, session: Any, *, may_host: bool) -> None:
+        self._has_left = True
+        self._keeper.close()
+        self._collection.close()
+        host = self._channel.leaving() if may_host else None
+        if host is None:
+            is_cut_short = not session.items or len(self._has_run) < len(session.items)
+            self._conclusion.as_part(session, is_cut_short=is_cut_short)
+            return
+        # What has run here again for the sake of another test, plugins have seen already.
+        seen = self._done.difference(self._fatal, self._has_run)
+        host["events"] = [event for event in host["events"] if event["result"]["id"] not in seen]
+        self._conclusion.as_host(session, host, self._collection.items)
+
+    def _refuse_other_loop(self) -> None:
+        self._has_stopped = True
+        self._channel.refused(
+            _OTHER_LOOP, "start pytest from a `run` suite, or turn that plugin off"
+        )
+
+    def _begin_test(self, name: str, item: Any) -> None:
+        self.is_in_test = True
+        self._begin(name, item)
+        if item is not None:
+            self._run_prerequisites(name, item)
+            self._done.add(name)
+        if item is not None and self._has_reruns:
+            if self._reruns_after_crash is None:
+                self._reruns_left = count_reruns(item)
+            else:
+                self._reruns_left = self._reruns_after_crash
+                limit_reruns(item, self._reruns_left)
+            if self._reruns_left:
+                self._channel.reruns_left(self._reruns_left)
+        self._keeper.begin_test()
+
+    def _begin_rerun(self) -> None:
+        super()._begin_rerun()
+        if self._reruns_left:
+            self._reruns_left -= 1
+            self._channel.reruns_left(self._reruns_left)
 
     def _check_failure(self, error: str) -> None:
         self._imports.check_failure(error)
@@ -102,48 +227,6 @@ class Loop(Reporter):
             cut_off.tear_down_all(session)
         except (Exception, pytest.fail.Exception) as error:
             session.testsfailed += self._report_teardown(error)
-
-    def _follow_next_order(self, session: Any) -> bool:
-        """Returns whether to ask the supervisor for another instruction."""
-        instruction = self._channel.ready()
-        if "stop" in instruction:
-            self._was_only_worker = instruction["stop"]["was_only_worker"]
-            return False
-        names = instruction["run"]["tests"]
-        for name, next_name in zip(names, [*names[1:], instruction["run"]["next"]]):
-            usable = self._run(name, next_name)
-            reason = session.shouldfail or session.shouldstop
-            if reason:
-                self._channel.halted(str(reason), by_pytest_exit=False)
-            if reason or not usable:
-                return False
-            if self._attempt.failed:
-                break  # After a failure, the supervisor decides what runs next.
-        return True
-
-    def _run(self, name: str, next_name: str | None) -> bool:
-        """Runs one test. Returns whether this process can run another."""
-        item = self._collection.items.get(name)
-        self._begin(name, item)
-        if item is None:
-            self._attempt.fail("error", _NOT_COLLECTED)
-        else:
-            self._run_prerequisites(name, item)
-            self._done.add(name)
-            upcoming = next_name and (self._missing_before(next_name) or [next_name])[0]
-            next_item = self._collection.items.get(upcoming or "")
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
-        self._ensure_outcome()
-        _coverage.checkpoint()
-
-        context_lost = self._check_gpu(name, item)
-        unmet = self._note_outcome(name)
-        last, earlier = self._result()
-        last.update(self._division.fields_of(item))
-        self._channel.finished(last, earlier, unmet)
-        if context_lost:
-            self._channel.gpu_context_lost()
-        return not context_lost
 
     def _note_outcome(self, name: str) -> list[str]:
         """For a test that was skipped or xfailed, returns what it needs and has not passed here."""
@@ -195,6 +278,17 @@ class Loop(Reporter):
         if error is None and not (attempt.failed and device.mentions_sticky_error(attempt.errors)):
             return False
         attempt.cause = "device"
+        return True
+
+
+class OwnLoop:
+    """Takes the place of pytest's loop. As under pytest, other plugins' hooks come before it."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+
+    def pytest_runtestloop(self, session: Any) -> bool:
+        self._loop.run_tests(session)
         return True
 
 

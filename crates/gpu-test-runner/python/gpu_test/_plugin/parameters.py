@@ -26,7 +26,7 @@ class Parameters:
     """The first process to collect a file records its tests' ids, and the others follow it."""
 
     def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
-        self._folder: str = settings["parameters_folder"]
+        self._folder: str = settings["shared_folder"]
         self._is_narrow_retry = settings["scope"] == "file" and not settings["is_isolated"]
         self._channel = channel
         self._root: str = settings["project_folders"][0]

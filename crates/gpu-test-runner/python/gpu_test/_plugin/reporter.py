@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from typing import Any, Generator
 
 import pytest
@@ -22,20 +23,57 @@ _TRACEBACK_LIMIT = 16_000
 _DECLARATION = re.compile(r"(?:::add-mask::|##\[add-mask|##vso\[task\.set).*", re.IGNORECASE)
 
 
-class Reporter:
-    """Reports on the running test. A subclass calls `_begin` and `_result` around each test."""
+class SessionReporter:
+    """Reports how a session ends."""
 
     # Interruptions that another message has told the supervisor about.
     _ALREADY_REPORTED: tuple[type[BaseException], ...] = ()
 
+    def __init__(self, channel: SessionChannel) -> None:
+        self._channel = channel
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        self._report_halt(excinfo.value)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
+        self._channel.finishing()
+        if self._channel.is_cut_off:
+            cut_off.clean_up_and_die(session)
+        self._begin_finishing()
+        outcome = yield
+        if outcome.excinfo:
+            self._finishing_failed(outcome.excinfo[1])
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self._channel.internal_error(truncate(str(excrepr), _TRACEBACK_LIMIT))
+
+    def _report_halt(self, error: BaseException) -> None:
+        if isinstance(error, pytest.exit.Exception):
+            self._channel.halted(f"pytest.exit: {error.msg}", by_pytest_exit=True)
+        elif not isinstance(error, self._ALREADY_REPORTED):
+            reason = "".join(traceback.format_exception_only(type(error), error)).rstrip()
+            self._channel.halted(reason, by_pytest_exit=False)
+
+    def _begin_finishing(self) -> None:
+        """Only pytest's last hooks are left."""
+
+    def _finishing_failed(self, error: BaseException) -> None:
+        """One of the session's last hooks has raised, which the exit status usually shows."""
+
+
+class Reporter(SessionReporter):
+    """Reports on the running test. A subclass calls `_begin` and `_result` around each test."""
+
     def __init__(self, project: list[str], channel: SessionChannel, stack_file: str) -> None:
+        super().__init__(channel)
         self._stack_file = stack_file
         self._project = project
-        self._channel = channel
         self._attempt = Attempt(project)
         self._earlier: list[dict[str, object]] = []
         self._has_timeout_plugin = False
         self._supervisor_has_timer = False
+        self._item: Any = None
         self._shared_teardown = SharedTeardown(channel, self._blame_shared_fixture)
 
     @pytest.hookimpl(trylast=True)
@@ -57,6 +95,7 @@ class Reporter:
             report.outcome = "rerun"
             self._earlier.append(self._attempt.describe())
             self._attempt = Attempt(self._project)
+            self._begin_rerun()
             return
         self._attempt.add(report)
         if report.failed:
@@ -68,26 +107,10 @@ class Reporter:
                 self._channel.failing(self._attempt.describe())
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
-        if isinstance(excinfo.value, pytest.exit.Exception):
-            self._channel.halted(f"pytest.exit: {excinfo.value.msg}", by_pytest_exit=True)
-        elif not isinstance(excinfo.value, self._ALREADY_REPORTED):
-            self._channel.halted(excinfo.exconly(), by_pytest_exit=False)
+        super().pytest_keyboard_interrupt(excinfo)
         if excinfo.type is KeyboardInterrupt:
             cut_off.write_stack(excinfo.tb, self._stack_file)
             tear_down_interrupted(excinfo.tb)
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
-        self._channel.finishing()
-        if self._channel.is_cut_off:
-            cut_off.clean_up_and_die(session)
-        self._begin_finishing()
-        outcome = yield
-        if outcome.excinfo:
-            self._finishing_failed(outcome.excinfo[1])
-
-    def pytest_internalerror(self, excrepr: object) -> None:
-        self._channel.internal_error(truncate(str(excrepr), _TRACEBACK_LIMIT))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
@@ -102,6 +125,10 @@ class Reporter:
         if self._supervisor_has_timer:
             self._channel.time_limit(None)
 
+    def _begin_rerun(self) -> None:
+        if self._item is not None:
+            self._channel.time_limit(self._marked_timeout(self._item))
+
     def _declare_secrets(self, report: Any, phase: str) -> None:
         """The output of a test that passes is never sent, but a later test may show its secret."""
         for title, text in report.sections:
@@ -111,12 +138,6 @@ class Reporter:
 
     def _check_failure(self, error: str) -> None:
         """Raises if this failure must not count."""
-
-    def _begin_finishing(self) -> None:
-        """Only pytest's last hooks are left."""
-
-    def _finishing_failed(self, error: BaseException) -> None:
-        """One of the session's last hooks has raised, which the exit status usually shows."""
 
     def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
         self._attempt.shared_fixture = self._attempt.shared_fixture or name
@@ -129,6 +150,7 @@ class Reporter:
     def _begin(self, name: str, item: Any) -> None:
         self._attempt = Attempt(self._project)
         self._earlier = []
+        self._item = item
         if item is None:
             self._channel.started(name)
             return

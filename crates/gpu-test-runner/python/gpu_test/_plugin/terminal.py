@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from typing import Any, Callable, Iterator
 
@@ -11,7 +12,7 @@ from gpu_test._protocol.attempt import truncate
 from gpu_test._protocol.messages import WorkerChannel
 
 _LIMIT = 256_000
-# The terminal reporter's methods whose output the supervisor prints for all workers.
+# The terminal reporter's methods whose output the supervisor has printed as it happened.
 _SILENCED = ("summary_errors", "summary_failures", "summary_stats", "_report_keyboardinterrupt")
 
 
@@ -35,8 +36,15 @@ class Terminal:
         reporter = config.pluginmanager.get_plugin("terminalreporter")
         if reporter is None:
             return
-        for method in _SILENCED:
-            setattr(reporter, method, lambda: None)
+        screen = reporter._tw
+
+        def unless_on_screen(method: Callable[[], None]) -> None:
+            # A conftest may have the reporter write to a file of its own.
+            if reporter._tw is not screen:
+                method()
+
+        for name in _SILENCED:
+            setattr(reporter, name, functools.partial(unless_on_screen, getattr(reporter, name)))
         reporter.reportchars = "".join(kind for kind in reporter.reportchars if kind not in "fE")
         reporter._show_progress_info = False
         if not _has_live_output(config):
@@ -48,14 +56,21 @@ class Terminal:
         self._buffer.muted = True
         yield
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtestloop(self) -> Iterator[None]:
-        yield
+    def begin_footer(self) -> None:
         self._buffer.muted = False
 
+    def leave_summaries_to_host(self, config: Any) -> None:
+        """What plugins print is still shown, since the host may know nothing of it."""
+        config.option.durations = None
+        reporter = config.pluginmanager.get_plugin("terminalreporter")
+        if reporter is not None:
+            reporter.reportchars = ""
+
     @pytest.hookimpl(trylast=True)
-    def pytest_unconfigure(self) -> None:
-        self._send_buffer(self._channel.footer)
+    def pytest_unconfigure(self, config: Any) -> None:
+        # As under xdist, what the worker of a controller has to say goes by `workeroutput`.
+        if not hasattr(config, "workerinput"):
+            self._send_buffer(self._channel.footer)
 
     def _send_buffer(self, send: Callable[[str], None]) -> None:
         text = self._buffer.getvalue().strip("\n")

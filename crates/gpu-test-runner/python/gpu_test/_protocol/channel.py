@@ -82,6 +82,7 @@ class Channel:
         self._fd = _connect(address)
         self._owner_pid = _getpid()
         self._unsent = b""
+        self._unread = bytearray()
         # Whether the supervisor has hung up, as it does at a timeout, or has died.
         self.is_cut_off = False
         # An import sends a preload hint, and any thread may import.
@@ -109,17 +110,16 @@ class Channel:
 
     def receive(self) -> Any:
         """Waits for the supervisor's next message. Returns None if none will come."""
-        data = b""
-        while not data.endswith(b"\n"):
+        while b"\n" not in self._unread:
             try:
                 more = _read(self._fd, 1 << 16) if _getpid() == self._owner_pid else b""
             except OSError:
                 more = b""
             if not more:
                 return None
-            data += more
-        # An attached session may find several `resume` messages waiting, which count as one.
-        return _decode(data.splitlines()[-1].decode("utf-8"))
+            self._unread += more
+        line, _, self._unread = self._unread.partition(b"\n")
+        return _decode(line.decode("utf-8"))
 
     def close(self) -> None:
         os.close(self._fd)

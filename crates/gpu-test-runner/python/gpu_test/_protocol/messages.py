@@ -102,11 +102,42 @@ class WorkerChannel(SessionChannel):
     def has_outside_conftest(self) -> None:
         self.send("control", "has_outside_conftest")
 
+    def selecting(self) -> list[str]:
+        """Waits for the ids of the tests that this worker is to run."""
+        self.send("control", "selecting")
+        tests: list[str] = self._answer("select").get("tests", [])
+        return tests
+
     def ready(self) -> Fields:
-        """Waits for `run` or `stop`. Returns `stop` if the supervisor is gone."""
+        """Waits for the next instruction, which is `stop` if the supervisor is gone."""
         self.send("control", "ready")
-        instruction: Fields = self.receive() or {"stop": {"was_only_worker": False}}
+        instruction: Fields = self.receive() or {"stop": {}}
         return instruction
+
+    def leaving(self) -> Fields | None:
+        """Waits to learn whether this session is the host. If so, returns what it has to show."""
+        self.send("control", "leaving")
+        host: Fields | None = self._answer("conclude").get("host")
+        return host
+
+    def controlling(self) -> Fields:
+        """As `ready`, for a controller's first instruction."""
+        self.send("control", "controlling")
+        instruction: Fields = self.receive() or {"stop": {}}
+        return instruction
+
+    def node_configured(self, worker: int, setup: str) -> None:
+        self._control("node_configured", worker=worker, setup=setup)
+
+    def wait_for_setup(self) -> str | None:
+        setup: str | None = self._answer("join").get("setup")
+        return setup
+
+    def reruns_left(self, count: int) -> None:
+        self._control("reruns_left", count=count)
+
+    def warnings_counted(self, count: int, allowed: int) -> None:
+        self._control("warnings_counted", count=count, allowed=allowed)
 
     def gpu_context_lost(self) -> None:
         self.send("control", "gpu_context_lost")
@@ -133,6 +164,14 @@ class WorkerChannel(SessionChannel):
     def warning(self, text: str) -> None:
         self.send("warning", {"text": text})
 
+    def _answer(self, kind: str) -> Fields:
+        """Passes over the answer to an earlier message, for which an interrupt ended the wait."""
+        for instruction in iter(self.receive, None):
+            if kind in instruction:
+                fields: Fields = instruction[kind]
+                return fields
+        return {}
+
     def _control(self, kind: str, **fields: object) -> None:
         self.send("control", {kind: fields})
 
@@ -145,6 +184,11 @@ class AttachedChannel(SessionChannel):
 
     def delegated(self) -> None:
         self.send("delegated")
+
+    def wait_for_resume(self) -> None:
+        self.receive()
+        # Several may be waiting, which count as one.
+        self._unread.clear()
 
     def announced(self, ids: list[str]) -> None:
         self.send("announced", {"ids": ids})

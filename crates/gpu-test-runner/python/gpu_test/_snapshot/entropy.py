@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import random
 import sys
 from typing import Any, Callable, Iterator
@@ -54,6 +55,9 @@ class Entropy:
                 return "it seeds NumPy's random generator"
             if "numpy.random.mtrand" in new_modules:
                 self._reseeders[id(numpy)] = numpy.seed
+        dummy = namespace(new_modules.get("sympy.core.symbol")).get("Dummy")
+        if dummy is not None:
+            self._reseeders[id(dummy)] = functools.partial(_renumber, dummy)
         torch = namespace(sys.modules.get("torch")).get("default_generator")
         if torch is not None and torch.initial_seed() != _TORCH_FIXED_SEED:
             # torch draws 64 bits for its own seed. People choose smaller ones.
@@ -65,5 +69,10 @@ class Entropy:
 
     def reseed(self) -> None:
         """Call in a new worker. Python itself reseeds the `random` module's own generator."""
-        for reseed in self._reseeders.values():
-            reseed()
+        while self._reseeders:
+            self._reseeders.popitem()[1]()
+
+
+def _renumber(dummy: Any) -> None:
+    """sympy numbers its dummy symbols from a random start, to tell those of processes apart."""
+    dummy._base_dummy_index = random.SystemRandom().randint(10**6, 9 * 10**6)

@@ -75,7 +75,7 @@ def keep_worker(lifeline: int, output: int, worker_fds: Sequence[int] = ()) -> b
     except BaseException:
         os._exit(0)
 
-    os.setsid()
+    os.setpgid(0, 0)
     die_with_parent()
     os.dup2(output, 1)
     os.dup2(output, 2)

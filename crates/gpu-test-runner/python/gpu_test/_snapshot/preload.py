@@ -6,7 +6,6 @@ import builtins
 import contextlib
 import importlib
 import os
-import shutil
 import sys
 import tempfile
 import warnings
@@ -14,11 +13,11 @@ from collections import defaultdict
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, ContextManager, Iterator, Sequence
 
-from gpu_test import _environment, _rewriting
+from gpu_test import _environment, _preloadable
 from gpu_test._origin import Origin, Origins, callers, file_of, is_loading
 from gpu_test._patching import replaced
 from gpu_test._protocol.channel import flush_output
-from gpu_test._snapshot import hazards
+from gpu_test._snapshot import hazards, log_handlers
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preloaded import PreloadedModules, Step, Unit
 
@@ -29,18 +28,15 @@ class _NeedsProject(BaseException):
 
 class Preload:
     def __init__(self, preloaded: PreloadedModules, origins: Origins, entropy: Entropy) -> None:
-        # The other libraries that the module imported, outermost first.
+        # The other listed packages that the module imported, outermost first.
         self.libraries: list[str] = []
         self._preloaded = preloaded
         self._origins = origins
         self._entropy = entropy
         self._uses: dict[str, set[str]] = defaultdict(set)
         self._warnings: dict[str, list[tuple[Warning, str, int, str | None]]] = defaultdict(list)
-        self._folders: list[str] = []
 
-    def run(
-        self, name: str, env: _environment.Changes, rewritten: list[str], file: str | None
-    ) -> str | None:
+    def run(self, name: str, env: _environment.Changes, file: str | None) -> str | None:
         """Preloads the module. Returns a hazard if that failed, and then this process must exit."""
         inherited = dict(os.environ)
         files = hazards.open_files()
@@ -49,18 +45,16 @@ class Preload:
         _environment.apply(env)
         self._step = Step()
         root_logger = hazards.root_logger()
+        handlers = log_handlers.on_standard_streams()
         try:
             with contextlib.ExitStack() as watching:
                 for fd in (1, 2):
                     watching.enter_context(self._watching_output(fd))
-                watching.enter_context(_rewriting.rewriting(rewritten))
                 watching.enter_context(self._watching_imports())
                 watching.enter_context(self._watching_environment())
                 watching.enter_context(self._watching_warnings())
-                watching.enter_context(self._watching_folders())
                 watching.enter_context(self._entropy.watching())
                 module = importlib.import_module(name)
-                self._step.rewritten = _rewriting.marked()
         except _NeedsProject as needed:
             return f"it imports {needed}, which is part of the project"
         except BaseException as error:
@@ -74,12 +68,16 @@ class Preload:
 
         before.update(known for unit in self._preloaded.restored for known in unit.modules)
         new = {key: value for key, value in list(sys.modules.items()) if key not in before}
-        hazard = hazards.after_import(files) or self._entropy.check(new) or self._new_folder()
+        hazard = hazards.after_import(files) or self._entropy.check(new)
         if hazard is not None:
             return hazard
 
         loaded = hazards.shared_libraries() - native
-        self._step.reads_any |= any(self._origins.of(lib) is not Origin.STANDARD for lib in loaded)
+        is_native = any(self._origins.of(lib) is not Origin.STANDARD for lib in loaded)
+        self._step.has_native_code = is_native
+        self._step.reads_any |= is_native
+        all_handlers = log_handlers.on_standard_streams()
+        self._step.handlers = {it: all_handlers[it] for it in all_handlers.keys() - handlers}
         self._step.missing = self._step.searched.difference(sys.modules)
         self._step.writes = _environment.changes(self._step.env, os.environ)
         _environment.apply(_environment.changes(os.environ, inherited))
@@ -99,7 +97,7 @@ class Preload:
         origin = self._origins.of(spec.origin) if spec and spec.origin else None
         if origin is Origin.PROJECT:
             raise _NeedsProject(name)
-        if origin is Origin.LIBRARY:
+        if origin is Origin.LIBRARY and _preloadable.includes(name):
             self.libraries.append(name)
         if path is None and origin is not Origin.STANDARD and name not in sys.builtin_module_names:
             self._step.searched.add(name)
@@ -130,13 +128,6 @@ class Preload:
 
     def _record_use(self, name: str) -> None:
         self._uses[self._running_package()].add(name.partition(".")[0])
-
-    def _new_folder(self) -> str | None:
-        left = list(filter(os.path.isdir, self._folders))
-        for folder in left:
-            shutil.rmtree(folder, ignore_errors=True)
-        hazard = "it makes a temporary folder, which the first worker to end would remove"
-        return hazard if left else None
 
     @contextlib.contextmanager
     def _watching_imports(self) -> Iterator[None]:
@@ -183,9 +174,9 @@ class Preload:
         with warnings.catch_warnings():
             warnings.simplefilter("always")
             warnings.showwarning = record  # type: ignore[assignment]
-            before = list(warnings.filters)
+            before = list(_active_filters())
             yield
-            self._step.filters = [entry for entry in warnings.filters if entry not in before]
+            self._step.filters = [entry for entry in _active_filters() if entry not in before]
 
     @contextlib.contextmanager
     def _watching_output(self, fd: int) -> Iterator[None]:
@@ -203,11 +194,8 @@ class Preload:
             file.seek(0)
             self._step.output[fd - 1] = file.read().decode(errors="replace")
 
-    def _watching_folders(self) -> ContextManager[None]:
-        original = tempfile.mkdtemp
 
-        def recording(*args: Any, **kwargs: Any) -> Any:
-            self._folders.append(original(*args, **kwargs))
-            return self._folders[-1]
-
-        return replaced(tempfile, "mkdtemp", recording)
+def _active_filters() -> Sequence[Any]:
+    """In a free-threaded Python, `catch_warnings` keeps its filters in a context variable."""
+    filters: Sequence[Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+    return filters

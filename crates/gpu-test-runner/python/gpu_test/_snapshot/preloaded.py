@@ -16,6 +16,7 @@ from typing import Any, Callable, NamedTuple
 
 from gpu_test import _environment
 from gpu_test._origin import namespace
+from gpu_test._snapshot import log_handlers
 
 
 class Step:
@@ -31,12 +32,13 @@ class Step:
         # The top-level modules that the import looked for on `sys.path`, and those not found.
         self.searched: set[str] = set()
         self.missing: set[str] = set()
-        self.rewritten: set[str] = set()
+        self.has_native_code = False
         # The variables and warning filters that the import set, and what it printed on stdout and
         # stderr. A worker must replay them.
         self.output = ["", ""]
         self.writes: _environment.Changes = {}
         self.filters: list[Any] = []
+        self.handlers: dict[Any, str] = {}
         self.replayed = False
 
 
@@ -64,6 +66,9 @@ class PreloadedModules:
 
     def __contains__(self, name: str) -> bool:
         return name in self._units
+
+    def __len__(self) -> int:
+        return len(self._units)
 
     def wrote(self, name: str, value: str | None) -> bool:
         """Whether a preloaded module gives this variable this value."""
@@ -97,6 +102,25 @@ class PreloadedModules:
         """The units that importing this module would restore."""
         return self._with_dependencies(self._units[name])
 
+    def discard(self, name: str) -> bool:
+        """Forgets a module, so that it is imported anew. Returns False if that would not be safe.
+
+        Native code cannot be loaded twice, and torch's modules register operators with it.
+        """
+        doomed = set(self.units_for(name))
+        others = set(self._units.values()) - doomed
+        doomed.update(unit for unit in others if doomed.intersection(self._with_dependencies(unit)))
+        if any(unit.step.has_native_code or unit.package == "torch" for unit in doomed):
+            return False
+        self._units = {key: unit for key, unit in self._units.items() if unit not in doomed}
+        return True
+
+    def release(self) -> None:
+        """Drops every reference to a module, so that Python can destroy it as it exits."""
+        for unit in self.restored:
+            vars(unit.step).clear()
+            vars(unit).update(modules={}, bindings=[], warnings=[])
+
     def missing_module_in(self, error: str) -> str | None:
         """The preloaded module that this error message says is missing, if any."""
         match = re.search(r"module '([\w.]+)' has no attribute '(\w+)'|KeyError: '([\w.]+)'", error)
@@ -111,6 +135,7 @@ class PreloadedModules:
             if not unit.step.replayed:
                 unit.step.replayed = True
                 _environment.apply(unit.step.writes)
+                log_handlers.redirect(unit.step.handlers)
                 for stream, text in zip((sys.stdout, sys.stderr), unit.step.output):
                     if text:
                         stream.write(text)

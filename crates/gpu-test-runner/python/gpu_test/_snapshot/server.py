@@ -49,7 +49,7 @@ class Server:
             self._send_note(f"workers start cold: {hazard}")
             os._exit(0)
         _coverage.preload()
-        fast_exit.skip_preloaded_modules(self.preloaded)
+        ending = fast_exit.Ending(self.preloaded)
         while True:
             request = self._receive()
             if "preload" in request:
@@ -57,11 +57,12 @@ class Server:
                 continue
             settings_file: str = request["fork"]["settings_file"]
             lifeline, output, *self._fds = self._fds
+            ending.look_for_leak_checks()
             gc.freeze()
             if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
                 self._socket.detach()
                 self._entropy.reseed()
-                fast_exit.skip_inherited_destructors()
+                ending.begin_worker()
                 gc.enable()
                 return settings_file
 
@@ -92,11 +93,9 @@ class Server:
         env = dict(pair for pair in hint["env"].items() if not self.preloaded.wrote(*pair))
         # Variables that one file or test set for its own import would be wrong for other workers.
         if not any(key in env or key not in hint["env"] for key in hint["local_env"]):
-            self._preload(name, env, hint["rewritten"], hint["file"])
+            self._preload(name, env, hint["file"])
 
-    def _preload(
-        self, name: str, env: dict[str, str | None], rewritten: list[str], file: str | None
-    ) -> None:
+    def _preload(self, name: str, env: dict[str, str | None], file: str | None) -> None:
         """Imports in a fork of this process, which takes its place only if it is still safe.
 
         An import that starts CUDA, crashes or hangs therefore loses none of the earlier preloads.
@@ -108,7 +107,7 @@ class Server:
             os.close(reader)
             start = time.monotonic()
             preload = Preload(self.preloaded, self._origins, self._entropy)
-            hazard = preload.run(name, env, rewritten, file)
+            hazard = preload.run(name, env, file)
             os.write(writer, json.dumps([hazard, preload.libraries[:200]]).encode())
             if hazard is not None:
                 os._exit(0)
@@ -134,4 +133,4 @@ class Server:
         # The libraries that the module imports, such as torch, may still be safe to preload.
         for library in libraries:
             if library not in self._tried and library not in self.preloaded:
-                self._preload(library, env, rewritten, None)
+                self._preload(library, env, None)

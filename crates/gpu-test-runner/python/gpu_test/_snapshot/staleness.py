@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
-from gpu_test import _environment, _rewriting
+from gpu_test import _environment
 from gpu_test._origin import file_of, is_measured, namespace
 
 if TYPE_CHECKING:
@@ -27,12 +27,12 @@ def stale_reasons(preloaded: PreloadedModules, name: str, hooks: Sequence[Any]) 
         for stub in step.missing.intersection(sys.modules):
             yield f"{stub} was put in sys.modules before {name} was imported"
 
-    marked = _rewriting.marked()
+    marked = {name for hook in sys.meta_path for name in getattr(hook, "_must_rewrite", ())}
     for unit in units:
         for module in unit.modules.keys() & sys.modules.keys():
             if sys.modules[module] is not unit.modules[module]:
                 yield f"{module} was put in sys.modules before {name} was imported"
-        for module in (marked - unit.step.rewritten).intersection(unit.modules):
+        for module in marked.intersection(unit.modules):
             yield f"pytest is to rewrite the asserts of {module}"
         for module in _claimed_by_hooks(unit, hooks):
             yield f"an import hook wants to load {module}"

@@ -29,6 +29,24 @@ impl Claim {
         self.promised.is_none()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.tests.is_empty()
+    }
+
+    /// The ids of the tests that a worker which has yet to begin is going to be given, as far as that
+    /// can be known.
+    pub(super) fn selection(&mut self, pool: PoolId, pools: &mut Pools) -> Vec<String> {
+        let tests = match pools.dispatch_mode(pool) {
+            DispatchMode::OneTest => {
+                self.claim_chain(&mut pools.get_mut(pool).queue);
+                &self.tests
+            }
+            DispatchMode::Whole => &pools.get(pool).queue,
+            DispatchMode::Shared => return pools.shared_ids.clone(),
+        };
+        tests.iter().map(|test| test.id.clone()).collect()
+    }
+
     /// How many of the tests another worker could take.
     pub(super) fn stealable(&self) -> usize {
         self.steal_point().map_or(0, |point| self.tests.len() - point)

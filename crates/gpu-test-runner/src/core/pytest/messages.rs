@@ -15,15 +15,24 @@ const TEARDOWN: &str = "(teardown)";
 
 impl PytestCore {
     pub(super) fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
+        if self.is_controller(id) {
+            return self.on_controller_update(update);
+        }
         let Some(worker) = self.workers.get_mut(&id).filter(|worker| !worker.has_timed_out) else {
             return;
         };
         // What a dismissed worker does on its way out must not count: its test will run again.
         if worker.is_dismissed {
+            let mut answer = |request| self.commands.push(Command::Send { worker: id, request });
             match update {
-                WorkerUpdate::Control(Control::Ready) => {
-                    let request = Instruction::Stop { was_only_worker: false };
-                    self.commands.push(Command::Send { worker: id, request });
+                WorkerUpdate::Control(Control::Selecting) => {
+                    answer(Instruction::Select { tests: Vec::new() });
+                }
+                WorkerUpdate::Control(Control::Ready | Control::Controlling) => {
+                    answer(Instruction::Stop {});
+                }
+                WorkerUpdate::Control(Control::Leaving) => {
+                    answer(Instruction::Conclude { host: None });
                 }
                 // The tests of a worker that lost its GPU context do count, and so does its session.
                 _ if !worker.lost_gpu_context => {}
@@ -40,13 +49,15 @@ impl PytestCore {
         let lacks_config = self.config.is_none()
             && matches!(
                 update,
-                WorkerUpdate::Control(Control::Listed { .. } | Control::Collected { .. })
+                WorkerUpdate::Control(
+                    Control::Controlling | Control::Listed { .. } | Control::Collected { .. }
+                )
             );
         if lacks_config || !worker.expects(&update) {
             return self.on_lost_message(id, "it does not follow from the one before");
         }
         match update {
-            WorkerUpdate::Spawned => worker.activity.on_spawned(self.now),
+            WorkerUpdate::Spawned => worker.activity.allow_long_task(self.now),
             WorkerUpdate::Progress(progress) => self.on_progress(id, progress),
             WorkerUpdate::Control(control) => self.on_control(id, control),
             WorkerUpdate::Unreadable { error } => self.on_lost_message(id, &error),
@@ -63,7 +74,8 @@ impl PytestCore {
         self.pools.get_mut(pool).count_failed_start(worker);
         let fault = blame::unreadable_message(error);
         if let Some(test) = worker.test.take() {
-            let result = results::started(test.id.clone(), fault.last.clone());
+            let mut result = results::started(test.id.clone(), fault.last.clone());
+            result.last.worker = Some(id);
             self.settle(test, result);
         }
         self.report_fault(pool, fault);
@@ -72,6 +84,7 @@ impl PytestCore {
     fn on_control(&mut self, id: WorkerId, message: Control) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let pool = worker.pool;
+        let is_among_first = self.hosting.has_controller() && id <= self.pools.slots;
         match &message {
             Control::Listed { .. } => worker.tests_reported = Some(0),
             Control::Collected { tests, .. } => worker.tests_reported = Some(tests.len()),
@@ -82,11 +95,8 @@ impl PytestCore {
                 self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
                 worker.dismiss(self.now);
             }
-            Control::Configured(config) if self.config.is_none() => {
-                self.coverage_is_due = config.uses_pytest_cov;
-                self.pools.slots = config.workers.max(1);
-                self.config = Some(config);
-            }
+            Control::Configured(config) if self.config.is_none() => self.config = Some(config),
+            Control::Controlling => self.on_controlling(id),
             Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {
                 let wanted = self.pools.get(pool).queue.front().map(|test| &test.id);
                 if !tests.iter().any(|test| Some(&test.id) == wanted) {
@@ -112,14 +122,21 @@ impl PytestCore {
             }
             // A worker that replaces another may find more, since tests can write files.
             Control::Collected { count, .. }
-                if pool == 0 && id < self.pools.slots && count > self.counts.tests_collected =>
+                if pool == 0 && is_among_first && count > self.counts.tests_collected =>
             {
                 let fault = blame::different_collections(self.counts.tests_collected, count);
                 self.report_uncollected(Uncollected { result: fault, file: None });
             }
-            // Only the first worker to send these decides.
-            Control::Configured(_) | Control::Listed { .. } | Control::Collected { .. } => {}
+            // Only the first worker to send these decides, and the rest is not for the scheduler.
+            Control::Configured(_)
+            | Control::Listed { .. }
+            | Control::Collected { .. }
+            | Control::NodeConfigured { .. }
+            | Control::WarningsCounted(_) => {}
+            Control::Selecting => self.select(id, pool),
             Control::Ready => self.dispatch(id, pool),
+            Control::RerunsLeft { count } => worker.reruns_left = count,
+            Control::Leaving => self.on_leaving(id),
             Control::GpuContextLost => {
                 worker.lost_gpu_context = true;
                 worker.dismiss(self.now);
@@ -136,7 +153,7 @@ impl PytestCore {
                 // Every worker is likely to have the same fault, so only the first is reported.
                 let fault = results::started(TEARDOWN.into(), attempt);
                 if self.results.reserve_id(&fault.id) {
-                    self.commands.push(self.results.report_fault(fault));
+                    self.report_unexcused(fault);
                 }
             }
         }
@@ -172,6 +189,7 @@ impl PytestCore {
                 test.line = line;
                 worker.test = Some(test);
                 worker.has_started_a_test = true;
+                worker.reruns_left = 0;
                 self.commands.push(Command::Emit(Event::Started(test_id)));
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),

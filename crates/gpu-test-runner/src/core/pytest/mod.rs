@@ -3,9 +3,12 @@
 //! A test is at all times in exactly one place: its pool's queue, one worker's claim, running, or
 //! reported. So each test gets exactly one result.
 
+mod closing;
+mod controller;
 mod dispatch;
 mod exits;
 mod gpu_check;
+mod hosting;
 mod messages;
 mod pools;
 mod prerequisites;
@@ -23,19 +26,20 @@ use gpu_test_report::{Outcome, Test};
 
 use self::exits::{Blamed, WorkerExit};
 use self::gpu_check::GpuHealth;
-use self::pools::{PendingTest, Pool, PoolId, Pools};
+use self::hosting::{Host, Hosting};
+use self::pools::{DispatchMode, PendingTest, Pool, PoolId, Pools};
 use self::prerequisites::{Prerequisites, Resolution};
 use self::scaling::Scaling;
 use self::sharding::{Sharding, Uncollected};
 use self::workers::{Worker, Workers, members};
 use super::activity::{Activity, Phase};
-use super::results::{self, ResultTable};
+use super::results::ResultTable;
 use super::stop::{Stop, explain_unfinished};
 use super::{Core, order};
 use crate::gpu::Lease;
 use crate::protocol::{
-    CollectedTest, Command, Ending, ExitReport, Input, Instruction, Location, PytestConfig,
-    Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, Ending, ExitReport, Input, Instruction, Location, PytestConfig, Scope,
+    WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Options, Summary};
 
@@ -61,8 +65,7 @@ pub(crate) struct PytestCore {
     /// Whether a session that collected everything had no tests and exited with 0, as a conftest
     /// can make it. `None` until such a session has ended, or has been started to find out.
     allows_no_tests: Option<bool>,
-    /// Whether pytest-cov has yet to report on the lines that the workers measured.
-    coverage_is_due: bool,
+    hosting: Hosting,
     stop: Option<Stop>,
     is_over: bool,
     commands: Vec<WorkerCommand>,
@@ -86,6 +89,9 @@ impl Core for PytestCore {
         match input {
             Input::Tick => self.for_each_worker(|worker| worker.check_clock(now)),
             Input::Update { worker, update } => self.on_update(worker, update),
+            Input::Exited { worker, report } if self.is_controller(worker) => {
+                self.on_controller_exit(&report);
+            }
             Input::Exited { worker, report } => self.on_exit(worker, report),
             Input::GpusChecked { worker, faults } => self.on_gpus_checked(worker, &faults),
             Input::Cancel { reason } => self.interrupt(Stop::Cancelled { reason }),
@@ -110,11 +116,17 @@ impl Core for PytestCore {
         if self.workers.is_empty() && !self.is_over {
             self.finish();
         }
+        self.update_controller();
         std::mem::take(&mut self.commands)
     }
 
     fn next_wake(&self) -> Option<Duration> {
-        let clocks = self.workers.values().filter_map(|worker| worker.activity.next_wake());
+        let controller = match &self.hosting.host {
+            Host::Controller(controller) => Some(&controller.process),
+            _ => None,
+        };
+        let processes = self.workers.values().chain(controller);
+        let clocks = processes.filter_map(|process| process.activity.next_wake());
         clocks.chain(self.pending_deadline()).min()
     }
 
@@ -123,7 +135,16 @@ impl Core for PytestCore {
             return None;
         }
         let may_pass = self.counts.tests_collected > 0 || self.allows_no_tests == Some(true);
-        Some(self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass)))
+        let mut summary = self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass));
+        let junit = self.config.as_ref().and_then(|config| config.junit.clone());
+        // pytest's own file would leave out the tests that never ran, and could look green.
+        let is_cut_short = self.is_interrupted() || self.gpus.ran_out;
+        if matches!(self.hosting.host, Host::Gone { is_whole: true }) && !is_cut_short {
+            summary.written_junit = junit;
+        } else {
+            summary.junit = junit;
+        }
+        Some(summary)
     }
 }
 
@@ -144,7 +165,7 @@ impl PytestCore {
             // Shards have to agree on their files before they run any.
             spare_files: if options.shard.is_none() { Some(Vec::new()) } else { None },
             allows_no_tests: None,
-            coverage_is_due: false,
+            hosting: Hosting::default(),
             stop: None,
             is_over: false,
             commands: Vec::new(),
@@ -177,7 +198,10 @@ impl PytestCore {
         self.counts.tests_collected += tests.len();
         let events = self.sharding.retain_own(&mut tests, &self.pools.get(pool).scope);
         self.on_divided(events);
-        let ids = tests.iter().map(|test| test.id.clone()).collect();
+        let ids: Vec<_> = tests.iter().map(|test| test.id.clone()).collect();
+        if self.options.shard.is_some() && self.pools.dispatch_mode(pool) == DispatchMode::Shared {
+            self.pools.shared_ids.clone_from(&ids);
+        }
         self.commands.push(Command::Emit(Event::Collected(ids)));
         let tests = order::of_tests(&self.options, self.pools.slots > 1, &files, tests);
         self.pools.add_tests(pool, files, tests, &self.gpus.pool);
@@ -207,15 +231,19 @@ impl PytestCore {
 
     /// Once nothing else runs, reports or runs again the tests that were skipped for others.
     fn resolve_held_skips(&mut self) {
-        while self.workers.is_empty()
-            && let Some(resolution) = self.prerequisites.resolve()
-        {
-            match resolution {
-                Resolution::Final(test, result) => self.settle(test, *result),
-                Resolution::RunAgain(test) => self.pools.add_retry(test),
-            }
+        while self.workers.is_empty() && self.resolve_held_skip() {
             self.fill_slots();
         }
+    }
+
+    /// Returns `false` if no skip is held.
+    fn resolve_held_skip(&mut self) -> bool {
+        match self.prerequisites.resolve() {
+            Some(Resolution::Final(test, result)) => self.settle(test, *result),
+            Some(Resolution::RunAgain(test)) => self.pools.add_retry(test),
+            None => return false,
+        }
+        true
     }
 
     fn fill_slots(&mut self) {
@@ -244,15 +272,26 @@ impl PytestCore {
         let slot = (0..self.workers.len()).find(is_free).unwrap_or(self.workers.len());
         let is_any_starting = self.workers.values().any(|worker| worker.claim.is_waiting());
         let source = self.pools.get(pool);
-        let retried = source.queue.iter().take(usize::from(source.is_retry));
+        let retried = source.queue.front().filter(|_| source.is_retry);
+        let mode = self.pools.dispatch_mode(pool);
+        let is_for_named_tests = mode == DispatchMode::OneTest;
+        let is_part = is_for_named_tests
+            || self.options.shard.is_some()
+            || (source.is_collected && mode == DispatchMode::Whole);
         let spec = WorkerSpec {
             slot,
             scope: if source.collects_all { Scope::All } else { source.scope.clone() },
             skip: source.skip.clone(),
             fatal_tests: self.prerequisites.fatal.clone(),
             prerequisites: retried
+                .into_iter()
                 .map(|test| (test.id.clone(), test.prerequisites.clone()))
                 .collect(),
+            reruns_left: retried.and_then(|test| test.reruns_left),
+            may_control: id == 0,
+            has_controller: self.hosting.has_controller(),
+            is_part: is_part && matches!(source.scope, Scope::All | Scope::File(_)),
+            is_for_named_tests,
             // A narrow retry has to show that its file alone still gives the test, and a worker of an
             // empty suite that it finds none either.
             report_tests: !source.is_collected
@@ -262,18 +301,36 @@ impl PytestCore {
             is_cold: source.is_cold || id == 0,
             wait_for_preload: is_any_starting && !self.pools.had_tests(),
         };
-        self.commands.push(Command::Start { worker: id, gpus: lease.gpus.clone(), spec });
+        // A conftest may count the GPUs in the controller, to share them out by itself.
+        let will_control = id == 0 && self.options.is_parallel();
+        let gpus = if will_control { self.gpus.pool.all_healthy() } else { lease.gpus.clone() };
+        self.commands.push(Command::Start { worker: id, gpus, spec });
+        self.hosting.on_worker_started(id, slot);
         let activity = Activity::new(self.options.timeout);
         self.workers.insert(id, Worker { id, pool, slot, lease, activity, ..Worker::default() });
         self.counts.workers_started += 1;
     }
 
-    /// Answers a worker that is ready.
-    fn dispatch(&mut self, id: WorkerId, pool: PoolId) {
+    /// Reports the pool's tests that ask for more GPUs than are left.
+    fn settle_too_big(&mut self, pool: PoolId) {
         for test in self.pools.take_too_big(pool, self.gpus.pool.healthy()) {
             let result = self.gpus.no_gpu_left(&test.id);
             self.settle(test, result);
         }
+    }
+
+    /// Tells a worker which of the tests that it has collected are for it.
+    fn select(&mut self, id: WorkerId, pool: PoolId) {
+        self.settle_too_big(pool);
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.has_selection = true;
+        let tests = worker.claim.selection(pool, &mut self.pools);
+        self.commands.push(Command::Send { worker: id, request: Instruction::Select { tests } });
+    }
+
+    /// Answers a worker that is ready.
+    fn dispatch(&mut self, id: WorkerId, pool: PoolId) {
+        self.settle_too_big(pool);
         let may_run = self.stop.is_none() && self.scaling().may_run(&self.workers[&id]);
         let Some(mut worker) = self.workers.remove(&id) else { return };
         let others = self.workers.values_mut().filter(|other| other.pool == pool);
@@ -288,10 +345,7 @@ impl PytestCore {
         worker.has_instruction = true;
         let request = instruction.unwrap_or_else(|| {
             worker.claim.close(&mut self.pools);
-            let nothing_follows = self.stop.is_some() || self.pools.is_idle();
-            let was_only_worker = self.counts.workers_started == 1 && nothing_follows;
-            self.coverage_is_due &= !was_only_worker;
-            Instruction::Stop { was_only_worker }
+            Instruction::Stop {}
         });
         self.workers.insert(id, worker);
         self.commands.push(Command::Send { worker: id, request });
@@ -346,13 +400,8 @@ impl PytestCore {
         if let Some((test, result)) = worker.in_doubt.take() {
             self.settle(test, result);
         }
-        let mut is_blameless = report.ending == Ending::Interrupted;
-        if let Some(Stop::Halted { worker: halted, exit_code, .. }) = &mut self.stop
-            && *halted == id
-        {
-            *exit_code = worker.confirmed_exit_code(report);
-            is_blameless |= exit_code.is_some();
-        }
+        let is_blameless = self.note_exit_status(&worker, report);
+        let reruns_left = worker.reruns_left;
         let pool = worker.pool;
         let was_alone = members(&self.workers, pool).next().is_none();
         if self.pools.get(pool).scope == Scope::All && worker.tests_reported == Some(0) {
@@ -372,7 +421,7 @@ impl PytestCore {
             Some(Blamed::Test(test, mut result)) => {
                 self.prerequisites.fatal.push(test.id.clone());
                 explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
-                self.settle(test, result);
+                self.settle_with_reruns(test, result, reruns_left);
             }
             Some(Blamed::File(entry)) => self.report_uncollected(entry),
             Some(Blamed::Session(fault)) => self.report_fault(pool, fault),
@@ -381,10 +430,23 @@ impl PytestCore {
         }
     }
 
+    /// Keeps the exit status of a session that was halted. Returns whether the exit is blameless.
+    fn note_exit_status(&mut self, worker: &Worker, report: &ExitReport) -> bool {
+        let mut is_blameless = report.ending == Ending::Interrupted;
+        if let Some(Stop::Halted { worker: halted, exit_code, .. }) = &mut self.stop
+            && *halted == worker.id
+        {
+            *exit_code = worker.confirmed_exit_code(report);
+            is_blameless |= exit_code.is_some();
+        }
+        is_blameless
+    }
+
     fn remove_worker(&mut self, id: WorkerId) -> Option<Worker> {
         let mut worker = self.workers.remove(&id)?;
         worker.claim.close(&mut self.pools);
         self.gpus.pool.release(&worker.lease);
+        self.hosting.on_worker_ended(id, worker.activity.exit_code.is_some());
         Some(worker)
     }
 
@@ -400,71 +462,26 @@ impl PytestCore {
         }
     }
 
-    /// The pool for a worker that runs no test, if the verdict still needs a session's exit status.
-    fn pool_to_end(&mut self) -> Option<PoolId> {
-        let may_pass = self.stop.is_none() && self.results.is_green() && self.pools.is_idle();
-        // A crash may be excused, but whether the session would have failed is then still unknown.
-        if may_pass && let Some(pool) = self.pools.without_exit_status() {
-            return Some(pool);
-        }
-        // Only a session that has collected everything shows whether having no tests is a failure.
-        if may_pass && self.counts.tests_collected == 0 && self.allows_no_tests.is_none() {
-            self.allows_no_tests = Some(false);
-            return Some(self.pools.add_empty(Scope::All));
-        }
-        let may_report = !self.is_interrupted() && self.counts.tests_collected > 0;
-        if std::mem::take(&mut self.coverage_is_due) && may_report {
-            return Some(self.pools.add_empty(Scope::Nothing));
-        }
-        None
-    }
-
-    /// With no worker left: ends the sessions that are owed, and then closes whatever has no result.
-    fn finish(&mut self) {
-        if let Some(pool) = self.pool_to_end() {
-            let lease = self.gpus.pool.lease(Resources::default()).unwrap_or_default();
-            return self.start_worker(pool, lease);
-        }
-        self.is_over = true;
-        self.on_divided(Vec::new());
-        for pool in self.pools.take_all() {
-            let lacks_gpus = pool.has_work() && self.gpus.pool.cost(pool.resources).is_none();
-            // A pool that no worker has collected has no test to carry the reason.
-            self.gpus.ran_out |= lacks_gpus && self.stop.is_none();
-            if let Some(location) = pool.uncollected_location().filter(|_| !pool.is_abandoned) {
-                let result = self.unfinished(&location.id, lacks_gpus);
-                self.report_uncollected(Uncollected { result, file: None });
-            }
-            for test in pool.queue {
-                let result = self.unfinished(&test.id, lacks_gpus);
-                self.settle(test, result);
-            }
-        }
-    }
-
-    /// The result of a test or a file that is still waiting as the suite ends.
-    fn unfinished(&mut self, id: &str, lacks_gpus: bool) -> Test {
-        if lacks_gpus && self.stop.is_none() {
-            return self.gpus.no_gpu_left(id);
-        }
-        let mut result = results::not_started(id);
-        explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
-        result
-    }
-
     /// Reports a test's result, or queues its next try.
-    fn settle(&mut self, mut test: PendingTest, mut result: Test) {
+    fn settle(&mut self, test: PendingTest, result: Test) {
+        self.settle_with_reruns(test, result, 0);
+    }
+
+    /// A rerun plugin that has died with the test had `reruns_left` for it, which come before retries.
+    fn settle_with_reruns(&mut self, mut test: PendingTest, mut result: Test, reruns_left: u32) {
         if result.outcome.is_failure() && result.file.is_none() {
             result.last.file = Some(test.file.to_path_buf());
             result.last.line = test.line;
         }
-        if let Some(retrying) = self.results.hold(test.key, result, test.try_number) {
+        let has_try_left = reruns_left > 0 || self.results.allows_retry(test.try_number);
+        if let Some(retrying) = self.results.hold(test.key, result, has_try_left) {
             self.commands.push(Command::Emit(retrying));
-            test.try_number += 1;
+            test.reruns_left = reruns_left.checked_sub(1);
+            test.try_number += u32::from(reruns_left == 0);
             self.pools.add_retry(test);
         } else if let Some(result) = self.results.release(test.key) {
             self.prerequisites.note(&result);
-            self.commands.push(self.results.report(result, Some(test.file.to_path_buf())));
+            self.report(result, Some(test.file.to_path_buf()), test.line);
         }
     }
 
@@ -476,14 +493,14 @@ impl PytestCore {
         };
         if self.uncollected.insert((result.id.clone(), result.outcome == Outcome::Skipped)) {
             result.id = self.results.unique_id(&result.id);
-            self.commands.push(self.results.report(result, file));
+            self.report(result, file, None);
         }
     }
 
     /// Emits the events of a division among shards, and reports what was held back until then.
     fn on_divided(&mut self, events: Vec<Event>) {
         self.commands.extend(events.into_iter().map(Command::Emit));
-        for entry in self.sharding.release_held(self.is_over) {
+        for entry in self.sharding.release_held() {
             self.report_uncollected(entry);
         }
     }
@@ -494,11 +511,12 @@ impl PytestCore {
             fault.id = format!("{} {}", file.id, fault.id);
         }
         fault.id = self.results.unique_id(&fault.id);
-        self.commands.push(self.results.report_fault(fault));
+        self.report_unexcused(fault);
     }
 
     fn for_each_worker(&mut self, step: impl FnMut(&mut Worker) -> Option<WorkerCommand>) {
-        self.commands.extend(self.workers.values_mut().filter_map(step));
+        let controller = self.hosting.controller().map(|controller| &mut controller.process);
+        self.commands.extend(self.workers.values_mut().chain(controller).filter_map(step));
     }
 
     fn scaling(&self) -> Scaling<'_> {

@@ -4,6 +4,7 @@
 //! or the tests whose marks ask for the same resources.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,6 +38,8 @@ pub(super) struct PendingTest {
     pub(super) prerequisites: Vec<String>,
     /// Counts from 0.
     pub(super) try_number: u32,
+    /// What pytest-rerunfailures has left for the next try, if the last one killed its process.
+    pub(super) reruns_left: Option<u32>,
 }
 
 #[derive(Default)]
@@ -94,8 +97,10 @@ pub(super) enum DispatchMode {
 
 #[derive(Default)]
 pub(super) struct Pools {
-    /// How many workers may run at once. The first runs alone until it has read pytest's options.
+    /// How many workers may run at once. That is one, unless they have a controller.
     pub(super) slots: usize,
+    /// In a shard whose workers share their tests, the ids of all of those.
+    pub(super) shared_ids: Vec<String>,
     isolation: Isolation,
     all: Vec<Pool>,
     /// The pools that may still have work, most urgent first.
@@ -152,7 +157,8 @@ impl Pools {
 
     /// Adds a pool with no tests, for a worker that only has to end a session.
     pub(super) fn add_empty(&mut self, scope: Scope) -> PoolId {
-        self.insert(0, Pool { scope, is_collected: true, ..Pool::default() })
+        let skip = self.all[0].skip.clone();
+        self.insert(0, Pool { scope, skip, is_collected: true, ..Pool::default() })
     }
 
     /// A pool whose session no worker has ended. A retry's session does not count, nor does that of
@@ -168,10 +174,8 @@ impl Pools {
         self.open.retain(|&id| self.all[id].has_work() || has_workers(id));
     }
 
-    /// Removes every pool, once the suite is over.
-    pub(super) fn take_all(&mut self) -> Vec<Pool> {
-        self.open.clear();
-        std::mem::take(&mut self.all)
+    pub(super) fn ids(&self) -> Range<PoolId> {
+        0..self.all.len()
     }
 
     /// Queues the tests that a worker of `parent` has collected, each with its group's number.
@@ -201,6 +205,7 @@ impl Pools {
                 gpus,
                 prerequisites: Vec::new(),
                 try_number: 0,
+                reruns_left: None,
             };
             self.all[pool].queue.push_back(test);
             self.test_count += 1;

@@ -74,12 +74,13 @@ impl Sharding {
         Some(entry)
     }
 
-    /// Takes the entries that were held back, to be filtered again. If the suite is over with no
-    /// division, every entry is this shard's to report.
-    pub(super) fn release_held(&mut self, is_over: bool) -> Vec<Uncollected> {
-        if is_over {
-            self.owners.get_or_insert_default();
-        }
+    /// If the suite ends with no division, every entry is this shard's to report.
+    pub(super) fn give_up_division(&mut self) {
+        self.owners.get_or_insert_default();
+    }
+
+    /// Takes the entries that were held back, to be filtered again.
+    pub(super) fn release_held(&mut self) -> Vec<Uncollected> {
         std::mem::take(&mut self.held)
     }
 

@@ -17,8 +17,9 @@ use proptest::test_runner::RngSeed;
 use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
-    CollectedTest, Command, Conftests, Control, Ending, ExitReport, Input, Instruction, Location,
-    Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, Conclusion, Conftests, Control, Ending, ExitReport, HostEvent, Input,
+    Instruction, Location, Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId,
+    WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
 
@@ -80,9 +81,20 @@ struct Process {
     failed: bool,
     /// Whether the worker has said that it is leaving, after which its messages do not count.
     dismissed: bool,
+    is_controller: bool,
+    /// What a worker is going to do once its controller has let it join.
+    after_joining: VecDeque<Step>,
+    /// The tests that the worker has been told to show its plugins.
+    selection: Option<Vec<String>>,
     reserved: Option<String>,
     /// The greatest request among the tests that the worker has started.
     resources: Resources,
+}
+
+impl Process {
+    fn waits_for_others(&self) -> bool {
+        self.is_controller || !self.after_joining.is_empty()
+    }
 }
 
 /// A monitor that is never called, since the simulation answers the checks itself.
@@ -125,6 +137,10 @@ struct World {
     damage: Option<(Damage, usize)>,
     messages_sent: usize,
     dropped_a_result: bool,
+    /// The ids of the results that each process has been given to replay.
+    replayed: HashMap<WorkerId, Vec<String>>,
+    /// The last process that was made the host.
+    host: Option<WorkerId>,
 }
 
 fn location(file: usize) -> Location {
@@ -160,7 +176,7 @@ impl World {
                 .slots()
                 .map_or(workers, |slots| if rng.bool() { slots } else { slots.min(workers) }),
             max_failures: if rng.u8(..4) == 0 { Some(rng.usize(1..4)) } else { None },
-            uses_pytest_cov: rng.bool(),
+            junit: Some("junit.xml".into()),
             ..PytestConfig::default()
         };
         let files = rng.usize(1..5);
@@ -209,6 +225,8 @@ impl World {
             damage: None,
             messages_sent: 0,
             dropped_a_result: false,
+            replayed: HashMap::new(),
+            host: None,
         }
     }
 
@@ -232,8 +250,12 @@ impl World {
                 assert!(self.processes.is_empty(), "a worker outlived the run");
                 return summary;
             }
-            let awake = self.processes.iter().filter(|(_, process)| !process.hung);
+            let awake = self.processes.iter().filter(|(_, process)| {
+                !process.hung && (!process.script.is_empty() || !process.waits_for_others())
+            });
             let awake: Vec<_> = awake.map(|(&id, _)| id).collect();
+            let can_go_on = !awake.is_empty() || !self.checks.is_empty();
+            assert!(can_go_on || core.next_wake().is_some(), "everything waits for ever");
             now += Duration::from_millis(self.rng.u64(..100));
             input = if self.faults > 0 && self.rng.u16(..400) == 0 {
                 self.cancelled = true;
@@ -246,7 +268,6 @@ impl World {
                 self.step(id)
             } else {
                 // Now and then a clock runs out on a worker that was only slow.
-                assert!(!self.processes.is_empty(), "nothing is running, and the run is not over");
                 now = now.max(core.next_wake().unwrap_or(now));
                 Input::Tick
             };
@@ -267,7 +288,9 @@ impl World {
         let resources = self.cases.iter().find(|case| case.id == test).unwrap().resources;
         let process = self.processes.get_mut(&id).unwrap();
         process.resources = process.resources.max(resources);
-        assert!(!resources.alone || self.processes.len() == 1, "a serial test has company");
+        assert!(!resources.alone || self.workers().count() == 1, "a serial test has company");
+        let selection = self.processes[&id].selection.as_ref();
+        assert!(selection.is_none_or(|ids| ids.iter().any(|id| id == test)), "it was not selected");
 
         let lease = &self.leases[&id];
         let Some(share) = self.options.gpus.per_worker else {
@@ -279,9 +302,12 @@ impl World {
         );
     }
 
+    fn workers(&self) -> impl Iterator<Item = (&WorkerId, &Process)> {
+        self.processes.iter().filter(|(_, process)| !process.is_controller)
+    }
+
     fn holders(&self, gpu: usize) -> impl Iterator<Item = &Process> {
-        self.processes
-            .iter()
+        self.workers()
             .filter(move |(id, _)| self.leases[id].contains(&gpu))
             .map(|(_, process)| process)
     }
@@ -389,7 +415,8 @@ impl World {
 
     fn start(&mut self, id: WorkerId, gpus: Vec<usize>, spec: &WorkerSpec) {
         assert!(!self.cancelled, "a worker was started after the cancellation");
-        assert!(self.processes.len() < self.pytest.workers && spec.slot < self.pytest.workers);
+        assert!(self.workers().count() < self.pytest.workers && spec.slot < self.pytest.workers);
+        assert_eq!(spec.has_controller, id > 0 && self.processes.contains_key(&0));
         assert!(
             self.processes.values().all(|process| !process.resources.alone)
                 || self.pytest.workers == 1
@@ -412,6 +439,13 @@ impl World {
         };
         let collecting = |location| progress(Progress::Collecting { location });
         let mut script = vec![collecting(None), control(Control::Configured(self.pytest.clone()))];
+        let spawned = || [Step::Send(WorkerUpdate::Spawned)].into_iter();
+        if spec.may_control && self.pytest.workers > 1 {
+            let script = spawned().chain(script).chain([control(Control::Controlling)]).collect();
+            self.processes
+                .insert(id, Process { script, is_controller: true, ..Process::default() });
+            return;
+        }
         script
             .extend((0..self.files).filter(in_scope).map(|file| collecting(Some(location(file)))));
         let failed = self.defect == Some(Defect::Collection) && in_scope(&0);
@@ -442,59 +476,116 @@ impl World {
             let count = self.cases.iter().filter(|case| in_scope(&case.file)).count();
             Control::Collected { count, files: locations.map(|file| file.path).collect(), tests }
         }));
-        script.push(control(Control::Ready));
-        let script = [Step::Send(WorkerUpdate::Spawned)].into_iter().chain(script).collect();
-        let forked = !spec.is_cold;
-        self.processes.insert(id, Process { script, forked, failed, ..Process::default() });
+        script.push(control(if spec.is_part { Control::Selecting } else { Control::Ready }));
+        let mut process = Process { forked: !spec.is_cold, failed, ..Process::default() };
+        process.script.extend(spawned());
+        if spec.has_controller {
+            process.after_joining.extend(script);
+        } else {
+            process.script.extend(script);
+        }
+        self.processes.insert(id, process);
     }
 
     fn instruct(&mut self, id: WorkerId, instruction: Instruction) {
-        let mut process = self.processes.remove(&id).unwrap();
-        let mut script = Vec::new();
-        let mut leaves = true;
-        if let Instruction::Run { tests, next } = instruction {
-            assert!(
-                process.reserved.is_none_or(|reserved| reserved == tests[0]),
-                "a reservation was broken"
-            );
-            process.reserved = None;
-            leaves = false;
-            for (index, test) in tests.iter().enumerate() {
-                let is_broken = self.defect == Some(Defect::Test) && *test == self.cases[0].id;
-                let fails = self.is_fault() || is_broken;
-                let mut attempt =
-                    Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
-                attempt.message = Some(test.clone());
-                if fails && !is_broken && self.rng.bool() {
-                    attempt.cause = Some(Cause::Device);
-                }
-                script.push(progress(Progress::Started {
-                    id: test.clone(),
-                    line: None,
-                    timeout: None,
-                }));
-                script.push(progress(Progress::Finished {
-                    last: attempt,
-                    earlier: Vec::new(),
-                    unmet: Vec::new(),
-                }));
-                process.reserved = tests.get(index + 1).or(next.as_ref()).cloned();
-                if fails {
-                    process.failed |= self.options.retries == 0;
-                    leaves = self.rng.u8(..4) == 0;
-                    break;
-                }
+        // The core may answer a process that has exited, while its GPUs are being checked.
+        let Some(mut process) = self.processes.remove(&id) else { return };
+        let script = match instruction {
+            Instruction::Join { .. } => std::mem::take(&mut process.after_joining).into(),
+            Instruction::Select { tests } => {
+                process.selection = Some(tests);
+                vec![control(Control::Ready)]
             }
-            script.push(control(if leaves { Control::GpuContextLost } else { Control::Ready }));
-        }
+            Instruction::Run { tests, next } => self.run_tests(&mut process, &tests, next.as_ref()),
+            Instruction::Stop {} if process.is_controller => exit_with(2).into(),
+            Instruction::Stop {} => vec![control(Control::Leaving)],
+            Instruction::CatchUp { events } => {
+                self.replay(id, events).into_iter().chain([control(Control::Ready)]).collect()
+            }
+            Instruction::Conclude { host } => {
+                if let Some(Conclusion { events, failures, .. }) = host {
+                    assert!(self.processes.is_empty(), "the host is not the last");
+                    self.replay(id, events);
+                    self.host = Some(id);
+                    process.failed |= failures > 0;
+                }
+                exit_with((process.failed || self.defect == Some(Defect::Session)).into()).into()
+            }
+        };
         if !process.dying {
             process.script.extend(script);
-            if leaves {
-                let has_failed = process.failed || self.defect == Some(Defect::Session);
-                process.script.extend(exit_with(has_failed.into()));
-            }
         }
         self.processes.insert(id, process);
+    }
+
+    fn replay(&mut self, host: WorkerId, events: Vec<HostEvent>) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for event in events {
+            match event {
+                HostEvent::Result(result) => self.replayed.entry(host).or_default().push(result.id),
+                HostEvent::WorkerStarted { worker, .. } => {
+                    steps.push(control(Control::NodeConfigured { worker, setup: String::new() }));
+                }
+                HostEvent::WorkerEnded { .. } => {}
+            }
+        }
+        steps
+    }
+
+    /// The ids of the tests that have ended, and that the host did not see exactly once.
+    fn not_shown_once(&self) -> Vec<&String> {
+        let replayed = self.host.and_then(|host| self.replayed.get(&host));
+        let times_shown = |test: &Test| {
+            let own = usize::from(test.worker == self.host);
+            own + replayed.into_iter().flatten().filter(|id| **id == test.id).count()
+        };
+        let ended = self.results.iter().filter(|it| it.worker.is_some());
+        let ended = ended.filter(|test| test.outcome != Outcome::Unfinished);
+        ended.filter(|test| times_shown(test) != 1).map(|test| &test.id).collect()
+    }
+
+    fn run_tests(
+        &mut self,
+        process: &mut Process,
+        tests: &[String],
+        next: Option<&String>,
+    ) -> Vec<Step> {
+        let mut script = Vec::new();
+        assert!(
+            process.reserved.take().is_none_or(|reserved| reserved == tests[0]),
+            "a reservation was broken"
+        );
+        let mut leaves = false;
+        for (index, test) in tests.iter().enumerate() {
+            let is_broken = self.defect == Some(Defect::Test) && *test == self.cases[0].id;
+            let fails = self.is_fault() || is_broken;
+            let mut attempt = Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
+            attempt.message = Some(test.clone());
+            if fails && !is_broken && self.rng.bool() {
+                attempt.cause = Some(Cause::Device);
+            }
+            script.push(progress(Progress::Started {
+                id: test.clone(),
+                line: None,
+                timeout: None,
+            }));
+            script.push(progress(Progress::Finished {
+                last: attempt,
+                earlier: Vec::new(),
+                unmet: Vec::new(),
+            }));
+            process.reserved = tests.get(index + 1).or(next).cloned();
+            if fails {
+                process.failed |= self.options.retries == 0;
+                leaves = self.rng.u8(..4) == 0;
+                break;
+            }
+        }
+        if leaves {
+            script.push(control(Control::GpuContextLost));
+        }
+        script.push(control(if leaves { Control::Leaving } else { Control::Ready }));
+        script
     }
 
     fn workers_of(&self, is_wanted: impl Fn(&Case) -> bool) -> HashSet<WorkerId> {
@@ -530,6 +621,9 @@ proptest! {
             && test.message.as_ref().is_some_and(|message| message.contains("unreadable message"));
         prop_assert_eq!(world.lost_a_message, world.results.iter().any(is_unreadable));
         prop_assert_eq!(world.cancelled, summary.status == Status::Cancelled);
+        if summary.written_junit.is_some() {
+            prop_assert_eq!(world.not_shown_once(), Vec::<&String>::new());
+        }
         if summary.status == Status::Passed {
             prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)), "a false green");
             prop_assert!(world.results.iter().all(|test| test.outcome == Outcome::Passed));
@@ -583,7 +677,9 @@ proptest! {
     #[test]
     fn with_no_fault_each_test_runs_once_and_where_it_should(seed: u64) {
         let mut world = World::new(seed, 0);
-        prop_assert_eq!(world.run().status, Status::Passed);
+        let summary = world.run();
+        prop_assert_eq!(summary.status, Status::Passed);
+        prop_assert!(summary.written_junit.is_some() && world.not_shown_once().is_empty());
         prop_assert_eq!(world.results.len(), world.cases.len());
         prop_assert!(world.runs.values().all(|workers| workers.len() == 1));
 

@@ -42,7 +42,10 @@ pub(super) struct Worker {
     pub(super) tests_reported: Option<usize>,
     /// Whether the worker has an instruction that it has not begun on.
     pub(super) has_instruction: bool,
+    pub(super) has_selection: bool,
     pub(super) has_started_a_test: bool,
+    /// How many more times pytest-rerunfailures would run the running test.
+    pub(super) reruns_left: u32,
     /// Whether a failure with no excuse explains an exit status of 1. pytest does not count the others.
     pub(super) saw_failure: bool,
     pub(super) lost_gpu_context: bool,
@@ -75,6 +78,12 @@ impl Worker {
             WorkerUpdate::Control(Control::Ready) => {
                 self.tests_reported.is_some() && self.test.is_none() && !self.has_instruction
             }
+            WorkerUpdate::Control(Control::Selecting) => {
+                self.tests_reported.is_some() && self.claim.is_waiting() && !self.has_selection
+            }
+            WorkerUpdate::Control(Control::Controlling) => {
+                self.id == 0 && self.tests_reported.is_none()
+            }
             _ => true,
         }
     }
@@ -101,7 +110,8 @@ impl Worker {
             (Some(test), _) => test.id.clone(),
             (None, Phase::Collecting(Some(location))) => format!("collecting {}", location.id),
             (None, Phase::Starting | Phase::Collecting(None)) => "starting pytest".into(),
-            (None, Phase::Testing | Phase::Exiting) => "waiting for pytest to exit".into(),
+            (None, Phase::Testing) => "waiting for pytest, outside a test".into(),
+            (None, Phase::Exiting) => "waiting for pytest to exit".into(),
         };
         Some(Command::Emit(Event::Slow { what, elapsed }))
     }

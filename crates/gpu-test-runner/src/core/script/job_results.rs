@@ -57,7 +57,8 @@ impl JobResults {
         let held = self.held.entry((origin, result.id.clone()));
         let (key, latest_try) = held.or_insert((self.next_key, 0));
         *latest_try = try_number;
-        self.commands.extend(self.table.hold(*key, result, try_number).map(Command::Emit));
+        let has_try_left = self.table.allows_retry(try_number);
+        self.commands.extend(self.table.hold(*key, result, has_try_left).map(Command::Emit));
     }
 
     /// Reports a job's held results. `green_try` is the job's last try, if something passed in it
@@ -68,7 +69,7 @@ impl JobResults {
         for (name, (key, latest_try)) in held {
             // The failure of a script, or of a file's import, has no result once it is gone.
             if green_try > Some(latest_try) && !self.announced.contains(&name) {
-                self.table.hold(key, Test::new(&name.1, Outcome::Passed), self.retries);
+                self.table.hold(key, Test::new(&name.1, Outcome::Passed), false);
             }
             if let Some(result) = self.table.release(key) {
                 self.report(name.0, result);

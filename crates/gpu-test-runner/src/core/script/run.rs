@@ -121,7 +121,7 @@ impl JobRun {
             self.calls.len() - 1
         });
         let mut activity = Activity::new(options.timeout);
-        activity.on_spawned(self.now);
+        activity.allow_long_task(self.now);
         self.calls[index].join(id, role, activity);
         self.call_of.insert(id, index);
     }

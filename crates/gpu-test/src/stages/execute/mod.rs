@@ -1,6 +1,7 @@
 //! Runs one suite's tests, and takes the runner's events to the console, the logs and the journal.
 
 mod gpus;
+pub(crate) mod junit;
 mod rank_logs;
 mod secrets;
 
@@ -58,6 +59,10 @@ pub(crate) async fn run_tests(
         }
     };
     let summary = gpu_test_runner::run(options, context.cancel.clone().wait(), on_event).await;
-    display.end(summary.as_ref().ok().and_then(|summary| summary.durations));
-    summary.or_fail(Fault::Infrastructure)
+    display.end();
+    let summary = summary.or_fail(Fault::Infrastructure)?;
+    if let Some(count) = summary.warning_count {
+        journal(Record::WarningCount(count));
+    }
+    Ok(summary)
 }

@@ -1,0 +1,130 @@
+"""Hands the reports of other processes to the host's hooks."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import re
+import warnings
+from collections import Counter
+from typing import Any, Mapping
+
+import pytest
+from _pytest.reports import CollectReport, TestReport
+
+from gpu_test._host.junit import find_junit
+from gpu_test._host.log import LogReader
+from gpu_test._host.report_keeper import describe_warning
+from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.messages import Fields
+
+_REPEAT_NUMBER = re.compile(r" #\d+$")
+
+
+class Replay:
+    """As a plugin, this notes what the host has seen by itself, which is not replayed."""
+
+    def __init__(self, log: LogReader) -> None:
+        self.log = log
+        self._collectors: set[str] = set()
+        self._warnings: Counter[object] = Counter()
+        self._warnings_by_worker: Counter[object] = Counter()
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed:
+            self._collectors.add(encodable(report.nodeid))
+
+    def pytest_warning_recorded(self, warning_message: Any, when: str, nodeid: str) -> None:
+        if when != "runtest":
+            self._warnings[describe_warning(warning_message, when, nodeid)] += 1
+
+    def outside_tests(self, config: Any) -> None:
+        """Every worker warns of the same imports, so each warning counts as often as in one."""
+        for (worker, _), warning in self.log.take_all("warning").items():
+            self._warnings_by_worker[worker, warning] += 1
+            if self._warnings_by_worker[worker, warning] > self._warnings[warning]:
+                _warn(config, *warning)
+        junit = find_junit(config)
+        for pair in self.log.take_all("property").values():
+            if junit is not None and pair not in junit.global_properties:
+                junit.global_properties.append(pair)
+
+    def result(self, session: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
+        """`result` is a `FinalResult` of `protocol/host.rs`. Reports get `extra` attributes."""
+        # The supervisor counts the failures, since only it knows which are excused.
+        failures = session.testsfailed
+        if result["worker"] is None:
+            self._collector(session.config, result)
+        else:
+            self._test(session.config, result, item, extra)
+        session.testsfailed = failures
+
+    def _test(self, config: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
+        kept, warned = self.log.take("test", result["worker"], result["id"]) or ([], [])
+        reports = _deserialize(config, kept)
+        # A test may also fail by what it leaves behind, of which pytest knows nothing.
+        if not reports or (_is_failure(result) and not any(report.failed for report in reports)):
+            blank = self.log.records["blank"].get((result["worker"], None), {})
+            reports = _rebuild(result, item, blank)
+        test = {"nodeid": reports[0].nodeid, "location": reports[0].location}
+        config.hook.pytest_runtest_logstart(**test)
+        for report in reports:
+            vars(report).update(extra)
+            config.hook.pytest_runtest_logreport(report=report)
+        config.hook.pytest_runtest_logfinish(**test)
+        for warning in warned:
+            _warn(config, *warning)
+
+    def _collector(self, config: Any, result: Fields) -> None:
+        """An error outside all tests is shown as one of collection, so that no report lacks it."""
+        name = result["id"]
+        if name in self._collectors:
+            return
+        records = self.log.records["collector"]
+        kept: list[Any] = next((records[key] for key in records if key[1] == name), [])
+        reports = _deserialize(config, kept)
+        if not reports and _is_failure(result):
+            reports = [CollectReport(name, "failed", result["details"], [])]
+        for report in reports:
+            config.hook.pytest_collectreport(report=report)
+
+
+def _is_failure(result: Fields) -> bool:
+    return result["outcome"] in ("failed", "error")
+
+
+def _deserialize(config: Any, kept: list[Any]) -> list[Any]:
+    deserialize = config.hook.pytest_report_from_serializable
+    return list(filter(None, (deserialize(config=config, data=data) for data in kept)))
+
+
+def _rebuild(result: Fields, item: Any, blank: Fields) -> list[Any]:
+    """The reports of a plain pass, or of a test whose process died."""
+    nodeid = item.nodeid if item else _REPEAT_NUMBER.sub("", result["id"])
+    path, _, name = nodeid.partition("::")
+    line = result["line"] and result["line"] - 1
+    location = item.location if item else (path, line, name.replace("::", "."))
+    keywords = dict.fromkeys(item.keywords if item else (), 1)
+    passed = {**blank, "outcome": "passed", "longrepr": None, "duration": 0.0}
+    call = {**passed, "duration": result["duration"]}
+    if _is_failure(result):
+        call.update(outcome="failed", longrepr=result["details"])
+    elif result["outcome"] in ("skipped", "xfailed"):
+        call.update(outcome="skipped", longrepr=(path, line or 0, result["details"]))
+    reports = []
+    for when, fields in (("setup", passed), ("call", call), ("teardown", passed)):
+        own = {key: copy.copy(value) for key, value in fields.items()}
+        reports.append(TestReport(nodeid, location, keywords, when=when, **own))  # type: ignore[arg-type]
+    return reports
+
+
+def _warn(
+    config: Any, text: str, module: str, name: str, file: str, line: int, when: str, nodeid: str
+) -> None:
+    """A warning's own class is not imported, since that may import a test module or torch."""
+    known = getattr({"builtins": builtins, "pytest": pytest}.get(module), name, None)
+    category: Any = known or type(name, (Warning,), {"__module__": module})
+    message = category.__new__(category, text) if module == "builtins" else Warning(text)
+    warning = warnings.WarningMessage(message, category, file, line)
+    arguments = {"warning_message": warning, "when": when, "nodeid": nodeid, "location": None}
+    config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)

@@ -1,0 +1,46 @@
+//! What the host is told: the one session that shows plugins the whole suite.
+
+use gpu_test_report::Outcome;
+use serde::Serialize;
+
+use super::WorkerId;
+
+/// Something that has happened outside the host's process.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum HostEvent {
+    Result(FinalResult),
+    /// The worker waits until its controller has sent `Control::NodeConfigured`.
+    WorkerStarted {
+        worker: WorkerId,
+        slot: usize,
+    },
+    WorkerEnded {
+        worker: WorkerId,
+    },
+}
+
+/// Enough to find pytest's reports in the worker's log, or else to make them up.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct FinalResult {
+    pub(crate) id: String,
+    /// Where the test's last attempt ran. `None` for a result that is not a test's.
+    pub(crate) worker: Option<WorkerId>,
+    pub(crate) outcome: Outcome,
+    pub(crate) duration: f64,
+    pub(crate) line: Option<u32>,
+    pub(crate) details: String,
+}
+
+/// What a host needs in order to end the session.
+#[derive(Debug, Serialize)]
+pub(crate) struct Conclusion {
+    /// What the host has not seen yet.
+    pub(crate) events: Vec<HostEvent>,
+    /// How many results have failed with no excuse.
+    pub(crate) failures: usize,
+    /// The ids of the failures that the quarantine covers.
+    pub(crate) quarantined: Vec<String>,
+    /// Whether the suite has any test, if perhaps on another shard.
+    pub(crate) has_tests: bool,
+}

@@ -1,0 +1,186 @@
+"""Conftests see one whole session, and a worker looks like a pytest that the user has started."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+pytestmark = pytest.mark.oldest_python
+
+DIVISIONS = [[], ["-j", "2"], ["--isolate", "file"], ["--isolate", "test"], ["--retries", "1"]]
+every_division = pytest.mark.parametrize("flags", DIVISIONS, ids=" ".join)
+RECORDER = """
+    import json
+    seen = []
+    def pytest_runtest_logreport(report):
+        if report.when == "call" or report.failed:
+            seen.append([report.nodeid.partition("::")[2], report.outcome])
+    def pytest_sessionfinish(session, exitstatus):
+        if not hasattr(session.config, "workerinput"):
+            whole = [sorted(seen), session.testscollected, exitstatus]
+            json.dump(whole, open("session.json", "w"))
+"""
+
+
+@every_division
+@pytest.mark.parametrize("last", ["", "def test_z(): os.abort()"], ids=["", "the last crashes"])
+def test_the_last_session_has_every_test_once(project, flags, last):
+    project.write(
+        {
+            "conftest.py": RECORDER,
+            "test_a.py": "import os\ndef test_a(): pass\ndef test_b(): os.abort()",
+            "test_b.py": f"import os\ndef test_c(): assert 0\ndef test_d(): pass\n{last}",
+        }
+    )
+    run = project.run(*flags, "--", "--junitxml=pytest.xml")
+    outcomes = sorted([id.partition("::")[2], outcome] for id, outcome in run.outcomes.items())
+    assert len(outcomes) == 4 + bool(last)
+    assert json.loads(project.lines("session.json")[0]) == [outcomes, len(outcomes), 1]
+    junit = ElementTree.parse(project.root / "pytest.xml")
+    failed = sorted(case.get("name") for case in junit.iterfind(".//testcase[failure]"))
+    assert failed == [name for name, outcome in outcomes if outcome == "failed"]
+
+
+@every_division
+def test_pytests_summaries_cover_all_workers(project, flags):
+    test = "import pytest, warnings\ndef test(): warnings.warn('w{0}'); pytest.skip('s{0}')"
+    project.write({f"test_{name}.py": test.format(name) for name in "ab"})
+    console = project.run(*flags, "--", "-rsw").console
+    for text in ("UserWarning: wa", "UserWarning: wb", ": sa", ": sb"):
+        assert console.count(text) == 1
+
+
+@pytest.mark.parametrize("has_xdist", [False, pytest.param(True, marks=pytest.mark.plugins)])
+def test_a_controller_keeps_xdists_contract(project, has_xdist):
+    project.write(
+        {
+            "pytest.ini": "[pytest]\naddopts = -n 2",
+            "conftest.py": """
+            import os, pytest
+            def note(*words): print(*words, file=open("notes", "a"))
+            def pytest_configure(config):
+                if "PYTEST_XDIST_WORKER" not in os.environ:
+                    note("controller")
+                    os.environ["FROM_CONTROLLER"] = "yes"
+            @pytest.hookimpl(optionalhook=True)
+            def pytest_configure_node(node): node.workerinput["data"] = b"in"
+            def pytest_sessionfinish(session):
+                getattr(session.config, "workeroutput", {})["data"] = b"out"
+            @pytest.hookimpl(optionalhook=True)
+            def pytest_testnodedown(node, error): note(node.gateway.id, node.workeroutput["data"])
+            """,
+            "test_it.py": """
+            import os
+            def test(request, worker_id):
+                assert request.config.workerinput["data"] == b"in"
+                assert os.environ["FROM_CONTROLLER"] == "yes"
+                assert os.environ["PYTEST_XDIST_WORKER"] == worker_id
+            """,
+        }
+    )
+    project.run().assert_passed(1)
+    assert sorted(project.lines("notes")) == ["controller", "gw0 b'out'", "gw1 b'out'"]
+
+
+@pytest.mark.parametrize(
+    ("hook", "message"),
+    [
+        ("pytest_runtest_logreport(): os.abort()", "crashed with SIGABRT"),
+        ("pytest_runtest_logreport(): os._exit(0)", "ended with exit code 0"),
+        ("pytest_runtest_logreport(): 1 / 0", "ZeroDivisionError"),
+        ("pytest_sessionfinish(session): session.exitstatus = 7", "exited with code 7"),
+    ],
+)
+def test_a_controller_that_fails_fails_the_run(project, hook, message):
+    conftest = f"import os\nif 'PYTEST_XDIST_WORKER' not in os.environ:\n    def {hook}"
+    project.write({"conftest.py": conftest, "test_it.py": "def test(): pass"})
+    run = project.run("-j", "2")
+    assert run.code == 1
+    assert any(message in (test["message"] or "") for test in run.tests.values())
+
+
+@every_division
+def test_a_failed_tests_tmp_path_outlives_the_run(project, flags):
+    test = "def test(tmp_path): print(tmp_path, file=open('paths', 'a')); assert 0"
+    project.write({f"test_{number}.py": test for number in range(5)})
+    (project.folder / "tmp").mkdir()
+    project.run(*flags, env={"TMPDIR": str(project.folder / "tmp")})
+    paths = project.lines("paths")
+    assert len(set(paths)) == len(paths) >= 5
+    assert all((project.root / path).is_dir() for path in paths)
+
+
+@pytest.mark.parametrize(
+    ("isolation", "named"), [("file", ["test_it.py"]), ("test", ["test_it.py::test_a"])]
+)
+def test_an_isolated_workers_command_line_names_its_tests(project, isolation, named):
+    check = f"import sys\ndef test_a(): assert sys.argv[1:] == {[*named, '-q']}\ndef test_b(): pass"
+    project.write({"test_it.py": check, "test_other.py": "def test(): pass"})
+    project.run("--isolate", isolation, "--", "-q", ".").assert_passed(3)
+
+
+@pytest.mark.parametrize("flags", [[], ["--isolate", "file"]], ids=" ".join)
+def test_a_test_may_lead_a_process_group_and_sees_its_own_inputs(project, flags):
+    project.write("import os\ndef test(): os.setpgrp(); assert os.environ['INPUT_CONFIG'] == 'a'")
+    project.run(*flags, env={"INPUT_CONFIG": "a"}).assert_passed(1)
+
+
+def test_a_plugins_own_loop_runs_the_tests_and_survives_a_crash(project):
+    project.write(
+        {
+            "conftest.py": """
+            import os
+            def pytest_runtestloop(session):
+                os.environ["LOOP"] = "ours"
+                for item, following in zip(session.items, [*session.items[1:], None]):
+                    item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+                return True
+            """,
+            "test_it.py": """
+            import os
+            def test_a(): assert 0
+            def test_b(): os.abort()
+            def test_c(): assert os.environ["LOOP"] == "ours"
+            """,
+        }
+    )
+    assert project.run().outcomes == {"test_a": "failed", "test_b": "failed", "test_c": "passed"}
+
+
+@pytest.mark.parametrize("items", ["[]", "session.items[::-1]"])
+def test_a_loop_that_leaves_out_or_reorders_tests_is_refused(project, items):
+    conftest = f"""
+        def pytest_runtestloop(session):
+            for item in {items}: item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+            return True
+    """
+    project.write({"conftest.py": conftest, "test_it.py": "def test_a(): pass\ndef test_b(): pass"})
+    run = project.run()
+    assert run.code == 2
+    assert "pytest_runtestloop" in run.console
+
+
+@every_division
+def test_a_secret_is_masked_in_the_file_that_pytest_writes(project, flags):
+    project.write("import os\ndef test(): raise OSError(os.environ['HF_TOKEN'])")
+    project.run(*flags, "--", "--junitxml=pytest.xml", env={"HF_TOKEN": "hunter2<&>hunter2"})
+    failure = ElementTree.parse(project.root / "pytest.xml").find(".//failure")
+    assert failure.get("message") == "OSError: ***"
+    assert "hunter2" not in failure.text
+
+
+@every_division
+def test_a_quarantined_failure_is_a_skip_in_the_file_that_pytest_writes(project, flags):
+    project.write(
+        {
+            "gpu-test.yml": "quarantine: ['*known*']",
+            "test_known.py": "import missing",
+            "test_it.py": "import os\ndef test_known(): os.abort()\ndef test_known_too(): assert 0",
+            "test_z.py": "def test_new(): assert 0",
+        }
+    )
+    project.run(*flags, "--", "--junitxml=pytest.xml", "--junit-prefix=gpu")
+    suite = ElementTree.parse(project.root / "pytest.xml").find("testsuite")
+    assert [case.get("name") for case in suite.iterfind("testcase[failure]")] == ["test_new"]
+    assert [skip.get("type") for skip in suite.iter("skipped")] == ["quarantine"] * 3
+    assert [suite.get(key) for key in ("failures", "errors", "skipped")] == ["1", "0", "3"]
