@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Generator, Iterator
 
 import pytest
 
@@ -43,13 +43,12 @@ class Options:
         self._settings = settings
         self._channel = channel
         self._become_controller = become_controller
-        # How many workers this process controls.
-        self._controlled = 0
+        self._is_controller = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
         self, early_config: Any, parser: Any, args: list[str]
-    ) -> Iterator[None]:
+    ) -> Generator[None, Any, None]:
         # pytest-cov reads xdist's options as it starts, which is before any conftest is loaded.
         early = early_config.known_args_namespace
         workers = self._settings["workers"]
@@ -61,7 +60,7 @@ class Options:
             count = without_xdist.find_worker_count(args)
             if count not in (None, "0"):
                 early.numprocesses = count
-        outcome: Any = yield
+        outcome = yield
         if outcome.excinfo is None and not without_xdist.has_xdist(early_config.pluginmanager):
             without_xdist.add_options(parser, args)
 
@@ -95,7 +94,8 @@ class Options:
         # The supervisor counts the failures of all workers together.
         option.maxfail = 0
         if wanted > 0 and self._settings["may_control"]:
-            self._controlled = wanted
+            self._is_controller = True
+            self._become_controller(config, wanted)
             vars(option).update(numprocesses=wanted, dist="load" if dist == "no" else dist)
         else:
             _turn_off_xdist(option)
@@ -103,10 +103,9 @@ class Options:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: Any) -> None:
-        if self._controlled:
+        if self._is_controller:
             # With no environment to run tests in, xdist does not start its own controller.
             config.option.tx = []
-            self._become_controller(config, self._controlled)
 
     def _wanted_workers(self, option: argparse.Namespace) -> Any:
         """A number or `auto`, where 0 is one pytest. As with xdist, `-n 1` has a controller."""
