@@ -184,3 +184,59 @@ def test_a_quarantined_failure_is_a_skip_in_the_file_that_pytest_writes(project,
     assert [case.get("name") for case in suite.iterfind("testcase[failure]")] == ["test_new"]
     assert [skip.get("type") for skip in suite.iter("skipped")] == ["quarantine"] * 3
     assert [suite.get(key) for key in ("failures", "errors", "skipped")] == ["1", "0", "3"]
+
+
+@pytest.mark.parametrize("flags", DIVISIONS[:4], ids=" ".join)
+def test_a_conftest_may_fail_the_session_for_what_all_reports_add_up_to(project, flags):
+    conftest = """
+        sessions, skips = [], []
+        def pytest_sessionstart(session): sessions.append(session)
+        def pytest_runtest_logreport(report):
+            if report.skipped and not hasattr(sessions[0].config, "workerinput"):
+                skips.append(report)
+                sessions[0].testsfailed += len(skips) == 2
+    """
+    test = "import pytest\ndef test(): pytest.skip()"
+    project.write({"conftest.py": conftest, "test_a.py": test, "test_b.py": test})
+    assert project.run(*flags).code == project.pytest().returncode == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--isolate", "test"]], ids=" ".join)
+def test_a_conftest_finds_the_reports_that_it_keeps_on_each_item(project, flags):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_makereport(item, call):
+            setattr(item, "rep_" + call.when, (yield).get_result())
+        def pytest_sessionfinish(session):
+            if not hasattr(session.config, "workerinput"):
+                [item.rep_call for item in getattr(session, "items", [])]
+    """
+    flaky = "import os\ndef test_a(): pass\ndef test_b(): assert os.system('! mkdir tried') == 0"
+    project.write({"conftest.py": conftest, "test_it.py": flaky})
+    project.run(*flags, "--retries", "1").assert_passed(2)
+
+
+def test_what_is_run_again_for_another_test_does_not_replace_its_result(project):
+    first = "import os\ndef test(): assert os.system('! mkdir tried') == 0"
+    second = "import pytest\n@pytest.mark.depends(on=['test_a.py::test'])\ndef test(): pass"
+    project.write({"test_a.py": first, "test_b.py": second})
+    assert project.run("--isolate", "file", "--", "--junitxml=pytest.xml").code == 1
+    suite = ElementTree.parse(project.root / "pytest.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+
+
+def test_what_a_test_records_for_junit_outlives_its_process(project):
+    test = """
+        def test(record_xml_attribute, record_testsuite_property):
+            record_xml_attribute("requirement", __name__)
+            record_testsuite_property(__name__, "550")
+    """
+    project.write({"test_a.py": test, "test_b.py": test})
+    project.run("--isolate", "file", "--", "--junitxml=pytest.xml", "-o", "junit_family=xunit1")
+    junit = ElementTree.parse(project.root / "pytest.xml")
+    assert sorted(case.get("requirement") for case in junit.iter("testcase")) == [
+        "test_a",
+        "test_b",
+    ]
+    assert sorted(it.get("name") for it in junit.iter("property")) == ["test_a", "test_b"]

@@ -192,3 +192,38 @@ def test_reruns_cover_as_many_crashes_as_under_xdist(project, flags, crashes, ou
     (project.root / "tries").unlink()
     assert project.run(*flags, "--", "--reruns=2").outcomes == {"test": outcome}
     assert len(project.lines("tries")) == 3
+
+
+@pytest.mark.parametrize("flags", [["-j", "2"], ["--isolate", "file"]], ids=" ".join)
+def test_a_later_worker_empties_no_log_and_no_cache_and_cuts_no_image(project, flags):
+    test = """
+        import base64, logging, pytest_html
+        def test(extras, cache):
+            logging.warning("from %s", __name__)
+            cache.set(f"seen/{__name__}", True)
+            extras.append(pytest_html.extras.png(base64.b64encode(bytes(1 << 20)).decode()))
+    """
+    project.write({"test_a.py": test, "test_b.py": test})
+    project.run(*flags, "--", "--log-file=log", "--cache-clear", "--html=r.html").assert_passed(2)
+    assert sorted(line.split()[-1] for line in project.lines("log")) == ["test_a", "test_b"]
+    assert len(list(project.root.glob(".pytest_cache/v/seen/*"))) == 2
+    assert [image.stat().st_size for image in project.root.glob("assets/*.png")] == [1 << 20] * 2
+
+
+@pytest.mark.parametrize(("base", "code"), [("LoadFileScheduling", 0), ("LoadScheduling", 2)])
+def test_a_conftests_scheduler_is_followed_if_it_only_forms_groups(project, base, code):
+    conftest = f"""
+        from xdist.scheduler import {base}
+        class Ours({base}): pass
+        def pytest_xdist_make_scheduler(config, log): return Ours(config, log)
+    """
+    test = """
+        import time, pytest
+        ran = []
+        @pytest.mark.parametrize("n", range(6))
+        def test(n):
+            assert len(ran) == n
+            ran.append(time.sleep(0.3))
+    """
+    project.write({"conftest.py": conftest, "test_it.py": test})
+    assert project.run("--", "-n", "2", "-p", "no:randomly").code == code

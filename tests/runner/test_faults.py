@@ -83,7 +83,7 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
         """,
             "test_it.py": AROUND.format(
                 "def test_fault():\n"
-                "    ranks = [subprocess.Popen([sys.executable, 'rank.py', r], env={'A': ''}) for r in '01']\n"
+                "    ranks = [subprocess.Popen([sys.executable, 'rank.py', r], env={}) for r in '01']\n"
                 "    ranks[0].wait()"
             ),
         }
@@ -91,8 +91,8 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
     run = project.run("--timeout", "4")
     assert run.outcomes == ONE_LOST
     stacks = run.tests["test_fault"]["traceback"]
-    assert re.search(r"(?s)rank\.py 0.*in reduce", stacks)
-    assert re.search(r"(?s)rank\.py 1.*in broadcast", stacks)
+    assert re.search(r"(?s)python rank\.py\n.*in reduce", stacks)
+    assert re.search(r"(?s)python rank\.py\n.*in broadcast", stacks)
 
 
 def test_a_hang_shows_its_stack_where_reading_a_childs_memory_is_forbidden(project):

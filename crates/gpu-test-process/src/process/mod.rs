@@ -11,6 +11,7 @@ pub(crate) mod table;
 
 use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,14 +64,20 @@ impl Process {
     }
 
     /// As [`Self::command_line`], but with `${NAME}` for the value of each variable of the process, since
-    /// that may be secret. If the variables cannot be read, this is only the program.
+    /// that may be secret. If it has none that can be read, only the Python files among its arguments
+    /// are kept.
     #[doc(hidden)]
     pub fn command_line_without_values(&self) -> String {
         let command = self.command_line();
         let (program, arguments) = command.split_at(command.find(' ').unwrap_or(command.len()));
         let entries = table::environment(self.pid);
         let mut variables: Vec<_> = entries.iter().filter_map(|it| it.split_once('=')).collect();
-        let mut rest = if variables.is_empty() { "" } else { arguments };
+        if variables.is_empty() {
+            let is_script = |word: &&str| Path::new(word).extension() == Some("py".as_ref());
+            let scripts = arguments.split(' ').filter(is_script);
+            return [program].into_iter().chain(scripts).collect::<Vec<_>>().join(" ");
+        }
+        let mut rest = arguments;
         variables.retain(|(_, value)| value.len() >= MIN_HIDDEN_BYTES);
         variables.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
         let mut shown = program.to_owned();

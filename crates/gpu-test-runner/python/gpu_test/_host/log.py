@@ -16,11 +16,8 @@ from os import close, getpid, write
 from os import open as open_file
 from typing import Any
 
-from gpu_test._protocol.attempt import truncate
-
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _LENGTH_BYTES = 8
-_TEXT_LIMIT = 1_000_000
 _MAX_DEPTH = 20
 
 
@@ -72,9 +69,7 @@ class LogReader:
 def storable(value: Any, depth: int = _MAX_DEPTH) -> Any:
     """A copy of `value` in which all but Python's basic types have become text."""
     kind = type(value)
-    if kind is str:
-        return truncate(value, _TEXT_LIMIT)
-    if kind in (bool, int, float, bytes, type(None)):
+    if kind in (str, bool, int, float, bytes, type(None)):
         return value
     if depth and isinstance(value, dict):
         return {storable(key, 0): storable(part, depth - 1) for key, part in value.items()}
@@ -82,6 +77,6 @@ def storable(value: Any, depth: int = _MAX_DEPTH) -> Any:
         parts = [storable(part, depth - 1) for part in value]
         return parts if isinstance(value, list) else tuple(parts)
     try:
-        return truncate(f"{value}", _TEXT_LIMIT) + ""
+        return "".join(f"{value}")
     except Exception:
         return kind.__name__

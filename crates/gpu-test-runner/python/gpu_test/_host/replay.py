@@ -51,15 +51,13 @@ class Replay:
 
     def result(self, session: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
         """`result` is a `FinalResult` of `protocol/host.rs`. Reports get `extra` attributes."""
-        # The supervisor counts the failures, since only it knows which are excused.
-        failures = session.testsfailed
         if result["worker"] is None:
-            self._collector(session.config, result)
+            self._collector(session, result)
         else:
-            self._test(session.config, result, item, extra)
-        session.testsfailed = failures
+            self._test(session, result, item, extra)
 
-    def _test(self, config: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
+    def _test(self, session: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
+        config = session.config
         kept, warned = self.log.take("test", result["worker"], result["id"]) or ([], [])
         reports = _deserialize(config, kept)
         # A test may also fail by what it leaves behind, of which pytest knows nothing.
@@ -67,26 +65,40 @@ class Replay:
             blank = self.log.records["blank"].get((result["worker"], None), {})
             reports = _rebuild(result, item, blank)
         test = {"nodeid": reports[0].nodeid, "location": reports[0].location}
+        attributes = self.log.take("attributes", result["worker"], test["nodeid"])
+        if attributes and find_junit(config):
+            find_junit(config).node_reporter(test["nodeid"]).attrs.update(attributes)
         config.hook.pytest_runtest_logstart(**test)
         for report in reports:
             vars(report).update(extra)
-            config.hook.pytest_runtest_logreport(report=report)
+            if item is not None:
+                # Many conftests keep reports under these names, as pytest's manual once taught.
+                setattr(item, f"rep_{report.when}", report)
+            _show(session, config.hook.pytest_runtest_logreport, report)
         config.hook.pytest_runtest_logfinish(**test)
         for warning in warned:
             _warn(config, *warning)
 
-    def _collector(self, config: Any, result: Fields) -> None:
+    def _collector(self, session: Any, result: Fields) -> None:
         """An error outside all tests is shown as one of collection, so that no report lacks it."""
         name = result["id"]
         if name in self._collectors:
             return
         records = self.log.records["collector"]
         kept: list[Any] = next((records[key] for key in records if key[1] == name), [])
-        reports = _deserialize(config, kept)
+        reports = _deserialize(session.config, kept)
         if not reports and _is_failure(result):
             reports = [CollectReport(name, "failed", result["details"], [])]
         for report in reports:
-            config.hook.pytest_collectreport(report=report)
+            _show(session, session.config.hook.pytest_collectreport, report)
+
+
+def _show(session: Any, hook: Any, report: Any) -> None:
+    """Takes back pytest's count of a failure, since only the supervisor knows which are excused."""
+    before = session.testsfailed
+    hook(report=report)
+    if report.failed and session.testsfailed > before:
+        session.testsfailed -= 1
 
 
 def _is_failure(result: Fields) -> bool:

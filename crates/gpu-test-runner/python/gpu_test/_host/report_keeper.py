@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from typing import Any
 
 from gpu_test._host.junit import find_junit
 from gpu_test._host.log import LogWriter, storable
+from gpu_test._protocol.attempt import truncate
 from gpu_test._protocol.channel import encodable
 
 # The attributes of a report that has passed which the host rebuilds.
@@ -14,6 +16,8 @@ _REBUILT = frozenset(
     ("nodeid", "_id", "location", "keywords", "outcome", "when", "duration", "start", "stop")
 )
 _CONTAINERS = (type(None), bool, int, str, list, tuple, dict)
+# The most characters kept of each section of captured output.
+_OUTPUT_LIMIT = 1_000_000
 
 
 class ReportKeeper:
@@ -36,7 +40,13 @@ class ReportKeeper:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self._is_open:
-            self._reports.append(report)
+            # A plugin that tries a test again may change the outcome once it has logged it.
+            self._reports.append(report if report.passed else copy.copy(report))
+
+    def pytest_runtest_teardown(self, item: Any) -> None:
+        if self._junit is not None and "record_xml_attribute" in getattr(item, "fixturenames", ()):
+            attributes = self._junit.node_reporter(item.nodeid).attrs
+            self._log.add("attributes", str(item.nodeid), storable(attributes))
 
     def pytest_collectreport(self, report: Any) -> None:
         if self._is_open and not report.passed:
@@ -87,7 +97,13 @@ class ReportKeeper:
     def _serialize(self, reports: list[Any]) -> list[Any]:
         serialize = self._config.hook.pytest_report_to_serializable
         with contextlib.suppress(Exception):
-            return [storable(serialize(config=self._config, report=report)) for report in reports]
+            kept = [storable(serialize(config=self._config, report=report)) for report in reports]
+            for fields in kept:
+                sections = fields["sections"]
+                fields["sections"] = [
+                    (name, truncate(text, _OUTPUT_LIMIT)) for name, text in sections
+                ]
+            return kept
         return []
 
 

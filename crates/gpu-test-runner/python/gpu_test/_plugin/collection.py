@@ -11,6 +11,7 @@ import pytest
 from _pytest.main import search_pypath
 from _pytest.reports import CollectReport
 
+from gpu_test._host.scheduler import UnusableScheduler
 from gpu_test._plugin import conftests
 from gpu_test._plugin.command_line import CommandLine
 from gpu_test._plugin.conftests import is_within
@@ -226,8 +227,11 @@ class Collection:
         if self._scope == "file" and self.dependencies.has_unknown_names:
             self._channel.needs_all_files()
         items = self.items if self._settings["report_tests"] else {}
-        group_by = session.config.gpu_test_group_by
-        files, tests = describe_tests(items, self.dependencies, group_by, self._marks)
+        try:
+            files, tests = describe_tests(items, self.dependencies, session.config, self._marks)
+        except UnusableScheduler as error:
+            hint = "derive it from `LoadScopeScheduling`, or start pytest from a `run` suite"
+            return self._channel.refused(str(error), hint)
         paths = map(path_of, items.values())
         if self._scope == "all" and conftests.reach_outside(paths, session.config):
             self._channel.has_outside_conftest()

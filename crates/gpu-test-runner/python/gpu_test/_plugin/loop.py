@@ -65,6 +65,7 @@ class Loop(Reporter):
         self._ordered: deque[str] = deque()
         self._reserved: str | None = None
         self._has_run: set[str] = set()
+        self._has_repeated = False
         self._has_stopped = False
         self._has_left = False
         self.is_in_test = False
@@ -158,15 +159,13 @@ class Loop(Reporter):
         self._has_left = True
         self._keeper.close()
         self._collection.close()
-        host = self._channel.leaving() if may_host else None
+        # Plugins here have seen a second result of each test that was run again for another.
+        host = self._channel.leaving() if may_host and not self._has_repeated else None
         if host is None:
             is_cut_short = not session.items or len(self._has_run) < len(session.items)
             self._conclusion.as_part(session, is_cut_short=is_cut_short)
-            return
-        # What has run here again for the sake of another test, plugins have seen already.
-        seen = self._done.difference(self._fatal, self._has_run)
-        host["events"] = [event for event in host["events"] if event["result"]["id"] not in seen]
-        self._conclusion.as_host(session, host, self._collection.items)
+        else:
+            self._conclusion.as_host(session, host, self._collection.items)
 
     def _refuse_other_loop(self) -> None:
         self._has_stopped = True
@@ -254,6 +253,7 @@ class Loop(Reporter):
         if not names:
             return
         self._done.update(names)
+        self._has_repeated = True
         failures = item.session.testsfailed
         items = [self._collection.items[name] for name in names]
         for needed_name, needed, next_item in zip(names, items, [*items[1:], item]):

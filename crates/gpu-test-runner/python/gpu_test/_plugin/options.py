@@ -22,6 +22,8 @@ _GROUP_BY = {
     "loadscope": "scope",
     "loadgroup": "group",
 }
+# Without these, each process would empty what the first one of the suite has begun to fill.
+_AFTER_FIRST = {"cacheclear": False, "clean_alluredir": False, "log_file_mode": "a"}
 _REFUSED = {
     "collectonly": "--collect-only runs no tests",
     "setupplan": "--setup-plan runs no tests",
@@ -91,6 +93,8 @@ class Options:
             config.gpu_test_group_by = _GROUP_BY[dist] or "group"
         self._channel.configured(self._describe(config, max(wanted, 1)))
 
+        if self._settings["number"] > 0:
+            vars(option).update(_AFTER_FIRST)
         # The supervisor counts the failures of all workers together.
         option.maxfail = 0
         if wanted > 0 and self._settings["may_control"]:

@@ -6,6 +6,7 @@ from typing import Any, Hashable
 
 import pytest
 
+from gpu_test._host.scheduler import find_grouping
 from gpu_test._plugin.dependencies import Dependencies, components
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import path_of
@@ -14,12 +15,16 @@ from gpu_test._protocol.messages import Fields
 
 
 def describe_tests(
-    items: dict[str, Any], dependencies: Dependencies, group_by: str | None, marks: Marks
+    items: dict[str, Any], dependencies: Dependencies, config: Any, marks: Marks
 ) -> tuple[list[str], list[Fields]]:
     """Returns the tests' files, and the fields of a `CollectedTest` for each test."""
     links: list[tuple[Hashable, Hashable]] = list(dependencies.links()) if items else []
     chains = components(links)
-    groups = ((name, _group(item, group_by)) for name, item in items.items() if group_by)
+    group_by = config.gpu_test_group_by
+    groups = [(name, _group(item, group_by)) for name, item in items.items() if group_by]
+    grouping = find_grouping(config) if items else None
+    if grouping is not None:
+        groups += [(name, str(grouping(item.nodeid))) for name, item in items.items()]
     ordered = ((name, name.partition("::")[0]) for name in dependencies.ordered)
     # A group's name is put in a tuple, so that it cannot be taken for a test's.
     links += [(name, ("group", group)) for name, group in groups if group]
