@@ -16,7 +16,29 @@ pytest_plugins = [
 ]
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run few cases of a `thorough` test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.sample:
+        take_sample(config, items)
+    order(items)
+
+
+def take_sample(config, items):
+    """Leaves out the `thorough` tests, except every third case of one that has parameters."""
+    left_out = []
+    for _, group in groupby(items, key=lambda item: (item.path, item.originalname)):
+        cases = list(group)
+        if cases[0].get_closest_marker("thorough"):
+            kept = cases[::3] if len(cases) > 1 else []
+            left_out += [case for case in cases if case not in kept]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+def order(items):
     """Orders the tests so that parallel workers keep every core busy.
 
     Slow tests go first, or the run would end with one of them. Each file's tests are spread over

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from devtools.environments import (
     FREE_THREADED,
     JSONSCHEMA,
     LIBRARIES,
+    LINTERS,
     MATURIN,
     MPI,
     NEWEST,
@@ -57,6 +60,18 @@ def locate(name: str) -> Path:
     if not path.exists():
         raise Failure(f"tests/ has no `{name}`", f"its folders are {', '.join(folders())}")
     return path
+
+
+def install_in_background() -> None:
+    """Downloads while cargo compiles. A step that needs a tool waits for it, or tries it again."""
+
+    def install() -> None:
+        tools = [tool for tool, _ in _TOOLS.values()]
+        with contextlib.suppress(Failure):
+            for environment in (LINTERS, TORCH, WORKFLOW_TOOLS, *tools, OLDEST):
+                environment.prefix()
+
+    threading.Thread(target=install).start()
 
 
 def on_newest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:

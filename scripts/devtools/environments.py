@@ -33,7 +33,7 @@ FREE_THREADED = Environment(
     "free-threaded", conda=("python-freethreading=3.14", "pip"), pip=(_PYTEST,)
 )
 
-# Each test turns on only the plugins that it names.
+# Separate from TORCH, since these take over a second to load.
 PLUGINS = Environment(
     "plugins",
     pip=(

@@ -24,8 +24,9 @@ def clippy() -> None:
 
 
 def rust_docs() -> None:
+    # With `--examples`, dependencies have the features that clippy has just checked them with.
     run(
-        ["cargo", "doc", "--locked", "--workspace", "--lib", "--no-deps"],
+        ["cargo", "doc", "--locked", "--workspace", "--lib", "--examples", "--no-deps"],
         env={"RUSTDOCFLAGS": "-D warnings"},
     )
 

@@ -102,6 +102,7 @@ def test_the_merge_has_the_verdicts_and_the_coverage_of_one_run(pushes, project)
     assert [(suite["name"], suite["job"]) for suite in pushes.results["suites"]] == [("unit", None)]
 
 
+@pytest.mark.thorough
 def test_the_second_run_is_sized_by_the_history_of_the_first(pushes):
     pushes.push({}, ["tests/test_types.py"])
     assert (pushes.run.exit_code, pushes.job_results("test")) == (0, ["success"] * 3)

@@ -91,6 +91,7 @@ def venv_in(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.thorough
 def test_the_written_config_installs_the_project_and_runs_its_tests(project, layout):
     project.python = venv_in(project.folder / "venv")
 
@@ -101,6 +102,7 @@ def test_the_written_config_installs_the_project_and_runs_its_tests(project, lay
 
 
 @pytest.mark.parametrize("name", ["it's $HOME: #1 `id`", "-k", "@a", "no", "1.10", "é\u2028\t\\"])
+@pytest.mark.thorough
 def test_a_folders_name_stays_text(project, name):
     init(project, {f"{name}/test_a.py": PASSES, "venv/pyvenv.cfg": "", "venv/test_b.py": FAILS})
 

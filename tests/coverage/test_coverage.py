@@ -85,6 +85,7 @@ def called(run):
     [[], pytest.param(["--branch"], marks=pytest.mark.oldest_python), ["--source=."]],
     ids=" ".join,
 )
+@pytest.mark.thorough
 def test_every_way_to_run_covers_what_coverage_run_does(app, options):
     expected = figures_of_coverage_run(app, *options)
     assert expected["app/never.py"][0] == set()
@@ -222,6 +223,7 @@ def test_suites_of_each_kind_and_folder_add_up(app):
         ("--branch", "--cov-branch"),
     ],
 )
+@pytest.mark.thorough
 def test_a_narrower_cov_of_the_users_gets_its_figures_and_we_get_ours(app, ours, theirs):
     expected = figures_of_coverage_run(app, "--source=.", *ours.split())
     options = f"--cov=app --cov-report= {theirs}"

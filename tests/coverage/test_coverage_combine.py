@@ -58,6 +58,7 @@ def random_fragment(rng, paths, branch):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.thorough
 def test_the_result_equals_that_of_coverage_combine(project, seed):
     rng = random.Random(seed)
     branch = bool(seed & 1)

@@ -314,6 +314,7 @@ def test_a_merge_fails_a_threshold_that_its_parts_never_heard_of(project):
         (80, ["--isolate=file"]),
     ],
 )
+@pytest.mark.thorough
 def test_pytest_covs_threshold_is_judged_on_all_shards(project, least, mode):
     project.write(
         {

@@ -20,6 +20,7 @@ def differential(*args, binary=None):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_shared_teardown_that_fails_is_red_in_every_mode():
     done = differential("--seed", 39)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -44,6 +44,7 @@ IN_A_FOLDER = {
 @pytest.mark.parametrize(
     "args", [[], pytest.param(["--isolate", "file"], marks=pytest.mark.oldest_python), ["-j", "2"]]
 )
+@pytest.mark.thorough
 def test_ranks_find_their_code_in_any_kind_of_worker(project, args):
     project.install(BARE_TORCH)
     for folder in "abc":

@@ -17,6 +17,7 @@ def run_test(project):
     return project
 
 
+@pytest.mark.thorough
 def test_a_cpp_extension_is_built_with_ninja_and_tested(run_test):
     tools.on_path("ninja")
     run = run_test.run("-i", "cpp_extensions")
@@ -40,6 +41,7 @@ def test_each_core_file_gets_a_result_for_each_test(run_test):
     }
 
 
+@pytest.mark.thorough
 def test_collectives_run_on_each_backend_with_each_init_method(run_test):
     env = {
         "PATH": run_test.env["PATH"] + os.pathsep + tools.from_variable("GPU_TEST_MPI"),

@@ -57,6 +57,7 @@ def test_conda_passes_and_sends_the_coverage_of_both_suites(conda, recorder):
     }
 
 
+@pytest.mark.thorough
 def test_conda_fails_with_the_test_named_and_an_artifact_instead_of_coverage(conda, recorder):
     run = conda.push(conda.edited("src/ember/checkpoint.py", '"w" in', '"W" in'), OUR_TORCH)
 
@@ -77,6 +78,7 @@ def test_conda_installs_and_sends_nothing_for_a_change_to_the_docs(conda, record
     assert not list(conda.base.glob("lib/*/site-packages/*"))
 
 
+@pytest.mark.thorough
 def test_slow_passes_and_then_fails_with_its_cache_restored(slow, recorder):
     # With no index, pip puts nothing there itself.
     run = slow.push({".cache/pip/wheel": "downloaded"})
@@ -116,6 +118,7 @@ def sent_to_flagcicd(recorder):
     return {file.get_filename(): file.get_payload(decode=True) for file in files}
 
 
+@pytest.mark.thorough
 def test_each_group_passes_on_cuda_and_sends_its_own_coverage(engine, server, recorder):
     server.inject(server.repositories["acme/tiles"], 503)
     inputs_arrived = """
@@ -136,6 +139,7 @@ def test_it_has_what_the_caller_asked_for():
     assert [total["summary"]["percent_covered"] for total in totals] == [0, 100, 100]
 
 
+@pytest.mark.thorough
 def test_a_failure_that_the_script_swallows_fails_its_group_alone_on_metax(
     engine, server, recorder
 ):

@@ -143,6 +143,7 @@ def test_a_nested_private_submodule_is_retried_alone_with_growing_waits(server, 
         ("trickle", "--attempt-limit", "the transfer was not done after 2s"),
     ],
 )
+@pytest.mark.thorough
 def test_a_transfer_that_never_ends_is_ended_and_retried(server, machine, fault, flag, reason):
     top, _, leaf = nested_submodules(server, private=True)
     server.inject(leaf, fault)

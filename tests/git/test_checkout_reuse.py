@@ -109,6 +109,7 @@ LEFT_BEHIND = {
 
 
 @pytest.mark.parametrize("script", LEFT_BEHIND.values(), ids=LEFT_BEHIND)
+@pytest.mark.thorough
 def test_a_workspace_however_it_was_left_equals_a_fresh_clone(origin, top, machine, script):
     shell(machine, script)
     outside = contents(machine.folder / "precious", with_git=True)

@@ -59,6 +59,7 @@ def simultaneous_tests(count):
         (2, "-j 2", [[0, 1], [0, 1]]),
     ],
 )
+@pytest.mark.thorough
 def test_as_many_workers_start_as_fit_and_each_sees_its_lease(project, gpus, cards, args, leases):
     gpus.plug(cards)
     write(project, simultaneous_tests(len(leases)))
@@ -112,6 +113,7 @@ MIXED = """
 
 
 @pytest.mark.parametrize("args", ["1", "0.5", "1 --isolate file"])
+@pytest.mark.thorough
 def test_marked_tests_get_what_they_ask_for_and_nobody_else_has_it(project, gpus, args):
     gpus.plug(4)
     write(project, MIXED)
@@ -200,6 +202,7 @@ def breaking(ending, condition="not os.path.exists('broken')"):
 
 @pytest.mark.parametrize("args", [["--gpus-per-worker", "1"], []], ids=["leases", "one worker"])
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
+@pytest.mark.thorough
 def test_a_card_that_fails_is_blamed_and_withdrawn_for_the_whole_run(project, gpus, ending, args):
     gpus.plug(2)
     write(project, breaking(ending), "suites: {a: {pytest: .}, b: {pytest: -k other}}")

@@ -26,7 +26,7 @@ PACKAGES = {
     ),
 }
 PROBE = """
-    import gc, json, logging, os, signal, sys, threading, warnings
+    import gc, inspect, json, logging, os, signal, sys, threading, warnings
     import {package}
 
     BUILT_IN = ("WORKSPACE", "SITE_PACKAGES", "CUDA_HOME", "GPU_COUNT", "TEMP_DIR", "FREE_PORT")
@@ -39,7 +39,7 @@ PROBE = """
             "output": list(capfd.readouterr()),
             "variables": sorted(name for name in os.environ if not name.startswith(OURS)),
             "threads": threading.active_count(),
-            "signals": [callable(signal.getsignal(number)) for number in range(1, 32)],
+            "signals": [n for n in range(1, 32) if inspect.isfunction(signal.getsignal(n))],
             "root logger": [logging.root.level, len(logging.root.handlers)],
             "modules": sorted(name for name in sys.modules if name.startswith("{top}.")),
             "collects garbage": gc.isenabled(),
@@ -79,6 +79,7 @@ def test_a_fork_behaves_like_a_cold_start(project, package):
     assert len({cold_draw, *(draw for _, draw in forks)}) == 3
 
 
+@pytest.mark.thorough
 def test_lightning_can_start_an_isolated_test_again_for_its_second_rank(project):
     project.write("""
         import lightning, torch

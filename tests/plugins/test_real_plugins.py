@@ -81,6 +81,8 @@ every_mode = pytest.mark.parametrize(("flags", "trouble", "peer"), MODES.values(
 @pytest.fixture(autouse=True)
 def with_plugins(project):
     project.python = tools.from_variable("GPU_TEST_PLUGINS_PYTHON")
+    # Otherwise each process would rewrite the asserts of hypothesis and the other plugins.
+    project.env.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def take_files(root):
@@ -128,6 +130,7 @@ def test_plugins_write_the_files_that_they_write_under_pytest(project, flags, tr
 
 
 @every_mode
+@pytest.mark.thorough
 def test_all_tests_have_the_one_random_seed_that_the_header_gives(project, flags, trouble, peer):
     test = """
         import random, pytest
@@ -144,6 +147,7 @@ def test_all_tests_have_the_one_random_seed_that_the_header_gives(project, flags
 
 
 @pytest.mark.parametrize("flags", [[], ["-j", "2"]], ids=["default", "workers"])
+@pytest.mark.thorough
 def test_syrupy_finds_an_unused_snapshot_as_under_pytest(project, flags):
     project.write({name: PROJECT[name] for name in ("lib.py", "test_b.py", "test_c.py")})
     assert project.pytest("-p", "no:randomly", "--snapshot-update").returncode == 0
@@ -153,6 +157,7 @@ def test_syrupy_finds_an_unused_snapshot_as_under_pytest(project, flags):
 
 
 @pytest.mark.parametrize("flags", [[], ["-j", "2"], ["--isolate", "test"], ["--shard", "1/2"]])
+@pytest.mark.thorough
 def test_no_live_snapshot_is_deleted_after_a_crash_or_by_a_part(project, flags):
     project.write({"test_c.py": PROJECT["test_c.py"]})
     assert project.pytest("--snapshot-update").returncode == 0
@@ -164,6 +169,7 @@ def test_no_live_snapshot_is_deleted_after_a_crash_or_by_a_part(project, flags):
 @pytest.mark.parametrize(
     ("flags", "peer"), [([], []), (["-j", "2"], ["-n", "2"])], ids=["default", "workers"]
 )
+@pytest.mark.thorough
 def test_benchmarks_are_measured_or_turned_off_as_under_pytest(project, flags, peer):
     project.write("def test(benchmark): benchmark.pedantic(int, rounds=2)")
     assert ("Name (time in" in project.pytest(*peer).stdout) == (not peer)
@@ -181,6 +187,7 @@ def test_each_isolated_file_shows_its_benchmarks(project):
 
 @pytest.mark.parametrize("flags", [[], ["-j", "2"], ["--isolate", "file"]])
 @pytest.mark.parametrize(("crashes", "outcome"), [(2, "passed"), (3, "failed")])
+@pytest.mark.thorough
 def test_reruns_cover_as_many_crashes_as_under_xdist(project, flags, crashes, outcome):
     project.write(f"""
         import os

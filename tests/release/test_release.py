@@ -151,6 +151,7 @@ def test_the_release_has_a_wheel_and_a_binary_for_each_platform_with_checksums(m
         ("2.0.0", "v1.9.0", "v2.0.0"),
     ],
 )
+@pytest.mark.thorough
 def test_v1_follows_only_a_newer_stable_release_of_its_own_line(maintainer, version, v1, v2):
     maintainer.publish("1.9.0")
     maintainer.publish(version)

@@ -131,6 +131,7 @@ def test_output_is_never_a_workflow_command_or_markup(project, github, args):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_many_failures_stay_within_githubs_limits(project, github):
     project.write("""
         import pytest

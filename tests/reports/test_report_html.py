@@ -219,6 +219,7 @@ def test_a_long_log_keeps_its_ends_and_a_link_is_not_followed(project, show):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_fifty_thousand_tests_are_searchable_and_few_are_in_the_document(project, show):
     # pytest would take a minute over so many, so two real results are multiplied.
     project.write("def test_good(): pass\ndef test_bad(): assert False")

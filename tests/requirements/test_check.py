@@ -112,6 +112,7 @@ def test_an_undefined_symbol_is_the_loaders_own_error(project, engine, flags):
         ("for (;;) pause()", "hung, with no answer after 2s"),
     ],
 )
+@pytest.mark.thorough
 def test_an_import_that_ends_python_leaves_the_other_checks_their_answers(
     project, engine, start, ending
 ):

@@ -249,6 +249,7 @@ def test_a_retry_covers_the_teardown_of_a_tests_own_fixture(project):
         pytest.param(FINISH + "session.exitstatus = 1", "-n 2", marks=pytest.mark.plugins),
     ],
 )
+@pytest.mark.thorough
 def test_a_script_cannot_swallow_a_pytest_that_did_not_succeed(project, conftest, words):
     project.write({"test_it.py": "def test(): pass", "sub/test_b.py": "def test(): pass"})
     project.write({"sub/conftest.py": conftest})

@@ -62,6 +62,7 @@ def test_a_crash_in_teardown_keeps_the_failure_before_it(project):
     ],
     ids=["python", "native"],
 )
+@pytest.mark.thorough
 def test_a_hang_costs_one_test_and_shows_its_stack(project, mode, statement):
     project.write(
         AROUND.format(f"def wait_for_gpu(): {statement}\ndef test_fault(): wait_for_gpu()")
@@ -132,6 +133,7 @@ def test_a_timeout_mark_overrides_the_flag(project, plugin):
 
 
 @MODES
+@pytest.mark.thorough
 def test_a_file_that_cannot_be_imported_stops_no_other(project, mode):
     broken = {
         "test_b.py": ("import os; os.abort()", "crash"),
@@ -189,6 +191,7 @@ def test_a_conftest_that_crashes_is_reported_once(project, mode):
     ],
     ids=["atexit", "finalizer", "native", "thread"],
 )
+@pytest.mark.thorough
 def test_a_fault_at_exit_fails_the_run_and_keeps_the_results(project, mode, statement, cause):
     project.write(AROUND.format(statement))
     run = project.run("--timeout", "3", *mode)
@@ -350,6 +353,7 @@ def test_a_prompt_reads_end_of_file(project):
 @pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_deadlocked_ranks_each_show_their_collective(project):
     project.write("""
         import pytest, torch, torch.distributed as dist

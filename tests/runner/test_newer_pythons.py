@@ -18,6 +18,7 @@ def test_a_crash_names_the_function_and_the_line(newer):
 
 
 @pytest.mark.parametrize("flags", [[], ["--isolate", "file"]], ids=["cold", "forked"])
+@pytest.mark.thorough
 def test_a_hang_has_its_stack(newer, flags):
     newer.write("import time\ndef stuck(): time.sleep(60)\ndef test(): stuck()")
     assert newer.run("--timeout", "2", *flags).tests["test"]["message"].endswith("in stuck")

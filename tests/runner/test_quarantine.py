@@ -28,6 +28,7 @@ def configure(project, suite, pattern="test_it.py::test_shaky"):
         pytest.param(f"run: {PYTEST} -n 2", [], marks=pytest.mark.plugins),
     ],
 )
+@pytest.mark.thorough
 def test_a_quarantined_failure_is_shown_and_stops_nothing(project, suite, flags):
     project.write(TESTS)
     configure(project, suite)

@@ -335,6 +335,7 @@ def test_workers_start_cold_once_the_snapshot_is_dead(project):
 @pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_real_torch_is_preloaded_reseeded_and_still_obeys_its_variables(project):
     project.write(
         {

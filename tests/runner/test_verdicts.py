@@ -67,6 +67,7 @@ def cases(path):
 
 @pytest.mark.oldest_python
 @MODES
+@pytest.mark.thorough
 def test_every_kind_of_test_gets_plain_pytests_outcome(project, mode):
     project.write(EVERY_KIND)
     project.env["PYTEST_ADDOPTS"] = "-k 'not deselected'"
@@ -183,6 +184,7 @@ def test_workers_run_at_once_and_know_their_xdist_names(project, args):
 @pytest.mark.parametrize(
     "dist", ["loadfile", "loadscope", pytest.param("loadgroup", marks=pytest.mark.oldest_python)]
 )
+@pytest.mark.thorough
 def test_dist_modes_keep_their_tests_on_one_worker(project, dist):
     text = """
         import time, pytest
@@ -237,6 +239,7 @@ def test_last_failed_has_the_failures_of_every_worker(project, mode):
 @pytest.mark.parametrize(
     ("least", "code"), [(80, 0), pytest.param(90, 1, marks=pytest.mark.oldest_python)]
 )
+@pytest.mark.thorough
 def test_pytest_cov_judges_the_lines_of_all_workers_once(project, mode, least, code):
     functions = "".join(f"def {name}():\n    return 1\n" for name in "abcd")
     tests = {f"test_{name}.py": f"import lib\ndef test(): lib.{name}()" for name in "abc"}

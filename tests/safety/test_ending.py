@@ -71,6 +71,7 @@ def start_hanging(project, suite, *args):
 @pytest.mark.parametrize(
     "suite", [pytest.param("pytest", marks=pytest.mark.oldest_python), "isolated", "shell"]
 )
+@pytest.mark.thorough
 def test_a_timeout_runs_finally_blocks_and_teardown_and_keeps_the_evidence(project, suite):
     run = project.finish(start_hanging(project, suite, "--timeout=3"))
     hung = run.tests["test_hang"]
@@ -84,6 +85,7 @@ def test_a_timeout_runs_finally_blocks_and_teardown_and_keeps_the_evidence(proje
     ("suite", "sent"),
     [*((suite, "SIGTERM") for suite in SUITES), ("pytest", "SIGKILL"), ("isolated", "SIGKILL")],
 )
+@pytest.mark.thorough
 def test_so_does_the_end_of_gpu_test_itself(project, suite, sent):
     process = start_hanging(project, suite)
     process.send_signal(signal.Signals[sent])
@@ -167,6 +169,7 @@ def test_ranks_are_interrupted_when_one_of_them_fails(project):
 
 @pytest.mark.parametrize("ending", ["timeout", "crash", "kill"])
 @pytest.mark.parametrize("mode", ["--isolate=none", "--isolate=file"])
+@pytest.mark.thorough
 def test_shared_memory_is_freed_however_its_test_ends(project, ending, mode):
     block = Path("/dev/shm") / f"gpu-test-{uuid.uuid4().hex}"
     project.write(f"""
@@ -214,6 +217,7 @@ FLOOD = "import time\nfor _ in range(3000): print('x' * 100)\nopen('ready', 'w')
     ids=["step", "suite"],
 )
 @pytest.mark.parametrize("ending", ["deadline", "signal"])
+@pytest.mark.thorough
 def test_a_reader_that_has_stopped_holds_nothing_up(project, config, ending):
     project.write({"flood.py": FLOOD, "gpu-test.yml": config})
     flags = ["--deadline=3"] if ending == "deadline" else []

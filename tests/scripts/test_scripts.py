@@ -214,6 +214,7 @@ MPIEXEC = "mpiexec --allow-run-as-root --oversubscribe --bind-to none -n"
     ],
     ids=["torchrun-script", "torchrun-pytest", "torchrun-shell", "mpi-script", "mpi-pytest"],
 )
+@pytest.mark.thorough
 def test_the_ranks_reports_become_one_result(project, suite, init, fault):
     if "mpiexec" in suite.get("launcher", ""):
         project.env["PATH"] += os.pathsep + tools.from_variable("GPU_TEST_MPI")

@@ -193,6 +193,7 @@ def test_swallowed_faults_outside_tests_fail_the_suite(shell):
         ("--nope", "unrecognized arguments: --nope"),
     ],
 )
+@pytest.mark.thorough
 def test_a_swallowed_usage_error_fails_the_suite(shell, words, problem):
     project = shell(f"pytest {words}; pytest --version; pytest --help; pytest test_it.py")
     project.write("def test_a(): pass")

@@ -43,6 +43,7 @@ def test_each_recipe_is_tested():
 
 
 @pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.thorough
 def test_four_shards_merge_into_the_junit_file_that_the_recipe_publishes(project, host):
     recipe = PAGE.partition(f"## {host}\n")[2].partition("\n## ")[0]
     run, merge = re.findall(r"gpu-test (?:run|merge)[^'\n]*", recipe)

@@ -32,6 +32,7 @@ def outcomes(parts):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["", "-j 2", "--isolate file", "--isolate test -j 2 --retries 1"])
+@pytest.mark.thorough
 def test_the_shards_together_give_the_unsharded_results(project, mode):
     project.write(
         {
@@ -192,6 +193,7 @@ def test_small_suites_with_no_history_are_spread(project):
         ("", ("-j", "2", "--", "--cov=lib", "--cov-fail-under=100")),
     ],
 )
+@pytest.mark.thorough
 def test_no_shard_is_held_to_a_coverage_threshold(project, config, args):
     project.write({"gpu-test.yml": config, "lib/__init__.py": "def unused():\n    return 1"})
     project.write("import lib\n" + some_tests(2))

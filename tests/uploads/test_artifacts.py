@@ -165,6 +165,7 @@ def test_transient_faults_leave_the_blocks_whole_and_in_order(project, service):
         pytest.param("block", "stall", 4, "nothing moved for 500ms", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.thorough
 def test_a_permanent_fault_is_named_after_bounded_attempts(
     project, service, kind, fault, attempts, cause
 ):
