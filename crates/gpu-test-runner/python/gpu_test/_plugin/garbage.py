@@ -11,7 +11,7 @@ _THRESHOLD_WHILE_IMPORTING = 200_000
 
 
 class DeferredGc:
-    """For parallel workers. Imports make a million objects, and almost no garbage."""
+    """For parallel runs. Imports make a million objects, and almost no garbage."""
 
     def __init__(self) -> None:
         self._usual_threshold = gc.get_threshold()

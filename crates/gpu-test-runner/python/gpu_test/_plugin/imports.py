@@ -14,6 +14,7 @@ from _pytest.assertion.rewrite import AssertionRewritingHook
 
 from gpu_test import _environment, _preloadable
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
+from gpu_test._plugin.forecast import likely_imports
 from gpu_test._protocol.messages import WorkerChannel
 from gpu_test._snapshot.staleness import stale_reasons
 
@@ -45,7 +46,8 @@ class ImportWatcher:
         self._inherited = dict(os.environ)
         # The environment that all workers come to have. Later changes are one file's or test's.
         self._shared_env: dict[str, str] | None = None
-        if settings["scope"] == "listing":
+        self._is_listing: bool = settings["scope"] == "listing"
+        if self._is_listing:
             # A listing loads the conftests of all folders, which no other worker does.
             self._shared_env = self._inherited
         self._old_hooks = list(sys.meta_path)
@@ -54,6 +56,14 @@ class ImportWatcher:
     def pytest_addoption(self) -> None:
         # pytest has just put its finder first, and would load a preloaded plugin a second time.
         self._become_first_finder()
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        config = session.config
+        runs_no_tests = self._is_listing or config.pluginmanager.has_plugin("dsession")
+        if self._reports_imports and runs_no_tests:
+            for name in likely_imports(config):
+                if name not in sys.modules:
+                    self._send_hint(name, None)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Iterator[None]:

@@ -118,9 +118,11 @@ class Plugins:
             self.all.append(PeakMemory(channel))
         if has_controller:
             setup = channel.wait_for_setup() or sys.exit(1)
-            self.all += [XdistWorker(setup, log), DeferredGc()]
+            self.all.append(XdistWorker(setup, log))
         else:
             self.all.append(Succession(settings))
+        if has_controller or (settings["workers"] or 1) > 1:
+            self.all.append(DeferredGc())
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: Any) -> None:
