@@ -169,7 +169,7 @@ def test_one_files_variable_does_not_reach_the_snapshot(project):
     project.write({**files(USES_HEAVY), "test_0.py": first})
     run = isolated(project)
     run.assert_passed(5)
-    assert len(project.lines("imports")) == 3
+    assert len(project.lines("imports")) == 2
 
 
 def test_a_variable_that_the_conftest_sets_for_all_is_set_in_the_snapshot_too(project):
@@ -239,7 +239,7 @@ def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(pr
     run = isolated(project)
     run.assert_passed(5)
     assert "engine is imported cold in each worker: it starts the CUDA driver" in run.console
-    assert len(project.lines("imports")) == 3
+    assert len(project.lines("imports")) == 2
 
 
 def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
@@ -280,7 +280,7 @@ def test_a_library_that_crashes_on_import_fails_only_the_file_that_imports_it(pr
     project.install({"heavy.py": HEAVY, "broken.py": "import os; os.abort()"})
     project.write({**files(USES_HEAVY), "test_1.py": "import broken"})
     assert sorted(isolated(project).outcomes.values()) == ["error"] + ["passed"] * 4
-    assert len(project.lines("imports")) == 2
+    assert len(project.lines("imports")) == 1
 
 
 @pytest.mark.oldest_python
