@@ -240,3 +240,50 @@ def test_what_a_test_records_for_junit_outlives_its_process(project):
         "test_b",
     ]
     assert sorted(it.get("name") for it in junit.iter("property")) == ["test_a", "test_b"]
+
+
+def test_a_report_that_the_controllers_conftest_fails_fails_the_run(project):
+    conftest = """
+        import os, pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_logreport(report):
+            if report.when == "call" and "PYTEST_XDIST_WORKER" not in os.environ:
+                report.outcome, report.longrepr = "failed", "too slow"
+            yield
+    """
+    project.write({"conftest.py": conftest, "test_it.py": "def test(): pass"})
+    assert project.run("-j", "2").code == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["-j", "2"]], ids=" ".join)
+def test_a_run_that_is_cut_off_adds_to_the_last_failures(project, flags):
+    project.write("""
+        import signal, time
+        def test_fails(): assert 0
+        def test_hangs():
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            time.sleep(1); open("hanging", "w").close(); time.sleep(60)
+    """)
+    process = project.start(*flags)
+    project.wait_for("hanging")
+    process.terminate()
+    project.finish(process)
+    record = json.loads((project.root / ".pytest_cache/v/cache/lastfailed").read_bytes())
+    assert sorted(record) == ["test_it.py::test_fails", "test_it.py::test_hangs"]
+
+
+def test_the_junit_file_is_not_green_if_tests_never_ran(project):
+    config = "quarantine: ['*test_a']\nmax-restarts: 0"
+    tests = "import os\ndef test_a(): os.abort()\ndef test_b(): pass"
+    project.write({"gpu-test.yml": config, "test_it.py": tests})
+    assert project.run("--", "--junitxml=pytest.xml").code == 1
+    assert ElementTree.parse(project.root / "pytest.xml").find("testsuite").get("errors") == "1"
+
+
+def test_a_retry_that_is_skipped_is_not_listed_beside_the_failure(project):
+    project.write(
+        "import os, pytest\ndef test(): os.system('mkdir tried') and pytest.skip(); 1 / 0"
+    )
+    assert project.run("--retries", "1", "--", "--junitxml=pytest.xml").code == 1
+    suite = ElementTree.parse(project.root / "pytest.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["1", "1", "0"]

@@ -41,8 +41,10 @@ pub(super) trait Engine<C: Core> {
         false
     }
 
-    /// Completes the summary once the suite is over.
-    fn finish(&mut self, _summary: &mut Summary) {}
+    /// Completes the summary once the suite is over, and may return a last event.
+    fn finish(&mut self, _summary: &mut Summary) -> Option<Event> {
+        None
+    }
 }
 
 struct WorkerHandle<R> {
@@ -112,8 +114,7 @@ pub(super) async fn run<C: Core>(
             input = Some(Input::Tick);
         }
     };
-    state.engine.finish(&mut summary);
-    if let Some(event) = state.filter.rest() {
+    for event in state.filter.rest().into_iter().chain(state.engine.finish(&mut summary)) {
         (state.on_event)(event);
     }
     state.gpu_checks.abort_all();

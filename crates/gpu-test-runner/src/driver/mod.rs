@@ -6,6 +6,7 @@ mod limits;
 mod pytest;
 mod rerun;
 mod script;
+mod unrecorded;
 
 use std::io;
 use std::num::NonZeroUsize;

@@ -1,5 +1,6 @@
 //! The engine for pytest suites: starts workers and the snapshot.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::event_loop::{Engine, Sender, Task};
 use super::limits::DetailLimit;
-use super::rerun;
+use super::{rerun, unrecorded};
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
     CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerId,
@@ -33,6 +34,8 @@ pub(super) struct PytestEngine<'a> {
     /// What the listing of all files has found.
     conftests: Option<Conftests>,
     controller: Option<WorkerId>,
+    /// The ids that `--lf` has to run next time.
+    failed: BTreeSet<String>,
     warning_count: Option<WarningCount>,
     detail_limit: DetailLimit,
 }
@@ -47,6 +50,7 @@ impl<'a> PytestEngine<'a> {
             config: None,
             conftests: None,
             controller: None,
+            failed: BTreeSet::new(),
             warning_count: None,
             detail_limit: DetailLimit::default(),
         }
@@ -128,6 +132,9 @@ impl Engine<PytestCore> for PytestEngine<'_> {
 
     fn on_event(&mut self, event: &mut Event, file: Option<&Path>) {
         let (Event::Finished(test), Some(file)) = (event, file) else { return };
+        if unrecorded::is_to_rerun(test) {
+            self.failed.insert(test.id.clone());
+        }
         if let Some(config) = self.config.as_ref().filter(|_| test.failure().is_some()) {
             test.rerun = Some(rerun::one_test(self.options, &config.options, file, &test.id));
         }
@@ -137,8 +144,12 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         self.controller == Some(worker)
     }
 
-    fn finish(&mut self, summary: &mut Summary) {
-        summary.durations = self.config.as_ref().and_then(|config| config.durations);
+    fn finish(&mut self, summary: &mut Summary) -> Option<Event> {
+        let config = self.config.take()?;
+        summary.durations = config.durations;
         summary.warning_count = self.warning_count;
+        let failed = std::mem::take(&mut self.failed);
+        let error = unrecorded::add(&config.cache?, &self.options.name, failed).err()?;
+        Some(Event::Warning(format!("cannot update pytest's cache: {error}")))
     }
 }

@@ -96,6 +96,7 @@ pub(crate) struct PytestConfig {
     pub(crate) max_restarts: Option<u32>,
     pub(crate) durations: Option<usize>,
     pub(crate) junit: Option<PathBuf>,
+    pub(crate) cache: Option<PathBuf>,
     /// The arguments, less those that name tests.
     pub(crate) options: Vec<String>,
 }

@@ -96,8 +96,9 @@ class Replay:
 def _show(session: Any, hook: Any, report: Any) -> None:
     """Takes back pytest's count of a failure, since only the supervisor knows which are excused."""
     before = session.testsfailed
+    is_known_failure = report.failed
     hook(report=report)
-    if report.failed and session.testsfailed > before:
+    if is_known_failure and session.testsfailed > before:
         session.testsfailed -= 1
 
 

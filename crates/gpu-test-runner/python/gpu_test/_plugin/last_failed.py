@@ -66,6 +66,7 @@ class LastFailed:
         self._running.discard(nodeid)
         self._files.add(nodeid.partition("::")[0])
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> None:
         config = session.config
         plugin = config.pluginmanager.get_plugin("lfplugin")

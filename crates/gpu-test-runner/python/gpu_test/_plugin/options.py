@@ -132,8 +132,16 @@ class Options:
             "max_restarts": None if restarts is None else max(0, int(restarts)),
             "durations": None if durations is None else max(0, durations),
             "junit": junit,
+            "cache": _cache_folder(config),
             "options": without_paths(self._settings["args"], option.file_or_dir),
         }
+
+
+def _cache_folder(config: Any) -> str | None:
+    if not config.pluginmanager.has_plugin("cacheprovider"):
+        return None
+    folder = os.path.expanduser(os.path.expandvars(config.getini("cache_dir")))
+    return os.path.join(str(config.rootpath), folder)
 
 
 def _turn_off_xdist(option: argparse.Namespace) -> None:

@@ -10,7 +10,10 @@ import pytest
 
 
 def count_reruns(item: Any) -> int:
-    """How often the plugin would run the test again."""
+    """How often the plugin would run the test again, whatever its error."""
+    mark = item.get_closest_marker("flaky")
+    if (mark and mark.kwargs.get("only_rerun")) or getattr(item.config.option, "only_rerun", None):
+        return 0
     count = getattr(sys.modules.get("pytest_rerunfailures"), "get_reruns_count", None)
     with contextlib.suppress(Exception):
         return max(0, int((count(item) if count else item.config.option.reruns) or 0))

@@ -101,12 +101,16 @@ impl PytestCore {
 
     /// Tells a worker whose loop is over whether it is the host.
     pub(super) fn on_leaving(&mut self, id: WorkerId) {
-        if !self.is_last(id) {
+        let is_own = |event: &HostEvent| matches!(event, HostEvent::Result(result) if result.worker == Some(id));
+        // A retry that is skipped leaves the failure standing, and its plugins would see both.
+        let is_overruled = self.workers.get(&id).is_some_and(|worker| {
+            self.pools.get(worker.pool).is_retry && !self.hosting.events.iter().any(is_own)
+        });
+        if is_overruled || !self.is_last(id) {
             let request = Instruction::Conclude { host: None };
             return self.commands.push(Command::Send { worker: id, request });
         }
         self.close_waiting();
-        let is_own = |event: &&HostEvent| matches!(event, HostEvent::Result(result) if result.worker == Some(id));
         let events = self.hosting.events.iter().filter(|event| !is_own(event)).cloned().collect();
         self.conclude(id, events);
     }

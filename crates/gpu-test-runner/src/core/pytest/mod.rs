@@ -138,7 +138,8 @@ impl Core for PytestCore {
         let mut summary = self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass));
         let junit = self.config.as_ref().and_then(|config| config.junit.clone());
         // pytest's own file would leave out the tests that never ran, and could look green.
-        let is_cut_short = self.is_interrupted() || self.gpus.ran_out;
+        let would_look_green = self.results.failures() == 0 && !self.results.is_green();
+        let is_cut_short = self.is_interrupted() || would_look_green;
         if matches!(self.hosting.host, Host::Gone { is_whole: true }) && !is_cut_short {
             summary.written_junit = junit;
         } else {
