@@ -88,6 +88,7 @@ def covered(folder):
     return {name: (file["executed_lines"], file["missing_lines"]) for name, file in files.items()}
 
 
+@pytest.mark.thorough
 def test_the_merge_has_the_verdicts_and_the_coverage_of_one_run(pushes, project):
     project.write({**FILES, **BROKEN})
     whole = project.run()

@@ -29,6 +29,7 @@ suites:
     [CONFIG.encode(), CONFIG.replace("\n", " \r\n").encode("utf-8-sig"), CONFIG.encode("utf-16")],
     ids=["plain", "BOM and CRLF", "UTF-16"],
 )
+@pytest.mark.thorough
 def test_each_suite_has_its_own_folder_and_variables(project, saved):
     project.write({"gpu-test.yml": saved, "test_it.py": SHOW, "sub/test_sub.py": SHOW})
     run = project.run("--job", "nightly", "--device", "h100")
@@ -72,6 +73,7 @@ def test_a_failed_suite_stops_the_next_only_with_fail_fast(project, args, second
 
 
 @pytest.mark.parametrize("chosen", ["flag", "file", "PYCMD", "VIRTUAL_ENV", "PATH"])
+@pytest.mark.thorough
 def test_the_interpreter_is_the_first_one_given(project, chosen):
     sources = ["flag", "file", "PYCMD", "VIRTUAL_ENV", "PATH"]
     given = {

@@ -334,6 +334,7 @@ def test_a_cancelled_run_keeps_its_fragments_and_the_next_erases_them(app):
         ("suites: {it: {pytest: , coverage: false}}", ["-c"], False),
     ],
 )
+@pytest.mark.thorough
 def test_the_most_specific_switch_decides(project, text, args, is_on):
     test = f"import os\ndef test_it(): assert ('GPU_TEST_COVERAGE' in os.environ) == {is_on}"
     project.write({"gpu-test.yml": text, "test_it.py": test})

@@ -50,6 +50,7 @@ def contents(folder):
     ],
     ids=["lines", "contexts", "branches"],
 )
+@pytest.mark.thorough
 def test_every_format_equals_that_of_coverage(project, settings):
     measure(project, settings)
     table = coverage(project, "report").stdout

@@ -66,6 +66,7 @@ def test_a_job_that_selects_tests_does_not_turn_off_the_threshold_of_whole_shard
         "run: $GPU_TEST_PYTHON -m pytest",
     ],
 )
+@pytest.mark.thorough
 def test_pytest_cov_with_no_source_measures_what_it_does_under_pytest(project, suite):
     project.load_plugins()
     project.write({**COVERED, "pytest.ini": "[pytest]\naddopts = --cov --cov-report=json"})

@@ -57,6 +57,7 @@ def test_a_generated_project_gets_plain_pytests_verdicts(seed, modes):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_false_green_is_found_shrunk_and_can_be_repeated(tmp_path):
     liar = tmp_path / "liar"
     liar.write_text(f'#!/bin/sh\n{shlex.quote(os.environ["GPU_TEST_BINARY"])} "$@"\nexit 0\n')

@@ -97,6 +97,7 @@ def fake_torch(project, cuda="12.1", version="2.1.0+cu121"):
 
 
 @pytest.mark.plugins
+@pytest.mark.thorough
 def test_a_project_with_its_own_base_class_gets_pytests_verdicts(project):
     fake_torch(project)
     project.write(
@@ -118,6 +119,7 @@ def test_a_project_with_its_own_base_class_gets_pytests_verdicts(project):
 @pytest.mark.plugins
 @pytest.mark.torch
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_one_changed_import_moves_the_project_to_our_base_class(project):
     project.write({"conftest.py": CONFTEST, "test_it.py": TESTS.format("gpu_test")})
     run = project.run()
@@ -136,6 +138,7 @@ def test_one_changed_import_moves_the_project_to_our_base_class(project):
         ("--cuda_ver 12.1", None, "was built without CUDA"),
     ],
 )
+@pytest.mark.thorough
 def test_versions_are_checked_when_asked(project, args, cuda, complaint):
     fake_torch(project, cuda)
     project.write("def test_it(): pass")

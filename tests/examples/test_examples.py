@@ -31,6 +31,7 @@ def test_without_ninja_it_is_skipped_with_the_reason(run_test):
     assert run.results["reason"] == "the command `ninja` is not on PATH"
 
 
+@pytest.mark.thorough
 def test_each_core_file_gets_a_result_for_each_test(run_test):
     run = run_test.run("-i", "core", env={"CUDA_VISIBLE_DEVICES": ""})
     assert run.code == 0
@@ -79,6 +80,7 @@ def deepspeed(project):
     return project
 
 
+@pytest.mark.thorough
 def test_ranks_and_their_fixture_need_no_conftest(deepspeed):
     deepspeed.run("--torch-ver", "2.13").assert_passed(3)
 

@@ -43,6 +43,7 @@ def sent_to_codecov(recorder):
     return request.json, {file.get("filename"): file.get("line-rate") for file in files}
 
 
+@pytest.mark.thorough
 def test_conda_passes_and_sends_the_coverage_of_both_suites(conda, recorder):
     run = conda.push({"tests/README": ""}, OUR_TORCH)
 

@@ -226,6 +226,7 @@ JENKINS = "JENKINS_URL=x BUILD_ID=1 GIT_COMMIT={head} BRANCH_NAME=feature "
     ],
     ids=lambda value: value.split()[-1] if isinstance(value, str) else "",
 )
+@pytest.mark.thorough
 def test_other_hosts(repo, variables, head, expected):
     commits = {**vars(repo), "merge": repo.trial_merge()}
     repo.check_out(commits[head])

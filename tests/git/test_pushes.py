@@ -126,6 +126,7 @@ def test_a_cancelled_run_did_not_pass(pushes, project):
 @pytest.mark.parametrize(
     "kind", ["selection", "env-json", "edited tree", "other device", "other job", "shard"]
 )
+@pytest.mark.thorough
 def test_a_pass_vouches_only_for_the_whole_suite_as_committed_in_the_same_job(
     pushes, project, kind
 ):

@@ -70,6 +70,7 @@ def github(project):
         ("ci/setup.sh", [RAN, RAN]),
     ],
 )
+@pytest.mark.thorough
 def test_a_push_runs_the_suites_that_it_concerns(project, github, changed, expected):
     base = begin(project)
     commit(project, {changed: f"{CONFIG}\n" * (changed == "gpu-test.yml") + "# changed"})

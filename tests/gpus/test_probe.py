@@ -138,6 +138,7 @@ def test_each_named_mig_instance_is_a_gpu_with_its_cards_faults(project, gpus):
         ("nvml-hang", "hang", "no answer for 3s while reading its state"),
     ],
 )
+@pytest.mark.thorough
 def test_a_sick_card_is_told_from_the_others(project, gpus, fault, kind, words):
     gpus.plug(4)
     gpus.fail(1, fault)
@@ -357,6 +358,7 @@ def test_an_evident_vendor_probes_through_torch(project, gpus, env, variable, co
         ("HIP out of memory", "busy", None),
     ],
 )
+@pytest.mark.thorough
 def test_torch_tells_one_bad_card_from_the_others(project, gpus, fault, state, kind):
     project.install({"torch.py": TORCH.format(variable="CUDA_VISIBLE_DEVICES")})
     flags = ["--python", project.python, "--deadline", "4" if kind == "hang" else "0"]

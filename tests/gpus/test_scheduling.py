@@ -222,6 +222,7 @@ def test_a_card_that_fails_is_blamed_and_withdrawn_for_the_whole_run(project, gp
 
 @pytest.mark.plugins
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
+@pytest.mark.thorough
 def test_on_a_healthy_card_the_test_is_to_blame(project, gpus, ending):
     gpus.plug(2)
     write(project, breaking(ending).replace('fake_gpu.fail("ecc")', "pass"))

@@ -42,6 +42,7 @@ def test_the_last_session_has_every_test_once(project, flags, last):
 
 
 @every_division
+@pytest.mark.thorough
 def test_pytests_summaries_cover_all_workers(project, flags):
     test = "import pytest, warnings\ndef test(): warnings.warn('w{0}'); pytest.skip('s{0}')"
     project.write({f"test_{name}.py": test.format(name) for name in "ab"})
@@ -91,6 +92,7 @@ def test_a_controller_keeps_xdists_contract(project, has_xdist):
         ("pytest_sessionfinish(session): session.exitstatus = 7", "exited with code 7"),
     ],
 )
+@pytest.mark.thorough
 def test_a_controller_that_fails_fails_the_run(project, hook, message):
     conftest = f"import os\nif 'PYTEST_XDIST_WORKER' not in os.environ:\n    def {hook}"
     project.write({"conftest.py": conftest, "test_it.py": "def test(): pass"})
@@ -100,6 +102,7 @@ def test_a_controller_that_fails_fails_the_run(project, hook, message):
 
 
 @every_division
+@pytest.mark.thorough
 def test_a_failed_tests_tmp_path_outlives_the_run(project, flags):
     test = "def test(tmp_path): print(tmp_path, file=open('paths', 'a')); assert 0"
     project.write({f"test_{number}.py": test for number in range(5)})
@@ -161,6 +164,7 @@ def test_a_loop_that_leaves_out_or_reorders_tests_is_refused(project, items):
 
 
 @every_division
+@pytest.mark.thorough
 def test_a_secret_is_masked_in_the_file_that_pytest_writes(project, flags):
     project.write("import os\ndef test(): raise OSError(os.environ['HF_TOKEN'])")
     project.run(*flags, "--", "--junitxml=pytest.xml", env={"HF_TOKEN": "hunter2<&>hunter2"})
@@ -170,6 +174,7 @@ def test_a_secret_is_masked_in_the_file_that_pytest_writes(project, flags):
 
 
 @every_division
+@pytest.mark.thorough
 def test_a_quarantined_failure_is_a_skip_in_the_file_that_pytest_writes(project, flags):
     project.write(
         {
@@ -187,6 +192,7 @@ def test_a_quarantined_failure_is_a_skip_in_the_file_that_pytest_writes(project,
 
 
 @pytest.mark.parametrize("flags", DIVISIONS[:4], ids=" ".join)
+@pytest.mark.thorough
 def test_a_conftest_may_fail_the_session_for_what_all_reports_add_up_to(project, flags):
     conftest = """
         sessions, skips = [], []

@@ -61,6 +61,7 @@ def test_each_listed_package_is_compared_here():
 
 
 @pytest.mark.parametrize("package", PACKAGES)
+@pytest.mark.thorough
 def test_a_fork_behaves_like_a_cold_start(project, package):
     work, draw = PACKAGES[package]
     top = package.partition(".")[0]

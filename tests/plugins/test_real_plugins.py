@@ -34,6 +34,7 @@ PROJECT = {
         @settings(max_examples=5, deadline=None, database=None)
         @given(strategies.integers())
         def test_property(n): assert n == n
+        def test_speed(benchmark): assert benchmark.pedantic(int, rounds=2) == 0
         @pytest.mark.timeout(0.3)
         def test_hangs(): time.sleep(60)
         tries = []
@@ -118,7 +119,7 @@ def test_plugins_write_the_files_that_they_write_under_pytest(project, flags, tr
     project.write(PROJECT)
     assert project.pytest(*peer, *REPORTING).returncode == 1
     expected = take_files(project.root)
-    assert len(expected["json-report"]) == 14
+    assert len(expected["json-report"]) == 15
     assert len(expected["syrupy"]) == 3
 
     run = project.run(*flags, "--", *REPORTING, env={"TROUBLE": trouble})

@@ -194,6 +194,7 @@ def test_nothing_is_pushed_while_a_platform_is_missing_or_a_change_is_uncommitte
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs what it builds")
+@pytest.mark.thorough
 def test_build_makes_a_wheel_for_old_linux_and_takes_the_binary_from_it(maintainer, tmp_path):
     maturin = tools.from_variable("GPU_TEST_MATURIN")
     # With any other interpreter the script would reinstall the cached tools while other tests use them.

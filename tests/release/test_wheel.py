@@ -84,6 +84,7 @@ def test_plain_pytest_knows_the_marks(installed, fake_driver, tmp_path):
     assert "1 passed, 1 skipped" in output and "needs 3 GPUs, and this machine has 2" in output
 
 
+@pytest.mark.thorough
 def test_ranks_run_under_xdist_with_any_import_mode(installed, tmp_path):
     installed.write({"some/where/test_it.py": DISTRIBUTED})
     temp = tmp_path / "temp"

@@ -147,6 +147,7 @@ def test_many_failures_stay_within_githubs_limits(project, github):
 
 @pytest.mark.parametrize("end", ["assert False", "os.abort()"])
 @pytest.mark.parametrize("args", [[], ["-s"]], ids=["captured", "uncaptured"])
+@pytest.mark.thorough
 def test_a_flood_keeps_its_head_and_tail(project, args, end):
     project.write(f"""
         import os

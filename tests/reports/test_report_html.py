@@ -144,6 +144,7 @@ def test_without_scripts_the_verdict_and_its_reason_remain(project, show):
 
 
 @pytest.mark.parametrize(("args", "used"), [(["--gpus-per-worker", "1"], 1), ([], 3)])
+@pytest.mark.thorough
 def test_the_timeline_shows_which_cards_sat_idle(project, gpus, show, args, used):
     gpus.plug(3)
     project.write("import time\ndef test_long(): time.sleep(1.5)")

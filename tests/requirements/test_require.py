@@ -162,6 +162,7 @@ def test_a_card_in_use_matters_only_to_what_is_required(project, gpus):
     ("wait", "then", "code"),
     [("10m", "release", 0), ("10m", "cancel", 143), ("10m", "deadline", 1), ("1s", "nothing", 2)],
 )
+@pytest.mark.thorough
 def test_waiting_for_a_card(project, gpus, wait, then, code):
     gpus.plug(1)
     gpus.hold(0, 70 * GIB)

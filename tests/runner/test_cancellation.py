@@ -23,6 +23,7 @@ CUT_SHORT = {"test_before": "passed", "test_stuck": "unfinished", "test_after": 
 
 @pytest.mark.parametrize("mode", [[], ["--isolate", "file"]], ids=" ".join)
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM], ids=lambda sent: sent.name)
+@pytest.mark.thorough
 def test_a_signal_cancels_the_run(project, mode, sent):
     project.write(STUCK)
     process = project.start(*mode)
@@ -71,6 +72,7 @@ def test_a_suite_that_passes_its_own_deadline_stops_no_other(project):
 
 @pytest.mark.parametrize("killed", [True, False], ids=["killed", "never signalled"])
 @pytest.mark.parametrize("args", ["", "--isolate file"])
+@pytest.mark.thorough
 def test_the_post_step_ends_the_run_and_finishes_its_report(project, killed, args):
     project.write(STUCK)
     state = project.folder / "state"

@@ -52,6 +52,7 @@ CHAIN_OUTCOMES = {
         pytest.param("--isolate test", 2, marks=pytest.mark.oldest_python),
     ],
 )
+@pytest.mark.thorough
 def test_a_test_is_not_parted_from_one_that_it_depends_on(project, mode, exports):
     project.write(CHAIN)
     project.run("--history=history.json")
@@ -313,6 +314,7 @@ def test_an_id_that_only_numbers_its_parameter_means_the_same_in_every_process(p
         ("name", "op", list("0123")),
     ],
 )
+@pytest.mark.thorough
 def test_parameters_are_told_apart_by_what_they_hold(project, make, read, ids):
     source = SHUFFLED.replace("Op(name) for", "make(name) for").replace("op.name", read)
     source = source.replace("ops[:turn])", f"ops[:turn], ids={ids})")

@@ -34,6 +34,7 @@ def run_as(project, way, **keys):
         ("os._exit(1)", "def test(): pass", False),
     ],
 )
+@pytest.mark.thorough
 def test_the_status_that_a_conftest_leaves_decides(project, way, hook, tests, is_green):
     project.write({"conftest.py": FINISH + hook, "test_it.py": tests, "test_empty.py": ""})
     assert (project.pytest().returncode == 0) == is_green
@@ -53,6 +54,7 @@ def test_a_plugin_that_stops_the_session_at_its_last_test_fails_it(project, attr
 
 @pytest.mark.parametrize("way", ["default", "isolated", "script"])
 @pytest.mark.parametrize("fault", ["assert 0", "os.abort()"])
+@pytest.mark.thorough
 def test_a_quarantined_last_test_does_not_hide_a_failed_session(project, way, fault):
     project.write(
         {
@@ -94,6 +96,7 @@ SHARED = """
         ),
     ],
 )
+@pytest.mark.thorough
 def test_nothing_excuses_the_teardown_of_a_shared_fixture(project, excuse, parts):
     usual = {"params": [1], "register": "", "teardown": "check(held)", "fault": "raise OSError"}
     project.write(SHARED.format(**usual | parts))
@@ -151,6 +154,7 @@ def test_a_retry_does_not_excuse_a_failure_that_is_reported_outside_all_tests(pr
 
 
 @pytest.mark.parametrize("mode", [[], ["--isolate", "file"], ["--shard", "1/1"]], ids=str)
+@pytest.mark.thorough
 def test_a_skip_does_not_hide_a_collection_error_with_the_same_id(project, mode):
     project.write({"test_a.py": "import no_such_module", "test_b.py": "def test(): pass"})
     doctests = ["--doctest-modules", "--doctest-ignore-import-errors"]
@@ -175,6 +179,7 @@ def test_a_test_that_is_added_while_tests_run_is_not_lost(project):
     [("assert 0, 'leaked'", 1), ("raise RuntimeError('CUDA error: misaligned address')", 0)],
 )
 @pytest.mark.parametrize("later", ["", "def test_later(): pass"])
+@pytest.mark.thorough
 def test_a_quarantined_cuda_error_excuses_only_the_teardown_that_it_spoils(
     project, teardown, code, later
 ):

@@ -25,6 +25,7 @@ MODES = pytest.mark.parametrize("mode", [[], ["-j", "2"], ["--isolate", "file"]]
         ("os._exit(0)", "ended with exit code 0"),
     ],
 )
+@pytest.mark.thorough
 def test_a_crash_costs_one_test(project, mode, statement, named):
     project.write(AROUND.format(f"def test_fault(): {statement}"))
     run = project.run(*mode)
@@ -119,6 +120,7 @@ def test_a_child_that_crashes_leaves_its_stack(project):
 
 @pytest.mark.plugins
 @pytest.mark.parametrize("plugin", [[], ["-p", "no:timeout"]], ids=["pytest-timeout", "alone"])
+@pytest.mark.thorough
 def test_a_timeout_mark_overrides_the_flag(project, plugin):
     project.write("""
         import time, pytest
@@ -263,6 +265,7 @@ def test_restarts_are_bounded(project):
 
 
 @MODES
+@pytest.mark.thorough
 def test_a_leaked_daemon_is_named_and_ended(project, mode):
     project.write(
         {

@@ -37,6 +37,7 @@ def isolated(project, *args):
 @pytest.mark.parametrize(
     "mode", [["--isolate", "file"], ["--isolate", "test"], ["--retries", "1"]], ids=" ".join
 )
+@pytest.mark.thorough
 def test_a_library_is_imported_by_one_worker_and_by_the_snapshot(project, mode):
     project.install({"heavy/__init__.py": HEAVY, "heavy/lazy.py": HEAVY})
     project.write(files("import os, heavy\ndef test(): import heavy.lazy; os.abort()"))
@@ -265,6 +266,7 @@ def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
         ("import numpy.random; numpy.random.seed(1)", "seeds NumPy's"),
     ],
 )
+@pytest.mark.thorough
 def test_a_library_with_state_that_cannot_be_shared_is_imported_cold(project, library, why):
     project.install({"heavy.py": f"{HEAVY}    {library}"})
     project.write(files(USES_HEAVY, 3))

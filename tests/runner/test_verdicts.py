@@ -102,6 +102,7 @@ def test_a_failed_subtest_fails_its_test_and_a_skipped_one_does_not_skip_it(proj
 
 @pytest.mark.oldest_python
 @MODES
+@pytest.mark.thorough
 def test_a_test_sees_the_process_that_python_m_pytest_gives_it(project, mode):
     project.write("""
         import json, os, signal, sys, threading
@@ -162,6 +163,7 @@ def test_isolation_keeps_to_the_tests_named(project):
 @pytest.mark.parametrize(
     "args", [["-j", "2"], ["--", "-n", "2"], ["-j", "2", "--", "-p", "no:xdist"]], ids=" ".join
 )
+@pytest.mark.thorough
 def test_workers_run_at_once_and_know_their_xdist_names(project, args):
     project.write(
         {
@@ -309,6 +311,7 @@ def test_reruns_by_a_plugin_count_as_flaky(project):
 
 
 @MODES
+@pytest.mark.thorough
 def test_no_tests_is_a_failure(project, mode):
     project.write("def check(): pass")
     run = project.run(*mode)
@@ -363,6 +366,7 @@ def test_the_rerun_command_runs_just_that_test(project):
 
 
 @MODES
+@pytest.mark.thorough
 def test_a_test_that_parses_the_command_line_finds_nothing_of_ours(project, mode):
     parser = "parser = argparse.ArgumentParser(); parser.add_argument('tests', nargs='?')"
     project.write(f"import argparse\n{parser}\ndef test(): parser.parse_args()")
@@ -384,6 +388,7 @@ def test_a_first_import_under_mocks_works(project):
 
 @pytest.mark.oldest_python
 @MODES
+@pytest.mark.thorough
 def test_names_outside_ascii_work_in_an_ascii_locale(project, mode):
     project.write({"données/test_it.py": "def test(): pass"})
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -123,6 +123,7 @@ def test_a_test_that_catches_the_interrupt_still_fails_and_no_test_runs_twice(pr
         ("suites: {it: {run: python hang.py; true}}", signal.SIGINT),
     ],
 )
+@pytest.mark.thorough
 def test_a_step_or_a_script_is_interrupted_too(project, config, sent):
     project.write({"hang.py": HANG, "gpu-test.yml": config})
     process = project.start()
@@ -192,6 +193,7 @@ def test_shared_memory_is_freed_however_its_test_ends(project, ending, mode):
 
 @pytest.mark.torch
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_torchs_shared_memory_manager_is_no_leak_and_frees_what_a_crash_left(project):
     project.write("""
         import os, torch, torch.multiprocessing

@@ -78,6 +78,7 @@ def test_a_test_that_is_long_gone_is_forgotten(project):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.thorough
 def test_the_first_format_is_read_and_a_repeat_flake_is_named(project, encoding):
     text = json.dumps(FORMAT_1, indent=2).replace("\n", "\r\n")
     files = {"gpu-test.yml": "history: history.json", "history.json": text.encode(encoding)}
@@ -149,6 +150,7 @@ def test_runs_at_the_same_time_all_count(project):
 
 
 @pytest.mark.parametrize("protocol", ["v1", "v2"])
+@pytest.mark.thorough
 def test_in_the_action_it_is_kept_in_the_cache(project, service, protocol):
     project.env.update(service.env(cache=protocol))
     project.write(FLAKY)

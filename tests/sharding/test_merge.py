@@ -75,6 +75,7 @@ def test_shards_that_collected_or_split_differently_fail(halves):
 
 
 @pytest.mark.parametrize("loss", ["COUNT = 3", "pytest.skip('no', allow_module_level=True)"])
+@pytest.mark.thorough
 def test_isolated_shards_that_find_different_tests_in_a_cut_file_fail(project, loss):
     source = f"""
         import os, pytest
@@ -306,6 +307,7 @@ def test_no_results_are_green_only_by_a_plan_that_skips_everything(project):
 
 
 @pytest.mark.parametrize("args", [[], ["--isolate=file"], ["-j2"]])
+@pytest.mark.thorough
 def test_files_that_give_no_test_still_add_up(project, args):
     skip = "import pytest\npytest.skip('no', allow_module_level=True)"
     project.write({**FILES, "test_empty.py": "", "test_skipped.py": skip})

@@ -117,6 +117,7 @@ def test_an_xdist_group_is_never_divided(project):
 
 
 @pytest.mark.parametrize("mode", ["none", "file"])
+@pytest.mark.thorough
 def test_an_empty_shard_passes_and_an_empty_selection_fails(project, mode):
     project.write({"test_a.py": some_tests(1), "test_b.py": "def test_other(): pass"})
     parts = shards(project, 3, "--isolate", mode, "--", "-k", "other")
