@@ -61,6 +61,18 @@ def test_a_test_is_not_parted_from_one_that_it_depends_on(project, mode, exports
     assert len(project.lines("exports")) == exports
 
 
+def test_a_bracket_in_a_files_name_does_not_hide_a_dependency(project):
+    tests = """
+        import pytest
+        ran = []
+        def test_first(): ran.append(1)
+        @pytest.mark.depends(on=["test_first"])
+        def test_second(): assert ran
+    """
+    project.write({"test_[0].py": tests})
+    project.run("--isolate", "test").assert_passed(2)
+
+
 def test_dependent_tests_share_a_shard(project):
     project.write(CHAIN)
     for which in "123":

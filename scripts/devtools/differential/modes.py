@@ -23,6 +23,11 @@ class Mode:
     # The text of a `run` suite's script, in which `{pytest}` stands for plain pytest's command.
     script: str = ""
 
+    @property
+    def controller_has_last_word(self) -> bool:
+        """With isolation, a worker that collects everything decides on a suite with no tests."""
+        return bool(self.pytest_flags) or self.flags == "-j 2"
+
     def files(self, plain_command: list[str], quarantine: list[str]) -> dict[str, str]:
         files = {}
         config: dict[str, object] = {}

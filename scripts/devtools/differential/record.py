@@ -34,6 +34,7 @@ class Record:
     status: int | None = None
     # For each id, the outcomes of the reports that the last session of a command was shown.
     shown: dict[str, list[str]] = field(default_factory=dict)
+    last_session_notes: list[str] = field(default_factory=list)
 
     def notes(self, *kinds: str) -> set[str]:
         inside = [note for attempt in self.attempts for note in attempt.notes]
@@ -91,6 +92,8 @@ def read(project: Path) -> Record:
                 running[pid].notes.append(event["text"])
             case "note":
                 record.notes_outside_tests.append(event["text"])
+                if pid == last_session:
+                    record.last_session_notes.append(event["text"])
             case "collection":
                 outcome = event["outcome"]
                 if record.notes_outside_tests[-1:] == ["crash"]:
@@ -102,4 +105,5 @@ def read(project: Path) -> Record:
                 running.pop(pid, None)
                 record.status = event["status"]
                 last_session = pid
+                record.last_session_notes.clear()
     return record

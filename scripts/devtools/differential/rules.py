@@ -19,6 +19,7 @@ _SHARED_TEARDOWNS = ("shared-error", "shared-crash")
 _TESTS_FAILED = 1
 _INTERRUPTED = 2
 _USAGE_ERROR = 4
+_NO_TESTS = 5
 # Before pytest 8, an error in a folder's conftest is reported on the session, which has this id.
 _SESSION = ""
 
@@ -112,7 +113,7 @@ class Rules:
 
     def session_fails(self) -> bool:
         """Whether the run is red for a reason that is no test's own result, so has no excuse."""
-        has_no_tests = not self.plain.attempts and not self.plain.notes("allows-no-tests")
+        has_no_tests = not self.plain.attempts and not self._allows_no_tests()
         script_dies = self.plain.notes(*_DEATHS) or self._crashes_on_import()
         return bool(
             (has_no_tests and not self._script_may_skip_all())
@@ -124,6 +125,13 @@ class Rules:
             or (self.mode.script and script_dies)
         )
 
+    def _allows_no_tests(self) -> bool:
+        """As with xdist, a controller has the last word, and loads no subfolder's conftest."""
+        notes = self.ours.last_session_notes
+        if self.mode.controller_has_last_word and "allows-no-tests" not in notes:
+            return False
+        return bool(self.plain.notes("allows-no-tests"))
+
     def _script_may_skip_all(self) -> bool:
         """A script may go on after a pytest that found no test because its files are skipped."""
         has_skip = any(outcome == "skipped" for _, outcome in self.plain.collection)
@@ -132,6 +140,7 @@ class Rules:
     def _conftest_fails_session(self) -> bool:
         has_failures = self.plain.status == _TESTS_FAILED
         is_explained = self.plain_code == 0 or (self.plain_code == _TESTS_FAILED and has_failures)
+        is_explained |= self.plain_code == self.plain.status == _NO_TESTS
         return not is_explained or bool(self.plain.notes("fails-session"))
 
     def _shared_teardown_fails(self) -> bool:

@@ -152,8 +152,9 @@ def _file_of(name: str) -> str:
 
 def _names_of(name: str) -> set[tuple[str, str]]:
     """All that a mark may call a test: any run of its id's parts, with or without parameters."""
-    address, bracket, parameters = name.partition("[")
-    file, *parts = address.split("::")
+    file, _, rest = name.partition("::")
+    address, bracket, parameters = rest.partition("[")
+    parts = address.split("::") if rest else []
     folders = file.split("/")
     keys = set()
     for end in range(len(parts) + 1):

@@ -62,5 +62,6 @@ def _group(item: Any, group_by: str) -> str | None:
             for mark in item.iter_markers("xdist_group")
         ]
         return "_".join(sorted(set(names))) or None
-    address: str = item.nodeid.partition("[")[0]
-    return address.partition("::")[0] if group_by == "file" else address.rpartition("::")[0]
+    file, _, rest = str(item.nodeid).partition("::")
+    classes = rest.partition("[")[0].rpartition("::")[0]
+    return f"{file}::{classes}" if classes and group_by == "scope" else file
