@@ -90,6 +90,9 @@ class Rules:
         passes_on = self.plain_code == _INTERRUPTED or "exit 2" in self.ours.notes("exit")
         if self.mode.script and (not passes_on or self.mode.script.endswith("|| true")):
             return {min(code, 1) for code in codes}
+        # In a script the first failure decides, and one may have come before the `pytest.exit`.
+        if self.mode.script and 2 in codes and any(map(is_failure, outcomes.values())):
+            return codes | {1}
         return codes
 
     def _exit_codes_of_pytest_suite(self, outcomes: dict[str, str]) -> set[int]:
