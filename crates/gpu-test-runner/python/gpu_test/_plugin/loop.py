@@ -44,8 +44,7 @@ class Loop(Reporter):
     ) -> None:
         super().__init__(settings["project_folders"], channel, settings["capture"]["stack"])
         # The tests that are not to be run again for the sake of one that depends on them.
-        self._fatal: list[str] = settings["fatal_tests"]
-        self._done = set(self._fatal)
+        self._done = set(settings["fatal_tests"])
         self._passed: set[str] = set()
         # The tests that a mark skips, or that depend on one. No other process would run them.
         self._never_run: set[str] = set()

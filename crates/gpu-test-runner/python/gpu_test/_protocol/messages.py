@@ -109,10 +109,7 @@ class WorkerChannel(SessionChannel):
         return tests
 
     def ready(self) -> Fields:
-        """Waits for the next instruction, which is `stop` if the supervisor is gone."""
-        self.send("control", "ready")
-        instruction: Fields = self.receive() or {"stop": {}}
-        return instruction
+        return self._next_instruction("ready")
 
     def leaving(self) -> Fields | None:
         """Waits to learn whether this session is the host. If so, returns what it has to show."""
@@ -122,9 +119,7 @@ class WorkerChannel(SessionChannel):
 
     def controlling(self) -> Fields:
         """As `ready`, for a controller's first instruction."""
-        self.send("control", "controlling")
-        instruction: Fields = self.receive() or {"stop": {}}
-        return instruction
+        return self._next_instruction("controlling")
 
     def node_configured(self, worker: int, setup: str) -> None:
         self._control("node_configured", worker=worker, setup=setup)
@@ -163,6 +158,12 @@ class WorkerChannel(SessionChannel):
 
     def warning(self, text: str) -> None:
         self.send("warning", {"text": text})
+
+    def _next_instruction(self, request: str) -> Fields:
+        """Waits for the next instruction, which is `stop` if the supervisor is gone."""
+        self.send("control", request)
+        instruction: Fields = self.receive() or {"stop": {}}
+        return instruction
 
     def _answer(self, kind: str) -> Fields:
         """Passes over the answer to an earlier message, for which an interrupt ended the wait."""

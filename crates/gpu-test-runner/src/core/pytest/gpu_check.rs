@@ -51,8 +51,7 @@ impl GpuHealth {
     /// The healthy GPUs outside a worker's lease. A GPU that fails can take others with it, or
     /// change the numbers that select them.
     pub(super) fn others(&self, worker: &Worker) -> Vec<usize> {
-        let others = (0..self.ids.len()).filter(|gpu| !worker.lease.gpus.contains(gpu));
-        others.filter(|&gpu| !self.pool.is_withdrawn(gpu)).collect()
+        self.pool.all_healthy().into_iter().filter(|gpu| !worker.lease.gpus.contains(gpu)).collect()
     }
 
     /// The warning for a test that is run again because its worker had a sick GPU.
