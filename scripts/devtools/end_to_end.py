@@ -26,6 +26,7 @@ from devtools.environments import (
     OLDEST,
     PLUGINS,
     PORTABLE,
+    SCRIPT_TOOLS,
     TORCH,
     WORKFLOW_TOOLS,
 )
@@ -44,6 +45,7 @@ _TOOLS = {
     "GPU_TEST_MPI": (MPI, "bin"),
     "GPU_TEST_NEWEST_PYTHON": (NEWEST, "bin/python"),
     "GPU_TEST_PLUGINS_PYTHON": (PLUGINS, "bin/python"),
+    "GPU_TEST_SCRIPT_TOOLS": (SCRIPT_TOOLS, "bin"),
 }
 # The folders that together touch every stage of a run, and need none of `_TOOLS`.
 _QUICK = ("compatibility", "structure", "reports/test_console.py", "portable")

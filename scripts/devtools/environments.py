@@ -54,12 +54,22 @@ PLUGINS = Environment(
     ),
 )
 
-# All that the snapshot preloads by default, and Lightning, which starts pytest again.
+# All that the snapshot preloads by default; Lightning, which starts pytest again; and DeepSpeed.
 LIBRARIES = Environment(
     "libraries",
     conda=_PYTORCH,
-    pip=(_PYTEST, "scipy==1.18.1", "transformers==5.27.1", "lightning==2.6.6"),
+    pip=(
+        _PYTEST,
+        "deepspeed==0.20.4",
+        "lightning==2.6.6",
+        "pytest-forked==1.7.5",
+        "scipy==1.18.1",
+        "transformers==5.27.1",
+    ),
 )
+
+# What users' scripts call. Only the tests of those scripts put this on PATH.
+SCRIPT_TOOLS = Environment("script-tools", conda=("cmake=4.4.4", "gtest=1.18.0", "uv=0.12.21"))
 
 # Separate from LINTERS, so that putting these tools on PATH does not add another `python`.
 WORKFLOW_TOOLS = Environment(

@@ -213,3 +213,24 @@ def test_an_async_generator_fails(project):
     run = project.run()
     assert run.code == 1
     assert "has a `yield`" in run.tests["TestIt::test_a"]["message"]
+
+
+def test_a_conftest_cannot_call_a_test_in_place_of_its_ranks_and_their_threads_count(project):
+    project.install(BARE_TORCH)
+    conftest = """
+        import pytest
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_pyfunc_call(pyfuncitem):
+            pyfuncitem.obj()
+            return True
+    """
+    tests = """
+        import os, threading, gpu_test
+        class TestIt(gpu_test.DistributedTest):
+            init_distributed, backend = False, "gloo"
+            def test_rank(self): assert os.environ.get("RANK") != "1"
+            def test_thread(self):
+                threading.Thread(target=lambda: threading.main_thread().join() or os.abort()).start()
+    """
+    project.write({"conftest.py": conftest, "test_it.py": tests})
+    assert list(project.run().outcomes.values()) == ["failed", "failed"]

@@ -293,3 +293,35 @@ def test_a_retry_that_is_skipped_is_not_listed_beside_the_failure(project):
     assert project.run("--retries", "1", "--", "--junitxml=pytest.xml").code == 1
     suite = ElementTree.parse(project.root / "pytest.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["1", "1", "0"]
+
+
+def test_a_plugin_may_fail_the_session_on_seeing_a_replayed_result(project):
+    conftest = """
+        skips = []
+        def pytest_sessionstart(session): skips.append(session)
+        def pytest_runtest_logreport(report):
+            skips.extend([report] * report.skipped)
+            if len(skips) > 2: skips[0].shouldfail = "too many skips"
+    """
+    tests = """
+        import os, pytest
+        def test_a(): pytest.skip()
+        def test_crash(): os._exit(9)
+        def test_b(): pytest.skip()
+    """
+    config = "quarantine: ['*test_crash']"
+    project.write({"conftest.py": conftest, "test_it.py": tests, "gpu-test.yml": config})
+    run = project.run()
+    assert (run.code, run.outcomes["(session)"]) == (1, "error")
+
+
+@pytest.mark.plugins
+@pytest.mark.parametrize("condition, outcome", [(True, "passed"), (False, "failed")])
+def test_a_crash_is_rerun_only_if_the_marks_condition_holds(project, condition, outcome):
+    project.write(f"""
+        import os, pytest
+        @pytest.mark.flaky(reruns=1, condition={condition})
+        def test():
+            if not os.path.exists("once"): os.mkdir("once"); os._exit(9)
+    """)
+    assert project.run().outcomes == {"test": outcome}

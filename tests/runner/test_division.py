@@ -127,11 +127,7 @@ def test_a_dependency_that_is_named_only_at_run_time_is_followed(project):
 
 
 def test_a_retry_keeps_a_conftest_of_another_folder_that_changes_its_test(project):
-    hook = """
-        import pytest
-        def pytest_collection_modifyitems(items):
-            for item in items: item.add_marker(pytest.mark.filterwarnings("error"))
-    """
+    hook = "def pytest_configure(config): config.addinivalue_line('filterwarnings', 'error')"
     test = "import warnings\ndef test(): warnings.warn('old')"
     project.write({"a/conftest.py": hook, "a/test_a.py": "", "b/test_b.py": test})
     assert project.run("--retries", "1").outcomes == {"b/test_b.py::test": "failed"}
@@ -264,11 +260,11 @@ def test_tests_that_only_a_later_worker_collects_are_an_error(project):
         def both_began():
             pathlib.Path("first began" if is_first else "second began").touch()
             wait_for("second began")
-        @pytest.mark.parametrize("size", range(8 if is_first else 9))
+        @pytest.mark.parametrize("size", range(8) if is_first else range(1, 9))
         def test(size): assert size < 8
     """)
     run = project.run("-j", "2")
-    assert "collected 8 tests and another 9" in run.tests["(workers)"]["message"]
+    assert "has collected test_it.py::test[8]" in run.tests["(workers)"]["message"]
 
 
 def test_a_parallel_workers_tests_see_the_objects_that_collection_made(project):
@@ -333,6 +329,16 @@ def test_parameters_are_told_apart_by_what_they_hold(project, make, read, ids):
     project.write(f"    import array, functools\n    def make(name): return {make}{source}")
     assert project.run("--retries=1", env={"BROKEN": "a"}).code == 1
     assert sorted(project.lines("ran")) == list("aabcd")
+
+
+@pytest.mark.parametrize("broken", ["1", "2"])
+def test_a_file_that_one_shard_skips_and_another_cannot_collect_fails_the_merge(project, broken):
+    project.write({"test_a.py": "def test(): pass", "test_b.py": "def test(): pass"})
+    for number in "12":
+        ending = "raise OSError" if number == broken else "pytest.importorskip('absent')"
+        project.write({"test_c.py": f"import pytest; {ending}"})
+        shard(project, f"{number}/2", f"parts/{number}")
+    assert_red(merge(project, "parts"), "collected different tests")
 
 
 def test_shards_that_number_parameters_differently_fail_the_merge(project):

@@ -147,7 +147,16 @@ def test_a_test_that_sets_a_variable_and_then_imports_runs_once(project):
 
 
 @pytest.mark.oldest_python
-def test_a_variable_that_native_code_reads_gets_a_cold_start(project):
+@pytest.mark.parametrize(
+    "test",
+    [
+        "import os; os.environ['ON'] = '1'; import heavy\ndef test(): assert heavy.on",
+        "import os\ndef test(monkeypatch): os.mkdir('once'); monkeypatch.setenv('ON', '1'); import heavy; assert heavy.on",
+        "import os; os.environ['ON'] = '1'\ndef test(): os.mkdir('once'); import heavy; assert heavy.on",
+    ],
+    ids=["on import", "in the test", "before the test"],
+)
+def test_a_variable_that_native_code_reads_gets_a_cold_start(project, test):
     source = 'char *getenv(const char *); int on; __attribute__((constructor)) void f() { on = !!getenv("ON"); }'
     project.compile("libnative.so", source)
     project.install(
@@ -158,7 +167,7 @@ def test_a_variable_that_native_code_reads_gets_a_cold_start(project):
     project.write(
         {
             "test_a.py": "import heavy\ndef test(): assert not heavy.on",
-            "test_b.py": "import os; os.environ['ON'] = '1'; import heavy\ndef test(): assert heavy.on",
+            "test_b.py": test,
         }
     )
     isolated(project).assert_passed(2)
@@ -404,3 +413,14 @@ def test_a_preloaded_library_prints_as_it_is_imported_and_reads_the_current_fold
     run = isolated(project)
     run.assert_passed(4)
     assert run.console.count("gives way to a cold one") == 1
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+def test_an_operator_exists_only_for_the_files_that_import_its_module(project):
+    use = "def test(): torch.ops.quantized_decomposed.quantize_per_tensor"
+    imports = f"import torch.ao.quantization.fx._decomposed\n{use}"
+    project.write({**files(imports, 2), "test_z.py": f"import torch\n{use}"})
+    run = isolated(project)
+    assert "preloaded torch.ao.quantization" in run.console
+    assert list(run.outcomes.values()) == ["passed", "passed", "failed"]

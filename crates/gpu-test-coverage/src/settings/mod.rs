@@ -39,7 +39,7 @@ const EXCLUDING: [(&str, &str); 8] = [
 pub struct Settings {
     /// Where the combined data goes. Fragments have this name, a dot and a suffix.
     pub data_file: PathBuf,
-    /// Whether `[report] fail_under` is set to something other than 0.
+    /// Whether `[report] fail_under` is set to something other than 0, or is left to a plugin.
     pub has_threshold: bool,
     /// The value of `[report] fail_under`, if that is a number.
     pub fail_under: Option<f64>,
@@ -128,12 +128,14 @@ impl Settings {
             self.fail_under = variables::expand(least, variable)?.trim().parse().ok();
             self.has_threshold = self.fail_under != Some(0.0);
         }
-        self.has_source =
-            ["source", "source_pkgs", "source_dirs"].iter().any(|name| match option("run", name) {
-                Some(Value::Text(text)) => !text.is_empty(),
-                Some(Value::List(items)) => !items.is_empty(),
-                None => false,
-            });
+        let is_set = |name: &str| match option("run", name) {
+            Some(Value::Text(text)) => !text.is_empty(),
+            Some(Value::List(items)) => !items.is_empty(),
+            None => false,
+        };
+        // Only coverage.py can tell whether a plugin sets a threshold, as covdefaults does.
+        self.has_threshold |= is_set("plugins") && self.fail_under.is_none();
+        self.has_source = ["source", "source_pkgs", "source_dirs"].into_iter().any(is_set);
 
         for (section, name) in EXCLUDING {
             let texts = match option(section, name) {
@@ -215,6 +217,8 @@ mod tests {
         assert!(has_threshold("[report]\nfail_under = 80.5"));
         assert!(!has_threshold("[report]\nfail_under = 0"));
         assert!(!has_threshold("[report]"));
+        assert!(has_threshold("[run]\nplugins = covdefaults"));
+        assert!(!has_threshold("[run]\nplugins = covdefaults\n[report]\nfail_under = 0"));
         for (number, expected) in [("0", false), ("0.0", false), ("80", true), ("0.5", true)] {
             let text = format!("[tool.coverage.report]\nfail_under = {number}");
             assert_eq!(read(&[("pyproject.toml", &text)], &[]).unwrap().has_threshold, expected);

@@ -108,11 +108,10 @@ pub(super) fn unreadable_message(error: &str) -> Test {
 }
 
 /// The result for the tests that only a later worker has collected, and that none will run.
-pub(super) fn different_collections(first: usize, later: usize) -> Test {
+pub(super) fn different_collections(example: &str) -> Test {
     let mut result = Test::new("(workers)", Outcome::Error);
-    result.last.message = Some(format!(
-        "one worker collected {first} tests and another {later}; all must collect the same tests"
-    ));
+    result.last.message =
+        Some(format!("not every worker has collected {example}; all must collect the same tests"));
     result
 }
 

@@ -55,10 +55,10 @@ pub(crate) enum Control {
     FoundLastFailure,
     /// The worker has collected one file, whose tests depend on tests in others.
     NeedsAllFiles,
-    /// The worker has collected everything, and a conftest was shown tests outside its own folder.
+    /// The worker has collected everything, and has loaded a conftest that not every file has above it.
     HasOutsideConftest,
-    /// How many tests the worker can run and, if its settings ask for them, those and their files.
-    Collected { count: usize, files: Vec<PathBuf>, tests: Vec<CollectedTest> },
+    /// The worker has collected. If its settings ask for them, here are the tests and their files.
+    Collected { files: Vec<PathBuf>, tests: Vec<CollectedTest> },
     /// The worker waits for [`Instruction::Select`].
     Selecting,
     /// The worker waits for tests or for a stop, and the controller for events.

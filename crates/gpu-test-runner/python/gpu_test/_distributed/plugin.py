@@ -28,6 +28,7 @@ class RanksPlugin:
         # With several workers, most may never get a distributed test.
         self._may_warm_up = is_only_worker
         self._launcher: Launcher | None = None
+        self._call = _CallOnRanks()
 
     def launcher(self, config: Any) -> Launcher:
         if self._launcher is None:
@@ -52,9 +53,24 @@ class RanksPlugin:
                     self.launcher(collector.config).warm_up(collector.config)
 
     def pytest_runtest_setup(self, item: Any) -> None:
-        if type(item).__name__ == "TestCaseFunction" and layout.is_distributed(item):
+        if not layout.is_distributed(item):
+            return
+        if type(item).__name__ == "TestCaseFunction":
             problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
             pytest.fail(problem, pytrace=False)
+        # The plugin that is registered last is asked first, so no conftest can call the test itself.
+        if not item.config.pluginmanager.is_registered(self._call):
+            item.config.pluginmanager.register(self._call)
+
+
+class _CallOnRanks:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
+        __tracebackhide__ = True
+        if not layout.is_distributed(pyfuncitem):
+            return None
+        find_launcher(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
+        return True
 
 
 def find_plugin(config: Any) -> RanksPlugin | None:

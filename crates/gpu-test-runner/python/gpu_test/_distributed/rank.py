@@ -50,6 +50,7 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
     # A rank that is stopped does not leave its group, which would wait for the other ranks.
     with contextlib.suppress(KeyboardInterrupt):
         if _run_jobs(rank, setup, control) == EXIT:
+            vars(threading)["_shutdown"]()
             rank.leave_group()
     # Exit as an interpreter would, but without destroying torch, which takes longer than a test.
     atexit._run_exitfuncs()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import platform
 import sys
@@ -82,6 +83,8 @@ class Controller:
         config.hook.pytest_xdist_setupnodes(config=config, specs=self.nodemanager.specs)
         changes = _environment.changes(self._inherited, os.environ)
         self._changes = {name: changes[name] for name in changes.keys() - _environment.leased}
+        # No test runs here. pytest and Python would scan all that conftests have imported as they end.
+        gc.freeze()
         instruction = self._channel.controlling()
         while "catch_up" in instruction:
             self._catch_up(session, instruction["catch_up"]["events"])
@@ -95,7 +98,7 @@ class Controller:
         self._catch_up(session, host["events"])
         # syrupy deletes nothing unless so many workers have reported, which a dead one has not.
         vars(config.option).update(numprocesses=len(self._nodes), maxprocesses=None)
-        self._conclude(session, {**host, "events": []})
+        self._conclude(session, host)
         return True
 
     def _catch_up(self, session: Any, events: list[Fields]) -> None:

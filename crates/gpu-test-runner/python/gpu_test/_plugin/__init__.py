@@ -11,8 +11,7 @@ from typing import Any, Iterator
 
 import pytest
 
-from gpu_test._distributed import layout
-from gpu_test._distributed.plugin import RanksPlugin, find_launcher, find_plugin
+from gpu_test._distributed.plugin import RanksPlugin, find_plugin
 from gpu_test._gpus import Gpus, count_gpus
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.versions import Versions
@@ -45,15 +44,6 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(Marks(gpus))
         is_only_worker = not hasattr(config, "workerinput")
         config.pluginmanager.register(RanksPlugin(gpus, is_only_worker=is_only_worker))
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem: Any) -> bool | None:
-    __tracebackhide__ = True
-    if not layout.is_distributed(pyfuncitem):
-        return None
-    find_launcher(pyfuncitem.config).run_test(pyfuncitem._request, pyfuncitem.instance)
-    return True
 
 
 @pytest.fixture(scope="class")

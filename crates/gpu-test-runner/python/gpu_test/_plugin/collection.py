@@ -235,7 +235,7 @@ class Collection:
         paths = map(path_of, items.values())
         if self._scope == "all" and conftests.reach_outside(paths, session.config):
             self._channel.has_outside_conftest()
-        self._channel.collected(len(self.items), files, tests)
+        self._channel.collected(files, tests)
 
     def report_late_tests(self, session: Any) -> None:
         """The supervisor takes tests only at collection, so one that is added later is not run."""

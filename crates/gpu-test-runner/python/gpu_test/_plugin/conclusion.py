@@ -53,10 +53,8 @@ class Conclusion:
             shared = len(reporter.stats.get("warnings", ())) - self._own_warnings
             self._channel.warnings_counted(self._own_warnings, max(0, limit - max(0, shared)))
 
-    def as_host(self, session: Any, host: Fields, items: Mapping[str, Any]) -> None:
-        """`host` is a `Conclusion` of `protocol/host.rs`. `items` are the collected tests."""
-        self._is_host = True
-        self._last_failed.is_written = True
+    def as_last_worker(self, session: Any, host: Fields, items: Mapping[str, Any]) -> None:
+        """Replays the results of the earlier workers. `items` are the collected tests."""
         results = [event["result"] for event in host["events"]]
         for worker in range(self._settings["number"]):
             self._replay.log.read(worker)
@@ -67,8 +65,16 @@ class Conclusion:
             session.items[:0] = [items[name] for name in tests if name in items]
         for result in results:
             self._replay.result(session, result, items.get(result["id"]), {})
+        self.as_host(session, host)
+
+    def as_host(self, session: Any, host: Fields) -> None:
+        """`host` is a `Conclusion` of `protocol/host.rs`, whose events plugins have been shown."""
+        self._is_host = True
+        self._last_failed.is_written = True
         skip_quarantined(session.config, host["quarantined"])
-        session.testsfailed = max(session.testsfailed, host["failures"])
+        # A plugin may have asked to stop only on seeing the last results.
+        is_stopped = bool(session.shouldfail or session.shouldstop)
+        session.testsfailed = max(session.testsfailed, host["failures"], is_stopped)
         # A shard with no tests of its own must not end as a session that has none.
         session.testscollected = session.testscollected or int(host["has_tests"])
         self._terminal.begin_footer()

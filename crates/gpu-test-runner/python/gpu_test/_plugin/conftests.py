@@ -29,17 +29,17 @@ def selecting(config: Any) -> list[str]:
 
 
 def reach_outside(files: Iterable[str], config: Any) -> bool:
-    """Whether a conftest is shown the tests of one of `files` that is not in its folder."""
-    folders = list(map(os.path.dirname, _with_hook("pytest_collection_modifyitems", config)))
+    """Whether one of `files` is outside the folder of a conftest, which may yet change its tests."""
+    folders = {os.path.dirname(conftest.__file__) for conftest in _loaded(config)}
     return bool(folders) and any(
         not is_within(file, folder) for file in set(files) for folder in folders
     )
 
 
 def _with_hook(hook: str, config: Any) -> list[str]:
-    return [
-        plugin.__file__
-        for _, plugin in config.pluginmanager.list_name_plugin()
-        if os.path.basename(getattr(plugin, "__file__", "")) == "conftest.py"
-        and hasattr(plugin, hook)
-    ]
+    return [conftest.__file__ for conftest in _loaded(config) if hasattr(conftest, hook)]
+
+
+def _loaded(config: Any) -> list[Any]:
+    plugins = (plugin for _, plugin in config.pluginmanager.list_name_plugin())
+    return [it for it in plugins if os.path.basename(getattr(it, "__file__", "")) == "conftest.py"]

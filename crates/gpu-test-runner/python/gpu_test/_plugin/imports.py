@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 import os
 import sys
@@ -14,9 +15,7 @@ from _pytest.assertion.rewrite import AssertionRewritingHook
 
 from gpu_test import _environment, _preloadable
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
-from gpu_test._plugin.forecast import likely_imports
 from gpu_test._protocol.messages import WorkerChannel
-from gpu_test._snapshot.staleness import stale_reasons
 
 if TYPE_CHECKING:
     from gpu_test._snapshot.preloaded import PreloadedModules
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
 
 # Before Python 3.10 there is no such list, and workers import these modules themselves.
 _STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
+# The names by which a test changes what an import gives.
+_CHANGES_IMPORTS = frozenset(("monkeypatch", "environ", "putenv", "chdir", "modules", "patchings"))
 
 
 class StaleSnapshot(KeyboardInterrupt):
@@ -61,6 +62,8 @@ class ImportWatcher:
         config = session.config
         runs_no_tests = self._is_listing or config.pluginmanager.has_plugin("dsession")
         if self._reports_imports and runs_no_tests:
+            from gpu_test._plugin.forecast import likely_imports
+
             for name in likely_imports(config):
                 if name not in sys.modules:
                     self._send_hint(name, None)
@@ -80,9 +83,10 @@ class ImportWatcher:
         if name.startswith("gpu_test.") or not is_loading(sys._getframe()):
             return None
         if self._preloaded is not None and name in self._preloaded:
-            reason = next(stale_reasons(self._preloaded, name, self._new_hooks()), None)
+            reason = self._preloaded.stale_reason(name, self._new_hooks())
             # A test that has begun would have to begin again in a cold process.
-            if reason is not None and self._has_collected and self._preloaded.discard(name):
+            if reason is not None and self._has_collected and self._preloaded.can_discard(name):
+                self._preloaded.discard(name)
                 return None
             if reason is not None:
                 self._stop_as_stale(reason)
@@ -92,6 +96,20 @@ class ImportWatcher:
             if self._reports_imports and self._is_wanted(name):
                 self._send_hint(name, path)
         return None
+
+    def check_before(self, item: Any) -> None:
+        """Gives way to a cold worker now, if the test would otherwise have to begin twice."""
+        if not self._preloaded or not hasattr(item, "function"):
+            return
+        code = getattr(inspect.unwrap(item.function), "__code__", None)
+        names = code.co_names if code else ()
+        for name in names:
+            if name in self._preloaded and not self._preloaded.can_discard(name):
+                reason = self._preloaded.stale_reason(name, self._new_hooks())
+                if _CHANGES_IMPORTS.intersection([*names, *item.fixturenames, *dir(item.function)]):
+                    reason = f"{item.nodeid} may change how {name} is imported"
+                if reason is not None:
+                    self._stop_as_stale(reason)
 
     def check_failure(self, error: str) -> None:
         """A test that failed because a preloaded module was hidden might pass in a cold process."""

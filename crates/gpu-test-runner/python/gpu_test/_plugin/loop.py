@@ -63,7 +63,7 @@ class Loop(Reporter):
         # The tests of the latest instruction that have not begun, and the one reserved to follow.
         self._ordered: deque[str] = deque()
         self._reserved: str | None = None
-        self._has_run: set[str] = set()
+        self._tests_run = 0
         self._has_repeated = False
         self._has_stopped = False
         self._has_left = False
@@ -135,7 +135,7 @@ class Loop(Reporter):
         if self._is_sharded and item is not None:
             last["parameters"] = self._collection.parameters.fingerprint_of(item)
         self._keeper.end_test(name)
-        self._has_run.add(name)
+        self._tests_run += 1
         self._channel.finished(last, earlier, unmet)
         if context_lost:
             self._channel.gpu_context_lost()
@@ -161,10 +161,10 @@ class Loop(Reporter):
         # Plugins here have seen a second result of each test that was run again for another.
         host = self._channel.leaving() if may_host and not self._has_repeated else None
         if host is None:
-            is_cut_short = not session.items or len(self._has_run) < len(session.items)
+            is_cut_short = not session.items or self._tests_run < len(session.items)
             self._conclusion.as_part(session, is_cut_short=is_cut_short)
         else:
-            self._conclusion.as_host(session, host, self._collection.items)
+            self._conclusion.as_last_worker(session, host, self._collection.items)
 
     def _refuse_other_loop(self) -> None:
         self._has_stopped = True
@@ -173,6 +173,7 @@ class Loop(Reporter):
         )
 
     def _begin_test(self, name: str, item: Any) -> None:
+        self._imports.check_before(item)
         self.is_in_test = True
         self._begin(name, item)
         if item is not None:

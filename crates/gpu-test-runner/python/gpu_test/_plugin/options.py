@@ -121,7 +121,7 @@ class Options:
     def _describe(self, config: Any, workers: int) -> dict[str, object]:
         option = config.option
         junit = getattr(option, "xmlpath", None)
-        junit = junit and os.path.abspath(os.path.expanduser(os.path.expandvars(junit)))
+        junit = junit and os.path.abspath(_expanded(junit))
         restarts = getattr(option, "maxworkerrestart", None)
         max_failures = getattr(option, "maxfail", None)
         durations = getattr(option, "durations", None)
@@ -140,8 +140,11 @@ class Options:
 def _cache_folder(config: Any) -> str | None:
     if not config.pluginmanager.has_plugin("cacheprovider"):
         return None
-    folder = os.path.expanduser(os.path.expandvars(config.getini("cache_dir")))
-    return os.path.join(str(config.rootpath), folder)
+    return os.path.join(str(config.rootpath), _expanded(config.getini("cache_dir")))
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))
 
 
 def _turn_off_xdist(option: argparse.Namespace) -> None:

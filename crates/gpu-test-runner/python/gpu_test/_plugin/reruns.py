@@ -12,7 +12,11 @@ import pytest
 def count_reruns(item: Any) -> int:
     """How often the plugin would run the test again, whatever its error."""
     mark = item.get_closest_marker("flaky")
-    if (mark and mark.kwargs.get("only_rerun")) or getattr(item.config.option, "only_rerun", None):
+    options = {**vars(item.config.option), **(mark.kwargs if mark else {})}
+    # A condition that is text or a function may ask about the error. And the plugin, which hears
+    # nothing of the crash, could not fail the session for it.
+    is_for_any_error = options.get("condition", True) is True and not options.get("only_rerun")
+    if not is_for_any_error or options.get("fail_on_flaky"):
         return 0
     count = getattr(sys.modules.get("pytest_rerunfailures"), "get_reruns_count", None)
     with contextlib.suppress(Exception):

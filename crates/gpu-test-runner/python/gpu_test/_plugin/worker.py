@@ -13,9 +13,7 @@ import pytest
 from gpu_test import _coverage, _environment
 from gpu_test._distributed.plugin import RanksPlugin
 from gpu_test._gpus import Gpus
-from gpu_test._host.controller import Controller
 from gpu_test._host.log import LogReader, LogWriter
-from gpu_test._host.node import XdistWorker
 from gpu_test._host.replay import Replay
 from gpu_test._host.report_keeper import ReportKeeper
 from gpu_test._plugin.capture import NamedCapture
@@ -117,6 +115,8 @@ class Plugins:
         if settings["gpus"]["installed"]:
             self.all.append(PeakMemory(channel))
         if has_controller:
+            from gpu_test._host.node import XdistWorker
+
             setup = channel.wait_for_setup() or sys.exit(1)
             self.all.append(XdistWorker(setup, log))
         else:
@@ -139,6 +139,8 @@ class Plugins:
             manager.register(OtherLoop(self._loop))
 
     def _become_controller(self, config: Any, workers: int) -> None:
+        from gpu_test._host.controller import Controller
+
         for plugin in self._for_tests:
             config.pluginmanager.unregister(plugin)
         controller = Controller(
@@ -147,7 +149,7 @@ class Plugins:
             self._inherited,
             self._channel,
             self._replay,
-            lambda session, host: self._conclusion.as_host(session, host, {}),
+            self._conclusion.as_host,
         )
         config.pluginmanager.register(SessionReporter(self._channel))
         # Conftests look for xdist's controller by this name.

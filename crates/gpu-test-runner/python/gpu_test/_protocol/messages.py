@@ -93,8 +93,8 @@ class WorkerChannel(SessionChannel):
     def found_last_failure(self) -> None:
         self.send("control", "found_last_failure")
 
-    def collected(self, count: int, files: list[str], tests: list[Fields]) -> None:
-        self._control("collected", count=count, files=files, tests=tests)
+    def collected(self, files: list[str], tests: list[Fields]) -> None:
+        self._control("collected", files=files, tests=tests)
 
     def needs_all_files(self) -> None:
         self.send("control", "needs_all_files")

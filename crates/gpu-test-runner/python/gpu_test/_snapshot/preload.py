@@ -17,7 +17,7 @@ from gpu_test import _environment, _preloadable
 from gpu_test._origin import Origin, Origins, callers, file_of, is_loading
 from gpu_test._patching import replaced
 from gpu_test._protocol.channel import flush_output
-from gpu_test._snapshot import hazards, log_handlers
+from gpu_test._snapshot import hazards, log_handlers, operators
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preloaded import PreloadedModules, Step, Unit
 
@@ -79,10 +79,14 @@ class Preload:
         all_handlers = log_handlers.on_standard_streams()
         self._step.handlers = {it: all_handlers[it] for it in all_handlers.keys() - handlers}
         self._step.missing = self._step.searched.difference(sys.modules)
+        self._step.operators = self._preloaded.new_operators(is_of_torch="torch" in new)
         self._step.writes = _environment.changes(self._step.env, os.environ)
         _environment.apply(_environment.changes(os.environ, inherited))
         tempfile.tempdir = None
-        self._preloaded.store(self._split_by_package(new, name))
+        units = self._split_by_package(new, name)
+        for unit in units:
+            unit.bindings += operators.cached(self._step.operators)
+        self._preloaded.store(units)
         return None
 
     def find_spec(

@@ -12,11 +12,12 @@ import sys
 import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, Sequence
 
 from gpu_test import _environment
 from gpu_test._origin import namespace
-from gpu_test._snapshot import log_handlers
+from gpu_test._snapshot import log_handlers, operators
+from gpu_test._snapshot.staleness import stale_reasons
 
 
 class Step:
@@ -33,6 +34,8 @@ class Step:
         self.searched: set[str] = set()
         self.missing: set[str] = set()
         self.has_native_code = False
+        # What the import has registered with a torch that an earlier step loaded.
+        self.operators: set[str] = set()
         # The variables and warning filters that the import set, and what it printed on stdout and
         # stderr. A worker must replay them.
         self.output = ["", ""]
@@ -51,7 +54,7 @@ class Unit:
         self.modules: dict[str, Any] = {}
         self.needs: list[Unit] = []
         self.warnings: list[tuple[Warning, str, int, str | None]] = []
-        # Submodules that are attributes of a package from an earlier step.
+        # Submodules and operators that are attributes of something from an earlier step.
         self.bindings: list[tuple[dict[str, Any], str, Any]] = []
 
 
@@ -61,6 +64,7 @@ class PreloadedModules:
     def __init__(self) -> None:
         self._units: dict[str, Unit] = {}
         self._written: set[tuple[str, str | None]] = set()
+        self._operators: set[str] = set()
         # The units that are in `sys.modules`.
         self.restored: list[Unit] = []
 
@@ -74,6 +78,15 @@ class PreloadedModules:
         """Whether a preloaded module gives this variable this value."""
         return (name, value) in self._written
 
+    def new_operators(self, *, is_of_torch: bool) -> set[str]:
+        """Call after each import. The step that loads torch has nothing to hide from its users."""
+        new = operators.registered() - self._operators
+        self._operators |= new
+        if is_of_torch or not new:
+            return set()
+        operators.guard_lookup()
+        return new
+
     def store(self, units: list[Unit]) -> None:
         """Moves new units out of `sys.modules`, along with the units restored to load them."""
         for unit in units:
@@ -85,6 +98,7 @@ class PreloadedModules:
                     unit.bindings.append((variables, child, module))
         for unit in [*units, *self.restored]:
             unit.step.replayed = False
+            operators.hidden |= unit.step.operators
             for variables, child, _ in unit.bindings:
                 variables.pop(child, None)
             # A later step may have replaced or removed one of the modules.
@@ -102,18 +116,21 @@ class PreloadedModules:
         """The units that importing this module would restore."""
         return self._with_dependencies(self._units[name])
 
-    def discard(self, name: str) -> bool:
-        """Forgets a module, so that it is imported anew. Returns False if that would not be safe.
+    def stale_reason(self, name: str, hooks: Sequence[Any]) -> str | None:
+        return next(stale_reasons(self, name, hooks), None)
 
-        Native code cannot be loaded twice, and torch's modules register operators with it.
-        """
-        doomed = set(self.units_for(name))
-        others = set(self._units.values()) - doomed
-        doomed.update(unit for unit in others if doomed.intersection(self._with_dependencies(unit)))
-        if any(unit.step.has_native_code or unit.package == "torch" for unit in doomed):
-            return False
+    def can_discard(self, name: str) -> bool:
+        """Native code cannot be loaded twice, and torch's modules register operators with it."""
+        units = self._bound_to(name)
+        return not any(
+            unit.step.has_native_code or unit.step.operators or unit.package == "torch"
+            for unit in units
+        )
+
+    def discard(self, name: str) -> None:
+        """Forgets a module, so that it is imported anew."""
+        doomed = self._bound_to(name)
         self._units = {key: unit for key, unit in self._units.items() if unit not in doomed}
-        return True
 
     def release(self) -> None:
         """Drops every reference to a module, so that Python can destroy it as it exits."""
@@ -151,11 +168,18 @@ class PreloadedModules:
 
     def _add_to_sys_modules(self, unit: Unit) -> None:
         sys.modules.update(unit.modules)
+        operators.hidden -= unit.step.operators
         for variables, child, module in unit.bindings:
             variables[child] = module
         for name in unit.modules:
             self._units.pop(name, None)
         self.restored.append(unit)
+
+    def _bound_to(self, name: str) -> set[Unit]:
+        """The units that importing this module would restore, and those that need any of them."""
+        own = set(self.units_for(name))
+        others = set(self._units.values()) - own
+        return own | {unit for unit in others if own.intersection(self._with_dependencies(unit))}
 
     def _with_dependencies(self, wanted: Unit) -> list[Unit]:
         seen = set(self.restored)

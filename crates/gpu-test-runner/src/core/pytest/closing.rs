@@ -12,9 +12,10 @@ use crate::protocol::{Resources, Scope};
 impl PytestCore {
     /// The pool for a worker that runs no test, if the verdict still needs a session's exit status.
     fn pool_to_end(&mut self) -> Option<PoolId> {
-        let may_pass = self.stop.is_none() && self.results.is_green() && self.pools.is_idle();
+        let is_whole = self.stop.is_none() && !self.gpus.ran_out && self.pools.is_idle();
+        let may_pass = is_whole && self.results.is_green();
         // A crash may be excused, but whether the session would have failed is then still unknown.
-        if may_pass && let Some(pool) = self.pools.without_exit_status() {
+        if may_pass && let Some(pool) = self.pools.without_exit_status().next() {
             return Some(pool);
         }
         // Only a session that has collected everything shows whether having no tests is a failure.

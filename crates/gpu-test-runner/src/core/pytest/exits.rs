@@ -5,15 +5,85 @@ use gpu_test_report::{Outcome, Test};
 
 use super::pools::{PendingTest, Pool, Pools};
 use super::sharding::Uncollected;
-use super::workers::Worker;
+use super::workers::{Worker, members};
+use super::{NO_WORKER, PytestCore};
 use crate::Options;
 use crate::core::activity::Phase;
 use crate::core::blame::{NO_TESTS, TESTS_FAILED, USAGE_ERROR, blame, failed_session};
-use crate::core::stop::Stop;
-use crate::protocol::{Ending, ExitReport, Scope};
+use crate::core::stop::{Stop, explain_unfinished};
+use crate::protocol::{Command, Ending, ExitReport, Scope, WorkerId};
+
+impl PytestCore {
+    pub(super) fn on_exit(&mut self, id: WorkerId, report: ExitReport) {
+        let may_check = !self.is_interrupted();
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.activity.on_exit(&report.ending, self.now);
+        if may_check && let Some(gpus) = self.gpus.suspects(worker, &report) {
+            worker.exit_report = Some(report);
+            self.commands.push(Command::CheckGpus { worker: id, gpus });
+        } else {
+            self.judge_exit(id, &report);
+        }
+    }
+
+    pub(super) fn judge_exit(&mut self, id: WorkerId, report: &ExitReport) {
+        let Some(mut worker) = self.remove_worker(id) else { return };
+        if let Some((test, result)) = worker.in_doubt.take() {
+            self.settle(test, result);
+        }
+        let is_blameless = self.note_exit_status(&worker, report);
+        let reruns_left = worker.reruns_left;
+        let pool = worker.pool;
+        let was_alone = members(&self.workers, pool).next().is_none();
+        if self.pools.get(pool).scope == Scope::All && worker.tests_reported == Some(0) {
+            let is_success = !worker.is_dismissed && worker.confirmed_exit_code(report) == Some(0);
+            self.allows_no_tests = Some(is_success && self.stop.is_none());
+        }
+        let exit = WorkerExit {
+            worker,
+            report,
+            options: &self.options,
+            is_blameless,
+            was_alone,
+            suite_has_tests: self.counts.tests_collected > 0,
+            restarts: &mut self.counts.restarts,
+        };
+        match exit.judge(&mut self.pools) {
+            Some(Blamed::Test(test, mut result)) => {
+                self.prerequisites.fatal.push(test.id.clone());
+                explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
+                self.settle_with_reruns(test, result, reruns_left);
+            }
+            Some(Blamed::File(entry)) => self.report_uncollected(entry),
+            Some(Blamed::Session(fault)) => self.report_fault(pool, fault),
+            Some(Blamed::Setup(stop)) if self.stop.is_none() => self.stop = Some(stop),
+            Some(Blamed::Setup(_)) | None => {}
+        }
+    }
+
+    /// Keeps the exit status of a session that was halted. Returns whether the exit is blameless.
+    pub(super) fn note_exit_status(&mut self, worker: &Worker, report: &ExitReport) -> bool {
+        let mut is_blameless = report.ending == Ending::Interrupted;
+        if let Some(Stop::Halted { worker: halted, exit_code, .. }) = &mut self.stop
+            && *halted == worker.id
+        {
+            *exit_code = worker.confirmed_exit_code(report);
+            is_blameless |= exit_code.is_some();
+        }
+        is_blameless
+    }
+
+    pub(super) fn remove_worker(&mut self, id: WorkerId) -> Option<Worker> {
+        let mut worker = self.workers.remove(&id)?;
+        worker.claim.close(&mut self.pools);
+        self.gpus.pool.release(&worker.lease);
+        self.hosting.on_worker_ended(id, worker.activity.exit_code.is_some());
+        Some(worker)
+    }
+}
 
 /// What an exit is charged to.
-pub(super) enum Blamed {
+enum Blamed {
     /// The test that was running, with its result.
     Test(PendingTest, Test),
     /// The file or folder that was being collected.
@@ -24,23 +94,23 @@ pub(super) enum Blamed {
     Setup(Stop),
 }
 
-pub(super) struct WorkerExit<'a> {
-    pub(super) worker: Worker,
-    pub(super) report: &'a ExitReport,
-    pub(super) options: &'a Options,
+struct WorkerExit<'a> {
+    worker: Worker,
+    report: &'a ExitReport,
+    options: &'a Options,
     /// Whether the worker was interrupted, or its session was ended on purpose.
-    pub(super) is_blameless: bool,
+    is_blameless: bool,
     /// Whether the worker's pool has no other worker.
-    pub(super) was_alone: bool,
+    was_alone: bool,
     /// Whether any worker has collected a test.
-    pub(super) suite_has_tests: bool,
+    suite_has_tests: bool,
     /// The suite's count of the exits that `max_restarts` limits.
-    pub(super) restarts: &'a mut u32,
+    restarts: &'a mut u32,
 }
 
 impl WorkerExit<'_> {
     /// Updates the worker's pool, and returns what is to be reported.
-    pub(super) fn judge(mut self, pools: &mut Pools) -> Option<Blamed> {
+    fn judge(mut self, pools: &mut Pools) -> Option<Blamed> {
         let pool = self.worker.pool;
         if self.worker.has_started_a_test {
             pools.get_mut(pool).failed_starts = 0;

@@ -4,11 +4,46 @@
 
 use gpu_test_report::{Cause, Status, Test};
 
+use super::PytestCore;
 use super::workers::Worker;
 use crate::core::results;
 use crate::gpu::GpuPool;
-use crate::protocol::{Ending, ExitReport};
+use crate::protocol::{Command, Ending, ExitReport, WorkerId};
 use crate::{Event, Gpus, Summary};
+
+impl PytestCore {
+    pub(super) fn on_gpus_checked(&mut self, id: WorkerId, faults: &[(usize, String)]) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let Some(report) = worker.exit_report.take() else { return };
+        let healthy = self.gpus.pool.healthy();
+        let warnings = faults.iter().filter_map(|(gpu, fault)| self.gpus.withdraw(*gpu, fault));
+        self.commands.extend(warnings.map(Command::Emit));
+        let others = self.gpus.others(worker);
+        if self.gpus.pool.healthy() < healthy && !others.is_empty() {
+            worker.exit_report = Some(report);
+            self.commands.push(Command::CheckGpus { worker: id, gpus: others });
+        } else if self.gpus.pool.has_sick_gpu(&worker.lease) {
+            self.requeue_unblamed(id);
+        } else {
+            self.judge_exit(id, &report);
+        }
+        for worker in self.workers.values_mut() {
+            worker.claim.has_sick_gpu = self.gpus.pool.has_sick_gpu(&worker.lease);
+        }
+    }
+
+    /// A GPU is to blame, so the worker's test is run again as if for the first time.
+    fn requeue_unblamed(&mut self, id: WorkerId) {
+        let Some(mut worker) = self.remove_worker(id) else { return };
+        self.pools.get_mut(worker.pool).owes_exit_status = true;
+        self.counts.restarts -= u32::from(worker.lost_gpu_context);
+        if let Some(test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test)) {
+            let warning = self.gpus.unblamed_warning(&worker, &test.id);
+            self.commands.push(Command::Emit(Event::Warning(warning)));
+            self.pools.give_back(test);
+        }
+    }
+}
 
 /// Owns the suite's GPUs, and decides when to check them.
 pub(super) struct GpuHealth {

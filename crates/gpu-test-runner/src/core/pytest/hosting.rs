@@ -152,6 +152,7 @@ impl PytestCore {
             return false;
         }
         let is_done = worker.test.is_none() && worker.claim.is_empty();
+        let own_pool = worker.pool;
         let is_stopped = self.stop.is_some();
         while (is_stopped || (is_done && self.pools.is_idle())) && self.resolve_held_skip() {}
         let has_spare_files = self.spare_files.as_ref().is_some_and(|files| !files.is_empty());
@@ -160,6 +161,9 @@ impl PytestCore {
             && self.options.isolation != Isolation::None
             && self.allows_no_tests.is_none()
             && self.results.is_green();
-        is_stopped || (is_done && self.pools.is_idle() && !has_spare_files && !may_search)
+        let owes_a_session = self.results.is_green()
+            && self.pools.without_exit_status().any(|pool| pool != own_pool);
+        let has_successor = has_spare_files || may_search || owes_a_session;
+        is_stopped || (is_done && self.pools.is_idle() && !has_successor)
     }
 }

@@ -117,15 +117,19 @@ impl PytestCore {
                 }
                 self.add_listing(pool, files, folders);
             }
-            Control::Collected { files, tests, .. } if !self.pools.get(pool).is_collected => {
+            Control::Collected { files, tests } if !self.pools.get(pool).is_collected => {
+                if pool == 0 && is_among_first {
+                    self.first_collection = tests.iter().map(|test| test.id.clone()).collect();
+                }
                 self.add_tests(pool, files, tests);
             }
             // A worker that replaces another may find more, since tests can write files.
-            Control::Collected { count, .. }
-                if pool == 0 && is_among_first && count > self.counts.tests_collected =>
-            {
-                let fault = blame::different_collections(self.counts.tests_collected, count);
-                self.report_uncollected(Uncollected { result: fault, file: None });
+            Control::Collected { tests, .. } if pool == 0 && is_among_first => {
+                if let Some(test) = tests.iter().find(|it| !self.first_collection.contains(&it.id))
+                {
+                    let fault = blame::different_collections(&test.id);
+                    self.report_uncollected(Uncollected { result: fault, file: None });
+                }
             }
             // Only the first worker to send these decides, and the rest is not for the scheduler.
             Control::Configured(_)

@@ -24,7 +24,6 @@ use std::time::Duration;
 
 use gpu_test_report::{Outcome, Test};
 
-use self::exits::{Blamed, WorkerExit};
 use self::gpu_check::GpuHealth;
 use self::hosting::{Host, Hosting};
 use self::pools::{DispatchMode, PendingTest, Pool, PoolId, Pools};
@@ -34,11 +33,11 @@ use self::sharding::{Sharding, Uncollected};
 use self::workers::{Worker, Workers, members};
 use super::activity::{Activity, Phase};
 use super::results::ResultTable;
-use super::stop::{Stop, explain_unfinished};
+use super::stop::Stop;
 use super::{Core, order};
 use crate::gpu::Lease;
 use crate::protocol::{
-    CollectedTest, Command, Ending, ExitReport, Input, Instruction, Location, PytestConfig, Scope,
+    CollectedTest, Command, Ending, Input, Instruction, Location, PytestConfig, Scope,
     WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Options, Summary};
@@ -58,6 +57,8 @@ pub(crate) struct PytestCore {
     results: ResultTable,
     /// The id of each reported file that gave no tests, and whether that was a skip.
     uncollected: HashSet<(String, bool)>,
+    /// The ids that the first of several workers has collected.
+    first_collection: HashSet<String>,
     counts: Counts,
     prerequisites: Prerequisites,
     /// Under `--lf`, the listed files that have no failure on record. `None` if they are not to run.
@@ -161,6 +162,7 @@ impl PytestCore {
             sharding: Sharding::new(options),
             results: ResultTable::new(options),
             uncollected: HashSet::new(),
+            first_collection: HashSet::new(),
             counts: Counts::default(),
             prerequisites: Prerequisites::default(),
             // Shards have to agree on their files before they run any.
@@ -350,105 +352,6 @@ impl PytestCore {
         });
         self.workers.insert(id, worker);
         self.commands.push(Command::Send { worker: id, request });
-    }
-
-    fn on_exit(&mut self, id: WorkerId, report: ExitReport) {
-        let may_check = !self.is_interrupted();
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        worker.activity.on_exit(&report.ending, self.now);
-        if may_check && let Some(gpus) = self.gpus.suspects(worker, &report) {
-            worker.exit_report = Some(report);
-            self.commands.push(Command::CheckGpus { worker: id, gpus });
-        } else {
-            self.judge_exit(id, &report);
-        }
-    }
-
-    fn on_gpus_checked(&mut self, id: WorkerId, faults: &[(usize, String)]) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        let Some(report) = worker.exit_report.take() else { return };
-        let healthy = self.gpus.pool.healthy();
-        let warnings = faults.iter().filter_map(|(gpu, fault)| self.gpus.withdraw(*gpu, fault));
-        self.commands.extend(warnings.map(Command::Emit));
-        let others = self.gpus.others(worker);
-        if self.gpus.pool.healthy() < healthy && !others.is_empty() {
-            worker.exit_report = Some(report);
-            self.commands.push(Command::CheckGpus { worker: id, gpus: others });
-        } else if self.gpus.pool.has_sick_gpu(&worker.lease) {
-            self.requeue_unblamed(id);
-        } else {
-            self.judge_exit(id, &report);
-        }
-        for worker in self.workers.values_mut() {
-            worker.claim.has_sick_gpu = self.gpus.pool.has_sick_gpu(&worker.lease);
-        }
-    }
-
-    /// A GPU is to blame, so the worker's test is run again as if for the first time.
-    fn requeue_unblamed(&mut self, id: WorkerId) {
-        let Some(mut worker) = self.remove_worker(id) else { return };
-        self.pools.get_mut(worker.pool).owes_exit_status = true;
-        self.counts.restarts -= u32::from(worker.lost_gpu_context);
-        if let Some(test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test)) {
-            let warning = self.gpus.unblamed_warning(&worker, &test.id);
-            self.commands.push(Command::Emit(Event::Warning(warning)));
-            self.pools.give_back(test);
-        }
-    }
-
-    fn judge_exit(&mut self, id: WorkerId, report: &ExitReport) {
-        let Some(mut worker) = self.remove_worker(id) else { return };
-        if let Some((test, result)) = worker.in_doubt.take() {
-            self.settle(test, result);
-        }
-        let is_blameless = self.note_exit_status(&worker, report);
-        let reruns_left = worker.reruns_left;
-        let pool = worker.pool;
-        let was_alone = members(&self.workers, pool).next().is_none();
-        if self.pools.get(pool).scope == Scope::All && worker.tests_reported == Some(0) {
-            let is_success = !worker.is_dismissed && worker.confirmed_exit_code(report) == Some(0);
-            self.allows_no_tests = Some(is_success && self.stop.is_none());
-        }
-        let exit = WorkerExit {
-            worker,
-            report,
-            options: &self.options,
-            is_blameless,
-            was_alone,
-            suite_has_tests: self.counts.tests_collected > 0,
-            restarts: &mut self.counts.restarts,
-        };
-        match exit.judge(&mut self.pools) {
-            Some(Blamed::Test(test, mut result)) => {
-                self.prerequisites.fatal.push(test.id.clone());
-                explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
-                self.settle_with_reruns(test, result, reruns_left);
-            }
-            Some(Blamed::File(entry)) => self.report_uncollected(entry),
-            Some(Blamed::Session(fault)) => self.report_fault(pool, fault),
-            Some(Blamed::Setup(stop)) if self.stop.is_none() => self.stop = Some(stop),
-            Some(Blamed::Setup(_)) | None => {}
-        }
-    }
-
-    /// Keeps the exit status of a session that was halted. Returns whether the exit is blameless.
-    fn note_exit_status(&mut self, worker: &Worker, report: &ExitReport) -> bool {
-        let mut is_blameless = report.ending == Ending::Interrupted;
-        if let Some(Stop::Halted { worker: halted, exit_code, .. }) = &mut self.stop
-            && *halted == worker.id
-        {
-            *exit_code = worker.confirmed_exit_code(report);
-            is_blameless |= exit_code.is_some();
-        }
-        is_blameless
-    }
-
-    fn remove_worker(&mut self, id: WorkerId) -> Option<Worker> {
-        let mut worker = self.workers.remove(&id)?;
-        worker.claim.close(&mut self.pools);
-        self.gpus.pool.release(&worker.lease);
-        self.hosting.on_worker_ended(id, worker.activity.exit_code.is_some());
-        Some(worker)
     }
 
     /// Ends every worker. A cancellation outranks any other reason to stop.

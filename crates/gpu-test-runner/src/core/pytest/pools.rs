@@ -161,12 +161,11 @@ impl Pools {
         self.insert(0, Pool { scope, skip, is_collected: true, ..Pool::default() })
     }
 
-    /// A pool whose session no worker has ended. A retry's session does not count, nor does that of
-    /// a file which cannot be collected.
-    pub(super) fn without_exit_status(&self) -> Option<PoolId> {
-        self.all
-            .iter()
-            .position(|pool| pool.owes_exit_status && !pool.is_retry && !pool.is_abandoned)
+    /// The pools whose sessions no worker has ended. A retry's session does not count, nor does that
+    /// of a file which cannot be collected.
+    pub(super) fn without_exit_status(&self) -> impl Iterator<Item = PoolId> {
+        let is_owed = |pool: &Pool| pool.owes_exit_status && !pool.is_retry && !pool.is_abandoned;
+        self.ids().filter(move |&id| is_owed(&self.all[id]))
     }
 
     /// Forgets the open pools that have neither work nor workers.

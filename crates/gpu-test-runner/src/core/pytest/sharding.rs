@@ -137,7 +137,7 @@ impl Sharding {
         let owners = shard.assign(&items);
         let taken = owners.values().filter(|&&owner| owner == shard.number()).count();
         let share = format!("shard {shard} has {taken} of {} tests", owners.len());
-        let split = Split::of(owners.iter().map(|(id, &owner)| (id.as_str(), owner)));
+        let split = self.split_of(owners.keys().map(String::as_str), &owners);
         self.publish(Event::Divided { split, share }, shard, owners)
     }
 
@@ -175,10 +175,9 @@ impl Sharding {
         self.own_files = items.iter().filter(is_own).map(|item| item.file.to_owned()).collect();
         let foreign = items.iter().filter(|item| !is_own(item)).map(|item| item.file);
         self.cut_files = foreign.filter_map(|file| self.own_files.get(file)).cloned().collect();
-        let split_of = |ids: Vec<&str>| Split::of(ids.into_iter().map(|id| (id, owners[id])));
-        let mut split = split_of([ids, held].concat());
+        let mut split = self.split_of([ids, held].concat(), &owners);
         split.coarse = true;
-        split.assignment = split_of(items.iter().map(|item| item.id).collect()).assignment;
+        split.assignment = self.split_of(items.iter().map(|item| item.id), &owners).assignment;
         let share = format!("shard {shard} has {} of {} files", self.own_files.len(), split.total);
 
         // A file that is skipped as a whole never reports its tests, so each starts out as empty.
@@ -187,6 +186,16 @@ impl Sharding {
         let (own, others) = files.into_iter().partition(|file| self.own_files.contains(&file.id));
         self.other_files = others;
         Some((own, events))
+    }
+
+    /// Only its owner reports a file that cannot be collected. So the digests have to differ if that
+    /// shard's machine merely skips the file.
+    fn split_of<'a>(&self, ids: impl IntoIterator<Item = &'a str>, owners: &Owners) -> Split {
+        let failed = self.held.iter().filter(|entry| entry.result.outcome.is_failure());
+        let failed: HashSet<_> = failed.map(|entry| entry.result.id.as_str()).collect();
+        let name = |id: &str| if failed.contains(id) { format!("{id}\0error") } else { id.into() };
+        let pairs: Vec<_> = ids.into_iter().map(|id| (name(id), owners[id])).collect();
+        Split::of(pairs.iter().map(|(name, owner)| (name.as_str(), *owner)))
     }
 
     /// Takes one of the listed files that belong wholly to other shards.

@@ -1,0 +1,117 @@
+//! What has to hold in every simulated run.
+
+use std::collections::HashSet;
+
+use gpu_test_report::{Outcome, Status, Test};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+use super::{Damage, Defect, World};
+use crate::Isolation;
+use crate::protocol::Resources;
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
+
+    #[test]
+    fn whatever_goes_wrong_each_test_has_exactly_one_outcome(seed: u64, faults in 1..25_u8) {
+        let mut world = World::new(seed, faults);
+        let summary = world.run();
+
+        let ids: HashSet<_> = world.results.iter().map(|test| &test.id).collect();
+        prop_assert_eq!(ids.len(), world.results.len(), "an id was reported twice");
+        prop_assert!(world.announced.iter().all(|id| ids.contains(id)), "a test has no outcome");
+        for test in &world.results {
+            prop_assert!(test.attempts <= world.options.retries + 1);
+            prop_assert!(test.outcome != Outcome::Passed || world.passes.contains(&test.id));
+            prop_assert_eq!(test.flaky, test.outcome == Outcome::Passed && test.attempts > 1);
+        }
+        for workers in world.runs.values() {
+            prop_assert_eq!(workers.iter().collect::<HashSet<_>>().len(), workers.len(), "a retry reused a process");
+        }
+        prop_assert!(!summary.out_of_gpus || !world.sick.is_empty());
+        let is_unreadable = |test: &Test| test.id.contains("(session)")
+            && test.message.as_ref().is_some_and(|message| message.contains("unreadable message"));
+        prop_assert_eq!(world.lost_a_message, world.results.iter().any(is_unreadable));
+        prop_assert_eq!(world.cancelled, summary.status == Status::Cancelled);
+        prop_assert!(world.whole_sessions <= 1, "two hosts have shown the whole suite");
+        if summary.written_junit.is_some() {
+            prop_assert_eq!(world.not_shown_once(), Vec::<&String>::new());
+        }
+        if summary.status == Status::Passed {
+            prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)), "a false green");
+            prop_assert!(world.results.iter().all(|test| test.outcome == Outcome::Passed));
+        }
+    }
+
+    #[test]
+    fn no_damage_to_a_message_makes_a_red_suite_green_and_no_result_can_be_dropped(
+        seed: u64,
+        defect in prop::option::of(select(vec![Defect::Test, Defect::Collection, Defect::Session])),
+        damage in select(vec![Damage::Drop, Damage::Repeat, Damage::Corrupt]),
+        which: Index,
+    ) {
+        let mut undamaged = World { defect, ..World::new(seed, 0) };
+        prop_assert_eq!(undamaged.run().status == Status::Passed, defect.is_none());
+
+        let damage = Some((damage, which.index(undamaged.messages_sent)));
+        let mut world = World { defect, damage, ..World::new(seed, 0) };
+        if world.run().status == Status::Passed {
+            prop_assert!(defect.is_none() && !world.dropped_a_result, "a false green");
+            prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)));
+        }
+    }
+
+    #[test]
+    fn in_any_order_each_test_runs_on_exactly_one_shard(seed: u64, count in 1..5_usize) {
+        let mut ran = Vec::new();
+        for number in 1..=count {
+            let mut world = World::new(seed, 0).into_shard(number, count);
+            prop_assert_eq!(world.run().status, Status::Passed);
+            ran.extend(world.results.into_iter().map(|test| test.id));
+        }
+        let mut all: Vec<_> = World::new(seed, 0).cases.into_iter().map(|case| case.id).collect();
+        ran.sort();
+        all.sort();
+        prop_assert_eq!(ran, all);
+    }
+
+    #[test]
+    fn whatever_goes_wrong_green_shards_that_agree_have_lost_no_test(seed: u64, faults in 1..6_u8) {
+        let mut worlds = [1, 2].map(|number| World::new(seed, faults).into_shard(number, 2));
+        let statuses = worlds.each_mut().map(|world| world.run().status);
+        if statuses == [Status::Passed; 2] && worlds[0].split == worlds[1].split {
+            for case in &worlds[0].cases {
+                let passes = worlds.iter().filter(|world| world.passes.contains(&case.id));
+                prop_assert_eq!(passes.count(), 1, "{}", case.id);
+            }
+        }
+    }
+
+    #[test]
+    fn with_no_fault_each_test_runs_once_and_where_it_should(seed: u64) {
+        let mut world = World::new(seed, 0);
+        let summary = world.run();
+        prop_assert_eq!(summary.status, Status::Passed);
+        prop_assert!(summary.written_junit.is_some() && world.not_shown_once().is_empty());
+        prop_assert_eq!(world.results.len(), world.cases.len());
+        prop_assert!(world.runs.values().all(|workers| workers.len() == 1));
+
+        let used = world.workers_of(|_| true).len();
+        match world.options.isolation {
+            Isolation::Test => prop_assert_eq!(used, world.cases.len()),
+            _ if world.cases.iter().any(|case| case.resources != Resources::default()) => {}
+            Isolation::File => {
+                prop_assert_eq!(used, world.files);
+                prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));
+            }
+            Isolation::None => {
+                prop_assert!(used == 1 || world.pytest.workers > 1);
+                for group in world.cases.iter().filter_map(|case| case.group.as_ref()) {
+                    prop_assert_eq!(world.workers_of(|case| case.group.as_ref() == Some(group)).len(), 1);
+                }
+            }
+        }
+    }
+}
