@@ -5,6 +5,7 @@ mod core;
 mod driver;
 mod estimates;
 mod gpu;
+mod junit;
 mod os;
 mod protocol;
 mod session;

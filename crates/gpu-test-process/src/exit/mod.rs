@@ -23,6 +23,12 @@ impl Signal {
     /// SIGTERM. On Windows, Ctrl-Break.
     pub const TERMINATE: Self = Self(15);
 
+    /// The signal that has this number on this system.
+    #[doc(hidden)]
+    pub fn from_number(number: i32) -> Self {
+        Self(number)
+    }
+
     /// The signal's number on this system. For a Windows exception it is the `NTSTATUS`.
     pub fn number(self) -> i32 {
         self.0

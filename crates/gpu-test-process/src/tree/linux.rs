@@ -73,6 +73,12 @@ impl Handle {
         self.tell_keeper_to_kill();
     }
 
+    pub(super) fn kill_keeper(&mut self) {
+        if let Some(keeper) = self.keeper.take() {
+            keeper.signal(Signal::KILL);
+        }
+    }
+
     fn tell_keeper_to_kill(&self) {
         let _ = rustix::net::send(&self.socket, b"k", SendFlags::NOSIGNAL);
     }

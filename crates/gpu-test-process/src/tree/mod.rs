@@ -75,6 +75,14 @@ impl Tree {
         Handle::adopt(socket).await.map(Self)
     }
 
+    /// Lets the processes that are left live on, in the tree that this one is part of. Linux only.
+    #[cfg(target_os = "linux")]
+    #[doc(hidden)]
+    pub async fn release(&mut self) {
+        self.0.kill_keeper();
+        self.settle(KILL_LIMIT).await;
+    }
+
     /// Waits for the leader to end. Its descendants may live on. Safe to cancel and to repeat.
     pub async fn wait(&mut self) -> Exit {
         self.0.wait().await

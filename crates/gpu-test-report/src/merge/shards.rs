@@ -99,12 +99,11 @@ fn worker_count(suite: &mut Suite) -> usize {
 
 /// Returns a key for removing duplicates if `test` is really a file that was skipped or could not
 /// be collected. Every shard may report such a file.
-fn collection_result_key(test: &Test) -> Option<(String, Option<String>)> {
-    let is_file = matches!(test.outcome, Outcome::Error | Outcome::Skipped)
-        && test.call.is_none()
-        && !test.id.contains("::");
+fn collection_result_key(test: &Test) -> Option<(Option<u32>, String, Option<String>)> {
+    let is_file =
+        matches!(test.outcome, Outcome::Error | Outcome::Skipped) && !test.id.contains("::");
     let error = test.message.as_ref().filter(|_| test.fails());
-    if is_file { Some((test.id.clone(), error.cloned())) } else { None }
+    if is_file { Some((test.call, test.id.clone(), error.cloned())) } else { None }
 }
 
 fn add_shard(whole: &mut Suite, mut shard: Suite) {

@@ -33,16 +33,20 @@ def main(role: str, settings_file: str) -> None:
     if tuple(int(part) for part in pytest.__version__.split(".")[:2]) < (6, 2):
         refuse(settings["socket"], f"{sys.executable} has pytest {pytest.__version__}")
 
-    from gpu_test._plugin import worker
+    from gpu_test._plugin import worker_entry
 
+    preloaded = None
     if role == "snapshot":
+        from gpu_test._snapshot import keeper
         from gpu_test._snapshot.server import Server
 
         server = Server(settings)
         # `serve` returns only in a forked worker.
-        worker.run(read_settings(server.serve()), server.preloaded)
-    else:
-        worker.run(settings, None)
+        settings_file, output = server.serve()
+        keeper.redirect_output(output)
+        settings = read_settings(settings_file)
+        preloaded = server.preloaded
+    worker_entry.run(settings, preloaded)
 
 
 def refuse(socket: str, problem: str) -> None:

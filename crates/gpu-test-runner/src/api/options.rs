@@ -21,6 +21,9 @@ pub struct Options {
     pub launcher: Vec<String>,
     /// Arguments for each file of [`Work::Scripts`].
     pub script_args: Vec<String>,
+    /// Patterns, relative to `directory`, of the JUnit files that [`Work::Shell`] writes. Their cases
+    /// become its results.
+    pub junit: Vec<String>,
     /// Whether files of [`Work::Scripts`] that use unittest or pytest name each test they run.
     pub verbose: bool,
     /// The interpreter, or a program that starts it.
@@ -52,7 +55,8 @@ pub struct Options {
     pub retries: u32,
     /// How many workers run at once. If not set, pytest's `-n` decides, and otherwise one does.
     pub workers: Option<NonZeroUsize>,
-    /// The part of the tests to run. Only [`Work::Pytest`] with no launcher can be divided.
+    /// The part of the tests to run. Of [`Work::Shell`], each call of pytest is divided.
+    /// [`Work::Scripts`] and work with a launcher cannot be.
     pub shard: Option<Shard>,
     /// How long tests took before, by id. Shards are balanced by these durations, and with several
     /// workers the longest files start first.
@@ -65,7 +69,7 @@ pub struct Options {
     pub gpus: Gpus,
     /// What gets a process to itself.
     pub isolation: Isolation,
-    /// Whether workers may be forked from a snapshot. Only Linux can.
+    /// Whether workers may be forked, from a snapshot or from a script's pytest. Only Linux can.
     pub fork: bool,
     /// The top-level packages that a snapshot may import, beside torch, numpy, scipy, sympy and
     /// transformers.
@@ -76,8 +80,8 @@ pub struct Options {
     /// `*` stands for any text.
     pub quarantine: Vec<String>,
     /// How many crashes, timeouts and GPU faults to survive. If not set, pytest's
-    /// `--max-worker-restart` decides, and otherwise it is 100. Only [`Work::Pytest`] with no
-    /// launcher is restarted.
+    /// `--max-worker-restart` decides, and otherwise it is 100. In a script, each call of pytest
+    /// has this many.
     pub max_restarts: Option<u32>,
     /// How to measure the suite's processes, if at all.
     pub coverage: Option<Coverage>,
@@ -92,6 +96,7 @@ impl Options {
             work: Work::Pytest,
             launcher: Vec::new(),
             script_args: Vec::new(),
+            junit: Vec::new(),
             verbose: false,
             python: python.into(),
             python_args: Vec::new(),
@@ -146,7 +151,8 @@ pub enum Work {
     /// pytest, with [`Options::pytest_args`].
     #[default]
     Pytest,
-    /// A shell command. Each pytest that it starts reports its tests.
+    /// A shell command. Each pytest that it starts reports its tests, and runs with these options
+    /// if it can be forked.
     Shell(String),
     /// Python files, relative to [`Options::directory`], each in a process of its own.
     Scripts(Vec<PathBuf>),

@@ -1,8 +1,9 @@
 //! The decisions, with no I/O and no clock of their own, so that seeded simulations can drive them.
 //!
-//! There are two cores. `pytest` starts workers and tells them which tests to run. `script` runs
-//! commands that start their own pytest or unittest, and only watches those sessions. Both track a
-//! session in an `Activity`, explain its end with `blame`, and keep results in a `ResultTable`.
+//! `pytest` starts workers and tells them which tests to run, for a suite or for one call in a
+//! script. `script` runs commands, gathers the results of their calls, and watches the sessions that
+//! cannot be forked. Both track a session in an `Activity`, explain its end with `blame`, and keep
+//! results in a `ResultTable`.
 
 mod activity;
 mod blame;

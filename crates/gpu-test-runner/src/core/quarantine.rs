@@ -6,6 +6,20 @@ use gpu_test_report::Test;
 /// and a case's test.
 const BOUNDARIES: [&str; 3] = ["/", "::", "["];
 
+/// Marks the result if the quarantine covers it, and says so if nothing can excuse it.
+pub(super) fn apply(patterns: &[String], retries: u32, result: &mut Test) {
+    result.quarantined = covers(patterns, result);
+    if let Some(fixture) = &result.shared_fixture
+        && (retries > 0 || holds(patterns, &result.id))
+    {
+        let details = result.traceback.as_ref().or(result.message.as_ref());
+        result.last.traceback = Some(format!(
+            "{}\n\nNo retry or quarantine excuses the teardown of `{fixture}`, which tests share.",
+            details.map_or("", String::as_str)
+        ));
+    }
+}
+
 /// Whether the quarantine covers this result. It covers neither an error outside all tests, such as
 /// `(exit)`, nor the teardown of a fixture that tests share.
 pub(super) fn covers(patterns: &[String], result: &Test) -> bool {

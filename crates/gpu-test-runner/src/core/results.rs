@@ -54,6 +54,10 @@ impl ResultTable {
         self.failures
     }
 
+    pub(super) fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
     pub(super) fn held(&self) -> usize {
         self.held.len()
     }
@@ -98,19 +102,19 @@ impl ResultTable {
         self.held.remove(&key)
     }
 
-    /// Makes a result final.
+    /// Makes a result final, with the excuse of the quarantine if that covers it.
     pub(super) fn report<S, R>(&mut self, mut test: Test, file: Option<PathBuf>) -> Command<S, R> {
+        quarantine::apply(&self.quarantine, self.retries, &mut test);
+        self.report_as_it_is(test, file)
+    }
+
+    /// Makes a result final for which the quarantine has been decided, or that none can cover.
+    pub(super) fn report_as_it_is<S, R>(
+        &mut self,
+        mut test: Test,
+        file: Option<PathBuf>,
+    ) -> Command<S, R> {
         test.flaky = test.outcome == Outcome::Passed && !test.earlier.is_empty();
-        test.quarantined = quarantine::covers(&self.quarantine, &test);
-        if let Some(fixture) = &test.shared_fixture
-            && (self.retries > 0 || quarantine::holds(&self.quarantine, &test.id))
-        {
-            let details = test.traceback.as_ref().or(test.message.as_ref());
-            test.last.traceback = Some(format!(
-                "{}\n\nNo retry or quarantine excuses the teardown of `{fixture}`, which tests share.",
-                details.map_or("", String::as_str)
-            ));
-        }
         if test.outcome.is_failure() && test.file.is_none() {
             test.last.file.clone_from(&file);
         }
@@ -134,13 +138,6 @@ impl ResultTable {
         }
         id
     }
-
-    /// Reports a result that belongs to no test, and that no quarantine covers.
-    pub(super) fn report_fault<S, R>(&mut self, result: Test) -> Command<S, R> {
-        self.failures += usize::from(result.fails());
-        self.unfinished += usize::from(result.outcome == Outcome::Unfinished);
-        Command::Report { test: result.into(), file: None }
-    }
 }
 
 /// Only a pass redeems a failure: a retry that is skipped or cut short does not.
@@ -151,6 +148,7 @@ fn combine(mut held: Test, next: Test) -> Test {
     if is_interrupted || (is_inconclusive && held.outcome.is_failure()) {
         return held;
     }
+    held.quarantined = next.quarantined;
     let previous = std::mem::replace(&mut held.last, next.last);
     if previous.outcome.is_failure() {
         held.earlier.push(previous);

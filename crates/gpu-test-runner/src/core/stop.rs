@@ -1,10 +1,12 @@
 //! The reasons for which a suite stops early.
 
+use gpu_test_process::Signal;
 use gpu_test_report::{Cause, Outcome, Status, Test};
 
 use crate::Summary;
 use crate::protocol::WorkerId;
 
+pub(super) const DEFAULT_RESTARTS: u32 = 100;
 const RESTARTS_HINT: &str = "`max-restarts` in gpu-test.yml sets this limit";
 const SHORTAGE_HINT: &str = "use fewer workers, or raise the limit, as with `ulimit`";
 
@@ -12,6 +14,8 @@ const SHORTAGE_HINT: &str = "use fewer workers, or raise the limit, as with `uli
 pub(super) enum Stop {
     /// The caller cancelled the run.
     Cancelled { reason: String },
+    /// A script has sent its pytest a signal that ends it.
+    Signalled { signal: Signal },
     /// The suite's deadline passed.
     Deadline,
     /// The machine has run out of open files or processes.
@@ -34,7 +38,10 @@ impl Stop {
             Self::Misuse { hint, .. } => (Status::Error, hint.as_deref()),
             Self::Halted { by_pytest_exit: true, exit_code: Some(2), .. } => (Status::Error, None),
             Self::Halted { exit_code: Some(0), .. } if all_passed => (Status::Passed, None),
-            Self::Halted { .. } | Self::Deadline | Self::Failures { .. } => (Status::Failed, None),
+            Self::Halted { .. }
+            | Self::Signalled { .. }
+            | Self::Deadline
+            | Self::Failures { .. } => (Status::Failed, None),
             Self::Restarts { .. } => (Status::Failed, Some(RESTARTS_HINT)),
         };
         let summary = Summary::new(status, Some(self.reason()), hint.map(String::from));
@@ -47,6 +54,7 @@ impl Stop {
             | Self::Shortage { reason }
             | Self::Halted { reason, .. } => reason.clone(),
             Self::Misuse { problem, .. } => problem.clone(),
+            Self::Signalled { signal } => format!("pytest was sent {signal}"),
             Self::Deadline => "the deadline passed".into(),
             Self::Failures { count: 1 } => "stopped after the first failure".into(),
             Self::Failures { count } => format!("stopped after {count} failures"),

@@ -33,6 +33,9 @@ pub(super) trait Engine<C: Core> {
     /// Sees each update before the core does.
     fn on_update(&mut self, worker: WorkerId, update: &mut C::Update);
 
+    /// Sees the end of each worker before the core does.
+    fn on_exit(&mut self, _worker: WorkerId, _report: &mut ExitReport) {}
+
     /// Sees each event of the core before the caller does. `file` is a finished test's.
     fn on_event(&mut self, _event: &mut Event, _file: Option<&Path>) {}
 
@@ -130,7 +133,8 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
             Incoming::Input(mut input) => {
                 if let Input::Update { worker, update } = &mut input {
                     self.engine.on_update(*worker, update);
-                } else if let Input::Exited { worker, report } = &input {
+                } else if let Input::Exited { worker, report } = &mut input {
+                    self.engine.on_exit(*worker, report);
                     self.remove_worker(*worker, report);
                 }
                 return Some(input);

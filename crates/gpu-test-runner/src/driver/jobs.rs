@@ -39,13 +39,20 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
     }
 }
 
-/// torchrun takes the word after its options for a script, unless it is given `--no_python`.
+/// torch's launchers take the word after their options for a script, unless given `--no_python`. The
+/// older one also passes it `--local-rank`, unless given `--use_env`.
 fn launcher(given: &[String]) -> Vec<OsString> {
     let programs = given.iter().filter_map(|word| word.rsplit(is_separator).next());
     let names: Vec<_> = programs.map(|name| name.trim_end_matches(".exe")).collect();
     let has = |wanted: [&str; 2]| wanted.iter().any(|name| names.contains(name));
     let mut words: Vec<_> = given.iter().map(OsString::from).collect();
-    if has(["torchrun", "torch.distributed.run"]) && !has(["--no-python", "--no_python"]) {
+    let is_older = names.contains(&"torch.distributed.launch");
+    if is_older && !has(["--use-env", "--use_env"]) {
+        words.push("--use_env".into());
+    }
+    if (is_older || has(["torchrun", "torch.distributed.run"]))
+        && !has(["--no-python", "--no_python"])
+    {
         words.push("--no_python".into());
     }
     words

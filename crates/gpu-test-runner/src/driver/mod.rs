@@ -1,5 +1,8 @@
 //! Runs a suite: picks the core and the engine for its kind of work, and drives them.
 
+mod call;
+mod call_rerun;
+mod calls;
 mod event_loop;
 mod jobs;
 mod limits;
@@ -41,8 +44,9 @@ pub async fn run(
     let mut options = options.clone();
     options.fork &= snapshot::IS_POSSIBLE;
     let starts_own_processes = options.work != Work::Pytest || !options.launcher.is_empty();
-    if starts_own_processes && options.shard.is_some() {
-        let reason = "a suite that starts its own processes cannot be divided among shards";
+    let is_command = matches!(options.work, Work::Shell(_));
+    if starts_own_processes && !is_command && options.shard.is_some() {
+        let reason = "script files and a launcher's pytest cannot be divided among shards";
         return Ok(Summary::new(Status::Error, Some(reason.into()), Some("run it on one".into())));
     }
     if starts_own_processes && let Some(warning) = drop_unusable(&mut options) {
@@ -50,7 +54,10 @@ pub async fn run(
     }
     if let Some(slots) = options.gpus.slots() {
         let Some(slots) = NonZeroUsize::new(slots) else { return Ok(too_few_gpus(&options)) };
-        options.workers = Some(options.workers.map_or(slots, |workers| workers.min(slots)));
+        // Each call of a command has its own GPUs to share out.
+        if !is_command {
+            options.workers = Some(options.workers.map_or(slots, |workers| workers.min(slots)));
+        }
     } else if options.gpus.per_worker.is_some() {
         let warning = "there is no GPU to share out, so the tests run without one";
         on_event(Event::Warning(warning.into()));
@@ -58,20 +65,39 @@ pub async fn run(
 
     let scratch = Scratch::create(&options).map_err(Error)?;
     let summary = if starts_own_processes {
-        let engine = ScriptEngine::new(&options, &scratch).map_err(Error)?;
-        let core = ScriptCore::new(&options, jobs::list(&options));
-        event_loop::run(&options, core, engine, cancel, on_event).await
+        let (for_jobs, for_calls) = divide_options(options);
+        let engine = ScriptEngine::new(&for_calls, &scratch).map_err(Error)?;
+        let core = ScriptCore::new(&for_jobs, jobs::list(&for_jobs));
+        event_loop::run(&for_jobs, core, engine, cancel, on_event).await
     } else {
-        let engine = PytestEngine::new(&options, &scratch);
+        let engine = PytestEngine::new(&options, &scratch, None);
         event_loop::run(&options, PytestCore::new(&options), engine, cancel, on_event).await
     };
     Ok(scratch.remove(summary.map_err(Error)?).await)
+}
+
+/// Returns the options for a suite's jobs, and those for each forked call within them. Files run side
+/// by side and are tried again. A command runs once, and its calls get the workers.
+fn divide_options(mut for_jobs: Options) -> (Options, Options) {
+    let mut for_calls = for_jobs.clone();
+    let is_command = matches!(for_jobs.work, Work::Shell(_));
+    let alone = if is_command { &mut for_jobs } else { &mut for_calls };
+    alone.workers = None;
+    alone.gpus.per_worker = None;
+    if is_command {
+        for_jobs.retries = 0;
+    }
+    (for_jobs, for_calls)
 }
 
 /// Resets the options that a suite which starts its own processes cannot honour, and returns a
 /// warning that names them.
 fn drop_unusable(options: &mut Options) -> Option<String> {
     let is_scripts = matches!(options.work, Work::Scripts(_));
+    let is_command = matches!(options.work, Work::Shell(_));
+    if is_command && options.fork {
+        return None;
+    }
     let mut names = Vec::new();
     if !is_scripts && options.workers.take().is_some_and(|count| count.get() > 1) {
         names.push("`workers`");
@@ -79,7 +105,7 @@ fn drop_unusable(options: &mut Options) -> Option<String> {
     if !is_scripts && options.gpus.per_worker.take().is_some() {
         names.push("`gpus-per-worker`");
     }
-    if matches!(options.work, Work::Shell(_)) && std::mem::take(&mut options.retries) > 0 {
+    if is_command && std::mem::take(&mut options.retries) > 0 {
         names.push("`retries`");
     }
     // Each script has a process of its own anyway.
@@ -87,13 +113,11 @@ fn drop_unusable(options: &mut Options) -> Option<String> {
     if isolation == Isolation::Test || (isolation == Isolation::File && !is_scripts) {
         names.push("`isolate`");
     }
-    if options.max_restarts.take().is_some() {
-        names.push("`max-restarts`");
-    }
     if names.is_empty() {
         return None;
     }
-    Some(format!("this suite starts its own processes, so it ignores {}", names.join(" and ")))
+    let why = if is_command { "cannot fork its pytests" } else { "starts its own processes" };
+    Some(format!("this suite {why}, so it ignores {}", names.join(" and ")))
 }
 
 fn too_few_gpus(Options { gpus, .. }: &Options) -> Summary {
@@ -108,20 +132,20 @@ mod tests {
 
     #[test]
     fn a_warning_names_each_option_that_the_kind_of_work_cannot_use() {
-        let ignored = |work| {
+        let ignored = |work, fork| {
             let mut options = Options::new("python", "/project");
             options.work = work;
+            options.fork = fork;
             options.workers = NonZeroUsize::new(2);
             options.retries = 1;
             options.isolation = Isolation::File;
-            options.max_restarts = Some(3);
-            drop_unusable(&mut options).unwrap().split_once("ignores ").unwrap().1.to_owned()
+            let warning = drop_unusable(&mut options).unwrap_or_default();
+            warning.rsplit("ignores ").next().unwrap().to_owned()
         };
-        assert_eq!(ignored(Work::Scripts(Vec::new())), "`max-restarts`");
-        assert_eq!(ignored(Work::Pytest), "`workers` and `isolate` and `max-restarts`");
-        assert_eq!(
-            ignored(Work::Shell("true".into())),
-            "`workers` and `retries` and `isolate` and `max-restarts`"
-        );
+        let command = || Work::Shell("true".into());
+        assert_eq!(ignored(Work::Scripts(Vec::new()), true), "");
+        assert_eq!(ignored(Work::Pytest, true), "`workers` and `isolate`");
+        assert_eq!(ignored(command(), true), "");
+        assert_eq!(ignored(command(), false), "`workers` and `retries` and `isolate`");
     }
 }

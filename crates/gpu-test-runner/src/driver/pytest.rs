@@ -1,6 +1,6 @@
-//! The engine for pytest suites: starts workers and the snapshot.
+//! The engine for a pytest suite, or for a script's forked call: starts workers and the snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -8,19 +8,21 @@ use std::time::Duration;
 use gpu_test_report::WarningCount;
 use tokio::task::JoinSet;
 
+use super::call::Call;
 use super::event_loop::{Engine, Sender, Task};
 use super::limits::DetailLimit;
 use super::{rerun, unrecorded};
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    CaptureFiles, Conftests, Control, GpuSettings, PytestConfig, SnapshotSettings, WorkerId,
-    WorkerSettings, WorkerSpec, WorkerUpdate,
+    CaptureFiles, Conftests, Control, ExitReport, GpuSettings, PytestConfig, SnapshotSettings,
+    WorkerId, WorkerSettings, WorkerSpec, WorkerUpdate,
 };
 use crate::session::WorkerLaunch;
-use crate::session::scratch::Scratch;
+use crate::session::scratch::{Endpoint, Scratch};
 use crate::session::snapshot::Snapshot;
+use crate::session::source::Source;
 use crate::session::worker::{self, WorkerProcess};
-use crate::{Event, Gpus, Isolation, Options, Shard, Summary};
+use crate::{Event, Gpus, Isolation, Options, Shard, Summary, Work};
 
 /// How long the snapshot may spend on one import, if the suite has no timeout.
 const IMPORT_LIMIT: Duration = Duration::from_mins(5);
@@ -28,6 +30,7 @@ const IMPORT_LIMIT: Duration = Duration::from_mins(5);
 pub(super) struct PytestEngine<'a> {
     options: &'a Options,
     scratch: &'a Scratch,
+    call: Option<&'a Call>,
     snapshot: Option<Snapshot>,
     run_id: String,
     config: Option<PytestConfig>,
@@ -41,10 +44,11 @@ pub(super) struct PytestEngine<'a> {
 }
 
 impl<'a> PytestEngine<'a> {
-    pub(super) fn new(options: &'a Options, scratch: &'a Scratch) -> Self {
+    pub(super) fn new(options: &'a Options, scratch: &'a Scratch, call: Option<&'a Call>) -> Self {
         Self {
             options,
             scratch,
+            call,
             snapshot: None,
             run_id: format!("{:032x}", fastrand::u128(..)),
             config: None,
@@ -55,17 +59,32 @@ impl<'a> PytestEngine<'a> {
             detail_limit: DetailLimit::default(),
         }
     }
+
+    /// `role` is `worker` or `snapshot`.
+    fn source(&self, role: &str, endpoint: &Endpoint, env: &BTreeMap<String, String>) -> Source {
+        if let Some(call) = self.call {
+            let settings = endpoint.settings.clone();
+            let is_snapshot = role == "snapshot";
+            return Source::Parent { parent: call.parent.clone(), settings, is_snapshot };
+        }
+        let mut command = self.scratch.python_command(role, endpoint);
+        command.envs(env);
+        Source::Interpreter(command.into())
+    }
 }
 
 impl Engine<PytestCore> for PytestEngine<'_> {
     fn begin(&mut self, sender: &Sender<PytestCore>, tasks: &mut JoinSet<()>) -> io::Result<()> {
         let Self { options, scratch, .. } = *self;
+        if let Some(call) = self.call {
+            tasks.spawn(call.pass_on_signals(sender.clone()));
+        }
         if options.fork {
             let import_limit_seconds = options.timeout.unwrap_or(IMPORT_LIMIT).as_secs_f64();
             let settings = SnapshotSettings { import_limit_seconds };
             let endpoint = scratch.endpoint("snapshot", settings)?;
-            let command = scratch.python_command("snapshot", &endpoint);
-            let (snapshot, task) = Snapshot::new(command, endpoint.listener, sender.clone());
+            let source = self.source("snapshot", &endpoint, &BTreeMap::new());
+            let (snapshot, task) = Snapshot::new(source, endpoint.listener, sender.clone());
             snapshot.set_eager(options.is_parallel() || options.isolation != Isolation::None);
             tasks.spawn(task);
             self.snapshot = Some(snapshot);
@@ -91,6 +110,7 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             is_isolated: self.options.isolation != Isolation::None,
+            verbose: self.options.verbose && matches!(self.options.work, Work::Scripts(_)),
             shared_folder: self.scratch.path(),
             run_id: &self.run_id,
             args: &self.options.pytest_args,
@@ -103,15 +123,18 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             lease_env: &launch.lease_env,
         };
         let endpoint = self.scratch.endpoint(&number.to_string(), settings)?;
-        let mut command = self.scratch.python_command("worker", &endpoint);
-        command.envs(&launch.lease_env);
+        let source = self.source("worker", &endpoint, &launch.lease_env);
+        let signals = self.call.map(Call::signals);
         let snapshot = self.snapshot.clone();
         let monitor = monitor.clone().filter(|_| launch.gpu_count > 0);
-        let process = WorkerProcess { spec, endpoint, capture, command, snapshot, monitor };
+        let process = WorkerProcess { spec, endpoint, capture, source, signals, snapshot, monitor };
         Ok(Box::pin(worker::supervise(process, launch)))
     }
 
     fn on_update(&mut self, worker: WorkerId, update: &mut WorkerUpdate) {
+        if let Some(call) = self.call {
+            call.on_update(worker, update);
+        }
         if let WorkerUpdate::Progress(progress) = update {
             self.detail_limit.apply_to_all(progress);
         }
@@ -130,13 +153,23 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         }
     }
 
+    fn on_exit(&mut self, worker: WorkerId, report: &mut ExitReport) {
+        if let Some(call) = self.call {
+            call.on_exit(worker, report);
+        }
+    }
+
     fn on_event(&mut self, event: &mut Event, file: Option<&Path>) {
         let (Event::Finished(test), Some(file)) = (event, file) else { return };
         if unrecorded::is_to_rerun(test) {
             self.failed.insert(test.id.clone());
         }
         if let Some(config) = self.config.as_ref().filter(|_| test.failure().is_some()) {
-            test.rerun = Some(rerun::one_test(self.options, &config.options, file, &test.id));
+            let pytest = match self.call {
+                Some(call) => call.rerun.pytest_line(&config.options),
+                None => Some(self.options.pytest_line(&config.options)),
+            };
+            test.rerun = pytest.map(|words| rerun::one_test(self.options, words, file, &test.id));
         }
     }
 

@@ -8,16 +8,20 @@ use crate::os::files::with_slashes;
 
 const LONGEST_ID: usize = 500;
 
-/// Calls pytest itself, so that the user can add `--pdb`. `arguments` are the suite's arguments for
-/// pytest, less those that name tests.
-pub(super) fn one_test(options: &Options, arguments: &[String], file: &Path, id: &str) -> String {
+/// Calls pytest itself, so that the user can add `--pdb`. `words` do that with the suite's arguments,
+/// less those that name tests.
+pub(super) fn one_test(
+    options: &Options,
+    mut words: Vec<OsString>,
+    file: &Path,
+    id: &str,
+) -> String {
     // An id is relative to pytest's root folder, and an argument to the current one.
     let file = with_slashes(file.strip_prefix(&options.directory).unwrap_or(file));
     let mut names = id.find("::").map_or("", |start| &id[start..]);
     if names.len() > LONGEST_ID || names.contains(char::is_control) {
         names = names.split('[').next().unwrap_or(names);
     }
-    let mut words = options.pytest_line(arguments);
     words.push(format!("{}{names}", file.display()).into());
     whole_command(options, &words)
 }

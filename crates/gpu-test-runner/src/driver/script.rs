@@ -1,18 +1,29 @@
 //! The engine for shell commands, scripts and launchers: starts each job so that any pytest or
 //! unittest within it attaches to the runner.
 
-use std::ffi::OsString;
-use std::io;
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::Arc;
+use std::{env, io};
 
+use super::calls::JobCalls;
 use super::event_loop::{Engine, Task};
 use super::limits::DetailLimit;
 use crate::core::script::ScriptCore;
-use crate::protocol::{AttachedSettings, GpuSettings, JobUpdate, Role, SessionUpdate, WorkerId};
+use crate::junit::JunitFiles;
+use crate::protocol::{
+    AttachedSettings, CallUpdate, GpuSettings, JobSpec, JobUpdate, Role, SessionUpdate, WorkerId,
+};
+use crate::session::job::{self, JobProcess};
 use crate::session::scratch::Scratch;
-use crate::session::{JobLaunch, injection, job};
-use crate::{Options, Work};
+use crate::session::{JobLaunch, injection};
+use crate::{Event, Options, Work};
+
+/// Names the file that a `script` suite runs, for `sitecustomize.py`.
+const SCRIPT_VARIABLE: &str = "GPU_TEST_SCRIPT";
 
 pub(super) struct ScriptEngine<'a> {
+    /// The options for each forked call.
     options: &'a Options,
     scratch: &'a Scratch,
     detail_limit: DetailLimit,
@@ -26,28 +37,66 @@ impl<'a> ScriptEngine<'a> {
 }
 
 impl Engine<ScriptCore> for ScriptEngine<'_> {
-    fn start(&mut self, words: Vec<OsString>, launch: JobLaunch) -> io::Result<Task> {
-        let options = self.options;
+    fn start(&mut self, spec: JobSpec, launch: JobLaunch) -> io::Result<Task> {
+        let Self { options, scratch, .. } = *self;
+        let is_file = matches!(options.work, Work::Scripts(_));
         let fail_if_too_few = options.gpus.fail_if_too_few;
         let settings = AttachedSettings {
             suite: &options.name,
             directory: &options.directory,
             launcher_variables: Role::variables(),
             quarantine: &options.quarantine,
-            verbose: options.verbose && matches!(options.work, Work::Scripts(_)),
+            verbose: options.verbose && is_file,
+            may_fork: options.fork,
+            shard: options.shard.as_ref().map(|shard| (shard.number(), shard.count())),
+            done: &spec.done,
             gpus: GpuSettings { installed: launch.gpu_count, fail_if_too_few },
         };
-        let endpoint = self.scratch.endpoint(&launch.outbox.worker.to_string(), settings)?;
-        let mut command = self.scratch.command(&words[0]);
+        let endpoint = scratch.endpoint(&launch.outbox.worker.to_string(), settings)?;
+        let words = &spec.job.command_line;
+        let mut command = scratch.command(&words[0]);
         // If output were buffered, the last lines before a crash would be lost.
         command.args(&words[1..]).envs(&launch.lease_env).env("PYTHONUNBUFFERED", "1");
-        injection::apply(self.scratch.path(), &mut command, &endpoint.settings);
-        Ok(Box::pin(job::supervise(command, endpoint.listener, launch)))
+        // The workers of a call share their parent's seed, but shards have to be given one.
+        command.envs(scratch.hash_seed().filter(|_| options.shard.is_some()));
+        command.env_remove(SCRIPT_VARIABLE);
+        if is_file {
+            command.env(SCRIPT_VARIABLE, options.directory.join(&spec.job.id));
+        }
+        injection::apply(scratch.path(), &mut command, &endpoint.settings);
+
+        let mut options = options.clone();
+        if let Some(lease) = launch.lease_env.get(&options.gpus.variable) {
+            options.gpus.ids = lease.split(',').map(String::from).collect();
+        }
+        let junit = JunitFiles::new(&options);
+        let calls = Arc::new(JobCalls::new(options, scratch.path(), environment_of(&command)));
+        let run_call = Box::new(move |launch| Box::pin(calls.clone().run(launch)) as _);
+        let process = JobProcess { command, listener: endpoint.listener, run_call, junit };
+        Ok(Box::pin(job::supervise(process, launch)))
     }
 
     fn on_update(&mut self, _: WorkerId, update: &mut JobUpdate) {
-        if let SessionUpdate::Progress(progress) = &mut update.update {
-            self.detail_limit.apply_to_all(progress);
+        let results = match update {
+            JobUpdate::Watched { update: SessionUpdate::Progress(progress), .. } => {
+                return self.detail_limit.apply_to_all(progress);
+            }
+            JobUpdate::Forked { update: CallUpdate::Event(Event::Finished(test)), .. } => {
+                std::slice::from_mut(&mut **test)
+            }
+            JobUpdate::Junit { results } => results,
+            _ => return,
+        };
+        for test in results {
+            let attempts = test.earlier.iter_mut().chain([&mut test.last]);
+            attempts.for_each(|attempt| self.detail_limit.apply(attempt));
         }
     }
+}
+
+fn environment_of(command: &Command) -> BTreeMap<String, String> {
+    let mut variables: BTreeMap<_, _> = env::vars_os().map(|(name, it)| (name, Some(it))).collect();
+    variables.extend(command.get_envs().map(|(name, it)| (name.into(), it.map(Into::into))));
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    variables.into_iter().filter_map(|(name, value)| Some((text(name), text(value?)))).collect()
 }

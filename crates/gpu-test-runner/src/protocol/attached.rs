@@ -1,23 +1,30 @@
-//! The messages to and from an attached session: a pytest or unittest that a script or a launcher
-//! started, and that runs its own loop.
+//! The messages to and from a pytest or unittest that a script or a launcher started.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{CaptureFiles, Progress};
+use super::{CaptureFiles, Offer, Progress};
 
-/// The only message to an attached session, which waits for it after each failure.
+/// The only message to a watched session, which waits for it after each failure.
 pub(crate) const RESUME: &str = "resume";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum AttachedMessage {
-    /// Always the first message.
+    /// The first message of a pytest that may be forked.
+    Offered(Offer),
+    /// The parent of a forked call has been sent this signal.
+    Signalled { number: i32 },
+    /// The first message of a watched session, which sends all that follow.
     Joined(SessionInfo),
     /// The session is xdist's controller. Its workers report the tests, and it only the exit status.
     Delegated(()),
+    /// The session runs these tests on the shard with this number, and on no other.
+    Assigned { ids: Vec<String>, shard: usize },
+    /// The file that pytest's `--junitxml` names.
+    WritesJunit { path: PathBuf },
     /// The tests that the session is going to run.
     Announced { ids: Vec<String> },
     /// What the session is doing.

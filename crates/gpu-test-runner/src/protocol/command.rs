@@ -29,8 +29,15 @@ pub(crate) enum Command<S, R> {
 }
 
 pub(crate) type WorkerCommand = Command<WorkerSpec, Instruction>;
-/// A job is started from its command line.
-pub(crate) type JobCommand = Command<Vec<OsString>, JobRequest>;
+pub(crate) type JobCommand = Command<JobSpec, JobRequest>;
+
+/// What the core decides about one run of a job.
+#[derive(Debug)]
+pub(crate) struct JobSpec {
+    pub(crate) job: Job,
+    /// The ids of the tests that ran before the job's unittest died, and are not to run again.
+    pub(crate) done: Vec<String>,
+}
 
 /// What the core decides about a new worker. The worker reads this in its settings.
 #[derive(Debug, Serialize)]
@@ -48,6 +55,10 @@ pub(crate) struct WorkerSpec {
     pub(crate) prerequisites: BTreeMap<String, Vec<String>>,
     /// How many reruns of pytest-rerunfailures are left to a test that has killed its process.
     pub(crate) reruns_left: Option<u32>,
+    /// Whether the worker runs a test that has run before.
+    pub(crate) is_retry: bool,
+    /// Whether a test that fails in this worker gets another try.
+    pub(crate) has_try_left: bool,
     /// Whether to become the controller, if pytest's options or ours ask for parallel workers.
     pub(crate) may_control: bool,
     /// Whether to wait for `Instruction::Join`, and to look like a worker of xdist.
@@ -78,7 +89,7 @@ pub(crate) enum Scope {
 }
 
 /// One command of a suite that starts its own test processes.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Job {
     /// The id of the job's own result, for an exit that no test explains.
     pub(crate) id: String,
@@ -89,7 +100,8 @@ pub(crate) struct Job {
 
 #[derive(Debug)]
 pub(crate) enum JobRequest {
-    /// Let a session go on. A session waits for this after each failure.
+    /// Let a script go on. A watched session waits for this after each failure, and a forked call
+    /// at its end.
     Resume { session: SessionId },
     /// Kill only these sessions, because the limit `after` has passed.
     Kill { sessions: Vec<SessionId>, after: Duration },

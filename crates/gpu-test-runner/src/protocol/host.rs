@@ -37,10 +37,14 @@ pub(crate) struct FinalResult {
 pub(crate) struct Conclusion {
     /// What the host has not seen yet.
     pub(crate) events: Vec<HostEvent>,
-    /// How many results have failed with no excuse.
+    /// How many results have failed with no excuse, or are unfinished.
     pub(crate) failures: usize,
     /// The ids of the failures that the quarantine covers.
     pub(crate) quarantined: Vec<String>,
     /// Whether the suite has any test, if perhaps on another shard.
     pub(crate) has_tests: bool,
+    /// Whether other shards run some of the tests.
+    pub(crate) is_partial: bool,
+    /// pytest's words for it, if the limit on failures has ended the session.
+    pub(crate) stop: Option<String>,
 }

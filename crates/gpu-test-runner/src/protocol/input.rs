@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use gpu_test_process::Exit;
+use gpu_test_process::{Exit, Signal};
+use gpu_test_report::Test;
 
-use super::{Control, Progress, Role};
+use super::{CallUpdate, Control, Progress, Role};
 
 /// Numbers the process trees that the runner starts for a suite, from 0. Each is a pytest worker,
 /// or one run of a job.
@@ -27,6 +28,8 @@ pub(crate) enum Input<U> {
     GpusChecked { worker: WorkerId, faults: Vec<(usize, String)> },
     /// The caller has cancelled the run.
     Cancel { reason: String },
+    /// A script has sent its pytest a signal that ends it. The workers have been sent it too.
+    Signalled { signal: Signal },
     /// The machine has run out of open files or processes, so no worker can be relied on.
     Shortage { reason: String },
 }
@@ -44,17 +47,31 @@ pub(crate) enum WorkerUpdate {
     Unreadable { error: String },
 }
 
-/// From one of a job's attached sessions.
+/// From a job.
 #[derive(Debug)]
-pub(crate) struct JobUpdate {
-    pub(crate) session: SessionId,
-    pub(crate) update: SessionUpdate,
+#[allow(clippy::large_enum_variant, reason = "most updates are of the large variant")]
+pub(crate) enum JobUpdate {
+    Watched {
+        session: SessionId,
+        update: SessionUpdate,
+    },
+    Forked {
+        session: SessionId,
+        update: CallUpdate,
+    },
+    /// The results in one JUnit file that the job has written, once its processes have ended.
+    Junit {
+        results: Vec<Test>,
+    },
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum SessionUpdate {
-    /// The session has connected. A session that runs by itself has no role.
-    Joined { role: Option<Role> },
+    /// The session has connected. A session that runs by itself has no role. `can_resume` is set for
+    /// unittest in the job's own process, which can be started again without the tests that have run.
+    Joined { role: Option<Role>, can_resume: bool },
+    /// The session runs these tests on the shard with this number, and on no other.
+    Assigned { ids: Vec<String>, shard: usize },
     /// The session is xdist's controller.
     Delegated,
     /// The tests that the session is going to run.

@@ -6,6 +6,7 @@
 //! Within Rust: the [`Input`]s that a core decides on, and the [`Command`]s that it answers with.
 
 mod attached;
+mod call;
 mod command;
 mod host;
 mod input;
@@ -15,7 +16,7 @@ mod settings;
 mod snapshot;
 mod worker;
 
-pub(crate) use self::{attached::*, command::*, host::*, input::*, progress::*};
+pub(crate) use self::{attached::*, call::*, command::*, host::*, input::*, progress::*};
 pub(crate) use self::{role::*, settings::*, snapshot::*, worker::*};
 
 pub(crate) fn encode_line(value: &impl serde::Serialize) -> std::io::Result<Vec<u8>> {

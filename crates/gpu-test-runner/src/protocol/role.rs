@@ -44,6 +44,11 @@ impl Role {
         LAUNCHERS.map(|names| [&[names.rank], names.size, names.launch].concat()).concat()
     }
 
+    /// The variables that hold a rank's number.
+    pub(crate) fn rank_variables() -> impl Iterator<Item = &'static str> {
+        LAUNCHERS.iter().map(|launcher| launcher.rank)
+    }
+
     pub(crate) fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         LAUNCHERS.iter().find_map(|launcher| {
             let rank = variable(launcher.rank)?.parse().ok()?;

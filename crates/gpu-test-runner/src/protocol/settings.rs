@@ -31,6 +31,8 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) workers: Option<usize>,
     pub(crate) shards: usize,
     pub(crate) is_isolated: bool,
+    /// Whether a script's pytest is to name each test.
+    pub(crate) verbose: bool,
     /// Where the workers leave files for each other and for the host.
     pub(crate) shared_folder: &'a Path,
     /// What all of the suite's workers give as xdist's `testrun_uid`.
@@ -55,6 +57,12 @@ pub(crate) struct AttachedSettings<'a> {
     /// The variables whose values tell which launch and rank a session belongs to.
     pub(crate) launcher_variables: Vec<&'static str>,
     pub(crate) verbose: bool,
+    /// Whether a pytest is to offer itself as a forked call.
+    pub(crate) may_fork: bool,
+    /// This shard's number and the count of shards, if they divide each call.
+    pub(crate) shard: Option<(usize, usize)>,
+    /// The ids of the tests that unittest is not to run again.
+    pub(crate) done: &'a [String],
     pub(crate) quarantine: &'a [String],
     pub(crate) gpus: GpuSettings,
 }

@@ -67,6 +67,11 @@ pub(crate) enum Control {
     RerunsLeft { count: u32 },
     /// The worker's loop is over, and it waits for [`Instruction::Conclude`].
     Leaving,
+    /// The worker has begun to end the session as its host.
+    Hosting,
+    /// A script's pytest is right to have run no test, since its files are skipped, or a plugin
+    /// has done something else.
+    NothingToRun,
     /// In a shard with pytest's `max_warnings`, what the host has counted.
     WarningsCounted(WarningCount),
     /// The worker is exiting, because its GPU context is dead.
@@ -97,6 +102,8 @@ pub(crate) struct PytestConfig {
     pub(crate) durations: Option<usize>,
     pub(crate) junit: Option<PathBuf>,
     pub(crate) cache: Option<PathBuf>,
+    /// Whether the session has a threshold for coverage, or a limit on warnings.
+    pub(crate) judges_a_total: bool,
     /// The arguments, less those that name tests.
     pub(crate) options: Vec<String>,
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::os::socket::Socket;
 use crate::protocol::encode_line;
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub(super) socket: Socket,
     /// Whether more messages may come.
     pub(super) is_open: bool,
@@ -30,6 +30,17 @@ impl Connection {
         let lines = self.partial.drain(..last_break.map_or(0, |at| seen + at + 1));
         let parse = |line| serde_json::from_slice(line).map_err(|error| error.to_string());
         lines.as_slice().split_inclusive(|&byte| byte == b'\n').map(parse).collect()
+    }
+
+    /// Waits for messages. Returns none once the other side has hung up. Safe to cancel.
+    pub(crate) async fn next<M: DeserializeOwned>(&mut self) -> Vec<Result<M, String>> {
+        loop {
+            let messages = self.receive();
+            if !messages.is_empty() || !self.is_open {
+                return messages;
+            }
+            self.socket.readable().await;
+        }
     }
 
     pub(super) async fn send(&self, message: &impl Serialize) -> io::Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! `PYTHONPATH` is the main route. Scripts replace that variable, so there are two more routes:
 //! `PYTHONUSERBASE`, and a trap in bash for virtual environments, which ignore the user base. A
-//! script that defeats a route gets no error from that.
+//! Python that has loaded the file passes the variable on to its children by itself.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,40 +12,22 @@ use std::{fs, io};
 use super::site;
 use crate::os::{files, processes};
 
-/// The programs that get a shim, which restores `PYTHONPATH` and runs the real program.
-const SHIMS: [&str; 6] = ["python", "python3", "pytest", "py.test", "torchrun", "coverage"];
-const SHIM: &str = r#"#!/bin/sh
-shims=${0%/*}
-case $PATH in *"$shims:"*) PATH=${PATH%%"$shims:"*}${PATH#*"$shims:"} ;; *) exit 127 ;; esac
-export PYTHONPATH="${shims%/*}${PYTHONPATH:+:$PYTHONPATH}"
-exec "${0##*/}" "$@"
-"#;
-/// Python runs a line of a `.pth` file if it starts with `import`.
-const PTH: &str = "import os, sys; (lambda file: exec(compile(open(file).read(), file, 'exec'), \
-    {'__file__': file, '__name__': 'gpu_test_site'}))\
-    (os.path.join(os.path.dirname(sys.modules['site'].USER_BASE), 'sitecustomize.py'))\n";
-
 /// The folder for `PYTHONPATH`, within the run's own. `_attach/session.py` has this name too.
 const SITE: &str = "site";
+/// The folder for `PYTHONUSERBASE`, within `SITE`. `sitecustomize.py` has this name too.
+const USER_BASE: &str = "user-base";
 
 /// Writes the files for every route. `scratch` holds the Python package.
 pub(crate) fn create(scratch: &Path) -> io::Result<()> {
     let site = scratch.join(SITE);
     site::create(scratch, &site)?;
     if processes::HAS_NATIVE_BASH {
-        let shim = site.join("shim.sh");
-        let shims = site.join("path-shims");
         fs::write(site.join("bash_env.sh"), include_str!("bash_env.sh"))?;
-        files::write_program(&shim, SHIM)?;
-        fs::create_dir(&shims)?;
-        for name in SHIMS {
-            files::mirror(&shim, &shims.join(name))?;
-        }
     }
-    let base = site.join("user-base");
+    let base = site.join(USER_BASE);
     let library = base.join("lib/any");
     fs::create_dir_all(library.join("site-packages"))?;
-    fs::write(library.join("site-packages/gpu-test.pth"), PTH)?;
+    files::mirror(&site.join("sitecustomize.py"), &library.join("site-packages/usercustomize.py"))?;
     for name in (7..30).flat_map(files::user_libraries).collect::<BTreeSet<_>>() {
         files::mirror(&library, &base.join(name))?;
     }
@@ -57,7 +39,7 @@ pub(crate) fn apply(scratch: &Path, command: &mut Command, settings: &Path) {
     let site = scratch.join(SITE);
     site::put_first(&site, command);
     command.env("GPU_TEST_ATTACH", settings);
-    replace(command, "PYTHONUSERBASE", &site.join("user-base"));
+    replace(command, "PYTHONUSERBASE", &site.join(USER_BASE));
     if processes::HAS_NATIVE_BASH {
         replace(command, "BASH_ENV", &site.join("bash_env.sh"));
     }

@@ -1,25 +1,30 @@
 //! Supervises one job's process tree, and the sessions that attach from within it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::process::Command;
 use std::time::Duration;
 
 use gpu_test_process::{Process, Signal};
+use gpu_test_report::Test;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::attached::AttachedSession;
+use super::calls::{CallRunner, ForkedCalls};
 use super::connection::Connection;
 use super::interrupt::{Evidence, Limits, Target, interrupt};
 use super::output::UncapturedOutput;
 use super::site::variable;
+use super::source::Source;
 use super::{JobLaunch, Outbox, Supervised, tree};
 use crate::Event;
+use crate::junit::JunitFiles;
 use crate::os::socket::{Listener, Socket};
 use crate::protocol::{
-    AttachedMessage, CaptureFiles, Ending, ExitReport, JobRequest, JobUpdate, Progress, RESUME,
-    Role, SessionId, SessionUpdate,
+    AttachedMessage, CallUpdate, CaptureFiles, Ending, ExitReport, JobRequest, JobUpdate, Progress,
+    RESUME, Role, SessionId, SessionUpdate,
 };
 
 /// Attached sessions are not our children, so their ends have to be polled for.
@@ -27,20 +32,31 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long to read on once the tree is over. Only a process that cannot be killed takes this long.
 const DRAIN_LIMIT: Duration = Duration::from_millis(300);
 
-pub(crate) async fn supervise(
-    command: Command,
-    mut listener: Listener,
-    launch: JobLaunch,
-) -> Supervised {
+/// How much of the job's output is shown with a result of a forked call that has none of its own.
+const LAST_LINES: usize = 40;
+
+/// A job that is ready to be started.
+pub(crate) struct JobProcess {
+    pub(crate) command: Command,
+    pub(crate) listener: Listener,
+    pub(crate) run_call: CallRunner,
+    pub(crate) junit: JunitFiles,
+}
+
+pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervised {
+    let JobProcess { command, mut listener, run_call, junit } = process;
     let JobLaunch { outbox, mut requests, mut end, .. } = launch;
     let inherited_role = Role::from_variables(|name| variable(&command, name)?.into_string().ok());
-    let (mut tree, pipe) = tree::start(command, &outbox).await?;
+    let (mut tree, pipe) = tree::start(Source::Interpreter(command.into()), &outbox).await?;
     let mut job = RunningJob {
         outbox: &outbox,
         inherited_role,
         leader: tree.processes().first().copied(),
         sessions: BTreeMap::new(),
         next_session: 0,
+        calls: ForkedCalls::new(run_call),
+        command_lines: Vec::new(),
+        own_junit: Vec::new(),
         kills: JoinSet::new(),
         output: UncapturedOutput::new(pipe),
     };
@@ -59,11 +75,17 @@ pub(crate) async fn supervise(
                 }
             }
             ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
+            (session, update) = job.calls.next() => job.on_call_update(session, update).await,
             _ = timeout(POLL_INTERVAL, job.output.wait()) => {}
         }
         job.receive().await;
         job.report_ended_sessions().await;
     };
+    // The workers of a call get their one interrupt from that call.
+    while job.calls.cancel_sessions() {
+        job.follow_calls().await;
+    }
+    job.calls.abandon_parents();
     job.receive().await;
     // What a timed-out session started may still be cleaning up, and is no leak.
     while let Ending::Exited(_) = ending
@@ -86,7 +108,29 @@ pub(crate) async fn supervise(
         }
         job.receive().await;
     };
-    Ok(job.close(report).await)
+    while !job.calls.is_empty() {
+        job.calls.cancel_sessions();
+        job.follow_calls().await;
+    }
+    let own_junit = std::mem::take(&mut job.own_junit);
+    let report = job.close(report).await;
+    let was_cut_off = !matches!(report.ending, Ending::Exited(_));
+    for mut results in junit.read(own_junit, was_cut_off).await {
+        for result in results.iter_mut().filter(|result| result.id.starts_with('(')) {
+            add_last_lines(result, &report.output);
+        }
+        outbox.update(JobUpdate::Junit { results }).await;
+    }
+    Ok(report)
+}
+
+/// Adds the end of the job's `output` to a result.
+fn add_last_lines(result: &mut Test, output: &str) {
+    let start = output.trim_end().rmatch_indices('\n').nth(LAST_LINES).map_or(0, |(at, _)| at + 1);
+    let own = result.last.output.take().map(|text| text + "\n").unwrap_or_default();
+    let last = output[start..].trim_end();
+    let text = if last.is_empty() { own } else { format!("{own}---- Last output ----\n{last}") };
+    result.last.output = Some(text).filter(|text| !text.is_empty());
 }
 
 /// Ends sessions that have passed a time limit, with their descendants. The job goes on.
@@ -110,6 +154,11 @@ struct RunningJob<'a> {
     leader: Option<Process>,
     sessions: BTreeMap<SessionId, AttachedSession>,
     next_session: SessionId,
+    calls: ForkedCalls,
+    /// Those of the job's processes, as the latest session connected.
+    command_lines: Vec<String>,
+    /// The JUnit files of the calls, whose results we have already.
+    own_junit: Vec<PathBuf>,
     /// The tasks that are in [`kill_sessions`].
     kills: JoinSet<Vec<(SessionId, Evidence)>>,
     output: UncapturedOutput,
@@ -120,6 +169,7 @@ impl RunningJob<'_> {
         let process = tree.iter().find(|process| Some(process.id()) == pid).copied();
         let is_leader = self.leader.is_some_and(|leader| Some(leader.id()) == pid);
         let session = AttachedSession::new(Connection::new(socket), process, is_leader);
+        self.command_lines = tree.iter().map(Process::command_line).collect();
         self.sessions.insert(self.next_session, session);
         self.next_session += 1;
     }
@@ -128,6 +178,7 @@ impl RunningJob<'_> {
     fn on_request(&mut self, request: JobRequest) -> Option<Ending> {
         match request {
             JobRequest::Resume { session } => {
+                self.calls.resume(session);
                 let _ = self.sessions.get(&session)?.connection.as_ref()?.send_now(&RESUME);
             }
             JobRequest::Kill { sessions: ids, after } => {
@@ -153,6 +204,37 @@ impl RunningJob<'_> {
         None
     }
 
+    /// Waits for the next thing that a forked call says, or for output.
+    async fn follow_calls(&mut self) {
+        tokio::select! {
+            biased;
+            (session, update) = self.calls.next() => self.on_call_update(session, update).await,
+            _ = timeout(POLL_INTERVAL, self.output.wait()) => {}
+        }
+        self.output.show_due(self.outbox).await;
+    }
+
+    async fn on_call_update(&mut self, session: SessionId, mut update: CallUpdate) {
+        match &mut update {
+            CallUpdate::Began => self.output.on_test_started(),
+            CallUpdate::Event(Event::Finished(test) | Event::Retrying(test))
+                if test.outcome.is_failure() =>
+            {
+                let recent = self.output.recent();
+                // The failure may quote a secret that the output has just declared.
+                self.output.show_due(self.outbox).await;
+                if test.cause.is_some() || test.id.starts_with('(') {
+                    add_last_lines(test, &recent);
+                }
+            }
+            CallUpdate::Ended { summary: Some(summary), .. } => {
+                self.own_junit.extend(summary.written_junit.iter().chain(&summary.junit).cloned());
+            }
+            _ => {}
+        }
+        self.outbox.update(JobUpdate::Forked { session, update }).await;
+    }
+
     /// Passes on the messages that have arrived, and then the output.
     async fn receive(&mut self) {
         for id in self.sessions.keys().copied().collect::<Vec<_>>() {
@@ -168,12 +250,23 @@ impl RunningJob<'_> {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         let update = match message {
             Err(error) => SessionUpdate::Unreadable { error },
+            Ok(AttachedMessage::Offered(offer)) => {
+                if let Some(connection) = self.sessions.remove(&id).and_then(|it| it.connection) {
+                    self.calls.start(id, offer, connection, self.command_lines.clone());
+                }
+                return;
+            }
+            // Only the parent of a forked call sends this, to that call's task.
+            Ok(AttachedMessage::Signalled { .. }) => return,
+            Ok(AttachedMessage::WritesJunit { path }) => return self.own_junit.push(path),
+            Ok(AttachedMessage::Assigned { ids, shard }) => SessionUpdate::Assigned { ids, shard },
             Ok(AttachedMessage::Joined(info)) => {
                 let rank = Role::from_variables(|name| info.variables.get(name).cloned());
                 let rank = rank.filter(|role| Some(role) != self.inherited_role.as_ref());
                 let role = info.xdist_run.clone().map(|run| Role::XdistWorker { run }).or(rank);
+                let can_resume = session.is_leader && !info.captures_output && role.is_none();
                 session.info = info;
-                SessionUpdate::Joined { role }
+                SessionUpdate::Joined { role, can_resume }
             }
             Ok(AttachedMessage::Delegated(())) => SessionUpdate::Delegated,
             Ok(AttachedMessage::Announced { ids }) => SessionUpdate::Announced { ids },
@@ -197,7 +290,7 @@ impl RunningJob<'_> {
                 SessionUpdate::Progress(progress)
             }
         };
-        self.outbox.update(JobUpdate { session: id, update }).await;
+        self.outbox.update(JobUpdate::Watched { session: id, update }).await;
     }
 
     async fn report_ended_sessions(&mut self) {
@@ -226,7 +319,7 @@ impl RunningJob<'_> {
         let Some(session) = self.sessions.remove(&id) else { return };
         let report = session.into_report(ending, evidence, &self.output.recent());
         let update = SessionUpdate::Exited { report };
-        self.outbox.update(JobUpdate { session: id, update }).await;
+        self.outbox.update(JobUpdate::Watched { session: id, update }).await;
     }
 
     /// Reads what is left once the tree is over, and reports the exit of each remaining session.

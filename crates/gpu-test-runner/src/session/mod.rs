@@ -2,16 +2,20 @@
 //! that passes what they say to the event loop.
 
 mod attached;
-mod connection;
+pub(crate) mod calls;
+pub(crate) mod connection;
 mod coverage;
 pub(crate) mod injection;
 mod interrupt;
 pub(crate) mod job;
 mod output;
+#[cfg_attr(not(target_os = "linux"), path = "no_parent.rs")]
+pub(crate) mod parent;
 pub(crate) mod scratch;
 mod site;
 #[cfg_attr(not(target_os = "linux"), path = "no_snapshot.rs")]
 pub(crate) mod snapshot;
+pub(crate) mod source;
 mod stacks;
 mod tree;
 pub(crate) mod worker;

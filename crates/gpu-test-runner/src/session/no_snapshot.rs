@@ -5,12 +5,12 @@
 
 use std::io;
 use std::path::Path;
-use std::process::Command;
 
 use gpu_test_process::{Output, Tree};
 use tokio::sync::mpsc;
 
 use super::Incoming;
+use super::source::Source;
 use crate::os::socket::Listener;
 use crate::protocol::{PreloadHint, WorkerUpdate};
 
@@ -22,7 +22,7 @@ type Sender = mpsc::Sender<Incoming<WorkerUpdate>>;
 pub(crate) struct Snapshot;
 
 impl Snapshot {
-    pub(crate) fn new(_: Command, _: Listener, _: Sender) -> (Self, impl Future<Output = ()>) {
+    pub(crate) fn new(_: Source, _: Listener, _: Sender) -> (Self, impl Future<Output = ()>) {
         (Self, async {})
     }
 

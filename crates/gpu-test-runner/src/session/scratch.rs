@@ -59,6 +59,18 @@ impl Scratch {
         Ok(Self { folder, options: options.clone(), hash_seed })
     }
 
+    /// A folder within the run's own, for the workers of one forked call.
+    pub(crate) fn for_call(run: &Path, options: &Options) -> io::Result<Self> {
+        // The name is short, since sockets' paths have to be.
+        let folder = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(run)?;
+        Ok(Self { folder, options: options.clone(), hash_seed: None })
+    }
+
+    /// The variable that gives all of a suite's processes one hash seed, unless the user has set it.
+    pub(crate) fn hash_seed(&self) -> Option<(&str, String)> {
+        self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string()))
+    }
+
     pub(crate) fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -80,7 +92,7 @@ impl Scratch {
         let mut command = self.command(&self.options.python);
         command.args(&self.options.python_args).arg(self.path().join("gpu_test").join("_boot.py"));
         command.arg(role).arg(&endpoint.settings);
-        command.envs(self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string())));
+        command.envs(self.hash_seed());
         if self.options.coverage.is_some() {
             coverage::defer(self.path(), &mut command);
         }

@@ -4,12 +4,12 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use gpu_test_process::{Excerpt, Output, Tree};
 use gpu_test_report::one_line;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use serde::Serialize;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Incoming;
 use super::connection::Connection;
+use super::source::Source;
 use crate::Event;
 use crate::os::socket::Listener;
 use crate::protocol::{PreloadHint, SnapshotMessage, SnapshotRequest, WorkerUpdate, encode_line};
@@ -46,19 +47,39 @@ struct Fork {
     waits: bool,
 }
 
+/// Our ends of a tree that another process is going to fork.
+pub(super) struct NewTree {
+    keeper: std::os::unix::net::UnixStream,
+    pipe: Output,
+}
+
+impl NewTree {
+    /// Also returns the other ends: the keeper's socket, and the pipe for the leader's output.
+    pub(super) fn open() -> io::Result<(Self, [OwnedFd; 2])> {
+        let (keeper, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let (pipe, writer) = Output::pipe()?;
+        Ok((Self { keeper, pipe }, [theirs.into(), writer.into()]))
+    }
+
+    /// Fails if the other ends are closed with no fork.
+    pub(super) async fn adopt(self) -> io::Result<(Tree, Output)> {
+        Ok((Tree::adopt(self.keeper).await?, self.pipe))
+    }
+}
+
 impl Snapshot {
     /// Returns the handle, and a task that runs until the event loop closes `sender`.
     ///
     /// The process starts only when it is needed, so a run with one worker never pays for it.
     pub(crate) fn new(
-        command: Command,
+        source: Source,
         listener: Listener,
         sender: Sender,
     ) -> (Self, impl Future<Output = ()>) {
         let (handle, requests) = mpsc::unbounded_channel();
         let task = async move {
             let mut tree = None;
-            let serving = serve(command, listener, requests, &mut tree, &sender);
+            let serving = serve(source, listener, requests, &mut tree, &sender);
             tokio::select! {
                 biased;
                 () = sender.closed() => {}
@@ -93,19 +114,16 @@ impl Snapshot {
     /// If `waits` is set, the fork also waits for the hints of a worker that is just starting.
     /// Otherwise all workers would be forked from an empty snapshot, and each would import torch.
     pub(super) async fn fork(&self, settings: &Path, waits: bool) -> io::Result<(Tree, Output)> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let (pipe, writer) = Output::pipe()?;
-        let descriptors = [theirs.into(), writer.into()];
+        let (tree, descriptors) = NewTree::open()?;
         let fork = Fork { settings_file: settings.into(), descriptors, waits };
-        // If the request is refused, dropping it closes `theirs`, which fails the adoption.
         drop(self.0.send(Request::Fork(fork)));
-        Ok((Tree::adopt(ours).await?, pipe))
+        tree.adopt().await
     }
 }
 
 /// Returns when the snapshot has failed. Requests are then dropped, so workers start cold.
 async fn serve(
-    command: Command,
+    source: Source,
     mut listener: Listener,
     mut requests: Requests,
     tree: &mut Option<Tree>,
@@ -118,7 +136,7 @@ async fn serve(
         is_needed = matches!(request, Request::SetEager(true) | Request::Fork(_));
         backlog.push(request);
     }
-    let Ok((started, mut output)) = Tree::spawn(command).await else { return };
+    let Ok((started, mut output)) = source.start().await else { return };
     *tree = Some(started);
 
     let talk = async {
@@ -166,11 +184,11 @@ async fn forward(socket: &UnixStream, early: Vec<Request>, mut later: Requests) 
         latest = Instant::now();
         if is_eager || !waiting.is_empty() || !forks.is_empty() {
             for hint in hints.drain(..) {
-                send(socket, SnapshotRequest::Preload(hint), &[]).await?;
+                send(socket, &SnapshotRequest::Preload(hint), &[]).await?;
             }
         }
         for Fork { settings_file, descriptors, .. } in forks {
-            send(socket, SnapshotRequest::Fork { settings_file }, &descriptors).await?;
+            send(socket, &SnapshotRequest::Fork { settings_file }, &descriptors).await?;
         }
     }
 }
@@ -186,9 +204,13 @@ async fn forward_notes(mut connection: Connection, sender: &Sender) {
     }
 }
 
-/// Sends a request with file descriptors attached, which only this connection needs.
-async fn send(socket: &UnixStream, request: SnapshotRequest, fds: &[OwnedFd]) -> io::Result<()> {
-    let line = encode_line(&request)?;
+/// Sends a request with file descriptors attached.
+pub(super) async fn send(
+    socket: &UnixStream,
+    request: &(impl Serialize + Sync),
+    fds: &[OwnedFd],
+) -> io::Result<()> {
+    let line = encode_line(request)?;
     let mut fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
     let mut rest = &line[..];
     while !rest.is_empty() {

@@ -1,6 +1,5 @@
 //! Starts process trees, and ends them with nothing left running.
 
-use std::process::Command;
 use std::time::Duration;
 
 use gpu_test_process::{Output, Process, Signal, Tree};
@@ -8,6 +7,7 @@ use gpu_test_report::one_line;
 
 use super::interrupt::{Limits, Target, interrupt};
 use super::output::read_captured;
+use super::source::Source;
 use super::{Incoming, Outbox};
 use crate::Event;
 use crate::protocol::{CaptureFiles, Ending, ExitReport};
@@ -16,12 +16,9 @@ use crate::protocol::{CaptureFiles, Ending, ExitReport};
 const LEFTOVER_GRACE: Duration = Duration::from_millis(500);
 const MOST_LEAKS_LISTED: usize = 20;
 
-pub(super) async fn start<U>(
-    command: Command,
-    outbox: &Outbox<U>,
-) -> Result<(Tree, Output), Ending> {
-    let action = format!("start {}", command.get_program().display());
-    match Tree::spawn(command).await {
+pub(super) async fn start<U>(source: Source, outbox: &Outbox<U>) -> Result<(Tree, Output), Ending> {
+    let action = source.action();
+    match source.start().await {
         Ok(started) => Ok(started),
         Err(error) => Err(outbox.cannot(&action, &error).await),
     }

@@ -1,21 +1,24 @@
 //! Supervises one worker's processes, from their start to their end.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_test_process::Tree;
-use tokio::sync::oneshot;
+use gpu_test_process::{Exit, Signal, Tree};
+use tokio::sync::{broadcast, oneshot};
 use tokio::time::sleep;
 
+use super::parent::Parent;
 use super::scratch::Endpoint;
 use super::snapshot::{self, Snapshot};
+use super::source::Source;
 use super::worker_connection::{Peer, WorkerConnection};
 use super::{Supervised, WorkerLaunch, tree};
 use crate::protocol::{CaptureFiles, Ending, ExitReport, WorkerSpec, WorkerUpdate};
 use crate::{Event, Monitor};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(250);
+/// How long the last messages of a worker that has exited may take to be read.
+const LAST_MESSAGES: Duration = Duration::from_millis(50);
 
 /// A worker that is ready to be started.
 pub(crate) struct WorkerProcess {
@@ -23,14 +26,16 @@ pub(crate) struct WorkerProcess {
     pub(crate) endpoint: Endpoint,
     pub(crate) capture: CaptureFiles,
     /// Starts the worker cold, if it is not forked from the snapshot.
-    pub(crate) command: Command,
+    pub(crate) source: Source,
+    /// In a forked call, the signals that the script sends its pytest.
+    pub(crate) signals: Option<broadcast::Receiver<Signal>>,
     pub(crate) snapshot: Option<Snapshot>,
     /// Set if the worker's GPU memory is to be sampled.
     pub(crate) monitor: Option<Arc<dyn Monitor>>,
 }
 
 pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> Supervised {
-    let WorkerProcess { spec, endpoint, capture, command, snapshot, monitor } = process;
+    let WorkerProcess { spec, endpoint, capture, source, mut signals, snapshot, monitor } = process;
     let WorkerLaunch { outbox, requests, mut end, .. } = launch;
     let id = outbox.worker;
     // The first worker is always cold, so the second is the first that could have been forked.
@@ -43,7 +48,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
         {
             return Ok((started, "was forked from the snapshot"));
         }
-        tree::start(command, &outbox).await.map(|started| (started, "was started cold"))
+        tree::start(source, &outbox).await.map(|started| (started, "was started cold"))
     };
     let ((mut tree, pipe), how) = tokio::select! {
         started = start => started?,
@@ -61,6 +66,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
                 biased;
                 exit = tree.wait() => break Ending::Exited(exit),
                 ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
+                Some(signal) = async { signals.as_mut()?.recv().await.ok() } => tree.signal(signal),
                 () = sleep(BETWEEN_SAMPLES), if monitor.is_some() => {}
             }
             let bytes = monitor.as_ref().map(|monitor| held_by(&tree, &monitor.memory()));
@@ -68,6 +74,11 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
         };
         if let Ending::TimedOut { .. } = ending {
             peer.hang_up.notify_one();
+        }
+        // A script may count on what its pytest has left running, such as a server.
+        let may_leave = signals.is_some() && matches!(ending, Ending::Exited(Exit::Code(_)));
+        if may_leave && !tree.settle(LAST_MESSAGES).await && peer.is_host.get().is_some() {
+            Parent::take_over(&mut tree).await;
         }
         let session = Vec::from_iter(peer.pid.get().copied());
         let report = tree::end(tree, ending, &session, &capture, &outbox).await;

@@ -30,6 +30,8 @@ const BATCH_ABOVE: usize = 8;
 pub(super) struct Peer {
     /// The process that has connected. It is not the tree's leader if the interpreter has a wrapper.
     pub(super) pid: OnceLock<i32>,
+    /// Set once the worker has begun to end the session as its host.
+    pub(super) is_host: OnceLock<()>,
     /// Closes the connection, on which pytest starts no further test.
     pub(super) hang_up: Notify,
 }
@@ -100,6 +102,9 @@ impl<'a> WorkerConnection<'a> {
             let messages = connection.as_mut().map(Connection::receive).unwrap_or_default();
             let had_messages = !messages.is_empty();
             for message in messages {
+                if let Ok(WorkerMessage::Control(Control::Hosting)) = message {
+                    let _ = peer.is_host.set(());
+                }
                 self.on_message(message).await;
             }
             self.output.show_due(self.outbox).await;

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::Duration;
 
+use gpu_test_report::Split;
+
 pub(crate) use self::split::Item;
 use crate::estimates::{file_of, micros};
 
@@ -19,13 +21,25 @@ pub struct Shard {
     index: usize,
     /// How much other work each shard has, in microseconds.
     head_starts: Vec<u64>,
+    pub(crate) division: Division,
+}
+
+/// What the shards divide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Division {
+    Suite,
+    /// One of a script's calls. Their ids decide which shard is served first, so that small calls
+    /// do not all go to one.
+    Call,
+    /// A call that goes whole to the shard that is served first.
+    WholeCall,
 }
 
 impl Shard {
     /// Returns `None` unless `number` is from 1 to `count`.
     pub fn new(number: usize, count: usize) -> Option<Self> {
         let index = number.checked_sub(1).filter(|&index| index < count)?;
-        Some(Self { index, head_starts: vec![0; count] })
+        Some(Self { index, head_starts: vec![0; count], division: Division::Suite })
     }
 
     /// Counts from 1.
@@ -63,9 +77,20 @@ impl Shard {
 
     /// The number of the shard that each item's id belongs to.
     pub(crate) fn assign(&self, items: &[Item<'_>]) -> HashMap<String, usize> {
-        let numbers = split::assign(items, &self.head_starts).into_iter().map(|index| index + 1);
+        let (indexes, first) = match self.division {
+            Division::Suite => (split::assign(items, &self.head_starts), 0),
+            Division::Call => (split::assign(items, &vec![0; self.count()]), draw(items)),
+            Division::WholeCall => (vec![0; items.len()], draw(items)),
+        };
+        let numbers = indexes.into_iter().map(|index| (index + first) % self.count() + 1);
         items.iter().map(|item| item.id.to_owned()).zip(numbers).collect()
     }
+}
+
+/// A number that every shard draws alike from the items' ids.
+fn draw(items: &[Item<'_>]) -> usize {
+    let digest = Split::of(items.iter().map(|item| (item.id, 0))).collection;
+    digest.bytes().map(usize::from).sum()
 }
 
 /// Formats as `K/N`.

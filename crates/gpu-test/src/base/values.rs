@@ -34,6 +34,13 @@ pub(crate) enum Order {
     LikelyFailures,
 }
 
+/// The values of `shard-by`.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum ShardBy {
+    Suite,
+    Test,
+}
+
 /// The values of `too-few-gpus` and of `require.unmet`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum FailOrSkip {

@@ -92,7 +92,7 @@ pub(crate) struct RunArgs {
     #[command(flatten, next_help_heading = "Checkout")]
     pub(crate) project: ProjectFlags,
 
-    /// Added to each suite's pytest arguments
+    /// Added to the arguments of each `pytest` suite
     #[arg(last = true, value_name = "PYTEST_ARGS", help_heading = "Arguments")]
     pub(crate) pytest_args: Vec<String>,
 }

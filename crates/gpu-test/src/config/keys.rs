@@ -11,7 +11,7 @@ use super::coverage::CoverageKeys;
 use super::schema::{choice, count, entries_without, one_of, switch};
 use super::shapes::{List, Shorthand};
 use super::uploads::Uploads;
-use crate::base::values::{FailOrSkip, Isolate, Order};
+use crate::base::values::{FailOrSkip, Isolate, Order, ShardBy};
 
 pub(crate) type Variables = IndexMap<String, Value>;
 
@@ -114,7 +114,7 @@ levels! {
         /// docs/sharding.md#order.
         #[schemars(transform = choice::<Order>)]
         order: Value,
-        /// `false` starts every worker cold.
+        /// `false` starts every worker cold, and only watches a script's pytest.
         #[schemars(transform = switch)]
         fork: Value,
         /// The crashes, timeouts and GPU faults that a suite survives. Default: 100.
@@ -166,6 +166,13 @@ levels! {
         /// What starts the ranks, such as `torchrun --nproc-per-node 2`. See
         /// docs/scripts.md#launcher.
         pub(crate) launcher: Option<Value>,
+        /// For a `run` suite: patterns of the JUnit files that its command writes, whose cases become
+        /// its results. See docs/scripts.md#junit.
+        pub(crate) junit: Option<List<Value>>,
+        /// For a `run` suite: with `test`, every shard runs the command and its share of each pytest
+        /// call. Default: `suite`, which goes whole to one shard. See docs/scripts.md#shards.
+        #[schemars(transform = choice::<ShardBy>)]
+        pub(crate) shard_by: Option<Value>,
         /// Whether this suite is measured. See docs/coverage.md#measuring.
         #[schemars(transform = switch)]
         pub(crate) coverage: Option<Value>,

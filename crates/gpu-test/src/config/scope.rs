@@ -82,6 +82,14 @@ impl Scope {
         self.suites.iter().rev().find_map(|suite| key(suite).as_ref())
     }
 
+    /// Whether the suite or its variant sets a key that any level may set.
+    pub(crate) fn sets_itself<'a, T: 'a>(
+        &'a self,
+        key: impl Fn(Level<'a>) -> Option<&'a T>,
+    ) -> bool {
+        self.suite_levels().any(|level| key(level).is_some())
+    }
+
     /// The suite's name with its variant, as reports print it.
     pub(crate) fn title(&self) -> String {
         match &self.variant {

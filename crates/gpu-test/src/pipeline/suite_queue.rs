@@ -64,7 +64,7 @@ async fn run_suite(
 
 async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<'_>) -> Result<()> {
     let Run { settings, context, record, .. } = run;
-    let SuiteSettings { runner: mut options, requirement, coverage } =
+    let SuiteSettings { runner: mut options, requirement, coverage, warnings } =
         suite.spec.resolve(&check.env)?;
     if !suite.apply(&run.changed_files, &mut options) {
         record.end_with_nothing_to_run(suite);
@@ -83,6 +83,10 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
     record.add(suite, Record::Began((start - context.console.start()).as_secs_f64()));
     record.add(suite, Record::Invocation(suite.spec.invocation(&options.work, &check.env)));
     let journal = |entry| record.add(suite, entry);
+    for warning in warnings {
+        context.console.warning(&warning);
+        journal(Record::Warning(warning));
+    }
     let tests =
         execute::run_tests(suite.spec, &options, suite.history, record.out(), journal, context);
     match beside_version_probe(Box::pin(tests), check, journal).await {

@@ -21,7 +21,6 @@ mod probe;
 mod pytest_args;
 mod requirement;
 mod run;
-mod script_pattern;
 mod skip;
 mod step;
 mod suite;

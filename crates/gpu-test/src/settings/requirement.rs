@@ -122,7 +122,7 @@ impl Requirement {
 /// or at a higher level, is not meant for it.
 fn asks_for_leases(flag: Option<Share>, spec: &EnvSpec, file: Resolver<'_>) -> Result<bool> {
     let scope = &spec.scope;
-    let key = if SuiteKind::of(scope).is_ok_and(|kind| kind == SuiteKind::Command) {
+    let key = if SuiteKind::of(scope).is_ok_and(SuiteKind::is_command) {
         scope.suite_levels().rev().find_map(|level| level.gpus_per_worker)
     } else if flag.is_some() {
         return Ok(true);

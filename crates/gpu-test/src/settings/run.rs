@@ -13,11 +13,11 @@ use super::env::EnvSpec;
 use super::history::{HistoryLocation, PlanSource};
 use super::pytest_args;
 use super::skip::{RepoPaths, SkipSettings};
-use super::suite::{SuiteSpec, result_entry};
+use super::suite::{ONLY_FOR_PYTEST, SuiteSpec, result_entry};
 use crate::base::error::{Failure, Result};
 use crate::base::values;
 use crate::cli::{RunArgs, Selection};
-use crate::config::{Scope, unknown_suite};
+use crate::config::{Scope, WorkKey, unknown_suite};
 use crate::console::Console;
 use crate::host;
 
@@ -66,6 +66,17 @@ impl RunSpec {
         let mut suites = Vec::new();
         for name in select(&config.suite_names(), &args.selection)? {
             suites.extend(config.suite(name)?.variants()?);
+        }
+        let takes_none =
+            |scope: &Scope| matches!(scope.work(), Ok(WorkKey::Script(_) | WorkKey::Run(_)));
+        if let Some(first) = args.pytest_args.first()
+            && !(suites.is_empty() || args.is_planned())
+            && suites.iter().all(takes_none)
+        {
+            let option = first.split('=').next().unwrap_or_default();
+            let problem = format!("no chosen suite can use `{option}`: {ONLY_FOR_PYTEST}");
+            let hint = "put them in a `script` suite's `args`, or in a `run` suite's command";
+            return Err(Failure::usage(problem).with_hint(hint));
         }
         let history = HistoryLocation::resolve(&args.history, &config)?;
         Ok(Self { args: Rc::new(args), config, suites, history, tree_is_clean: false })

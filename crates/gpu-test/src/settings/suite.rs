@@ -19,6 +19,8 @@ use crate::cli::{RequireFlags, RunArgs};
 use crate::config::{Phase, Scope, shown};
 use crate::repository;
 
+pub(super) const ONLY_FOR_PYTEST: &str = "the arguments after `--` are only for `pytest` suites";
+
 /// One suite of a run, or one variant of a suite, with all that is known of it before set-up.
 pub(crate) struct SuiteSpec {
     pub(crate) name: String,
@@ -45,6 +47,8 @@ pub(crate) struct SuiteSettings {
     pub(crate) requirement: Requirement,
     /// `None` if the suite is not measured.
     pub(crate) coverage: Option<CoverageSettings>,
+    /// What was asked for, and does not apply to this kind of suite.
+    pub(crate) warnings: Vec<String>,
 }
 
 impl SuiteSpec {
@@ -106,8 +110,17 @@ impl SuiteSpec {
 
 impl SuiteSettings {
     fn resolve(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Self> {
+        let mut runner = runner_options(args, spec, env)?;
+        let mut warnings = Vec::new();
+        if matches!(runner.work, Work::Shell(_)) {
+            warnings = work::keep_own_division(&spec.scope, &mut runner);
+        }
+        if runner.work != Work::Pytest && !args.pytest_args.is_empty() {
+            warnings.push(format!("suite `{}` runs whole: {ONLY_FOR_PYTEST}", spec.title()));
+        }
         Ok(Self {
-            runner: runner_options(args, spec, env)?,
+            runner,
+            warnings,
             requirement: requirement(args, spec, env)?,
             coverage: CoverageSettings::resolve(args, spec, env)?,
         })

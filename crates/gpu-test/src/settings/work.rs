@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use gpu_test_runner::{Options, Work};
+use gpu_test_runner::{Isolation, Options, Work};
 use indexmap::IndexSet;
 
-use super::script_pattern;
 use crate::base::error::Result;
+use crate::base::values::{self, ShardBy};
 use crate::config::{Phase, Resolver, Scope, Value, WorkKey, shown};
 
 /// How a suite is started, which also decides how shards can divide it.
@@ -18,18 +18,27 @@ pub(crate) enum SuiteKind {
     Scripts,
     /// A `run` suite, or pytest under a `launcher`: one command, which goes whole to one shard.
     Command,
+    /// A `run` suite with `shard-by: test`. Every shard runs it, and shards divide its pytest calls.
+    DividedCommand,
 }
 
 impl SuiteKind {
+    /// The keys are judged as they are written, since shards have to agree before any set-up.
     pub(super) fn of(scope: &Scope) -> Result<Self> {
-        // The launcher is judged as it is written: before set-up, it may expand to nothing.
+        let shard_by = scope.get_own(|keys| &keys.shard_by);
+        let shard_by = shard_by.and_then(|text| values::choice(text.value.trim()).ok());
         let launcher = scope.get_own(|keys| &keys.launcher);
         let has_launcher = launcher.is_some_and(|launcher| !launcher.value.trim().is_empty());
         Ok(match scope.work()? {
             WorkKey::Pytest(_) if !has_launcher => Self::Pytest,
             WorkKey::Script(_) => Self::Scripts,
+            WorkKey::Run(_) if shard_by == Some(ShardBy::Test) => Self::DividedCommand,
             WorkKey::Pytest(_) | WorkKey::Run(_) => Self::Command,
         })
+    }
+
+    pub(crate) fn is_command(self) -> bool {
+        matches!(self, Self::Command | Self::DividedCommand)
     }
 }
 
@@ -61,7 +70,60 @@ pub(super) fn resolve(scope: &Scope, file: Resolver<'_>, options: &mut Options) 
             options.work = Work::Shell(command.replace("\r\n", "\n"));
         }
     }
+    let junit = scope.get_own(|keys| &keys.junit).map_or(&[][..], |patterns| patterns);
+    let shard_by = scope.get_own(|keys| &keys.shard_by);
+    for (key, value) in [("junit", junit.first()), ("shard-by", shard_by)] {
+        if let Some(value) = value.filter(|_| !matches!(options.work, Work::Shell(_))) {
+            return Err(file.error(value, format!("only a `run` suite takes `{key}`")));
+        }
+    }
+    if let Some(value) = shard_by {
+        values::choice::<ShardBy>(value.value.trim())
+            .map_err(|hint| file.error(value, "invalid `shard-by`").with_hint(hint))?;
+    }
+    for value in junit {
+        let Some(pattern) = file.text(Some(value))? else { continue };
+        matching(&pattern, &options.directory, value, file)?;
+        options.junit.push(pattern);
+    }
     Ok(())
+}
+
+/// A script may hand out GPUs itself, so its pytest calls are divided only if its own suite says so.
+/// Resets what a flag or a higher level has set in `options`, and returns a warning for each.
+pub(super) fn keep_own_division(scope: &Scope, options: &mut Options) -> Vec<String> {
+    let mut keys = Vec::new();
+    if !scope.sets_itself(|keys| keys.workers)
+        && options.workers.take().is_some_and(|it| it.get() > 1)
+    {
+        keys.push("workers");
+    }
+    if !scope.sets_itself(|keys| keys.gpus_per_worker) && options.gpus.per_worker.take().is_some() {
+        keys.push("gpus-per-worker");
+    }
+    if !scope.sets_itself(|keys| keys.isolate)
+        && std::mem::take(&mut options.isolation) != Isolation::None
+    {
+        keys.push("isolate");
+    }
+    let warning = |key| {
+        format!(
+            "a `run` suite ignores `{key}` from a flag or a higher level; to use it, set `{key}` in \
+             the suite `{}`",
+            scope.name
+        )
+    };
+    keys.into_iter().map(warning).collect()
+}
+
+fn matching(
+    pattern: &str,
+    folder: &Path,
+    value: &Value,
+    file: Resolver<'_>,
+) -> Result<Vec<PathBuf>> {
+    gpu_test_files::matching(pattern, folder)
+        .map_err(|error| file.error(value, format!("`{pattern}`: {}", error.msg)))
 }
 
 /// The files in `folder` that the patterns of `script` match: in the order of the patterns, each
@@ -74,8 +136,7 @@ pub(super) fn script_files(
     let mut files = IndexSet::new();
     for value in patterns {
         let Some(pattern) = file.text(Some(value))? else { continue };
-        let found = script_pattern::matching(&pattern, folder)
-            .map_err(|error| file.error(value, format!("`{pattern}`: {}", error.msg)))?;
+        let found = matching(&pattern, folder, value, file)?;
         if found.is_empty() && file.phase == Phase::Final {
             let problem = format!("no file in {} matches `{pattern}`", folder.display());
             let hint = "`script` names files from the suite's folder; their arguments go in `args`";

@@ -1,34 +1,63 @@
-"""Attached sessions: reports from a pytest or unittest that a script or a launcher started."""
+"""Reaches a pytest or a unittest that a script or a launcher started.
+
+A pytest is forked if it can be, and then runs on the same engine as a `pytest` suite: see `call.py`.
+Any other session keeps its own loop, and is only watched.
+"""
 
 from __future__ import annotations
 
+import functools
 import importlib
+import os
 import sys
-from typing import Any
+from typing import Any, Callable
+
+# Names the settings file. The processes that tests start do not have it, and so do not attach.
+SETTINGS_VARIABLE = "GPU_TEST_ATTACH"
 
 
 def patch(module: Any) -> None:
     """Called by `sitecustomize.py` once one of the modules that it names has been imported."""
     if module.__name__ == "coverage.inorout":
         importlib.import_module("gpu_test._coverage.own_files").omit(module)
-        return
-    if module.__name__.startswith("unittest."):
+    elif module.__name__ == "_pytest.config":
+        _patch_pytest(module)
+    else:
         in_unittest = importlib.import_module("gpu_test._attach.in_unittest")
         is_main = module.__name__ == "unittest.main"
         (in_unittest.patch_main if is_main else in_unittest.patch_suite)(module)
-        return
-    original = module.get_config
 
-    # Unlike `-p` or PYTEST_PLUGINS, a patch cannot be overwritten, and children do not inherit it.
+
+def _patch_pytest(module: Any) -> None:
+    """Unlike `-p` or PYTEST_PLUGINS, a patch cannot be overwritten, nor inherited by a child."""
+    main_name = "_main" if hasattr(module, "_main") else "main"
+    original_main = getattr(module, main_name)
+    original_get_config = module.get_config
+
+    @functools.wraps(original_main)
+    def main(args: Any = None, plugins: Any = None, **others: Any) -> Any:
+        run: Callable[[], Any] = functools.partial(
+            original_main, args=args, plugins=plugins, **others
+        )
+        if SETTINGS_VARIABLE not in os.environ or _is_too_old():
+            return run()
+        return importlib.import_module("gpu_test._attach.call").run(run, args, plugins)
+
     def get_config(*args: Any, **kwargs: Any) -> Any:
-        config = original(*args, **kwargs)
-        version = getattr(sys.modules["_pytest"], "__version__", "0.0")
+        config = original_get_config(*args, **kwargs)
         try:
-            if [int(part) for part in version.split(".")[:2]] < [6, 2]:
-                raise ImportError(f"pytest {version} is older than 6.2")
-            importlib.import_module("gpu_test._attach.in_pytest").attach(config)
+            if _is_too_old():
+                raise ImportError("it is older than 6.2")
+            if SETTINGS_VARIABLE in os.environ:
+                importlib.import_module("gpu_test._attach.in_pytest").attach(config)
         except Exception as error:
             print(f"gpu-test cannot report on this pytest's tests: {error}", file=sys.stderr)
         return config
 
+    setattr(module, main_name, main)
     module.get_config = get_config
+
+
+def _is_too_old() -> bool:
+    parts = getattr(sys.modules["_pytest"], "__version__", "").split(".")[:2]
+    return [int(part) for part in parts if part.isdigit()] < [6, 2]

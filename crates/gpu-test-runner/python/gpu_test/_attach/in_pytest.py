@@ -1,19 +1,21 @@
-"""Reports from a pytest that runs its own loop, prints its own report and writes its own files."""
+"""Reports from a pytest that is not forked, and so runs its own loop."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import traceback
 from typing import Any, Generator, NoReturn
 
 import pytest
 
 from gpu_test import _plugin
+from gpu_test._attach import program
+from gpu_test._attach.exit_status import EmptySession, StartFailures
 from gpu_test._attach.session import XDIST_RUN, AttachedSession
 from gpu_test._distributed.plugin import RanksPlugin
 from gpu_test._gpus import Gpus
+from gpu_test._host.junit import find_junit
 from gpu_test._patching import replaced
 from gpu_test._plugin.capture import NamedCapture
 from gpu_test._plugin.excuses import Excuses
@@ -22,8 +24,9 @@ from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import Reporter, location_of, report_uncollected
 from gpu_test._protocol.channel import encodable
 
-_PYTEST_PROGRAMS = ("/pytest", "/py.test", "/pytest/__main__.py", "/pytest.exe/__main__.py")
 _LISTING_OPTIONS = ("collectonly", "setupplan", "setuponly")
+# The key by which xdist's workers tell their controller that this shard runs none of the tests.
+_FOR_ANOTHER_SHARD = "gpu_test_for_another_shard"
 # Stands for the exit status while pytest has begun and has not returned one.
 _NO_STATUS = int(pytest.ExitCode.INTERNAL_ERROR)
 
@@ -38,7 +41,8 @@ def attach(config: Any) -> None:
     settings = attached.settings
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     ranks = RanksPlugin(gpus, attached.channel.rank_output)
-    for plugin in (reporter, Marks(gpus), ranks, NamedCapture(attached.capture)):
+    plugins = [reporter, reporter.empty, StartFailures(attached.channel), Marks(gpus), ranks]
+    for plugin in (*plugins, NamedCapture(attached.capture)):
         config.pluginmanager.register(plugin)
     config.pluginmanager.register(LastFailed(settings["suite"], is_written=True))
     if settings["quarantine"]:
@@ -52,25 +56,17 @@ class AttachedReporter(Reporter):
         super().__init__(project, attached.channel, attached.capture["stack"])
         self._attached = attached
         self._names: dict[int, str] = {}
-        self._session: Any = None
+        self.empty = EmptySession()
+        self._has_session = False
         self._is_xdist_controller = False
         self._has_options = False
         self._is_running = False
         self._is_finishing = False
-        self._has_reported_start = False
         # Whether the options ask only for a list of the tests or of their fixtures.
         self._runs_no_tests = False
-        self._has_skipped_files = False
-        self._has_found_tests = False
+        self._is_for_another_shard = False
         self._exit_patch = contextlib.ExitStack()
         attached.join(captures_output=True, xdist_run=os.environ.get(XDIST_RUN))
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
-        outcome = yield
-        error = outcome.excinfo and outcome.excinfo[1]
-        if type(error).__name__ == "ConftestImportFailure":
-            self._start_failed(str(error), "".join(traceback.format_exception(*outcome.excinfo)))
 
     # Innermost, since in old versions pytest's own wrapper raises and the outer ones never resume.
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -78,7 +74,7 @@ class AttachedReporter(Reporter):
         self._attached.exit_code = _NO_STATUS
         outcome = yield
         if outcome.excinfo:
-            self._report_exception(outcome.excinfo[1])
+            self._note_exception(outcome.excinfo[1])
         else:
             self._has_options = True
             self._attached.exit_code = 0
@@ -97,36 +93,25 @@ class AttachedReporter(Reporter):
             code = error.code
             self._end(code if isinstance(code, int) else int(code is not None))
         elif error:
-            self._report_exception(error)
+            self._note_exception(error)
             self._end(self._attached.exit_code)
         else:
             self._end(int(outcome.get_result() or 0))
 
-    def _report_exception(self, error: BaseException) -> None:
-        """Says why pytest ends without a session's exit status. The script may not notice."""
-        if not isinstance(error, pytest.UsageError):
-            details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-            if self._session is None:
-                self._start_failed(f"pytest could not start: {error!r}", details)
-            else:
-                self._channel.internal_error(details)
-            return
-        self._attached.exit_code = pytest.ExitCode.USAGE_ERROR
-        # xdist's workers report the error themselves, and a collection error is reported already.
-        if not self._is_xdist_controller and not (self._session and self._session.testsfailed):
-            details = "\n".join(map(str, error.args))
-            lines = [line for line in details.splitlines() if line[:1].strip()]
-            problem = next((line for line in lines if not line.startswith("usage:")), details)
-            self._start_failed(f"pytest could not start: {problem}", details)
-
-    def _start_failed(self, message: str, details: str) -> None:
-        if not self._has_reported_start:
-            self._has_reported_start = True
-            self._channel.uncollected("(start-up)", self._error_outside_test(message, details))
+    def _note_exception(self, error: BaseException) -> None:
+        """`StartFailures` reports the errors from before the session."""
+        if isinstance(error, pytest.UsageError):
+            self._attached.exit_code = pytest.ExitCode.USAGE_ERROR
+        elif self._has_session:
+            details = traceback.format_exception(type(error), error, error.__traceback__)
+            self._channel.internal_error("".join(details))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
-        self._session = session
+        self._has_session = True
+        junit = getattr(find_junit(session.config), "logfile", None)
+        if junit is not None:
+            self._attached.channel.writes_junit(junit)
         self._attached.catch_faults()
         self._is_xdist_controller = session.config.pluginmanager.has_plugin("dsession")
         if self._is_xdist_controller:
@@ -139,12 +124,29 @@ class AttachedReporter(Reporter):
     def pytest_collectstart(self, collector: Any) -> None:
         self._channel.collecting(location_of(collector))
 
-    def pytest_itemcollected(self) -> None:
-        self._has_found_tests = True
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: Any) -> Generator[None, Any, None]:
+        ids = (item.nodeid for item in session.items)
+        if not self._runs_no_tests and not self._attached.is_for_this_shard(ids):
+            self._leave_to_another_shard(session.config)
+            session.config.hook.pytest_deselected(items=session.items)
+            session.items = []
+        yield
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if getattr(node, "workeroutput", {}).get(_FOR_ANOTHER_SHARD):
+            self._leave_to_another_shard(node.config)
+
+    def _leave_to_another_shard(self, config: Any) -> None:
+        self._is_for_another_shard = True
+        getattr(config, "workeroutput", {})[_FOR_ANOTHER_SHARD] = True
+        coverage = config.pluginmanager.get_plugin("_cov")
+        if coverage is not None:
+            coverage.options.cov_fail_under = None
 
     def pytest_collectreport(self, report: Any) -> None:
         super().pytest_collectreport(report)
-        self._has_skipped_files |= report.skipped
         if not report.passed and not self._is_xdist_controller:
             report_uncollected(self._channel, self._project, report)
 
@@ -170,9 +172,11 @@ class AttachedReporter(Reporter):
         if not self._is_xdist_controller:
             super().pytest_runtest_logreport(report)
 
-    def _begin_finishing(self) -> None:
+    def _begin_finishing(self, session: Any) -> None:
         """A conftest may leave by `os._exit`, and the status of a script's child is not seen."""
         self._is_finishing = True
+        if self._is_for_another_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
         leave = os._exit
 
         def report_and_leave(status: int) -> NoReturn:
@@ -190,15 +194,11 @@ class AttachedReporter(Reporter):
 
     def _explained(self, code: int) -> int:
         """Having no tests is no failure if only a list is wanted, or if their files are skipped."""
-        # xdist's controller is not told of the tests that its workers deselect.
-        may_have_tests = self._has_found_tests or self._is_xdist_controller
-        is_all_skipped = self._has_skipped_files and not may_have_tests
         is_empty = code == pytest.ExitCode.NO_TESTS_COLLECTED
-        return 0 if is_empty and (self._runs_no_tests or is_all_skipped) else int(code)
+        return 0 if is_empty and (self._runs_no_tests or self.empty.is_all_skipped) else int(code)
 
     def _end(self, code: int) -> None:
-        main = os.path.abspath(getattr(sys.modules["__main__"], "__file__", ""))
-        is_program = main.replace(os.sep, "/").endswith(_PYTEST_PROGRAMS)
+        is_program = program.is_only_pytest()
         # If pytest is the whole program, an exit handler's `os._exit` is still pytest's.
         if not is_program:
             self._exit_patch.close()

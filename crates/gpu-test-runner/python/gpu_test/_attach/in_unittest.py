@@ -8,12 +8,14 @@ import re
 import sys
 import time
 import traceback
+from collections import Counter
 from typing import Any, Callable, Iterator
 
 from gpu_test._attach.session import AttachedSession
 from gpu_test._origin import callers
 from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import Attempt, is_in_project
+from gpu_test._protocol.channel import encodable
 from gpu_test._quarantine import Quarantine
 from gpu_test._test_case import tear_down_interrupted
 
@@ -22,6 +24,8 @@ _now = time.monotonic
 # The exit status of pytest, and of unittest from Python 3.12, if there is no test.
 _NO_TESTS = 5
 _UNITTEST_FRAME = r'(?m)^  File ".*[/\\]unittest[/\\]\w+\.py", .*\n(    .*\n)*'
+# How often each id has been left out. A program may run one suite several times.
+_left_out: Counter[str] = Counter()
 
 
 def patch_main(module: Any) -> None:
@@ -59,10 +63,11 @@ def patch_suite(module: Any) -> None:
             return original(suite, result, *args, **kwargs)
         session.join(captures_output=False)
         session.hide_from_children()
-        listener = ResultListener(session, list(_flatten(suite, module.BaseTestSuite)), result)
         is_main = any(frame.f_globals.get("__name__") == "unittest.main" for frame in callers())
         if is_main and not suite.countTestCases():
             session.exit_code = _NO_TESTS
+        _leave_out_others(session, suite, module.BaseTestSuite, result)
+        listener = ResultListener(session, list(_flatten(suite, module.BaseTestSuite)), result)
         try:
             return original(suite, result, *args, **kwargs)
         except KeyboardInterrupt as interrupt:
@@ -77,12 +82,43 @@ def patch_suite(module: Any) -> None:
     module.TestSuite.run = run
 
 
+def _leave_out_others(session: AttachedSession, suite: Any, suite_class: type, result: Any) -> None:
+    """Skips, with no report of ours, the tests that another process has run or is going to run."""
+    directory = session.settings["directory"]
+    is_own = session.is_for_this_shard(_id_of(it, directory) for it in _flatten(suite, suite_class))
+    if is_own and not session.settings["done"]:
+        return
+    done = Counter(re.sub(r" #\d+$", "", id) for id in session.settings["done"])
+
+    def is_left_out(test: Any) -> bool:
+        id = encodable(_id_of(test, directory))
+        if is_own and _left_out[id] >= done[id]:
+            return False
+        _left_out[id] += 1
+        result.startTest(test)
+        result.addSkip(test, "ran before the restart" if is_own else "is for another shard")
+        result.stopTest(test)
+        return True
+
+    def prune(suite: Any) -> None:
+        kept = []
+        for test in suite:
+            if isinstance(test, suite_class):
+                prune(test)
+            if isinstance(test, suite_class) or not is_left_out(test):
+                kept.append(test)
+        suite._tests = kept
+
+    prune(suite)
+
+
 class ResultListener:
     def __init__(self, session: AttachedSession, tests: list[Any], result: Any) -> None:
         self._session = session
         self._result = result
         self._project = session.settings["project_folders"]
-        names = session.announce(self._id_of(test) for test in tests)
+        self._directory: str = session.settings["directory"]
+        names = session.announce(_id_of(test, self._directory) for test in tests)
         # Holds no reference to a test, so that unittest can free it and its tensors after its run.
         self._waiting: dict[int, list[tuple[str, type]]] = {}
         for test, name in zip(tests, names):
@@ -121,7 +157,7 @@ class ResultListener:
 
     def _start(self, test: Any) -> None:
         waiting = self._waiting.get(id(test))
-        self._begin(waiting.pop(0)[0] if waiting else self._id_of(test))
+        self._begin(waiting.pop(0)[0] if waiting else _id_of(test, self._directory))
 
     def _begin(self, name: str) -> Attempt:
         self._name = name
@@ -183,15 +219,15 @@ class ResultListener:
             attempt.shared_fixture = None if names else step
             self._stop()
 
-    def _id_of(self, test: Any) -> str:
-        cls = type(test)
-        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-        if file is None or cls.__module__.partition(".")[0] in ("unittest", "doctest"):
-            return str(test.id() if hasattr(test, "id") else test)
-        directory = os.path.realpath(self._session.settings["directory"])
-        path = os.path.relpath(os.path.realpath(file), directory)
-        method = getattr(test, "_testMethodName", "runTest")
-        return "::".join([path.replace(os.sep, "/"), *cls.__qualname__.split("."), method])
+
+def _id_of(test: Any, directory: str) -> str:
+    cls = type(test)
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file is None or cls.__module__.partition(".")[0] in ("unittest", "doctest"):
+        return str(test.id() if hasattr(test, "id") else test)
+    path = os.path.relpath(os.path.realpath(file), os.path.realpath(directory))
+    method = getattr(test, "_testMethodName", "runTest")
+    return "::".join([path.replace(os.sep, "/"), *cls.__qualname__.split("."), method])
 
 
 def _count_failures(result: Any) -> int:

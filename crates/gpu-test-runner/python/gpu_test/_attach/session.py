@@ -1,4 +1,4 @@
-"""The connection and the lifetime of an attached session, for pytest and unittest alike."""
+"""The connection and the lifetime of a watched session, for pytest and unittest alike."""
 
 from __future__ import annotations
 
@@ -8,28 +8,56 @@ import faulthandler
 import itertools
 import os
 import signal
+import zlib
 from typing import Iterable
 
 from gpu_test import _coverage, _environment, _preloadable
+from gpu_test._attach import SETTINGS_VARIABLE
 from gpu_test._protocol.channel import flush_output, read_settings
 from gpu_test._protocol.messages import AttachedChannel, unique_ids
 
-_SETTINGS_VARIABLE = "GPU_TEST_ATTACH"
 # Set by an xdist controller, for its workers.
 XDIST_RUN = "GPU_TEST_XDIST_RUN"
 _session_numbers = itertools.count()
+
+
+def hide_from_children() -> _environment.Changes:
+    """Restores the script's environment, so that processes that tests start do not attach.
+
+    Returns the changes that undo this.
+    """
+    site = os.path.join(os.path.dirname(os.environ.get(SETTINGS_VARIABLE, "")), "site")
+    path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    changes: dict[str, str | None] = {SETTINGS_VARIABLE: None, XDIST_RUN: None}
+    changes["PYTHONPATH"] = os.pathsep.join(entry for entry in path if entry != site) or None
+    if os.environ.get("BASH_ENV", "").startswith(site):
+        changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
+    hidden = {name: os.environ.get(name) for name in changes}
+    _environment.apply(changes)
+    return hidden
+
+
+def obey_interrupts() -> None:
+    """What a script starts with `&` ignores SIGINT, and would be killed with no clean-up."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        with contextlib.suppress(ValueError):  # Only the main thread may do this.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class AttachedSession:
     _latest: AttachedSession | None = None
 
     @classmethod
+    def is_running(cls) -> bool:
+        return cls._latest is not None and not cls._latest._is_over
+
+    @classmethod
     def begin(cls) -> AttachedSession | None:
         """Returns None inside another attached session, or if the supervisor is out of reach."""
-        if _SETTINGS_VARIABLE not in os.environ or (cls._latest and not cls._latest._is_over):
+        if SETTINGS_VARIABLE not in os.environ or cls.is_running():
             return None
         try:
-            session = cls(os.environ[_SETTINGS_VARIABLE])
+            session = cls(os.environ[SETTINGS_VARIABLE])
         except OSError:
             return None
         if cls._latest:
@@ -47,7 +75,7 @@ class AttachedSession:
         self.channel = AttachedChannel(self.settings["socket"])
         # What the session's end reports. It is set ahead, since Python may exit at any moment.
         self.exit_code = 0
-        self._hidden_variables: dict[str, str | None] = {}
+        self._hidden_variables: _environment.Changes = {}
         self._is_over = False
         self._owner_pid = os.getpid()
 
@@ -63,25 +91,25 @@ class AttachedSession:
         self.channel.joined(info)
         self.catch_faults()
         atexit.register(self.end)
-        # What a script starts with `&` ignores SIGINT, and would be killed with no clean-up.
-        if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-            with contextlib.suppress(ValueError):  # Only the main thread may do this.
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+        obey_interrupts()
 
     def catch_faults(self) -> None:
         """This process is not the supervisor's child, so only Python can name a fatal signal."""
         faulthandler.enable(self._faults)
 
     def hide_from_children(self) -> None:
-        """Restores the script's environment, so that processes that tests start do not attach."""
-        site = os.path.join(os.path.dirname(os.environ.get(_SETTINGS_VARIABLE, "")), "site")
-        path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        changes: dict[str, str | None] = {_SETTINGS_VARIABLE: None, XDIST_RUN: None}
-        changes["PYTHONPATH"] = os.pathsep.join(entry for entry in path if entry != site) or None
-        if os.environ.get("BASH_ENV", "").startswith(site):
-            changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
-        self._hidden_variables = {name: os.environ.get(name) for name in changes}
-        _environment.apply(changes)
+        self._hidden_variables = hide_from_children()
+
+    def is_for_this_shard(self, ids: Iterable[str]) -> bool:
+        """A watched session runs whole, on the one shard that all its ranks and shards agree on."""
+        names = unique_ids(ids)
+        if self.settings["shard"] is None or not names:
+            return True
+        number, count = self.settings["shard"]
+        files = sorted({name.partition("::")[0] for name in names})
+        owner = zlib.crc32("\0".join(files).encode()) % count + 1
+        self.channel.assigned(names, owner)
+        return bool(owner == number)
 
     def announce(self, ids: Iterable[str]) -> list[str]:
         """Tells the supervisor which tests will run. Returns their ids, made unique."""

@@ -1,23 +1,31 @@
 """Runs as each Python of a suite starts, to start coverage and to attach pytest or unittest.
 
-Any interpreter may load this file, so it keeps to the syntax of Python 2 and imports very little.
+It is loaded as `sitecustomize` from PYTHONPATH or, if a script has replaced that variable, as
+`usercustomize` from PYTHONUSERBASE. Any interpreter may load it, so it keeps to the syntax of
+Python 2 and imports very little.
 """
 
 import os
 import sys
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
-_PATCHED_MODULES = ("_pytest.config", "unittest.suite", "unittest.main", "coverage.inorout")
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+# The folder for PYTHONPATH, which holds the user base.
+_SITE = _FOLDER.partition(os.sep + "user-base" + os.sep)[0]
+_ATTACH = "GPU_TEST_ATTACH"
+_PATCHED_MODULES = (
+    "_pytest.config",
+    "coverage.inorout",
+    "subprocess",
+    "unittest.main",
+    "unittest.suite",
+)
 
 
 class _Finder:
     """An import hook that lets the other finders find a module, and patches it once loaded."""
 
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
-        if name == "usercustomize":
-            # The `.pth` file that loaded this module ran before site-packages was on the path.
-            _start_coverage()
-        if name not in _PATCHED_MODULES or "GPU_TEST_ATTACH" not in os.environ:
+        if name not in _PATCHED_MODULES or _ATTACH not in os.environ:
             return None
         for finder in sys.meta_path:
             find = None if finder is self else getattr(finder, "find_spec", None)
@@ -39,28 +47,91 @@ class _Loader:
         module.__spec__.loader = self._loader
         module.__loader__ = self._loader
         module.__loader__.exec_module(module)
-        sys.path.insert(0, _HERE)
-        try:
-            from gpu_test import _attach
+        _patch(module)
 
-            _attach.patch(module)
-        except Exception as error:
-            sys.stderr.write("gpu-test cannot report on this Python's tests: " + repr(error) + "\n")
-        finally:
-            sys.path.remove(_HERE)
+
+def _patch(module):  # type: ignore[no-untyped-def]
+    try:
+        if module.__name__ == "subprocess":
+            _patch_subprocess(module)  # type: ignore[no-untyped-call]
+        else:
+            _import("gpu_test._attach").patch(module)  # type: ignore[no-untyped-call]
+    except Exception as error:
+        sys.stderr.write("gpu-test cannot report on this Python's tests: " + repr(error) + "\n")
+
+
+def _import(name):  # type: ignore[no-untyped-def]
+    sys.path.insert(0, _SITE)
+    try:
+        __import__(name)
+    finally:
+        sys.path.remove(_SITE)
+    return sys.modules[name]
+
+
+def _with_site(path):  # type: (str) -> str
+    entries = path.split(os.pathsep) if path else []
+    return path if _SITE in entries else os.pathsep.join([_SITE] + entries)  # noqa: RUF005
+
+
+def _patch_subprocess(module):  # type: ignore[no-untyped-def]
+    """A Python program that starts pytest may give it an environment of its own."""
+    original = module.Popen.__init__
+
+    def start(self, *args, **kwargs):  # type: ignore[no-untyped-def]
+        if kwargs.get("env") is not None and _ATTACH in os.environ:
+            env = {os.fsdecode(name): value for name, value in kwargs["env"].items()}
+            env["PYTHONPATH"] = _with_site(os.fsdecode(env.get("PYTHONPATH", "")))
+            env.setdefault(_ATTACH, os.environ[_ATTACH])
+            kwargs["env"] = env
+        original(self, *args, **kwargs)
+
+    module.Popen.__init__ = start
+    vars(start)["__wrapped__"] = original
+
+
+def _keep_site_for_children():  # type: () -> None
+    """The program sees the PYTHONPATH that it sets, and its children get our folder before that."""
+    original = os.putenv
+
+    def putenv(name, value):  # type: ignore[no-untyped-def]
+        if os.fsdecode(name) == "PYTHONPATH" and _ATTACH in os.environ:
+            value = _with_site(os.fsdecode(value))
+        original(name, value)
+
+    os.putenv = putenv
+    os.environ["PYTHONPATH"] = _with_site(os.environ.get("PYTHONPATH", ""))
+
+
+def _check_at_exit(script):  # type: (str) -> None
+    """Python 3.7 has no `sys.argv` yet as this file is loaded."""
+    folder = os.getcwd()
+
+    def check():  # type: () -> None
+        if sys.argv and os.path.realpath(os.path.join(folder, sys.argv[0])) == os.path.realpath(script):
+            _import("gpu_test._attach.unrun").report(script)  # type: ignore[no-untyped-call]
+
+    __import__("atexit").register(check)
 
 
 def _restore_user_base():  # type: () -> None
     """The supervisor set PYTHONUSERBASE only to load this file if a script replaces PYTHONPATH."""
-    if os.environ.get("PYTHONUSERBASE") != os.path.join(_HERE, "user-base"):
+    if os.environ.get("PYTHONUSERBASE") != os.path.join(_SITE, "user-base"):
         return
     site = sys.modules["site"]
     os.environ["PYTHONUSERBASE"] = os.environ.get("GPU_TEST_OWN_PYTHONUSERBASE", "")
     if not os.environ["PYTHONUSERBASE"]:
         del os.environ["PYTHONUSERBASE"]
-    sys.path[:] = [entry for entry in sys.path if entry != site.USER_SITE]
+    ours = site.USER_SITE
     vars(site).update(USER_BASE=None, USER_SITE=None)
+    before = list(sys.path)
     site.addusersitepackages(None)
+    if ours in before:
+        # The user's own folders take the place of ours, which is ahead of the system's.
+        added = [entry for entry in sys.path if entry not in before]
+        sys.path[:] = [entry for entry in sys.path if entry not in added]
+        place = sys.path.index(ours)
+        sys.path[place : place + 1] = added
 
 
 def _install():  # type: () -> None
@@ -69,38 +140,31 @@ def _install():  # type: () -> None
         return
     vars(sys)["_gpu_test_finder"] = _Finder()
     sys.meta_path.insert(0, vars(sys)["_gpu_test_finder"])
-    entries = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    if _HERE not in entries and "GPU_TEST_ATTACH" in os.environ:
-        # This process may be a launcher, whose children must load this file too.
-        entries.insert(0, _HERE)
-        os.environ["PYTHONPATH"] = os.pathsep.join(entries)
-
-
-def _start_coverage():  # type: () -> None
-    if sys.version_info < (3, 7) or "GPU_TEST_COVERAGE" not in os.environ:
+    if _ATTACH not in os.environ:
         return
-    sys.path.insert(0, _HERE)
-    try:
-        from gpu_test import _coverage
-    finally:
-        sys.path.remove(_HERE)
-    _coverage.begin()
+    _keep_site_for_children()
+    if "subprocess" in sys.modules:
+        _patch(sys.modules["subprocess"])  # type: ignore[no-untyped-call]
+    if "GPU_TEST_SCRIPT" in os.environ:
+        _check_at_exit(os.environ["GPU_TEST_SCRIPT"])
 
 
-def _run_shadowed_sitecustomize():  # type: () -> None
-    this_module = sys.modules.pop("sitecustomize")
-    sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+def _run_shadowed():  # type: () -> None
+    """Runs the user's own module of this name."""
+    this_module = sys.modules.pop(__name__)
+    sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     try:
-        __import__("sitecustomize")
+        __import__(__name__)
     except ImportError as error:
-        if "sitecustomize" not in str(error):
+        if __name__ not in str(error):
             raise
     finally:
-        sys.modules.setdefault("sitecustomize", this_module)
-        sys.path.insert(0, _HERE)
+        sys.modules.setdefault(__name__, this_module)
+        if _FOLDER == _SITE:
+            sys.path.insert(0, _SITE)
 
 
 _install()
-if __name__ == "sitecustomize":
-    _run_shadowed_sitecustomize()
-    _start_coverage()
+_run_shadowed()
+if sys.version_info >= (3, 7) and "GPU_TEST_COVERAGE" in os.environ:
+    _import("gpu_test._coverage").begin()  # type: ignore[no-untyped-call]

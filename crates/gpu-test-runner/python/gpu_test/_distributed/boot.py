@@ -26,11 +26,16 @@ def main(role: str, *fds: int) -> None:
     else:
         lifeline, output, control = fds
         if sys.platform == "linux":
-            from gpu_test._snapshot.keeper import fork_worker as fork
+            from gpu_test._snapshot import keeper
+
+            if not keeper.fork_worker(lifeline, output, lambda: None):
+                os._exit(0)
+            keeper.redirect_output(output)
         else:
-            from gpu_test._distributed.group_keeper import fork_worker as fork
-        if not fork(lifeline, output, []):
-            os._exit(0)
+            from gpu_test._distributed import group_keeper
+
+            if not group_keeper.fork_worker(lifeline, output):
+                os._exit(0)
 
     from gpu_test._distributed import rank
 

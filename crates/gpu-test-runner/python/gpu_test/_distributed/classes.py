@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from typing import Any, ClassVar
+from typing import Any, Callable, ClassVar
 
 import pytest
 
@@ -12,7 +12,7 @@ from gpu_test._distributed import layout
 from gpu_test._distributed.plugin import find_launcher
 
 
-class DistributedTest(layout.Options):
+class DistributedTest(layout.Ranks):
     """Each test of a subclass runs on `world_size` ranks, which have joined a process group.
 
         class TestSum(DistributedTest):
@@ -30,6 +30,14 @@ class DistributedTest(layout.Options):
     # cache stays empty, because reused ranks are stopped as their class ends.
     is_dist_test = True
     _pool_cache: ClassVar[dict[int, Any]] = {}
+
+    # In a rank, the method that is being run.
+    _current_test: Callable[..., None]
+
+    def run(self, **fixtures: Any) -> None:
+        """Is called in each rank to run a test. An override has to call this one."""
+        __tracebackhide__ = True
+        self._current_test(**fixtures)
 
     def __call__(self, request: Any) -> None:
         __tracebackhide__ = True
@@ -49,7 +57,7 @@ class _BecomesFixture(type):
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
         new_class: Any = super().__new__(cls, name, bases, body)
-        if not any(isinstance(base, cls) for base in bases):
+        if body["__module__"].startswith("gpu_test."):
             return new_class
         new_class.gpu_test_file = sys._getframe(1).f_globals.get("__file__", "")
 
@@ -80,7 +88,7 @@ def _signature(fixture: Any) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
-class DistributedFixture(layout.Options, metaclass=_BecomesFixture):
+class DistributedFixture(layout.Ranks, metaclass=_BecomesFixture):
     """A subclass is a fixture of its own name, whose `run` is called on `world_size` ranks.
 
         class checkpoint(DistributedFixture):

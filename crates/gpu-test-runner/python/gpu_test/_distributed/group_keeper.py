@@ -7,12 +7,11 @@ import os
 import signal
 import struct
 import threading
-from typing import Sequence
 
 _GRACE_SECONDS = 1.0
 
 
-def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
+def fork_worker(lifeline: int, output: int) -> bool:
     """Returns true in the worker, as `fork_worker` in `_snapshot/keeper.py` does."""
     if os.fork() != 0:
         return False
@@ -21,7 +20,7 @@ def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
     if worker == 0:
         for fd in (1, 2):
             os.dup2(output, fd)
-        for fd in (lifeline, output, *private):
+        for fd in (lifeline, output):
             os.close(fd)
         return True
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import pickle
 import sys
+import warnings
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -54,6 +56,8 @@ class Job(NamedTuple):
     argv: list[str]
     directory: str
     traceback_style: str
+    # The warning filters, pickled one by one, since a rank may be unable to import a category.
+    filters: list[bytes]
 
 
 class Report(NamedTuple):
@@ -95,6 +99,7 @@ def pack(
         list(sys.argv),
         os.getcwd(),
         "long" if style == "long" else "short",
+        _filters(),
     )
 
 
@@ -117,6 +122,17 @@ def _pickled(name: str, value: object) -> bytes:
         problem = f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}"
     hint = "pass plain data, and make the object in the test; `usefixtures` sends nothing"
     pytest.fail(f"{problem}\nhint: {hint}", pytrace=False)
+
+
+def _filters() -> list[bytes]:
+    pickled = []
+    # In a free-threaded Python, `catch_warnings` keeps its filters in a context variable.
+    for entry in getattr(warnings, "_get_filters", lambda: warnings.filters)():
+        action, message, category, module, line = entry
+        patterns = [getattr(part, "pattern", part) or "" for part in (message, module)]
+        with contextlib.suppress(Exception):
+            pickled.append(pickle.dumps((action, patterns[0], category, patterns[1], line)))
+    return pickled
 
 
 def _sources(test_module: ModuleType) -> dict[str, Source]:

@@ -8,7 +8,6 @@ import pickle
 import shutil
 import sys
 import warnings
-from types import ModuleType
 from typing import Any, Generator, NoReturn
 
 import pytest
@@ -39,9 +38,14 @@ class Launcher:
         self._is_spare_wanted = False
         self._latest_starter: Snapshot | Cold = Cold()
         self._has_checked_shared_memory = False
+        self._owner_pid = os.getpid()
 
     def warm_up(self, config: Any) -> None:
         self._snapshots.warm_up(str(config.rootpath))
+
+    def prepare_for_forks(self, config: Any) -> None:
+        """Has the snapshot ready in this process, so that the forks which run tests share it."""
+        self._snapshots.ready_for(job.libraries(config), str(config.rootpath))
 
     def pytest_collection_finish(self, session: Any) -> None:
         if not any(map(layout.is_distributed, session.items)):
@@ -55,7 +59,7 @@ class Launcher:
         classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         work = job.pack(item.config, item.module, [*classes, item.originalname], instance, given)
         owner = item.getparent(pytest.Class) or item.getparent(pytest.Module)
-        self._run(request, item.module, work, options, owner if layout.is_reused(options) else None)
+        self._run(request, instance, work, options, owner if layout.is_reused(options) else None)
 
     def run_fixture(self, request: Any, fixture: Any) -> None:
         __tracebackhide__ = True
@@ -70,7 +74,7 @@ class Launcher:
             if getattr(plugin, "__file__", None) == fixture.gpu_test_file:
                 module = plugin
         work = job.pack(request.config, module, names, fixture, job.arguments(request, fixture.run))
-        self._run(request, module, work, options, None)
+        self._run(request, fixture, work, options, None)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
@@ -95,7 +99,7 @@ class Launcher:
         self._snapshots.close()
 
     def _run(
-        self, request: Any, module: ModuleType, work: job.Job, options: layout.Options, owner: Any
+        self, request: Any, instance: object, work: job.Job, options: layout.Options, owner: Any
     ) -> None:
         """`owner` is the class or module that keeps the ranks afterwards, if any does."""
         __tracebackhide__ = True
@@ -113,6 +117,8 @@ class Launcher:
             if wanted.on_gpus:
                 self._gpus.check_ranks(request.node, wanted.size)
                 self._check_shared_memory(wanted)
+            elif isinstance(instance, layout.Ranks):
+                instance._check_devices(wanted.size)
             key = (owner.nodeid if owner else "", wanted)
             world = self._reused.pop(key, None) or self._start(request, wanted)
             try:
@@ -148,7 +154,9 @@ class Launcher:
 
     def _start_spare(self, request: Any, wanted: layout.Layout) -> None:
         starter = self._latest_starter
-        if self._is_spare_wanted and isinstance(starter, Snapshot):
+        # A fork for one test, as with `--forked`, has no next test.
+        is_wanted = self._is_spare_wanted and os.getpid() == self._owner_pid
+        if is_wanted and isinstance(starter, Snapshot):
             # Spare ranks only save time, so an error here must not fail the test that has passed.
             with contextlib.suppress(OSError):
                 self._spare[starter.state(), wanted] = _new_world(request, wanted, starter)

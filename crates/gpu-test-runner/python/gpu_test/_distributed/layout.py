@@ -35,6 +35,16 @@ class Options:
 NAMES = tuple(Options.__annotations__)
 
 
+class Ranks(Options):
+    """What the classes of tests and of fixtures share."""
+
+    def prepare_rank(self) -> None:
+        """Is called once in each rank, after it has joined the process group."""
+
+    def _check_devices(self, wanted: int) -> None:
+        """Is called in pytest's process, before ranks start that need none of its GPUs."""
+
+
 class Layout(NamedTuple):
     """One launch. Ranks are reused only for an equal layout."""
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpu_test._distributed.launcher import Launcher
     from gpu_test._distributed.logs import Log
 
-_USES_RANKS = rb"from gpu_test import |gpu_test\.Distributed|mark\.distributed\(\s*world_size"
+_USES_RANKS = rb"from gpu_test[. ]|gpu_test\.Distributed|mark\.distributed\(\s*world_size"
 
 
 class RanksPlugin:
@@ -51,6 +51,14 @@ class RanksPlugin:
                 if re.search(_USES_RANKS, file.read()):
                     self._may_warm_up = False
                     self.launcher(collector.config).warm_up(collector.config)
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        config = session.config
+        if hasattr(config.option, "forked") and not config.option.collectonly:
+            is_all = config.option.forked
+            forked = (it for it in session.items if is_all or it.get_closest_marker("forked"))
+            if any(map(layout.is_distributed, forked)):
+                self.launcher(config).prepare_for_forks(config)
 
     def pytest_runtest_setup(self, item: Any) -> None:
         if not layout.is_distributed(item):

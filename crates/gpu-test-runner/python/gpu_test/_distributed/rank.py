@@ -14,17 +14,20 @@ import pickle
 import signal
 import sys
 import threading
+import warnings
 from collections import defaultdict
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, Callable, Iterator, NoReturn
 
 import pytest
 from _pytest._code import ExceptionInfo
 from _pytest.assertion.rewrite import AssertionRewritingHook
 
 from gpu_test import _coverage, _environment
+from gpu_test._distributed.classes import DistributedTest
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
+from gpu_test._distributed.layout import Ranks
 from gpu_test._protocol.channel import flush_output
 
 # A test's traceback starts at the first frame that is not in these files.
@@ -106,6 +109,7 @@ class _Rank:
         _coverage.begin()
         # Import before RANK is set, so that a module sees the same variables as a preloaded one.
         owner: Any = importlib.import_module(job.module)
+        is_first = not self._is_set_up
         self._set_up()
 
         for name in job.names[:-1]:
@@ -122,11 +126,13 @@ class _Rank:
                 vars(owner)[name[len("self.") :]] = value
             else:
                 arguments[name] = value
-        result = getattr(owner, job.names[-1])(**arguments)
-        if inspect.iscoroutine(result):
-            importlib.import_module("asyncio").run(result)
-        elif inspect.isgenerator(result) or inspect.isasyncgen(result):
-            raise TypeError(f"{job.names[-1]} has a `yield`, so none of it would run")
+        if is_first and isinstance(owner, Ranks):
+            owner.prepare_rank()
+        with _filtering_warnings(job.filters):
+            if isinstance(owner, DistributedTest):
+                _call_through_run(owner, job.names[-1], arguments)
+            else:
+                _call(getattr(owner, job.names[-1]), arguments)
 
     def _set_up(self) -> None:
         layout = self._layout
@@ -161,6 +167,37 @@ class _Rank:
             dist.barrier(device_ids=[sys.modules["torch"].cuda.current_device()])
         else:
             dist.barrier()
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+    result = function(**arguments)
+    if inspect.iscoroutine(result):
+        importlib.import_module("asyncio").run(result)
+    elif inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(f"{function.__name__} has a `yield`, so none of it would run")
+
+
+def _call_through_run(instance: DistributedTest, name: str, arguments: dict[str, Any]) -> None:
+    calls = []
+
+    def test(**fixtures: Any) -> None:
+        calls.append(name)
+        _call(getattr(instance, name), fixtures)
+
+    instance._current_test = test
+    instance.run(**arguments)
+    if not calls:
+        problem = f"{type(instance).__name__}.run has not run the test"
+        raise TypeError(f"{problem}: call `super().run(**fixtures)` in it, or rename it")
+
+
+@contextlib.contextmanager
+def _filtering_warnings(filters: list[bytes]) -> Iterator[None]:
+    with warnings.catch_warnings():
+        for pickled in reversed(filters):
+            with contextlib.suppress(Exception):
+                warnings.filterwarnings(*pickle.loads(pickled))
+        yield
 
 
 class _TestModuleFinder:

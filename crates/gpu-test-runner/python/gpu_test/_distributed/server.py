@@ -30,8 +30,7 @@ def serve(fd: int) -> int:
         request, fds = _receive(connection)
         if fds:
             gc.freeze()
-            if keeper.fork_keeper([fd]):
-                connection.detach()
+            if keeper.fork_keeper(connection.close):
                 control = _keep_ranks(socket.socket(fileno=fds[0]), snapshot)
                 os.set_inheritable(control, False)
                 entropy.reseed()
@@ -59,6 +58,7 @@ def _keep_ranks(connection: socket.socket, snapshot: int) -> int:
             os._exit(0)
         keeper.die_with_parent(False)
         if keeper.keep_worker(lifeline, output, [control]):
+            keeper.redirect_output(output)
             connection.close()
             return control
         with contextlib.suppress(OSError):

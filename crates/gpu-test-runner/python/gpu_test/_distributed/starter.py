@@ -9,6 +9,7 @@ import array
 import contextlib
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -66,9 +67,13 @@ class Snapshot:
         self._loaded: set[str] = set()
         self._loading: str | None = None
         self._keepers: list[_Keeper] = []
+        self._owner_pid = os.getpid()
 
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        """This process may be a fork of the snapshot's parent, so only the socket can tell."""
+        hang_ups = select.poll()
+        hang_ups.register(self._socket, select.POLLHUP)
+        return not hang_ups.poll(0)
 
     def state(self) -> object:
         """A key that changes with each preload, so that outdated spare ranks are not used."""
@@ -106,9 +111,10 @@ class Snapshot:
             self._keepers[-1].start(fds)
 
     def close(self) -> None:
-        self._process.kill()
+        if os.getpid() == self._owner_pid:
+            self._process.kill()
+            self._process.wait()
         self._close_keepers()
-        self._process.wait()
         self._socket.close()
 
     def _close_keepers(self) -> None:

@@ -49,6 +49,12 @@ class Replay:
             if junit is not None and pair not in junit.global_properties:
                 junit.global_properties.append(pair)
 
+    def is_death(self, result: Fields) -> bool:
+        """Whether a test has failed and its worker has not lived to report on it."""
+        is_test = result["worker"] is not None
+        has_reports = (result["worker"], result["id"]) in self.log.records["test"]
+        return is_test and _is_failure(result) and not has_reports
+
     def result(self, session: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
         """`result` is a `FinalResult` of `protocol/host.rs`. Reports get `extra` attributes."""
         if result["worker"] is None:

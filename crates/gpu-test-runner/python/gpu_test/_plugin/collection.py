@@ -27,7 +27,7 @@ from gpu_test._protocol.messages import WorkerChannel, unique_ids
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
 _ADDED_LATE = (
     "this test was added to session.items while tests ran, and has not been run; "
-    "add it during collection, or start pytest from a `run` suite"
+    "add it during collection, or start pytest from a `run` suite with `fork: false`"
 )
 _NOT_FOUND = (
     "pytest finds this among all tests, but not in a process of its own; "

@@ -31,7 +31,7 @@ class Conclusion:
         self._coverage = coverage
         self._terminal = terminal
         self._last_failed = last_failed
-        self._is_host = False
+        self.is_host = False
         # The warnings that this shard has, and no other.
         self._own_warnings = 0
 
@@ -49,7 +49,7 @@ class Conclusion:
         """pytest judges `max_warnings` on one session, so `merge` has to add up those of shards."""
         reporter = config.pluginmanager.get_plugin("terminalreporter")
         limit = getattr(reporter, "_get_max_warnings", lambda: None)()
-        if limit is not None and self._is_host and self._settings["shards"] > 1:
+        if limit is not None and self.is_host and self._settings["shards"] > 1:
             shared = len(reporter.stats.get("warnings", ())) - self._own_warnings
             self._channel.warnings_counted(self._own_warnings, max(0, limit - max(0, shared)))
 
@@ -64,12 +64,14 @@ class Conclusion:
             session.testscollected = len(session.items) + len(tests)
             session.items[:0] = [items[name] for name in tests if name in items]
         for result in results:
+            self._terminal.before_replay(was_shown=not self._replay.is_death(result))
             self._replay.result(session, result, items.get(result["id"]), {})
         self.as_host(session, host)
 
     def as_host(self, session: Any, host: Fields) -> None:
         """`host` is a `Conclusion` of `protocol/host.rs`, whose events plugins have been shown."""
-        self._is_host = True
+        self.is_host = True
+        self._channel.hosting()
         self._last_failed.is_written = True
         skip_quarantined(session.config, host["quarantined"])
         # A plugin may have asked to stop only on seeing the last results.
@@ -77,14 +79,13 @@ class Conclusion:
         session.testsfailed = max(session.testsfailed, host["failures"], is_stopped)
         # A shard with no tests of its own must not end as a session that has none.
         session.testscollected = session.testscollected or int(host["has_tests"])
-        self._terminal.begin_footer()
-        self._coverage.before_report()
+        self._terminal.begin_summary(session, host["stop"])
+        self._coverage.before_report(is_partial=host["is_partial"])
 
     def as_part(self, session: Any, *, is_cut_short: bool) -> None:
         """`is_cut_short` means that plugins were shown tests which have not run here."""
         config = session.config
         self._terminal.leave_summaries_to_host(config)
-        self._terminal.begin_footer()
         self._coverage.leave_report_to_host(config)
         withhold_junit(config)
         if is_cut_short:

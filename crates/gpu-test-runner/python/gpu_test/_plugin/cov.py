@@ -31,7 +31,6 @@ class SharedCoverage:
         self._note = os.path.join(settings["shared_folder"], "pytest-cov.json")
         # This file exists while the worker may have lines that it has not saved.
         self._unsaved = f"{self._note}.unsaved-{settings['number']}"
-        self._is_partial: bool = settings["shards"] > 1
         self._is_first: bool = settings["number"] == 0
         self._plugin: Any = None
         self._budget = CpuBudget()
@@ -64,12 +63,12 @@ class SharedCoverage:
         if self._plugin is not None:
             self._budget.run(self._save)
 
-    def before_report(self) -> None:
+    def before_report(self, *, is_partial: bool) -> None:
         """Call as the host's test loop ends, which is just before pytest-cov reports."""
         self._after_tests(is_whole=self._is_first)
         if self._plugin is not None and self._plugin.options.cov_fail_under:
             self._check_whole(self._plugin.cov_controller.cov.config)
-            if self._is_partial:
+            if is_partial:
                 self._hand_over_threshold(self._plugin.cov_controller, self._plugin.options)
 
     def leave_report_to_host(self, config: Any) -> None:

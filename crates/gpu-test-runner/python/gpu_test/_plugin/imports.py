@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from gpu_test._snapshot.preloaded import PreloadedModules
 
 
-# Before Python 3.10 there is no such list, and workers import these modules themselves.
-_STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
 # The names by which a test changes what an import gives.
 _CHANGES_IMPORTS = frozenset(("monkeypatch", "environ", "putenv", "chdir", "modules", "patchings"))
 
@@ -41,6 +39,7 @@ class ImportWatcher:
         self._preloaded = preloaded
         self._reports_imports: bool = settings["report_imports"]
         self._has_collected = False
+        self._is_retry: bool = settings["is_retry"]
         self._collects_everything: bool = settings["scope"] == "all"
         self._origins = Origins(settings["project_folders"])
         self._environ = os.environ
@@ -98,7 +97,10 @@ class ImportWatcher:
         return None
 
     def check_before(self, item: Any) -> None:
-        """Gives way to a cold worker now, if the test would otherwise have to begin twice."""
+        """Gives way to a cold worker now, if the snapshot may be wrong for this test."""
+        # Not all that an import does can be hidden, and none of it may redeem a failure.
+        if self._preloaded and self._is_retry:
+            self._stop_as_stale("a retry has not imported all that is preloaded")
         if not self._preloaded or not hasattr(item, "function"):
             return
         code = getattr(inspect.unwrap(item.function), "__code__", None)
@@ -118,7 +120,8 @@ class ImportWatcher:
             self._stop_as_stale(f"{name} was used without being imported")
 
     def close(self) -> None:
-        self._reports_imports = False
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
         if self._preloaded is not None:
             # Put them back in `sys.modules`, since their exit handlers are about to run.
             self._preloaded.restore_all()
@@ -143,21 +146,15 @@ class ImportWatcher:
 
     def _is_wanted(self, name: str) -> bool:
         """False for what a listed package imports as it loads, which is preloaded with it."""
-        if not _preloadable.includes(name) and name.partition(".")[0] not in _STANDARD_NAMES:
-            return False
         loading = (frame for frame in callers() if frame.f_code.co_name == "<module>")
-        importer = str(next((frame.f_globals.get("__name__") for frame in loading), ""))
-        if importer.partition(".")[0] in _STANDARD_NAMES:
-            return False
-        outer = (str(frame.f_globals.get("__name__")) for frame in loading)
-        return not any(map(_preloadable.includes, [importer, *outer]))
+        importers = (str(frame.f_globals.get("__name__")) for frame in loading)
+        return _preloadable.includes(name) and not any(map(_preloadable.includes, importers))
 
     def _send_hint(self, name: str, path: Sequence[str] | None) -> None:
         """Tells the snapshot before the import, so that both load the module at the same time."""
         spec = PathFinder.find_spec(name, path)
         file = spec and spec.origin
-        wanted = Origin.LIBRARY if _preloadable.includes(name) else Origin.STANDARD
-        if not file or self._origins.of(file) is not wanted or is_measured(name, file):
+        if not file or self._origins.of(file) is not Origin.LIBRARY or is_measured(name, file):
             return
         now = dict(self._environ)
         changes = _environment.changes(self._inherited, now)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from typing import Any, Callable, Generator, Iterator
 
 import pytest
 
 from gpu_test._host import without_xdist
 from gpu_test._plugin.command_line import without_paths
+from gpu_test._protocol.channel import flush_output
 from gpu_test._protocol.messages import WorkerChannel
 
 # What each mode of `--dist` keeps on one worker.
@@ -28,6 +28,8 @@ _REFUSED = {
     "collectonly": "--collect-only runs no tests",
     "setupplan": "--setup-plan runs no tests",
     "setuponly": "--setup-only runs no tests",
+    "showfixtures": "--fixtures runs no tests",
+    "show_fixtures_per_test": "--fixtures-per-test runs no tests",
     "usepdb": "--pdb needs a keyboard, which supervised tests do not have",
     "trace": "--trace needs a keyboard, which supervised tests do not have",
     "looponfail": "--looponfail never ends",
@@ -79,7 +81,8 @@ class Options:
             refusals.append(f"--dist {dist} is not supported; {', '.join(_GROUP_BY)} are")
         if refusals:
             self._channel.refused(refusals[0], "drop that option, or run pytest itself")
-            sys.exit(4)
+            flush_output()
+            os._exit(pytest.ExitCode.USAGE_ERROR)
 
         if wanted and not has_xdist:
             without_xdist.stand_in(config)
@@ -133,8 +136,18 @@ class Options:
             "durations": None if durations is None else max(0, durations),
             "junit": junit,
             "cache": _cache_folder(config),
+            "judges_a_total": _judges_a_total(config),
             "options": without_paths(self._settings["args"], option.file_or_dir),
         }
+
+
+def _judges_a_total(config: Any) -> bool:
+    """Whether the session has a threshold for coverage, or a limit on warnings."""
+    coverage = getattr(config.pluginmanager.get_plugin("_cov"), "options", None)
+    has_limit = hasattr(config.option, "max_warnings") and (
+        config.option.max_warnings is not None or config.getini("max_warnings") is not None
+    )
+    return has_limit or bool(getattr(coverage, "cov_fail_under", None))
 
 
 def _cache_folder(config: Any) -> str | None:

@@ -40,7 +40,7 @@ class SessionReporter:
         self._channel.finishing()
         if self._channel.is_cut_off:
             cut_off.clean_up_and_die(session)
-        self._begin_finishing()
+        self._begin_finishing(session)
         outcome = yield
         if outcome.excinfo:
             self._finishing_failed(outcome.excinfo[1])
@@ -55,7 +55,7 @@ class SessionReporter:
             reason = "".join(traceback.format_exception_only(type(error), error)).rstrip()
             self._channel.halted(reason, by_pytest_exit=False)
 
-    def _begin_finishing(self) -> None:
+    def _begin_finishing(self, session: Any) -> None:
         """Only pytest's last hooks are left."""
 
     def _finishing_failed(self, error: BaseException) -> None:

@@ -1,7 +1,8 @@
-"""Redirects pytest's terminal output. The supervisor shows progress and failures in its place."""
+"""What becomes of pytest's terminal output."""
 
 from __future__ import annotations
 
+import abc
 import functools
 import io
 from typing import Any, Callable, Iterator
@@ -23,8 +24,27 @@ class _Buffer(io.StringIO):
         return len(text) if self.muted else super().write(text)
 
 
-class Terminal:
-    """Sends the header, and what plugins add at the end: warnings, coverage, benchmarks."""
+class Terminal(abc.ABC):
+    """A plugin, which is also told how the worker's session ends."""
+
+    @abc.abstractmethod
+    def before_replay(self, *, was_shown: bool) -> None:
+        """Another worker's result follows. `was_shown` is false if the test killed that worker."""
+
+    @abc.abstractmethod
+    def begin_summary(self, session: Any, stop: str | None) -> None:
+        """This is the host. `stop` says if the limit on failures has ended the session."""
+
+    @abc.abstractmethod
+    def leave_summaries_to_host(self, config: Any) -> None:
+        """This worker has seen only a part of the tests."""
+
+
+class SuiteTerminal(Terminal):
+    """The supervisor shows progress and failures in pytest's place.
+
+    It is sent the header, and what plugins add at the end: warnings, coverage, benchmarks.
+    """
 
     def __init__(self, channel: WorkerChannel) -> None:
         self._channel = channel
@@ -56,11 +76,15 @@ class Terminal:
         self._buffer.muted = True
         yield
 
-    def begin_footer(self) -> None:
+    def before_replay(self, *, was_shown: bool) -> None:
+        """The progress of other workers is muted like this one's."""
+
+    def begin_summary(self, session: Any, stop: str | None) -> None:
         self._buffer.muted = False
 
     def leave_summaries_to_host(self, config: Any) -> None:
         """What plugins print is still shown, since the host may know nothing of it."""
+        self._buffer.muted = False
         config.option.durations = None
         reporter = config.pluginmanager.get_plugin("terminalreporter")
         if reporter is not None:

@@ -1,16 +1,15 @@
-"""A worker or a controller: runs pytest as `python -m pytest` does, with our plugins added."""
+"""A worker or a controller: the plugins that make a pytest run the tests that the supervisor names."""
 
 from __future__ import annotations
 
-import io
+import contextlib
 import os
-import runpy
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import pytest
 
-from gpu_test import _coverage, _environment
+from gpu_test import _coverage, _environment, _plugin
 from gpu_test._distributed.plugin import RanksPlugin
 from gpu_test._gpus import Gpus
 from gpu_test._host.log import LogReader, LogWriter
@@ -24,7 +23,7 @@ from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.garbage import DeferredGc
 from gpu_test._plugin.gpu_memory import PeakMemory
-from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
+from gpu_test._plugin.imports import ImportWatcher
 from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.loop import Loop, OwnLoop
 from gpu_test._plugin.marks import Marks
@@ -39,41 +38,24 @@ from gpu_test._protocol.messages import WorkerChannel
 if TYPE_CHECKING:
     from gpu_test._snapshot.preloaded import PreloadedModules
 
-# The plugins that `worker_entry.py` registers once pytest has started.
-plugins: list[object] = []
 
-
-def run(settings: dict[str, Any], preloaded: PreloadedModules | None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Otherwise the last lines before a crash would be lost.
-        sys.stdout.reconfigure(line_buffering=True)
-    os.environ.update(settings["lease_env"])
-    _environment.leased.update(settings["lease_env"])
-    _coverage.begin()
-    channel = WorkerChannel(settings["socket"])
-    imports = ImportWatcher(settings, channel, preloaded)
-    plugins[:] = Plugins(settings, channel, imports).all
-    sys.argv[1:] = ["-p", "gpu_test._plugin.worker_entry", *settings["args"]]
-    try:
-        runpy.run_module("pytest", run_name="__main__", alter_sys=True)
-    except SystemExit as exit:
-        code = exit.code if isinstance(exit.code, int) else bool(exit.code)
-        channel.done(int(code), will_exit=True)
-        raise
-    except StaleSnapshot:
-        sys.exit(1)
-    finally:
-        imports.close()
-
-
-class Plugins:
+class Worker:
     """Puts our plugins together. Only pytest's options tell whether this is to be a controller."""
 
     def __init__(
-        self, settings: dict[str, Any], channel: WorkerChannel, imports: ImportWatcher
+        self,
+        settings: dict[str, Any],
+        preloaded: PreloadedModules | None,
+        make_terminal: Callable[[WorkerChannel], Terminal],
     ) -> None:
+        os.environ.update(settings["lease_env"])
+        _environment.leased.update(settings["lease_env"])
+        _coverage.begin()
+        channel = WorkerChannel(settings["socket"])
+        imports = ImportWatcher(settings, channel, preloaded)
+        self.channel = channel
         self._settings = settings
-        self._channel = channel
+        self._imports = imports
         self._inherited = dict(os.environ)
         has_controller: bool = settings["has_controller"]
         log = LogWriter(settings["shared_folder"], settings["number"])
@@ -83,7 +65,7 @@ class Plugins:
         command_line = CommandLine(settings)
         collection = Collection(settings, channel, marks, parameters, command_line)
         coverage = SharedCoverage(settings, channel)
-        terminal = Terminal(channel)
+        terminal = make_terminal(channel)
         last_failed = LastFailed(settings["suite"], is_written=False)
         keeper = ReportKeeper(log, keeps_passes=has_controller or settings["is_isolated"])
         self._replay = Replay(LogReader(settings["shared_folder"]))
@@ -97,7 +79,7 @@ class Plugins:
         self._for_tests: list[object] = [collection, parameters, keeper, self._loop, self._own_loop]
         if settings["quarantine"] or settings["retries"]:
             self._for_tests.append(Excuses(settings["quarantine"], settings["retries"] > 0))
-        self.all: list[object] = [
+        self.plugins: list[object] = [
             self,
             imports,
             coverage,
@@ -113,23 +95,48 @@ class Plugins:
             *self._for_tests,
         ]
         if settings["gpus"]["installed"]:
-            self.all.append(PeakMemory(channel))
+            self.plugins.append(PeakMemory(channel))
         if has_controller:
             from gpu_test._host.node import XdistWorker
 
             setup = channel.wait_for_setup() or sys.exit(1)
-            self.all.append(XdistWorker(setup, log))
+            self.plugins.append(XdistWorker(setup, log))
         else:
-            self.all.append(Succession(settings))
+            self.plugins.append(Succession(settings))
         if has_controller or (settings["workers"] or 1) > 1:
-            self.all.append(DeferredGc())
+            self.plugins.append(DeferredGc())
+
+    @property
+    def is_host(self) -> bool:
+        return self._conclusion.is_host
+
+    @staticmethod
+    def status_of(error: BaseException) -> int:
+        """The exit status that Python gives for an exception that nothing catches."""
+        code = error.code if isinstance(error, SystemExit) else 1
+        return int(code if isinstance(code, int) else code is not None)
+
+    def register(self, pluginmanager: Any) -> None:
+        while self.plugins:
+            pluginmanager.register(self.plugins.pop(0))
+        _plugin.register(pluginmanager)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Surrounds the call of pytest."""
+        try:
+            yield
+        except SystemExit as exit:
+            self.channel.done(self.status_of(exit), will_exit=True)
+            raise
+        finally:
+            self._imports.close()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: Any) -> None:
         """All plugins are known by now, and with them whether any has a loop of its own."""
         manager = session.config.pluginmanager
-        loops = [it for it in manager.hook.pytest_runtestloop.get_hookimpls() if not _wraps(it)]
-        if loops[-1].plugin is self._own_loop:
+        if not has_other_loop(manager):
             return
         if self._settings["has_controller"]:
             # In a worker of xdist, no other plugin's loop is called either.
@@ -147,13 +154,19 @@ class Plugins:
             workers,
             self._settings["run_id"],
             self._inherited,
-            self._channel,
+            self.channel,
             self._replay,
             self._conclusion.as_host,
         )
-        config.pluginmanager.register(SessionReporter(self._channel))
+        config.pluginmanager.register(SessionReporter(self.channel))
         # Conftests look for xdist's controller by this name.
         config.pluginmanager.register(controller, "dsession")
+
+
+def has_other_loop(pluginmanager: Any) -> bool:
+    """Whether another plugin's `pytest_runtestloop` is called before ours."""
+    loops = [it for it in pluginmanager.hook.pytest_runtestloop.get_hookimpls() if not _wraps(it)]
+    return not isinstance(loops[-1].plugin, OwnLoop)
 
 
 def _wraps(implementation: Any) -> bool:

@@ -121,6 +121,9 @@ class Channel:
         line, _, self._unread = self._unread.partition(b"\n")
         return _decode(line.decode("utf-8"))
 
+    def fileno(self) -> int:
+        return self._fd
+
     def close(self) -> None:
         os.close(self._fd)
 

@@ -67,7 +67,9 @@ class SessionChannel(Channel):
         self._progress("done", exit_code=exit_code, will_exit=will_exit)
 
     def rank_output(self, rank: int, test: str, lines: str) -> None:
-        self.send("rank_output", {"rank": rank, "test": test, "lines": lines})
+        # With `--forked`, a fork of the session runs the test, while the session waits.
+        body = {"rank": rank, "test": test, "lines": lines}
+        self.send("rank_output", body, from_any_process=True)
 
     def declared(self, lines: str) -> None:
         self.send("declared", {"lines": lines})
@@ -128,6 +130,12 @@ class WorkerChannel(SessionChannel):
         setup: str | None = self._answer("join").get("setup")
         return setup
 
+    def hosting(self) -> None:
+        self.send("control", "hosting")
+
+    def nothing_to_run(self) -> None:
+        self.send("control", "nothing_to_run")
+
     def reruns_left(self, count: int) -> None:
         self._control("reruns_left", count=count)
 
@@ -180,6 +188,12 @@ class WorkerChannel(SessionChannel):
 class AttachedChannel(SessionChannel):
     """The connection of a pytest or unittest that a script or a launcher started."""
 
+    def offered(self, call: Fields) -> None:
+        self.send("offered", call)
+
+    def signalled(self, number: int) -> None:
+        self.send("signalled", {"number": number})
+
     def joined(self, info: Fields) -> None:
         self.send("joined", info)
 
@@ -190,6 +204,12 @@ class AttachedChannel(SessionChannel):
         self.receive()
         # Several may be waiting, which count as one.
         self._unread.clear()
+
+    def assigned(self, ids: list[str], shard: int) -> None:
+        self.send("assigned", {"ids": ids, "shard": shard})
+
+    def writes_junit(self, path: str) -> None:
+        self.send("writes_junit", {"path": path})
 
     def announced(self, ids: list[str]) -> None:
         self.send("announced", {"ids": ids})

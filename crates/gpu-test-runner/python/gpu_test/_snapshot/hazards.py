@@ -21,12 +21,19 @@ def before_imports() -> str | None:
     """Why this process may not fork workers, before anything has been preloaded."""
     if sys.gettrace() or sys.getprofile() or "coverage" in sys.modules:
         return "the interpreter starts under a tracer or coverage.py"
+    return of_process()
+
+
+def after_import(
+    files_before: dict[str, str], keepers: Collection[int] = (), streams: Collection[str] = ()
+) -> str | None:
+    """Why this process may no longer fork. `streams` were stdout and stderr during the import."""
+    return of_process() or _new_file(files_before, streams) or _new_child(keepers)
+
+
+def of_process() -> str | None:
+    """What no fork of this process could use."""
     return _started_driver() or _live_threads()
-
-
-def after_import(files_before: dict[str, str], keepers: Collection[int] = ()) -> str | None:
-    """Why this process may no longer fork workers."""
-    return _started_driver() or _live_threads() or _new_file(files_before) or _new_child(keepers)
 
 
 def root_logger() -> object:
@@ -79,10 +86,13 @@ def _live_threads() -> str | None:
     return "it leaves threads running, which a forked process would lack"
 
 
-def _new_file(before: dict[str, str]) -> str | None:
+def _new_file(before: dict[str, str], streams: Collection[str]) -> str | None:
     """Also finds GPU drivers other than CUDA's, since a driver keeps its device open."""
-    for fd, path in open_files().items():
-        if before.get(fd) != path and path not in _HARMLESS_FILES:
+    files = open_files()
+    # DeepSpeed leaves a copy of stderr open, which it never uses again.
+    harmless = (*_HARMLESS_FILES, *streams, files.get("1"), files.get("2"))
+    for fd, path in files.items():
+        if before.get(fd) != path and path not in harmless:
             return f"it leaves {path} open, which all workers would share"
     return None
 

@@ -14,7 +14,7 @@ import select
 import signal
 import struct
 import time
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -32,9 +32,9 @@ _prctl = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 
-def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
-    """Returns true in the worker and false in the snapshot, which alone keeps `private` open."""
-    if not fork_keeper(private):
+def fork_worker(lifeline: int, output: int, close_private: Callable[[], None]) -> bool:
+    """Returns true in the worker, and false in the process that forks, which closes `output`."""
+    if not fork_keeper(close_private):
         os.close(lifeline)
         os.close(output)
         return False
@@ -43,7 +43,13 @@ def fork_worker(lifeline: int, output: int, private: Sequence[int]) -> bool:
     return True
 
 
-def fork_keeper(private: Sequence[int]) -> bool:
+def redirect_output(output: int) -> None:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+
+
+def fork_keeper(close_private: Callable[[], None]) -> bool:
     """Returns true in the keeper, which must end with `os._exit`."""
     with contextlib.suppress(ChildProcessError):
         while reap()[0]:
@@ -51,8 +57,7 @@ def fork_keeper(private: Sequence[int]) -> bool:
     if os.fork() != 0:
         return False
     try:
-        for fd in private:
-            os.close(fd)
+        close_private()
         os.setsid()
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     except BaseException:
@@ -77,9 +82,6 @@ def keep_worker(lifeline: int, output: int, worker_fds: Sequence[int] = ()) -> b
 
     os.setpgid(0, 0)
     die_with_parent()
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.close(output)
     os.close(lifeline)
     return True
 

@@ -50,6 +50,7 @@ class Preload:
             with contextlib.ExitStack() as watching:
                 for fd in (1, 2):
                     watching.enter_context(self._watching_output(fd))
+                streams = [os.readlink(f"/proc/self/fd/{fd}") for fd in (1, 2)]
                 watching.enter_context(self._watching_imports())
                 watching.enter_context(self._watching_environment())
                 watching.enter_context(self._watching_warnings())
@@ -68,7 +69,7 @@ class Preload:
 
         before.update(known for unit in self._preloaded.restored for known in unit.modules)
         new = {key: value for key, value in list(sys.modules.items()) if key not in before}
-        hazard = hazards.after_import(files) or self._entropy.check(new)
+        hazard = hazards.after_import(files, streams=streams) or self._entropy.check(new)
         if hazard is not None:
             return hazard
 

@@ -64,7 +64,7 @@ class PreloadedModules:
     def __init__(self) -> None:
         self._units: dict[str, Unit] = {}
         self._written: set[tuple[str, str | None]] = set()
-        self._operators: set[str] = set()
+        self._operators = operators.registered()
         # The units that are in `sys.modules`.
         self.restored: list[Unit] = []
 

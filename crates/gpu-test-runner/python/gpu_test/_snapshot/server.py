@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import array
-import contextlib
 import gc
 import importlib
 import json
 import os
 import select
 import signal
-import socket
 import sys
 import time
 from typing import Any
@@ -18,12 +15,13 @@ from typing import Any
 from _pytest.config import default_plugins
 
 from gpu_test import _coverage
-from gpu_test._origin import Origin, Origins
-from gpu_test._protocol.channel import encode
+from gpu_test._origin import Origins
+from gpu_test._protocol.channel import Channel
 from gpu_test._snapshot import fast_exit, hazards, keeper
 from gpu_test._snapshot.entropy import Entropy
 from gpu_test._snapshot.preload import Preload
 from gpu_test._snapshot.preloaded import PreloadedModules
+from gpu_test._snapshot.requests import Requests
 
 
 class Server:
@@ -33,13 +31,10 @@ class Server:
         self._import_limit: float = settings["import_limit_seconds"]
         self._entropy = Entropy()
         self._tried: set[str] = set()
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.connect(settings["socket"])
-        self._unread = b""
-        self._fds: list[int] = []
+        self._channel = Channel(settings["socket"])
 
-    def serve(self) -> str:
-        """Returns only in a forked worker, with the name of that worker's settings file."""
+    def serve(self) -> tuple[str, int]:
+        """Returns only in a forked worker, with its settings file and the pipe for its output."""
         # Collecting garbage would only slow imports, and copy pages that workers could share.
         gc.disable()
         for name in default_plugins:
@@ -50,45 +45,27 @@ class Server:
             os._exit(0)
         _coverage.preload()
         ending = fast_exit.Ending(self.preloaded)
+        requests = Requests(self._channel.fileno())
         while True:
-            request = self._receive()
+            request = requests.receive() or os._exit(0)
             if "preload" in request:
                 self._follow_hint(request["preload"])
                 continue
-            settings_file: str = request["fork"]["settings_file"]
-            lifeline, output, *self._fds = self._fds
+            lifeline, output = requests.take_descriptors()
             ending.look_for_leak_checks()
             gc.freeze()
-            if keeper.fork_worker(lifeline, output, [self._socket.fileno(), *self._fds]):
-                self._socket.detach()
+            if keeper.fork_worker(lifeline, output, requests.close):
                 self._entropy.reseed()
                 ending.begin_worker()
                 gc.enable()
-                return settings_file
-
-    def _receive(self) -> dict[str, Any]:
-        while b"\n" not in self._unread:
-            data, attached, _, _ = self._socket.recvmsg(1 << 16, socket.CMSG_SPACE(64))
-            if not data:
-                os._exit(0)
-            self._unread += data
-            for _, _, fds in attached:
-                self._fds += array.array("i", fds)
-        line, _, self._unread = self._unread.partition(b"\n")
-        request: dict[str, Any] = json.loads(os.fsdecode(line))
-        return request
+                return request["fork"]["settings_file"], output
 
     def _send_note(self, text: str) -> None:
-        self._socket.sendall(encode("note", {"text": text}))
+        self._channel.send("note", {"text": text}, from_any_process=True)
 
     def _follow_hint(self, hint: dict[str, Any]) -> None:
         name = hint["module"]
         if name in self._tried or name in sys.modules or name in self.preloaded:
-            return
-        if self._origins.of(hint["file"]) is Origin.STANDARD:
-            self._tried.add(name)
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
             return
         env = dict(pair for pair in hint["env"].items() if not self.preloaded.wrote(*pair))
         # Variables that one file or test set for its own import would be wrong for other workers.

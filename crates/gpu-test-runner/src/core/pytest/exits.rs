@@ -9,7 +9,7 @@ use super::workers::{Worker, members};
 use super::{NO_WORKER, PytestCore};
 use crate::Options;
 use crate::core::activity::Phase;
-use crate::core::blame::{NO_TESTS, TESTS_FAILED, USAGE_ERROR, blame, failed_session};
+use crate::core::blame::{INTERRUPTED, NO_TESTS, TESTS_FAILED, USAGE_ERROR, blame, failed_session};
 use crate::core::stop::{Stop, explain_unfinished};
 use crate::protocol::{Command, Ending, ExitReport, Scope, WorkerId};
 
@@ -170,7 +170,8 @@ impl WorkerExit<'_> {
         match self.worker.confirmed_exit_code(self.report) {
             Some(0) => None,
             Some(NO_TESTS) if !self.suite_has_tests => None,
-            Some(TESTS_FAILED) if self.worker.saw_failure => None,
+            // A script's pytest gives the second status if a file cannot be collected.
+            Some(TESTS_FAILED | INTERRUPTED) if self.worker.saw_failure => None,
             Some(code) if activity.internal_error.is_none() => {
                 Some(failed_session(code, &self.report.output))
             }

@@ -96,7 +96,7 @@ impl PytestCore {
     /// Makes a result final that no quarantine covers.
     pub(super) fn report_unexcused(&mut self, fault: Test) {
         self.hosting.on_result(&fault, None);
-        self.commands.push(self.results.report_fault(fault));
+        self.commands.push(self.results.report_as_it_is(fault, None));
     }
 
     /// Tells a worker whose loop is over whether it is the host.
@@ -117,7 +117,7 @@ impl PytestCore {
 
     /// Has one of `workers` end the session as the host.
     pub(super) fn conclude(&mut self, id: WorkerId, events: Vec<HostEvent>) {
-        let failures = self.results.failures();
+        let failures = self.results.failures() + self.results.unfinished();
         if let Some(worker) = self.workers.get_mut(&id) {
             worker.saw_failure |= failures > 0;
             if !events.is_empty() {
@@ -127,13 +127,19 @@ impl PytestCore {
         self.hosting.host = Host::Concluding(id);
         let has_tests = self.counts.tests_collected > 0;
         let quarantined = self.hosting.quarantined.clone();
-        let host = Some(Conclusion { events, failures, quarantined, has_tests });
+        let is_partial = self.sharding.is_partial();
+        let stop = match self.stop {
+            Some(Stop::Failures { count }) => Some(format!("stopping after {count} failures")),
+            _ => None,
+        };
+        let host = Some(Conclusion { events, failures, quarantined, has_tests, is_partial, stop });
         self.commands.push(Command::Send { worker: id, request: Instruction::Conclude { host } });
     }
 
     /// With no worker left, the pool for one that only replays, if no other has been the host.
     pub(super) fn pool_to_replay(&mut self) -> Option<PoolId> {
-        let is_hopeless = self.is_interrupted() || matches!(self.stop, Some(Stop::Misuse { .. }));
+        let is_hopeless = self.is_interrupted()
+            || matches!(self.stop, Some(Stop::Misuse { .. } | Stop::Signalled { .. }));
         let is_needed = matches!(self.hosting.host, Host::Undecided);
         if is_hopeless || !is_needed || !self.pools.get(0).is_collected {
             return None;

@@ -95,7 +95,12 @@ impl PytestCore {
                 self.stop.get_or_insert(Stop::Misuse { problem, hint: Some(hint) });
                 worker.dismiss(self.now);
             }
-            Control::Configured(config) if self.config.is_none() => self.config = Some(config),
+            Control::Configured(config) if self.config.is_none() => {
+                if config.judges_a_total {
+                    self.commands.extend(self.sharding.keep_call_whole().map(Command::Emit));
+                }
+                self.config = Some(config);
+            }
             Control::Controlling => self.on_controlling(id),
             Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {
                 let wanted = self.pools.get(pool).queue.front().map(|test| &test.id);
@@ -136,6 +141,8 @@ impl PytestCore {
             | Control::Listed { .. }
             | Control::Collected { .. }
             | Control::NodeConfigured { .. }
+            | Control::Hosting
+            | Control::NothingToRun
             | Control::WarningsCounted(_) => {}
             Control::Selecting => self.select(id, pool),
             Control::Ready => self.dispatch(id, pool),
@@ -223,9 +230,10 @@ impl PytestCore {
             }
             Progress::InternalError { traceback } => activity.internal_error = Some(traceback),
             Progress::Finishing => activity.is_finishing = true,
-            Progress::Done { exit_code, .. } => {
+            Progress::Done { exit_code, will_exit } => {
                 activity.exit_code = Some(exit_code);
                 activity.restart_clock(self.now, self.options.timeout);
+                activity.set_clock_running(will_exit, self.now);
             }
         }
     }

@@ -33,7 +33,7 @@ use self::sharding::{Sharding, Uncollected};
 use self::workers::{Worker, Workers, members};
 use super::activity::{Activity, Phase};
 use super::results::ResultTable;
-use super::stop::Stop;
+use super::stop::{DEFAULT_RESTARTS, Stop};
 use super::{Core, order};
 use crate::gpu::Lease;
 use crate::protocol::{
@@ -42,7 +42,6 @@ use crate::protocol::{
 };
 use crate::{Event, Options, Summary};
 
-const DEFAULT_RESTARTS: u32 = 100;
 const NO_WORKER: &str = "no worker could be started for it";
 
 pub(crate) struct PytestCore {
@@ -97,6 +96,9 @@ impl Core for PytestCore {
             Input::GpusChecked { worker, faults } => self.on_gpus_checked(worker, &faults),
             Input::Cancel { reason } => self.interrupt(Stop::Cancelled { reason }),
             Input::Shortage { reason } => self.interrupt(Stop::Shortage { reason }),
+            Input::Signalled { signal } => {
+                self.stop.get_or_insert(Stop::Signalled { signal });
+            }
         }
         let is_listed = !self.is_over && self.pools.get(0).is_collected && self.pools.is_idle();
         if is_listed && let Some((files, events)) = self.sharding.divide_files() {
@@ -291,6 +293,8 @@ impl PytestCore {
                 .map(|test| (test.id.clone(), test.prerequisites.clone()))
                 .collect(),
             reruns_left: retried.and_then(|test| test.reruns_left),
+            is_retry: source.is_retry,
+            has_try_left: self.results.allows_retry(retried.map_or(0, |test| test.try_number)),
             may_control: id == 0,
             has_controller: self.hosting.has_controller(),
             is_part: is_part && matches!(source.scope, Scope::All | Scope::File(_)),

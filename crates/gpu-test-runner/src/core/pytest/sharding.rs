@@ -11,7 +11,7 @@ use gpu_test_report::{Outcome, Split, Test};
 
 use crate::estimates::{self, Durations, file_of};
 use crate::protocol::{CollectedTest, Location, Scope};
-use crate::shard::Item;
+use crate::shard::{Division, Item};
 use crate::{Event, Isolation, Options, Shard};
 
 /// The result of a file, folder or class that gave no tests.
@@ -48,6 +48,25 @@ impl Sharding {
         let is_by_file = options.isolation != Isolation::None;
         let durations = options.durations.clone();
         Self { shard: options.shard.clone(), is_by_file, durations, ..Self::default() }
+    }
+
+    /// Has one shard run all of a script's call, since `merge` judges only one total for each suite.
+    pub(super) fn keep_call_whole(&mut self) -> Option<Event> {
+        let shard = self.shard.as_mut().filter(|shard| shard.division == Division::Call)?;
+        shard.division = Division::WholeCall;
+        let text = "a pytest of the script runs whole on one shard: it has a threshold for \
+                    coverage or warnings";
+        Some(Event::Warning(text.into()))
+    }
+
+    /// Whether any test is another shard's to run.
+    pub(super) fn is_partial(&self) -> bool {
+        self.shard.as_ref().is_some_and(|shard| match shard.division {
+            Division::Suite | Division::Call => shard.count() > 1,
+            Division::WholeCall => {
+                self.owners.iter().flatten().any(|(_, &owner)| owner != shard.number())
+            }
+        })
     }
 
     /// Returns the entry if this shard should report it now.

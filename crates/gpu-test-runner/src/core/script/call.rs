@@ -1,4 +1,4 @@
-//! One call of pytest or unittest: a lone session, the ranks of a launch, or xdist's workers.
+//! A watched call of pytest or unittest: a lone session, the ranks of a launch, or xdist's workers.
 //!
 //! A test is *open* until no session owes a report on it, and then it is *settled*, once.
 
@@ -48,6 +48,8 @@ pub(super) struct Call {
     pub(super) cut_short: Option<String>,
     /// Whether the call is xdist's controller, whose workers make up another call.
     pub(super) is_controller: bool,
+    /// Whether the call is unittest's, in the job's own process.
+    pub(super) can_resume: bool,
     /// Whether one of the call's results keeps the suite from passing.
     pub(super) is_red: bool,
     role: Option<Role>,
@@ -58,8 +60,8 @@ pub(super) struct Call {
     settled: HashMap<String, bool>,
     /// What the session whose clock ran out was doing, as [`Activity::subject`] names it.
     overdue: Option<String>,
-    /// Whether a rank has died, so that the others cannot go on.
-    has_lost_a_rank: bool,
+    /// Whether a session has died, so that any other ranks cannot go on.
+    pub(super) has_lost_a_rank: bool,
     /// The tests that have been settled since the run last looked.
     pub(super) results: Vec<Test>,
 }

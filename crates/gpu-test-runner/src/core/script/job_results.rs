@@ -57,7 +57,8 @@ impl JobResults {
         let held = self.held.entry((origin, result.id.clone()));
         let (key, latest_try) = held.or_insert((self.next_key, 0));
         *latest_try = try_number;
-        let has_try_left = self.table.allows_retry(try_number);
+        // A forked call has made its own retries.
+        let has_try_left = self.table.allows_retry(try_number) && result.attempts <= 1;
         self.commands.extend(self.table.hold(*key, result, has_try_left).map(Command::Emit));
     }
 
@@ -83,17 +84,14 @@ impl JobResults {
         if is_repeat || (self.is_shell && call.is_some()) {
             result.call = Some(self.call_number(origin));
         }
-        result.rerun = result.failure().map(|_| self.jobs[job].rerun.clone());
-        // A shell command's text is no test's id, so a pattern of the quarantine must not match it.
-        self.commands.push(if self.is_shell && call.is_none() {
-            self.table.report_fault(result)
-        } else {
-            self.table.report(result, None)
-        });
+        if result.failure().is_some() && result.rerun.is_none() {
+            result.rerun = Some(self.jobs[job].rerun.clone());
+        }
+        self.commands.push(self.table.report_as_it_is(result, None));
     }
 
     /// Numbers the suite's calls from 1, in the order of their first mention.
-    fn call_number(&mut self, origin: Origin) -> u32 {
+    pub(super) fn call_number(&mut self, origin: Origin) -> u32 {
         let next = u32::try_from(self.call_numbers.len() + 1).unwrap_or(u32::MAX);
         *self.call_numbers.entry(origin).or_insert(next)
     }

@@ -1,29 +1,33 @@
 //! The core for suites that start their own test processes: shell commands, scripts and launchers.
 //!
 //! A suite has *jobs*: its one command, or one command for each file. A job has a *run* for each
-//! try, a run has *calls* of pytest or unittest, and a call has one attached *session*, or one for
-//! each rank or xdist worker.
+//! try, and a run has *calls* of pytest or unittest. A *forked* call is run by a pytest core of its
+//! own. A *watched* call has one *session*, or one for each rank or xdist worker.
 
 mod call;
+mod divisions;
+mod forked;
 mod job_results;
 mod ranks;
+mod restart;
 mod run;
 #[cfg(test)]
 mod simulation;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ffi::OsString;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use gpu_test_report::Test;
 
+use self::divisions::Divisions;
 use self::job_results::{JobResults, Origin};
 use self::run::JobRun;
-use super::stop::{Stop, explain_unfinished};
-use super::{Core, results};
-use crate::gpu::GpuPool;
+use super::stop::{DEFAULT_RESTARTS, Stop, explain_unfinished};
+use super::{Core, quarantine, results};
+use crate::gpu::{GpuPool, Lease};
 use crate::protocol::{
-    Command, Ending, ExitReport, Input, Job, JobCommand, JobRequest, JobUpdate, Resources, WorkerId,
+    Command, Ending, ExitReport, Input, Job, JobCommand, JobRequest, JobSpec, JobUpdate, Resources,
+    WorkerId,
 };
 use crate::{Options, Summary};
 
@@ -32,7 +36,11 @@ pub(crate) struct ScriptCore {
     /// The index of each job that waits to run, with the number of its try.
     queue: VecDeque<(usize, u32)>,
     runs: BTreeMap<WorkerId, JobRun>,
-    runs_started: usize,
+    /// Numbers the runs, and the workers of their forked calls.
+    workers_started: usize,
+    divisions: Divisions,
+    /// Many calls of one script may have the same warning.
+    warnings: HashSet<String>,
     gpus: GpuPool,
     out_of_gpus: bool,
     /// Whether a session had no tests and exited with 0, as a conftest can make it.
@@ -42,7 +50,7 @@ pub(crate) struct ScriptCore {
 }
 
 impl Core for ScriptCore {
-    type Spec = Vec<OsString>;
+    type Spec = JobSpec;
     type Request = JobRequest;
     type Update = JobUpdate;
 
@@ -52,12 +60,10 @@ impl Core for ScriptCore {
         }
         match input {
             Input::Tick => self.runs.values_mut().for_each(JobRun::check_clocks),
-            Input::Update { worker, update } => {
-                self.runs.entry(worker).and_modify(|run| run.on_update(update, &self.options));
-            }
+            Input::Update { worker, update } => self.on_update(worker, update),
             Input::Exited { worker, report } => self.on_exit(worker, &report),
-            // This core never asks for a check.
-            Input::GpusChecked { .. } => {}
+            // These are for the core of a forked call.
+            Input::GpusChecked { .. } | Input::Signalled { .. } => {}
             Input::Cancel { reason } => self.stop = Some(Stop::Cancelled { reason }),
             Input::Shortage { reason } => drop(self.stop.get_or_insert(Stop::Shortage { reason })),
         }
@@ -92,7 +98,9 @@ impl Core for ScriptCore {
             return None;
         }
         let summary = self.results.summary(self.stop.as_ref(), self.allows_no_tests);
-        let withdrawn = self.options.gpus.withdrawn.clone();
+        let ids = self.options.gpus.ids.iter().enumerate();
+        let sick = ids.filter(|&(gpu, _)| self.gpus.is_withdrawn(gpu));
+        let withdrawn = sick.map(|(_, id)| id.clone()).collect();
         Some(Summary { withdrawn, out_of_gpus: self.out_of_gpus, ..summary })
     }
 }
@@ -103,7 +111,9 @@ impl ScriptCore {
             options: options.clone(),
             queue: (0..jobs.len()).map(|job| (job, 0)).collect(),
             runs: BTreeMap::new(),
-            runs_started: 0,
+            workers_started: 0,
+            divisions: Divisions::default(),
+            warnings: HashSet::new(),
             gpus: GpuPool::new(&options.gpus),
             out_of_gpus: false,
             allows_no_tests: false,
@@ -120,8 +130,43 @@ impl ScriptCore {
         run.try_number >= self.options.retries || self.stop.is_some() || run.has_no_excuse
     }
 
+    fn withdraw(&mut self, ids: &[String]) {
+        for (gpu, id) in self.options.gpus.ids.iter().enumerate() {
+            if ids.contains(id) {
+                self.gpus.withdraw(gpu);
+            }
+        }
+    }
+
+    fn on_update(&mut self, worker: WorkerId, update: JobUpdate) {
+        let Some(mut run) = self.runs.remove(&worker) else { return };
+        match update {
+            JobUpdate::Watched { session, update } => {
+                run.on_watched(session, update, &self.options);
+            }
+            JobUpdate::Forked { session, update } => self.on_forked(&mut run, session, update),
+            JobUpdate::Junit { results } => self.add_junit(&mut run, results),
+        }
+        self.runs.insert(worker, run);
+    }
+
+    /// Each file counts as a call. Every shard has run its tests, so only the first lists them all.
+    fn add_junit(&mut self, run: &mut JobRun, results: Vec<Test>) {
+        let call = run.next_call_index();
+        let is_first = self.options.shard.as_ref().is_none_or(|shard| shard.number() == 1);
+        for mut result in results {
+            quarantine::apply(&self.options.quarantine, 0, &mut result);
+            if is_first || result.fails() {
+                run.add_result(call, result);
+            }
+        }
+    }
+
     /// Moves a run's new ids and results into the table of results.
     fn take_results(&mut self, run: &mut JobRun) {
+        for (call, split) in run.assigned.drain(..) {
+            self.divisions.add(self.results.call_number((run.job, Some(call))), split);
+        }
         for (call, ids) in run.announced.drain(..) {
             self.results.announce((run.job, Some(call)), ids);
         }
@@ -141,9 +186,22 @@ impl ScriptCore {
 
     fn on_exit(&mut self, worker: WorkerId, report: &ExitReport) {
         let Some(mut run) = self.runs.remove(&worker) else { return };
-        self.gpus.release(&run.lease);
         run.close_calls();
         self.take_results(&mut run);
+        let limit = self.options.max_restarts.unwrap_or(DEFAULT_RESTARTS);
+        let is_healthy = !self.gpus.has_sick_gpu(&run.lease);
+        let restarts =
+            run.prepare_restart(self.stop.is_none() && is_healthy && run.restart.count < limit);
+        self.take_results(&mut run);
+        if restarts {
+            let lease = std::mem::take(&mut run.lease);
+            return self.start(run.job, run.try_number, lease, run.now, Some(run));
+        }
+        self.gpus.release(&run.lease);
+        if let Some(shard) = &self.options.shard {
+            self.results.commands.push(Command::Emit(self.divisions.sum_up(shard)));
+            self.allows_no_tests |= !self.divisions.is_empty();
+        }
         if report.ending != Ending::Interrupted {
             run.judge_sessions();
             self.take_results(&mut run);
@@ -155,7 +213,9 @@ impl ScriptCore {
         }
         if let Some(problem) = run.refusal(&report.ending, &self.options) {
             self.stop.get_or_insert(Stop::Misuse { problem, hint: None });
-        } else if let Some(result) = run.judge_exit(report, &self.options) {
+        } else if let Some(result) =
+            run.judge_exit(report, !self.divisions.is_empty(), &self.options)
+        {
             self.add_result((run.job, None), result, run.try_number);
             // The job's own failure counts for `fail_fast` too.
             self.take_results(&mut run);
@@ -182,17 +242,32 @@ impl ScriptCore {
                 }
                 return;
             };
-            let worker = self.runs_started;
-            let Job { id, command_line: spec, .. } = self.results.jobs[job].clone();
-            self.results.commands.push(Command::Start { worker, gpus: lease.gpus.clone(), spec });
-            let mut run = JobRun::new(worker, id, now, &self.options);
-            run.job = job;
-            run.try_number = try_number;
-            run.lease = lease;
-            self.runs.insert(worker, run);
-            self.runs_started += 1;
             self.queue.pop_front();
+            self.start(job, try_number, lease, now, None);
         }
+    }
+
+    /// `earlier` is the run of this try whose unittest has died.
+    fn start(
+        &mut self,
+        job: usize,
+        try_number: u32,
+        lease: Lease,
+        now: Duration,
+        earlier: Option<JobRun>,
+    ) {
+        let worker = self.workers_started;
+        self.workers_started += 1;
+        let mut run = JobRun::new(worker, self.results.jobs[job].id.clone(), now, &self.options);
+        if let Some(earlier) = earlier {
+            run.succeed(earlier);
+        }
+        let spec = JobSpec { job: self.results.jobs[job].clone(), done: run.restart.done.clone() };
+        self.results.commands.push(Command::Start { worker, gpus: lease.gpus.clone(), spec });
+        run.job = job;
+        run.try_number = try_number;
+        run.lease = lease;
+        self.runs.insert(worker, run);
     }
 
     /// Reports the jobs that will not run, or not again.

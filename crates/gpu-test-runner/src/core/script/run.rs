@@ -1,19 +1,21 @@
 //! One run of one job: its sessions, their clocks, and what the job's exit means.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use gpu_test_process::Exit;
-use gpu_test_report::{Attempt, Cause, Outcome, Test, one_line};
+use gpu_test_report::{Attempt, Cause, Outcome, Split, Test, one_line};
 
 use super::call::Call;
+use super::forked::ForkedCall;
+use super::restart::Restart;
 use crate::core::activity::{Activity, Alarm, Phase, SHORTEST_START};
 use crate::core::blame::{self, INTERRUPTED, SESSION, USAGE_ERROR};
 use crate::core::{quarantine, results};
 use crate::gpu::Lease;
 use crate::protocol::{
-    Command, Ending, ExitReport, JobCommand, JobRequest, JobUpdate, Progress, Role, SessionId,
-    SessionUpdate, WorkerId,
+    Command, Ending, ExitReport, JobCommand, JobRequest, Progress, Role, SessionId, SessionUpdate,
+    WorkerId,
 };
 use crate::{Event, Options, Work};
 
@@ -29,6 +31,7 @@ struct PendingFailure {
 }
 
 #[derive(Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct JobRun {
     pub(super) job: usize,
     /// Counts from 0.
@@ -36,12 +39,20 @@ pub(super) struct JobRun {
     pub(super) lease: Lease,
     /// The tests that each call has announced since the core last looked.
     pub(super) announced: Vec<(usize, Vec<String>)>,
+    /// How shards divide each watched call that has said so since the core last looked.
+    pub(super) assigned: Vec<(usize, Split)>,
     /// The commands that have come up since the core last looked.
     pub(super) commands: Vec<JobCommand>,
     /// Whether anything outside the quarantine has failed.
     pub(super) saw_failure: bool,
     /// Whether a session or a shared fixture has failed, which no retry excuses.
     pub(super) has_no_excuse: bool,
+    /// Whether a forked call has ended, if perhaps with no tests.
+    pub(super) has_collected: bool,
+    /// Why a pytest would not run its tests: bad usage, or `pytest.exit` with code 2.
+    pub(super) refusal: Option<String>,
+    pub(super) forked: HashMap<SessionId, ForkedCall>,
+    pub(super) restart: Restart,
     pub(super) now: Duration,
     worker: WorkerId,
     /// The id of the job's own result.
@@ -49,15 +60,17 @@ pub(super) struct JobRun {
     start: Duration,
     /// The clock of the job's own process, which runs only while no session is at work.
     activity: Activity,
-    calls: Vec<Call>,
+    /// The watched calls, by their indexes among all of the run's calls.
+    calls: BTreeMap<usize, Call>,
+    call_count: usize,
     call_of: HashMap<SessionId, usize>,
+    /// The results that have come since the core last looked, each with its call.
+    results: Vec<(usize, Test)>,
     /// Each test that has begun, with its call. Every rank says so, and the first counts.
     started: HashSet<(usize, String)>,
     pending_failures: Vec<PendingFailure>,
     /// The reasons that sessions gave to `pytest.exit`.
     exit_reasons: HashMap<SessionId, String>,
-    /// Why a pytest would not run its tests: bad usage, or `pytest.exit` with code 2.
-    refusal: Option<String>,
     /// Each pair of an outcome and a cause that a result has had.
     seen: Vec<(Outcome, Option<Cause>)>,
 }
@@ -73,26 +86,41 @@ impl JobRun {
         Self { worker, id, now, start: now, activity, ..Self::default() }
     }
 
-    pub(super) fn on_update(&mut self, update: JobUpdate, options: &Options) {
-        let JobUpdate { session: id, update } = update;
+    /// Takes over what an earlier run of the same try has found, whose unittest died.
+    pub(super) fn succeed(&mut self, earlier: Self) {
+        self.restart = earlier.restart;
+        self.seen = earlier.seen;
+        self.saw_failure = earlier.saw_failure;
+        self.has_no_excuse = earlier.has_no_excuse;
+    }
+
+    pub(super) fn next_call_index(&mut self) -> usize {
+        self.call_count += 1;
+        self.call_count - 1
+    }
+
+    pub(super) fn on_watched(&mut self, id: SessionId, update: SessionUpdate, options: &Options) {
         if !self.call_of.contains_key(&id) {
             // A process that died between connecting and joining has nothing to be blamed for.
             if let SessionUpdate::Exited { .. } = update {
                 return;
             }
             // If the request to join was unreadable, the session joins with no role.
-            let role = if let SessionUpdate::Joined { role } = &update { role } else { &None };
+            let role = if let SessionUpdate::Joined { role, .. } = &update { role } else { &None };
             self.join(id, role.clone(), options);
         }
         let index = self.call_of[&id];
-        let call = &mut self.calls[index];
+        let call = self.calls.entry(index).or_default();
         // What a session sends while it is being killed no longer counts.
         if call.session(id).activity.is_killed() && !matches!(update, SessionUpdate::Exited { .. })
         {
             return;
         }
         match update {
-            SessionUpdate::Joined { .. } => {}
+            SessionUpdate::Joined { can_resume, .. } => call.can_resume = can_resume,
+            SessionUpdate::Assigned { ids, shard } => {
+                self.assigned.push((index, Split::of(ids.iter().map(|id| (id.as_str(), shard)))));
+            }
             SessionUpdate::Delegated => {
                 call.is_controller = true;
                 let activity = &mut call.session(id).activity;
@@ -116,20 +144,18 @@ impl JobRun {
     /// Adds a session to the call that has room for it, or to a new call.
     fn join(&mut self, id: SessionId, role: Option<Role>, options: &Options) {
         let fits = |call: &Call| role.as_ref().is_some_and(|role| call.has_room_for(role));
-        let index = self.calls.iter().position(fits).unwrap_or_else(|| {
-            self.calls.push(Call::default());
-            self.calls.len() - 1
-        });
+        let index = self.calls.iter().find(|(_, call)| fits(call)).map(|(&index, _)| index);
+        let index = index.unwrap_or_else(|| self.next_call_index());
         let mut activity = Activity::new(options.timeout);
         activity.allow_long_task(self.now);
-        self.calls[index].join(id, role, activity);
+        self.calls.entry(index).or_default().join(id, role, activity);
         self.call_of.insert(id, index);
     }
 
     fn on_progress(&mut self, id: SessionId, message: Progress, options: &Options) {
         let now = self.now;
         let index = self.call_of[&id];
-        let call = &mut self.calls[index];
+        let call = self.calls.entry(index).or_default();
         let session = call.session(id);
         let activity = &mut session.activity;
         match message {
@@ -192,14 +218,17 @@ impl JobRun {
 
     /// Starts or stops the clocks that run only while no test does.
     pub(super) fn update_idle_clocks(&mut self) {
-        for call in self.calls.iter_mut().filter(|call| call.is_xdist()) {
+        for call in self.calls.values_mut().filter(|call| call.is_xdist()) {
             call.update_idle_clocks(self.now);
         }
-        self.activity.set_clock_running(!self.calls.iter().any(Call::is_busy), self.now);
+        let is_busy =
+            self.calls.values().any(Call::is_busy) || self.forked.values().any(|it| it.is_busy);
+        self.activity.set_clock_running(!is_busy, self.now);
     }
 
     pub(super) fn next_wake(&self) -> Option<Duration> {
-        let clocks = self.calls.iter().filter_map(Call::next_wake).chain(self.activity.next_wake());
+        let clocks =
+            self.calls.values().filter_map(Call::next_wake).chain(self.activity.next_wake());
         let failures = self.pending_failures.iter().map(|failure| failure.due);
         clocks.chain(failures).min().filter(|_| !self.activity.is_killed())
     }
@@ -209,12 +238,12 @@ impl JobRun {
             return;
         }
         let overdue = self.pending_failures.extract_if(.., |failure| failure.due <= self.now);
-        for failure in overdue.filter(|failure| self.calls[failure.call].is_open(&failure.test)) {
+        for failure in overdue.filter(|failure| self.calls[&failure.call].is_open(&failure.test)) {
             let PendingFailure { test, details, .. } = failure;
             let text = format!("{test} failed on one rank, and others are still in it:\n{details}");
             self.commands.push(Command::Emit(Event::Output(text)));
         }
-        for call in &mut self.calls {
+        for call in self.calls.values_mut() {
             let (slow, kill) = call.check_clocks(self.now, &self.id);
             self.commands.extend(slow.into_iter().map(Command::Emit));
             let worker = self.worker;
@@ -241,15 +270,15 @@ impl JobRun {
     }
 
     pub(super) fn close_calls(&mut self) {
-        self.calls.iter_mut().for_each(Call::close);
+        self.calls.values_mut().for_each(Call::close);
     }
 
     /// Holds each call to its exit status, which the script may have ignored. Call this once all
     /// other results have been taken.
     pub(super) fn judge_sessions(&mut self) {
         // xdist gives the status to its controller, and the tests to its workers.
-        let has_red_workers = self.calls.iter().any(|call| call.is_xdist() && call.is_red);
-        for call in &mut self.calls {
+        let has_red_workers = self.calls.values().any(|call| call.is_xdist() && call.is_red);
+        for call in self.calls.values_mut() {
             if !(call.is_red || call.is_xdist() || (call.is_controller && has_red_workers)) {
                 call.demand_success();
             }
@@ -257,21 +286,50 @@ impl JobRun {
     }
 
     pub(super) fn has_collected(&self) -> bool {
-        self.calls.iter().any(Call::has_collected)
+        self.has_collected || self.calls.values().any(Call::has_collected)
+    }
+
+    /// Adds a result for which the quarantine has been decided.
+    pub(super) fn add_result(&mut self, call: usize, mut result: Test) {
+        let is_of_session = [SESSION, "(exit)"].contains(&result.id.as_str());
+        self.has_no_excuse |= is_of_session || result.shared_fixture.is_some();
+        self.note_result(&mut result);
+        self.results.push((call, result));
     }
 
     /// The results that have been settled since the core last looked, each with its call.
     pub(super) fn take_results(&mut self, options: &Options) -> Vec<(usize, Test)> {
-        let mut results = Vec::new();
-        for index in 0..self.calls.len() {
-            for result in std::mem::take(&mut self.calls[index].results) {
-                self.calls[index].is_red |= is_red(&result, options);
-                let is_of_session = [SESSION, "(exit)"].contains(&result.id.as_str());
-                self.has_no_excuse |= is_of_session || result.shared_fixture.is_some();
-                results.push((index, self.note_result(result, options)));
+        let may_restart = matches!(options.work, Work::Scripts(_)) && self.is_only_unittest();
+        let mut settled = Vec::new();
+        for (&index, call) in &mut self.calls {
+            for mut result in std::mem::take(&mut call.results) {
+                quarantine::apply(&options.quarantine, options.retries, &mut result);
+                call.is_red |= result.outcome == Outcome::Unfinished || result.fails();
+                let result =
+                    if may_restart { self.restart.filter(index, result) } else { Some(result) };
+                settled.extend(result.map(|result| (index, result)));
             }
         }
-        results
+        for (index, result) in settled {
+            self.add_result(index, result);
+        }
+        std::mem::take(&mut self.results)
+    }
+
+    /// Call this once the job is over. Returns whether it is to be started again for its other tests.
+    pub(super) fn prepare_restart(&mut self, is_allowed: bool) -> bool {
+        let has_died = self.calls.values().any(|call| call.has_lost_a_rank);
+        for (index, result) in
+            self.restart.give_up(is_allowed && has_died && self.is_only_unittest())
+        {
+            self.add_result(index, result);
+        }
+        self.restart.begin_next_run()
+    }
+
+    /// Any other call would be repeated by a restart.
+    fn is_only_unittest(&self) -> bool {
+        self.calls.values().filter(|call| call.can_resume).count() == self.call_count
     }
 
     pub(super) fn is_green(&self) -> bool {
@@ -289,19 +347,25 @@ impl JobRun {
         self.refusal.clone().filter(|_| options.work == Work::Pytest || was_passed_on)
     }
 
-    /// The job's own result, if the results of its tests do not explain how it ended.
-    pub(super) fn judge_exit(&mut self, report: &ExitReport, options: &Options) -> Option<Test> {
+    /// The job's own result, if the results of its tests do not explain how it ended. `is_divided`
+    /// means that other shards have run some of them.
+    pub(super) fn judge_exit(
+        &mut self,
+        report: &ExitReport,
+        is_divided: bool,
+        options: &Options,
+    ) -> Option<Test> {
         let is_pytest = options.work == Work::Pytest;
         let saw_any_failure = self.seen.iter().any(|(outcome, _)| outcome.is_failure());
         let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
         let has_results = !self.seen.is_empty();
         let mut attempt = blame::failure_of(report, "", &options.root);
         match report.ending {
-            Ending::Exited(Exit::Code(0)) if is_pytest => return None,
+            Ending::Exited(Exit::Code(0)) if is_pytest || is_divided => return None,
             Ending::Exited(Exit::Code(0)) | Ending::Interrupted if has_results => return None,
-            Ending::Exited(Exit::Code(0)) if self.calls.iter().any(Call::is_empty_unittest) => {
+            Ending::Exited(Exit::Code(0)) if self.calls.values().any(Call::is_empty_unittest) => {
                 attempt = Attempt::new(Outcome::Error);
-                attempt.message = Some("unittest ran no test".into());
+                attempt.message = Some("none of its tests was run".into());
             }
             Ending::Exited(Exit::Code(0)) => attempt = Attempt::new(Outcome::Passed),
             Ending::Interrupted => {
@@ -321,26 +385,27 @@ impl JobRun {
         }
         attempt.start = Some(self.start.as_secs_f64());
         attempt.duration = self.now.saturating_sub(self.start).as_secs_f64();
-        Some(self.note_result(results::started(self.id.clone(), attempt), options))
+        let mut result = results::started(self.id.clone(), attempt);
+        // A shell command's text is no test's id, so a pattern of the quarantine must not match it.
+        if !matches!(options.work, Work::Shell(_)) {
+            quarantine::apply(&options.quarantine, options.retries, &mut result);
+        }
+        self.note_result(&mut result);
+        Some(result)
     }
 
-    fn note_result(&mut self, mut result: Test, options: &Options) -> Test {
-        result.last.worker = Some(self.worker);
-        let is_failure = result.outcome.is_failure();
-        self.saw_failure |= is_failure && !quarantine::covers(&options.quarantine, &result);
+    fn note_result(&mut self, result: &mut Test) {
+        result.last.worker.get_or_insert(self.worker);
+        self.saw_failure |= result.fails();
         if !self.seen.contains(&(result.outcome, result.cause)) {
             self.seen.push((result.outcome, result.cause));
         }
-        result
     }
 
-    fn resume(&mut self, session: SessionId) {
-        let request = JobRequest::Resume { session };
-        self.commands.push(Command::Send { worker: self.worker, request });
+    pub(super) fn resume(&mut self, session: SessionId) {
+        if !self.activity.is_killed() {
+            let request = JobRequest::Resume { session };
+            self.commands.push(Command::Send { worker: self.worker, request });
+        }
     }
-}
-
-fn is_red(result: &Test, options: &Options) -> bool {
-    let is_excused = quarantine::covers(&options.quarantine, result);
-    result.outcome == Outcome::Unfinished || (result.outcome.is_failure() && !is_excused)
 }

@@ -34,7 +34,7 @@ fn progress(message: Progress) -> Step {
 }
 
 fn input(worker: WorkerId, session: SessionId, update: SessionUpdate) -> Input<JobUpdate> {
-    Input::Update { worker, update: JobUpdate { session, update } }
+    Input::Update { worker, update: JobUpdate::Watched { session, update } }
 }
 
 fn exited(ending: Ending) -> SessionUpdate {
@@ -81,7 +81,7 @@ impl World {
         let is_xdist = matches!(role, Some(Role::XdistWorker { .. }));
         let mut exit_code = i32::from(!is_xdist && self.is_unlucky());
         let mut steps = vec![
-            Step::Send(SessionUpdate::Joined { role }),
+            Step::Send(SessionUpdate::Joined { role, can_resume: false }),
             Step::Send(SessionUpdate::Announced { ids: ids.into() }),
         ];
         for id in ids.iter().skip(first).step_by(stride) {
@@ -165,7 +165,7 @@ impl World {
     fn execute(&mut self, command: JobCommand) {
         match command {
             Command::Start { worker, gpus, spec } => {
-                self.start(worker, spec[0].to_str().unwrap().parse().unwrap(), gpus);
+                self.start(worker, spec.job.id.parse().unwrap(), gpus);
             }
             Command::Send { worker, request: JobRequest::Kill { sessions, after } } => {
                 self.kill(worker, &sessions, &Ending::TimedOut { after });
@@ -249,7 +249,7 @@ fn simulate(seed: u64) {
     options.gpus.withdrawn = vec!["0".into()];
     options.gpus.per_worker = Some(Share::Whole(NonZeroUsize::MIN));
     let ids = (0..rng.usize(1..4)).map(|job| job.to_string());
-    let jobs = ids.map(|id| Job { command_line: vec![(&id).into()], rerun: String::new(), id });
+    let jobs = ids.map(|id| Job { command_line: Vec::new(), rerun: String::new(), id });
     let mut core = ScriptCore::new(&options, jobs.collect());
     let cancel_at = if rng.u8(..8) == 0 { Some(rng.usize(..40)) } else { None };
     let mut world = World { rarity: rng.u32(3..200), rng, ..World::default() };

@@ -1,4 +1,4 @@
-//! What differs between systems for files: private folders, links, programs and path names.
+//! What differs between systems for files: private folders, links and path names.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -26,11 +26,6 @@ pub(crate) fn private_folder(prefix: &str) -> io::Result<TempDir> {
 /// Makes a file or folder that will not change appear at `place` too.
 pub(crate) fn mirror(original: &Path, place: &Path) -> io::Result<()> {
     symlink(original, place)
-}
-
-pub(crate) fn write_program(path: &Path, text: &str) -> io::Result<()> {
-    fs::write(path, text)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o700))
 }
 
 /// Where Python 3.`minor` may look for `site-packages`, within `PYTHONUSERBASE`.

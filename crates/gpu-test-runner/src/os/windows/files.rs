@@ -1,4 +1,4 @@
-//! What differs between systems for files: private folders, links, programs and path names.
+//! What differs between systems for files: private folders, links and path names.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -25,10 +25,6 @@ pub(crate) fn mirror(original: &Path, place: &Path) -> io::Result<()> {
         mirror(&entry.path(), &place.join(entry.file_name()))?;
     }
     Ok(())
-}
-
-pub(crate) fn write_program(path: &Path, text: &str) -> io::Result<()> {
-    fs::write(path, text)
 }
 
 /// Where Python 3.`minor` may look for `site-packages`, within `PYTHONUSERBASE`.

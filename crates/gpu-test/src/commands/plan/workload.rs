@@ -35,7 +35,7 @@ impl Workload {
             let recorded_files =
                 || history.map(|history| times_by_file(history).len()).filter(|&count| count > 0);
             let own_units = match variant.kind {
-                SuiteKind::Pytest => None,
+                SuiteKind::Pytest | SuiteKind::DividedCommand => None,
                 SuiteKind::Scripts => variant.script_files.or_else(recorded_files),
                 SuiteKind::Command => Some(1),
             };
@@ -60,7 +60,7 @@ impl Workload {
 
 fn indivisible_times(kind: SuiteKind, history: &SuiteHistory) -> Vec<f64> {
     match kind {
-        SuiteKind::Pytest => {
+        SuiteKind::Pytest | SuiteKind::DividedCommand => {
             let longest_test = history.durations().map(|(_, time)| time).fold(0.0, f64::max);
             vec![longest_test.min(history.work())]
         }

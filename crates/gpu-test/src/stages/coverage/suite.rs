@@ -76,7 +76,7 @@ impl MeasuredSuite {
 
         // A command may run no Python at all, and a test may call a tool that has its own Python.
         let saw_python = summary.measured_by.is_some() || summary.unmeasured.is_some();
-        let unseen = if self.kind == SuiteKind::Command && !saw_python {
+        let unseen = if self.kind.is_command() && !saw_python {
             self.gap("no Python was measured")
         } else if measured.fragments.is_empty() {
             let reason = summary.unmeasured.as_deref().unwrap_or("no process saved any data");

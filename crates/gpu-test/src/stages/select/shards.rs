@@ -135,7 +135,7 @@ fn script_files<'a>(suite: &SelectedSuite<'a>) -> Option<&'a [PathBuf]> {
 
 /// The names of the parts that each go whole to one shard, with their recorded wall times.
 fn indivisible_units(suite: &SelectedSuite<'_>) -> Vec<(String, Option<Duration>)> {
-    if suite.spec.kind == SuiteKind::Pytest {
+    if matches!(suite.spec.kind, SuiteKind::Pytest | SuiteKind::DividedCommand) {
         return Vec::new();
     }
     let work = suite.history.map(|history| Duration::from_secs_f64(history.work()));

@@ -1,4 +1,4 @@
-//! Expands a pattern of `script` as a shell does.
+//! Expands a pattern of files as a shell does.
 //!
 //! The glob crate's own walk passes over a name that is not UTF-8, or panics at it.
 
@@ -9,7 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 
 /// The files that match, sorted by name, as seen from `folder`. A link that leads nowhere counts as a
 /// file, so that it fails and is not passed over.
-pub(super) fn matching(pattern: &str, folder: &Path) -> Result<Vec<PathBuf>, PatternError> {
+pub fn matching(pattern: &str, folder: &Path) -> Result<Vec<PathBuf>, PatternError> {
     let is_file = |path: &Path| path.is_file() || (path.is_symlink() && !path.exists());
     // A file's own name may have a character that a pattern gives a meaning to, such as `[`.
     if is_file(&folder.join(pattern)) {

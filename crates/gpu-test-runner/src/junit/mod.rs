@@ -1,0 +1,99 @@
+//! Finds the JUnit files that a command has written, and turns them into results.
+
+mod parse;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use gpu_test_report::{Outcome, Test};
+
+use crate::Options;
+
+const MOST_BYTES: u64 = 256_000_000;
+/// Some file systems keep times only to the nearest two seconds.
+const TIME_SLACK: Duration = Duration::from_secs(2);
+
+pub(crate) struct JunitFiles {
+    patterns: Vec<String>,
+    directory: PathBuf,
+    start: SystemTime,
+    /// When each file that matched before the command was last written.
+    earlier: BTreeMap<PathBuf, Option<SystemTime>>,
+}
+
+impl JunitFiles {
+    /// Call this before the command starts.
+    pub(crate) fn new(options: &Options) -> Self {
+        let directory = options.directory.clone();
+        let found = options.junit.iter().flat_map(|pattern| matching(pattern, &directory));
+        let earlier = found.map(|file| (file.clone(), modified(&directory.join(file)))).collect();
+        Self { patterns: options.junit.clone(), directory, start: SystemTime::now(), earlier }
+    }
+
+    /// The results of each file, or the error that takes their place. The files in `known` are left
+    /// out. If the command `was_cut_off`, so are those that it has not come to write.
+    pub(crate) async fn read(self, known: Vec<PathBuf>, was_cut_off: bool) -> Vec<Vec<Test>> {
+        if self.patterns.is_empty() {
+            return Vec::new();
+        }
+        let reading = tokio::task::spawn_blocking(move || self.read_all(&known, was_cut_off));
+        reading.await.unwrap_or_else(|error| vec![vec![fault(&error.to_string())]])
+    }
+
+    fn read_all(&self, known: &[PathBuf], was_cut_off: bool) -> Vec<Vec<Test>> {
+        let mut seen: Vec<_> = known.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let mut results = Vec::new();
+        for pattern in &self.patterns {
+            let files = matching(pattern, &self.directory);
+            if files.is_empty() && !was_cut_off {
+                results.push(vec![fault(&format!("the command has written no `{pattern}`"))]);
+            }
+            for file in files {
+                let path = self.directory.join(&file);
+                let real = path.canonicalize().unwrap_or(path);
+                if seen.contains(&real) {
+                    continue;
+                }
+                match self.read_one(&file, &real) {
+                    Ok(tests) => results.push(tests),
+                    Err(_) if was_cut_off => {}
+                    Err(why) => results.push(vec![fault(&format!("{} {why}", file.display()))]),
+                }
+                seen.push(real);
+            }
+        }
+        results
+    }
+
+    /// An error completes a sentence that begins with the file's name.
+    fn read_one(&self, file: &Path, path: &Path) -> Result<Vec<Test>, String> {
+        let cannot_read = |error| format!("cannot be read: {error}");
+        let metadata = path.metadata().map_err(cannot_read)?;
+        let time = metadata.modified().ok();
+        if self.earlier.get(file) == Some(&time) || time < self.start.checked_sub(TIME_SLACK) {
+            return Err("is older than the command, which has not written it".into());
+        }
+        if metadata.len() > MOST_BYTES {
+            return Err(format!("is larger than {} MB", MOST_BYTES / 1_000_000));
+        }
+        let tests = parse::results(File::open(path).map_err(cannot_read)?);
+        let tests = tests.map_err(|why| format!("is damaged: {why}"))?;
+        if tests.is_empty() { Err("has no tests".into()) } else { Ok(tests) }
+    }
+}
+
+fn matching(pattern: &str, directory: &Path) -> Vec<PathBuf> {
+    gpu_test_files::matching(pattern, directory).unwrap_or_default()
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|metadata| metadata.modified()).ok()
+}
+
+fn fault(message: &str) -> Test {
+    let mut result = Test::new("(junit)", Outcome::Error);
+    result.last.message = Some(message.into());
+    result
+}
