@@ -12,6 +12,7 @@ pytest_plugins = [
     "support.git_server",
     "support.project",
     "support.recorder",
+    "support.shell",
     "support.snapshots",
 ]
 

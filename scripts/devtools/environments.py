@@ -59,7 +59,8 @@ LIBRARIES = Environment(
     "libraries",
     conda=_PYTORCH,
     pip=(
-        _PYTEST,
+        # DeepSpeed's own tests ask for this one, and pytest-forked fails with 9.2.
+        "pytest==8.3.5",
         "deepspeed==0.20.4",
         "lightning==2.6.6",
         "pytest-forked==1.7.5",

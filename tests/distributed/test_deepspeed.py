@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from support.tools import from_variable
+
 CONFTEST = """
 import pytest, torch
 
@@ -153,3 +155,41 @@ def test_a_conftest_that_is_loaded_late_still_owns_its_option(project):
     project.write({"a/b/conftest.py": CONFTEST, "a/b/test_it.py": "def test_it(): pass"})
     project.run().assert_passed(1)
     assert "the project says no" in project.run("--", "--torch_ver", "1.0").console
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("args", [[], ["--", "--forked"]], ids=["", "forked"])
+@pytest.mark.thorough
+def test_ranks_join_the_real_deepspeeds_layer_and_share_its_import(project, args):
+    project.python = from_variable("GPU_TEST_LIBRARIES_PYTHON")
+    # On a CPU, DeepSpeed takes this for the number of its devices.
+    project.env.update(LOCAL_SIZE="2", PYTEST_PLUGINS="pytest_forked", DS_ACCELERATOR="cpu")
+    tests = """
+        import pytest, deepspeed.comm as dist
+        from gpu_test.deepspeed import DistributedFixture, DistributedTest
+
+        class saved(DistributedFixture):
+            def run(self, class_tmpdir): (class_tmpdir / str(dist.get_rank())).write("")
+
+        class TestComm(DistributedTest):
+            @pytest.mark.parametrize("n", range(2))
+            def test_sum(self, saved, class_tmpdir, n):
+                assert dist.get_world_size() == len(class_tmpdir.listdir()) == 2
+                # Every fork of one import has the module at one address.
+                print(id(dist), file=open("addresses", "a"), flush=True)
+
+            @pytest.mark.world_size(3)
+            def test_too_big(self): assert False
+    """
+    project.write({"test_it.py": tests, "gpu-test.yml": "preload: [deepspeed]"})
+    run = project.run(*args)
+    assert list(run.outcomes.values()) == ["passed", "passed", "skipped"]
+    assert len(set(project.lines("addresses"))) == 1
+
+
+def test_deepspeed_is_not_imported_until_its_classes_are_used(project):
+    project.install({"deepspeed.py": "raise AssertionError"})
+    project.write(
+        "from gpu_test.deepspeed import DistributedFixture, DistributedTest\ndef test(): 1"
+    )
+    project.run().assert_passed(1)

@@ -234,3 +234,30 @@ def test_a_conftest_cannot_call_a_test_in_place_of_its_ranks_and_their_threads_c
     """
     project.write({"conftest.py": conftest, "test_it.py": tests})
     assert list(project.run().outcomes.values()) == ["failed", "failed"]
+
+
+@pytest.mark.oldest_python
+def test_a_base_class_prepares_each_rank_and_wraps_each_test_and_filters_reach_them(project):
+    project.install(BARE_TORCH)
+    project.write("""
+        import warnings, pytest, gpu_test
+        steps = []
+        class Prepared:
+            init_distributed, backend = False, "gloo"
+            def prepare_rank(self): steps.append("prepared")
+        class saved(Prepared, gpu_test.DistributedFixture):
+            def run(self): assert steps == ["prepared"]
+        class TestIt(Prepared, gpu_test.DistributedTest):
+            def run(self, **fixtures):
+                steps.append(list(fixtures))
+                super().run(**fixtures)
+            def test_steps(self, saved): assert steps == ["prepared", ["saved"]]
+            @pytest.mark.filterwarnings("error:not reduced")
+            def test_warns(self): warnings.warn("not reduced")
+        class TestNeverRun(Prepared, gpu_test.DistributedTest):
+            def run(self): pass
+            def test(self): pass
+    """)
+    run = project.run()
+    assert list(run.outcomes.values()) == ["passed", "failed", "failed"]
+    assert "TestNeverRun.run has not run the test" in run.tests["TestNeverRun::test"]["message"]

@@ -78,10 +78,11 @@ def test_a_strict_script_goes_on_and_its_own_failure_counts(project):
     assert run.code == 1
 
 
-def test_a_script_that_a_quarantined_crash_ends_has_not_passed(project):
+@pytest.mark.parametrize(("fork", "code"), [("true", 0), ("false", 1)])
+def test_a_quarantined_crash_passes_only_if_the_script_goes_on(project, fork, code):
     project.write("import os\ndef test_shaky(): os.abort()")
-    configure(project, f"run: {PYTEST} && touch reached")
-    assert project.run().code == 1
+    configure(project, f"run: {PYTEST} && touch reached\n    fork: {fork}")
+    assert (project.run().code, (project.root / "reached").exists()) == (code, not code)
 
 
 def test_a_pattern_does_not_match_the_text_of_a_command(project):

@@ -123,7 +123,7 @@ def test_a_failed_file_is_retried_in_a_new_process(project):
     assert [(t["flaky"], t["attempts"]) for t in run.tests.values()] == [
         (True, 2),
         (True, 2),
-        (False, 1),
+        (False, 2),
     ]
 
 
@@ -242,3 +242,59 @@ def test_the_ranks_reports_become_one_result(project, suite, init, fault):
     if fault == "deadlock":
         assert faulty["message"] == "ranks 0, 1: timed out after 4.00s in T.test_4_fault"
         assert all(f'test_it.py", line {line} ' in faulty["traceback"] for line in (20, 21))
+
+
+@pytest.mark.oldest_python
+def test_a_unittest_file_goes_on_after_each_death_with_the_tests_that_have_not_run(project):
+    project.write("""
+        import os, time, unittest
+        class A(unittest.TestCase):
+            def setUp(self): print(self.id()[9:], file=open("ran", "a"), flush=True)
+            def test_1(self): pass
+            def test_2(self): os.abort()
+            def test_3(self): time.sleep(600)
+            def test_4(self): pass
+        class B(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): os.abort()
+            def test_1(self): pass
+        class C(unittest.TestCase):
+            def test_1(self): pass
+        unittest.main()
+    """)
+    run = configure(project, script="test_it.py", timeout=2).run()
+    tests = [test for test in run.results["suites"][0]["tests"] if "::" in test["id"]]
+    assert [(test["id"][12:], test["outcome"], test["cause"]) for test in tests] == [
+        ("A::test_1", "passed", None),
+        ("A::test_2", "failed", "crash"),
+        ("A::test_3", "failed", "timeout"),
+        ("A::test_4", "passed", None),
+        ("B::test_1", "unfinished", None),
+        ("C::test_1", "passed", None),
+    ]
+    assert (run.code, project.lines("ran")) == (1, [f"A.test_{number}" for number in "1234"])
+
+
+@pytest.mark.oldest_python
+def test_a_file_that_defines_tests_has_to_run_them(project):
+    case = "import unittest\nclass T(unittest.TestCase):\n def test_a(self): pass\n"
+    function = "def test_a(): pass\n"
+    files = {
+        "case.py": case,
+        "function.py": function,
+        "by_name.py": function + "test_a()",
+        "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
+        "model.py": "class Model:\n def test_step(self): pass",
+    }
+    project.write(files)
+    outcomes = configure(project, script="*.py").run().outcomes
+    assert [name for name in files if outcomes[name] == "error"] == ["case.py", "function.py"]
+
+
+def test_arguments_after_the_dashes_are_refused_if_no_suite_takes_them(project):
+    project.write("def test(): pass")
+    run = configure(project, script="test_it.py").run("--", "-k", "wanted")
+    assert run.code == 2 and "no chosen suite can use `-k`" in run.console
+    project.write({"gpu-test.yml": "suites: {a: {pytest: }, b: {run: 'true'}}"})
+    run = project.run("--", "-q")
+    assert run.code == 0 and "suite `b` runs whole: the arguments after `--`" in run.console

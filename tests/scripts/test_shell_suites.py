@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 from support.run import wait_for
+from support.shell import calls
+from support.tools import from_variable
 
 TWO = "def test_a(): pass\ndef test_b(): assert 1 == 2"
 HANGS = """
@@ -26,24 +28,7 @@ HANGS = """
 """
 
 
-@pytest.fixture
-def shell(project):
-    """Writes the script. `python` in it is the interpreter under test."""
-    project.env["PATH"] = f"{Path(project.python).parent}:{project.env['PATH']}"
-    project.env["PY"] = project.python
-
-    def write(script, command="bash test.sh", **keys):
-        suite = {"run": command, **keys}
-        project.write({"test.sh": script, "gpu-test.yml": json.dumps({"suites": {"qa": suite}})})
-        return project
-
-    return write
-
-
-def calls(run):
-    tests = run.results["suites"][0]["tests"]
-    found = [(t.get("call"), t["id"].removeprefix("test_it.py::"), t["outcome"]) for t in tests]
-    return sorted(found, key=lambda row: (row[0] or 0, row[1]))
+forked_or_watched = pytest.mark.parametrize("fork", [True, False], ids=["forked", "watched"])
 
 
 @pytest.mark.oldest_python
@@ -93,6 +78,14 @@ def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
         set -eu
         . venv/bin/activate
         PYTHONPATH=$PACKAGES python -m pytest | cat
+        own=$PWD/venv/bin
+        A="b c" PYTHONPATH="$(echo "$PACKAGES")" "${own}/python" -m pytest
+        timeout 60 env PYTHONPATH=$PACKAGES ${UNSET:-python} -m pytest
+        (PYTHONPATH=$PACKAGES exec venv/bin/python -m pytest)
+        PYTHONPATH=$PACKAGES "$TOOLS/uv" run --offline --no-project --no-cache python -m pytest
+        python driver.py
+        PYTHONPATH=a sh -c 'echo $$' > pid & wait; test $! = "$(cat pid)"
+        PYTHONPATH=a sh -c 'exit 7' || test $? = 7
         export PYTHONPATH=$PACKAGES
         venv/bin/python -m pytest
         false | true; test "${PIPESTATUS[0]}" = 1
@@ -100,22 +93,33 @@ def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
         test "$(command -v python)" = "$PWD/venv/bin/python"
         test "$FROM_BASH_ENV" = 1
     """)
-    project.write({"test_it.py": "def test_a(): pass", "own.sh": "FROM_BASH_ENV=1"})
+    driver = """
+        import os, subprocess, sys
+        subprocess.run([sys.executable, "-m", "pytest"], env={"PYTHONPATH": os.environ["PACKAGES"]})
+        os.environ["PYTHONPATH"] = os.environ["PACKAGES"]
+        os.system("python -m pytest")
+    """
+    files = {"test_it.py": "def test_a(): pass", "own.sh": "FROM_BASH_ENV=1", "driver.py": driver}
+    project.write(files)
+    project.env["TOOLS"] = from_variable("GPU_TEST_SCRIPT_TOOLS")
     subprocess.run(
         [project.python, "-m", "venv", "--without-pip", project.root / "venv"], check=True
     )
     where = [project.python, "-c", "import pytest; print(pytest.__path__[0])"]
     packages = Path(subprocess.check_output(where, text=True).strip()).parent
     run = project.run(env={"PACKAGES": str(packages), "BASH_ENV": str(project.root / "own.sh")})
-    assert (run.code, calls(run)) == (0, [(1, "test_a", "passed"), (2, "test_a", "passed")])
+    assert (run.code, calls(run)) == (0, [(call, "test_a", "passed") for call in range(1, 9)])
 
 
 @pytest.mark.oldest_python
-def test_the_users_own_start_up_code_and_site_folder_still_work(shell):
-    check = "import builtins, mine, os, site; print(builtins.runs, site.USER_BASE, os.environ['PYTHONUSERBASE'])"
+@pytest.mark.parametrize("prefix", ["", "PYTHONPATH=$LIBRARIES"])
+def test_the_users_own_start_up_code_and_site_folder_still_work(shell, prefix):
+    check = "import builtins, os, site; mine; print(builtins.runs, site.USER_BASE, os.environ['PYTHONUSERBASE'])"
     project = shell(
-        f'python -c "{check}" > seen; python -I -m pytest --version; env -i $PY -c pass'
+        f'{prefix} python -W error -c "{check}" > seen 2>&1; python -I -m pytest --version',
+        "sh test.sh",
     )
+    project.env["LIBRARIES"] = str(project.libraries)
     project.install(
         {"sitecustomize.py": "import builtins\nbuiltins.runs = getattr(builtins, 'runs', 0) + 1"}
     )
@@ -123,15 +127,16 @@ def test_the_users_own_start_up_code_and_site_folder_still_work(shell):
     site = subprocess.check_output(
         [project.python, "-m", "site", "--user-site"], env=base, text=True
     )
-    project.write({Path(site.strip()) / "mine.py": ""})
+    project.write({Path(site.strip()) / "usercustomize.py": "import builtins; builtins.mine = 1"})
     run = project.run(env=base)
     assert project.lines("seen") == ["1 {0} {0}".format(base["PYTHONUSERBASE"])]
-    assert (run.code, run.outcomes) == (0, {"bash test.sh": "passed"})
+    assert (run.code, run.outcomes) == (0, {"sh test.sh": "passed"})
 
 
 @pytest.mark.plugins
-def test_a_timeout_ends_one_pytest_and_the_script_goes_on(shell):
-    project = shell("pytest test_it.py; pytest test_next.py", timeout=3)
+@forked_or_watched
+def test_a_timeout_ends_one_test_and_the_script_goes_on(shell, fork):
+    project = shell("pytest test_it.py; pytest test_next.py", timeout=3, fork=fork)
     leak = "import subprocess; subprocess.Popen('setsid sleep 600 &', shell=True)\n"
     project.write(
         {"test_it.py": leak + textwrap.dedent(HANGS), "test_next.py": "def test_n(): pass"}
@@ -140,7 +145,7 @@ def test_a_timeout_ends_one_pytest_and_the_script_goes_on(shell):
     assert run.outcomes == {
         "test_first": "passed",
         "test_hang": "failed",
-        "test_never": "unfinished",
+        "test_never": "passed" if fork else "unfinished",
         "test_next.py::test_n": "passed",
     }
     hang = run.tests["test_hang"]
@@ -148,8 +153,10 @@ def test_a_timeout_ends_one_pytest_and_the_script_goes_on(shell):
 
 
 @pytest.mark.oldest_python
-def test_a_crash_is_blamed_on_its_test_or_file(shell):
-    project = shell("pytest test_it.py; pytest test_exit.py; pytest test_import.py; true")
+@forked_or_watched
+def test_a_crash_is_blamed_on_its_test_or_file(shell, fork):
+    script = "pytest test_it.py; pytest test_exit.py; pytest test_import.py; true"
+    project = shell(script, fork=fork)
     project.write(
         {
             "test_it.py": "import ctypes\ndef test_a():\n print('last words')\n ctypes.string_at(0)\ndef test_b(): pass",
@@ -160,7 +167,7 @@ def test_a_crash_is_blamed_on_its_test_or_file(shell):
     tests = project.run().tests
     assert tests["test_a"]["message"] == "crashed with SIGSEGV in test_a"
     assert "last words" in tests["test_a"]["output"]
-    assert tests["test_b"]["outcome"] == "unfinished"
+    assert tests["test_b"]["outcome"] == ("passed" if fork else "unfinished")
     assert tests["test_exit.py::test_a"]["cause"] == "crash"
     assert tests["test_import.py"]["message"] == "crashed with SIGABRT while being collected"
 
@@ -237,8 +244,10 @@ def test_a_return_trap_waits_for_its_own_function(shell):
 
 @pytest.mark.oldest_python
 @pytest.mark.plugins
-def test_calls_in_the_background_and_xdist_workers(shell):
-    project = shell("pytest test_it.py & pytest test_it.py & wait; pytest -n 2 test_many.py; true")
+@forked_or_watched
+def test_calls_in_the_background_and_xdist_workers(shell, fork):
+    script = "pytest test_it.py & pytest test_it.py & wait; pytest -n 2 test_many.py; true"
+    project = shell(script, fork=fork)
     many = "import os, pytest\n@pytest.mark.parametrize('n', range(6))\ndef test_n(n):\n if n == 1: os.abort()"
     project.write({"test_it.py": TWO, "test_many.py": many})
     pair = [
@@ -261,15 +270,12 @@ def test_a_pytest_that_a_test_starts_is_not_reported(shell):
 
 
 def test_an_exit_code_that_no_test_explains_is_one_entry_without_secrets(shell):
-    project = shell(
-        "pytest; yes flood | head -c 9000000; echo; echo no $API_TOKEN; exit 3", retries=1
-    )
+    project = shell("pytest; yes flood | head -c 9000000; echo; echo no $API_TOKEN; exit 3")
     project.write("def test_a(): pass")
     run = project.run(env={"API_TOKEN": "hunter2hunter2"})
     assert (run.code, run.outcomes) == (1, {"test_a": "passed", "bash test.sh": "failed"})
     assert run.tests["bash test.sh"]["message"] == "ended with exit code 3: no ***"
     assert "hunter2" not in run.console and len(run.console) < 5_000_000
-    assert "ignores `retries`" in run.console
 
 
 @pytest.mark.oldest_python
@@ -352,4 +358,4 @@ def test_a_pytest_that_is_too_old_to_report_still_runs(shell):
     project.write("def test_a(): pass")
     run = project.run()
     assert (run.code, run.outcomes) == (0, {"bash test.sh": "passed"})
-    assert "1 passed" in run.console and "pytest 5.4.3 is older than 6.2" in run.console
+    assert "1 passed" in run.console and "it is older than 6.2" in run.console

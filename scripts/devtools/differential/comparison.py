@@ -44,7 +44,7 @@ def compare(rules: Rules, codes: list[int], out: Path) -> list[Difference]:
     if any(codes) and not code:
         differences.append(Difference("a shard is red, and the merge green"))
     differences += _of_entries(rules, entries)
-    if not rules.mode.script:
+    if not rules.mode.is_watched:
         differences += _of_last_session(rules, entries)
     differences += [Difference("a teardown never ran", note) for note in rules.lost_teardowns()]
     junit_is_red = any(element.tag in ("failure", "error") for element in junit.iter())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 OUT = "gpu-test-results"
 SCRIPT_COMMAND = "bash qa.sh"
+_PROGRAM = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,25 @@ class Mode:
     retries: bool = False
     quarantines: bool = False
     shards: int = 0
-    # The text of a `run` suite's script, in which `{pytest}` stands for plain pytest's command.
+    # The text of a `run` suite's script, in which `{pytest}` stands for plain pytest's command,
+    # and `{program}` for a Python program that calls pytest.
     script: str = ""
+    # More keys of that suite.
+    keys: tuple[tuple[str, object], ...] = ()
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether the script's pytest runs its own loop, and so is not restarted."""
+        return ("fork", False) in self.keys
+
+    @property
+    def isolates_files(self) -> bool:
+        return "--isolate file" in self.flags or ("isolate", "file") in self.keys
 
     @property
     def controller_has_last_word(self) -> bool:
         """With isolation, a worker that collects everything decides on a suite with no tests."""
-        return bool(self.pytest_flags) or self.flags == "-j 2"
+        return bool(self.pytest_flags) or self.flags == "-j 2" or self.keys == (("workers", 2),)
 
     def files(self, plain_command: list[str], quarantine: list[str]) -> dict[str, str]:
         files = {}
@@ -34,8 +47,11 @@ class Mode:
         if quarantine:
             config["quarantine"] = quarantine
         if self.script:
-            config["suites"] = {"qa": {"run": SCRIPT_COMMAND}}
-            files["qa.sh"] = self.script.format(pytest=shlex.join(plain_command)) + "\n"
+            config["suites"] = {"qa": {"run": SCRIPT_COMMAND, **dict(self.keys)}}
+            python, _, _, *arguments = plain_command
+            program = shlex.join([python, "-c", _PROGRAM, *arguments])
+            pytest = shlex.join(plain_command)
+            files["qa.sh"] = self.script.format(pytest=pytest, program=program) + "\n"
         if config:
             files["gpu-test.yml"] = json.dumps(config, ensure_ascii=False) + "\n"
         return files
@@ -70,4 +86,9 @@ MODES = (
     Mode("script", script="{pytest}"),
     Mode("script-goes-on", script="{pytest} || true"),
     Mode("script-quarantine", script="{pytest}", quarantines=True),
+    Mode("script-workers", script="{pytest} || true", keys=(("workers", 2),), divides=True),
+    Mode("script-isolate", script="{pytest}", keys=(("isolate", "file"),), divides=True),
+    Mode("program-retries", script="{program}", retries=True),
+    Mode("script-shards", script="{pytest}", keys=(("shard-by", "test"),), divides=True, shards=2),
+    Mode("watched", script="{pytest} || true", keys=(("fork", False),)),
 )

@@ -65,7 +65,7 @@ class Rules:
     def outcomes(self) -> dict[str, set[str]]:
         """The outcomes that are right for each id."""
         expected = {**self._collection(), **self._tests()}
-        if self.mode.script and self._crashes_on_import():
+        if self.mode.is_watched and self._crashes_on_import():
             # The script's pytest dies before it has listed its tests.
             return {id: {ABSENT, UNFINISHED} for id in expected} | {
                 id: {ABSENT, *outcomes} for id, outcomes in self._collection().items()
@@ -79,7 +79,7 @@ class Rules:
         """The teardowns that fail in plain pytest, and did not run though no process died."""
         if self.ours.notes(*_DEATHS, "exit") and self.plain.notes(*_DEATHS, "exit"):
             return set()
-        if self.mode.script and self._crashes_on_import():
+        if self.mode.is_watched and self._crashes_on_import():
             return set()
         return self.plain.notes(*_SHARED_TEARDOWNS) - self.ours.notes(*_SHARED_TEARDOWNS)
 
@@ -125,7 +125,7 @@ class Rules:
             or self.plain.notes("exit")
             or _SESSION in dict(self.plain.collection)
             or self._shared_teardown_fails()
-            or (self.mode.script and script_dies)
+            or (self.mode.is_watched and script_dies)
         )
 
     def _allows_no_tests(self) -> bool:
@@ -181,18 +181,14 @@ class Rules:
             expected[name] = {UNFINISHED} if is_over or test.has("exit") else self._test(test)
             if test.has("exit") and not self.mode.divides:
                 is_over = True
-            if test.has(*_DEATHS) and self.mode.script:
+            if test.has(*_DEATHS) and self.mode.is_watched:
                 is_over = True
         return expected
 
     def _test(self, test: Attempt) -> set[str]:
         attempts = [attempt for attempt in self.ours.attempts if attempt.id == test.id]
         first = self._first_attempt(test, attempts[:1])
-        if (
-            self.mode.shards
-            and "--isolate" in self.mode.flags
-            and test.has("skipped-for-another-file")
-        ):
+        if self.mode.shards and self.mode.isolates_files and test.has("skipped-for-another-file"):
             # A shard cannot know that the test which failed for it has failed on its own shard too.
             return first | {"error"}
         if self.mode.retries and test.has("xfailed-for-its-class") and self._class_is_flaky(test):

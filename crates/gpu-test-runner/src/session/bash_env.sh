@@ -9,7 +9,7 @@
         *:"$__gpu_test_site":*) ;;
         *) export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH} ;;
         esac
-        case ${FUNCNAME[1]-} in __gpu_test_run) return 0 ;; esac
+        case " __gpu_test_run ${__gpu_test_wrapped[*]-} " in *" ${FUNCNAME[1]-:} "*) return 0 ;; esac
         case ${#__gpu_test_wrapped[@]} in 0) ;; *) unset -f -- "${__gpu_test_wrapped[@]}" ;; esac
         __gpu_test_wrapped=()
         case " $BASH_COMMAND" in

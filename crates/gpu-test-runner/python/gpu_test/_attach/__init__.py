@@ -1,6 +1,6 @@
 """Reaches a pytest or a unittest that a script or a launcher started.
 
-A pytest is forked if it can be, and then runs on the same engine as a `pytest` suite: see `call.py`.
+A pytest is forked if it can be, and then runs on the engine of a `pytest` suite: see `call.py`.
 Any other session keeps its own loop, and is only watched.
 """
 

@@ -132,9 +132,13 @@ class ForkedSession:
     def on_exit_status(self, status: int) -> None:
         """A plugin may do something else in place of the tests, as `--markers` does."""
         is_all_skipped = self._settings["scope"] == "all" and self._empty.is_all_skipped
-        if is_all_skipped if self._has_begun else status == 0:
+        is_empty = is_all_skipped and status == pytest.ExitCode.NO_TESTS_COLLECTED
+        if is_empty or (status == 0 and not self._has_begun):
             self._worker.channel.nothing_to_run()
         self._catch_faults()
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._has_begun = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
@@ -144,7 +148,7 @@ class ForkedSession:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_modifyitems(self, config: Any) -> Generator[None, Any, None]:
-        """Only running another plugin's loop would show whether it keeps to the supervisor's order."""
+        """Another plugin's loop may not keep to the supervisor's order, so it is only watched."""
         if has_other_loop(config.pluginmanager) and not self._settings["has_controller"]:
             self._worker.channel.refused("a plugin has a `pytest_runtestloop` of its own", "")
             os._exit(pytest.ExitCode.USAGE_ERROR)

@@ -30,7 +30,9 @@ def own_coverage() -> Any:
     """The `Coverage` that measures the program, as under `coverage run`. Ours does not count."""
     coverage = sys.modules.get("coverage")
     collectors = getattr(sys.modules.get("coverage.collector"), "Collector", None)
-    return coverage.Coverage.current() if coverage and collectors and collectors._collectors else None
+    return (
+        coverage.Coverage.current() if coverage and collectors and collectors._collectors else None
+    )
 
 
 def why_not_forked() -> str | None:

@@ -83,7 +83,9 @@ class ScriptTerminal(Terminal):
     def begin_summary(self, session: Any, stop: str | None) -> None:
         self._is_in_loop = False
         self._show(True)
-        session.shouldfail = session.shouldfail or stop or False
+        if stop is not None and self._reporter is not None:
+            session.shouldfail = stop
+            self._reporter._show_progress_info = False
 
     def leave_summaries_to_host(self, config: Any) -> None:
         self._show(False)

@@ -108,7 +108,9 @@ def _check_at_exit(script):  # type: (str) -> None
     folder = os.getcwd()
 
     def check():  # type: () -> None
-        if sys.argv and os.path.realpath(os.path.join(folder, sys.argv[0])) == os.path.realpath(script):
+        if sys.argv and os.path.realpath(os.path.join(folder, sys.argv[0])) == os.path.realpath(
+            script
+        ):
             _import("gpu_test._attach.unrun").report(script)  # type: ignore[no-untyped-call]
 
     __import__("atexit").register(check)

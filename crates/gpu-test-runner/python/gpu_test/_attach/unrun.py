@@ -21,7 +21,11 @@ def report(file: str) -> None:
     used |= {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
     test_cases = [node for node in classes if _is_test_case(node.name)]
-    holders: list[Any] = [tree, *test_cases, *(node for node in classes if node.name.startswith("Test"))]
+    holders: list[Any] = [
+        tree,
+        *test_cases,
+        *(node for node in classes if node.name.startswith("Test")),
+    ]
     functions = (node for it in holders for node in it.body if isinstance(node, _FUNCTIONS))
     tests = {node.name for node in functions if node.name.startswith("test")}
     if tests and used.isdisjoint(tests) and (test_cases or used.isdisjoint(_REFLECTION)):

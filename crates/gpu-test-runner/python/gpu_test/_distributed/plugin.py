@@ -66,7 +66,7 @@ class RanksPlugin:
         if type(item).__name__ == "TestCaseFunction":
             problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
             pytest.fail(problem, pytrace=False)
-        # The plugin that is registered last is asked first, so no conftest can call the test itself.
+        # The last plugin to be registered is asked first, so no conftest can call the test itself.
         if not item.config.pluginmanager.is_registered(self._call):
             item.config.pluginmanager.register(self._call)
 

@@ -83,7 +83,7 @@ class Controller:
         config.hook.pytest_xdist_setupnodes(config=config, specs=self.nodemanager.specs)
         changes = _environment.changes(self._inherited, os.environ)
         self._changes = {name: changes[name] for name in changes.keys() - _environment.leased}
-        # No test runs here. pytest and Python would scan all that conftests have imported as they end.
+        # No test runs here. As they end, pytest and Python would scan all that conftests import.
         gc.freeze()
         instruction = self._channel.controlling()
         while "catch_up" in instruction:

@@ -29,7 +29,7 @@ def selecting(config: Any) -> list[str]:
 
 
 def reach_outside(files: Iterable[str], config: Any) -> bool:
-    """Whether one of `files` is outside the folder of a conftest, which may yet change its tests."""
+    """Whether one of `files` is outside the folder of a conftest, which may change its tests."""
     folders = {os.path.dirname(conftest.__file__) for conftest in _loaded(config)}
     return bool(folders) and any(
         not is_within(file, folder) for file in set(files) for folder in folders

@@ -1,4 +1,4 @@
-"""A worker or a controller: the plugins that make a pytest run the tests that the supervisor names."""
+"""A worker or a controller: the plugins by which a pytest runs the tests that it is told to."""
 
 from __future__ import annotations
 
