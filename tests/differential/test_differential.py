@@ -31,8 +31,10 @@ def test_a_shared_teardown_that_fails_is_red_in_every_mode():
     ("seed", "modes"),
     [
         pytest.param(0, "script-quarantine", id="a failed session in quarantine"),
-        pytest.param(13, "retries", id="a crash on the first attempt"),
-        pytest.param(15, "workers", id="a crash in a teardown"),
+        pytest.param(8, "script-shards", id="another shard's collection error"),
+        pytest.param(12, "script-isolate", id="a folder's conftest cannot be imported"),
+        pytest.param(13, "retries program-retries", id="a crash on the first attempt"),
+        pytest.param(15, "workers script-workers", id="a crash in a teardown"),
         pytest.param(26, "isolate-file", id="odd ids and reasons"),
         pytest.param(33, "isolate-test", id="a test that depends on another", marks=OLDEST),
         pytest.param(35, "script", id="pytest.exit before any test"),
@@ -40,7 +42,7 @@ def test_a_shared_teardown_that_fails_is_red_in_every_mode():
         pytest.param(48, "default shards", id="no tests turned into 0", marks=OLDEST),
         pytest.param(51, "default script", id="a conftest that calls os._exit", marks=OLDEST),
         pytest.param(62, "retries", id="a retry that is skipped"),
-        pytest.param(89, "script-goes-on", id="no tests"),
+        pytest.param(89, "script-goes-on watched", id="no tests"),
         pytest.param(
             102, "isolate-file script-goes-on", id="a folder's conftest fails the session"
         ),

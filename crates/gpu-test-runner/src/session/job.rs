@@ -223,7 +223,7 @@ impl RunningJob<'_> {
                 let recent = self.output.recent();
                 // The failure may quote a secret that the output has just declared.
                 self.output.show_due(self.outbox).await;
-                if test.cause.is_some() || test.id.starts_with('(') {
+                if test.cause.is_some() || test.traceback.is_none() {
                     add_last_lines(test, &recent);
                 }
             }

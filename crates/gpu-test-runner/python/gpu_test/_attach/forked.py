@@ -63,7 +63,7 @@ def _run_worker(
         worker.plugins.append(CarriedCoverage(coverage, settings, worker))
     leaving = Leaving(is_quiet=coverage is not None or not program.is_only_pytest())
     try:
-        with worker.running(), _registering(worker):
+        with worker.running(), _registering(worker, settings):
             status: int = main()
             plugin.on_exit_status(status)
             worker.channel.done(status, will_exit=program.is_only_pytest() or not worker.is_host)
@@ -79,7 +79,7 @@ def _run_worker(
 
 
 @contextlib.contextmanager
-def _registering(worker: Worker) -> Iterator[None]:
+def _registering(worker: Worker, settings: dict[str, Any]) -> Iterator[None]:
     """Adds our plugins where `-p` would, but leaves the command line as the script gave it."""
     original = pytest_config.get_config
 
@@ -87,7 +87,9 @@ def _registering(worker: Worker) -> Iterator[None]:
         pytest_config.get_config = original
         config = original(*args, **kwargs)
         manager = config.pluginmanager
-        manager.register(StartFailures(worker.channel))
+        # If the worker is for one file or folder, the supervisor blames that.
+        if settings.get("scope_location") is None:
+            manager.register(StartFailures(worker.channel))
         call_before(manager, "consider_preparse", lambda *_: worker.register(manager))
         return config
 

@@ -8,6 +8,10 @@ Python 2 and imports very little.
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any  # noqa: F401
+
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 # The folder for PYTHONPATH, which holds the user base.
 _SITE = _FOLDER.partition(os.sep + "user-base" + os.sep)[0]
@@ -24,7 +28,7 @@ _PATCHED_MODULES = (
 class _Finder:
     """An import hook that lets the other finders find a module, and patches it once loaded."""
 
-    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+    def find_spec(self, name, path=None, target=None):  # type: (str, Any, Any) -> Any
         if name not in _PATCHED_MODULES or _ATTACH not in os.environ:
             return None
         for finder in sys.meta_path:
@@ -43,24 +47,24 @@ class _Loader:
     def __getattr__(self, name):  # type: (str) -> object
         return getattr(self._loader, name)
 
-    def exec_module(self, module):  # type: ignore[no-untyped-def]
+    def exec_module(self, module):  # type: (Any) -> None
         module.__spec__.loader = self._loader
         module.__loader__ = self._loader
         module.__loader__.exec_module(module)
         _patch(module)
 
 
-def _patch(module):  # type: ignore[no-untyped-def]
+def _patch(module):  # type: (Any) -> None
     try:
         if module.__name__ == "subprocess":
-            _patch_subprocess(module)  # type: ignore[no-untyped-call]
+            _patch_subprocess(module)
         else:
-            _import("gpu_test._attach").patch(module)  # type: ignore[no-untyped-call]
+            _import("gpu_test._attach").patch(module)
     except Exception as error:
         sys.stderr.write("gpu-test cannot report on this Python's tests: " + repr(error) + "\n")
 
 
-def _import(name):  # type: ignore[no-untyped-def]
+def _import(name):  # type: (str) -> Any
     sys.path.insert(0, _SITE)
     try:
         __import__(name)
@@ -74,11 +78,11 @@ def _with_site(path):  # type: (str) -> str
     return path if _SITE in entries else os.pathsep.join([_SITE] + entries)  # noqa: RUF005
 
 
-def _patch_subprocess(module):  # type: ignore[no-untyped-def]
+def _patch_subprocess(module):  # type: (Any) -> None
     """A Python program that starts pytest may give it an environment of its own."""
     original = module.Popen.__init__
 
-    def start(self, *args, **kwargs):  # type: ignore[no-untyped-def]
+    def start(self, *args, **kwargs):  # type: (Any, *Any, **Any) -> None
         if kwargs.get("env") is not None and _ATTACH in os.environ:
             env = {os.fsdecode(name): value for name, value in kwargs["env"].items()}
             env["PYTHONPATH"] = _with_site(os.fsdecode(env.get("PYTHONPATH", "")))
@@ -94,7 +98,7 @@ def _keep_site_for_children():  # type: () -> None
     """The program sees the PYTHONPATH that it sets, and its children get our folder before that."""
     original = os.putenv
 
-    def putenv(name, value):  # type: ignore[no-untyped-def]
+    def putenv(name, value):  # type: (Any, Any) -> None
         if os.fsdecode(name) == "PYTHONPATH" and _ATTACH in os.environ:
             value = _with_site(os.fsdecode(value))
         original(name, value)
@@ -111,7 +115,7 @@ def _check_at_exit(script):  # type: (str) -> None
         if sys.argv and os.path.realpath(os.path.join(folder, sys.argv[0])) == os.path.realpath(
             script
         ):
-            _import("gpu_test._attach.unrun").report(script)  # type: ignore[no-untyped-call]
+            _import("gpu_test._attach.unrun").report(script)
 
     __import__("atexit").register(check)
 
@@ -146,7 +150,7 @@ def _install():  # type: () -> None
         return
     _keep_site_for_children()
     if "subprocess" in sys.modules:
-        _patch(sys.modules["subprocess"])  # type: ignore[no-untyped-call]
+        _patch(sys.modules["subprocess"])
     if "GPU_TEST_SCRIPT" in os.environ:
         _check_at_exit(os.environ["GPU_TEST_SCRIPT"])
 
@@ -169,4 +173,4 @@ def _run_shadowed():  # type: () -> None
 _install()
 _run_shadowed()
 if sys.version_info >= (3, 7) and "GPU_TEST_COVERAGE" in os.environ:
-    _import("gpu_test._coverage").begin()  # type: ignore[no-untyped-call]
+    _import("gpu_test._coverage").begin()

@@ -17,7 +17,7 @@ hidden: set[str] = set()
 
 def registered() -> set[str]:
     """Is empty unless torch has been imported."""
-    names = getattr(sys.modules.get("torch._C"), "_dispatch_get_all_op_names", list)()
+    names: list[str] = getattr(sys.modules.get("torch._C"), "_dispatch_get_all_op_names", list)()
     return {name.partition(".")[0] for name in names}
 
 

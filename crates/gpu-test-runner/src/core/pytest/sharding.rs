@@ -81,6 +81,10 @@ impl Sharding {
             }
             return None;
         };
+        // On every shard, a script's pytest then has an exit status that needs explaining.
+        if shard.division != Division::Suite && entry.result.outcome.is_failure() {
+            return Some(entry);
+        }
         let owner = owners.get(id).or(owners.get(file_of(id)).filter(|_| self.is_by_file));
         if owner.is_some_and(|&owner| owner != shard.number()) {
             if entry.result.outcome == Outcome::Skipped || !self.own_files.contains(file_of(id)) {
@@ -226,7 +230,8 @@ impl Sharding {
     fn publish(&mut self, divided: Event, shard: &Shard, owners: Owners) -> Events {
         let mut events = vec![divided];
         let failed = self.held.iter().filter(|entry| entry.result.outcome.is_failure());
-        for id in failed.map(|entry| &entry.result.id) {
+        for id in failed.map(|entry| &entry.result.id).filter(|_| shard.division == Division::Suite)
+        {
             if let Some(owner) = owners.get(id).filter(|&&owner| owner != shard.number()) {
                 let text =
                     format!("{id} cannot be collected, which is for shard {owner} to report");
