@@ -126,7 +126,9 @@ def test_workers_have_the_interpreters_flags_its_path_and_its_input(shell):
     assert project.run().outcomes["test"] == "passed"
 
 
-@pytest.mark.parametrize(("name", "status"), [("TERM", 143), ("KILL", 137), ("INT", 2)])
+@pytest.mark.parametrize(
+    ("name", "status"), [("TERM", 143), ("KILL", 137), ("INT", 2), ("ALRM", 142)]
+)
 def test_a_signal_from_the_script_ends_pytest_for_good(shell, name, status):
     script = f"""
         set -m
@@ -141,6 +143,13 @@ def test_a_signal_from_the_script_ends_pytest_for_good(shell, name, status):
     run = project.run()
     assert (run.code, project.lines("status")) == (1, [str(status)])
     assert (run.outcomes["test_b"], run.tests["test_a"]["attempts"]) == ("unfinished", 1)
+
+
+def test_a_signal_after_pytest_has_returned_is_the_programs_own_business(shell):
+    program = "import os, pytest, time; pytest.main([]); os.mkdir('returned'); time.sleep(600)"
+    project = shell(f'python -c "{program}" & until test -e returned; do sleep 0.02; done; kill $!')
+    project.write("def test(): pass")
+    project.run().assert_passed(1)
 
 
 def test_a_tests_own_handler_gets_the_scripts_signal(shell):
@@ -227,7 +236,7 @@ def test_a_gpu_that_falls_sick_in_one_call_is_kept_from_the_next(shell, gpus):
 def test_a_rerun_has_the_scripts_variables_but_no_value_from_elsewhere(shell):
     project = shell("cd sub; MODE=deterministic KEY=$(cat ../key) pytest -q")
     tests = "import os\ndef test_a(): os.mkdir('ran')\ndef test_b(): assert not os.environ['MODE']"
-    project.write({"sub/test_it.py": tests, "key": "from-a-vault-1234"})
+    project.write({"sub/test_it.py": tests, "key": "/from+a+vault+1234="})
     rerun = project.run().tests["sub/test_it.py::test_b"]["rerun"]
     assert 'KEY="${KEY?}" MODE=deterministic' in rerun
     env = {**project.env, "KEY": "x"}

@@ -123,6 +123,21 @@ def test_a_pytests_file_counts_only_if_that_pytest_has_not_reported(shell):
     ]
 
 
+def test_a_pytests_file_that_another_program_replaces_counts(shell):
+    failure = "<testsuite><testcase name='b'><failure/></testcase></testsuite>"
+    project = shell(f'pytest --junitxml=a.xml; echo "{failure}" > a.xml', junit="a.xml")
+    project.write("def test_a(): pass")
+    assert project.run().outcomes == {"test_a": "passed", "b": "failed"}
+
+
+@pytest.mark.parametrize(
+    "suite", ["<testsuite><error/>", "<testsuite errors='1'>", "<testsuite><testcase/>"]
+)
+def test_a_failure_outside_the_named_cases_counts(shell, suite):
+    run = shell(f"echo \"{suite}<testcase name='a'/></testsuite>\" > a.xml", junit="a.xml").run()
+    assert (run.code, sorted(run.outcomes.values())) == (1, ["error", "passed"])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_any_encoding_reads_alike(shell, encoding):
     project = shell("cp saved a.xml", junit="a.xml")

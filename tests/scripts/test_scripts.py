@@ -282,13 +282,18 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
     files = {
         "case.py": case,
         "function.py": function,
+        "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
         "model.py": "class Model:\n def test_step(self): pass",
     }
     project.write(files)
     outcomes = configure(project, script="*.py").run().outcomes
-    assert [name for name in files if outcomes[name] == "error"] == ["case.py", "function.py"]
+    assert [name for name in files if outcomes[name] == "error"] == [
+        "case.py",
+        "function.py",
+        "mixin.py",
+    ]
 
 
 def test_arguments_after_the_dashes_are_refused_if_no_suite_takes_them(project):

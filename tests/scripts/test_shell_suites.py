@@ -84,8 +84,14 @@ def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
         (PYTHONPATH=$PACKAGES exec venv/bin/python -m pytest)
         PYTHONPATH=$PACKAGES "$TOOLS/uv" run --offline --no-project --no-cache python -m pytest
         python driver.py
-        PYTHONPATH=a sh -c 'echo $$' > pid & wait; test $! = "$(cat pid)"
-        PYTHONPATH=a sh -c 'exit 7' || test $? = 7
+        words="$own/python -m pytest"; PYTHONPATH=$PACKAGES $words -o "cache_dir=a>b" 2>&1
+        through() { env "PYTHONPATH=$PACKAGES" "$@"; }; through python -m pytest
+        PYTHONPATH=a python -c 'import os; print(os.getpid())' > pid & wait; test $! = "$(cat pid)"
+        (set -E; trap 'echo $? >> errors' ERR; set +e; PYTHONPATH=a python -c 'exit(7)'; true)
+        test "$(cat errors)" = 7
+        PYTHONPATH=$(echo once >> count) python -c pass; test "$(cat count)" = once
+        test "$(echo PYTHONPATH=a python)" = "PYTHONPATH=a python"
+        (declare -rx PYTHONPATH=a; true)
         export PYTHONPATH=$PACKAGES
         venv/bin/python -m pytest
         false | true; test "${PIPESTATUS[0]}" = 1
@@ -98,6 +104,7 @@ def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
         subprocess.run([sys.executable, "-m", "pytest"], env={"PYTHONPATH": os.environ["PACKAGES"]})
         os.environ["PYTHONPATH"] = os.environ["PACKAGES"]
         os.system("python -m pytest")
+        os.execve(sys.executable, [sys.executable, "-m", "pytest"], os.environ)
     """
     files = {"test_it.py": "def test_a(): pass", "own.sh": "FROM_BASH_ENV=1", "driver.py": driver}
     project.write(files)
@@ -108,7 +115,7 @@ def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
     where = [project.python, "-c", "import pytest; print(pytest.__path__[0])"]
     packages = Path(subprocess.check_output(where, text=True).strip()).parent
     run = project.run(env={"PACKAGES": str(packages), "BASH_ENV": str(project.root / "own.sh")})
-    assert (run.code, calls(run)) == (0, [(call, "test_a", "passed") for call in range(1, 9)])
+    assert (run.code, calls(run)) == (0, [(call, "test_a", "passed") for call in range(1, 12)])
 
 
 @pytest.mark.oldest_python

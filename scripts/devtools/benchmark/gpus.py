@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,8 +14,8 @@ from devtools.benchmark.trial import Timing, Trial
 from devtools.commands import Command, output_of
 from devtools.environments import DEMO
 
-_GPUS = 8
-_DRIVER = "a fake GPU driver"
+COUNT = 8
+DRIVER = "a fake GPU driver"
 _TESTS_PER_FILE = 10
 # How many tests ask for each number of GPUs.
 _MIXED = {1: 160, 2: 60, 8: 10}
@@ -45,10 +46,17 @@ def occupy():
 Tests = list[tuple[int, float]]
 
 
+def fake_driver(context: Context, gpus: int) -> dict[str, str]:
+    """Builds a driver with so many GPUs, and returns the variables that lead to it."""
+    build: Command = [DEMO.program("python"), "-B", "-c", _BUILD_DRIVER, paths.REPOSITORY / "tests"]
+    folder = tempfile.mkdtemp(dir=context.scratch)
+    variables: dict[str, str] = json.loads(output_of([*build, f"{folder}/driver", str(gpus)]))
+    return variables
+
+
 def _runner(context: Context, tests: Tests, gpus: int) -> Callable[[], Timing]:
     python = DEMO.program("python")
-    build: Command = [python, "-B", "-c", _BUILD_DRIVER, paths.REPOSITORY / "tests"]
-    driver = json.loads(output_of([*build, context.scratch / f"driver-{gpus}", str(gpus)]))
+    driver = fake_driver(context, gpus)
 
     def run() -> Timing:
         trial = Trial(context.scratch / "trial")
@@ -79,15 +87,15 @@ def _mixed(context: Context) -> Iterator[Sides]:
     counts = [count for count, many in _MIXED.items() for _ in range(many)]
     rng.shuffle(counts)
     tests = [(count, round(rng.uniform(0.5, 1.5), 2)) for count in counts]
-    bound = sum(count * seconds for count, seconds in tests) / _GPUS
-    yield Sides(_runner(context, tests, _GPUS), lambda: bound, f"{len(tests)} tests", _DRIVER)
+    bound = sum(count * seconds for count, seconds in tests) / COUNT
+    yield Sides(_runner(context, tests, COUNT), lambda: bound, f"{len(tests)} tests", DRIVER)
 
 
 @contextmanager
 def _eight(context: Context) -> Iterator[Sides]:
     on_one = _runner(context, _EVEN, 1)
     yield Sides(
-        _runner(context, _EVEN, _GPUS), lambda: on_one().seconds, f"{len(_EVEN)} tests", _DRIVER
+        _runner(context, _EVEN, COUNT), lambda: on_one().seconds, f"{len(_EVEN)} tests", DRIVER
     )
 
 

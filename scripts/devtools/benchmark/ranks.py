@@ -71,4 +71,4 @@ def _sides(context: Context) -> Iterator[Sides]:
     )
 
 
-ROWS = [Row("ranks", _sides, "a forkserver pool per test", FasterBy(10))]
+ROWS = [Row("ranks", _sides, "a forkserver pool per test", FasterBy(12))]

@@ -1,6 +1,6 @@
 """Every row, in the order of the table."""
 
-from devtools.benchmark import combine, gpus, merge, ranks, upload
+from devtools.benchmark import combine, gpus, merge, ranks, scripts, upload
 from devtools.benchmark.git import changes, checkout
 from devtools.benchmark.suites import rows as suites
 
@@ -9,6 +9,7 @@ ROWS = [
     *changes.ROWS,
     *checkout.ROWS,
     *gpus.ROWS,
+    *scripts.ROWS,
     *ranks.ROWS,
     *combine.ROWS,
     *merge.ROWS,

@@ -84,3 +84,4 @@ suites:
   files: {script: [check_*.py], args: --size '2 3'}
   launched-files: {script: check_1.py, launcher: mpiexec -n 3, shards: {count: 2}}
   qa: {run: bash qa.sh}
+  native: {run: bash native.sh, junit: [logs/*.xml], shard-by: test, workers: 2}

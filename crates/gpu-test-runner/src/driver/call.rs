@@ -13,8 +13,8 @@ use super::event_loop::{self, Sender};
 use super::pytest::PytestEngine;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
-    AttachedMessage, CallUpdate, Control, Ending, ExitReport, Input, ParentRequest, Progress,
-    WorkerId, WorkerUpdate,
+    AttachedMessage, CallUpdate, Control, ENDING_SIGNALS, Ending, ExitReport, Input, ParentRequest,
+    Progress, WorkerId, WorkerUpdate,
 };
 use crate::session::Incoming;
 use crate::session::calls::CallOutbox;
@@ -23,8 +23,6 @@ use crate::session::parent::Parent;
 use crate::session::scratch::Scratch;
 use crate::{Event, Options, Summary};
 
-/// SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM, after which no worker is started.
-const ENDING_SIGNALS: [i32; 5] = [1, 2, 3, 9, 15];
 const TESTS_FAILED: i32 = 1;
 
 /// What the engine of a call needs, and what it learns of the call's end.
@@ -44,7 +42,7 @@ struct State {
     returned: Option<i32>,
     /// How the host ended, or else the latest worker.
     ending: Option<Ending>,
-    /// The signal that has ended the call.
+    /// The latest signal that was meant to end the call.
     signal: Option<Signal>,
     /// Why the engine cannot run this pytest, if that was found before any test was announced.
     refusal: Option<String>,
@@ -71,7 +69,7 @@ impl Call {
         self.signals.subscribe()
     }
 
-    /// A task that tells the core of the signals that end the call.
+    /// A task that tells the core of the signals.
     pub(super) fn pass_on_signals(
         &self,
         sender: Sender<PytestCore>,
@@ -83,9 +81,7 @@ impl Call {
                     Ok(signal) = signals.recv() => signal,
                     () = sender.closed() => return,
                 };
-                if ENDING_SIGNALS.contains(&signal.number()) {
-                    let _ = sender.send(Incoming::Input(Input::Signalled { signal })).await;
-                }
+                let _ = sender.send(Incoming::Input(Input::Signalled { signal })).await;
             }
         }
     }
@@ -159,7 +155,7 @@ impl Call {
     /// Passes the parent's signals on to the workers. If the parent is killed, so are they.
     async fn listen(&self, connection: &mut Connection) -> Infallible {
         let send = |signal: Signal| {
-            if ENDING_SIGNALS.contains(&signal.number()) {
+            if ENDING_SIGNALS.contains(&signal) {
                 lock(&self.state).signal = Some(signal);
             }
             let _ = self.signals.send(signal);

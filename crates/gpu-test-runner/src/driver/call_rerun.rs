@@ -76,7 +76,9 @@ impl CallRerun {
     fn may_show(&self, value: &str) -> bool {
         let is_path = |part: &str| {
             let path = self.directory.join(part);
-            path.exists() || (part.contains('/') && path.parent().is_some_and(Path::is_dir))
+            // A file may be yet to be written. But base64 may begin with the only `/` that it has.
+            let has_folder = part.trim_start_matches('/').contains('/');
+            path.exists() || (has_folder && path.parent().is_some_and(Path::is_dir))
         };
         value.len() < MIN_SECRET_BYTES
             || self.scripts.contains(value)

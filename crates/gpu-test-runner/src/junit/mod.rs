@@ -2,7 +2,6 @@
 
 mod parse;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -15,12 +14,26 @@ const MOST_BYTES: u64 = 256_000_000;
 /// Some file systems keep times only to the nearest two seconds.
 const TIME_SLACK: Duration = Duration::from_secs(2);
 
+/// A file as it was at one time.
+#[derive(PartialEq)]
+pub(crate) struct Version {
+    path: PathBuf,
+    modified: Option<SystemTime>,
+}
+
+impl Version {
+    pub(crate) fn of(path: &Path) -> Self {
+        let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        Self { path: path.canonicalize().unwrap_or_else(|_| path.into()), modified }
+    }
+}
+
 pub(crate) struct JunitFiles {
     patterns: Vec<String>,
     directory: PathBuf,
     start: SystemTime,
-    /// When each file that matched before the command was last written.
-    earlier: BTreeMap<PathBuf, Option<SystemTime>>,
+    /// The files that matched before the command.
+    earlier: Vec<Version>,
 }
 
 impl JunitFiles {
@@ -28,22 +41,21 @@ impl JunitFiles {
     pub(crate) fn new(options: &Options) -> Self {
         let directory = options.directory.clone();
         let found = options.junit.iter().flat_map(|pattern| matching(pattern, &directory));
-        let earlier = found.map(|file| (file.clone(), modified(&directory.join(file)))).collect();
+        let earlier = found.map(|file| Version::of(&directory.join(file))).collect();
         Self { patterns: options.junit.clone(), directory, start: SystemTime::now(), earlier }
     }
 
     /// The results of each file, or the error that takes their place. The files in `known` are left
     /// out. If the command `was_cut_off`, so are those that it has not come to write.
-    pub(crate) async fn read(self, known: Vec<PathBuf>, was_cut_off: bool) -> Vec<Vec<Test>> {
+    pub(crate) async fn read(self, known: Vec<Version>, was_cut_off: bool) -> Vec<Vec<Test>> {
         if self.patterns.is_empty() {
             return Vec::new();
         }
-        let reading = tokio::task::spawn_blocking(move || self.read_all(&known, was_cut_off));
+        let reading = tokio::task::spawn_blocking(move || self.read_all(known, was_cut_off));
         reading.await.unwrap_or_else(|error| vec![vec![fault(&error.to_string())]])
     }
 
-    fn read_all(&self, known: &[PathBuf], was_cut_off: bool) -> Vec<Vec<Test>> {
-        let mut seen: Vec<_> = known.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    fn read_all(&self, mut seen: Vec<Version>, was_cut_off: bool) -> Vec<Vec<Test>> {
         let mut results = Vec::new();
         for pattern in &self.patterns {
             let files = matching(pattern, &self.directory);
@@ -51,28 +63,26 @@ impl JunitFiles {
                 results.push(vec![fault(&format!("the command has written no `{pattern}`"))]);
             }
             for file in files {
-                let path = self.directory.join(&file);
-                let real = path.canonicalize().unwrap_or(path);
-                if seen.contains(&real) {
+                let version = Version::of(&self.directory.join(&file));
+                if seen.contains(&version) {
                     continue;
                 }
-                match self.read_one(&file, &real) {
+                match self.read_one(&version) {
                     Ok(tests) => results.push(tests),
                     Err(_) if was_cut_off => {}
                     Err(why) => results.push(vec![fault(&format!("{} {why}", file.display()))]),
                 }
-                seen.push(real);
+                seen.push(version);
             }
         }
         results
     }
 
     /// An error completes a sentence that begins with the file's name.
-    fn read_one(&self, file: &Path, path: &Path) -> Result<Vec<Test>, String> {
+    fn read_one(&self, file @ Version { path, modified }: &Version) -> Result<Vec<Test>, String> {
         let cannot_read = |error| format!("cannot be read: {error}");
         let metadata = path.metadata().map_err(cannot_read)?;
-        let time = metadata.modified().ok();
-        if self.earlier.get(file) == Some(&time) || time < self.start.checked_sub(TIME_SLACK) {
+        if self.earlier.contains(file) || *modified < self.start.checked_sub(TIME_SLACK) {
             return Err("is older than the command, which has not written it".into());
         }
         if metadata.len() > MOST_BYTES {
@@ -86,10 +96,6 @@ impl JunitFiles {
 
 fn matching(pattern: &str, directory: &Path) -> Vec<PathBuf> {
     gpu_test_files::matching(pattern, directory).unwrap_or_default()
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
 fn fault(message: &str) -> Test {

@@ -70,9 +70,13 @@ pub(super) fn results(file: impl Read) -> Result<Vec<Test>, Error> {
                     let suite = open.last().map_or("", |suite| suite.get("name"));
                     tests.add(suite, &case, &std::mem::take(&mut parts));
                 }
-                Some(suite) if suite.name == "testsuite" => tests.end_suite(),
+                Some(suite) if suite.name == "testsuite" => tests.end_suite(&suite),
                 Some(part) if open.last().is_some_and(|it| it.name == "testcase") => {
                     parts.push(part);
+                }
+                Some(part) if ["failure", "error"].contains(&&*part.name) => {
+                    let suite = open.last().map_or("", |suite| suite.get("name"));
+                    tests.fail_suite(suite, failure_of(&[&part]));
                 }
                 _ => {}
             },
@@ -90,6 +94,7 @@ struct Tests {
     /// The indexes of the current suite's tests which GoogleTest has skipped with no reason.
     unexplained: Vec<usize>,
     counts: HashMap<String, usize>,
+    has_failure: bool,
 }
 
 impl Tests {
@@ -98,7 +103,13 @@ impl Tests {
         let mut test = result_of(case, parts);
         test.id = match (case.get("classname"), case.get("name")) {
             // GoogleTest gives the failure of a suite's own set-up or teardown a case with no name.
-            (_, "") => return self.fail_suite(suite, test),
+            (_, "") if test.outcome.is_failure() => return self.fail_suite(suite, test.last),
+            (_, "") if is_googletest => return,
+            // pytest writes one for the test in which its session was cut short.
+            (_, "") => {
+                let message = "a case has no name: the run was interrupted";
+                return self.fail_suite(suite, with_message(Outcome::Error, message));
+            }
             (class, name) if class.is_empty() || class == name => name.into(),
             (class, name) if is_googletest => format!("{class}.{name}"),
             (class, name) => format!("{class}::{name}"),
@@ -111,21 +122,21 @@ impl Tests {
     }
 
     /// As under pytest, the tests that a failed set-up has kept from running get its error.
-    fn fail_suite(&mut self, suite: &str, mut failure: Test) {
-        if !failure.outcome.is_failure() {
-            return;
-        }
-        failure.last.outcome = Outcome::Error;
+    fn fail_suite(&mut self, suite: &str, mut failure: Attempt) {
+        failure.outcome = Outcome::Error;
         for &index in &self.unexplained {
-            self.all[index].last = failure.last.clone();
+            self.all[index].last = failure.clone();
         }
+        self.has_failure = true;
         if self.unexplained.is_empty() {
-            failure.id = format!("{suite} (set-up or teardown)");
-            self.push(failure);
+            let mut test = Test::new(format!("{suite} (outside its tests)"), Outcome::Error);
+            test.last = failure;
+            self.push(test);
         }
     }
 
     fn push(&mut self, mut test: Test) {
+        self.has_failure |= test.outcome.is_failure();
         let count = self.counts.entry(test.id.clone()).or_default();
         *count += 1;
         if *count > 1 {
@@ -134,8 +145,13 @@ impl Tests {
         self.all.push(test);
     }
 
-    fn end_suite(&mut self) {
+    fn end_suite(&mut self, suite: &Element) {
         self.unexplained.clear();
+        let is_counted = |name| !["", "0"].contains(&suite.get(name));
+        if !self.has_failure && (is_counted("failures") || is_counted("errors")) {
+            let message = "the suite counts a failure that none of its cases has";
+            self.fail_suite(suite.get("name"), with_message(Outcome::Error, message));
+        }
     }
 }
 

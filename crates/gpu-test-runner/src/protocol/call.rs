@@ -5,9 +5,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use gpu_test_process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::{Event, Summary};
+
+/// Once a script has sent its pytest one of these, no worker is started, even if none dies of it.
+pub(crate) const ENDING_SIGNALS: [Signal; 4] =
+    [Signal::HANGUP, Signal::INTERRUPT, Signal::KILL, Signal::TERMINATE];
 
 /// A script is about to run pytest, and waits for [`ParentRequest`]s.
 #[derive(Debug, Deserialize)]

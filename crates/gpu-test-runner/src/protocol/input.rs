@@ -28,7 +28,7 @@ pub(crate) enum Input<U> {
     GpusChecked { worker: WorkerId, faults: Vec<(usize, String)> },
     /// The caller has cancelled the run.
     Cancel { reason: String },
-    /// A script has sent its pytest a signal that ends it. The workers have been sent it too.
+    /// A script has sent its pytest this signal. The workers have been sent it too.
     Signalled { signal: Signal },
     /// The machine has run out of open files or processes, so no worker can be relied on.
     Shortage { reason: String },

@@ -1,5 +1,6 @@
 //! One attached session: its connection, its process and its files.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use gpu_test_process::Process;
@@ -28,6 +29,8 @@ pub(super) struct AttachedSession {
     /// Whether the session runs in the job's own process, whose true exit status will be known.
     pub(super) is_leader: bool,
     pub(super) info: SessionInfo,
+    /// The file that the session's `--junitxml` names.
+    pub(super) junit: Option<PathBuf>,
     pub(super) is_done: bool,
     /// The limit that the session has passed, while it is being killed for that.
     pub(super) timed_out: Option<Duration>,
@@ -41,6 +44,7 @@ impl AttachedSession {
             process,
             is_leader,
             info: SessionInfo::default(),
+            junit: None,
             is_done: false,
             timed_out: None,
             has_hung_up: false,

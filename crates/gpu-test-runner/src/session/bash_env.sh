@@ -2,58 +2,91 @@
 # replace that variable. A virtual environment needs the trap, because it ignores PYTHONUSERBASE.
 {
     __gpu_test_site=${BASH_SOURCE[0]%/*}
-    __gpu_test_wrapped=()
+    __gpu_test_wrapped=
 
+    # Its arguments are the script's own, and then `$_`.
     __gpu_test_keep() {
+        # The trap also fires in the subshells that it starts.
+        [[ -z ${__gpu_test_is_in_trap-} ]] || return 0
+        local __gpu_test_is_in_trap=1
         case :${PYTHONPATH-}: in
         *:"$__gpu_test_site":*) ;;
-        *) export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH} ;;
+        # The subshell fails if the variable is read-only.
+        *) (PYTHONPATH=) && export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH} ;;
         esac
-        case " __gpu_test_run ${__gpu_test_wrapped[*]-} " in *" ${FUNCNAME[1]-:} "*) return 0 ;; esac
-        case ${#__gpu_test_wrapped[@]} in 0) ;; *) unset -f -- "${__gpu_test_wrapped[@]}" ;; esac
-        __gpu_test_wrapped=()
+        case $__gpu_test_wrapped:${FUNCNAME[1]-} in
+        :*) ;;
+        *:__gpu_test_run | *:"$__gpu_test_wrapped") return 0 ;;
+        *) unset -f -- "$__gpu_test_wrapped" && __gpu_test_wrapped= ;;
+        esac
         case " $BASH_COMMAND" in
         # With functrace, this trap would also fire as each function that is called returns.
         " trap "*" RETURN"*) set +o functrace ;;
-        *" PYTHONPATH="*" "*) __gpu_test_wrap_programs ;;
+        *[\ \"\']PYTHONPATH=*" "*) __gpu_test_wrap "$(__gpu_test_program "${@:1:$#-1}")" || : ;;
         esac
     }
 
-    # In `PYTHONPATH=src python`, the variable is set after this trap. So until the next command, each
-    # word that names a program names a function instead. A word is expanded only if that has no
-    # effect.
-    __gpu_test_wrap_programs() {
-        local rest="${BASH_COMMAND//[\"\']/} " word options=$-
+    # Prints the command's program, if the command sets PYTHONPATH for what may be a Python. This runs
+    # in a subshell and leaves out the command's own substitutions, so expanding its words has no effect.
+    __gpu_test_program() {
+        # Until the words are expanded, no variable may hide one of the script's.
+        local __line=$BASH_COMMAND __inner __quote
+        set +eu
+        while [[ $__line == *'$('* ]]; do
+            __inner=${__line##*'$('}
+            __line=${__line%'$('*}${__inner#*)}
+        done
+        __line=${__line%%[\<\>\`(]*}
+        # That may have cut a quoted word short. A syntax error would end this subshell.
+        for __quote in '' \" \'; do
+            (eval "__words=($__line$__quote)") && eval "__words=($__line$__quote)" && break
+        done
+        local word program= is_set=
+        for word in "${__words[@]}"; do
+            case ${word%%=*}=:$word in
+            PYTHONPATH=:*=*) is_set=1 ;;
+            *=:*=*) ;;
+            *) program=${program:-$word} ;;
+            esac
+            case $is_set${word##*/} in
+            1python* | 1pytest | 1py.test | 1coverage | 1torchrun | 1deepspeed | 1accelerate | 1uv | 1poetry)
+                printf %s "$program"
+                return
+                ;;
+            esac
+        done
+    }
+
+    # In `PYTHONPATH=src python`, the variable is set after the trap. So until the next command, the
+    # program's name is that of a function, within which the trap fires again.
+    __gpu_test_wrap() {
+        case $1:$(type -t -- "$1") in
+        exec:builtin) ;;
+        :* | *[![:alnum:]_./+@:-]* | *:builtin | *:function | *:keyword) return ;;
+        esac
         __gpu_test_shell=${BASHPID-}
-        set +u
-        while [ -n "$rest" ]; do
-            word=${rest%% *} rest=${rest#* }
-            word=${word//:-/%}
-            case $word in "" | -* | *[!-[:alnum:]_./~+\$\{\}%]*) continue ;; esac
-            eval "word=${word//%/:-}" || continue
-            case $word in *[!-[:alnum:]_./+@]*) continue ;; esac
-            if { [ "$word" = exec ] || type -P -- "$word"; } && ! declare -F -- "$word"; then
-                eval "function $word { __gpu_test_run $word \"\$@\"; }" && __gpu_test_wrapped+=("$word")
-            fi
-        done >/dev/null
-        case $options in *u*) set -u ;; esac
+        # After `&&`, a failure does not fire an ERR trap once for each of our functions. Standard
+        # error is set aside, since `set -x` would show them there.
+        eval "function $1 { __gpu_test_run $1 \"\$@\" && :; } 97>&2 2>/dev/null" &&
+            __gpu_test_wrapped=$1
     }
 
     __gpu_test_run() {
-        {
-            local word words=()
-            for word; do
-                case $word in PYTHONPATH=*) word=PYTHONPATH=$__gpu_test_site:${word#*=} ;; esac
-                words+=("$word")
-            done
-        } 2>/dev/null
-        # Where bash has forked for this command, as for `&`, the program has to keep that process id.
-        if [[ ${BASHPID-} != "$__gpu_test_shell" && $1 != exec ]]; then exec "${words[@]}"; fi
-        command "${words[@]}"
+        local word words=() is_after_env=
+        for word; do
+            case $is_after_env$word in
+            env | */env) is_after_env=1 ;;
+            1PYTHONPATH=*) word=PYTHONPATH=$__gpu_test_site:${word#*=} is_after_env= ;;
+            esac
+            words+=("$word")
+        done
+        # Where bash has forked for this command, as for `&`, the program has to keep that pid.
+        [[ ${BASHPID-} == "$__gpu_test_shell" || $1 == exec ]] || words=(exec "${words[@]}")
+        command "${words[@]}" 2>&97 97>&- && :
     }
 
     set -o functrace
     # The last argument is what `$_` is afterwards.
-    trap '{ __gpu_test_keep "${_-}"; } 2>/dev/null' DEBUG
+    trap '{ __gpu_test_keep ${1+"$@"} "${_-}"; } 2>/dev/null' DEBUG
 } 2>/dev/null
 if [ -r "${GPU_TEST_OWN_BASH_ENV-}" ]; then . "$GPU_TEST_OWN_BASH_ENV"; fi

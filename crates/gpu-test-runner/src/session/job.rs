@@ -1,7 +1,6 @@
 //! Supervises one job's process tree, and the sessions that attach from within it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::process::Command;
 use std::time::Duration;
@@ -20,7 +19,7 @@ use super::site::variable;
 use super::source::Source;
 use super::{JobLaunch, Outbox, Supervised, tree};
 use crate::Event;
-use crate::junit::JunitFiles;
+use crate::junit::{self, JunitFiles};
 use crate::os::socket::{Listener, Socket};
 use crate::protocol::{
     AttachedMessage, CallUpdate, CaptureFiles, Ending, ExitReport, JobRequest, JobUpdate, Progress,
@@ -158,7 +157,7 @@ struct RunningJob<'a> {
     /// Those of the job's processes, as the latest session connected.
     command_lines: Vec<String>,
     /// The JUnit files of the calls, whose results we have already.
-    own_junit: Vec<PathBuf>,
+    own_junit: Vec<junit::Version>,
     /// The tasks that are in [`kill_sessions`].
     kills: JoinSet<Vec<(SessionId, Evidence)>>,
     output: UncapturedOutput,
@@ -228,7 +227,8 @@ impl RunningJob<'_> {
                 }
             }
             CallUpdate::Ended { summary: Some(summary), .. } => {
-                self.own_junit.extend(summary.written_junit.iter().chain(&summary.junit).cloned());
+                let file = summary.written_junit.as_deref().or(summary.junit.as_deref());
+                self.own_junit.extend(file.map(junit::Version::of));
             }
             _ => {}
         }
@@ -258,7 +258,7 @@ impl RunningJob<'_> {
             }
             // Only the parent of a forked call sends this, to that call's task.
             Ok(AttachedMessage::Signalled { .. }) => return,
-            Ok(AttachedMessage::WritesJunit { path }) => return self.own_junit.push(path),
+            Ok(AttachedMessage::WritesJunit { path }) => return session.junit = Some(path),
             Ok(AttachedMessage::Assigned { ids, shard }) => SessionUpdate::Assigned { ids, shard },
             Ok(AttachedMessage::Joined(info)) => {
                 let rank = Role::from_variables(|name| info.variables.get(name).cloned());
@@ -277,8 +277,10 @@ impl RunningJob<'_> {
                 return super::output::declare_secrets(&lines, self.outbox).await;
             }
             Ok(AttachedMessage::Progress(mut progress)) => {
-                session.is_done |= matches!(progress, Progress::Done { .. });
-                if let Progress::Started { .. } = progress {
+                if let Progress::Done { .. } = progress {
+                    session.is_done = true;
+                    self.own_junit.extend(session.junit.as_deref().map(junit::Version::of));
+                } else if let Progress::Started { .. } = progress {
                     self.output.on_test_started();
                 } else if let Progress::Finished { last, .. } = &mut progress
                     && last.outcome.is_failure()

@@ -55,6 +55,10 @@ def why_not_divided(plugins: Any) -> str | None:
         return "coverage.py is measuring its program"
     if not all(isinstance(plugin, str) for plugin in plugins or ()):
         return "its program gives pytest a plugin object"
+    try:
+        sys.stdout.fileno()
+    except (AttributeError, OSError, ValueError):
+        return "its program keeps pytest's output in memory"
     return None
 
 

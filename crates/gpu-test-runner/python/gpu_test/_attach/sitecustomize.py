@@ -78,16 +78,22 @@ def _with_site(path):  # type: (str) -> str
     return path if _SITE in entries else os.pathsep.join([_SITE] + entries)  # noqa: RUF005
 
 
-def _patch_subprocess(module):  # type: (Any) -> None
+def _reaching(given):  # type: (Any) -> Any
     """A Python program that starts pytest may give it an environment of its own."""
+    if given is None or _ATTACH not in os.environ:
+        return given
+    env = {os.fsdecode(name): value for name, value in given.items()}
+    env["PYTHONPATH"] = _with_site(os.fsdecode(env.get("PYTHONPATH", "")))
+    env.setdefault(_ATTACH, os.environ[_ATTACH])
+    return env
+
+
+def _patch_subprocess(module):  # type: (Any) -> None
     original = module.Popen.__init__
 
     def start(self, *args, **kwargs):  # type: (Any, *Any, **Any) -> None
-        if kwargs.get("env") is not None and _ATTACH in os.environ:
-            env = {os.fsdecode(name): value for name, value in kwargs["env"].items()}
-            env["PYTHONPATH"] = _with_site(os.fsdecode(env.get("PYTHONPATH", "")))
-            env.setdefault(_ATTACH, os.environ[_ATTACH])
-            kwargs["env"] = env
+        if "env" in kwargs:
+            kwargs["env"] = _reaching(kwargs["env"])
         original(self, *args, **kwargs)
 
     module.Popen.__init__ = start
@@ -96,14 +102,23 @@ def _patch_subprocess(module):  # type: (Any) -> None
 
 def _keep_site_for_children():  # type: () -> None
     """The program sees the PYTHONPATH that it sets, and its children get our folder before that."""
-    original = os.putenv
+    original = dict(vars(os))
+
+    def is_ours(name):  # type: (Any) -> bool
+        return os.fsdecode(name) == "PYTHONPATH" and _ATTACH in os.environ
 
     def putenv(name, value):  # type: (Any, Any) -> None
-        if os.fsdecode(name) == "PYTHONPATH" and _ATTACH in os.environ:
-            value = _with_site(os.fsdecode(value))
-        original(name, value)
+        original["putenv"](name, _with_site(os.fsdecode(value)) if is_ours(name) else value)
 
-    os.putenv = putenv
+    def unsetenv(name):  # type: (Any) -> None
+        original["putenv"](name, _SITE) if is_ours(name) else original["unsetenv"](name)
+
+    def execve(path, argv, env):  # type: (Any, Any, Any) -> None
+        original["execve"](path, argv, _reaching(env))
+
+    vars(os).update(putenv=putenv, execve=execve)
+    if "unsetenv" in original:
+        vars(os).update(unsetenv=unsetenv)
     os.environ["PYTHONPATH"] = _with_site(os.environ.get("PYTHONPATH", ""))
 
 

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
-from typing import Any
+from typing import Iterator
 
 from gpu_test._attach.session import AttachedSession
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # With these, a file can call functions that it does not name.
 _REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "modules", "eval", "exec"}
 
 
 def report(file: str) -> None:
     """Call as Python exits. An empty session is an error if nothing else has given a result."""
+    own = {
+        name: value
+        for name, value in vars(sys.modules["__main__"]).items()
+        if isinstance(value, type) or inspect.isfunction(value)
+        if value.__module__ == "__main__" or hasattr(value, "__wrapped__")
+    }
+    base = getattr(sys.modules.get("unittest"), "TestCase", ())
+    classes = {name: value for name, value in own.items() if isinstance(value, type)}
+    cases = [value for value in classes.values() if issubclass(value, base)]
+    holders = [*cases, *(classes[name] for name in classes if name.startswith("Test"))]
+    names = [*(own.keys() - classes), *(name for holder in holders for name in dir(holder))]
+    tests = {name for name in names if name.startswith("test")}
+    if not tests:
+        return
     with open(file, "rb") as source:
-        tree = ast.parse(source.read())
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    used |= {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
-    test_cases = [node for node in classes if _is_test_case(node.name)]
-    holders: list[Any] = [
-        tree,
-        *test_cases,
-        *(node for node in classes if node.name.startswith("Test")),
-    ]
-    functions = (node for it in holders for node in it.body if isinstance(node, _FUNCTIONS))
-    tests = {node.name for node in functions if node.name.startswith("test")}
-    if tests and used.isdisjoint(tests) and (test_cases or used.isdisjoint(_REFLECTION)):
+        used = set(_names_outside_tests(ast.parse(source.read())))
+    if used.isdisjoint(tests) and (cases or used.isdisjoint(_REFLECTION)):
         session = AttachedSession.begin()
         if session is not None:
             session.join(captures_output=False)
@@ -36,7 +39,9 @@ def report(file: str) -> None:
             session.end()
 
 
-def _is_test_case(name: str) -> bool:
-    found = vars(sys.modules["__main__"]).get(name)
-    base = getattr(sys.modules.get("unittest"), "TestCase", ())
-    return isinstance(found, type) and issubclass(found, base)
+def _names_outside_tests(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test"):
+        return
+    yield getattr(node, "id", None) or getattr(node, "attr", "")
+    for child in ast.iter_child_nodes(node):
+        yield from _names_outside_tests(child)

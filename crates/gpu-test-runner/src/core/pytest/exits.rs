@@ -31,6 +31,11 @@ impl PytestCore {
         if let Some((test, result)) = worker.in_doubt.take() {
             self.settle(test, result);
         }
+        if let Ending::Exited(Exit::Signal(signal)) = report.ending
+            && self.signals.contains(&signal)
+        {
+            self.stop.get_or_insert(Stop::Signalled { signal });
+        }
         let is_blameless = self.note_exit_status(&worker, report);
         let reruns_left = worker.reruns_left;
         let pool = worker.pool;

@@ -22,6 +22,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use gpu_test_process::Signal;
 use gpu_test_report::{Outcome, Test};
 
 use self::gpu_check::GpuHealth;
@@ -37,8 +38,8 @@ use super::stop::{DEFAULT_RESTARTS, Stop};
 use super::{Core, order};
 use crate::gpu::Lease;
 use crate::protocol::{
-    CollectedTest, Command, Ending, Input, Instruction, Location, PytestConfig, Scope,
-    WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, ENDING_SIGNALS, Ending, Input, Instruction, Location, PytestConfig,
+    Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Options, Summary};
 
@@ -66,6 +67,8 @@ pub(crate) struct PytestCore {
     /// can make it. `None` until such a session has ended, or has been started to find out.
     allows_no_tests: Option<bool>,
     hosting: Hosting,
+    /// The signals that a script has sent its pytest.
+    signals: Vec<Signal>,
     stop: Option<Stop>,
     is_over: bool,
     commands: Vec<WorkerCommand>,
@@ -96,9 +99,7 @@ impl Core for PytestCore {
             Input::GpusChecked { worker, faults } => self.on_gpus_checked(worker, &faults),
             Input::Cancel { reason } => self.interrupt(Stop::Cancelled { reason }),
             Input::Shortage { reason } => self.interrupt(Stop::Shortage { reason }),
-            Input::Signalled { signal } => {
-                self.stop.get_or_insert(Stop::Signalled { signal });
-            }
+            Input::Signalled { signal } => self.signals.push(signal),
         }
         let is_listed = !self.is_over && self.pools.get(0).is_collected && self.pools.is_idle();
         if is_listed && let Some((files, events)) = self.sharding.divide_files() {
@@ -171,6 +172,7 @@ impl PytestCore {
             spare_files: if options.shard.is_none() { Some(Vec::new()) } else { None },
             allows_no_tests: None,
             hosting: Hosting::default(),
+            signals: Vec::new(),
             stop: None,
             is_over: false,
             commands: Vec::new(),
@@ -259,6 +261,10 @@ impl PytestCore {
             let limit = self.options.max_restarts.or(from_pytest).unwrap_or(DEFAULT_RESTARTS);
             if self.counts.restarts > limit {
                 self.stop = Some(Stop::Restarts { limit });
+                return;
+            }
+            if let Some(&signal) = self.signals.iter().find(|it| ENDING_SIGNALS.contains(it)) {
+                self.stop = Some(Stop::Signalled { signal });
                 return;
             }
             // Free slots and GPUs stay free until there are enough for the most urgent pool.

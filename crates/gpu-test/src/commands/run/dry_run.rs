@@ -129,6 +129,7 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
     outline.rows("set-up", spec.env.steps().map(StepSpec::commands));
     outline
         .rows("command", spec.preview_commands(&settings.runner.work, |word| outline.quote(word))?);
+    outline.row("junit", &settings.runner.junit.join(", "));
     outline.row("folder", &spec.env.preview_folder()?);
     outline.row("python", &spec.env.preview_python()?);
     let assignment = |name: &String| match env.shown_value(name) {
