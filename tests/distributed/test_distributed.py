@@ -250,3 +250,38 @@ def test_it(turn):
     for project, process in zip(projects, started, strict=True):
         project.finish(process).assert_passed(2)
     assert len({port for project in projects for port in project.lines("x")}) == 2
+
+
+def test_ranks_lose_no_set_up_no_warning_and_no_failure(project):
+    tests = """
+import threading
+class TestState(DistributedTest):
+    world_size, reuse_dist_env, cases = 1, True, []
+    @classmethod
+    def setup_class(cls): cls.cases, cls.lock = [1], threading.Lock()
+    async def prepare_rank(self): self.is_prepared = True
+    @pytest.mark.parametrize("n", range(2))
+    def test_kept(self, n): assert self.cases == [1] and self.is_prepared
+
+class TestSkipped(DistributedTest):
+    world_size, reuse_dist_env = 1, True
+    def prepare_rank(self): pytest.skip()
+    @pytest.mark.parametrize("n", range(2))
+    def test_skipped(self, n): pass
+
+@pytest.mark.filterwarnings("error::pytest.PytestWarning")
+class TestWarned(DistributedTest):
+    world_size = 1
+    def test_returns(self): return False
+    def test_thread(self): thread = threading.Thread(target=lambda: 1 / 0); thread.start(); thread.join()
+
+@ranks(world_size=2)
+def test_fails_and_is_left_alone():
+    if dist.get_rank(): pytest.skip()
+    try: assert False
+    finally: dist.barrier()
+"""
+    project.write(HEAD + tests)
+    assert list(project.run().outcomes.values()) == 2 * ["passed"] + 2 * ["skipped"] + 3 * [
+        "failed"
+    ]

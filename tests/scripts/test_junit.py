@@ -166,3 +166,16 @@ def test_passing_cases_do_not_explain_a_failed_command(shell):
 def test_a_file_that_proves_nothing_is_an_error_that_names_it(shell, script, problem):
     run = shell(script, junit="*.xml").run()
     assert run.code == 1 and problem in run.tests["(junit)"]["message"]
+
+
+def test_a_pytests_file_that_the_script_has_moved_is_not_read_again(shell):
+    project = shell("pytest --junitxml=a.xml; mv a.xml b.xml", junit="b.xml")
+    project.write("def test_a(): pass")
+    project.run().assert_passed(1)
+
+
+def test_one_suites_failure_does_not_explain_anothers_count(shell):
+    first = "<testsuite><testcase name='a'><failure/></testcase></testsuite>"
+    second = "<testsuite errors='1'><testcase name='b'/></testsuite>"
+    project = shell(f'echo "<testsuites>{first}{second}</testsuites>" > a.xml', junit="a.xml")
+    assert list(project.run().outcomes.values()) == ["failed", "passed", "error"]

@@ -303,3 +303,58 @@ def test_arguments_after_the_dashes_are_refused_if_no_suite_takes_them(project):
     project.write({"gpu-test.yml": "suites: {a: {pytest: }, b: {run: 'true'}}"})
     run = project.run("--", "-q")
     assert run.code == 0 and "suite `b` runs whole: the arguments after `--`" in run.console
+
+
+def test_a_method_named_test_case_does_not_make_subtests_of_the_others(project):
+    text = """
+        import unittest
+        class T(unittest.TestCase):
+            def test_case(self): self.fail()
+            def test_skip(self): self.skipTest("")
+        unittest.main()
+    """
+    project.write({"it.py": text})
+    assert list(configure(project, script="it.py").run().outcomes.values()) == ["failed", "skipped"]
+
+
+def test_no_retry_excuses_a_crash_in_a_classs_teardown(project):
+    text = """
+        import os, unittest
+        class T(unittest.TestCase):
+            def test(self): pass
+            @classmethod
+            def tearDownClass(cls): os.path.exists("once") or os.mkdir("once") or os.abort()
+        unittest.main()
+    """
+    project.write({"it.py": text})
+    assert configure(project, script="it.py", retries=1).run().code == 1
+
+
+def test_a_restarted_file_keeps_its_hash_seed_and_its_numbers_for_repeated_ids(project):
+    text = """
+        import os, unittest
+        class T(unittest.TestCase):
+            def test_a(self): print(hash("a"), file=open("hashes", "a"), flush=True)
+            def test_dies(self): os.abort()
+        unittest.TextTestRunner().run(unittest.TestSuite(map(T, ["test_a", "test_dies", "test_a"])))
+    """
+    project.write({"it.py": text})
+    run = configure(project, script="it.py").run()
+    assert list(run.outcomes.values()) == ["passed", "failed", "passed"]
+    assert len(set(project.lines("hashes"))) == 1
+
+
+def test_a_quarantined_failure_leaves_the_files_own_judgement_alone(project):
+    text = """
+        import sys, unittest
+        class T(unittest.TestCase):
+            def test_known(self): self.fail()
+            def test_skip(self): self.skipTest("")
+        class Strict(unittest.TextTestResult):
+            def wasSuccessful(self): return super().wasSuccessful() and not self.skipped
+        result = unittest.main(testRunner=unittest.TextTestRunner(resultclass=Strict), exit=False).result
+        sys.exit(0 if result.failures or result.wasSuccessful() else 7)
+    """
+    project.write({"it.py": text})
+    run = configure(project, script="it.py", quarantine=["*::test_known"]).run()
+    assert "code 7" in run.tests["it.py"]["message"]

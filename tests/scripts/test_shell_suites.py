@@ -366,3 +366,18 @@ def test_a_pytest_that_is_too_old_to_report_still_runs(shell):
     run = project.run()
     assert (run.code, run.outcomes) == (0, {"bash test.sh": "passed"})
     assert "1 passed" in run.console and "it is older than 6.2" in run.console
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "f() { trap : RETURN; }; f; PYTHONPATH=a python -V; (python -V; mkdir ran)",
+        "set -a; PYTHONPATH=a python -c \"import os; os.system('bash other.sh')\"",
+        "set -o posix; ln -s $PY python3.x; PYTHONPATH=a ./python3.x -V; mkdir ran",
+    ],
+    ids=["RETURN trap", "allexport", "posix"],
+)
+def test_no_command_is_lost_after_one_that_sets_pythonpath(shell, script):
+    project = shell(script)
+    project.write({"other.sh": "python -V && mkdir ran"})
+    assert (project.run().code, (project.root / "ran").exists()) == (0, True)

@@ -19,12 +19,23 @@ const TIME_SLACK: Duration = Duration::from_secs(2);
 pub(crate) struct Version {
     path: PathBuf,
     modified: Option<SystemTime>,
+    bytes: Option<u64>,
 }
 
 impl Version {
     pub(crate) fn of(path: &Path) -> Self {
-        let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
-        Self { path: path.canonicalize().unwrap_or_else(|_| path.into()), modified }
+        let metadata = path.metadata().ok();
+        Self {
+            path: path.canonicalize().unwrap_or_else(|_| path.into()),
+            modified: metadata.as_ref().and_then(|metadata| metadata.modified().ok()),
+            bytes: metadata.map(|metadata| metadata.len()),
+        }
+    }
+
+    /// Whether `other` is this very file, though perhaps moved.
+    fn has_become(&self, other: &Self) -> bool {
+        (self.modified, self.bytes) == (other.modified, other.bytes)
+            && (self.path == other.path || !self.path.exists())
     }
 }
 
@@ -64,7 +75,7 @@ impl JunitFiles {
             }
             for file in files {
                 let version = Version::of(&self.directory.join(&file));
-                if seen.contains(&version) {
+                if seen.iter().any(|known| known.has_become(&version)) {
                     continue;
                 }
                 match self.read_one(&version) {
@@ -79,17 +90,16 @@ impl JunitFiles {
     }
 
     /// An error completes a sentence that begins with the file's name.
-    fn read_one(&self, file @ Version { path, modified }: &Version) -> Result<Vec<Test>, String> {
+    fn read_one(&self, file: &Version) -> Result<Vec<Test>, String> {
         let cannot_read = |error| format!("cannot be read: {error}");
-        let metadata = path.metadata().map_err(cannot_read)?;
-        if self.earlier.contains(file) || *modified < self.start.checked_sub(TIME_SLACK) {
+        let opened = File::open(&file.path).map_err(cannot_read)?;
+        if self.earlier.contains(file) || file.modified < self.start.checked_sub(TIME_SLACK) {
             return Err("is older than the command, which has not written it".into());
         }
-        if metadata.len() > MOST_BYTES {
+        if file.bytes > Some(MOST_BYTES) {
             return Err(format!("is larger than {} MB", MOST_BYTES / 1_000_000));
         }
-        let tests = parse::results(File::open(path).map_err(cannot_read)?);
-        let tests = tests.map_err(|why| format!("is damaged: {why}"))?;
+        let tests = parse::results(opened).map_err(|why| format!("is damaged: {why}"))?;
         if tests.is_empty() { Err("has no tests".into()) } else { Ok(tests) }
     }
 }

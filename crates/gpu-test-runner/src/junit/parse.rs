@@ -23,17 +23,24 @@ struct Element {
     name: String,
     attributes: HashMap<String, String>,
     text: Excerpt,
+    /// How many results came before the element.
+    position: usize,
 }
 
 impl Element {
-    fn new(start: &BytesStart<'_>) -> Result<Self, Error> {
+    fn new(start: &BytesStart<'_>, position: usize) -> Result<Self, Error> {
         let mut attributes = HashMap::new();
         for attribute in start.attributes() {
             let attribute = attribute?;
             let value = unescape(&attribute.value)?.into_owned();
             attributes.insert(attribute.key.as_ref().to_owned(), value);
         }
-        Ok(Self { name: start.name().as_ref().into(), attributes, text: Excerpt::new(TEXT_BYTES) })
+        Ok(Self {
+            name: start.name().as_ref().into(),
+            attributes,
+            text: Excerpt::new(TEXT_BYTES),
+            position,
+        })
     }
 
     fn get(&self, name: &str) -> &str {
@@ -58,7 +65,7 @@ pub(super) fn results(file: impl Read) -> Result<Vec<Test>, Error> {
             Event::CData(text) => drop(add_text(&text)),
             Event::GeneralRef(name) => drop(add_text(&unescape(&format!("&{};", &*name))?)),
             Event::Start(start) => {
-                let element = Element::new(&start)?;
+                let element = Element::new(&start, tests.all.len())?;
                 if open.is_empty() && !element.name.starts_with("testsuite") {
                     return Err(format!("it begins with <{}>", element.name).into());
                 }
@@ -70,7 +77,7 @@ pub(super) fn results(file: impl Read) -> Result<Vec<Test>, Error> {
                     let suite = open.last().map_or("", |suite| suite.get("name"));
                     tests.add(suite, &case, &std::mem::take(&mut parts));
                 }
-                Some(suite) if suite.name == "testsuite" => tests.end_suite(&suite),
+                Some(suite) if suite.name.starts_with("testsuite") => tests.end_suite(&suite),
                 Some(part) if open.last().is_some_and(|it| it.name == "testcase") => {
                     parts.push(part);
                 }
@@ -94,7 +101,6 @@ struct Tests {
     /// The indexes of the current suite's tests which GoogleTest has skipped with no reason.
     unexplained: Vec<usize>,
     counts: HashMap<String, usize>,
-    has_failure: bool,
 }
 
 impl Tests {
@@ -127,7 +133,6 @@ impl Tests {
         for &index in &self.unexplained {
             self.all[index].last = failure.clone();
         }
-        self.has_failure = true;
         if self.unexplained.is_empty() {
             let mut test = Test::new(format!("{suite} (outside its tests)"), Outcome::Error);
             test.last = failure;
@@ -136,7 +141,6 @@ impl Tests {
     }
 
     fn push(&mut self, mut test: Test) {
-        self.has_failure |= test.outcome.is_failure();
         let count = self.counts.entry(test.id.clone()).or_default();
         *count += 1;
         if *count > 1 {
@@ -148,7 +152,8 @@ impl Tests {
     fn end_suite(&mut self, suite: &Element) {
         self.unexplained.clear();
         let is_counted = |name| !["", "0"].contains(&suite.get(name));
-        if !self.has_failure && (is_counted("failures") || is_counted("errors")) {
+        let has_failure = self.all[suite.position..].iter().any(|test| test.outcome.is_failure());
+        if !has_failure && (is_counted("failures") || is_counted("errors")) {
             let message = "the suite counts a failure that none of its cases has";
             self.fail_suite(suite.get("name"), with_message(Outcome::Error, message));
         }
@@ -164,7 +169,7 @@ fn result_of(case: &Element, parts: &[Element]) -> Test {
         (false, ..) => failure_of(&failures),
         (_, Some(skip), status) => skip_of(skip, status == "notrun", &output),
         (_, _, "disabled" | "notrun") => with_message(Outcome::Skipped, "disabled"),
-        (_, _, "fail") => Attempt::new(Outcome::Failed),
+        (_, _, "fail" | "failed") => Attempt::new(Outcome::Failed),
         _ => Attempt::new(Outcome::Passed),
     };
     last.duration = case.get("time").parse().ok().filter(|it: &f64| it.is_finite()).unwrap_or(0.0);

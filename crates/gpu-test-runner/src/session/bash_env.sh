@@ -63,12 +63,15 @@
         case $1:$(type -t -- "$1") in
         exec:builtin) ;;
         :* | *[![:alnum:]_./+@:-]* | *:builtin | *:function | *:keyword) return ;;
+        *[![:alnum:]_:]*) [[ ! -o posix ]] || return ;;
         esac
+        # Without functrace, nothing would remove the function in a subshell.
+        [[ -o functrace ]] || return
         __gpu_test_shell=${BASHPID-}
         # After `&&`, a failure does not fire an ERR trap once for each of our functions. Standard
         # error is set aside, since `set -x` would show them there.
         eval "function $1 { __gpu_test_run $1 \"\$@\" && :; } 97>&2 2>/dev/null" &&
-            __gpu_test_wrapped=$1
+            __gpu_test_wrapped=$1 && export -nf -- "$1"
     }
 
     __gpu_test_run() {

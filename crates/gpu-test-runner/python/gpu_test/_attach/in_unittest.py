@@ -24,6 +24,8 @@ _now = time.monotonic
 # The exit status of pytest, and of unittest from Python 3.12, if there is no test.
 _NO_TESTS = 5
 _UNITTEST_FRAME = r'(?m)^  File ".*[/\\]unittest[/\\]\w+\.py", .*\n(    .*\n)*'
+# The lists of a `TestResult` that make it unsuccessful.
+_FAILURES = ("failures", "errors", "unexpectedSuccesses")
 # How often each id has been left out. A program may run one suite several times.
 _left_out: Counter[str] = Counter()
 
@@ -66,8 +68,9 @@ def patch_suite(module: Any) -> None:
         is_main = any(frame.f_globals.get("__name__") == "unittest.main" for frame in callers())
         if is_main and not suite.countTestCases():
             session.exit_code = _NO_TESTS
-        _leave_out_others(session, suite, module.BaseTestSuite, result)
-        listener = ResultListener(session, list(_flatten(suite, module.BaseTestSuite)), result)
+        suite_class = module.BaseTestSuite
+        left_out = _leave_out_others(session, suite, suite_class, result)
+        listener = ResultListener(session, list(_flatten(suite, suite_class)), left_out, result)
         try:
             return original(suite, result, *args, **kwargs)
         except KeyboardInterrupt as interrupt:
@@ -82,12 +85,15 @@ def patch_suite(module: Any) -> None:
     module.TestSuite.run = run
 
 
-def _leave_out_others(session: AttachedSession, suite: Any, suite_class: type, result: Any) -> None:
-    """Skips, with no report of ours, the tests that another process has run or is going to run."""
+def _leave_out_others(
+    session: AttachedSession, suite: Any, suite_class: type, result: Any
+) -> list[str]:
+    """Skips, with no report of ours, the tests that another process runs. Returns their ids."""
+    ids: list[str] = []
     directory = session.settings["directory"]
     is_own = session.is_for_this_shard(_id_of(it, directory) for it in _flatten(suite, suite_class))
     if is_own and not session.settings["done"]:
-        return
+        return ids
     done = Counter(re.sub(r" #\d+$", "", id) for id in session.settings["done"])
 
     def is_left_out(test: Any) -> bool:
@@ -95,6 +101,7 @@ def _leave_out_others(session: AttachedSession, suite: Any, suite_class: type, r
         if is_own and _left_out[id] >= done[id]:
             return False
         _left_out[id] += 1
+        ids.append(id)
         result.startTest(test)
         result.addSkip(test, "ran before the restart" if is_own else "is for another shard")
         result.stopTest(test)
@@ -110,15 +117,18 @@ def _leave_out_others(session: AttachedSession, suite: Any, suite_class: type, r
         suite._tests = kept
 
     prune(suite)
+    return ids
 
 
 class ResultListener:
-    def __init__(self, session: AttachedSession, tests: list[Any], result: Any) -> None:
+    def __init__(
+        self, session: AttachedSession, tests: list[Any], left_out: list[str], result: Any
+    ) -> None:
         self._session = session
         self._result = result
         self._project = session.settings["project_folders"]
         self._directory: str = session.settings["directory"]
-        names = session.announce(_id_of(test, self._directory) for test in tests)
+        names = session.announce((_id_of(test, self._directory) for test in tests), left_out)
         # Holds no reference to a test, so that unittest can free it and its tensors after its run.
         self._waiting: dict[int, list[tuple[str, type]]] = {}
         for test, name in zip(tests, names):
@@ -153,7 +163,7 @@ class ResultListener:
             setattr(self._result, name, getattr(self._result, name).__wrapped__)
         # The script's exit code then says whether anything else has gone wrong.
         if self._excused and self._excused == _count_failures(self._result):
-            self._result.wasSuccessful = lambda: _count_failures(self._result) == self._excused
+            _forget_failures(self._result)
 
     def _start(self, test: Any) -> None:
         waiting = self._waiting.get(id(test))
@@ -180,7 +190,7 @@ class ResultListener:
         if error is None:
             return
         details = re.sub(_UNITTEST_FRAME, "", "".join(traceback.format_exception(*error))).rstrip()
-        if hasattr(test, "test_case"):
+        if _is_subtest(test):
             details = f"Subtest {test._subDescription()}\n{details}"
         if self._attempt and not self._attempt.location:
             for frame in traceback.extract_tb(error[2]):
@@ -192,7 +202,7 @@ class ResultListener:
         self._record(test, "failed", message, details)
 
     def _record(self, test: Any, outcome: str, message: Any = None, details: Any = None) -> None:
-        if outcome == "skipped" and hasattr(test, "test_case"):
+        if outcome == "skipped" and _is_subtest(test):
             return
         if self._attempt is None and self._waiting.get(id(test)):
             self._start(test)  # Python 3.12.1 does not start a test that it skips.
@@ -230,9 +240,21 @@ def _id_of(test: Any, directory: str) -> str:
     return "::".join([path.replace(os.sep, "/"), *cls.__qualname__.split("."), method])
 
 
+def _is_subtest(test: Any) -> bool:
+    return isinstance(test, sys.modules["unittest.case"]._SubTest)
+
+
 def _count_failures(result: Any) -> int:
-    kinds = ("failures", "errors", "unexpectedSuccesses")
-    return sum(len(getattr(result, kind, ())) for kind in kinds)
+    return sum(len(getattr(result, kind, ())) for kind in _FAILURES)
+
+
+def _forget_failures(result: Any) -> None:
+    """Has `result` count its failures as expected ones."""
+    expected = getattr(result, "expectedFailures", [])
+    for kind in _FAILURES:
+        entries = getattr(result, kind, [])
+        expected.extend(entry for entry in entries if isinstance(entry, tuple))
+        entries.clear()
 
 
 def _flatten(suite: Any, suite_class: type) -> Iterator[Any]:

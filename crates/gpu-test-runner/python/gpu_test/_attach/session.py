@@ -9,7 +9,7 @@ import itertools
 import os
 import signal
 import zlib
-from typing import Iterable
+from typing import Iterable, Sequence
 
 from gpu_test import _coverage, _environment, _preloadable
 from gpu_test._attach import SETTINGS_VARIABLE
@@ -111,9 +111,12 @@ class AttachedSession:
         self.channel.assigned(names, owner)
         return bool(owner == number)
 
-    def announce(self, ids: Iterable[str]) -> list[str]:
-        """Tells the supervisor which tests will run. Returns their ids, made unique."""
-        names = unique_ids(ids)
+    def announce(self, ids: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
+        """Tells the supervisor which tests will run. Returns their ids, made unique.
+
+        `taken` are the ids of the tests that have run before a restart.
+        """
+        names = unique_ids([*taken, *ids])[len(taken) :]
         _coverage.checkpoint()
         self.channel.announced(names)
         return names

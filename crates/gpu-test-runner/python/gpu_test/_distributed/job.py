@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from gpu_test import _preloadable
+from gpu_test._distributed.class_state import changed_attributes
 from gpu_test._distributed.layout import Layout
 from gpu_test._origin import Origin, Origins, file_of, namespace
 
@@ -68,6 +69,8 @@ class Report(NamedTuple):
     error: bytes = b""
     traceback: Any = None
     exit_code: int | None = None
+    # The earliest failure that was being handled as this one was raised, if any.
+    context: str = ""
 
 
 def arguments(request: Any, function: Any) -> dict[str, object]:
@@ -86,7 +89,8 @@ def arguments(request: Any, function: Any) -> dict[str, object]:
 def pack(
     config: Any, module: ModuleType, names: list[str], instance: object, given: dict[str, object]
 ) -> Job:
-    state = {f"self.{name}": value for name, value in getattr(instance, "__dict__", {}).items()}
+    attributes = {**changed_attributes(type(instance)), **getattr(instance, "__dict__", {})}
+    state = {f"self.{name}": value for name, value in attributes.items()}
     values = {name: _pickled(name, value) for name, value in {**given, **state}.items()}
     style = config.getoption("tbstyle", "auto")
     return Job(

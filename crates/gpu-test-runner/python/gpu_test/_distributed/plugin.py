@@ -66,6 +66,10 @@ class RanksPlugin:
         if type(item).__name__ == "TestCaseFunction":
             problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
             pytest.fail(problem, pytrace=False)
+        if item.cls is not None:
+            from gpu_test._distributed import class_state
+
+            class_state.remember(item.cls)
         # The last plugin to be registered is asked first, so no conftest can call the test itself.
         if not item.config.pluginmanager.is_registered(self._call):
             item.config.pluginmanager.register(self._call)

@@ -14,6 +14,7 @@ import pickle
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections import defaultdict
 from importlib.machinery import ModuleSpec
@@ -28,6 +29,7 @@ from gpu_test import _coverage, _environment
 from gpu_test._distributed.classes import DistributedTest
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
 from gpu_test._distributed.layout import Ranks
+from gpu_test._patching import replaced
 from gpu_test._protocol.channel import flush_output
 
 # A test's traceback starts at the first frame that is not in these files.
@@ -84,6 +86,8 @@ class _Rank:
         self._number, self._layout, self._folder, self._port = setup
         self._env = env
         self._is_set_up = False
+        # What `prepare_rank` has put on the instance, once it has returned.
+        self._prepared: dict[str, object] | None = None
         self._finder = _TestModuleFinder()
         sys.meta_path.insert(0, self._finder)
 
@@ -109,7 +113,6 @@ class _Rank:
         _coverage.begin()
         # Import before RANK is set, so that a module sees the same variables as a preloaded one.
         owner: Any = importlib.import_module(job.module)
-        is_first = not self._is_set_up
         self._set_up()
 
         for name in job.names[:-1]:
@@ -126,13 +129,23 @@ class _Rank:
                 vars(owner)[name[len("self.") :]] = value
             else:
                 arguments[name] = value
-        if is_first and isinstance(owner, Ranks):
-            owner.prepare_rank()
-        with _filtering_warnings(job.filters):
+        if isinstance(owner, Ranks):
+            self._prepare(owner)
+        with _filtering_warnings(job.filters), _warning_of_failed_threads():
             if isinstance(owner, DistributedTest):
                 _call_through_run(owner, job.names[-1], arguments)
             else:
-                _call(getattr(owner, job.names[-1]), arguments)
+                _call(
+                    getattr(owner, job.names[-1]), arguments, is_test=not isinstance(owner, Ranks)
+                )
+
+    def _prepare(self, owner: Ranks) -> None:
+        if self._prepared is None:
+            before = dict(vars(owner))
+            _call(owner.prepare_rank, {}, is_test=False)
+            attributes = vars(owner).items()
+            self._prepared = {k: v for k, v in attributes if k not in before or before[k] is not v}
+        vars(owner).update(self._prepared)
 
     def _set_up(self) -> None:
         layout = self._layout
@@ -169,12 +182,15 @@ class _Rank:
             dist.barrier()
 
 
-def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+def _call(function: Callable[..., Any], arguments: dict[str, Any], *, is_test: bool) -> None:
     result = function(**arguments)
     if inspect.iscoroutine(result):
         importlib.import_module("asyncio").run(result)
     elif inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(f"{function.__name__} has a `yield`, so none of it would run")
+    elif is_test and result is not None and hasattr(pytest, "PytestReturnNotNoneWarning"):
+        text = f"{function.__name__} returned {type(result)}, and a test should return None"
+        warnings.warn(pytest.PytestReturnNotNoneWarning(text), stacklevel=1)
 
 
 def _call_through_run(instance: DistributedTest, name: str, arguments: dict[str, Any]) -> None:
@@ -182,7 +198,7 @@ def _call_through_run(instance: DistributedTest, name: str, arguments: dict[str,
 
     def test(**fixtures: Any) -> None:
         calls.append(name)
-        _call(getattr(instance, name), fixtures)
+        _call(getattr(instance, name), fixtures, is_test=True)
 
     instance._current_test = test
     instance.run(**arguments)
@@ -198,6 +214,19 @@ def _filtering_warnings(filters: list[bytes]) -> Iterator[None]:
             with contextlib.suppress(Exception):
                 warnings.filterwarnings(*pickle.loads(pickled))
         yield
+
+
+@contextlib.contextmanager
+def _warning_of_failed_threads() -> Iterator[None]:
+    """As pytest does, so that a warning filter can make a thread's exception fail the test."""
+    errors: list[Any] = []
+    has_hook = hasattr(threading, "excepthook")
+    with replaced(threading, "excepthook", errors.append) if has_hook else contextlib.nullcontext():
+        yield
+    for error in errors:
+        lines = traceback.format_exception(error.exc_type, error.exc_value, error.exc_traceback)
+        text = f"Exception in a thread\n{''.join(lines)}"
+        warnings.warn(pytest.PytestUnhandledThreadExceptionWarning(text), stacklevel=1)
 
 
 class _TestModuleFinder:
@@ -241,4 +270,15 @@ def _report(error: BaseException, style: Any) -> Report:
     pickled = b""
     with contextlib.suppress(Exception):
         pickled = pickle.dumps(error)
-    return Report("failed", info.exconly(), pickled, info.getrepr(style=style))
+    longrepr = info.getrepr(style=style)
+    return Report("failed", info.exconly(), pickled, longrepr, context=_first_failure(error))
+
+
+def _first_failure(error: BaseException) -> str:
+    """Describes the exception with which the chain of `error` began, unless that is a skip."""
+    while error.__context__ is not None:
+        error = error.__context__
+    unittest_skip = getattr(sys.modules.get("unittest"), "SkipTest", ())
+    if isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception, unittest_skip)):
+        return ""
+    return "".join(traceback.format_exception_only(type(error), error))

@@ -82,7 +82,7 @@ class World:
             rank.flush()
         verdicts = self._not_passed()
         if is_skip:
-            verdicts = [each for each in verdicts if not _LEFT_ALONE.match(each.report.message)]
+            verdicts = [each for each in verdicts if not _was_left_alone(each.report)]
         return self._root_failure() or next(iter(verdicts), verdict)
 
     def _is_over(self) -> bool:
@@ -182,6 +182,11 @@ class World:
                 for key, _ in selector.select(min(max(deadline - _now(), 0.01), 3600)):
                     key.data()
         return True
+
+
+def _was_left_alone(report: Report) -> bool:
+    """A rank that has failed may go on to lose its peer, as in a `finally` block."""
+    return all(map(_LEFT_ALONE.match, (report.message, report.context or report.message)))
 
 
 def _now() -> float:

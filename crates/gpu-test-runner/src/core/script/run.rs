@@ -291,7 +291,7 @@ impl JobRun {
 
     /// Adds a result for which the quarantine has been decided.
     pub(super) fn add_result(&mut self, call: usize, mut result: Test) {
-        let is_of_session = [SESSION, "(exit)"].contains(&result.id.as_str());
+        let is_of_session = [SESSION, "(between tests)", "(exit)"].contains(&result.id.as_str());
         self.has_no_excuse |= is_of_session || result.shared_fixture.is_some();
         self.note_result(&mut result);
         self.results.push((call, result));
