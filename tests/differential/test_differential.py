@@ -33,6 +33,7 @@ def test_a_shared_teardown_that_fails_is_red_in_every_mode():
         pytest.param(0, "script-quarantine", id="a failed session in quarantine"),
         pytest.param(8, "script-shards", id="another shard's collection error"),
         pytest.param(12, "script-isolate", id="a folder's conftest cannot be imported"),
+        pytest.param(7, "leases concurrent", id="tests that depend on the number of GPUs"),
         pytest.param(13, "retries program-retries", id="a crash on the first attempt"),
         pytest.param(15, "workers script-workers", id="a crash in a teardown"),
         pytest.param(26, "isolate-file", id="odd ids and reasons"),

@@ -285,3 +285,19 @@ def test_fails_and_is_left_alone():
     assert list(project.run().outcomes.values()) == 2 * ["passed"] + 2 * ["skipped"] + 3 * [
         "failed"
     ]
+
+
+@pytest.mark.parametrize(("cards", "backend"), [(1, "gloo"), (2, "nccl")])
+def test_nccl_is_the_default_only_if_each_rank_has_a_gpu(project, gpus, cards, backend):
+    gpus.plug(cards)
+    tests = f"""
+torch.cuda.is_available = dist.is_nccl_available = lambda: True
+torch.cuda.device_count, torch.cuda.current_device = (lambda: {cards}), (lambda: 0)
+torch.cuda.set_device = dist.barrier = lambda *args, **options: None
+dist.init_process_group = lambda backend, *args, **options: note("backends", backend)
+@pytest.mark.gpus({cards})
+@ranks(world_size=2)
+def test(): pass
+"""
+    project.write(HEAD + tests)
+    assert (project.run().code, project.lines("backends")) == (0, [backend] * 2)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -32,6 +33,14 @@ def probe(project, **env):
     return json.loads(done.stdout)
 
 
+def shareable_card(project):
+    """The entry of `CUDA_VISIBLE_DEVICES` that selects the first card."""
+    first = probe(project)["gpus"][0]
+    if first["exclusive"]:
+        pytest.skip("the card is in exclusive mode")
+    return first["visible_as"]
+
+
 def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
@@ -50,7 +59,8 @@ def test_the_probe_agrees_with_nvidia_smi(project):
     assert machine["gpus"]
     for gpu in machine["gpus"]:
         assert gpu["uuid"] in output_of("nvidia-smi", "-L")
-        if not gpu["mig"]:
+        # An integrated GPU has `[N/A]` for its memory.
+        if not gpu["mig"] and cards[gpu["uuid"]][2].isdigit():
             name, driver, total, free = cards[gpu["uuid"]]
             assert (gpu["name"], machine["driver_version"]) == (name, driver)
             # CUDA's total leaves out what the driver reserves.
@@ -58,7 +68,9 @@ def test_the_probe_agrees_with_nvidia_smi(project):
             assert gpu["free_memory"] >> 20 == pytest.approx(int(free), abs=128)
     if "CUDA_VISIBLE_DEVICES" not in project.env and not machine["gpus"][0]["mig"]:
         assert {gpu["uuid"] for gpu in machine["gpus"]} == set(cards)
-    assert f"CUDA Version: {machine['cuda_version']}" in output_of("nvidia-smi")
+    # From driver 610 on, the label has `UMD` in it.
+    version = re.search(r"CUDA (?:UMD )?Version: *(\S+)", output_of("nvidia-smi"))
+    assert version and version[1] == machine["cuda_version"]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +108,7 @@ def test_memory_that_another_process_holds_is_seen(project):
 
 
 def test_two_workers_share_a_card(project):
-    entry = probe(project)["gpus"][0]["visible_as"]
+    entry = shareable_card(project)
     text = """
         import glob, os, subprocess, time, torch
         def test():
@@ -129,6 +141,104 @@ def test_a_device_side_assert_costs_one_test(project, statement):
     assert "worker 1 was forked" in run.console
 
 
+def test_an_illegal_address_is_blamed_on_its_test_even_if_it_comes_late(project):
+    # The kernel writes to an address that was never allocated, after about a second of other work.
+    stray = """
+def stray_write():
+    base = torch.ones(1, device="cuda")
+    storage = torch._C._construct_storage_from_data_pointer(base.data_ptr(), base.device, 1 << 46)
+    far = torch.empty(0, device="cuda").set_(storage, 1 << 42, (1024,))
+    torch.cuda._sleep(2 * 10**9)
+    far.fill_(1)
+"""
+    project.write(AROUND.format("stray_write()") + stray)
+    run = project.run("--retries", "1")
+    assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "device")
+    assert "illegal memory access" in run.tests["test_fault"]["message"]
+    assert not run.results["suites"][0]["warnings"], "a test's own Xid was put down to the card"
+
+
+def test_a_device_side_assert_that_a_test_expects_is_excused(project):
+    project.write(AROUND.format("pytest.raises(RuntimeError, lambda: bad_index().cpu())"))
+    project.run().assert_passed(3)
+
+
+def test_a_test_that_runs_out_of_memory_on_a_shared_card_passes_alone(project):
+    text = """
+        import glob, os, time, pytest, torch
+        @pytest.mark.parametrize("n", range(2))
+        def test(n):
+            open(f"began-{n}", "w").close()
+            while len(glob.glob("began-*")) < 2: time.sleep(0.05)
+            try:
+                held = torch.empty(int(0.6 * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
+            finally:
+                open(f"tried-{n}-{os.getpid()}", "w").close()
+            while len(glob.glob("tried-*")) < 2: time.sleep(0.05)
+    """
+    project.write(text)
+    env = {"CUDA_VISIBLE_DEVICES": shareable_card(project)}
+    project.run("--gpus-per-worker", "0.5", "--timeout", "60", env=env).assert_passed(2)
+    assert len(list(project.root.glob("tried-*"))) == 3
+
+
+def test_leases_and_suites_get_different_cards_and_lose_no_test(project):
+    count = len(probe(project)["gpus"])
+    text = """
+        import os, time, pytest, torch
+        def test_meet():
+            uuid = torch.cuda.get_device_properties(0).uuid
+            os.makedirs(f"met/{uuid}")
+            while len(os.listdir("met")) < int(os.environ["SUITES"]): time.sleep(0.05)
+        @pytest.mark.parametrize("seen", [torch.cuda.device_count()])
+        def test_all(seen): assert all(torch.ones(1, device=f"cuda:{n}").item() for n in range(seen))
+    """
+    suites = {name: {"pytest": ".", "gpus-per-worker": 1, "workers": 1} for name in "ab"[:count]}
+    config = {"concurrent-suites": True, "env": {"SUITES": len(suites)}, "suites": suites}
+    shareable_card(project)
+    project.write({"test_it.py": text, "gpu-test.yml": json.dumps(config)})
+    run = project.run("--timeout", "60")
+    ids = {test["id"] for suite in run.results["suites"] for test in suite["tests"]}
+    assert (run.code, ids) == (0, {"test_it.py::test_meet", f"test_it.py::test_all[{count}]"})
+
+
+def test_two_ranks_on_one_card_reduce_and_a_fault_in_one_costs_one_test(project):
+    text = """
+        import pytest, torch, torch.distributed as dist
+        from gpu_test import DistributedTest
+        @pytest.mark.gpus(1)
+        class TestIt(DistributedTest):
+            reuse_dist_env = True
+            def test_fault(self): torch.ones(3, device="cuda")[torch.tensor([9], device="cuda")]
+            def test_after(self):
+                total = torch.ones(1, device="cuda")
+                dist.all_reduce(total)
+                assert total.item() == 2
+    """
+    project.write(text)
+    run = project.run(env={"CUDA_VISIBLE_DEVICES": shareable_card(project)})
+    assert list(run.outcomes.values()) == ["failed", "passed"]
+
+
+def test_a_test_that_is_timed_out_inside_nccl_leaves_the_card_usable(project):
+    text = """
+        import pytest, torch, torch.distributed as dist
+        from gpu_test import DistributedTest
+        class TestIt(DistributedTest):
+            world_size = min(2, torch.cuda.device_count())
+            @pytest.mark.timeout(20)
+            def test_stuck(self):
+                if dist.get_rank() == 0: torch.cuda._sleep(10**11)
+                self.test_after()
+            def test_after(self):
+                total = torch.ones(1, device="cuda")
+                dist.all_reduce(total)
+                assert total.item() == self.world_size
+    """
+    project.write(text)
+    assert [test["cause"] for test in project.run().tests.values()] == ["timeout", None]
+
+
 def test_running_out_of_memory_needs_no_new_process(project):
     project.write(AROUND.format("torch.empty(10**13, device='cuda')"))
     run = project.run("-v")
@@ -155,6 +265,7 @@ def test_forked_workers_use_cuda_even_if_they_touch_it_at_import(project, mode):
             optimizer.step()
             with open("draws", "a") as file: print(torch.rand(2, device="cuda").tolist(), file=file)
     """
+    shareable_card(project)
     project.write({f"test_{number}.py": text for number in range(4)})
     run = project.run("-v", *mode)
     run.assert_passed(4)
@@ -167,6 +278,7 @@ def test_a_library_that_starts_the_real_driver_is_imported_cold(project):
     project.install({"engine.py": "import torch; torch.cuda.is_available()"})
     text = "import engine\ndef test(): assert engine.torch.ones(1).cuda().item() == 1"
     project.write({f"test_{number}.py": text for number in range(3)})
+    project.write({"gpu-test.yml": "preload: [engine]"})
     run = project.run("-v", "--isolate", "file")
     run.assert_passed(3)
     assert "engine is imported cold in each worker: it starts the CUDA driver" in run.console
@@ -174,6 +286,7 @@ def test_a_library_that_starts_the_real_driver_is_imported_cold(project):
 
 
 def test_ranks_reduce_with_nccl_after_pytest_has_used_cuda(project):
+    shareable_card(project)
     project.write(
         """
         import torch, torch.distributed as dist

@@ -53,7 +53,13 @@ def test_every_gpu_is_described(project, gpus, count):
     done = probe(project)
     assert done.returncode == 0
     assert (done.machine["driver_version"], done.machine["cuda_version"]) == ("550.54.15", "12.4")
-    same = {"name": "Fake H100", "compute_capability": "9.0", "mig": False, "exclusive": False}
+    same = {
+        "name": "Fake H100",
+        "compute_capability": "9.0",
+        "mig": False,
+        "exclusive": False,
+        "prohibited": False,
+    }
     same |= {"total_memory": 80 * GIB, "free_memory": 80 * GIB, "processes": [], "health": HEALTHY}
     own = [{"index": card, "visible_as": str(card), "uuid": uuid(card)} for card in range(count)]
     assert done.gpus == [gpu | same for gpu in own]
@@ -128,7 +134,9 @@ def test_each_named_mig_instance_is_a_gpu_with_its_cards_faults(project, gpus):
         ("ecc-pages", "ecc", "until it is reset"),
         ("ecc-rows", "ecc", "could not be replaced"),
         ("ecc-in-kernel", "ecc", "CUDA_ERROR_ECC_UNCORRECTABLE"),
-        ("unreadable", "unreadable", "cannot read its power draw"),
+        ("unreadable", "unreadable", "cannot read its memory"),
+        ("needs-reset", "needs-reset", "the driver asks for a reset"),
+        ("unlicensed", "unlicensed", "licence"),
         ("lost", "lost", "fallen off the bus"),
         ("wrong-result", "wrong-result", "1 of 65536 results wrong"),
         ("launch-fails", "error", "cuCtxSynchronize failed with CUDA_ERROR_LAUNCH_FAILED (719)"),
@@ -146,6 +154,45 @@ def test_a_sick_card_is_told_from_the_others(project, gpus, fault, kind, words):
     assert (done.returncode, done.states) == (3, ["healthy", "sick", "healthy", "healthy"])
     assert (done.gpus[1]["health"]["kind"], done.gpus[1]["uuid"]) == (kind, uuid(1))
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "driver", "capability", "state"),
+    [
+        ("no-power-reading", "chatty", "9.0", "healthy"),
+        ("ecc-contained", "chatty", "9.0", "healthy"),
+        ("ecc-contained", "no-recovery-action", "8.0", "healthy"),
+        ("ecc-contained", "no-recovery-action", "7.0", "sick"),
+        ("prohibited", "chatty", "9.0", "busy"),
+    ],
+)
+def test_a_card_that_works_is_not_refused(project, gpus, fault, driver, capability, state):
+    gpus.plug(1)
+    gpus.set(0, capability=capability)
+    gpus.fail(0, fault)
+    gpus.fail_driver(driver)
+    done = probe(project)
+    assert (done.states, bool(done.machine["notes"])) == ([state], state == "healthy")
+
+
+@pytest.mark.parametrize(
+    ("fault", "hint"), [("no-fabric-manager", "nvidia-fabricmanager"), ("no-mps-server", "MPS")]
+)
+def test_a_service_that_is_down_is_named(project, gpus, fault, hint):
+    gpus.plug(1)
+    gpus.fail_driver(fault)
+    done = probe(project)
+    assert (done.returncode, hint in done.stderr.partition("hint:")[2]) == (3, True)
+
+
+def test_mps_clients_are_seen_and_an_integrated_gpu_has_the_systems_memory(project, gpus):
+    gpus.plug(2)
+    gpus.set(0, mps=1)
+    gpus.hold(0, GIB)
+    gpus.set(1, integrated=1, memory=1 << 50)
+    with_mps, integrated = probe(project).gpus
+    assert with_mps["processes"] == [{"pid": os.getpid(), "memory": GIB}]
+    assert 0 < integrated["free_memory"] < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @pytest.mark.parametrize("fault", ["ecc", "hang", "absent"])
@@ -294,7 +341,7 @@ def test_the_sampler_follows_memory_on_every_card(project, gpus):
     gpus.hold(0, GIB)
     with project.spawn(["probe-child", "watch"], stdout=subprocess.PIPE) as child:
         lines = (line.partition(b" ")[2] for line in child.stdout if line.strip())
-        samples = (sorted(use["memory"] for use in json.loads(line)["sample"]) for line in lines)
+        samples = (sorted(use["memory"] for _, use in json.loads(line)["sample"]) for line in lines)
         assert next(samples) == [GIB]
         gpus.hold(1, 2 * GIB)
         wait_for(lambda: next(samples) == [GIB, 2 * GIB])

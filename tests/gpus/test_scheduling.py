@@ -302,6 +302,19 @@ def test_no_test_gets_an_index_that_no_longer_selects_its_card(project, gpus, lo
     assert run.outcomes["test_other"] == ("passed" if lost == 1 else "unfinished")
 
 
+@pytest.mark.parametrize(
+    ("xid", "outcome", "is_withdrawn"),
+    [(31, "failed", False), (94, "passed", False), (119, "passed", True)],
+)
+def test_an_xid_tells_the_hardwares_fault_from_the_tests(project, gpus, xid, outcome, is_withdrawn):
+    gpus.plug(2)
+    write(project, breaking("os.abort()").replace('fail("ecc")', f"xid({xid})"))
+    run = project.run()
+    test = run.tests["test_unlucky"]
+    assert (test["outcome"], test["attempts"]) == (outcome, 1)
+    assert ("is sick" in run.console, f"Xid {xid}" in run.console) == (is_withdrawn, xid != 31)
+
+
 def test_the_health_check_can_be_overruled_or_given_a_time(project, gpus):
     gpus.plug(1)
     gpus.fail(0, "ecc")

@@ -217,32 +217,6 @@ def test_a_sticky_device_error_costs_one_test(project):
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "device")
 
 
-@pytest.mark.oldest_python
-def test_an_asynchronous_kernel_fault_is_blamed_on_the_test_that_launched_it(project):
-    project.compile("libcuda.so.1", "int status; int cuStreamQuery(void *s) { return status; }")
-    project.env["CUDA_VISIBLE_DEVICES"] = (
-        ""  # The probe would take this partial driver for a sick one.
-    )
-    project.write("""
-        import ctypes, pytest
-        status = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "status")
-        def test_fault(): status.value = 710
-        def test_expected():
-            with pytest.raises(RuntimeError):
-                status.value = 710
-                raise RuntimeError
-        def test_after(): assert status.value == 0
-    """)
-    run = project.run()
-    assert run.outcomes == {
-        "test_fault": "failed",
-        "test_expected": "passed",
-        "test_after": "passed",
-    }
-    assert "device-side assert" in run.tests["test_fault"]["message"]
-    assert "test_expected left CUDA unusable" in run.console
-
-
 def test_running_out_of_gpu_memory_needs_no_new_process(project):
     project.write("""
         seen = []

@@ -5,7 +5,8 @@
     N/fault                one of CARD_FAULTS; N is the card's number in CUDA, the reverse of NVML's
     N/hung                 appears once a call hangs (for the driver: `hung`)
     N/processes/PID        the bytes that a process holds, for as long as it lives
-    N/memory, capability, exclusive, mig (the number of instances)
+    N/xids                 the Xid errors so far, one to a line
+    N/memory, capability, exclusive, integrated, mps, mig (the number of instances)
 
 The libraries read these files at every call, so they can change during a run. Tests that gpu-test runs
 can `import fake_gpu` to learn their cards, hold memory on them, or break one.
@@ -25,11 +26,13 @@ GIB = 1 << 30
 
 DRIVER_FAULTS = {
     *("stub", "mismatch", "cuda-mismatch", "hang", "crash", "no-device", "unlisted-code"),
-    *("no-jit", "chatty"),  # These two are unusual, but the driver is healthy.
+    *("no-fabric-manager", "no-mps-server"),
+    *("no-jit", "chatty", "no-recovery-action", "r570"),  # With these the driver is healthy.
 }
 CARD_FAULTS = {
     *("ecc", "ecc-pages", "ecc-rows", "ecc-in-kernel", "unreadable", "hang", "nvml-hang", "crash"),
-    *("wrong-result", "launch-fails", "unavailable", "lost"),
+    *("wrong-result", "launch-fails", "unavailable", "lost", "needs-reset", "unlicensed"),
+    *("ecc-contained", "no-power-reading", "prohibited"),  # With these the card is healthy.
     "absent",  # Lost, and no longer counted by CUDA.
     "consumer",  # A healthy card that has no ECC and no power meter.
 }
@@ -68,7 +71,7 @@ class FakeGpus:
 
     def set(self, card: int, **properties: int | str) -> None:
         for name, value in properties.items():
-            assert name in {"memory", "capability", "exclusive", "mig"}
+            assert name in {"memory", "capability", "exclusive", "integrated", "mps", "mig"}
             self._write(f"{card}/{name}", value)
 
     def fail(self, card: int, fault: str) -> None:
@@ -113,6 +116,6 @@ def gpus(project, fake_driver):
     """Gives the project a driver, with no cards until `gpus.plug(count)`."""
     gpus = FakeGpus(project.folder / "gpus", fake_driver)
     project.env = {k: v for k, v in project.env.items() if not k.endswith("_VISIBLE_DEVICES")}
-    project.env.update(gpus.variables)
+    project.env.update(gpus.variables, GPU_TEST_LOCK_DIR=str(project.folder))
     project.install({"fake_gpu.py": (SOURCES / "fake_gpu.py").read_text()})
     return gpus

@@ -178,6 +178,7 @@ fn why_unusable(gpu: &Gpu) -> String {
     });
     match &gpu.health {
         Health::Sick(fault) => format!("{gpu} is sick: {fault}"),
+        Health::Busy { reason } if pids.is_empty() => format!("{gpu} is busy: {reason}"),
         Health::Busy { reason } => format!("{gpu} has {amount} in use by {holders}: {reason}"),
         Health::Healthy => format!("{gpu} has {amount} in use by {holders}"),
     }

@@ -13,6 +13,7 @@ mod system;
 mod torch;
 mod visibility;
 mod watch;
+mod xid;
 
 pub use child::serve;
 pub use hardware::{Hardware, Obstacle, Shortfall};

@@ -20,6 +20,8 @@ pub struct Machine {
     pub fault: Option<Fault>,
     /// The variable that selects GPUs. Its value is [`Gpu::visible_as`] entries, joined by commas.
     pub visibility_variable: String,
+    /// How many of the GPUs one process can use, if not all. That is so for MIG instances.
+    pub most_per_process: Option<usize>,
     /// The size of `/dev/shm`, through which NCCL and data loaders pass tensors.
     pub shared_memory: Option<u64>,
     /// Oddities that are not faults, such as an entry of the visibility variable that names no GPU.
@@ -52,6 +54,8 @@ pub struct Gpu {
     pub mig: bool,
     /// Whether the GPU allows only one process at a time, and so cannot be shared.
     pub exclusive: bool,
+    /// Whether an administrator has closed the GPU to all programs. It then counts as busy.
+    pub prohibited: bool,
     /// Whether the GPU works.
     pub health: Health,
 }
@@ -95,6 +99,12 @@ pub enum Health {
 }
 
 impl Health {
+    /// For a GPU that another job has claimed.
+    #[doc(hidden)]
+    pub fn busy(reason: &str) -> Self {
+        Self::Busy { reason: reason.into() }
+    }
+
     /// The fault, if the GPU is sick.
     pub fn fault(&self) -> Option<&Fault> {
         if let Self::Sick(fault) = self { Some(fault) } else { None }
@@ -129,6 +139,11 @@ impl Fault {
             FaultKind::MissingLibrary => {
                 "in a container, add `compute` to NVIDIA_DRIVER_CAPABILITIES; or reinstall the driver"
             }
+            FaultKind::FabricManager => {
+                "start nvidia-fabricmanager, whose version has to be the driver's"
+            }
+            FaultKind::Mps => "restart the MPS control daemon, or check CUDA_MPS_PIPE_DIRECTORY",
+            FaultKind::Unlicensed => "`nvidia-smi -q` shows the state of this vGPU's licence",
             FaultKind::NotChecked => "raise the limit, or run fewer jobs on this machine",
             _ => "run the job on another machine, and look for `Xid` in this one's `dmesg`",
         }
@@ -156,6 +171,14 @@ pub enum FaultKind {
     Ecc,
     /// A card has disappeared, as when it falls off the bus.
     Lost,
+    /// The driver asks for a reset of the GPU, or for a reboot.
+    NeedsReset,
+    /// The fabric manager of a machine with `NVSwitch` is not running.
+    FabricManager,
+    /// The MPS server cannot be reached, or takes no more clients.
+    Mps,
+    /// A virtual GPU has no licence.
+    Unlicensed,
     /// NVML cannot read a field: `nvidia-smi` shows `ERR!`.
     Unreadable,
     /// The kernel ran, and its result is wrong.

@@ -183,6 +183,9 @@ impl Prober {
             machine.gpus.push(Gpu { health: Health::Sick(fault), ..gpu });
         }
         machine.notes.extend(visibility.note(machine.gpus.len()));
+        let has_instances = machine.gpus.iter().any(|gpu| gpu.mig);
+        machine.most_per_process =
+            Some(listed.len()).filter(|&it| has_instances && it < machine.gpus.len());
         machine
     }
 
@@ -216,14 +219,16 @@ impl Prober {
     }
 
     fn visibility(&self, route: Route<'_>) -> Visibility {
-        let in_use =
-            torch::VISIBILITY_VARIABLES.into_iter().find(|name| self.value(name).is_some());
         let variable = match route {
-            Route::Nvidia => None,
-            Route::Torch(_) => self.0.variable.as_deref().or(in_use),
+            Route::Nvidia => CUDA_VISIBLE_DEVICES,
+            Route::Torch(_) => {
+                let own = || torch::visibility_variable(|name| self.value(name).is_some());
+                self.0.variable.as_deref().or_else(own).unwrap_or(CUDA_VISIBLE_DEVICES)
+            }
         };
-        let variable = variable.unwrap_or(CUDA_VISIBLE_DEVICES);
-        Visibility { variable: variable.into(), value: self.value(variable) }
+        // HIP reads CUDA's variable if its own is not set.
+        let of_cuda = || self.value(CUDA_VISIBLE_DEVICES).filter(|_| variable == torch::HIP);
+        Visibility { variable: variable.into(), value: self.value(variable).or_else(of_cuda) }
     }
 
     fn value(&self, name: &str) -> Option<String> {

@@ -10,7 +10,7 @@ use crate::machine::{Fault, Gpu, Health, Usage};
 pub(crate) const LIST: &str = "list";
 /// Describe the first visible GPU, and run a test kernel on it.
 pub(crate) const CHECK: &str = "check";
-/// Report which processes hold GPU memory, repeatedly.
+/// Report which processes hold GPU memory, repeatedly, and each Xid error.
 pub(crate) const WATCH: &str = "watch";
 
 /// Starts a line that holds a message. Drivers and `import torch` print lines of their own.
@@ -28,7 +28,12 @@ pub(crate) enum Message {
     Gpu(Gpu),
     /// A card that NVML counts, but that neither it nor CUDA can reach.
     Lost(Fault),
-    Sample(Vec<Usage>),
+    /// Each process on each GPU, with the GPU's UUID.
+    Sample(Vec<(String, Usage)>),
+    Xid {
+        uuid: String,
+        code: u64,
+    },
     Done(Conclusion),
 }
 

@@ -73,7 +73,9 @@ async fn read_messages(
             None if line.is_empty() => {}
             // `timeout_at` fires only while there is nothing to read, so check the deadline too.
             None if Instant::now() > deadline => return Err(hang(&step)),
-            Some(Message::Sample(_)) | None => output_excerpt.push(&[&line[..], b"\n"].concat()),
+            Some(Message::Sample(_) | Message::Xid { .. }) | None => {
+                output_excerpt.push(&[&line[..], b"\n"].concat())
+            }
         }
     }
 

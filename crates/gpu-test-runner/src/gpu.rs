@@ -14,6 +14,7 @@ pub(crate) struct Lease {
 }
 
 pub(crate) struct GpuPool {
+    machine: Gpus,
     share: Option<Share>,
     fewest: usize,
     /// For each GPU, how many of its parts are leased. `None` stands for a withdrawn GPU.
@@ -26,7 +27,11 @@ impl GpuPool {
         let leased = gpus.ids.iter().map(parts).collect();
         // At least 1, so that a machine whose GPUs are all sick does not count as a CPU machine.
         let fewest = gpus.fewest.max(1).min(gpus.ids.len());
-        Self { share: gpus.slots().and(gpus.per_worker), fewest, leased }
+        Self { machine: gpus.clone(), share: gpus.slots().and(gpus.per_worker), fewest, leased }
+    }
+
+    pub(crate) fn id(&self, gpu: usize) -> &String {
+        &self.machine.ids[gpu]
     }
 
     pub(crate) fn healthy(&self) -> usize {
@@ -41,19 +46,61 @@ impl GpuPool {
         self.leased[gpu].is_none()
     }
 
+    /// The ids of the withdrawn GPUs.
+    pub(crate) fn withdrawn(&self) -> Vec<String> {
+        let sick = (0..self.leased.len()).filter(|&gpu| self.is_withdrawn(gpu));
+        sick.map(|gpu| self.id(gpu).clone()).collect()
+    }
+
     pub(crate) fn has_sick_gpu(&self, lease: &Lease) -> bool {
         lease.gpus.iter().any(|&gpu| self.is_withdrawn(gpu))
     }
 
     /// Returns `false` if the GPU was withdrawn already.
     pub(crate) fn withdraw(&mut self, gpu: usize) -> bool {
+        if let Some(reservation) = &self.machine.reservation {
+            reservation.withdraw(self.id(gpu));
+        }
         self.leased[gpu].take().is_some()
+    }
+
+    /// Withdraws the GPUs that have one of these ids. Returns whether any was healthy until now.
+    pub(crate) fn withdraw_ids(&mut self, ids: &[String]) -> bool {
+        let mut gpus = self.all_healthy();
+        gpus.retain(|&gpu| ids.contains(self.id(gpu)));
+        for &gpu in &gpus {
+            self.withdraw(gpu);
+        }
+        !gpus.is_empty()
     }
 
     /// Whether a test that is marked as needing `gpus` cannot run under an ordinary lease.
     pub(crate) fn needs_own_lease(&self, gpus: usize) -> bool {
         let marked = Resources { gpus: Some(gpus), alone: false };
         self.share.is_some() && self.size(marked) != self.size(Resources::default())
+    }
+
+    /// Whether a lease for `resources` shows fewer GPUs than a worker would see with no leases.
+    pub(crate) fn narrows(&self, resources: Resources) -> bool {
+        self.share.is_some() && self.size(resources).0 < self.size(Resources::ALL_GPUS).0
+    }
+
+    /// If other workers may use the GPUs of a lease for `resources`, what to ask for so that none does.
+    pub(crate) fn unshared(&self, resources: Resources) -> Option<Resources> {
+        match (self.share, self.size(resources)) {
+            (_, (0, _)) => None,
+            _ if resources.alone => None,
+            (None, (_, 0)) => Some(Resources { alone: true, ..resources }),
+            (Some(_), (count, parts)) if parts < self.parts_per_gpu() => {
+                Some(Resources { gpus: Some(count), ..resources })
+            }
+            _ => None,
+        }
+    }
+
+    /// How many workers divide the memory of this lease's GPU among them.
+    pub(crate) fn sharers(&self, lease: &Lease) -> usize {
+        self.parts_per_gpu().checked_div(lease.parts).unwrap_or(1)
     }
 
     /// How many parts a lease for `resources` takes, or `None` if too few GPUs are healthy.
@@ -65,32 +112,58 @@ impl GpuPool {
     /// Takes the least used GPUs, and among equals the first, which are likely to be neighbours.
     pub(crate) fn lease(&mut self, resources: Resources) -> Option<Lease> {
         let (count, parts) = self.size(resources);
-        let used = self.leased.iter().enumerate().filter_map(|(gpu, used)| Some(((*used)?, gpu)));
-        let mut free: Vec<_> =
-            used.filter(|(used, _)| used + parts <= self.parts_per_gpu()).collect();
-        free.sort_unstable();
-        let gpus: Vec<_> = free.get(..count)?.iter().map(|&(_, gpu)| gpu).collect();
+        let available = self.machine.reservation.as_ref().map(crate::Reservation::available);
+        let mut gpus = self.all_healthy();
+        gpus.retain(|&gpu| self.leased[gpu].is_some_and(|it| it + parts <= self.parts_per_gpu()));
+        gpus.retain(|&gpu| available.as_ref().is_none_or(|ids| ids.contains(self.id(gpu))));
+        gpus.sort_by_key(|&gpu| {
+            let used = self.leased[gpu];
+            let held_by_others = self.machine.held_by_others.get(self.id(gpu));
+            // Beside other suites, one card is filled before the next is taken.
+            let opens_a_card = available.is_some() && used == Some(0);
+            (opens_a_card, held_by_others, used)
+        });
+        let mut gpus = gpus.get(..count)?.to_vec();
+        gpus.sort_unstable();
         for &gpu in &gpus {
             self.leased[gpu] = self.leased[gpu].map(|used| used + parts);
         }
+        self.publish_use();
         Some(Lease { gpus, parts })
+    }
+
+    /// Shows all healthy GPUs and takes none, for a process that runs no test.
+    pub(crate) fn view_of_all(&self) -> Lease {
+        Lease { gpus: self.all_healthy(), parts: 0 }
     }
 
     pub(crate) fn release(&mut self, lease: &Lease) {
         for &gpu in &lease.gpus {
             self.leased[gpu] = self.leased[gpu].map(|used| used - lease.parts);
         }
+        self.publish_use();
     }
 
     pub(crate) fn parts_per_gpu(&self) -> usize {
         self.share.map_or(1, Share::workers_per_gpu)
     }
 
+    fn publish_use(&self) {
+        if let Some(reservation) = &self.machine.reservation {
+            let in_use = (0..self.leased.len()).filter(|&gpu| self.leased[gpu] > Some(0));
+            reservation.set_in_use(&in_use.map(|gpu| self.id(gpu).clone()).collect::<Vec<_>>());
+        }
+    }
+
     /// How many GPUs a lease for `resources` has, and how many parts of each.
     fn size(&self, resources: Resources) -> (usize, usize) {
+        let all = self.healthy().max(self.fewest);
         match (self.share, resources.gpus) {
-            (None, _) => (self.healthy().max(self.fewest), 0),
+            (None, _) => (all, self.machine.exclusive.into()),
             (Some(share), None) => (share.gpus(), 1),
+            (Some(share), _) if resources.wants_all_gpus() => {
+                (all.max(share.gpus()).min(self.machine.visible_at_once()), self.parts_per_gpu())
+            }
             (Some(_), Some(count)) => (count, self.parts_per_gpu()),
         }
     }

@@ -6,6 +6,7 @@ mod driver;
 mod estimates;
 mod gpu;
 mod junit;
+mod ledger;
 mod os;
 mod protocol;
 mod session;
@@ -15,5 +16,7 @@ pub use api::coverage::{Coverage, Measured, PytestCov};
 pub use api::event::{Event, Summary};
 pub use api::gpus::{Gpus, Monitor, Share};
 pub use api::options::{Isolation, Options, Work};
+#[doc(hidden)]
+pub use api::shared_gpus::{Reservation, SharedGpus};
 pub use driver::{Error, run};
 pub use shard::Shard;

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from devtools.differential.modes import SCRIPT_COMMAND
+from devtools.differential.modes import NEIGHBOUR, SCRIPT_COMMAND
 from devtools.differential.rules import ABSENT, UNFINISHED, Rules, is_failure
 
 # An entry such as `(session)`, alone or after a file's name, is an error that belongs to no test.
@@ -32,9 +32,8 @@ def compare(rules: Rules, codes: list[int], out: Path) -> list[Difference]:
         junit = ElementTree.parse(out / "junit.xml")
     except (OSError, ValueError, ElementTree.ParseError) as error:
         return [Difference("a report cannot be read", f"exit codes {codes}: {error}")]
-    entries = [
-        (test["id"], _outcome_of(test)) for suite in results["suites"] for test in suite["tests"]
-    ]
+    suites = [suite for suite in results["suites"] if suite["name"] != NEIGHBOUR]
+    entries = [(test["id"], _outcome_of(test)) for suite in suites for test in suite["tests"]]
     right_codes = rules.exit_codes(dict(entries))
     differences = []
     # `merge` exits 1 for any red part, so only a shard shows the code 2.

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from itertools import count
 from posixpath import join
 
-from devtools.differential import quarantine
+from devtools.differential import gpu_count, quarantine
 from devtools.differential.project import Class, Fixture, Module, Project, Test, TextFile
 from devtools.differential.source import is_utf8
 
@@ -97,6 +97,8 @@ class _Generator:
         if self.crash in troubles and self.chance(0.4):
             # The crash may part two tied tests. The first then runs again, so it is never flaky.
             self.tie_tests(may_be_flaky=False)
+        if self.chance(0.6):
+            gpu_count.add_dependence(self.project, self.troubled, self.random)
         return self.project
 
     def chance(self, probability: float) -> bool:

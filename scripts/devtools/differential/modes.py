@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 OUT = "gpu-test-results"
 SCRIPT_COMMAND = "bash qa.sh"
+# A suite that runs beside the project's, and holds a GPU.
+NEIGHBOUR = "neighbour"
+_LEASES = "--gpus-per-worker 1"
 _PROGRAM = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
 
 
@@ -26,6 +29,11 @@ class Mode:
     script: str = ""
     # More keys of that suite.
     keys: tuple[tuple[str, object], ...] = ()
+    has_neighbour: bool = False
+
+    @property
+    def has_leases(self) -> bool:
+        return "--gpus-per-worker" in self.flags or "gpus-per-worker" in dict(self.keys)
 
     @property
     def is_watched(self) -> bool:
@@ -39,7 +47,8 @@ class Mode:
     @property
     def controller_has_last_word(self) -> bool:
         """With isolation, a worker that collects everything decides on a suite with no tests."""
-        return bool(self.pytest_flags) or self.flags == "-j 2" or self.keys == (("workers", 2),)
+        is_parallel = "-j 2" in self.flags or ("workers", 2) in self.keys
+        return bool(self.pytest_flags) or (is_parallel and not self.isolates_files)
 
     def files(self, plain_command: list[str], quarantine: list[str]) -> dict[str, str]:
         files = {}
@@ -52,6 +61,10 @@ class Mode:
             program = shlex.join([python, "-c", _PROGRAM, *arguments])
             pytest = shlex.join(plain_command)
             files["qa.sh"] = self.script.format(pytest=pytest, program=program) + "\n"
+        if self.has_neighbour:
+            config["concurrent-suites"] = True
+            neighbour = {"run": "sleep 0.5", "max-gpus": 1}
+            config["suites"] = {NEIGHBOUR: neighbour, "qa": {"pytest": None}}
         if config:
             files["gpu-test.yml"] = json.dumps(config, ensure_ascii=False) + "\n"
         return files
@@ -90,5 +103,16 @@ MODES = (
     Mode("script-isolate", script="{pytest}", keys=(("isolate", "file"),), divides=True),
     Mode("program-retries", script="{program}", retries=True),
     Mode("script-shards", script="{pytest}", keys=(("shard-by", "test"),), divides=True, shards=2),
+    Mode("leases", f"{_LEASES} -j 2", divides=True),
+    Mode("one-lease", f"{_LEASES} -j 1", divides=True),
+    Mode("isolated-leases", f"{_LEASES} -j 2 --isolate file", divides=True),
+    Mode("leased-shards", f"{_LEASES} -j 2", divides=True, shards=2),
+    Mode("concurrent", f"{_LEASES} -j 2", divides=True, retries=True, has_neighbour=True),
+    Mode(
+        "script-leases",
+        script="{pytest}",
+        keys=(("workers", 2), ("gpus-per-worker", 1)),
+        divides=True,
+    ),
     Mode("watched", script="{pytest} || true", keys=(("fork", False),)),
 )

@@ -21,6 +21,9 @@ class Test:
     parameter_ids: list[str] = field(default_factory=list)
     subtests: list[str] = field(default_factory=list)
     doctest: str = ""
+    # A statement for a fixture that comes before `setup`.
+    gate: str = ""
+    has_id_for_each_gpu: bool = False
 
 
 @dataclass

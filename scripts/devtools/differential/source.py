@@ -10,7 +10,7 @@ from devtools.differential.project import Class, Conftest, Fixture, Module, Proj
 
 _IMPORTS = {
     **{name: f"import {name}" for name in ("atexit", "os", "sys", "unittest", "pytest")},
-    **{name: f"from rig import {name}" for name in ("faults", "log")},
+    **{name: f"from rig import {name}" for name in ("faults", "gpus", "log")},
 }
 _TIES = ("dependency", "depends", "incremental")
 # The limit is on the hanging test alone, so a busy machine cannot make another test miss it.
@@ -55,8 +55,8 @@ def _module(module: Module, fixtures: list[Fixture]) -> str:
     for fixture in module.fixtures:
         lines += _shared_fixture(fixture)
     for test in module.all_tests():
-        if test.setup or test.teardown:
-            body = [test.setup, "yield", test.teardown]
+        if test.gate or test.setup or test.teardown:
+            body = [test.gate, test.setup, "yield", test.teardown]
             lines += _function(f"around_{test.name}()", body, ["pytest.fixture"])
     for test in module.tests:
         lines += _test(test, None, fixtures)
@@ -98,7 +98,7 @@ def _test(test: Test, group: Class | None, fixtures: list[Fixture]) -> list[str]
     parameters = ["self"] if group else []
     marks = list(test.marks)
     used = [fixture.name for fixture in fixtures if test.name in fixture.users]
-    if test.setup or test.teardown:
+    if test.gate or test.setup or test.teardown:
         used.append(f"around_{test.name}")
     marks += [f"pytest.mark.usefixtures({name!r})" for name in used]
     if "faults.hang()" in (test.setup, test.call, test.teardown):
@@ -106,6 +106,9 @@ def _test(test: Test, group: Class | None, fixtures: list[Fixture]) -> list[str]
     if test.parameter_ids:
         parameters.append("value")
         marks.append(f"pytest.mark.parametrize('value', {test.parameter_ids!r})")
+    if test.has_id_for_each_gpu:
+        parameters.append("left")
+        marks.append("pytest.mark.parametrize('left', range(gpus.count() - 1, 0, -1) or [0])")
     opener = "self.subTest"
     if test.subtests and not (group and group.is_unittest):
         parameters.append("subtests")

@@ -31,6 +31,8 @@ _SECONDS_FOR_A_COMMAND = 120
 class Programs:
     binary: str
     python: str
+    # The variables that lead to the fake GPUs.
+    driver: dict[str, str]
 
 
 @dataclass
@@ -61,7 +63,8 @@ def run(project: Project, modes: Sequence[Mode], programs: Programs) -> list[Run
         commands = mode.commands(programs.binary, programs.python, arguments)
         with _written(files) as root:
             try:
-                codes = [_call(command, root) for command in commands]
+                driver = programs.driver if mode.has_leases else {}
+                codes = [_call(command, root, **driver) for command in commands]
             except subprocess.TimeoutExpired:
                 runs.append(Run(mode, files, commands, [Difference("it never ended")], False))
                 continue

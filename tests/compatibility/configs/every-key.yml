@@ -1,6 +1,7 @@
 # Every key of the top level, inherited by a suite of each kind.
 deadline: 1h30m
 fail-fast: true
+concurrent-suites: true
 history: past/history.json
 coverage:
   source: [lib]
@@ -84,4 +85,4 @@ suites:
   files: {script: [check_*.py], args: --size '2 3'}
   launched-files: {script: check_1.py, launcher: mpiexec -n 3, shards: {count: 2}}
   qa: {run: bash qa.sh}
-  native: {run: bash native.sh, junit: [logs/*.xml], shard-by: test, workers: 2}
+  native: {run: bash native.sh, junit: [logs/*.xml], shard-by: test, workers: 2, max-gpus: 4}

@@ -44,6 +44,8 @@ int cuInit(unsigned flags) {
     if (has(DRIVER, "mismatch") || has(DRIVER, "cuda-mismatch")) return 803;
     if (has(DRIVER, "no-device")) return 100;
     if (has(DRIVER, "unlisted-code")) return 12345;
+    if (has(DRIVER, "no-fabric-manager")) return 802;
+    if (has(DRIVER, "no-mps-server")) return 805;
     if (has(DRIVER, "chatty")) fputs("a warning with no line break", stderr);
 
     count = 0;
@@ -56,8 +58,8 @@ int cuInit(unsigned flags) {
             if (CARD(i) == card && (!instance || visible[i].instance == instance)) return 101;
         show(card, instance);
     }
-    /* A process that can see MIG instances gets the first of them, and nothing else. */
-    for (int i = 0; i < count; i++)
+    /* The MIG guide: before R570, a process that can see instances gets only the first of them. */
+    for (int i = 0; i < count && !has(DRIVER, "r570"); i++)
         if (visible[i].instance) visible[0] = visible[i], count = 1;
     started = count > 0;
     return started ? 0 : 100;
@@ -84,7 +86,7 @@ int cuDeviceGet(int *device, int ordinal) {
 
 int cuDeviceGetName(char *name, int room, int device) {
     NEEDS_DEVICE(device);
-    return snprintf(name, room, "Fake H100"), 0;
+    return snprintf(name, room, number(CARD(device), "capability") < 8 ? "Fake V100" : "Fake H100"), 0;
 }
 
 int cuDeviceGetUuid(unsigned char *bytes, int device) {
@@ -104,7 +106,8 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) {
 
 int cuDeviceGetAttribute(int *value, int which, int device) {
     NEEDS_DEVICE(device);
-    if (which == 20) *value = number(CARD(device), "exclusive") ? 3 : 0;
+    if (which == 18) *value = number(CARD(device), "integrated");
+    else if (which == 20) *value = number(CARD(device), "exclusive") ? 3 : has(CARD(device), "prohibited") ? 2 : 0;
     else if (which == 75) *value = number(CARD(device), "capability");
     else if (which == 76) *value = atoi(strchr(word(CARD(device), "capability"), '.') + 1);
     else return 1;
@@ -116,6 +119,8 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
     struct process other;
     int card = CARD(device);
     if (has(card, "unavailable")) return 46;
+    if (has(card, "unlicensed")) return 102;
+    if (has(card, "prohibited")) return 999;
     if (number(card, "exclusive") && processes(card, &other, 1)) return 46;
     if (free_memory(card, visible[device].instance) < 300 << 20) return 2;
     return *context = (void *)(intptr_t)(device + 1), 0;

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 from pathlib import Path
 
 
@@ -26,3 +27,13 @@ def use(memory):
 def fail(fault):
     """Makes the first visible card sick."""
     Path(os.environ["FAKE_GPUS"], str(cards()[0]), "fault").write_text(fault)
+
+
+def xid(code):
+    """Has the driver report an Xid error for the first visible card, once anything listens."""
+    card = Path(os.environ["FAKE_GPUS"], str(cards()[0]))
+    while not (card / "registered").exists():
+        time.sleep(0.01)
+    with open(card / "xids", "a") as file:
+        print(code, file=file)
+    time.sleep(0.1)

@@ -24,7 +24,10 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *found) {
     return *found = device, 0;
 }
 
+/* nvml.h: the search may fail if any card is lost. */
 int nvmlDeviceGetHandleByUUID(const char *uuid, Device *found) {
+    for (int card = 0; card < cards(); card++)
+        if (has(card, "absent")) return 15;
     for (int card = 0; card < cards(); card++)
         for (int instance = 0; instance <= number(card, "mig"); instance++)
             if (!strcmp(uuid, uuid_text(card, instance))) return *found = HANDLE(card, instance), 0;
@@ -43,6 +46,8 @@ int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Device device, Device *card) {
 int nvmlDeviceGetMemoryInfo_v2(Device device, struct memory *memory) {
     NEEDS_DEVICE;
     hang_on(CARD, "nvml-hang");
+    if (has(CARD, "unreadable")) return 999;
+    if (number(CARD, "integrated")) return 3;
     if (memory->version != (sizeof *memory | 2 << 24)) return 25;
     memory->total = total_memory(CARD, INSTANCE);
     memory->free = free_memory(CARD, INSTANCE);
@@ -50,14 +55,22 @@ int nvmlDeviceGetMemoryInfo_v2(Device device, struct memory *memory) {
     return 0;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, struct process *out) {
+static int list_processes(Device device, int of_mps, unsigned *count, struct process *out) {
     NEEDS_DEVICE;
     struct process found[256];
     unsigned room = *count;
-    *count = processes(CARD, found, 256);
+    *count = number(CARD, "mps") == of_mps ? processes(CARD, found, 256) : 0;
     if (*count > room) return 7;
     for (unsigned i = 0; i < *count; i++) out[i] = found[i];
     return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, struct process *out) {
+    return list_processes(device, 0, count, out);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device device, unsigned *count, struct process *out) {
+    return list_processes(device, 1, count, out);
 }
 
 int nvmlDeviceGetTemperature(Device device, unsigned sensor, unsigned *degrees) {
@@ -67,7 +80,7 @@ int nvmlDeviceGetTemperature(Device device, unsigned sensor, unsigned *degrees) 
 
 int nvmlDeviceGetPowerUsage(Device device, unsigned *milliwatts) {
     NEEDS_CARD;
-    return has(CARD, "unreadable") ? 999 : has(CARD, "consumer") ? 3 : (*milliwatts = 70000, 0);
+    return has(CARD, "no-power-reading") ? 999 : has(CARD, "consumer") ? 3 : (*milliwatts = 70000, 0);
 }
 
 /* Every card has had errors that were corrected, and some before its last reset that were not. */
@@ -75,7 +88,7 @@ int nvmlDeviceGetTotalEccErrors(Device device, unsigned uncorrected, unsigned ag
                                 unsigned long long *count) {
     NEEDS_CARD;
     if (has(CARD, "consumer")) return 3;
-    return *count = !uncorrected || aggregate ? 7 : has(CARD, "ecc") ? 2 : 0, 0;
+    return *count = !uncorrected || aggregate ? 7 : has(CARD, "ecc") || has(CARD, "ecc-contained") ? 2 : 0, 0;
 }
 
 int nvmlDeviceGetRetiredPagesPendingStatus(Device device, unsigned *pending) {
@@ -89,4 +102,58 @@ int nvmlDeviceGetRemappedRows(Device device, unsigned *corrected, unsigned *unco
     *corrected = *uncorrected = 1;
     *pending = 0;
     return *failed = has(CARD, "ecc-rows"), 0;
+}
+
+struct field { unsigned id, scope; long long time, latency; int type, status; unsigned long long value; };
+
+/* Field 230 is the recovery action, where 1 is a reset. An uncontained ECC error calls for one. */
+int nvmlDeviceGetFieldValues(Device device, int count, struct field *fields) {
+    NEEDS_CARD;
+    for (struct field *field = fields; field < fields + count; field++) {
+        field->status = field->id == 230 && !has(DRIVER, "no-recovery-action") ? 0 : 3;
+        field->type = 1;
+        field->value = has(CARD, "ecc") || has(CARD, "needs-reset");
+    }
+    return 0;
+}
+
+enum { XID_EVENT = 8 };
+struct event { Device device; unsigned long long type, data; unsigned instance, compute_instance; };
+/* For each card, 1 more than the number of its Xids that are not to be told, or 0 if none is. */
+static int next_xid[MOST_CARDS];
+
+static int xid_at(int card, int position) {
+    FILE *file = fopen(path(card, "xids"), "r");
+    int xid = 0;
+    while (file && position-- > 0)
+        if (fscanf(file, "%d", &xid) != 1) xid = 0;
+    if (file) fclose(file);
+    return xid;
+}
+
+int nvmlEventSetCreate(void **set) { return *set = next_xid, 0; }
+int nvmlEventSetFree(void *set) { return 0; }
+
+int nvmlDeviceGetSupportedEventTypes(Device device, unsigned long long *types) {
+    NEEDS_CARD;
+    return *types = has(CARD, "consumer") ? 0 : XID_EVENT, 0;
+}
+
+/* nvml.h: nothing from before this call is told. */
+int nvmlDeviceRegisterEvents(Device device, unsigned long long types, void *set) {
+    NEEDS_CARD;
+    if (types != XID_EVENT || has(CARD, "consumer")) return 3;
+    while (xid_at(CARD, ++next_xid[CARD])) {}
+    return fclose(fopen(path(CARD, "registered"), "w"));
+}
+
+int nvmlEventSetWait_v2(void *set, struct event *event, unsigned milliseconds) {
+    for (unsigned waited = 0; waited < milliseconds; waited += 20, usleep(20000))
+        for (int card = 0; card < MOST_CARDS; card++) {
+            int xid = next_xid[card] ? xid_at(card, next_xid[card]) : 0;
+            if (!xid) continue;
+            next_xid[card]++;
+            return *event = (struct event){HANDLE(card, 0), XID_EVENT, xid, -1, -1}, 0;
+        }
+    return 10;
 }

@@ -18,20 +18,26 @@ pub(super) const STUB_LIBRARY: c_int = 34;
 pub(super) const DEVICE_UNAVAILABLE: c_int = 46;
 pub(super) const NO_DEVICE: c_int = 100;
 pub(super) const INVALID_DEVICE: c_int = 101;
-pub(super) const ECC_UNCORRECTABLE: c_int = 214;
+const DEVICE_NOT_LICENSED: c_int = 102;
+const ECC_UNCORRECTABLE: c_int = 214;
 pub(super) const JIT_COMPILER_NOT_FOUND: c_int = 221;
 pub(super) const JIT_COMPILATION_DISABLED: c_int = 223;
 pub(super) const NO_BINARY_FOR_GPU: c_int = 209;
 pub(super) const INVALID_PTX: c_int = 218;
 pub(super) const UNSUPPORTED_PTX_VERSION: c_int = 222;
+const SYSTEM_NOT_READY: c_int = 802;
+const MPS_CONNECTION_FAILED: c_int = 805;
+const MPS_MAX_CONNECTIONS_REACHED: c_int = 809;
 pub(super) const SYSTEM_DRIVER_MISMATCH: c_int = 803;
 pub(super) const COMPAT_NOT_SUPPORTED_ON_DEVICE: c_int = 804;
 /// Our own code, which is not a `CUresult`: the driver does not export the function.
 pub(super) const NO_SUCH_FUNCTION: c_int = -1;
 
+const INTEGRATED: c_int = 18;
 const COMPUTE_MODE: c_int = 20;
 const CAPABILITY_MAJOR: c_int = 75;
 const CAPABILITY_MINOR: c_int = 76;
+const PROHIBITED: u32 = 2;
 const EXCLUSIVE_PROCESS: u32 = 3;
 
 const THREADS_IN_A_BLOCK: c_uint = 256;
@@ -57,7 +63,13 @@ impl fmt::Display for Error {
 
 impl From<&Error> for Fault {
     fn from(error: &Error) -> Self {
-        let kind = if error.code == ECC_UNCORRECTABLE { FaultKind::Ecc } else { FaultKind::Error };
+        let kind = match error.code {
+            DEVICE_NOT_LICENSED => FaultKind::Unlicensed,
+            ECC_UNCORRECTABLE => FaultKind::Ecc,
+            SYSTEM_NOT_READY => FaultKind::FabricManager,
+            MPS_CONNECTION_FAILED..=MPS_MAX_CONNECTIONS_REACHED => FaultKind::Mps,
+            _ => FaultKind::Error,
+        };
         Self::new(kind, error.to_string())
     }
 }
@@ -135,8 +147,14 @@ impl Driver {
             total_memory: has_total.ok().map(|()| total as u64),
             mig,
             exclusive: attribute(COMPUTE_MODE) == Some(EXCLUSIVE_PROCESS),
+            prohibited: attribute(COMPUTE_MODE) == Some(PROHIBITED),
             ..Gpu::default()
         })
+    }
+
+    /// Whether the device has no memory of its own, as on a Jetson.
+    pub(super) fn is_integrated(&self, ordinal: c_int) -> bool {
+        self.device(ordinal).is_ok_and(|device| self.attribute(INTEGRATED, device) == Some(1))
     }
 
     /// Makes a context on the device current, for the calls below.

@@ -28,7 +28,10 @@ const CANNOT_COMPILE: &[c_int] = &[
 
 pub(super) fn run(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Health {
     let exclusive = gpu.exclusive;
-    let busy = |reason: &str| Health::Busy { reason: reason.into() };
+    let busy = Health::busy;
+    if gpu.prohibited {
+        return busy("its compute mode is \"prohibited\"");
+    }
     match wrong_words(driver, gpu, parent) {
         Ok(0) => Health::Healthy,
         Ok(wrong) => Health::Sick(Fault::new(

@@ -4,15 +4,16 @@ mod cuda;
 mod exercise;
 mod nvml;
 mod start;
+mod watch;
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use nvml_wrapper::Nvml;
 
 use self::start::{Started, start};
 use crate::machine::{Fault, Health};
 use crate::protocol::{self, Conclusion, Message};
+use crate::system;
 
 /// The child's connection to its parent.
 struct Parent<'a> {
@@ -41,8 +42,6 @@ impl Parent<'_> {
     }
 }
 
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
-
 /// Runs the `task` that a [`Prober`](crate::Prober) passed to its child. `out` must be stdout.
 ///
 /// This loads the driver, and may hang. Exit as soon as it returns, since only that frees the GPU.
@@ -51,7 +50,7 @@ pub fn serve(task: &str, mut out: impl Write) -> io::Result<()> {
     let conclusion = match task {
         protocol::LIST => list(&mut parent),
         protocol::CHECK => check(&mut parent),
-        protocol::WATCH => Ok(watch(&mut parent)),
+        protocol::WATCH => Ok(watch::run(&mut parent)),
         _ => return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("no task `{task}`"))),
     };
     parent.send(&Message::Done(conclusion.unwrap_or_else(|early| early)));
@@ -81,17 +80,12 @@ fn check(parent: &mut Parent<'_>) -> Result<Conclusion, Conclusion> {
     parent.begin_step("reading its state");
     let mut gpu = driver.describe(0).map_err(|error| Fault::from(&error))?;
     // Read NVML before creating a context, so that the probe's own memory does not count.
-    let record = nvml.as_ref().map_or(Ok(()), |nvml| nvml::examine(nvml, &mut gpu));
+    let record = nvml.as_ref().map_or(Ok(()), |nvml| nvml::examine(nvml, &mut gpu, parent));
+    // NVML has no figure for memory that a GPU shares with the system, and CUDA's leaves out the cache.
+    if driver.is_integrated(0) {
+        gpu.free_memory = system::available_memory().min(gpu.total_memory);
+    }
     parent.send(&Message::Gpu(gpu.clone()));
     record?;
     Ok(Conclusion::Health(exercise::run(&driver, gpu, parent)))
-}
-
-fn watch(parent: &mut Parent<'_>) -> Conclusion {
-    let Ok(nvml) = Nvml::init() else { return Conclusion::NoDriver };
-    while parent.state.is_ok() {
-        parent.send(&Message::Sample(nvml::sample(&nvml)));
-        std::thread::sleep(SAMPLE_INTERVAL);
-    }
-    Conclusion::Health(Health::Healthy)
 }

@@ -8,3 +8,10 @@ pub(crate) fn shared_memory() -> Option<u64> {
     let shm = rustix::fs::statvfs("/dev/shm").ok()?;
     Some(shm.f_blocks.saturating_mul(shm.f_frsize))
 }
+
+/// The bytes of the system's memory that a new program could have.
+pub(crate) fn available_memory() -> Option<u64> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    line.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+}

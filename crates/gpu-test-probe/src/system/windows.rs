@@ -6,3 +6,8 @@ pub(crate) const DRIVER: &str = "nvcuda.dll";
 pub(crate) fn shared_memory() -> Option<u64> {
     None
 }
+
+/// Always `None`, which leaves the figure to CUDA.
+pub(crate) fn available_memory() -> Option<u64> {
+    None
+}

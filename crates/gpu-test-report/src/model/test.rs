@@ -25,6 +25,9 @@ pub struct Test {
     /// Whether the test is quarantined: it runs, but its failure does not fail the suite.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quarantined: bool,
+    /// Whether a lease had too few GPUs for the test, so that it ran with all of its suite's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needed_all_gpus: bool,
     /// Counts over the test's latest runs, this one included. Set if the test was flaky or is
     /// quarantined.
     #[serde(default, skip_serializing_if = "Option::is_none")]

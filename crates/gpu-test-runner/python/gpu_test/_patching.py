@@ -24,6 +24,7 @@ def call_before(owner: object, name: str, listener: Callable[..., object]) -> No
 
     @functools.wraps(original)
     def both(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
         listener(*args, *kwargs.values())
         return original(*args, **kwargs)
 

@@ -1,9 +1,12 @@
 //! The GPUs that a suite runs on, and how they are shared out.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::sync::Arc;
+
+use super::shared_gpus::Reservation;
 
 /// The machine's GPUs. The default is a machine with no GPU.
 #[derive(Clone, Debug)]
@@ -24,6 +27,15 @@ pub struct Gpus {
     pub fail_if_too_few: bool,
     /// Checks the GPUs after a fault, and samples their memory. If not set, neither is done.
     pub monitor: Option<Arc<dyn Monitor>>,
+    /// Whether a GPU admits only one process at a time, so that no two workers may have it.
+    pub exclusive: bool,
+    /// How many of the GPUs one process can use, if not all. That is so for MIG instances.
+    pub most_per_process: Option<usize>,
+    /// The bytes that other jobs hold on each GPU, by its id. Leases prefer GPUs that have the fewest.
+    pub held_by_others: BTreeMap<String, u64>,
+    /// Set if other suites are leasing the same GPUs meanwhile. Only a pytest suite heeds it.
+    #[doc(hidden)]
+    pub reservation: Option<Reservation>,
 }
 
 impl Default for Gpus {
@@ -36,6 +48,10 @@ impl Default for Gpus {
             withdrawn: Vec::new(),
             fail_if_too_few: false,
             monitor: None,
+            exclusive: false,
+            most_per_process: None,
+            held_by_others: BTreeMap::new(),
+            reservation: None,
         }
     }
 }
@@ -44,7 +60,24 @@ impl Gpus {
     /// How many workers fit at once, if GPUs are shared out.
     pub(crate) fn slots(&self) -> Option<usize> {
         let share = self.per_worker.filter(|_| !self.ids.is_empty())?;
-        Some(self.ids.len() * share.workers_per_gpu() / share.gpus())
+        let fits = share.gpus() <= self.visible_at_once();
+        Some(if fits { self.ids.len() * share.workers_per_gpu() / share.gpus() } else { 0 })
+    }
+
+    /// How many GPUs a process can use if it is given all.
+    pub(crate) fn visible_at_once(&self) -> usize {
+        self.ids.len().min(self.most_per_process.unwrap_or(usize::MAX))
+    }
+
+    /// The variables that select the GPUs with these ids.
+    #[doc(hidden)]
+    pub fn selecting(&self, ids: &[String]) -> Vec<(String, String)> {
+        let mut names = vec![self.variable.clone()];
+        // ROCm reads both, and vLLM cannot be imported if they differ.
+        if self.variable == "HIP_VISIBLE_DEVICES" {
+            names.push("CUDA_VISIBLE_DEVICES".into());
+        }
+        names.into_iter().map(|name| (name, ids.join(","))).collect()
     }
 }
 
@@ -59,11 +92,13 @@ pub enum Share {
 }
 
 impl Share {
-    pub(crate) fn gpus(self) -> usize {
+    /// How many GPUs the worker sees.
+    pub fn gpus(self) -> usize {
         if let Self::Whole(gpus) = self { gpus.get() } else { 1 }
     }
 
-    pub(crate) fn workers_per_gpu(self) -> usize {
+    /// How many workers use each of those GPUs.
+    pub fn workers_per_gpu(self) -> usize {
         if let Self::OneAmong(workers) = self { workers.get() } else { 1 }
     }
 }
@@ -76,4 +111,16 @@ pub trait Monitor: Debug + Send + Sync {
     /// The latest known bytes of GPU memory in use, by process id. A process may appear for each
     /// GPU.
     fn memory(&self) -> Vec<(u32, u64)>;
+
+    /// The latest known processes on each GPU: a process id, and the GPU's id. A GPU that is not the
+    /// suite's may have any other name.
+    fn users(&self) -> Vec<(u32, String)> {
+        Vec::new()
+    }
+
+    /// Describes an error of this GPU's hardware that has cost a process its work, though the GPU is
+    /// not sick. Each error is returned only once.
+    fn take_hardware_error(&self, _id: &str) -> Option<String> {
+        None
+    }
 }

@@ -4,3 +4,4 @@ pub(crate) mod coverage;
 pub(crate) mod event;
 pub(crate) mod gpus;
 pub(crate) mod options;
+pub(crate) mod shared_gpus;

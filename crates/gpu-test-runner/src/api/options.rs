@@ -65,6 +65,8 @@ pub struct Options {
     pub first_tests: BTreeSet<String>,
     /// The absolute paths of the files to run right after `first_tests`.
     pub first_files: BTreeSet<PathBuf>,
+    /// The ids of the tests that are known to need more than a lease, and so are not tried with one.
+    pub need_all_gpus: BTreeSet<String>,
     /// The GPUs, and how workers share them.
     pub gpus: Gpus,
     /// What gets a process to itself.
@@ -115,6 +117,7 @@ impl Options {
             durations: BTreeMap::new(),
             first_tests: BTreeSet::new(),
             first_files: BTreeSet::new(),
+            need_all_gpus: BTreeSet::new(),
             gpus: Gpus::default(),
             isolation: Isolation::None,
             fork: true,
@@ -136,6 +139,13 @@ impl Options {
 
     pub(crate) fn pytest_line(&self, args: &[String]) -> Vec<OsString> {
         self.python_line(&["-m".as_ref(), "pytest".as_ref()], args)
+    }
+
+    /// Whether the suite's processes have this variable.
+    pub(crate) fn has_variable(&self, name: &str) -> bool {
+        self.env.iter().any(|(own, _)| own == name)
+            || self.unlisted_env.iter().any(|(own, _)| own == name)
+            || (std::env::var_os(name).is_some() && !self.removed_env.iter().any(|it| it == name))
     }
 
     /// Whether the caller asks for several workers. pytest's `-n` is not known here.

@@ -1,6 +1,6 @@
 //! The one event loop. It feeds a core, carries out the core's commands, and emits the events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::pin::{Pin, pin};
@@ -10,12 +10,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::lease_env;
 use super::limits::EventFilter;
 use crate::core::{CommandOf, Core};
 use crate::os::files;
 use crate::protocol::{Command, Ending, ExitReport, Input, WorkerId};
+use crate::session::gpu_use::GpuUse;
 use crate::session::{Incoming, Launch, Outbox, Supervised, sleep_until_if_any};
-use crate::{Event, Gpus, Options, Summary};
+use crate::{Event, Gpus, Options, Reservation, Summary};
 
 pub(super) type Sender<C> = mpsc::Sender<Incoming<<C as Core>::Update>>;
 /// Supervises one worker's processes until all have ended.
@@ -93,6 +95,7 @@ pub(super) async fn run<C: Core>(
     state.engine.begin(&state.sender, &mut state.tasks)?;
     let mut cancel = pin!(cancel);
     let mut is_cancelled = false;
+    let mut other_suites = options.gpus.reservation.as_ref().map(Reservation::changes);
     let mut input = Some(Input::Tick);
     let mut summary = loop {
         for command in input.map(|input| core.advance(start.elapsed(), input)).unwrap_or_default() {
@@ -111,6 +114,7 @@ pub(super) async fn run<C: Core>(
             }
             Some(incoming) = inbox.recv() => state.route(incoming),
             () = sleep_until_if_any(wake) => Some(Input::Tick),
+            Some(()) = async { other_suites.as_mut()?.changed().await.ok() } => Some(Input::Tick),
         };
         // A flood of output must not keep the clock from being read.
         if input.is_none() && wake.is_some_and(|wake| wake <= Instant::now()) {
@@ -147,7 +151,9 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
 
     fn execute(&mut self, command: CommandOf<C>) {
         match command {
-            Command::Start { worker, gpus, spec } => self.start_worker(worker, &gpus, spec),
+            Command::Start { worker, gpus, sharers, spec } => {
+                self.start_worker(worker, &gpus, sharers, spec);
+            }
             Command::Send { worker, request } => {
                 if let Some(handle) = self.workers.get(&worker) {
                     let _ = handle.requests.send(request);
@@ -173,21 +179,20 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
         (self.on_event)(event);
     }
 
-    fn start_worker(&mut self, worker: WorkerId, gpus: &[usize], spec: C::Spec) {
+    fn start_worker(&mut self, worker: WorkerId, gpus: &[usize], sharers: usize, spec: C::Spec) {
         let machine = &self.options.gpus;
         let mut record = Worker::new(worker);
         record.gpus = gpus.iter().map(|&gpu| machine.ids[gpu].clone()).collect();
         record.start = self.start.elapsed().as_secs_f64();
-        let mut lease_env = BTreeMap::new();
-        if record.gpus != machine.ids || machine.slots().is_some() {
-            lease_env.insert(machine.variable.clone(), record.gpus.join(","));
-        }
+        let gpus = record.gpus.clone();
+        let lease_env = lease_env::of(self.options, &gpus, sharers);
+        let gpu_use = GpuUse::new(machine.monitor.clone(), gpus.clone());
         let (request_sender, requests) = mpsc::unbounded_channel();
         let (end_sender, end) = oneshot::channel();
         let handle = WorkerHandle { requests: request_sender, end: Some(end_sender), record };
         self.workers.insert(worker, handle);
         let outbox = Outbox { worker, sender: self.sender.clone() };
-        let launch = Launch { gpu_count: gpus.len(), lease_env, outbox, requests, end };
+        let launch = Launch { gpus, gpu_use, lease_env, outbox, requests, end };
         let task = self.engine.start(spec, launch);
         let outbox = Outbox { worker, sender: self.sender.clone() };
         self.tasks.spawn(async move {
@@ -214,14 +219,19 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
     fn check_gpus(&mut self, worker: WorkerId, gpus: Vec<usize>) {
         let mut checks = JoinSet::new();
         let Gpus { ids, monitor: Some(monitor), .. } = &self.options.gpus else { return };
-        for gpu in gpus {
+        let monitor = monitor.clone();
+        let checked: Vec<_> = gpus.into_iter().map(|gpu| (gpu, ids[gpu].clone())).collect();
+        for &(gpu, _) in &checked {
             let fault = monitor.fault(&ids[gpu]);
             checks.spawn(async move { Some((gpu, fault.await?)) });
         }
         let sender = self.sender.clone();
         self.gpu_checks.spawn(async move {
             let faults = checks.join_all().await.into_iter().flatten().collect();
-            let _ = sender.send(Incoming::Input(Input::GpusChecked { worker, faults })).await;
+            let error = |(gpu, id): (usize, String)| Some((gpu, monitor.take_hardware_error(&id)?));
+            let errors = checked.into_iter().filter_map(error).collect();
+            let _ =
+                sender.send(Incoming::Input(Input::GpusChecked { worker, faults, errors })).await;
         });
     }
 }

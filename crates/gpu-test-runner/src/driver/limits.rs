@@ -22,13 +22,13 @@ pub(super) struct EventFilter {
     /// The ends of the output that came after the limit.
     output_held: Option<Excerpt>,
     has_header: bool,
-    footers: HashSet<String>,
+    footers_and_warnings: HashSet<String>,
 }
 
 impl EventFilter {
     /// Returns the event if it is to be passed on now. Output is passed on up to a limit. Every
     /// worker sends a header and a footer, of which the first header counts, and each distinct
-    /// footer.
+    /// footer or warning.
     pub(super) fn apply(&mut self, mut event: Event) -> Option<Event> {
         if let Event::Output(lines) = &mut event {
             if let Some(held) = &mut self.output_held {
@@ -41,8 +41,13 @@ impl EventFilter {
                 self.output_held = Some(Excerpt::new(HELD_BYTES));
             }
         }
-        let is_repeat = matches!(&event, Event::Footer(text) if !self.footers.insert(text.clone()))
-            || (matches!(event, Event::Header(_)) && std::mem::replace(&mut self.has_header, true));
+        let is_repeat = match &event {
+            Event::Footer(text) | Event::Warning(text) => {
+                !self.footers_and_warnings.insert(text.clone())
+            }
+            Event::Header(_) => std::mem::replace(&mut self.has_header, true),
+            _ => false,
+        };
         if is_repeat { None } else { Some(event) }
     }
 

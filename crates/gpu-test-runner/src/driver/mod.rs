@@ -5,6 +5,7 @@ mod call_rerun;
 mod calls;
 mod event_loop;
 mod jobs;
+mod lease_env;
 mod limits;
 mod pytest;
 mod rerun;
@@ -51,6 +52,12 @@ pub async fn run(
     }
     if starts_own_processes && let Some(warning) = drop_unusable(&mut options) {
         on_event(Event::Warning(warning));
+    }
+    if let Some(warning) = heed_exclusive_mode(&mut options) {
+        on_event(Event::Warning(warning));
+    }
+    if starts_own_processes {
+        options.gpus.reservation = None;
     }
     if let Some(slots) = options.gpus.slots() {
         let Some(slots) = NonZeroUsize::new(slots) else { return Ok(too_few_gpus(&options)) };
@@ -120,9 +127,24 @@ fn drop_unusable(options: &mut Options) -> Option<String> {
     Some(format!("this suite {why}, so it ignores {}", names.join(" and ")))
 }
 
+/// Gives each worker a whole GPU if none can be shared. Returns a warning if that costs workers.
+fn heed_exclusive_mode(options: &mut Options) -> Option<String> {
+    let outcome = match options.gpus.per_worker {
+        _ if !options.gpus.exclusive => return None,
+        Some(Share::OneAmong(workers)) if workers.get() > 1 => {
+            options.gpus.per_worker = Some(Share::Whole(NonZeroUsize::MIN));
+            "each worker gets a whole one"
+        }
+        None if options.is_parallel() => "one worker runs at a time; set `gpus-per-worker: 1`",
+        _ => return None,
+    };
+    Some(format!("a GPU in exclusive mode cannot be shared, so {outcome}"))
+}
+
 fn too_few_gpus(Options { gpus, .. }: &Options) -> Summary {
     let each = gpus.per_worker.map_or(1, Share::gpus);
-    let reason = format!("each worker needs {each} GPUs, and this machine has {}", gpus.ids.len());
+    let reason =
+        format!("each worker needs {each} GPUs, and this machine has {}", gpus.visible_at_once());
     Summary::new(Status::Error, Some(reason), Some("lower `gpus-per-worker`".into()))
 }
 

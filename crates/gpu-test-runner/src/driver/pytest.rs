@@ -99,7 +99,7 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         if is_lazy && let Some(snapshot) = &self.snapshot {
             snapshot.set_eager(false);
         }
-        let Gpus { ids, fail_if_too_few, monitor, .. } = &self.options.gpus;
+        let gpus @ &Gpus { fail_if_too_few, .. } = &self.options.gpus;
         let path = |extension| self.scratch.path().join(format!("{number}.{extension}"));
         let capture =
             CaptureFiles { stdout: path("out"), stderr: path("err"), stack: path("stack") };
@@ -117,17 +117,17 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             conftests: self.conftests.clone().unwrap_or_default(),
             report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
+            has_timeout: self.options.timeout.is_some(),
             quarantine: &self.options.quarantine,
             capture: &capture,
-            gpus: GpuSettings { installed: ids.len(), fail_if_too_few: *fail_if_too_few },
+            gpus: GpuSettings { installed: gpus.visible_at_once(), fail_if_too_few },
             lease_env: &launch.lease_env,
         };
         let endpoint = self.scratch.endpoint(&number.to_string(), settings)?;
         let source = self.source("worker", &endpoint, &launch.lease_env);
         let signals = self.call.map(Call::signals);
         let snapshot = self.snapshot.clone();
-        let monitor = monitor.clone().filter(|_| launch.gpu_count > 0);
-        let process = WorkerProcess { spec, endpoint, capture, source, signals, snapshot, monitor };
+        let process = WorkerProcess { spec, endpoint, capture, source, signals, snapshot };
         Ok(Box::pin(worker::supervise(process, launch)))
     }
 

@@ -41,6 +41,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let Self { options, scratch, .. } = *self;
         let is_file = matches!(options.work, Work::Scripts(_));
         let fail_if_too_few = options.gpus.fail_if_too_few;
+        let installed = launch.gpus.len().min(options.gpus.visible_at_once());
         let settings = AttachedSettings {
             suite: &options.name,
             directory: &options.directory,
@@ -50,7 +51,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
             may_fork: options.fork,
             shard: options.shard.as_ref().map(|shard| (shard.number(), shard.count())),
             done: &spec.done,
-            gpus: GpuSettings { installed: launch.gpu_count, fail_if_too_few },
+            gpus: GpuSettings { installed, fail_if_too_few },
         };
         let endpoint = scratch.endpoint(&launch.outbox.worker.to_string(), settings)?;
         let words = &spec.job.command_line;
@@ -66,8 +67,8 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         injection::apply(scratch.path(), &mut command, &endpoint.settings);
 
         let mut options = options.clone();
-        if let Some(lease) = launch.lease_env.get(&options.gpus.variable) {
-            options.gpus.ids = lease.split(',').map(String::from).collect();
+        if !launch.lease_env.is_empty() {
+            options.gpus.ids.clone_from(&launch.gpus);
         }
         let junit = JunitFiles::new(&options);
         let calls = Arc::new(JobCalls::new(options, scratch.path(), environment_of(&command)));

@@ -14,8 +14,8 @@ use crate::Event;
 /// `S` specifies the process to start, and `R` is a request to a running one.
 #[derive(Debug)]
 pub(crate) enum Command<S, R> {
-    /// Start a worker that sees the GPUs with these indexes.
-    Start { worker: WorkerId, gpus: Vec<usize>, spec: S },
+    /// Start a worker that sees the GPUs with these indexes, whose memory `sharers` workers divide.
+    Start { worker: WorkerId, gpus: Vec<usize>, sharers: usize, spec: S },
     /// Pass a request to a worker.
     Send { worker: WorkerId, request: R },
     /// End a worker and all its descendants.
@@ -67,6 +67,12 @@ pub(crate) struct WorkerSpec {
     pub(crate) is_part: bool,
     /// Whether the worker's command line is to name its tests, as for `pytest FILE::TEST`.
     pub(crate) is_for_named_tests: bool,
+    /// Whether the worker sees all GPUs and runs no test, so that it says which tests there are.
+    pub(crate) is_collector: bool,
+    /// Whether the worker's lease hides some of the suite's GPUs.
+    pub(crate) is_narrowed: bool,
+    /// Whether other workers may use the same GPU meanwhile.
+    pub(crate) shares_gpu: bool,
     /// Whether to send the collected tests. Once one worker has, the others need not.
     pub(crate) report_tests: bool,
     /// Whether to start a new interpreter, and not fork one from the snapshot.

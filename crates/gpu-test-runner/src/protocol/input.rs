@@ -18,14 +18,15 @@ pub(crate) type SessionId = usize;
 /// `U` is what a running worker reports: a [`WorkerUpdate`] or a [`JobUpdate`].
 #[derive(Debug)]
 pub(crate) enum Input<U> {
-    /// Time has passed.
+    /// Time has passed, or another suite has freed GPUs.
     Tick,
     /// A running worker has reported something.
     Update { worker: WorkerId, update: U },
     /// The worker and all its descendants have ended. No update follows.
     Exited { worker: WorkerId, report: ExitReport },
-    /// The answer to `Command::CheckGpus`: the index of each sick GPU, and what is wrong with it.
-    GpusChecked { worker: WorkerId, faults: Vec<(usize, String)> },
+    /// The answer to `Command::CheckGpus`: the index of each sick GPU, and what is wrong with it. In
+    /// `errors` are the GPUs that work again after an error of their hardware.
+    GpusChecked { worker: WorkerId, faults: Vec<(usize, String)>, errors: Vec<(usize, String)> },
     /// The caller has cancelled the run.
     Cancel { reason: String },
     /// A script has sent its pytest this signal. The workers have been sent it too.

@@ -23,7 +23,7 @@ pub(crate) enum Progress {
     SharedTeardown { fixture: Option<String> },
     /// The running test's result, and the attempts that a rerun plugin made before it.
     /// After a skip or an xfail, `unmet` has the test's prerequisites that have not passed in a worker.
-    Finished { last: Attempt, earlier: Vec<Attempt>, unmet: Vec<String> },
+    Finished { last: Attempt, earlier: Vec<Attempt>, unmet: Vec<String>, lack: Option<Lack> },
     /// A test or a plugin is ending the session early.
     Halted { reason: String, by_pytest_exit: bool },
     /// pytest or a plugin raised an error that belongs to no test.
@@ -34,6 +34,14 @@ pub(crate) enum Progress {
     /// The session is over. `will_exit` means that the session was the interpreter's whole
     /// program, so the process should exit next.
     Done { exit_code: i32, will_exit: bool },
+}
+
+/// What a test has shown to be missing from its worker's lease.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Lack {
+    Gpus,
+    Memory,
 }
 
 /// A test file, or a folder with a conftest.

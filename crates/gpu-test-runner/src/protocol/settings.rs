@@ -42,6 +42,7 @@ pub(crate) struct WorkerSettings<'a> {
     /// Whether to send preload hints.
     pub(crate) report_imports: bool,
     pub(crate) retries: u32,
+    pub(crate) has_timeout: bool,
     pub(crate) quarantine: &'a [String],
     pub(crate) capture: &'a CaptureFiles,
     pub(crate) gpus: GpuSettings,

@@ -119,6 +119,20 @@ pub(crate) struct CollectedTest {
     /// They are of one group too.
     pub(crate) chain: Option<usize>,
     pub(crate) resources: Resources,
+    /// Sent only in a suite with leases, and only if there are any.
+    #[serde(default)]
+    pub(crate) conditions: Option<Box<Conditions>>,
+}
+
+/// What a test's id does not show, and a project may have chosen by the number of GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub(crate) struct Conditions {
+    /// The reason of a mark that skips the test.
+    pub(crate) skip: Option<String>,
+    /// What an `xfail` mark says, if one applies.
+    pub(crate) xfail: Option<String>,
+    /// A digest of the numbers and names among the test's parameters.
+    pub(crate) parameters: Option<String>,
 }
 
 /// What a test's marks ask for. The order of the fields makes a greater request sort last.
@@ -127,6 +141,15 @@ pub(crate) struct Resources {
     /// Whether no other test may run at the same time.
     pub(crate) alone: bool,
     pub(crate) gpus: Option<usize>,
+}
+
+impl Resources {
+    /// All healthy GPUs, however many those are.
+    pub(crate) const ALL_GPUS: Self = Self { alone: false, gpus: Some(usize::MAX) };
+
+    pub(crate) fn wants_all_gpus(self) -> bool {
+        self.gpus == Self::ALL_GPUS.gpus
+    }
 }
 
 /// What a worker or the controller waits for.

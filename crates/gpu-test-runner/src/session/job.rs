@@ -44,7 +44,7 @@ pub(crate) struct JobProcess {
 
 pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervised {
     let JobProcess { command, mut listener, run_call, junit } = process;
-    let JobLaunch { outbox, mut requests, mut end, .. } = launch;
+    let JobLaunch { outbox, mut requests, mut end, mut gpu_use, .. } = launch;
     let inherited_role = Role::from_variables(|name| variable(&command, name)?.into_string().ok());
     let (mut tree, pipe) = tree::start(Source::Interpreter(command.into()), &outbox).await?;
     let mut job = RunningJob {
@@ -75,6 +75,7 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
             }
             ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
             (session, update) = job.calls.next() => job.on_call_update(session, update).await,
+            () = gpu_use.until_due() => gpu_use.sample(&tree, &outbox).await,
             _ = timeout(POLL_INTERVAL, job.output.wait()) => {}
         }
         job.receive().await;

@@ -5,6 +5,7 @@ mod attached;
 pub(crate) mod calls;
 pub(crate) mod connection;
 mod coverage;
+pub(crate) mod gpu_use;
 pub(crate) mod injection;
 mod interrupt;
 pub(crate) mod job;
@@ -28,6 +29,7 @@ use gpu_test_process::{Tree, limits};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use self::gpu_use::GpuUse;
 use crate::Event;
 use crate::protocol::{
     Ending, ExitReport, Input, Instruction, JobRequest, JobUpdate, WorkerId, WorkerUpdate,
@@ -45,9 +47,10 @@ pub(crate) enum Incoming<U> {
 
 /// What the event loop gives the task of one worker or job.
 pub(crate) struct Launch<U, R> {
-    /// How many GPUs the worker sees.
-    pub(crate) gpu_count: usize,
-    /// The variable that selects those GPUs. Empty if the worker may see all that it inherits.
+    /// The ids of the GPUs that the worker sees.
+    pub(crate) gpus: Vec<String>,
+    pub(crate) gpu_use: GpuUse,
+    /// The variables that select those GPUs. Empty if the worker may see all that it inherits.
     pub(crate) lease_env: BTreeMap<String, String>,
     pub(crate) outbox: Outbox<U>,
     pub(crate) requests: mpsc::UnboundedReceiver<R>,

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use gpu_test_report::Status;
 use include_dir::{Dir, include_dir};
@@ -52,7 +52,7 @@ impl Scratch {
         let folder = files::private_folder("gpu-test-")?;
         PYTHON_PACKAGE.extract(folder.path())?;
         let seed = if options.shard.is_some() { SHARDS_HASH_SEED } else { fastrand::u32(1..) };
-        let hash_seed = if is_set(options, "PYTHONHASHSEED") { None } else { Some(seed) };
+        let hash_seed = if options.has_variable("PYTHONHASHSEED") { None } else { Some(seed) };
         if let Some(settings) = &options.coverage {
             coverage::create(folder.path(), &options.directory, settings)?;
         }
@@ -112,7 +112,7 @@ impl Scratch {
         // If a script of another run started this run, our processes must not attach to that run.
         command.env_remove("GPU_TEST_ATTACH").env_remove(coverage::VARIABLE);
         let defaults = processes::PYTHON_DEFAULTS.into_iter();
-        command.envs(defaults.filter(|(name, _)| !is_set(options, name)));
+        command.envs(defaults.filter(|(name, _)| !options.has_variable(name)));
         command.envs(options.env.iter().cloned());
         if options.coverage.is_some() {
             coverage::apply(self.path(), &mut command);
@@ -135,10 +135,4 @@ impl Scratch {
             timeout(if is_cancelled { REMOVAL_ON_CANCEL } else { Duration::MAX }, is_removed).await;
         summary
     }
-}
-
-fn is_set(options: &Options, name: &str) -> bool {
-    (env::var_os(name).is_some() && !options.removed_env.iter().any(|key| key == name))
-        || options.env.iter().any(|(key, _)| key == name)
-        || options.unlisted_env.iter().any(|(key, _)| key == name)
 }

@@ -1,11 +1,9 @@
 //! Supervises one worker's processes, from their start to their end.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_test_process::{Exit, Signal, Tree};
+use gpu_test_process::{Exit, Signal};
 use tokio::sync::{broadcast, oneshot};
-use tokio::time::sleep;
 
 use super::parent::Parent;
 use super::scratch::Endpoint;
@@ -13,10 +11,9 @@ use super::snapshot::{self, Snapshot};
 use super::source::Source;
 use super::worker_connection::{Peer, WorkerConnection};
 use super::{Supervised, WorkerLaunch, tree};
+use crate::Event;
 use crate::protocol::{CaptureFiles, Ending, ExitReport, WorkerSpec, WorkerUpdate};
-use crate::{Event, Monitor};
 
-const BETWEEN_SAMPLES: Duration = Duration::from_millis(250);
 /// How long the last messages of a worker that has exited may take to be read.
 const LAST_MESSAGES: Duration = Duration::from_millis(50);
 
@@ -30,13 +27,11 @@ pub(crate) struct WorkerProcess {
     /// In a forked call, the signals that the script sends its pytest.
     pub(crate) signals: Option<broadcast::Receiver<Signal>>,
     pub(crate) snapshot: Option<Snapshot>,
-    /// Set if the worker's GPU memory is to be sampled.
-    pub(crate) monitor: Option<Arc<dyn Monitor>>,
 }
 
 pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> Supervised {
-    let WorkerProcess { spec, endpoint, capture, source, mut signals, snapshot, monitor } = process;
-    let WorkerLaunch { outbox, requests, mut end, .. } = launch;
+    let WorkerProcess { spec, endpoint, capture, source, mut signals, snapshot } = process;
+    let WorkerLaunch { outbox, requests, mut end, mut gpu_use, .. } = launch;
     let id = outbox.worker;
     // The first worker is always cold, so the second is the first that could have been forked.
     if id == 1 && snapshot.is_none() && snapshot::IS_POSSIBLE {
@@ -60,17 +55,14 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
     let (tree_is_running, tree_is_over) = oneshot::channel();
     let peer = Peer::default();
     let life = async {
-        let mut peak_gpu_memory = None;
         let ending = loop {
             tokio::select! {
                 biased;
                 exit = tree.wait() => break Ending::Exited(exit),
                 ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
                 Some(signal) = async { signals.as_mut()?.recv().await.ok() } => tree.signal(signal),
-                () = sleep(BETWEEN_SAMPLES), if monitor.is_some() => {}
+                () = gpu_use.until_due() => gpu_use.sample(&tree, &outbox).await,
             }
-            let bytes = monitor.as_ref().map(|monitor| held_by(&tree, &monitor.memory()));
-            peak_gpu_memory = peak_gpu_memory.max(bytes.filter(|&bytes| bytes > 0));
         };
         if let Ending::TimedOut { .. } = ending {
             peer.hang_up.notify_one();
@@ -83,17 +75,10 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
         let session = Vec::from_iter(peer.pid.get().copied());
         let report = tree::end(tree, ending, &session, &capture, &outbox).await;
         drop(tree_is_running);
-        ExitReport { peak_gpu_memory, ..report }
+        ExitReport { peak_gpu_memory: gpu_use.peak, ..report }
     };
     let talk = connection.serve(endpoint.listener, requests, &peer, tree_is_over);
     let (mut report, ()) = tokio::join!(life, talk);
     connection.close(&mut report, &capture).await;
     Ok(report)
-}
-
-/// The GPU memory that the tree's processes hold. `usage` has a process id and bytes in each entry.
-fn held_by(tree: &Tree, usage: &[(u32, u64)]) -> u64 {
-    let ours = if usage.is_empty() { Vec::new() } else { tree.processes() };
-    let is_ours = |pid: u32| ours.iter().any(|process| process.id().cast_unsigned() == pid);
-    usage.iter().filter(|&&(pid, _)| is_ours(pid)).map(|(_, bytes)| bytes).sum()
 }

@@ -180,6 +180,11 @@ pub(crate) fn count(text: &str) -> Result<u32, String> {
     text.trim().parse().map_err(|_| "expected a whole number, 0 or more".into())
 }
 
+pub(crate) fn max_gpus(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| "expected a whole number of GPUs, 1 or more".into())
+}
+
 pub(crate) fn package(text: &str) -> Result<String, String> {
     let name = text.trim();
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {

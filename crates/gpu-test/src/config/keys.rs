@@ -103,6 +103,10 @@ levels! {
         /// Each worker's GPUs, or a fraction of one. Flag: `--gpus-per-worker`. See
         /// docs/scheduling.md.
         gpus_per_worker: Value,
+        /// The most GPUs that a suite sees, with all that it starts. See
+        /// docs/scheduling.md#suites-side-by-side.
+        #[schemars(transform = count)]
+        max_gpus: Value,
         /// What becomes of a test that is marked as needing more GPUs than there are. Default:
         /// `skip`.
         #[schemars(transform = one_of(&["skip", "fail"]))]
@@ -140,6 +144,10 @@ levels! {
         /// Stop at the first failure, and skip later suites. Flag: `--fail-fast`.
         #[schemars(transform = switch)]
         pub(crate) fail_fast: Option<Value>,
+        /// Run suites and variants that need only some GPUs at the same time. See
+        /// docs/scheduling.md#suites-side-by-side.
+        #[schemars(transform = switch)]
+        pub(crate) concurrent_suites: Option<Value>,
         /// The file that keeps durations and outcomes, or `false`. Flag: `--history`. See
         /// docs/history.md.
         pub(crate) history: Option<Value>,

@@ -12,6 +12,8 @@ use super::wording::MAX_ID_LENGTH;
 const LINE_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(super) struct Progress {
+    /// Tells the suite from others that run at the same time.
+    prefix: String,
     /// With isolation, tests are found only as their file's turn comes, so files are counted.
     by_file: bool,
     done: usize,
@@ -22,8 +24,9 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(prefix: String) -> Self {
         Self {
+            prefix,
             by_file: false,
             done: 0,
             total: 0,
@@ -87,6 +90,6 @@ impl Progress {
         } else {
             format!(": {}", self.counts)
         };
-        format!("{unit}{}/{}{counts}", self.done, self.total)
+        format!("{}{unit}{}/{}{counts}", self.prefix, self.done, self.total)
     }
 }

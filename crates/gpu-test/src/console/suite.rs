@@ -28,20 +28,35 @@ pub(crate) struct SuiteDisplay<'a> {
     bar: Option<ProgressBar>,
     /// pytest's summaries, which are held back until the suite ends.
     footers: Vec<String>,
+    /// While other suites run too, all that this one has to show but its progress.
+    held: Option<Vec<Event>>,
 }
 
 impl<'a> SuiteDisplay<'a> {
-    pub(crate) fn begin(console: &'a Console, suite: &str) -> Self {
+    /// A suite that `overlaps` with others is shown in one piece, once it has ended.
+    pub(crate) fn begin(console: &'a Console, suite: &str, overlaps: bool) -> Self {
         let title = one_line(&console.mask(&format!("Suite {suite}")), MAX_ID_LENGTH);
-        console.begin_step(&title);
+        if overlaps {
+            console.notice(&format!("{title} has started"));
+        } else {
+            console.begin_step(&title);
+        }
         let screen = &console.screen;
         let bar = screen.add_bar();
-        Self { console, screen, title, progress: Progress::new(), bar, footers: Vec::new() }
+        let progress = Progress::new(if overlaps { format!("{title}: ") } else { String::new() });
+        let held = overlaps.then(Vec::new);
+        Self { console, screen, title, progress, bar, footers: Vec::new(), held }
     }
 
-    pub(crate) fn end(self) {
-        if let Some(bar) = self.bar {
+    pub(crate) fn end(mut self) {
+        if let Some(bar) = self.bar.take() {
             self.screen.remove_bar(bar);
+        }
+        if let Some(events) = self.held.take() {
+            self.console.begin_step(&self.title);
+            for event in &events {
+                self.print(event);
+            }
         }
         self.screen.end_group();
         for footer in &self.footers {
@@ -53,6 +68,32 @@ impl<'a> SuiteDisplay<'a> {
 
     pub(crate) fn show(&mut self, event: &Event) {
         self.progress.update(event);
+        match (&mut self.held, event) {
+            (None, _) => self.print(event),
+            // A test that hangs has to be named while it does.
+            (Some(_), Event::Slow { what, elapsed: time, .. }) => {
+                let (what, time) = (one_line(what, MAX_ID_LENGTH), elapsed(time.as_secs_f64()));
+                self.console.notice(&format!("{}: SLOW {what} ({time} so far)", self.title));
+            }
+            (Some(_), Event::Started(_) | Event::Collected(_) | Event::RankOutput { .. }) => {}
+            (Some(_), Event::Finished(test))
+                if !self.console.verbose && !has_details(test) && !test.flaky => {}
+            (Some(held), _) => held.push(event.clone()),
+        }
+        if let Some(bar) = &self.bar {
+            if let Some(draw) = self.progress.drawing() {
+                self.screen.update_bar(bar, draw);
+            }
+        } else if let Some(line) = self.progress.line_if_due() {
+            if self.held.is_some() {
+                self.console.notice(&line);
+            } else {
+                self.print_in_group(PLAIN, "", &line);
+            }
+        }
+    }
+
+    fn print(&mut self, event: &Event) {
         let verbose = self.console.verbose;
         match event {
             Event::Retrying(test) => self.failure(YELLOW, "RETRY", test),
@@ -77,13 +118,6 @@ impl<'a> SuiteDisplay<'a> {
             Event::Warning(text) => self.console.warning(text),
             Event::Note(text) if verbose => self.print_in_group(DIM, "note:", &format!(" {text}")),
             _ => {}
-        }
-        if let Some(bar) = &self.bar {
-            if let Some(draw) = self.progress.drawing() {
-                self.screen.update_bar(bar, draw);
-            }
-        } else if let Some(line) = self.progress.line_if_due() {
-            self.print_in_group(PLAIN, "", &line);
         }
     }
 

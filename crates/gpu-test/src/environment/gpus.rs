@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use gpu_test_env::Environment;
-use gpu_test_probe::{FaultKind, Health, Machine, Prober, hints_at_another_vendor};
+use gpu_test_probe::{FaultKind, Gpu, Hardware, Health, Machine, Prober, hints_at_another_vendor};
 
 use super::memo::Memo;
 use crate::base::error::{Failure, Fault, Result};
@@ -24,6 +24,22 @@ pub(crate) struct Gpus {
     pub(crate) awaits_torch: bool,
     /// Whether `health-check: false` says to take them for healthy, whatever is found.
     pub(crate) are_trusted: bool,
+}
+
+impl Gpus {
+    /// The GPUs that a suite's tests are to see. Sick ones are among them, so that a test which needs
+    /// them is not skipped as it would be on a smaller machine.
+    pub(crate) fn meeting(&self, required: &Hardware) -> Vec<Gpu> {
+        let is_wanted = |gpu: &&Gpu| {
+            required.count() == 0 || required.admits(gpu) || gpu.health.fault().is_some()
+        };
+        self.machine.gpus.iter().filter(is_wanted).cloned().collect()
+    }
+}
+
+/// The name by which all suites and jobs know a card, though their numbers for it may differ.
+pub(crate) fn card_name(gpu: &Gpu) -> String {
+    gpu.uuid.clone().unwrap_or_else(|| gpu.visible_as.clone())
 }
 
 /// A prober that runs with `variables`. To find other vendors' GPUs it also needs [`Prober::python`].

@@ -4,7 +4,8 @@
 //! 2. the conda environment, and then the virtual one;
 //! 3. the built-in variables;
 //! 4. the `env` maps, each followed by what its level's steps have exported;
-//! 5. `prepend`, and then the folders that steps have added to `PATH`.
+//! 5. `prepend`, and then the folders that steps have added to `PATH`;
+//! 6. the variables that keep a suite to its `max-gpus`.
 
 mod activation;
 mod built_in;
@@ -15,16 +16,18 @@ mod memo;
 mod packages;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpu_test_env::{Environment, Exports};
+use gpu_test_probe::Machine;
 use gpu_test_probe::packages::{Findings, Requirements};
 
 use self::activation::Activations;
 pub(crate) use self::built_in::TempResources;
 use self::exports::ExportHistory;
 use self::gpus::GpuProbes;
-pub(crate) use self::gpus::{Gpus, prober};
+pub(crate) use self::gpus::{Gpus, card_name, prober};
 use self::log::ChangeLog;
 use self::memo::Memo;
 pub(crate) use self::packages::SuitePython;
@@ -42,6 +45,8 @@ pub(crate) struct EnvBuilder<'a> {
     base: RefCell<Environment>,
     exports: RefCell<ExportHistory>,
     log: RefCell<ChangeLog>,
+    /// The last layer, by the suite's title.
+    gpu_limits: RefCell<HashMap<String, Vec<(String, String)>>>,
     activations: Activations,
     gpu_probes: GpuProbes,
     site_packages: Memo<Interpreter, Option<PathBuf>>,
@@ -56,6 +61,7 @@ impl<'a> EnvBuilder<'a> {
             base: RefCell::new(spec.base().clone()),
             exports: RefCell::default(),
             log: RefCell::new(ChangeLog::since(spec.inherited())),
+            gpu_limits: RefCell::default(),
             activations: Memo::new(),
             gpu_probes: Memo::new(),
             site_packages: Memo::new(),
@@ -142,9 +148,17 @@ impl<'a> EnvBuilder<'a> {
         self.package_checks.get(key, async |(_, required)| python.check(required).await).await
     }
 
-    /// Makes the next call of [`Self::gpus`] probe again, since other jobs may have freed memory.
-    pub(crate) fn forget_gpus(&self) {
-        self.gpu_probes.clear();
+    /// Makes [`Self::gpus`] probe these GPUs again, since other jobs may have freed memory. Other sets
+    /// are kept, as the run's own suites may be filling those meanwhile.
+    pub(crate) fn forget_gpus(&self, stale: &Gpus) {
+        let ids =
+            |machine: &Machine| Vec::from_iter(machine.gpus.iter().map(|it| it.visible_as.clone()));
+        self.gpu_probes.forget(|_, machine| ids(machine) == ids(&stale.machine));
+    }
+
+    /// From now on the suite gets `variables`, which select its GPUs, whatever else sets them.
+    pub(crate) fn limit_gpus(&self, spec: &EnvSpec, variables: Vec<(String, String)>) {
+        self.gpu_limits.borrow_mut().insert(spec.title(), variables);
     }
 
     /// Clears what steps can make untrue, by installing a Python, a package or an activation script.
@@ -215,7 +229,7 @@ impl<'a> EnvBuilder<'a> {
         self.layer(spec, bottom, None, Phase::BeforeSetup)
     }
 
-    /// Puts the last two layers on top of `bottom`.
+    /// Puts the last three layers on top of `bottom`.
     fn layer(
         &self,
         spec: &EnvSpec,
@@ -224,7 +238,13 @@ impl<'a> EnvBuilder<'a> {
         phase: Phase,
     ) -> Result<ResolvedEnv> {
         let exports = self.exports.borrow();
-        spec.apply(bottom.clone(), &exports.seen_by(spec, &self.base.borrow(), bottom), step, phase)
+        let exports = exports.seen_by(spec, &self.base.borrow(), bottom);
+        let mut env = spec.apply(bottom.clone(), &exports, step, phase)?;
+        for (name, value) in self.gpu_limits.borrow().get(&spec.title()).into_iter().flatten() {
+            env.variables.set(name, value);
+            env.shown.set(name, value);
+        }
+        Ok(env)
     }
 }
 

@@ -1,9 +1,11 @@
 //! The order of a run's stages, and the state that they share. Start reading at [`run`].
 
 mod finish;
+mod gpu_claims;
 mod problems;
 mod record;
 mod requirements;
+mod running;
 mod suite_queue;
 
 use std::path::Path;
@@ -23,12 +25,12 @@ use crate::environment::EnvBuilder;
 use crate::settings::{RunSettings, RunSpec};
 use crate::stages::cache::Caches;
 use crate::stages::coverage::{self, Measurements};
-use crate::stages::execute::SickGpus;
+use crate::stages::execute::RunGpus;
 use crate::stages::select::{self, SelectedSuite};
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::results_dir::SETUP_LOG;
-use crate::store::{HistoryStore, LogFile, Plan};
+use crate::store::{CardLocks, HistoryStore, LogFile, Plan};
 use crate::{host, repository};
 
 /// How long git gets to name the commit of a run that is cancelled already, or past its deadline.
@@ -46,7 +48,8 @@ struct Run<'a> {
     /// The changed files, if a suite's `order` needs them.
     changed_files: Vec<String>,
     builder: EnvBuilder<'a>,
-    sick_gpus: SickGpus,
+    gpus: RunGpus,
+    locks: CardLocks,
     measurements: &'a Measurements,
 }
 
@@ -146,7 +149,8 @@ async fn run_stages(
         suites: context.bounded(select::select(settings, &history, console).map(Ok)).await?,
         changed_files: Vec::new(),
         builder: EnvBuilder::new(&settings.env, console),
-        sick_gpus: SickGpus::default(),
+        gpus: RunGpus::default(),
+        locks: CardLocks::default(),
         measurements: &after.measurements,
     };
     end_unselected(&run);

@@ -86,7 +86,8 @@ pub(super) async fn check_before_tests<'a>(
     let _lap = run.context.console.time(&format!("Requirements of {}", suite.spec.title));
     let env = test_env(run, suite, temp).await?;
     run.builder.show(&env);
-    let mut checked = check(run, vec![(suite, env)], CheckPhase::BeforeTests, Some(temp)).await?;
+    let phase = CheckPhase::BeforeTests(&run.locks);
+    let mut checked = check(run, vec![(suite, env)], phase, Some(temp)).await?;
     Ok(checked.find(|_| run.record.is_pending(suite.index)).map(|(_, check)| check))
 }
 
@@ -102,9 +103,9 @@ async fn test_env(run: &Run<'_>, suite: SuiteRef<'_>, temp: &TempResources) -> R
 /// Checks each suite in its environment: the hardware, and with `temp` the software too. Records
 /// what was found, skips the suites that have `unmet: skip`, and fails for the others.
 async fn check<'a>(
-    Run { builder, record, sick_gpus, context, .. }: &Run<'_>,
+    Run { builder, record, gpus, context, .. }: &Run<'_>,
     batch: Vec<(SuiteRef<'a>, ResolvedEnv)>,
-    phase: CheckPhase,
+    phase: CheckPhase<'_>,
     temp: Option<&TempResources>,
 ) -> Result<impl Iterator<Item = (SuiteRef<'a>, RequirementCheck<'a>)> + use<'a>> {
     let mut suites = Vec::new();
@@ -114,7 +115,7 @@ async fn check<'a>(
         checks.push(RequirementCheck::new(&suite.spec.env, required, env, builder).await?);
         suites.push(suite);
     }
-    let is_sick = |gpu: &_| sick_gpus.contains(gpu);
+    let is_sick = |gpu: &_| gpus.is_withdrawn(gpu);
     let health =
         require::check_hardware(&mut checks, phase, is_sick, builder, &context.console).await;
     for (suite, check) in suites.iter().zip(&checks) {

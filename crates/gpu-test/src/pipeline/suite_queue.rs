@@ -4,9 +4,13 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use gpu_test_report::{Record, Status};
+use gpu_test_runner::{Options, Work};
+use tokio::sync::oneshot;
 
-use super::{Run, SuiteRef, requirements};
+use super::running::RunningSuites;
+use super::{Run, SuiteRef, gpu_claims, requirements};
 use crate::base::error::{Fault, Result};
+use crate::console::SuiteDisplay;
 use crate::context::DEADLINE_PASSED;
 use crate::environment::SuitePython;
 use crate::settings::SuiteSettings;
@@ -17,62 +21,124 @@ use crate::stages::{coverage, execute};
 /// How long after the last test a suite waits for the versions of its packages.
 const VERSION_PROBE_GRACE: Duration = Duration::from_secs(1);
 
-/// Runs the pending suites one after another, until none is left or one of them stops the run.
+/// Set for a suite that runs beside others. Dropping it lets the next one start.
+type Overlap = Option<oneshot::Sender<()>>;
+
+/// Starts the pending suites in order, until none is left or one of them stops the run.
 pub(super) async fn run_all(run: &Run<'_>, steps: &StepRunner<'_>) -> Result<()> {
-    let Run { context, record, .. } = run;
-    // Failed tests stop the run only with `fail-fast`. Any other fault would hit later suites too.
-    let stops_run = |fault| run.settings.fail_fast || fault != Fault::Project;
-    let end_pending = |status, reason: &str| {
-        run.measurements.stop(|index| record.is_pending(index));
-        record.end_pending(status, reason);
-    };
+    let mut running = RunningSuites::default();
     for suite in run.pending() {
-        if let Some(reason) = context.cancel.reason() {
-            end_pending(Status::Cancelled, &format!("not run: {reason}"));
-        } else if context.deadline.has_passed() {
-            record.fail_quietly(Fault::Project, Some(DEADLINE_PASSED));
-            end_pending(Status::Failed, &format!("not run: {DEADLINE_PASSED}"));
-        } else if record.first_fault().is_some_and(stops_run) {
-            end_pending(Status::Skipped, "not run: an earlier suite failed");
-        } else {
-            let own = StepResources::new()?;
-            let outcome = Box::pin(run_suite(run, suite, steps, &own)).await;
-            own.stop_servers().await;
-            outcome?;
+        // Steps may change the environment of whatever is running.
+        if suite.spec.env.has_steps() {
+            running.finish().await;
+        }
+        let overlaps =
+            running.until(run.context.bounded(gpu_claims::may_overlap(run, suite))).await;
+        if !matches!(overlaps, Ok(true)) {
+            running.finish().await;
+        }
+        if running.failure.is_some() || reason_to_stop(run).is_some() {
+            break;
+        }
+        match overlaps {
+            Ok(true) => {
+                let (overlap, has_started) = oneshot::channel();
+                running.add(run_suite(run, suite, steps, Some(overlap)));
+                let _ = running.until(has_started).await;
+            }
+            Ok(false) => running.note(Box::pin(run_suite(run, suite, steps, None)).await),
+            Err(failure) => running.note(Err(failure)),
         }
     }
+    running.finish().await;
+    running.failure.map_or(Ok(()), Err)?;
+    if let Some((status, reason)) = run.pending().next().and_then(|_| reason_to_stop(run)) {
+        if status == Status::Failed {
+            run.record.fail_quietly(Fault::Project, Some(&reason));
+        }
+        run.measurements.stop(|index| run.record.is_pending(index));
+        run.record.end_pending(status, &format!("not run: {reason}"));
+    }
     Ok(())
+}
+
+/// Why no further suite is to start, with the status that those get.
+fn reason_to_stop(Run { settings, context, record, .. }: &Run<'_>) -> Option<(Status, String)> {
+    // Failed tests stop the run only with `fail-fast`. Any other fault would hit later suites too.
+    let stops_run = |fault| settings.fail_fast || fault != Fault::Project;
+    if let Some(reason) = context.cancel.reason() {
+        Some((Status::Cancelled, reason))
+    } else if context.deadline.has_passed() {
+        Some((Status::Failed, DEADLINE_PASSED.into()))
+    } else if record.first_fault().is_some_and(stops_run) {
+        Some((Status::Skipped, "an earlier suite failed".into()))
+    } else {
+        None
+    }
 }
 
 async fn run_suite(
     run: &Run<'_>,
     suite: SuiteRef<'_>,
     steps: &StepRunner<'_>,
-    own: &StepResources,
+    overlap: Overlap,
 ) -> Result<()> {
-    run.context.bounded(requirements::check_before_steps(run, suite, &own.temp)).await?;
-    if !run.record.is_pending(suite.index) {
-        return Ok(());
-    }
-    steps.run_steps(&suite.spec.env, own).await?;
-    let checking = requirements::check_before_tests(run, suite, &own.temp);
-    if let Some(check) = run.context.bounded(checking).await? {
-        Box::pin(run_tests(run, suite, &check)).await?;
-    }
-    Ok(())
+    let own = StepResources::new()?;
+    let mut fixed_gpus = gpu_claims::fix(run, suite, &own.temp).await?;
+    let outcome = async {
+        if reason_to_stop(run).is_some() {
+            return Ok(());
+        }
+        run.context.bounded(requirements::check_before_steps(run, suite, &own.temp)).await?;
+        if !run.record.is_pending(suite.index) {
+            return Ok(());
+        }
+        steps.run_steps(&suite.spec.env, &own).await?;
+        // The steps may have installed the torch that finds the GPUs.
+        if fixed_gpus.is_none() {
+            fixed_gpus = gpu_claims::fix(run, suite, &own.temp).await?;
+        }
+        let checking = requirements::check_before_tests(run, suite, &own.temp);
+        if let Some(check) = run.context.bounded(checking).await? {
+            Box::pin(run_tests(run, suite, &check, overlap)).await?;
+        }
+        Ok(())
+    };
+    let outcome = Box::pin(outcome).await;
+    own.stop_servers().await;
+    outcome
 }
 
-async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<'_>) -> Result<()> {
+async fn run_tests(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    overlap: Overlap,
+) -> Result<()> {
     let Run { settings, context, record, .. } = run;
-    let SuiteSettings { runner: mut options, requirement, coverage, warnings } =
+    let SuiteSettings { runner: mut options, requirement, max_gpus, coverage, mut warnings } =
         suite.spec.resolve(&check.env)?;
     if !suite.apply(&run.changed_files, &mut options) {
         record.end_with_nothing_to_run(suite);
         return Ok(());
     }
+    run.gpus.give(&check.gpus, &requirement.hardware, &mut options);
+    if options.gpus.per_worker.is_some() {
+        warnings.extend(execute::warn_of_mixed_cards(&check.gpus, &check.env));
+    }
+    let overlaps = overlap.is_some();
+    if overlaps && max_gpus.is_none() {
+        gpu_claims::share(run, suite, check, &mut options).await;
+        if reason_to_stop(run).is_some() {
+            return Ok(());
+        }
+    }
+    if overlaps {
+        keep_coverage_data_apart(suite, check, &mut options);
+    }
+    drop(overlap);
     options.deadline = context.deadline.cap(options.deadline);
     options.fail_fast = settings.fail_fast;
-    run.sick_gpus.give_gpus(&check.gpus, &requirement.hardware, &mut options);
     run.measurements.begin(suite.index, suite.spec, coverage.as_ref());
     if let Some(coverage) = &coverage {
         options.coverage = Some(coverage::for_runner(coverage, record.out())?);
@@ -87,11 +153,19 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
         context.console.warning(&warning);
         journal(Record::Warning(warning));
     }
-    let tests =
-        execute::run_tests(suite.spec, &options, suite.history, record.out(), journal, context);
+    let display = SuiteDisplay::begin(&context.console, &suite.spec.labelled_title, overlaps);
+    let tests = execute::run_tests(
+        suite.spec,
+        &options,
+        display,
+        suite.history,
+        record.out(),
+        journal,
+        context,
+    );
     match beside_version_probe(Box::pin(tests), check, journal).await {
         Ok(summary) => {
-            run.sick_gpus.add(&summary.withdrawn, &check.gpus);
+            run.gpus.withdraw(&summary.withdrawn, &check.gpus);
             record.end_with_summary(suite, &summary, start.elapsed()).await;
             run.measurements.end(suite.index, suite.spec, coverage, &summary);
             let keeping = run.measurements.keep_pytest_cov(
@@ -112,6 +186,20 @@ async fn run_tests(run: &Run<'_>, suite: SuiteRef<'_>, check: &RequirementCheck<
         }
     }
     Ok(())
+}
+
+/// pytest-cov erases and combines all data files of one name, and so would take those of other suites.
+fn keep_coverage_data_apart(
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    options: &mut Options,
+) {
+    const NAME: &str = "COVERAGE_FILE";
+    if !matches!(options.work, Work::Shell(_)) {
+        let file = check.env.variables.get(NAME).unwrap_or_else(|| ".coverage".into());
+        options.unlisted_env.push((NAME.into(), format!("{file}-{}", suite.index + 1).into()));
+        options.env.retain(|(name, _)| name != NAME);
+    }
 }
 
 /// Awaits `tests`. If no requirement has made the suite's Python report its versions, that is asked

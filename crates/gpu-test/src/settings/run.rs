@@ -54,6 +54,7 @@ pub(crate) struct RunSettings {
     pub(crate) caches: Vec<CacheSettings>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) fail_fast: bool,
+    pub(crate) concurrent_suites: bool,
     pub(crate) skipping: SkipSettings,
     pub(crate) shard: Option<Shard>,
     pub(crate) plan: Option<PlanSource>,
@@ -150,6 +151,8 @@ impl RunSettings {
         let file = env.resolver(env.before_setup()?).strict();
         let deadline = file.parse(env.scope.get_top(|keys| &keys.deadline), values::time)?;
         let fail_fast = file.parse(env.scope.get_top(|keys| &keys.fail_fast), values::boolean)?;
+        let concurrent =
+            file.parse(env.scope.get_top(|keys| &keys.concurrent_suites), values::boolean)?;
         env.validate_steps()?;
 
         let caches = CacheSettings::from_file(&env)?;
@@ -163,6 +166,7 @@ impl RunSettings {
             caches,
             deadline: values::limit(args.deadline.or(deadline)),
             fail_fast: args.fail_fast || fail_fast == Some(true),
+            concurrent_suites: concurrent == Some(true),
             skipping: SkipSettings {
                 base: args.base.clone(),
                 suites_are_named: !args.selection.include.is_empty(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use gpu_test_report::Suite;
-use gpu_test_runner::{Isolation, Options, Work};
+use gpu_test_runner::{Isolation, Options, Share, Work};
 
 use super::coverage::CoverageSettings;
 use super::env::{EnvSpec, ResolvedEnv};
@@ -45,6 +45,7 @@ pub(crate) struct SuiteSettings {
     /// The pipeline adds what only it knows: the GPUs, the shard, the order and the run's deadline.
     pub(crate) runner: Options,
     pub(crate) requirement: Requirement,
+    pub(crate) max_gpus: Option<usize>,
     /// `None` if the suite is not measured.
     pub(crate) coverage: Option<CoverageSettings>,
     /// What was asked for, and does not apply to this kind of suite.
@@ -118,10 +119,12 @@ impl SuiteSettings {
         if runner.work != Work::Pytest && !args.pytest_args.is_empty() {
             warnings.push(format!("suite `{}` runs whole: {ONLY_FOR_PYTEST}", spec.title()));
         }
+        let requirement = requirement(args, spec, env)?;
         Ok(Self {
+            max_gpus: max_gpus(spec, env, &runner, &requirement)?,
             runner,
             warnings,
-            requirement: requirement(args, spec, env)?,
+            requirement,
             coverage: CoverageSettings::resolve(args, spec, env)?,
         })
     }
@@ -184,6 +187,32 @@ pub(super) fn result_entry(args: &RunArgs, scope: &Scope) -> Suite {
 fn requirement(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Requirement> {
     let flags = RequireFlags { versions: args.versions.clone(), ..RequireFlags::default() };
     Requirement::resolve(&flags, args.gpus_per_worker, spec, env)
+}
+
+/// A suite's GPUs are chosen before its steps, so this key cannot wait for a variable from set-up.
+fn max_gpus(
+    spec: &EnvSpec,
+    env: &ResolvedEnv,
+    runner: &Options,
+    requirement: &Requirement,
+) -> Result<Option<usize>> {
+    let file = spec.resolver(spec.before_setup().unwrap_or(env)).strict();
+    let key = spec.scope.get(|keys| keys.max_gpus);
+    let Some((key, most)) = key.zip(file.parse(key, values::max_gpus)?) else { return Ok(None) };
+    let lease = runner.gpus.per_worker.map_or(0, Share::gpus);
+    for (name, needed) in
+        [("gpus-per-worker", lease), ("require.gpus", requirement.hardware.count())]
+    {
+        if needed > most {
+            let problem = format!(
+                "suite `{}` has `max-gpus: {most}`, but `{name}` is {needed}",
+                spec.title()
+            );
+            let hint = format!("raise `max-gpus` to {needed}, or lower `{name}`");
+            return Err(file.error(key, problem).with_hint(hint));
+        }
+    }
+    Ok(Some(most))
 }
 
 fn set_interpreter(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) -> Result<()> {

@@ -4,6 +4,7 @@
 //! a migration. `tests/compatibility/` holds files that each release wrote.
 
 pub(crate) mod artifact_names;
+mod card_locks;
 mod coverage_manifest;
 mod history;
 mod log_file;
@@ -14,6 +15,7 @@ mod results_folder;
 
 use serde::Deserialize;
 
+pub(crate) use self::card_locks::{CardLock, CardLocks};
 pub(crate) use self::coverage_manifest::{CoverageManifest, PytestCovShare};
 pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory, Verdicts};
 pub(crate) use self::log_file::LogFile;

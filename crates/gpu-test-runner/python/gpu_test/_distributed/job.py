@@ -71,6 +71,8 @@ class Report(NamedTuple):
     exit_code: int | None = None
     # The earliest failure that was being handled as this one was raised, if any.
     context: str = ""
+    # Whether the rank's GPU context is dead, so that it cannot run another test.
+    has_lost_gpu: bool = False
 
 
 def arguments(request: Any, function: Any) -> dict[str, object]:

@@ -14,7 +14,7 @@ class Options:
 
     #: A list runs each size in turn, as one test.
     world_size: int | Sequence[int] = 2
-    #: None means NCCL where there are GPUs, and otherwise gloo.
+    #: None means NCCL where each rank has a GPU of its own, and otherwise gloo.
     backend: str | None = None
     #: "file://" or "env://". The file and the port are chosen for each launch.
     init_method: str = "file://"

@@ -25,7 +25,7 @@ import pytest
 from _pytest._code import ExceptionInfo
 from _pytest.assertion.rewrite import AssertionRewritingHook
 
-from gpu_test import _coverage, _environment
+from gpu_test import _coverage, _device, _environment
 from gpu_test._distributed.classes import DistributedTest
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
 from gpu_test._distributed.layout import Ranks
@@ -88,15 +88,23 @@ class _Rank:
         self._is_set_up = False
         # What `prepare_rank` has put on the instance, once it has returned.
         self._prepared: dict[str, object] | None = None
+        self._driver = _device.Driver(has_gpus=self._layout.on_gpus)
         self._finder = _TestModuleFinder()
         sys.meta_path.insert(0, self._finder)
 
     def run(self, job: Job) -> Report:
         try:
             self._call(job)
+            report = Report("passed")
         except BaseException as error:
-            return _report(error, job.traceback_style)
-        return Report("passed")
+            report = _report(error, job.traceback_style)
+        # The kernels of a rank that has failed or skipped may be waiting for the other ranks.
+        fault = self._driver.end_test(float("inf") if report.outcome == "passed" else 0.0)
+        if fault is None:
+            return report
+        if report.outcome in ("passed", "skipped") and not self._driver.caught.has_sticky_error:
+            report = Report("failed", f"rank {self._number}: {_device.blame(fault)}")
+        return report._replace(has_lost_gpu=True)
 
     def leave_group(self) -> None:
         dist = sys.modules.get("torch.distributed")
@@ -129,6 +137,7 @@ class _Rank:
                 vars(owner)[name[len("self.") :]] = value
             else:
                 arguments[name] = value
+        self._driver.begin_test(getattr(owner, job.names[-1]))
         if isinstance(owner, Ranks):
             self._prepare(owner)
         with _filtering_warnings(job.filters), _warning_of_failed_threads():
@@ -171,7 +180,9 @@ class _Rank:
         layout = self._layout
         if self._is_set_up or dist.is_initialized():
             return
-        backend = layout.backend or ("nccl" if has_gpu and dist.is_nccl_available() else "gloo")
+        # NCCL refuses two ranks on one GPU.
+        has_own_gpu = has_gpu and layout.size <= sys.modules["torch"].cuda.device_count()
+        backend = layout.backend or ("nccl" if has_own_gpu and dist.is_nccl_available() else "gloo")
         address = "file://" + os.path.join(self._folder, "rendezvous")
         if layout.init_method == "env://":
             address = "env://" if layout.sets_env else f"tcp://127.0.0.1:{self._port}"

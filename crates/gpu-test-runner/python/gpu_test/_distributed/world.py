@@ -58,7 +58,9 @@ class World:
     def can_continue(self) -> bool:
         """Whether every rank is alive, and all have the same outcome, which is not a failure."""
         outcomes = {None if r.ending else r.report and r.report.outcome for r in self._ranks}
-        return not self._dismissed and outcomes in ({"passed"}, {"skipped"}, {"xfailed"})
+        has_lost_gpu = any(rank.report and rank.report.has_lost_gpu for rank in self._ranks)
+        is_unanimous = outcomes in ({"passed"}, {"skipped"}, {"xfailed"})
+        return is_unanimous and not self._dismissed and not has_lost_gpu
 
     def run(self, job: Job, seconds: float, on_lines: Callable[[int, str], None]) -> Verdict:
         with open(os.path.join(self._folder, "job"), "wb") as file:

@@ -178,7 +178,7 @@ class Collection:
         if not self._has_reported:
             self._report(session)
             self._command_line.after_collection(session.config, None)
-        if self._scope != "all" or self.items:
+        if self._scope != "all" or self.items or self._settings["is_narrowed"]:
             # The suite's tests may be elsewhere, so this session must not end as one that has none.
             session.testscollected = session.testscollected or 1
 
@@ -227,8 +227,11 @@ class Collection:
         if self._scope == "file" and self.dependencies.has_unknown_names:
             self._channel.needs_all_files()
         items = self.items if self._settings["report_tests"] else {}
+        has_leases = self._settings["is_collector"] or self._settings["is_narrowed"]
         try:
-            files, tests = describe_tests(items, self.dependencies, session.config, self._marks)
+            files, tests = describe_tests(
+                items, self.dependencies, session.config, self._marks, has_leases
+            )
         except UnusableScheduler as error:
             hint = "derive it from `LoadScopeScheduling`, or start pytest from a `run` suite"
             return self._channel.refused(str(error), hint)

@@ -6,7 +6,7 @@ Whatever else fails the session, such as a coverage threshold, then still shows 
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import pytest
 
@@ -15,9 +15,12 @@ from gpu_test._quarantine import Quarantine
 
 
 class Excuses:
-    def __init__(self, quarantine: list[str], has_retries: bool = False) -> None:
+    def __init__(
+        self, quarantine: list[str], is_run_again: Callable[[Any], bool] = lambda report: False
+    ) -> None:
+        """`is_run_again` says of a failed report whether its test may get another try."""
         self._quarantine = Quarantine(quarantine)
-        self._has_retries = has_retries
+        self._is_run_again = is_run_again
         self._session: Any = None
         # Whether a report belongs to a test's result. Only such a failure can be excused.
         self._is_in_test = False
@@ -35,7 +38,9 @@ class Excuses:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Iterator[None]:
         is_own = report.failed and self._is_in_test
-        is_excused = is_own and (self._has_retries or self._quarantine.holds(report.nodeid))
+        is_excused = is_own and (
+            self._is_run_again(report) or self._quarantine.holds(report.nodeid)
+        )
         with self._not_counted() if is_excused else contextlib.nullcontext():
             yield
 

@@ -9,13 +9,14 @@ from typing import Any, Generator
 import pytest
 from _pytest.skipping import evaluate_skip_marks
 
-from gpu_test import _coverage
+from gpu_test import _coverage, _device
 from gpu_test._host.report_keeper import ReportKeeper
-from gpu_test._plugin import cut_off, device
+from gpu_test._plugin import cut_off
 from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.conclusion import Conclusion
 from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
+from gpu_test._plugin.lease import Lack
 from gpu_test._plugin.reporter import Reporter
 from gpu_test._plugin.reruns import count_reruns, limit_reruns
 from gpu_test._protocol.attempt import Attempt
@@ -25,6 +26,8 @@ _NOT_COLLECTED = (
     "a new process did not collect this test; "
     "its id must be the same each time, with no random value, time or address in it"
 )
+# How long to wait for the kernels of a test that has no time limit. Some are meant to run for ever.
+_KERNEL_SECONDS = 30.0
 _OTHER_LOOP = "a plugin's `pytest_runtestloop` does not run each test once and in order"
 
 
@@ -54,7 +57,9 @@ class Loop(Reporter):
         self._imports = imports
         self._keeper = keeper
         self._conclusion = conclusion
-        self._driver = device.Driver()
+        self._driver = _device.Driver(has_gpus=settings["gpus"]["installed"] > 0)
+        self._has_timeout: bool = settings["has_timeout"]
+        self.lack = Lack(settings)
         self._is_sharded: bool = settings["shards"] > 1
         # The reruns that a test has left, if this worker runs it again after a crash.
         self._reruns_after_crash: int | None = settings["reruns_left"]
@@ -136,7 +141,7 @@ class Loop(Reporter):
             last["parameters"] = self._collection.parameters.fingerprint_of(item)
         self._keeper.end_test(name)
         self._tests_run += 1
-        self._channel.finished(last, earlier, unmet)
+        self._channel.finished(last, earlier, unmet, None if context_lost else self.lack.name)
         if context_lost:
             self._channel.gpu_context_lost()
         reason = session.shouldfail or session.shouldstop
@@ -152,6 +157,8 @@ class Loop(Reporter):
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if not self._has_left:
+            if not report.passed and self.lack.is_possible:
+                self.lack.note(report)
             super().pytest_runtest_logreport(report)
 
     def _leave(self, session: Any, *, may_host: bool) -> None:
@@ -188,6 +195,8 @@ class Loop(Reporter):
             if self._reruns_left:
                 self._channel.reruns_left(self._reruns_left)
         self._keeper.begin_test()
+        self.lack.begin_test()
+        self._driver.begin_test(getattr(item, "function", None))
 
     def _begin_rerun(self) -> None:
         super()._begin_rerun()
@@ -200,7 +209,7 @@ class Loop(Reporter):
 
     def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
         # Once a test has left CUDA unusable, every later call fails, through no fault of its own.
-        if not (self._has_lost_gpu() and device.is_only_sticky(error)):
+        if not (self._has_lost_gpu() and _device.is_only_sticky(error)):
             super()._blame_shared_fixture(name, error)
 
     def _finishing_failed(self, error: BaseException) -> None:
@@ -211,14 +220,16 @@ class Loop(Reporter):
 
     def _report_teardown(self, error: BaseException) -> bool:
         """Returns False for an error that only repeats the last test's CUDA error."""
-        if self._has_lost_gpu() and device.is_only_sticky(error):
+        if self._has_lost_gpu() and _device.is_only_sticky(error):
             return False
         details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
         self._channel.teardown_failed(self._error_outside_test(repr(error), details))
         return True
 
     def _has_lost_gpu(self) -> bool:
-        return self._attempt.cause == "device" or device.mentions_sticky_error(self._attempt.errors)
+        return self._attempt.cause == "device" or _device.mentions_sticky_error(
+            self._attempt.errors
+        )
 
     def _tear_down(self, session: Any) -> None:
         """After an early stop, fixtures are still set up for a next test that never ran."""
@@ -269,13 +280,15 @@ class Loop(Reporter):
     def _check_gpu(self, name: str, item: Any) -> bool:
         """Returns whether the test left the GPU context unusable, and records that as its cause."""
         attempt = self._attempt
-        error = self._driver.sticky_error()
+        own_limit = None if item is None else self._marked_timeout(item)
+        is_timed = self._has_timeout if own_limit is None else own_limit > 0
+        error = self._driver.end_test(float("inf") if is_timed else _KERNEL_SECONDS)
         if error is not None and not attempt.failed:
-            if attempt.outcome == "passed" and not device.expects_an_error(item):
-                attempt.fail("failed", f"CUDA error: {error}, in a kernel that this test launched")
+            if attempt.outcome != "xfailed" and not self._driver.caught.has_sticky_error:
+                attempt.fail("failed", _device.blame(error))
             else:
                 self._channel.warning(f"{name} left CUDA unusable: {error}")
-        if error is None and not (attempt.failed and device.mentions_sticky_error(attempt.errors)):
+        if error is None and not (attempt.failed and _device.mentions_sticky_error(attempt.errors)):
             return False
         attempt.cause = "device"
         return True

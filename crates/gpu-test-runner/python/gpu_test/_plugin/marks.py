@@ -20,12 +20,15 @@ class Marks:
 
     def resources(self, item: Any) -> dict[str, Any]:
         """What the scheduler must reserve for a test."""
-        if layout.needs_nothing(item):
+        if layout.needs_nothing(item) and not _has_own_ranks(item):
             return _DEFAULT_RESOURCES
-        wanted = self._wanted(item)
+        wanted = self._wanted(item) or _world_size_of_own_class(item, self._gpus.installed())
         if wanted > self._gpus.installed():
             return _DEFAULT_RESOURCES  # Any worker can skip or fail this test.
         return {"gpus": wanted or None, "alone": item.get_closest_marker("serial") is not None}
+
+    def reason_to_skip(self, item: Any) -> str | None:
+        return None if self._gpus.fail_if_too_few else self._shortage(item)
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
@@ -34,7 +37,7 @@ class Marks:
 
     # This runs after pytest has evaluated its `skip` marks, and before it sets up fixtures.
     def pytest_runtest_setup(self, item: Any) -> None:
-        shortage = not self._gpus.fail_if_too_few and self._shortage(item)
+        shortage = self.reason_to_skip(item)
         if shortage:
             pytest.skip(shortage)
 
@@ -56,3 +59,25 @@ class Marks:
 
     def _shortage(self, item: Any) -> str | None:
         return None if layout.needs_nothing(item) else self._gpus.shortage(self._wanted(item))
+
+
+def _has_own_ranks(item: Any) -> bool:
+    """Whether the test's class is in DeepSpeed's style, and starts its ranks without us."""
+    cls = getattr(item, "cls", None)
+    return (
+        cls is not None
+        and bool(getattr(cls, "is_dist_test", False))
+        and not issubclass(cls, layout.Options)
+    )
+
+
+def _world_size_of_own_class(item: Any, installed: int) -> int:
+    """Such a class decides by itself what to skip, so this counts only for the test's lease."""
+    if not _has_own_ranks(item):
+        return 0
+    mark = item.get_closest_marker("world_size")
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    size = parameters.get("world_size", getattr(item.cls, "world_size", None))
+    size = mark.args[0] if mark is not None and mark.args else size
+    sizes = size if isinstance(size, (list, tuple, range)) else [size]
+    return max((it for it in sizes if type(it) is int and 0 < it <= installed), default=0)

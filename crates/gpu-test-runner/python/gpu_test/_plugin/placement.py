@@ -8,6 +8,7 @@ import pytest
 
 from gpu_test._host.scheduler import find_grouping
 from gpu_test._plugin.dependencies import Dependencies, components
+from gpu_test._plugin.lease import conditions
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import path_of
 from gpu_test._protocol.channel import encode_path
@@ -15,7 +16,7 @@ from gpu_test._protocol.messages import Fields
 
 
 def describe_tests(
-    items: dict[str, Any], dependencies: Dependencies, config: Any, marks: Marks
+    items: dict[str, Any], dependencies: Dependencies, config: Any, marks: Marks, has_leases: bool
 ) -> tuple[list[str], list[Fields]]:
     """Returns the tests' files, and the fields of a `CollectedTest` for each test."""
     links: list[tuple[Hashable, Hashable]] = list(dependencies.links()) if items else []
@@ -41,7 +42,7 @@ def describe_tests(
         resources[name] = both
 
     files: dict[str, int] = {}
-    tests = [
+    tests: list[Fields] = [
         {
             "id": name,
             "file": files.setdefault(path_of(item.getparent(pytest.File) or item), len(files)),
@@ -51,6 +52,8 @@ def describe_tests(
         }
         for name, item in items.items()
     ]
+    for test, item in zip(tests, items.values()) if has_leases else ():
+        test["conditions"] = conditions(item, marks.reason_to_skip(item))
     return [encode_path(path) for path in files], tests
 
 

@@ -77,8 +77,11 @@ class Worker:
         )
         self._own_loop = OwnLoop(self._loop)
         self._for_tests: list[object] = [collection, parameters, keeper, self._loop, self._own_loop]
-        if settings["quarantine"] or settings["retries"]:
-            self._for_tests.append(Excuses(settings["quarantine"], settings["retries"] > 0))
+        lack = self._loop.lack
+        has_retries: bool = settings["retries"] > 0
+        if settings["quarantine"] or has_retries or lack.is_possible:
+            excuses = Excuses(settings["quarantine"], lambda it: has_retries or lack.note(it))
+            self._for_tests.append(excuses)
         self.plugins: list[object] = [
             self,
             imports,

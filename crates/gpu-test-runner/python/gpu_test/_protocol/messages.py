@@ -50,9 +50,16 @@ class SessionChannel(Channel):
     def shared_teardown(self, fixture: str | None) -> None:
         self._progress("shared_teardown", fixture=fixture)
 
-    def finished(self, last: Fields, earlier: list[Fields], unmet: Sequence[str] = ()) -> None:
+    def finished(
+        self,
+        last: Fields,
+        earlier: list[Fields],
+        unmet: Sequence[str] = (),
+        lack: str | None = None,
+    ) -> None:
         """Is queued until the next message or `flush`, so that a passing test costs one write."""
-        self.queue("progress", {"finished": {"last": last, "earlier": earlier, "unmet": unmet}})
+        fields = {"last": last, "earlier": earlier, "unmet": unmet, "lack": lack}
+        self.queue("progress", {"finished": fields})
 
     def halted(self, reason: str, *, by_pytest_exit: bool) -> None:
         self._progress("halted", reason=reason, by_pytest_exit=by_pytest_exit)

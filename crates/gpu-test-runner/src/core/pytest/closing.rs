@@ -4,10 +4,11 @@ use gpu_test_report::Test;
 
 use super::pools::PoolId;
 use super::sharding::Uncollected;
+use super::starting::Purpose;
 use super::{NO_WORKER, PytestCore};
 use crate::core::results;
 use crate::core::stop::explain_unfinished;
-use crate::protocol::{Resources, Scope};
+use crate::protocol::Scope;
 
 impl PytestCore {
     /// The pool for a worker that runs no test, if the verdict still needs a session's exit status.
@@ -34,11 +35,11 @@ impl PytestCore {
             self.pool_to_replay()
         });
         if let Some(pool) = pool {
-            let lease = self.gpus.pool.lease(Resources::default()).unwrap_or_default();
-            self.start_worker(pool, lease);
+            self.start_worker(pool, self.gpus.pool.view_of_all(), Purpose::Ending);
         } else if self.hosting.has_controller() {
             self.conclude_controller();
         } else {
+            self.advise_marks();
             self.is_over = true;
         }
     }

@@ -37,10 +37,15 @@ impl PytestCore {
             self.stop.get_or_insert(Stop::Signalled { signal });
         }
         let is_blameless = self.note_exit_status(&worker, report);
+        if self.has_refused_its_lease(&worker, report) {
+            self.pools.get_mut(worker.pool).needs_all_gpus = true;
+            return self.defer_refused(worker.pool);
+        }
         let reruns_left = worker.reruns_left;
         let pool = worker.pool;
         let was_alone = members(&self.workers, pool).next().is_none();
-        if self.pools.get(pool).scope == Scope::All && worker.tests_reported == Some(0) {
+        let saw_all = self.pools.get(pool).scope == Scope::All && !worker.is_narrowed;
+        if saw_all && worker.tests_reported == Some(0) {
             let is_success = !worker.is_dismissed && worker.confirmed_exit_code(report) == Some(0);
             self.allows_no_tests = Some(is_success && self.stop.is_none());
         }

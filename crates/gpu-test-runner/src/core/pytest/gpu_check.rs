@@ -12,7 +12,12 @@ use crate::protocol::{Command, Ending, ExitReport, WorkerId};
 use crate::{Event, Gpus, Summary};
 
 impl PytestCore {
-    pub(super) fn on_gpus_checked(&mut self, id: WorkerId, faults: &[(usize, String)]) {
+    pub(super) fn on_gpus_checked(
+        &mut self,
+        id: WorkerId,
+        faults: &[(usize, String)],
+        errors: &[(usize, String)],
+    ) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let Some(report) = worker.exit_report.take() else { return };
         let healthy = self.gpus.pool.healthy();
@@ -23,22 +28,34 @@ impl PytestCore {
             worker.exit_report = Some(report);
             self.commands.push(Command::CheckGpus { worker: id, gpus: others });
         } else if self.gpus.pool.has_sick_gpu(&worker.lease) {
-            self.requeue_unblamed(id);
+            let blamed = format!("the sick GPU {}", self.gpus.sick_in(worker));
+            self.counts.restarts -= u32::from(worker.lost_gpu_context);
+            self.requeue_unblamed(id, &blamed);
+        } else if let Some((gpu, error)) = errors.first()
+            && (worker.test.is_some() || worker.in_doubt.is_some())
+        {
+            // The GPU stays in use, so the limit on restarts has to end a run of such errors.
+            self.counts.restarts += u32::from(!worker.lost_gpu_context);
+            self.requeue_unblamed(id, &format!("GPU {}, after {error}", self.gpus.pool.id(*gpu)));
         } else {
             self.judge_exit(id, &report);
         }
+        self.note_sick_leases();
+    }
+
+    pub(super) fn note_sick_leases(&mut self) {
         for worker in self.workers.values_mut() {
             worker.claim.has_sick_gpu = self.gpus.pool.has_sick_gpu(&worker.lease);
         }
     }
 
     /// A GPU is to blame, so the worker's test is run again as if for the first time.
-    fn requeue_unblamed(&mut self, id: WorkerId) {
+    fn requeue_unblamed(&mut self, id: WorkerId, blamed: &str) {
         let Some(mut worker) = self.remove_worker(id) else { return };
         self.pools.get_mut(worker.pool).owes_exit_status = true;
-        self.counts.restarts -= u32::from(worker.lost_gpu_context);
         if let Some(test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test)) {
-            let warning = self.gpus.unblamed_warning(&worker, &test.id);
+            let warning =
+                format!("{} failed on {blamed}, which does not count against it", test.id);
             self.commands.push(Command::Emit(Event::Warning(warning)));
             self.pools.give_back(test);
         }
@@ -48,7 +65,6 @@ impl PytestCore {
 /// Owns the suite's GPUs, and decides when to check them.
 pub(super) struct GpuHealth {
     pub(super) pool: GpuPool,
-    ids: Vec<String>,
     has_monitor: bool,
     /// Whether a test could not run because too few healthy GPUs were left.
     pub(super) ran_out: bool,
@@ -57,7 +73,7 @@ pub(super) struct GpuHealth {
 impl GpuHealth {
     pub(super) fn new(gpus: &Gpus) -> Self {
         let has_monitor = gpus.monitor.is_some();
-        Self { pool: GpuPool::new(gpus), ids: gpus.ids.clone(), has_monitor, ran_out: false }
+        Self { pool: GpuPool::new(gpus), has_monitor, ran_out: false }
     }
 
     /// Whether a test's result has to wait for a check of the GPUs, which ends its worker.
@@ -79,7 +95,8 @@ impl GpuHealth {
 
     /// Withdraws a GPU that failed a check. Returns a warning, unless it was withdrawn already.
     pub(super) fn withdraw(&mut self, gpu: usize, fault: &str) -> Option<Event> {
-        let text = format!("GPU {} is sick, and no further test gets it: {fault}", self.ids[gpu]);
+        let text =
+            format!("GPU {} is sick, and no further test gets it: {fault}", self.pool.id(gpu));
         if self.pool.withdraw(gpu) { Some(Event::Warning(text)) } else { None }
     }
 
@@ -89,10 +106,10 @@ impl GpuHealth {
         self.pool.all_healthy().into_iter().filter(|gpu| !worker.lease.gpus.contains(gpu)).collect()
     }
 
-    /// The warning for a test that is run again because its worker had a sick GPU.
-    pub(super) fn unblamed_warning(&self, worker: &Worker, id: &str) -> String {
-        let sick = self.sick_among(worker.lease.gpus.iter().copied()).join(",");
-        format!("{id} failed on the sick GPU {sick}, which does not count against it")
+    /// The ids of the sick GPUs in a worker's lease.
+    fn sick_in(&self, worker: &Worker) -> String {
+        let sick = worker.lease.gpus.iter().filter(|&&gpu| self.pool.is_withdrawn(gpu));
+        sick.map(|&gpu| self.pool.id(gpu).as_str()).collect::<Vec<_>>().join(",")
     }
 
     /// Records that too few healthy GPUs are left for a test or a file, and returns its result.
@@ -111,18 +128,14 @@ impl GpuHealth {
             summary = Summary::new(Status::Error, Some(self.shortage()), Some(hint));
             summary.out_of_gpus = true;
         }
-        Summary { withdrawn: self.sick_among(0..self.ids.len()), ..summary }
+        Summary { withdrawn: self.pool.withdrawn(), ..summary }
     }
 
     fn shortage(&self) -> String {
-        match self.sick_among(0..self.ids.len()).as_slice() {
+        match self.pool.withdrawn().as_slice() {
             [id] => format!("too few usable GPUs are left: GPU {id} is sick"),
             ids => format!("too few usable GPUs are left: GPUs {} are sick", ids.join(", ")),
         }
-    }
-
-    fn sick_among(&self, gpus: impl Iterator<Item = usize>) -> Vec<String> {
-        gpus.filter(|&gpu| self.pool.is_withdrawn(gpu)).map(|gpu| self.ids[gpu].clone()).collect()
     }
 
     fn can_check(&self, worker: &Worker) -> bool {

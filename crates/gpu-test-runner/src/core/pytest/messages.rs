@@ -3,6 +3,7 @@
 use gpu_test_report::Cause;
 
 use super::PytestCore;
+use super::leases::{Request, narrow_view};
 use super::sharding::Uncollected;
 use crate::Event;
 use crate::core::activity::Phase;
@@ -109,6 +110,9 @@ impl PytestCore {
                     worker.dismiss(self.now);
                 }
             }
+            Control::Collected { tests, .. } if worker.is_narrowed => {
+                worker.narrow_view = Some(narrow_view(tests));
+            }
             // A retry of one file alone would not be the same test without that conftest.
             Control::HasOutsideConftest => self.pools.get_mut(pool).collects_all = true,
             Control::NeedsAllFiles => {
@@ -144,8 +148,8 @@ impl PytestCore {
             | Control::Hosting
             | Control::NothingToRun
             | Control::WarningsCounted(_) => {}
-            Control::Selecting => self.select(id, pool),
-            Control::Ready => self.dispatch(id, pool),
+            Control::Selecting => self.on_request(id, Request::Selection),
+            Control::Ready => self.on_request(id, Request::Tests),
             Control::RerunsLeft { count } => worker.reruns_left = count,
             Control::Leaving => self.on_leaving(id),
             Control::GpuContextLost => {
@@ -176,11 +180,13 @@ impl PytestCore {
         let activity = &mut worker.activity;
         let is_quarantined = |id: &str| quarantine::holds(&self.options.quarantine, id);
         let is_narrow_retry = self.pools.is_narrow_retry(worker.pool);
+        let is_narrowed_and_collecting = worker.is_narrowed && worker.tests_reported.is_none();
         match message {
             Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
-            // A narrow retry that cannot collect its file is widened, and fails nothing.
+            // A narrow retry that cannot collect its file is widened, and fails nothing. What a lease
+            // keeps from being collected runs in the last pass.
             Progress::Uncollected { id, attempt }
-                if is_narrow_retry && worker.claim.is_waiting() =>
+                if (is_narrow_retry && worker.claim.is_waiting()) || is_narrowed_and_collecting =>
             {
                 worker.saw_failure |= attempt.outcome.is_failure() && !is_quarantined(&id);
             }
@@ -206,23 +212,27 @@ impl PytestCore {
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
-            Progress::Finished { last, earlier, unmet } => {
+            Progress::Finished { last, earlier, unmet, lack } => {
                 let result = activity.finish_test(last, earlier, self.now);
                 let Some((test, mut result)) = worker.test.take().zip(result) else { return };
                 result.last.worker = Some(id);
-                let may_be_excused = self.options.retries > 0 || is_quarantined(&result.id);
+                let may_be_excused =
+                    self.options.retries > 0 || is_quarantined(&result.id) || lack.is_some();
                 worker.saw_failure |= result.outcome.is_failure() && !may_be_excused;
                 if result.cause == Some(Cause::Device) {
                     self.prerequisites.fatal.push(result.id.clone());
                 }
                 if self.gpus.is_in_doubt(worker, &result) {
                     worker.in_doubt = Some((test, result));
+                } else if let Some(resources) = self.resources_for_rerun(&test, &result, lack) {
+                    self.pools.defer(test, resources);
                 } else if unmet.is_empty() {
                     self.settle(test, result);
                 } else {
                     self.prerequisites.hold(test, result, unmet);
                 }
             }
+            Progress::Halted { by_pytest_exit: true, .. } if is_narrowed_and_collecting => {}
             Progress::Halted { reason, by_pytest_exit } => {
                 activity.enter(Phase::Exiting, self.now);
                 let stop = Stop::Halted { reason, worker: id, by_pytest_exit, exit_code: None };

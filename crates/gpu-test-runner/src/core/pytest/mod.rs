@@ -9,6 +9,7 @@ mod dispatch;
 mod exits;
 mod gpu_check;
 mod hosting;
+mod leases;
 mod messages;
 mod pools;
 mod prerequisites;
@@ -16,6 +17,7 @@ mod scaling;
 mod sharding;
 #[cfg(test)]
 mod simulation;
+mod starting;
 mod workers;
 
 use std::collections::HashSet;
@@ -27,19 +29,19 @@ use gpu_test_report::{Outcome, Test};
 
 use self::gpu_check::GpuHealth;
 use self::hosting::{Host, Hosting};
+use self::leases::LastPass;
 use self::pools::{DispatchMode, PendingTest, Pool, PoolId, Pools};
 use self::prerequisites::{Prerequisites, Resolution};
 use self::scaling::Scaling;
 use self::sharding::{Sharding, Uncollected};
-use self::workers::{Worker, Workers, members};
-use super::activity::{Activity, Phase};
+use self::workers::{Worker, Workers};
+use super::activity::Phase;
 use super::results::ResultTable;
-use super::stop::{DEFAULT_RESTARTS, Stop};
+use super::stop::Stop;
 use super::{Core, order};
-use crate::gpu::Lease;
 use crate::protocol::{
-    CollectedTest, Command, ENDING_SIGNALS, Ending, Input, Instruction, Location, PytestConfig,
-    Scope, WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
+    CollectedTest, Command, Ending, Input, Instruction, Location, PytestConfig, Resources, Scope,
+    WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Options, Summary};
 
@@ -53,6 +55,9 @@ pub(crate) struct PytestCore {
     pools: Pools,
     workers: Workers,
     gpus: GpuHealth,
+    /// Whether the suite has work and no worker, since other suites have the GPUs.
+    awaits_gpus: bool,
+    last_pass: LastPass,
     sharding: Sharding,
     results: ResultTable,
     /// The id of each reported file that gave no tests, and whether that was a skip.
@@ -89,6 +94,7 @@ impl Core for PytestCore {
 
     fn advance(&mut self, now: Duration, input: Input<WorkerUpdate>) -> Vec<WorkerCommand> {
         self.now = now;
+        self.read_reservation();
         match input {
             Input::Tick => self.for_each_worker(|worker| worker.check_clock(now)),
             Input::Update { worker, update } => self.on_update(worker, update),
@@ -96,7 +102,9 @@ impl Core for PytestCore {
                 self.on_controller_exit(&report);
             }
             Input::Exited { worker, report } => self.on_exit(worker, report),
-            Input::GpusChecked { worker, faults } => self.on_gpus_checked(worker, &faults),
+            Input::GpusChecked { worker, faults, errors } => {
+                self.on_gpus_checked(worker, &faults, &errors);
+            }
             Input::Cancel { reason } => self.interrupt(Stop::Cancelled { reason }),
             Input::Shortage { reason } => self.interrupt(Stop::Shortage { reason }),
             Input::Signalled { signal } => self.signals.push(signal),
@@ -113,13 +121,17 @@ impl Core for PytestCore {
         if self.max_failures().is_some_and(|most| self.results.failures() >= most) {
             self.stop.get_or_insert(Stop::Failures { count: self.results.failures() });
         }
+        self.answer_waiting_workers();
         self.fill_slots();
+        // Filling the slots may have stopped the suite.
+        self.answer_waiting_workers();
         self.open_spare_files();
         self.look_for_any_test();
         self.resolve_held_skips();
-        if self.workers.is_empty() && !self.is_over {
+        if self.is_at_rest() && !self.is_over {
             self.finish();
         }
+        self.update_reservation();
         self.update_controller();
         std::mem::take(&mut self.commands)
     }
@@ -162,6 +174,8 @@ impl PytestCore {
             pools: Pools::new(options.isolation),
             workers: Workers::new(),
             gpus: GpuHealth::new(&options.gpus),
+            awaits_gpus: false,
+            last_pass: LastPass::default(),
             sharding: Sharding::new(options),
             results: ResultTable::new(options),
             uncollected: HashSet::new(),
@@ -211,13 +225,18 @@ impl PytestCore {
         }
         self.commands.push(Command::Emit(Event::Collected(ids)));
         let tests = order::of_tests(&self.options, self.pools.slots > 1, &files, tests);
-        self.pools.add_tests(pool, files, tests, &self.gpus.pool);
+        // Such a collector needs all GPUs, so no file's tests may start before all are collected.
+        if self.options.gpus.exclusive && self.gpus.pool.narrows(Resources::default()) {
+            self.pools.postpone(pool);
+        }
+        self.pools.add_tests(pool, files, tests, &self.gpus.pool, &self.options.need_all_gpus);
+        self.defer_refused(pool);
     }
 
     /// As pytest does, runs everything if none of the tests that failed last time is left.
     fn open_spare_files(&mut self) {
         if self.stop.is_none()
-            && self.workers.is_empty()
+            && self.is_at_rest()
             && let Some(files) = self.spare_files.take_if(|files| !files.is_empty())
         {
             self.open_files(files);
@@ -229,7 +248,7 @@ impl PytestCore {
     /// collects the files of other shards until it has seen one.
     fn look_for_any_test(&mut self) {
         let is_empty = self.counts.tests_collected == 0 && self.results.is_green();
-        let must_look = is_empty && self.stop.is_none() && self.workers.is_empty();
+        let must_look = is_empty && self.stop.is_none() && self.is_at_rest();
         if must_look && let Some(file) = self.sharding.take_other_file() {
             self.pools.open(Scope::File(file));
             self.fill_slots();
@@ -238,7 +257,7 @@ impl PytestCore {
 
     /// Once nothing else runs, reports or runs again the tests that were skipped for others.
     fn resolve_held_skips(&mut self) {
-        while self.workers.is_empty() && self.resolve_held_skip() {
+        while self.is_at_rest() && self.resolve_held_skip() {
             self.fill_slots();
         }
     }
@@ -251,77 +270,6 @@ impl PytestCore {
             None => return false,
         }
         true
-    }
-
-    fn fill_slots(&mut self) {
-        while self.stop.is_none() && self.workers.len() < self.pools.slots {
-            self.pools.close_drained(|pool| members(&self.workers, pool).next().is_some());
-            let Some(pool) = self.scaling().next_pool() else { return };
-            let from_pytest = self.config.as_ref().and_then(|config| config.max_restarts);
-            let limit = self.options.max_restarts.or(from_pytest).unwrap_or(DEFAULT_RESTARTS);
-            if self.counts.restarts > limit {
-                self.stop = Some(Stop::Restarts { limit });
-                return;
-            }
-            if let Some(&signal) = self.signals.iter().find(|it| ENDING_SIGNALS.contains(it)) {
-                self.stop = Some(Stop::Signalled { signal });
-                return;
-            }
-            // Free slots and GPUs stay free until there are enough for the most urgent pool.
-            let resources = self.pools.get(pool).resources;
-            if self.scaling().must_wait(resources) {
-                return;
-            }
-            let Some(lease) = self.gpus.pool.lease(resources) else { return };
-            self.start_worker(pool, lease);
-        }
-    }
-
-    fn start_worker(&mut self, pool: PoolId, lease: Lease) {
-        let id = self.counts.workers_started;
-        let is_free = |slot: &usize| self.workers.values().all(|worker| worker.slot != *slot);
-        let slot = (0..self.workers.len()).find(is_free).unwrap_or(self.workers.len());
-        let is_any_starting = self.workers.values().any(|worker| worker.claim.is_waiting());
-        let source = self.pools.get(pool);
-        let retried = source.queue.front().filter(|_| source.is_retry);
-        let mode = self.pools.dispatch_mode(pool);
-        let is_for_named_tests = mode == DispatchMode::OneTest;
-        let is_part = is_for_named_tests
-            || self.options.shard.is_some()
-            || (source.is_collected && mode == DispatchMode::Whole);
-        let spec = WorkerSpec {
-            slot,
-            scope: if source.collects_all { Scope::All } else { source.scope.clone() },
-            skip: source.skip.clone(),
-            fatal_tests: self.prerequisites.fatal.clone(),
-            prerequisites: retried
-                .into_iter()
-                .map(|test| (test.id.clone(), test.prerequisites.clone()))
-                .collect(),
-            reruns_left: retried.and_then(|test| test.reruns_left),
-            is_retry: source.is_retry,
-            has_try_left: self.results.allows_retry(retried.map_or(0, |test| test.try_number)),
-            may_control: id == 0,
-            has_controller: self.hosting.has_controller(),
-            is_part: is_part && matches!(source.scope, Scope::All | Scope::File(_)),
-            is_for_named_tests,
-            // A narrow retry has to show that its file alone still gives the test, and a worker of an
-            // empty suite that it finds none either.
-            report_tests: !source.is_collected
-                || self.pools.is_narrow_retry(pool)
-                || self.counts.tests_collected == 0,
-            // The first worker is an ordinary pytest, and often the only one.
-            is_cold: source.is_cold || id == 0,
-            wait_for_preload: is_any_starting && !self.pools.had_tests(),
-        };
-        // A conftest may count the GPUs in the controller, to share them out by itself.
-        let will_control = id == 0 && self.options.is_parallel();
-        let gpus = if will_control { self.gpus.pool.all_healthy() } else { lease.gpus.clone() };
-        self.commands.push(Command::Start { worker: id, gpus, spec });
-        self.hosting.on_worker_started(id, slot);
-        let activity = Activity::new(self.options.timeout);
-        self.workers.insert(id, Worker { id, pool, slot, lease, activity, ..Worker::default() });
-        self.counts.workers_started += 1;
     }
 
     /// Reports the pool's tests that ask for more GPUs than are left.
@@ -337,7 +285,11 @@ impl PytestCore {
         self.settle_too_big(pool);
         let Some(worker) = self.workers.get_mut(&id) else { return };
         worker.has_selection = true;
-        let tests = worker.claim.selection(pool, &mut self.pools);
+        let tests = if worker.is_collector {
+            Vec::new()
+        } else {
+            worker.claim.selection(pool, &mut self.pools)
+        };
         self.commands.push(Command::Send { worker: id, request: Instruction::Select { tests } });
     }
 
@@ -372,7 +324,7 @@ impl PytestCore {
         self.for_each_worker(|worker| worker.kill(Ending::Interrupted));
         // An interrupted run has no time to wait for the checks of GPUs.
         for id in self.workers.keys().copied().collect::<Vec<_>>() {
-            self.on_gpus_checked(id, &[]);
+            self.on_gpus_checked(id, &[], &[]);
         }
     }
 
@@ -393,7 +345,8 @@ impl PytestCore {
             test.reruns_left = reruns_left.checked_sub(1);
             test.try_number += u32::from(reruns_left == 0);
             self.pools.add_retry(test);
-        } else if let Some(result) = self.results.release(test.key) {
+        } else if let Some(mut result) = self.results.release(test.key) {
+            self.note_last_pass(&test, &mut result);
             self.prerequisites.note(&result);
             self.report(result, Some(test.file.to_path_buf()), test.line);
         }
@@ -437,6 +390,11 @@ impl PytestCore {
         let at_stake = self.results.failures() + self.results.held();
         let only_retries = self.max_failures().is_some_and(|most| at_stake >= most);
         Scaling { pools: &self.pools, workers: &self.workers, gpus: &self.gpus.pool, only_retries }
+    }
+
+    /// Whether no worker is running, and none is about to.
+    fn is_at_rest(&self) -> bool {
+        self.workers.is_empty() && !self.awaits_gpus
     }
 
     fn pending_deadline(&self) -> Option<Duration> {

@@ -3,7 +3,7 @@
 //! A *pool* is the set of tests that one kind of worker can run: everything, one file, one retry,
 //! or the tests whose marks ask for the same resources.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::workers::Worker;
 use crate::Isolation;
 use crate::estimates::file_of;
 use crate::gpu::GpuPool;
-use crate::protocol::{CollectedTest, Location, Resources, Scope};
+use crate::protocol::{CollectedTest, Conditions, Location, Resources, Scope};
 
 /// After this many workers in a row die before any test, the next would too.
 const MOST_FAILED_STARTS: u32 = 3;
@@ -34,6 +34,7 @@ pub(super) struct PendingTest {
     pub(super) chain: Option<usize>,
     /// How many GPUs the test's mark asks for.
     gpus: usize,
+    pub(super) conditions: Option<Box<Conditions>>,
     /// What the test has turned out to depend on.
     pub(super) prerequisites: Vec<String>,
     /// Counts from 0.
@@ -52,6 +53,10 @@ pub(super) struct Pool {
     /// Whether a worker has reported the pool's tests.
     pub(super) is_collected: bool,
     pub(super) is_retry: bool,
+    /// Whether the pool's tests could not run with an ordinary lease, and so wait for all others.
+    is_deferred: bool,
+    /// Whether pytest has refused to run with a lease, so that all of the pool's tests are deferred.
+    pub(super) needs_all_gpus: bool,
     /// Whether the pool's workers collect every file, although they run the tests of one.
     pub(super) collects_all: bool,
     /// Whether a worker has left without an exit status, and none has ended with one since.
@@ -184,9 +189,10 @@ impl Pools {
         files: Vec<PathBuf>,
         tests: Vec<(usize, CollectedTest)>,
         gpu_pool: &GpuPool,
+        need_all_gpus: &BTreeSet<String>,
     ) {
         let files: Vec<Arc<Path>> = files.into_iter().map(Arc::from).collect();
-        for (group, CollectedTest { id, file, chain, resources: marks, .. }) in tests {
+        for (group, CollectedTest { id, file, chain, resources: marks, conditions, .. }) in tests {
             let own_gpus = marks.gpus.filter(|&gpus| gpu_pool.needs_own_lease(gpus));
             let alone = marks.alone && self.slots > 1;
             let pool = self.pool_for(parent, Resources { gpus: own_gpus, alone });
@@ -202,6 +208,7 @@ impl Pools {
                 group,
                 chain,
                 gpus,
+                conditions,
                 prerequisites: Vec::new(),
                 try_number: 0,
                 reruns_left: None,
@@ -210,11 +217,74 @@ impl Pools {
             self.test_count += 1;
             self.most_gpus = self.most_gpus.max(gpus);
         }
+        if !need_all_gpus.is_empty() && gpu_pool.narrows(Resources::default()) {
+            let is_known = |test: &PendingTest| test.gpus == 0 && need_all_gpus.contains(&test.id);
+            for test in self.take_with_chains(parent, is_known) {
+                self.defer(test, Resources::ALL_GPUS);
+            }
+        }
+    }
+
+    /// Removes the pool's queued tests that are wanted, and those that are in a chain with one.
+    pub(super) fn take_with_chains(
+        &mut self,
+        id: PoolId,
+        is_wanted: impl Fn(&PendingTest) -> bool,
+    ) -> VecDeque<PendingTest> {
+        let queue = &mut self.all[id].queue;
+        let chains: HashSet<_> =
+            queue.iter().filter_map(|it| it.chain.filter(|_| is_wanted(it))).collect();
+        let is_taken = |test: &PendingTest| {
+            is_wanted(test) || test.chain.is_some_and(|it| chains.contains(&it))
+        };
+        let (taken, kept) = queue.drain(..).partition(is_taken);
+        *queue = kept;
+        taken
+    }
+
+    /// Queues a test behind all others, to run with these resources as if for the first time.
+    pub(super) fn defer(&mut self, test: PendingTest, resources: Resources) {
+        let Pool { scope, skip, is_cold, collects_all, is_retry, .. } = &self.all[test.pool];
+        if *is_retry {
+            return self.add_retry_with(test, resources);
+        }
+        let fits = |pool: &Pool| {
+            pool.is_deferred
+                && !pool.is_abandoned
+                && pool.resources == resources
+                && pool.scope == *scope
+        };
+        let found = self.iter_open().find(|(_, pool)| fits(pool)).map(|(id, _)| id);
+        let new = Pool {
+            scope: scope.clone(),
+            resources,
+            is_collected: true,
+            is_deferred: true,
+            collects_all: *collects_all,
+            is_cold: *is_cold,
+            skip: skip.clone(),
+            ..Pool::default()
+        };
+        let pool = found.unwrap_or_else(|| self.insert(self.open.len(), new));
+        let queue = &mut self.all[pool].queue;
+        let position = queue.partition_point(|other| other.key < test.key);
+        queue.insert(position, PendingTest { pool, ..test });
+    }
+
+    /// Makes the pool the least urgent.
+    pub(super) fn postpone(&mut self, id: PoolId) {
+        self.open.retain(|&other| other != id);
+        self.open.push_back(id);
     }
 
     /// Queues a test that has run before in a pool of its own, ahead of the others.
     pub(super) fn add_retry(&mut self, test: PendingTest) {
-        let Pool { resources, is_cold, .. } = self.all[test.pool];
+        let resources = self.all[test.pool].resources;
+        self.add_retry_with(test, resources);
+    }
+
+    fn add_retry_with(&mut self, test: PendingTest, resources: Resources) {
+        let is_cold = self.all[test.pool].is_cold;
         let file = Location { path: test.file.to_path_buf(), id: file_of(&test.id).to_owned() };
         let pool = Pool { scope: Scope::File(file), resources, is_cold, ..Pool::default() };
         let pool = self.insert(0, Pool { is_collected: true, is_retry: true, ..pool });
@@ -258,7 +328,8 @@ impl Pools {
             return parent;
         }
         let Pool { scope, skip, is_cold, .. } = &self.all[parent];
-        let fits = |pool: &Pool| pool.resources == resources && pool.scope == *scope;
+        let fits =
+            |pool: &Pool| !pool.is_deferred && pool.resources == resources && pool.scope == *scope;
         if let Some((id, _)) = self.iter_open().find(|(_, pool)| fits(pool)) {
             return id;
         }
@@ -266,7 +337,8 @@ impl Pools {
         // wait behind the ordinary ones, and the machine is emptied once and not for each file.
         let position = self.iter_open().position(|(_, other)| {
             let is_ordinary = other.resources == Resources::default();
-            other.resources < resources && (self.isolation == Isolation::None || !is_ordinary)
+            let is_less = other.resources < resources;
+            other.is_deferred || (is_less && (self.isolation == Isolation::None || !is_ordinary))
         });
         let pool = Pool { scope: scope.clone(), skip: skip.clone(), resources, ..Pool::default() };
         let pool = Pool { is_collected: true, is_cold: *is_cold, ..pool };

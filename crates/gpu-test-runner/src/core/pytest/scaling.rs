@@ -33,6 +33,18 @@ impl Scaling<'_> {
         self.quotas().find(|quota| quota.target > quota.current).map(|quota| quota.pool)
     }
 
+    /// How many GPUs all pools could use now, and whether the last pass is what wants them.
+    pub(super) fn wanted_gpus(&self) -> (usize, bool) {
+        let mut parts = 0;
+        let mut is_for_last_pass = false;
+        for Quota { pool, target, .. } in self.quotas().filter(|quota| quota.target > 0) {
+            let resources = self.pools.get(pool).resources;
+            parts += target * self.gpus.cost(resources).unwrap_or_default();
+            is_for_last_pass |= resources.wants_all_gpus();
+        }
+        (parts.div_ceil(self.gpus.parts_per_gpu()), is_for_last_pass)
+    }
+
     /// Whether a new worker with these resources has to wait, because it or a running worker must
     /// have the machine to itself.
     pub(super) fn must_wait(&self, resources: Resources) -> bool {
@@ -42,7 +54,8 @@ impl Scaling<'_> {
 
     /// Whether a worker that is ready may be given more tests.
     pub(super) fn may_run(&self, worker: &Worker) -> bool {
-        let is_fit = worker.in_doubt.is_none() && !worker.claim.has_sick_gpu;
+        let is_fit =
+            worker.in_doubt.is_none() && !worker.claim.has_sick_gpu && !worker.is_collector;
         is_fit && !self.is_paused(self.pools.get(worker.pool)) && !self.is_in_the_way(worker.pool)
     }
 
@@ -94,7 +107,7 @@ impl Scaling<'_> {
         let claims = || members(self.workers, id).map(|worker| &worker.claim);
         if pool.is_abandoned || self.is_paused(pool) {
             0
-        } else if !pool.is_collected && pool.scope == Scope::All {
+        } else if !pool.is_collected && pool.scope == Scope::All && !pool.needs_all_gpus {
             usize::MAX
         } else if pool.is_collected && self.pools.dispatch_mode(id) != DispatchMode::Whole {
             let spare = pool.queue.len() + claims().map(Claim::stealable).sum::<usize>();

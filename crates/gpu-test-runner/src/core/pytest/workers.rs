@@ -8,6 +8,7 @@ use gpu_test_process::Exit;
 use gpu_test_report::Test;
 
 use super::dispatch::Claim;
+use super::leases::{NarrowView, Request};
 use super::pools::{PendingTest, PoolId};
 use crate::Event;
 use crate::core::activity::{Activity, Alarm, Phase};
@@ -26,6 +27,13 @@ pub(super) struct Worker {
     pub(super) pool: PoolId,
     pub(super) slot: usize,
     pub(super) lease: Lease,
+    /// Whether the worker only says which tests there are. `leases.rs` explains this and the next.
+    pub(super) is_collector: bool,
+    pub(super) is_narrowed: bool,
+    /// What a narrowed worker has collected, until that has been compared with the collector's.
+    pub(super) narrow_view: Option<NarrowView>,
+    /// What the worker waits for, while the collector has yet to report.
+    pub(super) request: Option<Request>,
     pub(super) activity: Activity,
     pub(super) claim: Claim,
     /// The test that is running.
@@ -71,6 +79,11 @@ impl Worker {
     /// Whether `update` can be the worker's next. If not, a message was lost or repeated.
     pub(super) fn expects(&self, update: &WorkerUpdate) -> bool {
         match update {
+            WorkerUpdate::Control(Control::Ready | Control::Selecting)
+                if self.request.is_some() =>
+            {
+                false
+            }
             WorkerUpdate::Progress(Progress::Started { id, .. }) => {
                 self.test.is_none() && self.claim.next_id() == Some(id)
             }

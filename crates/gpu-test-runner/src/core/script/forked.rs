@@ -92,7 +92,7 @@ impl ScriptCore {
         summary: Summary,
         exit_code: Option<i32>,
     ) {
-        self.withdraw(&summary.withdrawn);
+        self.gpus.withdraw_ids(&summary.withdrawn);
         let reason = summary.reason.unwrap_or_else(|| "the session did not finish".into());
         let is_refusal = match exit_code {
             Some(INTERRUPTED) => !run.saw_failure,

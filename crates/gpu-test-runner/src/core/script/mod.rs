@@ -8,6 +8,7 @@ mod call;
 mod divisions;
 mod forked;
 mod job_results;
+mod last_pass;
 mod ranks;
 mod restart;
 mod run;
@@ -35,6 +36,8 @@ pub(crate) struct ScriptCore {
     options: Options,
     /// The index of each job that waits to run, with the number of its try.
     queue: VecDeque<(usize, u32)>,
+    /// The runs that have skipped tests under a lease, and wait to go on with all GPUs.
+    deferred: VecDeque<JobRun>,
     runs: BTreeMap<WorkerId, JobRun>,
     /// Numbers the runs, and the workers of their forked calls.
     workers_started: usize,
@@ -94,14 +97,11 @@ impl Core for ScriptCore {
     }
 
     fn summary(&self) -> Option<Summary> {
-        if !self.runs.is_empty() || !self.queue.is_empty() {
+        if !self.runs.is_empty() || !self.queue.is_empty() || !self.deferred.is_empty() {
             return None;
         }
         let summary = self.results.summary(self.stop.as_ref(), self.allows_no_tests);
-        let ids = self.options.gpus.ids.iter().enumerate();
-        let sick = ids.filter(|&(gpu, _)| self.gpus.is_withdrawn(gpu));
-        let withdrawn = sick.map(|(_, id)| id.clone()).collect();
-        Some(Summary { withdrawn, out_of_gpus: self.out_of_gpus, ..summary })
+        Some(Summary { withdrawn: self.gpus.withdrawn(), out_of_gpus: self.out_of_gpus, ..summary })
     }
 }
 
@@ -110,6 +110,7 @@ impl ScriptCore {
         Self {
             options: options.clone(),
             queue: (0..jobs.len()).map(|job| (job, 0)).collect(),
+            deferred: VecDeque::new(),
             runs: BTreeMap::new(),
             workers_started: 0,
             divisions: Divisions::default(),
@@ -128,14 +129,6 @@ impl ScriptCore {
 
     fn is_last_try(&self, run: &JobRun) -> bool {
         run.try_number >= self.options.retries || self.stop.is_some() || run.has_no_excuse
-    }
-
-    fn withdraw(&mut self, ids: &[String]) {
-        for (gpu, id) in self.options.gpus.ids.iter().enumerate() {
-            if ids.contains(id) {
-                self.gpus.withdraw(gpu);
-            }
-        }
     }
 
     fn on_update(&mut self, worker: WorkerId, update: JobUpdate) {
@@ -175,7 +168,9 @@ impl ScriptCore {
             self.stop.get_or_insert(Stop::Failures { count: 1 });
         }
         for (call, result) in results {
-            self.add_result((run.job, Some(call)), result, run.try_number);
+            if let Some(result) = run.last_pass.filter(call, result) {
+                self.add_result((run.job, Some(call)), result, run.try_number);
+            }
         }
     }
 
@@ -220,6 +215,12 @@ impl ScriptCore {
             // The job's own failure counts for `fail_fast` too.
             self.take_results(&mut run);
         }
+        if run.last_pass.is_due() && (run.is_green() || self.is_last_try(&run)) {
+            return self.deferred.push_back(run);
+        }
+        for (call, skip) in run.last_pass.take_skips() {
+            self.add_result((run.job, Some(call)), skip, run.try_number);
+        }
         if run.is_green() && run.has_a_pass() && report.ending != Ending::Interrupted {
             self.results.close(run.job, Some(run.try_number));
         } else if run.is_green() || self.is_last_try(&run) {
@@ -232,8 +233,12 @@ impl ScriptCore {
     fn fill_slots(&mut self, now: Duration) {
         let slots = self.options.workers.map_or(1, usize::from);
         while self.stop.is_none() && self.runs.len() < slots {
-            let Some(&(job, try_number)) = self.queue.front() else { return };
-            let Some(lease) = self.gpus.lease(Resources::default()) else {
+            if self.queue.is_empty() && self.deferred.is_empty() {
+                return;
+            }
+            let resources =
+                if self.queue.is_empty() { Resources::ALL_GPUS } else { Resources::default() };
+            let Some(lease) = self.gpus.lease(resources) else {
                 if self.runs.is_empty() {
                     let problem = "too few GPUs are healthy".into();
                     let hint = Some("run it again on another machine".into());
@@ -242,12 +247,17 @@ impl ScriptCore {
                 }
                 return;
             };
-            self.queue.pop_front();
-            self.start(job, try_number, lease, now, None);
+            if let Some((job, try_number)) = self.queue.pop_front() {
+                self.start(job, try_number, lease, now, None);
+            } else if let Some(mut run) = self.deferred.pop_front() {
+                run.last_pass.is_narrowed = false;
+                run.restart.done.retain(|id| run.last_pass.is_done(id));
+                self.start(run.job, run.try_number, lease, now, Some(run));
+            }
         }
     }
 
-    /// `earlier` is the run of this try whose unittest has died.
+    /// `earlier` is the run of this try that the new one goes on from.
     fn start(
         &mut self,
         job: usize,
@@ -259,11 +269,18 @@ impl ScriptCore {
         let worker = self.workers_started;
         self.workers_started += 1;
         let mut run = JobRun::new(worker, self.results.jobs[job].id.clone(), now, &self.options);
+        run.last_pass.is_narrowed = self.gpus.narrows(Resources::default());
         if let Some(earlier) = earlier {
             run.succeed(earlier);
         }
         let spec = JobSpec { job: self.results.jobs[job].clone(), done: run.restart.done.clone() };
-        self.results.commands.push(Command::Start { worker, gpus: lease.gpus.clone(), spec });
+        let sharers = self.gpus.sharers(&lease);
+        self.results.commands.push(Command::Start {
+            worker,
+            gpus: lease.gpus.clone(),
+            sharers,
+            spec,
+        });
         run.job = job;
         run.try_number = try_number;
         run.lease = lease;
@@ -272,6 +289,13 @@ impl ScriptCore {
 
     /// Reports the jobs that will not run, or not again.
     fn close_queued_jobs(&mut self) {
+        while let Some(mut run) = self.deferred.pop_front() {
+            for (call, skip) in run.last_pass.take_skips() {
+                let result = results::not_started(&skip.id);
+                self.add_result((run.job, Some(call)), result, run.try_number);
+            }
+            self.results.close(run.job, None);
+        }
         while let Some((job, try_number)) = self.queue.pop_front() {
             if try_number == 0 {
                 self.add_result((job, None), results::not_started(&self.results.jobs[job].id), 0);

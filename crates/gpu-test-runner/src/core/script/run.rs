@@ -8,6 +8,7 @@ use gpu_test_report::{Attempt, Cause, Outcome, Split, Test, one_line};
 
 use super::call::Call;
 use super::forked::ForkedCall;
+use super::last_pass::LastPass;
 use super::restart::Restart;
 use crate::core::activity::{Activity, Alarm, Phase, SHORTEST_START};
 use crate::core::blame::{self, INTERRUPTED, SESSION, USAGE_ERROR};
@@ -53,6 +54,7 @@ pub(super) struct JobRun {
     pub(super) refusal: Option<String>,
     pub(super) forked: HashMap<SessionId, ForkedCall>,
     pub(super) restart: Restart,
+    pub(super) last_pass: LastPass,
     pub(super) now: Duration,
     worker: WorkerId,
     /// The id of the job's own result.
@@ -86,9 +88,10 @@ impl JobRun {
         Self { worker, id, now, start: now, activity, ..Self::default() }
     }
 
-    /// Takes over what an earlier run of the same try has found, whose unittest died.
+    /// Takes over what an earlier run of the same try has found, whose unittest died or skipped tests.
     pub(super) fn succeed(&mut self, earlier: Self) {
         self.restart = earlier.restart;
+        self.last_pass = earlier.last_pass;
         self.seen = earlier.seen;
         self.saw_failure = earlier.saw_failure;
         self.has_no_excuse = earlier.has_no_excuse;

@@ -92,6 +92,7 @@ impl World {
             steps.push(progress(Progress::Finished {
                 last,
                 earlier: Vec::new(),
+                lack: None,
                 unmet: Vec::new(),
             }));
         }
@@ -164,7 +165,7 @@ impl World {
 
     fn execute(&mut self, command: JobCommand) {
         match command {
-            Command::Start { worker, gpus, spec } => {
+            Command::Start { worker, gpus, spec, .. } => {
                 self.start(worker, spec.job.id.parse().unwrap(), gpus);
             }
             Command::Send { worker, request: JobRequest::Kill { sessions, after } } => {

@@ -140,7 +140,9 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
     let mut assignments: Vec<_> = env.declared.iter().map(assignment).collect();
     assignments.sort();
     outline.rows("env", assignments);
-    outline.row("limits", &limits(&settings.runner).join(", "));
+    let mut limits = limits(&settings.runner);
+    limits.extend(settings.max_gpus.map(|count| format!("max-gpus {count}")));
+    outline.row("limits", &limits.join(", "));
     let mut required = settings.requirement.describe();
     if settings.requirement.skips_if_unmet && !required.is_empty() {
         required.push("or else it is skipped".into());

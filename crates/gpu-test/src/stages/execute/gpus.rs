@@ -1,89 +1,139 @@
 //! Gives the runner a suite's GPUs, and the means to check them again after a fault.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use gpu_test_probe::{FaultKind, Gpu, Hardware, Prober, Watch};
-use gpu_test_runner::{Monitor, Options};
+use gpu_test_runner::{Monitor, Options, Reservation, SharedGpus};
 
-use crate::environment::Gpus;
+use crate::environment::{Gpus, card_name};
+use crate::settings::ResolvedEnv;
 
-/// The GPUs that fell sick during this run, and that later suites must not use. They are kept by
-/// UUID where there is one, since suites may know one card by different numbers.
+const GIB: u64 = 1 << 30;
+
+/// The GPUs of the whole run: which suite has which, and which have fallen sick.
 #[derive(Default)]
-pub(crate) struct SickGpus(RefCell<Vec<String>>);
+pub(crate) struct RunGpus(SharedGpus);
 
-impl SickGpus {
+impl RunGpus {
     /// `ids` are the GPUs that the runner withdrew, as `gpus` numbers them.
-    pub(crate) fn add(&self, ids: &[String], gpus: &Gpus) {
-        let sick = gpus.machine.gpus.iter().filter(|gpu| ids.contains(&gpu.visible_as));
-        self.0.borrow_mut().extend(sick.map(|gpu| identity(gpu).clone()));
+    pub(crate) fn withdraw(&self, ids: &[String], gpus: &Gpus) {
+        for gpu in gpus.machine.gpus.iter().filter(|gpu| ids.contains(&gpu.visible_as)) {
+            self.0.withdraw(&card_name(gpu));
+        }
     }
 
-    pub(crate) fn contains(&self, gpu: &Gpu) -> bool {
-        let sick = self.0.borrow();
+    pub(crate) fn is_withdrawn(&self, gpu: &Gpu) -> bool {
+        let sick = self.0.withdrawn();
         // A card that has dropped out of CUDA no longer reports its UUID.
         let is_lost = gpu.uuid.is_none()
             && gpu.health.fault().is_some_and(|fault| fault.kind == FaultKind::Lost);
-        sick.contains(identity(gpu)) || (is_lost && !sick.is_empty())
+        sick.contains(&card_name(gpu)) || (is_lost && !sick.is_empty())
+    }
+
+    /// Asks for `wanted` of `gpus` for the suite at `index`, and prefers idle ones.
+    pub(crate) fn reserve(&self, index: usize, gpus: &[Gpu], wanted: usize) -> Reservation {
+        let mut gpus: Vec<_> = gpus.iter().filter(|gpu| !self.is_withdrawn(gpu)).collect();
+        gpus.sort_by_key(|gpu| held_by_others(gpu));
+        let names = gpus.into_iter().map(|gpu| (gpu.visible_as.clone(), card_name(gpu)));
+        self.0.reserve(index, names.collect(), wanted)
     }
 
     /// Sets in `options` those of `gpus` that meet the requirement, and which of them are sick.
-    pub(crate) fn give_gpus(&self, gpus: &Gpus, required: &Hardware, options: &mut Options) {
-        // Sick GPUs stay in the list, so that a test which needs them is not skipped as it would be
-        // on a smaller machine.
-        let mut usable = gpus.machine.gpus.clone();
-        usable.retain(|gpu| {
-            required.count() == 0 || required.admits(gpu) || gpu.health.fault().is_some()
-        });
-
+    pub(crate) fn give(&self, gpus: &Gpus, required: &Hardware, options: &mut Options) {
+        let mut usable = gpus.meeting(required);
         let given = &mut options.gpus;
+        usable.retain(|gpu| !gpu.prohibited || given.per_worker.is_none());
         given.ids = usable.iter().map(|gpu| gpu.visible_as.clone()).collect();
         given.variable.clone_from(&gpus.machine.visibility_variable);
         given.fewest = required.count();
-        let sick = usable.iter().filter(|gpu| self.contains(gpu));
+        given.exclusive = usable.iter().any(|gpu| gpu.exclusive);
+        given.most_per_process = gpus.machine.most_per_process;
+        let held = usable.iter().map(|gpu| (gpu.visible_as.clone(), held_by_others(gpu)));
+        given.held_by_others = held.collect();
+        let sick = usable.iter().filter(|gpu| self.is_withdrawn(gpu));
         given.withdrawn = sick.map(|gpu| gpu.visible_as.clone()).collect();
         // The GPUs that fall short of the requirement are hidden from the tests.
         if usable.len() < gpus.machine.gpus.len() {
-            options.env.push((given.variable.clone(), given.ids.join(",")));
+            options.env.extend(given.selecting(&given.ids));
         }
         if !usable.is_empty() {
-            let checked = if gpus.are_trusted { Vec::new() } else { usable };
-            let monitor =
-                ProbeMonitor { watch: gpus.prober.watch(), prober: gpus.prober.clone(), checked };
+            let Gpus { prober, are_trusted, .. } = gpus;
+            let watch = prober.watch();
+            let monitor = ProbeMonitor {
+                prober: prober.clone(),
+                watch,
+                gpus: usable,
+                is_trusting: *are_trusted,
+            };
             given.monitor = Some(Arc::new(monitor));
         }
     }
 }
 
-fn identity(gpu: &Gpu) -> &String {
-    gpu.uuid.as_ref().unwrap_or(&gpu.visible_as)
+/// A warning if numbers select GPUs of several kinds. torch and vLLM pass such a number to NVML, whose
+/// order is that of the bus, while CUDA's is by speed.
+pub(crate) fn warn_of_mixed_cards(gpus: &Gpus, env: &ResolvedEnv) -> Option<String> {
+    let gpus = &gpus.machine.gpus;
+    let is_mixed = gpus.iter().any(|gpu| gpu.name != gpus[0].name);
+    let has_numbers = gpus.iter().any(|gpu| gpu.visible_as.parse::<usize>().is_ok());
+    let is_by_bus = env.variables.get("CUDA_DEVICE_ORDER").as_deref() == Some("PCI_BUS_ID");
+    (is_mixed && has_numbers && !is_by_bus).then(|| {
+        "the GPUs are of several kinds, so a lease's number may mean another card to NVML than to \
+         CUDA; set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+            .into()
+    })
+}
+
+/// In whole GiB, since idle cards differ by a little. A process that holds less counts for a byte.
+fn held_by_others(gpu: &Gpu) -> u64 {
+    let used =
+        gpu.total_memory.zip(gpu.free_memory).map(|(total, free)| total.saturating_sub(free));
+    used.unwrap_or(0) / GIB * GIB + u64::from(!gpu.processes.is_empty())
 }
 
 struct ProbeMonitor {
     prober: Prober,
     watch: Watch,
-    /// The GPUs that are checked after a fault. `health-check: false` leaves this empty.
-    checked: Vec<Gpu>,
+    gpus: Vec<Gpu>,
+    /// Whether `health-check: false` says to blame no GPU.
+    is_trusting: bool,
+}
+
+impl ProbeMonitor {
+    fn checked(&self, id: &str) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.visible_as == id && !self.is_trusting)
+    }
 }
 
 impl Monitor for ProbeMonitor {
     fn fault(&self, id: &str) -> Pin<Box<dyn Future<Output = Option<String>> + Send>> {
         let prober = self.prober.clone();
-        let gpu = self.checked.iter().find(|gpu| gpu.visible_as == id).cloned();
+        let watch = self.watch.clone();
+        let gpu = self.checked(id).cloned();
         Box::pin(async move {
-            let health = prober.check(&gpu?).await;
-            health
-                .fault()
-                .filter(|fault| fault.kind != FaultKind::NotChecked)
-                .map(ToString::to_string)
+            let gpu = gpu?;
+            let health = prober.check(&gpu).await;
+            let found = health.fault().filter(|fault| fault.kind != FaultKind::NotChecked).cloned();
+            found.or_else(|| watch.fault(gpu.uuid.as_ref()?)).map(|fault| fault.reason)
         })
     }
 
     fn memory(&self) -> Vec<(u32, u64)> {
         self.watch.latest()
+    }
+
+    fn users(&self) -> Vec<(u32, String)> {
+        let id = |uuid: String| {
+            let own = self.gpus.iter().find(|gpu| gpu.uuid.as_ref() == Some(&uuid));
+            own.map_or(uuid, |gpu| gpu.visible_as.clone())
+        };
+        self.watch.users().into_iter().map(|(pid, uuid)| (pid, id(uuid))).collect()
+    }
+
+    fn take_hardware_error(&self, id: &str) -> Option<String> {
+        self.watch.take_hardware_error(self.checked(id)?.uuid.as_ref()?)
     }
 }
 

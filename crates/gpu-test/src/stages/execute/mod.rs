@@ -8,7 +8,7 @@ mod secrets;
 use gpu_test_report::Record;
 use gpu_test_runner::{Event, Options, Summary};
 
-pub(crate) use self::gpus::SickGpus;
+pub(crate) use self::gpus::{RunGpus, warn_of_mixed_cards};
 use self::rank_logs::RankLogs;
 use self::secrets::EventMask;
 use crate::base::error::{Fault, OrFail, Result};
@@ -22,13 +22,13 @@ use crate::store::{LogFile, ResultsFolder, SuiteHistory, results_dir};
 pub(crate) async fn run_tests(
     suite: &SuiteSpec,
     options: &Options,
+    mut display: SuiteDisplay<'_>,
     history: Option<&SuiteHistory>,
     out: &ResultsFolder,
     journal: impl Fn(Record),
     context: &Context,
 ) -> Result<Summary> {
     let console = &context.console;
-    let mut display = SuiteDisplay::begin(console, &suite.labelled_title);
     let name = results_dir::log_stem(&suite.name, suite.variant.as_deref());
     let mut log = LogFile::new(out, &name);
     if let Err(failure) = log.open() {

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use gpu_test_probe::{FaultKind, Gpu, Machine, Obstacle, Shortfall};
+use gpu_test_probe::{FaultKind, Gpu, Health, Machine, Obstacle, Shortfall};
 use gpu_test_report::elapsed;
 
 use super::{CheckPhase, Problem, RequirementCheck};
-use crate::base::error::{Failure, Fault, Result};
+use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::console::Console;
-use crate::environment::EnvBuilder;
+use crate::environment::{EnvBuilder, card_name};
+use crate::settings::Requirement;
+use crate::store::CardLocks;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
@@ -19,12 +21,12 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// `is_withdrawn` fell sick earlier in this run, and is no error while enough others are left.
 pub(crate) async fn check_hardware(
     checks: &mut [RequirementCheck<'_>],
-    phase: CheckPhase,
+    phase: CheckPhase<'_>,
     is_withdrawn: impl Fn(&Gpu) -> bool,
     builder: &EnvBuilder<'_>,
     console: &Console,
 ) -> Result<()> {
-    if phase == CheckPhase::BeforeTests && checks.iter().any(depends_on_other_jobs) {
+    if matches!(phase, CheckPhase::BeforeTests(_)) && checks.iter().any(depends_on_other_jobs) {
         probe_again(checks, builder).await?;
     }
     let start = Instant::now();
@@ -33,8 +35,11 @@ pub(crate) async fn check_hardware(
         let mut awaited = None;
         let mut fails_anyway = false;
         for check in &mut *checks {
+            if let CheckPhase::BeforeTests(locks) = phase {
+                take_turn(check, locks)?;
+            }
             let mut shortfalls = check.required.hardware.shortfalls(&check.gpus.machine);
-            let is_too_early = phase == CheckPhase::BeforeSteps && check.gpus.awaits_torch;
+            let is_too_early = matches!(phase, CheckPhase::BeforeSteps) && check.gpus.awaits_torch;
             if is_too_early {
                 shortfalls.clear();
             }
@@ -67,13 +72,34 @@ pub(crate) async fn check_hardware(
     }
 }
 
+/// For a suite that waits for GPUs, locks those that it can use, and counts other jobs' as busy.
+fn take_turn(check: &mut RequirementCheck<'_>, locks: &CardLocks) -> Result<()> {
+    let Requirement { hardware, wait, .. } = &check.required;
+    if wait.is_zero() || hardware.count() == 0 {
+        return Ok(());
+    }
+    let gpus = &mut check.gpus.machine.gpus;
+    let usable: Vec<_> = gpus.iter().filter(|gpu| hardware.admits(gpu)).map(card_name).collect();
+    let turn =
+        locks.take(&usable, hardware.count(), usable.len()).or_fail(Fault::Infrastructure)?;
+    for gpu in gpus {
+        if hardware.admits(gpu) && !turn.cards.contains(&card_name(gpu)) {
+            gpu.health = Health::busy("it is another job's turn");
+        }
+    }
+    check.locks = turn.locks;
+    Ok(())
+}
+
 fn depends_on_other_jobs(RequirementCheck { required, gpus, .. }: &RequirementCheck<'_>) -> bool {
     required.hardware.free_memory.is_some()
         || !required.hardware.shortfalls(&gpus.machine).is_empty()
 }
 
 async fn probe_again(checks: &mut [RequirementCheck<'_>], builder: &EnvBuilder<'_>) -> Result<()> {
-    builder.forget_gpus();
+    for check in &*checks {
+        builder.forget_gpus(&check.gpus);
+    }
     for check in checks {
         check.gpus = builder.gpus(check.spec, &check.env).await?;
     }

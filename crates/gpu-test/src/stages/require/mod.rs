@@ -11,6 +11,7 @@ pub(crate) use self::software::check_software;
 use crate::base::error::{Failure, Result};
 use crate::environment::{EnvBuilder, Gpus};
 use crate::settings::{EnvSpec, Requirement, ResolvedEnv};
+use crate::store::{CardLock, CardLocks};
 
 /// One suite's requirement, with what has been found out about it so far. [`check_hardware`] and
 /// [`check_software`] add to it, and [`all_met`] gives the verdict.
@@ -21,17 +22,20 @@ pub(crate) struct RequirementCheck<'a> {
     /// This is empty until the packages are checked.
     pub(crate) packages: Findings,
     required: Requirement,
+    /// Keeps other waiting jobs off the GPUs for as long as this check is kept.
+    locks: Vec<CardLock>,
     unmet: Vec<Problem>,
 }
 
 /// When a check is made.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum CheckPhase {
+#[derive(Clone, Copy)]
+pub(crate) enum CheckPhase<'a> {
     /// The suite's steps are still to come, and may install a torch that finds its GPUs.
     BeforeSteps,
     AfterSteps,
     /// The suite is about to start, so the check must not rely on an earlier reading of free memory.
-    BeforeTests,
+    /// If the suite waits for GPUs, it takes its turn.
+    BeforeTests(&'a CardLocks),
 }
 
 /// Something that is required and missing.
@@ -52,7 +56,8 @@ impl<'a> RequirementCheck<'a> {
         builder: &EnvBuilder<'_>,
     ) -> Result<Self> {
         let gpus = builder.gpus(spec, &env).await?;
-        Ok(Self { spec, env, gpus, packages: Findings::default(), required, unmet: Vec::new() })
+        let packages = Findings::default();
+        Ok(Self { spec, env, gpus, packages, required, locks: Vec::new(), unmet: Vec::new() })
     }
 
     /// Returns `None` unless something is missing and `unmet: skip` applies to all of it.

@@ -72,6 +72,8 @@ impl SelectedSuite<'_> {
     /// leaves anything to run.
     pub(crate) fn apply(&self, changed_files: &[String], options: &mut Options) -> bool {
         options.durations = self.durations();
+        let need_all_gpus = self.history.into_iter().flat_map(SuiteHistory::need_all_gpus);
+        options.need_all_gpus = need_all_gpus.map(String::from).collect();
         if self.spec.order == Order::LikelyFailures {
             let failed = self.history.into_iter().flat_map(SuiteHistory::failed_last);
             options.first_tests = failed.map(String::from).collect();

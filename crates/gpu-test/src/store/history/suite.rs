@@ -12,6 +12,9 @@ const MAX_OUTCOMES: usize = 10;
 /// A test that is missing from this many runs in a row is dropped.
 const MAX_ABSENCES: u32 = 30;
 
+/// A test that has needed all GPUs is tried with a lease again after this many runs.
+const MAX_RUNS_WITH_ALL_GPUS: u32 = 10;
+
 const PASSED: char = 'p';
 const FLAKY: char = 'r';
 const FAILED: char = 'f';
@@ -30,6 +33,9 @@ pub(crate) struct SuiteHistory {
     /// [`Self::overhead`], in milliseconds.
     overhead: u32,
     tests: BTreeMap<String, TestHistory>,
+    /// The tests for which a lease had too few GPUs, each with the number of runs since that was found.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    need_all_gpus: BTreeMap<String, u32>,
 }
 
 /// A test's milliseconds, its outcomes from the oldest to the newest, and the number of runs since it
@@ -81,6 +87,10 @@ impl SuiteHistory {
         self.tests.iter().filter(move |(_, test)| failed(test)).map(|(id, _)| id.as_str())
     }
 
+    pub(crate) fn need_all_gpus(&self) -> impl Iterator<Item = &str> {
+        self.need_all_gpus.keys().map(String::as_str)
+    }
+
     /// Whether the last recorded run is that of `results`, or shares a job with it.
     pub(super) fn ends_with(&self, results: &Results) -> bool {
         let recorded: HashSet<_> = self.run.iter().flat_map(|run| run.split(' ')).collect();
@@ -121,6 +131,15 @@ impl SuiteHistory {
             self.work = work;
             self.overhead = overhead;
         }
+
+        let tests = suites.iter().flat_map(|suite| &suite.tests);
+        for test in tests.filter(|test| test.needed_all_gpus) {
+            self.need_all_gpus.entry(test.id.clone()).or_default();
+        }
+        self.need_all_gpus.retain(|_, runs| {
+            *runs = runs.saturating_add((!is_recorded).into());
+            *runs < MAX_RUNS_WITH_ALL_GPUS
+        });
 
         self.tests.retain(|id, TestHistory(_, _, absences)| {
             let missed = absences.saturating_add((!is_recorded).into());

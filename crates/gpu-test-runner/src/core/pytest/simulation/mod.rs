@@ -2,6 +2,7 @@
 //! options, the faults and the order in which everything happens.
 
 mod properties;
+mod side_by_side;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::num::NonZeroUsize;
@@ -17,7 +18,7 @@ use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
     CollectedTest, Command, Conclusion, Conftests, Control, Ending, ExitReport, HostEvent, Input,
-    Instruction, Location, Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId,
+    Instruction, Lack, Location, Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId,
     WorkerSpec, WorkerUpdate,
 };
 use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
@@ -27,6 +28,18 @@ struct Case {
     file: usize,
     group: Option<String>,
     resources: Resources,
+    need: Option<Need>,
+}
+
+/// What keeps a test from running with an ordinary lease.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    /// It is collected only with all GPUs in view.
+    AllGpusToExist,
+    /// It skips itself unless it sees all GPUs.
+    AllGpusToRun,
+    /// It runs out of memory on a GPU that is shared.
+    OwnGpu,
 }
 
 /// One thing that a worker does.
@@ -81,6 +94,11 @@ struct Process {
     /// Whether the worker has said that it is leaving, after which its messages do not count.
     dismissed: bool,
     is_controller: bool,
+    is_collector: bool,
+    is_narrowed: bool,
+    shares_gpu: bool,
+    /// Whether the worker has started a test, and so is using its GPUs.
+    is_testing: bool,
     /// What a worker is going to do once its controller has let it join.
     after_joining: VecDeque<Step>,
     /// The tests that the worker has been told to show its plugins.
@@ -92,7 +110,7 @@ struct Process {
 
 impl Process {
     fn waits_for_others(&self) -> bool {
-        self.is_controller || !self.after_joining.is_empty()
+        self.is_controller || self.is_narrowed || !self.after_joining.is_empty()
     }
 }
 
@@ -182,6 +200,7 @@ impl World {
         };
         let files = rng.usize(1..5);
         let grouped = rng.bool();
+        let has_needs = rng.bool();
         let mut cases = Vec::new();
         for file in 0..files {
             for number in 0..rng.usize(1..9) {
@@ -190,7 +209,10 @@ impl World {
                 let has_mark = marked && installed > 0 && rng.bool();
                 let gpus = if has_mark { Some(rng.usize(1..=installed)) } else { None };
                 let resources = Resources { gpus, alone: marked && rng.u8(..6) == 0 };
-                cases.push(Case { id: format!("f{file}.py::t{number}"), file, group, resources });
+                let needs = [Need::AllGpusToExist, Need::AllGpusToRun, Need::OwnGpu];
+                let need = needs.get(rng.usize(..8)).copied().filter(|_| has_needs);
+                let id = format!("f{file}.py::t{number}");
+                cases.push(Case { id, file, group, resources, need });
             }
         }
         let has_history = rng.bool();
@@ -252,10 +274,7 @@ impl World {
                 assert!(self.processes.is_empty(), "a worker outlived the run");
                 return summary;
             }
-            let awake = self.processes.iter().filter(|(_, process)| {
-                !process.hung && (!process.script.is_empty() || !process.waits_for_others())
-            });
-            let awake: Vec<_> = awake.map(|(&id, _)| id).collect();
+            let awake = self.awake();
             let can_go_on = !awake.is_empty() || !self.checks.is_empty();
             assert!(can_go_on || core.next_wake().is_some(), "everything waits for ever");
             now += Duration::from_millis(self.rng.u64(..100));
@@ -277,18 +296,31 @@ impl World {
         panic!("the run does not end");
     }
 
+    /// The processes that have something to do.
+    fn awake(&self) -> Vec<WorkerId> {
+        let awake = self.processes.iter().filter(|(_, process)| {
+            !process.hung && (!process.script.is_empty() || !process.waits_for_others())
+        });
+        awake.map(|(&id, _)| id).collect()
+    }
+
     fn finish_check(&mut self) -> Input<WorkerUpdate> {
         let (id, mut gpus) = self.checks.swap_remove(self.rng.usize(..self.checks.len()));
         gpus.retain(|gpu| self.sick.contains(gpu) || self.rng.u8(..8) == 0);
         self.sick.extend(&gpus);
         let faults = gpus.into_iter().map(|gpu| (gpu, "sick".into())).collect();
-        Input::GpusChecked { worker: id, faults }
+        Input::GpusChecked { worker: id, faults, errors: Vec::new() }
     }
 
     /// Checks that a starting test has the GPUs and the solitude that its marks ask for.
     fn assert_has_its_resources(&mut self, id: WorkerId, test: &str) {
-        let resources = self.cases.iter().find(|case| case.id == test).unwrap().resources;
+        let &Case { resources, need, .. } = self.cases.iter().find(|case| case.id == test).unwrap();
         let process = self.processes.get_mut(&id).unwrap();
+        assert!(!process.is_collector, "a collector runs a test");
+        assert!(!process.is_narrowed || need != Some(Need::AllGpusToExist));
+        process.is_testing = true;
+        let is_alone_on_its_gpus = resources.gpus.is_some() || !process.shares_gpu;
+        let is_narrowed = process.is_narrowed;
         process.resources = process.resources.max(resources);
         assert!(!resources.alone || self.workers().count() == 1, "a serial test has company");
         let selection = self.processes[&id].selection.as_ref();
@@ -298,10 +330,11 @@ impl World {
         let Some(share) = self.options.gpus.per_worker else {
             return assert!(lease.len() >= resources.gpus.unwrap_or_default());
         };
-        assert_eq!(lease.len(), resources.gpus.unwrap_or(share.gpus()));
-        assert!(
-            resources.gpus.is_none() || lease.iter().all(|&gpu| self.holders(gpu).count() == 1)
-        );
+        let wanted = resources.gpus.unwrap_or(share.gpus());
+        assert!(lease.len() == wanted || (!is_narrowed && lease.len() > wanted));
+        let most = if is_alone_on_its_gpus { 1 } else { share.workers_per_gpu() };
+        let is_over_leased = lease.iter().any(|&gpu| self.holders(gpu).count() > most);
+        assert!(!is_over_leased, "a GPU is over-leased");
     }
 
     fn workers(&self) -> impl Iterator<Item = (&WorkerId, &Process)> {
@@ -310,7 +343,7 @@ impl World {
 
     fn holders(&self, gpu: usize) -> impl Iterator<Item = &Process> {
         self.workers()
-            .filter(move |(id, _)| self.leases[id].contains(&gpu))
+            .filter(move |(id, process)| !process.is_collector && self.leases[id].contains(&gpu))
             .map(|(_, process)| process)
     }
 
@@ -397,7 +430,7 @@ impl World {
 
     fn execute(&mut self, command: WorkerCommand) {
         match command {
-            Command::Start { worker, gpus, spec } => self.start(worker, gpus, &spec),
+            Command::Start { worker, gpus, spec, .. } => self.start(worker, gpus, &spec),
             Command::Send { worker, request } => self.instruct(worker, request),
             Command::End { worker, ending } => {
                 // What the worker had sent already still arrives.
@@ -426,7 +459,7 @@ impl World {
         );
         for gpu in &gpus {
             assert!(!self.sick.contains(gpu), "a sick GPU was leased");
-            if let Some(share) = self.options.gpus.per_worker {
+            if let Some(share) = self.options.gpus.per_worker.filter(|_| !spec.is_collector) {
                 assert!(
                     self.holders(*gpu).count() < share.workers_per_gpu(),
                     "a GPU is over-leased"
@@ -468,7 +501,9 @@ impl World {
         } else {
             let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));
             let tests = cases
+                .filter(|case| !spec.is_narrowed || case.need != Some(Need::AllGpusToExist))
                 .map(|case| CollectedTest {
+                    conditions: None,
                     id: case.id.clone(),
                     file: case.file,
                     group: case.group.clone(),
@@ -480,6 +515,9 @@ impl World {
         }));
         script.push(control(if spec.is_part { Control::Selecting } else { Control::Ready }));
         let mut process = Process { forked: !spec.is_cold, failed, ..Process::default() };
+        process.is_collector = spec.is_collector;
+        process.is_narrowed = spec.is_narrowed;
+        process.shares_gpu = spec.shares_gpu;
         process.script.extend(spawned());
         if spec.has_controller {
             process.after_joining.extend(script);
@@ -560,10 +598,18 @@ impl World {
         let mut leaves = false;
         for (index, test) in tests.iter().enumerate() {
             let is_broken = self.defect == Some(Defect::Test) && *test == self.cases[0].id;
-            let fails = self.is_fault() || is_broken;
+            let lack = match self.cases.iter().find(|case| case.id == *test).unwrap().need {
+                Some(Need::AllGpusToRun) if process.is_narrowed => Some(Lack::Gpus),
+                Some(Need::OwnGpu) if process.shares_gpu => Some(Lack::Memory),
+                _ => None,
+            };
+            let fails = self.is_fault() || is_broken || lack == Some(Lack::Memory);
             let mut attempt = Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
             attempt.message = Some(test.clone());
-            if fails && !is_broken && self.rng.bool() {
+            if lack == Some(Lack::Gpus) && !fails {
+                attempt.outcome = Outcome::Skipped;
+            }
+            if fails && !is_broken && lack.is_none() && self.rng.bool() {
                 attempt.cause = Some(Cause::Device);
             }
             script.push(progress(Progress::Started {
@@ -575,11 +621,12 @@ impl World {
                 last: attempt,
                 earlier: Vec::new(),
                 unmet: Vec::new(),
+                lack: lack.filter(|&lack| lack == Lack::Memory),
             }));
             process.reserved = tests.get(index + 1).or(next).cloned();
             if fails {
-                process.failed |= self.options.retries == 0;
-                leaves = self.rng.u8(..4) == 0;
+                process.failed |= self.options.retries == 0 && lack != Some(Lack::Memory);
+                leaves = lack.is_none() && self.rng.u8(..4) == 0;
                 break;
             }
         }

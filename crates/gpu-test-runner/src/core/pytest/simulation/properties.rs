@@ -96,12 +96,13 @@ proptest! {
         prop_assert_eq!(summary.status, Status::Passed);
         prop_assert!(summary.written_junit.is_some() && world.not_shown_once().is_empty());
         prop_assert_eq!(world.results.len(), world.cases.len());
-        prop_assert!(world.runs.values().all(|workers| workers.len() == 1));
+        prop_assert!(world.results.iter().all(|test| test.outcome == Outcome::Passed && test.attempts == 1));
+        prop_assert!(world.cases.iter().all(|case| case.need.is_some() || world.runs[&case.id].len() == 1));
 
         let used = world.workers_of(|_| true).len();
         match world.options.isolation {
             Isolation::Test => prop_assert_eq!(used, world.cases.len()),
-            _ if world.cases.iter().any(|case| case.resources != Resources::default()) => {}
+            _ if world.cases.iter().any(|case| case.resources != Resources::default() || case.need.is_some()) => {}
             Isolation::File => {
                 prop_assert_eq!(used, world.files);
                 prop_assert!((0..world.files).all(|file| world.workers_of(|case| case.file == file).len() == 1));

@@ -1,0 +1,112 @@
+//! Which GPUs a suite gets, and whether it may run beside other suites.
+//!
+//! A suite with `max-gpus` keeps so many cards from its steps to its end. A pytest suite whose workers
+//! and leases are bounded sees all cards, and takes each only while a worker needs it.
+
+use gpu_test_probe::Gpu;
+use gpu_test_runner::{Options, Reservation, Work};
+
+use super::{Run, SuiteRef};
+use crate::base::error::{Fault, OrFail, Result};
+use crate::environment::{Gpus, TempResources, card_name};
+use crate::settings::{Requirement, SuiteSettings};
+use crate::stages::require::RequirementCheck;
+use crate::store::CardLock;
+
+/// The cards of a suite with `max-gpus`. Dropping this frees them.
+pub(super) struct FixedGpus {
+    _reservation: Reservation,
+    _locks: Vec<CardLock>,
+}
+
+/// Whether the suite needs only some of the GPUs, and the file lets such suites overlap.
+pub(super) async fn may_overlap(run: &Run<'_>, suite: SuiteRef<'_>) -> Result<bool> {
+    let SuiteSettings { runner, requirement, max_gpus, .. } = &suite.spec.before_setup;
+    // Free memory cannot be required of cards that other suites may take at any time.
+    let leases_some = leased_gpus(runner).is_some() && requirement.hardware.free_memory.is_none();
+    if !run.settings.concurrent_suites || !(max_gpus.is_some() || leases_some) {
+        return Ok(false);
+    }
+    let gpus = find(run, suite, &TempResources::new()?).await?.0.machine.gpus;
+    // A collector looks at all GPUs, which exclusive mode does not allow beside other suites.
+    let is_exclusive = max_gpus.is_none() && gpus.iter().any(|gpu| gpu.exclusive);
+    Ok(!gpus.is_empty() && !is_exclusive)
+}
+
+/// If the suite has `max-gpus` and finds any, waits for so many and hides the others from it.
+pub(super) async fn fix(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    temp: &TempResources,
+) -> Result<Option<FixedGpus>> {
+    let Some(most) = suite.spec.before_setup.max_gpus else { return Ok(None) };
+    let (gpus, required) = run.context.bounded(find(run, suite, temp)).await?;
+    let mut usable = gpus.meeting(&required.hardware);
+    // The check of the requirement then waits for the busy ones, or says what is wrong with them.
+    if usable.len() < required.hardware.count() {
+        usable.clone_from(&gpus.machine.gpus);
+    }
+    usable.retain(|gpu| !gpu.prohibited);
+    if usable.is_empty() {
+        return Ok(None);
+    }
+    let reservation = run.gpus.reserve(suite.index, &usable, most);
+    reservation.wait_for(most).await;
+    let by_id = |id: &String| usable.iter().find(|gpu| gpu.visible_as == *id);
+    let mut chosen: Vec<&Gpu> = reservation.available().iter().filter_map(by_id).collect();
+    let mut locks = Vec::new();
+    if !required.wait.is_zero() {
+        let cards: Vec<_> = chosen.iter().map(|gpu| card_name(gpu)).collect();
+        let turn =
+            run.locks.take(&cards, most.min(cards.len()), most).or_fail(Fault::Infrastructure)?;
+        chosen.sort_by_key(|gpu| !turn.cards.contains(&card_name(gpu)));
+        locks = turn.locks;
+    }
+    // Sick cards make up the number, so that nothing is skipped as it would be on a smaller machine.
+    chosen.extend(usable.iter().filter(|gpu| run.gpus.is_withdrawn(gpu)));
+    chosen.truncate(most);
+    chosen.sort_by_key(|gpu| gpu.index);
+    let ids: Vec<_> = chosen.iter().map(|gpu| gpu.visible_as.clone()).collect();
+    reservation.set_in_use(&ids);
+    let mut machine = gpu_test_runner::Gpus::default();
+    machine.variable = gpus.machine.visibility_variable;
+    run.builder.limit_gpus(&suite.spec.env, machine.selecting(&ids));
+    Ok(Some(FixedGpus { _reservation: reservation, _locks: locks }))
+}
+
+/// For a suite that overlaps by its leases, waits until its first worker could have one.
+pub(super) async fn share(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    options: &mut Options,
+) {
+    let Some((first, all)) = leased_gpus(options) else { return };
+    let mut gpus = check.gpus.machine.gpus.clone();
+    gpus.retain(|gpu| options.gpus.ids.contains(&gpu.visible_as));
+    let reservation = run.gpus.reserve(suite.index, &gpus, all);
+    reservation.wait_for(first).await;
+    options.gpus.reservation = Some(reservation);
+}
+
+/// How many GPUs one worker takes, and all of them together, if both are bounded.
+fn leased_gpus(options: &Options) -> Option<(usize, usize)> {
+    let is_plain_pytest = options.work == Work::Pytest && options.launcher.is_empty();
+    let (share, workers) =
+        options.gpus.per_worker.zip(options.workers).filter(|_| is_plain_pytest)?;
+    Some((share.gpus(), (workers.get() * share.gpus()).div_ceil(share.workers_per_gpu())))
+}
+
+/// The GPUs that the suite sees so far. Its steps may not have run, nor provided its variables.
+async fn find(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    temp: &TempResources,
+) -> Result<(Gpus, Requirement)> {
+    let spec = &suite.spec.env;
+    let env = match run.builder.build(spec, None, temp).await {
+        Ok(env) => env,
+        Err(_) => run.builder.without_activation(spec)?,
+    };
+    Ok((run.builder.gpus(spec, &env).await?, suite.spec.requirement(&env)?))
+}

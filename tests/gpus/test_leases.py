@@ -1,0 +1,247 @@
+"""A suite has the same tests and outcomes with leases as without, and sharing a card is safe."""
+
+import json
+
+import pytest
+
+from support.fake_gpus import GIB
+
+HEAD = """
+import os, unittest, fake_gpu, pytest
+COUNT = len(fake_gpu.cards())
+def note(name):
+    with open("notes", "a") as file: print(name, len(fake_gpu.cards()), file=file)
+"""
+BY_COUNT = {
+    "test_it.py": HEAD
+    + """
+def test_plain(): note("plain")
+@pytest.mark.skip
+def test_never(): pass
+@pytest.mark.skipif(COUNT < 2, reason="")
+def test_mark(): assert False
+@pytest.mark.skipif(COUNT > 1, reason="")
+def test_only_on_one(): assert False
+@pytest.mark.xfail(COUNT < 2, reason="")
+def test_xfail(): assert False
+@pytest.fixture
+def pair():
+    if COUNT < 2: pytest.skip()
+def test_fixture(pair): pass
+@pytest.mark.parametrize("size", [COUNT])
+def test_id(size): pass
+@pytest.mark.parametrize("devices", [list(range(COUNT))])
+def test_same_id(devices): assert len(devices) == 1
+def test_second_gpu():
+    if COUNT < 2: raise RuntimeError("CUDA error: invalid device ordinal")
+class Old(unittest.TestCase):
+    @unittest.skipIf(COUNT < 2, "")
+    def test_decorator(self): self.fail()
+""",
+    "test_skips.py": HEAD + "if COUNT < 2: pytest.skip(allow_module_level=True)\ndef test(): 1 / 0",
+    "test_insists.py": HEAD + "assert COUNT > 1\ndef test(): pass",
+}
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        pytest.param("1", marks=pytest.mark.oldest_python),
+        *("0.5 -j 3", "1 -j 1", "1 --isolate file", "1 --isolate test"),
+    ],
+)
+@pytest.mark.thorough
+def test_tests_that_depend_on_the_count_end_as_without_leases(project, gpus, args):
+    gpus.plug(3)
+    project.write(BY_COUNT)
+    without = project.run().outcomes
+    run = project.run("--gpus-per-worker", *args.split(), "--", "--junitxml=own.xml")
+    assert (run.code, run.outcomes) == (1, without)
+    assert project.lines("notes") == ["plain 3", "plain 1"]
+    assert {test["attempts"] for test in run.tests.values()} == {1}
+    assert (project.root / "own.xml").read_text().count("<testcase ") == len(without)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "argument"),
+    [
+        ("if COUNT < 2: pytest.exit('too few')", "."),
+        ("assert COUNT > 1", "."),
+        ("", "test_it.py::test[2]"),
+    ],
+)
+def test_a_pytest_that_refuses_a_lease_gets_all_gpus(project, gpus, conftest, argument):
+    gpus.plug(2)
+    test = "@pytest.mark.parametrize('n', [COUNT])\ndef test(n): pass"
+    project.write({"conftest.py": HEAD + conftest, "test_it.py": HEAD + test})
+    run = project.run("--gpus-per-worker", "1", "--", argument)
+    assert (run.code, run.outcomes) == (0, {"test[2]": "passed"})
+
+
+def test_skips_by_mark_cost_no_last_pass(project, gpus):
+    gpus.plug(2)
+    marks = ("skip", "xfail(run=False)", "gpus(9)")
+    project.write(HEAD + "".join(f"@pytest.mark.{m}\ndef test_{m[0]}(): pass\n" for m in marks))
+    suite = project.run("--gpus-per-worker", "1").results["suites"][0]
+    sizes = {worker["number"]: len(worker["gpus"]) for worker in suite["workers"]}
+    assert [sizes[test["worker"]] for test in suite["tests"]] == [1, 1, 1]
+
+
+def test_the_history_spares_a_test_the_try_with_a_lease_and_a_warning_advises_a_mark(project, gpus):
+    gpus.plug(4)
+    project.write(HEAD + "def test():\n note('ran')\n if COUNT < 2: pytest.skip()")
+    for _ in range(2):
+        run = project.run("--gpus-per-worker", "1", "--history", "history.json")
+        assert (run.code, run.tests["test"]["needed_all_gpus"]) == (0, True)
+    assert project.lines("notes") == ["ran 1", "ran 4", "ran 4"]
+    assert "gpus(2)" in (run.out / "summary.md").read_text()
+
+
+def test_the_world_size_of_a_projects_own_class_is_its_lease_but_skips_nothing(project, gpus):
+    gpus.plug(4)
+    tests = """
+class TestOwn:
+    is_dist_test, world_size = True, [2, 3]
+    def test_list(self): note("list")
+    @pytest.mark.world_size(2)
+    def test_mark(self): note("mark")
+    @pytest.mark.world_size(5)
+    def test_on_cpus(self): pass
+"""
+    project.write(HEAD + tests)
+    project.run("--gpus-per-worker", "1").assert_passed(3)
+    assert sorted(project.lines("notes")) == ["list 3", "mark 2"]
+
+
+def test_a_script_file_that_skips_under_a_lease_goes_on_with_all_gpus(project, gpus):
+    gpus.plug(2)
+    text = """
+class T(unittest.TestCase):
+    def test_plain(self): note("plain")
+    @unittest.skipIf(COUNT < 2, "")
+    def test_pair(self): self.fail()
+    @unittest.skip("")
+    def test_never(self): pass
+unittest.main()
+"""
+    project.write({"it.py": HEAD + text, "gpu-test.yml": "suites: {a: {script: it.py}}"})
+    run = project.run("--gpus-per-worker", "1")
+    assert {id[len("it.py::T::") :]: outcome for id, outcome in run.outcomes.items()} == {
+        "test_plain": "passed",
+        "test_pair": "failed",
+        "test_never": "skipped",
+    }
+    assert project.lines("notes") == ["plain 1"]
+
+
+OUT_OF_MEMORY = """
+def out_of_memory(): raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+def test_crowded():
+    if not os.path.exists("once"): os.mkdir("once"); out_of_memory()
+def test_greedy(): note("greedy"); out_of_memory()
+def test_other(): note("other"); 1 / len("CUDA out of memory"[:0])
+"""
+
+
+@pytest.mark.parametrize("args", ["--gpus-per-worker 0.5", "-j 2"])
+def test_out_of_memory_on_a_shared_card_counts_only_with_the_card_to_itself(project, gpus, args):
+    gpus.plug(1)
+    project.write(HEAD + OUT_OF_MEMORY)
+    run = project.run(*args.split())
+    assert {id: (test["outcome"], test["attempts"]) for id, test in run.tests.items()} == {
+        "test_crowded": ("passed", 1),
+        "test_greedy": ("failed", 1),
+        "test_other": ("failed", 1),
+    }
+    assert sorted(project.lines("notes")) == ["greedy 1", "greedy 1", "other 1"]
+
+
+def test_out_of_memory_does_not_count_for_fail_fast_and_is_final_on_a_whole_card(project, gpus):
+    gpus.plug(2)
+    project.write(HEAD + OUT_OF_MEMORY)
+    project.run("--gpus-per-worker", "0.5", "--", "-x", "-k", "crowded").assert_passed(1)
+    (project.root / "once").rmdir()
+    assert project.run("--gpus-per-worker", "1", "--", "-k", "crowded").code == 1
+
+
+@pytest.mark.parametrize(
+    ("share", "env", "fraction"),
+    [("0.5", {}, "0.375"), ("1", {}, None), ("0.5", {"XLA_CLIENT_MEM_FRACTION": ".1"}, None)],
+)
+def test_jax_gets_its_share_unless_the_user_has_set_one(project, gpus, share, env, fraction):
+    gpus.plug(1)
+    name = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+    project.write(f"import os\ndef test(): assert os.environ.get('{name}') == {fraction!r}")
+    project.run("--gpus-per-worker", share, env=env).assert_passed(1)
+
+
+@pytest.mark.parametrize(
+    "args", ["--gpus-per-worker 0.5", "--gpus-per-worker 0.5 --isolate file", "-j 2"]
+)
+def test_no_two_processes_have_a_card_in_exclusive_mode(project, gpus, args):
+    gpus.plug(2)
+    gpus.set(1, exclusive=1)
+    text = """
+        import fcntl, fake_gpu
+        held = vars(fake_gpu).setdefault("held", {card: open(f"{card}", "w") for card in fake_gpu.cards()})
+        for file in held.values(): fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        def test(): pass
+    """
+    project.write({f"test_{number}.py": text for number in range(3)})
+    run = project.run(*args.split())
+    run.assert_passed(3)
+    assert "exclusive mode" in run.console
+    assert not any(test.get("needed_all_gpus") for test in run.tests.values())
+
+
+@pytest.mark.parametrize("keys", [{"gpus-per-worker": 1, "workers": 1}, {"max-gpus": 1}])
+def test_an_idle_card_is_preferred_and_a_prohibited_one_left_alone(project, gpus, keys):
+    gpus.plug(3)
+    gpus.fail(0, "prohibited")
+    gpus.hold(1, 40 * GIB)
+    test = "def test(): assert fake_gpu.cards() == [2]"
+    project.write({"test_it.py": HEAD + test, "gpu-test.yml": json.dumps(keys)})
+    project.run().assert_passed(1)
+
+
+@pytest.mark.parametrize(("driver", "outcome"), [("chatty", "skipped"), ("r570", "passed")])
+def test_mig_instances_count_as_far_as_one_process_sees_them(project, gpus, driver, outcome):
+    gpus.plug(1)
+    gpus.set(0, mig=2)
+    gpus.fail_driver(driver)
+    project.write(HEAD + "@pytest.mark.gpus(2)\ndef test(): assert COUNT == 2")
+    both = {"CUDA_VISIBLE_DEVICES": f"{gpus.uuid(0, 1)},{gpus.uuid(0, 2)}"}
+    assert project.run("--gpus-per-worker", "1", env=both).outcomes == {"test": outcome}
+
+
+@pytest.mark.parametrize("variable", ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+def test_a_lease_on_rocm_is_in_hips_variable_and_in_cudas(project, gpus, variable):
+    torch = """
+        import os, types
+        class cuda:
+            device_count = lambda: len(os.environ.get("HIP_VISIBLE_DEVICES", "0,1").split(","))
+            get_device_properties = lambda _: types.SimpleNamespace(name="MI300X", major=9, minor=4, total_memory=1)
+        class arange:
+            def __init__(self, count, device): self.count = count
+            def __mul__(self, by): return types.SimpleNamespace(tolist=lambda: list(range(0, by * self.count, by)))
+    """
+    project.install({"torch.py": torch})
+    names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+    project.write(f"import os\ndef test(): assert [*map(os.getenv, {names})] == ['0', '0']")
+    project.env["LD_LIBRARY_PATH"] = ""
+    project.run("--gpus-per-worker", "1", "-j", "1", env={variable: "0,1"}).assert_passed(1)
+
+
+def test_a_worker_that_leaves_its_lease_and_cards_of_two_kinds_get_warnings(project, gpus):
+    gpus.plug(2)
+    gpus.set(1, capability="7.0")
+    tests = """
+        import os, subprocess, sys
+        def test():
+            child = "import fake_gpu, time; fake_gpu.use(1); time.sleep(2)"
+            subprocess.run([sys.executable, "-c", child], env={**os.environ, "CUDA_VISIBLE_DEVICES": "1"})
+    """
+    project.write(tests)
+    run = project.run("--gpus-per-worker", "1", "-j", "1")
+    assert "tests that were given GPU 0 are using GPU 1" in run.console
+    assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in run.console
