@@ -74,7 +74,7 @@ async fn read_messages(
             // `timeout_at` fires only while there is nothing to read, so check the deadline too.
             None if Instant::now() > deadline => return Err(hang(&step)),
             Some(Message::Sample(_) | Message::Xid { .. }) | None => {
-                output_excerpt.push(&[&line[..], b"\n"].concat())
+                output_excerpt.push(&[&line[..], b"\n"].concat());
             }
         }
     }

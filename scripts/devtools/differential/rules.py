@@ -188,7 +188,7 @@ class Rules:
     def _test(self, test: Attempt) -> set[str]:
         attempts = [attempt for attempt in self.ours.attempts if attempt.id == test.id]
         # A skip under a lease is followed by the attempt that counts.
-        is_skip = attempts and _outcomes_of(attempts[0].reports) <= {"skipped", "xfailed"}
+        is_skip = attempts and {"skipped", "xfailed"} & {it for _, it in attempts[0].reports}
         if self.mode.has_leases and is_skip and not attempts[0].has("shared-crash"):
             attempts = attempts[1:] or attempts
         first = self._first_attempt(test, attempts[:1])

@@ -34,7 +34,7 @@ pub(super) fn examine(nvml: &Nvml, gpu: &mut Gpu, parent: &mut Parent<'_>) -> Re
     // A sensor can fail for a moment on a card that works.
     match sensors().or_else(|_| sensors()) {
         Err(fault) if fault.kind == FaultKind::Unreadable => {
-            parent.note(format!("{uuid}: {fault}"))
+            parent.note(format!("{uuid}: {fault}"));
         }
         reading => drop(reading?),
     }

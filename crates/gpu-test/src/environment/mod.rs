@@ -20,7 +20,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpu_test_env::{Environment, Exports};
-use gpu_test_probe::Machine;
+use gpu_test_probe::Gpu;
 use gpu_test_probe::packages::{Findings, Requirements};
 
 use self::activation::Activations;
@@ -151,9 +151,8 @@ impl<'a> EnvBuilder<'a> {
     /// Makes [`Self::gpus`] probe these GPUs again, since other jobs may have freed memory. Other sets
     /// are kept, as the run's own suites may be filling those meanwhile.
     pub(crate) fn forget_gpus(&self, stale: &Gpus) {
-        let ids =
-            |machine: &Machine| Vec::from_iter(machine.gpus.iter().map(|it| it.visible_as.clone()));
-        self.gpu_probes.forget(|_, machine| ids(machine) == ids(&stale.machine));
+        let ids = |gpus: &[Gpu]| gpus.iter().map(|gpu| gpu.visible_as.clone()).collect::<Vec<_>>();
+        self.gpu_probes.forget(|_, machine| ids(&machine.gpus) == ids(&stale.machine.gpus));
     }
 
     /// From now on the suite gets `variables`, which select its GPUs, whatever else sets them.

@@ -36,17 +36,27 @@ class Lack:
     def begin_test(self) -> None:
         self.name: str | None = None
         self._has_failed = False
+        self._was_skipped = False
 
     def note(self, report: Any) -> bool:
         """Returns whether the test is going to run again. Only its first failure decides that."""
-        if report.failed and not self._has_failed:
+        if self._has_failed:
+            return self.name is not None
+        if report.failed:
             self._has_failed = True
             text = _messages(report.longrepr)
             self.name = next((name for name, it in self._signs.items() if it.search(text)), None)
-        elif report.skipped and hasattr(report, "context") and not self._has_failed:
-            # A test's result does not show that one of its subtests was skipped.
-            self.name = "gpus" if "gpus" in self._signs else None
+        # A result does not show a subtest's skip, nor a skip that a failed teardown follows.
+        if "gpus" in self._signs and (
+            (self._was_skipped and report.failed) or _is_skipped_subtest(report)
+        ):
+            self.name = "gpus"
+        self._was_skipped |= report.skipped and not _is_skipped_subtest(report)
         return self.name is not None
+
+
+def _is_skipped_subtest(report: Any) -> bool:
+    return bool(report.skipped and hasattr(report, "context"))
 
 
 def conditions(item: Any, shortage: str | None) -> Fields | None:

@@ -137,9 +137,7 @@ impl PytestCore {
             Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none()),
             _ => false,
         };
-        if result.shared_fixture.is_some() {
-            None
-        } else if lack == Some(Lack::Memory) {
+        if lack == Some(Lack::Memory) {
             self.gpus.pool.unshared(pool.resources)
         } else if worker.is_narrowed && (lack == Some(Lack::Gpus) || may_differ) {
             Some(Resources::ALL_GPUS)

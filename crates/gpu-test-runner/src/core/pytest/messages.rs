@@ -1,6 +1,6 @@
 //! What the core does with each message from a worker.
 
-use gpu_test_report::Cause;
+use gpu_test_report::{Attempt, Cause};
 
 use super::PytestCore;
 use super::leases::{Request, narrow_view};
@@ -165,12 +165,16 @@ impl PytestCore {
             }
             Control::TeardownFailed { attempt } => {
                 worker.saw_failure = true;
-                // Every worker is likely to have the same fault, so only the first is reported.
-                let fault = results::started(TEARDOWN.into(), attempt);
-                if self.results.reserve_id(&fault.id) {
-                    self.report_unexcused(fault);
-                }
+                self.report_teardown(attempt);
             }
+        }
+    }
+
+    /// Every worker is likely to have the same fault, so only the first is reported.
+    fn report_teardown(&mut self, mut attempt: Attempt) {
+        attempt.worker = None;
+        if self.results.reserve_id(TEARDOWN) {
+            self.report_unexcused(results::started(TEARDOWN.into(), attempt));
         }
     }
 
@@ -226,6 +230,10 @@ impl PytestCore {
                     worker.in_doubt = Some((test, result));
                 } else if let Some(resources) = self.resources_for_rerun(&test, &result, lack) {
                     self.pools.defer(test, resources);
+                    // The fixture was other tests' too, so its failure stands.
+                    if result.shared_fixture.is_some() {
+                        self.report_teardown(result.last);
+                    }
                 } else if unmet.is_empty() {
                     self.settle(test, result);
                 } else {
