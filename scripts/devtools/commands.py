@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from devtools.paths import REPOSITORY
 
-Command = Sequence[str | Path]
+# In quotes, since scripts/check-gpu has to load on Python 3.9.
+Command = Sequence["str | Path"]
 
 
 class Failure(Exception):
