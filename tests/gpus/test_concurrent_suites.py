@@ -1,5 +1,6 @@
 """`concurrent-suites` and `max-gpus`, and jobs that take turns, on a fake driver."""
 
+import fcntl
 import itertools
 import json
 import signal
@@ -165,3 +166,13 @@ def test_jobs_that_wait_never_have_one_card_though_they_start_together(
     assert (list(map(exit_code_of, jobs)), overlaps(project)) == ([0, 0], together)
     wait_for(lambda: not project.processes())
     assert not together or notes(project)["a"]["cards"] != notes(project)["b"]["cards"]
+
+
+@pytest.mark.parametrize(("keys", "code"), [({}, 2), ({"max-gpus": 1}, 0)])
+def test_a_job_that_waits_does_not_settle_for_fewer_cards_than_it_sees(project, gpus, keys, code):
+    gpus.plug(2)
+    write(project, {"a": dict(keys)}, require={"wait": "1s"})
+    with open(project.folder / f"gpu-test-{gpus.uuid(0)}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run = project.run()
+    assert (run.code, "another job's turn" in run.console) == (code, code == 2)

@@ -56,13 +56,16 @@ def test_after(): sync()
 def test_a_plain_except_catches_it_too(project):
     tests = """
 def test_before(): sync()
-@pytest.mark.parametrize("call", [sync, bad_argument])
+def swallow():
+    try: sync()
+    except RuntimeError: pass
+@pytest.mark.parametrize("call", [sync, bad_argument, swallow])
 def test(call):
     try: fault(); call()
     except RuntimeError: pass
 """
     project.write(HEAD + tests)
-    assert failures(project.run()) == {"test[bad_argument]"}
+    assert failures(project.run()) == {"test[bad_argument]", "test[swallow]"}
 
 
 def test_each_code_that_cuda_calls_sticky_costs_one_test(project):

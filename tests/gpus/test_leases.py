@@ -7,7 +7,7 @@ import pytest
 from support.fake_gpus import GIB
 
 HEAD = """
-import os, unittest, fake_gpu, pytest
+import os, types, unittest, fake_gpu, pytest
 COUNT = len(fake_gpu.cards())
 def note(name):
     with open("notes", "a") as file: print(name, len(fake_gpu.cards()), file=file)
@@ -32,6 +32,16 @@ def test_fixture(pair): pass
 def test_id(size): pass
 @pytest.mark.parametrize("devices", [list(range(COUNT))])
 def test_same_id(devices): assert len(devices) == 1
+@pytest.mark.parametrize("config", [types.SimpleNamespace(is_parallel=COUNT > 1)])
+def test_object(config): assert not config.is_parallel
+@pytest.mark.gpus(COUNT - 1)
+def test_computed_mark(): assert COUNT < 3
+@pytest.mark.xfail(raises=OSError)
+def test_own_xfail():
+    if COUNT < 2: pytest.xfail()
+    assert False
+@pytest.mark.xfail(strict=True)
+def test_strict(): assert COUNT > 1
 def test_second_gpu():
     if COUNT < 2: raise RuntimeError("CUDA error: invalid device ordinal")
 class Old(unittest.TestCase):
@@ -78,6 +88,34 @@ def test_a_pytest_that_refuses_a_lease_gets_all_gpus(project, gpus, conftest, ar
     assert (run.code, run.outcomes) == (0, {"test[2]": "passed"})
 
 
+def test_a_file_that_needs_more_gpus_does_not_explain_a_failed_session(project, gpus):
+    gpus.plug(2)
+    conftest = """
+def pytest_sessionfinish(session):
+    if COUNT == 1: session.exitstatus = 1
+"""
+    files = {"conftest.py": conftest, "test_a.py": "assert COUNT > 1", "test_b.py": "def test(): 1"}
+    project.write({name: HEAD + text for name, text in files.items()})
+    assert project.run("--gpus-per-worker", "1").code == 1
+
+
+@pytest.mark.parametrize("args", [["--gpus-per-worker", "1"], []], ids=["leases", "one worker"])
+def test_a_test_is_not_skipped_for_want_of_a_card_that_fell_sick(project, gpus, args):
+    gpus.plug(2)
+    tests = """
+@pytest.mark.skipif(COUNT < 2, reason="")
+def test_breaks(): fake_gpu.fail("ecc"); os.abort()
+@pytest.mark.skipif(COUNT < 2, reason="needs 2 GPUs")
+def test_later(): pass
+@pytest.mark.skip(reason="slow")
+def test_never(): pass
+"""
+    project.write(HEAD + tests)
+    run = project.run(*args)
+    outcomes = {"test_breaks": "unfinished", "test_later": "unfinished", "test_never": "skipped"}
+    assert (run.code, run.outcomes) == (3, outcomes)
+
+
 def test_skips_by_mark_cost_no_last_pass(project, gpus):
     gpus.plug(2)
     marks = ("skip", "xfail(run=False)", "gpus(9)")
@@ -120,6 +158,8 @@ class T(unittest.TestCase):
     def test_plain(self): note("plain")
     @unittest.skipIf(COUNT < 2, "")
     def test_pair(self): self.fail()
+    def test_subtest(self):
+        with self.subTest(): self.fail() if COUNT > 1 else self.skipTest("")
     @unittest.skip("")
     def test_never(self): pass
 unittest.main()
@@ -129,6 +169,7 @@ unittest.main()
     assert {id[len("it.py::T::") :]: outcome for id, outcome in run.outcomes.items()} == {
         "test_plain": "passed",
         "test_pair": "failed",
+        "test_subtest": "failed",
         "test_never": "skipped",
     }
     assert project.lines("notes") == ["plain 1"]
@@ -138,6 +179,8 @@ OUT_OF_MEMORY = """
 def out_of_memory(): raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
 def test_crowded():
     if not os.path.exists("once"): os.mkdir("once"); out_of_memory()
+def test_modest():
+    if not os.path.exists("asked"): os.mkdir("asked"); pytest.skip("too little free memory")
 def test_greedy(): note("greedy"); out_of_memory()
 def test_other(): note("other"); 1 / len("CUDA out of memory"[:0])
 """
@@ -150,6 +193,7 @@ def test_out_of_memory_on_a_shared_card_counts_only_with_the_card_to_itself(proj
     run = project.run(*args.split())
     assert {id: (test["outcome"], test["attempts"]) for id, test in run.tests.items()} == {
         "test_crowded": ("passed", 1),
+        "test_modest": ("passed", 1),
         "test_greedy": ("failed", 1),
         "test_other": ("failed", 1),
     }

@@ -99,12 +99,6 @@ pub enum Health {
 }
 
 impl Health {
-    /// For a GPU that another job has claimed.
-    #[doc(hidden)]
-    pub fn busy(reason: &str) -> Self {
-        Self::Busy { reason: reason.into() }
-    }
-
     /// The fault, if the GPU is sick.
     pub fn fault(&self) -> Option<&Fault> {
         if let Self::Sick(fault) = self { Some(fault) } else { None }

@@ -132,9 +132,16 @@ impl GpuPool {
         Some(Lease { gpus, parts })
     }
 
-    /// Shows all healthy GPUs and takes none, for a process that runs no test.
+    /// Shows all healthy GPUs and takes none, for a process that runs no test. Those that other suites
+    /// have come last, since an import may look at the first one's free memory.
     pub(crate) fn view_of_all(&self) -> Lease {
-        Lease { gpus: self.all_healthy(), parts: 0 }
+        let mut gpus = self.all_healthy();
+        if let Some(available) =
+            self.machine.reservation.as_ref().map(crate::Reservation::available)
+        {
+            gpus.sort_by_key(|&gpu| !available.contains(self.id(gpu)));
+        }
+        Lease { gpus, parts: 0 }
     }
 
     pub(crate) fn release(&mut self, lease: &Lease) {

@@ -28,7 +28,7 @@ const CANNOT_COMPILE: &[c_int] = &[
 
 pub(super) fn run(driver: &Driver, gpu: Gpu, parent: &mut Parent<'_>) -> Health {
     let exclusive = gpu.exclusive;
-    let busy = Health::busy;
+    let busy = |reason: &str| Health::Busy { reason: reason.into() };
     if gpu.prohibited {
         return busy("its compute mode is \"prohibited\"");
     }

@@ -131,6 +131,7 @@ class CaughtErrors:
         self._is_context_dead = is_context_dead
         self._has_patched_unittest = False
         self._monitoring: Any = None
+        self._code: Any = None
         # `pytest.raises` makes one of these, or fills one in.
         for name in ("__init__", "fill_unfilled"):
             call_before(ExceptionInfo, name, lambda _, info, *rest: self._note(info and info[1]))
@@ -143,7 +144,8 @@ class CaughtErrors:
             call_before(context, "__exit__", lambda _, kind, error, frames: self._note(error))
         # From Python 3.12 a plain `except` can be seen too, at a cost to every exception.
         monitoring = getattr(sys, "monitoring", None)
-        if function is not None and monitoring is not None and _has_except_clause(function):
+        self._code = monitoring and function and getattr(inspect.unwrap(function), "__code__", None)
+        if monitoring and self._code and dis.opmap["CHECK_EXC_MATCH"] in self._code.co_code[::2]:
             with contextlib.suppress(ValueError):
                 monitoring.use_tool_id(_MONITORING_TOOL, "gpu-test")
                 self._monitoring = monitoring
@@ -158,15 +160,10 @@ class CaughtErrors:
             self._monitoring = None
 
     def _on_raise(self, code: object, offset: int, error: BaseException) -> None:
-        if isinstance(error, RuntimeError):
+        if code is self._code:
             self._note(error)
 
     def _note(self, error: BaseException | None) -> None:
         texts = [part for part in getattr(error, "args", ()) if type(part) is str]
         is_of_gpu = any(map(_GPU_ERROR.search, texts)) or mentions_sticky_error(texts)
         self.has_sticky_error |= is_of_gpu and self._is_context_dead()
-
-
-def _has_except_clause(function: Any) -> bool:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code is not None and dis.opmap["CHECK_EXC_MATCH"] in code.co_code[::2]

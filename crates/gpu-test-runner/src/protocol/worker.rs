@@ -131,7 +131,9 @@ pub(crate) struct Conditions {
     pub(crate) skip: Option<String>,
     /// What an `xfail` mark says, if one applies.
     pub(crate) xfail: Option<String>,
-    /// A digest of the numbers and names among the test's parameters.
+    /// Whether that mark is strict, so that the test would fail by passing.
+    pub(crate) is_strict: bool,
+    /// A digest of the test's parameters, and of the GPUs that it asks for.
     pub(crate) parameters: Option<String>,
 }
 

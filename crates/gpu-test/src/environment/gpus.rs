@@ -24,6 +24,7 @@ pub(crate) struct Gpus {
     pub(crate) awaits_torch: bool,
     /// Whether `health-check: false` says to take them for healthy, whatever is found.
     pub(crate) are_trusted: bool,
+    pub(super) key: ProbeKey,
 }
 
 impl Gpus {
@@ -48,7 +49,7 @@ pub(crate) fn prober(variables: &Environment) -> Prober {
 }
 
 /// Everything that the result of a probe depends on.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct ProbeKey {
     variables: Environment,
     settings: ProbeSettings,
@@ -89,7 +90,8 @@ pub(super) async fn find(
     };
     let variables = variables.iter().filter(affects_probe).collect();
     let key = ProbeKey { variables, settings, python };
-    let mut machine = known.get(key, async |_| checked(Box::pin(prober.probe()).await)).await?;
+    let mut machine =
+        known.get(key.clone(), async |_| checked(Box::pin(prober.probe()).await)).await?;
     if are_trusted {
         machine.fault = None;
         for gpu in machine.gpus.iter_mut().filter(|gpu| gpu.health.fault().is_some()) {
@@ -97,7 +99,7 @@ pub(super) async fn find(
         }
     }
     let awaits_torch = needs_torch && machine.gpus.is_empty() && machine.fault.is_none();
-    Ok(Gpus { machine, prober, awaits_torch, are_trusted })
+    Ok(Gpus { machine, prober, awaits_torch, are_trusted, key })
 }
 
 /// Fails if a probe could not be started, so that no GPU is called sick for that.

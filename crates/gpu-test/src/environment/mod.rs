@@ -20,7 +20,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use gpu_test_env::{Environment, Exports};
-use gpu_test_probe::Gpu;
 use gpu_test_probe::packages::{Findings, Requirements};
 
 use self::activation::Activations;
@@ -148,11 +147,10 @@ impl<'a> EnvBuilder<'a> {
         self.package_checks.get(key, async |(_, required)| python.check(required).await).await
     }
 
-    /// Makes [`Self::gpus`] probe these GPUs again, since other jobs may have freed memory. Other sets
-    /// are kept, as the run's own suites may be filling those meanwhile.
+    /// Makes [`Self::gpus`] repeat this probe, since other jobs may have freed memory. Those of other
+    /// suites are kept, as they might next be made while this run's own suites fill the cards.
     pub(crate) fn forget_gpus(&self, stale: &Gpus) {
-        let ids = |gpus: &[Gpu]| gpus.iter().map(|gpu| gpu.visible_as.clone()).collect::<Vec<_>>();
-        self.gpu_probes.forget(|_, machine| ids(&machine.gpus) == ids(&stale.machine.gpus));
+        self.gpu_probes.forget(|key, _| *key == stale.key);
     }
 
     /// From now on the suite gets `variables`, which select its GPUs, whatever else sets them.

@@ -7,16 +7,16 @@ use gpu_test_probe::Gpu;
 use gpu_test_runner::{Options, Reservation, Work};
 
 use super::{Run, SuiteRef};
-use crate::base::error::{Fault, OrFail, Result};
+use crate::base::error::{Failure, Result};
 use crate::environment::{Gpus, TempResources, card_name};
 use crate::settings::{Requirement, SuiteSettings};
-use crate::stages::require::RequirementCheck;
-use crate::store::CardLock;
+use crate::stages::require::{NOT_FREED, RequirementCheck};
+use crate::store::{CardLock, OTHERS_TURN};
 
 /// The cards of a suite with `max-gpus`. Dropping this frees them.
 pub(super) struct FixedGpus {
     _reservation: Reservation,
-    _locks: Vec<CardLock>,
+    _locks: Vec<(String, CardLock)>,
 }
 
 /// Whether the suite needs only some of the GPUs, and the file lets such suites overlap.
@@ -42,10 +42,10 @@ pub(super) async fn fix(
     let Some(most) = suite.spec.before_setup.max_gpus else { return Ok(None) };
     let (gpus, required) = run.context.bounded(find(run, suite, temp)).await?;
     let mut usable = gpus.meeting(&required.hardware);
-    // The check of the requirement then waits for the busy ones, or says what is wrong with them.
-    if usable.len() < required.hardware.count() {
-        usable.clone_from(&gpus.machine.gpus);
-    }
+    // Busy cards may be this run's own. The check of the requirement sees them again, and may wait.
+    let others = gpus.machine.gpus.iter().filter(|gpu| !usable.contains(gpu));
+    let others: Vec<_> = others.take(most.saturating_sub(usable.len())).cloned().collect();
+    usable.extend(others);
     usable.retain(|gpu| !gpu.prohibited);
     if usable.is_empty() {
         return Ok(None);
@@ -57,10 +57,17 @@ pub(super) async fn fix(
     let mut locks = Vec::new();
     if !required.wait.is_zero() {
         let cards: Vec<_> = chosen.iter().map(|gpu| card_name(gpu)).collect();
-        let turn =
-            run.locks.take(&cards, most.min(cards.len()), most).or_fail(Fault::Infrastructure)?;
-        chosen.sort_by_key(|gpu| !turn.cards.contains(&card_name(gpu)));
-        locks = turn.locks;
+        let waiting =
+            run.locks.wait_for(&cards, most.min(cards.len()), required.wait, &run.context.console);
+        match run.context.bounded(waiting).await? {
+            Some(taken) => locks = taken,
+            None if required.skips_if_unmet => run.record.skip(suite, OTHERS_TURN),
+            None => {
+                let reason = format!("suite `{}`: {OTHERS_TURN}", suite.spec.title);
+                return Err(Failure::usage(reason).with_hint(NOT_FREED));
+            }
+        }
+        chosen.retain(|gpu| locks.iter().any(|(card, _)| *card == card_name(gpu)));
     }
     // Sick cards make up the number, so that nothing is skipped as it would be on a smaller machine.
     chosen.extend(usable.iter().filter(|gpu| run.gpus.is_withdrawn(gpu)));

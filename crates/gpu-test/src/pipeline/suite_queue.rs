@@ -86,7 +86,7 @@ async fn run_suite(
     let own = StepResources::new()?;
     let mut fixed_gpus = gpu_claims::fix(run, suite, &own.temp).await?;
     let outcome = async {
-        if reason_to_stop(run).is_some() {
+        if reason_to_stop(run).is_some() || !run.record.is_pending(suite.index) {
             return Ok(());
         }
         run.context.bounded(requirements::check_before_steps(run, suite, &own.temp)).await?;
@@ -97,6 +97,9 @@ async fn run_suite(
         // The steps may have installed the torch that finds the GPUs.
         if fixed_gpus.is_none() {
             fixed_gpus = gpu_claims::fix(run, suite, &own.temp).await?;
+        }
+        if !run.record.is_pending(suite.index) {
+            return Ok(());
         }
         let checking = requirements::check_before_tests(run, suite, &own.temp);
         if let Some(check) = run.context.bounded(checking).await? {

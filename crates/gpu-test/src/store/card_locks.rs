@@ -8,8 +8,16 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
+use gpu_test_report::elapsed;
+
+use crate::base::error::{Fault, OrFail, Result};
+use crate::console::Console;
 use crate::host;
+
+pub(crate) const OTHERS_TURN: &str = "it is another job's turn on the GPUs";
+const PAUSE: Duration = Duration::from_millis(250);
 
 /// Names another folder for the files, such as one that a machine's containers share.
 const FOLDER_VARIABLE: &str = "GPU_TEST_LOCK_DIR";
@@ -21,38 +29,49 @@ pub(crate) type CardLock = Rc<File>;
 #[derive(Default)]
 pub(crate) struct CardLocks(RefCell<HashMap<String, Weak<File>>>);
 
-/// The outcome of [`CardLocks::take`].
-#[derive(Default)]
-pub(crate) struct Turn {
-    /// The cards that no other job has.
-    pub(crate) cards: Vec<String>,
-    /// Their locks, unless the cards are too few.
-    pub(crate) locks: Vec<CardLock>,
-}
-
 impl CardLocks {
-    /// Locks up to `most` of `cards`, in their order, or none if other jobs leave fewer than `least`.
-    pub(crate) fn take(&self, cards: &[String], least: usize, most: usize) -> io::Result<Turn> {
-        let mut turn = Turn::default();
-        // One job chooses at a time, so that two do not end up with a part each.
-        let Some(_choosing) = lock("choosing")? else { return Ok(turn) };
+    /// Waits up to `limit` until `count` of `cards` are no other job's, and locks the first so many.
+    /// Returns those with their locks, or `None` if the time has run out.
+    pub(crate) async fn wait_for(
+        &self,
+        cards: &[String],
+        count: usize,
+        limit: Duration,
+        console: &Console,
+    ) -> Result<Option<Vec<(String, CardLock)>>> {
+        let start = Instant::now();
+        let mut has_waited = false;
+        loop {
+            let locks = self.take(cards, count).or_fail(Fault::Infrastructure)?;
+            if locks.is_some() || start.elapsed() >= limit {
+                return Ok(locks);
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                console.notice(&format!(
+                    "Waiting up to {}: {OTHERS_TURN}",
+                    elapsed(limit.as_secs_f64())
+                ));
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    fn take(&self, cards: &[String], count: usize) -> io::Result<Option<Vec<(String, CardLock)>>> {
+        // One job chooses at a time, so that two do not keep each other from getting enough.
+        let Some(_choosing) = lock("choosing")? else { return Ok(None) };
         let mut own = self.0.borrow_mut();
+        let mut locks = Vec::new();
         for card in cards {
-            if turn.cards.len() == most {
+            if locks.len() == count {
                 break;
             }
             let held = own.get(card).and_then(Weak::upgrade);
-            let Some(file) = held.map_or_else(|| lock(card), |file| Ok(Some(file)))? else {
-                continue;
-            };
-            own.insert(card.clone(), Rc::downgrade(&file));
-            turn.cards.push(card.clone());
-            turn.locks.push(file);
+            if let Some(file) = held.map_or_else(|| lock(card), |file| Ok(Some(file)))? {
+                own.insert(card.clone(), Rc::downgrade(&file));
+                locks.push((card.clone(), file));
+            }
         }
-        if turn.cards.len() < least {
-            turn.locks.clear();
-        }
-        Ok(turn)
+        Ok(Some(locks).filter(|locks| locks.len() == count))
     }
 }
 

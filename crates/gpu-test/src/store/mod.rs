@@ -15,7 +15,7 @@ mod results_folder;
 
 use serde::Deserialize;
 
-pub(crate) use self::card_locks::{CardLock, CardLocks};
+pub(crate) use self::card_locks::{CardLock, CardLocks, OTHERS_TURN};
 pub(crate) use self::coverage_manifest::{CoverageManifest, PytestCovShare};
 pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory, Verdicts};
 pub(crate) use self::log_file::LogFile;

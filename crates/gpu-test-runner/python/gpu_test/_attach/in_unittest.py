@@ -15,7 +15,7 @@ from gpu_test._attach.session import AttachedSession
 from gpu_test._origin import callers
 from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import Attempt, is_in_project
-from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.messages import unique_ids
 from gpu_test._quarantine import Quarantine
 from gpu_test._test_case import tear_down_interrupted
 
@@ -69,8 +69,8 @@ def patch_suite(module: Any) -> None:
         if is_main and not suite.countTestCases():
             session.exit_code = _NO_TESTS
         suite_class = module.BaseTestSuite
-        left_out = _leave_out_others(session, suite, suite_class, result)
-        listener = ResultListener(session, list(_flatten(suite, suite_class)), left_out, result)
+        names = _leave_out_others(session, suite, suite_class, result)
+        listener = ResultListener(session, list(_flatten(suite, suite_class)), names, result)
         try:
             return original(suite, result, *args, **kwargs)
         except KeyboardInterrupt as interrupt:
@@ -88,20 +88,22 @@ def patch_suite(module: Any) -> None:
 def _leave_out_others(
     session: AttachedSession, suite: Any, suite_class: type, result: Any
 ) -> list[str]:
-    """Skips, with no report of ours, the tests that another process runs. Returns their ids."""
-    ids: list[str] = []
+    """Skips, unreported, the tests that another process runs. Returns the ids of the rest."""
     directory = session.settings["directory"]
-    is_own = session.is_for_this_shard(_id_of(it, directory) for it in _flatten(suite, suite_class))
+    ids = [_id_of(test, directory) for test in _flatten(suite, suite_class)]
+    is_own = session.is_for_this_shard(ids)
     if is_own and not session.settings["done"]:
         return ids
-    done = Counter(re.sub(r" #\d+$", "", id) for id in session.settings["done"])
+    done = Counter(session.settings["done"])
+    names = iter(unique_ids(ids))
+    kept_names: list[str] = []
 
     def is_left_out(test: Any) -> bool:
-        id = encodable(_id_of(test, directory))
-        if is_own and _left_out[id] >= done[id]:
+        name = next(names)
+        if is_own and _left_out[name] >= done[name]:
+            kept_names.append(name)
             return False
-        _left_out[id] += 1
-        ids.append(id)
+        _left_out[name] += 1
         result.startTest(test)
         result.addSkip(test, "ran before the restart" if is_own else "is for another shard")
         result.stopTest(test)
@@ -117,18 +119,18 @@ def _leave_out_others(
         suite._tests = kept
 
     prune(suite)
-    return ids
+    return kept_names
 
 
 class ResultListener:
     def __init__(
-        self, session: AttachedSession, tests: list[Any], left_out: list[str], result: Any
+        self, session: AttachedSession, tests: list[Any], ids: list[str], result: Any
     ) -> None:
         self._session = session
         self._result = result
         self._project = session.settings["project_folders"]
         self._directory: str = session.settings["directory"]
-        names = session.announce((_id_of(test, self._directory) for test in tests), left_out)
+        names = session.announce(ids)
         # Holds no reference to a test, so that unittest can free it and its tensors after its run.
         self._waiting: dict[int, list[tuple[str, type]]] = {}
         for test, name in zip(tests, names):
@@ -139,6 +141,8 @@ class ResultListener:
         self._name = ""
         self._attempt: Attempt | None = None
         self._start_time = 0.0
+        # "gpus" once the running test has skipped a subtest, which a lease may have caused.
+        self._lack: str | None = None
 
         if session.settings["verbose"] and hasattr(result, "showAll"):
             result.showAll = True
@@ -173,6 +177,7 @@ class ResultListener:
         self._name = name
         self._attempt = Attempt(self._project)
         self._start_time = _now()
+        self._lack = None
         self._session.channel.started(name)
         return self._attempt
 
@@ -184,7 +189,7 @@ class ResultListener:
         # unittest gives no outcome to a test that only skipped a subtest.
         attempt.outcome = attempt.outcome or "passed"
         attempt.duration = _now() - self._start_time
-        self._session.finish(attempt.describe(), [])
+        self._session.finish(attempt.describe(), [], self._lack)
 
     def _fail(self, test: Any, error: Any) -> None:
         if error is None:
@@ -203,6 +208,7 @@ class ResultListener:
 
     def _record(self, test: Any, outcome: str, message: Any = None, details: Any = None) -> None:
         if outcome == "skipped" and _is_subtest(test):
+            self._lack = "gpus"
             return
         if self._attempt is None and self._waiting.get(id(test)):
             self._start(test)  # Python 3.12.1 does not start a test that it skips.

@@ -9,7 +9,7 @@ import itertools
 import os
 import signal
 import zlib
-from typing import Iterable, Sequence
+from typing import Iterable
 
 from gpu_test import _coverage, _environment, _preloadable
 from gpu_test._attach import SETTINGS_VARIABLE
@@ -111,22 +111,21 @@ class AttachedSession:
         self.channel.assigned(names, owner)
         return bool(owner == number)
 
-    def announce(self, ids: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
-        """Tells the supervisor which tests will run. Returns their ids, made unique.
-
-        `taken` are the ids of the tests that have run before a restart.
-        """
-        names = unique_ids([*taken, *ids])[len(taken) :]
+    def announce(self, ids: Iterable[str]) -> list[str]:
+        """Tells the supervisor which tests will run. Returns their ids, made unique."""
+        names = unique_ids(ids)
         _coverage.checkpoint()
         self.channel.announced(names)
         return names
 
-    def finish(self, last: dict[str, object], earlier: list[dict[str, object]]) -> None:
+    def finish(
+        self, last: dict[str, object], earlier: list[dict[str, object]], lack: str | None = None
+    ) -> None:
         _coverage.checkpoint()
         failed = last["outcome"] in ("failed", "error")
         if failed:
             flush_output()
-        self.channel.finished(last, earlier)
+        self.channel.finished(last, earlier, lack=lack)
         self.channel.flush()
         if failed:
             # Wait while the supervisor reads the output and decides whether the run goes on.

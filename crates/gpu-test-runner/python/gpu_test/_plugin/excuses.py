@@ -21,6 +21,8 @@ class Excuses:
         """`is_run_again` says of a failed report whether its test may get another try."""
         self._quarantine = Quarantine(quarantine)
         self._is_run_again = is_run_again
+        # Whether another process decides which files cannot be collected.
+        self.excuses_collection = False
         self._session: Any = None
         # Whether a report belongs to a test's result. Only such a failure can be excused.
         self._is_in_test = False
@@ -46,7 +48,8 @@ class Excuses:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collectreport(self, report: Any) -> Iterator[None]:
-        is_excused = report.failed and self._quarantine.holds(report.nodeid)
+        is_collecting = self.excuses_collection and not self._session.testscollected
+        is_excused = report.failed and (is_collecting or self._quarantine.holds(report.nodeid))
         with self._not_counted() if is_excused else contextlib.nullcontext():
             yield
 

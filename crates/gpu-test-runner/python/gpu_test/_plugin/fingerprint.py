@@ -21,13 +21,20 @@ def describe(value: Any, root: str) -> str:
     return _describe(value, _MAX_DEPTH).replace(repr(root)[1:-1], "")
 
 
+def describe_without_floats(value: Any) -> str:
+    """Leaves out floats and tensors' data, which are often random, and so differ by process."""
+    return _describe(value, _MAX_DEPTH, has_floats=False)
+
+
 def digest(text: str) -> str:
     return f"{binascii.crc32(text.encode('utf-8', 'backslashreplace')):08x}"
 
 
-def _describe(value: Any, depth: int) -> str:
+def _describe(value: Any, depth: int, *, has_floats: bool = True) -> str:
     kind = type(value)
     try:
+        if not has_floats and (issubclass(kind, (float, complex)) or _is_array(kind)):
+            return str(tuple(getattr(value, "shape", ())))
         if issubclass(kind, _PLAIN):
             return repr(value)
         if issubclass(kind, os.PathLike):
@@ -37,7 +44,7 @@ def _describe(value: Any, depth: int) -> str:
         parts = _parts_of(value) if depth else []
         if parts is None:
             return _ADDRESS.sub("", repr(value))
-        texts = [_describe(part, depth - 1) for part in parts]
+        texts = [_describe(part, depth - 1, has_floats=has_floats) for part in parts]
         is_unordered = issubclass(kind, (set, frozenset))
         return f"{kind.__name__}({','.join(sorted(texts) if is_unordered else texts)})"
     except Exception:
@@ -61,7 +68,7 @@ def _parts_of(value: Any) -> list[Any] | None:
         return [len(value), *value[:_MAX_PARTS]]
     if issubclass(kind, dict):
         return _first_entries(value)
-    if kind.__module__.partition(".")[0] in ("torch", "numpy") and hasattr(kind, "shape"):
+    if _is_array(kind):
         # A tensor's `repr` is slow, and one that is on a GPU is not read at all.
         is_on_host = str(getattr(value, "device", "cpu")) == "cpu"
         first = value.reshape(-1)[:_MAX_PARTS].tolist() if is_on_host else []
@@ -72,6 +79,10 @@ def _parts_of(value: Any) -> list[Any] | None:
             return _first_entries(fields)
     is_standard = kind.__module__ in ("array", "builtins", "collections")
     return [] if hasattr(kind, "__len__") and not is_standard else None
+
+
+def _is_array(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("torch", "numpy") and hasattr(kind, "shape")
 
 
 def _first_entries(entries: dict[Any, Any]) -> list[Any]:

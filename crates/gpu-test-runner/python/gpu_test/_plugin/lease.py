@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
-from gpu_test._plugin.fingerprint import digest
+from gpu_test._plugin.fingerprint import describe_without_floats, digest
 from gpu_test._protocol.channel import encodable
 from gpu_test._protocol.messages import Fields
 
@@ -19,8 +19,8 @@ _OUT_OF_MEMORY = re.compile(
     r"|Error in memory profiling",
     re.IGNORECASE,
 )
+_OF_MEMORY = re.compile(r"memory|VRAM|\d ?[GM]i?B", re.IGNORECASE)
 _NO_SUCH_GPU = re.compile(r"invalid device (ordinal|id)|Error_?Invalid_?Device\b", re.IGNORECASE)
-_MAX_PARTS = 64
 
 
 class Lack:
@@ -42,24 +42,35 @@ class Lack:
         """Returns whether the test is going to run again. Only its first failure decides that."""
         if self._has_failed:
             return self.name is not None
-        if report.failed:
-            self._has_failed = True
-            text = _messages(report.longrepr)
+        self._has_failed = report.failed
+        text = _messages(report.longrepr)
+        is_xfail = report.skipped and hasattr(report, "wasxfail")
+        if report.failed or is_xfail:
             self.name = next((name for name, it in self._signs.items() if it.search(text)), None)
-        # A result does not show a subtest's skip, nor a skip that a failed teardown follows.
-        if "gpus" in self._signs and (
-            (self._was_skipped and report.failed) or _is_skipped_subtest(report)
-        ):
+        elif report.skipped and "memory" in self._signs and _OF_MEMORY.search(_reason(report)):
+            self.name = "memory"
+        # The result will not show these: a skip that a failed teardown follows, a subtest's skip,
+        # and an xfail that is the test's own though it has a mark.
+        is_hidden = (
+            (self._was_skipped and report.failed)
+            or _is_skipped_subtest(report)
+            or (is_xfail and text.startswith("_pytest.outcomes.XFailed") and "[NOTRUN]" not in text)
+        )
+        if is_hidden and "gpus" in self._signs:
             self.name = "gpus"
         self._was_skipped |= report.skipped and not _is_skipped_subtest(report)
         return self.name is not None
+
+
+def _reason(report: Any) -> str:
+    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else "")
 
 
 def _is_skipped_subtest(report: Any) -> bool:
     return bool(report.skipped and hasattr(report, "context"))
 
 
-def conditions(item: Any, shortage: str | None) -> Fields | None:
+def conditions(item: Any, gpus: int | None, shortage: str | None) -> Fields | None:
     """The fields of `Conditions`. `shortage` is why the test's `gpus` mark skips it, if it does."""
     try:
         skip = evaluate_skip_marks(item)
@@ -67,30 +78,22 @@ def conditions(item: Any, shortage: str | None) -> Fields | None:
     except (Exception, pytest.fail.Exception):
         return None  # A faulty mark is reported when the test runs.
     reason = shortage or _unittest_skip(item) if skip is None else str(skip.reason)
-    values = getattr(getattr(item, "callspec", None), "params", {}).values()
+    values = [*getattr(getattr(item, "callspec", None), "params", {}).values()]
+    values += [gpus] if gpus else []
     fields = {
         "skip": reason and encodable(reason),
         "xfail": xfail and encodable(f"{xfail.run} {xfail.strict} {xfail.reason}"),
-        "parameters": digest(_numbers_and_names(list(values))) if values else None,
+        "parameters": digest("".join(map(describe_without_floats, values))) if values else None,
     }
-    return fields if any(value is not None for value in fields.values()) else None
+    if all(value is None for value in fields.values()):
+        return None
+    return {**fields, "is_strict": bool(xfail and xfail.strict and xfail.run)}
 
 
 def _unittest_skip(item: Any) -> str | None:
     owners = (getattr(item, "cls", None), getattr(item, "function", None))
     skipped = (owner for owner in owners if getattr(owner, "__unittest_skip__", None) is True)
     return next((str(getattr(owner, "__unittest_skip_why__", "")) for owner in skipped), None)
-
-
-def _numbers_and_names(value: Any, depth: int = 4) -> str:
-    """Leaves out floats and tensors, which are often random and so differ in every process."""
-    kind = type(value)
-    if kind in (int, str, range) or (kind.__module__, kind.__name__) == ("torch", "device"):
-        return repr(value)
-    if depth and kind in (list, tuple, dict):
-        parts = list(value.values() if kind is dict else value)[:_MAX_PARTS]
-        return f"[{','.join(_numbers_and_names(part, depth - 1) for part in parts)}]"
-    return ""
 
 
 def _messages(longrepr: Any) -> str:

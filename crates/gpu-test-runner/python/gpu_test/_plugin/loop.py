@@ -139,9 +139,10 @@ class Loop(Reporter):
         last, earlier = self._result()
         if self._is_sharded and item is not None:
             last["parameters"] = self._collection.parameters.fingerprint_of(item)
+        lack = None if context_lost and self._attempt.failed else self.lack.name
         self._keeper.end_test(name)
         self._tests_run += 1
-        self._channel.finished(last, earlier, unmet, None if context_lost else self.lack.name)
+        self._channel.finished(last, earlier, unmet, lack)
         if context_lost:
             self._channel.gpu_context_lost()
         reason = session.shouldfail or session.shouldstop

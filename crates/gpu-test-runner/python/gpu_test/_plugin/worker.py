@@ -81,6 +81,7 @@ class Worker:
         has_retries: bool = settings["retries"] > 0
         if settings["quarantine"] or has_retries or lack.is_possible:
             excuses = Excuses(settings["quarantine"], lambda it: has_retries or lack.note(it))
+            excuses.excuses_collection = settings["is_narrowed"]
             self._for_tests.append(excuses)
         self.plugins: list[object] = [
             self,

@@ -2,7 +2,7 @@
 //!
 //! Until the check is over, the dead worker keeps its slot and its lease.
 
-use gpu_test_report::{Cause, Status, Test};
+use gpu_test_report::{Cause, Outcome, Status, Test};
 
 use super::PytestCore;
 use super::workers::Worker;
@@ -53,10 +53,12 @@ impl PytestCore {
     fn requeue_unblamed(&mut self, id: WorkerId, blamed: &str) {
         let Some(mut worker) = self.remove_worker(id) else { return };
         self.pools.get_mut(worker.pool).owes_exit_status = true;
-        if let Some(test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test)) {
+        if let Some(mut test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test))
+        {
             let warning =
                 format!("{} failed on {blamed}, which does not count against it", test.id);
             self.commands.push(Command::Emit(Event::Warning(warning)));
+            test.has_met_a_sick_gpu = true;
             self.pools.give_back(test);
         }
     }
@@ -119,6 +121,21 @@ impl GpuHealth {
         result.last.cause = Some(Cause::Device);
         result.last.message = Some(self.shortage());
         result
+    }
+
+    /// A test may skip itself because a sick GPU is hidden from it. So it counts as unfinished if it
+    /// `has_run` before, or if its reason speaks of GPUs.
+    pub(super) fn doubt_skip(&mut self, result: &mut Test, has_run: bool) {
+        const WORDS: [&str; 6] = ["gpu", "device", "cuda", "card", "rank", "world"];
+        if result.outcome != Outcome::Skipped || self.pool.withdrawn().is_empty() {
+            return;
+        }
+        let reason = result.message.as_deref().unwrap_or_default().to_lowercase();
+        // The `gpus` mark goes by all GPUs, the sick ones too.
+        let is_by_mark = reason.contains("and this machine has");
+        if has_run || (WORDS.iter().any(|word| reason.contains(word)) && !is_by_mark) {
+            *result = self.no_gpu_left(&result.id);
+        }
     }
 
     /// Adds the sick GPUs to the summary. Running out of GPUs outranks all but a cancellation.

@@ -134,13 +134,13 @@ impl PytestCore {
         let conditions = test.conditions.as_deref();
         let may_differ = match result.outcome {
             Outcome::Skipped => conditions.is_none_or(|it| it.skip.is_none()),
-            Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none()),
+            Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none() || it.is_strict),
             _ => false,
         };
-        if lack == Some(Lack::Memory) {
-            self.gpus.pool.unshared(pool.resources)
-        } else if worker.is_narrowed && (lack == Some(Lack::Gpus) || may_differ) {
+        if worker.is_narrowed && (may_differ || lack == Some(Lack::Gpus)) {
             Some(Resources::ALL_GPUS)
+        } else if lack == Some(Lack::Memory) {
+            self.gpus.pool.unshared(pool.resources)
         } else {
             None
         }

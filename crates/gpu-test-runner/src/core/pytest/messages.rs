@@ -187,10 +187,11 @@ impl PytestCore {
         let is_narrowed_and_collecting = worker.is_narrowed && worker.tests_reported.is_none();
         match message {
             Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
-            // A narrow retry that cannot collect its file is widened, and fails nothing. What a lease
-            // keeps from being collected runs in the last pass.
+            // What a lease keeps from being collected runs in the last pass.
+            Progress::Uncollected { .. } if is_narrowed_and_collecting => {}
+            // A narrow retry that cannot collect its file is widened, and fails nothing.
             Progress::Uncollected { id, attempt }
-                if (is_narrow_retry && worker.claim.is_waiting()) || is_narrowed_and_collecting =>
+                if is_narrow_retry && worker.claim.is_waiting() =>
             {
                 worker.saw_failure |= attempt.outcome.is_failure() && !is_quarantined(&id);
             }
@@ -200,7 +201,8 @@ impl PytestCore {
                     worker.uncollected.extend(file.clone());
                     worker.saw_failure |= !is_quarantined(&id);
                 }
-                let result = results::started(id, attempt);
+                let mut result = results::started(id, attempt);
+                self.gpus.doubt_skip(&mut result, false);
                 self.report_uncollected(Uncollected { result, file });
             }
             Progress::Started { id: test_id, line, timeout } => {
@@ -235,6 +237,7 @@ impl PytestCore {
                         self.report_teardown(result.last);
                     }
                 } else if unmet.is_empty() {
+                    self.gpus.doubt_skip(&mut result, test.has_met_a_sick_gpu);
                     self.settle(test, result);
                 } else {
                     self.prerequisites.hold(test, result, unmet);

@@ -37,6 +37,8 @@ pub(super) struct PendingTest {
     pub(super) conditions: Option<Box<Conditions>>,
     /// What the test has turned out to depend on.
     pub(super) prerequisites: Vec<String>,
+    /// Whether the test has begun once, and has failed on a GPU that was then withdrawn.
+    pub(super) has_met_a_sick_gpu: bool,
     /// Counts from 0.
     pub(super) try_number: u32,
     /// What pytest-rerunfailures has left for the next try, if the last one killed its process.
@@ -210,6 +212,7 @@ impl Pools {
                 gpus,
                 conditions,
                 prerequisites: Vec::new(),
+                has_met_a_sick_gpu: false,
                 try_number: 0,
                 reruns_left: None,
             };

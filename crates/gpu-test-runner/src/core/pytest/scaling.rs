@@ -104,7 +104,9 @@ impl Scaling<'_> {
     /// How many more workers the pool has work for.
     fn vacancies(&self, id: PoolId) -> usize {
         let pool = self.pools.get(id);
-        let claims = || members(self.workers, id).map(|worker| &worker.claim);
+        let has_done_its_work = |worker: &Worker| worker.is_collector && pool.is_collected;
+        let claims =
+            || members(self.workers, id).filter(|it| !has_done_its_work(it)).map(|it| &it.claim);
         if pool.is_abandoned || self.is_paused(pool) {
             0
         } else if !pool.is_collected && pool.scope == Scope::All && !pool.needs_all_gpus {

@@ -4,43 +4,54 @@ use std::collections::HashSet;
 
 use gpu_test_report::{Outcome, Test};
 
+/// A test's call, and its id.
+type Name = (usize, String);
+
 /// Follows one try of a file, from its run under a lease to that with all GPUs.
 #[derive(Default)]
 pub(super) struct LastPass {
     /// Whether the current run's lease hides some of the suite's GPUs.
     pub(super) is_narrowed: bool,
-    /// The skips under the lease, each with its call.
-    skips: Vec<(usize, Test)>,
-    /// The ids of the tests that have their result from under the lease.
-    done: HashSet<String>,
+    /// The tests of which a subtest was skipped.
+    pub(super) partly_skipped: HashSet<Name>,
+    /// The results under the lease that may differ with all GPUs, each with its call.
+    in_doubt: Vec<(usize, Test)>,
+    /// The tests that have their result from under the lease.
+    done: HashSet<Name>,
 }
 
 impl LastPass {
-    /// Returns the result, unless it is a skip that has to wait, or only repeats one that has counted.
+    /// Returns the result, unless it has to wait, or only repeats one that has counted.
     pub(super) fn filter(&mut self, call: usize, result: Test) -> Option<Test> {
+        let name = (call, result.id.clone());
         if !self.is_narrowed {
-            self.skips.retain(|(_, skip)| skip.id != result.id);
-            return (result.outcome.is_failure() || !self.done.contains(&result.id))
-                .then_some(result);
+            self.in_doubt.retain(|(other, test)| (*other, &test.id) != (call, &result.id));
+            return (result.outcome.is_failure() || !self.done.contains(&name)).then_some(result);
         }
-        if result.outcome == Outcome::Skipped {
-            self.skips.push((call, result));
+        let may_differ = match result.outcome {
+            Outcome::Skipped | Outcome::Xfailed | Outcome::Xpassed => true,
+            Outcome::Passed => self.partly_skipped.contains(&name),
+            _ => false,
+        };
+        if may_differ {
+            self.in_doubt.push((call, result));
             return None;
         }
-        self.done.insert(result.id.clone());
+        self.done.insert(name);
         Some(result)
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.is_narrowed && !self.skips.is_empty()
+        self.is_narrowed && !self.in_doubt.is_empty()
     }
 
+    /// Whether unittest may leave the test out. It cannot tell one id's calls apart.
     pub(super) fn is_done(&self, id: &str) -> bool {
-        self.done.contains(id)
+        self.in_doubt.iter().all(|(_, test)| test.id != id)
     }
 
-    /// Takes the skips that no other result has replaced.
-    pub(super) fn take_skips(&mut self) -> Vec<(usize, Test)> {
-        std::mem::take(&mut self.skips)
+    /// Takes the results that no later one has replaced.
+    pub(super) fn take_in_doubt(&mut self) -> Vec<(usize, Test)> {
+        std::mem::take(&mut self.in_doubt)
     }
 }

@@ -218,8 +218,8 @@ impl ScriptCore {
         if run.last_pass.is_due() && (run.is_green() || self.is_last_try(&run)) {
             return self.deferred.push_back(run);
         }
-        for (call, skip) in run.last_pass.take_skips() {
-            self.add_result((run.job, Some(call)), skip, run.try_number);
+        for (call, held) in run.last_pass.take_in_doubt() {
+            self.add_result((run.job, Some(call)), held, run.try_number);
         }
         if run.is_green() && run.has_a_pass() && report.ending != Ending::Interrupted {
             self.results.close(run.job, Some(run.try_number));
@@ -290,8 +290,8 @@ impl ScriptCore {
     /// Reports the jobs that will not run, or not again.
     fn close_queued_jobs(&mut self) {
         while let Some(mut run) = self.deferred.pop_front() {
-            for (call, skip) in run.last_pass.take_skips() {
-                let result = results::not_started(&skip.id);
+            for (call, held) in run.last_pass.take_in_doubt() {
+                let result = results::not_started(&held.id);
                 self.add_result((run.job, Some(call)), result, run.try_number);
             }
             self.results.close(run.job, None);

@@ -172,8 +172,9 @@ impl JobRun {
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
-            Progress::Finished { last, earlier, .. } => {
+            Progress::Finished { last, earlier, lack, .. } => {
                 let Some(result) = activity.finish_test(last, earlier, now) else { return };
+                self.last_pass.partly_skipped.extend(lack.map(|_| (index, result.id.clone())));
                 if !result.outcome.is_failure() {
                     call.record(id, result);
                     return;

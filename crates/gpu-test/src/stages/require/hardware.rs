@@ -6,12 +6,12 @@ use gpu_test_probe::{FaultKind, Gpu, Health, Machine, Obstacle, Shortfall};
 use gpu_test_report::elapsed;
 
 use super::{CheckPhase, Problem, RequirementCheck};
-use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::error::{Failure, Fault, Result};
 use crate::console::Console;
 use crate::environment::{EnvBuilder, card_name};
-use crate::settings::Requirement;
-use crate::store::CardLocks;
+use crate::store::{CardLocks, OTHERS_TURN};
 
+pub(crate) const NOT_FREED: &str = "it was not freed within `require.wait`";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
@@ -26,18 +26,22 @@ pub(crate) async fn check_hardware(
     builder: &EnvBuilder<'_>,
     console: &Console,
 ) -> Result<()> {
-    if matches!(phase, CheckPhase::BeforeTests(_)) && checks.iter().any(depends_on_other_jobs) {
-        probe_again(checks, builder).await?;
-    }
     let start = Instant::now();
+    if let CheckPhase::BeforeTests(locks) = phase {
+        for check in &mut *checks {
+            if !take_turn(check, locks, console).await? {
+                return Ok(());
+            }
+        }
+        if checks.iter().any(depends_on_other_jobs) {
+            probe_again(checks, builder).await?;
+        }
+    }
     let mut pause = FIRST_PAUSE;
     loop {
         let mut awaited = None;
         let mut fails_anyway = false;
         for check in &mut *checks {
-            if let CheckPhase::BeforeTests(locks) = phase {
-                take_turn(check, locks)?;
-            }
             let mut shortfalls = check.required.hardware.shortfalls(&check.gpus.machine);
             let is_too_early = matches!(phase, CheckPhase::BeforeSteps) && check.gpus.awaits_torch;
             if is_too_early {
@@ -72,27 +76,31 @@ pub(crate) async fn check_hardware(
     }
 }
 
-/// For a suite that waits for GPUs, locks those that it can use, and counts other jobs' as busy.
-fn take_turn(check: &mut RequirementCheck<'_>, locks: &CardLocks) -> Result<()> {
-    let Requirement { hardware, wait, .. } = &check.required;
-    if wait.is_zero() || hardware.count() == 0 {
-        return Ok(());
+/// For a suite that waits for GPUs, locks all that it sees, since with fewer it might skip tests.
+/// Returns `false` if its turn has not come in time.
+async fn take_turn(
+    check: &mut RequirementCheck<'_>,
+    locks: &CardLocks,
+    console: &Console,
+) -> Result<bool> {
+    let cards: Vec<_> = check.gpus.machine.gpus.iter().map(card_name).collect();
+    if check.required.wait.is_zero() || cards.is_empty() {
+        return Ok(true);
     }
-    let gpus = &mut check.gpus.machine.gpus;
-    let usable: Vec<_> = gpus.iter().filter(|gpu| hardware.admits(gpu)).map(card_name).collect();
-    let turn =
-        locks.take(&usable, hardware.count(), usable.len()).or_fail(Fault::Infrastructure)?;
-    for gpu in gpus {
-        if hardware.admits(gpu) && !turn.cards.contains(&card_name(gpu)) {
-            gpu.health = Health::busy("it is another job's turn");
-        }
+    check.locks = locks
+        .wait_for(&cards, cards.len(), check.required.wait, console)
+        .await?
+        .unwrap_or_default();
+    if check.locks.is_empty() {
+        check.unmet =
+            vec![Problem { text: OTHERS_TURN.into(), hint: Some(NOT_FREED), allows_skip: true }];
     }
-    check.locks = turn.locks;
-    Ok(())
+    Ok(!check.locks.is_empty())
 }
 
 fn depends_on_other_jobs(RequirementCheck { required, gpus, .. }: &RequirementCheck<'_>) -> bool {
     required.hardware.free_memory.is_some()
+        || gpus.machine.gpus.iter().any(|gpu| matches!(gpu.health, Health::Busy { .. }))
         || !required.hardware.shortfalls(&gpus.machine).is_empty()
 }
 
@@ -124,7 +132,7 @@ fn problem(shortfall: &Shortfall, wait: Duration) -> Problem {
         Obstacle::Busy if wait.is_zero() => {
             "free that GPU, or set `require.wait: 10m` to wait for it"
         }
-        Obstacle::Busy => "it was not freed within `require.wait`",
+        Obstacle::Busy => NOT_FREED,
         _ => "`gpu-test probe` shows the GPUs; `require.unmet: skip` skips a suite that lacks them",
     };
     Problem { text: describe(shortfall), hint: Some(hint), allows_skip: true }

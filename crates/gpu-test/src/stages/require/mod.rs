@@ -6,7 +6,7 @@ mod software;
 use gpu_test_probe::packages::Findings;
 use indexmap::IndexMap;
 
-pub(crate) use self::hardware::{check_hardware, check_health};
+pub(crate) use self::hardware::{NOT_FREED, check_hardware, check_health};
 pub(crate) use self::software::check_software;
 use crate::base::error::{Failure, Result};
 use crate::environment::{EnvBuilder, Gpus};
@@ -23,7 +23,7 @@ pub(crate) struct RequirementCheck<'a> {
     pub(crate) packages: Findings,
     required: Requirement,
     /// Keeps other waiting jobs off the GPUs for as long as this check is kept.
-    locks: Vec<CardLock>,
+    locks: Vec<(String, CardLock)>,
     unmet: Vec<Problem>,
 }
 
