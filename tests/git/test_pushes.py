@@ -131,6 +131,9 @@ def test_a_pass_vouches_only_for_the_whole_suite_as_committed_in_the_same_job(
     pushes, project, kind
 ):
     pushes.branch()
+    if kind == "selection":
+        config = CONFIG.partition("suites:")[0]
+        write_files(pushes.repo.server, {"gpu-test.yml": config, "test_a.py": "def test(): pass"})
     pushes.push("src/gemm.py")
     if kind == "edited tree":
         project.write({"src/gemm.py": "edited"})

@@ -40,7 +40,9 @@ def isolated(project, *args):
 @pytest.mark.thorough
 def test_a_library_is_imported_by_one_worker_and_by_the_snapshot(project, mode):
     project.install({"heavy/__init__.py": HEAVY, "heavy/lazy.py": HEAVY})
-    project.write(files("import os, heavy\ndef test(): import heavy.lazy; os.abort()"))
+    # A retry is forked only if its file imports all that is preloaded.
+    early = "heavy.lazy" if "--retries" in mode else "heavy"
+    project.write(files(f"import os, {early}\ndef test(): import heavy.lazy; os.abort()"))
     assert list(project.run(*mode).outcomes.values()) == ["failed"] * 5
     assert sorted(project.lines("imports")) == ["heavy"] * 2 + ["heavy.lazy"] * 2
 

@@ -78,7 +78,7 @@ def test_a_timeout_runs_finally_blocks_and_teardown_and_keeps_the_evidence(proje
     assert (hung["cause"], locks(project)) == ("timeout", [])
     assert "in hang" in hung["traceback"] and "printed before the hang" in hung["output"]
     assert (project.root / "torn-down").exists()
-    assert run.outcomes["test_after"] == ("unfinished" if suite == "shell" else "passed")
+    assert run.outcomes["test_after"] == "passed"
 
 
 @pytest.mark.parametrize(
@@ -107,8 +107,7 @@ def test_a_test_that_catches_the_interrupt_still_fails_and_no_test_runs_twice(pr
     """)
     run = project.run("--timeout=2")
     assert (run.code, run.tests["test_stubborn"]["cause"]) == (1, "timeout")
-    runs = project.lines("runs") if (project.root / "runs").exists() else []
-    assert len(runs) == (run.outcomes["test_after"] == "passed") == (suite == "pytest")
+    assert (project.lines("runs"), run.outcomes["test_after"]) == (["ran"], "passed")
 
 
 @pytest.mark.parametrize(

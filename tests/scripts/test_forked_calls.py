@@ -182,7 +182,7 @@ def test_what_a_pytest_started_outlives_it_only_if_it_did_not_die(shell, ending,
     ("start", "conftest", "why"),
     [
         ("threading.Timer(600, int).start()", "", "it leaves threads running"),
-        ("subprocess.Popen('true')", "", "it has a child process"),
+        ("child = subprocess.Popen('true')", "", "it has a child process"),
         ("pass", "def pytest_runtestloop(session): session.items.reverse()", "pytest_runtestloop"),
     ],
 )

@@ -55,8 +55,8 @@ async fn a_child_that_cannot_start_is_not_a_machine_without_gpus() {
 #[tokio::test]
 async fn a_watch_adds_up_a_processs_gpus_and_ends_when_dropped() {
     let watch = prober(
-        r#"use="{\"pid\": $$, \"memory\": 5}"
-           tell "{\"sample\": [$use, $use, {\"pid\": 1, \"memory\": null}]}"; exec sleep 600"#,
+        r#"use="{\"pid\": $$, \"memory\": 5}" unknown="{\"pid\": 1, \"memory\": null}"
+           tell "{\"sample\": [[\"a\", $use], [\"b\", $use], [\"a\", $unknown]]}"; exec sleep 600"#,
     )
     .watch();
     wait_for(|| !watch.latest().is_empty()).await;

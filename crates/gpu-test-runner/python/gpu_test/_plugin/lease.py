@@ -70,14 +70,14 @@ def _is_skipped_subtest(report: Any) -> bool:
     return bool(report.skipped and hasattr(report, "context"))
 
 
-def conditions(item: Any, gpus: int | None, shortage: str | None) -> Fields | None:
-    """The fields of `Conditions`. `shortage` is why the test's `gpus` mark skips it, if it does."""
+def conditions(item: Any, gpus: int | None) -> Fields | None:
+    """The fields of `Conditions`, for a test that asks for so many GPUs."""
     try:
         skip = evaluate_skip_marks(item)
         xfail = evaluate_xfail_marks(item)
     except (Exception, pytest.fail.Exception):
         return None  # A faulty mark is reported when the test runs.
-    reason = shortage or _unittest_skip(item) if skip is None else str(skip.reason)
+    reason = _unittest_skip(item) if skip is None else str(skip.reason)
     values = [*getattr(getattr(item, "callspec", None), "params", {}).values()]
     values += [gpus] if gpus else []
     fields = {

@@ -27,9 +27,6 @@ class Marks:
             return _DEFAULT_RESOURCES  # Any worker can skip or fail this test.
         return {"gpus": wanted or None, "alone": item.get_closest_marker("serial") is not None}
 
-    def reason_to_skip(self, item: Any) -> str | None:
-        return None if self._gpus.fail_if_too_few else self._shortage(item)
-
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
         config.addinivalue_line("markers", "gpus(n): this test needs n GPUs")
@@ -37,7 +34,7 @@ class Marks:
 
     # This runs after pytest has evaluated its `skip` marks, and before it sets up fixtures.
     def pytest_runtest_setup(self, item: Any) -> None:
-        shortage = self.reason_to_skip(item)
+        shortage = not self._gpus.fail_if_too_few and self._shortage(item)
         if shortage:
             pytest.skip(shortage)
 

@@ -53,9 +53,7 @@ def describe_tests(
         for name, item in items.items()
     ]
     for test, item in zip(tests, items.values()) if has_leases else ():
-        test["conditions"] = conditions(
-            item, marks.resources(item)["gpus"], marks.reason_to_skip(item)
-        )
+        test["conditions"] = conditions(item, marks.resources(item)["gpus"])
     return [encode_path(path) for path in files], tests
 
 

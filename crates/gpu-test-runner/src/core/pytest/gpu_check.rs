@@ -5,6 +5,7 @@
 use gpu_test_report::{Cause, Outcome, Status, Test};
 
 use super::PytestCore;
+use super::leases::needs_larger_machine;
 use super::workers::Worker;
 use crate::core::results;
 use crate::gpu::GpuPool;
@@ -131,9 +132,9 @@ impl GpuHealth {
             return;
         }
         let reason = result.message.as_deref().unwrap_or_default().to_lowercase();
-        // The `gpus` mark goes by all GPUs, the sick ones too.
-        let is_by_mark = reason.contains("and this machine has");
-        if has_run || (WORDS.iter().any(|word| reason.contains(word)) && !is_by_mark) {
+        if has_run
+            || (WORDS.iter().any(|word| reason.contains(word)) && !needs_larger_machine(result))
+        {
             *result = self.no_gpu_left(&result.id);
         }
     }
