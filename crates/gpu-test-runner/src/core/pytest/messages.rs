@@ -188,7 +188,8 @@ impl PytestCore {
         match message {
             Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
             // What a lease keeps from being collected runs in the last pass.
-            Progress::Uncollected { .. } if is_narrowed_and_collecting => {}
+            Progress::Uncollected { .. } | Progress::Halted { by_pytest_exit: true, .. }
+                if is_narrowed_and_collecting => {}
             // A narrow retry that cannot collect its file is widened, and fails nothing.
             Progress::Uncollected { id, attempt }
                 if is_narrow_retry && worker.claim.is_waiting() =>
@@ -243,7 +244,6 @@ impl PytestCore {
                     self.prerequisites.hold(test, result, unmet);
                 }
             }
-            Progress::Halted { by_pytest_exit: true, .. } if is_narrowed_and_collecting => {}
             Progress::Halted { reason, by_pytest_exit } => {
                 activity.enter(Phase::Exiting, self.now);
                 let stop = Stop::Halted { reason, worker: id, by_pytest_exit, exit_code: None };
