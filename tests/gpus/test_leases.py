@@ -32,7 +32,7 @@ def test_fixture(pair): pass
 def test_id(size): pass
 @pytest.mark.parametrize("devices", [list(range(COUNT))])
 def test_same_id(devices): assert len(devices) == 1
-@pytest.mark.parametrize("config", [types.SimpleNamespace(is_parallel=COUNT > 1)])
+@pytest.mark.parametrize("config", [types.SimpleNamespace(**{f"k{n}": 0 for n in range(40)}, is_parallel=COUNT > 1)])
 def test_object(config): assert not config.is_parallel
 @pytest.mark.gpus(COUNT - 1)
 def test_computed_mark(): assert COUNT < 3
@@ -42,6 +42,10 @@ def test_own_xfail():
     assert False
 @pytest.mark.xfail(strict=True)
 def test_strict(): assert COUNT > 1
+@pytest.mark.xfail(raises=OSError)
+def test_raises(): raise OSError if COUNT < 2 else KeyError
+def test_our_words():
+    if COUNT < 2: pytest.skip(f"needs 2 GPUs, and this machine has {COUNT}")
 def test_second_gpu():
     if COUNT < 2: raise RuntimeError("CUDA error: invalid device ordinal")
 class Old(unittest.TestCase):

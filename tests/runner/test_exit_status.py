@@ -294,3 +294,19 @@ def test_the_reason_of_a_mark_may_be_any_object(project):
     project.write("import pytest\n@pytest.mark.xfail(reason=('slow',))\ndef test(): assert 0")
     run = project.run()
     assert (run.code, run.tests["test"]["message"]) == (0, "('slow',)")
+
+
+def test_an_xfail_mark_hides_no_shared_teardown_that_one_pytest_would_report(project):
+    project.write("""
+        import pytest
+        @pytest.fixture(scope="module")
+        def checked():
+            yield
+            raise OSError("leaked")
+        @pytest.mark.xfail
+        def test_known(checked): assert False
+        def test_last(): pass
+    """)
+    assert project.pytest().returncode == 1
+    run = project.run("--isolate", "test")
+    assert (run.code, run.outcomes["(teardown)"]) == (1, "error")

@@ -242,3 +242,9 @@ def test_a_rerun_has_the_scripts_variables_but_no_value_from_elsewhere(shell):
     env = {**project.env, "KEY": "x"}
     again = subprocess.run(rerun, shell=True, cwd=project.root, env=env, capture_output=True)
     assert b"1 failed in" in again.stdout
+
+
+def test_tests_have_the_seed_that_their_program_has_chosen(shell):
+    project = shell("python -c 'import random, pytest; random.seed(1); exit(pytest.main([]))'")
+    project.write("import random\ndef test(): assert random.random() == random.Random(1).random()")
+    project.run().assert_passed(1)

@@ -281,7 +281,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
     function = "def test_a(): pass\n"
     files = {
         "case.py": case,
-        "function.py": function,
+        "function.py": function + "def helper(model): model.eval(), model.modules()",
         "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",

@@ -2,6 +2,8 @@
 //!
 //! A GPU is leased in *parts*. It has one part, or one for each worker that may share it.
 
+use gpu_test_report::Test;
+
 use crate::protocol::Resources;
 use crate::{Gpus, Share};
 
@@ -96,6 +98,12 @@ impl GpuPool {
             }
             _ => None,
         }
+    }
+
+    /// Whether a skip is that of `_gpus.py`, which counts all of the suite's GPUs, the sick ones too.
+    pub(crate) fn is_too_small_for(&self, skip: &Test) -> bool {
+        let ending = format!(", and this machine has {}", self.machine.visible_at_once());
+        skip.message.as_ref().is_some_and(|reason| reason.ends_with(&ending))
     }
 
     /// How many workers divide the memory of this lease's GPU among them.

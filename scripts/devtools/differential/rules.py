@@ -152,6 +152,7 @@ class Rules:
             "shared-error" in outside
             or self.ours.notes("shared-crash")
             or any(map(_teardown_failed, self.ours.attempts))
+            or (self.ours.notes("shared-error") and any(map(_teardown_failed, self.plain.attempts)))
         )
 
     def _crashes_on_import(self) -> bool:

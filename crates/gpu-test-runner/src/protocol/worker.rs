@@ -131,8 +131,8 @@ pub(crate) struct Conditions {
     pub(crate) skip: Option<String>,
     /// What an `xfail` mark says, if one applies.
     pub(crate) xfail: Option<String>,
-    /// Whether that mark is strict, so that the test would fail by passing.
-    pub(crate) is_strict: bool,
+    /// Whether the test can fail all the same, since that mark is strict or names an exception.
+    pub(crate) may_fail: bool,
     /// A digest of the test's parameters, and of the GPUs that it asks for.
     pub(crate) parameters: Option<String>,
 }

@@ -12,7 +12,7 @@ use super::{Run, SuiteRef, gpu_claims, requirements};
 use crate::base::error::{Fault, Result};
 use crate::console::SuiteDisplay;
 use crate::context::DEADLINE_PASSED;
-use crate::environment::SuitePython;
+use crate::environment::{SuitePython, TempResources};
 use crate::settings::SuiteSettings;
 use crate::stages::require::RequirementCheck;
 use crate::stages::setup::{StepResources, StepRunner};
@@ -103,7 +103,7 @@ async fn run_suite(
         }
         let checking = requirements::check_before_tests(run, suite, &own.temp);
         if let Some(check) = run.context.bounded(checking).await? {
-            Box::pin(run_tests(run, suite, &check, overlap)).await?;
+            Box::pin(run_tests(run, suite, &check, &own.temp, overlap)).await?;
         }
         Ok(())
     };
@@ -116,6 +116,7 @@ async fn run_tests(
     run: &Run<'_>,
     suite: SuiteRef<'_>,
     check: &RequirementCheck<'_>,
+    temp: &TempResources,
     overlap: Overlap,
 ) -> Result<()> {
     let Run { settings, context, record, .. } = run;
@@ -137,7 +138,7 @@ async fn run_tests(
         }
     }
     if overlaps {
-        keep_coverage_data_apart(suite, check, &mut options);
+        keep_coverage_data_apart(temp, &mut options);
     }
     drop(overlap);
     options.deadline = context.deadline.cap(options.deadline);
@@ -192,15 +193,10 @@ async fn run_tests(
 }
 
 /// pytest-cov erases and combines all data files of one name, and so would take those of other suites.
-fn keep_coverage_data_apart(
-    suite: SuiteRef<'_>,
-    check: &RequirementCheck<'_>,
-    options: &mut Options,
-) {
+fn keep_coverage_data_apart(temp: &TempResources, options: &mut Options) {
     const NAME: &str = "COVERAGE_FILE";
     if !matches!(options.work, Work::Shell(_)) {
-        let file = check.env.variables.get(NAME).unwrap_or_else(|| ".coverage".into());
-        options.unlisted_env.push((NAME.into(), format!("{file}-{}", suite.index + 1).into()));
+        options.unlisted_env.push((NAME.into(), temp.folder().join(".coverage").into()));
         options.env.retain(|(name, _)| name != NAME);
     }
 }

@@ -9,12 +9,14 @@ import contextlib
 import faulthandler
 import importlib
 import os
+import random
 import resource
 import signal
 from typing import Any, Callable, Iterator, NoReturn
 
 import pytest
 
+from gpu_test._attach import program
 from gpu_test._protocol.channel import flush_output
 from gpu_test._protocol.messages import AttachedChannel
 from gpu_test._snapshot import keeper
@@ -33,6 +35,8 @@ class Parent:
         None means that this process has to run pytest itself.
         """
         requests = Requests(self._channel.fileno())
+        # Python seeds `random` anew in a fork, and a program may have chosen its seed.
+        random_state = None if program.is_only_pytest() else random.getstate()
         with contextlib.closing(requests), self._passing_signals_on():
             request = requests.receive()
             while request is not None and "fork" in request:
@@ -47,6 +51,8 @@ class Parent:
             _await_end()
         [(kind, fields)] = request.items()
         if kind == "fork":
+            if random_state is not None:
+                random.setstate(random_state)
             status: int = forked.run(main, args, output, **fields)
             return status
         if kind == "exit":

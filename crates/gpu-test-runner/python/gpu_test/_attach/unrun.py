@@ -10,7 +10,7 @@ from typing import Iterator
 from gpu_test._attach.session import AttachedSession
 
 # With these, a file can call functions that it does not name.
-_REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "modules", "eval", "exec"}
+_REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "sys.modules", "eval", "exec"}
 
 
 def report(file: str) -> None:
@@ -42,6 +42,12 @@ def report(file: str) -> None:
 def _names_outside_tests(node: ast.AST) -> Iterator[str]:
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test"):
         return
-    yield getattr(node, "id", None) or getattr(node, "attr", "")
+    if isinstance(node, ast.Name):
+        yield node.id
+    # `model.eval()` and `model.modules()` are no reflection.
+    elif isinstance(node, ast.Attribute) and node.attr in ("eval", "exec", "dir", "modules"):
+        yield f"{getattr(node.value, 'id', '')}.{node.attr}"
+    elif isinstance(node, ast.Attribute):
+        yield node.attr
     for child in ast.iter_child_nodes(node):
         yield from _names_outside_tests(child)

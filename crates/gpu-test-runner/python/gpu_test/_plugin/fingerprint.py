@@ -14,6 +14,8 @@ _PLAIN = (str, bytes, int, float, complex, type(None))
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 _MAX_DEPTH = 4
 _MAX_PARTS = 32
+# For a parameter's own fields. A configuration has many, and any one may tell it from another.
+_MAX_ENTRIES = 1024
 
 
 def describe(value: Any, root: str) -> str:
@@ -41,7 +43,8 @@ def _describe(value: Any, depth: int, *, has_floats: bool = True) -> str:
             return repr(os.fspath(value))
         if issubclass(kind, type):
             return f"{value.__module__}.{value.__qualname__}"
-        parts = _parts_of(value) if depth else []
+        is_wide = depth == _MAX_DEPTH and kind.__name__ != "module"
+        parts = _parts_of(value, _MAX_ENTRIES if is_wide else _MAX_PARTS) if depth else []
         if parts is None:
             return _ADDRESS.sub("", repr(value))
         texts = [_describe(part, depth - 1, has_floats=has_floats) for part in parts]
@@ -51,7 +54,7 @@ def _describe(value: Any, depth: int, *, has_floats: bool = True) -> str:
         return kind.__name__
 
 
-def _parts_of(value: Any) -> list[Any] | None:
+def _parts_of(value: Any, most_entries: int) -> list[Any] | None:
     """What tells `value` from others of its type, or None if only its `repr` does."""
     kind = type(value)
     if kind.__name__ == "function":
@@ -67,7 +70,7 @@ def _parts_of(value: Any) -> list[Any] | None:
     if issubclass(kind, (tuple, list)):
         return [len(value), *value[:_MAX_PARTS]]
     if issubclass(kind, dict):
-        return _first_entries(value)
+        return _first_entries(value, most_entries)
     if _is_array(kind):
         # A tensor's `repr` is slow, and one that is on a GPU is not read at all.
         is_on_host = str(getattr(value, "device", "cpu")) == "cpu"
@@ -76,7 +79,7 @@ def _parts_of(value: Any) -> list[Any] | None:
     with contextlib.suppress(AttributeError):
         fields = object.__getattribute__(value, "__dict__")
         if fields:
-            return _first_entries(fields)
+            return _first_entries(fields, most_entries)
     is_standard = kind.__module__ in ("array", "builtins", "collections")
     return [] if hasattr(kind, "__len__") and not is_standard else None
 
@@ -85,5 +88,5 @@ def _is_array(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in ("torch", "numpy") and hasattr(kind, "shape")
 
 
-def _first_entries(entries: dict[Any, Any]) -> list[Any]:
-    return list(itertools.chain.from_iterable(itertools.islice(entries.items(), _MAX_PARTS)))
+def _first_entries(entries: dict[Any, Any], most: int) -> list[Any]:
+    return list(itertools.chain.from_iterable(itertools.islice(entries.items(), most)))

@@ -87,7 +87,7 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     }
     if all(value is None for value in fields.values()):
         return None
-    return {**fields, "is_strict": bool(xfail and xfail.strict and xfail.run)}
+    return {**fields, "may_fail": bool(xfail and xfail.run and (xfail.strict or xfail.raises))}
 
 
 def _unittest_skip(item: Any) -> str | None:

@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any, Generator
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from gpu_test import _coverage, _device
 from gpu_test._host.report_keeper import ReportKeeper
@@ -135,6 +135,7 @@ class Loop(Reporter):
         _coverage.checkpoint()
         self._coverage.checkpoint()
         context_lost = self._check_gpu(name, item)
+        self._report_hidden_teardown()
         unmet = self._note_outcome(name)
         last, earlier = self._result()
         if self._is_sharded and item is not None:
@@ -227,6 +228,20 @@ class Loop(Reporter):
         self._channel.teardown_failed(self._error_outside_test(repr(error), details))
         return True
 
+    def _report_hidden_teardown(self) -> None:
+        """An `xfail` mark covers the shared teardown that follows its test.
+
+        In one pytest that is the teardown's last test, which may have no such mark.
+        """
+        failure = self._shared_teardown.failure
+        self._shared_teardown.failure = None
+        if failure is not None and self._attempt.outcome in ("xfailed", "skipped"):
+            node, error = failure
+            tests = (item for item in self._collection.items.values() if node in item.listchain())
+            last = deque(tests, maxlen=1)
+            if last and last[0] is not self._item and not _is_xfailed_by_mark(last[0]):
+                self._report_teardown(error)
+
     def _has_lost_gpu(self) -> bool:
         return self._attempt.cause == "device" or _device.mentions_sticky_error(
             self._attempt.errors
@@ -304,6 +319,13 @@ class OwnLoop:
     def pytest_runtestloop(self, session: Any) -> bool:
         self._loop.run_tests(session)
         return True
+
+
+def _is_xfailed_by_mark(item: Any) -> bool:
+    try:
+        return evaluate_xfail_marks(item) is not None
+    except (Exception, pytest.fail.Exception):
+        return False
 
 
 def _is_skipped_by_mark(item: Any) -> bool:

@@ -18,6 +18,8 @@ class SharedTeardown:
         # A shared fixture that the last test's teardown ended, if nothing in that teardown raised.
         # Should pytest report a failure all the same, as for a thread's exception, it may be why.
         self.suspect: str | None = None
+        # The class, module or wider node whose teardown has just raised, and the error.
+        self.failure: tuple[Any, BaseException] | None = None
         self._channel = channel
         self._on_failure = on_failure
         self._current: str | None = None
@@ -30,12 +32,13 @@ class SharedTeardown:
 
         def addfinalizer(finalizer: Callable[[], object], node: Any) -> None:
             if isinstance(node, pytest.Collector):
-                finalizer = self._watched(node.name or "session", finalizer)
+                finalizer = self._watched(node.name or "session", finalizer, node)
             add(finalizer, node)
 
         def teardown_exact(*args: object, **kwargs: object) -> None:
             __tracebackhide__ = True
             self.suspect = None
+            self.failure = None
             try:
                 tear_down(*args, **kwargs)
             except BaseException:
@@ -53,7 +56,9 @@ class SharedTeardown:
         if request.scope != "function":
             fixturedef.finish = self._watched(fixturedef.argname, fixturedef.finish)
 
-    def _watched(self, name: str, teardown: Callable[..., object]) -> Callable[..., None]:
+    def _watched(
+        self, name: str, teardown: Callable[..., object], node: Any = None
+    ) -> Callable[..., None]:
         def run(*args: object, **kwargs: object) -> None:
             __tracebackhide__ = True
             outer = self._current
@@ -64,6 +69,7 @@ class SharedTeardown:
             except pytest.skip.Exception:
                 raise
             except BaseException as error:
+                self.failure = self.failure if node is None else (node, error)
                 self._on_failure(name, error)
                 raise
             finally:

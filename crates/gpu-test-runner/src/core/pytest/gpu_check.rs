@@ -5,7 +5,6 @@
 use gpu_test_report::{Cause, Outcome, Status, Test};
 
 use super::PytestCore;
-use super::leases::needs_larger_machine;
 use super::workers::Worker;
 use crate::core::results;
 use crate::gpu::GpuPool;
@@ -133,7 +132,8 @@ impl GpuHealth {
         }
         let reason = result.message.as_deref().unwrap_or_default().to_lowercase();
         if has_run
-            || (WORDS.iter().any(|word| reason.contains(word)) && !needs_larger_machine(result))
+            || (WORDS.iter().any(|word| reason.contains(word))
+                && !self.pool.is_too_small_for(result))
         {
             *result = self.no_gpu_left(&result.id);
         }

@@ -27,11 +27,6 @@ pub(super) fn narrow_view(tests: Vec<CollectedTest>) -> NarrowView {
     tests.into_iter().map(|test| (test.id, test.conditions)).collect()
 }
 
-/// Whether a skip is that of `_gpus.py`, which counts all of the suite's GPUs, the sick ones too.
-pub(super) fn needs_larger_machine(skip: &Test) -> bool {
-    skip.message.as_ref().is_some_and(|reason| reason.contains(", and this machine has "))
-}
-
 /// What a worker has asked for.
 #[derive(Clone, Copy)]
 pub(super) enum Request {
@@ -138,9 +133,9 @@ impl PytestCore {
         // A mark is the same with all GPUs, or the test would not have been given to this worker.
         let conditions = test.conditions.as_deref();
         let may_differ = match result.outcome {
-            Outcome::Skipped if needs_larger_machine(result) => false,
+            Outcome::Skipped if self.gpus.pool.is_too_small_for(result) => false,
             Outcome::Skipped => conditions.is_none_or(|it| it.skip.is_none()),
-            Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none() || it.is_strict),
+            Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none() || it.may_fail),
             _ => false,
         };
         if worker.is_narrowed && (may_differ || lack == Some(Lack::Gpus)) {
