@@ -21,6 +21,8 @@ pub(super) struct Claim {
     /// How many of `tests` the worker has been told of, and only later ones may be stolen. `None`
     /// until the worker's first instruction.
     promised: Option<usize>,
+    /// Whether the worker has deselected all other tests, so that those queued later are not for it.
+    is_selection: bool,
 }
 
 impl Claim {
@@ -36,15 +38,13 @@ impl Claim {
     /// The ids of the tests that a worker which has yet to begin is going to be given, as far as that
     /// can be known.
     pub(super) fn selection(&mut self, pool: PoolId, pools: &mut Pools) -> Vec<String> {
-        let tests = match pools.dispatch_mode(pool) {
-            DispatchMode::OneTest => {
-                self.claim_chain(&mut pools.get_mut(pool).queue);
-                &self.tests
-            }
-            DispatchMode::Whole => &pools.get(pool).queue,
+        match pools.dispatch_mode(pool) {
+            DispatchMode::OneTest => self.claim_chain(&mut pools.get_mut(pool).queue),
+            DispatchMode::Whole => self.tests.append(&mut pools.get_mut(pool).queue),
             DispatchMode::Shared => return pools.shared_ids.clone(),
-        };
-        tests.iter().map(|test| test.id.clone()).collect()
+        }
+        self.is_selection = true;
+        self.tests.iter().map(|test| test.id.clone()).collect()
     }
 
     /// How many of the tests another worker could take.
@@ -84,13 +84,15 @@ impl Claim {
             // A worker with no test reserved has torn down its session's fixtures.
             _ if self.promised == Some(0) => return None,
             DispatchMode::OneTest => {
-                if self.tests.is_empty() {
+                if self.tests.is_empty() && !self.is_selection {
                     self.claim_chain(queue);
                 }
                 (self.tests.len(), false)
             }
             DispatchMode::Whole => {
-                self.tests.append(queue);
+                if !self.is_selection {
+                    self.tests.append(queue);
+                }
                 (BATCH, true)
             }
             DispatchMode::Shared => {
