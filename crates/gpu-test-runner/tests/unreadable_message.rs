@@ -21,12 +21,13 @@ def test_next():
 "#;
 
 /// The suite's status, and its results in the order of their ids.
-async fn run(work: impl Fn(&str) -> Work) -> (Status, Vec<(String, Outcome)>) {
+async fn run(work: impl Fn(&str) -> Work, fork: bool) -> (Status, Vec<(String, Outcome)>) {
     let python = std::env::var("GPU_TEST_PYTHON").unwrap_or("python3".into());
     let project = tempfile::tempdir().unwrap();
     std::fs::write(project.path().join("test_it.py"), TESTS).unwrap();
     let mut options = Options::new(&python, project.path());
     options.work = work(&python);
+    options.fork = fork;
     options.timeout = Some(Duration::from_mins(1));
     let mut results = Vec::new();
     let on_event = |event| {
@@ -39,6 +40,10 @@ async fn run(work: impl Fn(&str) -> Work) -> (Status, Vec<(String, Outcome)>) {
     (summary.status, results)
 }
 
+fn shell(python: &str) -> Work {
+    Work::Shell(format!("'{python}' -m pytest"))
+}
+
 #[tokio::test]
 async fn an_unreadable_message_fails_a_pytest_suite_and_later_tests_still_run() {
     let expected = vec![
@@ -46,16 +51,18 @@ async fn an_unreadable_message_fails_a_pytest_suite_and_later_tests_still_run() 
         ("test_next".into(), Outcome::Passed),
         ("test_stray_line".into(), Outcome::Error),
     ];
-    assert_eq!(run(|_| Work::Pytest).await, (Status::Failed, expected));
+    assert_eq!(run(|_| Work::Pytest, true).await, (Status::Failed, expected.clone()));
+    if cfg!(target_os = "linux") {
+        assert_eq!(run(shell, true).await, (Status::Failed, expected));
+    }
 }
 
 #[tokio::test]
-async fn an_unreadable_message_fails_a_shell_suite_whose_tests_all_pass() {
+async fn an_unreadable_message_fails_a_watched_session_whose_tests_all_pass() {
     let expected = vec![
         ("(session)".into(), Outcome::Error),
         ("test_next".into(), Outcome::Passed),
         ("test_stray_line".into(), Outcome::Passed),
     ];
-    let shell = |python: &str| Work::Shell(format!("'{python}' -m pytest"));
-    assert_eq!(run(shell).await, (Status::Failed, expected));
+    assert_eq!(run(shell, false).await, (Status::Failed, expected));
 }

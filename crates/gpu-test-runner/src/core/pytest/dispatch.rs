@@ -41,7 +41,11 @@ impl Claim {
         match pools.dispatch_mode(pool) {
             DispatchMode::OneTest => self.claim_chain(&mut pools.get_mut(pool).queue),
             DispatchMode::Whole => self.tests.append(&mut pools.get_mut(pool).queue),
-            DispatchMode::Shared => return pools.shared_ids.clone(),
+            DispatchMode::Shared if pools.get(pool).is_collected => {
+                return pools.shared_ids.clone();
+            }
+            // Its collectors have died, though one that is still starting may yet report.
+            DispatchMode::Shared => {}
         }
         self.is_selection = true;
         self.tests.iter().map(|test| test.id.clone()).collect()
@@ -83,8 +87,9 @@ impl Claim {
         let (count, reserves_next) = match dispatch_mode {
             // A worker with no test reserved has torn down its session's fixtures.
             _ if self.promised == Some(0) => return None,
+            _ if self.is_selection && self.tests.is_empty() => return None,
             DispatchMode::OneTest => {
-                if self.tests.is_empty() && !self.is_selection {
+                if self.tests.is_empty() {
                     self.claim_chain(queue);
                 }
                 (self.tests.len(), false)

@@ -44,8 +44,10 @@ pub(super) struct LastPass {
 impl PytestCore {
     pub(super) fn needs_collector(&self, pool: PoolId) -> bool {
         let is_collecting = |worker: &Worker| worker.is_collector && !worker.is_leaving();
+        // Once sick GPUs are withdrawn, a new lease may show all that are left.
+        let is_awaited = members(&self.workers, pool).any(|worker| worker.is_narrowed);
         !self.pools.get(pool).is_collected
-            && self.gpus.pool.narrows(Resources::default())
+            && (is_awaited || self.gpus.pool.narrows(Resources::default()))
             && !members(&self.workers, pool).any(is_collecting)
     }
 

@@ -11,6 +11,17 @@ use super::{Damage, Defect, World};
 use crate::Isolation;
 use crate::protocol::Resources;
 
+/// Orders of events that are too rare for the seeds below.
+#[test]
+fn rare_races_end_with_each_test_where_it_was_selected() {
+    // Collectors die until so many GPUs are withdrawn that a lease has all the rest.
+    assert_eq!(World::new(18_029_419_453_289_838_406, 5).run().status, Status::Failed);
+    // A collector reports after the others' deaths have left the workers with no selection.
+    let shards =
+        [1, 2].map(|number| World::new(8_161_425_725_529_593_204, 2).into_shard(number, 2));
+    assert_ne!(shards.map(|mut world| world.run().status), [Status::Passed; 2]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..Default::default() })]
 
