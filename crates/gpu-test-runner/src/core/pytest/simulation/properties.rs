@@ -15,7 +15,7 @@ use crate::protocol::Resources;
 #[test]
 fn rare_races_end_with_each_test_where_it_was_selected() {
     // Collectors die until so many GPUs are withdrawn that a lease has all the rest.
-    assert_eq!(World::new(18_029_419_453_289_838_406, 5).run().status, Status::Failed);
+    assert_eq!(World::new(18_029_419_453_289_838_406, 5).run().status, Status::Error);
     // A collector reports after the others' deaths have left the workers with no selection.
     let shards =
         [1, 2].map(|number| World::new(8_161_425_725_529_593_204, 2).into_shard(number, 2));
