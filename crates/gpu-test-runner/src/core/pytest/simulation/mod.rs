@@ -93,6 +93,8 @@ struct Process {
     failed: bool,
     /// Whether the worker has said that it is leaving, after which its messages do not count.
     dismissed: bool,
+    /// Whether such a message was garbled. If it was a request, only the time limit ends the worker.
+    garbled_on_its_way_out: bool,
     is_controller: bool,
     is_collector: bool,
     is_narrowed: bool,
@@ -377,6 +379,7 @@ impl World {
                 7 if matches!(process.script.front(), Some(Step::Send(_))) => {
                     process.script.pop_front();
                     self.lost_a_message |= !process.dismissed;
+                    process.garbled_on_its_way_out = process.dismissed;
                     let update = WorkerUpdate::Unreadable { error: String::new() };
                     return Input::Update { worker: id, update };
                 }
@@ -388,7 +391,8 @@ impl World {
             process.dying = true;
         }
         let Some(step) = process.script.pop_front() else {
-            assert!(self.damage.is_some(), "a worker waits for an instruction that never came");
+            let was_unheard = self.damage.is_some() || process.garbled_on_its_way_out;
+            assert!(was_unheard, "a worker waits for an instruction that never came");
             process.hung = true;
             return Input::Tick;
         };
