@@ -1,67 +1,27 @@
 //! Drives the pytest core with simulated workers and a fake clock. A seed picks the suite, the
 //! options, the faults and the order in which everything happens.
 
+mod process;
 mod properties;
 mod side_by_side;
+mod suite;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::num::NonZeroUsize;
-use std::pin::Pin;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use fastrand::Rng;
 use gpu_test_process::{Exit, Signal};
-use gpu_test_report::{Attempt, Cause, Outcome, Split, Test};
+use gpu_test_report::{Outcome, Split, Test};
 
+use self::process::{Process, Step, control, exit_with, progress};
+use self::suite::{Case, Need};
 use super::PytestCore;
 use crate::core::Core;
 use crate::protocol::{
-    CollectedTest, Command, Conclusion, Conftests, Control, Ending, ExitReport, HostEvent, Input,
-    Instruction, Lack, Location, Progress, PytestConfig, Resources, Scope, WorkerCommand, WorkerId,
-    WorkerSpec, WorkerUpdate,
+    Command, Control, Ending, ExitReport, Input, Progress, PytestConfig, WorkerCommand, WorkerId,
+    WorkerUpdate,
 };
-use crate::{Event, Isolation, Monitor, Options, Shard, Share, Summary};
-
-struct Case {
-    id: String,
-    file: usize,
-    group: Option<String>,
-    resources: Resources,
-    need: Option<Need>,
-}
-
-/// What keeps a test from running with an ordinary lease.
-#[derive(Clone, Copy, PartialEq)]
-enum Need {
-    /// It is collected only with all GPUs in view.
-    AllGpusToExist,
-    /// It skips itself unless it sees all GPUs.
-    AllGpusToRun,
-    /// It runs out of memory on a GPU that is shared.
-    OwnGpu,
-}
-
-/// One thing that a worker does.
-#[allow(clippy::large_enum_variant, reason = "most steps are of the large variant")]
-enum Step {
-    Send(WorkerUpdate),
-    Exit(Ending),
-}
-
-fn progress(message: Progress) -> Step {
-    Step::Send(WorkerUpdate::Progress(message))
-}
-
-fn control(message: Control) -> Step {
-    Step::Send(WorkerUpdate::Control(message))
-}
-
-/// The steps of a session that ends with this exit code.
-fn exit_with(exit_code: i32) -> [Step; 2] {
-    let done = Progress::Done { exit_code, will_exit: true };
-    [progress(done), Step::Exit(Ending::Exited(Exit::Code(exit_code)))]
-}
+use crate::{Event, Options, Summary};
 
 /// What is wrong with a suite in every run of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,54 +40,6 @@ enum Damage {
     Drop,
     Repeat,
     Corrupt,
-}
-
-/// A simulated worker. `script` is what it is going to do, unless a fault comes first.
-#[derive(Default)]
-#[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
-struct Process {
-    script: VecDeque<Step>,
-    forked: bool,
-    hung: bool,
-    dying: bool,
-    failed: bool,
-    /// Whether the worker has said that it is leaving, after which its messages do not count.
-    dismissed: bool,
-    /// Whether such a message was garbled. If it was a request, only the time limit ends the worker.
-    garbled_on_its_way_out: bool,
-    is_controller: bool,
-    is_collector: bool,
-    is_narrowed: bool,
-    shares_gpu: bool,
-    /// Whether the worker has started a test, and so is using its GPUs.
-    is_testing: bool,
-    /// What a worker is going to do once its controller has let it join.
-    after_joining: VecDeque<Step>,
-    /// The tests that the worker has been told to show its plugins.
-    selection: Option<Vec<String>>,
-    reserved: Option<String>,
-    /// The greatest request among the tests that the worker has started.
-    resources: Resources,
-}
-
-impl Process {
-    fn waits_for_others(&self) -> bool {
-        self.is_controller || self.is_narrowed || !self.after_joining.is_empty()
-    }
-}
-
-/// A monitor that is never called, since the simulation answers the checks itself.
-#[derive(Debug)]
-struct UnusedMonitor;
-
-impl Monitor for UnusedMonitor {
-    fn fault(&self, _: &str) -> Pin<Box<dyn Future<Output = Option<String>> + Send>> {
-        unreachable!()
-    }
-
-    fn memory(&self) -> Vec<(u32, u64)> {
-        unreachable!()
-    }
 }
 
 struct World {
@@ -164,106 +76,7 @@ struct World {
     whole_sessions: usize,
 }
 
-fn location(file: usize) -> Location {
-    Location { path: format!("/p/f{file}.py").into(), id: format!("f{file}.py") }
-}
-
 impl World {
-    fn new(seed: u64, faults: u8) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let mut options = Options::new("python", "/p");
-        options.timeout = Some(Duration::from_secs(100));
-        options.retries = rng.u32(0..3);
-        options.isolation =
-            [Isolation::None, Isolation::None, Isolation::File, Isolation::Test][rng.usize(..4)];
-        if rng.bool() {
-            options.max_restarts = Some(rng.u32(0..6));
-        }
-        if faults > 0 && rng.u8(..6) == 0 {
-            options.deadline = Some(Duration::from_secs(rng.u64(1..200)));
-        }
-        let installed = [0, 0, 1, 3, 8, 8][rng.usize(..6)];
-        let shares = [Share::Whole, Share::OneAmong]
-            .map(|share| share(NonZeroUsize::MIN.saturating_add(rng.usize(..3))));
-        options.gpus.ids = (0..installed).map(|gpu| gpu.to_string()).collect();
-        options.gpus.per_worker =
-            shares.get(rng.usize(..3)).copied().filter(|share| share.gpus() <= installed);
-        options.gpus.monitor = Some(Arc::new(UnusedMonitor));
-        let workers = [1, 1, 2, 3, 8][rng.usize(..5)];
-        let marked = rng.bool();
-        let pytest = PytestConfig {
-            workers: options
-                .gpus
-                .slots()
-                .map_or(workers, |slots| if rng.bool() { slots } else { slots.min(workers) }),
-            max_failures: if rng.u8(..4) == 0 { Some(rng.usize(1..4)) } else { None },
-            junit: Some("junit.xml".into()),
-            ..PytestConfig::default()
-        };
-        let files = rng.usize(1..5);
-        let grouped = rng.bool();
-        let has_needs = rng.bool();
-        let mut cases = Vec::new();
-        for file in 0..files {
-            for number in 0..rng.usize(1..9) {
-                let group =
-                    if grouped && rng.bool() { Some(rng.u8(..3).to_string()) } else { None };
-                let has_mark = marked && installed > 0 && rng.bool();
-                let gpus = if has_mark { Some(rng.usize(1..=installed)) } else { None };
-                let resources = Resources { gpus, alone: marked && rng.u8(..6) == 0 };
-                let needs = [Need::AllGpusToExist, Need::AllGpusToRun, Need::OwnGpu];
-                let need = needs.get(rng.usize(..8)).copied().filter(|_| has_needs);
-                let id = format!("f{file}.py::t{number}");
-                cases.push(Case { id, file, group, resources, need });
-            }
-        }
-        let has_history = rng.bool();
-        let has_order = rng.bool();
-        for case in &cases {
-            if has_history && rng.u8(..4) > 0 {
-                options.durations.insert(case.id.clone(), Duration::from_millis(rng.u64(..9000)));
-            }
-            if has_order && rng.u8(..8) == 0 {
-                options.first_tests.insert(case.id.clone());
-                options.first_files.insert(location(rng.usize(..files)).path);
-            }
-        }
-        Self {
-            rng,
-            faults,
-            options,
-            pytest,
-            files,
-            cases,
-            processes: BTreeMap::new(),
-            announced: Vec::new(),
-            split: None,
-            results: Vec::new(),
-            runs: HashMap::new(),
-            passes: HashSet::new(),
-            sick: HashSet::new(),
-            leases: HashMap::new(),
-            checks: Vec::new(),
-            cancelled: false,
-            lost_a_message: false,
-            defect: None,
-            damage: None,
-            messages_sent: 0,
-            dropped_a_result: false,
-            replayed: HashMap::new(),
-            host: None,
-            whole_sessions: 0,
-        }
-    }
-
-    /// The same suite on a machine of its own, which collects it in another order.
-    fn into_shard(mut self, number: usize, count: usize) -> Self {
-        self.options.shard = Shard::new(number, count);
-        self.rng = Rng::with_seed(self.rng.u64(..) ^ number as u64);
-        self.rng.shuffle(&mut self.cases);
-        self
-    }
-
     fn run(&mut self) -> Summary {
         let mut core = PytestCore::new(&self.options);
         let mut now = Duration::ZERO;
@@ -453,129 +266,6 @@ impl World {
         }
     }
 
-    fn start(&mut self, id: WorkerId, gpus: Vec<usize>, spec: &WorkerSpec) {
-        assert!(!self.cancelled, "a worker was started after the cancellation");
-        assert!(self.workers().count() < self.pytest.workers && spec.slot < self.pytest.workers);
-        assert_eq!(spec.has_controller, id > 0 && self.processes.contains_key(&0));
-        assert!(
-            self.processes.values().all(|process| !process.resources.alone)
-                || self.pytest.workers == 1
-        );
-        for gpu in &gpus {
-            assert!(!self.sick.contains(gpu), "a sick GPU was leased");
-            if let Some(share) = self.options.gpus.per_worker.filter(|_| !spec.is_collector) {
-                assert!(
-                    self.holders(*gpu).count() < share.workers_per_gpu(),
-                    "a GPU is over-leased"
-                );
-                assert!(self.holders(*gpu).all(|process| process.resources.gpus.is_none()));
-            }
-        }
-        self.leases.insert(id, gpus);
-        let in_scope = |&file: &usize| match &spec.scope {
-            Scope::All => !spec.skip.contains(&location(file).path),
-            Scope::File(only) => only.path == location(file).path,
-            Scope::Listing(_) | Scope::Nothing => false,
-        };
-        let collecting = |location| progress(Progress::Collecting { location });
-        let mut script = vec![collecting(None), control(Control::Configured(self.pytest.clone()))];
-        let spawned = || [Step::Send(WorkerUpdate::Spawned)].into_iter();
-        if spec.may_control && self.pytest.workers > 1 {
-            let script = spawned().chain(script).chain([control(Control::Controlling)]).collect();
-            self.processes
-                .insert(id, Process { script, is_controller: true, ..Process::default() });
-            return;
-        }
-        script
-            .extend((0..self.files).filter(in_scope).map(|file| collecting(Some(location(file)))));
-        let failed = self.defect == Some(Defect::Collection) && in_scope(&0);
-        if failed {
-            let attempt = Attempt::new(Outcome::Error);
-            script.push(progress(Progress::Uncollected { id: "f0.py::Class".into(), attempt }));
-        }
-        script.push(collecting(None));
-        let locations = (0..self.files).map(location);
-        script.push(control(if spec.scope == Scope::Listing(None) {
-            Control::Listed {
-                files: locations.collect(),
-                folders: Vec::new(),
-                spare: Vec::new(),
-                conftests: Conftests::default(),
-            }
-        } else {
-            let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));
-            let tests = cases
-                .filter(|case| !spec.is_narrowed || case.need != Some(Need::AllGpusToExist))
-                .map(|case| CollectedTest {
-                    conditions: None,
-                    id: case.id.clone(),
-                    file: case.file,
-                    group: case.group.clone(),
-                    chain: None,
-                    resources: case.resources,
-                })
-                .collect();
-            Control::Collected { files: locations.map(|file| file.path).collect(), tests }
-        }));
-        script.push(control(if spec.is_part { Control::Selecting } else { Control::Ready }));
-        let mut process = Process { forked: !spec.is_cold, failed, ..Process::default() };
-        process.is_collector = spec.is_collector;
-        process.is_narrowed = spec.is_narrowed;
-        process.shares_gpu = spec.shares_gpu;
-        process.script.extend(spawned());
-        if spec.has_controller {
-            process.after_joining.extend(script);
-        } else {
-            process.script.extend(script);
-        }
-        self.processes.insert(id, process);
-    }
-
-    fn instruct(&mut self, id: WorkerId, instruction: Instruction) {
-        // The core may answer a process that has exited, while its GPUs are being checked.
-        let Some(mut process) = self.processes.remove(&id) else { return };
-        let script = match instruction {
-            Instruction::Join { .. } => std::mem::take(&mut process.after_joining).into(),
-            Instruction::Select { tests } => {
-                process.selection = Some(tests);
-                vec![control(Control::Ready)]
-            }
-            Instruction::Run { tests, next } => self.run_tests(&mut process, &tests, next.as_ref()),
-            Instruction::Stop {} if process.is_controller => exit_with(2).into(),
-            Instruction::Stop {} => vec![control(Control::Leaving)],
-            Instruction::CatchUp { events } => {
-                self.replay(id, events).into_iter().chain([control(Control::Ready)]).collect()
-            }
-            Instruction::Conclude { host } => {
-                if let Some(Conclusion { events, failures, .. }) = host {
-                    assert!(self.processes.is_empty(), "the host is not the last");
-                    self.replay(id, events);
-                    self.host = Some(id);
-                    process.failed |= failures > 0;
-                }
-                exit_with((process.failed || self.defect == Some(Defect::Session)).into()).into()
-            }
-        };
-        if !process.dying {
-            process.script.extend(script);
-        }
-        self.processes.insert(id, process);
-    }
-
-    fn replay(&mut self, host: WorkerId, events: Vec<HostEvent>) -> Vec<Step> {
-        let mut steps = Vec::new();
-        for event in events {
-            match event {
-                HostEvent::Result(result) => self.replayed.entry(host).or_default().push(result.id),
-                HostEvent::WorkerStarted { worker, .. } => {
-                    steps.push(control(Control::NodeConfigured { worker, setup: String::new() }));
-                }
-                HostEvent::WorkerEnded { .. } => {}
-            }
-        }
-        steps
-    }
-
     /// The ids of the tests that have ended, and that the host did not see exactly once.
     fn not_shown_once(&self) -> Vec<&String> {
         let replayed = self.host.and_then(|host| self.replayed.get(&host));
@@ -586,59 +276,6 @@ impl World {
         let ended = self.results.iter().filter(|it| it.worker.is_some());
         let ended = ended.filter(|test| test.outcome != Outcome::Unfinished);
         ended.filter(|test| times_shown(test) != 1).map(|test| &test.id).collect()
-    }
-
-    fn run_tests(
-        &mut self,
-        process: &mut Process,
-        tests: &[String],
-        next: Option<&String>,
-    ) -> Vec<Step> {
-        let mut script = Vec::new();
-        assert!(
-            process.reserved.take().is_none_or(|reserved| reserved == tests[0]),
-            "a reservation was broken"
-        );
-        let mut leaves = false;
-        for (index, test) in tests.iter().enumerate() {
-            let is_broken = self.defect == Some(Defect::Test) && *test == self.cases[0].id;
-            let lack = match self.cases.iter().find(|case| case.id == *test).unwrap().need {
-                Some(Need::AllGpusToRun) if process.is_narrowed => Some(Lack::Gpus),
-                Some(Need::OwnGpu) if process.shares_gpu => Some(Lack::Memory),
-                _ => None,
-            };
-            let fails = self.is_fault() || is_broken || lack == Some(Lack::Memory);
-            let mut attempt = Attempt::new(if fails { Outcome::Failed } else { Outcome::Passed });
-            attempt.message = Some(test.clone());
-            if lack == Some(Lack::Gpus) && !fails {
-                attempt.outcome = Outcome::Skipped;
-            }
-            if fails && !is_broken && lack.is_none() && self.rng.bool() {
-                attempt.cause = Some(Cause::Device);
-            }
-            script.push(progress(Progress::Started {
-                id: test.clone(),
-                line: None,
-                timeout: None,
-            }));
-            script.push(progress(Progress::Finished {
-                last: attempt,
-                earlier: Vec::new(),
-                unmet: Vec::new(),
-                lack: lack.filter(|&lack| lack == Lack::Memory),
-            }));
-            process.reserved = tests.get(index + 1).or(next).cloned();
-            if fails {
-                process.failed |= self.options.retries == 0 && lack != Some(Lack::Memory);
-                leaves = lack.is_none() && self.rng.u8(..4) == 0;
-                break;
-            }
-        }
-        if leaves {
-            script.push(control(Control::GpuContextLost));
-        }
-        script.push(control(if leaves { Control::Leaving } else { Control::Ready }));
-        script
     }
 
     fn workers_of(&self, is_wanted: impl Fn(&Case) -> bool) -> HashSet<WorkerId> {
