@@ -45,16 +45,19 @@ impl PytestCore {
     pub(super) fn needs_collector(&self, pool: PoolId) -> bool {
         let is_collecting = |worker: &Worker| worker.is_collector && !worker.is_leaving();
         // Once sick GPUs are withdrawn, a new lease may show all that are left.
-        let is_awaited = members(&self.workers, pool).any(|worker| worker.is_narrowed);
         !self.pools.get(pool).is_collected
-            && (is_awaited || self.gpus.pool.narrows(Resources::default()))
+            && (self.has_narrowed_worker(pool) || self.gpus.pool.narrows(Resources::default()))
             && !members(&self.workers, pool).any(is_collecting)
     }
 
     /// The pool whose narrowed workers wait for a collector that has died.
     pub(super) fn pool_without_collector(&self) -> Option<PoolId> {
-        let is_awaited = members(&self.workers, 0).any(|worker| worker.is_narrowed);
-        (is_awaited && self.pools.get(0).has_work() && self.needs_collector(0)).then_some(0)
+        let is_awaited = self.has_narrowed_worker(0) && self.pools.get(0).has_work();
+        (is_awaited && self.needs_collector(0)).then_some(0)
+    }
+
+    fn has_narrowed_worker(&self, pool: PoolId) -> bool {
+        members(&self.workers, pool).any(|worker| worker.is_narrowed)
     }
 
     /// In exclusive mode even an import that touches CUDA needs the GPUs to itself.
