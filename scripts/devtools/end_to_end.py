@@ -76,8 +76,12 @@ def install_in_background() -> None:
     threading.Thread(target=install).start()
 
 
+def _tool_variables() -> dict[str, str]:
+    return {name: str(tool.prefix() / path) for name, (tool, path) in _TOOLS.items()}
+
+
 def on_newest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
-    env = {name: str(tool.prefix() / path) for name, (tool, path) in _TOOLS.items()}
+    env = _tool_variables()
     env["PATH"] = f"{WORKFLOW_TOOLS.prefix() / 'bin'}{os.pathsep}{os.environ['PATH']}"
     env["GPU_TEST_CHROMIUM"] = browser.find_or_install()
     _pytest(TORCH, [*(selected or [_TESTS]), *pytest_args], env)
@@ -86,8 +90,8 @@ def on_newest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
 def on_oldest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
     # A folder, or the tests that `-k` selects, may have none with this mark.
     exit_codes = (0, _NO_TESTS_SELECTED) if selected or pytest_args else (0,)
-    marks = "oldest_python and not torch"
-    _pytest(OLDEST, [*(selected or [_TESTS]), "-m", marks, *pytest_args], {}, exit_codes)
+    arguments = [*(selected or [_TESTS]), "-m", "oldest_python and not torch", *pytest_args]
+    _pytest(OLDEST, arguments, _tool_variables(), exit_codes)
 
 
 def quick(pytest_args: Sequence[str]) -> None:
@@ -118,7 +122,8 @@ def _pytest(
     with tempfile.TemporaryDirectory() as folder:
         # The tests of the wheel run maturin, which moves cargo's binary away for a moment.
         binary = Path(shutil.copy(cargo.build("dev"), folder))
-        variables = _variables(binary, under_test.program("python"))
+        # With `CI`, a test that lacks a tool fails on every machine, and is not skipped on some.
+        variables = {**_variables(binary, under_test.program("python")), "CI": "true"}
         run([*pytest, *arguments], env={**variables, **env}, exit_codes=exit_codes)
 
 

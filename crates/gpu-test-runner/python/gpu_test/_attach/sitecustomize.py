@@ -119,6 +119,12 @@ def _keep_site_for_children():  # type: () -> None
     vars(os).update(putenv=putenv, execve=execve)
     if "unsetenv" in original:
         vars(os).update(unsetenv=unsetenv)
+    if hasattr(os.environ, "putenv"):
+        # Before Python 3.9 these mappings keep the functions that they were made with.
+        for mapping in (os.environ, getattr(os, "environb", os.environ)):
+            vars(mapping).update(putenv=putenv)
+            if "unsetenv" in original:
+                vars(mapping).update(unsetenv=unsetenv)
     os.environ["PYTHONPATH"] = _with_site(os.environ.get("PYTHONPATH", ""))
 
 
