@@ -7,20 +7,26 @@ being answered. The NUL sets the answers apart from whatever the imported packag
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import importlib
 import importlib.machinery
 import importlib.util
+import itertools
 import json
 import os
 import re
 import signal
 import sys
 import warnings
+import zlib
 from types import ModuleType
 from typing import Any, Dict
+from urllib.parse import unquote
 
 Answer = Dict[str, Any]
+
+MOST_FOLDERS = 2000
 
 # Why each extension module failed to load, even if the package that loaded it hid the error.
 loader_errors: dict[str, BaseException] = {}
@@ -41,6 +47,64 @@ def main_versions() -> Answer:
         )
         found["cuda"] = assigned_string("cuda", text)
     return {"versions": {name: version for name, version in found.items() if version}}
+
+
+def installed(root: str) -> Answer:
+    """Lists the distributions, each with a digest that tells two builds of one version apart.
+
+    `root` is the project's folder, whose files the caller knows about.
+    """
+    packages: dict[str, str] = {}
+    origins: dict[str, str] = {}
+    for folder in sys.path:
+        for path in listing(folder or "."):
+            if not path.endswith((".dist-info", ".egg-info")):
+                continue
+            fields = dict(re.findall(r"(?m)^(Name|Version): *(\S+)", metadata_of(path))[::-1])
+            name = re.sub(r"[-_.]+", "-", fields.get("Name", "")).lower()
+            if name and name not in packages:
+                packages[name] = fields.get("Version", "unknown")
+                origins[name] = origin_of(path, root)
+    prefixes = (root, sys.prefix, sys.base_prefix)
+    loose = [it for it in sys.path if it and not is_within(it, prefixes)]
+    code = [digest_of_code(it) for it in loose if not it.endswith(("site-packages", "dist-packages"))]
+    return {"packages": packages, "origins": origins, "loose_code": digest("".join(code))}
+
+
+def origin_of(metadata_folder: str, root: str) -> str:
+    """Compiled files are left out, since no two builds of one source give the same."""
+    source = read_or_empty(f"{metadata_folder}/direct_url.json")
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        fields = json.loads(source)
+        if fields["url"].startswith("file:"):
+            path = unquote(re.sub(r"^file://(/(?=\w:))?", "", fields["url"]))
+            if "dir_info" not in fields:
+                source = json.dumps(fields.get("archive_info"))
+            elif is_within(path, (root,)):
+                return digest("")
+            elif fields["dir_info"].get("editable"):
+                return digest_of_code(path)
+    lines = read_or_empty(f"{metadata_folder}/RECORD").splitlines()
+    return digest(source + "".join(sorted(it for it in lines if ".py," in it and it[0] != ".")))
+
+
+def digest_of_code(folder: str) -> str:
+    """A digest of the Python files that come first in a folder, up to a limit."""
+    digests = []
+    for parent, folders, files in itertools.islice(os.walk(folder), MOST_FOLDERS):
+        folders[:] = sorted(it for it in folders if it.isidentifier() and it != "__pycache__")
+        paths = (os.path.join(parent, it) for it in sorted(files) if it.endswith(".py"))
+        digests += [digest(path[len(folder) :] + read_or_empty(path)) for path in paths]
+    return digest("".join(digests)) if digests else ""
+
+
+def digest(text: str) -> str:
+    return format(zlib.crc32(text.encode(errors="replace")), "08x")
+
+
+def is_within(path: str, folders: tuple[str, ...]) -> bool:
+    real = os.path.join(os.path.realpath(path), "")
+    return any(real.startswith(os.path.join(os.path.realpath(it), "")) for it in folders)
 
 
 def check_module(name: str, symbols: list[str], loaded_by: str | None) -> Answer:
@@ -135,20 +199,25 @@ def installed_version(name: str) -> str | None:
     spelled = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
     metadata = re.compile(spelled + r"(-\d.*)?\.(dist|egg)-info", re.IGNORECASE)
     for folder in sys.path:
-        try:
-            entries = sorted(filter(metadata.fullmatch, os.listdir(folder or ".")))
-        except OSError:
-            continue
-        for path in (os.path.join(folder, entry) for entry in entries):
-            text = (
-                read_or_empty(f"{path}/METADATA")
-                or read_or_empty(f"{path}/PKG-INFO")
-                or read_or_empty(path)
-            )
-            match = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
-            if match:
-                return match.group(1)
+        for path in listing(folder or "."):
+            if metadata.fullmatch(os.path.basename(path)):
+                match = re.search(r"^Version: *(\S+)", metadata_of(path), re.MULTILINE)
+                if match:
+                    return match.group(1)
     return None
+
+
+def listing(folder: str) -> list[str]:
+    try:
+        return [os.path.join(folder, entry) for entry in sorted(os.listdir(folder))]
+    except OSError:
+        return []
+
+
+def metadata_of(path: str) -> str:
+    """The header of a `.dist-info` or an `.egg-info`, without the description that follows it."""
+    texts = map(read_or_empty, (f"{path}/METADATA", f"{path}/PKG-INFO", path))
+    return next(filter(None, texts), "").partition("\n\n")[0]
 
 
 def assigned_string(name: str, source: str) -> str | None:
@@ -206,6 +275,7 @@ def main(questions_file: str) -> None:
 
     kinds: dict[str, Any] = {
         "main_versions": main_versions,
+        "installed": installed,
         "module": check_module,
         "version": package_version,
         "gpus": count_gpus,

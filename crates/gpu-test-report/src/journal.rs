@@ -1,6 +1,6 @@
 //! Logs results to disk as they arrive, one JSON line each, so that a killed run can be recovered.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{Error, append_json_line, unless_missing};
 use crate::model::{
-    Cause, Coverage, CoverageNotes, Gpu, Outcome, Results, Split, Status, Test, Version,
+    Cause, Coverage, CoverageNotes, Gpu, Identity, Outcome, Results, Split, Status, Test, Version,
     WarningCount, Worker,
 };
+use crate::rerun::RerunLine;
 use crate::stopwatch::{self, Stopwatch};
 use crate::verdict::{Problem, judge};
 
@@ -26,6 +27,28 @@ pub enum Record {
     Began(f64),
     /// The suite's [`invocation`](crate::Suite::invocation).
     Invocation(String),
+    /// How the suite can be run again.
+    Repeatable {
+        /// The suite's [`arguments`](crate::Suite::arguments).
+        arguments: Vec<String>,
+        /// The suite's [`hash_seed`](crate::Suite::hash_seed).
+        hash_seed: Option<u32>,
+        /// The command for the tests that never get a result.
+        line: RerunLine,
+    },
+    /// The suite's [`identity`](crate::Suite::identity).
+    Identity(Identity),
+    /// The suite's [`packages`](crate::Suite::packages).
+    Packages(BTreeMap<String, String>),
+    /// The lines of these finished tests are in the suite's saved coverage data.
+    Saved(Vec<String>),
+    /// A GPU has fallen sick.
+    Sick {
+        /// Its [`visible_as`](Gpu::visible_as).
+        gpu: String,
+        /// What its check has found.
+        fault: String,
+    },
     /// These tests are going to run.
     Expected(Vec<String>),
     /// This test is running.
@@ -140,6 +163,8 @@ struct Ledger {
     /// The keys are a suite's index and a test's id.
     owed: HashMap<(usize, String), Owed>,
     tests_expected: usize,
+    /// The keys are the suites' indices.
+    rerun_lines: HashMap<usize, RerunLine>,
 }
 
 #[derive(Debug)]
@@ -153,7 +178,7 @@ struct Owed {
 
 impl Ledger {
     fn new(results: Results) -> Self {
-        Self { results, owed: HashMap::new(), tests_expected: 0 }
+        Self { results, owed: HashMap::new(), tests_expected: 0, rerun_lines: HashMap::new() }
     }
 
     fn apply(&mut self, index: usize, record: Record) {
@@ -161,6 +186,25 @@ impl Ledger {
         match record {
             Record::Began(start) => suite.start = start,
             Record::Invocation(digest) => suite.invocation = Some(digest),
+            Record::Repeatable { arguments, hash_seed, line } => {
+                suite.arguments = arguments;
+                suite.hash_seed = hash_seed;
+                self.rerun_lines.insert(index, line);
+            }
+            Record::Identity(identity) => suite.identity = Some(identity),
+            Record::Packages(packages) => suite.packages = packages,
+            Record::Saved(ids) => {
+                let ids: HashSet<_> = ids.into_iter().collect();
+                for test in suite.tests.iter_mut().filter(|it| it.unsaved && ids.contains(&it.id)) {
+                    test.last.unsaved = false;
+                }
+            }
+            Record::Sick { gpu, fault } => {
+                let found = suite.gpus.iter_mut().find(|it| it.visible_as.as_ref() == Some(&gpu));
+                if let Some(sick) = found {
+                    sick.fault = Some(fault);
+                }
+            }
             Record::Expected(ids) => {
                 for id in ids {
                     let first = Owed { position: self.tests_expected, count: 0, is_running: false };
@@ -192,13 +236,16 @@ impl Ledger {
                 suite.status = status;
                 suite.reason = reason;
                 suite.duration = duration;
+                if status == Status::Passed && suite.shard.is_none() {
+                    suite.arguments.clear();
+                }
             }
         }
     }
 
     /// Makes each result that is still owed `Unfinished`. `message` is for a test that was running.
     fn close(self, cause: Option<Cause>, message: &str) -> Results {
-        let Self { mut results, owed, .. } = self;
+        let Self { mut results, owed, rerun_lines, .. } = self;
         let mut latest_calls = HashMap::new();
         for (index, suite) in results.suites.iter().enumerate().filter(|_| !owed.is_empty()) {
             for test in &suite.tests {
@@ -220,6 +267,9 @@ impl Ledger {
                     test.last.message = Some(message.into());
                 } else {
                     test.attempts = 0;
+                }
+                if let Some(line) = rerun_lines.get(&key.0) {
+                    line.add_to(&mut test);
                 }
                 results.suites[key.0].tests.push(test);
             }

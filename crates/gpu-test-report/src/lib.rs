@@ -7,6 +7,7 @@ mod junit;
 mod markdown;
 mod merge;
 mod model;
+mod rerun;
 mod stopwatch;
 mod text;
 mod verdict;
@@ -17,9 +18,12 @@ pub use journal::{Journal, Record};
 pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
 pub use model::{
-    Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, MERGED_PARTS, Outcome,
-    Part, Recent, Results, Split, Status, Step, Suite, Test, Version, WarningCount, Worker,
+    Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, Identity, MERGED_PARTS,
+    Outcome, Part, Recent, Results, Reused, Split, Status, Step, Suite, Test, Version, WarningCount,
+    Worker,
 };
+#[doc(hidden)]
+pub use rerun::{RerunLine, selector};
 #[doc(hidden)]
 pub use stopwatch::{Lap, Stopwatch};
 #[doc(hidden)]

@@ -17,6 +17,12 @@ pub use api::event::{Event, Summary};
 pub use api::gpus::{Gpus, Monitor, Share};
 pub use api::options::{Isolation, Options, Work};
 #[doc(hidden)]
+pub use api::selection::Selection;
+#[doc(hidden)]
 pub use api::shared_gpus::{Reservation, SharedGpus};
+#[doc(hidden)]
+pub use api::terminal::Terminal;
+#[doc(hidden)]
+pub use driver::run_plain_pytest;
 pub use driver::{Error, run};
 pub use shard::Shard;

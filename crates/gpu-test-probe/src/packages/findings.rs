@@ -46,7 +46,7 @@ impl Findings {
 
         for (question, reply) in questions.iter().zip(replies) {
             let (name, problem) = match question {
-                Question::MainVersions => continue,
+                Question::MainVersions | Question::Installed { .. } => continue,
                 // This module is loaded through the core, whose failure is reported already.
                 Question::Module { loaded_by: Some(_), .. } if unusable.contains(&TE_CORE) => {
                     continue;

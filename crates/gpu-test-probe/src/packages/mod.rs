@@ -20,12 +20,15 @@
 //! ```
 
 mod findings;
+mod installed;
 mod query;
 mod requirements;
 
 use std::process::Command;
 
 pub use self::findings::{Findings, Version};
+#[doc(hidden)]
+pub use self::installed::Installed;
 pub use self::query::Error;
 pub use self::requirements::{Preset, Requirements};
 

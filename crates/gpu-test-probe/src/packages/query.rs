@@ -1,6 +1,6 @@
 //! Sends questions to the interpreter, and restarts it after a question that crashed or hung it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -35,6 +35,7 @@ pub enum Error {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Question {
     MainVersions,
+    Installed { root: String },
     Module { name: String, symbols: Vec<String>, loaded_by: Option<&'static str> },
     Version { name: String },
     Gpus,
@@ -48,6 +49,9 @@ pub(super) struct Answer {
     pub(super) file: Option<String>,
     pub(super) lacks: Vec<String>,
     pub(super) versions: HashMap<String, String>,
+    pub(super) packages: BTreeMap<String, String>,
+    pub(super) origins: BTreeMap<String, String>,
+    pub(super) loose_code: String,
     pub(super) gpus: u32,
     pub(super) remark: Option<String>,
 }
@@ -103,7 +107,7 @@ impl Question {
     fn import(&self) -> Option<String> {
         match self {
             Self::Module { name, .. } | Self::Version { name } => Some(name.replace('-', "_")),
-            Self::MainVersions | Self::Gpus => None,
+            Self::MainVersions | Self::Installed { .. } | Self::Gpus => None,
         }
     }
 }

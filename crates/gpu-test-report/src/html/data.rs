@@ -117,12 +117,15 @@ fn rows<'a>(suite: &'a Suite, details: &mut DetailsTable) -> Vec<Row<'a>> {
 /// Whether neither test was started, and both have the same details.
 fn are_unstarted_alike(a: &Test, b: &Test) -> bool {
     let marks = |test: &Test| (test.attempts, test.call, test.quarantined, test.recent);
-    a.attempts == 0 && marks(a) == marks(b) && a.last == b.last && a.rerun == b.rerun
+    a.attempts == 0 && marks(a) == marks(b) && a.last == b.last
 }
 
 impl DetailsTable {
     fn add(&mut self, test: &Test) -> Option<usize> {
-        let is_routine = test.outcome == Outcome::Passed && test.attempts == 1 && !test.quarantined;
+        let is_routine = test.outcome == Outcome::Passed
+            && test.attempts == 1
+            && !test.quarantined
+            && test.reused.is_none();
         if is_routine && test.call.is_none() && test.properties.is_empty() && test.message.is_none()
         {
             return None;
@@ -141,8 +144,11 @@ impl DetailsTable {
             "call": test.call,
             "flaky": test.flaky,
             "quarantined": test.quarantined,
-            "remark": test.remark(),
-            "rerun": test.rerun,
+            "remark": test.remark().or(test.reused.map(|reused| match reused.attempt {
+                Some(attempt) => format!("passed in attempt {attempt}, and was not run again"),
+                None => "passed in an earlier run, and was not run again".into(),
+            })),
+            "rerun": test.rerun.as_ref().filter(|_| test.attempts > 0),
         });
         Some(*self.indices.entry(entry.to_string()).or_insert_with_key(|text| {
             *bytes += text.len();

@@ -59,6 +59,7 @@ pub(super) fn join(mut pieces: Vec<Piece>, mismatches: &mut Vec<String>) -> Suit
     whole.warnings.retain(|warning| warnings.insert(warning.clone()));
     whole.shard = None;
     whole.split = None;
+    whole.identity = None;
     whole.expected = Some(whole.tests.len());
     if !found.is_empty() {
         whole.status = Status::Failed;
@@ -120,7 +121,11 @@ fn add_shard(whole: &mut Suite, mut shard: Suite) {
     if severity(&shard) > severity(whole) {
         whole.status = shard.status;
         whole.reason = shard.reason;
+        if !shard.packages.is_empty() {
+            whole.packages = shard.packages;
+        }
     }
+    whole.hash_seed = whole.hash_seed.or(shard.hash_seed);
     if whole.versions.is_empty() {
         whole.versions = shard.versions;
     }

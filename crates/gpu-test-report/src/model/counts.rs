@@ -20,11 +20,14 @@ pub struct Counts {
     pub xfailed: usize,
     pub xpassed: usize,
     pub unfinished: usize,
+    /// How many of the tests above were taken from an earlier run.
+    pub reused: usize,
 }
 
 impl Counts {
     /// Counts one more test.
     pub fn add(&mut self, test: &Test) {
+        self.reused += usize::from(test.reused.is_some());
         *match test.outcome {
             _ if test.flaky => &mut self.flaky,
             outcome if outcome.is_failure() && test.quarantined => &mut self.quarantined,
@@ -59,6 +62,7 @@ impl fmt::Display for Counts {
             (self.skipped, "skipped"),
             (self.xfailed, "xfailed"),
             (self.xpassed, "xpassed"),
+            (self.reused, "of these reused"),
         ]
         .into_iter()
         .filter(|(count, _)| *count > 0)

@@ -1,6 +1,19 @@
 //! The package versions and the GPUs that a suite ran with.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+
+/// What a suite's results depend on, beside [`Suite::packages`](crate::Suite::packages).
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// For each thing that is named in words, its version or a digest of it.
+    pub parts: BTreeMap<String, String>,
+    /// In a measured suite, the project's root as the coverage data spells it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<String>,
+}
 
 /// The version of a package, of Python, or of the CUDA that torch was built for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +55,7 @@ pub struct Gpu {
     pub total_memory: Option<u64>,
     /// The version of its driver.
     pub driver_version: Option<String>,
-    /// Why the GPU failed its health check, if it did.
+    /// Why the GPU failed a health check, before the suite or during it.
     pub fault: Option<String>,
 }
 

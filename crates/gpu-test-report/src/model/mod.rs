@@ -8,14 +8,16 @@ mod status;
 mod test;
 mod timeline;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::counts::Counts;
 pub use self::coverage::{ChangedLines, Coverage, CoverageNotes};
-pub use self::environment::{Gpu, Version};
+pub use self::environment::{Gpu, Identity, Version};
 pub use self::split::Split;
 pub use self::status::{Cause, Outcome, Status};
-pub use self::test::{Attempt, Recent, Test};
+pub use self::test::{Attempt, Recent, Reused, Test};
 use self::timeline::rounded;
 pub use self::timeline::{MERGED_PARTS, Part, Step};
 
@@ -109,7 +111,8 @@ impl Results {
         let of_run = self.reason.iter_mut().chain(&mut self.errors).chain(missing).chain(warnings);
         of_run.chain(self.steps.iter_mut().map(|step| &mut step.name)).for_each(&mut edit);
         for suite in &mut self.suites {
-            suite.reason.iter_mut().chain(&mut suite.warnings).for_each(&mut edit);
+            let texts = suite.reason.iter_mut().chain(&mut suite.warnings);
+            texts.chain(&mut suite.arguments).for_each(&mut edit);
             suite.tests.iter_mut().for_each(|test| test.edit_text(&mut edit));
         }
     }
@@ -147,6 +150,17 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invocation: Option<String>,
+    /// pytest's arguments from the command line, unless the suite has passed. `$WORKSPACE` stands for
+    /// the project's folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<String>,
+    /// The `PYTHONHASHSEED` that all of its tests had, if they shared one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hash_seed: Option<u32>,
+    /// What has to be the same for a later run to reuse its passes.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
     /// How the suite ended.
     pub status: Status,
     /// The reason for the status, if the tests' outcomes do not explain it.
@@ -170,6 +184,9 @@ pub struct Suite {
     /// The versions of Python, torch, CUDA and whatever else was required.
     #[serde(default)]
     pub versions: Vec<Version>,
+    /// The version of each package that its Python had.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub packages: BTreeMap<String, String>,
     /// The GPUs that the suite could see.
     #[serde(default)]
     pub gpus: Vec<Gpu>,

@@ -32,6 +32,9 @@ pub struct Test {
     /// quarantined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recent: Option<Recent>,
+    /// For a pass that was taken from an earlier run, which run that was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused: Option<Reused>,
     /// How many times the test was started.
     pub attempts: u32,
     /// How the last attempt went.
@@ -40,7 +43,7 @@ pub struct Test {
     /// The attempts before the last, all failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Attempt>,
-    /// For a failed or flaky test, a shell command that runs it alone.
+    /// For a failed, flaky or unfinished test, a shell command that runs it alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<String>,
 }
@@ -54,6 +57,25 @@ impl Test {
     /// Whether the test failed and is not quarantined.
     pub fn fails(&self) -> bool {
         self.outcome.is_failure() && !self.quarantined
+    }
+
+    /// Adds a later try. Only a pass redeems a failure: a try that is skipped or cut short does not.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn followed_by(mut self, next: Self) -> Self {
+        self.attempts += next.attempts;
+        let is_inconclusive = next.outcome != Outcome::Passed && !next.outcome.is_failure();
+        let is_interrupted = next.outcome == Outcome::Unfinished && next.cause.is_some();
+        if is_interrupted || (is_inconclusive && self.outcome.is_failure()) {
+            return self;
+        }
+        self.quarantined = next.quarantined;
+        let previous = std::mem::replace(&mut self.last, next.last);
+        if previous.outcome.is_failure() {
+            self.earlier.push(previous);
+        }
+        self.earlier.extend(next.earlier);
+        self
     }
 
     /// The attempt that shows what is wrong: the last if it failed, else a flaky test's first.
@@ -98,6 +120,16 @@ impl std::ops::Deref for Test {
     fn deref(&self) -> &Attempt {
         &self.last
     }
+}
+
+/// The run in which a reused test has passed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reused {
+    /// That run's [`attempt`](crate::Results::attempt).
+    pub attempt: Option<u32>,
+    /// That run's [`started`](crate::Results::started).
+    pub started: Option<f64>,
 }
 
 /// Counts over a test's latest runs.
@@ -154,6 +186,10 @@ pub struct Attempt {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameters: Option<String>,
+    /// In a measured suite, whether the saved coverage data may lack the attempt's lines.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unsaved: bool,
 }
 
 impl Attempt {

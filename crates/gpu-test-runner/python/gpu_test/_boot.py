@@ -1,4 +1,4 @@
-"""The script that the supervisor starts: `python _boot.py worker|snapshot SETTINGS`."""
+"""The script that the supervisor starts: `python _boot.py worker|snapshot|plain SETTINGS`."""
 
 from __future__ import annotations
 
@@ -26,6 +26,10 @@ def main(role: str, settings_file: str) -> None:
         os.environ.pop(name, None)
     _coverage.restore_variable()
     _preloadable.packages.update(settings["preload"])
+    if role == "plain":
+        from gpu_test._plugin import plain_entry
+
+        return plain_entry.run(settings)
     try:
         import pytest
     except ImportError as error:

@@ -39,6 +39,20 @@ pub enum Event {
     Finished(Box<Test>),
     /// A worker has ended.
     Worker(Worker),
+    /// A GPU has failed a check, and no further test gets it.
+    #[doc(hidden)]
+    Withdrawn {
+        /// Its entry in [`Gpus::ids`](crate::Gpus::ids).
+        gpu: String,
+        /// What the check has found.
+        fault: String,
+    },
+    /// Until the suite ends, its processes save their coverage data in this folder.
+    #[doc(hidden)]
+    Measuring(PathBuf),
+    /// A debugger is taking over the user's terminal.
+    #[doc(hidden)]
+    Debugging,
     /// Something is taking long.
     #[non_exhaustive]
     Slow {
@@ -94,6 +108,12 @@ pub struct Summary {
     pub warning_count: Option<WarningCount>,
     /// How many of the slowest tests pytest's `--durations` asks for. Zero means all.
     pub durations: Option<usize>,
+    /// Whether nothing has gone wrong, except that no shard has any test.
+    #[doc(hidden)]
+    pub has_no_tests: bool,
+    /// Whether processes were ended for a cancellation, the deadline or a shortage.
+    #[doc(hidden)]
+    pub was_interrupted: bool,
     /// The GPUs that are now known to be sick.
     pub withdrawn: Vec<String>,
     /// Whether a test could not run because too few healthy GPUs were left.
@@ -118,6 +138,8 @@ impl Summary {
             written_junit: None,
             warning_count: None,
             durations: None,
+            has_no_tests: false,
+            was_interrupted: false,
             withdrawn: Vec::new(),
             out_of_gpus: false,
             out_of_resources: false,

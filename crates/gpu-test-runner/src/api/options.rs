@@ -6,7 +6,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Coverage, Gpus, Shard};
+use gpu_test_report::Test;
+
+use crate::{Coverage, Gpus, Selection, Shard, Terminal};
+
+/// Shards have no way to agree on a random seed.
+const SHARDS_HASH_SEED: u32 = 1;
 
 /// One suite. The defaults give each test the outcome that `python -m pytest` gives it.
 #[derive(Clone, Debug)]
@@ -41,10 +46,20 @@ pub struct Options {
     pub env: Vec<(String, String)>,
     /// More variables to add, which are left out of the command that reruns a test.
     pub unlisted_env: Vec<(OsString, OsString)>,
-    /// The arguments, and the `NAME=value` of `env`, that a rerun command must not repeat. Each maps to
-    /// the shell word that takes its place.
+    /// The `PYTHONHASHSEED` of all of the suite's processes, unless the environment has one. With
+    /// `None`, [`Self::draw_hash_seed`] decides.
     #[doc(hidden)]
-    pub rerun_words: BTreeMap<String, String>,
+    pub hash_seed: Option<u32>,
+    /// Which of the tests run.
+    #[doc(hidden)]
+    pub selection: Selection,
+    /// For plain [`Work::Pytest`]: results of an earlier run of the same suite, by id. Those that are
+    /// marked as reused are reported in place of running their tests.
+    #[doc(hidden)]
+    pub earlier: BTreeMap<String, Test>,
+    /// With `None`, a test that enters the debugger fails.
+    #[doc(hidden)]
+    pub terminal: Option<Terminal>,
     /// Variables to remove from the inherited environment.
     pub removed_env: Vec<String>,
     /// Bounds one test, one file's import and the interpreter's exit.
@@ -107,7 +122,10 @@ impl Options {
             directory,
             env: Vec::new(),
             unlisted_env: Vec::new(),
-            rerun_words: BTreeMap::new(),
+            hash_seed: None,
+            selection: Selection::default(),
+            earlier: BTreeMap::new(),
+            terminal: None,
             removed_env: Vec::new(),
             timeout: None,
             deadline: None,
@@ -126,6 +144,18 @@ impl Options {
             quarantine: Vec::new(),
             max_restarts: None,
             coverage: None,
+        }
+    }
+
+    /// A seed, so that ids made from a set mean the same test in every worker. A launcher's ranks and a
+    /// command's programs get none, since one seed for all of them could hide a fault.
+    #[doc(hidden)]
+    pub fn draw_hash_seed(&self) -> Option<u32> {
+        match self.work {
+            _ if self.shard.is_some() => Some(SHARDS_HASH_SEED),
+            Work::Pytest if !self.launcher.is_empty() => None,
+            Work::Shell(_) => None,
+            Work::Pytest | Work::Scripts(_) => Some(fastrand::u32(1..)),
         }
     }
 

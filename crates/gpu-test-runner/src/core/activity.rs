@@ -59,6 +59,8 @@ pub(super) struct Activity {
     timeout: Option<Duration>,
     clock: Option<Clock>,
     is_killed: bool,
+    /// Whether a person is at work in the session, so that no clock runs any more.
+    is_debugged: bool,
 }
 
 impl Activity {
@@ -126,6 +128,11 @@ impl Activity {
         !std::mem::replace(&mut self.is_killed, true)
     }
 
+    pub(super) fn mark_debugged(&mut self) {
+        self.clock = None;
+        self.is_debugged = true;
+    }
+
     /// Whether the process is being ended, or has ended.
     pub(super) fn is_killed(&self) -> bool {
         self.is_killed
@@ -155,7 +162,7 @@ impl Activity {
 
     pub(super) fn restart_clock(&mut self, now: Duration, limit: Option<Duration>) {
         let clock = Clock { since: now, limit, next_notice: FIRST_NOTICE };
-        self.clock = if self.is_killed { None } else { Some(clock) };
+        self.clock = if self.is_killed || self.is_debugged { None } else { Some(clock) };
     }
 
     /// If `should_run`, starts the clock with the usual timeout, unless it is running already.

@@ -74,7 +74,8 @@ impl ResultTable {
             None if may_pass => Summary::new(Status::Passed, None, None),
             None => {
                 let reason = "no tests were collected".into();
-                Summary::new(Status::Failed, Some(reason), Some(NO_TESTS_HINT.into()))
+                let summary = Summary::new(Status::Failed, Some(reason), Some(NO_TESTS_HINT.into()));
+                Summary { has_no_tests: true, ..summary }
             }
         }
     }
@@ -91,7 +92,7 @@ impl ResultTable {
         let may_retry = has_try_left && result.shared_fixture.is_none();
         let will_retry = result.outcome.is_failure() && may_retry;
         if let Some(held) = self.held.remove(&key) {
-            result = combine(held, result);
+            result = held.followed_by(result);
         }
         let event = if will_retry { Some(Event::Retrying(result.clone().into())) } else { None };
         self.held.insert(key, result);
@@ -138,21 +139,4 @@ impl ResultTable {
         }
         id
     }
-}
-
-/// Only a pass redeems a failure: a retry that is skipped or cut short does not.
-fn combine(mut held: Test, next: Test) -> Test {
-    held.attempts += next.attempts;
-    let is_inconclusive = next.outcome != Outcome::Passed && !next.outcome.is_failure();
-    let is_interrupted = next.outcome == Outcome::Unfinished && next.cause.is_some();
-    if is_interrupted || (is_inconclusive && held.outcome.is_failure()) {
-        return held;
-    }
-    held.quarantined = next.quarantined;
-    let previous = std::mem::replace(&mut held.last, next.last);
-    if previous.outcome.is_failure() {
-        held.earlier.push(previous);
-    }
-    held.earlier.extend(next.earlier);
-    held
 }

@@ -45,7 +45,13 @@ impl Stop {
             Self::Restarts { .. } => (Status::Failed, Some(RESTARTS_HINT)),
         };
         let summary = Summary::new(status, Some(self.reason()), hint.map(String::from));
-        Summary { out_of_resources: matches!(self, Self::Shortage { .. }), ..summary }
+        let out_of_resources = matches!(self, Self::Shortage { .. });
+        Summary { out_of_resources, was_interrupted: self.interrupts(), ..summary }
+    }
+
+    /// Whether the running tests are ended too.
+    pub(super) fn interrupts(&self) -> bool {
+        matches!(self, Self::Cancelled { .. } | Self::Deadline | Self::Shortage { .. })
     }
 
     fn reason(&self) -> String {

@@ -8,7 +8,6 @@ use gpu_test_process::{Exit, Signal};
 use gpu_test_report::Status;
 use tokio::sync::broadcast;
 
-use super::call_rerun::CallRerun;
 use super::event_loop::{self, Sender};
 use super::pytest::PytestEngine;
 use crate::core::pytest::PytestCore;
@@ -28,7 +27,6 @@ const TESTS_FAILED: i32 = 1;
 /// What the engine of a call needs, and what it learns of the call's end.
 pub(super) struct Call {
     pub(super) parent: Parent,
-    pub(super) rerun: CallRerun,
     outbox: CallOutbox,
     signals: broadcast::Sender<Signal>,
     state: Mutex<State>,
@@ -60,9 +58,9 @@ pub(super) struct CallEnd {
 }
 
 impl Call {
-    pub(super) fn new(parent: Parent, rerun: CallRerun, outbox: CallOutbox) -> Self {
+    pub(super) fn new(parent: Parent, outbox: CallOutbox) -> Self {
         let signals = broadcast::Sender::new(16);
-        Self { parent, rerun, outbox, signals, state: Mutex::default() }
+        Self { parent, outbox, signals, state: Mutex::default() }
     }
 
     pub(super) fn signals(&self) -> broadcast::Receiver<Signal> {

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::call::{Call, CallEnd, lock};
-use super::call_rerun::CallRerun;
 use crate::protocol::{CallUpdate, Offer, ParentRequest, Role};
 use crate::session::calls::CallLaunch;
 use crate::session::parent::Parent;
@@ -52,21 +51,20 @@ impl JobCalls {
 
     /// An error says why the session can only be watched.
     async fn fork(&self, mut options: Options, launch: &mut CallLaunch) -> Result<CallEnd, String> {
-        let CallLaunch { offer, connection, command_lines, outbox, cancel } = launch;
+        let CallLaunch { offer, connection, outbox, cancel } = launch;
         // A rank that was started again could not rejoin the others.
         if self.is_rank(offer) {
             return Err("it is a rank of a launcher".into());
         }
         offer.why_not_forked.take().map_or(Ok(()), Err)?;
         let parent = Parent::new(connection).map_err(|error| error.to_string())?;
-        let rerun = CallRerun::new(&options, offer, command_lines);
         let mut changed = offer.environment.clone();
         changed.retain(|name, value| self.environment.get(name) != Some(value));
         if let Some(visible) = changed.get(&options.gpus.variable) {
             let was_narrowed = self.environment.contains_key(&options.gpus.variable);
             options.gpus.ids = visible_gpus(visible, &options.gpus.ids, was_narrowed);
         }
-        rerun.add_variables(changed, &self.scratch, &mut options);
+        options.env.extend(changed);
         options.directory.clone_from(&offer.directory);
         options.pytest_args.clone_from(&offer.args);
         options.deadline = None;
@@ -77,7 +75,7 @@ impl JobCalls {
             let _ = cancel.await;
             "the script has ended".into()
         };
-        Call::new(parent, rerun, outbox.clone())
+        Call::new(parent, outbox.clone())
             .run(&options, &self.scratch, connection, cancel)
             .await
     }

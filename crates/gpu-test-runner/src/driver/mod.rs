@@ -1,7 +1,6 @@
 //! Runs a suite: picks the core and the engine for its kind of work, and drives them.
 
 mod call;
-mod call_rerun;
 mod calls;
 mod event_loop;
 mod jobs;
@@ -15,12 +14,14 @@ mod unrecorded;
 use std::io;
 use std::num::NonZeroUsize;
 
+use gpu_test_process::{Exit, Tree};
 use gpu_test_report::Status;
 
 use self::pytest::PytestEngine;
 use self::script::ScriptEngine;
 use crate::core::pytest::PytestCore;
 use crate::core::script::ScriptCore;
+use crate::protocol::PlainSettings;
 use crate::session::scratch::Scratch;
 use crate::session::snapshot;
 use crate::{Event, Isolation, Options, Share, Summary, Work};
@@ -71,6 +72,9 @@ pub async fn run(
     }
 
     let scratch = Scratch::create(&options).map_err(Error)?;
+    if let Some(folder) = scratch.coverage_data() {
+        on_event(Event::Measuring(folder));
+    }
     let summary = if starts_own_processes {
         let (for_jobs, for_calls) = divide_options(options);
         let engine = ScriptEngine::new(&for_calls, &scratch).map_err(Error)?;
@@ -81,6 +85,14 @@ pub async fn run(
         event_loop::run(&options, PytestCore::new(&options), engine, cancel, on_event).await
     };
     Ok(scratch.remove(summary.map_err(Error)?).await)
+}
+
+/// Runs one pytest with no supervision, for an option such as `--collect-only`. It gets the suite's
+/// folder, variables, arguments and selection, and can import `gpu_test`.
+pub async fn run_plain_pytest(options: &Options, on_output: impl FnMut(&[u8])) -> io::Result<Exit> {
+    let scratch = Scratch::create(options)?;
+    let endpoint = scratch.endpoint("plain", PlainSettings { args: &options.pytest_args })?;
+    Tree::run(scratch.python_command("plain", &endpoint), on_output).await
 }
 
 /// Returns the options for a suite's jobs, and those for each forked call within them. Files run side

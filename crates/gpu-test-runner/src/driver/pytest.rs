@@ -118,6 +118,7 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             report_imports: self.snapshot.is_some(),
             retries: self.options.retries,
             has_timeout: self.options.timeout.is_some(),
+            terminal: self.options.terminal.as_ref(),
             quarantine: &self.options.quarantine,
             capture: &capture,
             gpus: GpuSettings { installed: gpus.visible_at_once(), fail_if_too_few },
@@ -164,12 +165,13 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         if unrecorded::is_to_rerun(test) {
             self.failed.insert(test.id.clone());
         }
-        if let Some(config) = self.config.as_ref().filter(|_| test.failure().is_some()) {
-            let pytest = match self.call {
-                Some(call) => call.rerun.pytest_line(&config.options),
-                None => Some(self.options.pytest_line(&config.options)),
-            };
-            test.rerun = pytest.map(|words| rerun::one_test(self.options, words, file, &test.id));
+        // A script's test needs whatever the script has set up, so it gets the script's command.
+        if let Some(config) = &self.config
+            && test.failure().is_some()
+            && self.call.is_none()
+        {
+            let pytest = self.options.pytest_line(&config.options);
+            test.rerun = Some(rerun::one_test(self.options, pytest, file, &test.id));
         }
     }
 

@@ -8,8 +8,7 @@ use crate::os::files::with_slashes;
 
 const LONGEST_ID: usize = 500;
 
-/// Calls pytest itself, so that the user can add `--pdb`. `words` do that with the suite's arguments,
-/// less those that name tests.
+/// `words` start pytest with the suite's arguments, less those that name tests.
 pub(super) fn one_test(
     options: &Options,
     mut words: Vec<OsString>,
@@ -35,15 +34,9 @@ pub(super) fn whole_command(options: &Options, program: &[OsString]) -> String {
         let folder = options.directory.strip_prefix(&here).unwrap_or(&options.directory);
         words.push(format!("cd {} &&", quote_path(folder)));
     }
-    let stand_in = |word: &str| options.rerun_words.get(word).cloned();
-    for (name, value) in &options.env {
-        let assignment = stand_in(&format!("{name}={value}"));
-        words.push(assignment.unwrap_or_else(|| format!("{name}={}", quote(value))));
-    }
+    words.extend(options.env.iter().map(|(name, value)| format!("{name}={}", quote(value))));
     for (index, word) in program.iter().enumerate() {
-        let text = word.to_string_lossy();
-        let quoted = || if index == 0 { quote_path(word.as_ref()) } else { quote(&text) };
-        words.push(stand_in(&text).unwrap_or_else(quoted));
+        words.push(if index == 0 { quote_path(word.as_ref()) } else { quote(&word.to_string_lossy()) });
     }
     words.join(" ")
 }

@@ -58,8 +58,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let mut command = scratch.command(&words[0]);
         // If output were buffered, the last lines before a crash would be lost.
         command.args(&words[1..]).envs(&launch.lease_env).env("PYTHONUNBUFFERED", "1");
-        // The workers of a call share their parent's seed, but shards and a file's runs do not.
-        command.envs(scratch.hash_seed().filter(|_| options.shard.is_some() || is_file));
+        command.envs(scratch.hash_seed());
         command.env_remove(SCRIPT_VARIABLE);
         if is_file {
             command.env(SCRIPT_VARIABLE, options.directory.join(&spec.job.id));

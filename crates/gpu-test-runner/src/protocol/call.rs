@@ -17,8 +17,6 @@ pub(crate) const ENDING_SIGNALS: [Signal; 4] =
 /// A script is about to run pytest, and waits for [`ParentRequest`]s.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Offer {
-    /// The words that start this pytest, before its arguments.
-    pub(crate) command: Vec<String>,
     pub(crate) args: Vec<String>,
     pub(crate) directory: PathBuf,
     pub(crate) environment: BTreeMap<String, String>,

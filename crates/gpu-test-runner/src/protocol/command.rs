@@ -57,6 +57,8 @@ pub(crate) struct WorkerSpec {
     pub(crate) reruns_left: Option<u32>,
     /// Whether the worker runs a test that has run before.
     pub(crate) is_retry: bool,
+    /// Whether each test has to follow the earlier tests of its file, whose results are known.
+    pub(crate) runs_whole_file: bool,
     /// Whether a test that fails in this worker gets another try.
     pub(crate) has_try_left: bool,
     /// Whether to become the controller, if pytest's options or ours ask for parallel workers.

@@ -24,8 +24,9 @@ pub(crate) enum HostEvent {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct FinalResult {
     pub(crate) id: String,
-    /// Where the test's last attempt ran. `None` for a result that is not a test's.
+    /// Where the test's last attempt ran. `None` if it is reused, or the result is not a test's.
     pub(crate) worker: Option<WorkerId>,
+    pub(crate) is_reused: bool,
     pub(crate) outcome: Outcome,
     pub(crate) duration: f64,
     pub(crate) line: Option<u32>,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Conftests, WorkerSpec};
+use crate::Terminal;
 
 /// What every process gets. `role` adds the fields for its kind.
 #[derive(Serialize)]
@@ -17,6 +18,8 @@ pub(crate) struct Settings<'a, T> {
     pub(crate) unset: &'a [&'a str],
     /// The packages that a snapshot may import, beside those of `_preloadable.py`.
     pub(crate) preload: &'a [String],
+    /// The file with the suite's [`Selection`](crate::Selection), unless every test runs.
+    pub(crate) selection: Option<PathBuf>,
     #[serde(flatten)]
     pub(crate) role: T,
 }
@@ -43,6 +46,7 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) report_imports: bool,
     pub(crate) retries: u32,
     pub(crate) has_timeout: bool,
+    pub(crate) terminal: Option<&'a Terminal>,
     pub(crate) quarantine: &'a [String],
     pub(crate) capture: &'a CaptureFiles,
     pub(crate) gpus: GpuSettings,
@@ -66,6 +70,11 @@ pub(crate) struct AttachedSettings<'a> {
     pub(crate) done: &'a [String],
     pub(crate) quarantine: &'a [String],
     pub(crate) gpus: GpuSettings,
+}
+
+#[derive(Serialize)]
+pub(crate) struct PlainSettings<'a> {
+    pub(crate) args: &'a [String],
 }
 
 #[derive(Serialize)]

@@ -65,6 +65,8 @@ pub(crate) enum Control {
     Ready,
     /// pytest-rerunfailures would run the running test this many more times.
     RerunsLeft { count: u32 },
+    /// A test is entering the debugger, and waits for [`Instruction::Debug`].
+    Debugging,
     /// The worker's loop is over, and it waits for [`Instruction::Conclude`].
     Leaving,
     /// The worker has begun to end the session as its host.
@@ -104,6 +106,8 @@ pub(crate) struct PytestConfig {
     pub(crate) cache: Option<PathBuf>,
     /// Whether the session has a threshold for coverage, or a limit on warnings.
     pub(crate) judges_a_total: bool,
+    /// Whether pytest-cov measures the session.
+    pub(crate) has_pytest_cov: bool,
     /// The arguments, less those that name tests.
     pub(crate) options: Vec<String>,
 }
@@ -165,6 +169,8 @@ pub(crate) enum Instruction {
     /// Run these tests, up to the first that fails. `next` is reserved to follow them, because
     /// pytest decides which fixtures to tear down by the test that comes next.
     Run { tests: Vec<String>, next: Option<String> },
+    /// Take over the user's terminal.
+    Debug {},
     /// Run no more tests.
     Stop {},
     /// For the controller: pass these events on to the plugins.

@@ -18,8 +18,6 @@ pub(crate) struct CallLaunch {
     pub(crate) offer: Offer,
     /// The connection to the call's parent.
     pub(crate) connection: Connection,
-    /// The command lines of the job's processes.
-    pub(crate) command_lines: Vec<String>,
     pub(crate) outbox: CallOutbox,
     /// Ends once the call is to be cancelled.
     pub(crate) cancel: oneshot::Receiver<()>,
@@ -73,7 +71,6 @@ impl ForkedCalls {
         session: SessionId,
         offer: Offer,
         connection: Connection,
-        command_lines: Vec<String>,
     ) {
         let (keep, cancel) = oneshot::channel();
         let outbox = CallOutbox { session, sender: self.sender.clone() };
@@ -81,7 +78,6 @@ impl ForkedCalls {
         self.tasks.spawn((self.runner)(CallLaunch {
             offer,
             connection,
-            command_lines,
             outbox,
             cancel,
         }));

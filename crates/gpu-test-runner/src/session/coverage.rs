@@ -45,6 +45,10 @@ pub(super) fn create(scratch: &Path, folder: &Path, coverage: &Coverage) -> io::
     fs::write(scratch.join(SETTINGS), contents.to_string())
 }
 
+pub(super) fn data_folder(scratch: &Path) -> PathBuf {
+    scratch.join(FRAGMENTS)
+}
+
 /// Has every Python that `command` starts measured from its start.
 pub(super) fn apply(scratch: &Path, command: &mut Command) {
     site::put_first(&scratch.join(SITE), command);

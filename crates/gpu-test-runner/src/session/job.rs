@@ -54,7 +54,6 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
         sessions: BTreeMap::new(),
         next_session: 0,
         calls: ForkedCalls::new(run_call),
-        command_lines: Vec::new(),
         own_junit: Vec::new(),
         kills: JoinSet::new(),
         output: UncapturedOutput::new(pipe),
@@ -155,8 +154,6 @@ struct RunningJob<'a> {
     sessions: BTreeMap<SessionId, AttachedSession>,
     next_session: SessionId,
     calls: ForkedCalls,
-    /// Those of the job's processes, as the latest session connected.
-    command_lines: Vec<String>,
     /// The JUnit files of the calls, whose results we have already.
     own_junit: Vec<junit::Version>,
     /// The tasks that are in [`kill_sessions`].
@@ -169,7 +166,6 @@ impl RunningJob<'_> {
         let process = tree.iter().find(|process| Some(process.id()) == pid).copied();
         let is_leader = self.leader.is_some_and(|leader| Some(leader.id()) == pid);
         let session = AttachedSession::new(Connection::new(socket), process, is_leader);
-        self.command_lines = tree.iter().map(Process::command_line).collect();
         self.sessions.insert(self.next_session, session);
         self.next_session += 1;
     }
@@ -253,7 +249,7 @@ impl RunningJob<'_> {
             Err(error) => SessionUpdate::Unreadable { error },
             Ok(AttachedMessage::Offered(offer)) => {
                 if let Some(connection) = self.sessions.remove(&id).and_then(|it| it.connection) {
-                    self.calls.start(id, offer, connection, self.command_lines.clone());
+                    self.calls.start(id, offer, connection);
                 }
                 return;
             }

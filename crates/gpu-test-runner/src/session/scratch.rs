@@ -26,14 +26,14 @@ static PYTHON_PACKAGE: Dir<'_> = include_dir!("$OUT_DIR/python");
 /// there, and the run has its report to write.
 const REMOVAL_ON_CANCEL: Duration = Duration::from_millis(200);
 
-/// Shards have no way to agree on a random seed.
-const SHARDS_HASH_SEED: u32 = 1;
+/// The file that `_selection.py` reads. It may be large, so each process's settings only name it.
+const SELECTION: &str = "selection.json";
 
 /// The folder is removed when this is dropped.
 pub(crate) struct Scratch {
     folder: TempDir,
     options: Options,
-    /// One seed for the run, so that ids made from a set mean the same test in every worker.
+    /// `None` if the processes draw their own, or the user has set one.
     hash_seed: Option<u32>,
 }
 
@@ -51,19 +51,26 @@ impl Scratch {
         }
         let folder = files::private_folder("gpu-test-")?;
         PYTHON_PACKAGE.extract(folder.path())?;
-        let seed = if options.shard.is_some() { SHARDS_HASH_SEED } else { fastrand::u32(1..) };
-        let hash_seed = if options.has_variable("PYTHONHASHSEED") { None } else { Some(seed) };
+        let seed = options.hash_seed.or_else(|| options.draw_hash_seed());
+        let hash_seed = seed.filter(|_| !options.has_variable("PYTHONHASHSEED"));
         if let Some(settings) = &options.coverage {
             coverage::create(folder.path(), &options.directory, settings)?;
         }
-        Ok(Self { folder, options: options.clone(), hash_seed })
+        Self::with_folder(folder, options, hash_seed)
     }
 
     /// A folder within the run's own, for the workers of one forked call.
     pub(crate) fn for_call(run: &Path, options: &Options) -> io::Result<Self> {
         // The name is short, since sockets' paths have to be.
         let folder = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(run)?;
-        Ok(Self { folder, options: options.clone(), hash_seed: None })
+        Self::with_folder(folder, options, None)
+    }
+
+    fn with_folder(folder: TempDir, options: &Options, hash_seed: Option<u32>) -> io::Result<Self> {
+        if !options.selection.is_all() {
+            fs::write(folder.path().join(SELECTION), encode_line(&options.selection)?)?;
+        }
+        Ok(Self { folder, options: options.clone(), hash_seed })
     }
 
     /// The variable that gives all of a suite's processes one hash seed, unless the user has set it.
@@ -82,12 +89,19 @@ impl Scratch {
         let project_folders = [self.options.root.as_path(), &self.options.directory];
         let unset: &[&str] = if self.hash_seed.is_some() { &["PYTHONHASHSEED"] } else { &[] };
         let preload = &self.options.preload;
-        let contents = Settings { socket, project_folders, unset, preload, role };
+        let selection = Some(self.path().join(SELECTION));
+        let selection = selection.filter(|_| !self.options.selection.is_all());
+        let contents = Settings { socket, project_folders, unset, preload, selection, role };
         fs::write(&settings, encode_line(&contents)?)?;
         Ok(Endpoint { listener, settings })
     }
 
-    /// The command that starts a new interpreter as a `worker` or a `snapshot`.
+    /// Where measured processes save their data, if any are measured.
+    pub(crate) fn coverage_data(&self) -> Option<PathBuf> {
+        self.options.coverage.as_ref().map(|_| coverage::data_folder(self.path()))
+    }
+
+    /// The command that starts a new interpreter as a `worker`, a `snapshot` or a `plain` pytest.
     pub(crate) fn python_command(&self, role: &str, endpoint: &Endpoint) -> Command {
         let mut command = self.command(&self.options.python);
         command.args(&self.options.python_args).arg(self.path().join("gpu_test").join("_boot.py"));

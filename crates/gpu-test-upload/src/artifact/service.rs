@@ -106,6 +106,12 @@ impl Artifacts {
         Ok(Uploaded { name, files, size: packed.size, renamed })
     }
 
+    /// Deletes an artifact that this job has stored.
+    #[doc(hidden)]
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        self.call("DeleteArtifact", &self.job, json!({"name": name})).await.map(drop)
+    }
+
     /// Lists the run's artifacts, sorted by name. If a job was run again and a name occurs twice,
     /// only the newest is listed.
     pub async fn list(&self) -> Result<Vec<Artifact>, Error> {

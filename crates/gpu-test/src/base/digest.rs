@@ -12,3 +12,9 @@ pub(crate) fn short(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
     }
     hex::encode(&hash.finish().as_ref()[..8])
 }
+
+/// Returns 6 hexadecimal digits. That tells whether something has changed, and is too little to
+/// find it from if it is a secret.
+pub(crate) fn brief(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
+    short(parts)[..6].into()
+}

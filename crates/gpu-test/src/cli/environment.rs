@@ -29,6 +29,9 @@ pub(crate) struct EnvironmentFlags {
     /// The interpreter [default: the file's, then $PYCMD, then the active environment's]
     #[arg(short, long, value_name = "PY")]
     pub(crate) python: Option<String>,
+    /// The `--no-setup` of `run`.
+    #[arg(skip)]
+    pub(crate) skips_steps: bool,
 }
 
 #[derive(Args)]
@@ -51,7 +54,7 @@ impl SetupArgs {
 pub(crate) struct EnvArgs {
     #[command(flatten)]
     pub(crate) environment: EnvironmentFlags,
-    /// Add what this suite sets
+    /// Add what this suite sets, or a variant such as 'unit (backend=fused)'
     #[arg(long)]
     pub(crate) suite: Option<String>,
     /// Print one JSON object

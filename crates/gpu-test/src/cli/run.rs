@@ -19,6 +19,9 @@ const MAX_SHARDS: usize = 1024;
 #[command(after_help = "A time T is seconds, or has a unit: 90s, 20m, 1h30m.")]
 #[allow(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct RunArgs {
+    /// Run only these files, folders or test ids, in the suites that hold them
+    #[arg(value_name = "TEST")]
+    pub(crate) tests: Vec<String>,
     /// Where the reports and logs go
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub(crate) out: PathBuf,
@@ -38,6 +41,9 @@ pub(crate) struct RunArgs {
 
     #[command(flatten, next_help_heading = "Environment and set-up")]
     pub(crate) setup: SetupArgs,
+    /// Skip the set-up steps and the caches; the environment is still activated
+    #[arg(long, help_heading = "Environment and set-up")]
+    pub(crate) no_setup: bool,
 
     #[command(flatten, next_help_heading = "Requirements")]
     pub(crate) versions: VersionFlags,
@@ -48,6 +54,13 @@ pub(crate) struct RunArgs {
     /// Apply `when-changed`, comparing with the merge base with this [default: the CI event's base]
     #[arg(long, value_name = "REV", help_heading = "Choosing suites")]
     pub(crate) base: Option<String>,
+
+    /// Reuse the passes in this results folder, also a killed run's, if nothing has changed
+    #[arg(long, value_name = "DIR", help_heading = "Running again")]
+    pub(crate) resume: Option<PathBuf>,
+    /// Run only what failed or never finished in this results folder, whatever has changed
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["resume", "tests", "shard", "plan"], help_heading = "Running again")]
+    pub(crate) only_failed: Option<PathBuf>,
 
     /// Limit one test, one file's import and the interpreter's exit
     #[arg(long, value_name = "T", value_parser = values::time, help_heading = "Running")]
@@ -95,6 +108,9 @@ pub(crate) struct RunArgs {
     /// Added to the arguments of each `pytest` suite
     #[arg(last = true, value_name = "PYTEST_ARGS", help_heading = "Arguments")]
     pub(crate) pytest_args: Vec<String>,
+    /// The debugger's options, once they have been taken out of `pytest_args`.
+    #[arg(skip)]
+    pub(crate) debugger_args: Vec<String>,
 }
 
 impl RunArgs {
@@ -106,11 +122,11 @@ impl RunArgs {
 
 #[derive(Args, Default)]
 pub(crate) struct Selection {
-    /// Run only these suites
-    #[arg(short, long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
+    /// Run only these suites, or variants such as 'unit (backend=fused)'
+    #[arg(short, long, value_name = "SUITE", num_args = 1..)]
     pub(crate) include: Vec<String>,
-    /// Leave these suites out
-    #[arg(short = 'x', long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
+    /// Leave these suites or variants out
+    #[arg(short = 'x', long, value_name = "SUITE", num_args = 1..)]
     pub(crate) exclude: Vec<String>,
     /// Start with this suite
     #[arg(short, long, value_name = "SUITE")]
@@ -121,6 +137,13 @@ pub(crate) struct Selection {
     /// Run the suites that `skip-on-os` leaves out on this system
     #[arg(long, alias = "ignore-win-blacklist")]
     pub(crate) ignore_skip_on_os: bool,
+}
+
+impl Selection {
+    pub(crate) fn chooses(&self) -> bool {
+        let Self { include, exclude, first, last, .. } = self;
+        !include.is_empty() || !exclude.is_empty() || first.is_some() || last.is_some()
+    }
 }
 
 /// Parses `K/N`, or for `auto` reads the CI host's variables.

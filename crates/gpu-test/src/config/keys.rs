@@ -148,6 +148,10 @@ levels! {
         /// docs/scheduling.md#suites-side-by-side.
         #[schemars(transform = switch)]
         pub(crate) concurrent_suites: Option<Value>,
+        /// In the Action, a later attempt of a job reuses the passes of the earlier one. Flag:
+        /// `--resume`. See docs/rerunning.md#resume-a-run.
+        #[schemars(transform = switch)]
+        pub(crate) resume: Option<Value>,
         /// The file that keeps durations and outcomes, or `false`. Flag: `--history`. See
         /// docs/history.md.
         pub(crate) history: Option<Value>,
@@ -184,6 +188,9 @@ levels! {
         /// Whether this suite is measured. See docs/coverage.md#measuring.
         #[schemars(transform = switch)]
         pub(crate) coverage: Option<Value>,
+        /// `false` runs all of this suite in a resumed run too, as when a later suite needs its files.
+        #[schemars(transform = switch)]
+        pub(crate) resume: Option<Value>,
         /// Axes by name, each with its values by name. The suite runs once for each combination.
         /// See docs/configuration.md#variants.
         pub(super) variants: IndexMap<String, IndexMap<String, Option<Rc<Suite>>>>,
@@ -242,6 +249,9 @@ pub(crate) struct Require {
     /// So many usable GPUs. If the job has a torch, it must see them too.
     #[schemars(transform = count)]
     pub(crate) gpus: Option<Value>,
+    /// `false` lets a torch that sees no GPU pass, for tests that use GPUs through another library.
+    #[schemars(transform = switch)]
+    pub(crate) torch_sees_gpus: Option<Value>,
     /// This much free on each GPU, such as `20GiB`. It implies one GPU.
     pub(crate) free_memory: Option<Value>,
     /// At least this on each GPU, such as `8.0`. It implies one GPU.

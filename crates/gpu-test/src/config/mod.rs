@@ -117,6 +117,15 @@ fn parse(path: &Path, text: &str) -> Result<Top> {
             &serde_saphyr::UserMessageFormatter,
             &error,
         );
+        // YAML may only stumble some lines after such a character.
+        let mut code = text.lines().map(|line| line.split('#').next().unwrap_or_default()).zip(1..);
+        let hidden = code.find_map(|(line, number)| Some((words::invisible_character(line)?, number)));
+        if let Some((character, number)) = hidden {
+            let problem = format!(
+                "{place}: {message}; line {number} has a character that cannot be seen: {character}"
+            );
+            return Failure::usage(problem).with_hint("type that line again");
+        }
         let hint = match line {
             Some(line) if line.trim_start_matches(' ').starts_with('\t') => {
                 "indent with spaces, not tabs".into()

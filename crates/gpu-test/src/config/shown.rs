@@ -1,4 +1,4 @@
-//! How logs, reports and rerun commands show values.
+//! How logs and reports show values.
 //!
 //! They never hold the value of a variable that came from outside the file, so there is no need to guess
 //! which of those are secret. The file's values are expanded a second time, with a placeholder for each.
@@ -40,18 +40,8 @@ pub(crate) fn has_placeholder(text: &str) -> bool {
 
 /// Writes each placeholder as `${NAME}`.
 pub(crate) fn for_people(text: &str) -> String {
-    replace(text, str::to_owned, |name| format!("${{{name}}}"))
-}
-
-/// Makes one shell word. `${NAME?}` has the shell name a variable that is missing, where `$NAME` would run
-/// the command with an empty value.
-pub(crate) fn for_shell(text: &str) -> String {
-    replace(text, |text| shell_words::quote(text).into(), |name| format!("\"${{{name}?}}\""))
-}
-
-fn replace(text: &str, plain: fn(&str) -> String, placeholder: fn(&str) -> String) -> String {
-    let parts = text.split(MARK).enumerate().filter(|(_, part)| !part.is_empty());
-    parts
-        .map(|(index, part)| if index % 2 == 0 { plain(part) } else { placeholder(part) })
-        .collect()
+    let show = |(index, part): (usize, &str)| {
+        if index % 2 == 0 { part.to_owned() } else { format!("${{{part}}}") }
+    };
+    text.split(MARK).enumerate().map(show).collect()
 }

@@ -28,6 +28,7 @@ pub(crate) use self::suite::SuiteDisplay;
 pub(crate) use self::wording::log_entry;
 use self::wording::{BOLD, MAX_ANNOTATION_BYTES, MAX_ID_LENGTH, PLAIN, RED, YELLOW};
 use crate::base::error::{Failure, Fault, Result};
+use crate::base::words;
 
 /// A step's lines are left out while this many bytes wait for the reader. Nothing else can print so much.
 const MAX_BACKLOG: usize = 64 << 20;
@@ -192,6 +193,10 @@ impl Console {
         let text = &self.mask(&failure.reason);
         self.screen.end_group();
         self.screen.eprint(RED, "error:", &format!(" {}", text.replace('\n', "\n  ")));
+        if let Some(character) = words::invisible_character(text) {
+            let note = format!(" this has a character that cannot be seen: {character}");
+            self.screen.eprint(BOLD, "note:", &note);
+        }
         if let Some(hint) = &failure.hint {
             self.screen.eprint(BOLD, "hint:", &format!(" {hint}"));
         }

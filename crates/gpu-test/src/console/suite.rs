@@ -30,6 +30,8 @@ pub(crate) struct SuiteDisplay<'a> {
     footers: Vec<String>,
     /// While other suites run too, all that this one has to show but its progress.
     held: Option<Vec<Event>>,
+    /// Whether a debugger has the terminal, so that progress must not be drawn over its prompt.
+    is_debugged: bool,
 }
 
 impl<'a> SuiteDisplay<'a> {
@@ -45,7 +47,7 @@ impl<'a> SuiteDisplay<'a> {
         let bar = screen.add_bar();
         let progress = Progress::new(if overlaps { format!("{title}: ") } else { String::new() });
         let held = overlaps.then(Vec::new);
-        Self { console, screen, title, progress, bar, footers: Vec::new(), held }
+        Self { console, screen, title, progress, bar, footers: Vec::new(), held, is_debugged: false }
     }
 
     pub(crate) fn end(mut self) {
@@ -68,6 +70,10 @@ impl<'a> SuiteDisplay<'a> {
 
     pub(crate) fn show(&mut self, event: &Event) {
         self.progress.update(event);
+        if matches!(event, Event::Debugging) {
+            self.is_debugged = true;
+            self.bar.take().into_iter().for_each(|bar| self.screen.remove_bar(bar));
+        }
         match (&mut self.held, event) {
             (None, _) => self.print(event),
             // A test that hangs has to be named while it does.
@@ -84,7 +90,7 @@ impl<'a> SuiteDisplay<'a> {
             if let Some(draw) = self.progress.drawing() {
                 self.screen.update_bar(bar, draw);
             }
-        } else if let Some(line) = self.progress.line_if_due() {
+        } else if let Some(line) = self.progress.line_if_due().filter(|_| !self.is_debugged) {
             if self.held.is_some() {
                 self.console.notice(&line);
             } else {
@@ -122,6 +128,9 @@ impl<'a> SuiteDisplay<'a> {
     }
 
     fn finished(&self, test: &Test) {
+        if test.reused.is_some() && !self.console.verbose {
+            return;
+        }
         let (style, word) = label(test);
         if has_details(test) {
             self.failure(style, &word, test);

@@ -55,6 +55,19 @@ impl Context {
         }
     }
 
+    /// As [`Self::with_grace`], for work that the deadline does not bear on.
+    pub(crate) async fn with_grace_after_signal(&self, grace: Duration, work: impl Future<Output = ()>) {
+        let time_is_up = async {
+            self.cancel.clone().wait().await;
+            tokio::time::sleep(grace).await;
+        };
+        tokio::select! {
+            biased;
+            () = Box::pin(work) => {}
+            () = time_is_up => {}
+        }
+    }
+
     /// Waits until all that was printed has been written. Call this before the command ends.
     pub(crate) async fn flush_console(&self) {
         self.with_grace(CONSOLE_GRACE, self.console.flush()).await;

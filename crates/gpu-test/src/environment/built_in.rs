@@ -39,7 +39,7 @@ impl TempResources {
     }
 
     /// Replaces this folder and port with their names, so that two suites' variables can be compared.
-    pub(super) fn with_placeholders(&self, variables: &Environment) -> Environment {
+    pub(crate) fn with_placeholders(&self, variables: &Environment) -> Environment {
         let mut comparable = variables.clone();
         for (name, value) in variables.iter() {
             let Some(value) = value.to_str() else { continue };

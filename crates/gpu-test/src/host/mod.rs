@@ -49,6 +49,11 @@ pub(crate) fn step() -> Option<Step> {
     Step::detect(variable)
 }
 
+/// On GitHub, which attempt of the workflow run this is, counted from 1.
+pub(crate) fn attempt() -> Option<u32> {
+    variable("GITHUB_RUN_ATTEMPT")?.parse().ok()
+}
+
 /// Reads a variable of this process. The libraries take this function, and read none themselves.
 pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok()

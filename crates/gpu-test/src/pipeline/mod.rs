@@ -5,9 +5,12 @@ mod gpu_claims;
 mod problems;
 mod record;
 mod requirements;
+mod resuming;
 mod running;
 mod suite_queue;
+mod suite_run;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -22,10 +25,12 @@ use crate::base::error::Result;
 use crate::base::values::Order;
 use crate::context::Context;
 use crate::environment::EnvBuilder;
+use crate::repository::Tree;
 use crate::settings::{RunSettings, RunSpec};
 use crate::stages::cache::Caches;
 use crate::stages::coverage::{self, Measurements};
 use crate::stages::execute::RunGpus;
+use crate::stages::resume::{Earlier, ProgressArtifacts};
 use crate::stages::select::{self, SelectedSuite};
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::stages::upload::{ResultsKind, Uploads};
@@ -35,6 +40,9 @@ use crate::{host, repository};
 
 /// How long git gets to name the commit of a run that is cancelled already, or past its deadline.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
+
+/// How long a cancelled run may take to save its results for a later attempt.
+const SAVE_GRACE: Duration = Duration::from_secs(2);
 
 type SuiteRef<'a> = &'a SelectedSuite<'a>;
 
@@ -51,12 +59,30 @@ struct Run<'a> {
     gpus: RunGpus,
     locks: CardLocks,
     measurements: &'a Measurements,
+    /// What the steps before all suites have.
+    shared: &'a StepResources,
+    /// The run that this one resumes.
+    earlier: Option<Earlier>,
+    /// The project's files, unless a step may have changed them since they were read.
+    tree: RefCell<Option<Tree>>,
+    own_files: Vec<&'a Path>,
 }
 
 impl Run<'_> {
     /// The suites that have no verdict yet, in order.
     fn pending(&self) -> impl Iterator<Item = &SelectedSuite<'_>> {
         self.suites.iter().filter(|suite| self.record.is_pending(suite.index))
+    }
+
+    /// The files as the latest steps have left them. What tests write later does not count.
+    async fn tree(&self) -> Tree {
+        let known = self.tree.borrow().clone();
+        let tree = if let Some(tree) = known { tree } else { Tree::read(&self.own_files).await };
+        self.tree.borrow_mut().insert(tree).clone()
+    }
+
+    fn forget_tree(&self) {
+        self.tree.take();
     }
 }
 
@@ -67,20 +93,43 @@ struct AfterTests {
     uploads: Option<Uploads>,
     /// These are saved only if the run passes.
     caches: Option<Caches>,
+    progress: Option<ProgressArtifacts>,
+}
+
+/// What a run has found before it takes over its results folder.
+struct Start {
+    commit: Option<String>,
+    tree: Option<Tree>,
+    earlier: Option<Earlier>,
 }
 
 /// Runs the suites of `spec`, and writes and uploads the reports. If `spec` is an error, the reports
-/// say so. This fails only if no report can be written to `out`.
-pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) -> Result<Finished> {
+/// say so. This fails only if no report can be written to `out`. `resumed` is the folder of `--resume`.
+pub(crate) async fn run(
+    spec: Result<RunSpec>,
+    out: &Path,
+    resumed: Option<&Path>,
+    context: &Context,
+) -> Result<Finished> {
     let mut results = Results::new(Status::Cancelled);
     let commit = context.with_grace(COMMIT_GRACE, repository::commit()).await.flatten();
+    let mut tree = None;
+    if let Ok(spec) = &spec {
+        tree = context.bounded(Tree::read(&spec.own_files()).map(Ok)).await.ok();
+    }
+    let earlier = resumed.map(|folder| (Earlier::read(folder), folder.display().to_string()));
     results.commit.clone_from(&commit);
     let started = SystemTime::now() - context.console.start().elapsed();
     results.started = started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64());
-    results.attempt = host::variable("GITHUB_RUN_ATTEMPT").and_then(|attempt| attempt.parse().ok());
+    results.attempt = host::attempt();
     results.ci_job = host::job().and_then(|job| job.run.job.clone());
-    results.suites.extend(spec.iter().flat_map(RunSpec::result_entries));
+    let is_clean = tree.as_ref().is_some_and(|tree| tree.is_clean);
+    results.suites.extend(spec.iter().flat_map(|spec| spec.result_entries(is_clean)));
     let record = RunRecord::create(out, results, context)?;
+    let earlier = match earlier {
+        Some((earlier, name)) => resuming::accept(earlier, &name, &record, &context.console)?,
+        None => None,
+    };
     let spec = match spec {
         Ok(spec) => spec,
         Err(failure) => {
@@ -91,7 +140,7 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
 
     let mut after = AfterTests::default();
     let store = HistoryStore::open(&spec.history);
-    let stages = run_stages(&spec, commit.as_deref(), &store, &record, &mut after, context);
+    let stages = run_stages(&spec, Start { commit, tree, earlier }, &store, &record, &mut after, context);
     if let Err(failure) = Box::pin(stages).await {
         after.measurements.stop(|index| record.is_pending(index));
         record.stop(&failure);
@@ -104,6 +153,17 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
     // The history comes last, since a required upload may still fail the run.
     let finished =
         record.finish(after.uploads.as_ref())?.upload(after.uploads, after.caches, context).await?;
+    if let Some(progress) = &after.progress {
+        // A part's results are uploaded anyway.
+        let last_step = async {
+            match finished.results.status {
+                Status::Passed | Status::Skipped => progress.discard().await,
+                _ if spec.is_part() => {}
+                _ => progress.save_last(out, &context.console).await,
+            }
+        };
+        context.with_grace_after_signal(SAVE_GRACE, last_step).await;
+    }
     if spec.records_history() {
         store.record(&finished.results, true, context).await;
     }
@@ -114,7 +174,7 @@ pub(crate) async fn run(spec: Result<RunSpec>, out: &Path, context: &Context) ->
 /// from running; the failure of a suite's tests goes to `record` instead.
 async fn run_stages(
     spec: &RunSpec,
-    commit: Option<&str>,
+    Start { commit, tree, earlier }: Start,
     store: &HistoryStore,
     record: &RunRecord,
     after: &mut AfterTests,
@@ -136,30 +196,45 @@ async fn run_stages(
     context.set_deadline(settings.deadline);
     let loading = async {
         match &settings.plan {
-            Some(source) => Plan::load(source)?.history(commit).await,
+            Some(source) => Plan::load(source)?.history(commit.as_deref()).await,
             None if spec.is_part() => Ok(store.load_for_shard(console).await),
             None => Ok(store.load(console).await),
         }
     };
     let history = context.bounded(loading).await?;
+    let shared = StepResources::new()?;
+    let has_steps = settings.setup_script.is_some() || settings.env.has_steps();
     let mut run = Run {
         settings,
         context,
         record,
-        suites: context.bounded(select::select(settings, &history, console).map(Ok)).await?,
+        suites: context.bounded(select::select(settings, &history, console)).await?,
         changed_files: Vec::new(),
         builder: EnvBuilder::new(&settings.env, console),
         gpus: RunGpus::default(),
         locks: CardLocks::default(),
         measurements: &after.measurements,
+        shared: &shared,
+        earlier,
+        tree: tree.filter(|_| !has_steps && settings.caches.is_empty()).into(),
+        own_files: spec.own_files(),
     };
     end_unselected(&run);
+    run.pending().try_for_each(|suite| suite.spec.check_arguments())?;
     if run.pending().any(|suite| suite.spec.order == Order::LikelyFailures) {
         let finding = select::changed_files(settings.skipping.base.as_deref(), console);
         run.changed_files = context.bounded(finding.map(Ok)).await?;
     }
+    let labels = settings.resume_labels.as_deref().filter(|_| run.pending().next().is_some());
+    after.progress = labels.and_then(|labels| ProgressArtifacts::detect(labels, console));
+    if let Some(progress) = after.progress.as_ref().filter(|_| run.earlier.is_none())
+        && let Some(earlier) = context.bounded(progress.fetch().map(Ok)).await?
+    {
+        run.earlier = resuming::accept(earlier, "the earlier attempt", record, console)?;
+    }
     let postponed = context.bounded(requirements::check_before_setup(&run)).await?;
     if run.pending().next().is_none() {
+        record.check_selection(settings);
         return Ok(());
     }
 
@@ -167,8 +242,19 @@ async fn run_stages(
     if let Some(caches) = &mut after.caches {
         context.bounded(caches.restore(console).map(Ok)).await?;
     }
-    let shared = StepResources::new()?;
-    let outcome = set_up_and_test(&run, &postponed, &shared).await;
+    let saving = async {
+        match &after.progress {
+            Some(progress) => progress.keep_saving(record.out().path(), console).await,
+            None => std::future::pending().await,
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = Box::pin(set_up_and_test(&run, &postponed)) => outcome,
+        never = Box::pin(saving) => match never {},
+    };
+    if outcome.is_ok() {
+        record.check_selection(settings);
+    }
     if let Some(uploads) = &mut after.uploads {
         // The uploads' settings may use what set-up has exported. After a failure nothing is activated
         // for them, since that may be what failed.
@@ -207,14 +293,9 @@ fn end_unselected(run: &Run<'_>) {
     }
 }
 
-/// `postponed` are the suites whose GPUs could not be checked before set-up. `shared` is for the
-/// steps that come before all suites.
-async fn set_up_and_test(
-    run: &Run<'_>,
-    postponed: &[SuiteRef<'_>],
-    shared: &StepResources,
-) -> Result<()> {
-    let Run { settings, context, builder, .. } = run;
+/// `postponed` are the suites whose GPUs could not be checked before set-up.
+async fn set_up_and_test(run: &Run<'_>, postponed: &[SuiteRef<'_>]) -> Result<()> {
+    let Run { settings, context, builder, shared, .. } = run;
     let steps = StepRunner::new(context, builder, LogFile::new(run.record.out(), SETUP_LOG));
     steps.begin(settings.setup_script.as_deref(), &settings.env, shared).await?;
     context.bounded(requirements::check_postponed(run, postponed, &shared.temp)).await?;

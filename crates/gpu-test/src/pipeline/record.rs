@@ -7,15 +7,16 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gpu_test_report::{Journal, REPORTS, Record, Results, Status};
+use gpu_test_report::{Journal, REPORTS, Record, Results, Status, Suite};
 use gpu_test_runner::Summary;
 
 use super::{Finished, Problems, SuiteRef};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
+use crate::settings::{Narrowing, RunSettings, SuiteKind, SuiteSpec};
 use crate::stages::coverage::Conclusion;
 use crate::stages::execute::junit;
-use crate::stages::select::reason_for_skipping_all;
+use crate::stages::select::{NOTHING_SELECTED, check_all_ran, check_redeemed, reason_for_skipping_all};
 use crate::stages::upload::Uploads;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
@@ -130,6 +131,39 @@ impl RunRecord {
             format!("Suite {} is skipped: {}", suite.spec.title, reason.replace('\n', "\n  "));
         self.context.console.notice(&notice);
         self.end(suite.index, Status::Skipped, Some(reason), Duration::ZERO);
+    }
+
+    /// Skips a suite that has turned out to hold none of the tests that were asked for.
+    pub(super) fn end_unselected(&self, suite: SuiteRef<'_>, time: Duration) {
+        self.end(suite.index, Status::Skipped, Some(NOTHING_SELECTED), time);
+    }
+
+    /// Fails a run of some tests, in which nothing else has gone wrong, if any of those has not run.
+    pub(super) fn check_selection(&self, settings: &RunSettings) {
+        let journal = self.journal.borrow();
+        let results = journal.results();
+        let is_green = |suite: &Suite| matches!(suite.status, Status::Passed | Status::Skipped);
+        if self.first_fault().is_some() || !results.suites.iter().all(is_green) {
+            return;
+        }
+        let tests = results.suites.iter().flat_map(|suite| &suite.tests);
+        let was_emptied = |suite: &Suite| suite.reason.as_deref() == Some(NOTHING_SELECTED);
+        // The arguments after `--` say nothing of the suites that run whole.
+        let takes_selection = |spec: &SuiteSpec| settings.is_narrowed() || spec.kind == SuiteKind::Pytest;
+        let suites = results.suites.iter().zip(&settings.suites);
+        let mut selecting = suites.filter(|(_, spec)| takes_selection(spec)).map(|(suite, _)| suite);
+        let outcome = match &*settings.narrowing {
+            Narrowing::Named(named) if settings.shard.is_none() => check_all_ran(named, &tests),
+            Narrowing::Failed(failed) => check_redeemed(failed, results),
+            _ if selecting.clone().any(was_emptied) && selecting.all(|it| it.status == Status::Skipped) => {
+                Err(Failure::new(Fault::Project, "no tests were collected in any suite")
+                    .with_hint("check the paths and the -k and -m options that select them"))
+            }
+            _ => Ok(()),
+        };
+        if let Err(failure) = outcome {
+            self.fail(&failure);
+        }
     }
 
     /// Passes a suite of which other shards have everything.

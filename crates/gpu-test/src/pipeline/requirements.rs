@@ -2,7 +2,7 @@
 //! long build. Suites are checked in batches, so that one error lists all that they lack.
 
 use gpu_test_probe::Machine;
-use gpu_test_probe::packages::Findings;
+use gpu_test_probe::packages;
 use gpu_test_report::{Gpu, Record, Version};
 
 use super::{Run, SuiteRef};
@@ -119,13 +119,13 @@ async fn check<'a>(
     let health =
         require::check_hardware(&mut checks, phase, is_sick, builder, &context.console).await;
     for (suite, check) in suites.iter().zip(&checks) {
-        record.add(suite, gpus_record(&check.gpus.machine));
+        record.add(suite, Record::Gpus(gpus_for_report(&check.gpus.machine)));
     }
     health?;
     for (suite, check) in suites.iter().zip(&mut checks) {
         if let Some(temp) = temp {
             require::check_software(check, temp, builder).await?;
-            record.add(suite, versions_record(&check.packages));
+            record.add(suite, versions_record(&check.packages.versions));
         }
         if let Some(reason) = check.skip_reason() {
             record.skip(suite, &reason);
@@ -135,12 +135,12 @@ async fn check<'a>(
     Ok(suites.into_iter().zip(checks))
 }
 
-pub(super) fn versions_record(Findings { versions, .. }: &Findings) -> Record {
+pub(super) fn versions_record(versions: &[packages::Version]) -> Record {
     let listed = versions.iter().map(|each| Version::new(&each.name, &each.found, each.verified));
     Record::Versions(listed.collect())
 }
 
-fn gpus_record(machine: &Machine) -> Record {
+pub(super) fn gpus_for_report(machine: &Machine) -> Vec<Gpu> {
     let for_report = |found: &gpu_test_probe::Gpu| {
         let mut gpu = Gpu::default();
         gpu.index = found.index;
@@ -153,5 +153,5 @@ fn gpus_record(machine: &Machine) -> Record {
         gpu.fault = found.health.fault().map(ToString::to_string);
         gpu
     };
-    Record::Gpus(machine.gpus.iter().map(for_report).collect())
+    machine.gpus.iter().map(for_report).collect()
 }

@@ -2,12 +2,14 @@
 
 pub(crate) mod changes;
 mod comparison;
+mod tree;
 
 use std::path::{Path, PathBuf};
 
 use gpu_test_git::Git;
 
 pub(crate) use self::comparison::Push;
+pub(crate) use self::tree::Tree;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::host;
 
@@ -52,20 +54,6 @@ pub(crate) fn git() -> Git {
         Some(workspace) => Git::new(".").trust(workspace),
         None => Git::new("."),
     }
-}
-
-/// Whether the files are those of the commit that is checked out, apart from the `ignored` paths.
-/// Untracked files do not count in CI, where earlier steps leave theirs in the workspace.
-pub(crate) async fn is_clean(ignored: &[&Path]) -> bool {
-    let untracked =
-        if host::job().is_some() { "--untracked-files=no" } else { "--untracked-files=all" };
-    let mut args = ["status", "--porcelain", untracked, "--", ":/"].map(String::from).to_vec();
-    let names = ignored.iter().copied().flat_map(names_from_root);
-    for name in names.filter(|name| name.file_name().is_some()) {
-        args.push(format!(":(top,exclude,literal){}", name.display()));
-    }
-    let status = git().env("GIT_OPTIONAL_LOCKS", "0").run(args).await;
-    status.is_ok_and(|lines| lines.is_empty())
 }
 
 /// The commit that is checked out, or else the one that the CI host names.

@@ -8,10 +8,11 @@ use gpu_test_env::Environment;
 use super::env::{EnvSpec, ResolvedEnv};
 use super::pytest_args;
 use super::run::RunSettings;
+use super::suite::SuiteSpec;
 use crate::base::error::Result;
 use crate::base::values::{self, CoverageReport};
 use crate::cli::{ReportFlags, RunArgs};
-use crate::config::{List, Value};
+use crate::config::{List, Scope, Value};
 use crate::repository;
 
 /// Which reports to make. The flags of `coverage report` can say all of it, so they are its type.
@@ -91,10 +92,18 @@ impl RunSettings {
             let suite = config.suite(name).ok()?;
             file.parse(suite.get_own(|keys| &keys.coverage), values::boolean).ok()?
         };
-        let mut names = config.suite_names();
-        names.retain(|name| self.suites.iter().all(|suite| suite.name != *name));
-        names.retain(|name| is_measured(name).unwrap_or(by_default));
-        names.into_iter().map(String::from).collect()
+        let mut titles = Vec::new();
+        for name in config.suite_names().into_iter().filter(|it| is_measured(it).unwrap_or(by_default)) {
+            let chosen: Vec<_> = self.suites.iter().filter(|suite| suite.name == name).collect();
+            if chosen.is_empty() {
+                titles.push(name.into());
+                continue;
+            }
+            let variants = config.suite(name).and_then(|suite| suite.variants()).unwrap_or_default();
+            let others = variants.iter().filter(|it| chosen.iter().all(|own| own.variant != it.variant));
+            titles.extend(others.map(Scope::title));
+        }
+        titles
     }
 
     /// The value of `coverage.fail-under`, if that is known before set-up.
@@ -104,7 +113,8 @@ impl RunSettings {
 
     /// Whether the command line picks some of the tests.
     pub(crate) fn selects_tests(&self) -> bool {
-        self.suites.first().is_some_and(|suite| pytest_args::surely_select(&suite.args.pytest_args))
+        let selects = |suite: &SuiteSpec| pytest_args::surely_select(&suite.args.pytest_args);
+        self.is_narrowed() || self.suites.first().is_some_and(selects)
     }
 }
 

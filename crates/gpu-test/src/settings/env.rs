@@ -9,7 +9,8 @@ use gpu_test_env::Environment;
 
 use super::json_overrides::{JsonOverrides, has_entry};
 use super::step::StepSpec;
-use crate::base::error::Result;
+use super::suite_names;
+use crate::base::error::{Failure, Result};
 use crate::cli::EnvironmentFlags;
 use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
 use crate::console::Console;
@@ -86,7 +87,7 @@ impl EnvSpec {
         console: &Console,
     ) -> Result<Self> {
         let config = load_config(flags)?;
-        let scope = suite.map_or(Ok(config.clone()), |name| config.suite(name))?;
+        let scope = suite.map_or(Ok(config.clone()), |name| one_scope(&config, name, console))?;
         Self::new(flags, scope, Environment::inherited(), console)
     }
 
@@ -259,6 +260,21 @@ impl EnvSpec {
         let ResolvedEnv { variables, shown, phase, .. } = env;
         Resolver { path: &self.scope.path, variables, shown, phase: *phase }
     }
+}
+
+/// The suite or the variant that `--suite` names.
+fn one_scope(config: &Scope, name: &str, console: &Console) -> Result<Scope> {
+    let mut variants = suite_names::variants(config, name)?;
+    let first = variants.swap_remove(0);
+    if variants.is_empty() {
+        return Ok(first);
+    }
+    let hint = format!("name one, as in --suite '{}'", first.title());
+    if name.contains('(') {
+        return Err(Failure::usage(format!("`{name}` names several variants")).with_hint(hint));
+    }
+    console.warning(&format!("this leaves out what the variants of `{name}` set; {hint}"));
+    config.suite(&first.name)
 }
 
 /// Leaves out the tokens and the inputs that are meant for gpu-test alone.

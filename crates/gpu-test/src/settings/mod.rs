@@ -15,15 +15,18 @@ mod env;
 mod history;
 mod interpreter;
 mod json_overrides;
+mod narrowing;
 mod plan;
 mod preview;
 mod probe;
 mod pytest_args;
 mod requirement;
+mod rerun;
 mod run;
 mod skip;
 mod step;
 mod suite;
+mod suite_names;
 #[cfg(test)]
 mod tests;
 mod uploads;
@@ -36,13 +39,16 @@ pub(crate) use self::env::{EnvSpec, ResolvedEnv, StepExports, load_config};
 pub(crate) use self::history::{HistoryLocation, PlanSource};
 pub(crate) use self::interpreter::{Choice, Interpreter};
 pub(crate) use self::json_overrides::{JsonOverrides, has_entry};
+pub(crate) use self::narrowing::{NamedTest, Narrowing, normalized, take_failed};
 pub(crate) use self::plan::{PlanSpec, PlannedSuite, ShardPolicy, ShardTarget};
 pub(crate) use self::probe::{HealthCheck, ProbeSettings};
+pub(crate) use self::pytest_args::paths as paths_in_arguments;
 pub(crate) use self::requirement::Requirement;
-pub(crate) use self::run::{RunSettings, RunSpec, shard_artifact_labels};
+pub(crate) use self::run::{RunSettings, RunSpec, informing_option, shard_artifact_labels};
 pub(crate) use self::skip::{ChangeFilter, RepoPaths, SkipRule, SkipSettings};
 pub(crate) use self::step::{StepSettings, StepSpec};
 pub(crate) use self::suite::{SuiteSettings, SuiteSpec};
+pub(crate) use self::suite_names::split as split_suite_names;
 pub(crate) use self::uploads::{
     ArtifactSettings, CodecovSettings, FlagcicdSettings, Service, UploadPolicy, UploadSpec,
 };

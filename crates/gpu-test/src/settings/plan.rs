@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 
 use super::env::EnvSpec;
 use super::history::HistoryLocation;
-use super::run::select;
+use super::suite_names::choose_whole;
 use super::skip::SkipRule;
 use super::work::{self, SuiteKind};
 use crate::base::error::{Failure, Result};
@@ -81,7 +81,7 @@ impl<'a> PlanSpec<'a> {
             ..Selection::default()
         };
         let suites =
-            select(&Vec::from_iter(known), &selection)?.into_iter().map(String::from).collect();
+            choose_whole(&Vec::from_iter(known), &selection)?.into_iter().map(String::from).collect();
         Ok(Self { args, platforms, suites })
     }
 

@@ -1,4 +1,24 @@
-//! Tells the pytest arguments that leave a suite whole from those that may select a part of it.
+//! What can be told of pytest's arguments before any pytest has run, and so before set-up.
+
+/// With these options pytest runs no test.
+const INFORMING: [&str; 14] = [
+    "--cache-show",
+    "--co",
+    "--collect-only",
+    "--collectonly",
+    "--fixtures",
+    "--fixtures-per-test",
+    "--funcargs",
+    "--help",
+    "--markers",
+    "--setup-only",
+    "--setup-plan",
+    "--version",
+    "-V",
+    "-h",
+];
+const DEBUGGING: [&str; 2] = ["--pdb", "--trace"];
+const DEBUGGER_CLASS: &str = "--pdbcls";
 
 /// Options that only change what pytest prints, or that stop it after a failure.
 const SWITCHES: [&str; 9] = [
@@ -54,7 +74,7 @@ pub(super) fn surely_select(args: &[String]) -> bool {
         ["--deselect", "--ignore", "--ignore-glob", "--lf", "--last-failed"];
     let mut may_be_value = false;
     for (index, word) in args.iter().enumerate() {
-        let option = word.split('=').next().unwrap_or_default();
+        let option = option_of(word);
         let names_tests = word.contains("::") || word.strip_suffix(".py").is_some();
         let expression = match word.strip_prefix("-k").or(word.strip_prefix("-m")) {
             Some("") => args.get(index + 1).map(String::as_str),
@@ -70,6 +90,59 @@ pub(super) fn surely_select(args: &[String]) -> bool {
         may_be_value = is_option && !is_switch(word) && !word.contains('=');
     }
     false
+}
+
+/// The first option with which pytest runs no test.
+pub(super) fn informing(args: &[String]) -> Option<&str> {
+    args.iter().map(|word| option_of(word)).find(|option| INFORMING.contains(option))
+}
+
+pub(super) fn starts_debugger(args: &[String]) -> bool {
+    args.iter().any(|word| DEBUGGING.contains(&word.as_str()))
+}
+
+/// Removes the debugger's options from `args`, and returns them.
+pub(super) fn take_debugger(args: &mut Vec<String>) -> Vec<String> {
+    let mut is_value = false;
+    let is_debuggers = |word: &mut String| {
+        let follows_class = std::mem::replace(&mut is_value, word == DEBUGGER_CLASS);
+        follows_class || option_of(word) == DEBUGGER_CLASS || DEBUGGING.contains(&word.as_str())
+    };
+    args.extract_if(.., is_debuggers).collect()
+}
+
+/// Why no supervised pytest can have these arguments. `_plugin/options.py` also sees those in files.
+pub(super) fn refusal(args: &[String]) -> Option<String> {
+    if let Some(option) = informing(args) {
+        return Some(format!("{option} runs no tests"));
+    }
+    let mut words = args.iter().flat_map(|word| word.splitn(2, '=')).peekable();
+    while let Some(word) = words.next() {
+        match word {
+            "--looponfail" | "-f" => return Some("--looponfail never ends".into()),
+            "--tx" => return Some("--tx needs xdist's own scheduler".into()),
+            "--dist" if words.peek() == Some(&"each") => {
+                return Some("--dist each is not supported".into());
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The files and folders that the arguments may name, each with whether it cannot be an option's value.
+pub(crate) fn paths(args: &[String]) -> Vec<(&str, bool)> {
+    let may_take_value = |word: &String| word.starts_with('-') && !is_switch(word) && !word.contains('=');
+    let operands = args.iter().enumerate().filter(|(_, word)| !word.starts_with(['-', '@']));
+    let describe = |(index, word): (usize, &String)| {
+        let is_sure = index == 0 || !may_take_value(&args[index - 1]);
+        (args[index][..word.find("::").unwrap_or(word.len())].as_ref(), is_sure)
+    };
+    operands.map(describe).collect()
+}
+
+fn option_of(word: &str) -> &str {
+    word.split('=').next().unwrap_or_default()
 }
 
 fn is_switch(arg: &str) -> bool {

@@ -21,6 +21,8 @@ pub(crate) struct Requirement {
     pub(crate) hardware: Hardware,
     /// Whether the suite must find a GPU because it leases them in CI, and `hardware` leaves that open.
     pub(crate) needs_gpu_to_lease: bool,
+    /// Whether a torch, if there is one, has to see the required GPUs.
+    pub(crate) torch_sees_gpus: bool,
     /// How long to wait for GPUs that another job is using.
     pub(crate) wait: Duration,
     pub(crate) commands: Vec<String>,
@@ -88,6 +90,8 @@ impl Requirement {
         Ok(Self {
             hardware,
             needs_gpu_to_lease,
+            torch_sees_gpus: file.parse(value(|keys| &keys.torch_sees_gpus), values::boolean)?
+                != Some(false),
             wait: flags.wait.or(wait).unwrap_or_default(),
             commands: [commands, flags.commands.clone()].concat(),
             packages,

@@ -11,17 +11,16 @@ use gpu_test_runner::Shard;
 use super::cache::CacheSettings;
 use super::env::EnvSpec;
 use super::history::{HistoryLocation, PlanSource};
-use super::pytest_args;
+use super::narrowing::{self, NamedTest, Narrowing};
 use super::skip::{RepoPaths, SkipSettings};
-use super::suite::{ONLY_FOR_PYTEST, SuiteSpec, result_entry};
+use super::suite::{ADDOPTS, ONLY_FOR_PYTEST, SuiteSpec, result_entry};
+use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
 use crate::base::values;
-use crate::cli::{RunArgs, Selection};
-use crate::config::{Scope, WorkKey, unknown_suite};
+use crate::cli::RunArgs;
+use crate::config::{Scope, WorkKey};
 use crate::console::Console;
-use crate::host;
-
-const ADDOPTS: &str = "PYTEST_ADDOPTS";
+use crate::{host, repository};
 
 /// A run whose suites are chosen, but whose values are not yet read.
 ///
@@ -33,9 +32,10 @@ pub(crate) struct RunSpec {
     config: Scope,
     /// Each variant of each chosen suite, in the order that they run.
     suites: Vec<Scope>,
+    narrowing: Rc<Narrowing>,
+    /// Tells this job's artifacts from those of others.
+    labels: Vec<String>,
     pub(crate) history: HistoryLocation,
-    /// Whether the files were those of the commit when the run began.
-    pub(crate) tree_is_clean: bool,
 }
 
 /// The environments of the whole run, and of each suite in order.
@@ -55,6 +55,11 @@ pub(crate) struct RunSettings {
     pub(crate) deadline: Option<Duration>,
     pub(crate) fail_fast: bool,
     pub(crate) concurrent_suites: bool,
+    /// The labels by which a later attempt of this CI job finds its progress, if `resume` is on.
+    pub(crate) resume_labels: Option<Vec<String>>,
+    pub(crate) narrowing: Rc<Narrowing>,
+    /// Whether flags choose among the file's suites.
+    pub(crate) suites_are_chosen: bool,
     pub(crate) skipping: SkipSettings,
     pub(crate) shard: Option<Shard>,
     pub(crate) plan: Option<PlanSource>,
@@ -63,11 +68,21 @@ pub(crate) struct RunSettings {
 }
 
 impl RunSpec {
-    pub(crate) fn new(args: RunArgs, config: Scope) -> Result<Self> {
-        let mut suites = Vec::new();
-        for name in select(&config.suite_names(), &args.selection)? {
-            suites.extend(config.suite(name)?.variants()?);
-        }
+    /// `failed` has the suites that `--only-failed` names, if that is given.
+    pub(crate) fn new(mut args: RunArgs, config: Scope, failed: Option<Vec<Suite>>) -> Result<Self> {
+        let labels = artifact_labels(&args);
+        narrowing::take_tests_from_suite_lists(&mut args, &config);
+        args.debugger_args = pytest_args::take_debugger(&mut args.pytest_args);
+        args.setup.environment.skips_steps = args.no_setup;
+        let suites = suite_names::choose(&config, &args.selection)?;
+        let narrowing = match failed {
+            Some(failed) => Narrowing::Failed(failed),
+            None if args.tests.is_empty() => Narrowing::None,
+            None => {
+                let workspace = repository::workspace()?;
+                Narrowing::Named(args.tests.iter().map(|it| NamedTest::new(it, &workspace)).collect())
+            }
+        };
         let takes_none =
             |scope: &Scope| matches!(scope.work(), Ok(WorkKey::Script(_) | WorkKey::Run(_)));
         if let Some(first) = args.pytest_args.first()
@@ -80,12 +95,13 @@ impl RunSpec {
             return Err(Failure::usage(problem).with_hint(hint));
         }
         let history = HistoryLocation::resolve(&args.history, &config)?;
-        Ok(Self { args: Rc::new(args), config, suites, history, tree_is_clean: false })
+        Ok(Self { args: Rc::new(args), config, suites, narrowing: narrowing.into(), labels, history })
     }
 
     /// The results folder and the history's file, which earlier runs may have left in the tree.
     pub(crate) fn own_files(&self) -> Vec<&Path> {
         let mut files = vec![self.args.out.as_path()];
+        files.extend([&self.args.resume, &self.args.only_failed].into_iter().flatten().map(PathBuf::as_path));
         if let HistoryLocation::File(path) = &self.history {
             files.push(path);
         }
@@ -109,14 +125,16 @@ impl RunSpec {
         self.config.suite_names()
     }
 
-    /// The chosen suites as the results begin with them: labelled, and not yet run.
-    pub(crate) fn result_entries(&self) -> impl Iterator<Item = Suite> {
+    /// The chosen suites as the results begin with them: labelled, and not yet run. `tree_is_clean`
+    /// says that the files are those of the commit.
+    pub(crate) fn result_entries(&self, tree_is_clean: bool) -> impl Iterator<Item = Suite> {
         let inherited = host::variable(ADDOPTS).unwrap_or_default();
         let given = self.args.pytest_args.iter().map(String::as_str);
         let may_select = pytest_args::may_select(inherited.split_whitespace().chain(given));
+        let is_whole = matches!(*self.narrowing, Narrowing::None) && !self.args.no_setup;
         self.suites.iter().map(move |scope| {
             let mut suite = result_entry(&self.args, scope);
-            suite.as_committed = self.tree_is_clean && !may_select;
+            suite.as_committed = tree_is_clean && is_whole && !may_select;
             suite
         })
     }
@@ -153,9 +171,12 @@ impl RunSettings {
         let fail_fast = file.parse(env.scope.get_top(|keys| &keys.fail_fast), values::boolean)?;
         let concurrent =
             file.parse(env.scope.get_top(|keys| &keys.concurrent_suites), values::boolean)?;
+        let resume = file.parse(env.scope.get_top(|keys| &keys.resume), values::boolean)?;
         env.validate_steps()?;
 
-        let caches = CacheSettings::from_file(&env)?;
+        let caches = if args.no_setup { Vec::new() } else { CacheSettings::from_file(&env)? };
+        let is_debugged = pytest_args::starts_debugger(&args.debugger_args);
+        let is_narrowed = !matches!(*spec.narrowing, Narrowing::None);
         let suites = suites.into_iter().map(|env| SuiteSpec::new(env, args));
 
         let mut settings_files = vec![&*env.scope.path];
@@ -164,20 +185,29 @@ impl RunSettings {
         Ok(Self {
             out: args.out.clone(),
             caches,
-            deadline: values::limit(args.deadline.or(deadline)),
+            deadline: values::limit(args.deadline.or(deadline)).filter(|_| !is_debugged),
             fail_fast: args.fail_fast || fail_fast == Some(true),
-            concurrent_suites: concurrent == Some(true),
+            concurrent_suites: concurrent == Some(true) && !is_debugged,
+            resume_labels: (resume == Some(true) && args.only_failed.is_none())
+                .then(|| spec.labels.clone()),
+            narrowing: Rc::clone(&spec.narrowing),
+            suites_are_chosen: args.selection.chooses(),
             skipping: SkipSettings {
                 base: args.base.clone(),
-                suites_are_named: !args.selection.include.is_empty(),
+                suites_are_named: is_narrowed || !args.selection.include.is_empty(),
                 paths: RepoPaths::in_clone(&settings_files, Some(&args.out)),
             },
             shard: args.shard.clone(),
             plan: PlanSource::new(args.plan.as_ref(), args.plan_text.as_ref()),
             suites: suites.collect::<Result<_>>()?,
-            setup_script: args.setup.script().map(String::from),
+            setup_script: args.setup.script().filter(|_| !args.no_setup).map(String::from),
             env,
         })
+    }
+
+    /// Whether only some tests of the suites are asked for, by name or as an earlier run's failures.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        !matches!(*self.narrowing, Narrowing::None)
     }
 }
 
@@ -185,9 +215,10 @@ impl RunSettings {
 /// `None` for any other job. They come from the flags alone, since a job whose checkout failed has
 /// to report too.
 pub(crate) fn shard_artifact_labels(args: &RunArgs) -> Option<Vec<String>> {
-    if args.shard.is_none() && !args.is_planned() {
-        return None;
-    }
+    Some(artifact_labels(args)).filter(|_| args.shard.is_some() || args.is_planned())
+}
+
+fn artifact_labels(args: &RunArgs) -> Vec<String> {
     let labels = [&args.job, &args.setup.environment.platform, &args.device].into_iter().flatten();
     let mut labels: Vec<_> = labels.chain(&args.selection.include).cloned().collect();
     // The job's label is made of the matrix's values, which often include the other labels.
@@ -195,26 +226,10 @@ pub(crate) fn shard_artifact_labels(args: &RunArgs) -> Option<Vec<String>> {
     labels.retain(|label| label == job || !job.split([',', ' ']).any(|word| word == label));
     labels
         .extend(args.shard.as_ref().map(|shard| format!("{}of{}", shard.number(), shard.count())));
-    Some(labels)
+    labels
 }
 
-/// Applies `-i`, `-x`, `-f` and `-l` to the suites of the file, which keep their order.
-pub(super) fn select<'a>(names: &[&'a str], selection: &Selection) -> Result<Vec<&'a str>> {
-    let position = |name: &String| {
-        names.iter().position(|known| known == name).ok_or_else(|| unknown_suite(name, names))
-    };
-    let positions = |list: &[String]| list.iter().map(position).collect::<Result<Vec<_>>>();
-    let include = positions(&selection.include)?;
-    let exclude = positions(&selection.exclude)?;
-    let first = selection.first.as_ref().map_or(Ok(0), position)?;
-    let last = selection.last.as_ref().map_or(Ok(names.len() - 1), position)?;
-
-    let is_chosen =
-        |index: &usize| (include.is_empty() || include.contains(index)) && !exclude.contains(index);
-    let chosen: Vec<_> = (first..=last).filter(is_chosen).map(|index| names[index]).collect();
-    if chosen.is_empty() {
-        let hint = format!("the suites, in order, are {}", names.join(", "));
-        return Err(Failure::usage("no suite is left to run").with_hint(hint));
-    }
-    Ok(chosen)
+/// The option after `--` with which pytest runs no test, such as `--collect-only`.
+pub(crate) fn informing_option(args: &RunArgs) -> Option<&str> {
+    pytest_args::informing(&args.pytest_args)
 }

@@ -28,7 +28,8 @@ pub(crate) struct StepSettings {
 impl EnvSpec {
     /// A suite's own steps. For the whole run, the steps that come before all suites.
     pub(crate) fn steps(&self) -> impl Iterator<Item = StepSpec<'_>> {
-        self.scope.steps().map(|keys| StepSpec { spec: self, keys })
+        let steps = self.scope.steps().filter(|_| !self.inputs.flags.skips_steps);
+        steps.map(|keys| StepSpec { spec: self, keys })
     }
 
     pub(crate) fn has_steps(&self) -> bool {

@@ -1,23 +1,28 @@
 //! The settings of one suite. A new key that the runner needs is resolved in [`runner_options`].
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use gpu_test_probe::Hardware;
 use gpu_test_report::Suite;
 use gpu_test_runner::{Isolation, Options, Share, Work};
 
 use super::coverage::CoverageSettings;
 use super::env::{EnvSpec, ResolvedEnv};
 use super::probe::ProbeSettings;
+use super::pytest_args;
 use super::requirement::Requirement;
 use super::skip::SkipRule;
 use super::work::{self, SuiteKind};
-use crate::base::digest;
-use crate::base::error::Result;
+use crate::base::error::{Failure, Result};
+use crate::base::{digest, os};
 use crate::base::values::{self, FailOrSkip, Isolate, Order};
 use crate::cli::{RequireFlags, RunArgs};
-use crate::config::{Phase, Scope, shown};
-use crate::repository;
+use crate::config::{Phase, Scope};
+use crate::{host, repository};
+
+pub(super) const ADDOPTS: &str = "PYTEST_ADDOPTS";
 
 pub(super) const ONLY_FOR_PYTEST: &str = "the arguments after `--` are only for `pytest` suites";
 
@@ -34,6 +39,8 @@ pub(crate) struct SuiteSpec {
     pub(crate) env: EnvSpec,
     pub(crate) skip_rule: SkipRule,
     pub(crate) order: Order,
+    /// Whether a resumed run may reuse its passes.
+    pub(crate) may_resume: bool,
     /// The settings as far as they can be known before set-up. A value that needs a variable from
     /// set-up is missing here, and there is no interpreter yet.
     pub(crate) before_setup: SuiteSettings,
@@ -63,7 +70,9 @@ impl SuiteSpec {
         let file = env.resolver(known).strict();
         let skip_rule = SkipRule::for_run(&env.scope, file, &args.selection)?;
         let order = file.parse(env.scope.get(|keys| keys.order), values::choice)?;
+        let resume = file.parse(env.scope.get_own(|keys| &keys.resume), values::boolean)?;
         Ok(Self {
+            may_resume: resume != Some(false),
             name: env.scope.name.clone(),
             variant: env.scope.variant.clone(),
             title: env.title(),
@@ -75,6 +84,30 @@ impl SuiteSpec {
             args: Rc::clone(args),
             env,
         })
+    }
+
+    /// Fails for an option of pytest's that this suite cannot have.
+    pub(crate) fn check_arguments(&self) -> Result<()> {
+        let options = &self.before_setup.runner;
+        if options.work != Work::Pytest {
+            return Ok(());
+        }
+        let variable = self.env.before_setup()?.variables.get(ADDOPTS).unwrap_or_default();
+        let words = [shell_words::split(&variable).unwrap_or_default(), options.pytest_args.clone()];
+        let words = words.concat();
+        let has_ranks = self.kind != SuiteKind::Pytest;
+        let (problem, hint) = match pytest_args::refusal(&words) {
+            _ if has_ranks && pytest_args::starts_debugger(&words) => (
+                "a launcher's ranks have no terminal for a debugger".into(),
+                "in a rank, wait for one that attaches from outside, such as debugpy",
+            ),
+            _ if options.terminal.is_none() && pytest_args::starts_debugger(&words) => {
+                ("--pdb and --trace need a keyboard".into(), "give that option after `--`, in a terminal")
+            }
+            Some(problem) if !has_ranks => (problem, "drop that option, or run pytest itself"),
+            _ => return Ok(()),
+        };
+        Err(Failure::usage(format!("suite `{}`: {problem}", self.title)).with_hint(hint))
     }
 
     /// The settings in `env`, which is the suite's environment once its set-up has run.
@@ -93,8 +126,14 @@ impl SuiteSpec {
     pub(crate) fn invocation(&self, work: &Work, env: &ResolvedEnv) -> String {
         let files = if let Work::Scripts(files) = work { &files[..] } else { &[] };
         let files = files.iter().map(|file| file.to_string_lossy().replace('\\', "/"));
-        let arguments = self.args.pytest_args.iter().cloned();
-        digest::short(files.chain(arguments).chain(env.variables.get("PYTEST_ADDOPTS")))
+        let arguments = self.args.pytest_args.iter().chain(&self.args.tests).cloned();
+        let only_failed = self.args.only_failed.as_ref().map(|_| "--only-failed".into());
+        digest::short(files.chain(arguments).chain(only_failed).chain(env.variables.get(ADDOPTS)))
+    }
+
+    /// What the flags make of the set-up.
+    pub(crate) fn describe_setup(&self) -> String {
+        format!("{:?} {}", self.args.setup.script(), self.args.no_setup)
     }
 
     /// The labels of the job and of the device, from `--job` and `--device`.
@@ -170,7 +209,27 @@ fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<O
         runner.preload = file.parse_each(packages, values::package)?;
     }
     runner.max_restarts = file.parse(scope.get(|keys| keys.max_restarts), values::count)?;
+    allow_debugger(args, env, &mut runner);
     Ok(runner)
+}
+
+/// In CI, a `breakpoint()` that was left in a test must not wait for anyone.
+fn allow_debugger(args: &RunArgs, env: &ResolvedEnv, runner: &mut Options) {
+    let is_asked_for = pytest_args::starts_debugger(&args.debugger_args);
+    runner.terminal = os::terminal().filter(|_| is_asked_for || host::job().is_none());
+    if is_asked_for {
+        runner.workers = Some(NonZeroUsize::MIN);
+        runner.timeout = None;
+        runner.deadline = None;
+        runner.retries = 0;
+    }
+    if runner.work == Work::Pytest {
+        runner.pytest_args.extend_from_slice(&args.debugger_args);
+    } else if !args.debugger_args.is_empty() {
+        let own = env.variables.get(ADDOPTS).unwrap_or_default();
+        let options = format!("{own} {}", shell_words::join(&args.debugger_args));
+        runner.env.push((ADDOPTS.into(), options));
+    }
 }
 
 /// The suite as the results begin with it: labelled, and not yet run.
@@ -186,7 +245,12 @@ pub(super) fn result_entry(args: &RunArgs, scope: &Scope) -> Suite {
 
 fn requirement(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Requirement> {
     let flags = RequireFlags { versions: args.versions.clone(), ..RequireFlags::default() };
-    Requirement::resolve(&flags, args.gpus_per_worker, spec, env)
+    let mut required = Requirement::resolve(&flags, args.gpus_per_worker, spec, env)?;
+    // A failure may well show on a laptop. If its test is skipped there, the run stays red.
+    if args.only_failed.is_some() && host::job().is_none() {
+        required.hardware = Hardware::default();
+    }
+    Ok(required)
 }
 
 /// A suite's GPUs are chosen before its steps, so this key cannot wait for a variable from set-up.
@@ -226,22 +290,12 @@ fn set_interpreter(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) -> R
     Ok(())
 }
 
-/// Gives the runner the difference between `env` and our own variables. A test's rerun command
-/// repeats only those that were declared, and not the dozens that an activation sets.
+/// Gives the runner the difference between `env` and our own variables.
 fn set_variables(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) {
     for (name, value) in env.variables.changes_since(&spec.inputs.inherited) {
-        let declared = name.to_str().filter(|name| env.declared.contains(*name));
-        match (value, declared.zip(value.and_then(|value| value.to_str()))) {
-            (_, Some((name, text))) => {
-                let shown = env.shown.get(name).filter(|_| !shown::is_public(name));
-                if let Some(shown) = shown.filter(|shown| shown::has_placeholder(shown)) {
-                    let stand_in = format!("{name}={}", shown::for_shell(&shown));
-                    runner.rerun_words.insert(format!("{name}={text}"), stand_in);
-                }
-                runner.env.push((name.into(), text.into()));
-            }
-            (Some(value), None) => runner.unlisted_env.push((name.into(), value.into())),
-            (None, None) => runner.removed_env.push(name.to_string_lossy().into()),
+        match value {
+            Some(value) => runner.unlisted_env.push((name.into(), value.into())),
+            None => runner.removed_env.push(name.to_string_lossy().into()),
         }
     }
 }

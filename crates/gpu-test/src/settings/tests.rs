@@ -19,7 +19,7 @@ fn spec(yaml: &str, flags: &[&str]) -> Result<RunSpec> {
     };
     let file = ConfigFile { path: "gpu-test.yml".into(), text: yaml.into() };
     let config = file.for_platform(args.setup.environment.platform.as_deref())?;
-    RunSpec::new(*args, config)
+    RunSpec::new(*args, config, None)
 }
 
 /// Resolves `yaml` under `flags`, in a process whose only variable is `INHERITED=outside`.

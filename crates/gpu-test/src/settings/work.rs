@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use crate::base::error::Result;
 use crate::base::values::{self, ShardBy};
-use crate::config::{Phase, Resolver, Scope, Value, WorkKey, shown};
+use crate::config::{Phase, Resolver, Scope, Value, WorkKey};
 
 /// How a suite is started, which also decides how shards can divide it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,20 +44,11 @@ impl SuiteKind {
 
 /// Sets the work, its arguments and its launcher in `options`, whose `directory` must be set already.
 pub(super) fn resolve(scope: &Scope, file: Resolver<'_>, options: &mut Options) -> Result<()> {
-    let mut words = |value: Option<&Value>| -> Result<Vec<String>> {
-        let words = file.words(value)?;
-        for (word, shown) in words.iter().zip(file.concealing().words(value)?) {
-            if shown::has_placeholder(&shown) {
-                options.rerun_words.insert(word.clone(), shown::for_shell(&shown));
-            }
-        }
-        Ok(words)
-    };
     let args_key = scope.get_own(|keys| &keys.args);
-    let args = words(args_key)?;
-    options.launcher = words(scope.get_own(|keys| &keys.launcher))?;
+    let args = file.words(args_key)?;
+    options.launcher = file.words(scope.get_own(|keys| &keys.launcher))?;
     match scope.work()? {
-        WorkKey::Pytest(own) => options.pytest_args = [words(own)?, args].concat(),
+        WorkKey::Pytest(own) => options.pytest_args = [file.words(own)?, args].concat(),
         WorkKey::Script(patterns) => {
             options.work = Work::Scripts(script_files(patterns, file, &options.directory)?);
             options.script_args = args;

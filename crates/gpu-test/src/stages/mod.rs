@@ -9,6 +9,7 @@ pub(crate) mod checkout;
 pub(crate) mod coverage;
 pub(crate) mod execute;
 pub(crate) mod require;
+pub(crate) mod resume;
 pub(crate) mod select;
 pub(crate) mod setup;
 pub(crate) mod upload;

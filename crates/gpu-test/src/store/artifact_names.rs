@@ -3,6 +3,7 @@
 //! A name is a prefix, the job's labels, and a hash of all that tells the job apart from others. If
 //! that name is taken, a random hash is appended.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::base::digest;
@@ -14,6 +15,7 @@ pub(crate) const RUN_PREFIX: &str = "gpu-test";
 pub(crate) const FILES_PREFIX: &str = "gpu-test.files";
 pub(crate) const MERGE_PREFIX: &str = "gpu-test.merged";
 const PART_PREFIX: &str = "gpu-test.attempt";
+const PROGRESS_PREFIX: &str = "gpu-test.progress";
 /// The labels are cut to this, since a downloaded artifact's name becomes a file's name.
 const MAX_LABEL_BYTES: usize = 100;
 const HASH_DIGITS: usize = 8;
@@ -40,8 +42,57 @@ pub(crate) fn default(prefix: &str, labels: &[String]) -> String {
 
 /// Another name for an artifact whose default name is `taken`.
 pub(crate) fn instead_of(taken: &str) -> String {
-    let random = digest::short([RandomState::new().hash_one(()).to_le_bytes()]);
-    format!("{taken}-{random:.HASH_DIGITS$}")
+    format!("{taken}-{}", random_hash())
+}
+
+fn random_hash() -> String {
+    digest::short([RandomState::new().hash_one(()).to_le_bytes()])[..HASH_DIGITS].into()
+}
+
+/// Names the artifacts in which a job saves its progress, and knows those of its other attempts.
+pub(crate) struct ProgressNames {
+    /// All that follows a prefix in the job's names.
+    job: String,
+    prefix: String,
+    count: Cell<u32>,
+}
+
+/// An artifact that a later attempt of its job may resume.
+pub(crate) struct Progress<'a> {
+    pub(crate) attempt: u32,
+    /// Tells apart two jobs with the same labels.
+    pub(crate) writer: &'a str,
+    /// Counts the saves. A shard's results for `merge` come last.
+    pub(crate) number: u32,
+}
+
+impl Progress<'_> {
+    pub(crate) fn is_part(&self) -> bool {
+        self.number == u32::MAX
+    }
+}
+
+impl ProgressNames {
+    pub(crate) fn new(attempt: u32, labels: &[String]) -> Self {
+        let prefix = format!("{PROGRESS_PREFIX}{attempt}.{}", random_hash());
+        Self { job: default("", labels), prefix, count: Cell::new(0) }
+    }
+
+    pub(crate) fn next(&self) -> String {
+        self.count.update(|count| count + 1);
+        format!("{}.{}{}", self.prefix, self.count.get(), self.job)
+    }
+
+    /// Returns `None` for an artifact of another job or kind.
+    pub(crate) fn parse<'a>(&self, name: &'a str) -> Option<Progress<'a>> {
+        if let Some(Uploader { job, attempt }) = Uploader::of(name) {
+            let attempt = attempt.filter(|_| job == self.job)?;
+            return Some(Progress { attempt, writer: name, number: u32::MAX });
+        }
+        let mut fields = name.strip_suffix(&self.job)?.strip_prefix(PROGRESS_PREFIX)?.split('.');
+        let attempt = fields.next()?.parse().ok()?;
+        Some(Progress { attempt, writer: fields.next()?, number: fields.next()?.parse().ok()? })
+    }
 }
 
 /// The job that uploaded an artifact of results.

@@ -21,12 +21,22 @@ pub(crate) const COVERAGE_FRAGMENTS: &str = "coverage-fragments";
 pub(crate) const COVERAGE_DATA: &str = ".coverage";
 pub(crate) const COVERAGE_MANIFEST: &str = "measured.json";
 
+/// The folder with what a later run needs, beside the results, in order to resume this one.
+pub(crate) const RESUME: &str = "resume";
+/// In that folder, what this run had to draw on.
+pub(crate) const RESUMED_RESULTS: &str = "earlier.json";
+
 /// A million tests take about a quarter of this.
 const MAX_RESULTS_BYTES: u64 = 1 << 30;
 
 /// How the names of a suite's logs begin.
 pub(crate) fn log_stem(suite: &str, variant: Option<&str>) -> String {
     variant.map_or_else(|| suite.into(), |variant| format!("{suite}.{variant}"))
+}
+
+/// The name of a suite's coverage data in [`RESUME`].
+pub(crate) fn saved_coverage(suite: &str, variant: Option<&str>) -> String {
+    log_stem(suite, variant) + ".coverage"
 }
 
 /// The names of the files that these coverage reports are written to.
@@ -36,29 +46,44 @@ pub(crate) fn coverage_reports(reports: &[CoverageReport]) -> impl Iterator<Item
 
 /// Reads the `results.json` in `folder`.
 pub(crate) fn read(folder: &Path) -> Result<Results> {
-    let path = folder.join(RESULTS);
-    let unreadable = || format!("cannot read {RESULTS}");
-    check_size(folder, RESULTS)?;
-    let bytes = fs::read(path).with_context(unreadable)?;
+    read_file(folder, RESULTS)
+}
+
+pub(crate) fn read_file(folder: &Path, name: &str) -> Result<Results> {
+    check_size(folder, name)?;
+    let bytes = fs::read(folder.join(name)).with_context(|| format!("cannot read {name}"))?;
     let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
-        bail!("{RESULTS} is damaged: it is not UTF-8 text");
+        bail!("{name} is damaged: it is not UTF-8 text");
     };
     let results = serde_json::from_str::<Results>(&text);
     let version = results
         .as_ref()
         .map_or_else(|_| super::format_version(&text), |results| Some(results.version));
-    if let Some(version) =
-        version.filter(|&version| version != Results::new(Status::default()).version)
-    {
-        bail!("{RESULTS} has version {version}, which this release of gpu-test cannot read");
+    version.map_or(Ok(()), |version| check_version(version, name))?;
+    results.with_context(|| format!("{name} is damaged"))
+}
+
+fn check_version(version: u32, name: &str) -> Result<()> {
+    if version != Results::new(Status::default()).version {
+        bail!("{name} has version {version}, which this release of gpu-test cannot read");
     }
-    results.with_context(|| format!("{RESULTS} is damaged"))
+    Ok(())
+}
+
+/// The results in `folder`, of a run that has ended, was killed or is still going on.
+pub(crate) fn read_or_recover(folder: &Path) -> Result<Results> {
+    if folder.join(RESULTS).exists() {
+        return read(folder);
+    }
+    recover(folder)?.with_context(|| format!("there is no {RESULTS} and no {JOURNAL}"))
 }
 
 /// The results of a run that was killed, if it left its journal in `folder`.
 pub(crate) fn recover(folder: &Path) -> Result<Option<Results>> {
     check_size(folder, JOURNAL)?;
-    Ok(Journal::recover(folder)?)
+    let results = Journal::recover(folder)?;
+    results.iter().try_for_each(|results| check_version(results.version, JOURNAL))?;
+    Ok(results)
 }
 
 /// Fails for a file that is too large to be read, or is a pipe or a device, which may never end.

@@ -29,7 +29,6 @@ def run(main: Callable[[], Any], args: Any, plugins: Any) -> Any:
     if not settings.get("may_fork") or _ONLY_INFORMS.intersection(words):
         return main()
     offer = {
-        "command": program.pytest_command(),
         "args": words,
         "directory": os.getcwd(),
         "environment": dict(os.environ),

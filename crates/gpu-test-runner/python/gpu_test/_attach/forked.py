@@ -45,7 +45,8 @@ def run(
     obey_interrupts()
     argv = list(sys.argv)
     unleased = {name: os.environ.get(name) for name in settings["lease_env"]}
-    worker = Worker({**settings, "args": args}, preloaded, lambda _: ScriptTerminal(settings))
+    own = {**settings, "args": args, "is_of_script": True}
+    worker = Worker(own, preloaded, lambda _: ScriptTerminal(settings))
     try:
         return _run_worker(main, worker, settings, output)
     finally:

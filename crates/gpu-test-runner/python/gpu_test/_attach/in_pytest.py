@@ -18,10 +18,12 @@ from gpu_test._gpus import Gpus
 from gpu_test._host.junit import find_junit
 from gpu_test._patching import replaced
 from gpu_test._plugin.capture import NamedCapture
+from gpu_test._plugin.debugger import NoDebugger
 from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.reporter import Reporter, location_of, report_uncollected
+from gpu_test._plugin.selecting import Deselecting, drop_coverage_threshold
 from gpu_test._protocol.channel import encodable
 
 _LISTING_OPTIONS = ("collectonly", "setupplan", "setuponly")
@@ -42,7 +44,9 @@ def attach(config: Any) -> None:
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     ranks = RanksPlugin(gpus, attached.channel.rank_output)
     plugins = [reporter, reporter.empty, StartFailures(attached.channel), Marks(gpus), ranks]
-    for plugin in (*plugins, NamedCapture(attached.capture)):
+    if not attached.selection.is_all:
+        plugins.append(Deselecting(attached.selection))
+    for plugin in (*plugins, NamedCapture(attached.capture), NoDebugger()):
         config.pluginmanager.register(plugin)
     config.pluginmanager.register(LastFailed(settings["suite"], is_written=True))
     if settings["quarantine"]:
@@ -109,6 +113,8 @@ class AttachedReporter(Reporter):
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
         self._has_session = True
+        if not self._attached.selection.is_all:
+            drop_coverage_threshold(session.config)
         junit = getattr(find_junit(session.config), "logfile", None)
         if junit is not None:
             self._attached.channel.writes_junit(junit)
@@ -141,9 +147,7 @@ class AttachedReporter(Reporter):
     def _leave_to_another_shard(self, config: Any) -> None:
         self._is_for_another_shard = True
         getattr(config, "workeroutput", {})[_FOR_ANOTHER_SHARD] = True
-        coverage = config.pluginmanager.get_plugin("_cov")
-        if coverage is not None:
-            coverage.options.cov_fail_under = None
+        drop_coverage_threshold(config)
 
     def pytest_collectreport(self, report: Any) -> None:
         super().pytest_collectreport(report)
@@ -175,7 +179,8 @@ class AttachedReporter(Reporter):
     def _begin_finishing(self, session: Any) -> None:
         """A conftest may leave by `os._exit`, and the status of a script's child is not seen."""
         self._is_finishing = True
-        if self._is_for_another_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        is_part = self._is_for_another_shard or not self._attached.selection.is_all
+        if is_part and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         leave = os._exit
 

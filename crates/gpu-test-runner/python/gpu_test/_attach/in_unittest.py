@@ -88,11 +88,11 @@ def patch_suite(module: Any) -> None:
 def _leave_out_others(
     session: AttachedSession, suite: Any, suite_class: type, result: Any
 ) -> list[str]:
-    """Skips, unreported, the tests that another process runs. Returns the ids of the rest."""
+    """Skips, unreported, the tests that are not for this process. Returns the ids of the rest."""
     directory = session.settings["directory"]
     ids = [_id_of(test, directory) for test in _flatten(suite, suite_class)]
     is_own = session.is_for_this_shard(ids)
-    if is_own and not session.settings["done"]:
+    if is_own and not session.settings["done"] and session.selection.is_all:
         return ids
     done = Counter(session.settings["done"])
     names = iter(unique_ids(ids))
@@ -100,12 +100,18 @@ def _leave_out_others(
 
     def is_left_out(test: Any) -> bool:
         name = next(names)
-        if is_own and _left_out[name] >= done[name]:
+        if not is_own:
+            reason = "is for another shard"
+        elif not session.selection.holds(name, os.path.join(directory, name.partition("::")[0])):
+            reason = "is not selected"
+        elif _left_out[name] < done[name]:
+            reason = "ran before the restart"
+        else:
             kept_names.append(name)
             return False
         _left_out[name] += 1
         result.startTest(test)
-        result.addSkip(test, "ran before the restart" if is_own else "is for another shard")
+        result.addSkip(test, reason)
         result.stopTest(test)
         return True
 

@@ -20,12 +20,6 @@ def is_only_pytest() -> bool:
     return main_file().replace(os.sep, "/").endswith(_PYTEST_PROGRAMS)
 
 
-def pytest_command() -> list[str]:
-    """The `pytest` command differs from `python -m pytest` in its `sys.path`."""
-    is_command = is_only_pytest() and not main_file().endswith(".py")
-    return [main_file()] if is_command else [sys.executable, "-m", "pytest"]
-
-
 def own_coverage() -> Any:
     """The `Coverage` that measures the program, as under `coverage run`. Ours does not count."""
     coverage = sys.modules.get("coverage")

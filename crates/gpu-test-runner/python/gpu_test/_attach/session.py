@@ -15,6 +15,7 @@ from gpu_test import _coverage, _environment, _preloadable
 from gpu_test._attach import SETTINGS_VARIABLE
 from gpu_test._protocol.channel import flush_output, read_settings
 from gpu_test._protocol.messages import AttachedChannel, unique_ids
+from gpu_test._selection import Selection
 
 # Set by an xdist controller, for its workers.
 XDIST_RUN = "GPU_TEST_XDIST_RUN"
@@ -67,6 +68,7 @@ class AttachedSession:
 
     def __init__(self, settings_file: str) -> None:
         self.settings = read_settings(settings_file)
+        self.selection = Selection(self.settings)
         _preloadable.packages.update(self.settings["preload"])
         stem = f"{settings_file}.{os.getpid()}.{next(_session_numbers)}"
         self.capture = {"stdout": f"{stem}.out", "stderr": f"{stem}.err", "stack": f"{stem}.stack"}

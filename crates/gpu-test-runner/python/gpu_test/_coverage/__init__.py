@@ -78,11 +78,13 @@ def begin() -> None:
         _write_once(f"{settings_file}.python", sys.executable)
 
 
-def checkpoint() -> None:
-    """Call between tests, so that a crash in the next one does not lose the lines so far."""
-    if _recorder is not None:
-        _recorder.checkpoint()
+def checkpoint() -> bool:
+    """Call between tests, so that a crash in the next one does not lose the lines so far.
+
+    Returns False if this process is left with lines that it has not saved.
+    """
     _note_unmeasured_tests()
+    return _recorder is None or _recorder.checkpoint()
 
 
 def save() -> None:

@@ -21,9 +21,11 @@ class CpuBudget:
         self._start_time = self._wall()
         self._spent = 0.0
 
-    def run(self, save: Callable[[], None]) -> None:
-        """Calls `save`, unless tests are so quick that saving after each would slow them."""
-        if self._spent <= _FREE_CPU_SECONDS + _CPU_SHARE * (self._wall() - self._start_time):
-            start = self._cpu()
-            save()
-            self._spent += self._cpu() - start
+    def run(self, save: Callable[[], None]) -> bool:
+        """Calls `save`, unless tests are so quick that this would slow them. Returns whether so."""
+        if self._spent > _FREE_CPU_SECONDS + _CPU_SHARE * (self._wall() - self._start_time):
+            return False
+        start = self._cpu()
+        save()
+        self._spent += self._cpu() - start
+        return True

@@ -46,11 +46,13 @@ class Recorder:
         # A pool kills its workers once it has their results.
         call_before(multiprocessing.queues.SimpleQueue, "put", self._before_result)
 
-    def checkpoint(self) -> None:
-        if self._has_unrun_files:
-            self._budget.run(self.save)
-        else:
+    def checkpoint(self) -> bool:
+        """Returns whether all lines so far are saved."""
+        if not self._has_unrun_files:
             self._save_with_unrun_files()
+        elif not self._budget.run(self.save):
+            return False
+        return self._failure is None
 
     def save(self) -> None:
         with self._saving():

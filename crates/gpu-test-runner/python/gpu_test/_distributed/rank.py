@@ -10,6 +10,7 @@ import importlib.util
 import inspect
 import io
 import os
+import pdb
 import pickle
 import signal
 import sys
@@ -30,6 +31,7 @@ from gpu_test._distributed.classes import DistributedTest
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
 from gpu_test._distributed.layout import Ranks
 from gpu_test._patching import replaced
+from gpu_test._plugin import debugger
 from gpu_test._protocol.channel import flush_output
 
 # A test's traceback starts at the first frame that is not in these files.
@@ -50,6 +52,9 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
     faulthandler.enable()
     stacks = os.open(setup.file("stack"), os.O_WRONLY | os.O_CREAT, 0o600)
     faulthandler.register(signal.SIGUSR2, stacks)
+
+    # `breakpoint()` calls this too.
+    vars(pdb)["set_trace"] = debugger.refuse
 
     rank = _Rank(setup, inherited)
     # A rank that is stopped does not leave its group, which would wait for the other ranks.

@@ -57,10 +57,10 @@ class Replay:
 
     def result(self, session: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
         """`result` is a `FinalResult` of `protocol/host.rs`. Reports get `extra` attributes."""
-        if result["worker"] is None:
-            self._collector(session, result)
-        else:
+        if is_of_test(result):
             self._test(session, result, item, extra)
+        else:
+            self._collector(session, result)
 
     def _test(self, session: Any, result: Fields, item: Any, extra: Mapping[str, object]) -> None:
         config = session.config
@@ -97,6 +97,10 @@ class Replay:
             reports = [CollectReport(name, "failed", result["details"], [])]
         for report in reports:
             _show(session, session.config.hook.pytest_collectreport, report)
+
+
+def is_of_test(result: Fields) -> bool:
+    return result["worker"] is not None or bool(result["is_reused"])
 
 
 def _show(session: Any, hook: Any, report: Any) -> None:

@@ -23,6 +23,7 @@ from gpu_test._plugin.reporter import is_file, location_of, path_of, report_unco
 from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.channel import decode_path, encodable, encode_path
 from gpu_test._protocol.messages import WorkerChannel, unique_ids
+from gpu_test._selection import Selection
 
 _HAS_PATHLIB_HOOKS = int(pytest.__version__.split(".")[0]) >= 7
 _ADDED_LATE = (
@@ -49,7 +50,9 @@ class Collection:
         marks: Marks,
         parameters: Parameters,
         command_line: CommandLine,
+        selection: Selection,
     ) -> None:
+        self._selection = selection
         self.parameters = parameters
         self._command_line = command_line
         self._has_reported = False
@@ -98,7 +101,10 @@ class Collection:
             session.items = []
             return True
         self._option_conftests = conftests.with_options(config)
-        if self._file is not None or self._skip:
+        self._selection.set_root(str(config.rootpath))
+        if not self._command_line.names_paths:
+            config.args = self._selection.in_place_of_testpaths() or config.args
+        if self._file is not None or self._skip or self._selection.only:
             config.args = [arg for arg in config.args if self._may_be_wanted(str(arg), config)]
         if self._scope != "listing":
             return None
@@ -178,7 +184,8 @@ class Collection:
         if not self._has_reported:
             self._report(session)
             self._command_line.after_collection(session.config, None)
-        if self._scope != "all" or self.items or self._settings["is_narrowed"]:
+        is_part = self._scope != "all" or self._settings["is_narrowed"]
+        if is_part or self.items or not self._selection.is_all:
             # The suite's tests may be elsewhere, so this session must not end as one that has none.
             session.testscollected = session.testscollected or 1
 
@@ -224,9 +231,14 @@ class Collection:
         ids = unique_ids(map(self.parameters.id_of, session.items))
         self.items = dict(zip(ids, session.items))
         self.dependencies = Dependencies(self.items, self._settings["prerequisites"])
+        if self._settings["runs_whole_file"]:
+            self.dependencies.follow_file_order()
         if self._scope == "file" and self.dependencies.has_unknown_names:
             self._channel.needs_all_files()
         items = self.items if self._settings["report_tests"] else {}
+        if not self._selection.is_all:
+            holds = self._selection.holds
+            items = {name: item for name, item in items.items() if holds(name, path_of(item))}
         has_leases = self._settings["is_collector"] or self._settings["is_narrowed"]
         try:
             files, tests = describe_tests(
@@ -259,7 +271,7 @@ class Collection:
     def _is_excluded(self, path: str) -> bool:
         file = self._file
         is_outside = file is not None and not (is_within(path, file) or is_within(file, path))
-        return is_outside or path in self._skip
+        return is_outside or path in self._skip or self._selection.leaves_out(path)
 
     def _is_ignored(self, path: str) -> bool | None:
         # Before pytest 8, ignoring `__init__.py` would ignore its whole package.

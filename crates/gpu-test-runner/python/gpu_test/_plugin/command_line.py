@@ -15,12 +15,15 @@ import pytest
 
 from gpu_test._plugin.reporter import path_of
 from gpu_test._protocol.channel import decode_path
+from gpu_test._selection import Selection
 
 
 class CommandLine:
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], selection: Selection) -> None:
+        self._selection = selection
         self._args: list[str] = settings["args"]
         self._options: list[str] = []
+        self.names_paths = False
         is_file = settings["scope"] == "file"
         self._file = decode_path(settings["scope_location"]["path"]) if is_file else None
         self._paths: list[str] | None = None
@@ -28,7 +31,9 @@ class CommandLine:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
         given = config.option.file_or_dir
+        self.names_paths = bool(given)
         self._options = without_paths(self._args, given)
+        self._paths = self._selected(config) or None
         if self._file is not None:
             tests = [arg for arg in given if os.path.abspath(arg.partition("::")[0]) == self._file]
             self._paths = tests or [_from_start(config, self._file)]
@@ -44,6 +49,12 @@ class CommandLine:
         if self._paths is not None:
             config.args = list(self._paths)
             config.option.file_or_dir = list(self._paths)
+
+    def _selected(self, config: Any) -> list[str]:
+        parts = (selector.partition("::") for selector in self._selection.only)
+        named = ((os.path.join(config.rootpath, file), mark + names) for file, mark, names in parts)
+        paths = (_from_start(config, path) + rest for path, rest in named if os.path.exists(path))
+        return list(dict.fromkeys(paths))
 
     def _show(self, config: Any) -> None:
         args = self._args

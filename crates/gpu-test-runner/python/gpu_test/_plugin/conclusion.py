@@ -8,7 +8,7 @@ from typing import Any, Generator, Mapping
 import pytest
 
 from gpu_test._host.junit import skip_quarantined, withhold_junit
-from gpu_test._host.replay import Replay
+from gpu_test._host.replay import Replay, is_of_test
 from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.terminal import Terminal
@@ -59,7 +59,7 @@ class Conclusion:
         for worker in range(self._settings["number"]):
             self._replay.log.read(worker)
         self._replay.outside_tests(session.config)
-        tests = [result["id"] for result in results if result["worker"] is not None]
+        tests = [result["id"] for result in results if is_of_test(result)]
         if tests:
             session.testscollected = len(session.items) + len(tests)
             session.items[:0] = [items[name] for name in tests if name in items]

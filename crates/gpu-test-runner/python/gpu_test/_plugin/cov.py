@@ -13,6 +13,7 @@ import pytest
 
 from gpu_test._coverage import own_files
 from gpu_test._coverage.budget import CpuBudget
+from gpu_test._plugin.selecting import drop_coverage_threshold
 from gpu_test._protocol.attempt import Attempt
 from gpu_test._protocol.messages import WorkerChannel
 
@@ -32,6 +33,7 @@ class SharedCoverage:
         # This file exists while the worker may have lines that it has not saved.
         self._unsaved = f"{self._note}.unsaved-{settings['number']}"
         self._is_first: bool = settings["number"] == 0
+        self._is_selection = settings["selection"] is not None
         self._plugin: Any = None
         self._budget = CpuBudget()
 
@@ -46,6 +48,8 @@ class SharedCoverage:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
+        if self._is_selection:
+            drop_coverage_threshold(session.config)
         plugin = session.config.pluginmanager.get_plugin("_cov")
         if getattr(plugin, "cov_controller", None) is not None:
             self._plugin = plugin

@@ -6,6 +6,7 @@ pytest-order's `order(after=…, before=…)`, and the `incremental` of pytest's
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections import defaultdict
 from typing import Any, Container, Hashable, Iterable, Iterator
@@ -38,6 +39,7 @@ class Dependencies:
         self._positions: dict[str, int] = {}
         # The key's first part is the test's file, or is empty for a name that holds in every file.
         self._by_name: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._follows_file_order = False
         self._link_in_sequence()
         self._link_by_name()
         for name, wanted in (known or {}).items():
@@ -50,18 +52,25 @@ class Dependencies:
         """Each pair of a test and one that it depends on."""
         return ((name, needed) for name, needs in self._needs.items() for needed in needs)
 
+    def follow_file_order(self) -> None:
+        """From now on each test needs all earlier ones of its file, as it may without saying so."""
+        self._follows_file_order = True
+
     def missing_before(self, name: str, done: Container[str]) -> list[str]:
         """The earlier tests that `name` depends on, directly or not, and that are not `done`."""
-        if name not in self._needs:
-            return []
         missing = set()
-        unread = [name]
+        if self._follows_file_order and name in self._items:
+            earlier = itertools.takewhile(name.__ne__, self._items)
+            missing = {it for it in earlier if it not in done and _file_of(it) == _file_of(name)}
+        elif name not in self._needs:
+            return []
+        unread = [name, *missing]
         while unread:
             for needed in self._needs.get(unread.pop(), ()):
                 if self._precedes(needed, name) and needed not in done and needed not in missing:
                     missing.add(needed)
                     unread.append(needed)
-        return sorted(missing, key=self._positions.__getitem__)
+        return sorted(missing, key=self._position)
 
     def behind_skip(self, name: str, reason: str, may_be_elsewhere: bool) -> list[str]:
         """The earlier tests that may have caused the skip or xfail of `name`.
@@ -82,8 +91,11 @@ class Dependencies:
         return sorted(needed for needed in needs if self._precedes(needed, name))
 
     def _precedes(self, one: str, other: str) -> bool:
+        return self._position(one) < self._position(other)
+
+    def _position(self, name: str) -> int:
         self._positions = self._positions or {name: at for at, name in enumerate(self._items)}
-        return self._positions[one] < self._positions[other]
+        return self._positions[name]
 
     def _find(self, wanted: str, by: str) -> list[str]:
         """The tests that the test `by` means by `wanted`."""

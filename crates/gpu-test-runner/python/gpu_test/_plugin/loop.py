@@ -132,12 +132,14 @@ class Loop(Reporter):
         item = self._item
         self.is_in_test = False
         self._ensure_outcome()
-        _coverage.checkpoint()
+        is_saved = _coverage.checkpoint()
         self._coverage.checkpoint()
         context_lost = self._check_gpu(name, item)
         self._report_hidden_teardown()
         unmet = self._note_outcome(name)
         last, earlier = self._result()
+        if not is_saved:
+            last["unsaved"] = True
         if self._is_sharded and item is not None:
             last["parameters"] = self._collection.parameters.fingerprint_of(item)
         lack = None if context_lost and self._attempt.failed else self.lack.name
@@ -268,7 +270,8 @@ class Loop(Reporter):
         return [needed for needed in needs if needed not in self._passed]
 
     def _missing_before(self, name: str) -> list[str]:
-        return self._collection.dependencies.missing_before(name, self._done)
+        names = self._collection.dependencies.missing_before(name, self._done)
+        return [] if names and _is_skipped_by_mark(self._collection.items[name]) else names
 
     def _run_prerequisites(self, name: str, item: Any) -> None:
         """Runs again what a test depends on and another process has run, or it would be skipped.

@@ -9,6 +9,7 @@ from typing import Any, Callable, Generator, Iterator
 import pytest
 
 from gpu_test._host import without_xdist
+from gpu_test._plugin import debugger
 from gpu_test._plugin.command_line import without_paths
 from gpu_test._protocol.channel import flush_output
 from gpu_test._protocol.messages import WorkerChannel
@@ -24,14 +25,14 @@ _GROUP_BY = {
 }
 # Without these, each process would empty what the first one of the suite has begun to fill.
 _AFTER_FIRST = {"cacheclear": False, "clean_alluredir": False, "log_file_mode": "a"}
+# A script's pytest may be started for these.
+_INFORMING = ("help", "version", "markers")
 _REFUSED = {
     "collectonly": "--collect-only runs no tests",
     "setupplan": "--setup-plan runs no tests",
     "setuponly": "--setup-only runs no tests",
     "showfixtures": "--fixtures runs no tests",
     "show_fixtures_per_test": "--fixtures-per-test runs no tests",
-    "usepdb": "--pdb needs a keyboard, which supervised tests do not have",
-    "trace": "--trace needs a keyboard, which supervised tests do not have",
     "looponfail": "--looponfail never ends",
     "tx": "--tx needs xdist's own scheduler",
 }
@@ -48,6 +49,7 @@ class Options:
         self._channel = channel
         self._become_controller = become_controller
         self._is_controller = False
+        self._is_suites_own: bool = not settings.get("is_of_script")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
@@ -77,6 +79,10 @@ class Options:
         if not (has_xdist or wanted):
             dist = "no"  # A conftest may have an option of that name.
         refusals = [why for name, why in _REFUSED.items() if getattr(option, name, None)]
+        if debugger.is_asked_for(option) and self._settings["terminal"] is None:
+            refusals.append("--pdb and --trace need a keyboard, which this run does not have")
+        if self._is_suites_own and any(getattr(option, name, None) for name in _INFORMING):
+            refusals.append("--help, --version and --markers run no tests")
         if dist not in _GROUP_BY:
             refusals.append(f"--dist {dist} is not supported; {', '.join(_GROUP_BY)} are")
         if refusals:
@@ -117,6 +123,8 @@ class Options:
     def _wanted_workers(self, option: argparse.Namespace) -> Any:
         """A number or `auto`, where 0 is one pytest. As with xdist, `-n 1` has a controller."""
         workers = self._settings["workers"]
+        if debugger.is_asked_for(option):
+            return 0
         if workers is None:
             return getattr(option, "numprocesses", None) or 0
         return workers if workers > 1 else 0
@@ -137,6 +145,9 @@ class Options:
             "junit": junit,
             "cache": _cache_folder(config),
             "judges_a_total": _judges_a_total(config),
+            "has_pytest_cov": not getattr(
+                config.pluginmanager.get_plugin("_cov"), "_disabled", True
+            ),
             "options": without_paths(self._settings["args"], option.file_or_dir),
         }
 

@@ -20,6 +20,7 @@ from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.command_line import CommandLine
 from gpu_test._plugin.conclusion import Conclusion
 from gpu_test._plugin.cov import SharedCoverage
+from gpu_test._plugin.debugger import Debugger
 from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.garbage import DeferredGc
 from gpu_test._plugin.gpu_memory import PeakMemory
@@ -34,6 +35,7 @@ from gpu_test._plugin.reporter import SessionReporter
 from gpu_test._plugin.succession import Succession
 from gpu_test._plugin.terminal import Terminal
 from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._selection import Selection
 
 if TYPE_CHECKING:
     from gpu_test._snapshot.preloaded import PreloadedModules
@@ -62,8 +64,9 @@ class Worker:
         gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
         marks = Marks(gpus)
         parameters = Parameters(settings, channel)
-        command_line = CommandLine(settings)
-        collection = Collection(settings, channel, marks, parameters, command_line)
+        selection = Selection(settings)
+        command_line = CommandLine(settings, selection)
+        collection = Collection(settings, channel, marks, parameters, command_line, selection)
         coverage = SharedCoverage(settings, channel)
         terminal = make_terminal(channel)
         last_failed = LastFailed(settings["suite"], is_written=False)
@@ -90,6 +93,7 @@ class Worker:
             marks,
             RanksPlugin(gpus, channel.rank_output, is_only_worker=not has_controller),
             NamedCapture(settings["capture"]),
+            Debugger(settings, channel),
             command_line,
             Options(settings, channel, self._become_controller),
             last_failed,

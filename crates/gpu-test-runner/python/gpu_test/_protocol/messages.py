@@ -137,6 +137,11 @@ class WorkerChannel(SessionChannel):
         setup: str | None = self._answer("join").get("setup")
         return setup
 
+    def debugging(self) -> None:
+        """Waits until the supervisor has stopped its clocks and its progress bar."""
+        self.send("control", "debugging")
+        self._answer("debug")
+
     def hosting(self) -> None:
         self.send("control", "hosting")
 

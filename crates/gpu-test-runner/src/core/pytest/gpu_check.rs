@@ -21,8 +21,8 @@ impl PytestCore {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let Some(report) = worker.exit_report.take() else { return };
         let healthy = self.gpus.pool.healthy();
-        let warnings = faults.iter().filter_map(|(gpu, fault)| self.gpus.withdraw(*gpu, fault));
-        self.commands.extend(warnings.map(Command::Emit));
+        let events = faults.iter().flat_map(|(gpu, fault)| self.gpus.withdraw(*gpu, fault));
+        self.commands.extend(events.map(Command::Emit));
         let others = self.gpus.others(worker);
         if self.gpus.pool.healthy() < healthy && !others.is_empty() {
             worker.exit_report = Some(report);
@@ -95,11 +95,14 @@ impl GpuHealth {
         if is_suspect && self.can_check(worker) { Some(healthy.collect()) } else { None }
     }
 
-    /// Withdraws a GPU that failed a check. Returns a warning, unless it was withdrawn already.
-    pub(super) fn withdraw(&mut self, gpu: usize, fault: &str) -> Option<Event> {
-        let text =
-            format!("GPU {} is sick, and no further test gets it: {fault}", self.pool.id(gpu));
-        if self.pool.withdraw(gpu) { Some(Event::Warning(text)) } else { None }
+    /// Withdraws a GPU that failed a check. Returns no event if it was withdrawn already.
+    pub(super) fn withdraw(&mut self, gpu: usize, fault: &str) -> Vec<Event> {
+        if !self.pool.withdraw(gpu) {
+            return Vec::new();
+        }
+        let gpu = self.pool.id(gpu).clone();
+        let text = format!("GPU {gpu} is sick, and no further test gets it: {fault}");
+        vec![Event::Warning(text), Event::Withdrawn { gpu, fault: fault.into() }]
     }
 
     /// The healthy GPUs outside a worker's lease. A GPU that fails can take others with it, or

@@ -65,11 +65,12 @@ impl Hosting {
     }
 
     /// As under pytest, plugins hear nothing of a test that never ended.
-    fn on_result(&mut self, test: &Test, line: Option<u32>) {
+    pub(super) fn on_result(&mut self, test: &Test, line: Option<u32>) {
         if test.outcome != Outcome::Unfinished {
             self.events.push(HostEvent::Result(FinalResult {
                 id: test.id.clone(),
                 worker: test.worker,
+                is_reused: test.reused.is_some(),
                 outcome: test.outcome,
                 duration: test.duration,
                 line,

@@ -1,6 +1,6 @@
 //! What the core does with each message from a worker.
 
-use gpu_test_report::{Attempt, Cause};
+use gpu_test_report::{Attempt, Cause, Test};
 
 use super::PytestCore;
 use super::leases::{Request, narrow_view};
@@ -100,6 +100,7 @@ impl PytestCore {
                 if config.judges_a_total {
                     self.commands.extend(self.sharding.keep_call_whole().map(Command::Emit));
                 }
+                self.commands.extend(self.reuse.heed(&config).map(Command::Emit));
                 self.config = Some(config);
             }
             Control::Controlling => self.on_controlling(id),
@@ -151,6 +152,7 @@ impl PytestCore {
             Control::Selecting => self.on_request(id, Request::Selection),
             Control::Ready => self.on_request(id, Request::Tests),
             Control::RerunsLeft { count } => worker.reruns_left = count,
+            Control::Debugging => self.on_debugging(id),
             Control::Leaving => self.on_leaving(id),
             Control::GpuContextLost => {
                 worker.lost_gpu_context = true;
@@ -167,6 +169,21 @@ impl PytestCore {
                 worker.saw_failure = true;
                 self.report_teardown(attempt);
             }
+        }
+    }
+
+    fn on_debugging(&mut self, id: WorkerId) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.activity.mark_debugged();
+        self.options.deadline = None;
+        self.commands.push(Command::Emit(Event::Debugging));
+        self.commands.push(Command::Send { worker: id, request: Instruction::Debug {} });
+    }
+
+    /// For a result that does not count. If a fixture that other tests share has failed, that stands.
+    pub(super) fn report_shared_teardown(&mut self, result: Test) {
+        if result.shared_fixture.is_some() {
+            self.report_teardown(result.last);
         }
     }
 
@@ -233,10 +250,7 @@ impl PytestCore {
                     worker.in_doubt = Some((test, result));
                 } else if let Some(resources) = self.resources_for_rerun(&test, &result, lack) {
                     self.pools.defer(test, resources);
-                    // The fixture was other tests' too, so its failure stands.
-                    if result.shared_fixture.is_some() {
-                        self.report_teardown(result.last);
-                    }
+                    self.report_shared_teardown(result);
                 } else if unmet.is_empty() {
                     self.gpus.doubt_skip(&mut result, test.has_met_a_sick_gpu);
                     self.settle(test, result);

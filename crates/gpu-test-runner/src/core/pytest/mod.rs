@@ -13,6 +13,7 @@ mod leases;
 mod messages;
 mod pools;
 mod prerequisites;
+mod reuse;
 mod scaling;
 mod sharding;
 #[cfg(test)]
@@ -25,13 +26,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gpu_test_process::Signal;
-use gpu_test_report::{Outcome, Test};
+use gpu_test_report::{Outcome, Status, Test};
 
 use self::gpu_check::GpuHealth;
 use self::hosting::{Host, Hosting};
 use self::leases::LastPass;
 use self::pools::{DispatchMode, PendingTest, Pool, PoolId, Pools};
 use self::prerequisites::{Prerequisites, Resolution};
+use self::reuse::Reuse;
 use self::scaling::Scaling;
 use self::sharding::{Sharding, Uncollected};
 use self::workers::{Worker, Workers};
@@ -66,6 +68,7 @@ pub(crate) struct PytestCore {
     first_collection: HashSet<String>,
     counts: Counts,
     prerequisites: Prerequisites,
+    reuse: Reuse,
     /// Under `--lf`, the listed files that have no failure on record. `None` if they are not to run.
     spare_files: Option<Vec<Location>>,
     /// Whether a session that collected everything had no tests and exited with 0, as a conftest
@@ -152,6 +155,7 @@ impl Core for PytestCore {
         }
         let may_pass = self.counts.tests_collected > 0 || self.allows_no_tests == Some(true);
         let mut summary = self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass));
+        summary.has_no_tests |= summary.status == Status::Passed && self.counts.tests_collected == 0;
         let junit = self.config.as_ref().and_then(|config| config.junit.clone());
         // pytest's own file would leave out the tests that never ran, and could look green.
         let would_look_green = self.results.failures() == 0 && !self.results.is_green();
@@ -182,6 +186,7 @@ impl PytestCore {
             first_collection: HashSet::new(),
             counts: Counts::default(),
             prerequisites: Prerequisites::default(),
+            reuse: Reuse::new(options.earlier.clone()),
             // Shards have to agree on their files before they run any.
             spare_files: if options.shard.is_none() { Some(Vec::new()) } else { None },
             allows_no_tests: None,
@@ -219,11 +224,14 @@ impl PytestCore {
         self.counts.tests_collected += tests.len();
         let events = self.sharding.retain_own(&mut tests, &self.pools.get(pool).scope);
         self.on_divided(events);
-        let ids: Vec<_> = tests.iter().map(|test| test.id.clone()).collect();
-        if self.options.shard.is_some() && self.pools.dispatch_mode(pool) == DispatchMode::Shared {
-            self.pools.shared_ids.clone_from(&ids);
+        let ids = |tests: &[CollectedTest]| tests.iter().map(|test| test.id.clone()).collect();
+        self.commands.push(Command::Emit(Event::Collected(ids(&tests))));
+        if self.reuse.is_on {
+            self.report_reused(&files, &mut tests);
         }
-        self.commands.push(Command::Emit(Event::Collected(ids)));
+        if self.leaves_tests_out() && self.pools.dispatch_mode(pool) == DispatchMode::Shared {
+            self.pools.shared_ids = ids(&tests);
+        }
         let tests = order::of_tests(&self.options, self.pools.slots > 1, &files, tests);
         // Such a collector needs all GPUs, so no file's tests may start before all are collected.
         if self.options.gpus.exclusive && self.gpus.pool.narrows(Resources::default()) {
@@ -231,6 +239,11 @@ impl PytestCore {
         }
         self.pools.add_tests(pool, files, tests, &self.gpus.pool, &self.options.need_all_gpus);
         self.defer_refused(pool);
+    }
+
+    /// Whether workers collect tests that none of them runs.
+    fn leaves_tests_out(&self) -> bool {
+        self.options.shard.is_some() || self.reuse.is_on || !self.options.selection.is_all()
     }
 
     /// As pytest does, runs everything if none of the tests that failed last time is left.
@@ -262,8 +275,12 @@ impl PytestCore {
         }
     }
 
-    /// Returns `false` if no skip is held.
+    /// Returns `false` if no result is held.
     fn resolve_held_skip(&mut self) -> bool {
+        if let Some(tests) = self.reuse.take_in_doubt() {
+            self.pools.add_whole_file(tests);
+            return true;
+        }
         match self.prerequisites.resolve() {
             Some(Resolution::Final(test, result)) => self.settle(test, *result),
             Some(Resolution::RunAgain(test)) => self.pools.add_retry(test),
@@ -334,7 +351,10 @@ impl PytestCore {
     }
 
     /// A rerun plugin that has died with the test had `reruns_left` for it, which come before retries.
-    fn settle_with_reruns(&mut self, mut test: PendingTest, mut result: Test, reruns_left: u32) {
+    fn settle_with_reruns(&mut self, test: PendingTest, mut result: Test, reruns_left: u32) {
+        let Some(mut test) = self.reuse.unless_in_doubt(test, &result) else {
+            return self.report_shared_teardown(result);
+        };
         if result.outcome.is_failure() && result.file.is_none() {
             result.last.file = Some(test.file.to_path_buf());
             result.last.line = test.line;
@@ -402,7 +422,7 @@ impl PytestCore {
     }
 
     fn is_interrupted(&self) -> bool {
-        matches!(self.stop, Some(Stop::Cancelled { .. } | Stop::Deadline | Stop::Shortage { .. }))
+        self.stop.as_ref().is_some_and(Stop::interrupts)
     }
 
     fn max_failures(&self) -> Option<usize> {

@@ -39,6 +39,8 @@ pub(super) struct PendingTest {
     pub(super) prerequisites: Vec<String>,
     /// Whether the test has begun once, and has failed on a GPU that was then withdrawn.
     pub(super) has_met_a_sick_gpu: bool,
+    /// Whether the earlier tests of its file have to run before it, in the same process.
+    pub(super) needs_whole_file: bool,
     /// Counts from 0.
     pub(super) try_number: u32,
     /// What pytest-rerunfailures has left for the next try, if the last one killed its process.
@@ -106,7 +108,7 @@ pub(super) enum DispatchMode {
 pub(super) struct Pools {
     /// How many workers may run at once. That is one, unless they have a controller.
     pub(super) slots: usize,
-    /// In a shard whose workers share their tests, the ids of all of those.
+    /// If workers share their tests and collect others too, the ids of the former.
     pub(super) shared_ids: Vec<String>,
     isolation: Isolation,
     all: Vec<Pool>,
@@ -213,6 +215,7 @@ impl Pools {
                 conditions,
                 prerequisites: Vec::new(),
                 has_met_a_sick_gpu: false,
+                needs_whole_file: false,
                 try_number: 0,
                 reruns_left: None,
             };
@@ -284,6 +287,21 @@ impl Pools {
     pub(super) fn add_retry(&mut self, test: PendingTest) {
         let resources = self.all[test.pool].resources;
         self.add_retry_with(test, resources);
+    }
+
+    /// Queues tests of one file that have run before, for one worker that also runs the file's others.
+    pub(super) fn add_whole_file(&mut self, tests: Vec<PendingTest>) {
+        let needs = tests.iter().map(|test| self.all[test.pool].resources);
+        let resources = needs.fold(Resources::default(), |most, own| Resources {
+            alone: most.alone || own.alone,
+            gpus: most.gpus.max(own.gpus),
+        });
+        let mut tests =
+            tests.into_iter().map(|it| PendingTest { chain: Some(0), needs_whole_file: true, ..it });
+        let Some(first) = tests.next() else { return };
+        self.add_retry_with(first, resources);
+        let pool = self.all.len() - 1;
+        self.all[pool].queue.extend(tests.map(|test| PendingTest { pool, ..test }));
     }
 
     fn add_retry_with(&mut self, test: PendingTest, resources: Resources) {

@@ -79,7 +79,7 @@ impl PytestCore {
         let mode = self.pools.dispatch_mode(pool);
         let is_for_named_tests = mode == DispatchMode::OneTest;
         let is_part = is_for_named_tests
-            || self.options.shard.is_some()
+            || self.leaves_tests_out()
             || (source.is_collected && mode == DispatchMode::Whole);
         let runs_tests = purpose == Purpose::Tests;
         let is_narrowed = runs_tests && self.gpus.pool.narrows(source.resources);
@@ -95,6 +95,7 @@ impl PytestCore {
                 .collect(),
             reruns_left: retried.and_then(|test| test.reruns_left),
             is_retry: source.is_retry,
+            runs_whole_file: retried.is_some_and(|test| test.needs_whole_file),
             has_try_left: self.results.allows_retry(retried.map_or(0, |test| test.try_number)),
             may_control: is_first,
             has_controller: self.hosting.has_controller(),

@@ -79,6 +79,10 @@ impl ScriptCore {
                 run.has_no_excuse |= test.fails() && test.attempts > 1;
                 run.add_result(call.index, *test);
             }
+            Event::Debugging => {
+                self.options.deadline = None;
+                self.results.commands.push(Command::Emit(event));
+            }
             Event::Warning(text) if !self.warnings.insert(text.clone()) => {}
             event => self.results.commands.push(Command::Emit(event)),
         }

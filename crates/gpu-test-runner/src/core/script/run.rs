@@ -368,6 +368,9 @@ impl JobRun {
             Ending::Exited(Exit::Code(0)) if is_pytest || is_divided => return None,
             Ending::Exited(Exit::Code(0)) | Ending::Interrupted if has_results => return None,
             Ending::Exited(Exit::Code(0)) if self.calls.values().any(Call::is_empty_unittest) => {
+                if !options.selection.is_all() {
+                    return None;
+                }
                 attempt = Attempt::new(Outcome::Error);
                 attempt.message = Some("none of its tests was run".into());
             }

@@ -1,12 +1,15 @@
 //! The code for Linux and macOS. `windows.rs` has the same items.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
 
 use gpu_test_env::Environment;
+use gpu_test_runner::Terminal;
 pub(crate) use shell_words::split as split_words;
 
 pub(crate) const LIST_SEPARATOR: char = ':';
@@ -41,4 +44,19 @@ pub(crate) fn exec(
     let mut command = environment.command(program);
     gpu_test_process::limits::restore_open_files(&mut command);
     command.args(arguments).exec()
+}
+
+/// How a process that is detached from this one's terminal can open its input and its output.
+pub(crate) fn terminal() -> Option<Terminal> {
+    if cfg!(target_os = "linux") {
+        let path = |number| PathBuf::from(format!("/proc/{}/fd/{number}", std::process::id()));
+        // A file that is opened again has a position of its own, and would overwrite our lines.
+        let output = Some(path(1)).filter(|output| !output.is_file());
+        return Some(Terminal { input: path(0), output });
+    }
+    let name = |stream: BorrowedFd<'_>| {
+        let name = rustix::termios::ttyname(stream, Vec::new()).ok()?;
+        Some(PathBuf::from(OsString::from_vec(name.into_bytes())))
+    };
+    Some(Terminal { input: name(io::stdin().as_fd())?, output: name(io::stdout().as_fd()) })
 }

@@ -1,11 +1,13 @@
 //! The code for Windows. `unix.rs` has the same items.
 
 use std::ffi::{OsStr, OsString};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::{env, io, panic, thread};
 
 use gpu_test_env::Environment;
+use gpu_test_runner::Terminal;
 use tokio::signal::windows::{ctrl_break, ctrl_c};
 
 pub(crate) const LIST_SEPARATOR: char = ';';
@@ -47,6 +49,12 @@ pub(crate) fn exec(
         Ok(status) => process::exit(status.code().unwrap_or(1)),
         Err(error) => error,
     }
+}
+
+/// How another process of this console can open its input and its output.
+pub(crate) fn terminal() -> Option<Terminal> {
+    let terminal = Terminal { input: "CONIN$".into(), output: Some("CONOUT$".into()) };
+    Some(terminal).filter(|_| io::stdin().is_terminal())
 }
 
 /// Splits as a POSIX shell would, except that a backslash is part of a path and escapes nothing.

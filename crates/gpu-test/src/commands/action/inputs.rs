@@ -9,6 +9,7 @@ use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::{os, values, words};
 use crate::cli::{Cli, Command, RunArgs};
 use crate::host::{self, action_input as input};
+use crate::settings::split_suite_names;
 
 const COMMANDS: [&str; 4] = ["run", "plan", "merge", "checkout"];
 
@@ -103,8 +104,7 @@ pub(super) fn is_plan() -> bool {
 }
 
 fn suites() -> Vec<String> {
-    let suites = input("suites").unwrap_or_default().replace(',', " ");
-    suites.split_whitespace().map(String::from).collect()
+    split_suite_names(&input("suites").unwrap_or_default())
 }
 
 /// The job's label: the matrix's values, without those that the results have in other fields.

@@ -6,12 +6,14 @@ mod post;
 pub(super) use self::post::post;
 use super::{checkout, merge, plan, run, without_reports};
 use crate::cli::Command;
-use crate::settings::shard_artifact_labels;
+use crate::settings::{informing_option, shard_artifact_labels};
 
 /// Returns the exit code.
 pub(super) async fn main() -> u8 {
     match inputs::command() {
-        Ok(Command::Run(args)) if args.dry_run => run::main(Ok(*args), None).await,
+        Ok(Command::Run(args)) if args.dry_run || informing_option(&args).is_some() => {
+            run::main(Ok(*args), None).await
+        }
         Ok(Command::Run(args)) => {
             let out = args.project.directory.clone().unwrap_or_default().join(&args.out);
             let labels = shard_artifact_labels(&args);

@@ -6,6 +6,7 @@ use humantime::format_duration;
 
 use super::outline::Outline;
 use crate::base::error::Result;
+use crate::base::words::count;
 use crate::cli::RunArgs;
 use crate::console::Console;
 use crate::context::Context;
@@ -28,7 +29,7 @@ pub(super) async fn main(mut args: RunArgs, context: &Context) -> Result<()> {
         Some(source) => Plan::load(source)?.history(repository::commit().await.as_deref()).await?,
         None => store.load(console).await,
     };
-    let mut suites = select::select(&settings, &history, console).await;
+    let mut suites = select::select(&settings, &history, console).await?;
     for suite in suites.iter_mut().filter(|suite| runs(suite)) {
         let empty_share = suite.share.as_ref().filter(|share| share.is_empty());
         if let Some((_, description)) = empty_share.and_then(ShardShare::division) {
@@ -36,6 +37,7 @@ pub(super) async fn main(mut args: RunArgs, context: &Context) -> Result<()> {
         }
     }
     let running: Vec<_> = suites.iter().filter(|suite| runs(suite)).collect();
+    running.iter().try_for_each(|suite| suite.spec.check_arguments())?;
     validate_ready_suites(&settings, &running, console).await?;
 
     let mut outline = Outline::new(console);
@@ -129,6 +131,11 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
     outline.rows("set-up", spec.env.steps().map(StepSpec::commands));
     outline
         .rows("command", spec.preview_commands(&settings.runner.work, |word| outline.quote(word))?);
+    let selection = &settings.runner.selection;
+    outline.rows("only", &selection.only);
+    if !selection.without.is_empty() {
+        outline.row("without", &count(selection.without.len(), "finished test"));
+    }
     outline.row("junit", &settings.runner.junit.join(", "));
     outline.row("folder", &spec.env.preview_folder()?);
     outline.row("python", &spec.env.preview_python()?);

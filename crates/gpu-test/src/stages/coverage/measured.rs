@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -121,6 +121,13 @@ impl Measurements {
                 state.python.clone_from(&summary.measured_by);
             }
         }
+    }
+
+    /// Takes note that a suite's data is among the fragments, though it has not run.
+    pub(crate) fn reuse(&self, index: usize, spec: &SuiteSpec, python: &Path) {
+        let mut state = self.0.borrow_mut();
+        state.suites.insert(index, MeasuredSuite::new(spec, Progress::Reused));
+        state.python.get_or_insert_with(|| python.into());
     }
 
     /// Keeps the data of a shard's own pytest-cov for `merge`. `variables` are the suite's.

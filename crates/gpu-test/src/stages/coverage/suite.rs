@@ -30,6 +30,8 @@ pub(super) enum Progress {
     /// The suite was to run, and did not end.
     Prevented,
     Ended(Box<Summary>),
+    /// The suite's results and its data are an earlier run's.
+    Reused,
 }
 
 impl MeasuredSuite {
@@ -41,7 +43,7 @@ impl MeasuredSuite {
     pub(super) fn summary(&self) -> Option<&Summary> {
         match &self.progress {
             Progress::Ended(summary) => Some(summary),
-            Progress::NotRun | Progress::Prevented => None,
+            Progress::NotRun | Progress::Prevented | Progress::Reused => None,
         }
     }
 
@@ -58,6 +60,9 @@ impl MeasuredSuite {
             Progress::NotRun => return manifest.not_run.push(self.title.clone()),
             Progress::Prevented => return total.lacks(self.gap("it did not run")),
             Progress::Ended(summary) => summary,
+            Progress::Reused => {
+                return manifest.suites.get_or_insert_default().push(self.labelled_title.clone());
+            }
         };
         let measured = &summary.measured;
         manifest.suites.get_or_insert_default().push(self.labelled_title.clone());

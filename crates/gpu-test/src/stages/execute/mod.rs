@@ -5,7 +5,7 @@ pub(crate) mod junit;
 mod rank_logs;
 mod secrets;
 
-use gpu_test_report::Record;
+use gpu_test_report::{Record, Test};
 use gpu_test_runner::{Event, Options, Summary};
 
 pub(crate) use self::gpus::{RunGpus, warn_of_mixed_cards};
@@ -15,17 +15,25 @@ use crate::base::error::{Fault, OrFail, Result};
 use crate::console::{self, SuiteDisplay};
 use crate::context::Context;
 use crate::settings::SuiteSpec;
-use crate::store::{LogFile, ResultsFolder, SuiteHistory, results_dir};
+use crate::store::{LogFile, ResultsFolder, results_dir};
 
-/// Runs the tests that `options` describes. The logs go in `out`, and `journal` gets all that belongs
-/// in the reports. On a signal the runner stops by itself, so do not drop this future for one.
+/// What the caller does with a suite's events.
+pub(crate) trait Observer {
+    /// Completes an event before it is shown. Returns any results that follow from it.
+    fn amend(&mut self, event: &mut Event) -> Vec<Test>;
+
+    /// Gets all that belongs in the reports.
+    fn record(&mut self, record: Record);
+}
+
+/// Runs the tests that `options` describes. The logs go in `out`. On a signal the runner stops by
+/// itself, so do not drop this future for one.
 pub(crate) async fn run_tests(
     suite: &SuiteSpec,
     options: &Options,
     mut display: SuiteDisplay<'_>,
-    history: Option<&SuiteHistory>,
     out: &ResultsFolder,
-    journal: impl Fn(Record),
+    observer: &mut impl Observer,
     context: &Context,
 ) -> Result<Summary> {
     let console = &context.console;
@@ -39,30 +47,38 @@ pub(crate) async fn run_tests(
 
     let on_event = |mut event: Event| {
         mask.apply(&mut event);
-        if let (Event::Finished(test), Some(history)) = (&mut event, history) {
-            history.annotate(test, false);
-        }
-        display.show(&event);
-        if let Some(entry) = console::log_entry(&event) {
-            log.write(&entry);
-        }
-        match event {
-            Event::Collected(ids) => journal(Record::Expected(ids)),
-            Event::Divided { split, .. } => journal(Record::Split(split)),
-            Event::CutFile { file, digest } => journal(Record::CutFile { file, digest }),
-            Event::Started(id) => journal(Record::Started(id)),
-            Event::Finished(test) => journal(Record::Finished(test)),
-            Event::Worker(worker) => journal(Record::Worker(worker)),
-            Event::Warning(text) => journal(Record::Warning(text)),
-            Event::RankOutput { rank, test, lines, .. } => rank_logs.write(rank, test, &lines),
-            _ => {}
+        let following = observer.amend(&mut event).into_iter().map(|it| Event::Finished(it.into()));
+        for event in [event].into_iter().chain(following) {
+            display.show(&event);
+            if let Some(entry) = console::log_entry(&event) {
+                log.write(&entry);
+            }
+            if let Event::RankOutput { rank, test, lines, .. } = event {
+                rank_logs.write(rank, test, &lines);
+            } else if let Some(record) = record_of(event) {
+                observer.record(record);
+            }
         }
     };
     let summary = gpu_test_runner::run(options, context.cancel.clone().wait(), on_event).await;
     display.end();
     let summary = summary.or_fail(Fault::Infrastructure)?;
     if let Some(count) = summary.warning_count {
-        journal(Record::WarningCount(count));
+        observer.record(Record::WarningCount(count));
     }
     Ok(summary)
+}
+
+fn record_of(event: Event) -> Option<Record> {
+    Some(match event {
+        Event::Collected(ids) => Record::Expected(ids),
+        Event::Divided { split, .. } => Record::Split(split),
+        Event::CutFile { file, digest } => Record::CutFile { file, digest },
+        Event::Started(id) => Record::Started(id),
+        Event::Finished(test) => Record::Finished(test),
+        Event::Worker(worker) => Record::Worker(worker),
+        Event::Warning(text) => Record::Warning(text),
+        Event::Withdrawn { gpu, fault } => Record::Sick { gpu, fault },
+        _ => return None,
+    })
 }

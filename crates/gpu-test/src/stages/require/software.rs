@@ -11,7 +11,7 @@ pub(crate) async fn check_software(
     builder: &EnvBuilder<'_>,
 ) -> Result<()> {
     let mut required = check.required.packages.clone();
-    if check.unmet.is_empty() {
+    if check.unmet.is_empty() && check.required.torch_sees_gpus {
         // The driver has enough GPUs, so torch must see them too. But a process can see only one of
         // several MIG instances.
         let is_mig = check.gpus.machine.gpus.iter().any(|gpu| gpu.mig);

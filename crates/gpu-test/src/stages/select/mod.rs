@@ -1,6 +1,8 @@
 //! Decides, before any set-up, which suites this job runs, what part of each, and in what order.
 
+mod failed;
 mod matching;
+mod named;
 mod precedent;
 mod shards;
 mod skip;
@@ -10,15 +12,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpu_test_changes::Changes;
-use gpu_test_runner::Options;
+use gpu_test_report::Suite;
+use gpu_test_runner::{Options, Selection, Work};
 
+pub(crate) use self::failed::check_redeemed;
+pub(crate) use self::named::check_all_ran;
 pub(crate) use self::shards::ShardShare;
 pub(crate) use self::skip::{Candidate, Decision, decide, reason_for_skipping_all};
+use crate::base::error::Result;
 use crate::base::values::Order;
 use crate::console::Console;
 use crate::repository::changes;
-use crate::settings::{RunSettings, SuiteSpec};
+use crate::settings::{Narrowing, RunSettings, SuiteSpec};
 use crate::store::{History, SuiteHistory};
+
+/// Why a suite is skipped in a run of some tests.
+pub(crate) const NOTHING_SELECTED: &str = "it has none of the selected tests";
 
 /// A suite, with all that has been decided about it.
 pub(crate) struct SelectedSuite<'a> {
@@ -29,6 +38,9 @@ pub(crate) struct SelectedSuite<'a> {
     pub(crate) decision: Decision,
     /// `None` unless this job is a shard.
     pub(crate) share: Option<ShardShare>,
+    selection: Selection,
+    /// Under `--only-failed`, the suite as it has failed.
+    pub(crate) failed_run: Option<&'a Suite>,
 }
 
 /// Returns one entry for each suite of the run, the skipped ones too.
@@ -36,7 +48,7 @@ pub(crate) async fn select<'a>(
     settings: &'a RunSettings,
     history: &'a History,
     console: &Console,
-) -> Vec<SelectedSuite<'a>> {
+) -> Result<Vec<SelectedSuite<'a>>> {
     let key = |spec: &'a SuiteSpec| (spec.env.platform(), &*spec.name, spec.variant.as_deref());
     let candidate = |spec: &'a SuiteSpec| Candidate {
         rule: &spec.skip_rule,
@@ -47,12 +59,46 @@ pub(crate) async fn select<'a>(
     let mut suites = Vec::new();
     for (index, (spec, decision)) in settings.suites.iter().zip(decisions).enumerate() {
         let history = history.suite(key(spec));
-        suites.push(SelectedSuite { index, spec, history, decision, share: None });
+        let selection = Selection::default();
+        let (share, failed_run) = (None, None);
+        suites.push(SelectedSuite { index, spec, history, decision, share, selection, failed_run });
     }
+    narrow(settings, &mut suites)?;
     if let Some(shard) = &settings.shard {
         shards::assign(shard, &mut suites);
     }
-    suites
+    Ok(suites)
+}
+
+/// Applies `TEST` or `--only-failed`.
+fn narrow<'a>(settings: &'a RunSettings, suites: &mut [SelectedSuite<'a>]) -> Result<()> {
+    match &*settings.narrowing {
+        Narrowing::None => {}
+        Narrowing::Named(tests) => {
+            let selections = named::assign(tests, &settings.suites, settings.suites_are_chosen)?;
+            for (suite, selection) in suites.iter_mut().zip(selections) {
+                if selection.is_all() {
+                    suite.decision = Decision::Skipped(NOTHING_SELECTED.into());
+                }
+                suite.selection = selection;
+            }
+        }
+        Narrowing::Failed(failed) => {
+            if !settings.suites_are_chosen {
+                failed::check_all_known(failed, &settings.suites)?;
+            }
+            for suite in suites {
+                let runs = failed::runs_of(suite.spec, failed);
+                suite.failed_run = runs.first().copied();
+                if runs.is_empty() {
+                    suite.decision = Decision::Skipped("nothing of it failed in that run".into());
+                } else {
+                    suite.selection = failed::selection(&runs, &suite.spec.before_setup.runner.work);
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The changed files, from the repository's root, which `order: likely-failures` runs early. With
@@ -80,7 +126,13 @@ impl SelectedSuite<'_> {
             options.first_files =
                 changed_files.iter().map(|path| options.root.join(path)).collect();
         }
-        self.share.as_ref().is_none_or(|share| share.apply(options))
+        options.selection.clone_from(&self.selection);
+        if let Work::Scripts(files) = &mut options.work {
+            named::narrow_scripts(files, &options.directory, &mut options.selection);
+        }
+        let has_share = self.share.as_ref().is_none_or(|share| share.apply(options));
+        options.hash_seed = self.failed_run.and_then(|it| it.hash_seed).or(options.draw_hash_seed());
+        has_share
     }
 
     /// How long each test took in earlier runs.

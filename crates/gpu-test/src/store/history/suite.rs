@@ -118,8 +118,9 @@ impl SuiteHistory {
         let is_recorded = self.ends_with(results);
         self.run = Some(start_times(results).join(" ")).filter(|run| !run.is_empty());
         let is_complete = |suite: &&&Suite| {
+            let counts = suite.counts();
             matches!(suite.status, Status::Passed | Status::Failed)
-                && suite.counts().unfinished == 0
+                && counts.unfinished + counts.reused == 0
         };
         let times =
             suites.iter().filter(is_complete).map(|suite| work_and_overhead(suite, results));
@@ -192,9 +193,11 @@ fn observations<'a>(suites: &[&'a Suite]) -> HashMap<&'a str, Observation> {
     observations
 }
 
-/// Returns `None` for a skip, which says nothing about whether the test works.
+/// Returns `None` for a skip, which says nothing about whether the test works, and for a reused pass,
+/// which must not count twice.
 fn outcome(test: &Test) -> Option<char> {
     match test.outcome {
+        _ if test.reused.is_some() => None,
         _ if test.flaky => Some(FLAKY),
         Outcome::Passed | Outcome::Xpassed => Some(PASSED),
         outcome if outcome.is_failure() => Some(FAILED),

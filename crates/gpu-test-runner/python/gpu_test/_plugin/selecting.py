@@ -1,0 +1,33 @@
+"""Applies a selection in a pytest that runs its own loop, as `-k` would."""
+
+from __future__ import annotations
+
+from typing import Any, Generator
+
+import pytest
+
+from gpu_test._plugin.reporter import path_of
+from gpu_test._protocol.messages import unique_ids
+from gpu_test._selection import Selection
+
+
+class Deselecting:
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: Any, items: list[Any]
+    ) -> Generator[None, Any, None]:
+        yield
+        names = unique_ids(item.nodeid for item in items)
+        holds = [self._selection.holds(name, path_of(item)) for name, item in zip(names, items)]
+        config.hook.pytest_deselected(items=[it for it, kept in zip(items, holds) if not kept])
+        items[:] = [item for item, kept in zip(items, holds) if kept]
+
+
+def drop_coverage_threshold(config: Any) -> None:
+    """pytest-cov's threshold is meant for all tests."""
+    coverage = config.pluginmanager.get_plugin("_cov")
+    if coverage is not None:
+        coverage.options.cov_fail_under = None

@@ -1,0 +1,65 @@
+"""Narrows a suite to the tests that the user has asked for. `api/selection.rs` has the rules."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from gpu_test._protocol.channel import read_settings
+
+# What may follow the part of an id that names a folder, a file, a class or a function.
+_BOUNDARY = re.compile(r"/|::|\[|$")
+
+
+class Selection:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        file = settings["selection"]
+        fields = read_settings(file) if file else {}
+        self.is_all = not file
+        self.only: list[str] = fields.get("only", [])
+        self._only = set(self.only)
+        self._without = set(fields.get("without", []))
+        self._replaces_testpaths = bool(fields.get("replaces_testpaths"))
+        self._root = ""
+        self._paths: set[str] = set()
+        self._paths_and_parents: set[str] = set()
+
+    def holds(self, name: str, path: str) -> bool:
+        """`name` is the test's id, and `path` is its file."""
+        if name in self._without:
+            return False
+        if not self._only:
+            return True
+        _, separator, names = name.partition("::")
+        spellings = (name, path.replace(os.sep, "/") + separator + names)
+        return any(
+            text[: match.start()] in self._only
+            for text in (re.sub(r" #\d+$", "", spelling) for spelling in spellings)
+            for match in _BOUNDARY.finditer(text)
+        )
+
+    def in_place_of_testpaths(self) -> list[str]:
+        files = (selector.partition("::")[0] for selector in self.only if self._replaces_testpaths)
+        return list(dict.fromkeys(os.path.normpath(file) for file in files if os.path.isabs(file)))
+
+    def set_root(self, root: str) -> None:
+        """`root` is the folder from which pytest names files in ids."""
+        self._root = root
+        files = {selector.partition("::")[0] for selector in self.only}
+        self._paths = {os.path.normpath(os.path.join(root, file)) for file in files}
+        self._paths_and_parents = {each for path in self._paths for each in _with_parents(path)}
+
+    def leaves_out(self, path: str) -> bool:
+        """Whether a file or folder need not be collected. Outside the root, ids do not tell."""
+        if not self._paths or path in self._paths_and_parents:
+            return False
+        holders = _with_parents(path)
+        return self._root in holders and self._paths.isdisjoint(holders)
+
+
+def _with_parents(path: str) -> list[str]:
+    paths = [path]
+    while os.path.dirname(paths[-1]) != paths[-1]:
+        paths.append(os.path.dirname(paths[-1]))
+    return paths

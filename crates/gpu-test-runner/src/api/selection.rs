@@ -1,0 +1,26 @@
+//! Which of a suite's tests run.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+/// Narrows the tests that a suite's arguments give. The default leaves them all. `_selection.py`
+/// applies it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Selection {
+    /// Unless this is empty, a test runs only if one of these names it, or its class, file or folder.
+    /// Each begins as an id does, or with an absolute path that has `/` between its names.
+    pub only: BTreeSet<String>,
+    /// The ids of the tests that do not run.
+    pub without: BTreeSet<String>,
+    /// Whether pytest looks at the absolute paths of `only` in place of its `testpaths`, if its
+    /// arguments name no path.
+    pub replaces_testpaths: bool,
+}
+
+impl Selection {
+    /// Whether every test runs.
+    pub fn is_all(&self) -> bool {
+        self.only.is_empty() && self.without.is_empty()
+    }
+}

@@ -1,0 +1,198 @@
+//! Takes one suite, whose requirements are met, through its tests.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use gpu_test_report::{Record, RerunLine, Status, Test};
+use gpu_test_runner::{Event, Options, Summary, Work};
+
+use super::resuming::{self, Resumed};
+use super::suite_queue::{Overlap, reason_to_stop};
+use super::{Run, SuiteRef, gpu_claims};
+use crate::base::error::Result;
+use crate::console::SuiteDisplay;
+use crate::environment::TempResources;
+use crate::settings::{CoverageSettings, SuiteSettings, SuiteSpec};
+use crate::stages::execute::Observer;
+use crate::stages::require::RequirementCheck;
+use crate::stages::resume::{CoverageSaver, EarlierFailures};
+use crate::stages::{coverage, execute};
+
+/// How long after the last test a suite waits for the list of its packages.
+const LISTING_GRACE: Duration = Duration::from_secs(1);
+
+pub(super) async fn run_tests(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    temp: &TempResources,
+    overlap: Overlap,
+) -> Result<()> {
+    let Run { settings, context, record, .. } = run;
+    let SuiteSettings { runner: mut options, requirement, max_gpus, coverage, mut warnings } =
+        suite.spec.resolve(&check.env)?;
+    if !suite.apply(&run.changed_files, &mut options) {
+        record.end_with_nothing_to_run(suite);
+        return Ok(());
+    }
+    run.measurements.begin(suite.index, suite.spec, coverage.as_ref());
+    let mut saver = None;
+    if let Some(coverage) = &coverage {
+        options.coverage = Some(coverage::for_runner(coverage, record.out())?);
+        saver = Some(CoverageSaver::new(suite.index, suite.spec, record.out())?);
+    }
+    record.add(suite, Record::Invocation(suite.spec.invocation(&options.work, &check.env)));
+    let preparing = resuming::prepare(run, suite, check, temp, saver.as_ref(), &mut options);
+    let Resumed::Partly { failures, listing } = context.bounded(preparing).await? else {
+        return Ok(());
+    };
+
+    run.gpus.give(&check.gpus, &requirement.hardware, &mut options);
+    if options.gpus.per_worker.is_some() {
+        warnings.extend(execute::warn_of_mixed_cards(&check.gpus, &check.env));
+    }
+    let overlaps = overlap.is_some();
+    if overlaps && max_gpus.is_none() {
+        gpu_claims::share(run, suite, check, &mut options).await;
+        if reason_to_stop(run).is_some() {
+            return Ok(());
+        }
+    }
+    if overlaps {
+        keep_coverage_data_apart(temp, &mut options);
+    }
+    drop(overlap);
+    options.deadline = context.deadline.cap(options.deadline);
+    options.fail_fast = settings.fail_fast;
+
+    let _lap = context.console.time(&format!("Suite {}", suite.spec.labelled_title));
+    let start = Instant::now();
+    record.add(suite, Record::Began((start - context.console.start()).as_secs_f64()));
+    let rerun = record_how_to_repeat(run, suite, check, &options);
+    for warning in warnings {
+        context.console.warning(&warning);
+        record.add(suite, Record::Warning(warning));
+    }
+    let display = SuiteDisplay::begin(&context.console, &suite.spec.labelled_title, overlaps);
+    let mut observer = SuiteObserver { run, suite, rerun, failures, saver: saver.as_ref() };
+    let tests = execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);
+    let journal = |entry| record.add(suite, entry);
+    let saving = async {
+        match saver.as_ref().filter(|_| resuming::reuses_single_tests(&options)) {
+            Some(saver) => saver.keep_saving(journal).await,
+            None => std::future::pending().await,
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = beside(listing, Box::pin(tests)) => outcome,
+        never = Box::pin(saving) => match never {},
+    };
+    match outcome {
+        Ok(summary) => {
+            if let Some(saver) = &saver {
+                saver.finish(&summary, journal).await;
+            }
+            end(run, suite, check, coverage, &summary, start.elapsed()).await;
+        }
+        Err(failure) => {
+            record.fail(&failure);
+            record.end(suite.index, Status::Error, Some(&failure.reason), start.elapsed());
+        }
+    }
+    Ok(())
+}
+
+fn record_how_to_repeat(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    options: &Options,
+) -> RerunLine {
+    let mut line = suite.spec.rerun_line(options, &check.env);
+    let mut arguments = suite.spec.portable_arguments(&options.work);
+    for text in arguments.iter_mut().chain([&mut line.after]) {
+        run.context.console.mask_in_place(text);
+    }
+    let hash_seed = SuiteSpec::hash_seed(options, &check.env);
+    run.record.add(suite, Record::Repeatable { arguments, hash_seed, line: line.clone() });
+    line
+}
+
+async fn end(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    coverage: Option<CoverageSettings>,
+    summary: &Summary,
+    time: Duration,
+) {
+    let Run { settings, context, record, measurements, .. } = run;
+    run.gpus.withdraw(&summary.withdrawn, &check.gpus);
+    // Another suite may have the tests that the command line asks for.
+    let is_selection = settings.selects_tests() && settings.suites.len() > 1;
+    if summary.has_no_tests && (settings.is_narrowed() || (is_selection && summary.status != Status::Passed)) {
+        record.end_unselected(suite, time);
+    } else {
+        record.end_with_summary(suite, summary, time).await;
+    }
+    measurements.end(suite.index, suite.spec, coverage, summary);
+    let variables = &check.env.variables;
+    let keeping =
+        measurements.keep_pytest_cov(suite.index, suite.spec, summary, variables, record.out(), &context.console);
+    if let Err(failure) = keeping.await {
+        record.fail(&failure);
+    }
+}
+
+struct SuiteObserver<'a> {
+    run: &'a Run<'a>,
+    suite: SuiteRef<'a>,
+    rerun: RerunLine,
+    failures: EarlierFailures,
+    saver: Option<&'a CoverageSaver>,
+}
+
+impl Observer for SuiteObserver<'_> {
+    fn amend(&mut self, event: &mut Event) -> Vec<Test> {
+        let mut hidden = Vec::new();
+        if let Event::Finished(test) = event {
+            self.failures.add_to(test);
+            hidden = self.failures.hidden_by(test);
+            for test in hidden.iter_mut().chain([&mut **test]) {
+                self.rerun.add_to(test);
+            }
+            if let Some(history) = self.suite.history {
+                history.annotate(test, false);
+            }
+        }
+        if let Some(saver) = self.saver {
+            saver.note(event);
+        }
+        hidden
+    }
+
+    fn record(&mut self, record: Record) {
+        self.run.record.add(self.suite, record);
+    }
+}
+
+/// pytest-cov erases and combines all data files of one name, and so would take those of other suites.
+fn keep_coverage_data_apart(temp: &TempResources, options: &mut Options) {
+    if !matches!(options.work, Work::Shell(_)) {
+        options.unlisted_env.push(("COVERAGE_FILE".into(), temp.folder().join(".coverage").into()));
+    }
+}
+
+/// Awaits `tests`, and meanwhile `listing`, so that it costs them no time.
+async fn beside<T>(listing: impl Future<Output = ()>, tests: impl Future<Output = T>) -> T {
+    let mut tests = pin!(tests);
+    let mut listing = pin!(listing);
+    tokio::select! {
+        biased;
+        outcome = &mut tests => {
+            let _ = tokio::time::timeout(LISTING_GRACE, listing).await;
+            outcome
+        }
+        () = &mut listing => tests.await,
+    }
+}

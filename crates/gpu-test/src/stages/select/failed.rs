@@ -1,0 +1,91 @@
+//! `--only-failed`: what of each suite has failed or never finished in an earlier run.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use gpu_test_report::{Outcome, Results, Status, Suite, Test, selector};
+use gpu_test_runner::{Selection, Work};
+
+use crate::base::error::{Failure, Fault, Result};
+use crate::base::words::some_of;
+use crate::settings::SuiteSpec;
+
+/// The runs of this suite among `failed`. Merged results have one for each job.
+pub(super) fn runs_of<'a>(spec: &SuiteSpec, failed: &'a [Suite]) -> Vec<&'a Suite> {
+    failed.iter().filter(|it| it.name == spec.name && it.variant == spec.variant).collect()
+}
+
+/// Fails if the file lacks a suite that has failed.
+pub(super) fn check_all_known(failed: &[Suite], suites: &[SuiteSpec]) -> Result<()> {
+    let is_known = |it: &&Suite| suites.iter().any(|own| own.name == it.name && own.variant == it.variant);
+    let Some(unknown) = failed.iter().find(|suite| !is_known(suite)) else { return Ok(()) };
+    let problem = format!("suite `{}` failed in that run, and is not configured here", unknown.title());
+    Err(Failure::usage(problem).with_hint("give that run's --config, or choose among the others with -i"))
+}
+
+/// What to run of a suite that was red in each of `runs`.
+pub(super) fn selection(runs: &[&Suite], work: &Work) -> Selection {
+    let is_shell = matches!(work, Work::Shell(_));
+    let red = || runs.iter().flat_map(|run| &run.tests).filter(|test| is_red(test));
+    let selectors: Option<BTreeSet<_>> =
+        red().map(|test| selector(test, is_shell).map(String::from)).collect();
+    // Any test may be behind the failure of a session. The same goes for a suite that ran none.
+    let Some(only) = selectors.filter(|_| !runs.iter().any(|run| has_other_fault(run))) else {
+        return Selection::default();
+    };
+    // A script may have stopped at its first failure. A killed run may not have listed all its files.
+    let is_listed = |run: &&Suite| {
+        run.status != Status::Cancelled || run.split.as_ref().is_some_and(|split| !split.coarse)
+    };
+    if !is_shell && !only.is_empty() && runs.iter().all(is_listed) {
+        return Selection { only, ..Selection::default() };
+    }
+    let red: HashSet<_> = red().map(|test| &test.id).collect();
+    let finished = runs[0].tests.iter().map(|test| &test.id).filter(|id| !red.contains(id));
+    Selection { without: finished.cloned().collect(), ..Selection::default() }
+}
+
+fn is_red(test: &Test) -> bool {
+    test.fails() || test.outcome == Outcome::Unfinished
+}
+
+/// Whether the suite is red for something that its tests' outcomes do not show, as a lost shard.
+fn has_other_fault(run: &Suite) -> bool {
+    let is_explained = run.tests.iter().any(is_red);
+    let lacks_a_shard = run.reason.as_ref().is_some_and(|why| why.contains(" missing"));
+    !is_explained || lacks_a_shard || run.tests.iter().any(|test| test.shared_fixture.is_some())
+}
+
+/// Only a pass redeems a failure. Fails for the tests of `failed` that `results` skip or lack.
+pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> {
+    let mut lines = Vec::new();
+    for suite in &results.suites {
+        let mut now = HashMap::<_, Vec<_>>::new();
+        for test in &suite.tests {
+            now.entry(test.id.as_str()).or_default().push(test);
+        }
+        let runs = failed.iter().filter(|it| it.name == suite.name && it.variant == suite.variant);
+        for test in runs.flat_map(|run| &run.tests).filter(|test| test.fails()) {
+            let file = test.id.split("::").next().unwrap_or_default();
+            let found = now.get(test.id.as_str()).or(now.get(file)).map_or(&[][..], Vec::as_slice);
+            let why = match found.first() {
+                _ if found.iter().any(|it| it.outcome != Outcome::Skipped) => continue,
+                Some(skipped) => format!("was skipped: {}", skipped.message.as_deref().unwrap_or_default()),
+                None if suite.status == Status::Skipped && suite.workers.is_empty() => {
+                    format!("did not run: {}", suite.reason.as_deref().unwrap_or_default())
+                }
+                // The entry of a file, a command or a session is gone once that is mended.
+                None if selector(test, false) != Some(&test.id) || !test.id.contains("::") => continue,
+                None if suite.tests.iter().any(|it| it.call.is_some()) && test.call.is_none() => continue,
+                None if now.keys().any(|id| id.starts_with(&format!("{}::", test.id))) => continue,
+                None => "is not in its suite any more".into(),
+            };
+            lines.push(format!("{} {why}", test.id));
+        }
+    }
+    lines.dedup();
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let problem = format!("what failed in that run has not passed here\n{}", some_of(&lines, 10, "\n"));
+    Err(Failure::new(Fault::Project, problem))
+}

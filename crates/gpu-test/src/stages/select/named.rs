@@ -1,0 +1,141 @@
+//! Finds the suites that hold the tests which the command line names.
+
+use std::path::{Path, PathBuf};
+
+use gpu_test_report::Test;
+use gpu_test_runner::{Options, Selection, Work};
+
+use crate::base::error::{Failure, Result};
+use crate::settings::{NamedTest, SuiteSpec, normalized, paths_in_arguments};
+
+/// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    No,
+    /// What the suite runs cannot be told from outside.
+    Unknown,
+    /// The text is the id of one of its files.
+    Id,
+    /// The text is the path of one of its files or folders.
+    Path,
+}
+
+/// Returns a selection for each of `suites`, which is empty if the suite holds none of `tests`.
+/// `are_named` says that the user has chosen the suites too.
+pub(super) fn assign(
+    tests: &[NamedTest],
+    suites: &[SuiteSpec],
+    are_named: bool,
+) -> Result<Vec<Selection>> {
+    let mut selections = vec![Selection::default(); suites.len()];
+    for test in tests {
+        let least = if are_named { Fit::Unknown } else { Fit::No };
+        let fits: Vec<_> = suites.iter().map(|suite| fit(test, suite).max(least)).collect();
+        let best = fits.iter().copied().max().filter(|&fit| fit > Fit::No);
+        let best = best.ok_or_else(|| not_held(test))?;
+        for ((selection, suite), fit) in selections.iter_mut().zip(suites).zip(fits) {
+            if fit != best && !(are_named && fit == Fit::Unknown) {
+                continue;
+            }
+            let path = test.path.as_ref().map(|path| with_slashes(path) + &test.names);
+            selection.only.extend(path.filter(|_| fit != Fit::Id));
+            if fit != Fit::Path {
+                selection.only.insert(test.text.clone());
+            }
+            selection.replaces_testpaths =
+                suite.is_only_suite() && suite.before_setup.runner.work == Work::Pytest;
+        }
+    }
+    Ok(selections)
+}
+
+fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
+    let Options { work, directory, pytest_args, .. } = &suite.before_setup.runner;
+    let from_folder = |path: &Path| normalized(&directory.join(path));
+    let places: Vec<PathBuf> = match work {
+        Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
+        Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
+            let paths = paths_in_arguments(pytest_args);
+            let mut places: Vec<_> = paths.iter().map(|(it, _)| from_folder(it.as_ref())).collect();
+            if !paths.iter().any(|(_, is_sure)| *is_sure) {
+                places.push(directory.clone());
+            }
+            places
+        }
+        _ => return Fit::Unknown,
+    };
+    let holds = |path: &Path| places.iter().any(|it| path.starts_with(it) || it.starts_with(path));
+    // An id begins at pytest's root folder, which is one of those above the tests.
+    let mut roots = places.iter().chain([directory]).flat_map(|place| place.ancestors());
+    let is_root = |root: &Path| Some(normalized(&root.join(&test.file))).is_some_and(|it| it.exists() && holds(&it));
+    if test.path.as_deref().is_some_and(holds) {
+        Fit::Path
+    } else if !test.file.as_os_str().is_empty() && roots.any(is_root) {
+        Fit::Id
+    } else if *work == Work::Pytest {
+        Fit::No
+    } else {
+        // A file may load the tests of others.
+        Fit::Unknown
+    }
+}
+
+fn not_held(test: &NamedTest) -> Failure {
+    if test.path.is_none() {
+        let hint = "a test is named from the current folder; pytest's own options go after `--`";
+        return Failure::usage(format!("there is no file `{}`", test.file.display())).with_hint(hint);
+    }
+    let hint = "`gpu-test run --dry-run` shows what each suite runs";
+    Failure::usage(format!("no chosen suite holds `{}`", test.text)).with_hint(hint)
+}
+
+/// Leaves in `files`, which are those of a `script` suite in `folder`, the ones that `selection` needs.
+pub(super) fn narrow_scripts(files: &mut Vec<PathBuf>, folder: &Path, selection: &mut Selection) {
+    files.retain(|file| !selection.without.contains(&with_slashes(file)));
+    let names = |selector: &String, file: &PathBuf| {
+        let own = selector.split("::").next().unwrap_or_default();
+        normalized(&folder.join(file)).starts_with(normalized(&folder.join(own)))
+    };
+    let (known, foreign): (Vec<_>, Vec<_>) =
+        selection.only.iter().partition(|it| files.iter().any(|file| names(it, file)));
+    if foreign.is_empty() && !known.is_empty() {
+        files.retain(|file| known.iter().any(|selector| names(selector, file)));
+    }
+    // A file that is asked for runs whole, also with the tests that it loads from others.
+    if known.iter().any(|selector| !selector.contains("::")) {
+        selection.only.clear();
+    }
+}
+
+/// Fails for a test that none of `results` belongs to, as pytest does.
+pub(crate) fn check_all_ran<'a>(
+    tests: &[NamedTest],
+    results: &(impl Iterator<Item = &'a Test> + Clone),
+) -> Result<()> {
+    let has_run = |test: &&NamedTest| results.clone().any(|result| is_named(&result.id, test));
+    let Some(missing) = tests.iter().find(|test| !has_run(test)) else { return Ok(()) };
+    let hint = "check its name, and the suite's -k and -m options";
+    Err(Failure::usage(format!("no suite that ran has `{}`", missing.text)).with_hint(hint))
+}
+
+fn is_named(id: &str, test: &NamedTest) -> bool {
+    let begins_with = |text: &str, start: &str| {
+        let rest = text.strip_prefix(start);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/', '[', ' ']))
+    };
+    let (file, names) = id.split_at(id.find("::").unwrap_or(id.len()));
+    let is_within = |path: &PathBuf| {
+        // The root folder is above the path, or in a script's call perhaps below it.
+        let is_root = |root: &Path| Some(root.join(file)).is_some_and(|it| it.starts_with(path) && it.exists());
+        path.ancestors().any(is_root)
+    };
+    // A file that was skipped as a whole has a result that stands for its tests.
+    let has_names = names.is_empty() || begins_with(names, &test.names);
+    begins_with(id, &test.text)
+        || begins_with(&test.text, id)
+        || (has_names && test.path.as_ref().is_some_and(is_within))
+}
+
+fn with_slashes(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
