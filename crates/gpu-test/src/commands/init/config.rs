@@ -12,11 +12,18 @@ pub(super) fn text(project: &ProjectInfo) -> String {
     let mut lines = vec!["# `gpu-test run --dry-run` shows what this runs.".to_owned()];
     match &packaging.installer {
         Installer::Pip => {}
-        Installer::Uv => lines.push("python: .venv".into()),
+        Installer::Uv => lines.push("python: .venv\nenv:\n  VIRTUAL_ENV: $WORKSPACE/.venv".into()),
         Installer::Conda(conda) => lines.push(format!("conda: {}", unexpanded(&conda.name))),
     }
+    let mut prepended = String::new();
+    if matches!(packaging.installer, Installer::Uv) {
+        prepended += "\n  PATH: $WORKSPACE/.venv/bin";
+    }
     if layout.has_src && packaging.manifest.is_none() {
-        lines.push("prepend:\n  PYTHONPATH: $WORKSPACE/src".into());
+        prepended += "\n  PYTHONPATH: $WORKSPACE/src";
+    }
+    if !prepended.is_empty() {
+        lines.push(format!("prepend:{prepended}"));
     }
     let steps = match packaging.installer {
         Installer::Uv => with_uv(packaging),
@@ -27,12 +34,19 @@ pub(super) fn text(project: &ProjectInfo) -> String {
     if project.gpu_sign().is_some() {
         lines
             .push("\n# Refuses a machine with no GPU, where GPU tests would skip and pass.".into());
-        lines.push("# require: {gpus: 1}".into());
+        lines.push("require:\n  gpus: 1".into());
+        if packaging.framework.is_some_and(|name| !name.ends_with("torch") && name != "triton") {
+            lines.push("  torch-sees-gpus: false  # a CPU build of torch is fine here".into());
+        }
     }
+    lines.push("\n# \"Re-run failed jobs\" runs only the tests that have not passed.".into());
+    lines.push("resume: true".into());
+    lines.push("\n# Keeps the reports and logs of each CI job, for `gpu-test run --only-failed DIR`.".into());
+    lines.push("upload:\n  artifact:".into());
     lines.push("\n# For one test. One that hangs is stopped, and the others go on.".into());
     lines.push("timeout: 10m\n\nsuites:\n  tests:".into());
     lines.push(match &layout.tests {
-        Tests::Configured(file) => format!("    pytest:  # runs the `testpaths` of {file}"),
+        Tests::Configured { key, file } => format!("    pytest:  # goes by the `{key}` of {file}"),
         Tests::Paths(paths) => {
             let words = shell_words::join(paths.iter().map(|path| operand(path)));
             format!("    pytest: {}", unexpanded(&words))
@@ -43,7 +57,7 @@ pub(super) fn text(project: &ProjectInfo) -> String {
 }
 
 fn with_uv(packaging: &Packaging) -> Vec<String> {
-    let extra = packaging.extra.map(|name| format!(" --extra {name}")).unwrap_or_default();
+    let extra: String = packaging.extras().flat_map(|name| [" --extra ", name]).collect();
     let group = packaging.group.map(|name| format!(" --group {name}")).unwrap_or_default();
     // Without `--inexact`, uv removes what the user has installed by hand. The second step changes nothing
     // if uv.lock has pytest already.
@@ -64,7 +78,8 @@ fn with_pip(packaging: &Packaging) -> Vec<String> {
     words.extend(packaging.loose.iter().map(String::as_str));
     words.push("pytest");
 
-    let package = packaging.extra.map_or(".".into(), |name| format!(".[{name}]"));
+    let extras = packaging.extras().collect::<Vec<_>>().join(",");
+    let package = if extras.is_empty() { ".".into() } else { format!(".[{extras}]") };
     if packaging.builds_with_torch {
         words.extend(["setuptools", "wheel", "torch"]);
         steps.push(format!("{PIP} {}", shell_words::join(words)));

@@ -15,12 +15,20 @@ const TESTS_TO_SKIM: usize = 100;
 const TEST_FOLDERS: [&str; 3] = ["tests", "test", "testing"];
 const FOREIGN_FOLDERS: [&str; 7] =
     ["build", "dist", "node_modules", "site-packages", "third_party", "3rdparty", "vendor"];
-const PYTEST_FILES: [&str; 6] =
-    ["pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"];
+/// pytest's configuration files, in the order in which it tries them, each with the text that it must have.
+const PYTEST_FILES: [(&str, &str); 7] = [
+    ("pytest.toml", ""),
+    (".pytest.toml", ""),
+    ("pytest.ini", ""),
+    (".pytest.ini", ""),
+    ("pyproject.toml", "tool.pytest"),
+    ("tox.ini", "[pytest]"),
+    ("setup.cfg", "[tool:pytest]"),
+];
 
 pub(super) enum Tests {
-    /// The file of this name sets `testpaths`, which pytest reads by itself.
-    Configured(&'static str),
+    /// This key of this file tells pytest where the tests are.
+    Configured { key: &'static str, file: &'static str },
     Paths(Vec<String>),
     Missing,
 }
@@ -52,10 +60,8 @@ impl Layout {
             }
             places.insert(place_of(&path));
         }
-        let sets_testpaths =
-            |file: &&str| skim(file).lines().any(|line| line.trim_start().starts_with("testpaths"));
-        let tests = match PYTEST_FILES.into_iter().find(sets_testpaths) {
-            Some(file) => Tests::Configured(file),
+        let tests = match configured() {
+            Some(tests) => tests,
             None if places.is_empty() => Tests::Missing,
             None => Tests::Paths(likeliest(places)),
         };
@@ -64,12 +70,22 @@ impl Layout {
 
     pub(super) fn findings(&self) -> Vec<String> {
         let tests = match &self.tests {
-            Tests::Configured(file) => format!("`testpaths` in {file}"),
+            Tests::Configured { key, file } => format!("`{key}` in {file}"),
             Tests::Paths(paths) => format!("tests in {}", paths.join(", ")),
             Tests::Missing => "no test_*.py, so say in gpu-test.yml what to run".into(),
         };
         if self.has_src { vec!["code in src".into(), tests] } else { vec![tests] }
     }
+}
+
+/// pytest reads only the first of its files.
+fn configured() -> Option<Tests> {
+    let is_read = |(file, mark): &(&str, &str)| Path::new(file).is_file() && skim(file).contains(mark);
+    let (file, _) = PYTEST_FILES.into_iter().find(is_read)?;
+    let text = skim(file);
+    let keys = || text.lines().filter_map(|line| Some(line.split_once(['=', ':'])?.0.trim()));
+    let is_set = |key: &&str| keys().any(|it| !it.starts_with(['#', ';']) && it.trim_matches('"').ends_with(key));
+    ["testpaths", "python_files"].into_iter().find(is_set).map(|key| Tests::Configured { key, file })
 }
 
 pub(super) fn imports_torch(source: &str) -> bool {

@@ -1,5 +1,6 @@
 //! How the project in the current folder, and what its tests need, get installed.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use toml::{Table, Value};
@@ -53,7 +54,9 @@ pub(super) struct Packaging {
     pub(super) manifest: Option<&'static str>,
     /// Whether `setup.py` imports torch, and so has to build against the torch that the tests get.
     pub(super) builds_with_torch: bool,
-    pub(super) extra: Option<&'static str>,
+    extra: Option<&'static str>,
+    /// If only extras bring the GPU framework: those, with the one for a GPU runner first.
+    framework_extras: Vec<String>,
     pub(super) group: Option<&'static str>,
     pub(super) requirements: Vec<String>,
     /// The names in Poetry's group for tests, which pip cannot read.
@@ -108,17 +111,36 @@ impl Packaging {
             ["pyproject.toml", "setup.py", "setup.cfg", "environment.yml", "environment.yaml"];
         let texts: Vec<_> =
             requirements.iter().map(String::as_str).chain(others).map(skim).collect();
-        let is_named = |name: &&str| texts.iter().any(|text| mentions(text, name));
+        let always = [
+            at(&["project", "dependencies"]),
+            extra.and_then(|name| at(&["project", "optional-dependencies", name])),
+            group.and_then(|name| at(&["dependency-groups", name])),
+        ];
+        let mut installed: String = always.into_iter().flatten().map(text_of).collect();
+        installed.extend(requirements.iter().map(skim));
+        let main = at(&["project", "dependencies"]).map(text_of);
+        let main = main.or(requirements.first().map(skim)).unwrap_or_default();
+        let framework = main_framework(&main, &texts);
+        let optional = at(&["project", "optional-dependencies"]).and_then(Value::as_table);
         Ok(Self {
             installer,
             manifest,
             builds_with_torch: imports_torch(&setup_py),
             extra,
+            framework_extras: framework
+                .zip(optional)
+                .map(|(name, optional)| extras_with(name, optional, &installed))
+                .unwrap_or_default(),
             group,
             requirements,
             loose: loose.cloned().collect(),
-            framework: FRAMEWORKS.into_iter().find(is_named),
+            framework,
         })
+    }
+
+    /// The extras to install.
+    pub(super) fn extras(&self) -> impl Iterator<Item = &str> {
+        self.extra.into_iter().chain(self.framework_extras.first().map(String::as_str))
     }
 
     pub(super) fn findings(&self) -> Vec<String> {
@@ -135,12 +157,49 @@ impl Packaging {
             }
         }
         findings.extend(self.extra.map(|name| format!("the extra `{name}`")));
+        if let (Some(framework), [first, others @ ..]) = (self.framework, &self.framework_extras[..]) {
+            let choice = format!("; put one of {} in its place if that fits better", others.join(", "));
+            let choice = if others.is_empty() { "" } else { &choice };
+            findings.push(format!("{framework} in the extra `{first}`{choice}"));
+        }
         findings.extend(self.group.map(|name| format!("the dependency group `{name}`")));
         if !self.loose.is_empty() {
             findings.push(format!("Poetry's {}", self.loose.join(", ")));
         }
         [findings, self.requirements.clone()].concat()
     }
+}
+
+/// The framework that uses the GPUs. A JAX project often has torch too, for its data loaders.
+fn main_framework(main_dependencies: &str, all_files: &[String]) -> Option<&'static str> {
+    let has_gpu_build = |name: &&str| all_files.iter().any(|text| text.contains(&format!("{name}[cuda")));
+    let is_main = |name: &&str| mentions(main_dependencies, name);
+    let is_named = |name: &&str| all_files.iter().any(|text| mentions(text, name));
+    let first = |test: &dyn Fn(&&str) -> bool| FRAMEWORKS.into_iter().find(|name| test(name));
+    first(&has_gpu_build).or(first(&is_main)).or(first(&is_named))
+}
+
+/// The `extras` that bring `framework`, unless what is `installed` anyway does. The likeliest to be
+/// meant for an NVIDIA GPU comes first, and of those the newest.
+fn extras_with(framework: &str, extras: &Table, installed: &str) -> Vec<String> {
+    let is_plain = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let has_it = |(name, list): &(&String, &Value)| is_plain(name) && mentions(&text_of(list), framework);
+    let mut names: Vec<_> = extras.iter().filter(has_it).map(|(name, _)| name.clone()).collect();
+    let is_cuda = |name: &str| name.starts_with("cu") || name.contains("cuda") || name.contains("gpu");
+    let is_chosen = names.iter().any(|name| installed.contains(&format!("[{name}]")));
+    // A plain `jax` is a CPU build, to which an extra adds the GPU's.
+    if is_chosen || (mentions(installed, framework) && framework != "jax") {
+        return Vec::new();
+    }
+    names.retain(|name| is_cuda(name) || !mentions(installed, framework));
+    names.sort_by_key(|name| Reverse((is_cuda(name), !name.contains("cpu"), name.clone())));
+    names
+}
+
+/// The requirements in a list, a line for each.
+fn text_of(list: &Value) -> String {
+    let items = list.as_array().into_iter().flatten().filter_map(Value::as_str);
+    items.flat_map(|item| [item, "\n"]).collect()
 }
 
 fn first_file<T: AsRef<Path>>(paths: impl IntoIterator<Item = T>) -> Option<T> {

@@ -35,7 +35,8 @@ pub(super) fn text(project: &ProjectInfo) -> String {
         Installer::Conda(conda) => ("", Some(unevaluated(&conda.update()))),
     };
     let folder = subfolder.as_deref().map(unevaluated);
-    let inputs = with([("working-directory", folder), ("setup-script", script)]);
+    let deadline = Some("--deadline 55m  # leaves time for the reports".into());
+    let inputs = with([("working-directory", folder), ("setup-script", script), ("args", deadline)]);
     format!(
         "\
 name: {name}
@@ -56,6 +57,7 @@ concurrency:
 jobs:
   test:
     {runs_on}
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
 {checkout}{tools}      - uses: {ACTION}
@@ -64,7 +66,7 @@ jobs:
 }
 
 /// A step's `with:` block for the inputs that have a value, or nothing if none has.
-fn with(inputs: [(&str, Option<String>); 2]) -> String {
+fn with<const N: usize>(inputs: [(&str, Option<String>); N]) -> String {
     let line = |(name, value): (_, Option<_>)| Some(format!("          {name}: {}\n", value?));
     let lines: String = inputs.into_iter().filter_map(line).collect();
     if lines.is_empty() { lines } else { format!("        with:\n{lines}") }
