@@ -12,12 +12,14 @@ pytest_plugins = [
     "support.git_server",
     "support.project",
     "support.recorder",
+    "support.rerunning",
     "support.shell",
     "support.snapshots",
 ]
 
 
 def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="how many runs to kill and resume")
     parser.addoption("--sample", action="store_true", help="run few cases of a `thorough` test")
 
 

@@ -43,7 +43,7 @@ class Pushes:
         self.act = act
         self.merged = act.kept / "merged"
 
-    def push(self, files, changed):
+    def push(self, files, changed, attempt=1):
         """Commits `files` to the example, and has GitHub's API say that `changed` did."""
         files = {**FILES, **files}
         files[WORKFLOW] += KEEP
@@ -62,7 +62,7 @@ class Pushes:
         python = Path(os.environ["GPU_TEST_PYTHON"]).parent
         env = {"PATH": f"{python}{os.pathsep}{os.environ['PATH']}", "PIP_NO_INDEX": "1"}
         with serving(reply) as server:
-            self.run = self.act.workflow(files, server.url, env)
+            self.run = self.act.workflow(files, server.url, env, attempt)
         self.results = json.loads((self.merged / "results.json").read_text())
 
     def job_results(self, job):
@@ -114,6 +114,32 @@ def test_the_second_run_is_sized_by_the_history_of_the_first(pushes):
     assert (pushes.run.exit_code, pushes.job_results("test")) == (0, ["success"])
     assert "1 job, which should take" in pushes.log_of("plan")
     assert verdicts(pushes.results) == first
+
+
+@pytest.mark.thorough
+def test_a_second_attempt_runs_only_what_has_not_passed(pushes, act):
+    tests = """
+        import os, pytest
+        @pytest.mark.parametrize("number", range(60))
+        def test_it(number):
+            with open(os.environ["KEPT"] + "/ran", "a") as file: print(number, file=file)
+            assert number % 4 or os.environ["GITHUB_RUN_ATTEMPT"] == "2"
+    """
+    config = FILES["gpu-test.yml"] + "resume: true\nhistory: false\n"
+    files = {"gpu-test.yml": config, "tests/test_broken.py": tests}
+    pushes.push(files, ["src/tiles/__init__.py"])
+    first, lines = pushes.results, covered(pushes.merged)
+    assert (first["status"], len(pushes.job_results("test"))) == ("failed", 3)
+    # act runs all jobs again, and a job that has passed then runs whole.
+    assert pushes.job_results("test") == ["failure"] * 3
+    (act.kept / "ran").unlink()
+
+    pushes.push(files, ["src/tiles/__init__.py"], attempt=2)
+
+    assert sorted(map(int, (act.kept / "ran").read_text().split())) == list(range(0, 60, 4))
+    assert (pushes.run.exit_code, pushes.results["status"]) == (0, "passed")
+    healed = [(id, "passed" if outcome == "failed" else outcome) for id, outcome in verdicts(first)]
+    assert (verdicts(pushes.results), covered(pushes.merged)) == (healed, lines)
 
 
 def test_a_change_to_the_docs_starts_no_test_job_and_is_green(pushes):

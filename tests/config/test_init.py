@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ WORKFLOW = ".github/workflows/gpu-test.yml"
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 PASSES = "def test(): pass"
 FAILS = "def test(): assert False"
+SITE_PACKAGES = "import pytest, os; print(os.path.dirname(pytest.__path__[0]))"
 USES_BOTH = "def test(): import tiles, needed"
 # A package to depend on, which pip builds from its folder.
 NEEDED = {
@@ -109,20 +111,81 @@ def test_a_folders_name_stays_text(project, name):
     assert list(project.run().outcomes.values()) == ["passed"]
 
 
-def test_uv_makes_the_environment_that_the_tests_run_in(project):
-    venv_in(project.folder / "synced")
-    uv = '#!/bin/sh\necho "$@" >> calls; test -e .venv || mv ../synced .venv'
-    project.install({"uv": uv})
-    (project.libraries / "uv").chmod(0o755)
-    pyproject = f"{PROJECT}optional-dependencies.test = []\n[dependency-groups]\ndev = []"
-    test = "import sys\ndef test(): assert sys.prefix.endswith('.venv')"
+def wheel(folder, name, version, files, entry_points=""):
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": entry_points,
+    }
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
+        for path, text in {**files, f"{info}/RECORD": "".join(f"{it},,\n" for it in files)}.items():
+            archive.writestr(path, text)
 
-    init(project, {"pyproject.toml": pyproject, "uv.lock": "", "tests/test_a.py": test})
 
-    path = f"{project.libraries}:{os.environ['PATH']}"
-    project.run(python=False, env={"PATH": path}).assert_passed(1)
-    assert project.lines("calls")[0] == "sync --frozen --inexact --extra test --group dev"
+def test_the_real_uv_installs_the_extra_with_torch_and_tests_find_its_commands(project, gpus):
+    wheels = project.folder / "wheels"
+    packages = subprocess.check_output([project.python, "-c", SITE_PACKAGES], text=True).strip()
+    wheel(wheels, "pytest", "9", {"borrowed.pth": packages})
+    wheel(wheels, "tool", "1", {"tool.py": "main = int"}, "[console_scripts]\ntiles-train = tool:main")
+    for version, count in (("2.5.0", 0), ("2.5.1", 1)):
+        cuda = f"class cuda:\n  is_available = lambda: True\n  device_count = lambda: {count}"
+        wheel(wheels, "torch", version, {"torch/__init__.py": f"__version__ = '{version}'\n{cuda}"})
+    pyproject = f"""{PROJECT}requires-python = '>=3.7'
+        optional-dependencies = {{cpu = ['torch==2.5.0'], cu128 = ['torch==2.5.1']}}
+        [dependency-groups]
+        dev = ['pytest', 'tool']
+        [tool.uv]
+        conflicts = [[{{extra = 'cpu'}}, {{extra = 'cu128'}}]]
+        no-index = true
+        find-links = ['{wheels}']
+    """
+    test = "import subprocess\ndef test(): subprocess.run(['tiles-train'], check=True)"
+    project.write({"pyproject.toml": pyproject, "tests/test_a.py": test})
+    uv = Path(tools.from_variable("GPU_TEST_SCRIPT_TOOLS"), "uv")
+    (project.libraries / "uv").symlink_to(uv)
+    project.env.update(UV_OFFLINE="1", UV_PYTHON=project.python, UV_NO_CACHE="1")
+    project.env["PATH"] = f"{project.libraries}:{os.environ['PATH']}"
+    subprocess.run([uv, "lock"], cwd=project.root, env=project.env, check=True)
+    gpus.plug(1)
+
+    assert "put one of cpu in its place" in init(project, {})
+
+    run = project.run(python=False)
+    run.assert_passed(1)
+    assert run.results["suites"][0]["packages"]["torch"] == "2.5.1"
     assert "astral-sh/setup-uv" in lint(project.root / WORKFLOW)
+
+
+@pytest.mark.parametrize(
+    ("dependencies", "code"), [("'jax[cuda12]', 'torch'", 0), ("'jax'", 0), ("'torch'", 2)]
+)
+def test_a_gpu_is_required_but_only_a_torch_project_needs_torch_to_see_it(
+    project, gpus, dependencies, code
+):
+    init(project, {"pyproject.toml": f"{PROJECT}dependencies = [{dependencies}]", "test_a.py": PASSES})
+    project.install({"torch/__init__.py": "__version__ = '2.5.0+cpu'"})
+
+    assert project.run("--no-setup").code == 2
+    gpus.plug(1)
+    assert project.run("--no-setup").code == code
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {".pytest.toml": "[pytest]\ntestpaths = ['checks']"},
+        {"pyproject.toml": "[tool.pytest]\nini_options.testpaths = ['checks']"},
+        {"setup.cfg": "[tool:pytest]\npython_files = test_check.py", "pyproject.toml": ""},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_the_suite_has_the_tests_that_pytests_configuration_gives(project, files):
+    init(project, {**files, "checks/test_check.py": PASSES, "tests/test_old.py": FAILS})
+
+    assert list(project.run("--no-setup").outcomes) == ["checks/test_check.py::test"]
 
 
 def test_a_conda_project_with_a_torch_extension_asks_for_a_gpu(project):

@@ -36,6 +36,7 @@ def test_a_shared_teardown_that_fails_is_red_in_every_mode():
         pytest.param(13, "retries program-retries", id="a crash on the first attempt"),
         pytest.param(14, "leases concurrent", id="tests that depend on the number of GPUs"),
         pytest.param(15, "workers script-workers", id="a crash in a teardown"),
+        pytest.param(13, "resumed workers-resumed named", id="a crash in the run that is resumed"),
         pytest.param(26, "isolate-file", id="odd ids and reasons"),
         pytest.param(33, "isolate-test", id="a test that depends on another", marks=OLDEST),
         pytest.param(35, "script", id="pytest.exit before any test"),

@@ -117,16 +117,19 @@ class Act:
         # The server is on this process's loopback, which another network namespace would hide.
         return self._act([], [*options, f"--eventpath={event}"])
 
-    def workflow(self, files, server, env):
-        """A push that starts the workflows among `files`, with GitHub's API at the URL `server`."""
-        commit = self._commit(files)
+    def workflow(self, files, server, env, attempt=1):
+        """A push that starts the workflows among `files`, with GitHub's API at the URL `server`.
+
+        A later attempt runs the last push again, with the artifacts that it has so far.
+        """
+        commit = self._commit(files) if attempt == 1 else self._git("rev-parse", "HEAD")
         event = self._root / "event.json"
         event.write_text(json.dumps({"ref": "refs/heads/main", "before": "1" * 40}))
         # Artifacts belong to a run, and act would give every run the same id.
-        self._runs += 1
+        self._runs += attempt == 1
         # Without the folder, act hangs up on a request to list a run's artifacts.
-        (self._root / "artifacts" / str(self._runs)).mkdir(parents=True)
-        env = {**env, "GITHUB_RUN_ID": self._runs}
+        (self._root / "artifacts" / str(self._runs)).mkdir(parents=True, exist_ok=True)
+        env = {**env, "GITHUB_RUN_ID": self._runs, "GITHUB_RUN_ATTEMPT": attempt}
         options = [*self._options(server, commit), "--platform=self-hosted=-self-hosted"]
         options += [f"--env={name}={value}" for name, value in env.items()]
         return self._act([], [*options, f"--eventpath={event}"])

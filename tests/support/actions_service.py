@@ -192,6 +192,11 @@ class ActionsService:
         ]
         return {"artifacts": found} if found else {}
 
+    def _delete_artifact(self, job, name):
+        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
+        del self.blobs[blob.id]
+        return {"ok": True, "artifact_id": str(blob.id)}
+
     def _get_signed_artifact_url(self, job, name):
         [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
         return {"signed_url": self._signed(blob)}

@@ -19,8 +19,8 @@ pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
 pub use model::{
     Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, Identity, MERGED_PARTS,
-    Outcome, Part, Recent, Results, Reused, Split, Status, Step, Suite, Test, Version, WarningCount,
-    Worker,
+    Outcome, Part, Recent, Results, Reused, Split, Status, Step, Suite, Test, Version,
+    WarningCount, Worker,
 };
 #[doc(hidden)]
 pub use rerun::{RerunLine, selector};

@@ -9,6 +9,7 @@ const LONGEST_ID: usize = 500;
 
 /// A shell command that runs a suite, cut in two where a test's id goes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[allow(clippy::exhaustive_structs, reason = "only this project's crates use it")]
 pub struct RerunLine {
     /// The text before the id.
     pub before: String,
@@ -42,11 +43,14 @@ pub fn selector(test: &Test, is_shell: bool) -> Option<&str> {
     let (file, names) = id.split_once("::").unzip();
     // A killed run does not know which call an unfinished test belongs to.
     let is_plainly_a_test = file.is_some_and(|file| !file.contains(char::is_whitespace));
-    if id.is_empty() || id.starts_with('(') || (is_shell && test.call.is_none() && !is_plainly_a_test)
+    if id.is_empty()
+        || id.starts_with('(')
+        || (is_shell && test.call.is_none() && !is_plainly_a_test)
     {
         return None;
     }
-    let is_unwritable = id.len() > LONGEST_ID || id.contains(char::is_control) || id.contains("***");
+    let is_unwritable =
+        id.len() > LONGEST_ID || id.contains(char::is_control) || id.contains("***");
     match names.and_then(|names| names.find('[').map(|at| names.len() - at)) {
         Some(parameters) if is_unwritable => Some(&id[..id.len() - parameters]),
         _ => Some(id),

@@ -42,6 +42,10 @@ def compare(rules: Rules, codes: list[int], out: Path) -> list[Difference]:
         differences.append(Difference(f"exit code {code}, not {_either(right_codes)}"))
     if any(codes) and not code:
         differences.append(Difference("a shard is red, and the merge green"))
+    tests = [test for suite in suites for test in suite["tests"]]
+    has_only_passes = bool(tests) and all(outcome == "passed" for _, outcome in entries)
+    if rules.mode.resumes and has_only_passes and not all("reused" in test for test in tests):
+        differences.append(Difference("a pass was not reused"))
     differences += _of_entries(rules, entries)
     if not rules.mode.is_watched:
         differences += _of_last_session(rules, entries)

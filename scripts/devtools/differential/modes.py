@@ -22,6 +22,10 @@ class Mode:
     # Whether tests run in other processes or another order than in one pytest.
     divides: bool = False
     retries: bool = False
+    # Whether the further attempt of `retries` is a second run, which resumes the first.
+    resumes: bool = False
+    # Whether the command line names the project's folder as its test.
+    names_tests: bool = False
     quarantines: bool = False
     shards: int = 0
     # The text of a `run` suite's script, in which `{pytest}` stands for plain pytest's command,
@@ -71,11 +75,14 @@ class Mode:
 
     def commands(self, binary: str, python: str, arguments: list[str]) -> list[list[str]]:
         """The last command leaves the whole run's results in `OUT`."""
-        run = [binary, "run", "--python", python, *self.flags.split()]
-        if self.retries:
+        tests = ["."] if self.names_tests else []
+        run = [binary, "run", *tests, "--python", python, *self.flags.split()]
+        if self.retries and not self.resumes:
             run += ["--retries", "1"]
         arguments = [*self.pytest_flags.split(), *arguments]
         rest = ["--", *arguments] if arguments and not self.script else []
+        if self.resumes:
+            return [[*run, *rest], [*run, "--resume", OUT, *rest]]
         if not self.shards:
             return [[*run, *rest]]
         folders = {f"{n}/{self.shards}": f"shard-{n}" for n in range(1, self.shards + 1)}
@@ -92,6 +99,9 @@ MODES = (
     Mode("isolate-test", "--isolate test", divides=True),
     Mode("retries", retries=True),
     Mode("workers-retries", "-j 2", divides=True, retries=True),
+    Mode("resumed", divides=True, retries=True, resumes=True),
+    Mode("workers-resumed", "-j 2", divides=True, retries=True, resumes=True),
+    Mode("named", names_tests=True),
     Mode("quarantine", quarantines=True),
     Mode("shards", divides=True, shards=2),
     Mode("parallel-shards", "-j 2", divides=True, shards=2),

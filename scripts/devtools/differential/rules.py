@@ -86,6 +86,9 @@ class Rules:
     def exit_codes(self, outcomes: dict[str, str]) -> set[int]:
         """Where a test has a choice of outcomes, the one in `outcomes` counts."""
         codes = self._exit_codes_of_pytest_suite(outcomes)
+        if self.mode.names_tests and not self.plain.attempts:
+            # A name that selects nothing is a mistake, whatever a conftest makes of that.
+            return {1, 2}
         # A script's own failures have the code 1. It gets 2 only by passing on a `pytest.exit`'s.
         passes_on = self.plain_code == _INTERRUPTED or "exit 2" in self.ours.notes("exit")
         if self.mode.script and (not passes_on or self.mode.script.endswith("|| true")):

@@ -15,6 +15,7 @@ from devtools.differential import quarantine, record, rules, source
 from devtools.differential.comparison import Difference, compare
 from devtools.differential.modes import OUT, Mode
 from devtools.differential.project import Project
+from devtools.differential.rig import log
 
 # All else is left out, so that no run takes itself for a part of the CI job that runs this script.
 _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH")
@@ -65,6 +66,7 @@ def run(project: Project, modes: Sequence[Mode], programs: Programs) -> list[Run
             try:
                 driver = programs.driver if mode.has_leases else {}
                 codes = [_call(command, root, **driver) for command in commands]
+                codes = codes[-1:] if mode.resumes else codes
             except subprocess.TimeoutExpired:
                 runs.append(Run(mode, files, commands, [Difference("it never ended")], False))
                 continue
@@ -77,7 +79,7 @@ def run(project: Project, modes: Sequence[Mode], programs: Programs) -> list[Run
 def write(files: dict[str, str], root: Path) -> None:
     rig = Path(__file__).with_name("rig")
     shutil.copytree(rig, root / "rig", ignore=shutil.ignore_patterns("__pycache__"))
-    for name, text in files.items():
+    for name, text in {**files, f"{log.STATE}/CACHEDIR.TAG": ""}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text, encoding="utf-8")
 

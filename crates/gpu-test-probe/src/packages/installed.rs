@@ -31,6 +31,8 @@ impl Installed {
         let Findings { versions, .. } = Findings::of(&required, &questions, &replies);
         let answer = replies.remove(1).map_err(Error::Unusable)?;
         let query::Answer { packages, origins, loose_code, error, .. } = answer;
-        error.map_or(Ok(Self { versions, packages, origins, loose_code }), |it| Err(Error::Unusable(it)))
+        error.map_or(Ok(Self { versions, packages, origins, loose_code }), |it| {
+            Err(Error::Unusable(it))
+        })
     }
 }

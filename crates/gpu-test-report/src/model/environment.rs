@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 /// What a suite's results depend on, beside [`Suite::packages`](crate::Suite::packages).
 #[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(clippy::exhaustive_structs, reason = "only this project's crates use it")]
 pub struct Identity {
     /// For each thing that is named in words, its version or a digest of it.
     pub parts: BTreeMap<String, String>,

@@ -7,6 +7,7 @@ use serde::Serialize;
 /// Narrows the tests that a suite's arguments give. The default leaves them all. `_selection.py`
 /// applies it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[allow(clippy::exhaustive_structs, reason = "only this project's crates use it")]
 pub struct Selection {
     /// Unless this is empty, a test runs only if one of these names it, or its class, file or folder.
     /// Each begins as an id does, or with an absolute path that has `/` between its names.

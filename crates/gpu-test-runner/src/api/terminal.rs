@@ -6,6 +6,7 @@ use serde::Serialize;
 
 /// The user's terminal, which a worker takes over when a test enters the debugger.
 #[derive(Clone, Debug, Serialize)]
+#[allow(clippy::exhaustive_structs, reason = "only this project's crates use it")]
 pub struct Terminal {
     /// Opens the user's keyboard.
     pub input: PathBuf,

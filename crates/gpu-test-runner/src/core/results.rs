@@ -74,7 +74,8 @@ impl ResultTable {
             None if may_pass => Summary::new(Status::Passed, None, None),
             None => {
                 let reason = "no tests were collected".into();
-                let summary = Summary::new(Status::Failed, Some(reason), Some(NO_TESTS_HINT.into()));
+                let summary =
+                    Summary::new(Status::Failed, Some(reason), Some(NO_TESTS_HINT.into()));
                 Summary { has_no_tests: true, ..summary }
             }
         }

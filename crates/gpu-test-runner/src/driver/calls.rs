@@ -75,9 +75,7 @@ impl JobCalls {
             let _ = cancel.await;
             "the script has ended".into()
         };
-        Call::new(parent, outbox.clone())
-            .run(&options, &self.scratch, connection, cancel)
-            .await
+        Call::new(parent, outbox.clone()).run(&options, &self.scratch, connection, cancel).await
     }
 
     /// A rank that the whole job has, as in a Slurm batch script, does not count.

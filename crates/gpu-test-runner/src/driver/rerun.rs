@@ -36,7 +36,11 @@ pub(super) fn whole_command(options: &Options, program: &[OsString]) -> String {
     }
     words.extend(options.env.iter().map(|(name, value)| format!("{name}={}", quote(value))));
     for (index, word) in program.iter().enumerate() {
-        words.push(if index == 0 { quote_path(word.as_ref()) } else { quote(&word.to_string_lossy()) });
+        words.push(if index == 0 {
+            quote_path(word.as_ref())
+        } else {
+            quote(&word.to_string_lossy())
+        });
     }
     words.join(" ")
 }

@@ -42,7 +42,7 @@ pub(crate) struct Conclusion {
     pub(crate) failures: usize,
     /// The ids of the failures that the quarantine covers.
     pub(crate) quarantined: Vec<String>,
-    /// Whether the suite has any test, if perhaps on another shard.
+    /// Whether the suite has any test, if perhaps on another shard or outside the selection.
     pub(crate) has_tests: bool,
     /// Whether other shards run some of the tests.
     pub(crate) is_partial: bool,

@@ -66,21 +66,11 @@ impl ForkedCalls {
         Self { runner, running: BTreeMap::new(), answers: BTreeMap::new(), tasks, sender, receiver }
     }
 
-    pub(super) fn start(
-        &mut self,
-        session: SessionId,
-        offer: Offer,
-        connection: Connection,
-    ) {
+    pub(super) fn start(&mut self, session: SessionId, offer: Offer, connection: Connection) {
         let (keep, cancel) = oneshot::channel();
         let outbox = CallOutbox { session, sender: self.sender.clone() };
         self.running.insert(session, RunningCall { cancel: Some(keep), has_returned: false });
-        self.tasks.spawn((self.runner)(CallLaunch {
-            offer,
-            connection,
-            outbox,
-            cancel,
-        }));
+        self.tasks.spawn((self.runner)(CallLaunch { offer, connection, outbox, cancel }));
     }
 
     /// Never ends while no call is running. Safe to cancel.

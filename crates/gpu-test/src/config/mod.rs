@@ -119,7 +119,8 @@ fn parse(path: &Path, text: &str) -> Result<Top> {
         );
         // YAML may only stumble some lines after such a character.
         let mut code = text.lines().map(|line| line.split('#').next().unwrap_or_default()).zip(1..);
-        let hidden = code.find_map(|(line, number)| Some((words::invisible_character(line)?, number)));
+        let hidden =
+            code.find_map(|(line, number)| Some((words::invisible_character(line)?, number)));
         if let Some((character, number)) = hidden {
             let problem = format!(
                 "{place}: {message}; line {number} has a character that cannot be seen: {character}"

@@ -47,7 +47,16 @@ impl<'a> SuiteDisplay<'a> {
         let bar = screen.add_bar();
         let progress = Progress::new(if overlaps { format!("{title}: ") } else { String::new() });
         let held = overlaps.then(Vec::new);
-        Self { console, screen, title, progress, bar, footers: Vec::new(), held, is_debugged: false }
+        Self {
+            console,
+            screen,
+            title,
+            progress,
+            bar,
+            footers: Vec::new(),
+            held,
+            is_debugged: false,
+        }
     }
 
     pub(crate) fn end(mut self) {

@@ -56,7 +56,11 @@ impl Context {
     }
 
     /// As [`Self::with_grace`], for work that the deadline does not bear on.
-    pub(crate) async fn with_grace_after_signal(&self, grace: Duration, work: impl Future<Output = ()>) {
+    pub(crate) async fn with_grace_after_signal(
+        &self,
+        grace: Duration,
+        work: impl Future<Output = ()>,
+    ) {
         let time_is_up = async {
             self.cancel.clone().wait().await;
             tokio::time::sleep(grace).await;

@@ -140,7 +140,8 @@ pub(crate) async fn run(
 
     let mut after = AfterTests::default();
     let store = HistoryStore::open(&spec.history);
-    let stages = run_stages(&spec, Start { commit, tree, earlier }, &store, &record, &mut after, context);
+    let stages =
+        run_stages(&spec, Start { commit, tree, earlier }, &store, &record, &mut after, context);
     if let Err(failure) = Box::pin(stages).await {
         after.measurements.stop(|index| record.is_pending(index));
         record.stop(&failure);

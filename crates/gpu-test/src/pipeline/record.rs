@@ -16,7 +16,9 @@ use crate::context::Context;
 use crate::settings::{Narrowing, RunSettings, SuiteKind, SuiteSpec};
 use crate::stages::coverage::Conclusion;
 use crate::stages::execute::junit;
-use crate::stages::select::{NOTHING_SELECTED, check_all_ran, check_redeemed, reason_for_skipping_all};
+use crate::stages::select::{
+    NOTHING_FAILED, NOTHING_SELECTED, check_all_ran, check_redeemed, reason_for_skipping_all,
+};
 use crate::stages::upload::Uploads;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
@@ -129,7 +131,10 @@ impl RunRecord {
     pub(super) fn skip(&self, suite: SuiteRef<'_>, reason: &str) {
         let notice =
             format!("Suite {} is skipped: {}", suite.spec.title, reason.replace('\n', "\n  "));
-        self.context.console.notice(&notice);
+        // These go without saying, and there may be many.
+        if ![NOTHING_SELECTED, NOTHING_FAILED].contains(&reason) {
+            self.context.console.notice(&notice);
+        }
         self.end(suite.index, Status::Skipped, Some(reason), Duration::ZERO);
     }
 
@@ -149,20 +154,23 @@ impl RunRecord {
         let tests = results.suites.iter().flat_map(|suite| &suite.tests);
         let was_emptied = |suite: &Suite| suite.reason.as_deref() == Some(NOTHING_SELECTED);
         // The arguments after `--` say nothing of the suites that run whole.
-        let takes_selection = |spec: &SuiteSpec| settings.is_narrowed() || spec.kind == SuiteKind::Pytest;
+        let takes_selection =
+            |spec: &SuiteSpec| settings.is_narrowed() || spec.kind == SuiteKind::Pytest;
         let suites = results.suites.iter().zip(&settings.suites);
-        let mut selecting = suites.filter(|(_, spec)| takes_selection(spec)).map(|(suite, _)| suite);
+        let mut selecting =
+            suites.filter(|(_, spec)| takes_selection(spec)).map(|(suite, _)| suite);
         let outcome = match &*settings.narrowing {
             Narrowing::Named(named) if settings.shard.is_none() => check_all_ran(named, &tests),
             Narrowing::Failed(failed) => check_redeemed(failed, results),
-            _ if selecting.clone().any(was_emptied) && selecting.all(|it| it.status == Status::Skipped) => {
-                Err(Failure::new(Fault::Project, "no tests were collected in any suite")
-                    .with_hint("check the paths and the -k and -m options that select them"))
-            }
             _ => Ok(()),
         };
         if let Err(failure) = outcome {
             self.fail(&failure);
+        } else if selecting.clone().any(was_emptied)
+            && selecting.all(|it| it.status == Status::Skipped)
+        {
+            let hint = "check the paths and the -k and -m options that select them";
+            self.fail(&Failure::new(Fault::Project, "no tests were collected").with_hint(hint));
         }
     }
 

@@ -63,9 +63,11 @@ pub(super) async fn prepare<'a>(
     let console = &run.context.console;
     let title = &suite.spec.title;
     let gpus = requirements::gpus_for_report(&check.gpus.machine);
-    let variables = run.shared.temp.with_placeholders(&temp.with_placeholders(&check.env.variables));
+    let variables =
+        run.shared.temp.with_placeholders(&temp.with_placeholders(&check.env.variables));
     let tree = run.tree().await;
-    let now = Surroundings::new(suite.spec, options, (&check.env, &variables), &tree, &gpus, console);
+    let now =
+        Surroundings::new(suite.spec, options, (&check.env, &variables), &tree, &gpus, console);
     let mut failures = EarlierFailures::default();
     if run.earlier.is_none() && suite.failed_run.is_none() {
         let listing = list_packages(run, suite, check, now).map(|(now, _)| record(run, suite, now));
@@ -74,7 +76,10 @@ pub(super) async fn prepare<'a>(
 
     let (now, installed) = list_packages(run, suite, check, now).await;
     if let Some((before, installed)) = suite.failed_run.zip(installed) {
-        console.notice(&format!("Suite {title}: {}", describe_machine_changes(before, &installed, &gpus)));
+        console.notice(&format!(
+            "Suite {title}: {}",
+            describe_machine_changes(before, &installed, &gpus)
+        ));
     }
     let mut is_whole = false;
     if let Some(earlier) = &run.earlier {
@@ -93,7 +98,9 @@ pub(super) async fn prepare<'a>(
         match reusing.await {
             Ok(earlier) => {
                 let passes = count(earlier.reusable(), "passed test");
-                console.notice(&format!("Suite {title} resumes the earlier run, which has {passes} to reuse"));
+                console.notice(&format!(
+                    "Suite {title} resumes the earlier run, which has {passes} to reuse"
+                ));
                 is_whole = !reuses_single_tests(options);
                 if is_whole {
                     reuse_whole(run, suite, &earlier, options);
@@ -123,7 +130,8 @@ async fn list_packages(
     let installed = python.installed(&repository::current_root()).await;
     now.add_python(installed.as_ref().map_err(ToString::to_string));
     // A requirement has these too, and says which of them it has verified.
-    if let Some(installed) = installed.as_ref().ok().filter(|_| check.packages.versions.is_empty()) {
+    if let Some(installed) = installed.as_ref().ok().filter(|_| check.packages.versions.is_empty())
+    {
         run.record.add(suite, requirements::versions_record(&installed.versions));
     }
     (now, installed.ok())

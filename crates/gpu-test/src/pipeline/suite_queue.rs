@@ -51,7 +51,9 @@ pub(super) async fn run_all(run: &Run<'_>, steps: &StepRunner<'_>) -> Result<()>
 }
 
 /// Why no further suite is to start, with the status that those get.
-pub(super) fn reason_to_stop(Run { settings, context, record, .. }: &Run<'_>) -> Option<(Status, String)> {
+pub(super) fn reason_to_stop(
+    Run { settings, context, record, .. }: &Run<'_>,
+) -> Option<(Status, String)> {
     // Failed tests stop the run only with `fail-fast`. Any other fault would hit later suites too.
     let stops_run = |fault| settings.fail_fast || fault != Fault::Project;
     if let Some(reason) = context.cancel.reason() {

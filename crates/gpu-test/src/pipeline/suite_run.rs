@@ -75,7 +75,8 @@ pub(super) async fn run_tests(
     }
     let display = SuiteDisplay::begin(&context.console, &suite.spec.labelled_title, overlaps);
     let mut observer = SuiteObserver { run, suite, rerun, failures, saver: saver.as_ref() };
-    let tests = execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);
+    let tests =
+        execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);
     let journal = |entry| record.add(suite, entry);
     let saving = async {
         match saver.as_ref().filter(|_| resuming::reuses_single_tests(&options)) {
@@ -130,15 +131,23 @@ async fn end(
     run.gpus.withdraw(&summary.withdrawn, &check.gpus);
     // Another suite may have the tests that the command line asks for.
     let is_selection = settings.selects_tests() && settings.suites.len() > 1;
-    if summary.has_no_tests && (settings.is_narrowed() || (is_selection && summary.status != Status::Passed)) {
+    if summary.has_no_tests
+        && (settings.is_narrowed() || (is_selection && summary.status != Status::Passed))
+    {
         record.end_unselected(suite, time);
     } else {
         record.end_with_summary(suite, summary, time).await;
     }
     measurements.end(suite.index, suite.spec, coverage, summary);
     let variables = &check.env.variables;
-    let keeping =
-        measurements.keep_pytest_cov(suite.index, suite.spec, summary, variables, record.out(), &context.console);
+    let keeping = measurements.keep_pytest_cov(
+        suite.index,
+        suite.spec,
+        summary,
+        variables,
+        record.out(),
+        &context.console,
+    );
     if let Err(failure) = keeping.await {
         record.fail(&failure);
     }

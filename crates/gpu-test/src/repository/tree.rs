@@ -22,7 +22,8 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_TOTAL_BYTES: u64 = 32 << 20;
 const MAX_FILES_READ: usize = 5_000;
 /// A folder with one of these holds results, a cache or packages, and is no part of the project.
-const FOREIGN_MARKS: [&str; 4] = ["gpu-test-files.json", "CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
+const FOREIGN_MARKS: [&str; 4] =
+    ["gpu-test-files.json", "CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
 
 #[derive(Clone)]
 pub(crate) struct Tree {
@@ -47,7 +48,8 @@ impl Tree {
         let root = super::current_root();
         let streams = ["/dev/stdout", "/dev/stderr"].map(Path::new);
         let names = own.iter().copied().chain(streams).flat_map(super::names_from_root);
-        let own: Vec<_> = names.filter(|it| it.file_name().is_some()).map(|it| root.join(it)).collect();
+        let own: Vec<_> =
+            names.filter(|it| it.file_name().is_some()).map(|it| root.join(it)).collect();
 
         let mut changes = Changes::default();
         let has_git = changes.add(&super::git(), &root, &root).await.is_ok();
@@ -59,8 +61,10 @@ impl Tree {
             }
             let is_own = |path: &PathBuf| own.iter().any(|own| path.starts_with(own));
             tracked.retain(|path| !is_own(path));
-            untracked.retain(|path| !is_own(path) && !path.parent().is_some_and(|it| folders.holds(it)));
-            let is_clean = has_git && tracked.is_empty() && (untracked.is_empty() || host::job().is_some());
+            untracked
+                .retain(|path| !is_own(path) && !path.parent().is_some_and(|it| folders.holds(it)));
+            let is_clean =
+                has_git && tracked.is_empty() && (untracked.is_empty() || host::job().is_some());
             let mut parts = describe(&[tracked, untracked].concat(), &root);
             parts.extend(trees);
             anyhow::Ok((is_clean, parts))
@@ -76,9 +80,11 @@ impl Changes {
     /// Adds the repository in `folder`.
     async fn add(&mut self, git: &Git, folder: &Path, root: &Path) -> Result<()> {
         let git = git.at(folder).env("GIT_OPTIONAL_LOCKS", "0");
-        let options = "--porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=none";
+        let options =
+            "--porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=none";
         let status = git.run(["status"].into_iter().chain(options.split(' ')));
-        let (status, tree) = join(status, git.lookup(["rev-parse", "-q", "--verify", "HEAD^{tree}"])).await;
+        let (status, tree) =
+            join(status, git.lookup(["rev-parse", "-q", "--verify", "HEAD^{tree}"])).await;
         let status = status?;
         let name = match super::relative(folder, root).replace('\\', "/") {
             name if name.is_empty() => "the committed files".into(),
@@ -104,7 +110,8 @@ impl Changes {
         }
         // git sees no change in a submodule that is not checked out.
         let modules = fs::read_to_string(folder.join(".gitmodules")).unwrap_or_default();
-        let paths = modules.lines().filter_map(|line| line.trim().strip_prefix("path")?.split_once('='));
+        let paths =
+            modules.lines().filter_map(|line| line.trim().strip_prefix("path")?.split_once('='));
         for path in paths.map(|(_, path)| folder.join(path.trim())) {
             if !path.join(".git").exists() {
                 let name = format!("the submodule {}", super::relative(&path, root));

@@ -93,14 +93,18 @@ impl RunSettings {
             file.parse(suite.get_own(|keys| &keys.coverage), values::boolean).ok()?
         };
         let mut titles = Vec::new();
-        for name in config.suite_names().into_iter().filter(|it| is_measured(it).unwrap_or(by_default)) {
+        for name in
+            config.suite_names().into_iter().filter(|it| is_measured(it).unwrap_or(by_default))
+        {
             let chosen: Vec<_> = self.suites.iter().filter(|suite| suite.name == name).collect();
             if chosen.is_empty() {
                 titles.push(name.into());
                 continue;
             }
-            let variants = config.suite(name).and_then(|suite| suite.variants()).unwrap_or_default();
-            let others = variants.iter().filter(|it| chosen.iter().all(|own| own.variant != it.variant));
+            let variants =
+                config.suite(name).and_then(|suite| suite.variants()).unwrap_or_default();
+            let others =
+                variants.iter().filter(|it| chosen.iter().all(|own| own.variant != it.variant));
             titles.extend(others.map(Scope::title));
         }
         titles

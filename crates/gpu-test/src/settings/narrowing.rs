@@ -39,7 +39,10 @@ impl NamedTest {
         let mut path = normalized(&workspace.join(file));
         if !path.starts_with(workspace) {
             // The current folder may have been reached through a link.
-            path = dunce::canonicalize(&path).ok().filter(|it| it.starts_with(workspace)).unwrap_or(path);
+            path = dunce::canonicalize(&path)
+                .ok()
+                .filter(|it| it.starts_with(workspace))
+                .unwrap_or(path);
         }
         let path = Some(path).filter(|path| !file.is_empty() && path.exists());
         let text = if names.is_empty() { text.trim_end_matches('/') } else { text };
@@ -116,7 +119,9 @@ fn only_platform(suites: &[Suite]) -> Result<Option<String>> {
     let mut platforms: Vec<_> = suites.iter().filter_map(|it| it.platform.as_deref()).collect();
     platforms.sort_unstable();
     platforms.dedup();
-    if platforms.len() > 1 || (platforms.len() == 1 && suites.iter().any(|it| it.platform.is_none())) {
+    if platforms.len() > 1
+        || (platforms.len() == 1 && suites.iter().any(|it| it.platform.is_none()))
+    {
         let problem = format!("that run failed on several platforms: {}", platforms.join(", "));
         return Err(Failure::usage(problem).with_hint("choose one with --platform"));
     }

@@ -8,8 +8,8 @@ use indexmap::IndexSet;
 
 use super::env::EnvSpec;
 use super::history::HistoryLocation;
-use super::suite_names::choose_whole;
 use super::skip::SkipRule;
+use super::suite_names::choose_whole;
 use super::work::{self, SuiteKind};
 use crate::base::error::{Failure, Result};
 use crate::base::values;
@@ -80,8 +80,10 @@ impl<'a> PlanSpec<'a> {
             exclude: args.exclude.clone(),
             ..Selection::default()
         };
-        let suites =
-            choose_whole(&Vec::from_iter(known), &selection)?.into_iter().map(String::from).collect();
+        let suites = choose_whole(&Vec::from_iter(known), &selection)?
+            .into_iter()
+            .map(String::from)
+            .collect();
         Ok(Self { args, platforms, suites })
     }
 

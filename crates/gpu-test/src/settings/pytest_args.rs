@@ -132,7 +132,8 @@ pub(super) fn refusal(args: &[String]) -> Option<String> {
 
 /// The files and folders that the arguments may name, each with whether it cannot be an option's value.
 pub(crate) fn paths(args: &[String]) -> Vec<(&str, bool)> {
-    let may_take_value = |word: &String| word.starts_with('-') && !is_switch(word) && !word.contains('=');
+    let may_take_value =
+        |word: &String| word.starts_with('-') && !is_switch(word) && !word.contains('=');
     let operands = args.iter().enumerate().filter(|(_, word)| !word.starts_with(['-', '@']));
     let describe = |(index, word): (usize, &String)| {
         let is_sure = index == 0 || !may_take_value(&args[index - 1]);

@@ -34,7 +34,8 @@ impl SuiteSpec {
         let mut before = Vec::new();
         // The shell names such a variable if the user has not set it.
         let outside = self.env.json_overrides().iter().map(|(name, _)| name);
-        let is_word = |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        let is_word =
+            |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
         before.extend(outside.filter(is_word).map(|name| format!("{name}=\"${{{name}?}}\"")));
         let seed = Self::hash_seed(options, env).filter(|_| !env.declared.contains(HASH_SEED));
         before.extend(seed.map(|seed| format!("{HASH_SEED}={seed}")));
@@ -79,7 +80,10 @@ impl SuiteSpec {
             ("--venv", of_text(&flags.venv)),
             ("--python", flags.python.clone().filter(|python| !python.contains(['/', '\\']))),
             ("--gpus-per-worker", lease),
-            ("--timeout", args.timeout.map(|time| format_duration(time).to_string().replace(' ', ""))),
+            (
+                "--timeout",
+                args.timeout.map(|time| format_duration(time).to_string().replace(' ', "")),
+            ),
         ];
         let given = values.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
         given.map(|(flag, value)| format!("{flag} {}", quote(&value))).collect()
@@ -92,7 +96,8 @@ impl SuiteSpec {
 }
 
 fn quote_argument(word: &str) -> String {
-    let pieces = word.split(WORKSPACE).map(|it| if it.is_empty() { String::new() } else { quote(it) });
+    let pieces =
+        word.split(WORKSPACE).map(|it| if it.is_empty() { String::new() } else { quote(it) });
     if word.is_empty() { quote(word) } else { pieces.collect::<Vec<_>>().join("\"$PWD\"") }
 }
 

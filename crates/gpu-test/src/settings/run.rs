@@ -45,6 +45,7 @@ pub(crate) struct RunEnvironments {
 }
 
 /// Everything that a run goes by.
+#[allow(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 pub(crate) struct RunSettings {
     /// The results folder.
     pub(crate) out: PathBuf,
@@ -60,6 +61,8 @@ pub(crate) struct RunSettings {
     pub(crate) narrowing: Rc<Narrowing>,
     /// Whether flags choose among the file's suites.
     pub(crate) suites_are_chosen: bool,
+    /// Whether `-i` is one of those.
+    pub(crate) suites_are_included: bool,
     pub(crate) skipping: SkipSettings,
     pub(crate) shard: Option<Shard>,
     pub(crate) plan: Option<PlanSource>,
@@ -69,7 +72,11 @@ pub(crate) struct RunSettings {
 
 impl RunSpec {
     /// `failed` has the suites that `--only-failed` names, if that is given.
-    pub(crate) fn new(mut args: RunArgs, config: Scope, failed: Option<Vec<Suite>>) -> Result<Self> {
+    pub(crate) fn new(
+        mut args: RunArgs,
+        config: Scope,
+        failed: Option<Vec<Suite>>,
+    ) -> Result<Self> {
         let labels = artifact_labels(&args);
         narrowing::take_tests_from_suite_lists(&mut args, &config);
         args.debugger_args = pytest_args::take_debugger(&mut args.pytest_args);
@@ -80,7 +87,9 @@ impl RunSpec {
             None if args.tests.is_empty() => Narrowing::None,
             None => {
                 let workspace = repository::workspace()?;
-                Narrowing::Named(args.tests.iter().map(|it| NamedTest::new(it, &workspace)).collect())
+                Narrowing::Named(
+                    args.tests.iter().map(|it| NamedTest::new(it, &workspace)).collect(),
+                )
             }
         };
         let takes_none =
@@ -95,13 +104,22 @@ impl RunSpec {
             return Err(Failure::usage(problem).with_hint(hint));
         }
         let history = HistoryLocation::resolve(&args.history, &config)?;
-        Ok(Self { args: Rc::new(args), config, suites, narrowing: narrowing.into(), labels, history })
+        Ok(Self {
+            args: Rc::new(args),
+            config,
+            suites,
+            narrowing: narrowing.into(),
+            labels,
+            history,
+        })
     }
 
     /// The results folder and the history's file, which earlier runs may have left in the tree.
     pub(crate) fn own_files(&self) -> Vec<&Path> {
         let mut files = vec![self.args.out.as_path()];
-        files.extend([&self.args.resume, &self.args.only_failed].into_iter().flatten().map(PathBuf::as_path));
+        files.extend(
+            [&self.args.resume, &self.args.only_failed].into_iter().flatten().map(PathBuf::as_path),
+        );
         if let HistoryLocation::File(path) = &self.history {
             files.push(path);
         }
@@ -192,6 +210,7 @@ impl RunSettings {
                 .then(|| spec.labels.clone()),
             narrowing: Rc::clone(&spec.narrowing),
             suites_are_chosen: args.selection.chooses(),
+            suites_are_included: !args.selection.include.is_empty(),
             skipping: SkipSettings {
                 base: args.base.clone(),
                 suites_are_named: is_narrowed || !args.selection.include.is_empty(),

@@ -16,8 +16,8 @@ use super::requirement::Requirement;
 use super::skip::SkipRule;
 use super::work::{self, SuiteKind};
 use crate::base::error::{Failure, Result};
-use crate::base::{digest, os};
 use crate::base::values::{self, FailOrSkip, Isolate, Order};
+use crate::base::{digest, os};
 use crate::cli::{RequireFlags, RunArgs};
 use crate::config::{Phase, Scope};
 use crate::{host, repository};
@@ -93,7 +93,8 @@ impl SuiteSpec {
             return Ok(());
         }
         let variable = self.env.before_setup()?.variables.get(ADDOPTS).unwrap_or_default();
-        let words = [shell_words::split(&variable).unwrap_or_default(), options.pytest_args.clone()];
+        let words =
+            [shell_words::split(&variable).unwrap_or_default(), options.pytest_args.clone()];
         let words = words.concat();
         let has_ranks = self.kind != SuiteKind::Pytest;
         let (problem, hint) = match pytest_args::refusal(&words) {
@@ -101,9 +102,10 @@ impl SuiteSpec {
                 "a launcher's ranks have no terminal for a debugger".into(),
                 "in a rank, wait for one that attaches from outside, such as debugpy",
             ),
-            _ if options.terminal.is_none() && pytest_args::starts_debugger(&words) => {
-                ("--pdb and --trace need a keyboard".into(), "give that option after `--`, in a terminal")
-            }
+            _ if options.terminal.is_none() && pytest_args::starts_debugger(&words) => (
+                "--pdb and --trace need a keyboard".into(),
+                "give that option after `--`, in a terminal",
+            ),
             Some(problem) if !has_ranks => (problem, "drop that option, or run pytest itself"),
             _ => return Ok(()),
         };

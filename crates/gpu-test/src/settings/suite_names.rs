@@ -48,7 +48,8 @@ pub(super) fn variants(config: &Scope, name: &str) -> Result<Vec<Scope>> {
     let found: Vec<_> = all.iter().filter(fits).cloned().collect();
     if found.is_empty() {
         let titles: Vec<_> = all.iter().map(Scope::title).collect();
-        let hint = suggest(name, "variants", &titles.iter().map(String::as_str).collect::<Vec<_>>());
+        let hint =
+            suggest(name, "variants", &titles.iter().map(String::as_str).collect::<Vec<_>>());
         return Err(Failure::usage(format!("there is no variant `{name}`")).with_hint(hint));
     }
     Ok(found)
@@ -86,7 +87,8 @@ fn apply(
     positions: impl Fn(&String) -> Result<Vec<usize>>,
     suites: &[&str],
 ) -> Result<Vec<usize>> {
-    let of = |list: &[String]| Ok(list.iter().map(&positions).collect::<Result<Vec<_>>>()?.concat());
+    let of =
+        |list: &[String]| Ok(list.iter().map(&positions).collect::<Result<Vec<_>>>()?.concat());
     let include: Vec<usize> = of(&selection.include)?;
     let exclude = of(&selection.exclude)?;
     let first = of(selection.first.as_slice())?.into_iter().min().unwrap_or(0);

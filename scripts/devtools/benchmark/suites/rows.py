@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from devtools.benchmark.row import Context, FasterBy, Mean, Row, Sides, Target, TimeAtMost
-from devtools.benchmark.suites import covered, interpreter, sharded, workloads
+from devtools.benchmark.suites import covered, interpreter, resumed, sharded, workloads
 from devtools.benchmark.suites.contenders import Peer, reference, time_gpu_test, time_peer
 from devtools.benchmark.suites.workloads import Workload
 
@@ -75,6 +75,8 @@ ROWS = [
         for name, workload in _REAL.items()
     ),
     *(row for name, workload in _REAL.items() for row in sharded.rows(name, workload)),
+    *(resumed.second_attempt(name, workload) for name, workload in _REAL.items()),
+    resumed.IDENTITY,
     _row("crashes", workloads.crashing, (), _RESTARTING, FasterBy(5)),
     *(
         _row(

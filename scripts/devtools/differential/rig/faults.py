@@ -61,7 +61,7 @@ def crash_shared_teardown(fixture: str) -> None:
 
 def _is_first_attempt() -> bool:
     test = zlib.crc32(os.fsencode(os.environ["PYTEST_CURRENT_TEST"]))
-    marker = os.path.join(log.PROJECT, f"tried-{test}")
+    marker = os.path.join(log.PROJECT, log.STATE, f"tried-{test}")
     if os.path.exists(marker):
         return False
     open(marker, "w").close()

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 
-NAME = "record.jsonl"
+# The folder for all that the rig writes. It is marked as a cache, or no run could be resumed.
+STATE = ".state"
+NAME = f"{STATE}/record.jsonl"
 PROJECT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, Generator
 
 import pytest
+from _pytest.reports import CollectReport
 
-from gpu_test._plugin.reporter import path_of
+from gpu_test._plugin.reporter import is_file, path_of
 from gpu_test._protocol.messages import unique_ids
 from gpu_test._selection import Selection
 
@@ -14,6 +15,15 @@ from gpu_test._selection import Selection
 class Deselecting:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._selection.set_root(str(session.config.rootpath))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: Any) -> CollectReport | None:
+        if is_file(collector) and self._selection.leaves_out(path_of(collector)):
+            return CollectReport(collector.nodeid, "passed", None, [])
+        return None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(

@@ -126,7 +126,7 @@ impl PytestCore {
             }
         }
         self.hosting.host = Host::Concluding(id);
-        let has_tests = self.counts.tests_collected > 0;
+        let has_tests = self.counts.tests_collected > 0 || !self.options.selection.is_all();
         let quarantined = self.hosting.quarantined.clone();
         let is_partial = self.sharding.is_partial();
         let stop = match self.stop {

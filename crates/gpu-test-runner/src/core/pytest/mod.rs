@@ -155,7 +155,8 @@ impl Core for PytestCore {
         }
         let may_pass = self.counts.tests_collected > 0 || self.allows_no_tests == Some(true);
         let mut summary = self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass));
-        summary.has_no_tests |= summary.status == Status::Passed && self.counts.tests_collected == 0;
+        summary.has_no_tests |=
+            summary.status == Status::Passed && self.counts.tests_collected == 0;
         let junit = self.config.as_ref().and_then(|config| config.junit.clone());
         // pytest's own file would leave out the tests that never ran, and could look green.
         let would_look_green = self.results.failures() == 0 && !self.results.is_green();

@@ -296,8 +296,11 @@ impl Pools {
             alone: most.alone || own.alone,
             gpus: most.gpus.max(own.gpus),
         });
-        let mut tests =
-            tests.into_iter().map(|it| PendingTest { chain: Some(0), needs_whole_file: true, ..it });
+        let mut tests = tests.into_iter().map(|it| PendingTest {
+            chain: Some(0),
+            needs_whole_file: true,
+            ..it
+        });
         let Some(first) = tests.next() else { return };
         self.add_retry_with(first, resources);
         let pool = self.all.len() - 1;

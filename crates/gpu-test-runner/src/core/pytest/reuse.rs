@@ -51,9 +51,8 @@ impl Reuse {
         test: PendingTest,
         result: &Test,
     ) -> Option<PendingTest> {
-        let is_as_before = |before: &Test| {
-            (before.outcome, &before.message) == (result.outcome, &result.message)
-        };
+        let is_as_before =
+            |before: &Test| (before.outcome, &before.message) == (result.outcome, &result.message);
         let stands = !(result.outcome.is_failure() || result.outcome == Outcome::Skipped)
             || !self.after_reused.remove(&test.id)
             || self.earlier.get(&test.id).is_some_and(is_as_before);

@@ -41,7 +41,10 @@ pub(super) fn text(project: &ProjectInfo) -> String {
     }
     lines.push("\n# \"Re-run failed jobs\" runs only the tests that have not passed.".into());
     lines.push("resume: true".into());
-    lines.push("\n# Keeps the reports and logs of each CI job, for `gpu-test run --only-failed DIR`.".into());
+    lines.push(
+        "\n# Keeps the reports and logs of each CI job, for `gpu-test run --only-failed DIR`."
+            .into(),
+    );
     lines.push("upload:\n  artifact:".into());
     lines.push("\n# For one test. One that hangs is stopped, and the others go on.".into());
     lines.push("timeout: 10m\n\nsuites:\n  tests:".into());

@@ -28,7 +28,10 @@ const PYTEST_FILES: [(&str, &str); 7] = [
 
 pub(super) enum Tests {
     /// This key of this file tells pytest where the tests are.
-    Configured { key: &'static str, file: &'static str },
+    Configured {
+        key: &'static str,
+        file: &'static str,
+    },
     Paths(Vec<String>),
     Missing,
 }
@@ -80,12 +83,18 @@ impl Layout {
 
 /// pytest reads only the first of its files.
 fn configured() -> Option<Tests> {
-    let is_read = |(file, mark): &(&str, &str)| Path::new(file).is_file() && skim(file).contains(mark);
+    let is_read =
+        |(file, mark): &(&str, &str)| Path::new(file).is_file() && skim(file).contains(mark);
     let (file, _) = PYTEST_FILES.into_iter().find(is_read)?;
     let text = skim(file);
     let keys = || text.lines().filter_map(|line| Some(line.split_once(['=', ':'])?.0.trim()));
-    let is_set = |key: &&str| keys().any(|it| !it.starts_with(['#', ';']) && it.trim_matches('"').ends_with(key));
-    ["testpaths", "python_files"].into_iter().find(is_set).map(|key| Tests::Configured { key, file })
+    let is_set = |key: &&str| {
+        keys().any(|it| !it.starts_with(['#', ';']) && it.trim_matches('"').ends_with(key))
+    };
+    ["testpaths", "python_files"]
+        .into_iter()
+        .find(is_set)
+        .map(|key| Tests::Configured { key, file })
 }
 
 pub(super) fn imports_torch(source: &str) -> bool {

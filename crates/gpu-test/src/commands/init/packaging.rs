@@ -157,8 +157,11 @@ impl Packaging {
             }
         }
         findings.extend(self.extra.map(|name| format!("the extra `{name}`")));
-        if let (Some(framework), [first, others @ ..]) = (self.framework, &self.framework_extras[..]) {
-            let choice = format!("; put one of {} in its place if that fits better", others.join(", "));
+        if let (Some(framework), [first, others @ ..]) =
+            (self.framework, &self.framework_extras[..])
+        {
+            let choice =
+                format!("; put one of {} in its place if that fits better", others.join(", "));
             let choice = if others.is_empty() { "" } else { &choice };
             findings.push(format!("{framework} in the extra `{first}`{choice}"));
         }
@@ -172,7 +175,8 @@ impl Packaging {
 
 /// The framework that uses the GPUs. A JAX project often has torch too, for its data loaders.
 fn main_framework(main_dependencies: &str, all_files: &[String]) -> Option<&'static str> {
-    let has_gpu_build = |name: &&str| all_files.iter().any(|text| text.contains(&format!("{name}[cuda")));
+    let has_gpu_build =
+        |name: &&str| all_files.iter().any(|text| text.contains(&format!("{name}[cuda")));
     let is_main = |name: &&str| mentions(main_dependencies, name);
     let is_named = |name: &&str| all_files.iter().any(|text| mentions(text, name));
     let first = |test: &dyn Fn(&&str) -> bool| FRAMEWORKS.into_iter().find(|name| test(name));
@@ -182,10 +186,13 @@ fn main_framework(main_dependencies: &str, all_files: &[String]) -> Option<&'sta
 /// The `extras` that bring `framework`, unless what is `installed` anyway does. The likeliest to be
 /// meant for an NVIDIA GPU comes first, and of those the newest.
 fn extras_with(framework: &str, extras: &Table, installed: &str) -> Vec<String> {
-    let is_plain = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
-    let has_it = |(name, list): &(&String, &Value)| is_plain(name) && mentions(&text_of(list), framework);
+    let is_plain =
+        |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let has_it =
+        |(name, list): &(&String, &Value)| is_plain(name) && mentions(&text_of(list), framework);
     let mut names: Vec<_> = extras.iter().filter(has_it).map(|(name, _)| name.clone()).collect();
-    let is_cuda = |name: &str| name.starts_with("cu") || name.contains("cuda") || name.contains("gpu");
+    let is_cuda =
+        |name: &str| name.starts_with("cu") || name.contains("cuda") || name.contains("gpu");
     let is_chosen = names.iter().any(|name| installed.contains(&format!("[{name}]")));
     // A plain `jax` is a CPU build, to which an extra adds the GPU's.
     if is_chosen || (mentions(installed, framework) && framework != "jax") {

@@ -36,7 +36,8 @@ pub(super) fn text(project: &ProjectInfo) -> String {
     };
     let folder = subfolder.as_deref().map(unevaluated);
     let deadline = Some("--deadline 55m  # leaves time for the reports".into());
-    let inputs = with([("working-directory", folder), ("setup-script", script), ("args", deadline)]);
+    let inputs =
+        with([("working-directory", folder), ("setup-script", script), ("args", deadline)]);
     format!(
         "\
 name: {name}

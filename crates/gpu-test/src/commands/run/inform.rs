@@ -25,10 +25,13 @@ pub(super) async fn main(args: RunArgs, context: &Context) -> Result<()> {
         return Err(Failure::usage(format!("{option} runs no tests, so there are none to divide")));
     }
     let spec = context.cancellable(super::load_project(args, context)).await?;
-    let settings = RunSettings::resolve(&spec, spec.environments(Environment::inherited(), console)?)?;
+    let settings =
+        RunSettings::resolve(&spec, spec.environments(Environment::inherited(), console)?)?;
     let history = History::default();
     let mut suites = context.cancellable(select::select(&settings, &history, console)).await?;
-    suites.retain(|it| it.decision.skip_reason().is_none() && it.spec.before_setup.runner.work == Work::Pytest);
+    suites.retain(|it| {
+        it.decision.skip_reason().is_none() && it.spec.before_setup.runner.work == Work::Pytest
+    });
     if suites.is_empty() {
         return Err(Failure::usage(format!("no chosen suite can use `{option}`")));
     }

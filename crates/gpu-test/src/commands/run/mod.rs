@@ -51,7 +51,8 @@ async fn load_project(mut args: RunArgs, context: &Context) -> Result<RunSpec> {
     let mut failed = None;
     if let Some(folder) = &args.only_failed {
         let unreadable = format!("--only-failed cannot use {}", folder.display());
-        let earlier = results_dir::read_or_recover(folder).or_fail_with(Fault::Usage, unreadable)?;
+        let earlier =
+            results_dir::read_or_recover(folder).or_fail_with(Fault::Usage, unreadable)?;
         failed = Some(take_failed(earlier, &mut args)?);
     }
     let config = load_config(&args.setup.environment)?;

@@ -69,7 +69,9 @@ impl ProgressArtifacts {
         own.sort_by_key(|(progress, _)| (progress.attempt, progress.number));
         let (last, artifact) = own.last().context("no earlier attempt of this job has left any")?;
         let is_namesake = |other: &Progress<'_>| {
-            other.attempt == last.attempt && other.is_part() == last.is_part() && other.writer != last.writer
+            other.attempt == last.attempt
+                && other.is_part() == last.is_part()
+                && other.writer != last.writer
         };
         if own.iter().any(|(other, _)| is_namesake(other)) {
             bail!("several jobs have this one's labels; tell them apart with the input `job`");

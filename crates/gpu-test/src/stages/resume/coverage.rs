@@ -48,9 +48,12 @@ impl CoverageSaver {
     pub(crate) fn new(index: usize, spec: &SuiteSpec, out: &ResultsFolder) -> error::Result<Self> {
         out.claim([RESUME, COVERAGE_FRAGMENTS])?;
         let folder = repository::workspace()?.join(out.path());
-        let file = folder.join(RESUME).join(results_dir::saved_coverage(&spec.name, spec.variant.as_deref()));
+        let file = folder
+            .join(RESUME)
+            .join(results_dir::saved_coverage(&spec.name, spec.variant.as_deref()));
         let reused = folder.join(COVERAGE_FRAGMENTS).join(format!(".coverage.reused-{index}"));
-        fs::create_dir_all(folder.join(RESUME)).or_fail_with(Fault::Infrastructure, "cannot save coverage")?;
+        fs::create_dir_all(folder.join(RESUME))
+            .or_fail_with(Fault::Infrastructure, "cannot save coverage")?;
         // An earlier run's lines count only once `adopt` has found them to be of the same suite.
         let _ = fs::remove_file(&file);
         Ok(Self { file, reused, state: RefCell::default() })
@@ -66,7 +69,9 @@ impl CoverageSaver {
             combine(vec![input], &self.reused).await?;
             combine(vec![Input::new(&self.reused)], &self.file).await
         };
-        adopting.await.map_err(|error| format!("the earlier run's coverage data is of no use: {error:#}"))
+        adopting
+            .await
+            .map_err(|error| format!("the earlier run's coverage data is of no use: {error:#}"))
     }
 
     /// Marks each new result as unsaved, until a [`Record::Saved`] names it.
@@ -126,8 +131,11 @@ impl CoverageSaver {
             let _ = fs::remove_file(&self.file);
         } else if self.save(paths.filter(is_own).map(Input::new).collect()).await.is_ok() {
             let State { mut ready, waiting, dead, .. } = self.state.take();
-            let is_alive = |worker: &Option<usize>| !dead.contains(worker) && !summary.was_interrupted;
-            ready.extend(waiting.into_iter().filter(|(it, _)| is_alive(it)).flat_map(|(_, ids)| ids));
+            let is_alive =
+                |worker: &Option<usize>| !dead.contains(worker) && !summary.was_interrupted;
+            ready.extend(
+                waiting.into_iter().filter(|(it, _)| is_alive(it)).flat_map(|(_, ids)| ids),
+            );
             journal(Record::Saved(ready));
         }
     }

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use super::{Surroundings, vetting};
 use crate::base::error::{self, Fault, OrFail};
 use crate::settings::SuiteSpec;
-use crate::store::results_dir::{self, RESUME, RESUMED_RESULTS};
 use crate::store::ResultsFolder;
+use crate::store::results_dir::{self, RESUME, RESUMED_RESULTS};
 
 /// An earlier run, with what that had kept from the runs before it. This needs none of their files
 /// any more, so their folder may be the new run's.
@@ -106,7 +106,9 @@ impl EarlierSuite<'_> {
     pub(crate) fn check_whole(&self) -> Result<(), String> {
         let Suite { status, tests, expected, .. } = self.suite;
         let why = match tests.iter().find(|test| test.reused.is_none()) {
-            _ if *status != Status::Passed || *expected != Some(tests.len()) => "it did not pass".into(),
+            _ if *status != Status::Passed || *expected != Some(tests.len()) => {
+                "it did not pass".into()
+            }
             Some(test) => format!("{} has no pass to reuse", test.id),
             None => return Ok(()),
         };

@@ -25,7 +25,8 @@ impl EarlierFailures {
         }
         let Some(before) = self.0.shift_remove(&(test.call, test.id.clone())) else { return };
         let needed_all_gpus = test.needed_all_gpus;
-        let skip = (test.outcome == Outcome::Skipped).then(|| test.message.clone().unwrap_or_default());
+        let skip =
+            (test.outcome == Outcome::Skipped).then(|| test.message.clone().unwrap_or_default());
         *test = before.followed_by(std::mem::take(test));
         test.flaky = test.outcome == Outcome::Passed;
         test.needed_all_gpus = needed_all_gpus;
@@ -41,9 +42,12 @@ impl EarlierFailures {
         }
         let is_within = |test: &Test| {
             let rest = test.id.strip_prefix(&result.id);
-            test.fails() && test.call == result.call && rest.is_some_and(|it| it.starts_with([':', '/']))
+            test.fails()
+                && test.call == result.call
+                && rest.is_some_and(|it| it.starts_with([':', '/']))
         };
-        let mut hidden: Vec<_> = self.0.extract_if(.., |_, it| is_within(it)).map(|(_, it)| it).collect();
+        let mut hidden: Vec<_> =
+            self.0.extract_if(.., |_, it| is_within(it)).map(|(_, it)| it).collect();
         for test in &mut hidden {
             note_skip(test, result.message.as_deref().unwrap_or_default());
         }

@@ -14,14 +14,31 @@ use indexmap::IndexMap;
 use crate::base::digest;
 use crate::base::words::some_of;
 use crate::console::Console;
+use crate::host;
 use crate::repository::{self, Tree};
 use crate::settings::{ResolvedEnv, SuiteSpec};
-use crate::host;
 
 /// How the names of the inherited variables begin that steer Python, pytest and the GPU libraries.
 const FAMILIES: [&str; 19] = [
-    "CUBLAS_", "CUDA_", "CUDNN_", "DS_", "HIP_", "JAX_", "LD_", "MKL_", "NCCL_", "NVIDIA_TF32",
-    "NVTE_", "OMP_", "PYTEST_", "PYTHON", "PYTORCH_", "TF_FORCE", "TORCH", "TRITON_", "XLA_",
+    "CUBLAS_",
+    "CUDA_",
+    "CUDNN_",
+    "DS_",
+    "HIP_",
+    "JAX_",
+    "LD_",
+    "MKL_",
+    "NCCL_",
+    "NVIDIA_TF32",
+    "NVTE_",
+    "OMP_",
+    "PYTEST_",
+    "PYTHON",
+    "PYTORCH_",
+    "TF_FORCE",
+    "TORCH",
+    "TRITON_",
+    "XLA_",
 ];
 /// These differ between like machines.
 const INCIDENTAL: [&str; 3] = ["PATH", "PYTEST_CURRENT_TEST", "PYTHONUNBUFFERED"];
@@ -58,7 +75,8 @@ impl Surroundings {
             for (name, value) in variables.iter() {
                 let name = name.to_string_lossy();
                 let is_known = FAMILIES.iter().any(|start| name.starts_with(start));
-                let is_incidental = INCIDENTAL.contains(&&*name) || name.ends_with("VISIBLE_DEVICES");
+                let is_incidental =
+                    INCIDENTAL.contains(&&*name) || name.ends_with("VISIBLE_DEVICES");
                 if (is_known || env.declared.contains(&*name)) && !is_incidental {
                     let value = portable(&value.to_string_lossy());
                     parts.insert(format!("the variable {name}"), digest::brief([value]));
@@ -90,8 +108,9 @@ impl Surroundings {
         let now = &self.identity.as_ref().map_err(Clone::clone)?.parts;
         let before = &earlier.identity.as_ref().ok_or("the earlier run has no identity")?.parts;
         let mut changes = package_changes(&earlier.packages, &self.packages);
-        let with_other_version: BTreeSet<_> =
-            differing(&earlier.packages, &self.packages).map(|(name, ..)| origin_of(name)).collect();
+        let with_other_version: BTreeSet<_> = differing(&earlier.packages, &self.packages)
+            .map(|(name, ..)| origin_of(name))
+            .collect();
         for (name, before, now) in differing(before, now) {
             match (before, now) {
                 _ if with_other_version.contains(name) => {}
@@ -111,9 +130,11 @@ impl Surroundings {
 /// Says how the Python, the packages and the GPUs of `now` differ from those of `earlier`.
 pub(crate) fn describe_machine_changes(earlier: &Suite, now: &Installed, gpus: &[Gpu]) -> String {
     let before = earlier.versions.iter().map(|it| (it.name.clone(), it.version.clone()));
-    let before: BTreeMap<_, _> = before.filter(|(name, _)| name == "python" || name == "cuda").collect();
+    let before: BTreeMap<_, _> =
+        before.filter(|(name, _)| name == "python" || name == "cuda").collect();
     let versions = now.versions.iter().map(|it| (it.name.clone(), it.found.clone()));
-    let mut changes = package_changes(&before, &versions.filter(|(name, _)| name != "torch").collect());
+    let mut changes =
+        package_changes(&before, &versions.filter(|(name, _)| name != "torch").collect());
     let [gpus_before, gpus_now] = [&earlier.gpus, gpus].map(describe_gpus);
     if gpus_before != gpus_now {
         changes.push(format!("the GPUs ({gpus_before} then, {gpus_now} now)"));
@@ -130,7 +151,10 @@ pub(crate) fn describe_machine_changes(earlier: &Suite, now: &Installed, gpus: &
 }
 
 /// Those with two versions come first, and those that are only new last.
-fn package_changes(before: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<String> {
+fn package_changes(
+    before: &BTreeMap<String, String>,
+    now: &BTreeMap<String, String>,
+) -> Vec<String> {
     let mut changes: Vec<_> = differing(before, now).collect();
     changes.sort_by_key(|(_, before, now)| (before.is_none(), now.is_none()));
     let describe = |(name, before, now): (&str, Option<&str>, Option<&str>)| {
@@ -145,7 +169,8 @@ fn differing<'a>(
 ) -> impl Iterator<Item = (&'a str, Option<&'a str>, Option<&'a str>)> {
     let names: BTreeSet<_> = before.keys().chain(now.keys()).collect();
     let value = |map: &'a BTreeMap<String, String>, name: &str| map.get(name).map(String::as_str);
-    let all = names.into_iter().map(move |name| (name.as_str(), value(before, name), value(now, name)));
+    let all =
+        names.into_iter().map(move |name| (name.as_str(), value(before, name), value(now, name)));
     all.filter(|(_, before, now)| before != now)
 }
 
@@ -176,7 +201,8 @@ fn settings(
     variables: &Environment,
 ) -> Vec<(&'static str, String)> {
     let Options { work, launcher, script_args, python_args, pytest_args, directory, .. } = options;
-    let mut command = format!("{work:?} {launcher:?} {script_args:?} {python_args:?} {pytest_args:?}");
+    let mut command =
+        format!("{work:?} {launcher:?} {script_args:?} {python_args:?} {pytest_args:?}");
     for name in ["TEMP_DIR", "FREE_PORT"] {
         if let Some((value, placeholder)) = env.variables.get(name).zip(variables.get(name)) {
             command = command.replace(&value, &placeholder);

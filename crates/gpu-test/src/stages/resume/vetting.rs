@@ -23,18 +23,25 @@ pub(super) fn vet(mut run: Results, mut before: Vec<Suite>) -> Vec<Suite> {
 
     let mut suites = Vec::new();
     for mut suite in std::mem::take(&mut run.suites) {
-        let is_same = |other: &mut Suite| other.name == suite.name && other.variant == suite.variant;
+        let is_same =
+            |other: &mut Suite| other.name == suite.name && other.variant == suite.variant;
         let older = before.extract_if(.., is_same).next();
         if suite.identity.is_none() || suite.tests.is_empty() {
-            suites.extend(older.filter(|it| suite.identity.is_none() || it.identity == suite.identity));
+            suites.extend(
+                older.filter(|it| suite.identity.is_none() || it.identity == suite.identity),
+            );
             continue;
         }
         let doubts = Doubts::of(&suite, &sick);
         suite.tests.retain(|test| test.outcome != Outcome::Unfinished);
-        if let Some(older) = older.filter(|it| it.identity == suite.identity && it.packages == suite.packages) {
+        if let Some(older) =
+            older.filter(|it| it.identity == suite.identity && it.packages == suite.packages)
+        {
             let known: HashSet<_> = suite.tests.iter().map(|it| (it.call, it.id.clone())).collect();
             let is_new = |test: &Test| !known.contains(&(test.call, test.id.clone()));
-            suite.tests.extend(older.tests.into_iter().filter(|it| suite.status != Status::Passed && is_new(it)));
+            suite.tests.extend(
+                older.tests.into_iter().filter(|it| suite.status != Status::Passed && is_new(it)),
+            );
         }
         for test in &mut suite.tests {
             let is_pass = matches!(test.outcome, Outcome::Passed | Outcome::Xpassed);
@@ -80,7 +87,8 @@ impl Doubts {
             doubts.workers.extend(workers.clone().filter(|it| !ended.contains(it)));
             doubts.workers.extend(workers.last());
         } else if matches!(suite.status, Status::Failed | Status::Error) {
-            let is_explained = red.iter().any(|it| it.fails()) || unfinished().any(|it| it.cause.is_some());
+            let is_explained =
+                red.iter().any(|it| it.fails()) || unfinished().any(|it| it.cause.is_some());
             doubts.is_about_all |= !is_explained;
         }
         doubts.add_workers_on(sick, suite);
@@ -89,7 +97,8 @@ impl Doubts {
 
     fn add_workers_on(&mut self, sick: &HashSet<String>, suite: &Suite) {
         let is_sick = |gpu: &&Gpu| name_of(gpu).is_some_and(|name| sick.contains(&name));
-        let ids: Vec<_> = suite.gpus.iter().filter(is_sick).filter_map(|it| it.visible_as.as_ref()).collect();
+        let ids: Vec<_> =
+            suite.gpus.iter().filter(is_sick).filter_map(|it| it.visible_as.as_ref()).collect();
         if ids.is_empty() {
             return;
         }

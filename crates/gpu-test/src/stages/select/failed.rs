@@ -16,10 +16,13 @@ pub(super) fn runs_of<'a>(spec: &SuiteSpec, failed: &'a [Suite]) -> Vec<&'a Suit
 
 /// Fails if the file lacks a suite that has failed.
 pub(super) fn check_all_known(failed: &[Suite], suites: &[SuiteSpec]) -> Result<()> {
-    let is_known = |it: &&Suite| suites.iter().any(|own| own.name == it.name && own.variant == it.variant);
+    let is_known =
+        |it: &&Suite| suites.iter().any(|own| own.name == it.name && own.variant == it.variant);
     let Some(unknown) = failed.iter().find(|suite| !is_known(suite)) else { return Ok(()) };
-    let problem = format!("suite `{}` failed in that run, and is not configured here", unknown.title());
-    Err(Failure::usage(problem).with_hint("give that run's --config, or choose among the others with -i"))
+    let problem =
+        format!("suite `{}` failed in that run, and is not configured here", unknown.title());
+    Err(Failure::usage(problem)
+        .with_hint("give that run's --config, or choose among the others with -i"))
 }
 
 /// What to run of a suite that was red in each of `runs`.
@@ -69,13 +72,19 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
             let found = now.get(test.id.as_str()).or(now.get(file)).map_or(&[][..], Vec::as_slice);
             let why = match found.first() {
                 _ if found.iter().any(|it| it.outcome != Outcome::Skipped) => continue,
-                Some(skipped) => format!("was skipped: {}", skipped.message.as_deref().unwrap_or_default()),
+                Some(skipped) => {
+                    format!("was skipped: {}", skipped.message.as_deref().unwrap_or_default())
+                }
                 None if suite.status == Status::Skipped && suite.workers.is_empty() => {
                     format!("did not run: {}", suite.reason.as_deref().unwrap_or_default())
                 }
                 // The entry of a file, a command or a session is gone once that is mended.
-                None if selector(test, false) != Some(&test.id) || !test.id.contains("::") => continue,
-                None if suite.tests.iter().any(|it| it.call.is_some()) && test.call.is_none() => continue,
+                None if selector(test, false) != Some(&test.id) || !test.id.contains("::") => {
+                    continue;
+                }
+                None if suite.tests.iter().any(|it| it.call.is_some()) && test.call.is_none() => {
+                    continue;
+                }
                 None if now.keys().any(|id| id.starts_with(&format!("{}::", test.id))) => continue,
                 None => "is not in its suite any more".into(),
             };
@@ -86,6 +95,7 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
     if lines.is_empty() {
         return Ok(());
     }
-    let problem = format!("what failed in that run has not passed here\n{}", some_of(&lines, 10, "\n"));
+    let problem =
+        format!("what failed in that run has not passed here\n{}", some_of(&lines, 10, "\n"));
     Err(Failure::new(Fault::Project, problem))
 }

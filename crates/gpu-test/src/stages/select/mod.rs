@@ -29,6 +29,8 @@ use crate::store::{History, SuiteHistory};
 /// Why a suite is skipped in a run of some tests.
 pub(crate) const NOTHING_SELECTED: &str = "it has none of the selected tests";
 
+pub(crate) const NOTHING_FAILED: &str = "nothing of it failed in that run";
+
 /// A suite, with all that has been decided about it.
 pub(crate) struct SelectedSuite<'a> {
     /// The suite's position in the run, and in its results.
@@ -75,7 +77,7 @@ fn narrow<'a>(settings: &'a RunSettings, suites: &mut [SelectedSuite<'a>]) -> Re
     match &*settings.narrowing {
         Narrowing::None => {}
         Narrowing::Named(tests) => {
-            let selections = named::assign(tests, &settings.suites, settings.suites_are_chosen)?;
+            let selections = named::assign(tests, &settings.suites, settings.suites_are_included)?;
             for (suite, selection) in suites.iter_mut().zip(selections) {
                 if selection.is_all() {
                     suite.decision = Decision::Skipped(NOTHING_SELECTED.into());
@@ -91,9 +93,10 @@ fn narrow<'a>(settings: &'a RunSettings, suites: &mut [SelectedSuite<'a>]) -> Re
                 let runs = failed::runs_of(suite.spec, failed);
                 suite.failed_run = runs.first().copied();
                 if runs.is_empty() {
-                    suite.decision = Decision::Skipped("nothing of it failed in that run".into());
+                    suite.decision = Decision::Skipped(NOTHING_FAILED.into());
                 } else {
-                    suite.selection = failed::selection(&runs, &suite.spec.before_setup.runner.work);
+                    suite.selection =
+                        failed::selection(&runs, &suite.spec.before_setup.runner.work);
                 }
             }
         }
@@ -131,7 +134,8 @@ impl SelectedSuite<'_> {
             named::narrow_scripts(files, &options.directory, &mut options.selection);
         }
         let has_share = self.share.as_ref().is_none_or(|share| share.apply(options));
-        options.hash_seed = self.failed_run.and_then(|it| it.hash_seed).or(options.draw_hash_seed());
+        options.hash_seed =
+            self.failed_run.and_then(|it| it.hash_seed).or(options.draw_hash_seed());
         has_share
     }
 

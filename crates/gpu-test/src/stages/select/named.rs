@@ -31,7 +31,13 @@ pub(super) fn assign(
     for test in tests {
         let least = if are_named { Fit::Unknown } else { Fit::No };
         let fits: Vec<_> = suites.iter().map(|suite| fit(test, suite).max(least)).collect();
-        let best = fits.iter().copied().max().filter(|&fit| fit > Fit::No);
+        // A misspelled name must not start a script, unless that is asked for.
+        let is_enough = |&fit: &Fit| match fit {
+            Fit::No => false,
+            Fit::Unknown => are_named || test.path.is_some(),
+            Fit::Id | Fit::Path => true,
+        };
+        let best = fits.iter().copied().max().filter(is_enough);
         let best = best.ok_or_else(|| not_held(test))?;
         for ((selection, suite), fit) in selections.iter_mut().zip(suites).zip(fits) {
             if fit != best && !(are_named && fit == Fit::Unknown) {
@@ -67,7 +73,9 @@ fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
     let holds = |path: &Path| places.iter().any(|it| path.starts_with(it) || it.starts_with(path));
     // An id begins at pytest's root folder, which is one of those above the tests.
     let mut roots = places.iter().chain([directory]).flat_map(|place| place.ancestors());
-    let is_root = |root: &Path| Some(normalized(&root.join(&test.file))).is_some_and(|it| it.exists() && holds(&it));
+    let is_root = |root: &Path| {
+        Some(normalized(&root.join(&test.file))).is_some_and(|it| it.exists() && holds(&it))
+    };
     if test.path.as_deref().is_some_and(holds) {
         Fit::Path
     } else if !test.file.as_os_str().is_empty() && roots.any(is_root) {
@@ -83,7 +91,8 @@ fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
 fn not_held(test: &NamedTest) -> Failure {
     if test.path.is_none() {
         let hint = "a test is named from the current folder; pytest's own options go after `--`";
-        return Failure::usage(format!("there is no file `{}`", test.file.display())).with_hint(hint);
+        return Failure::usage(format!("there is no file `{}`", test.file.display()))
+            .with_hint(hint);
     }
     let hint = "`gpu-test run --dry-run` shows what each suite runs";
     Failure::usage(format!("no chosen suite holds `{}`", test.text)).with_hint(hint)
@@ -126,14 +135,13 @@ fn is_named(id: &str, test: &NamedTest) -> bool {
     let (file, names) = id.split_at(id.find("::").unwrap_or(id.len()));
     let is_within = |path: &PathBuf| {
         // The root folder is above the path, or in a script's call perhaps below it.
-        let is_root = |root: &Path| Some(root.join(file)).is_some_and(|it| it.starts_with(path) && it.exists());
+        let is_root = |root: &Path| {
+            Some(root.join(file)).is_some_and(|it| it.starts_with(path) && it.exists())
+        };
         path.ancestors().any(is_root)
     };
-    // A file that was skipped as a whole has a result that stands for its tests.
-    let has_names = names.is_empty() || begins_with(names, &test.names);
     begins_with(id, &test.text)
-        || begins_with(&test.text, id)
-        || (has_names && test.path.as_ref().is_some_and(is_within))
+        || (begins_with(names, &test.names) && test.path.as_ref().is_some_and(is_within))
 }
 
 fn with_slashes(path: &Path) -> String {

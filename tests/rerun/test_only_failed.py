@@ -1,0 +1,134 @@
+"""`--only-failed`."""
+
+import shutil
+
+import pytest
+
+from support.rerunning import noting
+
+VARIANTS = "suites: {unit: {pytest: , variants: {v: {x: {env: {V: x}}, y: {env: {V: y}}}}}}"
+
+
+def again(project, *args, folder="gpu-test-results"):
+    return project.run("--only-failed", str(folder), *args)
+
+
+@pytest.mark.oldest_python
+def test_it_runs_what_failed_in_its_variant_and_with_its_seed_on_another_machine(project, noted):
+    test = "def test_v(): ran(str(hash('a'))); ran(os.environ['V'])"
+    project.write({"gpu-test.yml": VARIANTS, "test_it.py": noting("ab", test)})
+    project.install({"tiny-1.0.dist-info/METADATA": "Name: tiny\nVersion: 1.0"})
+    noted.set("fail y")
+    project.run()
+    seen = noted.take()
+    shutil.move(project.root / "gpu-test-results", project.folder / "downloaded")
+    project.root = project.root.rename(project.folder / "laptop")
+    project.install({"tiny-1.0.dist-info/METADATA": "Name: tiny\nVersion: 2.0"})
+    noted.set()
+
+    run = again(project, folder=project.folder / "downloaded")
+
+    assert (run.code, noted.take()) == (0, seen.rpartition("ab")[2])
+    assert "tiny (1.0 then, 2.0 now)" in run.console
+
+
+def test_it_takes_merged_results_and_their_arguments(project, noted):
+    project.write({"checks/one.py": noting("abcdef")})
+    noted.set("fail a", "fail f")
+    for number in "12":
+        project.run("--shard", f"{number}/2", "--out", f"../{number}", "--", "checks/one.py")
+    project.call("merge", "../1", "../2")
+    noted.take()
+
+    assert (again(project).code, noted.take()) == (1, "af")
+    noted.set("fail f")
+    assert (again(project).code, noted.take()) == (1, "af")
+    assert (again(project).code, noted.take()) == (1, "f")
+
+
+def test_a_lost_shard_means_the_whole_suite(project, noted):
+    project.write(noting("abcd"))
+    noted.first("--shard", "1/2", "--out", "../1", switches=["fail a"])
+    project.call("merge", "../1")
+
+    assert (again(project).code, noted.take()) == (0, "abcd")
+
+
+@pytest.mark.parametrize("args", [[], ["--isolate", "file"]])
+def test_it_runs_what_a_killed_run_never_came_to(project, noted, args):
+    project.write({"test_1.py": noting("abc"), "test_2.py": noting("d")})
+    noted.kill(*args, at="b")
+
+    assert (again(project).code, noted.take()) == (0, "bcd")
+
+
+def test_it_runs_the_suites_that_an_early_stop_left_out(project, noted):
+    config = "suites: {one: {pytest: test_1.py}, two: {pytest: test_2.py}}"
+    project.write({"gpu-test.yml": config, "test_1.py": noting("abc"), "test_2.py": noting("d")})
+    noted.first("--fail-fast")
+
+    assert (again(project).code, noted.take()) == (0, "bcd")
+
+
+def test_a_script_goes_on_to_the_calls_that_it_never_made(project, noted):
+    config = "suites: {qa: {run: 'python -m pytest test_1.py; python -m pytest test_2.py'}}"
+    project.write({"gpu-test.yml": config, "test_1.py": noting("abc"), "test_2.py": noting("d")})
+    noted.first()
+
+    assert (again(project).code, noted.take()) == (0, "bd")
+
+
+def test_a_failed_session_and_a_broken_file_run_whole(project, noted):
+    conftest = "import os\ndef pytest_sessionfinish(session):\n  if 'RED' in os.environ: session.exitstatus = 1"
+    project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
+    noted.first(switches=[], env={"RED": "1"})
+    assert (again(project).code, noted.take()) == (0, "ab")
+
+    project.write({"test_new.py": "import nothing"})
+    noted.first(switches=[])
+    project.write({"test_new.py": noting("c")})
+    assert (again(project).code, noted.take()) == (0, "c")
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (noting("a", "def test_b(): pytest.skip('no GPU')"), "was skipped: no GPU"),
+        (noting("a", "pytest.importorskip('nothing')"), "was skipped"),
+        (noting("a"), "is not in its suite any more"),
+    ],
+    ids=["test", "file", "gone"],
+)
+def test_only_a_pass_redeems_a_failure(project, noted, text, why):
+    project.write(noting("ab"))
+    noted.first()
+    project.write(text)
+
+    run = again(project)
+
+    assert run.code == 1
+    assert f"test_it.py::test_b {why}" in run.results["reason"]
+
+
+def test_a_laptop_needs_no_gpu_but_ci_does(project, noted, gpus):
+    gpus.plug(1)
+    project.write({"test_it.py": noting("ab"), "gpu-test.yml": "require: {gpus: 1, torch-sees-gpus: false}"})
+    noted.first("--out", "../red")
+    gpus.plug(0)
+
+    run = again(project, folder="../red")
+
+    assert (run.code, noted.take()) == (0, "b")
+    assert "then, none now)" in run.console
+    assert project.run("--only-failed", "../red", env={"CI": "true"}).code == 2
+
+
+def test_after_a_green_run_nothing_runs_and_without_results_it_is_an_error(project, noted):
+    project.write(noting("a"))
+    project.run()
+    noted.take()
+
+    run = again(project)
+
+    assert (run.code, run.results["status"], noted.take()) == (0, "skipped", "")
+    assert again(project, folder="nowhere").code == 2
