@@ -90,8 +90,8 @@ def on_newest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
 def on_oldest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
     # A folder, or the tests that `-k` selects, may have none with this mark.
     exit_codes = (0, _NO_TESTS_SELECTED) if selected or pytest_args else (0,)
-    arguments = [*(selected or [_TESTS]), "-m", "oldest_python and not torch", *pytest_args]
-    _pytest(OLDEST, arguments, _tool_variables(), exit_codes)
+    options = ["-m", "oldest_python and not torch", *pytest_args]
+    _pytest(OLDEST, [*(selected or [_TESTS]), *options], _tool_variables(), exit_codes)
 
 
 def quick(pytest_args: Sequence[str]) -> None:

@@ -67,7 +67,8 @@ def installed(root: str) -> Answer:
                 origins[name] = origin_of(path, root)
     prefixes = (root, sys.prefix, sys.base_prefix)
     loose = [it for it in sys.path if it and not is_within(it, prefixes)]
-    code = [digest_of_code(it) for it in loose if not it.endswith(("site-packages", "dist-packages"))]
+    package_folders = ("site-packages", "dist-packages")
+    code = [digest_of_code(it) for it in loose if not it.endswith(package_folders)]
     return {"packages": packages, "origins": origins, "loose_code": digest("".join(code))}
 
 

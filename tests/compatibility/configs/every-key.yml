@@ -1,6 +1,7 @@
 # Every key of the top level, inherited by a suite of each kind.
 deadline: 1h30m
 fail-fast: true
+resume: true
 concurrent-suites: true
 history: past/history.json
 coverage:
@@ -55,6 +56,7 @@ setup:
     retries: 2
 require:
   gpus: 2
+  torch-sees-gpus: false
   free-memory: 20GiB
   compute-capability: 8.0
   wait: 5m
@@ -84,5 +86,5 @@ suites:
   ranks: {pytest: test_a.py, launcher: torchrun --nproc-per-node 2, coverage: false}
   files: {script: [check_*.py], args: --size '2 3'}
   launched-files: {script: check_1.py, launcher: mpiexec -n 3, shards: {count: 2}}
-  qa: {run: bash qa.sh}
+  qa: {run: bash qa.sh, resume: false}
   native: {run: bash native.sh, junit: [logs/*.xml], shard-by: test, workers: 2, max-gpus: 4}

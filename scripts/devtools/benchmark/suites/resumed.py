@@ -17,7 +17,7 @@ from devtools.benchmark.trial import Timing, Trial
 
 _FILES = 100_000
 _COMMIT = ["git", "-c", "user.name=A", "-c", "user.email=a@example.invalid", "commit", "-qm."]
-# Fails the test that `FAILING` names. With `ALONE`, it leaves all others out once they are collected.
+# Fails the test that `FAILING` names. With `ALONE`, it drops all others after collection.
 _PLUGIN = """
 import os, pytest
 
@@ -57,7 +57,8 @@ def second_attempt(name: str, load: Callable[[], Workload]) -> Row:
             out = trial.folder / "results"
             timing = trial.run([*run, "--resume", first, "--out", out, "--", *arguments])
             tests = results.tests_in(out)
-            results.require_same(expected, {n: it["outcome"] for n, it in tests.items()}, "gpu-test")
+            outcomes = {name: test["outcome"] for name, test in tests.items()}
+            results.require_same(expected, outcomes, "gpu-test")
             if [test for test in passed if "reused" not in tests[test]] != [failing]:
                 raise trial.failure("the second attempt ran a test that had passed")
             return timing

@@ -22,7 +22,8 @@ _NO_KEYBOARD = (
 _NO_TERMINAL = (
     "this test has entered the debugger in a process that has no terminal, such as a rank. "
     "To debug it, put `import debugpy; debugpy.listen(5678 + int(os.environ.get('RANK', 0))); "
-    "debugpy.wait_for_client()` before the breakpoint, run with `--timeout 0`, and attach to that port"
+    "debugpy.wait_for_client()` before the breakpoint, run with `--timeout 0`, "
+    "and attach to that port"
 )
 
 
@@ -122,7 +123,7 @@ class Debugger:
         return os.open(os.devnull, os.O_RDONLY)
 
     def _redirect(self, keyboard: int) -> None:
-        """For good, since pytest returns to the descriptors that it has saved at each breakpoint."""
+        """For good, since at each breakpoint pytest returns to the descriptors it has saved."""
         manager = self._config.pluginmanager
         capturing = getattr(manager.get_plugin("capturemanager"), "_global_capturing", None)
         screen = None

@@ -3,7 +3,7 @@
 //! A *pool* is the set of tests that one kind of worker can run: everything, one file, one retry,
 //! or the tests whose marks ask for the same resources.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -289,22 +289,20 @@ impl Pools {
         self.add_retry_with(test, resources);
     }
 
-    /// Queues tests of one file that have run before, for one worker that also runs the file's others.
+    /// Queues tests of one file that have run before, for a worker that also runs the file's others.
+    /// Those that need the same resources share one.
     pub(super) fn add_whole_file(&mut self, tests: Vec<PendingTest>) {
-        let needs = tests.iter().map(|test| self.all[test.pool].resources);
-        let resources = needs.fold(Resources::default(), |most, own| Resources {
-            alone: most.alone || own.alone,
-            gpus: most.gpus.max(own.gpus),
-        });
-        let mut tests = tests.into_iter().map(|it| PendingTest {
-            chain: Some(0),
-            needs_whole_file: true,
-            ..it
-        });
-        let Some(first) = tests.next() else { return };
-        self.add_retry_with(first, resources);
-        let pool = self.all.len() - 1;
-        self.all[pool].queue.extend(tests.map(|test| PendingTest { pool, ..test }));
+        let mut pools: BTreeMap<Resources, PoolId> = BTreeMap::new();
+        for test in tests {
+            let test = PendingTest { chain: Some(0), needs_whole_file: true, ..test };
+            let resources = self.all[test.pool].resources;
+            if let Some(&pool) = pools.get(&resources) {
+                self.all[pool].queue.push_back(PendingTest { pool, ..test });
+            } else {
+                pools.insert(resources, self.all.len());
+                self.add_retry_with(test, resources);
+            }
+        }
     }
 
     fn add_retry_with(&mut self, test: PendingTest, resources: Resources) {

@@ -82,10 +82,10 @@ impl Doubts {
         let unfinished = || suite.tests.iter().filter(|it| it.outcome == Outcome::Unfinished);
         if suite.status == Status::Cancelled && unfinished().next().is_none() {
             // It was stopped as its sessions were ending, which they may never have done.
-            let workers = suite.tests.iter().filter_map(|test| test.worker);
+            let mut workers = suite.tests.iter().filter_map(|test| test.worker);
             let ended: HashSet<_> = suite.workers.iter().map(|worker| worker.number).collect();
             doubts.workers.extend(workers.clone().filter(|it| !ended.contains(it)));
-            doubts.workers.extend(workers.last());
+            doubts.workers.extend(workers.next_back());
         } else if matches!(suite.status, Status::Failed | Status::Error) {
             let is_explained =
                 red.iter().any(|it| it.fails()) || unfinished().any(|it| it.cause.is_some());

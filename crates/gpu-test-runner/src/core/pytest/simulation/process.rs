@@ -158,6 +158,7 @@ impl World {
             Instruction::Run { tests, next } => self.run_tests(&mut process, &tests, next.as_ref()),
             Instruction::Stop {} if process.is_controller => exit_with(2).into(),
             Instruction::Stop {} => vec![control(Control::Leaving)],
+            Instruction::Debug {} => unreachable!("no simulated test enters the debugger"),
             Instruction::CatchUp { events } => {
                 self.replay(id, events).into_iter().chain([control(Control::Ready)]).collect()
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use gpu_test_report::{Outcome, Status, Test};
+use gpu_test_report::{Outcome, Reused, Status, Test};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -71,6 +71,36 @@ proptest! {
         if world.run().status == Status::Passed {
             prop_assert!(defect.is_none() && !world.dropped_a_result, "a false green");
             prop_assert!(world.cases.iter().all(|case| world.passes.contains(&case.id)));
+        }
+    }
+
+    #[test]
+    fn whatever_goes_wrong_a_resumed_run_is_green_only_if_each_test_passed_in_one_of_the_runs(
+        seed: u64,
+        faults in 0..12_u8,
+        kept in prop::collection::vec(any::<Index>(), 1..12),
+    ) {
+        let mut first = World::new(seed, 0);
+        first.run();
+        let mut world = World::new(seed, faults);
+        for index in kept {
+            let mut pass = index.get(&first.results).clone();
+            pass.reused = Some(Reused::default());
+            world.options.earlier.insert(pass.id.clone(), pass);
+        }
+        let status = world.run().status;
+
+        let is_reused = |id: &String| world.options.earlier.contains_key(id);
+        let ids: HashSet<_> = world.results.iter().map(|test| &test.id).collect();
+        prop_assert_eq!(ids.len(), world.results.len(), "an id was reported twice");
+        prop_assert!(world.announced.iter().all(|id| ids.contains(id)), "a test has no outcome");
+        if status == Status::Passed {
+            prop_assert!(world.cases.iter().all(|case| is_reused(&case.id) || world.passes.contains(&case.id)));
+        }
+        if faults == 0 {
+            prop_assert_eq!(status, Status::Passed);
+            prop_assert!(!world.runs.keys().any(is_reused), "a reused test ran");
+            prop_assert!(world.results.iter().all(|test| test.reused.is_some() == is_reused(&test.id)));
         }
     }
 
