@@ -129,7 +129,9 @@ def test_the_real_uv_installs_the_extra_with_torch_and_tests_find_its_commands(p
     wheels = project.folder / "wheels"
     packages = subprocess.check_output([project.python, "-c", SITE_PACKAGES], text=True).strip()
     wheel(wheels, "pytest", "9", {"borrowed.pth": packages})
-    wheel(wheels, "tool", "1", {"tool.py": "main = int"}, "[console_scripts]\ntiles-train = tool:main")
+    wheel(
+        wheels, "tool", "1", {"tool.py": "main = int"}, "[console_scripts]\ntiles-train = tool:main"
+    )
     for version, count in (("2.5.0", 0), ("2.5.1", 1)):
         cuda = f"class cuda:\n  is_available = lambda: True\n  device_count = lambda: {count}"
         wheel(wheels, "torch", version, {"torch/__init__.py": f"__version__ = '{version}'\n{cuda}"})
@@ -165,7 +167,10 @@ def test_the_real_uv_installs_the_extra_with_torch_and_tests_find_its_commands(p
 def test_a_gpu_is_required_but_only_a_torch_project_needs_torch_to_see_it(
     project, gpus, dependencies, code
 ):
-    init(project, {"pyproject.toml": f"{PROJECT}dependencies = [{dependencies}]", "test_a.py": PASSES})
+    init(
+        project,
+        {"pyproject.toml": f"{PROJECT}dependencies = [{dependencies}]", "test_a.py": PASSES},
+    )
     project.install({"torch/__init__.py": "__version__ = '2.5.0+cpu'"})
 
     assert project.run("--no-setup").code == 2

@@ -74,8 +74,8 @@ def test_verdicts_places_and_output_are_pytests(project):
     assert (failed["file"], failed["line"]) == ("sub földer/test_a.py", 6)
     assert "café 模型" in failed["output"]
     assert "\\\\?\\" not in run.console
-    rerun = subprocess.run(shlex.split(failed["rerun"]), cwd=project.root, capture_output=True)
-    assert b"1 failed in" in rerun.stdout
+    _seed, _program, _command, *words = shlex.split(failed["rerun"])
+    assert list(project.run(*words).outcomes.values()) == ["failed"]
 
 
 @pytest.mark.oldest_python

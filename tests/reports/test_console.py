@@ -117,6 +117,7 @@ def without_timing(text):
     text = re.sub(r"\nSlowest\n(  .*\n)+", "", text)
     text = re.sub(r"\b\d+\.\d+s\b", "<time>", text)
     text = re.sub(r"0x[0-9a-f]{8,}", "<address>", text)
+    text = re.sub(r"PYTHONHASHSEED=\d+", "PYTHONHASHSEED=<seed>", text)
     return re.sub(r"(?i)\b(pid|process|thread) \d+", r"\1 <id>", text)
 
 

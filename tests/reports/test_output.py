@@ -35,7 +35,7 @@ def test_the_console_of_a_failed_run(project):
             print("loss 0.5")
             assert 6 * 7 == 41
     """)
-    console = project.run("--", "--tb=short").console.replace(project.python, "python")
+    console = project.run("--", "--tb=short", env={"PYTHONHASHSEED": "7"}).console
     console = re.sub(r" +\d+\.\d+s  test_it.py::test_scale\n", "", console)
     assert re.sub(r"\d+\.\d+s", "T", console) == textwrap.dedent("""\
         Suite default
@@ -46,7 +46,7 @@ def test_the_console_of_a_failed_run(project):
             E   assert (6 * 7) == 41
             ---- Captured stdout call ----
             loss 0.5
-            rerun: python -m pytest --tb=short test_it.py::test_scale
+            rerun: PYTHONHASHSEED=7 gpu-test run test_it.py::test_scale -- --tb=short
 
         Slowest
            T  test_it.py::test_slow

@@ -150,7 +150,9 @@ def test_collect_only_lists_what_would_run_and_leaves_the_results_alone(suites, 
     before = suites.run("sub").results
     noted.take()
 
-    done = suites.call("run", "tests/slow/test_slow.py::test_d", "-p", suites.python, "--", "--co", "-q")
+    done = suites.call(
+        "run", "tests/slow/test_slow.py::test_d", "-p", suites.python, "--", "--co", "-q"
+    )
 
     assert (done.returncode, noted.take()) == (0, "")
     assert [line for line in done.stdout.splitlines() if "::" in line] == [
@@ -177,7 +179,12 @@ def test_a_suite_that_is_configured_to_run_no_test_is_refused_before_set_up(proj
 
 @pytest.mark.parametrize(
     "config",
-    ["timeout:\u00a05m\nretries: 1", "timeout: 5m\u200b", "time\u00adout: 5m", "retries: 1\n\u2003env: {}"],
+    [
+        "timeout:\u00a05m\nretries: 1",
+        "timeout: 5m\u200b",
+        "time\u00adout: 5m",
+        "retries: 1\n\u2003env: {}",
+    ],
 )
 def test_an_error_names_a_character_that_cannot_be_seen(project, config):
     project.write({"gpu-test.yml": config})

@@ -112,7 +112,9 @@ def test_only_a_pass_redeems_a_failure(project, noted, text, why):
 
 def test_a_laptop_needs_no_gpu_but_ci_does(project, noted, gpus):
     gpus.plug(1)
-    project.write({"test_it.py": noting("ab"), "gpu-test.yml": "require: {gpus: 1, torch-sees-gpus: false}"})
+    project.write(
+        {"test_it.py": noting("ab"), "gpu-test.yml": "require: {gpus: 1, torch-sees-gpus: false}"}
+    )
     noted.first("--out", "../red")
     gpus.plug(0)
 

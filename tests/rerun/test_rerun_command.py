@@ -1,9 +1,6 @@
 """The command that a red test's result offers."""
 
-import os
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -11,12 +8,8 @@ from support.github_job import commit_all
 from support.rerunning import noting
 
 
-def paste(project, command, folder):
-    path = [Path(project.binary).parent, Path(project.python).parent, os.environ["PATH"]]
-    env = {**project.env, "PATH": os.pathsep.join(map(str, path))}
-    twice = f"{command}; echo $?; {command}; echo $?"
-    done = subprocess.run(["sh", "-c", twice], cwd=folder, env=env, capture_output=True, text=True)
-    print(done.stdout, done.stderr)
+def paste_twice(project, command):
+    done = project.in_shell(f"{command}; echo $?; {command}; echo $?")
     return [line for line in done.stdout.splitlines() if line.isdigit()]
 
 
@@ -44,14 +37,22 @@ def test_it_works_twice_from_the_root_of_another_clone(project, noted):
     project.write({f"my app/{name}": text for name, text in {**files, "ci.yml": config}.items()})
     commit_all(project)
     project.root = top / "my app"
-    flags = ["--config", project.root / "ci.yml", "--platform=cuda", "--", f"--data={project.root}/d"]
+    flags = [
+        "--config",
+        project.root / "ci.yml",
+        "--platform=cuda",
+        "--",
+        f"--data={project.root}/d",
+    ]
     run = project.run(*map(str, flags))
-    [failed] = [test for suite in run.results["suites"] for test in suite["tests"] if "rerun" in test]
+    [failed] = [
+        test for suite in run.results["suites"] for test in suite["tests"] if "rerun" in test
+    ]
     first = noted.take().split(",")[2]
-    top.rename(project.folder / "clone")
+    project.root = top.rename(project.folder / "clone")
 
     assert str(project.folder) not in failed["rerun"]
-    assert paste(project, failed["rerun"], project.folder / "clone") == ["1", "1"]
+    assert paste_twice(project, failed["rerun"]) == ["1", "1"]
     assert noted.take().split(",") == [first, first, ""]
 
 
@@ -61,7 +62,7 @@ def test_it_has_the_lease(project, noted, gpus):
     command = project.run("--gpus-per-worker", "1").tests["test_a"]["rerun"]
     noted.take()
 
-    assert (paste(project, command, project.root), len(noted.take())) == (["1", "1"], 2)
+    assert (paste_twice(project, command), len(noted.take())) == (["1", "1"], 2)
 
 
 def test_a_scripts_test_runs_alone_with_what_the_script_sets(project, noted):
@@ -72,7 +73,7 @@ def test_a_scripts_test_runs_alone_with_what_the_script_sets(project, noted):
     command = project.run("-i", "qa").tests["sub/test_b.py::test_c"]["rerun"]
     noted.take()
 
-    assert (paste(project, command, project.root), noted.take()) == (["1", "1"], "fp8fp8")
+    assert (paste_twice(project, command), noted.take()) == (["1", "1"], "fp8fp8")
 
 
 @pytest.mark.parametrize("signal", [9, 15])

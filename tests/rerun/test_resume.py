@@ -51,7 +51,9 @@ def test_a_run_that_is_stopped_again_and_again_loses_nothing(project, noted, sig
 
 
 def test_another_clone_resumes_and_a_commit_with_the_same_files_does_too(project, noted):
-    project.write({**covering("abc"), "gpu-test.yml": COVERAGE + "env: {DATA: $WORKSPACE/$FREE_PORT}"})
+    project.write(
+        {**covering("abc"), "gpu-test.yml": COVERAGE + "env: {DATA: $WORKSPACE/$FREE_PORT}"}
+    )
     commit_all(project)
     noted.first()
     git(project, "commit", "--allow-empty", "--message=Again")
@@ -115,7 +117,11 @@ def test_nothing_is_reused_if_anything_differs(project, noted, difference):
 
 @pytest.mark.parametrize(
     ("args", "difference"),
-    [(["--", "-k", "test"], "its arguments"), (["-j", "2"], "`workers`"), (["--no-setup"], "set-up")],
+    [
+        (["--", "-k", "test"], "its arguments"),
+        (["-j", "2"], "`workers`"),
+        (["--no-setup"], "set-up"),
+    ],
 )
 def test_nothing_is_reused_under_other_flags(project, noted, args, difference):
     project.write(noting("abc"))
@@ -193,7 +199,11 @@ def test_a_test_that_needs_an_earlier_one_gets_its_whole_file(project, noted, ar
         def test_c(): ran("c") if S else pytest.skip("nothing to test")
     """
     project.write({"test_it.py": noting("", tests), "test_other.py": noting("z")})
-    args = [*args, "--", "-p", "no:cacheprovider"] if "-j" not in args else [*args, "--", "--dist=loadfile"]
+    args = (
+        [*args, "--", "-p", "no:cacheprovider"]
+        if "-j" not in args
+        else [*args, "--", "--dist=loadfile"]
+    )
     noted.first(*args, switches=["fail b", "fail c"])
 
     run = noted.resume(*args)
@@ -209,7 +219,9 @@ def test_a_test_that_fails_as_before_does_not_cost_its_file(project, noted):
     assert (noted.resume().code, noted.take()) == (1, "b")
 
 
-@pytest.mark.parametrize("text", ["", "if (OUTSIDE / 'skip b').exists(): pytest.importorskip('no')"])
+@pytest.mark.parametrize(
+    "text", ["", "if (OUTSIDE / 'skip b').exists(): pytest.importorskip('no')"]
+)
 def test_a_skip_redeems_no_failure(project, noted, text):
     project.write({"test_it.py": noting("b", text), "test_other.py": noting("a")})
     noted.first()
@@ -306,7 +318,9 @@ def test_a_script_is_reused_whole_or_not_at_all_and_a_suite_can_opt_out(project,
           red: {run: python -m pytest test_it.py -k 'test_b or test_c'}
           skips: {run: python -m pytest test_it.py -k test_e}
     """
-    project.write({**covering("abcde"), "gpu-test.yml": COVERAGE + config.replace("\n        ", "\n")})
+    project.write(
+        {**covering("abcde"), "gpu-test.yml": COVERAGE + config.replace("\n        ", "\n")}
+    )
     noted.first(switches=["fail b", "skip e"])
 
     run = noted.resume()
@@ -365,7 +379,9 @@ def random_project(chance):
             kind = chance.choices(["", "assert 0", "skip"], [16, 1, 1])[0]
             pause = chance.choice([0, 0, 0.02, 0.3])
             text += "@pytest.mark.skip\n" if kind == "skip" else ""
-            text += f"def test_{name}(): ran('{name},'); time.sleep({pause}); lib.f{name}(); {kind}\n"
+            text += (
+                f"def test_{name}(): ran('{name},'); time.sleep({pause}); lib.f{name}(); {kind}\n"
+            )
         files[f"test_{file}.py"] = text
     return files
 
@@ -377,7 +393,9 @@ def lines_of(run):
 def saved_passes(journal):
     records = [json.loads(line) for line in journal.splitlines(keepends=True) if line[-1] == "\n"]
     records = [record[1] for record in records if isinstance(record, list)]
-    passed = {it["finished"]["id"] for it in records if it.get("finished", {}).get("outcome") == "passed"}
+    passed = {
+        it["finished"]["id"] for it in records if it.get("finished", {}).get("outcome") == "passed"
+    }
     return passed & {id for record in records for id in record.get("saved", [])}
 
 

@@ -1,9 +1,7 @@
 """Tests get the outcomes that plain pytest gives them, and pytest's options keep their meaning."""
 
 import json
-import os
 import re
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -357,12 +355,9 @@ def test_the_rerun_command_runs_just_that_test(project):
         }
     )
     command = re.search(r"rerun: (.*)", project.run().console)[1]
-    env = {**project.env, "PATH": os.defpath}
-    again = subprocess.run(
-        command, shell=True, cwd=project.root, env=env, capture_output=True, text=True
-    )
+    again = project.in_shell(command)
     assert "it's" * 7 in again.stdout
-    assert re.search(r"= 1 failed in", again.stdout)
+    assert "FAILED: 1 failed in" in again.stdout
 
 
 @MODES

@@ -5,7 +5,6 @@ import json
 import random
 import re
 import string
-import subprocess
 import zipfile
 
 import pytest
@@ -151,14 +150,9 @@ def test_a_rerun_command_names_the_variables_that_it_leaves_out(project):
     run = project.run('--env-json={"GIVEN": "given"}', env={"HOST": "hidden"})
     rerun = run.tests["test_it"]["rerun"]
     assert "hidden" not in rerun and "given" not in rerun
-
-    def in_shell(**variables):
-        options = {"cwd": project.root, "env": {**project.env, **variables}, "text": True}
-        return subprocess.run(["sh", "-c", rerun], capture_output=True, **options)
-
-    assert "it's other/fast too here" in in_shell(HOST="other", GIVEN="too").stdout
+    assert "it's other/fast too here" in project.in_shell(rerun, HOST="other", GIVEN="too").stdout
     assert (project.root / "other.log").exists()
-    assert "GIVEN: parameter not set" in in_shell(HOST="other").stderr
+    assert "GIVEN: parameter not set" in project.in_shell(rerun, HOST="other").stdout
 
 
 def test_masked_ids_stay_apart_and_are_the_same_on_every_shard(project):

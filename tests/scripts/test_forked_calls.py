@@ -233,17 +233,6 @@ def test_a_gpu_that_falls_sick_in_one_call_is_kept_from_the_next(shell, gpus):
     assert "GPU 0 is sick" in run.console
 
 
-def test_a_rerun_has_the_scripts_variables_but_no_value_from_elsewhere(shell):
-    project = shell("cd sub; MODE=deterministic KEY=$(cat ../key) pytest -q")
-    tests = "import os\ndef test_a(): os.mkdir('ran')\ndef test_b(): assert not os.environ['MODE']"
-    project.write({"sub/test_it.py": tests, "key": "/from+a+vault+1234="})
-    rerun = project.run().tests["sub/test_it.py::test_b"]["rerun"]
-    assert 'KEY="${KEY?}" MODE=deterministic' in rerun
-    env = {**project.env, "KEY": "x"}
-    again = subprocess.run(rerun, shell=True, cwd=project.root, env=env, capture_output=True)
-    assert b"1 failed in" in again.stdout
-
-
 def test_tests_have_the_seed_that_their_program_has_chosen(shell):
     project = shell("python -c 'import random, pytest; random.seed(1); exit(pytest.main([]))'")
     project.write("import random\ndef test(): assert random.random() == random.Random(1).random()")

@@ -64,7 +64,7 @@ def test_unittest_gets_pytests_ids_and_outcomes_without_pytest(project):
     }
     failed = run.tests["Plain::test_fail"]
     assert (run.code, failed["file"], failed["line"]) == (1, "test_it.py", 8)
-    assert "said before" in failed["output"] and failed["rerun"].endswith(" test_it.py")
+    assert "said before" in failed["output"] and " test_it.py::Plain::test_fail " in failed["rerun"]
     assert "(n=1)" in run.tests["Plain::test_subtests"]["traceback"]
 
 

@@ -82,6 +82,15 @@ class Project:
         print(done.stderr[-20_000:])
         return done
 
+    def in_shell(self, line, **variables):
+        """Runs a pasted line, with `gpu-test` and `python` on the `PATH`. `stdout` has its log."""
+        path = [Path(self.binary).parent, Path(self.python).parent, os.environ["PATH"]]
+        env = {**self.env, "PATH": os.pathsep.join(map(str, path)), **variables}
+        options = {"cwd": self.root, "env": env, "timeout": WAIT_LIMIT, "text": True}
+        done = subprocess.run(["sh", "-c", f"exec 2>&1; {line}"], stdout=subprocess.PIPE, **options)
+        print(done.stdout)
+        return done
+
     def variables(self, *args, **options):
         return json.loads(self.call("env", "--json", *args, **options).stdout)
 

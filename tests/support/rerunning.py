@@ -64,7 +64,9 @@ class Noted:
         process = self.project.start(*args)
         self.project.wait_for(self.folder / "blocked")
         journal = self.project.root / "gpu-test-results/journal.jsonl"
-        wait_for(lambda: '"identity"' in journal.read_text() and f'test_{at}"}}' in journal.read_text())
+        wait_for(
+            lambda: '"identity"' in journal.read_text() and f'test_{at}"}}' in journal.read_text()
+        )
         process.send_signal(signal)
         self.project.finish(process)
         self.set()
