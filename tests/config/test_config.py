@@ -145,7 +145,6 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
         pytest.param(
             "-- -n2 --dist each", "--dist each is not supported", marks=pytest.mark.plugins
         ),
-        ("-- --collect-only", "runs no tests"),
     ],
 )
 def test_a_wrong_flag_is_refused(project, args, expected):

@@ -72,4 +72,4 @@ def test_a_false_green_is_found_shrunk_and_can_be_repeated(tmp_path):
     assert "scripts/differential --seed 89 --mode default" in done.stdout
     # The smallest project that pytest fails has no test.
     kept = sorted(path.name for path in (tmp_path / "89-default").iterdir())
-    assert kept == ["DIFFERENCE", "pytest.ini", "rig", "run.sh"]
+    assert kept == [".state", "DIFFERENCE", "pytest.ini", "rig", "run.sh"]

@@ -191,3 +191,19 @@ def test_an_error_names_a_character_that_cannot_be_seen(project, config):
     [character] = (character for character in config if not character.isascii())
 
     assert f"U+{ord(character):04X}" in project.run().console
+
+
+def test_a_folder_goes_to_a_script_too(project, noted):
+    config = "suites: {unit: {pytest: tests/unit}, qa: {run: python -m pytest tests/qa}}"
+    files = {"tests/unit/test_a.py": noting("a"), "tests/qa/test_b.py": noting("b")}
+    project.write({**files, "gpu-test.yml": config})
+    noted.set("fail b")
+    assert (project.run("tests").code, noted.take()) == (1, "ab")
+    assert (project.run("tests/unit").code, noted.take()) == (0, "a")
+
+
+def test_a_whole_script_leaves_the_selection_in_another_alone(project, noted):
+    main = "if __name__ == '__main__': raise SystemExit(pytest.main([__file__]))"
+    files = {"a.py": noting("ab", main), "c.py": noting("cd", main)}
+    project.write({**files, "gpu-test.yml": "suites: {all: {script: [a.py, c.py]}}"})
+    assert (project.run("a.py", "c.py::test_d").code, noted.take()) == (0, "abd")

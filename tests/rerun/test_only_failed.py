@@ -134,3 +134,58 @@ def test_after_a_green_run_nothing_runs_and_without_results_it_is_an_error(proje
 
     assert (run.code, run.results["status"], noted.take()) == (0, "skipped", "")
     assert again(project, folder="nowhere").code == 2
+
+
+def test_no_failure_is_lost_when_the_folder_is_replaced(project, noted):
+    config = "suites: {a: {pytest: test_a.py}, b: {pytest: test_b.py}}"
+    project.write({"test_a.py": noting("ax"), "test_b.py": noting("by"), "gpu-test.yml": config})
+    noted.first(switches=["fail a", "fail b"])
+    noted.set("fail b")
+    assert again(project, "-i", "typo").code == 2
+    assert (again(project, "-i", "a").code, noted.take()) == (0, "a")
+    assert (again(project).code, noted.take()) == (1, "b")
+    noted.set()
+    assert (again(project).code, noted.take()) == (0, "b")
+    assert (again(project).code, noted.take()) == (0, "")
+
+
+def test_arguments_are_added_to_that_runs_unless_those_held_a_secret(project):
+    option = "def pytest_addoption(parser): parser.addoption('--key')"
+    test = "def test_a(request): assert not request.config.getoption('key')"
+    project.write({"conftest.py": option, "test_it.py": test})
+    project.run("--", "--key=1")
+    assert again(project, "--", "-k", "test_a").code == 1
+
+    rerun = project.run("--", "--key=hunter22", env={"A_TOKEN": "hunter22"}).tests["test_a"][
+        "rerun"
+    ]
+    assert rerun.endswith(' -- --key="${SECRET?}"')
+    assert "give them all again" in again(project).console
+    assert again(project, "--", "--key=").code == 0
+
+
+def test_files_outside_testpaths_are_collected_again(project, noted):
+    files = {"t/test_a.py": noting("b"), "x/test_x.py": "import missing"}
+    project.write({**files, "pytest.ini": "[pytest]\ntestpaths = t"})
+    noted.first("t", "x")
+    assert again(project).outcomes == {"t/test_a.py::test_b": "passed", "x/test_x.py": "error"}
+    (project.root / "x/test_x.py").rename(project.root / "x/test_y.py")
+    assert "x/test_x.py is not in its suite any more" in again(project).console
+
+
+def test_a_call_that_a_script_never_made_runs_whole(project, noted):
+    script = "set -e\npython -m pytest\nLATER=1 python -m pytest"
+    tests = noting("b", "def test_c(): ran('c'); assert 'LATER' not in os.environ")
+    config = "suites: {qa: {run: bash qa.sh}}"
+    project.write({"test_a.py": tests, "qa.sh": script, "gpu-test.yml": config})
+    noted.first()
+    assert (again(project).code, noted.take()) == (1, "bbc")
+
+
+def test_an_xfail_redeems_nothing_and_other_settings_are_named(project, noted):
+    project.write(noting("b"))
+    noted.first("--timeout", "9", '--env-json={"MODE": "slow"}')
+    project.write("import pytest\ndef test_b(): pytest.xfail('no GPU')")
+    run = again(project)
+    assert (run.code, "test_b was xfailed: no GPU" in run.console) == (1, True)
+    assert "  `timeout`\n" in run.console and "  the variable MODE\n" in run.console

@@ -92,3 +92,10 @@ def test_a_failure_outside_all_tests_has_its_suites(project):
     project.write({"conftest.py": conftest, "test_it.py": "def test(): pass"})
 
     assert project.run().tests["(session)"]["rerun"].endswith(" gpu-test run")
+
+
+def test_a_variable_from_a_flag_still_outranks_the_file(project):
+    test = "import os\ndef test_a(): assert os.environ['MODE'] == 'fast'"
+    project.write({"test_it.py": test, "gpu-test.yml": "env: {MODE: fast}"})
+    command = project.run('--env-json={"MODE": "slow"}').tests["test_a"]["rerun"]
+    assert "'slow' == 'fast'" in project.in_shell(command, MODE="slow").stdout

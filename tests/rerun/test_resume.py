@@ -434,3 +434,75 @@ def test_a_run_that_is_killed_at_any_moment_resumes_to_the_results_of_an_unbroke
 def pytest_generate_tests(metafunc):
     if "kill_seed" in metafunc.fixturenames:
         metafunc.parametrize("kill_seed", range(metafunc.config.getoption("kills")))
+
+
+@pytest.mark.parametrize("args", [[], ["-j2"]])
+def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args):
+    conftest = "def pytest_sessionfinish(session): session.exitstatus = 1"
+    project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
+    noted.first(*args)
+    assert (noted.resume(*args).code, sorted(noted.take())) == (1, ["a", "b"])
+
+
+def test_a_failure_stands_if_its_test_is_not_collected(project, noted):
+    project.write(noting("a", "if 'HAS_B' in os.environ:\n    def test_b(): ran('b')"))
+    noted.first(env={"HAS_B": "1"})
+    run = noted.resume()
+    assert (run.code, run.outcomes) == (1, {"test_a": "passed", "test_b": "failed"})
+    assert "has not collected the test" in run.tests["test_b"]["traceback"]
+
+
+@pytest.mark.parametrize("way", ["link", "pythonpath", "late import", "configuration"])
+def test_code_outside_the_project_counts(project, noted, way):
+    use = "def test_c(): import lib" if way == "late import" else "import lib"
+    project.write(
+        {"../other/lib.py": "", "../other/pytest.ini": "", "test_it.py": noting("ab", use)}
+    )
+    args = ["--", "-c", "../other/pytest.ini", "--rootdir=."] if way == "configuration" else []
+    if way in ("link", "configuration"):
+        (project.root / "lib.py").symlink_to("../other/lib.py")
+    else:
+        project.write({"pytest.ini": "[pytest]\npythonpath = ../other"})
+    noted.first(*args)
+    assert "a" in reused(noted.resume(*args))
+
+    changed = "pytest.ini" if args else "lib.py"
+    project.write({f"../other/{changed}": "# changed"})
+    run = noted.resume(*args)
+    assert (reused(run), f"{changed}\n" in run.console) == ("", True)
+
+
+@pytest.mark.parametrize("way", ["ignored", "skip-worktree", "old results", "mode"])
+def test_a_change_that_git_does_not_show_counts(project, noted, way):
+    project.write({"app/test_it.py": noting("ab"), "app/lib/helper.py": ""})
+    project.write({".gitignore": "app" if way == "ignored" else ""})
+    if way in ("ignored", "skip-worktree"):
+        commit_all(project)
+    if way == "skip-worktree":
+        git(project, "update-index", "--skip-worktree", "app/lib/helper.py")
+    project.root /= "app"
+    if way == "old results":
+        project.run("--out", "lib")
+    noted.first()
+    assert reused(noted.resume()) == "a"
+
+    helper = project.root / "lib/helper.py"
+    helper.chmod(0o755) if way == "mode" else helper.write_text("# changed")
+    assert reused(noted.resume()) == ""
+
+
+def test_a_copy_of_the_project_that_is_installed_anew_counts(project, noted):
+    project.write(noting("ab"))
+    origin = json.dumps({"url": project.root.as_uri(), "dir_info": {}})
+    files = {"METADATA": "Name: lib\nVersion: 1", "direct_url.json": origin}
+    project.install({f"lib-1.dist-info/{name}": text for name, text in files.items()})
+    noted.first()
+    project.install({"lib-1.dist-info/RECORD": "lib.py,sha256=new,1"})
+    assert "the source of lib" in noted.resume().console
+
+
+def test_a_short_value_counts_although_it_is_masked(project, noted):
+    project.write(noting("ab"))
+    noted.first('--env-json={"PAD_TOKEN": "<pad_token>"}')
+    run = noted.resume('--env-json={"PAD_TOKEN": "<eos_token>"}')
+    assert "the variable PAD_TOKEN" in run.console

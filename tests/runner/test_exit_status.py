@@ -266,7 +266,7 @@ def test_a_script_cannot_swallow_a_pytest_that_did_not_succeed(project, conftest
 @pytest.mark.oldest_python
 def test_options_that_run_no_test_pass_none(project):
     project.write("def test(): assert 0")
-    assert project.run("--", "--setup-plan").code == 2
+    assert project.run(env={"PYTEST_ADDOPTS": "--setup-plan"}).code == 2
     listings = ["--setup-only", "--collect-only -k nothing", "--fixtures", "--markers"]
     run = run_as(project, "script", run="; ".join(f"{PYTEST} {w} || true" for w in listings))
     assert (run.code, len(run.tests), "test" in run.tests) == (0, 1, False)

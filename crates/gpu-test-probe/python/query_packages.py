@@ -81,10 +81,10 @@ def origin_of(metadata_folder: str, root: str) -> str:
             path = unquote(re.sub(r"^file://(/(?=\w:))?", "", fields["url"]))
             if "dir_info" not in fields:
                 source = json.dumps(fields.get("archive_info"))
-            elif is_within(path, (root,)):
-                return digest("")
             elif fields["dir_info"].get("editable"):
-                return digest_of_code(path)
+                return digest("") if is_within(path, (root,)) else digest_of_code(path)
+            else:
+                source = ""
     lines = read_or_empty(f"{metadata_folder}/RECORD").splitlines()
     return digest(source + "".join(sorted(it for it in lines if ".py," in it and it[0] != ".")))
 

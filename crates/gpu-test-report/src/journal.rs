@@ -42,6 +42,10 @@ pub enum Record {
     Packages(BTreeMap<String, String>),
     /// The lines of these finished tests are in the suite's saved coverage data.
     Saved(Vec<String>),
+    /// More of the suite's [`outside_files`](crate::Suite::outside_files).
+    OutsideFiles(BTreeMap<String, String>),
+    /// The suite [has a failed session](crate::Suite::has_failed_session).
+    SessionFailed,
     /// A GPU has fallen sick.
     Sick {
         /// Its [`visible_as`](Gpu::visible_as).
@@ -193,6 +197,8 @@ impl Ledger {
             }
             Record::Identity(identity) => suite.identity = Some(identity),
             Record::Packages(packages) => suite.packages = packages,
+            Record::OutsideFiles(digests) => suite.outside_files.extend(digests),
+            Record::SessionFailed => suite.has_failed_session = true,
             Record::Saved(ids) => {
                 let ids: HashSet<_> = ids.into_iter().collect();
                 for test in suite.tests.iter_mut().filter(|it| it.unsaved && ids.contains(&it.id)) {

@@ -161,6 +161,14 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
+    /// A digest of each file outside the project that its tests have used, by its path from the root.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outside_files: BTreeMap<String, String>,
+    /// Whether a plugin has failed a session in which a test had failed already.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed_session: bool,
     /// How the suite ended.
     pub status: Status,
     /// The reason for the status, if the tests' outcomes do not explain it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Any
 
 from gpu_test._protocol.channel import read_settings
@@ -13,13 +14,17 @@ _BOUNDARY = re.compile(r"/|::|\[|$")
 
 
 class Selection:
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], *, is_worker: bool) -> None:
         file = settings["selection"]
         fields = read_settings(file) if file else {}
-        self.is_all = not file
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        if script and os.path.abspath(script) in fields.get("whole_scripts", []):
+            fields = {}
+        self.is_all = not fields
         self.only: list[str] = fields.get("only", [])
         self._only = set(self.only)
-        self._without = set(fields.get("without", []))
+        # Only a forked call is known to be one of those for which this is meant.
+        self._without = set(fields.get("without", [])) if is_worker else set()
         self._replaces_testpaths = bool(fields.get("replaces_testpaths"))
         self._root = ""
         self._paths: set[str] = set()
@@ -41,7 +46,8 @@ class Selection:
 
     def in_place_of_testpaths(self) -> list[str]:
         files = (selector.partition("::")[0] for selector in self.only if self._replaces_testpaths)
-        return list(dict.fromkeys(os.path.normpath(file) for file in files if os.path.isabs(file)))
+        paths = [os.path.normpath(os.path.join(self._root, file)) for file in files]
+        return list(dict.fromkeys(paths)) if all(map(os.path.exists, paths)) else []
 
     def set_root(self, root: str) -> None:
         """`root` is the folder from which pytest names files in ids."""

@@ -50,6 +50,13 @@ pub enum Event {
     /// Until the suite ends, its processes save their coverage data in this folder.
     #[doc(hidden)]
     Measuring(PathBuf),
+    /// The tests use these files, which are neither the project's nor installed. A relative path
+    /// starts at the project's root.
+    #[doc(hidden)]
+    OutsideFiles(Vec<String>),
+    /// A plugin has failed a session, whose exit status does not show that, since a test failed too.
+    #[doc(hidden)]
+    SessionFailed,
     /// A debugger is taking over the user's terminal.
     #[doc(hidden)]
     Debugging,

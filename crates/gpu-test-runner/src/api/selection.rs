@@ -14,8 +14,13 @@ pub struct Selection {
     pub only: BTreeSet<String>,
     /// The ids of the tests that do not run.
     pub without: BTreeSet<String>,
-    /// Whether pytest looks at the absolute paths of `only` in place of its `testpaths`, if its
-    /// arguments name no path.
+    /// In a shell command, `without` is meant for only so many calls, since a later one may run the same
+    /// tests in another way. It applies to those that are forked.
+    pub calls_without: usize,
+    /// The absolute paths of scripts that run whole, also with the tests that they load from other files.
+    pub whole_scripts: BTreeSet<String>,
+    /// Whether pytest looks at the paths of `only` in place of its `testpaths`, if its arguments name no
+    /// path.
     pub replaces_testpaths: bool,
 }
 

@@ -68,6 +68,9 @@ impl JobCalls {
         options.directory.clone_from(&offer.directory);
         options.pytest_args.clone_from(&offer.args);
         options.deadline = None;
+        if outbox.session >= options.selection.calls_without {
+            options.selection.without.clear();
+        }
         if let Some(event) = divide(&mut options, offer.why_not_divided.as_deref()) {
             outbox.send(CallUpdate::Event(event));
         }

@@ -23,6 +23,10 @@ pub(crate) enum WorkerMessage {
     RankOutput { rank: usize, test: String, lines: String },
     /// Captured lines that may declare a secret.
     Declared { lines: String },
+    /// See [`Event::OutsideFiles`](crate::Event::OutsideFiles).
+    OutsideFiles { names: Vec<String> },
+    /// See [`Event::SessionFailed`](crate::Event::SessionFailed).
+    SessionFailed {},
     /// pytest's header: versions, plugins, seeds.
     Header { text: String },
     /// What pytest and its plugins print at the end.

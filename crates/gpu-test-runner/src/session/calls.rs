@@ -25,7 +25,7 @@ pub(crate) struct CallLaunch {
 
 #[derive(Clone)]
 pub(crate) struct CallOutbox {
-    session: SessionId,
+    pub(crate) session: SessionId,
     sender: mpsc::UnboundedSender<(SessionId, CallUpdate, Option<Answer>)>,
 }
 

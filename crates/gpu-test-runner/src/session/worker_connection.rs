@@ -188,6 +188,10 @@ impl<'a> WorkerConnection<'a> {
                 outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }
             Ok(WorkerMessage::Declared { lines }) => declare_secrets(&lines, outbox).await,
+            Ok(WorkerMessage::OutsideFiles { names }) => {
+                outbox.emit(Event::OutsideFiles(names)).await;
+            }
+            Ok(WorkerMessage::SessionFailed {}) => outbox.emit(Event::SessionFailed).await,
             Ok(WorkerMessage::Header { text }) => outbox.emit(Event::Header(text)).await,
             Ok(WorkerMessage::Footer { text }) => outbox.emit(Event::Footer(text)).await,
             Ok(WorkerMessage::Warning { text }) => outbox.emit(Event::Warning(text)).await,

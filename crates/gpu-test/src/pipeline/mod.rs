@@ -10,7 +10,7 @@ mod running;
 mod suite_queue;
 mod suite_run;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -35,7 +35,7 @@ use crate::stages::select::{self, SelectedSuite};
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::results_dir::SETUP_LOG;
-use crate::store::{CardLocks, HistoryStore, LogFile, Plan};
+use crate::store::{CardLocks, Failures, HistoryStore, LogFile, Plan};
 use crate::{host, repository};
 
 /// How long git gets to name the commit of a run that is cancelled already, or past its deadline.
@@ -59,8 +59,8 @@ struct Run<'a> {
     gpus: RunGpus,
     locks: CardLocks,
     measurements: &'a Measurements,
-    /// What the steps before all suites have.
-    shared: &'a StepResources,
+    /// What the steps before all suites have, once it is known that any suite runs.
+    shared: OnceCell<StepResources>,
     /// The run that this one resumes.
     earlier: Option<Earlier>,
     /// The project's files, unless a step may have changed them since they were read.
@@ -104,11 +104,13 @@ struct Start {
 }
 
 /// Runs the suites of `spec`, and writes and uploads the reports. If `spec` is an error, the reports
-/// say so. This fails only if no report can be written to `out`. `resumed` is the folder of `--resume`.
+/// say so. This fails only if no report can be written to `out`. `resumed` is the folder of `--resume`,
+/// and `failures` are those of `--only-failed`.
 pub(crate) async fn run(
     spec: Result<RunSpec>,
     out: &Path,
     resumed: Option<&Path>,
+    failures: Option<Failures>,
     context: &Context,
 ) -> Result<Finished> {
     let mut results = Results::new(Status::Cancelled);
@@ -126,6 +128,7 @@ pub(crate) async fn run(
     let is_clean = tree.as_ref().is_some_and(|tree| tree.is_clean);
     results.suites.extend(spec.iter().flat_map(|spec| spec.result_entries(is_clean)));
     let record = RunRecord::create(out, results, context)?;
+    failures.iter().try_for_each(|failures| failures.keep_in(record.out()))?;
     let earlier = match earlier {
         Some((earlier, name)) => resuming::accept(earlier, &name, &record, &context.console)?,
         None => None,
@@ -203,7 +206,6 @@ async fn run_stages(
         }
     };
     let history = context.bounded(loading).await?;
-    let shared = StepResources::new()?;
     let has_steps = settings.setup_script.is_some() || settings.env.has_steps();
     let mut run = Run {
         settings,
@@ -215,7 +217,7 @@ async fn run_stages(
         gpus: RunGpus::default(),
         locks: CardLocks::default(),
         measurements: &after.measurements,
-        shared: &shared,
+        shared: OnceCell::new(),
         earlier,
         tree: tree.filter(|_| !has_steps && settings.caches.is_empty()).into(),
         own_files: spec.own_files(),
@@ -239,6 +241,8 @@ async fn run_stages(
         return Ok(());
     }
 
+    let shared = StepResources::new()?;
+    let shared = run.shared.get_or_init(|| shared);
     after.caches = Caches::open(&settings.caches, None, console);
     if let Some(caches) = &mut after.caches {
         context.bounded(caches.restore(console).map(Ok)).await?;
@@ -250,7 +254,7 @@ async fn run_stages(
         }
     };
     let outcome = tokio::select! {
-        outcome = Box::pin(set_up_and_test(&run, &postponed)) => outcome,
+        outcome = Box::pin(set_up_and_test(&run, shared, &postponed)) => outcome,
         never = Box::pin(saving) => match never {},
     };
     if outcome.is_ok() {
@@ -295,8 +299,12 @@ fn end_unselected(run: &Run<'_>) {
 }
 
 /// `postponed` are the suites whose GPUs could not be checked before set-up.
-async fn set_up_and_test(run: &Run<'_>, postponed: &[SuiteRef<'_>]) -> Result<()> {
-    let Run { settings, context, builder, shared, .. } = run;
+async fn set_up_and_test(
+    run: &Run<'_>,
+    shared: &StepResources,
+    postponed: &[SuiteRef<'_>],
+) -> Result<()> {
+    let Run { settings, context, builder, .. } = run;
     let steps = StepRunner::new(context, builder, LogFile::new(run.record.out(), SETUP_LOG));
     steps.begin(settings.setup_script.as_deref(), &settings.env, shared).await?;
     context.bounded(requirements::check_postponed(run, postponed, &shared.temp)).await?;

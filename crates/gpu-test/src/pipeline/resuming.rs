@@ -63,8 +63,10 @@ pub(super) async fn prepare<'a>(
     let console = &run.context.console;
     let title = &suite.spec.title;
     let gpus = requirements::gpus_for_report(&check.gpus.machine);
-    let variables =
-        run.shared.temp.with_placeholders(&temp.with_placeholders(&check.env.variables));
+    let mut variables = temp.with_placeholders(&check.env.variables);
+    if let Some(shared) = run.shared.get() {
+        variables = shared.temp.with_placeholders(&variables);
+    }
     let tree = run.tree().await;
     let now =
         Surroundings::new(suite.spec, options, (&check.env, &variables), &tree, &gpus, console);
@@ -78,7 +80,7 @@ pub(super) async fn prepare<'a>(
     if let Some((before, installed)) = suite.failed_run.zip(installed) {
         console.notice(&format!(
             "Suite {title}: {}",
-            describe_machine_changes(before, &installed, &gpus)
+            describe_machine_changes(before, &now, &installed, &gpus)
         ));
     }
     let mut is_whole = false;

@@ -1,7 +1,7 @@
 //! Takes one suite, whose requirements are met, through its tests.
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpu_test_report::{Record, RerunLine, Status, Test};
 use gpu_test_runner::{Event, Options, Summary, Work};
@@ -15,7 +15,7 @@ use crate::environment::TempResources;
 use crate::settings::{CoverageSettings, SuiteSettings, SuiteSpec};
 use crate::stages::execute::Observer;
 use crate::stages::require::RequirementCheck;
-use crate::stages::resume::{CoverageSaver, EarlierFailures};
+use crate::stages::resume::{CoverageSaver, EarlierFailures, outside_files};
 use crate::stages::{coverage, execute};
 
 /// How long after the last test a suite waits for the list of its packages.
@@ -74,12 +74,13 @@ pub(super) async fn run_tests(
         record.add(suite, Record::Warning(warning));
     }
     let display = SuiteDisplay::begin(&context.console, &suite.spec.labelled_title, overlaps);
-    let mut observer = SuiteObserver { run, suite, rerun, failures, saver: saver.as_ref() };
+    let (saver, began) = (saver.as_ref(), SystemTime::now());
+    let mut observer = SuiteObserver { run, suite, rerun, failures, saver, began };
     let tests =
         execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);
     let journal = |entry| record.add(suite, entry);
     let saving = async {
-        match saver.as_ref().filter(|_| resuming::reuses_single_tests(&options)) {
+        match saver.filter(|_| resuming::reuses_single_tests(&options)) {
             Some(saver) => saver.keep_saving(journal).await,
             None => std::future::pending().await,
         }
@@ -90,7 +91,10 @@ pub(super) async fn run_tests(
     };
     match outcome {
         Ok(summary) => {
-            if let Some(saver) = &saver {
+            if summary.status == Status::Passed {
+                observer.report_vanished_failures();
+            }
+            if let Some(saver) = saver {
                 saver.finish(&summary, journal).await;
             }
             end(run, suite, check, coverage, &summary, start.elapsed()).await;
@@ -109,11 +113,12 @@ fn record_how_to_repeat(
     check: &RequirementCheck<'_>,
     options: &Options,
 ) -> RerunLine {
-    let mut line = suite.spec.rerun_line(options, &check.env);
     let mut arguments = suite.spec.portable_arguments(&options.work);
-    for text in arguments.iter_mut().chain([&mut line.after]) {
-        run.context.console.mask_in_place(text);
+    for word in &mut arguments {
+        run.context.console.mask_in_place(word);
     }
+    let mut line = suite.spec.rerun_line(options, &arguments, &check.env);
+    run.context.console.mask_in_place(&mut line.after);
     let hash_seed = SuiteSpec::hash_seed(options, &check.env);
     run.record.add(suite, Record::Repeatable { arguments, hash_seed, line: line.clone() });
     line
@@ -159,6 +164,16 @@ struct SuiteObserver<'a> {
     rerun: RerunLine,
     failures: EarlierFailures,
     saver: Option<&'a CoverageSaver>,
+    began: SystemTime,
+}
+
+impl SuiteObserver<'_> {
+    fn report_vanished_failures(&mut self) {
+        for mut test in self.failures.take_vanished() {
+            self.rerun.add_to(&mut test);
+            self.record(Record::Finished(test.into()));
+        }
+    }
 }
 
 impl Observer for SuiteObserver<'_> {
@@ -173,6 +188,9 @@ impl Observer for SuiteObserver<'_> {
             if let Some(history) = self.suite.history {
                 history.annotate(test, false);
             }
+        }
+        if let Event::OutsideFiles(names) = event {
+            self.record(Record::OutsideFiles(outside_files::digests(names, self.began)));
         }
         if let Some(saver) = self.saver {
             saver.note(event);

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, bail};
-use futures_util::future::join;
+use futures_util::future::{join, join3};
 use gpu_test_git::Git;
 use walkdir::WalkDir;
 
-use crate::base::{background, digest};
+use crate::base::{background, digest, os};
 use crate::host;
 
 /// More changed files than this are described together.
@@ -21,9 +21,10 @@ const MAX_WITHOUT_GIT: usize = 20_000;
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_TOTAL_BYTES: u64 = 32 << 20;
 const MAX_FILES_READ: usize = 5_000;
-/// A folder with one of these holds results, a cache or packages, and is no part of the project.
-const FOREIGN_MARKS: [&str; 4] =
-    ["gpu-test-files.json", "CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
+/// A folder with one of these holds a cache or packages, and is no part of the project.
+const FOREIGN_MARKS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
+/// A folder with this file has held results. It may have the user's code too.
+const RESULTS_MARK: &str = "gpu-test-files.json";
 
 #[derive(Clone)]
 pub(crate) struct Tree {
@@ -52,17 +53,22 @@ impl Tree {
             names.filter(|it| it.file_name().is_some()).map(|it| root.join(it)).collect();
 
         let mut changes = Changes::default();
-        let has_git = changes.add(&super::git(), &root, &root).await.is_ok();
+        let git = super::git();
+        let (added, ignored) =
+            join(changes.add(&git, &root, &root), git.lookup(["check-ignore", "."])).await;
+        // The project may lie in a folder that another repository ignores.
+        let has_git = added.is_ok() && !matches!(ignored, Ok(Some(_)));
+        let unlisted =
+            if added.is_ok() { super::workspace().unwrap_or_default() } else { root.clone() };
         let describing = background::run(move || {
             let Changes { trees, mut tracked, mut untracked } = changes;
             let mut folders = ForeignFolders { root: &root, known: BTreeMap::new() };
             if !has_git {
-                untracked = walk(&root, &mut folders)?;
+                untracked.extend(walk(&unlisted, &mut folders)?);
             }
             let is_own = |path: &PathBuf| own.iter().any(|own| path.starts_with(own));
             tracked.retain(|path| !is_own(path));
-            untracked
-                .retain(|path| !is_own(path) && !path.parent().is_some_and(|it| folders.holds(it)));
+            untracked.retain(|path| !is_own(path) && !folders.has_file(path));
             let is_clean =
                 has_git && tracked.is_empty() && (untracked.is_empty() || host::job().is_some());
             let mut parts = describe(&[tracked, untracked].concat(), &root);
@@ -83,8 +89,8 @@ impl Changes {
         let options =
             "--porcelain=v2 -z --no-renames --untracked-files=all --ignore-submodules=none";
         let status = git.run(["status"].into_iter().chain(options.split(' ')));
-        let (status, tree) =
-            join(status, git.lookup(["rev-parse", "-q", "--verify", "HEAD^{tree}"])).await;
+        let tree = git.lookup(["rev-parse", "-q", "--verify", "HEAD^{tree}"]);
+        let (status, tree, index) = join3(status, tree, git.run(["ls-files", "-vz"])).await;
         let status = status?;
         let name = match super::relative(folder, root).replace('\\', "/") {
             name if name.is_empty() => "the committed files".into(),
@@ -108,6 +114,12 @@ impl Changes {
             let is_untracked = fields_before == 1 || entry.starts_with("1 .M S..U");
             if is_untracked { &mut self.untracked } else { &mut self.tracked }.push(path);
         }
+        // git does not look at the files that are marked `skip-worktree` or `assume-unchanged`.
+        let index = index?;
+        let unseen =
+            index.split(|&byte| byte == 0).filter(|it| matches!(it, [b'S' | b'a'..=b'z', ..]));
+        let unseen = unseen.map(|entry| folder.join(&*String::from_utf8_lossy(&entry[2..])));
+        self.tracked.extend(unseen.filter(|path| path.exists()));
         // git sees no change in a submodule that is not checked out.
         let modules = fs::read_to_string(folder.join(".gitmodules")).unwrap_or_default();
         let paths =
@@ -129,6 +141,15 @@ struct ForeignFolders<'a> {
 }
 
 impl ForeignFolders<'_> {
+    fn has_file(&mut self, file: &Path) -> bool {
+        let Some(folder) = file.parent() else { return false };
+        // Results are at most three folders deep.
+        let mut around = folder.ancestors().take(4).take_while(|it| *it != self.root);
+        let is_code = file.extension().is_some_and(|extension| extension == "py");
+        let is_result = !is_code && around.any(|it| it.join(RESULTS_MARK).exists());
+        is_result || self.holds(folder)
+    }
+
     fn holds(&mut self, folder: &Path) -> bool {
         if folder == self.root || !folder.starts_with(self.root) {
             return false;
@@ -174,7 +195,10 @@ fn describe(files: &[PathBuf], root: &Path) -> BTreeMap<String, String> {
                 let contents = may_read.then(|| fs::read(path).ok()).flatten();
                 room -= if may_read { found.len() } else { 0 };
                 let time = found.modified().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
-                contents.unwrap_or_else(|| format!("{} {time:?}", found.len()).into_bytes())
+                let mut state =
+                    contents.unwrap_or_else(|| format!("{} {time:?}", found.len()).into_bytes());
+                state.push(os::is_executable(&found).into());
+                state
             }
         };
         let name = format!("the file {}", super::relative(path, root).replace('\\', "/"));

@@ -152,6 +152,12 @@ impl EnvSpec {
         &self.inputs.workspace
     }
 
+    /// Whether an `env` map of the file has this variable.
+    pub(super) fn is_in_file(&self, name: &str) -> bool {
+        let levels = self.scope.shared_levels().chain(self.scope.suite_levels());
+        levels.filter_map(|level| level.env).any(|map| map.contains_key(name))
+    }
+
     pub(crate) fn json_overrides(&self) -> &JsonOverrides {
         &self.inputs.json
     }

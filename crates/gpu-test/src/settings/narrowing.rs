@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use gpu_test_report::{Outcome, Results, Status, Suite};
+use gpu_test_report::{Results, Status, Suite};
 
 use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
@@ -12,6 +12,9 @@ use crate::repository;
 
 /// What stands for the project's folder in the arguments that results keep.
 pub(super) const WORKSPACE: &str = "$WORKSPACE";
+
+/// What stands for a secret there.
+pub(super) const MASKED: &str = "***";
 
 pub(crate) enum Narrowing {
     None,
@@ -79,18 +82,10 @@ pub(super) fn take_tests_from_suite_lists(args: &mut RunArgs, config: &Scope) {
     }
 }
 
-/// The suites of `earlier` that `--only-failed` runs. Unless `args` say otherwise, they get that
-/// run's platform and pytest arguments.
+/// Those of the red suites in `earlier` that `--only-failed` runs. They get that run's pytest arguments,
+/// and its platform unless `args` name one.
 pub(crate) fn take_failed(earlier: Results, args: &mut RunArgs) -> Result<Vec<Suite>> {
-    let has_failure = |suite: &Suite| {
-        let was_left_out = suite.reason.as_ref().is_some_and(|why| why.starts_with("not run: "));
-        let is_red = |it: &gpu_test_report::Test| it.fails() || it.outcome == Outcome::Unfinished;
-        !matches!(suite.status, Status::Passed | Status::Skipped)
-            || was_left_out
-            || suite.tests.iter().any(is_red)
-    };
     let Results { mut suites, status, reason, .. } = earlier;
-    suites.retain(has_failure);
     if suites.is_empty() && !matches!(status, Status::Passed | Status::Skipped) {
         let why = reason.unwrap_or_default();
         let problem = format!("that run is red, but not for any of its suites: {why}");
@@ -103,16 +98,28 @@ pub(crate) fn take_failed(earlier: Results, args: &mut RunArgs) -> Result<Vec<Su
     if suites.iter().any(|suite| suite.platform == *platform) {
         suites.retain(|suite| suite.platform == *platform);
     }
-    let mut own = args.pytest_args.clone();
-    pytest_args::take_debugger(&mut own);
-    let own = own.iter().map(String::as_str);
-    let earlier = suites.iter().map(|suite| &suite.arguments).find(|words| !words.is_empty());
-    if let Some(earlier) = earlier.filter(|_| !pytest_args::may_select(own)) {
-        let workspace = repository::workspace()?;
-        let here = |word: &String| word.replace(WORKSPACE, &workspace.to_string_lossy());
-        args.pytest_args.splice(..0, earlier.iter().map(here));
+    if let Some(earlier) = suites.iter().map(|it| &it.arguments).find(|words| !words.is_empty()) {
+        add_earlier_arguments(earlier, &mut args.pytest_args)?;
     }
     Ok(suites)
+}
+
+/// They come first, so that a new `-k` replaces the old one.
+fn add_earlier_arguments(earlier: &[String], given: &mut Vec<String>) -> Result<()> {
+    if earlier.iter().any(|word| word.contains(MASKED)) {
+        let mut own = given.clone();
+        pytest_args::take_debugger(&mut own);
+        let problem = format!("that run's arguments held a secret: {}", earlier.join(" "));
+        let refusal = Failure::usage(problem).with_hint("give them all again, after `--`");
+        return if own.is_empty() { Err(refusal) } else { Ok(()) };
+    }
+    let workspace = repository::workspace()?;
+    let here = |word: &String| word.replace(WORKSPACE, &workspace.to_string_lossy());
+    let earlier: Vec<_> = earlier.iter().map(here).collect();
+    if !given.windows(earlier.len()).any(|words| words == earlier) {
+        given.splice(..0, earlier);
+    }
+    Ok(())
 }
 
 fn only_platform(suites: &[Suite]) -> Result<Option<String>> {

@@ -7,7 +7,7 @@ use gpu_test_runner::{Options, Share, Work};
 use humantime::format_duration;
 
 use super::env::ResolvedEnv;
-use super::narrowing::WORKSPACE;
+use super::narrowing::{MASKED, WORKSPACE};
 use super::suite::SuiteSpec;
 use super::work::SuiteKind;
 use crate::repository;
@@ -30,19 +30,29 @@ impl SuiteSpec {
         self.args.pytest_args.iter().filter(|_| *work == Work::Pytest).map(portable).collect()
     }
 
-    pub(crate) fn rerun_line(&self, options: &Options, env: &ResolvedEnv) -> RerunLine {
-        let mut before = Vec::new();
+    /// `arguments` are [`Self::portable_arguments`], with their secrets masked.
+    pub(crate) fn rerun_line(
+        &self,
+        options: &Options,
+        arguments: &[String],
+        env: &ResolvedEnv,
+    ) -> RerunLine {
         // The shell names such a variable if the user has not set it.
         let outside = self.env.json_overrides().iter().map(|(name, _)| name);
         let is_word =
             |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        before.extend(outside.filter(is_word).map(|name| format!("{name}=\"${{{name}?}}\"")));
+        let (overriding, inherited): (Vec<_>, Vec<_>) =
+            outside.filter(is_word).partition(|name| self.env.is_in_file(name));
+        let mut before: Vec<_> =
+            inherited.iter().map(|name| format!("{name}=\"${{{name}?}}\"")).collect();
         let seed = Self::hash_seed(options, env).filter(|_| !env.declared.contains(HASH_SEED));
         before.extend(seed.map(|seed| format!("{HASH_SEED}={seed}")));
         before.push("gpu-test run".into());
 
         let mut after = self.rerun_flags();
-        let arguments = self.portable_arguments(&options.work);
+        // The file would outrank an inherited variable.
+        let flag = |name| format!(r#"--env-json "{{\"{name}\": \"${{{name}?}}\"}}""#);
+        after.extend(overriding.into_iter().map(flag));
         if !arguments.is_empty() {
             after.push("--".into());
             after.extend(arguments.iter().map(|word| quote_argument(word)));
@@ -96,9 +106,11 @@ impl SuiteSpec {
 }
 
 fn quote_argument(word: &str) -> String {
-    let pieces =
-        word.split(WORKSPACE).map(|it| if it.is_empty() { String::new() } else { quote(it) });
-    if word.is_empty() { quote(word) } else { pieces.collect::<Vec<_>>().join("\"$PWD\"") }
+    let plain = |text: &str| if text.is_empty() { String::new() } else { quote(text) };
+    let with_secrets =
+        |text: &str| text.split(MASKED).map(plain).collect::<Vec<_>>().join("\"${SECRET?}\"");
+    let pieces: Vec<_> = word.split(WORKSPACE).map(with_secrets).collect();
+    if word.is_empty() { quote(word) } else { pieces.join("\"$PWD\"") }
 }
 
 /// Unlike shell-words, leaves an option with its `=` as it is.

@@ -6,6 +6,7 @@
 pub(crate) mod artifact_names;
 mod card_locks;
 mod coverage_manifest;
+mod failures;
 mod history;
 mod log_file;
 pub(crate) mod own_files;
@@ -17,6 +18,7 @@ use serde::Deserialize;
 
 pub(crate) use self::card_locks::{CardLock, CardLocks, OTHERS_TURN};
 pub(crate) use self::coverage_manifest::{CoverageManifest, PytestCovShare};
+pub(crate) use self::failures::Failures;
 pub(crate) use self::history::{History, HistoryStore, Pin, SuiteHistory, Verdicts};
 pub(crate) use self::log_file::LogFile;
 pub(crate) use self::own_files::OwnFiles;

@@ -13,7 +13,8 @@ use walkdir::WalkDir;
 
 use super::CoverageManifest;
 use super::results_dir::{
-    self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, LOGS, SETUP_LOG,
+    self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, KEPT_FAILURES, LOGS,
+    RESUME, RESUMED_RESULTS, SETUP_LOG,
 };
 use crate::base::text_file;
 use crate::base::values::CoverageReport;
@@ -139,6 +140,10 @@ fn without_record(folder: &Path) -> Vec<String> {
     let mut names = Vec::from(REPORTS);
     names.extend([JOURNAL, MERGED_PARTS]);
     names.extend([COVERAGE_MANIFEST, COVERAGE_FRAGMENTS]);
+    let kept = results.suites.iter().filter(|suite| suite.identity.is_some());
+    let kept = kept.map(|it| results_dir::saved_coverage(&it.name, it.variant.as_deref()));
+    let kept = kept.chain([KEPT_FAILURES, RESUMED_RESULTS].map(String::from));
+    let kept = kept.map(|name| format!("{RESUME}/{name}"));
     let reports = match CoverageManifest::read(folder) {
         Ok(Some(manifest)) => Some(manifest.reports().to_vec()),
         _ if results.coverage.is_some() => Some(CoverageReport::value_variants().to_vec()),
@@ -150,8 +155,8 @@ fn without_record(folder: &Path) -> Vec<String> {
     if let Some(reports) = &reports {
         names.extend(results_dir::coverage_reports(reports).chain([COVERAGE_DATA]));
     }
-    let names = names.into_iter().filter(|name| folder.join(name).exists());
-    names.map(String::from).chain(logs_of(&results, folder)).collect()
+    let names = names.into_iter().map(String::from).chain(kept);
+    names.filter(|name| folder.join(name).exists()).chain(logs_of(&results, folder)).collect()
 }
 
 fn logs_of(results: &Results, folder: &Path) -> Vec<String> {

@@ -25,6 +25,8 @@ pub(crate) const COVERAGE_MANIFEST: &str = "measured.json";
 pub(crate) const RESUME: &str = "resume";
 /// In that folder, what this run had to draw on.
 pub(crate) const RESUMED_RESULTS: &str = "earlier.json";
+/// In that folder, the red suites that `--only-failed` was given.
+pub(crate) const KEPT_FAILURES: &str = "failed.json";
 
 /// A million tests take about a quarter of this.
 const MAX_RESULTS_BYTES: u64 = 1 << 30;

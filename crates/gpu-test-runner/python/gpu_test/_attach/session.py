@@ -68,7 +68,7 @@ class AttachedSession:
 
     def __init__(self, settings_file: str) -> None:
         self.settings = read_settings(settings_file)
-        self.selection = Selection(self.settings)
+        self.selection = Selection(self.settings, is_worker=False)
         _preloadable.packages.update(self.settings["preload"])
         stem = f"{settings_file}.{os.getpid()}.{next(_session_numbers)}"
         self.capture = {"stdout": f"{stem}.out", "stderr": f"{stem}.err", "stack": f"{stem}.stack"}

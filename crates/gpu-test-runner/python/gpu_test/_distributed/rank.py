@@ -26,12 +26,11 @@ import pytest
 from _pytest._code import ExceptionInfo
 from _pytest.assertion.rewrite import AssertionRewritingHook
 
-from gpu_test import _coverage, _device, _environment
+from gpu_test import _coverage, _device, _environment, _no_debugger
 from gpu_test._distributed.classes import DistributedTest
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
 from gpu_test._distributed.layout import Ranks
 from gpu_test._patching import replaced
-from gpu_test._plugin import debugger
 from gpu_test._protocol.channel import flush_output
 
 # A test's traceback starts at the first frame that is not in these files.
@@ -54,7 +53,7 @@ def serve(control: int, inherited: dict[str, str]) -> NoReturn:
     faulthandler.register(signal.SIGUSR2, stacks)
 
     # `breakpoint()` calls this too.
-    vars(pdb)["set_trace"] = debugger.refuse
+    vars(pdb)["set_trace"] = _no_debugger.refuse
 
     rank = _Rank(setup, inherited)
     # A rank that is stopped does not leave its group, which would wait for the other ranks.

@@ -11,6 +11,7 @@ from typing import IO, Any, Callable, Iterator
 import pytest
 from _pytest.debugging import pytestPDB
 
+from gpu_test._no_debugger import refuse
 from gpu_test._patching import call_before
 from gpu_test._protocol.channel import flush_output
 from gpu_test._protocol.messages import WorkerChannel
@@ -19,22 +20,10 @@ _NO_KEYBOARD = (
     "this test has entered the debugger, and there is no keyboard for it; "
     "run `gpu-test run` in a terminal, or add `-- --pdb`"
 )
-_NO_TERMINAL = (
-    "this test has entered the debugger in a process that has no terminal, such as a rank. "
-    "To debug it, put `import debugpy; debugpy.listen(5678 + int(os.environ.get('RANK', 0))); "
-    "debugpy.wait_for_client()` before the breakpoint, run with `--timeout 0`, "
-    "and attach to that port"
-)
 
 
 def is_asked_for(option: Any) -> bool:
     return bool(getattr(option, "usepdb", False) or getattr(option, "trace", False))
-
-
-def refuse(*_: object, **__: object) -> None:
-    """Takes the debugger's place where it could only read an empty stdin."""
-    __tracebackhide__ = True
-    pytest.fail(_NO_TERMINAL)
 
 
 @contextlib.contextmanager

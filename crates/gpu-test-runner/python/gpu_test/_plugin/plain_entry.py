@@ -15,7 +15,7 @@ _selection: Selection
 
 def run(settings: dict[str, Any]) -> None:
     global _selection
-    _selection = Selection(settings)
+    _selection = Selection(settings, is_worker=True)
     sys.argv[1:] = ["-p", __name__, *settings["args"]]
     runpy.run_module("pytest", run_name="__main__", alter_sys=True)
 

@@ -32,6 +32,7 @@ from gpu_test._plugin.options import Options
 from gpu_test._plugin.other_loop import OtherLoop
 from gpu_test._plugin.parameters import Parameters
 from gpu_test._plugin.reporter import SessionReporter
+from gpu_test._plugin.resuming import HiddenVerdict, OutsideFiles
 from gpu_test._plugin.succession import Succession
 from gpu_test._plugin.terminal import Terminal
 from gpu_test._protocol.messages import WorkerChannel
@@ -64,7 +65,7 @@ class Worker:
         gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
         marks = Marks(gpus)
         parameters = Parameters(settings, channel)
-        selection = Selection(settings)
+        selection = Selection(settings, is_worker=True)
         command_line = CommandLine(settings, selection)
         collection = Collection(settings, channel, marks, parameters, command_line, selection)
         coverage = SharedCoverage(settings, channel)
@@ -94,6 +95,8 @@ class Worker:
             RanksPlugin(gpus, channel.rank_output, is_only_worker=not has_controller),
             NamedCapture(settings["capture"]),
             Debugger(settings, channel),
+            OutsideFiles(settings["project_folders"][0], channel),
+            HiddenVerdict(channel),
             command_line,
             Options(settings, channel, self._become_controller),
             last_failed,

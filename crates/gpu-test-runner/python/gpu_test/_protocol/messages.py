@@ -170,6 +170,12 @@ class WorkerChannel(SessionChannel):
     def gpu_memory(self, peak_bytes: int) -> None:
         self.queue("gpu_memory", {"peak_bytes": peak_bytes})
 
+    def outside_files(self, names: list[str]) -> None:
+        self.send("outside_files", {"names": names})
+
+    def session_failed(self) -> None:
+        self.send("session_failed", {})
+
     def header(self, text: str) -> None:
         self.send("header", {"text": text})
 

@@ -60,3 +60,7 @@ pub(crate) fn terminal() -> Option<Terminal> {
     };
     Some(Terminal { input: name(io::stdin().as_fd())?, output: name(io::stdout().as_fd()) })
 }
+
+pub(crate) fn is_executable(file: &std::fs::Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::mode(file) & 0o100 != 0
+}

@@ -73,3 +73,7 @@ mod tests {
         assert_eq!(words, [r"C:\py\python.exe", r"D:\a b\", r"\\host\c"]);
     }
 }
+
+pub(crate) fn is_executable(_file: &std::fs::Metadata) -> bool {
+    false
+}

@@ -20,7 +20,7 @@ use crate::store::{HistoryStore, Plan};
 pub(super) async fn main(mut args: RunArgs, context: &Context) -> Result<()> {
     let console = &context.console;
     let would_check_out = std::mem::take(&mut args.project.checkout);
-    let spec = super::load_project(args, context).await?;
+    let spec = super::load_project(args, &mut None, context).await?;
     let environments = spec.environments(Environment::inherited(), console)?;
     let uploads = Uploads::new(&environments.whole, ResultsKind::of_run(&spec))?;
     let settings = RunSettings::resolve(&spec, environments)?;

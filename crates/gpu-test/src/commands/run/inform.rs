@@ -24,7 +24,7 @@ pub(super) async fn main(args: RunArgs, context: &Context) -> Result<()> {
     if args.shard.is_some() || args.is_planned() {
         return Err(Failure::usage(format!("{option} runs no tests, so there are none to divide")));
     }
-    let spec = context.cancellable(super::load_project(args, context)).await?;
+    let spec = context.cancellable(super::load_project(args, &mut None, context)).await?;
     let settings =
         RunSettings::resolve(&spec, spec.environments(Environment::inherited(), console)?)?;
     let history = History::default();

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::pipeline;
 use crate::settings::{RunSpec, informing_option, load_config, take_failed};
 use crate::stages::checkout;
-use crate::store::{ResultsFolder, results_dir};
+use crate::store::{Failures, ResultsFolder};
 
 /// Returns the exit code. `args` is an error if the Action's inputs are wrong, which gets a report too.
 /// With `shard_artifact_labels`, the results are also uploaded for `merge`.
@@ -29,8 +29,10 @@ pub(super) async fn main(args: Result<RunArgs>, shard_artifact_labels: Option<Ve
     let out = args.as_ref().map_or_else(|_| DEFAULT_OUT.into(), |args| args.out.clone());
     let running = async |context: &Context| {
         // The pipeline takes the folder over only after this, since a checkout would delete it.
-        let spec = context.cancellable(async { load_project(args?, context).await }).await;
-        let finished = pipeline::run(spec, &out, resumed.as_deref(), context).await?;
+        let mut failures = None;
+        let loading = async { load_project(args?, &mut failures, context).await };
+        let spec = context.cancellable(loading).await;
+        let finished = pipeline::run(spec, &out, resumed.as_deref(), failures, context).await?;
         match shard_artifact_labels {
             Some(labels) => finished.upload_part(&labels, context).await,
             None => Ok(finished),
@@ -39,7 +41,12 @@ pub(super) async fn main(args: Result<RunArgs>, shard_artifact_labels: Option<Ve
     super::with_reports(running, &out, console).await
 }
 
-async fn load_project(mut args: RunArgs, context: &Context) -> Result<RunSpec> {
+/// Sets `failures` to what `--only-failed` names, even if the rest then turns out to be wrong.
+async fn load_project(
+    mut args: RunArgs,
+    failures: &mut Option<Failures>,
+    context: &Context,
+) -> Result<RunSpec> {
     if args.project.checkout {
         let project = args.project.directory.clone().unwrap_or_default();
         ResultsFolder::check_unused(&project.join(&args.out))?;
@@ -51,9 +58,8 @@ async fn load_project(mut args: RunArgs, context: &Context) -> Result<RunSpec> {
     let mut failed = None;
     if let Some(folder) = &args.only_failed {
         let unreadable = format!("--only-failed cannot use {}", folder.display());
-        let earlier =
-            results_dir::read_or_recover(folder).or_fail_with(Fault::Usage, unreadable)?;
-        failed = Some(take_failed(earlier, &mut args)?);
+        let earlier = Failures::read(folder).or_fail_with(Fault::Usage, unreadable)?;
+        failed = Some(take_failed(failures.insert(earlier).0.clone(), &mut args)?);
     }
     let config = load_config(&args.setup.environment)?;
     RunSpec::new(args, config, failed)

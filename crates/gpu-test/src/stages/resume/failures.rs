@@ -9,11 +9,14 @@ use gpu_test_report::{Outcome, Suite, Test, selector};
 pub(crate) struct EarlierFailures(IndexMap<(Option<u32>, String), Test>);
 
 impl EarlierFailures {
-    /// A session's failure belongs to no test, and is redeemed by running all of them again.
+    /// A failure of a session or of a shared fixture belongs to no test. It is redeemed by running all of
+    /// that session's tests again.
     pub(crate) fn of(suite: &Suite) -> Self {
         let has_failed = |test: &&Test| test.fails() || (test.flaky && test.reused.is_none());
         let failed = suite.tests.iter().filter(has_failed);
-        let of_tests = failed.filter(|test| selector(test, false).is_some());
+        let is_shared =
+            |test: &Test| test.outcome == Outcome::Error && test.shared_fixture.is_some();
+        let of_tests = failed.filter(|test| selector(test, false).is_some() && !is_shared(test));
         Self(of_tests.map(|test| ((test.call, test.id.clone()), test.clone())).collect())
     }
 
@@ -31,7 +34,7 @@ impl EarlierFailures {
         test.flaky = test.outcome == Outcome::Passed;
         test.needed_all_gpus = needed_all_gpus;
         if let Some(reason) = skip.filter(|_| test.fails()) {
-            note_skip(test, &reason);
+            note(test, &format!("has skipped the test: {reason}"));
         }
     }
 
@@ -48,17 +51,31 @@ impl EarlierFailures {
         };
         let mut hidden: Vec<_> =
             self.0.extract_if(.., |_, it| is_within(it)).map(|(_, it)| it).collect();
+        let reason = result.message.as_deref().unwrap_or_default();
         for test in &mut hidden {
-            note_skip(test, result.message.as_deref().unwrap_or_default());
+            note(test, &format!("has skipped the test: {reason}"));
         }
         hidden
     }
+
+    /// Takes the failures that stand because the suite has ended without their tests. The entry of a
+    /// file, a class or a command is gone once that is mended.
+    pub(crate) fn take_vanished(&mut self) -> Vec<Test> {
+        let is_of_a_test =
+            |test: &Test| test.fails() && test.id.contains("::") && test.duration > 0.0;
+        let mut vanished: Vec<_> =
+            self.0.drain(..).map(|(_, it)| it).filter(is_of_a_test).collect();
+        for test in &mut vanished {
+            note(test, "has not collected the test");
+        }
+        vanished
+    }
 }
 
-fn note_skip(test: &mut Test, reason: &str) {
+/// `what` completes the words "this run".
+fn note(test: &mut Test, what: &str) {
     let details = test.traceback.as_ref().or(test.message.as_ref()).cloned().unwrap_or_default();
     test.last.traceback = Some(format!(
-        "{details}\n\nThis failure is from the earlier run. Only a pass redeems it, and this run has \
-         skipped the test: {reason}"
+        "{details}\n\nThis failure is from the earlier run. Only a pass redeems it, and this run {what}"
     ));
 }

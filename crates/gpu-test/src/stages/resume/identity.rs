@@ -11,6 +11,7 @@ use gpu_test_report::{Gpu, Identity, Suite};
 use gpu_test_runner::Options;
 use indexmap::IndexMap;
 
+use super::outside_files;
 use crate::base::digest;
 use crate::base::words::some_of;
 use crate::console::Console;
@@ -45,6 +46,9 @@ const INCIDENTAL: [&str; 3] = ["PATH", "PYTEST_CURRENT_TEST", "PYTHONUNBUFFERED"
 /// The parts whose values are words, and not digests.
 const SPELLED_OUT: [&str; 4] = ["gpu-test", "the system", "Python", "the GPUs"];
 const MAX_NAMED: usize = 8;
+/// A masked value this long is a token, which may be new in each attempt. A shorter one may be a setting,
+/// as in `PAD_TOKEN`, and counts by two digits of its digest.
+const SHORTEST_CREDENTIAL: usize = 20;
 
 /// What a suite is about to run in.
 pub(crate) struct Surroundings {
@@ -78,8 +82,12 @@ impl Surroundings {
                 let is_incidental =
                     INCIDENTAL.contains(&&*name) || name.ends_with("VISIBLE_DEVICES");
                 if (is_known || env.declared.contains(&*name)) && !is_incidental {
-                    let value = portable(&value.to_string_lossy());
-                    parts.insert(format!("the variable {name}"), digest::brief([value]));
+                    let value = value.to_string_lossy();
+                    let mut digest = digest::brief([portable(&value)]);
+                    if value.len() < SHORTEST_CREDENTIAL && console.mask(&value) != value {
+                        digest = digest::brief([&*value])[..2].into();
+                    }
+                    parts.insert(format!("the variable {name}"), digest);
                 }
             }
             let root = options.coverage.as_ref().map(|_| root.to_string_lossy().into());
@@ -120,6 +128,7 @@ impl Surroundings {
                 _ => changes.push(name.into()),
             }
         }
+        changes.extend(outside_files::changed(earlier));
         if changes.is_empty() {
             return Ok(());
         }
@@ -127,8 +136,13 @@ impl Surroundings {
     }
 }
 
-/// Says how the Python, the packages and the GPUs of `now` differ from those of `earlier`.
-pub(crate) fn describe_machine_changes(earlier: &Suite, now: &Installed, gpus: &[Gpu]) -> String {
+/// Says how the Python, the packages, the GPUs and the settings here differ from those of `earlier`.
+pub(crate) fn describe_machine_changes(
+    earlier: &Suite,
+    surroundings: &Surroundings,
+    now: &Installed,
+    gpus: &[Gpu],
+) -> String {
     let before = earlier.versions.iter().map(|it| (it.name.clone(), it.version.clone()));
     let before: BTreeMap<_, _> =
         before.filter(|(name, _)| name == "python" || name == "cuda").collect();
@@ -138,6 +152,11 @@ pub(crate) fn describe_machine_changes(earlier: &Suite, now: &Installed, gpus: &
     let [gpus_before, gpus_now] = [&earlier.gpus, gpus].map(describe_gpus);
     if gpus_before != gpus_now {
         changes.push(format!("the GPUs ({gpus_before} then, {gpus_now} now)"));
+    }
+    if let (Some(before), Ok(now)) = (&earlier.identity, &surroundings.identity) {
+        let names = differing(&before.parts, &now.parts).map(|(name, ..)| name);
+        let is_setting = |name: &&str| name.starts_with('`') || name.starts_with("the variable ");
+        changes.extend(names.filter(is_setting).map(String::from));
     }
     if earlier.packages.is_empty() {
         changes.push("perhaps packages, which that run has not recorded".into());

@@ -5,6 +5,7 @@ mod coverage;
 mod earlier;
 mod failures;
 mod identity;
+pub(crate) mod outside_files;
 mod vetting;
 
 pub(crate) use self::artifacts::ProgressArtifacts;

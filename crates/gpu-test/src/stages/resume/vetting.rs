@@ -37,6 +37,7 @@ pub(super) fn vet(mut run: Results, mut before: Vec<Suite>) -> Vec<Suite> {
         if let Some(older) =
             older.filter(|it| it.identity == suite.identity && it.packages == suite.packages)
         {
+            suite.outside_files.extend(older.outside_files);
             let known: HashSet<_> = suite.tests.iter().map(|it| (it.call, it.id.clone())).collect();
             let is_new = |test: &Test| !known.contains(&(test.call, test.id.clone()));
             suite.tests.extend(
@@ -65,7 +66,7 @@ fn name_of(gpu: &Gpu) -> Option<String> {
 impl Doubts {
     /// `sick` names the GPUs that failed a check at any time in the run.
     fn of(suite: &Suite, sick: &HashSet<String>) -> Self {
-        let mut doubts = Self::default();
+        let mut doubts = Self { is_about_all: suite.has_failed_session, ..Self::default() };
         let red: Vec<_> = suite.tests.iter().filter(|it| it.outcome.is_failure()).collect();
         for test in &red {
             // Any test of a session may be behind its failure, and running none would hide that.

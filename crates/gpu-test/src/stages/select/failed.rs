@@ -1,6 +1,7 @@
 //! `--only-failed`: what of each suite has failed or never finished in an earlier run.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
 use gpu_test_report::{Outcome, Results, Status, Suite, Test, selector};
 use gpu_test_runner::{Selection, Work};
@@ -43,8 +44,11 @@ pub(super) fn selection(runs: &[&Suite], work: &Work) -> Selection {
         return Selection { only, ..Selection::default() };
     }
     let red: HashSet<_> = red().map(|test| &test.id).collect();
-    let finished = runs[0].tests.iter().map(|test| &test.id).filter(|id| !red.contains(id));
-    Selection { without: finished.cloned().collect(), ..Selection::default() }
+    let tests = runs.iter().flat_map(|run| &run.tests);
+    let finished = tests.map(|test| &test.id).filter(|id| !red.contains(id));
+    let calls = |run: &&Suite| run.tests.iter().filter_map(|test| test.call).max();
+    let calls_without = runs.iter().map(calls).min().flatten().unwrap_or_default() as usize;
+    Selection { without: finished.cloned().collect(), calls_without, ..Selection::default() }
 }
 
 fn is_red(test: &Test) -> bool {
@@ -55,7 +59,18 @@ fn is_red(test: &Test) -> bool {
 fn has_other_fault(run: &Suite) -> bool {
     let is_explained = run.tests.iter().any(is_red);
     let lacks_a_shard = run.reason.as_ref().is_some_and(|why| why.contains(" missing"));
-    !is_explained || lacks_a_shard || run.tests.iter().any(|test| test.shared_fixture.is_some())
+    let has_shared_fault =
+        run.has_failed_session || run.tests.iter().any(|test| test.shared_fixture.is_some());
+    !is_explained || lacks_a_shard || has_shared_fault
+}
+
+fn proves_nothing(test: &Test) -> bool {
+    matches!(test.outcome, Outcome::Skipped | Outcome::Xfailed)
+}
+
+fn is_test_or_module(test: &Test) -> bool {
+    let is_module = Path::new(&test.id).extension().is_some_and(|extension| extension == "py");
+    test.id.contains("::") || (is_module && !test.id.contains(' '))
 }
 
 /// Only a pass redeems a failure. Fails for the tests of `failed` that `results` skip or lack.
@@ -71,15 +86,15 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
             let file = test.id.split("::").next().unwrap_or_default();
             let found = now.get(test.id.as_str()).or(now.get(file)).map_or(&[][..], Vec::as_slice);
             let why = match found.first() {
-                _ if found.iter().any(|it| it.outcome != Outcome::Skipped) => continue,
-                Some(skipped) => {
-                    format!("was skipped: {}", skipped.message.as_deref().unwrap_or_default())
+                _ if !found.iter().all(|it| proves_nothing(it)) => continue,
+                Some(it) => {
+                    format!("was {}: {}", it.outcome, it.message.as_deref().unwrap_or_default())
                 }
                 None if suite.status == Status::Skipped && suite.workers.is_empty() => {
                     format!("did not run: {}", suite.reason.as_deref().unwrap_or_default())
                 }
-                // The entry of a file, a command or a session is gone once that is mended.
-                None if selector(test, false) != Some(&test.id) || !test.id.contains("::") => {
+                // The entry of a folder, a command or a session is gone once that is mended.
+                None if selector(test, false) != Some(&test.id) || !is_test_or_module(test) => {
                     continue;
                 }
                 None if suite.tests.iter().any(|it| it.call.is_some()) && test.call.is_none() => {

@@ -130,6 +130,8 @@ impl SelectedSuite<'_> {
                 changed_files.iter().map(|path| options.root.join(path)).collect();
         }
         options.selection.clone_from(&self.selection);
+        options.selection.replaces_testpaths =
+            !self.selection.is_all() && self.spec.is_only_suite() && options.work == Work::Pytest;
         if let Work::Scripts(files) = &mut options.work {
             named::narrow_scripts(files, &options.directory, &mut options.selection);
         }

@@ -39,8 +39,13 @@ pub(super) fn assign(
         };
         let best = fits.iter().copied().max().filter(is_enough);
         let best = best.ok_or_else(|| not_held(test))?;
-        for ((selection, suite), fit) in selections.iter_mut().zip(suites).zip(fits) {
-            if fit != best && !(are_named && fit == Fit::Unknown) {
+        // A folder may hold the tests of a script beside those of other suites.
+        let is_held_whole = |path: &&PathBuf| {
+            suites.iter().filter_map(places).flatten().any(|place| path.starts_with(place))
+        };
+        let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
+        for (selection, fit) in selections.iter_mut().zip(fits) {
+            if fit != best && !(may_hold && fit == Fit::Unknown) {
                 continue;
             }
             let path = test.path.as_ref().map(|path| with_slashes(path) + &test.names);
@@ -48,17 +53,16 @@ pub(super) fn assign(
             if fit != Fit::Path {
                 selection.only.insert(test.text.clone());
             }
-            selection.replaces_testpaths =
-                suite.is_only_suite() && suite.before_setup.runner.work == Work::Pytest;
         }
     }
     Ok(selections)
 }
 
-fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
+/// The files and folders in which a suite looks for tests, if those can be told.
+fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     let Options { work, directory, pytest_args, .. } = &suite.before_setup.runner;
     let from_folder = |path: &Path| normalized(&directory.join(path));
-    let places: Vec<PathBuf> = match work {
+    Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
         Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
             let paths = paths_in_arguments(pytest_args);
@@ -68,8 +72,13 @@ fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
             }
             places
         }
-        _ => return Fit::Unknown,
-    };
+        _ => return None,
+    })
+}
+
+fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
+    let Options { work, directory, .. } = &suite.before_setup.runner;
+    let Some(places) = places(suite) else { return Fit::Unknown };
     let holds = |path: &Path| places.iter().any(|it| path.starts_with(it) || it.starts_with(path));
     // An id begins at pytest's root folder, which is one of those above the tests.
     let mut roots = places.iter().chain([directory]).flat_map(|place| place.ancestors());
@@ -110,10 +119,9 @@ pub(super) fn narrow_scripts(files: &mut Vec<PathBuf>, folder: &Path, selection:
     if foreign.is_empty() && !known.is_empty() {
         files.retain(|file| known.iter().any(|selector| names(selector, file)));
     }
-    // A file that is asked for runs whole, also with the tests that it loads from others.
-    if known.iter().any(|selector| !selector.contains("::")) {
-        selection.only.clear();
-    }
+    let is_whole = |file: &&PathBuf| known.iter().any(|it| !it.contains("::") && names(it, file));
+    let whole = files.iter().filter(is_whole).map(|file| normalized(&folder.join(file)));
+    selection.whole_scripts = whole.map(|file| file.to_string_lossy().into()).collect();
 }
 
 /// Fails for a test that none of `results` belongs to, as pytest does.
