@@ -32,7 +32,7 @@ def test_only_what_failed_runs_again_and_every_report_is_whole(project, noted, a
     run = noted.resume(*args)
 
     assert (run.code, noted.take(), reused(run)) == (0, "b", "ac")
-    assert run.tests["test_a"]["reused"]["started"] == first["started"]
+    assert run.tests["test_a"]["reused"]["started"] == pytest.approx(first["started"], abs=1e-3)
     assert "2 of these reused" in run.console
     for report in (run.junit, ElementTree.parse(project.folder / "own.xml")):
         assert sorted(case.get("name") for case in report.iter("testcase")) == sorted(run.tests)

@@ -195,6 +195,9 @@ class Rules:
         is_skip = attempts and {"skipped", "xfailed"} & {it for _, it in attempts[0].reports}
         if self.mode.has_leases and is_skip and not attempts[0].has("shared-crash"):
             attempts = attempts[1:] or attempts
+        if self.mode.resumes and not test.has("flaky") and self.ours.notes("shared-error"):
+            # The session's tests all run again, and its teardown may follow another of them.
+            attempts = attempts[-1:]
         first = self._first_attempt(test, attempts[:1])
         if self.mode.shards and self.mode.isolates_files and test.has("skipped-for-another-file"):
             # A shard cannot know that the test which failed for it has failed on its own shard too.
