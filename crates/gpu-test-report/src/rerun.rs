@@ -43,8 +43,10 @@ pub fn selector(test: &Test, is_shell: bool) -> Option<&str> {
     let (file, names) = id.split_once("::").unzip();
     // A killed run does not know which call an unfinished test belongs to.
     let is_plainly_a_test = file.is_some_and(|file| !file.contains(char::is_whitespace));
+    // A folder's name may begin as `(exit)` does.
+    let is_in_folder = id.split("::").next().is_some_and(|file| file.contains(".py"));
     if id.is_empty()
-        || id.starts_with('(')
+        || (id.starts_with('(') && !is_in_folder)
         || (is_shell && test.call.is_none() && !is_plainly_a_test)
     {
         return None;
@@ -77,6 +79,7 @@ mod tests {
             ("a[1].py::test[***]", false, Some("a[1].py::test")),
             ("a.py (exit) #2", false, Some("a.py")),
             ("(between tests)", false, None),
+            ("(old)/a.py::test", false, Some("(old)/a.py::test")),
             ("a.py::test", true, Some("a.py::test")),
             ("pytest a.py::test", true, None),
             ("./a.py", true, None),

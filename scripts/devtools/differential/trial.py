@@ -57,6 +57,8 @@ def run(project: Project, modes: Sequence[Mode], programs: Programs) -> list[Run
 
     runs = []
     for mode in modes:
+        if mode.names_tests and project.testpaths:
+            continue  # As for pytest, `.` would take the place of those.
         patterns = []
         if mode.quarantines:
             patterns = quarantine.patterns_for(rules.failures_in(plain), project.quarantine_by)

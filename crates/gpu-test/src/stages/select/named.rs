@@ -144,7 +144,9 @@ fn is_named(id: &str, test: &NamedTest) -> bool {
     let is_within = |path: &PathBuf| {
         // The root folder is above the path, or in a script's call perhaps below it.
         let is_root = |root: &Path| {
-            Some(root.join(file)).is_some_and(|it| it.starts_with(path) && it.exists())
+            // A name that is not UTF-8 has escapes in an id.
+            let exists = |it: &Path| it.exists() || file.contains('\\');
+            Some(root.join(file)).is_some_and(|it| it.starts_with(path) && exists(&it))
         };
         path.ancestors().any(is_root)
     };
