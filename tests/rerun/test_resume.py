@@ -427,8 +427,8 @@ def test_a_run_that_is_killed_at_any_moment_resumes_to_the_results_of_an_unbroke
     # A new failure has its file run whole, and a session that never ended proves nothing.
     failed = {id.partition("::")[0] for id, outcome in outcomes.items() if outcome == "failed"}
     repeated = {id for id in ran & saved if id.partition("::")[0] not in failed}
-    was_ending = text.count('{"finished"') == text.count('{"started"') and '{"ended"' not in text
-    assert not repeated or was_ending
+    was_ending = text.count('{"finished"') == text.count('{"started"') and ',{"ended"' not in text
+    assert not repeated or was_ending, text
 
 
 def pytest_generate_tests(metafunc):
