@@ -2,10 +2,13 @@
 
 import json
 import re
+import textwrap
 
 import pytest
 
 from support import chromium
+from support.github_job import commit_all
+from support.history import HISTORY
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -167,8 +170,7 @@ def test_a_merged_report_has_a_timeline_and_logs_for_each_part(project, gpus, sh
     narrow, wide = page.texts("#timeline summary b")
     assert "narrow" in narrow and "wide" in wide
     assert [share == 100 for share in idle_shares(page)] == [False, True, False, False]
-    logs = [f"{job}-default/logs/default.log" for job in ("narrow", "wide")]
-    assert page.texts("#logs summary b") == logs
+    assert page.texts("#logs summary b") == [f"{name}: default.log" for name in (narrow, wide)]
 
 
 def test_quarantined_tests_and_repeat_flakes_are_marked(project, show):
@@ -244,3 +246,211 @@ def test_fifty_thousand_tests_are_searchable_and_few_are_in_the_document(project
     assert listed(page)[-1] == "test_many[49999]"
     search(page, "[27182]")
     assert listed(page) == ["test_many[27182]"]
+
+
+def multiplied(project, run, tests):
+    """Returns the folder of a report on `tests`, which pytest would take long over."""
+    results = run.results
+    results["suites"][0].update(tests=tests, expected=len(tests))
+    project.write({"../part/results.json": json.dumps(results)})
+    project.call("merge", "../part", "--out", "../merged")
+    return project.folder / "merged"
+
+
+def test_the_address_opens_the_same_test_with_the_same_filters(mixed, show):
+    page = show(mixed.out)
+    search(page, "test_f")
+    page.click("#kinds .passed, #kinds .flaky")
+    page.each("#suite", "(element.selectedIndex = 1, element.dispatchEvent(new Event('change')))")
+    page.click(".row:last-child")
+    page.click("nav a[href='#timeline']")
+
+    again = show(mixed.out, fragment=page.evaluate("location.hash"))
+    assert again.texts("#details h3") == ["test_it.py::test_fine"]
+    assert listed(again) == ["test_flaky", "test_fine"]
+    assert again.each("#search, #suite", "element.value") == ["test_f", "one"]
+
+
+def test_one_cause_is_one_row_and_new_failures_come_first(project, show):
+    many = "import pytest\n@pytest.mark.parametrize('n', range(30))\ndef test_old(n): 1 / 0\n"
+    project.write({"test_it.py": many + "def test_new(): pass", ".gitignore": "*history*"})
+    commit_all(project)
+    project.run(*HISTORY)
+    project.write(many + "def test_new(): assert 0")
+    page = show(project.run(*HISTORY, "--base=HEAD").out)
+
+    assert listed(page) == ["test_new", "test_old[0]"]
+    assert page.texts(".row .others") == ["and 29 more"]
+    assert page.texts(".row .tag") == ["failed", "new", "failed", "on base too"]
+    page.click(".row:last-child")
+    page.click("#details .actions button:first-child")
+    assert page.texts("#shown") == ["30 of 31 shown"]
+
+
+def test_a_failure_in_a_merged_page_leads_to_its_shards_log(project, show):
+    project.write({f"test_{n}.py": f"def test_{n}(): assert {n} == 'x'" for n in range(2)})
+    for n in (1, 2):
+        project.run(f"--shard={n}/2", f"--out=../parts/{n}")
+    project.call("merge", "../parts", "--out=../merged")
+    page = show(project.folder / "merged")
+    page.click(".row:last-child")
+
+    assert {"in default 2/2", "worker 0"} <= set(page.texts("#details .facts span"))
+    page.click("#details .actions button")
+    assert page.texts("#logs details[open] summary b") == ["default 2/2: default.log"]
+    assert page.texts("#logs mark") == page.texts("#details h3")
+    assert page.texts("#timeline summary b")[1] == "default 2/2"
+
+
+def test_a_long_log_keeps_the_failures_in_its_middle(project, show):
+    project.write("""
+        import pytest
+        @pytest.mark.parametrize("n", range(1500), ids=lambda n: f"{n}-{'x' * 250}")
+        def test_it(n): assert n != 750, "in the middle"
+    """)
+    page = show(project.run().out)
+    page.click("#details .actions button")
+    [log] = page.texts("#logs pre")
+    assert "bytes are left out" in log and "AssertionError: in the middle" in log
+
+
+# The text of each row's `selector`, less the stretches that are cut short.
+WHOLLY_SHOWN = """[...element.querySelectorAll('{} span')].filter((it) => !it.children.length
+    && it.scrollWidth <= it.clientWidth).map((it) => it.textContent).join('')"""
+
+
+@pytest.mark.parametrize("width", [400, 800, 1280])
+def test_rows_with_long_names_can_be_told_apart_and_all_controls_fit(project, show, width):
+    test = """
+        class TestScaledDotProductAttentionWith{}PrecisionAndLongSequences:
+            @pytest.mark.parametrize("a", ["fused", "flash"])
+            @pytest.mark.parametrize("b", ["a_long_shared_parameter_value_with_{}_in_its_middle_part".format(n) for n in (64, 128)])
+            def test_forward_and_backward_match_the_reference(self, a, b): raise OSError(a + b + {!r})
+    """
+    tests = "import pytest" + "".join(
+        textwrap.dedent(test).replace("With{}", f"With{name}").replace("{!r}", repr(name))
+        for name in ("Half", "Mixed")
+    )
+    config = (
+        "suites: {attention-kernels-on-hopper: {pytest: ., variants: {backend: {nccl: , gloo: }}}}"
+    )
+    project.write({"tests/unit/ops/test_attention.py": tests, "gpu-test.yml": config})
+    page = show(project.run().out, width=width, height=800)
+
+    ids = page.each(".row", WHOLLY_SHOWN.format(".id"))
+    assert len(set(ids)) == len(ids) >= 7
+    assert all(
+        any(it in row for it in ("nccl", "gloo"))
+        for row in page.each(".row", WHOLLY_SHOWN.format(".suite"))
+    )
+    assert min(page.each(".row .message", "element.clientWidth")) > 60
+    assert page.each("#theme", "element.getBoundingClientRect().right")[0] <= width
+    assert page.each("html", "element.scrollWidth - element.clientWidth") == [0]
+    assert page.each("#details", "element.clientHeight")[0] > 500
+
+
+def test_the_search_knows_outcomes_causes_and_suites_and_chips_count_the_chosen_suite(
+    project, show
+):
+    config = (
+        "suites: {one: {pytest: test_it.py}, kernels: {pytest: test_b.py, retries: 0, timeout: 2}}"
+    )
+    other = "import time\ndef test_hangs(): time.sleep(60)\ndef test_quick(): pass"
+    project.write(
+        {"gpu-test.yml": f"retries: 1\n{config}", "test_it.py": MIXED, "test_b.py": other}
+    )
+    page = show(project.run().out)
+    for text, names in [
+        ("timeout", ["hangs"]),
+        ("flaky", ["flaky"]),
+        ("kernels", ["hangs", "quick"]),
+    ]:
+        search(page, text)
+        assert listed(page) == [f"test_{name}" for name in names]
+    page.each("#suite", "(element.selectedIndex = 2, element.dispatchEvent(new Event('change')))")
+    assert page.texts("#kinds button") == ["1 failed", "0 flaky", "1 passed", "0 skipped"]
+
+
+def test_each_attempt_has_its_worker_gpu_and_time_and_counts_for_slowest(project, gpus, show):
+    gpus.plug(1)
+    project.write("""
+        import os, time
+        def test_slow(): time.sleep(0.3)
+        def test_flaky():
+            if not os.path.exists("tried"): os.mkdir("tried"); time.sleep(1); 1 / 0
+    """)
+    page = show(project.run("--retries=1").out)
+    assert re.search(r"1\.\d\ds · worker 0 · GPU 0", page.texts("#details summary")[0])
+    assert {"worker 1", "GPU 0"} <= set(page.texts("#details .facts span"))
+    page.each("#order", "(element.selectedIndex = 1, element.dispatchEvent(new Event('change')))")
+    assert listed(page) == ["test_flaky", "test_slow"]
+
+
+def test_the_bars_of_many_short_tests_cover_as_much_as_their_time(project, gpus, show):
+    gpus.plug(1)
+    project.write("import time\ndef test_it(): time.sleep(1)")
+    run = project.run()
+    test = run.tests["test_it"]
+    tests = [
+        {
+            **test,
+            "id": f"test_it.py::test[{n}]",
+            "start": test["start"] + n / 2000,
+            "duration": 0.0002,
+        }
+        for n in range(2000)
+    ]
+    page = show(multiplied(project, run, tests))
+
+    area = "(({width, height}) => width * height)(element.getBoundingClientRect())"
+    covered = sum(page.each(".of-gpu i.passed", area)) / page.each(".of-gpu .track", area)[0]
+    assert 100 * covered == pytest.approx(100 - idle_shares(page)[0], abs=3)
+    page.click(".of-gpu i.passed:last-child")
+    assert int(re.search(r"\d+", page.texts("#details h3")[0])[0]) > 1900
+
+
+def test_the_timeline_is_reached_by_keyboard(mixed, show):
+    page = show(mixed.out)
+    page.click("nav a[href='#timeline']")
+    for key in ("Tab", "ArrowRight", "End", "Enter"):
+        page.press(key)
+    assert page.texts("#details h3") == ["test_other.py::test_other"]
+
+
+def test_a_withdrawn_gpu_says_so_with_the_attempt_that_ran_there(project, gpus, show):
+    gpus.plug(2)
+    project.write("""
+        import os, fake_gpu
+        def test_it():
+            if fake_gpu.cards() == [0]: fake_gpu.fail("ecc"); os.abort()
+    """)
+    page = show(project.run("--gpus-per-worker=1", "-j1").out)
+    assert page.texts(".of-gpu .time")[0] == "withdrawn"
+    assert "test_it, which failed for a fault" in page.each(".of-gpu i.flaky", "element.title")[0]
+
+
+def test_a_warning_outside_all_suites_is_in_every_report(project, show):
+    project.write("def test_it(): pass")
+    commit_all(project)
+    run = project.run("-c", "--base=nope")
+    [warning] = run.results["warnings"]
+    assert "nope" in warning and warning in show(run.out).texts("#verdict .note")
+    assert "the coverage of the changed lines" in (run.out / "summary.md").read_text()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_tag_has_the_contrast_that_small_text_needs(mixed, show, scheme):
+    # Paints the colours, since they are mixed and translucent.
+    contrast = """(() => {
+        const pen = new OffscreenCanvas(1, 1).getContext('2d');
+        const luminance = (...colours) => {
+            for (pen.fillStyle of colours) pen.fillRect(0, 0, 1, 1);
+            const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
+            return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+        };
+        const layers = [element.closest('.card'), element.closest('.row'), element];
+        const ratio = luminance(...layers.map((it) => getComputedStyle(it).backgroundColor))
+            / luminance(getComputedStyle(element).color);
+        return Math.max(ratio, 1 / ratio);
+    })()"""
+    assert min(show(mixed.out, scheme=scheme).each(".row .tag", contrast)) >= 4.5

@@ -15,7 +15,7 @@ FLAGS = [
     *("--hide-scrollbars", "--disable-lcd-text"),
     *("--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", "--remote-debugging-pipe"),
 ]
-KEY_CODES = {"ArrowDown": 40, "End": 35, "Enter": 13, "/": 191}
+KEY_CODES = {"ArrowDown": 40, "ArrowRight": 39, "Tab": 9, "End": 35, "Enter": 13, "/": 191}
 
 
 def find():
@@ -73,7 +73,9 @@ class Browser:
 
 
 class Page:
-    def __init__(self, browser, path, width=1280, height=900, scheme="light", scripts=True):
+    def __init__(
+        self, browser, path, width=1280, height=900, scheme="light", scripts=True, fragment=""
+    ):
         self.browser = browser
         self.url = path.as_uri()
         self.target = browser.call("Target.createTarget", url="about:blank")["targetId"]
@@ -86,7 +88,10 @@ class Page:
         self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
         self.prefer(scheme)
         self.call("Page.setLifecycleEventsEnabled", enabled=True)
-        loaded = {"name": "load", "loaderId": self.call("Page.navigate", url=self.url)["loaderId"]}
+        loaded = {
+            "name": "load",
+            "loaderId": self.call("Page.navigate", url=self.url + fragment)["loaderId"],
+        }
         while not any(
             loaded.items() <= event.items() for event in self.events("Page.lifecycleEvent")
         ):

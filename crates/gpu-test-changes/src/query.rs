@@ -62,6 +62,13 @@ impl Query {
         Changes::Unknown(reasons.join("; "))
     }
 
+    /// The id of the commit that the head is compared with, or why that is not known. This uses only git.
+    #[doc(hidden)]
+    pub async fn base_commit(&self, mut note: impl FnMut(&str)) -> Result<String, String> {
+        let commit = git::base_commit(&self.git, &self.base, &self.head, &mut note).await;
+        commit.map_err(|Unknown(reason)| reason)
+    }
+
     /// Lists the ids of the head, its first parent and so on, for about the last 100 commits. The
     /// error says why they are not known.
     #[doc(hidden)]

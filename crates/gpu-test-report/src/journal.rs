@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::{Error, append_json_line, unless_missing};
 use crate::model::{
     Cause, Coverage, CoverageNotes, Gpu, Identity, Outcome, Results, Split, Status, Test, Version,
-    WarningCount, Worker,
+    Voided, WarningCount, Worker,
 };
 use crate::rerun::RerunLine;
 use crate::stopwatch::{self, Stopwatch};
@@ -61,6 +61,8 @@ pub enum Record {
     Finished(Box<Test>),
     /// A worker has ended.
     Worker(Worker),
+    /// The [`voided`](Worker::voided) attempt of the worker with this number, which has ended.
+    Voided(usize, Voided),
     /// A problem that does not fail the suite.
     Warning(String),
     /// The shard's [`warning_count`](crate::Suite::warning_count).
@@ -142,6 +144,11 @@ impl Journal {
     pub fn set_coverage(&mut self, coverage: Option<Coverage>, notes: CoverageNotes) {
         self.ledger.results.coverage = coverage;
         self.ledger.results.coverage_notes = notes;
+    }
+
+    /// The results so far, for changes that need not outlast a kill.
+    pub fn results_mut(&mut self) -> &mut Results {
+        &mut self.ledger.results
     }
 
     /// The results so far.
@@ -230,6 +237,11 @@ impl Ledger {
                 suite.tests.push(*test);
             }
             Record::Worker(worker) => suite.workers.push(worker),
+            Record::Voided(number, attempt) => {
+                if let Some(worker) = suite.workers.iter_mut().rfind(|it| it.number == number) {
+                    worker.voided = Some(attempt);
+                }
+            }
             Record::Warning(text) => suite.warnings.push(text),
             Record::WarningCount(count) => suite.warning_count = Some(count),
             Record::Versions(versions) => suite.versions = versions,

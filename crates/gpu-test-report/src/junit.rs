@@ -108,6 +108,8 @@ fn write_test(xml: &mut Xml<'_>, test: &Test, prefix: Vec<&str>) -> io::Result<(
     if let Some(cause) = test.cause {
         properties.push(("cause".into(), cause.to_string()));
     }
+    properties.extend(test.on_base.map(|label| ("on_base".into(), label.phrase().into())));
+    properties.extend(test.suspicions().into_iter().map(|text| ("suspect".into(), text)));
     if test.quarantined {
         properties.push(("quarantined".into(), "true".into()));
     }

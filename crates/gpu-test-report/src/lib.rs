@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod files;
+mod grouping;
 mod html;
 mod journal;
 mod junit;
@@ -14,13 +15,15 @@ mod verdict;
 
 pub use files::{Error, REPORTS, write_all, write_junit, write_reports};
 #[doc(hidden)]
+pub use grouping::{FailureKey, Group, Standing, groups, without_numbers};
+#[doc(hidden)]
 pub use journal::{Journal, Record};
 pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
 pub use model::{
     Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, Identity, MERGED_PARTS,
-    Outcome, Part, Recent, Results, Reused, Split, Status, Step, Suite, Test, Version,
-    WarningCount, Worker,
+    OnBase, Outcome, Part, Recent, Results, Reused, Split, StateChange, Status, Step, Suite, Test,
+    Version, Voided, WarningCount, Worker,
 };
 #[doc(hidden)]
 pub use rerun::{RerunLine, selector};

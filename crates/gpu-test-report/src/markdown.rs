@@ -5,16 +5,18 @@
 
 use std::fmt::Write;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::{
-    Attempt, Coverage, CoverageNotes, Outcome, Results, Status, Suite, Test, Version, elapsed,
-    one_line, printable,
+    Attempt, Coverage, CoverageNotes, Group, Results, Standing, Status, Suite, Test, Version,
+    elapsed, groups, one_line, printable,
 };
 
 const MAX_LINE_CHARS: usize = 300;
 /// The most bytes of one failure's details, so that the first does not crowd out the rest.
 const MAX_DETAILS_BYTES: usize = 8000;
+const MAX_IN_FULL: usize = 100;
+const MAX_LISTED: usize = 20;
 const SLOWEST: usize = 10;
 const MAX_UNCOVERED_FILES: usize = 50;
 
@@ -25,18 +27,16 @@ pub fn markdown(results: &Results, limit: usize) -> String {
         1 => code(&test.id),
         _ => format!("{} {}", code(&suite.title()), code(&test.id)),
     };
-    let failures = |is_wanted: fn(&Test) -> bool| {
-        let tests = results.tests().filter(move |(_, test)| is_wanted(test));
-        tests.filter_map(|(suite, test)| Some(failure(&named(suite, test), test, test.failure()?)))
+    let groups = groups(results);
+    let failures = |standing| {
+        let wanted = groups.iter().filter(move |group| group.standing == standing);
+        wanted.map(|group| failure(group, &named, groups.len()))
     };
-    let interrupted = results
-        .tests()
-        .filter(|(_, test)| test.outcome == Outcome::Unfinished && test.attempts > 0)
-        .map(|(suite, test)| failure(&named(suite, test), test, &test.last));
     let remarks = results.tests().filter_map(|(suite, test)| {
         Some(format!("<p>{} {}.</p>\n\n", named(suite, test), test.remark()?))
     });
-    let warnings = results.suites.iter().flat_map(|suite| &suite.warnings).map(|text| pre(text));
+    let of_suites = results.suites.iter().flat_map(|suite| &suite.warnings);
+    let warnings = results.warnings.iter().chain(of_suites).map(|text| pre(text));
     let slowest = results.slowest(SLOWEST).into_iter().map(|(suite, test)| {
         format!("<tr><td>{}</td><td>{}</td></tr>\n", elapsed(test.duration), named(suite, test))
     });
@@ -46,10 +46,11 @@ pub fn markdown(results: &Results, limit: usize) -> String {
 
     let blocks = [headline(results), suites(results), versions(results)]
         .into_iter()
-        .chain(section("Failures", failures(Test::fails)))
-        .chain(section("Running when the run ended", interrupted))
-        .chain(section("Failed in quarantine", failures(|test| test.quarantined && !test.flaky)))
-        .chain(section("Flaky", failures(|test| test.flaky)))
+        .chain(section("Compared with the base", comparison(results, &named)))
+        .chain(section("Failures", failures(Standing::Failed)))
+        .chain(section("Running when the run ended", failures(Standing::CutOff)))
+        .chain(section("Failed in quarantine", failures(Standing::Quarantined)))
+        .chain(section("Flaky", failures(Standing::Flaky)))
         .chain(section("Over recent runs", remarks))
         .chain(section("Coverage", figures.chain(coverage_notes(&results.coverage_notes))))
         .chain(section("Warnings", warnings))
@@ -155,13 +156,69 @@ fn coverage(coverage: &Coverage) -> Vec<String> {
     blocks
 }
 
-fn failure(name: &str, test: &Test, attempt: &Attempt) -> String {
-    let cause = attempt.cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
-    let message = attempt.message.as_deref().and_then(|text| text.lines().next());
-    let message = message.map(|line| format!(": {}", code(line))).unwrap_or_default();
-    let rerun = test.rerun.as_ref().map(|rerun| format!("Run it again:\n\n{}", pre(rerun)));
-    let body = pre(&attempt.details()) + &rerun.unwrap_or_default();
-    format!("<details><summary>{name}{cause}{message}</summary>\n\n{body}</details>\n\n")
+/// Names a test, with its suite if there are several.
+type Namer<'a> = &'a dyn Fn(&Suite, &Test) -> String;
+
+fn comparison(results: &Results, named: Namer<'_>) -> Vec<String> {
+    let mut blocks = Vec::new();
+    blocks.extend(results.base.iter().map(|id| format!("<p>The base is {}.</p>\n\n", code(id))));
+    for suite in results.suites.iter().filter(|suite| !suite.changed_packages.is_empty()) {
+        let (title, changes) = (code(&suite.title()), pre(&suite.changed_packages.join("\n")));
+        blocks.push(format!(
+            "<p>Packages that differ from the last green run of {title}:</p>\n\n{changes}"
+        ));
+    }
+    let skipped: Vec<_> = results.tests().filter(|(_, test)| test.newly_skipped).collect();
+    if !skipped.is_empty() {
+        let list = list_of(&skipped, named);
+        blocks.push(format!("<p>⚠️ Passed on the base, and now skipped:</p>\n\n{list}"));
+    }
+    blocks
+}
+
+/// Renders the first test of a group in full. Past [`MAX_IN_FULL`] groups each gets only its line, so
+/// that none is crowded out.
+fn failure(group: &Group<'_>, named: Namer<'_>, groups: usize) -> String {
+    let Some(((suite, test), others)) = group.tests.split_first() else { return String::new() };
+    let attempt = test.failure().unwrap_or(test);
+    let mut line = named(suite, test);
+    if !others.is_empty() {
+        let _ = write!(line, " and {} more", others.len());
+    }
+    line.extend(attempt.cause.map(|cause| format!(" ({cause})")));
+    line.extend(first_line(attempt));
+    line.extend(test.on_base.map(|label| format!(" <b>({})</b>", label.phrase())));
+    if groups > MAX_IN_FULL {
+        return format!("<p>{line}</p>\n\n");
+    }
+
+    let mut body = pre(&attempt.details());
+    body.extend(test.base_message.iter().map(|it| format!("On the base:\n\n{}", pre(it))));
+    let suspicions: IndexSet<_> = group.tests.iter().flat_map(|(_, it)| it.suspicions()).collect();
+    if !suspicions.is_empty() {
+        let _ = write!(body, "Suspects:\n\n{}", pre(&Vec::from_iter(suspicions).join("\n")));
+    }
+    body.extend(test.rerun.iter().map(|rerun| format!("Run it again:\n\n{}", pre(rerun))));
+    if !others.is_empty() {
+        let _ = write!(body, "With the same cause:\n\n{}", list_of(others, named));
+    }
+    format!("<details><summary>{line}</summary>\n\n{body}</details>\n\n")
+}
+
+fn first_line(attempt: &Attempt) -> Option<String> {
+    Some(format!(": {}", code(attempt.message.as_deref()?.lines().next()?)))
+}
+
+fn list_of(tests: &[(&Suite, &Test)], named: Namer<'_>) -> String {
+    let mut list = "<ul>\n".to_owned();
+    for (suite, test) in tests.iter().take(MAX_LISTED) {
+        let why = first_line(test).filter(|_| test.newly_skipped);
+        let _ = writeln!(list, "<li>{}{}</li>", named(suite, test), why.unwrap_or_default());
+    }
+    if let more @ 1.. = tests.len().saturating_sub(MAX_LISTED) {
+        let _ = writeln!(list, "<li>and {more} more</li>");
+    }
+    list + "</ul>\n\n"
 }
 
 fn symbol(status: Status) -> &'static str {

@@ -24,5 +24,7 @@ pub use api::shared_gpus::{Reservation, SharedGpus};
 pub use api::terminal::Terminal;
 #[doc(hidden)]
 pub use driver::run_plain_pytest;
+#[doc(hidden)]
+pub use driver::trials::Trials;
 pub use driver::{Error, run};
 pub use shard::Shard;

@@ -49,6 +49,15 @@ pub(crate) async fn lines(
     lines::added(git, &from, to, glob).await
 }
 
+pub(crate) async fn base_commit(
+    git: &Git,
+    base: &Base,
+    head: &Head,
+    note: &mut dyn FnMut(&str),
+) -> Result<String, Unknown> {
+    Ok(resolve(git, base, head, note).await?.from)
+}
+
 pub(crate) async fn first_parents(
     git: &Git,
     head: &Head,

@@ -1,13 +1,17 @@
 //! The results in the compact form that `page/data.js` reads.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ptr;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::logs::Logs;
-use crate::{Attempt, ChangedLines, Coverage, Outcome, Results, Suite, Test, one_line, printable};
+use crate::{
+    Attempt, ChangedLines, Coverage, OnBase, Outcome, Results, Suite, Test, groups, one_line,
+    printable,
+};
 
 /// Once the tests' details take up this many bytes, later ones keep only a shortened message.
 const MAX_DETAILS_BYTES: usize = 16 << 20;
@@ -33,6 +37,9 @@ struct Row<'a>(usize, Cow<'a, str>, Outcome, Option<f64>, f64, Option<usize>, Op
 struct DetailsTable {
     all: Vec<Value>,
     indices: HashMap<String, usize>,
+    /// For each test that has failed, the place of its group in the order of [`groups`].
+    groups: HashMap<*const Test, usize>,
+    groups_shown: HashSet<usize>,
     /// Failures have a budget of their own, which other tests cannot use up.
     failure_bytes: usize,
     other_bytes: usize,
@@ -41,12 +48,17 @@ struct DetailsTable {
 impl<'a> Data<'a> {
     pub(super) fn new(results: &'a Results, logs: Logs) -> Self {
         let mut details = DetailsTable::default();
+        for (rank, group) in groups(results).iter().enumerate() {
+            details.groups.extend(group.tests.iter().map(|&(_, test)| (ptr::from_ref(test), rank)));
+        }
         let rows = results.suites.iter().map(|suite| rows(suite, &mut details)).collect();
         let run = json!({
             "status": results.status,
             "reason": results.reason,
             "counts": results.counts().to_string(),
             "commit": results.commit,
+            "base": results.base,
+            "warnings": results.warnings,
             "started": results.started,
             "duration": results.duration,
             "parts": results.parts,
@@ -59,8 +71,11 @@ impl<'a> Data<'a> {
 }
 
 fn suite(suite: &Suite) -> Value {
+    let variant = suite.variant.as_ref().map(|variant| format!(".{variant}")).unwrap_or_default();
     json!({
         "title": suite.title(),
+        "log": format!("{}{variant}.log", suite.name),
+        "changed_packages": suite.changed_packages,
         "shard": suite.shard,
         "status": suite.status,
         "reason": suite.reason,
@@ -116,7 +131,7 @@ fn rows<'a>(suite: &'a Suite, details: &mut DetailsTable) -> Vec<Row<'a>> {
 
 /// Whether neither test was started, and both have the same details.
 fn are_unstarted_alike(a: &Test, b: &Test) -> bool {
-    let marks = |test: &Test| (test.attempts, test.call, test.quarantined, test.recent);
+    let marks = |test: &Test| (test.attempts, test.call, test.quarantined, test.recent, test.part);
     a.attempts == 0 && marks(a) == marks(b) && a.last == b.last
 }
 
@@ -132,7 +147,10 @@ impl DetailsTable {
         }
         let bytes =
             if test.failure().is_some() { &mut self.failure_bytes } else { &mut self.other_bytes };
-        let is_brief = *bytes > MAX_DETAILS_BYTES;
+        // The first of each group is kept whole, so that none hides another.
+        let is_first =
+            self.groups.get(&ptr::from_ref(test)).is_some_and(|&it| self.groups_shown.insert(it));
+        let is_brief = *bytes > MAX_DETAILS_BYTES * (1 + usize::from(is_first));
         let dated = |earlier: &Attempt| {
             let when = json!({"start": earlier.start, "duration": earlier.duration, "worker": earlier.worker});
             json!({"when": when, "what": attempt(earlier, is_brief)})
@@ -142,6 +160,13 @@ impl DetailsTable {
             "earlier": test.earlier.iter().map(dated).collect::<Value>(),
             "attempts": test.attempts,
             "call": test.call,
+            "part": test.part,
+            "group": self.groups.get(&ptr::from_ref(test)),
+            "on_base": test.on_base,
+            "label": test.on_base.map(OnBase::phrase).or(test.newly_skipped.then_some("passed on the base")),
+            "base_message": test.base_message,
+            "newly_skipped": test.newly_skipped,
+            "suspicions": Some(test.suspicions()).filter(|lines| !lines.is_empty()),
             "flaky": test.flaky,
             "quarantined": test.quarantined,
             "remark": test.remark().or(test.reused.map(|reused| match reused.attempt {

@@ -1,7 +1,7 @@
-//! The logs that are embedded in the page. Only the start and the end of a long log are kept.
+//! The logs that are embedded in the page. Of a long log, the start, the end and the failures are kept.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -13,6 +13,19 @@ use crate::{MERGED_PARTS, Results, printable};
 const MAX_BYTES_EACH: u64 = 256 << 10;
 /// The limit for all logs together. If there are many, each gets an equal share.
 const MAX_TOTAL_BYTES: u64 = 8 << 20;
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
+/// How the entry of a failed attempt begins in a suite's log. Its further lines are indented.
+const FAILURE_LABELS: [&str; 9] = [
+    "FAILED ",
+    "ERROR ",
+    "CRASH ",
+    "TIMEOUT ",
+    "DEVICE ",
+    "RETRY ",
+    "FLAKY ",
+    "QUARANTINED ",
+    "SLOW ",
+];
 const MAX_FILES: usize = 1000;
 
 #[derive(Serialize)]
@@ -51,19 +64,31 @@ pub(super) fn read(results: &Results, out: &Path, may_embed: &dyn Fn(&Path) -> b
 }
 
 fn read_one(folder: &Path, path: &Path, limit: u64) -> io::Result<Log> {
-    let mut file = File::open(path)?;
+    let file = File::open(path)?;
     let metadata = file.metadata()?;
     let bytes = metadata.len();
     let mut kept = Vec::new();
     if bytes <= limit {
         file.take(limit).read_to_end(&mut kept)?;
     } else {
-        let half = limit / 2;
-        (&file).take(half).read_to_end(&mut kept)?;
-        let gap = bytes - 2 * half;
-        write!(kept, "\n\n[… {gap} bytes are left out here. The file has them. …]\n\n")?;
-        file.seek(SeekFrom::Start(bytes - half))?;
-        file.take(half).read_to_end(&mut kept)?;
+        let mut file = BufReader::new(file);
+        let mut head = Vec::new();
+        (&mut file).take(limit / 2).read_to_end(&mut head)?;
+        let middle = (&mut file).take(MAX_SEARCHED_BYTES.min(bytes - limit / 2 - limit / 4));
+        // A failure may begin in the part of the head that gives way to those of the middle.
+        let cut = head.len() / 2;
+        let failures = failures_in(head[cut..].chain(middle), limit / 2)?;
+        let end = if failures.is_empty() { limit / 2 } else { limit / 4 };
+        kept.extend(&head[..if failures.is_empty() { head.len() } else { cut }]);
+        let (gap, but) =
+            (bytes - 2 * end, if failures.is_empty() { "" } else { ", but for the failures" });
+        write!(kept, "\n\n[… {gap} bytes are left out here{but}. The file has them. …]\n\n")?;
+        if !failures.is_empty() {
+            kept.extend(failures);
+            kept.extend("\n[… The end of the log follows. …]\n\n".as_bytes());
+        }
+        file.seek(SeekFrom::Start(bytes - end))?;
+        file.take(end).read_to_end(&mut kept)?;
     }
     let name = path.strip_prefix(folder).unwrap_or(path).to_string_lossy();
     let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -73,4 +98,30 @@ fn read_one(folder: &Path, path: &Path, limit: u64) -> io::Result<Log> {
         modified: modified.map(|time| time.as_secs()),
         text: printable(&String::from_utf8_lossy(&kept)),
     })
+}
+
+/// The entries of failures in `log`. If they exceed `limit` bytes, each keeps an equal share.
+fn failures_in(log: impl BufRead, limit: u64) -> io::Result<Vec<u8>> {
+    let limit = usize::try_from(limit).unwrap_or(usize::MAX);
+    let mut entries: Vec<Vec<u8>> = Vec::new();
+    let mut is_in_failure = false;
+    for line in log.split(b'\n') {
+        let line = line?;
+        let begins = FAILURE_LABELS.iter().any(|label| line.starts_with(label.as_bytes()));
+        entries.extend(begins.then(Vec::new));
+        is_in_failure = begins || (is_in_failure && (line.is_empty() || line.starts_with(b" ")));
+        if let Some(entry) = entries.last_mut().filter(|it| is_in_failure && it.len() < limit) {
+            entry.extend(line.iter().chain(b"\n"));
+        }
+    }
+    let fits = entries.iter().map(Vec::len).sum::<usize>() <= limit;
+    let share = if fits { limit } else { limit / entries.len() };
+    let mut kept = Vec::new();
+    for entry in entries {
+        let mut ends = (0..entry.len()).filter(|&at| entry[at] == b'\n');
+        let first = ends.next().unwrap_or_default();
+        kept.extend(&entry[..=ends.take_while(|&at| at < share).last().unwrap_or(first)]);
+    }
+    kept.truncate(2 * limit);
+    Ok(kept)
 }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use self::phrases::{describe_groups, group_by_value, listed};
 use self::shards::{Piece, Shard};
-use crate::model::{Part, Results, Status, Suite};
+use crate::model::{Outcome, Part, Results, Status, Suite};
 use crate::verdict::{Problem, audit, judge};
 
 /// One run to [`merge`].
@@ -23,12 +23,15 @@ pub struct Source {
     /// A unique id of the run's CI job, if one is known. Only a later attempt of that same job can
     /// then replace the run, so two jobs with the same labels cannot hide each other's results.
     pub origin: Option<String>,
+    /// What becomes [`Part::folder`].
+    #[doc(hidden)]
+    pub folder: Option<String>,
 }
 
 impl Source {
     /// Creates a source with no `origin`, which any later run of the same suites replaces.
     pub fn new(name: impl Into<String>, results: Results) -> Self {
-        Self { name: name.into(), results, origin: None }
+        Self { name: name.into(), results, origin: None, folder: None }
     }
 }
 
@@ -106,9 +109,9 @@ pub fn merge(mut sources: Vec<Source>) -> Merged {
 
     let mut failures = Vec::new();
     let mut suites = IndexMap::<_, Vec<_>>::new();
-    for (_, Source { name, mut results, .. }) in sources {
+    for (_, Source { name, mut results, folder, .. }) in sources {
         failures.extend(failure(&name, &results));
-        add_part(&mut whole, &name, &mut results);
+        add_part(&mut whole, &name, folder, &mut results);
         for suite in results.suites {
             let pieces = suites.entry(suite_key(&suite)).or_default();
             pieces.push(Piece { source: name.clone(), suite });
@@ -162,20 +165,31 @@ fn label(results: &Results) -> Option<String> {
 
 /// Adds `run` to the parts of `whole`, and makes its times relative to the start of the run instead
 /// of the start of each suite.
-fn add_part(whole: &mut Results, source: &str, run: &mut Results) {
+fn add_part(whole: &mut Results, source: &str, folder: Option<String>, run: &mut Results) {
     let base = whole.parts.len();
     if run.parts.is_empty() {
         let gpus = run.suites.iter().map(|suite| &suite.gpus).max_by_key(|gpus| gpus.len());
+        let mut gpus = gpus.cloned().unwrap_or_default();
+        for gpu in &mut gpus {
+            let all = run.suites.iter().flat_map(|suite| &suite.gpus);
+            let mut same =
+                all.filter(|it| (&it.uuid, &it.visible_as) == (&gpu.uuid, &gpu.visible_as));
+            gpu.fault = same.find_map(|it| it.fault.clone());
+        }
         whole.parts.push(Part {
             name: label(run).unwrap_or_else(|| source.into()),
+            folder,
             status: run.status,
             started: run.started,
             duration: run.duration,
-            gpus: gpus.cloned().unwrap_or_default(),
+            gpus,
         });
     }
     whole.parts.append(&mut run.parts);
     whole.started = whole.started.into_iter().chain(run.started).reduce(f64::min);
+    whole.base = whole.base.take().or(run.base.take());
+    run.warnings.retain(|warning| !whole.warnings.contains(warning));
+    whole.warnings.append(&mut run.warnings);
     whole.attempt = whole.attempt.max(run.attempt);
     // Use the longest part. The time from first start to last end would include the hours that
     // passed before someone asked for a re-run.
@@ -190,7 +204,11 @@ fn add_part(whole: &mut Results, source: &str, run: &mut Results) {
         let shift = std::mem::take(&mut suite.start);
         for worker in &mut suite.workers {
             worker.start += shift;
+            worker.number_in_part.get_or_insert(worker.number);
             renumber(&mut worker.part);
+        }
+        for test in suite.tests.iter_mut().filter(|it| it.outcome != Outcome::Passed || it.flaky) {
+            renumber(&mut test.part);
         }
         for attempt in shards::attempts(&mut suite.tests) {
             attempt.start = attempt.start.map(|start| start + shift);

@@ -122,7 +122,7 @@ fn add_shard(whole: &mut Suite, mut shard: Suite) {
         whole.status = shard.status;
         whole.reason = shard.reason;
         if !shard.packages.is_empty() {
-            whole.packages = shard.packages;
+            whole.packages = std::mem::take(&mut shard.packages);
         }
     }
     whole.hash_seed = whole.hash_seed.or(shard.hash_seed);
@@ -133,6 +133,13 @@ fn add_shard(whole: &mut Suite, mut shard: Suite) {
         whole.gpus = shard.gpus;
     }
     whole.as_committed &= shard.as_committed;
+    whole.has_clean_tree &= shard.has_clean_tree;
+    whole.has_failed_session |= shard.has_failed_session;
+    if whole.packages.is_empty() {
+        whole.packages = shard.packages;
+    }
+    shard.changed_packages.retain(|change| !whole.changed_packages.contains(change));
+    whole.changed_packages.append(&mut shard.changed_packages);
     whole.duration += shard.duration;
     whole.warnings.append(&mut shard.warnings);
     let counts = whole.warning_count.into_iter().chain(shard.warning_count);

@@ -17,7 +17,7 @@ pub use self::coverage::{ChangedLines, Coverage, CoverageNotes};
 pub use self::environment::{Gpu, Identity, Version};
 pub use self::split::Split;
 pub use self::status::{Cause, Outcome, Status};
-pub use self::test::{Attempt, Recent, Reused, Test};
+pub use self::test::{Attempt, OnBase, Recent, Reused, StateChange, Test};
 use self::timeline::rounded;
 pub use self::timeline::{MERGED_PARTS, Part, Step};
 
@@ -34,8 +34,14 @@ pub struct Results {
     /// What failed the run outside its suites, such as a coverage threshold or a required upload.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+    /// Problems that fail nothing, and belong to no suite.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The commit that was tested.
     pub commit: Option<String>,
+    /// The commit that [`Test::on_base`] speaks of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     /// When the run began, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<f64>,
@@ -77,7 +83,9 @@ impl Results {
             status,
             reason: None,
             errors: Vec::new(),
+            warnings: Vec::new(),
             commit: None,
+            base: None,
             started: None,
             attempt: None,
             ci_job: None,
@@ -109,6 +117,7 @@ impl Results {
     pub fn edit_text(&mut self, mut edit: impl FnMut(&mut String)) {
         let CoverageNotes { missing, warnings, .. } = &mut self.coverage_notes;
         let of_run = self.reason.iter_mut().chain(&mut self.errors).chain(missing).chain(warnings);
+        let of_run = of_run.chain(&mut self.warnings);
         of_run.chain(self.steps.iter_mut().map(|step| &mut step.name)).for_each(&mut edit);
         for suite in &mut self.suites {
             let texts = suite.reason.iter_mut().chain(&mut suite.warnings);
@@ -146,6 +155,14 @@ pub struct Suite {
     /// select tests.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub as_committed: bool,
+    /// Whether the files were those of the commit.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_clean_tree: bool,
+    /// A digest of pytest's arguments from the command line, if they do more than shape its output.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments_digest: Option<String>,
     /// A digest of what the command line and the suite's `script` patterns made it run.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -195,6 +212,10 @@ pub struct Suite {
     /// The version of each package that its Python had.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub packages: BTreeMap<String, String>,
+    /// If it is red or skips more than the base, the packages that differ from its last green run, each
+    /// as `name (old then, new now)`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_packages: Vec<String>,
     /// The GPUs that the suite could see.
     #[serde(default)]
     pub gpus: Vec<Gpu>,
@@ -252,6 +273,9 @@ pub struct Worker {
     /// In merged results, an index into [`Results::parts`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<usize>,
+    /// In merged results, the number that the worker has in its part's log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number_in_part: Option<usize>,
     /// Seconds from the start of the suite.
     #[serde(serialize_with = "rounded")]
     pub start: f64,
@@ -262,6 +286,20 @@ pub struct Worker {
     pub gpus: Vec<String>,
     /// The highest sampled GPU memory use of the worker and its descendants, in bytes.
     pub peak_gpu_memory: Option<u64>,
+    /// The test that failed here for a fault of a GPU, so that the attempt does not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub voided: Option<Voided>,
+}
+
+/// An attempt that failed for a fault of a GPU. It lasted until its worker's end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Voided {
+    /// The test's id.
+    pub test: String,
+    /// How long before its worker's end it began, in seconds.
+    #[serde(serialize_with = "rounded")]
+    pub duration: f64,
 }
 
 impl Worker {

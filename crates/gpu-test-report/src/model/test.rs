@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::status::{Cause, Outcome};
@@ -35,6 +36,25 @@ pub struct Test {
     /// For a pass that was taken from an earlier run, which run that was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused: Option<Reused>,
+    /// For a failed or flaky test, the earlier tests in its process that left watched state changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<String>,
+    /// For a failed test, its result on the base commit, if the history has that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_base: Option<OnBase>,
+    /// The start of its message on the base, if it failed there with another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_message: Option<String>,
+    /// Whether the test is skipped, and passed on the base.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub newly_skipped: bool,
+    /// For a failed test, a digest of how it failed, which stays the same when its lines move.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    /// In merged results, an index into [`Results::parts`](crate::Results::parts), unless the test passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<usize>,
     /// How many times the test was started.
     pub attempts: u32,
     /// How the last attempt went.
@@ -83,6 +103,38 @@ impl Test {
         if self.outcome.is_failure() { Some(&self.last) } else { self.earlier.first() }
     }
 
+    /// Sets `suspects` from the attempts.
+    #[doc(hidden)]
+    pub fn name_suspects(&mut self) {
+        let ids: IndexSet<_> = self.state_changes().map(|change| change.test.clone()).collect();
+        self.suspects = ids.into_iter().collect();
+    }
+
+    /// Each suspect with what it left changed, such as `a.py::test left changed: the variable SEED`.
+    #[doc(hidden)]
+    pub fn suspicions(&self) -> Vec<String> {
+        let mut by_test = IndexMap::<_, IndexSet<_>>::new();
+        for StateChange { test, what } in self.state_changes() {
+            by_test.entry(test).or_default().insert(what.as_str());
+        }
+        let describe = |(test, things): (&String, IndexSet<&str>)| {
+            format!("{test} left changed: {}", Vec::from_iter(things).join(", "))
+        };
+        by_test.into_iter().map(describe).collect()
+    }
+
+    fn state_changes(&self) -> impl Iterator<Item = &StateChange> {
+        self.earlier.iter().chain([&self.last]).flat_map(|attempt| &attempt.state_changes)
+    }
+
+    /// Applies `edit` to the ids of other tests that this one names.
+    #[doc(hidden)]
+    pub fn edit_suspects(&mut self, edit: impl FnMut(&mut String)) {
+        let attempts = self.earlier.iter_mut().chain([&mut self.last]);
+        let of_changes = attempts.flat_map(|it| &mut it.state_changes).map(|it| &mut it.test);
+        self.suspects.iter_mut().chain(of_changes).for_each(edit);
+    }
+
     /// A phrase to print after the test's id, if the test is repeatedly flaky or has kept passing
     /// in quarantine.
     #[doc(hidden)]
@@ -100,11 +152,12 @@ impl Test {
     /// Applies `edit` to every string that came from the user's tests, apart from the id.
     #[doc(hidden)]
     pub fn edit_text(&mut self, mut edit: impl FnMut(&mut String)) {
-        self.rerun.iter_mut().for_each(&mut edit);
+        self.rerun.iter_mut().chain(&mut self.base_message).for_each(&mut edit);
         for attempt in self.earlier.iter_mut().chain([&mut self.last]) {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
-            attempt.shared_fixture.iter_mut().for_each(&mut edit);
+            let changes = attempt.state_changes.iter_mut().map(|change| &mut change.what);
+            attempt.shared_fixture.iter_mut().chain(changes).for_each(&mut edit);
             for (name, value) in &mut attempt.properties {
                 edit(name);
                 edit(value);
@@ -120,6 +173,41 @@ impl std::ops::Deref for Test {
     fn deref(&self) -> &Attempt {
         &self.last
     }
+}
+
+/// How a failed test fared on the base commit. The order is that of the attention they deserve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum OnBase {
+    /// It passed there.
+    Passes,
+    /// It failed there in another way.
+    Differs,
+    /// It failed there in the same way.
+    Fails,
+}
+
+impl OnBase {
+    /// The words that reports put beside the test.
+    #[doc(hidden)]
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Passes => "new: passed on the base",
+            Self::Differs => "fails differently on the base",
+            Self::Fails => "also fails on the base",
+        }
+    }
+}
+
+/// Something that a test left changed in its process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StateChange {
+    /// That test's id.
+    pub test: String,
+    /// What it changed, in words.
+    pub what: String,
 }
 
 /// The run in which a reused test has passed.
@@ -179,6 +267,9 @@ pub struct Attempt {
     /// may be the cause, so neither a retry nor the quarantine excuses the failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_fixture: Option<String>,
+    /// For a failed attempt, what earlier tests had left changed in its process.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub state_changes: Vec<StateChange>,
     /// What the test gave to `record_property`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,

@@ -38,6 +38,9 @@ impl Step {
 pub struct Part {
     /// A label made of the run's suites, job, platform, device and shard.
     pub name: String,
+    /// The name of its folder in `merged-parts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
     /// How the run ended.
     pub status: Status,
     /// When the run began, in seconds since 1970.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, Callable, Iterator
 
 from gpu_test._protocol.channel import read_settings
 
@@ -26,6 +26,7 @@ class Selection:
         # Only a forked call is known to be one of those for which this is meant.
         self._without = set(fields.get("without", [])) if is_worker else set()
         self._replaces_testpaths = bool(fields.get("replaces_testpaths"))
+        self._order = {selector: place for place, selector in enumerate(fields.get("order", []))}
         self._root = ""
         self._paths: set[str] = set()
         self._paths_and_parents: set[str] = set()
@@ -34,15 +35,17 @@ class Selection:
         """`name` is the test's id, and `path` is its file."""
         if name in self._without:
             return False
-        if not self._only:
-            return True
-        _, separator, names = name.partition("::")
-        spellings = (name, path.replace(os.sep, "/") + separator + names)
-        return any(
-            text[: match.start()] in self._only
-            for text in (re.sub(r" #\d+$", "", spelling) for spelling in spellings)
-            for match in _BOUNDARY.finditer(text)
-        )
+        return not self._only or any(it in self._only for it in _selectors_of(name, path))
+
+    def sort(self, items: list[Any], path_of: Callable[[Any], str]) -> None:
+        """Puts tests in the order in which they were named, as pytest does."""
+
+        def place(item: Any) -> int:
+            selectors = _selectors_of(item.nodeid, path_of(item))
+            return min(self._order.get(it, len(self._order)) for it in selectors)
+
+        if len(self._order) > 1:
+            items.sort(key=place)
 
     def in_place_of_testpaths(self) -> list[str]:
         files = (selector.partition("::")[0] for selector in self.only if self._replaces_testpaths)
@@ -62,6 +65,13 @@ class Selection:
             return False
         holders = _with_parents(path)
         return self._root in holders and self._paths.isdisjoint(holders)
+
+
+def _selectors_of(name: str, path: str) -> Iterator[str]:
+    _, separator, names = name.partition("::")
+    for spelling in (name, path.replace(os.sep, "/") + separator + names):
+        text = re.sub(r" #\d+$", "", spelling)
+        yield from (text[: match.start()] for match in _BOUNDARY.finditer(text))
 
 
 def _with_parents(path: str) -> list[str]:

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_test_report::{Split, Status, Test, WarningCount, Worker};
+use gpu_test_report::{Split, Status, Test, Voided, WarningCount, Worker};
 
 use crate::Measured;
 
@@ -47,6 +47,14 @@ pub enum Event {
         /// What the check has found.
         fault: String,
     },
+    /// The last attempt of a worker that has ended does not count, since a GPU is to blame.
+    #[doc(hidden)]
+    Voided {
+        /// The worker's number.
+        worker: usize,
+        /// The attempt.
+        attempt: Voided,
+    },
     /// Until the suite ends, its processes save their coverage data in this folder.
     #[doc(hidden)]
     Measuring(PathBuf),
@@ -67,6 +75,10 @@ pub enum Event {
         what: String,
         /// The time taken so far.
         elapsed: Duration,
+        /// The time that it took in earlier runs.
+        usual: Option<Duration>,
+        /// In the first notice, the Python stacks of its processes.
+        stacks: Option<String>,
     },
     /// Whole lines that pytest did not capture, as with `-s`.
     Output(String),

@@ -64,6 +64,9 @@ pub struct Options {
     pub removed_env: Vec<String>,
     /// Bounds one test, one file's import and the interpreter's exit.
     pub timeout: Option<Duration>,
+    /// Shorter limits for single tests of a worker, by id. A `timeout` mark outranks them.
+    #[doc(hidden)]
+    pub test_limits: BTreeMap<String, Duration>,
     /// Bounds the whole suite.
     pub deadline: Option<Duration>,
     /// How often a failed test is tried again, each time in a new process.
@@ -128,6 +131,7 @@ impl Options {
             terminal: None,
             removed_env: Vec::new(),
             timeout: None,
+            test_limits: BTreeMap::new(),
             deadline: None,
             retries: 0,
             workers: None,
@@ -169,6 +173,11 @@ impl Options {
 
     pub(crate) fn pytest_line(&self, args: &[String]) -> Vec<OsString> {
         self.python_line(&["-m".as_ref(), "pytest".as_ref()], args)
+    }
+
+    /// The seconds that [`Self::test_limits`] give a test.
+    pub(crate) fn limit_of(&self, id: &str) -> Option<f64> {
+        self.test_limits.get(id).map(Duration::as_secs_f64)
     }
 
     /// Whether the suite's processes have this variable.

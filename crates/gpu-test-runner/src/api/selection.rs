@@ -12,6 +12,11 @@ pub struct Selection {
     /// Unless this is empty, a test runs only if one of these names it, or its class, file or folder.
     /// Each begins as an id does, or with an absolute path that has `/` between its names.
     pub only: BTreeSet<String>,
+    /// Entries of `only`, in the order in which a worker is to take them before plugins have their say.
+    pub order: Vec<String>,
+    /// Unless this is empty, a worker runs just these of the selected tests, in just this order.
+    #[serde(skip)]
+    pub sequence: Vec<String>,
     /// The ids of the tests that do not run.
     pub without: BTreeSet<String>,
     /// In a shell command, `without` is meant for only so many calls, since a later one may run the same

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use gpu_test_process::Exit;
-use gpu_test_report::{Attempt, Test};
+use gpu_test_report::{Attempt, StateChange, Test};
 
 use super::results;
-use crate::protocol::{Ending, Location};
+use crate::protocol::{Ending, Location, Notice};
 
 /// The shortest limit for starting up, and for replaying a suite's results. A tight timeout is meant
 /// for tests, and not for an interpreter starting on a busy machine.
@@ -29,7 +29,7 @@ pub(super) enum Phase {
 
 pub(super) enum Alarm {
     Expired { limit: Duration },
-    Slow { elapsed: Duration },
+    Slow(Notice),
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +46,8 @@ pub(super) struct Activity {
     pub(super) running: Option<(String, Duration)>,
     /// The running test's result so far, if it has failed and its teardown is still to come.
     pub(super) failure: Option<Attempt>,
+    /// What earlier tests have left changed in the process.
+    pub(super) state_changes: Vec<StateChange>,
     /// The fixture, shared among tests, that is being torn down.
     pub(super) shared_teardown: Option<String>,
     /// Whether only pytest's last hooks are left.
@@ -108,12 +110,17 @@ impl Activity {
         for attempt in result.earlier.iter_mut().chain([&mut result.last]) {
             attempt.start = Some(start);
             start += attempt.duration;
+            if attempt.outcome.is_failure() {
+                attempt.state_changes.clone_from(&self.state_changes);
+            }
         }
         Some(result)
     }
 
     pub(super) fn on_exit(&mut self, ending: &Ending, now: Duration) {
-        let elapsed = now.saturating_sub(self.clock.map_or(now, |clock| clock.since));
+        let since = self.running.as_ref().map(|(_, since)| *since);
+        let since = since.or(self.clock.map(|clock| clock.since));
+        let elapsed = now.saturating_sub(since.unwrap_or(now));
         self.busy_for = if let Ending::TimedOut { after } = ending { *after } else { elapsed };
         self.mark_killed();
         // A conftest may leave by `os._exit`, to get round a library that aborts as Python exits.
@@ -184,8 +191,8 @@ impl Activity {
         if elapsed < clock.next_notice {
             return None;
         }
-        clock.next_notice = elapsed * 2;
-        Some(Alarm::Slow { elapsed })
+        let is_first = std::mem::replace(&mut clock.next_notice, elapsed * 2) == FIRST_NOTICE;
+        Some(Alarm::Slow(Notice { elapsed, is_first }))
     }
 
     pub(super) fn next_wake(&self) -> Option<Duration> {

@@ -1,13 +1,13 @@
 //! The rule of blame: turns the end of a process into the result of whatever it was doing.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gpu_test_process::{Exit, Signal};
 use gpu_test_report::{Attempt, Cause, Outcome, Test, elapsed};
 
 use super::activity::Activity;
 use super::results;
-use crate::os::files;
+use super::stacks::{Frame, without_framework};
 use crate::protocol::{Ending, ExitReport};
 
 // pytest's exit codes.
@@ -20,18 +20,6 @@ pub(super) const NO_TESTS: i32 = 5;
 pub(super) const SESSION: &str = "(session)";
 
 const KILLED: &str = "killed by SIGKILL (perhaps for lack of memory)";
-
-/// Frames in these files are the same in every stack, so they are left out.
-const FRAMEWORK_FILES: [&str; 8] = [
-    "/_pytest/",
-    "/pluggy/",
-    "/unittest/",
-    "/pytest/__main__.py",
-    "/gpu_test/_",
-    "/runpy.py",
-    "<frozen runpy>",
-    "<frozen importlib.",
-];
 
 /// The result that the end of a session's process gives, if any. `root` holds the project.
 ///
@@ -75,6 +63,9 @@ pub(super) fn blame(
             let then = attempt.traceback.as_ref().or(attempt.message.as_ref());
             attempt.traceback = then.map(|then| format!("{}\n\nThen: {then}", failure.details()));
         }
+    }
+    if activity.running.is_some() {
+        attempt.state_changes.clone_from(&activity.state_changes);
     }
     attempt.start = activity.running.take().map(|(_, since)| since.as_secs_f64());
     Some(results::started(id, attempt))
@@ -147,25 +138,6 @@ pub(super) fn failure_of(report: &ExitReport, when: &str, root: &Path) -> Attemp
     attempt
 }
 
-/// One line of a stack, as Python's `faulthandler` prints it.
-struct Frame<'a> {
-    file: PathBuf,
-    line: u32,
-    function: &'a str,
-}
-
-impl<'a> Frame<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let (file, rest) = line.strip_prefix("  File \"")?.rsplit_once("\", line ")?;
-        let (line, function) = rest.split_once(" in ").filter(|(line, _)| !line.ends_with(','))?;
-        Some(Self { file: file.into(), line: line.parse().ok()?, function })
-    }
-
-    fn file_contains(&self, part: &str) -> bool {
-        files::with_slashes(&self.file).to_string_lossy().contains(part)
-    }
-}
-
 /// The innermost frame of the project's own code at the time that the process ended.
 fn project_frame<'a>(report: &'a ExitReport, root: &Path) -> Option<Frame<'a>> {
     // After a crash, the stack of the thread that caused it comes last. An abort from a thread
@@ -174,17 +146,6 @@ fn project_frame<'a>(report: &'a ExitReport, root: &Path) -> Option<Frame<'a>> {
     let headings = ["Current thread 0x", "Stack (most recent", "Fatal Python error: Aborted"];
     let start = headings.iter().find_map(|heading| report.output.rfind(heading));
     let fatal = start.map_or("", |start| &report.output[start..]);
-    report.stacks.lines().chain(fatal.lines()).filter_map(Frame::parse).find(|frame| {
-        // Before Python 3.9, a script's own file is named as it was on the command line.
-        let is_script = frame.file.is_relative() && frame.file.extension() == Some("py".as_ref());
-        (is_script || frame.file.starts_with(root)) && !frame.file_contains("-packages/")
-    })
-}
-
-fn without_framework(text: &str) -> Option<String> {
-    let is_framework = |frame: Frame| FRAMEWORK_FILES.iter().any(|part| frame.file_contains(part));
-    let lines = text.lines().filter(|line| {
-        !line.starts_with("Extension modules: ") && !Frame::parse(line).is_some_and(is_framework)
-    });
-    Some(lines.collect::<Vec<_>>().join("\n").trim_end().to_owned()).filter(|text| !text.is_empty())
+    let mut frames = report.stacks.lines().chain(fatal.lines()).filter_map(Frame::parse);
+    frames.find(|frame| frame.is_in_project(root))
 }

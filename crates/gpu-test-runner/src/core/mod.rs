@@ -7,11 +7,13 @@
 
 mod activity;
 mod blame;
+pub(crate) mod collective;
 pub(crate) mod order;
 pub(crate) mod pytest;
 mod quarantine;
 mod results;
 pub(crate) mod script;
+pub(crate) mod stacks;
 mod stop;
 
 use std::time::Duration;

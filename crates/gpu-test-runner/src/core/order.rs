@@ -27,6 +27,15 @@ fn urgency(options: &Options, is_named: bool, file: &Path) -> Urgency {
     }
 }
 
+/// Unless `sequence` is empty, leaves only its tests, in its order.
+pub(super) fn apply_sequence(sequence: &[String], tests: &mut Vec<CollectedTest>) {
+    let places: HashMap<_, _> = sequence.iter().zip(0_usize..).collect();
+    if !places.is_empty() {
+        tests.retain(|test| places.contains_key(&test.id));
+        tests.sort_by_key(|test| places[&test.id]);
+    }
+}
+
 /// Sorts tests, and gives each a number that it shares with the rest of its group.
 pub(super) fn of_tests(
     options: &Options,

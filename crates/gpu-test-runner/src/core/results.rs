@@ -117,6 +117,7 @@ impl ResultTable {
         file: Option<PathBuf>,
     ) -> Command<S, R> {
         test.flaky = test.outcome == Outcome::Passed && !test.earlier.is_empty();
+        test.name_suspects();
         if test.outcome.is_failure() && test.file.is_none() {
             test.last.file.clone_from(&file);
         }

@@ -12,9 +12,10 @@ use tokio::time::Instant;
 
 use super::lease_env;
 use super::limits::EventFilter;
-use crate::core::{CommandOf, Core};
+use crate::core::stacks::without_framework;
+use crate::core::{CommandOf, Core, collective};
 use crate::os::files;
-use crate::protocol::{Command, Ending, ExitReport, Input, WorkerId};
+use crate::protocol::{Command, Ending, ExitReport, Input, Notice, WorkerId};
 use crate::session::gpu_use::GpuUse;
 use crate::session::{Incoming, Launch, Outbox, Supervised, sleep_until_if_any};
 use crate::{Event, Gpus, Options, Reservation, Summary};
@@ -54,6 +55,7 @@ pub(super) trait Engine<C: Core> {
 
 struct WorkerHandle<R> {
     requests: mpsc::UnboundedSender<R>,
+    slow: mpsc::UnboundedSender<Event>,
     end: Option<oneshot::Sender<Ending>>,
     /// What [`Event::Worker`] will say.
     record: Worker,
@@ -143,7 +145,13 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
                 }
                 return Some(input);
             }
-            Incoming::Event(event) => (self.on_event)(self.filter.apply(event)?),
+            Incoming::Event(mut event) => {
+                if let Event::Slow { stacks, .. } = &mut event {
+                    *stacks =
+                        stacks.as_deref().and_then(|text| explained(text, &self.options.root));
+                }
+                (self.on_event)(self.filter.apply(event)?);
+            }
             Incoming::CleaningUp(tree) => drop(self.tasks.spawn(async { drop(tree.end().await) })),
         }
         None
@@ -166,15 +174,23 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
                 }
             }
             Command::CheckGpus { worker, gpus } => self.check_gpus(worker, gpus),
-            Command::Report { mut test, file } => {
-                name_files_from(&self.options.root, &mut test);
-                self.emit(Event::Finished(test), file.as_deref());
+            Command::Report { test, file } => self.emit(Event::Finished(test), file.as_deref()),
+            Command::AnnounceSlow { worker, what, notice: Notice { elapsed, is_first } } => {
+                let usual = self.options.durations.get(&what).copied();
+                let event = Event::Slow { what, elapsed, usual, stacks: None };
+                match self.workers.get(&worker).filter(|_| is_first) {
+                    Some(handle) => drop(handle.slow.send(event)),
+                    None => self.emit(event, None),
+                }
             }
             Command::Emit(event) => self.emit(event, None),
         }
     }
 
     fn emit(&mut self, mut event: Event, file: Option<&Path>) {
+        if let Event::Retrying(test) | Event::Finished(test) = &mut event {
+            complete(test, &self.options.root);
+        }
         self.engine.on_event(&mut event, file);
         (self.on_event)(event);
     }
@@ -189,10 +205,16 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
         let gpu_use = GpuUse::new(machine.monitor.clone(), gpus.clone());
         let (request_sender, requests) = mpsc::unbounded_channel();
         let (end_sender, end) = oneshot::channel();
-        let handle = WorkerHandle { requests: request_sender, end: Some(end_sender), record };
+        let (slow_sender, slow) = mpsc::unbounded_channel();
+        let handle = WorkerHandle {
+            requests: request_sender,
+            slow: slow_sender,
+            end: Some(end_sender),
+            record,
+        };
         self.workers.insert(worker, handle);
         let outbox = Outbox { worker, sender: self.sender.clone() };
-        let launch = Launch { gpus, gpu_use, lease_env, outbox, requests, end };
+        let launch = Launch { gpus, gpu_use, lease_env, outbox, requests, slow, end };
         let task = self.engine.start(spec, launch);
         let outbox = Outbox { worker, sender: self.sender.clone() };
         self.tasks.spawn(async move {
@@ -236,8 +258,16 @@ impl<C: Core, E: Engine<C>, F: FnMut(Event)> EventLoop<'_, C, E, F> {
     }
 }
 
-fn name_files_from(root: &Path, test: &mut Test) {
+fn explained(stacks: &str, root: &Path) -> Option<String> {
+    let stacks = without_framework(stacks)?;
+    let explanation = collective::explain(&stacks, root).map(|text| text + "\n\n");
+    Some(explanation.unwrap_or_default() + &stacks)
+}
+
+/// Names files from the project's root, and says which rank a hung test waits for.
+fn complete(test: &mut Test, root: &Path) {
     for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+        collective::add_to(attempt, root);
         if let Some(within) = attempt.file.as_ref().and_then(|file| file.strip_prefix(root).ok()) {
             attempt.file = Some(files::with_slashes(within));
         }

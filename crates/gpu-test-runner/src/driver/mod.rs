@@ -9,6 +9,7 @@ mod limits;
 mod pytest;
 mod rerun;
 mod script;
+pub(crate) mod trials;
 mod unrecorded;
 
 use std::io;

@@ -32,6 +32,8 @@ pub(super) struct PytestEngine<'a> {
     scratch: &'a Scratch,
     call: Option<&'a Call>,
     snapshot: Option<Snapshot>,
+    /// Whether the snapshot has served an earlier trial, so that the first worker is forked too.
+    is_warm: bool,
     run_id: String,
     config: Option<PytestConfig>,
     /// What the listing of all files has found.
@@ -50,6 +52,7 @@ impl<'a> PytestEngine<'a> {
             scratch,
             call,
             snapshot: None,
+            is_warm: false,
             run_id: format!("{:032x}", fastrand::u128(..)),
             config: None,
             conftests: None,
@@ -58,6 +61,23 @@ impl<'a> PytestEngine<'a> {
             warning_count: None,
             detail_limit: DetailLimit::default(),
         }
+    }
+
+    /// Uses a snapshot that outlives this engine.
+    pub(super) fn sharing(self, snapshot: Option<Snapshot>, is_warm: bool) -> Self {
+        Self { snapshot, is_warm, ..self }
+    }
+
+    /// Returns the handle, and a task that runs until `sender` is closed.
+    pub(super) fn new_snapshot(
+        &self,
+        sender: Sender<PytestCore>,
+    ) -> io::Result<(Snapshot, impl Future<Output = ()> + use<>)> {
+        let import_limit_seconds = self.options.timeout.unwrap_or(IMPORT_LIMIT).as_secs_f64();
+        let endpoint =
+            self.scratch.endpoint("snapshot", SnapshotSettings { import_limit_seconds })?;
+        let source = self.source("snapshot", &endpoint, &BTreeMap::new());
+        Ok(Snapshot::new(source, endpoint.listener, sender))
     }
 
     /// `role` is `worker` or `snapshot`.
@@ -75,16 +95,12 @@ impl<'a> PytestEngine<'a> {
 
 impl Engine<PytestCore> for PytestEngine<'_> {
     fn begin(&mut self, sender: &Sender<PytestCore>, tasks: &mut JoinSet<()>) -> io::Result<()> {
-        let Self { options, scratch, .. } = *self;
+        let options = self.options;
         if let Some(call) = self.call {
             tasks.spawn(call.pass_on_signals(sender.clone()));
         }
-        if options.fork {
-            let import_limit_seconds = options.timeout.unwrap_or(IMPORT_LIMIT).as_secs_f64();
-            let settings = SnapshotSettings { import_limit_seconds };
-            let endpoint = scratch.endpoint("snapshot", settings)?;
-            let source = self.source("snapshot", &endpoint, &BTreeMap::new());
-            let (snapshot, task) = Snapshot::new(source, endpoint.listener, sender.clone());
+        if options.fork && self.snapshot.is_none() {
+            let (snapshot, task) = self.new_snapshot(sender.clone())?;
             snapshot.set_eager(options.is_parallel() || options.isolation != Isolation::None);
             tasks.spawn(task);
             self.snapshot = Some(snapshot);
@@ -92,8 +108,9 @@ impl Engine<PytestCore> for PytestEngine<'_> {
         Ok(())
     }
 
-    fn start(&mut self, spec: WorkerSpec, launch: WorkerLaunch) -> io::Result<Task> {
+    fn start(&mut self, mut spec: WorkerSpec, launch: WorkerLaunch) -> io::Result<Task> {
         let number = launch.outbox.worker;
+        spec.is_cold &= !(self.is_warm && number == 0);
         // With no isolation, few forks follow the first ones, so preloading can wait for each.
         let is_lazy = number > 0 && self.options.isolation == Isolation::None;
         if is_lazy && let Some(snapshot) = &self.snapshot {

@@ -72,7 +72,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let junit = JunitFiles::new(&options);
         let calls = Arc::new(JobCalls::new(options, scratch.path(), environment_of(&command)));
         let run_call = Box::new(move |launch| Box::pin(calls.clone().run(launch)) as _);
-        let process = JobProcess { command, listener: endpoint.listener, run_call, junit };
+        let process = JobProcess { command, endpoint, run_call, junit };
         Ok(Box::pin(job::supervise(process, launch)))
     }
 

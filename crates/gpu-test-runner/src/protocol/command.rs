@@ -24,8 +24,17 @@ pub(crate) enum Command<S, R> {
     CheckGpus { worker: WorkerId, gpus: Vec<usize> },
     /// Give the caller a final result. `file` is set for a test or a file that a worker collected.
     Report { test: Box<Test>, file: Option<PathBuf> },
+    /// Tell the caller that a worker is taking long over something.
+    AnnounceSlow { worker: WorkerId, what: String, notice: Notice },
     /// Give the caller any other event.
     Emit(Event),
+}
+
+#[derive(Debug)]
+pub(crate) struct Notice {
+    pub(crate) elapsed: Duration,
+    /// The first notice comes with the stacks.
+    pub(crate) is_first: bool,
 }
 
 pub(crate) type WorkerCommand = Command<WorkerSpec, Instruction>;

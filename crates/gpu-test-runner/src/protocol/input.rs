@@ -67,6 +67,7 @@ pub(crate) enum JobUpdate {
 }
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "most updates are of the large variant")]
 pub(crate) enum SessionUpdate {
     /// The session has connected. A session that runs by itself has no role. `can_resume` is set for
     /// unittest in the job's own process, which can be started again without the tests that have run.

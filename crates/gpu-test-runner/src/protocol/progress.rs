@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gpu_test_report::Attempt;
+use gpu_test_report::{Attempt, StateChange};
 use serde::{Deserialize, Serialize};
 
 /// What a session of pytest or unittest is doing, in roughly the order sent.
@@ -13,6 +13,8 @@ pub(crate) enum Progress {
     Collecting { location: Option<Location> },
     /// The file or class with this id was skipped, or could not be collected.
     Uncollected { id: String, attempt: Attempt },
+    /// What earlier tests have left changed, for the tests that begin from now on.
+    StateChanged { changes: Vec<StateChange> },
     /// A test has begun. `timeout` is the seconds in its `timeout` mark, where zero is no limit.
     Started { id: String, line: Option<u32>, timeout: Option<f64> },
     /// pytest-timeout leaves its timer to us: this many seconds from now, or else the usual limit.

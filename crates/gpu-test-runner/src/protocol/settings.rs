@@ -20,6 +20,8 @@ pub(crate) struct Settings<'a, T> {
     pub(crate) preload: &'a [String],
     /// The file with the suite's [`Selection`](crate::Selection), unless every test runs.
     pub(crate) selection: Option<PathBuf>,
+    /// The file in which forked processes say which test they come from.
+    pub(crate) forks: &'a Path,
     #[serde(flatten)]
     pub(crate) role: T,
 }

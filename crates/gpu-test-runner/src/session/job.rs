@@ -15,12 +15,13 @@ use super::calls::{CallRunner, ForkedCalls};
 use super::connection::Connection;
 use super::interrupt::{Evidence, Limits, Target, interrupt};
 use super::output::UncapturedOutput;
+use super::scratch::Endpoint;
 use super::site::variable;
 use super::source::Source;
 use super::{JobLaunch, Outbox, Supervised, tree};
 use crate::Event;
 use crate::junit::{self, JunitFiles};
-use crate::os::socket::{Listener, Socket};
+use crate::os::socket::Socket;
 use crate::protocol::{
     AttachedMessage, CallUpdate, CaptureFiles, Ending, ExitReport, JobRequest, JobUpdate, Progress,
     RESUME, Role, SessionId, SessionUpdate,
@@ -37,14 +38,15 @@ const LAST_LINES: usize = 40;
 /// A job that is ready to be started.
 pub(crate) struct JobProcess {
     pub(crate) command: Command,
-    pub(crate) listener: Listener,
+    pub(crate) endpoint: Endpoint,
     pub(crate) run_call: CallRunner,
     pub(crate) junit: JunitFiles,
 }
 
 pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervised {
-    let JobProcess { command, mut listener, run_call, junit } = process;
-    let JobLaunch { outbox, mut requests, mut end, mut gpu_use, .. } = launch;
+    let JobProcess { command, endpoint: Endpoint { mut listener, forks, .. }, run_call, junit } =
+        process;
+    let JobLaunch { outbox, mut requests, mut slow, mut end, mut gpu_use, .. } = launch;
     let inherited_role = Role::from_variables(|name| variable(&command, name)?.into_string().ok());
     let (mut tree, pipe) = tree::start(Source::Interpreter(command.into()), &outbox).await?;
     let mut job = RunningJob {
@@ -74,6 +76,7 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
             }
             ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
             (session, update) = job.calls.next() => job.on_call_update(session, update).await,
+            Some(event) = slow.recv() => tree::announce_slow(&tree, event, &outbox).await,
             () = gpu_use.until_due() => gpu_use.sample(&tree, &outbox).await,
             _ = timeout(POLL_INTERVAL, job.output.wait()) => {}
         }
@@ -97,7 +100,7 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
     // A session that ends from here on is taken to have been ended by the job's end.
     let sessions: Vec<_> = job.sessions.values().filter_map(|it| Some(it.process?.id())).collect();
     let no_capture = CaptureFiles::default();
-    let mut cleanup = pin!(tree::end(tree, ending, &sessions, &no_capture, &outbox));
+    let mut cleanup = pin!(tree::end(tree, ending, &sessions, &no_capture, &forks, &outbox));
     let report = loop {
         tokio::select! {
             biased;

@@ -54,6 +54,8 @@ pub(crate) struct Launch<U, R> {
     pub(crate) lease_env: BTreeMap<String, String>,
     pub(crate) outbox: Outbox<U>,
     pub(crate) requests: mpsc::UnboundedReceiver<R>,
+    /// Notices that something is slow, for the task to add its stacks to.
+    pub(crate) slow: mpsc::UnboundedReceiver<Event>,
     /// Asks the task to end its processes, and says why.
     pub(crate) end: oneshot::Receiver<Ending>,
 }

@@ -32,6 +32,8 @@ const SELECTION: &str = "selection.json";
 /// The folder is removed when this is dropped.
 pub(crate) struct Scratch {
     folder: TempDir,
+    /// The folder of the whole run, which has the Python package.
+    run: PathBuf,
     options: Options,
     /// `None` if the processes draw their own, or the user has set one.
     hash_seed: Option<u32>,
@@ -41,6 +43,8 @@ pub(crate) struct Scratch {
 pub(crate) struct Endpoint {
     pub(crate) listener: Listener,
     pub(crate) settings: PathBuf,
+    /// Where the run's forked processes say which test they come from.
+    pub(crate) forks: PathBuf,
 }
 
 impl Scratch {
@@ -56,21 +60,31 @@ impl Scratch {
         if let Some(settings) = &options.coverage {
             coverage::create(folder.path(), &options.directory, settings)?;
         }
-        Self::with_folder(folder, options, hash_seed)
+        Self::with_folder(folder.path().into(), folder, options, hash_seed)
     }
 
     /// A folder within the run's own, for the workers of one forked call.
     pub(crate) fn for_call(run: &Path, options: &Options) -> io::Result<Self> {
         // The name is short, since sockets' paths have to be.
         let folder = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(run)?;
-        Self::with_folder(folder, options, None)
+        Self::with_folder(run.into(), folder, options, None)
     }
 
-    fn with_folder(folder: TempDir, options: &Options, hash_seed: Option<u32>) -> io::Result<Self> {
+    /// A folder within this one, for another selection of the same suite.
+    pub(crate) fn for_trial(&self, options: &Options) -> io::Result<Self> {
+        Ok(Self { hash_seed: self.hash_seed, ..Self::for_call(self.path(), options)? })
+    }
+
+    fn with_folder(
+        run: PathBuf,
+        folder: TempDir,
+        options: &Options,
+        hash_seed: Option<u32>,
+    ) -> io::Result<Self> {
         if !options.selection.is_all() {
             fs::write(folder.path().join(SELECTION), encode_line(&options.selection)?)?;
         }
-        Ok(Self { folder, options: options.clone(), hash_seed })
+        Ok(Self { folder, run, options: options.clone(), hash_seed })
     }
 
     /// The variable that gives all of a suite's processes one hash seed, unless the user has set it.
@@ -91,9 +105,11 @@ impl Scratch {
         let preload = &self.options.preload;
         let selection = Some(self.path().join(SELECTION));
         let selection = selection.filter(|_| !self.options.selection.is_all());
-        let contents = Settings { socket, project_folders, unset, preload, selection, role };
+        let forks = self.run.join("forks");
+        let contents =
+            Settings { socket, project_folders, unset, preload, selection, forks: &forks, role };
         fs::write(&settings, encode_line(&contents)?)?;
-        Ok(Endpoint { listener, settings })
+        Ok(Endpoint { listener, settings, forks })
     }
 
     /// Where measured processes save their data, if any are measured.
@@ -104,7 +120,7 @@ impl Scratch {
     /// The command that starts a new interpreter as a `worker`, a `snapshot` or a `plain` pytest.
     pub(crate) fn python_command(&self, role: &str, endpoint: &Endpoint) -> Command {
         let mut command = self.command(&self.options.python);
-        command.args(&self.options.python_args).arg(self.path().join("gpu_test").join("_boot.py"));
+        command.args(&self.options.python_args).arg(self.run.join("gpu_test").join("_boot.py"));
         command.arg(role).arg(&endpoint.settings);
         command.envs(self.hash_seed());
         if self.options.coverage.is_some() {

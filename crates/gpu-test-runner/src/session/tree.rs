@@ -1,5 +1,7 @@
 //! Starts process trees, and ends them with nothing left running.
 
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use gpu_test_process::{Output, Process, Signal, Tree};
@@ -8,12 +10,13 @@ use gpu_test_report::one_line;
 use super::interrupt::{Limits, Target, interrupt};
 use super::output::read_captured;
 use super::source::Source;
-use super::{Incoming, Outbox};
+use super::{Incoming, Outbox, stacks};
 use crate::Event;
 use crate::protocol::{CaptureFiles, Ending, ExitReport};
 
 /// How long processes get to follow their parent by themselves, and then to obey SIGTERM.
 const LEFTOVER_GRACE: Duration = Duration::from_millis(500);
+const STACKS_LIMIT: Duration = Duration::from_secs(2);
 const MOST_LEAKS_LISTED: usize = 20;
 
 pub(super) async fn start<U>(source: Source, outbox: &Outbox<U>) -> Result<(Tree, Output), Ending> {
@@ -24,15 +27,24 @@ pub(super) async fn start<U>(source: Source, outbox: &Outbox<U>) -> Result<(Tree
     }
 }
 
+/// Passes on an [`Event::Slow`], with the tree's stacks.
+pub(super) async fn announce_slow<U>(tree: &Tree, mut event: Event, outbox: &Outbox<U>) {
+    if let Event::Slow { stacks: text, .. } = &mut event {
+        *text = Some(stacks::read(&tree.working_processes(), STACKS_LIMIT).await.text);
+    }
+    outbox.emit(event).await;
+}
+
 /// Ends the tree's leader if it has not ended, and then all that it left behind. The report's output is
 /// only what `capture` holds.
 ///
-/// `sessions` are the ids of the processes that run tests.
+/// `sessions` are the ids of the processes that run tests. `forks` is the file of `_plugin/forks.py`.
 pub(super) async fn end<U>(
     mut tree: Tree,
     ending: Ending,
     sessions: &[i32],
     capture: &CaptureFiles,
+    forks: &Path,
     outbox: &Outbox<U>,
 ) -> ExitReport {
     let mut report = ExitReport::new(ending);
@@ -44,7 +56,7 @@ pub(super) async fn end<U>(
         report.stacks = evidence.stacks;
         report.output = evidence.captured;
     } else {
-        end_leaks(&mut tree, outbox).await;
+        end_leaks(&mut tree, forks, outbox).await;
         report.output = read_captured(capture);
     }
 
@@ -58,14 +70,17 @@ pub(super) async fn end<U>(
     report
 }
 
-async fn end_leaks<U>(tree: &mut Tree, outbox: &Outbox<U>) {
+async fn end_leaks<U>(tree: &mut Tree, forks: &Path, outbox: &Outbox<U>) {
     // The usual case needs no look at the table of processes.
     if tree.settle(LEFTOVER_GRACE / 10).await || tree.settle_working(LEFTOVER_GRACE).await {
         return;
     }
     let leaked = tree.working_processes();
     if !leaked.is_empty() {
-        outbox.emit(Event::Warning(describe_leaks(&leaked))).await;
+        let forks = fs::read(forks).unwrap_or_default();
+        outbox
+            .emit(Event::Warning(describe_leaks(&leaked, &String::from_utf8_lossy(&forks))))
+            .await;
         for process in &leaked {
             process.signal(Signal::TERMINATE);
         }
@@ -73,12 +88,18 @@ async fn end_leaks<U>(tree: &mut Tree, outbox: &Outbox<U>) {
     }
 }
 
-fn describe_leaks(processes: &[Process]) -> String {
+fn describe_leaks(processes: &[Process], forks: &str) -> String {
     let mut lines = vec!["ended what the tests left running:".to_owned()];
     for process in processes.iter().take(MOST_LEAKS_LISTED) {
-        let test = process.variable("PYTEST_CURRENT_TEST");
+        let pid = format!("{} ", process.id());
+        let forked_by = forks.lines().rev().find_map(|line| line.strip_prefix(&pid));
+        let forked_by = forked_by.filter(|test| !test.is_empty()).map(String::from);
+        let test = forked_by.or_else(|| process.variable("PYTEST_CURRENT_TEST"));
         let from = test.map(|test| format!(", from {}", one_line(&test, 300))).unwrap_or_default();
-        let command = one_line(&process.command_line_without_values(), 300);
+        let command = match process.command_line_without_values() {
+            own if own.contains("_boot.py") => "a fork of the test process".into(),
+            command => one_line(&command, 300),
+        };
         lines.push(format!("  pid {}{from}: {command}", process.id()));
     }
     if processes.len() > MOST_LEAKS_LISTED {

@@ -31,7 +31,7 @@ pub(crate) struct WorkerProcess {
 
 pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> Supervised {
     let WorkerProcess { spec, endpoint, capture, source, mut signals, snapshot } = process;
-    let WorkerLaunch { outbox, requests, mut end, mut gpu_use, .. } = launch;
+    let WorkerLaunch { outbox, requests, mut slow, mut end, mut gpu_use, .. } = launch;
     let id = outbox.worker;
     // The first worker is always cold, so the second is the first that could have been forked.
     if id == 1 && snapshot.is_none() && snapshot::IS_POSSIBLE {
@@ -61,6 +61,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
                 exit = tree.wait() => break Ending::Exited(exit),
                 ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
                 Some(signal) = async { signals.as_mut()?.recv().await.ok() } => tree.signal(signal),
+                Some(event) = slow.recv() => tree::announce_slow(&tree, event, &outbox).await,
                 () = gpu_use.until_due() => gpu_use.sample(&tree, &outbox).await,
             }
         };
@@ -73,7 +74,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
             Parent::take_over(&mut tree).await;
         }
         let session = Vec::from_iter(peer.pid.get().copied());
-        let report = tree::end(tree, ending, &session, &capture, &outbox).await;
+        let report = tree::end(tree, ending, &session, &capture, &endpoint.forks, &outbox).await;
         drop(tree_is_running);
         ExitReport { peak_gpu_memory: gpu_use.peak, ..report }
     };

@@ -2,6 +2,7 @@
 //! operating systems. It imports no other module of the binary.
 
 pub(crate) mod background;
+pub(crate) mod differences;
 pub(crate) mod digest;
 pub(crate) mod error;
 #[cfg_attr(unix, path = "os/unix.rs")]

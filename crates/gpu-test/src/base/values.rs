@@ -115,6 +115,21 @@ pub(crate) fn time(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// The value of `timeout`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Timeout {
+    Fixed(Duration),
+    /// Limits are learned from the history.
+    Auto,
+}
+
+pub(crate) fn timeout(text: &str) -> Result<Timeout, String> {
+    if text.trim() == "auto" {
+        return Ok(Timeout::Auto);
+    }
+    time(text).map(Timeout::Fixed).map_err(|expected| expected + "; or auto")
+}
+
 /// Drops a time of zero, which means no limit, as it does for pytest-timeout.
 pub(crate) fn limit(time: Option<Duration>) -> Option<Duration> {
     time.filter(|time| !time.is_zero())

@@ -12,6 +12,7 @@ mod plan;
 mod require;
 mod run;
 mod upload;
+mod why;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub(crate) use self::run::{RunArgs, Selection};
 pub(crate) use self::upload::{
     ArtifactFlags, CodecovFlags, FlagcicdFlags, UploadArgs, UploadCommand,
 };
+pub(crate) use self::why::WhyArgs;
 use crate::base::{PROBE_CHILD, values};
 
 pub(crate) const DEFAULT_OUT: &str = "gpu-test-results";
@@ -81,6 +83,8 @@ pub(crate) enum Command {
         #[command(subcommand)]
         service: Box<UploadCommand>,
     },
+    /// Find out whether a test fails alone, at random, or after certain others
+    Why(Box<WhyArgs>),
     /// What the GitHub Action's launcher calls
     #[command(hide = true)]
     Action { step: ActionStep },

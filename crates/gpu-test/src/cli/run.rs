@@ -4,13 +4,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, FromArgMatches};
 use gpu_test_ci::Slice;
 use gpu_test_runner::{Shard, Share};
 
 use super::require::VersionFlags;
 use super::{DEFAULT_OUT, HistoryFlag, ProjectFlags, SetupArgs};
-use crate::base::values::{self, Isolate, Order};
+use crate::base::values::{self, Isolate, Order, Timeout};
 use crate::host;
 
 const MAX_SHARDS: usize = 1024;
@@ -62,9 +62,9 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["resume", "tests", "shard", "plan"], help_heading = "Running again")]
     pub(crate) only_failed: Option<PathBuf>,
 
-    /// Limit one test, one file's import and the interpreter's exit
-    #[arg(long, value_name = "T", value_parser = values::time, help_heading = "Running")]
-    pub(crate) timeout: Option<Duration>,
+    /// Limit one test, one file's import and the interpreter's exit; auto learns limits from the history
+    #[arg(long, value_name = "T|auto", value_parser = values::timeout, help_heading = "Running")]
+    pub(crate) timeout: Option<Timeout>,
     /// Limit the whole run
     #[arg(long, value_name = "T", value_parser = values::time, help_heading = "Running")]
     pub(crate) deadline: Option<Duration>,
@@ -114,6 +114,12 @@ pub(crate) struct RunArgs {
 }
 
 impl RunArgs {
+    /// As for `gpu-test run` with no argument.
+    pub(crate) fn plain() -> Self {
+        let matches = Self::augment_args(clap::Command::new("run")).get_matches_from(["run"]);
+        Self::from_arg_matches(&matches).expect("no argument of `run` is required")
+    }
+
     /// Whether this is a job of a plan, which comes from `--plan` or from the Action's input.
     pub(crate) fn is_planned(&self) -> bool {
         self.plan.is_some() || self.plan_text.is_some()

@@ -16,6 +16,7 @@ mod probe;
 mod run;
 mod setup;
 mod upload;
+mod why;
 
 use std::path::Path;
 use std::rc::Rc;
@@ -51,6 +52,7 @@ pub(crate) async fn dispatch(command: Command) -> u8 {
         Command::Schema => print(&format!("{:#}", config::schema())),
         Command::Setup(args) => heeding_signals(setup::main, args).await,
         Command::Upload { service } => without_reports(upload::main, *service).await,
+        Command::Why(args) => heeding_signals(why::main, *args).await,
     }
 }
 

@@ -87,8 +87,8 @@ levels! {
         health_check: Value,
         /// Where the tests run.
         working_directory: Value,
-        /// The time limit for one test, one file's import and the interpreter's exit. Flag:
-        /// `--timeout`.
+        /// The time limit for one test, one file's import and the interpreter's exit. `auto` learns
+        /// limits from the history. Flag: `--timeout`.
         timeout: Value,
         /// Further attempts at a failed test. Default: 0. Flag: `--retries`.
         #[schemars(transform = count)]

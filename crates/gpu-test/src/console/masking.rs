@@ -21,6 +21,10 @@ impl Console {
             let mut ids = MaskedIds::default();
             for test in &mut suite.tests {
                 ids.mask(&mut test.id, self);
+                test.edit_suspects(|id| ids.mask(id, self));
+            }
+            for attempt in suite.workers.iter_mut().filter_map(|it| it.voided.as_mut()) {
+                ids.mask(&mut attempt.test, self);
             }
         }
     }

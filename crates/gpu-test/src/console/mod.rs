@@ -2,6 +2,7 @@
 //!
 //! All text passes through here on its way out, so this is also where secrets are masked.
 
+mod causes;
 mod masking;
 mod printer;
 mod progress;
@@ -20,8 +21,10 @@ use std::time::Instant;
 use gpu_test_ci::github::Command;
 use gpu_test_process::Excerpt;
 use gpu_test_report::{Lap, Results, Stopwatch, one_line, printable};
+use indexmap::IndexSet;
 use serde::Serialize;
 
+use self::causes::Causes;
 pub(crate) use self::masking::MaskedIds;
 use self::screen::{Level, Screen};
 pub(crate) use self::suite::SuiteDisplay;
@@ -41,8 +44,10 @@ pub(crate) struct Console {
     /// The secrets that GitHub has been told to mask.
     passed_on: RefCell<HashSet<String>>,
     is_leaving_lines_out: Cell<bool>,
-    /// How many failed tests have been printed, over all suites.
-    failures_shown: Cell<usize>,
+    /// The causes of the failures so far, over all suites.
+    causes: RefCell<Causes>,
+    /// Every warning so far.
+    warnings: RefCell<IndexSet<String>>,
     start: Instant,
     stopwatch: Stopwatch,
 }
@@ -65,7 +70,8 @@ impl Console {
             verbose,
             passed_on: RefCell::default(),
             is_leaving_lines_out: Cell::new(false),
-            failures_shown: Cell::new(0),
+            causes: RefCell::default(),
+            warnings: RefCell::default(),
             start,
             stopwatch: Stopwatch::new(start),
         }
@@ -185,8 +191,20 @@ impl Console {
     pub(crate) fn warning(&self, text: &str) {
         let text = &self.mask(text);
         self.screen.end_group();
+        self.warnings.borrow_mut().insert(text.to_string());
         self.screen.eprint(YELLOW, "warning:", &format!(" {text}"));
         self.screen.annotate(Level::Warning, &Command::warning(&printable(text)));
+    }
+
+    /// Gives the reports each warning that they do not have in some other place.
+    pub(crate) fn add_warnings_to(&self, results: &mut Results) {
+        let of_suites = results.suites.iter().flat_map(|suite| &suite.warnings);
+        let known = of_suites.chain(&results.coverage_notes.warnings).chain(&results.warnings);
+        let known: HashSet<_> = known.map(|text| self.mask(text).into_owned()).collect();
+        let warnings = self.warnings.borrow();
+        results
+            .warnings
+            .extend(warnings.iter().filter(|it| !known.contains(&*self.mask(it))).cloned());
     }
 
     pub(crate) fn error(&self, failure: &Failure) {

@@ -1,21 +1,21 @@
 //! What the console shows of one suite while it runs.
 
 use anstyle::Style;
-use gpu_test_ci::github::Command;
 use gpu_test_process::Excerpt;
-use gpu_test_report::{Test, elapsed, one_line, printable};
+use gpu_test_report::{Test, one_line};
 use gpu_test_runner::Event;
 use indicatif::ProgressBar;
 
 use super::Console;
+use super::causes::Showing;
 use super::progress::Progress;
-use super::screen::{Level, Screen};
+use super::screen::Screen;
 use super::wording::{
-    BOLD, DIM, MAX_ANNOTATION_BYTES, MAX_FAILURES_IN_FULL, MAX_ID_LENGTH, PLAIN, YELLOW,
-    first_line_of_message, has_details, heading, indented, label,
+    BOLD, DIM, MAX_DETAIL_BYTES, MAX_ID_LENGTH, PLAIN, YELLOW, first_line_of_message, has_details,
+    heading, indented, label, slow_notice,
 };
 
-const MAX_DETAIL_BYTES: usize = 24_000;
+const MAX_SUSPECTS: usize = 10;
 /// Each worker's pytest prints a summary of its own, and they are much alike. The log has them all.
 const MAX_FOOTERS: usize = 3;
 
@@ -86,9 +86,9 @@ impl<'a> SuiteDisplay<'a> {
         match (&mut self.held, event) {
             (None, _) => self.print(event),
             // A test that hangs has to be named while it does.
-            (Some(_), Event::Slow { what, elapsed: time, .. }) => {
-                let (what, time) = (one_line(what, MAX_ID_LENGTH), elapsed(time.as_secs_f64()));
-                self.console.notice(&format!("{}: SLOW {what} ({time} so far)", self.title));
+            (Some(_), Event::Slow { .. }) => {
+                let notice = slow_notice(event).unwrap_or_default();
+                self.console.notice(&format!("{}: SLOW{notice}", self.title));
             }
             (Some(_), Event::Started(_) | Event::Collected(_) | Event::RankOutput { .. }) => {}
             (Some(_), Event::Finished(test))
@@ -111,12 +111,10 @@ impl<'a> SuiteDisplay<'a> {
     fn print(&mut self, event: &Event) {
         let verbose = self.console.verbose;
         match event {
-            Event::Retrying(test) => self.failure(YELLOW, "RETRY", test),
+            Event::Retrying(test) => self.failure(YELLOW, "RETRY", test, false),
             Event::Finished(test) => self.finished(test),
-            Event::Slow { what, elapsed: time, .. } => {
-                let time = elapsed(time.as_secs_f64());
-                let text = format!(" {} ({time} so far)", one_line(what, MAX_ID_LENGTH));
-                self.print_in_group(YELLOW, "SLOW", &text);
+            Event::Slow { .. } => {
+                self.print_in_group(YELLOW, "SLOW", &slow_notice(event).unwrap_or_default());
             }
             Event::Divided { share, .. } => {
                 self.console.notice(&format!("{}: {share}", self.title));
@@ -142,42 +140,53 @@ impl<'a> SuiteDisplay<'a> {
         }
         let (style, word) = label(test);
         if has_details(test) {
-            self.failure(style, &word, test);
+            self.failure(style, &word, test, true);
         } else if test.flaky {
             self.screen.end_group();
             self.screen.print(style, &word, &heading(test));
+            self.suspects(test);
         } else if self.console.verbose {
             self.print_in_group(style, &word, &(heading(test) + &first_line_of_message(test)));
         }
-
-        let Some(failure) = test.failure().filter(|_| self.screen.is_github()) else { return };
-        let message = failure.message.as_deref().unwrap_or_default();
-        let text = Excerpt::of(&printable(message), MAX_ANNOTATION_BYTES);
-        let (level, command) = if test.fails() {
-            (Level::Error, Command::error(&text))
-        } else {
-            (Level::Warning, Command::warning(&text))
-        };
-        let mut command = command.titled(&format!("{word} {}", one_line(&test.id, 200)));
-        if let Some(file) = &failure.file {
-            command = command.at(&self.console.mask(&file.to_string_lossy()), failure.line);
-        }
-        self.screen.annotate(level, &command);
     }
 
-    /// Prints a failure as it happens, outside any group.
-    fn failure(&self, style: Style, word: &str, test: &Test) {
-        self.screen.end_group();
-        self.console.failures_shown.update(|count| count + 1);
-        if self.console.failures_shown.get() > MAX_FAILURES_IN_FULL {
-            self.screen.print(style, word, &(heading(test) + &first_line_of_message(test)));
-            return;
+    /// Prints a failure as it happens, outside any group. `is_final` says that no retry follows.
+    fn failure(&self, style: Style, word: &str, test: &Test, is_final: bool) {
+        let showing = if test.outcome.is_failure() {
+            self.console.causes.borrow_mut().note(&self.title, test, is_final)
+        } else {
+            Showing::InFull
+        };
+        let line = |rest: &str| {
+            self.screen.end_group();
+            self.screen.print(style, word, &(heading(test) + rest));
+        };
+        let like = |first: &str| format!(": as {}", one_line(first, MAX_ID_LENGTH));
+        match showing {
+            Showing::InFull => {
+                self.screen.end_group();
+                self.screen.print(PLAIN, "", "");
+                line("");
+                let details = Excerpt::of(&test.details(), MAX_DETAIL_BYTES);
+                self.screen.print(PLAIN, "", &indented(&details));
+            }
+            Showing::AsBefore => line(": as before"),
+            Showing::Not if !self.console.verbose => return,
+            Showing::Briefly | Showing::Not => return line(&first_line_of_message(test)),
+            Showing::As(first) => return line(&like(&first)),
+            Showing::LastAs(first) => return line(&(like(&first) + "; any more are only counted")),
         }
-        self.screen.print(PLAIN, "", "");
-        self.screen.print(style, word, &heading(test));
-        self.screen.print(PLAIN, "", &indented(&Excerpt::of(&test.details(), MAX_DETAIL_BYTES)));
+        if is_final {
+            self.suspects(test);
+        }
         if let Some(rerun) = &test.rerun {
             self.screen.print(BOLD, "    rerun:", &format!(" {rerun}"));
+        }
+    }
+
+    fn suspects(&self, test: &Test) {
+        for suspicion in test.suspicions().iter().take(MAX_SUSPECTS) {
+            self.screen.print(YELLOW, "    suspect:", &format!(" {}", one_line(suspicion, 600)));
         }
     }
 

@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
-use gpu_test_report::{Results, elapsed, one_line};
+use gpu_test_ci::github::Command;
+use gpu_test_process::Excerpt;
+use gpu_test_report::{Group, Results, Test, elapsed, groups, one_line, printable};
 
-use super::screen::Screen;
+use super::screen::{Level, Screen};
 use super::wording::{
-    BOLD, MAX_FAILURES_IN_FULL, MAX_ID_LENGTH, PLAIN, YELLOW, first_line_of_message, has_details,
-    label, name_of, style_of,
+    BOLD, MAX_ANNOTATION_BYTES, MAX_FAILURES_IN_FULL, MAX_ID_LENGTH, PLAIN, YELLOW,
+    first_line_of_message, label, name_of, style_of,
 };
+use crate::base::words::{count, some_of};
 
 const SLOWEST_SHOWN: usize = 5;
+const MAX_NAMED: usize = 10;
 
 pub(super) fn print(screen: &Screen, results: &Results, reports: Option<&Path>) {
     let slowest = results.slowest(SLOWEST_SHOWN);
@@ -45,20 +49,100 @@ pub(super) fn print(screen: &Screen, results: &Results, reports: Option<&Path>) 
     screen.print(style_of(results.status), &results.status.to_string().to_uppercase(), &text);
 }
 
-fn print_failed_and_flaky(screen: &Screen, results: &Results) {
-    let tests: Vec<_> =
-        results.tests().filter(|(_, test)| test.flaky || has_details(test)).collect();
-    for (suite, test) in tests.iter().take(MAX_FAILURES_IN_FULL) {
-        let (style, word) = label(test);
-        let suite = match results.suites.len() {
-            1 => String::new(),
-            _ => format!(" [{}]", name_of(suite, results)),
+/// What differs from the base, other than failures.
+fn print_comparison(screen: &Screen, results: &Results) {
+    let skipped: Vec<_> = results.tests().filter(|(_, test)| test.newly_skipped).collect();
+    if !skipped.is_empty() {
+        let line = |(_, test): &(_, &Test)| {
+            one_line(&test.id, MAX_ID_LENGTH) + &first_line_of_message(test)
         };
-        let why = first_line_of_message(test.failure().unwrap_or(test));
-        screen.print(style, &word, &format!("{suite} {}{why}", one_line(&test.id, MAX_ID_LENGTH)));
+        let lines: Vec<_> = skipped.iter().map(line).collect();
+        let (tests, list) = (count(skipped.len(), "test"), some_of(&lines, MAX_NAMED, "\n  "));
+        let text = format!("{tests} passed on the base, and now skipped:\n  {list}");
+        screen.print(YELLOW, "warning:", &format!(" {text}"));
+        screen
+            .annotate(Level::Warning, &Command::warning(&Excerpt::of(&text, MAX_ANNOTATION_BYTES)));
     }
-    if tests.len() > MAX_FAILURES_IN_FULL {
-        screen.print(PLAIN, "", &format!("and {} more", tests.len() - MAX_FAILURES_IN_FULL));
+    for suite in results.suites.iter().filter(|suite| !suite.changed_packages.is_empty()) {
+        let (name, list) =
+            (name_of(suite, results), some_of(&suite.changed_packages, MAX_NAMED, ", "));
+        screen.print(
+            YELLOW,
+            "note:",
+            &format!(" packages that differ from the last green run of {name}: {list}"),
+        );
+    }
+    if let Some(base) = &results.base {
+        screen.print(PLAIN, "", &format!("The base is {base:.10}"));
+    }
+}
+
+fn print_group(screen: &Screen, group: &Group<'_>, results: &Results) {
+    let (suite, test) = group.tests[0];
+    let (style, word) = label(test);
+    let suite = match results.suites.len() {
+        1 => String::new(),
+        _ => format!(" [{}]", name_of(suite, results)),
+    };
+    let (who, why) = (members(group), first_line_of_message(test.failure().unwrap_or(test)));
+    let on_base = test.on_base.map(|it| format!(" ({})", it.phrase())).unwrap_or_default();
+    screen.print(style, &word, &format!("{suite} {who}{why}{on_base}"));
+    if let Some(message) = &test.base_message {
+        screen.print(PLAIN, "", &format!("    on the base: {}", one_line(message, 200)));
+    }
+    if let Some((_, suspected)) = group.tests.iter().find(|(_, it)| !it.suspects.is_empty()) {
+        let suspects = one_line(&some_of(&suspected.suspects, 3, ", "), 3 * MAX_ID_LENGTH);
+        let id = one_line(&shell_words::quote(&suspected.id), MAX_ID_LENGTH);
+        screen.print(
+            PLAIN,
+            "",
+            &format!("    suspects: {suspects}; to find out: gpu-test why {id}"),
+        );
+    }
+}
+
+fn members(group: &Group<'_>) -> String {
+    let first = one_line(&group.tests[0].1.id, 200);
+    match group.tests.len() - 1 {
+        0 => first,
+        others => format!("{first} and {others} more"),
+    }
+}
+
+/// GitHub shows only ten annotations of each level, so each cause gets one, and new failures come first.
+fn annotate(screen: &Screen, group: &Group<'_>) {
+    let (_, test) = group.tests[0];
+    let Some(failure) = test.failure() else { return };
+    let mut lines = Vec::from_iter(test.on_base.map(|label| format!("({})", label.phrase())));
+    lines.extend(failure.message.clone());
+    lines.extend(test.suspicions().iter().map(|text| format!("suspect: {text}")));
+    let text = Excerpt::of(&printable(&lines.join("\n")), MAX_ANNOTATION_BYTES);
+    let (level, command) = if test.fails() {
+        (Level::Error, Command::error(&text))
+    } else {
+        (Level::Warning, Command::warning(&text))
+    };
+    let mut command = command.titled(&format!("{} {}", label(test).1, members(group)));
+    if let Some(file) = &failure.file {
+        command = command.at(&screen.mask(&file.to_string_lossy()), failure.line);
+    }
+    screen.annotate(level, &command);
+}
+
+fn print_failed_and_flaky(screen: &Screen, results: &Results) {
+    let groups = groups(results);
+    // The parts of a merge have made their own.
+    if screen.is_github() && results.parts.is_empty() {
+        for group in &groups {
+            annotate(screen, group);
+        }
+    }
+    print_comparison(screen, results);
+    for group in groups.iter().take(MAX_FAILURES_IN_FULL) {
+        print_group(screen, group, results);
+    }
+    if groups.len() > MAX_FAILURES_IN_FULL {
+        screen.print(PLAIN, "", &format!("and {} more", groups.len() - MAX_FAILURES_IN_FULL));
     }
     let remarks = results.tests().filter_map(|(_, test)| Some((&test.id, test.remark()?)));
     for (id, remark) in remarks.take(MAX_FAILURES_IN_FULL) {

@@ -1,6 +1,7 @@
 //! How results are put into words, for the console and the log alike.
 
 use anstyle::{AnsiColor, Style};
+use gpu_test_process::Excerpt;
 use gpu_test_report::{Attempt, Cause, Outcome, Results, Status, Suite, Test, elapsed, one_line};
 use gpu_test_runner::Event;
 
@@ -12,7 +13,8 @@ pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 
 pub(super) const MAX_ID_LENGTH: usize = 300;
-/// Later failures get one line each. The reports have them all in full.
+pub(super) const MAX_DETAIL_BYTES: usize = 24_000;
+/// Later causes of failure get one line each. The reports have them all in full.
 pub(super) const MAX_FAILURES_IN_FULL: usize = 50;
 /// GitHub cuts an annotation at 4096 characters.
 pub(super) const MAX_ANNOTATION_BYTES: usize = 3_000;
@@ -78,16 +80,43 @@ pub(super) fn indented(text: &str) -> String {
     text.lines().map(indent).collect::<Vec<_>>().join("\n")
 }
 
+/// What follows `SLOW` for an [`Event::Slow`].
+pub(super) fn slow_notice(event: &Event) -> Option<String> {
+    let Event::Slow { what, elapsed: time, usual, stacks, .. } = event else { return None };
+    let usual =
+        usual.map(|it| format!(", usually {}", elapsed(it.as_secs_f64()))).unwrap_or_default();
+    let (what, time) = (one_line(what, MAX_ID_LENGTH), elapsed(time.as_secs_f64()));
+    let stacks =
+        stacks.iter().map(|text| format!("\n{}", indented(&Excerpt::of(text, MAX_DETAIL_BYTES))));
+    Some(format!(" {what} ({time} so far{usual}){}", stacks.collect::<String>()))
+}
+
 /// The text that the suite's log gets for an event. Unlike the console's, it is never shortened.
 pub(crate) fn log_entry(event: &Event) -> Option<String> {
+    let suspects = |test: &Test| {
+        test.suspicions().iter().flat_map(|text| ["\n    suspect: ", text]).collect::<String>()
+    };
     Some(match event {
         Event::Retrying(test) => format!("RETRY{}\n{}", heading(test), indented(&test.details())),
         Event::Finished(test) if has_details(test) => {
-            format!("{}{}\n{}", label(test).1, heading(test), indented(&test.details()))
+            format!(
+                "{}{}\n{}{}",
+                label(test).1,
+                heading(test),
+                indented(&test.details()),
+                suspects(test)
+            )
         }
         Event::Finished(test) => {
-            format!("{}{}{}", label(test).1, heading(test), first_line_of_message(test))
+            format!(
+                "{}{}{}{}",
+                label(test).1,
+                heading(test),
+                first_line_of_message(test),
+                suspects(test)
+            )
         }
+        Event::Slow { .. } => format!("SLOW{}", slow_notice(event)?),
         Event::Output(text) | Event::Header(text) | Event::Footer(text) => text.clone(),
         Event::Divided { share, .. } => share.clone(),
         Event::Warning(text) => format!("warning: {text}"),

@@ -17,6 +17,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures_util::FutureExt;
 use gpu_test_env::Environment;
 use gpu_test_report::{Record, Results, Status};
+use tokio::time::timeout;
 
 pub(crate) use self::finish::{Finished, announce, tell_host};
 pub(crate) use self::problems::Problems;
@@ -28,6 +29,7 @@ use crate::environment::EnvBuilder;
 use crate::repository::Tree;
 use crate::settings::{RunSettings, RunSpec};
 use crate::stages::cache::Caches;
+use crate::stages::compare;
 use crate::stages::coverage::{self, Measurements};
 use crate::stages::execute::RunGpus;
 use crate::stages::resume::{Earlier, ProgressArtifacts};
@@ -35,7 +37,7 @@ use crate::stages::select::{self, SelectedSuite};
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::stages::upload::{ResultsKind, Uploads};
 use crate::store::results_dir::SETUP_LOG;
-use crate::store::{CardLocks, Failures, HistoryStore, LogFile, Plan};
+use crate::store::{CardLocks, Failures, History, HistoryStore, LogFile, Plan};
 use crate::{host, repository};
 
 /// How long git gets to name the commit of a run that is cancelled already, or past its deadline.
@@ -43,6 +45,9 @@ const COMMIT_GRACE: Duration = Duration::from_secs(1);
 
 /// How long a cancelled run may take to save its results for a later attempt.
 const SAVE_GRACE: Duration = Duration::from_secs(2);
+
+/// How long a run waits for git to find the commit that its failures are compared with.
+const BASE_LIMIT: Duration = Duration::from_secs(20);
 
 type SuiteRef<'a> = &'a SelectedSuite<'a>;
 
@@ -94,6 +99,7 @@ struct AfterTests {
     /// These are saved only if the run passes.
     caches: Option<Caches>,
     progress: Option<ProgressArtifacts>,
+    history: History,
 }
 
 /// What a run has found before it takes over its results folder.
@@ -153,6 +159,7 @@ pub(crate) async fn run(
     {
         record.set_coverage(conclusion);
     }
+    compare_with_base(&record, &after.history, spec.base(), context).await;
 
     // The history comes last, since a required upload may still fail the run.
     let finished =
@@ -172,6 +179,22 @@ pub(crate) async fn run(
         store.record(&finished.results, true, context).await;
     }
     Ok(finished)
+}
+
+async fn compare_with_base(
+    record: &RunRecord,
+    history: &History,
+    base: Option<&str>,
+    context: &Context,
+) {
+    record.with_results(compare::sign_failures);
+    if record.with_results(|results| compare::needs_base(results, history)) {
+        let finding = timeout(BASE_LIMIT, repository::changes::base_commit(base, &context.console));
+        if let Ok(Ok(Ok(commit))) = context.cancellable(finding.map(Ok)).await {
+            record.with_results(|results| compare::label(results, history, &commit));
+        }
+    }
+    record.with_results(|results| compare::name_changed_packages(results, history));
 }
 
 /// Everything from resolving the settings to the last suite. An error is what kept the remaining suites
@@ -205,13 +228,13 @@ async fn run_stages(
             None => Ok(store.load(console).await),
         }
     };
-    let history = context.bounded(loading).await?;
+    after.history = context.bounded(loading).await?;
     let has_steps = settings.setup_script.is_some() || settings.env.has_steps();
     let mut run = Run {
         settings,
         context,
         record,
-        suites: context.bounded(select::select(settings, &history, console)).await?,
+        suites: context.bounded(select::select(settings, &after.history, console)).await?,
         changed_files: Vec::new(),
         builder: EnvBuilder::new(&settings.env, console),
         gpus: RunGpus::default(),

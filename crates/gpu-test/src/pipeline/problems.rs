@@ -43,6 +43,7 @@ impl Problems {
 
     /// Gives `results` their status, and masks them with all the secrets that are known by now.
     pub(super) fn judge(&self, mut results: Results, console: &Console) -> Results {
+        console.add_warnings_to(&mut results);
         console.mask_results(&mut results);
         let mut problems = self.all.clone();
         for reason in problems.iter_mut().filter_map(|problem| problem.reason.as_mut()) {

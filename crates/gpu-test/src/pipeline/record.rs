@@ -77,6 +77,11 @@ impl RunRecord {
         self.journal.borrow_mut().record(suite.index, record);
     }
 
+    /// Changes the results of suites that have all ended.
+    pub(super) fn with_results<T>(&self, change: impl FnOnce(&mut Results) -> T) -> T {
+        change(self.journal.borrow_mut().results_mut())
+    }
+
     pub(super) fn set_coverage(&self, Conclusion { coverage, notes, verdict }: Conclusion) {
         if let Err(failure) = verdict {
             self.fail(&failure);

@@ -29,8 +29,14 @@ pub(super) async fn run_tests(
     overlap: Overlap,
 ) -> Result<()> {
     let Run { settings, context, record, .. } = run;
-    let SuiteSettings { runner: mut options, requirement, max_gpus, coverage, mut warnings } =
-        suite.spec.resolve(&check.env)?;
+    let SuiteSettings {
+        runner: mut options,
+        requirement,
+        max_gpus,
+        learns_limits,
+        coverage,
+        mut warnings,
+    } = suite.spec.resolve(&check.env)?;
     if !suite.apply(&run.changed_files, &mut options) {
         record.end_with_nothing_to_run(suite);
         return Ok(());
@@ -47,6 +53,11 @@ pub(super) async fn run_tests(
         return Ok(());
     };
 
+    // The history may have grown since an earlier attempt, so this is no part of the identity.
+    if learns_limits {
+        let limits = suite.learn_limits(&mut options);
+        context.console.notice(&format!("Suite {}: {limits}", suite.spec.title));
+    }
     run.gpus.give(&check.gpus, &requirement.hardware, &mut options);
     if options.gpus.per_worker.is_some() {
         warnings.extend(execute::warn_of_mixed_cards(&check.gpus, &check.env));
@@ -183,6 +194,7 @@ impl Observer for SuiteObserver<'_> {
             self.failures.add_to(test);
             hidden = self.failures.hidden_by(test);
             for test in hidden.iter_mut().chain([&mut **test]) {
+                test.name_suspects();
                 self.rerun.add_to(test);
             }
             if let Some(history) = self.suite.history {

@@ -22,6 +22,13 @@ pub(crate) async fn files(base: Option<&str>, head: Option<&str>, console: &Cons
     Box::pin(query(base, head).await.ask(|note| console.notice(note))).await
 }
 
+/// The commit that [`files`] compares with, or why that is not known.
+pub(crate) async fn base_commit(base: Option<&str>, console: &Console) -> Result<String, String> {
+    let (base, head) = comparison::choose(base, None, host::job())?;
+    let query = Query::new(git_for_fetching().await, base, head);
+    Box::pin(query.base_commit(|note| console.notice(note))).await
+}
+
 /// The files that differ between `commit` and the pushed commit.
 pub(crate) async fn files_since(commit: &str, push: &Push, console: &Console) -> Changes {
     let query = query(Base::Exactly(commit.into()), push.head()).await;

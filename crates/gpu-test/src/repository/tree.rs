@@ -33,6 +33,8 @@ pub(crate) struct Tree {
     pub(crate) is_clean: bool,
     /// A digest of each thing that is named in words, or else why there is none.
     pub(crate) parts: Result<BTreeMap<String, String>, String>,
+    /// The project's files that git neither tracks nor ignores. Outside a repository, that is all of them.
+    pub(crate) untracked: Vec<PathBuf>,
 }
 
 /// What git knows of a repository and of those within it.
@@ -71,14 +73,16 @@ impl Tree {
             untracked.retain(|path| !is_own(path) && !folders.has_file(path));
             let is_clean =
                 has_git && tracked.is_empty() && (untracked.is_empty() || host::job().is_some());
-            let mut parts = describe(&[tracked, untracked].concat(), &root);
+            let mut parts = describe(&[tracked, untracked.clone()].concat(), &root);
             parts.extend(trees);
-            anyhow::Ok((is_clean, parts))
+            anyhow::Ok(Self { is_clean, parts: Ok(parts), untracked })
         });
-        match describing.await.map_err(Into::into).flatten() {
-            Ok((is_clean, parts)) => Self { is_clean, parts: Ok(parts) },
-            Err(error) => Self { is_clean: false, parts: Err(format!("{error:#}")) },
-        }
+        let unknown = |error: anyhow::Error| Self {
+            is_clean: false,
+            parts: Err(format!("{error:#}")),
+            untracked: Vec::new(),
+        };
+        describing.await.map_err(Into::into).flatten().unwrap_or_else(unknown)
     }
 }
 

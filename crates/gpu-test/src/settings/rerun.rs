@@ -10,6 +10,7 @@ use super::env::ResolvedEnv;
 use super::narrowing::{MASKED, WORKSPACE};
 use super::suite::SuiteSpec;
 use super::work::SuiteKind;
+use crate::base::values::Timeout;
 use crate::repository;
 
 const HASH_SEED: &str = "PYTHONHASHSEED";
@@ -82,6 +83,10 @@ impl SuiteSpec {
             Share::OneAmong(workers) => format!("1/{workers}"),
             whole => whole.gpus().to_string(),
         });
+        let timeout = args.timeout.map(|timeout| match timeout {
+            Timeout::Fixed(time) => format_duration(time).to_string().replace(' ', ""),
+            Timeout::Auto => "auto".into(),
+        });
         let values = [
             ("-i", Some(self.title.clone()).filter(|_| !is_only_choice)),
             ("--config", flags.config.as_deref().and_then(portable)),
@@ -90,10 +95,7 @@ impl SuiteSpec {
             ("--venv", of_text(&flags.venv)),
             ("--python", flags.python.clone().filter(|python| !python.contains(['/', '\\']))),
             ("--gpus-per-worker", lease),
-            (
-                "--timeout",
-                args.timeout.map(|time| format_duration(time).to_string().replace(' ', "")),
-            ),
+            ("--timeout", timeout),
         ];
         let given = values.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
         given.map(|(flag, value)| format!("{flag} {}", quote(&value))).collect()

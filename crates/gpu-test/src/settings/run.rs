@@ -16,7 +16,7 @@ use super::skip::{RepoPaths, SkipSettings};
 use super::suite::{ADDOPTS, ONLY_FOR_PYTEST, SuiteSpec, result_entry};
 use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
-use crate::base::values;
+use crate::base::{digest, values};
 use crate::cli::RunArgs;
 use crate::config::{Scope, WorkKey};
 use crate::console::Console;
@@ -138,6 +138,11 @@ impl RunSpec {
         self.args.shard.is_none()
     }
 
+    /// `--base`.
+    pub(crate) fn base(&self) -> Option<&str> {
+        self.args.base.as_deref()
+    }
+
     /// The names of all suites in the file, chosen or not.
     pub(crate) fn all_suite_names(&self) -> Vec<&str> {
         self.config.suite_names()
@@ -148,11 +153,15 @@ impl RunSpec {
     pub(crate) fn result_entries(&self, tree_is_clean: bool) -> impl Iterator<Item = Suite> {
         let inherited = host::variable(ADDOPTS).unwrap_or_default();
         let given = self.args.pytest_args.iter().map(String::as_str);
-        let may_select = pytest_args::may_select(inherited.split_whitespace().chain(given));
+        let words = inherited.split_whitespace().chain(given);
+        let may_select = pytest_args::may_select(words.clone());
+        let arguments_digest = may_select.then(|| digest::brief(words));
         let is_whole = matches!(*self.narrowing, Narrowing::None) && !self.args.no_setup;
         self.suites.iter().map(move |scope| {
             let mut suite = result_entry(&self.args, scope);
             suite.as_committed = tree_is_clean && is_whole && !may_select;
+            suite.has_clean_tree = tree_is_clean && is_whole;
+            suite.arguments_digest.clone_from(&arguments_digest);
             suite
         })
     }

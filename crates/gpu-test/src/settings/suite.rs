@@ -16,7 +16,7 @@ use super::requirement::Requirement;
 use super::skip::SkipRule;
 use super::work::{self, SuiteKind};
 use crate::base::error::{Failure, Result};
-use crate::base::values::{self, FailOrSkip, Isolate, Order};
+use crate::base::values::{self, FailOrSkip, Isolate, Order, Timeout};
 use crate::base::{digest, os};
 use crate::cli::{RequireFlags, RunArgs};
 use crate::config::{Phase, Scope};
@@ -53,6 +53,8 @@ pub(crate) struct SuiteSettings {
     pub(crate) runner: Options,
     pub(crate) requirement: Requirement,
     pub(crate) max_gpus: Option<usize>,
+    /// Whether `timeout` is `auto`.
+    pub(crate) learns_limits: bool,
     /// `None` if the suite is not measured.
     pub(crate) coverage: Option<CoverageSettings>,
     /// What was asked for, and does not apply to this kind of suite.
@@ -163,6 +165,8 @@ impl SuiteSettings {
         let requirement = requirement(args, spec, env)?;
         Ok(Self {
             max_gpus: max_gpus(spec, env, &runner, &requirement)?,
+            learns_limits: timeout(args, spec, env)? == Some(Timeout::Auto)
+                && !pytest_args::starts_debugger(&args.debugger_args),
             runner,
             warnings,
             requirement,
@@ -185,8 +189,9 @@ fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<O
     set_variables(spec, env, &mut runner);
     runner.verbose = args.verbose;
 
-    let timeout = file.parse(scope.get(|keys| keys.timeout), values::time)?;
-    runner.timeout = values::limit(args.timeout.or(timeout));
+    if let Some(Timeout::Fixed(time)) = timeout(args, spec, env)? {
+        runner.timeout = values::limit(Some(time));
+    }
     let deadline = file.parse(scope.get_own(|keys| &keys.deadline), values::time)?;
     runner.deadline = values::limit(deadline);
     let retries = file.parse(scope.get(|keys| keys.retries), values::count)?;
@@ -213,6 +218,11 @@ fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<O
     runner.max_restarts = file.parse(scope.get(|keys| keys.max_restarts), values::count)?;
     allow_debugger(args, env, &mut runner);
     Ok(runner)
+}
+
+fn timeout(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<Option<Timeout>> {
+    let of_file = spec.resolver(env).parse(spec.scope.get(|keys| keys.timeout), values::timeout)?;
+    Ok(args.timeout.or(of_file))
 }
 
 /// In CI, a `breakpoint()` that was left in a test must not wait for anyone.

@@ -6,6 +6,7 @@
 
 pub(crate) mod cache;
 pub(crate) mod checkout;
+pub(crate) mod compare;
 pub(crate) mod coverage;
 pub(crate) mod execute;
 pub(crate) mod require;

@@ -5,23 +5,28 @@
  * @typedef {{name: string, part?: number, start: number, duration: number}} Step
  * @typedef {{index: number, visible_as?: string, name?: string, uuid?: string, total_memory?: number,
  *   compute_capability?: string, driver_version?: string, fault?: string}} Gpu
- * @typedef {{name: string, status: string, duration: number, gpus: Gpu[]}} Part
+ * @typedef {{name: string, folder?: string, status: string, duration: number, gpus: Gpu[]}} Part
  *   One of the results folders that a merged report was made from.
- * @typedef {{number: number, part?: number, start: number, duration: number, gpus: string[],
- *   peak_gpu_memory?: number}} WorkerRecord
+ * @typedef {{number: number, part?: number, number_in_part?: number, start: number, duration: number,
+ *   gpus: string[], peak_gpu_memory?: number, voided?: {test: string, duration: number}}} WorkerRecord
  * @typedef {{title: string, shard?: string, status: string, reason?: string, counts: string,
+ *   log: string, changed_packages: string[],
  *   start: number, duration: number, warnings: string[], workers: WorkerRecord[], gpus: Gpu[],
  *   versions: {name: string, version: string, verified?: true}[]}} Suite
  * @typedef {{total: string, too_low?: true, changed?: string, missed: [string, string][],
  *   unmeasured: string[], missing: string[], remarks: string[]}} Coverage
  * @typedef {{status: string, reason?: string, counts: string, commit?: string, started?: number,
+ *   base?: string, warnings: string[],
  *   duration: number, parts: Part[], steps: Step[], suites: Suite[], coverage?: Coverage}} Run
  * @typedef {{outcome: string, cause?: string, message?: string, traceback?: string, output?: string,
  *   file?: string, line?: number, properties?: [string, string][], cut?: true}} Attempt
  * @typedef {{start?: number | null, duration: number, worker?: number | null}} Timing
  * @typedef {{last: Attempt, earlier: {when: Timing, what: Attempt}[], attempts: number, call?: number,
- *   flaky?: true, quarantined?: true, remark?: string, rerun?: string}} Details
+ *   flaky?: true, quarantined?: true, remark?: string, rerun?: string, part?: number, group?: number,
+ *   on_base?: string, label?: string, base_message?: string, newly_skipped?: true,
+ *   suspicions?: string[]}} Details
  *   Everything about a test that its row does not hold. A test that simply passed has none.
+ *   Tests with one cause of failure have the same `group`, and the most pressing group has the least.
  * @typedef {[number, string, string, number | null, number, number | null, number | null]} Row
  *   One test, in compact form. `unpackTests` names the fields.
  * @typedef {{name: string, bytes: number, modified: number | null, text: string}} Log
@@ -32,7 +37,8 @@
 
 /** The categories that tests are listed and filtered by, most severe first. */
 const KINDS = [
-  'failed', 'error', 'unfinished', 'flaky', 'quarantined', 'xpassed', 'passed', 'xfailed', 'skipped',
+  'failed', 'error', 'unfinished', 'flaky', 'quarantined', 'newly-skipped', 'xpassed', 'passed',
+  'xfailed', 'skipped',
 ];
 
 /** @param {string} outcome */
@@ -41,6 +47,7 @@ const isFailure = (outcome) => outcome === 'failed' || outcome === 'error';
 /** @param {string} outcome @param {Details} [details] */
 function kindOf(outcome, details) {
   if (details?.quarantined && isFailure(outcome)) return 'quarantined';
+  if (details?.newly_skipped) return 'newly-skipped';
   return details?.flaky ? 'flaky' : outcome;
 }
 
@@ -59,6 +66,10 @@ function unpackTests(data) {
     });
   });
 }
+
+/** The seconds of all of a test's attempts. @param {Test} test */
+const totalTimeOf = ({ duration, details }) =>
+  (details?.earlier ?? []).reduce((sum, { when }) => sum + when.duration, duration);
 
 /** @template T, K @param {Iterable<T>} items @param {(item: T) => K} keyOf */
 function groupBy(items, keyOf) {

@@ -28,6 +28,13 @@ const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
  */
 const tag = (tone, text = tone) => el('span', `tag ${tone}`, text);
 
+/** @param {string} text @param {() => void} onClick */
+function button(text, onClick) {
+  const element = el('button', '', text);
+  element.onclick = onClick;
+  return element;
+}
+
 /** A coloured block of text, or nothing without text. @param {string} tone @param {string} [text] */
 const note = (tone, text) => text && el('pre', `note ${tone}`, text);
 

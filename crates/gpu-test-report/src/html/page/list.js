@@ -1,6 +1,6 @@
 // A list box that stays fast at any length, because only the visible rows are in the document.
 
-const ROW_HEIGHT = 28;
+const ROW_HEIGHT = 58;
 /** The greatest height of the scrolled element, in pixels. Browsers cap an element's height. */
 const MAX_HEIGHT = 15_000_000;
 
@@ -27,11 +27,11 @@ class List {
     new ResizeObserver(() => this.draw()).observe(box);
   }
 
-  /** @param {Item[]} items */
-  show(items) {
+  /** @param {Item[]} items @param {number} selected */
+  show(items, selected) {
     this.items = items;
     this.spacer.style.height = `${Math.min(MAX_HEIGHT, items.length * ROW_HEIGHT)}px`;
-    this.select(0);
+    this.select(selected);
   }
 
   /** @param {number} index */

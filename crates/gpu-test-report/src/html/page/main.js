@@ -25,8 +25,18 @@ function main() {
   const tests = unpackTests(data);
   byId('page').hidden = false;
   byId('theme').onclick = switchTheme;
+  // The address is for the view of the list, which a section's name would replace.
+  for (const link of document.querySelectorAll('nav a')) {
+    link.addEventListener('click', (event) => {
+      event.preventDefault();
+      const section = byId(link.getAttribute('href')?.slice(1) ?? '');
+      section.tabIndex = -1;
+      section.focus({ preventScroll: true });
+      section.scrollIntoView();
+    });
+  }
   fillSection('verdict', headerOf(run, tests));
-  const reveal = showTests(run.suites, tests);
+  const reveal = showTests(data, tests);
   fillSection('timeline', timelineOf(run, tests, reveal));
   fillSection('suites', [run.suites.length > 0 && el('div', 'card', ...run.suites.map(suiteOf))]);
   fillSection('coverage', [run.coverage && coverageOf(run.coverage)]);

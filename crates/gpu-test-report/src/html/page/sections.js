@@ -16,15 +16,19 @@ function headerOf(run, tests) {
     run.coverage?.total,
     run.parts.length > 0 && `${run.parts.length} merged`,
     run.commit?.slice(0, 10),
+    run.base && `base ${run.base.slice(0, 10)}`,
     run.started !== undefined && new Date(run.started * 1000).toLocaleString(),
   ]);
   const title = el('h1', '', el('b', `toned ${run.status}`, run.status), ` ${run.counts}`);
   const warnings = run.suites.flatMap((suite) => suite.warnings);
+  const packages = run.suites.filter((suite) => suite.changed_packages.length > 0).map((suite) =>
+    `Packages that differ from the last green run of ${suite.title}: ${suite.changed_packages.join(', ')}`);
   const more = warnings.length - WARNINGS_ON_TOP;
   return [
     el('div', 'headline', title, el('p', 'dim', facts.join(' · '))),
     shares.length > 0 && el('div', 'shares', ...shares),
     note(run.status, run.reason),
+    note('warning', [...run.warnings, ...packages].join('\n')),
     ...warnings.slice(0, WARNINGS_ON_TOP).map((text) => note('warning', text)),
     more > 0 && el('p', 'dim', `And ${formatCount(more)} more under Suites.`),
   ];
@@ -87,8 +91,24 @@ function logsOf({ run, logs }) {
     // Some file systems round modification times to 2 s.
     const isOld = !run.parts.length && modified !== null && modified + 2 < (run.started ?? 0);
     const warning = isOld && tag('warning', 'older than this run');
-    const summary = [el('b', '', name), el('span', 'dim', formatBytes(bytes)), warning];
+    const part = run.parts.find(({ folder }) => name.split(/[\\/]/, 1)[0] === folder);
+    const title = part ? `${part.name}: ${name.split(/[\\/]/).at(-1)}` : name;
+    const summary = [el('b', '', title), el('span', 'dim', formatBytes(bytes)), warning];
     return fold('card', summary, () => [el('pre', '', text)]);
   });
   return [...folds, logs.omitted > 0 && el('p', 'dim', `${formatCount(logs.omitted)} more are not in this page.`)];
+}
+
+/** Opens a log at the first entry of a test. @param {number} index @param {string} id */
+function showInLog(index, id) {
+  const card = byId('logs').querySelectorAll('details')[index];
+  card.open = true;
+  card.dispatchEvent(new Event('toggle'));
+  const pre = card.querySelector('pre');
+  const text = pre?.textContent ?? '';
+  const at = [' (', ':', '\n'].map((after) => text.indexOf(` ${id}${after}`) + 1).find(Boolean);
+  const mark = at ? el('mark', '', id) : undefined;
+  if (at && mark) pre?.replaceChildren(text.slice(0, at), mark, text.slice(at + id.length));
+  card.querySelector('summary')?.focus();
+  (mark ?? card).scrollIntoView({ block: 'center' });
 }

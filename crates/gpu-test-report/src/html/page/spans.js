@@ -2,8 +2,8 @@
 
 /**
  * @typedef {{start: number, end: number}} Span
- * @typedef {Span & {tone: string, title: string, test?: Test, count?: number}} Bar
- *   A span as it is drawn. `count` is set if several short bars were joined into this one.
+ * @typedef {Span & {tone: string, title: string, test?: Test, count?: number, busy?: number}} Bar
+ *   A span as it is drawn. One that stands for `count` short ones has the seconds that they were `busy`.
  * @typedef {Bar & {worker: WorkerRecord, suite: Suite, attempts: Bar[], isUnrecorded?: true}} WorkerBar
  *   A worker's lifetime, with a bar for each attempt at a test.
  */
@@ -40,31 +40,29 @@ function packIntoLanes(spans) {
 }
 
 /**
- * Joins adjacent bars that are shorter than `resolution` seconds, so that even a lane of a huge run
- * has few elements.
- * @param {Bar[]} bars @param {number} resolution
+ * Replaces the bars that are shorter than a slice of `resolution` seconds by one for each slice, so that
+ * even a lane of a huge run has few elements. That one is named after the longest of them.
+ * @param {Bar[]} bars @param {number} resolution @returns {Bar[]}
  */
 function joinShortBars(bars, resolution) {
-  /** @type {Bar[]} */
-  const joined = [];
-  for (const bar of bars.toSorted(byStart)) {
-    const last = joined.at(-1);
-    const isSmall = (/** @type {Bar} */ { start, end }) => end - start < resolution;
-    if (last && bar.start - last.end < resolution && isSmall(bar) && (last.count || isSmall(last))) {
-      last.end = Math.max(last.end, bar.end);
-      last.count = (last.count ?? 1) + 1;
-    } else {
-      joined.push({ ...bar });
-    }
-  }
-  return joined;
+  const lengthOf = (/** @type {Bar} */ { start, end }) => end - start;
+  const short = bars.filter((bar) => lengthOf(bar) < resolution);
+  const slices = groupBy(short, ({ start, end }) => Math.floor((start + end) / 2 / resolution));
+  const joined = [...slices].map(([slice, some]) => ({
+    ...some.reduce((longest, bar) => (lengthOf(bar) > lengthOf(longest) ? bar : longest)),
+    start: slice * resolution,
+    end: (slice + 1) * resolution,
+    count: some.length,
+    busy: secondsCovered(some),
+  }));
+  return [...bars.filter((bar) => lengthOf(bar) >= resolution), ...joined].sort(byStart);
 }
 
 /** @param {Suite} suite @param {WorkerRecord} worker @returns {WorkerBar} */
 function workerBarOf(suite, worker) {
   const start = suite.start + worker.start;
   const memory = worker.peak_gpu_memory ? `, up to ${formatBytes(worker.peak_gpu_memory)} on GPUs` : '';
-  const title = `${suite.title}: worker ${worker.number}${memory}`;
+  const title = `${suite.title}: worker ${worker.number_in_part ?? worker.number}${memory}`;
   return { start, end: start + worker.duration, tone: 'worker', title, worker, suite, attempts: [] };
 }
 
@@ -89,6 +87,12 @@ function workerBarsOf(suites, tests) {
     for (const test of bySuite.get(suite) ?? []) {
       test.details?.earlier.forEach(({ when }) => addAttempt(test, when, 'flaky'));
       addAttempt(test, test, isFailure(test.outcome) || test.outcome === 'unfinished' ? 'failed' : 'passed');
+    }
+    for (const { worker: { voided }, end, attempts } of bars.values()) {
+      if (!voided) continue;
+      const test = bySuite.get(suite)?.find(({ id }) => id === voided.test);
+      const title = `${voided.test}, which failed for a fault of the GPU`;
+      attempts.push({ start: end - voided.duration, end, tone: 'flaky', title, test });
     }
     return [...bars.values()];
   });

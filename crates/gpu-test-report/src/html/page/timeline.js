@@ -12,7 +12,7 @@ const MAX_OPEN_PARTS = 4;
 /** The tones of bars, in drawing order: a later tone is drawn over an earlier one. */
 const TONES = ['step', 'worker', 'passed', 'flaky', 'failed'];
 
-/** @typedef {{label: string, workers: WorkerBar[], idle: number}} GpuUsage */
+/** @typedef {{label: string, workers: WorkerBar[], fault?: string, idle: number}} GpuUsage */
 
 /**
  * Lists each GPU with the workers that could see it, and the share of the time that it was idle.
@@ -23,11 +23,11 @@ const TONES = ['step', 'worker', 'passed', 'flaky', 'failed'];
 function usageOf(gpus, workers, duration, isMerged) {
   const nameOf = (/** @type {Gpu} */ gpu) => gpu.visible_as ?? String(gpu.index);
   const identity = (/** @type {Gpu} */ gpu) => gpu.uuid ?? nameOf(gpu);
-  /** @type {Map<string, {label: string, workers: WorkerBar[]}>} */
+  /** @type {Map<string, {label: string, workers: WorkerBar[], fault?: string}>} */
   const found = new Map();
   for (const gpu of gpus) {
     const label = [`GPU ${nameOf(gpu).slice(0, 12)}`, gpu.name].filter(Boolean).join(' · ');
-    if (!found.has(identity(gpu))) found.set(identity(gpu), { label, workers: [] });
+    found.set(identity(gpu), { label, workers: [], fault: found.get(identity(gpu))?.fault ?? gpu.fault });
   }
   for (const bar of workers) {
     for (const name of bar.worker.gpus) {
@@ -58,18 +58,44 @@ function axisOf(extent) {
 }
 
 /**
+ * A lane's bars. The arrows move among those of tests, and Enter selects one.
+ * @param {string} label @param {HTMLElement[]} bars
+ */
+function trackOf(label, bars) {
+  const track = el('div', 'track', ...bars);
+  const ofTests = bars.filter((bar) => bar.onclick).sort((a, b) => parseFloat(a.style.left) - parseFloat(b.style.left));
+  ofTests.forEach((bar, index) => {
+    bar.role = 'button';
+    bar.tabIndex = index ? -1 : 0;
+    bar.onkeydown = (event) => {
+      /** @type {Record<string, number | undefined>} */
+      const places = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: ofTests.length - 1 };
+      if (event.key === 'Enter' || event.key === ' ') bar.click();
+      else if (event.key in places) ofTests[places[event.key] ?? index]?.focus();
+      else return;
+      event.preventDefault();
+    };
+  });
+  track.role = 'toolbar';
+  track.ariaLabel = label;
+  return track;
+}
+
+/**
  * @param {Step[]} steps @param {WorkerBar[]} workers @param {GpuUsage[]} gpus @param {number} extent
  * @param {(test: Test) => void} reveal
  */
 function chartOf(steps, workers, gpus, extent, reveal) {
   /** @param {Bar} bar */
-  const draw = ({ start, end, tone, title, test, count }) => {
+  const draw = ({ start, end, tone, title, test, count = 1, busy = end - start }) => {
     const share = (end - start) / extent;
     const bar = el('i', `${tone}${share > 2 / SLICES ? ' wide' : ''}${test ? ' test' : ''}`);
     bar.style.left = `${(start / extent) * 100}%`;
     bar.style.width = `${share * 100}%`;
-    const others = count ? ` and ${formatCount(count - 1)} more` : '';
-    bar.title = `${title}${others}\n${formatDuration(end - start)}, from ${formatDuration(start)}`;
+    // The area of a slice's bar is the time that its tests took. A failure has to be seen in any case.
+    if (tone === 'passed') bar.style.height = `${Math.min(1, busy / (end - start)) * 100}%`;
+    const others = count > 1 ? ` and ${formatCount(count - 1)} shorter` : '';
+    bar.title = `${title}${others}\n${formatDuration(busy)}, from ${formatDuration(start)}`;
     if (test) bar.onclick = () => reveal(test);
     return bar;
   };
@@ -79,7 +105,7 @@ function chartOf(steps, workers, gpus, extent, reveal) {
     const drawn = TONES.flatMap((barTone) => joinShortBars(byTone.get(barTone) ?? [], extent / SLICES)).map(draw);
     const name = el('span', '', label);
     name.title = label;
-    return el('div', `lane ${classes}`, name, el('div', 'track', ...drawn), el('span', `time ${tone}`, total));
+    return el('div', `lane ${classes}`, name, trackOf(label, drawn), el('span', `time ${tone}`, total));
   };
   const barsOf = (/** @type {WorkerBar[]} */ some) => some.flatMap((bar) => [bar, ...bar.attempts]);
   /** @param {string} title @param {HTMLElement[]} lanes */
@@ -96,8 +122,10 @@ function chartOf(steps, workers, gpus, extent, reveal) {
     const label = some.length > 1 ? `${formatCount(some.length)} workers in turn` : '1 worker';
     return lane('of-workers', label, barsOf(some), formatDuration(secondsCovered(some)));
   });
-  const gpuLanes = gpus.map(({ label, workers: some, idle }) =>
-    lane('of-gpu', label, barsOf(some), `${formatPercent(idle)} idle`, idle > IDLE_WARNING_SHARE ? 'warning' : ''));
+  const gpuLanes = gpus.flatMap(({ label, workers: some, fault, idle }) => {
+    if (fault) return [lane('of-gpu', label, barsOf(some), 'withdrawn', 'failed'), el('p', 'fault dim', fault)];
+    return lane('of-gpu', label, barsOf(some), `${formatPercent(idle)} idle`, idle > IDLE_WARNING_SHARE ? 'warning' : '');
+  });
   return el(
     'div',
     'chart',
@@ -126,8 +154,9 @@ function timelineOf(run, tests, reveal) {
     const gpus = isKnown ? usageOf(part.gpus, own, part.duration, isMerged) : [];
     const chart = () => chartOf(steps.get(index) ?? [], own, gpus, extent, reveal);
     if (!isMerged) return el('div', 'card', chart());
-    const idle = gpus.reduce((sum, gpu) => sum + gpu.idle / gpus.length, 0);
-    const facts = formatDuration(part.duration) + (gpus.length ? ` · GPUs ${formatPercent(idle)} idle` : '');
+    const usable = gpus.filter((gpu) => !gpu.fault);
+    const idle = usable.reduce((sum, gpu) => sum + gpu.idle / usable.length, 0);
+    const facts = formatDuration(part.duration) + (usable.length ? ` · GPUs ${formatPercent(idle)} idle` : '');
     const summary = [tag(part.status), el('b', '', part.name), el('span', 'dim', facts)];
     return fold('card', summary, () => [chart()], parts.length <= MAX_OPEN_PARTS);
   });

@@ -56,8 +56,7 @@ def attach(config: Any) -> None:
 
 class AttachedReporter(Reporter):
     def __init__(self, attached: AttachedSession) -> None:
-        project = attached.settings["project_folders"]
-        super().__init__(project, attached.channel, attached.capture["stack"])
+        super().__init__(attached.settings, attached.channel, attached.capture["stack"])
         self._attached = attached
         self._names: dict[int, str] = {}
         self.empty = EmptySession()

@@ -120,6 +120,7 @@ class Collection:
             for item in items:
                 self._listed.setdefault(path_of(item), item.nodeid.partition("::")[0])
             raise _ListingDone
+        self._selection.sort(items, path_of)
         if self._scope == "file":
             items[:] = [i for i in items if i.getparent(pytest.File) or path_of(i) == self._file]
             self._is_accounted_for |= bool(items)

@@ -45,7 +45,7 @@ class Loop(Reporter):
         keeper: ReportKeeper,
         conclusion: Conclusion,
     ) -> None:
-        super().__init__(settings["project_folders"], channel, settings["capture"]["stack"])
+        super().__init__(settings, channel, settings["capture"]["stack"])
         # The tests that are not to be run again for the sake of one that depends on them.
         self._done = set(settings["fatal_tests"])
         self._passed: set[str] = set()

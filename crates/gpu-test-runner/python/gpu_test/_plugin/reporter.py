@@ -9,7 +9,9 @@ from typing import Any, Generator
 import pytest
 
 from gpu_test._plugin import cut_off
+from gpu_test._plugin.forks import record_forks
 from gpu_test._plugin.shared_teardown import SharedTeardown
+from gpu_test._plugin.state import StateWatcher
 from gpu_test._protocol.attempt import Attempt, truncate
 from gpu_test._protocol.channel import encodable, encode_path
 from gpu_test._protocol.messages import Fields, SessionChannel
@@ -65,8 +67,11 @@ class SessionReporter:
 class Reporter(SessionReporter):
     """Reports on the running test. A subclass calls `_begin` and `_result` around each test."""
 
-    def __init__(self, project: list[str], channel: SessionChannel, stack_file: str) -> None:
+    def __init__(self, settings: dict[str, Any], channel: SessionChannel, stack_file: str) -> None:
         super().__init__(channel)
+        record_forks(settings["forks"])
+        project: list[str] = settings["project_folders"]
+        self._state = StateWatcher(channel)
         self._stack_file = stack_file
         self._project = project
         self._attempt = Attempt(project)
@@ -79,6 +84,7 @@ class Reporter(SessionReporter):
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: Any) -> None:
         config.pluginmanager.register(self._shared_teardown)
+        config.pluginmanager.register(self._state)
         if not config.pluginmanager.has_plugin("timeout"):
             config.addinivalue_line("markers", "timeout(seconds): this test's own time limit")
 
@@ -151,6 +157,7 @@ class Reporter(SessionReporter):
         self._attempt = Attempt(self._project)
         self._earlier = []
         self._item = item
+        self._state.begin_test(name, item)
         if item is None:
             self._channel.started(name)
             return

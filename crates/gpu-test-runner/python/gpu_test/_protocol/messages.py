@@ -44,6 +44,9 @@ class SessionChannel(Channel):
     def time_limit(self, seconds: float | None) -> None:
         self._progress("time_limit", seconds=seconds)
 
+    def state_changed(self, changes: list[dict[str, str]]) -> None:
+        self.queue("progress", {"state_changed": {"changes": changes}})
+
     def failing(self, attempt: Fields) -> None:
         self._progress("failing", attempt=attempt)
 

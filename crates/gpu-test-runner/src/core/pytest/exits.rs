@@ -1,7 +1,7 @@
 //! What a worker's exit means for its pool, beyond the result that the rule of blame gives.
 
 use gpu_test_process::Exit;
-use gpu_test_report::{Outcome, Test};
+use gpu_test_report::Test;
 
 use super::pools::{PendingTest, Pool, Pools};
 use super::sharding::Uncollected;
@@ -137,8 +137,8 @@ impl WorkerExit<'_> {
         }
         let activity = &mut self.worker.activity;
         let mut result = blame(activity, self.report, self.is_blameless, &self.options.root)?;
-        // Only the time of a test that ran to an outcome is worth a place in the results.
-        if test.is_none() || result.outcome == Outcome::Unfinished {
+        // Only the time of a test is worth a place in the results.
+        if test.is_none() {
             result.last.duration = 0.0;
         }
         if let Some(test) = test {

@@ -2,7 +2,7 @@
 //!
 //! Until the check is over, the dead worker keeps its slot and its lease.
 
-use gpu_test_report::{Cause, Outcome, Status, Test};
+use gpu_test_report::{Cause, Outcome, Status, Test, Voided};
 
 use super::PytestCore;
 use super::workers::Worker;
@@ -53,8 +53,13 @@ impl PytestCore {
     fn requeue_unblamed(&mut self, id: WorkerId, blamed: &str) {
         let Some(mut worker) = self.remove_worker(id) else { return };
         self.pools.get_mut(worker.pool).owes_exit_status = true;
-        if let Some(mut test) = worker.test.take().or(worker.in_doubt.take().map(|(test, _)| test))
-        {
+        let (in_doubt, result) = worker.in_doubt.take().unzip();
+        if let Some(mut test) = worker.test.take().or(in_doubt) {
+            let mut attempt = Voided::default();
+            attempt.test.clone_from(&test.id);
+            attempt.duration =
+                result.map_or(worker.activity.busy_for.as_secs_f64(), |it| it.duration);
+            self.commands.push(Command::Emit(Event::Voided { worker: id, attempt }));
             let warning =
                 format!("{} failed on {blamed}, which does not count against it", test.id);
             self.commands.push(Command::Emit(Event::Warning(warning)));

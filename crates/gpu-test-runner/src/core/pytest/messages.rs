@@ -226,7 +226,9 @@ impl PytestCore {
             Progress::Started { id: test_id, line, timeout } => {
                 let Some(mut test) = worker.claim.start_next() else { return };
                 worker.has_instruction = false;
-                activity.start_test(test.id.clone(), timeout, self.now);
+                // A worker's first test pays for imports and for the session's fixtures.
+                let learned = self.options.limit_of(&test.id).filter(|_| worker.has_started_a_test);
+                activity.start_test(test.id.clone(), timeout.or(learned), self.now);
                 test.line = line;
                 worker.test = Some(test);
                 worker.has_started_a_test = true;
@@ -234,6 +236,7 @@ impl PytestCore {
                 self.commands.push(Command::Emit(Event::Started(test_id)));
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
+            Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
             Progress::Finished { last, earlier, unmet, lack } => {

@@ -222,6 +222,7 @@ impl PytestCore {
         if let Pool { scope: Scope::File(own), collects_all: true, .. } = self.pools.get(pool) {
             tests.retain(|test| files[test.file] == own.path);
         }
+        order::apply_sequence(&self.options.selection.sequence, &mut tests);
         self.counts.tests_collected += tests.len();
         let events = self.sharding.retain_own(&mut tests, &self.pools.get(pool).scope);
         self.on_divided(events);

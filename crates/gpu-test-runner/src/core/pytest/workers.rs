@@ -10,7 +10,6 @@ use gpu_test_report::Test;
 use super::dispatch::Claim;
 use super::leases::{NarrowView, Request};
 use super::pools::{PendingTest, PoolId};
-use crate::Event;
 use crate::core::activity::{Activity, Alarm, Phase};
 use crate::gpu::Lease;
 use crate::protocol::{
@@ -112,12 +111,12 @@ impl Worker {
 
     /// Returns the command to end the worker, or to say that it is slow, if either is due.
     pub(super) fn check_clock(&mut self, now: Duration) -> Option<WorkerCommand> {
-        let elapsed = match self.activity.read_clock(now)? {
+        let notice = match self.activity.read_clock(now)? {
             Alarm::Expired { limit } => {
                 self.has_timed_out = true;
                 return self.kill(Ending::TimedOut { after: limit });
             }
-            Alarm::Slow { elapsed } => elapsed,
+            Alarm::Slow(notice) => notice,
         };
         let what = match (&self.test, &self.activity.phase) {
             (Some(test), _) => test.id.clone(),
@@ -126,7 +125,7 @@ impl Worker {
             (None, Phase::Testing) => "waiting for pytest, outside a test".into(),
             (None, Phase::Exiting) => "waiting for pytest to exit".into(),
         };
-        Some(Command::Emit(Event::Slow { what, elapsed }))
+        Some(Command::AnnounceSlow { worker: self.id, what, notice })
     }
 }
 

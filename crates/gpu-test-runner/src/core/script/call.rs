@@ -8,11 +8,11 @@ use std::time::Duration;
 use gpu_test_report::{Cause, Outcome, Test};
 
 use super::ranks::{RankResult, merge};
+use crate::Options;
 use crate::core::activity::{Activity, Alarm, Phase};
 use crate::core::blame::{SESSION, blame, failed_session};
 use crate::core::results;
-use crate::protocol::{Ending, ExitReport, JobRequest, Role, SessionId};
-use crate::{Event, Options};
+use crate::protocol::{Ending, ExitReport, JobRequest, Notice, Role, SessionId};
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -60,6 +60,8 @@ pub(super) struct Call {
     settled: HashMap<String, bool>,
     /// What the session whose clock ran out was doing, as [`Activity::subject`] names it.
     overdue: Option<String>,
+    /// What was last announced as slow, and how far its notices have come.
+    announced: Option<(String, u32)>,
     /// Whether a session has died, so that any other ranks cannot go on.
     pub(super) has_lost_a_rank: bool,
     /// The tests that have been settled since the run last looked.
@@ -185,20 +187,24 @@ impl Call {
         self.sessions.values().filter_map(|session| session.activity.next_wake()).min()
     }
 
-    /// Returns an event for each slow session, and the request to kill the overdue ones.
+    /// Returns what is slow, and the request to kill the overdue ones.
     pub(super) fn check_clocks(
         &mut self,
         now: Duration,
         job: &str,
-    ) -> (Vec<Event>, Option<JobRequest>) {
+    ) -> (Vec<(String, Notice)>, Option<JobRequest>) {
         let mut slow = Vec::new();
         let mut expired = Vec::new();
         for (&id, Session { activity, .. }) in &mut self.sessions {
             match (activity.next_wake(), activity.read_clock(now)) {
                 (due, Some(Alarm::Expired { limit })) => expired.push((due, id, limit)),
-                (_, Some(Alarm::Slow { elapsed })) => {
-                    let what = activity.running.as_ref().map_or(job, |(id, _)| id).into();
-                    slow.push(Event::Slow { what, elapsed });
+                (_, Some(Alarm::Slow(notice))) => {
+                    let what = activity.running.as_ref().map_or(job, |(id, _)| id);
+                    // Ranks come to a test at nearly the same time, and one notice is enough.
+                    let key = (what.to_owned(), notice.elapsed.as_secs().ilog2());
+                    if self.announced.replace(key.clone()).as_ref() != Some(&key) {
+                        slow.push((key.0, notice));
+                    }
                 }
                 (_, None) => {}
             }

@@ -64,6 +64,8 @@ impl ScriptCore {
         } else if let Event::Worker(worker) = &mut event {
             worker.start += offset;
             renumber(&mut worker.number);
+        } else if let Event::Voided { worker, .. } = &mut event {
+            renumber(worker);
         }
         match event {
             Event::Collected(ids) => self.results.announce(origin, ids),

@@ -32,6 +32,9 @@ pub(super) fn merge(mut reports: Vec<RankResult>) -> Option<Test> {
     merged.last.duration = results().map(|result| result.duration).fold(0.0, f64::max);
     merged.last.start = results().filter_map(|result| result.start).reduce(f64::min);
     merged.last.shared_fixture = results().find_map(|result| result.shared_fixture.clone());
+    if let Some(suspicious) = results().find(|result| !result.state_changes.is_empty()) {
+        merged.last.state_changes.clone_from(&suspicious.state_changes);
+    }
     let is_failure = merged.outcome.is_failure();
     let is_alike =
         |result: &Test| result.outcome == merged.outcome && result.message == merged.message;

@@ -170,6 +170,7 @@ impl JobRun {
                 }
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
+            Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
             Progress::Finished { last, earlier, lack, .. } => {
@@ -249,14 +250,16 @@ impl JobRun {
         }
         for call in self.calls.values_mut() {
             let (slow, kill) = call.check_clocks(self.now, &self.id);
-            self.commands.extend(slow.into_iter().map(Command::Emit));
             let worker = self.worker;
+            let announce = |(what, notice)| Command::AnnounceSlow { worker, what, notice };
+            self.commands.extend(slow.into_iter().map(announce));
             self.commands.extend(kill.map(|request| Command::Send { worker, request }));
         }
         match self.activity.read_clock(self.now) {
             Some(Alarm::Expired { limit }) => self.end(Ending::TimedOut { after: limit }),
-            Some(Alarm::Slow { elapsed }) => {
-                self.commands.push(Command::Emit(Event::Slow { what: self.id.clone(), elapsed }));
+            Some(Alarm::Slow(notice)) => {
+                let (worker, what) = (self.worker, self.id.clone());
+                self.commands.push(Command::AnnounceSlow { worker, what, notice });
             }
             None => {}
         }

@@ -180,7 +180,9 @@ impl World {
             Command::CheckGpus { .. } => panic!("the script core checks no GPU"),
             Command::Report { test, .. } => self.results.push(*test),
             Command::Emit(Event::Collected(ids)) => self.announced.extend(ids),
-            Command::Emit(_) | Command::Send { request: JobRequest::Resume { .. }, .. } => {}
+            Command::Emit(_)
+            | Command::AnnounceSlow { .. }
+            | Command::Send { request: JobRequest::Resume { .. }, .. } => {}
         }
     }
 

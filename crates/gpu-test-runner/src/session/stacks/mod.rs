@@ -42,7 +42,8 @@ pub(super) async fn read(processes: &[Process], limit: Duration) -> Stacks {
             continue;
         }
         let name = if index == 0 { "the worker" } else { &one_line(&reading.command, 300) };
-        let _ = writeln!(stacks.text, "Process {}: {name}", process.id());
+        let rank = reading.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+        let _ = writeln!(stacks.text, "Process {}{rank}: {name}", process.id());
         match reading.threads {
             Ok(threads) => stacks.text.push_str(&threads),
             Err(why) => {
@@ -59,12 +60,14 @@ pub(super) async fn read(processes: &[Process], limit: Duration) -> Stacks {
 
 struct Reading {
     command: String,
+    /// Known if a launcher has started the process.
+    rank: Option<u32>,
     threads: Result<String, String>,
 }
 
 impl Reading {
     fn unreadable(why: &str) -> Self {
-        Self { command: String::new(), threads: Err(why.into()) }
+        Self { command: String::new(), rank: None, threads: Err(why.into()) }
     }
 
     fn is_helper(&self) -> bool {
@@ -87,7 +90,8 @@ fn start(process: Process) -> oneshot::Receiver<Reading> {
                 }
             }
         }
-        let _ = sender.send(Reading { command, threads });
+        let rank = process.variable("RANK").and_then(|rank| rank.parse().ok());
+        let _ = sender.send(Reading { command, rank, threads });
     });
     receiver
 }

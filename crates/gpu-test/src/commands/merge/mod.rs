@@ -63,6 +63,7 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
                 uploads_left.push(results.uploads_left_to_merge.clone());
                 let mut source = Source::new(&part.name, results);
                 source.origin = part.origin;
+                source.folder = part.folder.file_name().map(|name| name.to_string_lossy().into());
                 folders.push(coverage::Part::new(part.name, part.folder, &source.results));
                 sources.push(source);
             }

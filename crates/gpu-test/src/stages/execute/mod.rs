@@ -78,6 +78,7 @@ fn record_of(event: Event) -> Option<Record> {
         Event::Finished(test) => Record::Finished(test),
         Event::Worker(worker) => Record::Worker(worker),
         Event::Warning(text) => Record::Warning(text),
+        Event::Voided { worker, attempt } => Record::Voided(worker, attempt),
         Event::SessionFailed => Record::SessionFailed,
         Event::Withdrawn { gpu, fault } => Record::Sick { gpu, fault },
         _ => return None,

@@ -23,12 +23,20 @@ impl<'a> EventMask<'a> {
             Event::Secret(secret) if self.is_script => console.add_secret_for_job(secret),
             Event::Secret(secret) => self.declare(secret),
             Event::Collected(ids) => ids.iter_mut().for_each(|id| self.ids.mask(id, console)),
-            Event::Started(id) | Event::Slow { what: id, .. } => self.ids.mask(id, console),
+            Event::Started(id) => self.ids.mask(id, console),
+            Event::Voided { attempt, .. } => self.ids.mask(&mut attempt.test, console),
+            Event::Slow { what, stacks, .. } => {
+                self.ids.mask(what, console);
+                if let Some(text) = stacks {
+                    console.mask_in_place(text);
+                }
+            }
             Event::Retrying(test) | Event::Finished(test) => {
                 for attempt in test.earlier.iter().chain([&test.last]) {
                     self.search(attempt.output.as_deref().unwrap_or_default());
                 }
                 self.ids.mask(&mut test.id, console);
+                test.edit_suspects(|id| self.ids.mask(id, console));
                 test.edit_text(|text| console.mask_in_place(text));
             }
             Event::RankOutput { test, lines, .. } => {

@@ -12,6 +12,7 @@ use gpu_test_runner::Options;
 use indexmap::IndexMap;
 
 use super::outside_files;
+use crate::base::differences::{differing, package_changes};
 use crate::base::digest;
 use crate::base::words::some_of;
 use crate::console::Console;
@@ -167,30 +168,6 @@ pub(crate) fn describe_machine_changes(
         return "Python, the packages and the GPUs are the same as in that run".into();
     }
     format!("this differs from that run:\n  {}", some_of(&changes, 40, "\n  "))
-}
-
-/// Those with two versions come first, and those that are only new last.
-fn package_changes(
-    before: &BTreeMap<String, String>,
-    now: &BTreeMap<String, String>,
-) -> Vec<String> {
-    let mut changes: Vec<_> = differing(before, now).collect();
-    changes.sort_by_key(|(_, before, now)| (before.is_none(), now.is_none()));
-    let describe = |(name, before, now): (&str, Option<&str>, Option<&str>)| {
-        format!("{name} ({} then, {} now)", before.unwrap_or("none"), now.unwrap_or("none"))
-    };
-    changes.into_iter().map(describe).collect()
-}
-
-fn differing<'a>(
-    before: &'a BTreeMap<String, String>,
-    now: &'a BTreeMap<String, String>,
-) -> impl Iterator<Item = (&'a str, Option<&'a str>, Option<&'a str>)> {
-    let names: BTreeSet<_> = before.keys().chain(now.keys()).collect();
-    let value = |map: &'a BTreeMap<String, String>, name: &str| map.get(name).map(String::as_str);
-    let all =
-        names.into_iter().map(move |name| (name.as_str(), value(before, name), value(now, name)));
-    all.filter(|(_, before, now)| before != now)
 }
 
 fn origin_of(package: &str) -> String {

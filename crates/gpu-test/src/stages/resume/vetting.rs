@@ -10,6 +10,7 @@ struct Doubts {
     is_about_all: bool,
     workers: HashSet<usize>,
     files: HashSet<String>,
+    suspects: HashSet<String>,
 }
 
 /// Returns the suites of `run` that a later run may draw on, with each pass that it may reuse marked.
@@ -80,6 +81,11 @@ impl Doubts {
             }
         }
 
+        // Without them, a test that they have polluted would pass.
+        doubts
+            .suspects
+            .extend(red.iter().filter(|it| it.fails()).flat_map(|it| it.suspects.clone()));
+
         let unfinished = || suite.tests.iter().filter(|it| it.outcome == Outcome::Unfinished);
         if suite.status == Status::Cancelled && unfinished().next().is_none() {
             // It was stopped as its sessions were ending, which they may never have done.
@@ -114,6 +120,7 @@ impl Doubts {
         let file = test.id.split("::").next().unwrap_or_default();
         self.is_about_all
             || self.files.contains(file)
+            || self.suspects.contains(&test.id)
             || test.worker.is_some_and(|worker| self.workers.contains(&worker))
     }
 }

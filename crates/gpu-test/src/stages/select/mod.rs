@@ -1,6 +1,7 @@
 //! Decides, before any set-up, which suites this job runs, what part of each, and in what order.
 
 mod failed;
+mod limits;
 mod matching;
 mod named;
 mod precedent;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use gpu_test_changes::Changes;
 use gpu_test_report::Suite;
 use gpu_test_runner::{Options, Selection, Work};
+use humantime::format_duration;
 
 pub(crate) use self::failed::check_redeemed;
 pub(crate) use self::named::check_all_ran;
@@ -139,6 +141,21 @@ impl SelectedSuite<'_> {
         options.hash_seed =
             self.failed_run.and_then(|it| it.hash_seed).or(options.draw_hash_seed());
         has_share
+    }
+
+    /// Sets the limits of `timeout: auto`, and says what they are.
+    pub(crate) fn learn_limits(&self, options: &mut Options) -> String {
+        limits::learn(self.history, options);
+        let Some(most) = options.timeout else {
+            return "no time limit yet, since the history has no pass of this suite".into();
+        };
+        let least =
+            options.test_limits.values().min().map(|it| format!("{} to ", format_duration(*it)));
+        format!(
+            "time limit {}{}, from the history",
+            least.unwrap_or_default(),
+            format_duration(most)
+        )
     }
 
     /// How long each test took in earlier runs.

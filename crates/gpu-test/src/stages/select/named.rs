@@ -49,10 +49,9 @@ pub(super) fn assign(
                 continue;
             }
             let path = test.path.as_ref().map(|path| with_slashes(path) + &test.names);
-            selection.only.extend(path.filter(|_| fit != Fit::Id));
-            if fit != Fit::Path {
-                selection.only.insert(test.text.clone());
-            }
+            let text = Some(test.text.clone()).filter(|_| fit != Fit::Path);
+            selection.order.extend(path.filter(|_| fit != Fit::Id).into_iter().chain(text));
+            selection.only.extend(selection.order.iter().cloned());
         }
     }
     Ok(selections)

@@ -4,6 +4,7 @@
 mod cache;
 mod commits;
 mod file;
+mod outcomes;
 mod pin;
 mod store;
 mod suite;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::commits::Verdicts;
 use self::commits::{Commits, Labels};
+use self::outcomes::Outcomes;
 pub(crate) use self::pin::Pin;
 pub(crate) use self::store::HistoryStore;
 pub(crate) use self::suite::SuiteHistory;
@@ -33,6 +35,8 @@ pub(crate) struct History {
     suites: Vec<SuiteHistory>,
     #[serde(default, skip_serializing_if = "Commits::is_empty")]
     commits: Commits,
+    #[serde(default, skip_serializing_if = "Outcomes::is_empty")]
+    pub(crate) outcomes: Outcomes,
 }
 
 /// The error for a history that a later release wrote. Unlike a damaged one, it is never overwritten.
@@ -42,7 +46,8 @@ struct NewerFormat(u32);
 
 impl Default for History {
     fn default() -> Self {
-        Self { version: VERSION, suites: Vec::new(), commits: Commits::default() }
+        let (commits, outcomes) = Default::default();
+        Self { version: VERSION, suites: Vec::new(), commits, outcomes }
     }
 }
 
@@ -88,6 +93,7 @@ impl History {
     }
 
     fn record_tests(&mut self, results: &Results) {
+        self.outcomes.record(results);
         let mut by_key = IndexMap::<Key<'_>, Vec<&Suite>>::new();
         for suite in results.suites.iter().filter(|suite| !suite.tests.is_empty()) {
             by_key.entry(key(suite)).or_default().push(suite);

@@ -15,6 +15,9 @@ const MAX_ABSENCES: u32 = 30;
 /// A test that has needed all GPUs is tried with a lease again after this many runs.
 const MAX_RUNS_WITH_ALL_GPUS: u32 = 10;
 
+/// The seconds below which `timeout: auto` gives every test the same limit.
+const LONG_PASS: f64 = 60.0;
+
 const PASSED: char = 'p';
 const FLAKY: char = 'r';
 const FAILED: char = 'f';
@@ -36,6 +39,9 @@ pub(crate) struct SuiteHistory {
     /// The tests for which a lease had too few GPUs, each with the number of runs since that was found.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     need_all_gpus: BTreeMap<String, u32>,
+    /// The milliseconds of the longest pass of each test that has ever taken over [`LONG_PASS`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    longest: BTreeMap<String, u32>,
 }
 
 /// A test's milliseconds, its outcomes from the oldest to the newest, and the number of runs since it
@@ -78,6 +84,16 @@ impl SuiteHistory {
     /// have been only a selection.
     pub(crate) fn durations(&self) -> impl Iterator<Item = (&str, f64)> {
         self.tests.iter().map(|(id, TestHistory(time, ..))| (id.as_str(), seconds(*time)))
+    }
+
+    /// For each test that has passed, the seconds of its longest pass, or [`LONG_PASS`] if that is more.
+    pub(crate) fn longest_passes(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.tests.iter().filter_map(|(id, TestHistory(time, outcomes, _))| {
+            // A history from before `longest` has only the mean.
+            let mean = Some(*time).filter(|_| outcomes.contains([PASSED, FLAKY]));
+            let longest = self.longest.get(id).copied().max(mean)?;
+            Some((id.as_str(), seconds(longest).max(LONG_PASS)))
+        })
     }
 
     /// The tests that failed or were flaky the last time that they ran.
@@ -134,6 +150,12 @@ impl SuiteHistory {
         }
 
         let tests = suites.iter().flat_map(|suite| &suite.tests);
+        for test in
+            tests.clone().filter(|it| it.outcome == Outcome::Passed && it.duration > LONG_PASS)
+        {
+            let longest = self.longest.entry(test.id.clone()).or_default();
+            *longest = millis(test.duration).max(*longest);
+        }
         for test in tests.filter(|test| test.needed_all_gpus) {
             self.need_all_gpus.entry(test.id.clone()).or_default();
         }
@@ -157,12 +179,15 @@ impl SuiteHistory {
                 _ if outcomes.is_empty() => latest,
                 // A failure may come early, or be a hang, so its time says little about the next run.
                 Some(FAILED) if outcomes.contains([PASSED, FLAKY]) => *time,
+                // Nor may it stay in the mean, from which limits are learned.
+                Some(PASSED | FLAKY) if !outcomes.contains([PASSED, FLAKY]) => latest,
                 _ => time.midpoint(latest),
             };
             if let Some(outcome) = outcome {
                 push_outcome(outcomes, outcome, is_recorded);
             }
         }
+        self.longest.retain(|id, _| self.tests.contains_key(id));
     }
 }
 

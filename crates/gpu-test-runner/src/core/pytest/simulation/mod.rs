@@ -262,7 +262,7 @@ impl World {
             Command::Report { test, .. } => self.results.push(*test),
             Command::Emit(Event::Collected(ids)) => self.announced.extend(ids),
             Command::Emit(Event::Divided { split, .. }) => self.split = Some(split),
-            Command::Emit(_) => {}
+            Command::Emit(_) | Command::AnnounceSlow { .. } => {}
         }
     }
 
