@@ -120,6 +120,7 @@ BENCH = Environment(
 )
 
 # Separate from BENCH, so that only its own comparison pays for loading this plugin.
+DETECT_POLLUTION = Environment("detect-test-pollution", pip=("detect-test-pollution==1.2.0",))
 PYTEST_SPLIT = Environment("pytest-split", pip=("pytest-split==0.11.0",))
 
 MATURIN = Environment("maturin", pip=("maturin==1.16.0",))

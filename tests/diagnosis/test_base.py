@@ -95,7 +95,7 @@ def test_the_base_may_have_run_in_shards(project, branches):
             ["--retries=1"],
         ),
         (PASSES, ["--device=other"]),
-        (PASSES, ["--", "-W", "ignore"]),
+        (PASSES, ["--", "-k", "test"]),
     ],
     ids=["unfinished", "suite skipped", "skipped", "flaky", "device", "arguments"],
 )

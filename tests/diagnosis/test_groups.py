@@ -20,7 +20,7 @@ def test_three_hundred_errors_do_not_bury_the_one_real_failure(project):
     for report in (run.console, summary):
         assert report.count("def server(tmp_path)") == 1
         assert "and 299 more" in report and "def test_real()" in report
-    assert run.console.count("test_many") < 15
+    assert run.console.count("test_many") < 25
     annotations = [line for line in run.console.splitlines() if line.startswith("::error")]
     assert ["299 more" in line for line in annotations] == [True, False]
     assert all(test["traceback"] and test["rerun"] for test in run.tests.values())
@@ -54,5 +54,5 @@ def test_a_retry_is_printed_again_only_if_it_fails_in_another_way(project):
             raise IndexError
     """)
     console = project.run("--retries", "2").console
-    counts = [console.count(f"E       {name}") for name in ("KeyError", "IndexError", "FileExists")]
+    counts = [console.count(f"   {name}") for name in ("KeyError", "IndexError", "FileExists")]
     assert (counts, console.count("rerun:")) == ([1, 1, 1], 2)

@@ -76,8 +76,8 @@ def test_the_rank_that_never_arrived_is_named(project, way):
     config = {"suites": {"a": {"pytest": ".", "launcher": launcher}}} if way == "launcher" else {}
     project.write({"test_it.py": text, "gpu-test.yml": json.dumps(config)})
     [message] = [it["message"] for id, it in project.run().tests.items() if "test_it" in id]
-    assert "rank 1 never arrived at all_reduce, and is at test_it.py:2 in load" in message
-    assert "rank 0 is waiting in all_reduce at test_it.py:5 in step" in message
+    assert "rank 1 never arrived at all_reduce, and is at test_it.py:3 in load" in message
+    assert "rank 0 is waiting in all_reduce at test_it.py:6 in step" in message
 
 
 def test_auto_learns_its_limits_from_passes_alone(project):

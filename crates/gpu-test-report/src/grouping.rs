@@ -1,6 +1,6 @@
 //! Groups the tests that fail in the same way, so that reports show each cause once.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
@@ -23,7 +23,8 @@ impl FailureKey {
         let Attempt { outcome, cause, message, traceback, file, line, .. } = attempt;
         // An error from outside the project's code is put on the first line of each test that meets it.
         let is_real = |line: &u32| {
-            let is_in_traceback = |text: &String| text.contains(&format!(":{line}:"));
+            let name = file.as_deref().and_then(Path::file_name).unwrap_or_default().display();
+            let is_in_traceback = |text: &String| text.contains(&format!("{name}:{line}:"));
             *outcome != Outcome::Error || traceback.as_ref().is_some_and(is_in_traceback)
         };
         let place = file.clone().zip(line.filter(is_real));
@@ -76,10 +77,10 @@ pub enum Standing {
     Failed,
     /// It was running when the run ended.
     CutOff,
-    /// It failed in quarantine.
-    Quarantined,
     /// It passed on a retry.
     Flaky,
+    /// It failed in quarantine.
+    Quarantined,
 }
 
 impl Standing {

@@ -24,7 +24,7 @@ pub(super) enum Showing {
     Briefly,
     /// The test's own earlier attempt has shown it.
     AsBefore,
-    /// The test with this id has shown it.
+    /// This other test, or the same test in this other suite, has shown it.
     As(String),
     /// The same, and no later test with this cause is named.
     LastAs(String),
@@ -46,7 +46,8 @@ impl Causes {
         let is_last = is_final && seen.repeats + 1 == MAX_REPEATS;
         let is_named = seen.repeats < MAX_REPEATS;
         seen.repeats += usize::from(is_final);
-        match seen.first.1.clone() {
+        let (first_suite, first) = &seen.first;
+        match if *first == test.id { format!("in {first_suite}") } else { first.clone() } {
             first if is_last => Showing::LastAs(first),
             first if is_named => Showing::As(first),
             _ => Showing::Not,

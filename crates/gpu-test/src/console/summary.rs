@@ -4,7 +4,7 @@ use std::path::Path;
 
 use gpu_test_ci::github::Command;
 use gpu_test_process::Excerpt;
-use gpu_test_report::{Group, Results, Test, elapsed, groups, one_line, printable};
+use gpu_test_report::{Group, Results, Suite, Test, elapsed, groups, one_line, printable};
 
 use super::screen::{Level, Screen};
 use super::wording::{
@@ -53,12 +53,13 @@ pub(super) fn print(screen: &Screen, results: &Results, reports: Option<&Path>) 
 fn print_comparison(screen: &Screen, results: &Results) {
     let skipped: Vec<_> = results.tests().filter(|(_, test)| test.newly_skipped).collect();
     if !skipped.is_empty() {
-        let line = |(_, test): &(_, &Test)| {
-            one_line(&test.id, MAX_ID_LENGTH) + &first_line_of_message(test)
+        let line = |&(suite, test): &(&Suite, &Test)| {
+            let (id, why) = (one_line(&test.id, MAX_ID_LENGTH), first_line_of_message(test));
+            format!("{id}{}{why}", suites_of(&[(suite, test)], results))
         };
         let lines: Vec<_> = skipped.iter().map(line).collect();
         let (tests, list) = (count(skipped.len(), "test"), some_of(&lines, MAX_NAMED, "\n  "));
-        let text = format!("{tests} passed on the base, and now skipped:\n  {list}");
+        let text = format!("passed on the base, and now skipped ({tests}):\n  {list}");
         screen.print(YELLOW, "warning:", &format!(" {text}"));
         screen
             .annotate(Level::Warning, &Command::warning(&Excerpt::of(&text, MAX_ANNOTATION_BYTES)));
@@ -78,12 +79,9 @@ fn print_comparison(screen: &Screen, results: &Results) {
 }
 
 fn print_group(screen: &Screen, group: &Group<'_>, results: &Results) {
-    let (suite, test) = group.tests[0];
+    let (_, test) = group.tests[0];
     let (style, word) = label(test);
-    let suite = match results.suites.len() {
-        1 => String::new(),
-        _ => format!(" [{}]", name_of(suite, results)),
-    };
+    let suite = suites_of(&group.tests, results);
     let (who, why) = (members(group), first_line_of_message(test.failure().unwrap_or(test)));
     let on_base = test.on_base.map(|it| format!(" ({})", it.phrase())).unwrap_or_default();
     screen.print(style, &word, &format!("{suite} {who}{why}{on_base}"));
@@ -98,6 +96,17 @@ fn print_group(screen: &Screen, group: &Group<'_>, results: &Results) {
             "",
             &format!("    suspects: {suspects}; to find out: gpu-test why {id}"),
         );
+    }
+}
+
+/// The suites of `tests` in brackets, if the run has several.
+fn suites_of(tests: &[(&Suite, &Test)], results: &Results) -> String {
+    let mut names: Vec<_> = tests.iter().map(|(suite, _)| name_of(suite, results)).collect();
+    names.dedup();
+    if results.suites.len() > 1 {
+        format!(" [{}]", some_of(&names, 3, "; "))
+    } else {
+        String::new()
     }
 }
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from devtools.benchmark.row import Context, FasterBy, Mean, Row, Sides, Target, TimeAtMost
-from devtools.benchmark.suites import covered, interpreter, resumed, sharded, workloads
+from devtools.benchmark.suites import covered, diagnosis, interpreter, resumed, sharded, workloads
 from devtools.benchmark.suites.contenders import Peer, reference, time_gpu_test, time_peer
 from devtools.benchmark.suites.workloads import Workload
 
@@ -77,6 +77,8 @@ ROWS = [
     *(row for name, workload in _REAL.items() for row in sharded.rows(name, workload)),
     *(resumed.second_attempt(name, workload) for name, workload in _REAL.items()),
     resumed.IDENTITY,
+    *(diagnosis.watching(name, workload) for name, workload in _REAL.items()),
+    diagnosis.WHY,
     _row("crashes", workloads.crashing, (), _RESTARTING, FasterBy(5)),
     *(
         _row(

@@ -2,7 +2,7 @@
 
 /** Words end at punctuation, at a capital letter, and between a letter and a digit. */
 const WORDS = /[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^]/gu;
-/** A shorter stretch of shared words is not worth an ellipsis. */
+/** A shorter stretch is not worth an ellipsis. */
 const SHORTEST_SHARED = 8;
 
 /** The words that all `names` have. @param {Iterable<string>} names */
@@ -31,7 +31,7 @@ function shortened(classes, name, shared) {
     else stretches.push({ text: word, isShared });
   }
   const spans = stretches.map(({ text, isShared }) =>
-    el('span', isShared && text.length >= SHORTEST_SHARED ? 'shared' : '', text));
+    el('span', text.length < SHORTEST_SHARED ? 'short' : isShared ? 'shared' : '', text));
   return el('span', `name ${classes}`, ...spans);
 }
 
@@ -45,6 +45,7 @@ function partsOfId(id) {
 /** Returns a function that shows a test's id on two lines. @param {Test[]} tests */
 function idShortener(tests) {
   const fileOf = (/** @type {string} */ id) => id.split('::', 1)[0];
+  const depthOf = (/** @type {string} */ owner) => owner.split('::').length;
   const byFile = groupBy(tests.map(({ id }) => id), fileOf);
   const sharedByFiles = sharedWordsOf([...byFile.keys()].map((file) => `${file}::`));
   /** @type {Map<string, Set<string>[]>} */
@@ -54,7 +55,7 @@ function idShortener(tests) {
   function sharedFor(id) {
     const own = partsOfId(id);
     const near = (byFile.get(fileOf(id)) ?? []).map(partsOfId);
-    const owners = new Set(near.map(({ owner }) => owner));
+    const owners = new Set(near.map(({ owner }) => owner).filter((it) => depthOf(it) === depthOf(own.owner)));
     const variants = near.filter(({ test }) => test === own.test);
     const siblings = variants.length > 1 ? variants : near.filter(({ owner }) => owner === own.owner);
     const ofOwners = sharedWordsOf(owners);

@@ -92,8 +92,8 @@ function chartOf(steps, workers, gpus, extent, reveal) {
     const bar = el('i', `${tone}${share > 2 / SLICES ? ' wide' : ''}${test ? ' test' : ''}`);
     bar.style.left = `${(start / extent) * 100}%`;
     bar.style.width = `${share * 100}%`;
-    // The area of a slice's bar is the time that its tests took. A failure has to be seen in any case.
-    if (tone === 'passed') bar.style.height = `${Math.min(1, busy / (end - start)) * 100}%`;
+    // The area of a slice's bar is the time that its tests took. A failure has a least height.
+    if (test) bar.style.height = `${Math.min(1, busy / (end - start)) * 100}%`;
     const others = count > 1 ? ` and ${formatCount(count - 1)} shorter` : '';
     bar.title = `${title}${others}\n${formatDuration(busy)}, from ${formatDuration(start)}`;
     if (test) bar.onclick = () => reveal(test);
