@@ -6,7 +6,6 @@ import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from devtools import results
 from devtools.benchmark.row import Context, FasterBy, Row, Sides, TimeAtMost
@@ -21,6 +20,7 @@ _TESTS = 256
 _POLLUTER = "test_it.py::test_77"
 _VICTIM = "test_it.py::test_victim"
 _MOST_PROCESSES = 12
+_PEER = "import detect_test_pollution as tool; raise SystemExit(tool.main())"
 # Adds up the time in the watcher, which is too little to tell from the noise between two runs.
 _STOPWATCH = """
 import pathlib, time
@@ -50,7 +50,6 @@ def watching(name: str, load: Callable[[], Workload]) -> Row:
         workload = load()
         expected = reference(context, workload)
 
-        @cache
         def measure() -> tuple[Timing, float]:
             trial = fresh_copy(context, workload)
             (trial.cwd / "stopwatch.py").write_text(_STOPWATCH)
@@ -64,8 +63,17 @@ def watching(name: str, load: Callable[[], Workload]) -> Row:
             results.require_same(expected, outcomes, "gpu-test")
             return timing, timing.seconds - float((trial.cwd / "watching.txt").read_text())
 
+        # The two sides of a turn share one run, in whichever order they are asked for.
+        runs: list[tuple[Timing, float]] = []
+
+        def shared_run() -> tuple[Timing, float]:
+            if runs:
+                return runs.pop()
+            runs.append(measure())
+            return runs[0]
+
         size = f"{len(expected):,} tests"
-        yield Sides(lambda: measure()[0], lambda: measure()[1], size, interpreter.versions())
+        yield Sides(lambda: shared_run()[0], lambda: shared_run()[1], size, interpreter.versions())
 
     return Row(f"watching/{name}", prepare, "that run, less the watching", TimeAtMost(1.02))
 
@@ -98,7 +106,7 @@ def _prepare(context: Context) -> Iterator[Sides]:
 
     def peer() -> float:
         options = ["--failing-test", _VICTIM, "--tests", "test_it.py"]
-        timing, text = trial.capture([python(), "-m", "detect_test_pollution", *options])
+        timing, text = trial.capture([python(), "-c", _PEER, *options])
         if _POLLUTER not in text:
             raise trial.failure("detect-test-pollution has not found the polluter")
         return timing.seconds
