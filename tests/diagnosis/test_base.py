@@ -95,7 +95,7 @@ def test_the_base_may_have_run_in_shards(project, branches):
             ["--retries=1"],
         ),
         (PASSES, ["--device=other"]),
-        (PASSES, ["--", "-k", "test"]),
+        (PASSES, ["--", "-W", "ignore"]),
     ],
     ids=["unfinished", "suite skipped", "skipped", "flaky", "device", "arguments"],
 )
@@ -176,3 +176,19 @@ def test_tests_that_are_now_skipped_and_packages_that_differ_are_named(project, 
     ]
     for report in (run.console, (run.out / "summary.md").read_text()):
         assert "now skipped" in report and "no GPU" in report and "cupy (1 then, 2 now)" in report
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "assert shape[0] == 2\n    assert shape[1] == 3",
+        "assert (\n        shape[0] == 2)\n    assert (\n        shape[-1] == 3)",
+        "check(shape[0], 2)\n    check(shape[1], 3)",
+    ],
+)
+def test_another_statement_of_the_same_test_differs(branches, body):
+    test = f"from lib import shape\ndef check(a, b): assert a == b\ndef test_a():\n    {body}"
+    branches.main({"test_it.py": test, "lib.py": "shape = [2, 9]"})
+    assert labels(branches.change({"lib.py": "shape = [9, 3]  # Changed."})) == {
+        "test_a": "differs"
+    }

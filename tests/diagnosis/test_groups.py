@@ -56,3 +56,20 @@ def test_a_retry_is_printed_again_only_if_it_fails_in_another_way(project):
     console = project.run("--retries", "2").console
     counts = [console.count(f"   {name}") for name in ("KeyError", "IndexError", "FileExists")]
     assert (counts, console.count("rerun:")) == ([1, 1, 1], 2)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test_a.py": "def (", "test_b.py": "def ("},
+        "import pytest\n@pytest.mark.parametrize('e', [KeyError(), OSError()])\ndef test(e):\n"
+        "    try: raise e\n    except Exception: raise RuntimeError('worker failed')",
+        "import pytest\n@pytest.fixture(params=[0, 1])\ndef f(request): yield; 1 / request.param\n"
+        "def test(f): assert False",
+    ],
+    ids=["syntax", "causes", "teardown"],
+)
+def test_a_further_error_is_not_hidden_by_a_like_first_one(project, files):
+    project.write(files)
+    console = project.run().console
+    assert (console.count("rerun:"), " more" in console) == (2, False)

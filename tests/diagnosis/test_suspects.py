@@ -95,3 +95,29 @@ def test_a_fork_that_is_left_running_is_tied_to_its_test(project, config):
     tests = f"{HEAD}def test_a(): os.fork() or time.sleep(60)\ndef test_b(): pass"
     project.write({"test_it.py": tests, "gpu-test.yml": config})
     assert "from test_it.py::test_a (call): " in project.run().console
+
+
+@pytest.mark.oldest_python
+def test_watching_calls_no_mock_and_no_code_of_the_tests(project):
+    project.write("""
+        import os, sys, threading, pytest
+        from unittest import mock
+        class Odd:
+            def __bool__(self): raise ValueError
+        @pytest.fixture(scope="module")
+        def mocks():
+            torch, done = mock.MagicMock(), threading.Event()
+            thread = threading.Thread(target=done.wait)
+            thread.start()
+            thread._target = Odd()
+            names = ["torch", "torch._C", "torch.cuda", "torch.distributed.distributed_c10d"]
+            with mock.patch.dict(sys.modules, dict.fromkeys(names, torch)): yield torch
+            done.set()
+        def test_a(mocks): pass
+        def test_b(mocks): assert mocks.mock_calls == []
+        def test_fork():
+            with mock.patch("os.getpid") as getpid:
+                if os.fork() == 0: os._exit(getpid.call_count)
+            assert os.wait()[1] == 0
+    """)
+    assert project.run().code == project.pytest().returncode == 0

@@ -197,3 +197,32 @@ def test_a_wrong_test_or_folder_is_refused(project, args, hint):
     project.run()
     done = project.call("why", *args)
     assert (done.returncode, done.stdout, hint in done.stderr) == (2, "", True)
+
+
+def test_a_failure_at_another_statement_is_another_failure(project):
+    victim = "def test_v():\n    assert bool(state.seen)\n    assert not bool(state.seen)"
+    project.write(numbered(2, t0="state.seen.append(1)") + victim)
+    assert outcome(why(project)) == ("fails-after", ["test_0"])
+
+
+def test_a_folder_pollutes_from_another_process_and_every_new_file_comes_back(project):
+    first = "os.mkdir('out'); open('out/model', 'w')"
+    victim = "def test_v():\n    if os.path.exists('../red'): open('notes', 'w')\n    assert not os.path.exists('out')"
+    last = "def test_z(): open('../red', 'w')"
+    project.write(f"{numbered(2, t0=first)}{victim}\n{last}")
+    assert outcome(why(project, red=["--isolate=test"])) == ("fails-after", ["test_0"])
+    assert (project.root / "out/model").exists() and (project.root / "notes").exists()
+
+
+def test_an_id_with_a_secret_is_found_and_stays_masked(project):
+    project.env["MY_TOKEN"] = "hunter2222"
+    polluter = "@pytest.mark.parametrize('key', [os.environ['MY_TOKEN']])\ndef test_a(key): state.seen.append(1)"
+    project.write(f"{HEAD}{polluter}\ndef test_v(): assert not state.seen")
+    answer = why(project)
+    assert (answer["verdict"], "hunter" in str(answer)) == ("fails-after", False)
+
+
+def test_a_variable_that_is_missing_here_is_named(project):
+    project.write(HEAD + "def test_v(): assert 'MODE' not in os.environ")
+    answer = why(project, red=['--env-json={"MODE": "1"}'])
+    assert answer["remarks"] == ["That run had variables that are not set here: MODE"]

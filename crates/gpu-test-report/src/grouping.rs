@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::{Attempt, Cause, OnBase, Outcome, Results, Suite, Test};
 
@@ -13,7 +13,7 @@ pub struct FailureKey {
     outcome: Outcome,
     cause: Option<Cause>,
     place: Option<(PathBuf, u32)>,
-    /// The exception and its message, [`without_numbers`].
+    /// The exception and its message, and then any further ones, [`without_numbers`].
     pub message: String,
 }
 
@@ -27,8 +27,15 @@ impl FailureKey {
             let is_in_traceback = |text: &String| text.contains(&format!("{name}:{line}:"));
             *outcome != Outcome::Error || traceback.as_ref().is_some_and(is_in_traceback)
         };
-        let place = file.clone().zip(line.filter(is_real));
-        let message = without_numbers(without_explanation(message.as_deref().unwrap_or_default()));
+        let message = message.as_deref().unwrap_or_default();
+        // No two files share a syntax error, although its words may be the same.
+        let is_in_syntax =
+            ["SyntaxError", "IndentationError"].iter().any(|it| message.starts_with(it));
+        let place = file.clone().zip(line.filter(is_real).or(is_in_syntax.then_some(0)));
+        let errors = [without_explanation(message)].into_iter();
+        let errors = errors.chain(attempt.other_errors.iter().map(String::as_str));
+        let errors: IndexSet<_> = errors.map(without_numbers).collect();
+        let message = Vec::from_iter(errors).join("\n");
         Self { outcome: *outcome, cause: *cause, place, message }
     }
 }

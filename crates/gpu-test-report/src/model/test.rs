@@ -48,10 +48,6 @@ pub struct Test {
     /// Whether the test is skipped, and passed on the base.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub newly_skipped: bool,
-    /// For a failed test, a digest of how it failed, which stays the same when its lines move.
-    #[doc(hidden)]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub signature: Option<String>,
     /// In merged results, an index into [`Results::parts`](crate::Results::parts), unless the test passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<usize>,
@@ -157,7 +153,8 @@ impl Test {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
             let changes = attempt.state_changes.iter_mut().map(|change| &mut change.what);
-            attempt.shared_fixture.iter_mut().chain(changes).for_each(&mut edit);
+            let others = attempt.shared_fixture.iter_mut().chain(&mut attempt.other_errors);
+            others.chain(changes).for_each(&mut edit);
             for (name, value) in &mut attempt.properties {
                 edit(name);
                 edit(value);
@@ -267,6 +264,17 @@ pub struct Attempt {
     /// may be the cause, so neither a retry nor the quarantine excuses the failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_fixture: Option<String>,
+    /// The first lines of its further errors: the causes of `message`, and those of subtests and teardown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_errors: Vec<String>,
+    /// The project's calls that led to `file` and `line`, until `signature` has been made from them.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<(PathBuf, u32)>,
+    /// For a failed attempt, a digest of how it failed, which stays the same when its lines move.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
     /// For a failed attempt, what earlier tests had left changed in its process.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub state_changes: Vec<StateChange>,

@@ -27,12 +27,15 @@ fn urgency(options: &Options, is_named: bool, file: &Path) -> Urgency {
     }
 }
 
-/// Unless `sequence` is empty, leaves only its tests, in its order.
+/// Unless `sequence` is empty, leaves only its tests, in its order. A function stands for all its parameters.
 pub(super) fn apply_sequence(sequence: &[String], tests: &mut Vec<CollectedTest>) {
-    let places: HashMap<_, _> = sequence.iter().zip(0_usize..).collect();
+    let places: HashMap<_, _> = sequence.iter().map(String::as_str).zip(0_usize..).collect();
     if !places.is_empty() {
-        tests.retain(|test| places.contains_key(&test.id));
-        tests.sort_by_key(|test| places[&test.id]);
+        let place = |test: &CollectedTest| {
+            places.get(&*test.id).or(places.get(test.id.split('[').next()?)).copied()
+        };
+        tests.retain(|test| place(test).is_some());
+        tests.sort_by_key(place);
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod changes;
 mod comparison;
+mod sources;
 mod tree;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use gpu_test_git::Git;
 
 pub(crate) use self::comparison::Push;
+pub(crate) use self::sources::Sources;
 pub(crate) use self::tree::Tree;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::host;

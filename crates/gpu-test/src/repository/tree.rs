@@ -35,6 +35,8 @@ pub(crate) struct Tree {
     pub(crate) parts: Result<BTreeMap<String, String>, String>,
     /// The project's files that git neither tracks nor ignores. Outside a repository, that is all of them.
     pub(crate) untracked: Vec<PathBuf>,
+    /// The tracked files that differ from the commit's.
+    pub(crate) edited: Vec<PathBuf>,
 }
 
 /// What git knows of a repository and of those within it.
@@ -73,14 +75,15 @@ impl Tree {
             untracked.retain(|path| !is_own(path) && !folders.has_file(path));
             let is_clean =
                 has_git && tracked.is_empty() && (untracked.is_empty() || host::job().is_some());
-            let mut parts = describe(&[tracked, untracked.clone()].concat(), &root);
+            let mut parts = describe(&[tracked.as_slice(), &untracked].concat(), &root);
             parts.extend(trees);
-            anyhow::Ok(Self { is_clean, parts: Ok(parts), untracked })
+            anyhow::Ok(Self { is_clean, parts: Ok(parts), untracked, edited: tracked })
         });
         let unknown = |error: anyhow::Error| Self {
             is_clean: false,
             parts: Err(format!("{error:#}")),
             untracked: Vec::new(),
+            edited: Vec::new(),
         };
         describing.await.map_err(Into::into).flatten().unwrap_or_else(unknown)
     }

@@ -155,7 +155,10 @@ impl RunSpec {
         let given = self.args.pytest_args.iter().map(String::as_str);
         let words = inherited.split_whitespace().chain(given);
         let may_select = pytest_args::may_select(words.clone());
-        let arguments_digest = may_select.then(|| digest::brief(words));
+        let filters_warnings = words
+            .clone()
+            .any(|word| word.starts_with("-W") || word.starts_with("--pythonwarnings"));
+        let arguments_digest = (may_select || filters_warnings).then(|| digest::brief(words));
         let is_whole = matches!(*self.narrowing, Narrowing::None) && !self.args.no_setup;
         self.suites.iter().map(move |scope| {
             let mut suite = result_entry(&self.args, scope);

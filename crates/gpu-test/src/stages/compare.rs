@@ -1,35 +1,18 @@
 //! Compares a run with the base commit and with the last green run. This never changes a verdict.
 
-use std::collections::HashMap;
-use std::fs;
-use std::path::PathBuf;
-
-use gpu_test_report::{FailureKey, Outcome, Results, Status, Test, without_numbers};
+use gpu_test_report::{Outcome, Results, Status, Test};
 
 use crate::base::differences::package_changes;
-use crate::base::digest;
-use crate::repository;
+use crate::repository::Sources;
 use crate::store::History;
 
 const MAX_PACKAGES: usize = 40;
 
-/// Gives each failed test its [`Test::signature`]. That has the text of the failing line in place of
-/// its number, so it tells two bare assertions apart, and outlasts an edit further up.
+/// Gives each failed attempt its signature.
 pub(crate) fn sign_failures(results: &mut Results) {
-    let root = repository::current_root();
-    let mut sources = HashMap::<PathBuf, String>::new();
-    let tests = results.suites.iter_mut().flat_map(|suite| &mut suite.tests);
-    for test in tests.filter(|test| test.outcome.is_failure()) {
-        let file = test.file.clone().unwrap_or_default();
-        let source = sources.entry(file.clone()).or_insert_with(|| {
-            let bytes =
-                Some(root.join(&file)).filter(|it| it.is_file()).and_then(|it| fs::read(it).ok());
-            String::from_utf8_lossy(&bytes.unwrap_or_default()).into()
-        });
-        let line = test.line.and_then(|line| source.lines().nth(line.checked_sub(1)? as usize));
-        let statement = without_numbers(line.unwrap_or_default().trim());
-        let kind = format!("{} {:?} {}", test.outcome, test.cause, file.display());
-        test.signature = Some(digest::short([kind, statement, FailureKey::of(test).message]));
+    let mut sources = Sources::default();
+    for test in results.suites.iter_mut().flat_map(|suite| &mut suite.tests) {
+        sources.sign(test);
     }
 }
 

@@ -9,14 +9,16 @@ import os
 def record_forks(path: str) -> None:
     """A process that runs another program needs no note, since its environment can be read."""
 
+    # Saved now, since a test may fork while it mocks any of these.
+    open_file, write, close, get_pid = os.open, os.write, os.close, os.getpid
+    variables = getattr(os.environ, "_data", {})
+
     def note() -> None:
-        test = os.environ.get("PYTEST_CURRENT_TEST", "").replace("\n", " ")
-        # A test may have replaced `open`, and this must not disturb it.
         with contextlib.suppress(Exception):
+            test = variables.get(b"PYTEST_CURRENT_TEST", b"").replace(b"\n", b" ")
             file = open_file(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            write(file, os.fsencode(f"{os.getpid()} {test}\n"))
+            write(file, b"%d %s\n" % (get_pid(), test))
             close(file)
 
-    open_file, write, close = os.open, os.write, os.close
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=note)

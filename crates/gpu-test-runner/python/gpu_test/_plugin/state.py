@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import sys
 import threading
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, Callable, Generator, NamedTuple
 
 import pytest
@@ -47,62 +49,75 @@ class _Change(NamedTuple):
 
 
 class _Reader:
-    """Reads the watched state. A thing that is as in a new process may be left out."""
+    """Reads the watched state. A thing that is as in a new process may be left out.
+
+    Tests mock anything, and count the calls. So this calls only built-in functions.
+    """
 
     def __init__(self) -> None:
-        # Saved now, before a test can replace them.
         self._variables: Any = getattr(os.environ, "_data", os.environ)
         self._get_folder = os.getcwd
+        self._decode = os.fsdecode
+        self._logging = (vars(logging.root), vars(logging.root.manager))
         self._threads: dict[int, Any] = vars(threading)["_active"]
-        self._torch: list[tuple[Callable[[], object], str, str]] = []
+        self._torch: dict[str, Any] = {}
         self._latest: object = None
 
     def read_if_changed(self) -> dict[str, object] | None:
         """Nearly always nothing has changed, and that has to be quick to find."""
-        if not self._torch and "torch._C" in sys.modules:
-            found = (
-                (getattr(sys.modules["torch._C"], name, None), *rest) for name, *rest in _TORCH
-            )
-            self._torch = [(get, what, usual) for get, what, usual in found if get is not None]
+        if not self._torch:
+            core = _names_in("torch._C").items()
+            self._torch = {name: it for name, it in core if type(it) is BuiltinFunctionType}
+        root, manager = self._logging
         plain = {
             "the current folder": _try(self._get_folder),
-            "`sys.path`": tuple(sys.path),
-            "the level of logging": (logging.root.level, logging.root.manager.disable),
+            "`sys.path`": tuple(sys.path) if type(sys.path) is list else None,
+            "the level of logging": (
+                root["level"],
+                manager.get("_disable", manager.get("disable")),
+            ),
         }
-        settings = [_try(get) for get, _, _ in self._torch]
-        devices = _try(_devices) if self._torch else {}
+        settings = [_try(self._torch[name]) for name, _, _ in _TORCH if name in self._torch]
+        devices = self._devices() if self._torch else {}
         raw = (plain, settings, devices, self._variables.copy(), self._threads.copy())
         if raw == self._latest:
             return None
         self._latest = raw
 
-        state: dict[str, object] = {**plain, **(devices if isinstance(devices, dict) else {})}
-        for value, (_, what, usual) in zip(settings, self._torch):
+        state: dict[str, object] = {**plain, **devices}
+        known = (entry for entry in _TORCH if entry[0] in self._torch)
+        for value, (_, what, usual) in zip(settings, known):
             state[what] = None if str(value) == usual else str(value)
         for name, value in list(self._variables.items()):
-            if not os.fsdecode(name).startswith(_INCIDENTAL_VARIABLES):
-                state[f"the variable {os.fsdecode(name)}"] = value
+            if not self._decode(name).startswith(_INCIDENTAL_VARIABLES):
+                state[f"the variable {self._decode(name)}"] = value
         for thread in list(self._threads.values()):
-            owner = str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
-            if not owner.startswith(_THREAD_OWNERS) and type(thread).__name__ != "_DummyThread":
-                state[f"the thread {thread.name}"] = True
+            target = vars(thread).get("_target")
+            owner = target if type(target) in (FunctionType, MethodType) else type(thread)
+            is_foreign = type(thread).__name__ == "_DummyThread"
+            if not is_foreign and not str(owner.__module__).startswith(_THREAD_OWNERS):
+                state[f"the thread {vars(thread).get('_name')}"] = True
+        return state
+
+    def _devices(self) -> dict[str, object]:
+        world = _names_in("torch.distributed.distributed_c10d").get("_world")
+        has_group = type(world).__name__ == "_World" and vars(world).get("_default_pg") is not None
+        state: dict[str, object] = {"torch's process group": has_group or None}
+        if _names_in("torch.cuda").get("_initialized") is True:
+            with contextlib.suppress(Exception):
+                device = self._torch["_cuda_getDevice"]()
+                held = self._torch["_cuda_memoryStats"](device)["allocated_bytes"]["all"]["current"]
+                state["the current GPU"] = device or None
+                state["the GPU memory that is held"] = held // _GPU_MEMORY_STEP or None
         return state
 
 
-def _devices() -> dict[str, object]:
-    state: dict[str, object] = {}
-    groups: Any = sys.modules.get("torch.distributed.distributed_c10d")
-    if groups is not None and groups.is_initialized() is True:
-        state["torch's process group"] = True
-    cuda: Any = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized() is True:
-        state["the current GPU"] = cuda.current_device() or None
-        state["the GPU memory that is held"] = cuda.memory_allocated() // _GPU_MEMORY_STEP or None
-    return state
+def _names_in(name: str) -> dict[str, Any]:
+    module = sys.modules.get(name)
+    return vars(module) if type(module) is ModuleType else {}
 
 
 def _try(get: Callable[[], object]) -> object:
-    """Tests mock torch, and remove the current folder."""
     try:
         return get()
     except Exception:
@@ -146,8 +161,8 @@ class StateWatcher:
             self._compare(fixturedef.argname)
 
     def _compare(self, fixture: str | None = None) -> None:
-        state = self._reader.read_if_changed()
-        if state is None:
+        state: Any = _try(self._reader.read_if_changed)
+        if not isinstance(state, dict):
             return
         earlier, self._state = self._state, state
         if self._test is None:

@@ -11,6 +11,7 @@ from typing import Any, Iterator
 _MESSAGE_LIMIT = 2_000
 _TEXT_LIMIT = 64_000
 _LONGEST_WORD = 512
+_MOST_NAMED = 20
 _BY_SEVERITY = ["passed", "xpassed", "xfailed", "skipped", "error", "failed"]
 
 
@@ -25,8 +26,12 @@ class Attempt:
         self.duration = 0.0
         # The file and line of the failure.
         self.location: tuple[str, int | None] | None = None
+        # Those of the project's calls that led there.
+        self._callers: list[tuple[str, int]] = []
         # The exceptions' messages, without the source code around them.
         self.errors: list[str] = []
+        # Those of them that are known to be no whole traceback.
+        self._raised: list[str] = []
         self._project = tuple(os.path.join(folder, "") for folder in project)
         self.message: str | None = None
         self._tracebacks: list[str] = []
@@ -81,6 +86,10 @@ class Attempt:
             result["shared_fixture"] = self.shared_fixture
             result["traceback"] = truncate("\n\n".join(self._tracebacks), _TEXT_LIMIT) or None
             result["output"] = truncate(output, 2 * _TEXT_LIMIT) or None
+            result["callers"] = self._callers[:_MOST_NAMED]
+            others = (it.strip().partition("\n")[0] for it in self._raised if it != self.message)
+            lines = dict.fromkeys(truncate(line, _MESSAGE_LIMIT) for line in others)
+            result["other_errors"] = list(lines)[:_MOST_NAMED]
             if self.location is not None:
                 result["file"], result["line"] = self.location
         return result
@@ -98,6 +107,7 @@ class Attempt:
         crashes.append(getattr(report.longrepr, "reprcrash", None))
         errors = [crash.message for crash in crashes if crash is not None]
         self.errors += errors or [text]
+        self._raised += errors
         if errors:
             message = errors[-1]
         else:
@@ -111,6 +121,7 @@ class Attempt:
         if self._escalate("failed" if report.when == "call" else "error", message):
             own = [at for at in _locations(report.longrepr) if is_in_project(at[0], self._project)]
             self.location = own[-1] if own else None
+            self._callers = list(dict.fromkeys(it for it in own if it != self.location))
 
     def _escalate(self, outcome: str, message: str | None) -> bool:
         """Records `outcome` if it is more severe than the current one. Returns whether it is."""

@@ -47,10 +47,10 @@ impl<'a> Evidence<'a> {
         Err(Failure::usage(format!("`{name}` {problem}")).with_hint(hint))
     }
 
-    /// The tests that ran before it in its process, in their order.
-    pub(super) fn predecessors(&self) -> Vec<String> {
+    /// The tests that ran before it, in their order: in its process, or else `in_any_process`.
+    pub(super) fn predecessors(&self, in_any_process: bool) -> Vec<String> {
         let is_before = |attempt: &Attempt| {
-            attempt.worker == self.failure.worker
+            (in_any_process || attempt.worker == self.failure.worker)
                 && attempt.start.is_some()
                 && attempt.start <= self.failure.start
         };

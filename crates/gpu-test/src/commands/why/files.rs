@@ -1,75 +1,85 @@
-//! Keeps the files that tests write from deciding a later trial. None is deleted: each is moved to a
-//! folder in the project.
+//! Keeps the files that tests write from deciding a later trial. None is deleted: each waits in a folder
+//! of the project until the search is over.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, Metadata};
+use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use crate::repository::{self, Tree};
 
 pub(super) const FOLDER: &str = ".gpu-test-why";
 
+type Period = RangeInclusive<SystemTime>;
+
 pub(super) struct WrittenFiles<'a> {
+    /// The names of the untracked files that the red run has created.
+    pub(super) of_red_run: Vec<String>,
+    /// The names of the tracked files that it has changed, which stay as they are.
+    pub(super) edited: Vec<String>,
     results: &'a Path,
     root: PathBuf,
     /// Has a folder for each time that files were moved.
     folder: PathBuf,
     /// The untracked files that stay where they are.
     kept: HashSet<PathBuf>,
-    /// The red run's files, each with the place where it waits to be put back.
-    borrowed: Vec<(PathBuf, PathBuf)>,
+    /// Each file that was moved, with where it waits. Of several with one name, the first goes back.
+    waiting: Vec<(PathBuf, PathBuf)>,
     moves: usize,
+    began: SystemTime,
 }
 
 impl<'a> WrittenFiles<'a> {
     /// Moves away the untracked files that were created while the red suite ran, which is `period`.
-    pub(super) async fn new(results: &'a Path, period: Option<(SystemTime, Duration)>) -> Self {
+    pub(super) async fn new(results: &'a Path, period: Option<Period>) -> Self {
         let root = repository::current_root();
-        let folder = root.join(FOLDER).join(std::process::id().to_string());
-        let mut files =
-            Self { results, root, folder, kept: HashSet::new(), borrowed: Vec::new(), moves: 0 };
-        let is_of_red_run = |file: &PathBuf| {
-            let created = file.symlink_metadata().and_then(|it| it.created()).ok();
-            let age =
-                period.zip(created).and_then(|((start, _), it)| it.duration_since(start).ok());
-            age.zip(period).is_some_and(|(age, (_, length))| age <= length)
+        let Tree { untracked, edited, .. } = Tree::read(&[results]).await;
+        let is_within =
+            |file: &Path, time| period.as_ref().is_some_and(|it| has_time_in(file, time, it));
+        let (written, kept): (Vec<_>, Vec<_>) =
+            untracked.into_iter().partition(|it| !is_code(it) && is_within(it, Metadata::created));
+        let edited = edited.iter().filter(|file| is_within(file, Metadata::modified));
+        let name = |file: &PathBuf| repository::relative(file, &root);
+        let mut files = Self {
+            of_red_run: written.iter().map(name).collect(),
+            edited: edited.map(name).collect(),
+            results,
+            folder: root.join(FOLDER).join(std::process::id().to_string()),
+            root,
+            kept: kept.into_iter().collect(),
+            waiting: Vec::new(),
+            moves: 0,
+            began: SystemTime::now(),
         };
-        let (written, kept): (Vec<_>, _) =
-            files.untracked().await.into_iter().partition(is_of_red_run);
-        files.kept.extend(kept);
-        files.borrowed = files.move_away(written);
+        if let Some(period) = period {
+            files.waiting = files.move_away(written, &period);
+        }
         files
-    }
-
-    /// The names of the red run's files.
-    pub(super) fn of_red_run(&self) -> Vec<String> {
-        self.borrowed.iter().map(|(file, _)| repository::relative(file, &self.root)).collect()
     }
 
     pub(super) async fn after_trial(&mut self) {
-        let mut new = self.untracked().await;
-        new.retain(|file| !self.kept.contains(file));
-        self.move_away(new);
+        let mut new = Tree::read(&[self.results]).await.untracked;
+        new.retain(|file| !is_code(file) && !self.kept.contains(file));
+        let moved = self.move_away(new, &(self.began..=SystemTime::now()));
+        // The user may have written such a file, so its latest state goes back, unless the red run's does.
+        let at = self.of_red_run.len().min(self.waiting.len());
+        self.waiting.splice(at..at, moved);
     }
 
-    /// Puts the red run's files back. Returns the folder if it holds files of the trials.
+    /// Puts a file of each name back. Returns the folder if it still holds any.
     pub(super) fn restore(&mut self) -> Option<String> {
-        for (file, place) in self.borrowed.drain(..).filter(|(file, _)| !file.exists()) {
+        let mut is_any_left = false;
+        for (file, place) in self.waiting.drain(..) {
             let _ = file.parent().map(fs::create_dir_all);
-            let _ = fs::rename(place, file);
+            is_any_left |= file.symlink_metadata().is_ok() || fs::rename(place, file).is_err();
         }
-        self.folder.exists().then(|| repository::relative(&self.folder, &self.root))
+        is_any_left.then(|| repository::relative(&self.folder, &self.root))
     }
 
-    async fn untracked(&self) -> Vec<PathBuf> {
-        let mut files = Tree::read(&[self.results]).await.untracked;
-        // New code is more likely the user's.
-        files.retain(|file| file.extension().is_none_or(|extension| extension != "py"));
-        files
-    }
-
-    fn move_away(&mut self, files: Vec<PathBuf>) -> Vec<(PathBuf, PathBuf)> {
+    /// Also removes the folders that this empties, if they were created in `period`.
+    fn move_away(&mut self, files: Vec<PathBuf>, period: &Period) -> Vec<(PathBuf, PathBuf)> {
         let folder = self.folder.join(self.moves.to_string());
         self.moves += 1;
         let move_one = |file: PathBuf| {
@@ -79,6 +89,13 @@ impl<'a> WrittenFiles<'a> {
             fs::write(self.root.join(FOLDER).join(".gitignore"), "*\n").ok()?;
             fs::write(self.root.join(FOLDER).join("CACHEDIR.TAG"), "").ok()?;
             fs::rename(&file, &place).ok()?;
+            for parent in file.ancestors().skip(1) {
+                if !has_time_in(parent, Metadata::created, period)
+                    || fs::remove_dir(parent).is_err()
+                {
+                    break;
+                }
+            }
             Some((file, place))
         };
         files.into_iter().filter_map(move_one).collect()
@@ -89,4 +106,17 @@ impl Drop for WrittenFiles<'_> {
     fn drop(&mut self) {
         self.restore();
     }
+}
+
+/// New code is more likely the user's.
+fn is_code(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "py")
+}
+
+fn has_time_in(
+    path: &Path,
+    time: fn(&Metadata) -> io::Result<SystemTime>,
+    period: &Period,
+) -> bool {
+    path.symlink_metadata().and_then(|found| time(&found)).is_ok_and(|time| period.contains(&time))
 }

@@ -3,19 +3,20 @@
 mod evidence;
 mod files;
 mod search;
+mod suite;
 mod trial;
 
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use gpu_test_env::Environment;
-use gpu_test_report::{RerunLine, Results};
-use gpu_test_runner::Options;
+use gpu_test_report::Results;
 use serde::Serialize;
 
 use self::evidence::Evidence;
 use self::files::WrittenFiles;
 use self::search::{Candidates, Finding, Verdict};
+use self::suite::PreparedSuite;
 use self::trial::TrialRunner;
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::base::values;
@@ -23,9 +24,8 @@ use crate::base::words::{count, some_of};
 use crate::cli::{RunArgs, WhyArgs};
 use crate::context::Context;
 use crate::environment::EnvBuilder;
-use crate::settings::{RunSettings, RunSpec, SuiteKind, load_config, take_failed};
-use crate::stages::execute::RunGpus;
-use crate::stages::select::{self, SelectedSuite};
+use crate::settings::{ResolvedEnv, RunSettings, RunSpec, load_config, take_failed};
+use crate::stages::select;
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::store::{History, LogFile, results_dir};
 
@@ -69,9 +69,9 @@ pub(super) async fn main(args: WhyArgs, context: &Context) -> Result<()> {
         steps.begin(settings.setup_script.as_deref(), &settings.env, &shared).await?;
         steps.run_steps(&settings.env, &shared).await?;
         steps.run_steps(&suite.spec.env, &own).await?;
-        let (options, line) = context.cancellable(prepare(suite, &builder, &own)).await?;
-        let red_run = RedRun { results: &results, folder: &out, evidence: &evidence, line };
-        Box::pin(investigate(&red_run, options, values::limit(Some(budget)), context)).await
+        let suite = context.cancellable(PreparedSuite::new(suite, &builder, &own)).await?;
+        let red_run = RedRun { results: &results, folder: &out, evidence: &evidence, suite };
+        Box::pin(investigate(&red_run, values::limit(Some(budget)), context)).await
     };
     let answer = Box::pin(investigating).await;
     own.stop_servers().await;
@@ -89,41 +89,21 @@ struct RedRun<'a> {
     results: &'a Results,
     folder: &'a Path,
     evidence: &'a Evidence<'a>,
-    line: RerunLine,
-}
-
-/// The suite's options on this machine, and the command that runs some of its tests.
-async fn prepare(
-    suite: &SelectedSuite<'_>,
-    builder: &EnvBuilder<'_>,
-    own: &StepResources,
-) -> Result<(Options, RerunLine)> {
-    let spec = suite.spec;
-    let mut env = builder.build(&spec.env, None, &own.temp).await?;
-    if spec.kind != SuiteKind::Pytest {
-        spec.env.put_python_on_path(&mut env);
-    }
-    let settings = spec.resolve(&env)?;
-    let mut options = settings.runner;
-    suite.apply(&[], &mut options);
-    let gpus = builder.gpus(&spec.env, &env).await?;
-    RunGpus::default().give(&gpus, &settings.requirement.hardware, &mut options);
-    let line = spec.rerun_line(&options, &spec.portable_arguments(&options.work), &env);
-    Ok((options, line))
+    suite: PreparedSuite<'a>,
 }
 
 async fn investigate(
     red: &RedRun<'_>,
-    options: Options,
     budget: Option<Duration>,
     context: &Context,
 ) -> Result<Answer> {
     let RedRun { results, evidence, .. } = red;
-    let seconds = |time: f64| Duration::try_from_secs_f64(time).ok();
-    let began = results.started.filter(|_| results.parts.is_empty());
-    let began = began.and_then(|run| UNIX_EPOCH.checked_add(seconds(run + evidence.suite.start)?));
-    let files = WrittenFiles::new(red.folder, began.zip(seconds(evidence.suite.duration))).await;
-    let moved = files.of_red_run();
+    let time = |seconds: f64| UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?);
+    let began =
+        results.started.filter(|_| results.parts.is_empty()).map(|it| it + evidence.suite.start);
+    let period = began.and_then(|it| Some(time(it)?..=time(it + evidence.suite.duration)?));
+    let files = WrittenFiles::new(red.folder, period).await;
+    let (moved, edited) = (files.of_red_run.clone(), files.edited.clone());
     if !moved.is_empty() {
         let (names, folder) = (some_of(&moved, MAX_NAMED, ", "), files::FOLDER);
         context
@@ -131,10 +111,11 @@ async fn investigate(
             .notice(&format!("What that run wrote waits in {folder} meanwhile: {names}"));
     }
 
-    let tests = evidence.predecessors();
+    // A file is seen by every process.
+    let tests = evidence.predecessors(!moved.is_empty());
     let suspects = tests.iter().filter(|id| evidence.test.suspects.contains(id)).cloned().collect();
     let candidates = Candidates { suspects, tests, files: evidence.other_files() };
-    let mut runner = TrialRunner::new(options, evidence, files, budget, context)?;
+    let mut runner = TrialRunner::new(red.suite.options.clone(), evidence, files, budget, context)?;
     let finding = search::search(&candidates, async |before| runner.try_after(before).await).await;
     let (error, alone, folder) = (runner.error.take(), runner.alone.take(), runner.files.restore());
     runner.close().await;
@@ -143,11 +124,20 @@ async fn investigate(
 
     let mut remarks = remarks_on(&finding, evidence);
     remarks.extend(alone.map(|how| format!("Alone it ends in another way: {how}")));
-    remarks
-        .extend(folder.map(|folder| format!("Files that the tests wrote were moved to {folder}.")));
+    remarks.extend(folder.map(|folder| {
+        format!("Further copies of the files that the trials wrote are in {folder}.")
+    }));
     let Finding { verdict, after, processes, .. } = finding;
-    let tests = shell_words::join(after.iter().chain([&evidence.test.id]));
-    let command = format!("{} {tests}{}", red.line.before, red.line.after);
+    if verdict == Verdict::FailsAlone && !edited.is_empty() {
+        let names = some_of(&edited, MAX_NAMED, ", ");
+        remarks.push(format!(
+            "That run has changed tracked files, so restore them and try again: {names}"
+        ));
+    }
+    if verdict == Verdict::NotReproduced {
+        remarks.extend(missing_variables(evidence, &red.suite.env));
+    }
+    let command = red.suite.command(&after, &evidence.test.id);
     let command = Some(command).filter(|_| verdict != Verdict::NotReproduced);
     Ok(Answer { verdict, after, processes, command, remarks })
 }
@@ -174,6 +164,15 @@ fn remarks_on(finding: &Finding, evidence: &Evidence<'_>) -> Vec<String> {
         ));
     }
     remarks
+}
+
+fn missing_variables(evidence: &Evidence<'_>, env: &ResolvedEnv) -> Option<String> {
+    let parts = evidence.suite.identity.iter().flat_map(|identity| identity.parts.keys());
+    let names = parts.filter_map(|part| part.strip_prefix("the variable "));
+    let missing: Vec<_> =
+        names.filter(|it| env.variables.get(it).is_none()).map(String::from).collect();
+    let names = some_of(&missing, MAX_NAMED, ", ");
+    (!missing.is_empty()).then(|| format!("That run had variables that are not set here: {names}"))
 }
 
 fn describe(answer: &Answer, id: &str) -> String {

@@ -9,7 +9,9 @@ use gpu_test_runner::{Event, Isolation, Options, Selection, Trials};
 use super::evidence::Evidence;
 use super::files::WrittenFiles;
 use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::console::MaskedIds;
 use crate::context::Context;
+use crate::repository::Sources;
 
 pub(super) struct TrialRunner<'a> {
     pub(super) files: WrittenFiles<'a>,
@@ -99,7 +101,7 @@ impl<'a> TrialRunner<'a> {
     /// Returns the test's results, of which a script may give several, or `None` if time has run out.
     async fn run(&mut self, before: &[String]) -> Result<Option<Vec<Test>>> {
         let (id, console) = (&self.evidence.test.id, &self.context.console);
-        let all = || before.iter().chain([id]).cloned();
+        let all = || before.iter().chain([id]).map(|id| selectable(id).to_owned());
         let selection = Selection {
             only: all().collect(),
             sequence: all().filter(|id| id.contains("::")).collect(),
@@ -119,11 +121,16 @@ impl<'a> TrialRunner<'a> {
             }
         };
         let mut results = Vec::new();
+        let (mut ids, mut sources) = (MaskedIds::default(), Sources::default());
         let on_event = |event| match event {
             Event::Secret(secret) => console.add_secret(&secret),
-            Event::Finished(mut test) if test.id == *id => {
-                test.edit_text(|text| console.mask_in_place(text));
-                results.push(*test);
+            Event::Finished(mut test) => {
+                ids.mask(&mut test.id, console);
+                if test.id == *id {
+                    test.edit_text(|text| console.mask_in_place(text));
+                    sources.sign(&mut test);
+                    results.push(*test);
+                }
             }
             _ => {}
         };
@@ -139,10 +146,17 @@ impl<'a> TrialRunner<'a> {
         }
     }
 
-    /// Lines may have moved since the red run.
     fn is_same_failure(&self, attempt: &Attempt) -> bool {
-        let describe =
-            |it: &Attempt| (it.outcome, it.cause, it.file.clone(), FailureKey::of(it).message);
-        describe(attempt) == describe(self.evidence.failure)
+        let failure = self.evidence.failure;
+        // A run that was killed has signed nothing.
+        if failure.signature.is_none() {
+            return FailureKey::of(attempt) == FailureKey::of(failure);
+        }
+        attempt.signature == failure.signature
     }
+}
+
+/// An id with a masked secret can be selected only by its function.
+pub(super) fn selectable(id: &str) -> &str {
+    if id.contains("***") { id.split('[').next().unwrap_or(id) } else { id }
 }

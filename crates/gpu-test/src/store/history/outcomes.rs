@@ -171,7 +171,8 @@ impl Recorded<'_> {
 }
 
 fn message_of(test: &Test) -> String {
-    let words: Vec<_> = test.message.iter().flat_map(|text| text.split_whitespace()).collect();
+    let errors = test.message.iter().chain(&test.other_errors);
+    let words: Vec<_> = errors.flat_map(|text| text.split_whitespace()).collect();
     one_line(&words.join(" "), MAX_MESSAGE_CHARS)
 }
 
