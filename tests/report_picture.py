@@ -74,6 +74,9 @@ def main():
         run = project.run(env=fake_gpus.build(folder / "gpus", 4))
         with chromium.Browser(chromium.find(), folder / "profile") as browser:
             page = chromium.Page(browser, run.out / "report.html", height=1060)
+            # As if its corner were dragged, so that the timeline is in view too.
+            page.each(".split", "element.style.height = '420px'")
+            page.wait_for_frame()
             picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
     # A palette makes it a third of the size.
     picture = picture.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1)

@@ -136,11 +136,12 @@ def test_many_failures_stay_within_githubs_limits(project, github):
     project.write("""
         import pytest
         @pytest.mark.parametrize("n", range(400))
-        def test(n): print("word " * 20000); pytest.fail("no", pytrace=False)
+        def test(n): print("word " * 20000); pytest.fail(f"cause_{n}", pytrace=False)
     """)
     run = project.run()
     assert run.console.count("\n::error ") == 10
-    assert 500_000 < github["GITHUB_STEP_SUMMARY"].stat().st_size <= 1 << 20
+    summary = github["GITHUB_STEP_SUMMARY"].read_text()
+    assert "cause_399" in summary and 400_000 < len(summary) <= 1 << 20
     assert len(run.tests) == 400
     assert (run.out / "results.json").stat().st_size < 18_000_000
 

@@ -240,7 +240,9 @@ def test_the_ranks_reports_become_one_result(project, suite, init, fault):
     if fault == "crash":
         assert faulty["message"] == "rank 1: crashed with SIGSEGV in test_4_fault"
     if fault == "deadlock":
-        assert faulty["message"] == "ranks 0, 1: timed out after 4.00s in T.test_4_fault"
+        assert faulty["message"].startswith(
+            "ranks 0, 1: timed out after 4.00s in T.test_4_fault; rank 1 never arrived at barrier"
+        )
         assert all(f'test_it.py", line {line} ' in faulty["traceback"] for line in (20, 21))
 
 

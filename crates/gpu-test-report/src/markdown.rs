@@ -15,7 +15,8 @@ use crate::{
 const MAX_LINE_CHARS: usize = 300;
 /// The most bytes of one failure's details, so that the first does not crowd out the rest.
 const MAX_DETAILS_BYTES: usize = 8000;
-const MAX_IN_FULL: usize = 100;
+/// Later causes of failure get one line each, so that none is crowded out.
+const MAX_IN_FULL: usize = 50;
 const MAX_LISTED: usize = 20;
 const SLOWEST: usize = 10;
 const MAX_UNCOVERED_FILES: usize = 50;
@@ -29,8 +30,8 @@ pub fn markdown(results: &Results, limit: usize) -> String {
     };
     let groups = groups(results);
     let failures = |standing| {
-        let wanted = groups.iter().filter(move |group| group.standing == standing);
-        wanted.map(|group| failure(group, &named, groups.len()))
+        let wanted = groups.iter().enumerate().filter(move |(_, it)| it.standing == standing);
+        wanted.map(|(index, group)| failure(group, &named, index < MAX_IN_FULL))
     };
     let remarks = results.tests().filter_map(|(suite, test)| {
         Some(format!("<p>{} {}.</p>\n\n", named(suite, test), test.remark()?))
@@ -176,9 +177,8 @@ fn comparison(results: &Results, named: Namer<'_>) -> Vec<String> {
     blocks
 }
 
-/// Renders the first test of a group in full. Past [`MAX_IN_FULL`] groups each gets only its line, so
-/// that none is crowded out.
-fn failure(group: &Group<'_>, named: Namer<'_>, groups: usize) -> String {
+/// Renders a line for the group, and perhaps its first test in full.
+fn failure(group: &Group<'_>, named: Namer<'_>, is_in_full: bool) -> String {
     let Some(((suite, test), others)) = group.tests.split_first() else { return String::new() };
     let attempt = test.failure().unwrap_or(test);
     let mut line = named(suite, test);
@@ -188,7 +188,7 @@ fn failure(group: &Group<'_>, named: Namer<'_>, groups: usize) -> String {
     line.extend(attempt.cause.map(|cause| format!(" ({cause})")));
     line.extend(first_line(attempt));
     line.extend(test.on_base.map(|label| format!(" <b>({})</b>", label.phrase())));
-    if groups > MAX_IN_FULL {
+    if !is_in_full {
         return format!("<p>{line}</p>\n\n");
     }
 

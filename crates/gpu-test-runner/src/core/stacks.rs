@@ -33,7 +33,9 @@ impl<'a> Frame<'a> {
     pub(super) fn is_in_project(&self, root: &Path) -> bool {
         // Before Python 3.9, a script's own file is named as it was on the command line.
         let is_script = self.file.is_relative() && self.file.extension() == Some("py".as_ref());
-        (is_script || self.file.starts_with(root)) && !self.file_contains("-packages/")
+        // A conda environment in the project has Python's own library too.
+        let is_installed = self.file_contains("-packages/") || self.file_contains("/lib/python3.");
+        (is_script || self.file.starts_with(root)) && !is_installed
     }
 
     pub(super) fn file_contains(&self, part: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The lines that end a run.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use gpu_test_ci::github::Command;
@@ -78,7 +79,13 @@ fn print_comparison(screen: &Screen, results: &Results) {
     }
 }
 
-fn print_group(screen: &Screen, group: &Group<'_>, results: &Results) {
+/// `named` has the sets of suspects that have been printed, since one test may spoil many others.
+fn print_group<'a>(
+    screen: &Screen,
+    group: &Group<'a>,
+    results: &Results,
+    named: &mut HashSet<&'a [String]>,
+) {
     let (_, test) = group.tests[0];
     let (style, word) = label(test);
     let suite = suites_of(&group.tests, results);
@@ -88,7 +95,9 @@ fn print_group(screen: &Screen, group: &Group<'_>, results: &Results) {
     if let Some(message) = &test.base_message {
         screen.print(PLAIN, "", &format!("    on the base: {}", one_line(message, 200)));
     }
-    if let Some((_, suspected)) = group.tests.iter().find(|(_, it)| !it.suspects.is_empty()) {
+    if let Some((_, suspected)) = group.tests.iter().find(|(_, it)| !it.suspects.is_empty())
+        && named.insert(&suspected.suspects)
+    {
         let suspects = one_line(&some_of(&suspected.suspects, 3, ", "), 3 * MAX_ID_LENGTH);
         let id = one_line(&shell_words::quote(&suspected.id), MAX_ID_LENGTH);
         screen.print(
@@ -147,8 +156,9 @@ fn print_failed_and_flaky(screen: &Screen, results: &Results) {
         }
     }
     print_comparison(screen, results);
+    let mut named = HashSet::new();
     for group in groups.iter().take(MAX_FAILURES_IN_FULL) {
-        print_group(screen, group, results);
+        print_group(screen, group, results, &mut named);
     }
     if groups.len() > MAX_FAILURES_IN_FULL {
         screen.print(PLAIN, "", &format!("and {} more", groups.len() - MAX_FAILURES_IN_FULL));

@@ -54,7 +54,7 @@ def watching(name: str, load: Callable[[], Workload]) -> Row:
             trial = fresh_copy(context, workload)
             (trial.cwd / "stopwatch.py").write_text(_STOPWATCH)
             out = trial.folder / "results"
-            run = [context.binary, "run", "--python", python(), "--out", out]
+            run = [str(context.binary), "run", "--python", str(python()), "--out", str(out)]
             timing = trial.run([*run, "--", "-p", "stopwatch", *workload.arguments])
             tests = results.tests_in(out)
             if any("suspects" in test for test in tests.values()):
@@ -97,8 +97,8 @@ def _prepare(context: Context) -> Iterator[Sides]:
     trial.run([context.binary, "run", "--python", python(), "--out", out])
 
     def own() -> Timing:
-        command = [context.binary, "why", _VICTIM, "--python", python(), "--out", out, "--json"]
-        timing, text = trial.capture(command)
+        options = ["--python", str(python()), "--out", str(out), "--json"]
+        timing, text = trial.capture([context.binary, "why", _VICTIM, *options])
         answer = json.loads(text)
         if answer["after"] != [_POLLUTER] or answer["processes"] > _MOST_PROCESSES:
             raise trial.failure(f"gpu-test answered {answer}")

@@ -148,6 +148,7 @@ fn describe_suite(suite: &SelectedSuite<'_>, outline: &mut Outline<'_>) -> Resul
     assignments.sort();
     outline.rows("env", assignments);
     let mut limits = limits(&settings.runner);
+    limits.extend(settings.learns_limits.then(|| "timeout auto".into()));
     limits.extend(settings.max_gpus.map(|count| format!("max-gpus {count}")));
     outline.row("limits", &limits.join(", "));
     let mut required = settings.requirement.describe();
