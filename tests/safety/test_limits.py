@@ -27,7 +27,11 @@ def test_tests_get_the_limit_on_open_files_that_gpu_test_was_given(project):
     "suite", ["{pytest: .}", "{script: 'test_*.py'}"], ids=["pytest", "script"]
 )
 def test_running_out_of_open_files_is_the_machines_fault(project, suite, limit):
-    project.write({**SLEEPERS, "gpu-test.yml": f"suites: {{it: {suite}}}"})
+    files = {
+        name: f"{text}\nif __name__ == '__main__': time.sleep(60)"
+        for name, text in SLEEPERS.items()
+    }
+    project.write({**files, "gpu-test.yml": f"suites: {{it: {suite}}}"})
     run = project.run("-j6", preexec_fn=limit_open_files(limit, limit))
     assert (run.code, "this machine has run out of open files" in run.console) == (3, True)
     assert "sick" not in run.console
