@@ -63,6 +63,10 @@ pub(crate) fn split_words(text: &str) -> Result<Vec<String>, shell_words::ParseE
     Ok(words.iter().map(|word| word.replace('\0', r"\")).collect())
 }
 
+pub(crate) fn is_executable(_file: &std::fs::Metadata) -> bool {
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -72,8 +76,4 @@ mod tests {
         let words = split_words(r#"C:\py\python.exe "D:\a b\" '\\host\c'"#).unwrap();
         assert_eq!(words, [r"C:\py\python.exe", r"D:\a b\", r"\\host\c"]);
     }
-}
-
-pub(crate) fn is_executable(_file: &std::fs::Metadata) -> bool {
-    false
 }
