@@ -83,7 +83,10 @@ fn a_suite_that_fails_outside_its_tests_is_red_in_junit() {
 
 #[test]
 fn the_summary_keeps_to_its_limit_and_says_so() {
-    let results = failing_with(&"模".repeat(20_000), 500);
+    let mut results = failing_with(&"模".repeat(20_000), 500);
+    for (index, test) in results.suites[0].tests.iter_mut().enumerate() {
+        test.last.message = Some(format!("cause_{index}"));
+    }
     for limit in [0, 100, 5_000, 1 << 20] {
         assert!(markdown(&results, limit).len() <= limit);
     }
