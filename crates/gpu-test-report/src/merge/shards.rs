@@ -98,13 +98,16 @@ fn worker_count(suite: &mut Suite) -> usize {
     worker_numbers(suite).map(|number| number.saturating_add(1)).max().unwrap_or(0)
 }
 
-/// Returns a key for removing duplicates if `test` is really a file that was skipped or could not
+/// Returns a key for removing duplicates if `test` is really a file or a class that was skipped or could not
 /// be collected. Every shard may report such a file.
 fn collection_result_key(test: &Test) -> Option<(Option<u32>, String, Option<String>)> {
     let is_file =
         matches!(test.outcome, Outcome::Error | Outcome::Skipped) && !test.id.contains("::");
+    // A class that cannot be collected has a traceback, and has never been started.
+    let is_class =
+        test.outcome == Outcome::Error && test.traceback.is_some() && test.start.is_none();
     let error = test.message.as_ref().filter(|_| test.fails());
-    if is_file { Some((test.call, test.id.clone(), error.cloned())) } else { None }
+    if is_file || is_class { Some((test.call, test.id.clone(), error.cloned())) } else { None }
 }
 
 fn add_shard(whole: &mut Suite, mut shard: Suite) {
