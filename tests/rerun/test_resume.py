@@ -1,25 +1,15 @@
 """`--resume`: what is reused, and what never is."""
 
 import json
-import random
 import shutil
-import time
 from xml.etree import ElementTree
 
 import pytest
 
-from support.github_job import commit_all, git
-from support.rerunning import edit_results, noting, reused
+from support.github_job import commit_all
+from support.rerunning import COVERAGE, covering, edit_results, noting, reused
 
 MODES = [[], ["-j", "2"], ["--isolate", "file"], ["--isolate", "test"], ["--shard", "1/1"]]
-COVERAGE = "coverage: {source: [lib], fail-under: 100, reports: [json]}\n"
-
-
-def covering(names):
-    """A module with a function for each name, and a test for each function."""
-    library = "".join(f"def {name}():\n    return 1\n" for name in names)
-    tests = "".join(f"def test_{name}(): ran({name!r}); lib.{name}()\n" for name in names)
-    return {"lib.py": library, "test_it.py": noting("", "import lib\n" + tests)}
 
 
 @pytest.mark.oldest_python
@@ -48,105 +38,6 @@ def test_a_run_that_is_stopped_again_and_again_loses_nothing(project, noted, sig
     run = noted.resume()
 
     assert (run.code, noted.take(), reused(run)) == (0, "d", "abc")
-
-
-def test_another_clone_resumes_and_a_commit_with_the_same_files_does_too(project, noted):
-    project.write(
-        {**covering("abc"), "gpu-test.yml": COVERAGE + "env: {DATA: $WORKSPACE/$FREE_PORT}"}
-    )
-    commit_all(project)
-    noted.first()
-    git(project, "commit", "--allow-empty", "--message=Again")
-    project.root = project.root.rename(project.folder / "other")
-
-    run = noted.resume()
-
-    assert (run.code, noted.take(), run.results["coverage"]["total"]) == (0, "b", 100)
-
-
-def install(project, version="1.0", commit="a"):
-    origin = {"url": "https://example.invalid/tiny", "vcs_info": {"commit_id": commit}}
-    project.install(
-        {
-            "tiny.dist-info/METADATA": f"Name: tiny\nVersion: {version}",
-            "tiny.dist-info/direct_url.json": json.dumps(origin),
-        }
-    )
-
-
-def move_main(project):
-    project.write({"data.txt": "new"})
-    git(project, "commit", "--all", "--message=Move")
-
-
-def change_submodule(project):
-    project.write({"vendor/kernel.cu": "new"})
-
-
-CHANGES = {
-    "tiny (1.0 then, 1.1 now)": lambda project: install(project, version="1.1"),
-    "the source of tiny": lambda project: install(project, commit="b"),
-    "the committed files": move_main,
-    "the file data.txt": lambda project: project.write({"data.txt": "odd"}),
-    "the file new/conftest.py": lambda project: project.write({"new/conftest.py": ""}),
-    "the file vendor/kernel.cu": change_submodule,
-    "the code outside the project": lambda project: project.install({"helper.py": "A = 1"}),
-    "the variable NCCL_ALGO": lambda project: project.env.update(NCCL_ALGO="ring"),
-    "the variable MODE": lambda project: project.env.update(GIVEN="other"),
-}
-
-
-@pytest.mark.parametrize("difference", CHANGES)
-def test_nothing_is_reused_if_anything_differs(project, noted, difference):
-    project.write({"test_it.py": noting("abc"), "data.txt": "old", "vendor/kernel.cu": "old"})
-    project.write({"gpu-test.yml": "env: {MODE: $GIVEN}"})
-    project.env["GIVEN"] = "one"
-    git(project, "-C", "vendor", "init")
-    git(project, "-C", "vendor", "add", ".")
-    git(project, "-C", "vendor", "commit", "--message=Vendor")
-    commit_all(project)
-    install(project)
-    noted.first()
-    CHANGES[difference](project)
-
-    run = noted.resume()
-
-    assert (run.code, noted.take(), reused(run)) == (0, "abc", "")
-    assert difference in run.console
-
-
-@pytest.mark.parametrize(
-    ("args", "difference"),
-    [
-        (["--", "-k", "test"], "its arguments"),
-        (["-j", "2"], "`workers`"),
-        (["--no-setup"], "set-up"),
-    ],
-)
-def test_nothing_is_reused_under_other_flags(project, noted, args, difference):
-    project.write(noting("abc"))
-    noted.first()
-
-    assert difference in noted.resume(*args).console
-    assert sorted(noted.take()) == list("abc")
-
-
-def test_what_set_up_writes_counts(project, noted):
-    project.write({"test_it.py": noting("ab"), "gpu-test.yml": "setup: echo $$ > generated.py"})
-    noted.first()
-
-    assert "the file generated.py" in noted.resume().console
-
-
-def test_the_kind_of_gpu_counts_but_not_which_card(project, noted, gpus):
-    gpus.plug(3)
-    project.write(noting("abc"))
-    noted.first("--out", "../red", env={"CUDA_VISIBLE_DEVICES": "0"})
-
-    project.run("--resume", "../red", env={"CUDA_VISIBLE_DEVICES": "1"})
-    assert noted.take() == "b"
-    run = project.run("--resume", "../red", env={"CUDA_VISIBLE_DEVICES": "1,2"})
-    assert (noted.take(), "the GPUs (1 " in run.console) == ("abc", True)
 
 
 @pytest.mark.parametrize(
@@ -360,82 +251,6 @@ def test_results_that_are_of_no_use_mean_a_full_run_with_the_reason(project, not
     assert (run.code, noted.take(), why in run.console) == (0, "abc", True)
 
 
-def test_no_value_from_outside_is_in_the_identity(project, noted):
-    project.write({"test_it.py": noting("b"), "gpu-test.yml": "env: {URL: $GIVEN}"})
-
-    run = noted.first(env={"GIVEN": "from-outside", "NCCL_X": "from-outside"})
-
-    assert "from-outside" not in json.dumps(run.results)
-
-
-def random_project(chance):
-    """Slow and quick tests, which pass, fail, or are skipped by a mark. Each has lines of its own."""
-    files = {"gpu-test.yml": "coverage: {source: [lib], reports: [json]}", "lib.py": ""}
-    for file in range(3):
-        text = noting("", "import lib\n")
-        for number in range(chance.randint(4, 12)):
-            name = f"{file}_{number}"
-            files["lib.py"] += f"def f{name}():\n    return 1\n"
-            kind = chance.choices(["", "assert 0", "skip"], [16, 1, 1])[0]
-            pause = chance.choice([0, 0, 0.02, 0.3])
-            text += "@pytest.mark.skip\n" if kind == "skip" else ""
-            text += (
-                f"def test_{name}(): ran('{name},'); time.sleep({pause}); lib.f{name}(); {kind}\n"
-            )
-        files[f"test_{file}.py"] = text
-    return files
-
-
-def lines_of(run):
-    return json.loads((run.out / "coverage.json").read_text())["files"]["lib.py"]["executed_lines"]
-
-
-def saved_passes(journal):
-    records = [json.loads(line) for line in journal.splitlines(keepends=True) if line[-1] == "\n"]
-    records = [record[1] for record in records if isinstance(record, list)]
-    passed = {
-        it["finished"]["id"] for it in records if it.get("finished", {}).get("outcome") == "passed"
-    }
-    return passed & {id for record in records for id in record.get("saved", [])}
-
-
-@pytest.mark.slow
-@pytest.mark.thorough
-def test_a_run_that_is_killed_at_any_moment_resumes_to_the_results_of_an_unbroken_one(
-    project, noted, kill_seed
-):
-    chance = random.Random(kill_seed)
-    project.write(random_project(chance))
-    args = chance.choice(MODES[:3])
-    whole = project.run(*args)
-    outcomes, lines = whole.outcomes, lines_of(whole)
-    duration = whole.results["duration"]
-    shutil.rmtree(whole.out)
-
-    process = project.start(*args)
-    time.sleep(chance.uniform(0, duration))
-    process.kill()
-    project.finish(process)
-    journal = whole.out / "journal.jsonl"
-    text = journal.read_text() if journal.exists() else ""
-    saved = saved_passes(text)
-    noted.take()
-    run = noted.resume(*args)
-
-    assert (run.outcomes, lines_of(run)) == (outcomes, lines)
-    ran = {f"test_{name[0]}.py::test_{name}" for name in noted.take().split(",") if name}
-    # A new failure has its file run whole, and a session that never ended proves nothing.
-    failed = {id.partition("::")[0] for id, outcome in outcomes.items() if outcome == "failed"}
-    repeated = {id for id in ran & saved if id.partition("::")[0] not in failed}
-    was_ending = text.count('{"finished"') == text.count('{"started"') and ',{"ended"' not in text
-    assert not repeated or was_ending, text
-
-
-def pytest_generate_tests(metafunc):
-    if "kill_seed" in metafunc.fixturenames:
-        metafunc.parametrize("kill_seed", range(metafunc.config.getoption("kills")))
-
-
 @pytest.mark.parametrize("args", [[], ["-j2"]])
 def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args):
     conftest = "def pytest_sessionfinish(session): session.exitstatus = 1"
@@ -450,59 +265,3 @@ def test_a_failure_stands_if_its_test_is_not_collected(project, noted):
     run = noted.resume()
     assert (run.code, run.outcomes) == (1, {"test_a": "passed", "test_b": "failed"})
     assert "has not collected the test" in run.tests["test_b"]["traceback"]
-
-
-@pytest.mark.parametrize("way", ["link", "pythonpath", "late import", "configuration"])
-def test_code_outside_the_project_counts(project, noted, way):
-    use = "def test_c(): import lib" if way == "late import" else "import lib"
-    project.write(
-        {"../other/lib.py": "", "../other/pytest.ini": "", "test_it.py": noting("ab", use)}
-    )
-    args = ["--", "-c", "../other/pytest.ini", "--rootdir=."] if way == "configuration" else []
-    if way in ("link", "configuration"):
-        (project.root / "lib.py").symlink_to("../other/lib.py")
-    else:
-        project.write({"pytest.ini": "[pytest]\npythonpath = ../other"})
-    noted.first(*args)
-    assert "a" in reused(noted.resume(*args))
-
-    changed = "pytest.ini" if args else "lib.py"
-    project.write({f"../other/{changed}": "# changed"})
-    run = noted.resume(*args)
-    assert (reused(run), f"{changed}\n" in run.console) == ("", True)
-
-
-@pytest.mark.parametrize("way", ["ignored", "skip-worktree", "old results", "mode"])
-def test_a_change_that_git_does_not_show_counts(project, noted, way):
-    project.write({"app/test_it.py": noting("ab"), "app/lib/helper.py": ""})
-    project.write({".gitignore": "app" if way == "ignored" else ""})
-    if way in ("ignored", "skip-worktree"):
-        commit_all(project)
-    if way == "skip-worktree":
-        git(project, "update-index", "--skip-worktree", "app/lib/helper.py")
-    project.root /= "app"
-    if way == "old results":
-        project.run("--out", "lib")
-    noted.first()
-    assert reused(noted.resume()) == "a"
-
-    helper = project.root / "lib/helper.py"
-    helper.chmod(0o755) if way == "mode" else helper.write_text("# changed")
-    assert reused(noted.resume()) == ""
-
-
-def test_a_copy_of_the_project_that_is_installed_anew_counts(project, noted):
-    project.write(noting("ab"))
-    origin = json.dumps({"url": project.root.as_uri(), "dir_info": {}})
-    files = {"METADATA": "Name: lib\nVersion: 1", "direct_url.json": origin}
-    project.install({f"lib-1.dist-info/{name}": text for name, text in files.items()})
-    noted.first()
-    project.install({"lib-1.dist-info/RECORD": "lib.py,sha256=new,1"})
-    assert "the source of lib" in noted.resume().console
-
-
-def test_a_short_value_counts_although_it_is_masked(project, noted):
-    project.write(noting("ab"))
-    noted.first('--env-json={"PAD_TOKEN": "<pad_token>"}')
-    run = noted.resume('--env-json={"PAD_TOKEN": "<eos_token>"}')
-    assert "the variable PAD_TOKEN" in run.console

@@ -20,6 +20,8 @@ def ran(name):
     assert not (OUTSIDE / f"fail {name}").exists()
 """
 
+COVERAGE = "coverage: {source: [lib], fail-under: 100, reports: [json]}\n"
+
 
 def noting(names, more=""):
     """A test file with a test for each letter of `names`."""
@@ -89,3 +91,10 @@ def edit_results(run: Run, edit):
     results = run.results
     edit(results)
     (run.out / "results.json").write_text(json.dumps(results))
+
+
+def covering(names):
+    """A module with a function for each name, and a test for each function."""
+    library = "".join(f"def {name}():\n    return 1\n" for name in names)
+    tests = "".join(f"def test_{name}(): ran({name!r}); lib.{name}()\n" for name in names)
+    return {"lib.py": library, "test_it.py": noting("", "import lib\n" + tests)}
