@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import platform
+import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -63,8 +65,8 @@ def sources_hash() -> str:
 
 def write(binaries: Mapping[str, Path], built_from: str, folder: Path = DIST) -> None:
     """Packs each platform's binary, and writes a manifest that lists just these."""
-    for platform, binary in binaries.items():
-        run(["node", "-e", _COMPRESS, binary, folder / f"gpu-test-{platform}.br"])
+    for name, binary in binaries.items():
+        run(["node", "-e", _COMPRESS, binary, folder / f"gpu-test-{name}.br"])
     entries = {name: {"sha256": _sha256(file.read_bytes())} for name, file in binaries.items()}
     manifest = {"sources": built_from, "binaries": entries}
     (folder / _MANIFEST.name).write_text(json.dumps(manifest, indent=2) + "\n")
@@ -74,15 +76,24 @@ def unpack(archive: Path, binary: Path) -> None:
     run(["node", "-e", _DECOMPRESS, archive, binary])
 
 
+def is_current() -> bool:
+    return _MANIFEST.is_file() and json.loads(_MANIFEST.read_bytes())["sources"] == sources_hash()
+
+
+def fits_this_machine() -> bool:
+    """node is needed to unpack the binary."""
+    is_glibc = platform.libc_ver()[0] == "glibc"
+    return is_glibc and platform.machine() == "x86_64" and shutil.which("node") is not None
+
+
 def require_current() -> None:
     rebuild = "run scripts/dist"
     if not _MANIFEST.is_file():
         raise Failure("dist/ holds no manifest", rebuild)
-    manifest = json.loads(_MANIFEST.read_bytes())
-    if manifest["sources"] != sources_hash():
+    if not is_current():
         raise Failure("the sources have changed since the binary in dist/ was built", rebuild)
-    for platform, entry in manifest["binaries"].items():
-        archive = DIST / f"gpu-test-{platform}.br"
+    for name, entry in json.loads(_MANIFEST.read_bytes())["binaries"].items():
+        archive = DIST / f"gpu-test-{name}.br"
         if not archive.is_file():
             raise Failure(f"dist/{archive.name} is missing", rebuild)
         with tempfile.TemporaryDirectory() as folder:
