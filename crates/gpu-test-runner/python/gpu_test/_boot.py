@@ -13,7 +13,7 @@ import os
 def main(role: str, settings_file: str) -> None:
     package = os.path.dirname(os.path.abspath(__file__))
     sys.path.insert(0, os.path.dirname(package))
-    from gpu_test import _coverage, _preloadable
+    from gpu_test import _bytecode, _coverage, _preloadable
     from gpu_test._protocol.channel import read_settings
 
     # From here on, imports see the path that `python -m pytest` would give them.
@@ -31,7 +31,8 @@ def main(role: str, settings_file: str) -> None:
 
         return plain_entry.run(settings)
     try:
-        import pytest
+        with _bytecode.compiling_meanwhile(package):
+            import pytest
     except ImportError as error:
         refuse(settings["socket"], f"{sys.executable} cannot import pytest: {error}")
     if tuple(int(part) for part in pytest.__version__.split(".")[:2]) < (6, 2):

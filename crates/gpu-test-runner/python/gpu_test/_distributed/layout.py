@@ -59,11 +59,14 @@ class Layout(NamedTuple):
 
 def needs_nothing(item: Any) -> bool:
     """A quick check that a test needs no ranks or GPUs. It runs for every test of every project."""
-    if "gpu_test._distributed.classes" in sys.modules:
-        return False
+    return "gpu_test._distributed.classes" not in sys.modules and not has_marks(item)
+
+
+def has_marks(item: Any) -> bool:
+    """Is several times as quick as pytest's search for a mark."""
     while item is not None and not item.own_markers:
         item = item.parent
-    return item is None
+    return item is not None
 
 
 def is_distributed(item: Any) -> bool:

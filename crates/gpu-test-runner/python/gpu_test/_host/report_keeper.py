@@ -15,7 +15,7 @@ from gpu_test._protocol.channel import encodable
 _REBUILT = frozenset(
     ("nodeid", "_id", "location", "keywords", "outcome", "when", "duration", "start", "stop")
 )
-_CONTAINERS = (type(None), bool, int, str, list, tuple, dict)
+_CONTAINERS = frozenset((type(None), bool, int, str, list, tuple, dict))
 # The most characters kept of each section of captured output.
 _OUTPUT_LIMIT = 1_000_000
 
@@ -41,7 +41,7 @@ class ReportKeeper:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self._is_open:
             # A plugin that tries a test again may change the outcome once it has logged it.
-            self._reports.append(report if report.passed else copy.copy(report))
+            self._reports.append(report if report.outcome == "passed" else copy.copy(report))
 
     def pytest_runtest_teardown(self, item: Any) -> None:
         if self._junit is not None and "record_xml_attribute" in getattr(item, "fixturenames", ()):

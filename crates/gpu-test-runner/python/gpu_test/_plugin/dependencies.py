@@ -11,6 +11,8 @@ import sys
 from collections import defaultdict
 from typing import Any, Container, Hashable, Iterable, Iterator
 
+from gpu_test._distributed.layout import has_marks
+
 # Each mark's keywords that name other tests.
 _KEYWORDS = {"dependency": ["depends"], "depends": ["on"], "order": ["after", "before"]}
 _MARKS = {*_KEYWORDS, "incremental"}
@@ -31,6 +33,7 @@ class Dependencies:
         self._marks = [
             (name, mark)
             for name, item in items.items()
+            if has_marks(item)
             for mark in item.iter_markers()
             if mark.name in _MARKS
         ]

@@ -1,24 +1,37 @@
-"""Keeps the garbage collector from scanning torch's objects again and again."""
+"""Keeps the garbage collector from scanning torch's objects again and again as they are made."""
 
 from __future__ import annotations
 
 import gc
-from typing import Iterator
+import importlib
+import weakref
+from typing import Any, Callable
 
-import pytest
+# Python 3.12 freezes a few hundred objects by itself. A call of `gc.freeze` adds many thousands.
+_MOST_FROZEN_BY_PYTHON = 1000
 
-_THRESHOLD_WHILE_IMPORTING = 200_000
 
-
-class DeferredGc:
-    """For parallel runs. Imports make a million objects, and almost no garbage."""
+class GcPause:
+    """The import of a listed package makes a million objects, and little garbage."""
 
     def __init__(self) -> None:
-        self._usual_threshold = gc.get_threshold()
-        gc.set_threshold(_THRESHOLD_WHILE_IMPORTING)
+        # Does nothing unless the collector is paused.
+        self.end: Callable[[], object] = lambda: None
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection(self) -> Iterator[None]:
-        yield
-        if gc.get_threshold()[0] == _THRESHOLD_WHILE_IMPORTING:
-            gc.set_threshold(*self._usual_threshold)
+    def begin(self, module: str) -> None:
+        """Call from a finder. The pause ends with the import, unless a traceback holds on to it."""
+        if not gc.isenabled() or gc.get_freeze_count() > _MOST_FROZEN_BY_PYTHON:
+            return
+        gc.collect(1)
+        # The import's lock is dropped as it ends. To wrap the loader instead would add a frame to
+        # the stack, by which the module's warnings are attributed and filtered.
+        machinery: Any = importlib
+        self.end = weakref.finalize(machinery._bootstrap._module_locks[module](), _resume)
+        gc.disable()
+
+
+def _resume() -> None:
+    # This moves the new objects to the oldest generation, without a scan for each younger one.
+    gc.freeze()
+    gc.unfreeze()
+    gc.enable()

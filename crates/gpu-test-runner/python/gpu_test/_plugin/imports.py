@@ -15,6 +15,7 @@ from _pytest.assertion.rewrite import AssertionRewritingHook
 
 from gpu_test import _environment, _preloadable
 from gpu_test._origin import Origin, Origins, callers, is_loading, is_measured
+from gpu_test._plugin.garbage import GcPause
 from gpu_test._protocol.messages import WorkerChannel
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class ImportWatcher:
         self._preloaded = preloaded
         self._reports_imports: bool = settings["report_imports"]
         self._has_collected = False
+        self._gc_pause = GcPause()
         self._is_retry: bool = settings["is_retry"]
         self._collects_everything: bool = settings["scope"] == "all"
         self._origins = Origins(settings["project_folders"])
@@ -73,6 +75,7 @@ class ImportWatcher:
             self._shared_env = dict(os.environ)
         yield
         self._has_collected = True
+        self._gc_pause.end()
         if self._collects_everything:
             self._shared_env = dict(os.environ)
 
@@ -90,10 +93,12 @@ class ImportWatcher:
             if reason is not None:
                 self._stop_as_stale(reason)
             return self._preloaded.spec(name, self._stop_as_stale)
-        # A test's mocks may break the hint, and a lost hint costs only time.
+        # A test's mocks may break these, which would cost only time.
         with contextlib.suppress(Exception):
             if self._reports_imports and self._is_wanted(name):
                 self._send_hint(name, path)
+                if self._preloaded is None and not self._has_collected:
+                    self._gc_pause.begin(name)
         return None
 
     def check_before(self, item: Any) -> None:
@@ -146,9 +151,11 @@ class ImportWatcher:
 
     def _is_wanted(self, name: str) -> bool:
         """False for what a listed package imports as it loads, which is preloaded with it."""
+        if not _preloadable.includes(name):
+            return False
         loading = (frame for frame in callers() if frame.f_code.co_name == "<module>")
         importers = (str(frame.f_globals.get("__name__")) for frame in loading)
-        return _preloadable.includes(name) and not any(map(_preloadable.includes, importers))
+        return not any(map(_preloadable.includes, importers))
 
     def _send_hint(self, name: str, path: Sequence[str] | None) -> None:
         """Tells the snapshot before the import, so that both load the module at the same time."""

@@ -54,9 +54,9 @@ class LastFailed:
             self._failed.add(report.nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.failed:
+        if report.outcome == "failed":
             self._failed.add(report.nodeid)
-        elif report.skipped and not hasattr(report, "wasxfail"):
+        elif report.outcome == "skipped" and not hasattr(report, "wasxfail"):
             self._skipped.add(report.nodeid)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:

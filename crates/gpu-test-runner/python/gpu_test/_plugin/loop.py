@@ -134,7 +134,7 @@ class Loop(Reporter):
         self._ensure_outcome()
         is_saved = _coverage.checkpoint()
         self._coverage.checkpoint()
-        context_lost = self._check_gpu(name, item)
+        context_lost = self._check_gpu(name)
         self._report_hidden_teardown()
         unmet = self._note_outcome(name)
         last, earlier = self._result()
@@ -161,7 +161,7 @@ class Loop(Reporter):
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if not self._has_left:
-            if not report.passed and self.lack.is_possible:
+            if self.lack.is_possible and not report.passed:
                 self.lack.note(report)
             super().pytest_runtest_logreport(report)
 
@@ -294,13 +294,12 @@ class Loop(Reporter):
                 self._attempt = Attempt(self._project)
         self._earlier = []
         item.session.testsfailed = failures
-        self._channel.time_limit(self._marked_timeout(item))
+        self._channel.time_limit(self._own_limit)
 
-    def _check_gpu(self, name: str, item: Any) -> bool:
+    def _check_gpu(self, name: str) -> bool:
         """Returns whether the test left the GPU context unusable, and records that as its cause."""
         attempt = self._attempt
-        own_limit = None if item is None else self._marked_timeout(item)
-        is_timed = self._has_timeout if own_limit is None else own_limit > 0
+        is_timed = self._has_timeout if self._own_limit is None else self._own_limit > 0
         error = self._driver.end_test(float("inf") if is_timed else _KERNEL_SECONDS)
         if error is not None and not attempt.failed:
             if attempt.outcome != "xfailed" and not self._driver.caught.has_sticky_error:

@@ -8,6 +8,7 @@ from typing import Any, Generator
 
 import pytest
 
+from gpu_test._distributed.layout import has_marks
 from gpu_test._plugin import cut_off
 from gpu_test._plugin.forks import record_forks
 from gpu_test._plugin.shared_teardown import SharedTeardown
@@ -79,6 +80,8 @@ class Reporter(SessionReporter):
         self._has_timeout_plugin = False
         self._supervisor_has_timer = False
         self._item: Any = None
+        # The seconds in the running test's `timeout` mark.
+        self._own_limit: float | None = None
         self._shared_teardown = SharedTeardown(channel, self._blame_shared_fixture)
 
     @pytest.hookimpl(trylast=True)
@@ -104,7 +107,7 @@ class Reporter(SessionReporter):
             self._begin_rerun()
             return
         self._attempt.add(report)
-        if report.failed:
+        if report.outcome == "failed":
             if report.when == "teardown" and self._attempt.shared_fixture is None:
                 self._attempt.shared_fixture = self._shared_teardown.suspect
             self._check_failure(self._attempt.errors[-1])
@@ -133,7 +136,7 @@ class Reporter(SessionReporter):
 
     def _begin_rerun(self) -> None:
         if self._item is not None:
-            self._channel.time_limit(self._marked_timeout(self._item))
+            self._channel.time_limit(self._own_limit)
 
     def _declare_secrets(self, report: Any, phase: str) -> None:
         """The output of a test that passes is never sent, but a later test may show its secret."""
@@ -157,6 +160,7 @@ class Reporter(SessionReporter):
         self._attempt = Attempt(self._project)
         self._earlier = []
         self._item = item
+        self._own_limit = None
         self._state.begin_test(name, item)
         if item is None:
             self._channel.started(name)
@@ -164,7 +168,8 @@ class Reporter(SessionReporter):
         self._has_timeout_plugin = item.config.pluginmanager.has_plugin("timeout")
         line = item.location[1]
         line = line + 1 if isinstance(line, int) and line >= 0 else None
-        self._channel.started(name, line, self._marked_timeout(item))
+        self._own_limit = self._marked_timeout(item)
+        self._channel.started(name, line, self._own_limit)
 
     def _ensure_outcome(self) -> None:
         if self._attempt.outcome is None:
@@ -182,7 +187,7 @@ class Reporter(SessionReporter):
 
     def _marked_timeout(self, item: Any) -> float | None:
         """The seconds in the test's `timeout` mark. Zero means no limit."""
-        mark = item.get_closest_marker("timeout")
+        mark = item.get_closest_marker("timeout") if has_marks(item) else None
         if mark is None:
             return None
         try:

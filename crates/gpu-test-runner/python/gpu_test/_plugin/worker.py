@@ -22,7 +22,6 @@ from gpu_test._plugin.conclusion import Conclusion
 from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.debugger import Debugger
 from gpu_test._plugin.excuses import Excuses
-from gpu_test._plugin.garbage import DeferredGc
 from gpu_test._plugin.gpu_memory import PeakMemory
 from gpu_test._plugin.imports import ImportWatcher
 from gpu_test._plugin.last_failed import LastFailed
@@ -114,8 +113,6 @@ class Worker:
             self.plugins.append(XdistWorker(setup, log))
         else:
             self.plugins.append(Succession(settings))
-        if has_controller or (settings["workers"] or 1) > 1:
-            self.plugins.append(DeferredGc())
 
     @property
     def is_host(self) -> bool:

@@ -32,7 +32,7 @@ class Attempt:
         self.errors: list[str] = []
         # Those of them that are known to be no whole traceback.
         self._raised: list[str] = []
-        self._project = tuple(os.path.join(folder, "") for folder in project)
+        self._project = project
         self.message: str | None = None
         self._tracebacks: list[str] = []
         self._sections: dict[tuple[str, str], None] = {}
@@ -44,7 +44,8 @@ class Attempt:
 
     def add(self, report: Any) -> None:
         is_subtest = hasattr(report, "context")
-        if report.failed:
+        outcome = report.outcome
+        if outcome == "failed":
             self._add_failure(report, is_subtest)
         elif is_subtest:
             return
@@ -52,12 +53,12 @@ class Attempt:
             # pytest takes any object for a mark's reason.
             reason = str(report.wasxfail) if report.wasxfail else None
             self._escalate("xfailed" if report.skipped else "xpassed", reason)
-        elif report.skipped:
+        elif outcome == "skipped":
             why = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
             self._escalate("skipped", str(why).replace("Skipped: ", "", 1))
         elif self.outcome is None and report.when == "call":
             self.outcome = "passed"
-        if self.failed:
+        if report.sections and self.failed:
             self._sections.update(dict.fromkeys(map(tuple, report.sections)))
         if not is_subtest:
             duration = float(getattr(report, "duration", None) or 0.0)
@@ -119,7 +120,8 @@ class Attempt:
             text = f"Error in {report.when}\n{text}"
         self._tracebacks.append(text)
         if self._escalate("failed" if report.when == "call" else "error", message):
-            own = [at for at in _locations(report.longrepr) if is_in_project(at[0], self._project)]
+            folders = tuple(os.path.join(folder, "") for folder in self._project)
+            own = [at for at in _locations(report.longrepr) if is_in_project(at[0], folders)]
             self.location = own[-1] if own else None
             self._callers = list(dict.fromkeys(it for it in own if it != self.location))
 

@@ -57,6 +57,8 @@ def decode_path(text: str) -> str:
 
 def encode(kind: str, body: object) -> bytes:
     line = _encode({kind: body}) + "\n"
+    if line.isascii():
+        return line.encode()
     try:
         # In an ASCII locale, `surrogateescape` restores the bytes of paths.
         return line.encode("utf-8", "surrogateescape").decode("utf-8", "replace").encode()

@@ -91,9 +91,8 @@ class Server:
             os.close(writer)
             fast_exit.disown_finalizers()
             seconds = time.monotonic() - start
-            if seconds > 0.05:
-                with_env = f", with {', '.join(sorted(env))} as the suite sets it" if env else ""
-                self._send_note(f"preloaded {name} in {seconds:.2f}s{with_env}")
+            with_env = f", with {', '.join(sorted(env))} as the suite sets it" if env else ""
+            self._send_note(f"preloaded {name} in {seconds:.2f}s{with_env}")
             return
 
         os.close(writer)
