@@ -264,9 +264,29 @@ def test_calls_in_the_background_and_xdist_workers(shell, fork):
     assert calls(project.run()) == pair + shared
 
 
+@pytest.mark.parametrize(
+    "command, summary",
+    [
+        ("python -I -m pytest bad.py", "1 failed, 1 passed in "),
+        ("python -I -m pytest -q --color=yes broken.py", "1 error in "),
+        ("python -I -m unittest discover -p case.py", "FAILED (failures=1)"),
+    ],
+)
+@pytest.mark.parametrize("script", ["{} || true\npytest test_it.py", "pytest test_it.py\n{} || true"])
+def test_a_swallowed_failure_fails_also_if_it_could_not_report(shell, script, command, summary):
+    project = shell(script.format(command))
+    case = "import unittest\nclass T(unittest.TestCase):\n def test(self): self.fail()"
+    files = {"bad.py": TWO, "broken.py": "def (", "case.py": case}
+    project.write({"test_it.py": "def test_a(): pass", **files})
+    run = project.run()
+    assert run.code == 1
+    assert f"tests that could not report ended with `{summary}" in run.console
+
+
 @pytest.mark.oldest_python
-def test_a_pytest_that_a_test_starts_is_not_reported(shell):
-    project = shell("pytest test_it.py")
+@forked_or_watched
+def test_a_pytest_that_a_test_starts_is_not_reported(shell, fork):
+    project = shell("pytest -rP test_it.py", fork=fork)
     outer = """
         import subprocess, sys, pytest
         def test_child(): assert subprocess.call([sys.executable, "-m", "pytest", "inner.py"]) == 1

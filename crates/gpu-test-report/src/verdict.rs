@@ -85,8 +85,7 @@ pub(crate) fn audit(suite: &mut Suite) {
         suite.tests.push(error);
         suite.expected = Some(suite.tests.len());
     }
-    let is_unproven = |test: &Test| test.fails() || test.outcome == Outcome::Unfinished;
-    if suite.status.is_green() && suite.tests.iter().any(is_unproven) {
+    if suite.status.is_green() && suite.tests.iter().any(Test::is_red) {
         suite.status = Status::Failed;
         suite.reason = None;
     }

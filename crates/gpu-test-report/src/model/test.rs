@@ -75,6 +75,18 @@ impl Test {
         self.outcome.is_failure() && !self.quarantined
     }
 
+    /// Whether the test keeps its suite from passing: it [fails](Self::fails), or did not finish.
+    #[doc(hidden)]
+    pub fn is_red(&self) -> bool {
+        self.fails() || self.outcome == Outcome::Unfinished
+    }
+
+    /// Every try, from the first.
+    #[doc(hidden)]
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.earlier.iter().chain([&self.last])
+    }
+
     /// Adds a later try. Only a pass redeems a failure: a try that is skipped or cut short does not.
     #[doc(hidden)]
     #[must_use]
@@ -120,7 +132,7 @@ impl Test {
     }
 
     fn state_changes(&self) -> impl Iterator<Item = &StateChange> {
-        self.earlier.iter().chain([&self.last]).flat_map(|attempt| &attempt.state_changes)
+        self.attempts().flat_map(|attempt| &attempt.state_changes)
     }
 
     /// Applies `edit` to the ids of other tests that this one names.

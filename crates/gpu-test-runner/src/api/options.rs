@@ -108,6 +108,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether the runner starts pytest itself, and so can choose the tests that it runs.
+    #[doc(hidden)]
+    pub fn is_plain_pytest(&self) -> bool {
+        self.work == Work::Pytest && self.launcher.is_empty()
+    }
+
     /// Runs every test in `directory`, an absolute path.
     pub fn new(python: impl Into<PathBuf>, directory: impl Into<PathBuf>) -> Self {
         let directory = directory.into();

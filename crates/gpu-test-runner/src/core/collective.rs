@@ -43,6 +43,11 @@ pub(crate) fn explain(stacks: &str, root: &Path) -> Option<String> {
     let mut members = members_in(stacks, root);
     let has_ranks = members.iter().any(|member| member.rank.is_some());
     members.retain(|it| if has_ranks { it.rank.is_some() } else { it.place.is_some() });
+    if has_ranks {
+        // A rank's children, such as a loader's workers, inherit its number. They are listed after it.
+        members.sort_by_key(|it| (it.rank, it.collective.is_none(), it.place.is_none()));
+        members.dedup_by_key(|it| it.rank);
+    }
     members
         .sort_by_key(|it| (it.collective.is_some(), it.rank.and_then(|it| it.parse::<u32>().ok())));
 
@@ -142,6 +147,20 @@ mod tests {
             "the ranks are not at one place: ranks 0, 2 are at a.py:7 in step; rank 1 is at a.py:7 in load"
         );
         assert_eq!(explain(&[at(0, "step"), at(1, "step")].concat(), Path::new("/p")), None);
+    }
+
+    #[test]
+    fn a_ranks_child_is_not_taken_for_the_rank() {
+        let waiting = format!("  File \"{COLLECTIVES}\", line 7 in barrier\n");
+        let loading = "  File \"/p/data.py\", line 7 in load\n";
+        let family = |rank| {
+            format!(
+                "Process 1{rank}, rank {rank}: python\n{waiting}\
+                 Process 2{rank}, rank {rank}: python\n{loading}\
+                 Process 3{rank}, rank {rank}: sleep 60\n"
+            )
+        };
+        assert_eq!(explain(&[family(0), family(1)].concat(), Path::new("/p")), None);
     }
 
     #[test]

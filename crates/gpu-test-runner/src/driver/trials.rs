@@ -10,7 +10,7 @@ use super::{Error, event_loop};
 use crate::core::pytest::PytestCore;
 use crate::session::scratch::Scratch;
 use crate::session::snapshot::{self, Snapshot};
-use crate::{Event, Options, Selection, Summary, Work};
+use crate::{Event, Options, Selection, Summary};
 
 /// A series of runs of a suite. Each has one worker, which only the first run starts cold.
 pub struct Trials {
@@ -29,7 +29,7 @@ impl Trials {
         let scratch = Scratch::create(&options)?;
         let mut tasks = JoinSet::new();
         let (mut snapshot, mut listening) = (None, None);
-        if options.fork && snapshot::IS_POSSIBLE && is_plain_pytest(&options) {
+        if options.fork && snapshot::IS_POSSIBLE && options.is_plain_pytest() {
             let (sender, mut notes) = mpsc::channel(64);
             let (handle, task) =
                 PytestEngine::new(&options, &scratch, None).new_snapshot(sender)?;
@@ -49,7 +49,7 @@ impl Trials {
         on_event: impl FnMut(Event),
     ) -> Result<Summary, Error> {
         let options = Options { selection, ..self.options.clone() };
-        if !is_plain_pytest(&options) {
+        if !options.is_plain_pytest() {
             return super::run(&options, cancel, on_event).await;
         }
         let options = Options { fork: self.snapshot.is_some(), ..options };
@@ -66,8 +66,4 @@ impl Trials {
         self.listening.iter().for_each(AbortHandle::abort);
         while self.tasks.join_next().await.is_some() {}
     }
-}
-
-fn is_plain_pytest(options: &Options) -> bool {
-    options.work == Work::Pytest && options.launcher.is_empty()
 }

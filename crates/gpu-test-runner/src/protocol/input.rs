@@ -94,13 +94,21 @@ pub(crate) struct ExitReport {
     pub(crate) stacks: String,
     /// What the process wrote since its latest test began.
     pub(crate) output: String,
+    /// The summary that a failed pytest or unittest printed, if it was part of a job and did not report.
+    pub(crate) unreported_failure: Option<String>,
     /// The most bytes of GPU memory that a worker was seen to hold at once.
     pub(crate) peak_gpu_memory: Option<u64>,
 }
 
 impl ExitReport {
     pub(crate) fn new(ending: Ending) -> Self {
-        Self { ending, stacks: String::new(), output: String::new(), peak_gpu_memory: None }
+        Self {
+            ending,
+            stacks: String::new(),
+            output: String::new(),
+            unreported_failure: None,
+            peak_gpu_memory: None,
+        }
     }
 }
 

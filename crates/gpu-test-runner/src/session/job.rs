@@ -61,6 +61,7 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
         output: UncapturedOutput::new(pipe),
     };
     let ending = loop {
+        job.output.set_unreported(job.sessions.is_empty() && job.calls.is_empty());
         tokio::select! {
             biased;
             accepted = listener.accept() => match accepted {
@@ -346,6 +347,7 @@ impl RunningJob<'_> {
             let evidence = Evidence { stacks: report.stacks.clone(), ..Evidence::default() };
             self.report_exit(id, ending, evidence).await;
         }
-        ExitReport { output: self.output.recent(), ..report }
+        let output = self.output.recent();
+        ExitReport { output, unreported_failure: self.output.unreported.summary, ..report }
     }
 }

@@ -19,6 +19,7 @@ pub(crate) mod snapshot;
 pub(crate) mod source;
 mod stacks;
 mod tree;
+mod unreported;
 pub(crate) mod worker;
 mod worker_connection;
 

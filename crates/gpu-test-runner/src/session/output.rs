@@ -11,6 +11,7 @@ use gpu_test_process::{Excerpt, Output, break_line};
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
+use super::unreported::UnreportedFailure;
 use super::{Outbox, sleep_until_if_any};
 use crate::Event;
 use crate::protocol::CaptureFiles;
@@ -26,6 +27,9 @@ const DELAY: Duration = Duration::from_millis(500);
 pub(super) struct UncapturedOutput {
     /// Whether output is dropped and not shown.
     pub(super) is_muted: bool,
+    pub(super) unreported: UnreportedFailure,
+    /// Whether the output comes from no session that reports.
+    is_unreported: bool,
     /// `None` once every writer has closed the pipe.
     pipe: Option<Output>,
     /// Output that waits for the messages sent before it, which tell whose output it is.
@@ -43,6 +47,8 @@ impl UncapturedOutput {
     pub(super) fn new(pipe: Output) -> Self {
         Self {
             is_muted: false,
+            unreported: UnreportedFailure::default(),
+            is_unreported: false,
             pipe: Some(pipe),
             unassigned: Vec::with_capacity(CHUNK),
             recent: Excerpt::new(KEPT),
@@ -73,13 +79,26 @@ impl UncapturedOutput {
         self.recent = Excerpt::new(KEPT);
     }
 
+    /// Applies to what is written from now on. A test that runs a pytest of its own may print a
+    /// failed summary, so the output of a session that reports is not searched for one.
+    pub(super) fn set_unreported(&mut self, is_unreported: bool) {
+        if is_unreported != self.is_unreported {
+            self.drain();
+            self.is_unreported = is_unreported;
+        }
+    }
+
     /// The output since the latest test began, including what is still in the pipe.
     pub(super) fn recent(&mut self) -> String {
+        self.drain();
+        self.recent.text()
+    }
+
+    fn drain(&mut self) {
         if let Some(pipe) = &mut self.pipe {
             pipe.read_now(&mut self.unassigned);
         }
         self.assign();
-        self.recent.text()
     }
 
     /// Shows whole lines, if they are due or many. Only a very long line is broken.
@@ -118,6 +137,9 @@ impl UncapturedOutput {
     /// Counts the output that has been read as the latest test's.
     fn assign(&mut self) {
         if !self.unassigned.is_empty() {
+            if self.is_unreported {
+                self.unreported.search(&self.unassigned);
+            }
             self.recent.push(&self.unassigned);
             self.unshown.append(&mut self.unassigned);
             self.due.get_or_insert_with(|| Instant::now() + DELAY);

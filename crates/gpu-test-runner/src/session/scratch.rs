@@ -157,12 +157,15 @@ impl Scratch {
             coverage::hand_over(self.path(), &settings.fragments, &mut summary.measured);
         }
         // The thread drops the folder and then the sender, which ends the wait below.
-        let (is_removing, is_removed) = oneshot::channel::<()>();
+        let (is_removing, mut is_removed) = oneshot::channel::<()>();
         // If there is no thread to spare, they are dropped here.
         let _ = std::thread::Builder::new().spawn(move || drop((self, is_removing)));
         let is_cancelled = summary.status == Status::Cancelled;
-        let _ =
-            timeout(if is_cancelled { REMOVAL_ON_CANCEL } else { Duration::MAX }, is_removed).await;
+        let limit = if is_cancelled { REMOVAL_ON_CANCEL } else { Duration::MAX };
+        if timeout(limit, &mut is_removed).await.is_err() {
+            // The runtime waits for this as it shuts down.
+            tokio::task::spawn_blocking(|| is_removed.blocking_recv());
+        }
         summary
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod error;
 #[cfg_attr(unix, path = "os/unix.rs")]
 #[cfg_attr(windows, path = "os/windows.rs")]
 pub(crate) mod os;
+pub(crate) mod paths;
 pub(crate) mod requirement_values;
 pub(crate) mod text_file;
 pub(crate) mod values;

@@ -77,6 +77,10 @@ impl Console {
         }
     }
 
+    pub(crate) fn is_verbose(&self) -> bool {
+        self.verbose
+    }
+
     /// Replaces each known secret in `text`. The console masks all that it prints by itself; this
     /// is for text that goes to a file, or that is about to be quoted or cut.
     pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {

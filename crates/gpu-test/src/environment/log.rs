@@ -26,11 +26,14 @@ impl ChangeLog {
         self.shown.set(name, value);
     }
 
-    /// Prints nothing if only built-in variables have changed, so that a plain run stays quiet.
+    /// The built-in variables are listed only on request, since every run has them.
     pub(super) fn show(&mut self, env: &ResolvedEnv, console: &Console) {
         let environment = &env.variables;
-        let changes: Vec<_> = environment.changes_since(&self.shown).collect();
-        if changes.iter().all(|(name, _)| BUILT_IN.iter().any(|known| name == known)) {
+        let mut changes: Vec<_> = environment.changes_since(&self.shown).collect();
+        if !console.is_verbose() {
+            changes.retain(|(name, _)| !BUILT_IN.iter().any(|known| name == known));
+        }
+        if changes.is_empty() {
             return;
         }
         console.begin_step("Environment");

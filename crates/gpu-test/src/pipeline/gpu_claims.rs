@@ -4,7 +4,7 @@
 //! and leases are bounded sees all cards, and takes each only while a worker needs it.
 
 use gpu_test_probe::Gpu;
-use gpu_test_runner::{Options, Reservation, Work};
+use gpu_test_runner::{Options, Reservation};
 
 use super::{Run, SuiteRef};
 use crate::base::error::{Failure, Result};
@@ -98,9 +98,8 @@ pub(super) async fn share(
 
 /// How many GPUs one worker takes, and all of them together, if both are bounded.
 fn leased_gpus(options: &Options) -> Option<(usize, usize)> {
-    let is_plain_pytest = options.work == Work::Pytest && options.launcher.is_empty();
     let (share, workers) =
-        options.gpus.per_worker.zip(options.workers).filter(|_| is_plain_pytest)?;
+        options.gpus.per_worker.zip(options.workers).filter(|_| options.is_plain_pytest())?;
     Some((share.gpus(), (workers.get() * share.gpus()).div_ceil(share.workers_per_gpu())))
 }
 

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use gpu_test_probe::packages::Installed;
 use gpu_test_report::{Record, Status};
-use gpu_test_runner::{Options, Work};
+use gpu_test_runner::Options;
 
 use super::record::RunRecord;
 use super::{Run, SuiteRef, requirements};
@@ -44,11 +44,6 @@ pub(super) fn accept(
             Ok(None)
         }
     }
-}
-
-/// Whether some of a suite's tests can be left out, and the others run.
-pub(super) fn reuses_single_tests(options: &Options) -> bool {
-    options.work == Work::Pytest && options.launcher.is_empty()
 }
 
 /// Sets in `options` what can be reused. `saver` is there if the suite is measured.
@@ -89,7 +84,7 @@ pub(super) async fn prepare<'a>(
             let earlier = earlier.suite(suite.spec, &now)?;
             failures = EarlierFailures::of(earlier.suite);
             options.hash_seed = earlier.suite.hash_seed.or(options.hash_seed);
-            if !reuses_single_tests(options) {
+            if !options.is_plain_pytest() {
                 earlier.check_whole()?;
             }
             if let Some(saver) = saver {
@@ -103,7 +98,7 @@ pub(super) async fn prepare<'a>(
                 console.notice(&format!(
                     "Suite {title} resumes the earlier run, which has {passes} to reuse"
                 ));
-                is_whole = !reuses_single_tests(options);
+                is_whole = !options.is_plain_pytest();
                 if is_whole {
                     reuse_whole(run, suite, &earlier, options);
                 } else {

@@ -91,7 +91,7 @@ pub(super) async fn run_tests(
         execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);
     let journal = |entry| record.add(suite, entry);
     let saving = async {
-        match saver.filter(|_| resuming::reuses_single_tests(&options)) {
+        match saver.filter(|_| options.is_plain_pytest()) {
             Some(saver) => saver.keep_saving(journal).await,
             None => std::future::pending().await,
         }

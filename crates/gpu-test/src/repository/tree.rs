@@ -10,6 +10,7 @@ use futures_util::future::{join, join3};
 use gpu_test_git::Git;
 use walkdir::WalkDir;
 
+use crate::base::paths::{OWN_FILES, is_python, with_slashes};
 use crate::base::{background, digest, os};
 use crate::host;
 
@@ -23,8 +24,6 @@ const MAX_TOTAL_BYTES: u64 = 32 << 20;
 const MAX_FILES_READ: usize = 5_000;
 /// A folder with one of these holds a cache or packages, and is no part of the project.
 const FOREIGN_MARKS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
-/// A folder with this file has held results. It may have the user's code too.
-const RESULTS_MARK: &str = "gpu-test-files.json";
 
 #[derive(Clone)]
 pub(crate) struct Tree {
@@ -99,7 +98,7 @@ impl Changes {
         let tree = git.lookup(["rev-parse", "-q", "--verify", "HEAD^{tree}"]);
         let (status, tree, index) = join3(status, tree, git.run(["ls-files", "-vz"])).await;
         let status = status?;
-        let name = match super::relative(folder, root).replace('\\', "/") {
+        let name = match with_slashes(super::relative(folder, root)) {
             name if name.is_empty() => "the committed files".into(),
             name => format!("the commit of {name}"),
         };
@@ -152,8 +151,8 @@ impl ForeignFolders<'_> {
         let Some(folder) = file.parent() else { return false };
         // Results are at most three folders deep.
         let mut around = folder.ancestors().take(4).take_while(|it| *it != self.root);
-        let is_code = file.extension().is_some_and(|extension| extension == "py");
-        let is_result = !is_code && around.any(|it| it.join(RESULTS_MARK).exists());
+        // A results folder may have the user's code too.
+        let is_result = !is_python(file) && around.any(|it| it.join(OWN_FILES).exists());
         is_result || self.holds(folder)
     }
 
@@ -208,7 +207,7 @@ fn describe(files: &[PathBuf], root: &Path) -> BTreeMap<String, String> {
                 state
             }
         };
-        let name = format!("the file {}", super::relative(path, root).replace('\\', "/"));
+        let name = format!("the file {}", with_slashes(super::relative(path, root)));
         parts.insert(name, digest::brief([state]));
     }
     if parts.len() <= MAX_NAMED {

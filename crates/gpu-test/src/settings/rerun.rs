@@ -10,6 +10,7 @@ use super::env::ResolvedEnv;
 use super::narrowing::{MASKED, WORKSPACE};
 use super::suite::SuiteSpec;
 use super::work::SuiteKind;
+use crate::base::paths::with_slashes;
 use crate::base::values::Timeout;
 use crate::repository;
 
@@ -75,7 +76,7 @@ impl SuiteSpec {
         let flags = &args.setup.environment;
         let portable = |path: &Path| {
             let path = path.strip_prefix(self.env.workspace()).unwrap_or(path);
-            Some(with_slashes(&path.to_string_lossy())).filter(|_| !path.has_root())
+            Some(with_slashes(path)).filter(|_| !path.has_root())
         };
         let of_text = |text: &Option<String>| portable(Path::new(text.as_ref()?));
         let is_only_choice = self.kind == SuiteKind::Pytest && self.is_only_suite();
@@ -122,8 +123,4 @@ fn quote(word: &str) -> String {
         return word.into();
     }
     shell_words::quote(word).into()
-}
-
-fn with_slashes(path: &str) -> String {
-    path.replace(std::path::MAIN_SEPARATOR, "/")
 }

@@ -16,6 +16,7 @@ use super::requirement::Requirement;
 use super::skip::SkipRule;
 use super::work::{self, SuiteKind};
 use crate::base::error::{Failure, Result};
+use crate::base::paths::with_slashes;
 use crate::base::values::{self, FailOrSkip, Isolate, Order, Timeout};
 use crate::base::{digest, os};
 use crate::cli::{RequireFlags, RunArgs};
@@ -129,7 +130,7 @@ impl SuiteSpec {
     /// the file, and the files that `script` has matched. `merge` compares it between runs.
     pub(crate) fn invocation(&self, work: &Work, env: &ResolvedEnv) -> String {
         let files = if let Work::Scripts(files) = work { &files[..] } else { &[] };
-        let files = files.iter().map(|file| file.to_string_lossy().replace('\\', "/"));
+        let files = files.iter().map(with_slashes);
         let arguments = self.args.pytest_args.iter().chain(&self.args.tests).cloned();
         let only_failed = self.args.only_failed.as_ref().map(|_| "--only-failed".into());
         digest::short(files.chain(arguments).chain(only_failed).chain(env.variables.get(ADDOPTS)))

@@ -13,6 +13,7 @@ use super::ResultsFolder;
 use super::results_dir::{self, COVERAGE_MANIFEST};
 use crate::base::digest;
 use crate::base::error::{Fault, OrFail, Result};
+use crate::base::paths::with_slashes;
 use crate::base::values::CoverageReport;
 use crate::repository;
 use crate::settings::{CoverageSettings, ReportOptions};
@@ -177,7 +178,7 @@ impl CoverageManifest {
 }
 
 fn portable(path: &Path, root: &Path) -> String {
-    repository::relative(path, root).replace('\\', "/")
+    with_slashes(repository::relative(path, root))
 }
 
 fn add_missing<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {

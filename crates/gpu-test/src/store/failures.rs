@@ -48,11 +48,7 @@ fn is_red(suite: &Suite) -> bool {
     let was_left_out = suite.reason.as_ref().is_some_and(|why| why.starts_with("not run: "));
     !matches!(suite.status, Status::Passed | Status::Skipped)
         || was_left_out
-        || suite.tests.iter().any(has_to_run)
-}
-
-fn has_to_run(test: &Test) -> bool {
-    test.fails() || test.outcome == Outcome::Unfinished
+        || suite.tests.iter().any(Test::is_red)
 }
 
 fn is_same(one: &Suite, other: &Suite) -> bool {
@@ -67,7 +63,7 @@ fn is_still_red(before: &mut Suite, run: &Results) -> bool {
     }
     let passed = now.tests.iter().filter(|it| it.outcome == Outcome::Passed);
     let passed: HashSet<_> = passed.map(|test| &test.id).collect();
-    let had_red_tests = before.tests.iter().any(has_to_run);
-    before.tests.retain(|test| !has_to_run(test) || !passed.contains(&test.id));
-    !had_red_tests || before.tests.iter().any(has_to_run)
+    let had_red_tests = before.tests.iter().any(Test::is_red);
+    before.tests.retain(|test| !test.is_red() || !passed.contains(&test.id));
+    !had_red_tests || before.tests.iter().any(Test::is_red)
 }

@@ -9,7 +9,7 @@ mod coverage_manifest;
 mod failures;
 mod history;
 mod log_file;
-pub(crate) mod own_files;
+mod own_files;
 pub(crate) mod plan_file;
 pub(crate) mod results_dir;
 mod results_folder;

@@ -16,10 +16,10 @@ use super::results_dir::{
     self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, KEPT_FAILURES, LOGS,
     RESUME, RESUMED_RESULTS, SETUP_LOG,
 };
+use crate::base::paths::OWN_FILES;
 use crate::base::text_file;
 use crate::base::values::CoverageReport;
 
-pub(crate) const FILE_NAME: &str = "gpu-test-files.json";
 const MAX_BYTES: u64 = 64 << 20;
 
 /// What is known of a name in the folder.
@@ -60,7 +60,7 @@ pub(crate) struct OwnFiles {
 
 impl OwnFiles {
     pub(crate) fn read(folder: &Path) -> Self {
-        let text = text_file::read_up_to(&folder.join(FILE_NAME), MAX_BYTES).unwrap_or_default();
+        let text = text_file::read_up_to(&folder.join(OWN_FILES), MAX_BYTES).unwrap_or_default();
         let mut files = match serde_json::from_str::<Self>(&text) {
             Ok(record) => record.files,
             Err(_) => without_record(folder).into_iter().map(|name| (name, State::Open)).collect(),
@@ -72,9 +72,9 @@ impl OwnFiles {
     }
 
     pub(super) fn write(&self) -> io::Result<()> {
-        let path = self.folder.join(FILE_NAME);
+        let path = self.folder.join(OWN_FILES);
         if path.is_symlink() {
-            return Err(io::Error::other(format!("{FILE_NAME} is a link")));
+            return Err(io::Error::other(format!("{OWN_FILES} is a link")));
         }
         gpu_test_files::write(&path, |file| Ok(serde_json::to_writer_pretty(file, self)?))
     }

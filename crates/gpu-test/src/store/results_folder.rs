@@ -11,9 +11,10 @@ use std::{fs, io};
 use gpu_test_files::{Lock, TEMPORARY_PREFIX};
 use gpu_test_report::{REPORTS, Results};
 
-use super::own_files::{self, OwnFiles, State};
+use super::own_files::{OwnFiles, State};
 use super::results_dir::LOGS;
 use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::paths::OWN_FILES;
 use crate::console::Console;
 use crate::host;
 
@@ -202,7 +203,7 @@ impl Drop for ResultsFolder {
         }
         // If this fails, the record is as a killed command would leave it.
         let _ = if record.is_empty() {
-            fs::remove_file(self.path.join(own_files::FILE_NAME))
+            fs::remove_file(self.path.join(OWN_FILES))
         } else {
             record.write()
         };

@@ -76,7 +76,7 @@ impl ScriptCore {
                 self.divisions.add_cut_file(self.results.call_number(origin), &file, digest);
             }
             Event::Finished(test) => {
-                call.is_red |= test.fails() || test.outcome == Outcome::Unfinished;
+                call.is_red |= test.is_red();
                 // The call has used up the test's retries.
                 run.has_no_excuse |= test.fails() && test.attempts > 1;
                 run.add_result(call.index, *test);

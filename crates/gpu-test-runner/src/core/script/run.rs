@@ -311,7 +311,7 @@ impl JobRun {
         for (&index, call) in &mut self.calls {
             for mut result in std::mem::take(&mut call.results) {
                 quarantine::apply(&options.quarantine, options.retries, &mut result);
-                call.is_red |= result.outcome == Outcome::Unfinished || result.fails();
+                call.is_red |= result.is_red();
                 let result =
                     if may_restart { self.restart.filter(index, result) } else { Some(result) };
                 settled.extend(result.map(|result| (index, result)));
@@ -367,7 +367,15 @@ impl JobRun {
         let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
         let has_results = !self.seen.is_empty();
         let mut attempt = blame::failure_of(report, "", &options.root);
+        // The results of a JUnit file, or a log that is printed later, may be what the summary sums up.
+        let unreported = report.unreported_failure.as_ref().filter(|_| !saw_any_failure);
         match report.ending {
+            Ending::Exited(Exit::Code(0)) if unreported.is_some() => {
+                attempt.cause = None;
+                attempt.message = unreported.map(|summary| {
+                    format!("exited with 0, but tests that could not report ended with `{summary}`")
+                });
+            }
             Ending::Exited(Exit::Code(0)) if is_pytest || is_divided => return None,
             Ending::Exited(Exit::Code(0)) | Ending::Interrupted if has_results => return None,
             Ending::Exited(Exit::Code(0)) if self.calls.values().any(Call::is_empty_unittest) => {

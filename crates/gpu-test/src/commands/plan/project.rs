@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use gpu_test_changes::GitHub;
 
 use crate::base::error::{Failure, Fault, Result};
+use crate::base::paths::with_slashes;
 use crate::base::text_file;
 use crate::cli::PlanArgs;
 use crate::config::ConfigFile;
@@ -116,7 +117,7 @@ impl Remote {
                 .ok_or_else(|| {
                     Failure::usage(format!("{} is not in the repository", name.display()))
                 })?;
-            let shown = with_slashes(&path);
+            let shown = with_slashes(path.components().collect::<PathBuf>());
             let found = self.github.file(commit, &shown).await;
             if let Some(bytes) = found.map_err(|reason| failed(&shown, reason))? {
                 return Ok(ConfigFile { text: text_file::decode(&bytes, &path)?, path });
@@ -128,7 +129,7 @@ impl Remote {
             let found = self.github.has_folder(commit, folder).await;
             found.map_err(|reason| failed("the files", reason))
         };
-        let folder = with_slashes(&self.folder);
+        let folder = with_slashes(self.folder.components().collect::<PathBuf>());
         if !has("").await? {
             return Err(failed("the files", "GitHub answered 404 Not Found".into()));
         }
@@ -154,8 +155,4 @@ fn within(root: &Path, path: &Path) -> Option<PathBuf> {
         }
     }
     Some(inner)
-}
-
-fn with_slashes(path: &Path) -> String {
-    path.iter().map(|name| name.to_string_lossy()).collect::<Vec<_>>().join("/")
 }

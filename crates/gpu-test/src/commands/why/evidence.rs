@@ -66,7 +66,7 @@ impl<'a> Evidence<'a> {
             .iter()
             .filter(is_earlier)
             .filter(|it| it.call == self.test.call && it.id != self.test.id && it.id.contains("::"))
-            .filter_map(|it| Some((attempts(it).find(|it| is_before(it))?.start?, it.id.clone())))
+            .filter_map(|it| Some((it.attempts().find(|it| is_before(it))?.start?, it.id.clone())))
             .collect();
         before.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut ids: IndexSet<_> = before.into_iter().map(|(_, id)| id).collect();
@@ -97,11 +97,7 @@ impl<'a> Evidence<'a> {
                 .is_some_and(|at| at < start + self.failure.duration && start < at + it.duration)
         };
         let is_neighbour =
-            |test: &&Test| attempts(test).any(|it| numbers.contains(&it.worker) && overlaps(it));
+            |test: &&Test| test.attempts().any(|it| numbers.contains(&it.worker) && overlaps(it));
         self.suite.tests.iter().filter(is_neighbour).map(|test| test.id.clone()).collect()
     }
-}
-
-fn attempts(test: &Test) -> impl Iterator<Item = &Attempt> {
-    test.earlier.iter().chain([&test.last])
 }

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use crate::base::paths::is_python;
 use crate::repository::{self, Tree};
 
 pub(super) const FOLDER: &str = ".gpu-test-why";
@@ -38,8 +39,10 @@ impl<'a> WrittenFiles<'a> {
         let Tree { untracked, edited, .. } = Tree::read(&[results]).await;
         let is_within =
             |file: &Path, time| period.as_ref().is_some_and(|it| has_time_in(file, time, it));
-        let (written, kept): (Vec<_>, Vec<_>) =
-            untracked.into_iter().partition(|it| !is_code(it) && is_within(it, Metadata::created));
+        // New code is more likely the user's.
+        let (written, kept): (Vec<_>, Vec<_>) = untracked
+            .into_iter()
+            .partition(|it| !is_python(it) && is_within(it, Metadata::created));
         let edited = edited.iter().filter(|file| is_within(file, Metadata::modified));
         let name = |file: &PathBuf| repository::relative(file, &root);
         let mut files = Self {
@@ -61,7 +64,7 @@ impl<'a> WrittenFiles<'a> {
 
     pub(super) async fn after_trial(&mut self) {
         let mut new = Tree::read(&[self.results]).await.untracked;
-        new.retain(|file| !is_code(file) && !self.kept.contains(file));
+        new.retain(|file| !is_python(file) && !self.kept.contains(file));
         let moved = self.move_away(new, &(self.began..=SystemTime::now()));
         // The user may have written such a file, so its latest state goes back, unless the red run's does.
         let at = self.of_red_run.len().min(self.waiting.len());
@@ -106,11 +109,6 @@ impl Drop for WrittenFiles<'_> {
     fn drop(&mut self) {
         self.restore();
     }
-}
-
-/// New code is more likely the user's.
-fn is_code(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == "py")
 }
 
 fn has_time_in(

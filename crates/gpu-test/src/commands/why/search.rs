@@ -58,8 +58,7 @@ pub(super) async fn search(
     let mut search = Search { try_after, known: HashMap::new(), processes: 0 };
     let outcome = search.culprits(candidates).await;
     let is_complete = !matches!(outcome, Err(Stop::GivenUp));
-    let failing = search.known.into_iter().filter(|(_, fails)| *fails).map(|(before, _)| before);
-    let (verdict, after) = match (outcome, failing.min_by_key(Vec::len)) {
+    let (verdict, after) = match (outcome, search.shortest_failing()) {
         (Err(Stop::Random), _) => (Verdict::Random, Vec::new()),
         (Ok(Some(after)), _) | (Err(Stop::GivenUp), Some(after)) => {
             (if after.is_empty() { Verdict::FailsAlone } else { Verdict::FailsAfter }, after)
@@ -94,8 +93,7 @@ impl<F: AsyncFnMut(&[String]) -> Option<bool>> Search<F> {
             self.check(&everything, self.processes + 2).await?;
             self.check(&[], PROCESSES.max(self.processes + 2)).await?;
             // A half that failed once, and in no other trial, may have done so by chance.
-            let failing = self.known.iter().filter(|(_, fails)| **fails).map(|(it, _)| it.clone());
-            let Some(failing) = failing.min_by_key(Vec::len) else { return Ok(None) };
+            let Some(failing) = self.shortest_failing() else { return Ok(None) };
             self.minimize(&failing).await?
         };
         self.run(&culprits).await?;
@@ -141,6 +139,11 @@ impl<F: AsyncFnMut(&[String]) -> Option<bool>> Search<F> {
             self.run(before).await?;
         }
         Ok(())
+    }
+
+    fn shortest_failing(&self) -> Option<Vec<String>> {
+        let failing = self.known.iter().filter(|(_, fails)| **fails).map(|(before, _)| before);
+        failing.min_by_key(|before| before.len()).cloned()
     }
 
     async fn fails_after(&mut self, before: &[String]) -> Result<bool, Stop> {

@@ -69,7 +69,7 @@ impl<'a> TrialRunner<'a> {
         self.files.after_trial().await;
         let results = results.map_err(|failure| self.error = Some(failure)).ok()??;
 
-        let attempts = || results.iter().flat_map(|test| test.earlier.iter().chain([&test.last]));
+        let attempts = || results.iter().flat_map(Test::attempts);
         let fails = attempts().any(|attempt| self.is_same_failure(attempt));
         let other =
             attempts().find_map(|it| Some(format!("{}: {}", it.outcome, it.message.as_ref()?)));

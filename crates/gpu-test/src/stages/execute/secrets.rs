@@ -32,7 +32,7 @@ impl<'a> EventMask<'a> {
                 }
             }
             Event::Retrying(test) | Event::Finished(test) => {
-                for attempt in test.earlier.iter().chain([&test.last]) {
+                for attempt in test.attempts() {
                     self.search(attempt.output.as_deref().unwrap_or_default());
                 }
                 self.ids.mask(&mut test.id, console);

@@ -80,7 +80,7 @@ impl CoverageSaver {
         match event {
             Event::Measuring(folder) => state.live_folder = Some(folder.clone()),
             Event::Retrying(test) | Event::Finished(test) if test.reused.is_none() => {
-                let attempts = test.earlier.iter().chain([&test.last]);
+                let attempts = test.attempts();
                 state.dead.extend(attempts.filter(|it| it.cause.is_some()).map(|it| it.worker));
             }
             _ => {}

@@ -29,7 +29,7 @@ pub(super) fn check_all_known(failed: &[Suite], suites: &[SuiteSpec]) -> Result<
 /// What to run of a suite that was red in each of `runs`.
 pub(super) fn selection(runs: &[&Suite], work: &Work) -> Selection {
     let is_shell = matches!(work, Work::Shell(_));
-    let red = || runs.iter().flat_map(|run| &run.tests).filter(|test| is_red(test));
+    let red = || runs.iter().flat_map(|run| &run.tests).filter(|test| test.is_red());
     let selectors: Option<BTreeSet<_>> =
         red().map(|test| selector(test, is_shell).map(String::from)).collect();
     // Any test may be behind the failure of a session. The same goes for a suite that ran none.
@@ -51,13 +51,9 @@ pub(super) fn selection(runs: &[&Suite], work: &Work) -> Selection {
     Selection { without: finished.cloned().collect(), calls_without, ..Selection::default() }
 }
 
-fn is_red(test: &Test) -> bool {
-    test.fails() || test.outcome == Outcome::Unfinished
-}
-
 /// Whether the suite is red for something that its tests' outcomes do not show, as a lost shard.
 fn has_other_fault(run: &Suite) -> bool {
-    let is_explained = run.tests.iter().any(is_red);
+    let is_explained = run.tests.iter().any(Test::is_red);
     let lacks_a_shard = run.reason.as_ref().is_some_and(|why| why.contains(" missing"));
     let has_shared_fault =
         run.has_failed_session || run.tests.iter().any(|test| test.shared_fixture.is_some());

@@ -6,6 +6,7 @@ use gpu_test_report::Test;
 use gpu_test_runner::{Options, Selection, Work};
 
 use crate::base::error::{Failure, Result};
+use crate::base::paths::with_slashes;
 use crate::settings::{NamedTest, SuiteSpec, normalized, paths_in_arguments};
 
 /// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
@@ -151,8 +152,4 @@ fn is_named(id: &str, test: &NamedTest) -> bool {
     };
     begins_with(id, &test.text)
         || (begins_with(names, &test.names) && test.path.as_ref().is_some_and(is_within))
-}
-
-fn with_slashes(path: &Path) -> String {
-    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }

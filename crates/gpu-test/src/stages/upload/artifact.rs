@@ -11,12 +11,13 @@ use indicatif::DecimalBytes;
 
 use super::{Outcome, ResultsKind, Source, skipped};
 use crate::base::error::{Failure, Fault, Result};
+use crate::base::paths::OWN_FILES;
 use crate::base::{values, words};
 use crate::context::Context;
 use crate::host;
 use crate::settings::{ArtifactSettings, Phase, Service, UploadSpec};
+use crate::store::OwnFiles;
 use crate::store::artifact_names::{self, FILES_PREFIX, MERGE_PREFIX, RUN_PREFIX};
-use crate::store::{OwnFiles, own_files};
 
 /// GitHub kills a cancelled step after 7 s. The upload of a shard's results gets this much of that.
 const TIME_AFTER_CANCEL: Duration = Duration::from_secs(2);
@@ -134,8 +135,8 @@ fn prepare(settings: &ArtifactSettings, name: &str, out: &Path) -> Result<Upload
     let mut upload = match settings.paths.as_deref().unwrap_or_default() {
         [] => {
             let mut files = OwnFiles::read(out).list_unchanged();
-            if out.join(own_files::FILE_NAME).symlink_metadata().is_ok_and(|it| it.is_file()) {
-                files.push(own_files::FILE_NAME.into());
+            if out.join(OWN_FILES).symlink_metadata().is_ok_and(|it| it.is_file()) {
+                files.push(OWN_FILES.into());
             }
             Upload::of_files(name, out, files.into_iter().map(Into::into).collect())?
         }
