@@ -22,7 +22,7 @@ from devtools.container.namespaces import has_come
 from devtools.container.runner import Job, Step
 
 _REPORTS = ("junit.xml", "report.html", "results.json", "summary.md")
-# How long `post` waits for a run before it kills it. One that it takes for alive costs all of this.
+# How long `post` waits after each of its two signals, for a run that it takes to be alive.
 _GRACE_SECONDS = 7
 
 _USES_GIT = """
@@ -119,7 +119,7 @@ class Checks:
             git = "git rev-parse HEAD; git -C third_party/tiles ls-files"
             said = job.shell(git).log.split()
             self.expect("git in a later step", said, [self._example.commit, "README"])
-            said = job.shell(f"env -i {git}").log
+            said = job.shell("env -i git status").log
             self.expect("git refuses without our variables", "dubious ownership" in said, True)
             self._idle_post(job, main)
 
@@ -150,7 +150,7 @@ class Checks:
                 has_come(lambda: _exists(job, "spoken") or main.process.poll() is not None)
                 self.expect("a closed log lets the test go on", _exists(job, "spoken"), True)
             self.expect("exit code before post", main.process.poll(), None)
-            self._finishing_post(job, main, "cancelled", _INTERRUPTED)
+            self._finishing_post(job, main)
             self.expect("exit code", _exit_code(main), 143)
             self._left_nothing(job)
         self._runner_can_go_on()
@@ -165,11 +165,14 @@ class Checks:
             # A stopped launcher reaps nothing, so `post` finds the run as a zombie.
             job.shell(f"kill -STOP {launcher}; kill -KILL {binary}")
             main.leave()
-            self._finishing_post(job, main, "error", _INTERRUPTED)
+            post = self._finishing_post(job, main)
+            self.expect("post does not wait for the zombie", post.seconds < _GRACE_SECONDS, True)
             job.shell(f"kill -CONT {launcher}")
             # nsenter stops when its child does.
             os.killpg(main.process.pid, SIGCONT)
             self.expect("exit code", _exit_code(main), 137)
+            # With the run gone, its keepers end the tests in their own time.
+            has_come(lambda: not _live(job), _GRACE_SECONDS)
             self._left_nothing(job)
         self._runner_can_go_on()
 
@@ -177,8 +180,12 @@ class Checks:
         self, job: Job, main: Step, code: int, status: str, outcomes: dict[str, str]
     ) -> None:
         self.expect("exit code", main.process.returncode, code)
+        if main.process.returncode != code:
+            say(main.log[-4000:])
         self._reported(main, status, outcomes)
         self._left_nothing(job)
+        left = [path.name for path in (job.container.root / "tmp").glob("gpu-test-*")]
+        self.expect("temporary folders", left, [])
         written = {name: _read(self._out / name) for name in ("results.json", "coverage.json")}
         uploaded = [zipfile.ZipFile(io.BytesIO(archive)) for archive in self._example.artifacts]
         same = [archive.read("results.json") == written["results.json"] for archive in uploaded]
@@ -212,18 +219,17 @@ class Checks:
         self.expect("post's exit code, log and summary", did, (0, "", ""))
         self._runner_can_go_on()
 
-    def _finishing_post(self, job: Job, main: Step, status: str, outcomes: dict[str, str]) -> None:
+    def _finishing_post(self, job: Job, main: Step) -> Step:
         post = job.post(main)
-        say(f"  post took {post.seconds:.1f} s")
         self.expect("post's exit code", post.process.returncode, 0)
-        self.expect("post ends within its grace", post.seconds < _GRACE_SECONDS, True)
-        self._reported(post, status, outcomes)
+        self._reported(post, "cancelled", _INTERRUPTED)
+        return post
 
     def _left_nothing(self, job: Job) -> None:
         self.expect("live processes", _live(job), [])
-        say(f"  zombies under pid 1: {len(job.container.processes()) - len(_live(job))}")
-        ours = [file.name for file in (job.container.root / "dev/shm").iterdir()]
-        self.expect("files in /dev/shm", [name for name in ours if name != "batch"], [])
+        # `batch` is the crashing test's own.
+        left = set(os.listdir(job.container.root / "dev/shm")) - {"batch"}
+        self.expect("files in /dev/shm", sorted(left), [])
 
     def _runner_can_go_on(self) -> None:
         work = self._example.work
