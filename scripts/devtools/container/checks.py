@@ -119,8 +119,8 @@ class Checks:
             git = "git rev-parse HEAD; git -C third_party/tiles ls-files"
             said = job.shell(git).log.split()
             self.expect("git in a later step", said, [self._example.commit, "README"])
-            said = job.shell("env -i git status").log
-            self.expect("git refuses without our variables", "dubious ownership" in said, True)
+            refusal = job.shell("env -i git status").log
+            self.expect("git refuses without our variables", "dubious ownership" in refusal, True)
             self._idle_post(job, main)
 
     def crashing(self) -> None:

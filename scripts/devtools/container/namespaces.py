@@ -64,7 +64,7 @@ def require() -> None:
         raise Failure("making namespaces and mounts needs root on Linux", "use sudo")
     for name, package in _PACKAGES.items():
         if shutil.which(name) is None:
-            raise Failure(f"`{name}` was not found", f"run `apt-get install {package}`")
+            raise Failure(f"`{name}` was not found", f"install {package}, or add it to PATH")
     tried = subprocess.run([*MACHINE, "true"], capture_output=True, text=True)
     if tried.returncode != 0:
         raise Failure(
