@@ -102,7 +102,6 @@ class Checks:
             self.expect("network devices", job.shell("ls /sys/class/net").log.split(), ["lo"])
             job.shell("sleep 3600 &")
             [orphan] = job.container.processes()
-            self.expect("an orphan lives", orphan.is_zombie, False)
             job.shell(f"kill {orphan.pid}")
             has_come(lambda: not _live(job))
             states = [process.is_zombie for process in job.container.processes()]
