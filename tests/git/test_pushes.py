@@ -112,6 +112,14 @@ def test_a_push_that_was_never_tested_is_made_up_for(pushes):
     assert pushes.push("README.md").status() == "failed"
 
 
+def test_the_pass_of_another_config_does_not_replace_a_failure(pushes, project):
+    project.write({"../smoke.yml": "history: history.json\nsuites: {unit: {run: 'true'}}"})
+    smoke = project.root.parent / "smoke.yml"
+    assert pushes.push("src/broken").status() == "failed"
+    assert pushes.status("--config", str(smoke), "--history", "../history.json") == "passed"
+    assert pushes.push("README").status() == "failed"
+
+
 def test_a_cancelled_run_did_not_pass(pushes, project):
     pushes.push("src/broken")
     (project.folder / "hang").touch()

@@ -207,3 +207,37 @@ def test_a_whole_script_leaves_the_selection_in_another_alone(project, noted):
     files = {"a.py": noting("ab", main), "c.py": noting("cd", main)}
     project.write({**files, "gpu-test.yml": "suites: {all: {script: [a.py, c.py]}}"})
     assert (project.run("a.py", "c.py::test_d").code, noted.take()) == (0, "abd")
+
+
+@pytest.mark.parametrize(("name", "code"), [("test_b", 0), ("test_typo", 1)])
+def test_some_shard_has_to_have_each_name(project, noted, name, code):
+    project.write({"test_1.py": noting("a"), "test_2.py": noting("b")})
+    names = ["test_1.py", f"test_2.py::{name}"]
+    for number in "12":
+        assert project.run(*names, "--shard", f"{number}/2", "--out", f"../{number}").code == 0
+    assert project.call("merge", "../1", "../2").returncode == code
+    assert project.run(*names, "--shard", "1/1").code == 2 * code
+
+
+def test_a_file_runs_in_a_suite_that_comes_to_it_through_a_link(project, noted):
+    suites = "suites: {a: {pytest: tests -k test_a}, b: {pytest: link -k test_b}}"
+    project.write({"gpu-test.yml": suites, "tests/test_1.py": noting("ab")})
+    project.write({"tests/test_2.py": noting("b")})
+    (project.root / "link").symlink_to("tests")
+    assert (project.run("tests/test_1.py").code, noted.take()) == (0, "ab")
+
+
+@pytest.mark.parametrize("part", [["tests/test_unit.py"], ["-i", "unit (backend=fused, size=s)"]])
+def test_a_job_of_a_plan_cannot_run_a_part_of_a_suite(suites, noted, part):
+    suites.write({"../plan.json": suites.call("plan", "--json").stdout})
+    run = suites.run(*part, "--shard", "1/1", "--plan", "../plan.json")
+    assert (run.code, noted.take()) == (2, "")
+    assert "has to run its suites whole" in run.console
+
+
+def test_isolated_shards_have_to_select_the_same_tests(project, noted):
+    project.write({"test_1.py": noting("ab"), "test_2.py": noting("ab")})
+    for number, args in ("1", []), ("2", ["--", "-k", "test_a"]):
+        project.run("--isolate", "file", "--shard", f"{number}/2", "--out", f"../{number}", *args)
+    merge = project.call("merge", "../1", "../2")
+    assert (merge.returncode, "collected different tests" in merge.stdout + merge.stderr) == (1, True)

@@ -252,8 +252,15 @@ def test_results_that_are_of_no_use_mean_a_full_run_with_the_reason(project, not
 
 
 @pytest.mark.parametrize("args", [[], ["-j2"]])
-def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args):
-    conftest = "def pytest_sessionfinish(session): session.exitstatus = 1"
+@pytest.mark.parametrize(
+    "conftest",
+    [
+        "def pytest_sessionfinish(session): session.exitstatus = 1",
+        "def pytest_unconfigure(): raise SystemExit('a leak')",
+        "def pytest_configure(config): config.add_cleanup(lambda: 1 / 0)",
+    ],
+)
+def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conftest):
     project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
     noted.first(*args)
     assert (noted.resume(*args).code, sorted(noted.take())) == (1, ["a", "b"])

@@ -169,3 +169,31 @@ def test_a_short_value_counts_although_it_is_masked(project, noted):
     noted.first('--env-json={"PAD_TOKEN": "<pad_token>"}')
     run = noted.resume('--env-json={"PAD_TOKEN": "<eos_token>"}')
     assert "the variable PAD_TOKEN" in run.console
+
+
+def test_a_variable_that_the_command_names_counts(project, noted):
+    command = f"{project.python} -m pytest ${{FILE}}"
+    project.write({"gpu-test.yml": f"suites: {{qa: {{run: '{command}'}}}}"})
+    project.write({"test_a.py": noting("a"), "test_b.py": noting("b")})
+    project.run(env={"FILE": "test_a.py", "FILES": "1"})
+    noted.resume(env={"FILE": "test_a.py", "FILES": "2"})
+    assert noted.take() == "a"
+    assert "the variable FILE" in noted.resume(env={"FILE": "test_b.py"}).console
+    assert noted.take() == "b"
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize("changed", ["lib.py", "check.py"])
+@pytest.mark.parametrize(
+    "end",
+    ["", "import unittest\nclass T(unittest.TestCase):\n def test(self): pass\nunittest.main()"],
+    ids=["plain", "unittest"],
+)
+def test_a_scripts_code_outside_the_project_counts(project, noted, changed, end):
+    files = {"lib.py": "", "check.py": noting("", "import lib\nran('a')\n") + end}
+    project.write({f"../other/{name}": text for name, text in files.items()})
+    project.write({"gpu-test.yml": "suites: {checks: {script: ../other/check.py}}"})
+    project.run()
+    assert (noted.resume().code, noted.take()) == (0, "a")
+    project.write({f"../other/{changed}": files[changed] + "\n# changed"})
+    assert (noted.resume().code, noted.take()) == (0, "a")

@@ -367,3 +367,10 @@ def test_pytest_timeouts_thread_method_gives_a_timeout_with_stacks(project):
     run = project.run("--", "--timeout=2", "--timeout-method=thread")
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "timeout")
     assert "line 4 in test_fault" in run.tests["test_fault"]["traceback"]
+
+
+@pytest.mark.plugins
+def test_pytest_timeouts_longer_default_does_not_lift_the_suites_limit(project):
+    project.write(AROUND.format("def test_fault(): time.sleep(600)"))
+    run = project.run("--timeout", "2", "--", "--timeout=500", "--timeout-method=thread")
+    assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "timeout")

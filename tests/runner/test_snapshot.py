@@ -426,3 +426,20 @@ def test_an_operator_exists_only_for_the_files_that_import_its_module(project):
     run = isolated(project)
     assert "preloaded torch.ao.quantization" in run.console
     assert list(run.outcomes.values()) == ["passed", "passed", "failed"]
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize("end", ["", "raise ImportError"])
+def test_the_garbage_collector_is_paused_only_while_a_listed_package_is_imported(project, end):
+    project.install({"heavy.py": f"import gc, sys\nsys.was_paused = not gc.isenabled()\n{end}"})
+    tests = """
+        import gc, sys
+        try:
+            import heavy
+            assert gc.isenabled()
+        except ImportError as error:
+            kept = error
+        def test(): assert sys.was_paused and gc.isenabled() and gc.get_freeze_count() < 1000
+    """
+    project.write({"test_it.py": tests})
+    project.run().assert_passed(1)

@@ -284,6 +284,8 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
     files = {
         "case.py": case,
         "function.py": function + "def helper(model): model.eval(), model.modules()",
+        "probing.py": function + "import sys\nHAS_APEX = 'apex' in sys.modules",
+        "by_module.py": function + "import sys\ngetattr(sys.modules[__name__], 'test_' + 'a')()",
         "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
@@ -294,6 +296,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
     assert [name for name in files if outcomes[name] == "error"] == [
         "case.py",
         "function.py",
+        "probing.py",
         "mixin.py",
     ]
 

@@ -272,7 +272,9 @@ def test_calls_in_the_background_and_xdist_workers(shell, fork):
         ("python -I -m unittest discover -p case.py", "FAILED (failures=1)"),
     ],
 )
-@pytest.mark.parametrize("script", ["{} || true\npytest test_it.py", "pytest test_it.py\n{} || true"])
+@pytest.mark.parametrize(
+    "script", ["{} || true\npytest test_it.py", "pytest test_it.py\n{} || true"]
+)
 def test_a_swallowed_failure_fails_also_if_it_could_not_report(shell, script, command, summary):
     project = shell(script.format(command))
     case = "import unittest\nclass T(unittest.TestCase):\n def test(self): self.fail()"
@@ -401,3 +403,28 @@ def test_no_command_is_lost_after_one_that_sets_pythonpath(shell, script):
     project = shell(script)
     project.write({"other.sh": "python -V && mkdir ran"})
     assert (project.run().code, (project.root / "ran").exists()) == (0, True)
+
+
+@pytest.mark.parametrize("inherited", [{}, {"PYTHONPATH": "given"}], ids=["unset", "set"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        'export PYTHONPATH="${PYTHONPATH:-src}"\n',
+        "export PYTHONPATH=src:$PYTHONPATH\n",
+        ': "${PYTHONPATH:=src}"; export PYTHONPATH\n',
+        'if [ -z "$PYTHONPATH" ]; then export PYTHONPATH=src; fi\n',
+        "OWN=${PYTHONPATH-src}; export PYTHONPATH=$OWN\n",
+        "PYTHONPATH=${PYTHONPATH:-src} ",
+        "env PYTHONPATH=src:$PYTHONPATH ",
+    ],
+)
+def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
+    project = shell(f"{start}python -m pytest")
+    project.write(
+        "import os\ndef test(): print(os.getenv('PYTHONPATH'), file=open('../seen', 'a'))"
+    )
+    env = {**project.env, **inherited}
+    subprocess.run(["bash", "test.sh"], cwd=project.root, env=env, check=True)
+    project.run(env=inherited).assert_passed(1)
+    plain, ours = project.lines("../seen")
+    assert ours == plain

@@ -30,6 +30,8 @@ class Project:
         self.env = inherited_variables()
         self.env.update(PYTHONPATH=str(self.libraries), GIT_CEILING_DIRECTORIES=str(folder))
         self.env.update(WITHOUT_PLUGINS)
+        # As it exits, a pytest deletes the folders of earlier ones, which may outlast a time limit.
+        self.env["PYTEST_DEBUG_TEMPROOT"] = str(folder)
         self.write({"pytest.ini": "[pytest]"})
         self.libraries.mkdir()
 

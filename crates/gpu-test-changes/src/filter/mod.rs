@@ -103,6 +103,15 @@ impl Filter {
         if only_excludes && !self.patterns.is_empty() && self.regex.is_none() {
             warnings.push("`!` patterns alone match no file: put `**` before them".into());
         }
+        // YAML puts a space where it folds a line.
+        if let Some((regex, _)) = self.regex.as_ref().filter(|(it, _)| !it.starts_with("(?x)"))
+            && ["| ", " |", "( ", " )"].iter().any(|it| regex.contains(it))
+        {
+            warnings.push(format!(
+                "the regex `{regex}` has a space, which a path must have too; \
+                 start it with `(?x)` to ignore spaces, or write `[ ]`"
+            ));
+        }
         warnings
     }
 

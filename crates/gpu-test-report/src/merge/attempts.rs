@@ -78,7 +78,7 @@ fn is_lost(test: &Test, ids: &HashSet<&str>) -> bool {
     let is_file = may_hold_tests && test.call.is_none() && !is_outside_tests;
     let is_kept =
         || ids.contains(id) || (may_hold_tests && ids.iter().any(|other| holds(id, other)));
-    (is_file || id.contains("::")) && !is_kept()
+    (is_file || test.is_case()) && !is_kept()
 }
 
 /// Whether `inner` is the id of something in the folder, file or class `outer`.

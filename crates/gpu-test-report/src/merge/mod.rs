@@ -122,6 +122,10 @@ pub fn merge(mut sources: Vec<Source>) -> Merged {
     let lost = attempts::lost(&replaced, &whole.suites);
     // A run of other tests is no re-run, so it goes without saying that it has redeemed nothing.
     mismatches.extend(if lost.is_empty() { unredeemed } else { lost });
+    if mismatches.is_empty() && failures.is_empty() && whole.tests().next().is_some() {
+        let unrun = whole.named_tests.iter().filter(|(_, has_run)| !**has_run);
+        mismatches.extend(unrun.map(|(name, _)| format!("no shard has `{name}`")));
+    }
 
     let problems = mismatches.iter().map(|mismatch| Problem::new(Status::Failed, mismatch));
     let problems: Vec<_> = problems.chain(failures.iter().cloned()).collect();
@@ -190,6 +194,9 @@ fn add_part(whole: &mut Results, source: &str, folder: Option<String>, run: &mut
     whole.base = whole.base.take().or(run.base.take());
     run.warnings.retain(|warning| !whole.warnings.contains(warning));
     whole.warnings.append(&mut run.warnings);
+    for (name, has_run) in std::mem::take(&mut run.named_tests) {
+        *whole.named_tests.entry(name).or_default() |= has_run;
+    }
     whole.attempt = whole.attempt.max(run.attempt);
     // Use the longest part. The time from first start to last end would include the hours that
     // passed before someone asked for a re-run.

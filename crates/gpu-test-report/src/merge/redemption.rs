@@ -103,7 +103,7 @@ fn first_unredeemed_test<'a>(
             passed.iter().any(|(_, id)| holds(id))
         } else {
             // The entry for a failed command, or for an error outside all tests, vanishes once mended.
-            passes_as_before && !ids.contains(&*test.id) && !test.id.contains("::")
+            passes_as_before && !ids.contains(&*test.id) && !test.is_case()
         }
     };
     // A test that was running when its job was cancelled or killed may have hung.

@@ -56,6 +56,10 @@ pub struct Results {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uploads_left_to_merge: Vec<String>,
+    /// In a shard, whether it has run any of each test that the command line names. Some shard must have.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub named_tests: BTreeMap<String, bool>,
     /// Seconds of wall time.
     #[serde(serialize_with = "rounded")]
     pub duration: f64,
@@ -90,6 +94,7 @@ impl Results {
             attempt: None,
             ci_job: None,
             uploads_left_to_merge: Vec::new(),
+            named_tests: BTreeMap::new(),
             duration: 0.0,
             parts: Vec::new(),
             steps: Vec::new(),
@@ -167,6 +172,10 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invocation: Option<String>,
+    /// The file that `--config` names.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
     /// pytest's arguments from the command line, unless the suite has passed. `$WORKSPACE` stands for
     /// the project's folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

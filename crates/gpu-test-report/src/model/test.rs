@@ -14,6 +14,7 @@ const PASSES_TO_LEAVE_QUARANTINE: u32 = 5;
 /// The final result of one test, or of an error that belongs to no test.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[allow(clippy::struct_excessive_bools, reason = "each is a field of `results.json`")]
 pub struct Test {
     /// pytest's node id.
     pub id: String,
@@ -21,6 +22,10 @@ pub struct Test {
     /// identify a test within its suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<u32>,
+    /// Whether this is a case from a JUnit file, whose id need not look like a test's.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_junit_case: bool,
     /// Whether the test passed on a retry.
     pub flaky: bool,
     /// Whether the test is quarantined: it runs, but its failure does not fail the suite.
@@ -79,6 +84,13 @@ impl Test {
     #[doc(hidden)]
     pub fn is_red(&self) -> bool {
         self.fails() || self.outcome == Outcome::Unfinished
+    }
+
+    /// Whether a later run must still have this entry. That of a file, a command or a session is gone
+    /// once its fault is mended.
+    #[doc(hidden)]
+    pub fn is_case(&self) -> bool {
+        self.is_junit_case || self.id.contains("::")
     }
 
     /// Every try, from the first.

@@ -93,6 +93,13 @@ impl Activity {
         self.restart_clock(now, own.or(self.timeout).filter(|limit| !limit.is_zero()));
     }
 
+    /// The shorter of this and the suite's timeout counts.
+    pub(super) fn add_time_limit(&mut self, seconds: f64, now: Duration) {
+        if self.timeout.is_none_or(|timeout| seconds < timeout.as_secs_f64()) {
+            self.set_time_limit(Some(seconds), now);
+        }
+    }
+
     /// Returns the running test's result. `earlier` are the attempts that a rerun plugin made.
     pub(super) fn finish_test(
         &mut self,

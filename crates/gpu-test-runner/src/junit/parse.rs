@@ -16,6 +16,9 @@ const MESSAGE_BYTES: usize = 2_000;
 const CRASHES: [&str; 7] =
     ["segfault", "subprocess ", "illegal", "numerical", "interrupt", "bus error", "test abort"];
 
+/// The message of a case that stands for a file which pytest could not collect.
+const PYTEST_FILE_ERROR: &str = "collection failure";
+
 type Error = Box<dyn std::error::Error>;
 
 /// An element below a `testcase`, or that element itself.
@@ -120,6 +123,7 @@ impl Tests {
             (class, name) if is_googletest => format!("{class}.{name}"),
             (class, name) => format!("{class}::{name}"),
         };
+        test.is_junit_case = test.message.as_deref() != Some(PYTEST_FILE_ERROR);
         let has_reason = test.message.as_ref().is_some_and(|text| text.contains('\n'));
         if case.get("result") == "skipped" && !has_reason {
             self.unexplained.push(self.all.len());
@@ -170,6 +174,7 @@ fn result_of(case: &Element, parts: &[Element]) -> Test {
         (_, Some(skip), status) => skip_of(skip, status == "notrun", &output),
         (_, _, "disabled" | "notrun") => with_message(Outcome::Skipped, "disabled"),
         (_, _, "fail" | "failed") => Attempt::new(Outcome::Failed),
+        (_, _, "error") => Attempt::new(Outcome::Error),
         _ => Attempt::new(Outcome::Passed),
     };
     last.duration = case.get("time").parse().ok().filter(|it: &f64| it.is_finite()).unwrap_or(0.0);

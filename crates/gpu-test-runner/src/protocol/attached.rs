@@ -31,6 +31,8 @@ pub(crate) enum AttachedMessage {
     Progress(Progress),
     /// Whole lines that one rank of a distributed test wrote.
     RankOutput { rank: usize, test: String, lines: String },
+    /// See [`Event::OutsideFiles`](crate::Event::OutsideFiles). A script may send this with no session.
+    OutsideFiles { names: Vec<String> },
     /// Captured lines that may declare a secret.
     Declared { lines: String },
 }

@@ -17,8 +17,10 @@ pub(crate) enum Progress {
     StateChanged { changes: Vec<StateChange> },
     /// A test has begun. `timeout` is the seconds in its `timeout` mark, where zero is no limit.
     Started { id: String, line: Option<u32>, timeout: Option<f64> },
-    /// pytest-timeout leaves its timer to us: this many seconds from now, or else the usual limit.
+    /// The running test has this many seconds from now, or else the usual limit.
     TimeLimit { seconds: Option<f64> },
+    /// pytest-timeout leaves its default timer to us, which may expire before the usual limit.
+    FurtherTimeLimit { seconds: f64 },
     /// The running test has failed, and its teardown, which may crash or hang, is yet to come.
     Failing { attempt: Attempt },
     /// The session is tearing down this fixture, which tests share, or no longer any.

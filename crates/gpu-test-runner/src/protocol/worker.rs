@@ -54,6 +54,8 @@ pub(crate) enum Control {
         spare: Vec<Location>,
         folders: Vec<Location>,
         conftests: Conftests,
+        /// The values of `-k`, `-m` and `--deselect`.
+        filters: Vec<String>,
     },
     /// Under `--lf`, the worker has collected a test whose failure is on record.
     FoundLastFailure,

@@ -24,6 +24,25 @@
         " trap "*" RETURN"*) set +o functrace ;;
         *[\ \"\']PYTHONPATH=*" "*) __gpu_test_wrap "$(__gpu_test_program "${@:1:$#-1}")" || : ;;
         esac
+        case $BASH_COMMAND in
+        *'$PYTHONPATH'* | *'${PYTHONPATH'*) __gpu_test_hide || : ;;
+        esac
+    }
+
+    # Lets a command read the script's own value, as `${PYTHONPATH:-src}` has to. The trap must then
+    # fire again before a program is started: within the wrapper, or since the command starts none.
+    __gpu_test_hide() {
+        case $BASH_COMMAND in
+        export\ * | declare\ * | local\ * | readonly\ * | :\ * | \[* | test\ * | case\ * | echo\ *) ;;
+        *\ *) [[ -n $__gpu_test_wrapped ]] || return ;;
+        *=*) ;;
+        *) return ;;
+        esac
+        [[ -o functrace ]] && (PYTHONPATH=) || return
+        local own=:$PYTHONPATH:
+        own=${own/":$__gpu_test_site:"/:}
+        own=${own#:}
+        if [[ -n $own ]]; then PYTHONPATH=${own%:}; else unset PYTHONPATH; fi
     }
 
     # Prints the command's program, if the command sets PYTHONPATH for what may be a Python. This runs

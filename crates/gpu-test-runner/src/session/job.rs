@@ -274,6 +274,9 @@ impl RunningJob<'_> {
             Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
                 return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }
+            Ok(AttachedMessage::OutsideFiles { names }) => {
+                return self.outbox.emit(Event::OutsideFiles(names)).await;
+            }
             Ok(AttachedMessage::Declared { lines }) => {
                 return super::output::declare_secrets(&lines, self.outbox).await;
             }

@@ -133,7 +133,10 @@ pub(crate) async fn run(
     results.ci_job = host::job().and_then(|job| job.run.job.clone());
     let is_clean = tree.as_ref().is_some_and(|tree| tree.is_clean);
     results.suites.extend(spec.iter().flat_map(|spec| spec.result_entries(is_clean)));
-    let record = RunRecord::create(out, results, context)?;
+    // What has gone wrong first may be why the folder cannot be written.
+    let show_first =
+        |_: &_| spec.as_ref().err().into_iter().for_each(|it| context.console.error(it));
+    let record = RunRecord::create(out, results, context).inspect_err(show_first)?;
     failures.iter().try_for_each(|failures| failures.keep_in(record.out()))?;
     let earlier = match earlier {
         Some((earlier, name)) => resuming::accept(earlier, &name, &record, &context.console)?,

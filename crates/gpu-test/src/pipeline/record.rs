@@ -13,11 +13,12 @@ use gpu_test_runner::Summary;
 use super::{Finished, Problems, SuiteRef};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
-use crate::settings::{Narrowing, RunSettings, SuiteKind, SuiteSpec};
+use crate::settings::{NamedTest, Narrowing, RunSettings, SuiteKind, SuiteSpec};
 use crate::stages::coverage::Conclusion;
 use crate::stages::execute::junit;
 use crate::stages::select::{
-    NOTHING_FAILED, NOTHING_SELECTED, check_all_ran, check_redeemed, reason_for_skipping_all,
+    NOTHING_FAILED, NOTHING_SELECTED, check_all_ran, check_redeemed, has_run,
+    reason_for_skipping_all,
 };
 use crate::stages::upload::Uploads;
 use crate::store::ResultsFolder;
@@ -150,8 +151,8 @@ impl RunRecord {
 
     /// Fails a run of some tests, in which nothing else has gone wrong, if any of those has not run.
     pub(super) fn check_selection(&self, settings: &RunSettings) {
-        let journal = self.journal.borrow();
-        let results = journal.results();
+        let mut journal = self.journal.borrow_mut();
+        let results = journal.results_mut();
         let is_green = |suite: &Suite| matches!(suite.status, Status::Passed | Status::Skipped);
         if self.first_fault().is_some() || !results.suites.iter().all(is_green) {
             return;
@@ -165,9 +166,16 @@ impl RunRecord {
         let mut selecting =
             suites.filter(|(_, spec)| takes_selection(spec)).map(|(suite, _)| suite);
         let outcome = match &*settings.narrowing {
-            Narrowing::Named(named) if settings.shard.is_none() => check_all_ran(named, &tests),
+            // Another shard may have them, so `merge` has to tell.
+            Narrowing::Named(named) if settings.shard.as_ref().is_some_and(|it| it.count() > 1) => {
+                let name = |test: &NamedTest| self.context.console.mask(&test.text).into_owned();
+                let found = named.iter().map(|test| (name(test), has_run(test, tests.clone())));
+                results.named_tests = found.collect();
+                Ok(())
+            }
+            Narrowing::Named(named) => check_all_ran(named, &tests),
             Narrowing::Failed(failed) => check_redeemed(failed, results),
-            _ => Ok(()),
+            Narrowing::None => Ok(()),
         };
         if let Err(failure) = outcome {
             self.fail(&failure);

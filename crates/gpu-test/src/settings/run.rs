@@ -16,9 +16,10 @@ use super::skip::{RepoPaths, SkipSettings};
 use super::suite::{ADDOPTS, ONLY_FOR_PYTEST, SuiteSpec, result_entry};
 use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
+use crate::base::paths::with_slashes;
 use crate::base::{digest, values};
 use crate::cli::RunArgs;
-use crate::config::{Scope, WorkKey};
+use crate::config::{FILE_NAMES, Scope, WorkKey};
 use crate::console::Console;
 use crate::{host, repository};
 
@@ -92,6 +93,15 @@ impl RunSpec {
                 )
             }
         };
+        let lacks_a_variant = |scope: &Scope| {
+            let all = config.suite(&scope.name).and_then(|suite| suite.variants());
+            let chosen = suites.iter().filter(|other| other.name == scope.name);
+            all.is_ok_and(|all| chosen.count() < all.len())
+        };
+        if args.is_planned() && (!args.tests.is_empty() || suites.iter().any(lacks_a_variant)) {
+            return Err(Failure::usage("a job of a plan has to run its suites whole")
+                .with_hint("name no single test or variant, or leave out --plan"));
+        }
         let takes_none =
             |scope: &Scope| matches!(scope.work(), Ok(WorkKey::Script(_) | WorkKey::Run(_)));
         if let Some(first) = args.pytest_args.first()
@@ -164,9 +174,17 @@ impl RunSpec {
             let mut suite = result_entry(&self.args, scope);
             suite.as_committed = tree_is_clean && is_whole && !may_select;
             suite.has_clean_tree = tree_is_clean && is_whole;
+            suite.config = self.config_name();
             suite.arguments_digest.clone_from(&arguments_digest);
             suite
         })
+    }
+
+    /// The configuration's file, unless it is the usual one.
+    fn config_name(&self) -> Option<String> {
+        let name = repository::relative(&self.config.path, &repository::workspace().ok()?);
+        let name = with_slashes(name.trim_start_matches("./"));
+        Some(name).filter(|name| !FILE_NAMES.contains(&name.as_str()))
     }
 
     /// Also has `console` mask the secrets that the environments define. `inherited` holds the

@@ -62,8 +62,9 @@ fn is_still_red(before: &mut Suite, run: &Results) -> bool {
         return false;
     }
     let passed = now.tests.iter().filter(|it| it.outcome == Outcome::Passed);
-    let passed: HashSet<_> = passed.map(|test| &test.id).collect();
+    // A killed run does not know which call an unfinished test belongs to.
+    let passed: HashSet<_> = passed.flat_map(|it| [(it.call, &it.id), (None, &it.id)]).collect();
     let had_red_tests = before.tests.iter().any(Test::is_red);
-    before.tests.retain(|test| !test.is_red() || !passed.contains(&test.id));
+    before.tests.retain(|test| !test.is_red() || !passed.contains(&(test.call, &test.id)));
     !had_red_tests || before.tests.iter().any(Test::is_red)
 }

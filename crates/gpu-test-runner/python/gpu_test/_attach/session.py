@@ -13,6 +13,7 @@ from typing import Iterable
 
 from gpu_test import _coverage, _environment, _preloadable
 from gpu_test._attach import SETTINGS_VARIABLE
+from gpu_test._outside_files import OutsideFiles
 from gpu_test._protocol.channel import flush_output, read_settings
 from gpu_test._protocol.messages import AttachedChannel, unique_ids
 from gpu_test._selection import Selection
@@ -144,4 +145,5 @@ class AttachedSession:
         self._is_over = True
         self.catch_faults()
         _environment.apply(self._hidden_variables)
+        OutsideFiles(self.settings["project_folders"][0], self.channel).report_after_tests()
         self.channel.done(self.exit_code, will_exit=will_exit)

@@ -136,7 +136,7 @@ def _check_at_exit(script):  # type: (str) -> None
         if sys.argv and os.path.realpath(os.path.join(folder, sys.argv[0])) == os.path.realpath(
             script
         ):
-            _import("gpu_test._attach.unrun").report(script)
+            _import("gpu_test._attach.script_exit").report(script)
 
     __import__("atexit").register(check)
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 import sys
 from typing import Iterator
 
 from gpu_test._attach.session import AttachedSession
 
 # With these, a file can call functions that it does not name.
-_REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "sys.modules", "eval", "exec"}
+_REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "eval", "exec"}
+# As in `sys.modules[__name__]`, or `sys.modules.get("__main__")`.
+_OWN_MODULE = re.compile(r".*'modules'.*'__(name|main)__'")
 
 
 def report(file: str) -> None:
@@ -44,8 +47,10 @@ def _names_outside_tests(node: ast.AST) -> Iterator[str]:
         return
     if isinstance(node, ast.Name):
         yield node.id
-    # `model.eval()` and `model.modules()` are no reflection.
-    elif isinstance(node, ast.Attribute) and node.attr in ("eval", "exec", "dir", "modules"):
+    elif isinstance(node, (ast.Subscript, ast.Call)) and _OWN_MODULE.match(ast.dump(node)):
+        yield "globals"
+    # `model.eval()` is no reflection.
+    elif isinstance(node, ast.Attribute) and node.attr in ("eval", "exec", "dir"):
         yield f"{getattr(node.value, 'id', '')}.{node.attr}"
     elif isinstance(node, ast.Attribute):
         yield node.attr

@@ -223,7 +223,10 @@ class Collection:
             ],
             "clashing": clashing,
         }
-        self._channel.listed(wanted, spare, self._folders, known)
+        option = session.config.option
+        filters = [option.keyword, option.markexpr, *sorted(option.deselect or ())]
+        filters = [encodable(str(text)) for text in filters if text]
+        self._channel.listed(wanted, spare, self._folders, known, filters)
 
     def _report_tests(self, session: Any) -> None:
         failures = _last_failures(session.config)

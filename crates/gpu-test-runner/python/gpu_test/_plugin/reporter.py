@@ -125,7 +125,9 @@ class Reporter(SessionReporter):
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
         """Gives the supervisor the timer of the `thread` method, which would end the process."""
         self._supervisor_has_timer = settings.method == "thread" and 0 < settings.timeout < 1e9
-        if self._supervisor_has_timer:
+        if self._supervisor_has_timer and self._own_limit is None:
+            self._channel.further_time_limit(settings.timeout)
+        elif self._supervisor_has_timer:
             self._channel.time_limit(settings.timeout)
         return self._supervisor_has_timer or None
 

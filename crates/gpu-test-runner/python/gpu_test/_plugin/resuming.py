@@ -2,68 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-import os
-import sys
-from types import ModuleType
 from typing import Any, Generator
 
 import pytest
 
-from gpu_test._protocol.channel import encodable
+from gpu_test._outside_files import OutsideFiles
 from gpu_test._protocol.messages import WorkerChannel
 
-_MOST_FILES = 2000
 
-
-class OutsideFiles:
-    """Finds the modules and the configuration that are neither the project's nor installed."""
-
+class OutsideFilesReporter:
     def __init__(self, root: str, channel: WorkerChannel) -> None:
-        self._root = os.path.join(root, "")
-        self._channel = channel
-        self._seen: set[str] = set()
-        own = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
-        self._installed = tuple(os.path.join(it, "") for it in (sys.prefix, sys.base_prefix, own))
-        self._real_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
+        self._files = OutsideFiles(root, channel)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: Any) -> None:
         configuration = session.config.inipath
-        self._report([*_module_files(), *([str(configuration)] if configuration else [])])
+        self._files.report_before_tests([str(configuration)] if configuration else [])
 
     def pytest_sessionfinish(self) -> None:
-        # What tests load from other places is a compiler's cache, as a rule.
-        places = (os.path.abspath(it) for it in sys.path if isinstance(it, str))
-        folders = (self._root, *(os.path.join(it, "") for it in places))
-        self._report([file for file in _module_files() if file.startswith(folders)])
-
-    def _report(self, files: list[str]) -> None:
-        new = [it for it in files if it not in self._seen and not it.startswith(self._installed)]
-        self._seen.update(files)
-        names = [self._name(file) for file in new if self._is_outside(file)]
-        if names:
-            self._channel.outside_files(names[:_MOST_FILES])
-
-    def _is_outside(self, file: str) -> bool:
-        if f"-packages{os.sep}" in file:
-            return False
-        is_link = os.path.islink(file)
-        real = os.path.realpath(file) if is_link else self._real_folder(os.path.dirname(file))
-        return not os.path.join(real, "").startswith(self._root)
-
-    def _name(self, file: str) -> str:
-        """A neighbour of the project moves with it."""
-        parent = os.path.join(os.path.dirname(self._root[:-1]), "")
-        file = os.path.abspath(file)
-        return encodable(os.path.relpath(file, self._root) if file.startswith(parent) else file)
-
-
-def _module_files() -> list[str]:
-    # A lazy module would be loaded by any ordinary access.
-    modules = (it for it in list(sys.modules.values()) if issubclass(type(it), ModuleType))
-    files = (ModuleType.__getattribute__(it, "__dict__").get("__file__") for it in modules)
-    return [file for file in files if isinstance(file, str) and file.endswith(".py")]
+        self._files.report_after_tests()
 
 
 class HiddenVerdict:
@@ -71,12 +28,21 @@ class HiddenVerdict:
 
     def __init__(self, channel: WorkerChannel) -> None:
         self._channel = channel
+        self._has_failed_test = False
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self) -> Generator[None, Any, None]:
+        """An error in pytest's last clean-up, such as an unraisable one, has that status too."""
+        outcome = yield
+        if self._has_failed_test and outcome.excinfo:
+            self._channel.session_failed()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
         if session.exitstatus != pytest.ExitCode.TESTS_FAILED:
             yield
             return
+        self._has_failed_test = True
         statuses = []
 
         def set_status(session: Any, status: object) -> None:

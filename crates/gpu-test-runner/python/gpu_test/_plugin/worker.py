@@ -31,7 +31,7 @@ from gpu_test._plugin.options import Options
 from gpu_test._plugin.other_loop import OtherLoop
 from gpu_test._plugin.parameters import Parameters
 from gpu_test._plugin.reporter import SessionReporter
-from gpu_test._plugin.resuming import HiddenVerdict, OutsideFiles
+from gpu_test._plugin.resuming import HiddenVerdict, OutsideFilesReporter
 from gpu_test._plugin.succession import Succession
 from gpu_test._plugin.terminal import Terminal
 from gpu_test._protocol.messages import WorkerChannel
@@ -94,7 +94,7 @@ class Worker:
             RanksPlugin(gpus, channel.rank_output, is_only_worker=not has_controller),
             NamedCapture(settings["capture"]),
             Debugger(settings, channel),
-            OutsideFiles(settings["project_folders"][0], channel),
+            OutsideFilesReporter(settings["project_folders"][0], channel),
             HiddenVerdict(channel),
             command_line,
             Options(settings, channel, self._become_controller),

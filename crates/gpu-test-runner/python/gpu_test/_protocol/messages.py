@@ -44,6 +44,9 @@ class SessionChannel(Channel):
     def time_limit(self, seconds: float | None) -> None:
         self._progress("time_limit", seconds=seconds)
 
+    def further_time_limit(self, seconds: float) -> None:
+        self._progress("further_time_limit", seconds=seconds)
+
     def state_changed(self, changes: list[dict[str, str]]) -> None:
         self.queue("progress", {"state_changed": {"changes": changes}})
 
@@ -84,6 +87,9 @@ class SessionChannel(Channel):
     def declared(self, lines: str) -> None:
         self.send("declared", {"lines": lines})
 
+    def outside_files(self, names: list[str]) -> None:
+        self.send("outside_files", {"names": names})
+
     def _progress(self, kind: str, **fields: object) -> None:
         self.send("progress", {kind: fields})
 
@@ -98,9 +104,21 @@ class WorkerChannel(SessionChannel):
         self._control("configured", **config)
 
     def listed(
-        self, files: list[Fields], spare: list[Fields], folders: list[Fields], conftests: Fields
+        self,
+        files: list[Fields],
+        spare: list[Fields],
+        folders: list[Fields],
+        conftests: Fields,
+        filters: list[str],
     ) -> None:
-        self._control("listed", files=files, spare=spare, folders=folders, conftests=conftests)
+        self._control(
+            "listed",
+            files=files,
+            spare=spare,
+            folders=folders,
+            conftests=conftests,
+            filters=filters,
+        )
 
     def found_last_failure(self) -> None:
         self.send("control", "found_last_failure")
@@ -172,9 +190,6 @@ class WorkerChannel(SessionChannel):
 
     def gpu_memory(self, peak_bytes: int) -> None:
         self.queue("gpu_memory", {"peak_bytes": peak_bytes})
-
-    def outside_files(self, names: list[str]) -> None:
-        self.send("outside_files", {"names": names})
 
     def session_failed(self) -> None:
         self.send("session_failed", {})

@@ -121,7 +121,10 @@ impl PytestCore {
                 worker.dismiss(self.now);
             }
             Control::FoundLastFailure => self.spare_files = None,
-            Control::Listed { files, spare, folders, .. } if !self.pools.get(pool).is_collected => {
+            Control::Listed { files, spare, folders, filters, .. }
+                if !self.pools.get(pool).is_collected =>
+            {
+                self.sharding.filters = filters;
                 if let Some(spare_files) = &mut self.spare_files {
                     spare_files.extend(spare);
                 }
@@ -236,6 +239,7 @@ impl PytestCore {
                 self.commands.push(Command::Emit(Event::Started(test_id)));
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
+            Progress::FurtherTimeLimit { seconds } => activity.add_time_limit(seconds, self.now),
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,

@@ -35,6 +35,8 @@ pub(super) struct Sharding {
     held: Vec<Uncollected>,
     /// The listed files that await the division.
     listed: Vec<Location>,
+    /// What selects among the tests of the listed files. Shards have to agree on that too.
+    pub(super) filters: Vec<String>,
     /// The listed files that this shard has a part of.
     own_files: HashSet<String>,
     /// The entries of `own_files` that another shard has a part of too.
@@ -200,6 +202,10 @@ impl Sharding {
         self.cut_files = foreign.filter_map(|file| self.own_files.get(file)).cloned().collect();
         let mut split = self.split_of([ids, held].concat(), &owners);
         split.coarse = true;
+        if !self.filters.is_empty() {
+            let all = [&split.collection].into_iter().chain(&self.filters);
+            split.collection = Split::of(all.map(|text| (text.as_str(), 0))).collection;
+        }
         split.assignment = self.split_of(items.iter().map(|item| item.id), &owners).assignment;
         let share = format!("shard {shard} has {} of {} files", self.own_files.len(), split.total);
 

@@ -170,6 +170,7 @@ impl JobRun {
                 }
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
+            Progress::FurtherTimeLimit { seconds } => activity.add_time_limit(seconds, now),
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,

@@ -16,7 +16,9 @@ impl EarlierFailures {
         let failed = suite.tests.iter().filter(has_failed);
         let is_shared =
             |test: &Test| test.outcome == Outcome::Error && test.shared_fixture.is_some();
-        let of_tests = failed.filter(|test| selector(test, false).is_some() && !is_shared(test));
+        let of_tests = failed.filter(|test| {
+            (test.is_junit_case || selector(test, false).is_some()) && !is_shared(test)
+        });
         Self(of_tests.map(|test| ((test.call, test.id.clone()), test.clone())).collect())
     }
 
@@ -61,8 +63,10 @@ impl EarlierFailures {
     /// Takes the failures that stand because the suite has ended without their tests. The entry of a
     /// file, a class or a command is gone once that is mended.
     pub(crate) fn take_vanished(&mut self) -> Vec<Test> {
-        let is_of_a_test =
-            |test: &Test| test.fails() && test.id.contains("::") && test.duration > 0.0;
+        // A class that could not be collected has taken no time.
+        let is_of_a_test = |test: &Test| {
+            test.fails() && test.is_case() && (test.is_junit_case || test.duration > 0.0)
+        };
         let mut vanished: Vec<_> =
             self.0.drain(..).map(|(_, it)| it).filter(is_of_a_test).collect();
         for test in &mut vanished {

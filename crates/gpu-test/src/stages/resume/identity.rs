@@ -8,7 +8,7 @@ use std::path::Path;
 use gpu_test_env::Environment;
 use gpu_test_probe::packages::Installed;
 use gpu_test_report::{Gpu, Identity, Suite};
-use gpu_test_runner::Options;
+use gpu_test_runner::{Options, Work};
 use indexmap::IndexMap;
 
 use super::outside_files;
@@ -82,7 +82,8 @@ impl Surroundings {
                 let is_known = FAMILIES.iter().any(|start| name.starts_with(start));
                 let is_incidental =
                     INCIDENTAL.contains(&&*name) || name.ends_with("VISIBLE_DEVICES");
-                if (is_known || env.declared.contains(&*name)) && !is_incidental {
+                let is_used = env.declared.contains(&*name) || is_in_command(&name, &options.work);
+                if (is_known || is_used) && !is_incidental {
                     let value = value.to_string_lossy();
                     let mut digest = digest::brief([portable(&value)]);
                     if value.len() < SHORTEST_CREDENTIAL && console.mask(&value) != value {
@@ -168,6 +169,16 @@ pub(crate) fn describe_machine_changes(
         return "Python, the packages and the GPUs are the same as in that run".into();
     }
     format!("this differs from that run:\n  {}", some_of(&changes, 40, "\n  "))
+}
+
+/// The shell expands the variables of a command, so its text does not show their values.
+fn is_in_command(variable: &str, work: &Work) -> bool {
+    let Work::Shell(command) = work else { return false };
+    command.split('$').skip(1).any(|rest| {
+        let mut words =
+            rest.trim_start_matches('{').split(|it: char| !it.is_alphanumeric() && it != '_');
+        words.next() == Some(variable)
+    })
 }
 
 fn origin_of(package: &str) -> String {

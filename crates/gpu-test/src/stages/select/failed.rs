@@ -64,9 +64,11 @@ fn proves_nothing(test: &Test) -> bool {
     matches!(test.outcome, Outcome::Skipped | Outcome::Xfailed)
 }
 
-fn is_test_or_module(test: &Test) -> bool {
-    let is_module = Path::new(&test.id).extension().is_some_and(|extension| extension == "py");
-    test.id.contains("::") || (is_module && !test.id.contains(' '))
+/// The entry of a folder, a command or a session is gone once that is mended.
+fn must_come_again(test: &Test) -> bool {
+    let is_module = Path::new(&test.id).extension().is_some_and(|extension| extension == "py")
+        && !test.id.contains(' ');
+    test.is_junit_case || ((test.is_case() || is_module) && selector(test, false) == Some(&test.id))
 }
 
 /// Only a pass redeems a failure. Fails for the tests of `failed` that `results` skip or lack.
@@ -79,8 +81,7 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
         }
         let runs = failed.iter().filter(|it| it.name == suite.name && it.variant == suite.variant);
         for test in runs.flat_map(|run| &run.tests).filter(|test| test.fails()) {
-            let file = test.id.split("::").next().unwrap_or_default();
-            let found = now.get(test.id.as_str()).or(now.get(file)).map_or(&[][..], Vec::as_slice);
+            let found = successors(test, suite, &now);
             let why = match found.first() {
                 _ if !found.iter().all(|it| proves_nothing(it)) => continue,
                 Some(it) => {
@@ -89,14 +90,10 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
                 None if suite.status == Status::Skipped && suite.workers.is_empty() => {
                     format!("did not run: {}", suite.reason.as_deref().unwrap_or_default())
                 }
-                // The entry of a folder, a command or a session is gone once that is mended.
-                None if selector(test, false) != Some(&test.id) || !is_test_or_module(test) => {
-                    continue;
-                }
+                None if !must_come_again(test) => continue,
                 None if suite.tests.iter().any(|it| it.call.is_some()) && test.call.is_none() => {
                     continue;
                 }
-                None if now.keys().any(|id| id.starts_with(&format!("{}::", test.id))) => continue,
                 None => "is not in its suite any more".into(),
             };
             lines.push(format!("{} {why}", test.id));
@@ -109,4 +106,23 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
     let problem =
         format!("what failed in that run has not passed here\n{}", some_of(&lines, 10, "\n"));
     Err(Failure::new(Fault::Project, problem))
+}
+
+/// The results in `suite` that stand for the earlier failure of `test`. `by_id` has all of them.
+fn successors<'a>(
+    test: &Test,
+    suite: &'a Suite,
+    by_id: &HashMap<&str, Vec<&'a Test>>,
+) -> Vec<&'a Test> {
+    let file = test.id.split("::").next().unwrap_or_default();
+    let mut found = by_id.get(test.id.as_str()).or(by_id.get(file)).cloned().unwrap_or_else(|| {
+        // A file or a class that could not be collected may give tests now.
+        let start = format!("{}::", test.id);
+        suite.tests.iter().filter(|it| it.id.starts_with(&start)).collect()
+    });
+    // A script's calls have other numbers if it has been edited.
+    if found.iter().any(|it| it.call == test.call) {
+        found.retain(|it| it.call == test.call);
+    }
+    found
 }

@@ -75,10 +75,9 @@ fn near_miss(
     // Or it may start from the project's folder, and not from the repository's root.
     let workspace = paths.workspace.as_deref().filter(|folder| folder.file_name().is_some())?;
     let inner = Path::new(path).strip_prefix(workspace).ok()?.to_str()?;
-    let top_folder = &inner[..inner.find('/').map_or(inner.len(), |slash| slash + 1)];
-    let is_named =
-        written.iter().any(|pattern| pattern.trim_start_matches('^').starts_with(top_folder));
-    if is_named && matches_as(filter, inner) {
+    let exclusions = written.iter().filter_map(|pattern| pattern.strip_prefix('!'));
+    let is_excluded = Filter::new(exclusions).is_ok_and(|excluded| matches_as(&excluded, path));
+    if !is_excluded && matches_as(filter, inner) {
         return Some(format!(
             "it matches {inner} but not {path}: paths start at the repository's root"
         ));

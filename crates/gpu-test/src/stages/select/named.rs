@@ -45,11 +45,12 @@ pub(super) fn assign(
             suites.iter().filter_map(places).flatten().any(|place| path.starts_with(place))
         };
         let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
-        for (selection, fit) in selections.iter_mut().zip(fits) {
+        for ((selection, fit), suite) in selections.iter_mut().zip(fits).zip(suites) {
             if fit != best && !(may_hold && fit == Fit::Unknown) {
                 continue;
             }
-            let path = test.path.as_ref().map(|path| with_slashes(path) + &test.names);
+            let path = path_in(suite, test).or(test.path.clone());
+            let path = path.map(|path| with_slashes(path) + &test.names);
             let text = Some(test.text.clone()).filter(|_| fit != Fit::Path);
             selection.order.extend(path.filter(|_| fit != Fit::Id).into_iter().chain(text));
             selection.only.extend(selection.order.iter().cloned());
@@ -76,6 +77,20 @@ fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     })
 }
 
+/// The path by which a suite comes to the test's file or folder, which may lead through a link.
+fn path_in(suite: &SuiteSpec, test: &NamedTest) -> Option<PathBuf> {
+    let (places, path) = (places(suite)?, test.path.as_ref()?);
+    if places.iter().any(|place| path.starts_with(place) || place.starts_with(path)) {
+        return Some(path.clone());
+    }
+    let real = dunce::canonicalize(path).ok()?;
+    places.iter().find_map(|place| {
+        let target = dunce::canonicalize(place).ok()?;
+        let within = real.strip_prefix(&target).map(|rest| normalized(&place.join(rest)));
+        within.ok().or(target.starts_with(&real).then(|| place.clone()))
+    })
+}
+
 fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
     let Options { work, directory, .. } = &suite.before_setup.runner;
     let Some(places) = places(suite) else { return Fit::Unknown };
@@ -85,7 +100,7 @@ fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
     let is_root = |root: &Path| {
         Some(normalized(&root.join(&test.file))).is_some_and(|it| it.exists() && holds(&it))
     };
-    if test.path.as_deref().is_some_and(holds) {
+    if path_in(suite, test).is_some() {
         Fit::Path
     } else if !test.file.as_os_str().is_empty() && roots.any(is_root) {
         Fit::Id
@@ -129,10 +144,15 @@ pub(crate) fn check_all_ran<'a>(
     tests: &[NamedTest],
     results: &(impl Iterator<Item = &'a Test> + Clone),
 ) -> Result<()> {
-    let has_run = |test: &&NamedTest| results.clone().any(|result| is_named(&result.id, test));
-    let Some(missing) = tests.iter().find(|test| !has_run(test)) else { return Ok(()) };
+    let Some(missing) = tests.iter().find(|test| !has_run(test, results.clone())) else {
+        return Ok(());
+    };
     let hint = "check its name, and the suite's -k and -m options";
     Err(Failure::usage(format!("no suite that ran has `{}`", missing.text)).with_hint(hint))
+}
+
+pub(crate) fn has_run<'a>(test: &NamedTest, mut results: impl Iterator<Item = &'a Test>) -> bool {
+    results.any(|result| is_named(&result.id, test))
 }
 
 fn is_named(id: &str, test: &NamedTest) -> bool {

@@ -48,6 +48,9 @@ struct Subject {
     job: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     device: Option<String>,
+    /// Another file may define another suite of this name, whose pass must not replace a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    config: Option<String>,
     /// The [`ci_job`] that ran the suite. A merge has none, since it speaks for all of its jobs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ci_job: Option<String>,
@@ -65,7 +68,7 @@ impl Commits {
         let mut verdicts = Verdicts::new();
         for Commit { commit, suites } in &self.0 {
             for SuiteVerdict { subject, passed, .. } in suites {
-                let Subject { name, platform, variant, job, device, ci_job } = subject;
+                let Subject { name, platform, variant, job, device, ci_job, .. } = subject;
                 let is_own = (ci_job.is_none() || *ci_job == own_job)
                     && labels.is_none_or(|labels| labels == (job.as_deref(), device.as_deref()));
                 // A planned suite that never reported has no variant, and has failed for them all.
@@ -113,6 +116,7 @@ impl Subject {
             variant: suite.variant.clone(),
             job: suite.job.clone(),
             device: suite.device.clone(),
+            config: suite.config.clone(),
             ci_job: ci_job().filter(|_| results.parts.is_empty()),
         }
     }

@@ -116,6 +116,7 @@ impl World {
                 folders: Vec::new(),
                 spare: Vec::new(),
                 conftests: Conftests::default(),
+                filters: Vec::new(),
             }
         } else {
             let cases = self.cases.iter().filter(|case| spec.report_tests && in_scope(&case.file));

@@ -1,0 +1,61 @@
+"""Finds the modules that are neither the project's nor installed, on which a pass depends too."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import ModuleType
+from typing import Sequence
+
+from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.messages import SessionChannel
+
+_MOST_FILES = 2000
+
+
+class OutsideFiles:
+    def __init__(self, root: str, channel: SessionChannel) -> None:
+        self._root = os.path.join(root, "")
+        self._channel = channel
+        self._seen: set[str] = set()
+        own = os.path.abspath(os.path.join(__file__, "..", ".."))
+        self._installed = tuple(os.path.join(it, "") for it in (sys.prefix, sys.base_prefix, own))
+        self._real_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
+
+    def report_before_tests(self, others: Sequence[str]) -> None:
+        self._report([*_module_files(), *others])
+
+    def report_after_tests(self, others: Sequence[str] = ()) -> None:
+        # What tests load from other places is a compiler's cache, as a rule.
+        places = (os.path.abspath(it) for it in sys.path if isinstance(it, str))
+        folders = (self._root, *(os.path.join(it, "") for it in places))
+        files = (it for it in _module_files() if os.path.abspath(it).startswith(folders))
+        self._report([*files, *others])
+
+    def _report(self, files: list[str]) -> None:
+        new = [it for it in files if it not in self._seen and not it.startswith(self._installed)]
+        self._seen.update(files)
+        names = [self._name(file) for file in new if self._is_outside(file)]
+        if names:
+            self._channel.outside_files(names[:_MOST_FILES])
+
+    def _is_outside(self, file: str) -> bool:
+        if f"-packages{os.sep}" in file:
+            return False
+        is_link = os.path.islink(file)
+        real = os.path.realpath(file) if is_link else self._real_folder(os.path.dirname(file))
+        return not os.path.join(real, "").startswith(self._root)
+
+    def _name(self, file: str) -> str:
+        """A neighbour of the project moves with it."""
+        parent = os.path.join(os.path.dirname(self._root[:-1]), "")
+        file = os.path.abspath(file)
+        return encodable(os.path.relpath(file, self._root) if file.startswith(parent) else file)
+
+
+def _module_files() -> list[str]:
+    # A lazy module would be loaded by any ordinary access.
+    modules = (it for it in list(sys.modules.values()) if issubclass(type(it), ModuleType))
+    files = (ModuleType.__getattribute__(it, "__dict__").get("__file__") for it in modules)
+    return [file for file in files if isinstance(file, str) and file.endswith(".py")]

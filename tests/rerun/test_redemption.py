@@ -1,0 +1,59 @@
+"""Only a pass redeems a failure: in `--only-failed`, `--resume` and `merge` alike."""
+
+import pytest
+
+from support.rerunning import noting
+
+CPU = '<testcase classname="Gemm" name="Cpu" result="completed"/>'
+CUDA = '<testcase classname="Gemm" name="Cuda" result="completed">{}</testcase>'
+BROKEN_FILE = '<testcase name="test_a"><error message="collection failure"/></testcase>'
+
+each_way = pytest.mark.parametrize("way", ["--only-failed", "--resume", "merge"])
+
+
+def second_code(project, way):
+    """The exit code of what follows the red run in `../first`."""
+    if way != "merge":
+        return project.run(way, "../first").code
+    assert project.run("--out", "../second").code == 0
+    return project.call("merge", "../first", "../second").returncode
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [
+        (CUDA.format("<failure/>"), "", 1),
+        ('<testcase name="cuda" status="error"/>', "", 1),
+        (CUDA.format("<failure/>"), CUDA.format(""), 0),
+        (BROKEN_FILE, CUDA.format(""), 0),
+    ],
+    ids=["gone", "gone after an error", "passed", "file mended"],
+)
+def test_a_failed_case_of_a_junit_file_has_to_come_again(project, way, first, second, code):
+    config = "suites: {cpp: {run: cp ../cases.xml r.xml, junit: r.xml}}"
+    project.write({"gpu-test.yml": config, "../cases.xml": f"<testsuite>{CPU}{first}</testsuite>"})
+    assert project.run("--out", "../first").code == 1
+    (project.root / "r.xml").unlink()
+    project.write({"../cases.xml": f"<testsuite>{CPU}{second}</testsuite>"})
+    assert second_code(project, way) == code
+
+
+@each_way
+def test_a_pass_in_another_call_redeems_nothing(project, noted, way):
+    command = f"for B in x y; do B=$B {project.python} -m pytest; done"
+    project.write({"gpu-test.yml": f"suites: {{qa: {{run: '{command}'}}}}"})
+    project.write(noting("", "def test_b(): ran(os.environ['B'])"))
+    noted.first("--out", "../first", switches=["fail y"])
+    noted.set("skip y")
+    assert second_code(project, way) == 1
+
+
+@pytest.mark.parametrize("way", ["--only-failed", "merge"])
+@pytest.mark.parametrize(("switch", "code"), [("skip a", 1), ("nothing", 0)])
+def test_a_file_that_was_broken_needs_a_pass(project, noted, way, switch, code):
+    project.write({"test_a.py": "import no_such_module", "test_b.py": noting("b")})
+    assert project.run("--out", "../first").code == 1
+    project.write({"test_a.py": noting("a")})
+    noted.set(switch)
+    assert second_code(project, way) == code
