@@ -79,14 +79,14 @@ ROWS = [
     resumed.IDENTITY,
     *(diagnosis.watching(name, workload) for name, workload in _REAL.items()),
     diagnosis.WHY,
-    _row("crashes", workloads.crashing, (), _RESTARTING, FasterBy(5)),
+    _row("crashes", workloads.crashing, (), _RESTARTING, FasterBy(7)),
     *(
         _row(
             f"trivial/{count}",
             partial(workloads.trivial, count),
             (),
             _PLAIN,
-            TimeAtMost(1.1),
+            TimeAtMost(1.08),
             memory_limit=100_000_000,
         )
         for count in (5_000, 50_000)
