@@ -23,7 +23,9 @@ def attempt(project, noted, service, recorder):
         for name in ("OUTPUT", "STEP_SUMMARY", "STATE"):
             env[f"GITHUB_{name}"] = str(project.folder / name)
             (project.folder / name).touch()
-        return project.spawn(["action", "main"], env | service.env(f"{job}-{number}"))
+        return project.spawn(
+            ["action", "main"], env | service.env(f"{job}-{number}", attempt=number)
+        )
 
     return start
 

@@ -2,6 +2,9 @@
 
 This stand-in checks what act's servers do not: sizes, hashes, block order and repeated names. The
 tests also run GitHub's own clients against it, to show that it speaks their protocols.
+
+As on GitHub, a job sees the caches of its own ref and then those of the default branch, each attempt
+of a run may use an artifact's name again, and the ids of artifacts do not grow with time.
 """
 
 from __future__ import annotations
@@ -13,11 +16,13 @@ import json
 import re
 import threading
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.etree import ElementTree
 
 RUN = "run-uuid"
+DEFAULT_BRANCH = "refs/heads/main"
 SIGNATURE = "s3cr3t%2Bsignature%3D"
 TWIRP = re.compile(r"/twirp/github\.actions\.results\.api\.v1\.(?:Artifact|Cache)Service/(\w+)")
 V1 = "/tenant/_apis/artifactcache/"
@@ -35,13 +40,23 @@ def require(condition, message, status=400):
 
 
 @dataclass
+class Job:
+    name: str
+    ref: str
+    attempt: int
+
+
+@dataclass
 class Blob:
     """An artifact's or a cache's archive. `name` is a cache's key."""
 
     id: int
     name: str
     job: str | None = None
+    attempt: int | None = None
     version: str | None = None
+    ref: str | None = None
+    created_at: str | None = None
     expires_at: str | None = None
     digest: str | None = None
     blocks: dict = field(default_factory=dict)
@@ -61,6 +76,8 @@ class ActionsService:
     A kind is a Twirp method, or one of block, blocklist, blob, download, find, reserve, patch and
     commit. A fault is a status, a `RefusalError`, or:
     "stall" (no reply), "lost" (done, but the reply is lost) or "cut" (half of the reply).
+
+    `downloaded` counts the bytes that the storage has sent.
     """
 
     def __init__(self):
@@ -68,7 +85,10 @@ class ActionsService:
         self.faults = {}
         self.requests = []
         self.closing = threading.Event()
-        self._ids = itertools.count(1)
+        self.downloaded = 0
+        self.obeys_ranges = True
+        self._ids = itertools.count(1_000_000, -1)
+        self._seconds = itertools.count()
         self._jobs = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.service = self
@@ -83,9 +103,9 @@ class ActionsService:
         self._server.shutdown()
         self._server.server_close()
 
-    def env(self, job="job-uuid", cache="v2"):
+    def env(self, job="job-uuid", cache="v2", ref=DEFAULT_BRANCH, attempt=1):
         """The variables that GitHub's runner gives an Action in the job named `job`."""
-        self._jobs[f"Bearer {token_of(job)}"] = job
+        self._jobs[f"Bearer {token_of(job)}"] = Job(job, ref, attempt)
         return {
             "ACTIONS_RUNTIME_TOKEN": token_of(job),
             "ACTIONS_RESULTS_URL": f"{self.url}/",
@@ -103,7 +123,7 @@ class ActionsService:
 
     def add_cache(self, key, version, archive):
         """Stores a cache, as if an earlier job had saved it."""
-        self._add(key, version=version, content=archive, is_final=True)
+        self._add(key, version=version, ref=DEFAULT_BRANCH, content=archive, is_final=True)
 
     def route(self, method, target, headers, body):
         """The kind of a request, and a function that answers it."""
@@ -133,7 +153,11 @@ class ActionsService:
         require("Authorization" not in headers, "a signed URL takes no token", 403)
         blob = self.blobs[id]
         if kind == "download":
-            return 200, blob.content, {}
+            if not (headers["Range"] and self.obeys_ranges):
+                return 200, blob.content, {}
+            start, size = int(re.fullmatch(r"bytes=(\d+)-", headers["Range"])[1]), len(blob.content)
+            require(start < size, "the range is invalid", 416)
+            return 206, blob.content[start:], {"Content-Range": f"bytes {start}-{size - 1}/{size}"}
         require(not blob.is_final, "the blob is sealed", 409)
         require("Content-Length" in headers and "x-ms-version" in headers, "a header is missing")
         if kind == "block":
@@ -156,20 +180,28 @@ class ActionsService:
         call = getattr(self, "_" + re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method).lower())
         if "Artifact" in method:
             require(message.pop("workflow_run_backend_id") == RUN, "another run", 403)
-            message["job"] = message.pop("workflow_job_run_backend_id")
-            require(message["job"] == job or method == "GetSignedArtifactURL", "another job", 403)
+            named = message.pop("workflow_job_run_backend_id")
+            require(named == job.name or method == "GetSignedArtifactURL", "another job", 403)
+            job = self._jobs[f"Bearer {token_of(named)}"]
         # An unknown or a missing field is a TypeError, and so a 400.
-        return 200, call(**message), {}
+        return 200, call(job, **message), {}
 
     def _create_artifact(self, job, name, version, expires_at=None, mime_type=None):
         require(version == (7 if mime_type else 4), "wrong version")
         require(name and not re.search(r'[":<>|*?\\/\r\n]', name), "invalid name")
-        require(not any(blob.job and blob.name == name for blob in self.blobs.values()), CLASH, 409)
-        blob = self._add(name, job=job, expires_at=expires_at)
+        taken = [blob.name for blob in self.blobs.values() if blob.attempt == job.attempt]
+        require(name not in taken, CLASH, 409)
+        blob = self._add(name, job=job.name, attempt=job.attempt, expires_at=expires_at)
+        created = datetime(2026, 1, 1) + timedelta(seconds=next(self._seconds))
+        blob.created_at = f"{created.isoformat()}Z"
         return {"ok": True, "signed_upload_url": self._signed(blob)}
 
+    def _artifact(self, job: Job, name: str) -> Blob:
+        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job.name, name)]
+        return blob
+
     def _finalize_artifact(self, job, name, size, hash):
-        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
+        blob = self._artifact(job, name)
         require(size == str(len(blob.content)), "wrong size")
         require(hash == f"sha256:{hashlib.sha256(blob.content).hexdigest()}", "wrong hash")
         blob.is_final = True
@@ -185,6 +217,7 @@ class ActionsService:
                 "name": blob.name,
                 "size": str(len(blob.content)),
                 "digest": blob.digest,
+                "created_at": blob.created_at,
             }
             for blob in self.blobs.values()
             if blob.job and blob.is_final
@@ -193,41 +226,44 @@ class ActionsService:
         return {"artifacts": found} if found else {}
 
     def _delete_artifact(self, job, name):
-        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
+        blob = self._artifact(job, name)
         del self.blobs[blob.id]
         return {"ok": True, "artifact_id": str(blob.id)}
 
     def _get_signed_artifact_url(self, job, name):
-        [blob] = [blob for blob in self.blobs.values() if (blob.job, blob.name) == (job, name)]
-        return {"signed_url": self._signed(blob)}
+        return {"signed_url": self._signed(self._artifact(job, name))}
 
-    def _find(self, keys, version):
+    def _find(self, job, keys, version):
         require(len(keys) <= 10 and all(len(key) <= 512 for key in keys), "invalid keys")
-        newest = [blob for blob in reversed(self.caches) if blob.version == version]
-        exact = [blob for blob in newest if blob.name == keys[0]]
-        return next(
-            iter(exact + [blob for key in keys for blob in newest if blob.name.startswith(key)]),
-            None,
-        )
+        for ref, key in itertools.product([job.ref, DEFAULT_BRANCH], keys):
+            newest = [it for it in reversed(self.caches) if (it.ref, it.version) == (ref, version)]
+            exact = [blob for blob in newest if blob.name == key]
+            if found := exact or [blob for blob in newest if blob.name.startswith(key)]:
+                return found[0]
+        return None
 
-    def _reserve(self, key, version):
+    def _entries(self, job: Job, key: str, version: str) -> list[Blob]:
+        wanted = job.ref, key, version
+        return [
+            blob for blob in self.blobs.values() if (blob.ref, blob.name, blob.version) == wanted
+        ]
+
+    def _reserve(self, job, key, version):
         require(len(key) <= 512 and "," not in key, "invalid key")
-        is_taken = any((blob.name, blob.version) == (key, version) for blob in self.blobs.values())
+        is_taken = self._entries(job, key, version)
         require(not is_taken, "cache entry with the same key, version, and scope exists", 409)
-        return self._add(key, version=version)
+        return self._add(key, version=version, ref=job.ref)
 
-    def _get_cache_entry_download_url(self, key, version, restore_keys=()):
-        if blob := self._find([key, *restore_keys], version):
+    def _get_cache_entry_download_url(self, job, key, version, restore_keys=()):
+        if blob := self._find(job, [key, *restore_keys], version):
             return {"ok": True, "signed_download_url": self._signed(blob), "matched_key": blob.name}
         return {}
 
-    def _create_cache_entry(self, key, version):
-        return {"ok": True, "signed_upload_url": self._signed(self._reserve(key, version))}
+    def _create_cache_entry(self, job, key, version):
+        return {"ok": True, "signed_upload_url": self._signed(self._reserve(job, key, version))}
 
-    def _finalize_cache_entry_upload(self, key, version, size_bytes):
-        [blob] = [
-            blob for blob in self.blobs.values() if (blob.name, blob.version) == (key, version)
-        ]
+    def _finalize_cache_entry_upload(self, job, key, version, size_bytes):
+        [blob] = self._entries(job, key, version)
         require(size_bytes == str(len(blob.content)), "wrong size")
         blob.is_final = True
         return {"ok": True, "entry_id": str(blob.id)}
@@ -237,11 +273,11 @@ class ActionsService:
         require(job, "unknown token", 401)
         require(headers["Accept"] == "application/json;api-version=6.0-preview.1", "wrong Accept")
         if kind == "find":
-            if blob := self._find(query["keys"].split(","), query["version"]):
+            if blob := self._find(job, query["keys"].split(","), query["version"]):
                 return 200, {"cacheKey": blob.name, "archiveLocation": self._signed(blob)}, {}
         elif kind == "reserve":
             message = json.loads(body)
-            return 201, {"cacheId": self._reserve(message["key"], message["version"]).id}, {}
+            return 201, {"cacheId": self._reserve(job, message["key"], message["version"]).id}, {}
         elif kind == "patch":
             first, last = re.fullmatch(r"bytes (\d+)-(\d+)/\*", headers["Content-Range"]).groups()
             require(int(last) - int(first) + 1 == len(body), "wrong range")
@@ -272,7 +308,7 @@ class Handler(BaseHTTPRequestHandler):
         status, reply, headers = self._outcome(answer, fault)
         if fault == "lost":
             return
-        if status > 201:
+        if status > 201 and status != 206:
             # GitHub's client does not read such a reply, and would not exit while it is connected.
             headers = {"Connection": "close", **headers}
         if isinstance(reply, bytes):
@@ -285,7 +321,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(reply[: len(reply) // 2] if fault == "cut" else reply)
+            sent = reply[: len(reply) // 2] if fault == "cut" else reply
+            if kind == "download":
+                service.downloaded += len(sent)
+            self.wfile.write(sent)
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_GET
 
