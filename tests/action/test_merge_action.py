@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from support.actions_service import DEFAULT_BRANCH
 from support.github_job import enter_push
 from support.merging import FILES, assert_red, plan
 from support.run import Run
@@ -19,7 +21,7 @@ def job(project, service, recorder):
     enter_push(project, recorder)
     project.env["GITHUB_API_URL"] = recorder.url
 
-    def run(name, attempt=1, env=None, **inputs):
+    def run(name, attempt=1, env=None, ref=DEFAULT_BRANCH, cache="v2", **inputs):
         out = project.root / "gpu-test-results"
         shutil.rmtree(out, ignore_errors=True)
         files = {
@@ -32,7 +34,7 @@ def job(project, service, recorder):
             "action",
             "main",
             env={
-                **service.env(f"{name}-{attempt}"),
+                **service.env(f"{name}-{attempt}", cache, ref, attempt),
                 **{key: str(file) for key, file in files.items()},
                 **{f"INPUT_{key.upper()}": value for key, value in inputs.items()},
                 "GITHUB_JOB": name,
@@ -129,3 +131,67 @@ def test_a_merge_of_no_artifacts_passes_only_if_the_plan_skipped_everything(job)
     assert_red(job("merge", command="merge"), "there are no results")
     run = job("merge", command="merge", plan=plan())
     assert (run.code, run.results["status"]) == (0, "skipped")
+
+
+@pytest.mark.parametrize(
+    ("cache", "has_other_key"), [("v2", False), ("v1", False), ("v2", True)], ids=str
+)
+@pytest.mark.thorough
+def test_a_pull_requests_failed_shard_runs_again_with_the_default_branchs_history(
+    project, service, job, cache, has_other_key
+):
+    project.write({"gpu-test.yml": "suites: {unit: {pytest: ., shards: 2}}"})
+    job("main", cache=cache).assert_passed(4)
+    if has_other_key:
+        # Another release may have had another digest for the same history.
+        service.caches[0].name += "0"
+    pull = {"ref": "refs/pull/7/merge", "cache": cache}
+    assert job("plan", command="plan", **pull).code == 0
+    outputs = dict(line.split("=", 1) for line in project.lines("../OUTPUT"))
+    pull["plan"] = outputs["plan"]
+    job("test", suites="unit", shard="1/2", **pull)
+    job("test", suites="unit", shard="2/2", env={"BREAK": "1"}, **pull)
+    assert job("merge", command="merge", **pull).code == 1
+    assert [blob.ref for blob in service.caches] == [DEFAULT_BRANCH, pull["ref"]]
+
+    assert job("test", 2, suites="unit", shard="2/2", **pull).code == 0
+
+    job("merge", 2, command="merge", **pull).assert_passed(4)
+
+
+@pytest.mark.parametrize("broken", [1, 2])
+def test_the_later_attempt_of_an_unsharded_job_counts_although_its_id_is_lower(
+    project, service, job, broken
+):
+    project.write({"gpu-test.yml": "upload: {artifact: {}}"})
+    for attempt in (1, 2):
+        job("test", attempt, env={"BREAK": "1" if attempt == broken else ""})
+    first, second = (blob for blob in service.blobs.values() if blob.job)
+    assert first.name == second.name and first.id > second.id
+    assert job("merge", 2, command="merge").code == (1 if broken == 2 else 0)
+
+
+@pytest.mark.parametrize(
+    "kind", ["GetCacheEntryDownloadURL", "CreateArtifact", "block", "ListArtifacts", "download"]
+)
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_shards_and_their_merge_outlast_an_outage_of_more_than_a_few_attempts(
+    project, service, job, kind
+):
+    if kind in ("block", "download"):
+        project.write({"gpu-test.yml": "history: false"})
+    service.faults[kind] = [503] * 4
+    shard = job("test", shard="1/2")
+    job("test", shard="2/2")
+    run = job("merge", command="merge")
+    assert (shard.code, run.code, service.faults[kind]) == (0, 0, [])
+    assert "warning" not in shard.console
+
+
+def test_a_part_is_kept_for_as_long_as_the_file_says(project, service, job):
+    project.write({"gpu-test.yml": "upload: {artifact: {retention: 3d}}"})
+    job("test", shard="1/2")
+    [blob] = service.artifacts.values()
+    left = datetime.fromisoformat(blob.expires_at) - datetime.now(UTC)
+    assert round(left / timedelta(days=1)) == 3

@@ -226,7 +226,8 @@ def test_a_proxy_is_used_unless_the_server_is_exempt(repo, github):
         assert len(proxy.requests) == len(github.requests) == 1
 
 
-def test_a_companys_certificate_is_trusted_only_when_named(repo, github):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+def test_a_companys_certificate_is_trusted_only_when_named(repo, github, variable):
     certificate = repo.scratch / "certificate.pem"
     key = repo.scratch / "key.pem"
     command = (
@@ -238,7 +239,8 @@ def test_a_companys_certificate_is_trusted_only_when_named(repo, github):
     tls.load_cert_chain(certificate, key)
     with serving(github, tls) as server:
         repo.env["GITHUB_API_URL"] = f"{server.url}/api/v3"
+        repo.env["NODE_EXTRA_CA_CERTS"] = "missing.pem"
         assert "certificate" in repo.changes().reason
         assert tls.session_stats()["accept"] == 1, "a refused certificate was tried again"
-        repo.env["SSL_CERT_FILE"] = str(certificate)
+        repo.env[variable] = str(certificate)
         assert repo.changes().paths == ["f0000"]

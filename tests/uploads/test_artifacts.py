@@ -94,6 +94,30 @@ def test_odd_names_and_links_do_not_cost_the_artifact(project, service):
     assert "2 renamed" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        (["logs"], ["7/train.log", "latest/train.log"]),
+        (["logs/*/*.log", "!logs/7"], ["latest/train.log"]),
+    ],
+)
+def test_the_files_of_a_linked_folder_go_under_the_links_name(project, service, patterns, expected):
+    project.write({"runs/7/train.log": "loss", "runs/7/.token": "hidden"})
+    (project.root / "logs").mkdir()
+    for link in ("logs/7", "logs/latest"):
+        (project.root / link).symlink_to("../runs/7")
+    (project.root / "runs/7/back").symlink_to("../../logs")
+    assert upload(project, *patterns, "--name=it").returncode == 0
+    assert members(service.artifacts["it"]) == dict.fromkeys(expected, b"loss")
+
+
+def test_a_full_quota_has_a_hint_and_is_not_retried(project, service):
+    service.faults["CreateArtifact"] = [RefusalError(403, "insufficient usage to create artifact")]
+    done = upload(project, "pytest.ini")
+    assert (done.returncode, service.requests) == (3, ["CreateArtifact"])
+    assert re.search(r"insufficient usage.*\nhint: the storage quota", done.stderr)
+
+
 def test_nothing_matched_is_a_warning(project, service):
     done = upload(project, "logs/*.txt")
     assert (done.returncode, service.requests) == (0, [])
@@ -158,7 +182,6 @@ def test_transient_faults_leave_the_blocks_whole_and_in_order(project, service):
     ("kind", "fault", "attempts", "cause"),
     [
         ("CreateArtifact", 401, 1, "401 Unauthorized"),
-        ("CreateArtifact", RefusalError(403, "insufficient usage"), 1, "insufficient usage"),
         ("CreateArtifact", RefusalError(429, headers={"Retry-After": "3600"}), 1, "429"),
         ("block", 403, 1, "403 Forbidden"),
         pytest.param("block", "lost", 4, "127.0.0.1", marks=pytest.mark.slow),
@@ -171,7 +194,7 @@ def test_a_permanent_fault_is_named_after_bounded_attempts(
 ):
     project.write({"big.bin": THREE_BLOCKS * 2})
     service.faults[kind] = [fault] * 10
-    limit = ["--stall-limit=0.5"] if fault == "stall" else []
+    limit = ["--stall-limit=0.5"] if fault == "stall" else ["--stall-limit=2"]
 
     done = upload(project, "big.bin", *limit)
 

@@ -4,6 +4,7 @@ import io
 import os
 import random
 import shutil
+import subprocess
 import tarfile
 
 import pytest
@@ -177,6 +178,60 @@ def test_files_come_back_as_they_were_under_another_home_with_no_programs(
     assert (tool.st_mode & 0o777, tool.st_mtime) == (0o750, 1e9)
     assert os.readlink(other / "env/python") == f"/missing/{long}"
     assert sorted(os.listdir(project.root)) == ["one.db", "pytest.ini"]
+
+
+@pytest.mark.parametrize("obeys_ranges", [True, False])
+def test_a_download_that_breaks_off_goes_on_from_there(project, service, obeys_ranges):
+    content = random.Random(1).randbytes(1 << 20)
+    project.write({"big": content})
+    cache(project, "save", "big")
+    (project.root / "big").unlink()
+    service.obeys_ranges = obeys_ranges
+    service.faults["download"] = ["cut"] * (6 if obeys_ranges else 1)
+
+    cache(project, "restore", "big")
+
+    assert (project.root / "big").read_bytes() == content
+    size = len(service.caches[0].content)
+    assert service.downloaded == (size if obeys_ranges else size + size // 2)
+
+
+@pytest.mark.slow
+def test_a_download_that_never_gets_further_is_given_up(project, service):
+    cache(project, "save", "pytest.ini")
+    service.obeys_ranges = False
+    service.faults["download"] = ["cut"] * 10
+    assert "not restored" in cache(project, "restore", "pytest.ini")
+    assert service.requests.count("download") == 5
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.parametrize(
+    ("path", "pips"),
+    [
+        ("~/.cache/pip", None),
+        ("~/.cache", None),
+        ("~/downloads/wheels", "home/downloads/wheels"),
+        (".pip-cache", "project/.pip-cache"),
+    ],
+)
+def test_in_a_container_job_pip_can_use_a_folder_that_is_not_cached_yet(
+    project, service, path, pips
+):
+    for folder in (project.folder / "home", project.root):
+        os.chown(folder, 1001, 1001)
+    env = {"XDG_CACHE_HOME": "", "PIP_CONFIG_FILE": os.devnull}
+    command = [project.python, "-m", "pip", "cache", "dir"]
+    command += ["--cache-dir", project.folder / pips] if pips else []
+    variables = {name: value for name, value in project.env.items() if "PIP_" not in name} | env
+
+    def has_cache():
+        return subprocess.run(command, env=variables, capture_output=True).returncode == 0
+
+    assert not has_cache()
+    cache(project, "restore", path, ".venv/lib", "~/one.db")
+    assert has_cache()
+    assert not (project.root / ".venv").exists() and not (project.folder / "home/one.db").exists()
 
 
 def test_a_key_does_not_fall_back_on_a_longer_one(project, service):

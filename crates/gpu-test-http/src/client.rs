@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::redirect::Policy;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -61,6 +63,13 @@ fn roots() -> Result<RootCertStore, Error> {
             return Err(Error::NoCertificates(variable));
         }
         roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    }
+    // GitHub's own actions get a company's roots in this way. Like node, go on if the file is not there:
+    // a container may inherit the variable without it.
+    if let Some(file) = std::env::var_os("NODE_EXTRA_CA_CERTS")
+        && let Ok(extra) = CertificateDer::pem_file_iter(file)
+    {
+        roots.add_parsable_certificates(extra.map_while(Result::ok));
     }
     Ok(roots)
 }

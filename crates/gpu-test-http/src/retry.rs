@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
+use tokio::time::Instant;
 
 /// The error of a failed attempt, marked with whether to try again.
 #[derive(Debug, PartialEq, Eq)]
@@ -69,13 +70,16 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Retries {
-    /// The maximum number of attempts, the first included.
+    /// The number of attempts, the first included. There are more only within `min_duration`.
     pub attempts: u32,
     /// The approximate length of the first wait. Each later wait is twice as long.
     pub first_wait: Duration,
     /// The limit on all waits together. If the next wait would exceed it, the last error is
     /// returned.
     pub max_total_wait: Duration,
+    /// Attempts go on for this long even if they are used up, and the waits then grow no more. Zero by
+    /// default.
+    pub min_duration: Duration,
 }
 
 impl Default for Retries {
@@ -84,6 +88,7 @@ impl Default for Retries {
             attempts: 4,
             first_wait: Duration::from_millis(500),
             max_total_wait: Duration::from_secs(30),
+            min_duration: Duration::ZERO,
         }
     }
 }
@@ -95,7 +100,8 @@ impl Retries {
         self,
         mut attempt: impl AsyncFnMut() -> Result<T, Setback<E>>,
     ) -> Result<T, E> {
-        let Self { mut attempts, first_wait: mut backoff, mut max_total_wait } = self;
+        let Self { mut attempts, first_wait: mut backoff, mut max_total_wait, min_duration } = self;
+        let start = Instant::now();
         loop {
             // Add jitter, so that the jobs of a matrix that failed together do not retry together.
             let jittered = backoff.saturating_mul(fastrand::u32(75..=125)) / 100;
@@ -105,13 +111,15 @@ impl Retries {
                 Err(Setback::Passing(error)) => (error, jittered),
                 Err(Setback::Deferred(error, asked)) => (error, asked.max(jittered)),
             };
-            if attempts <= 1 || wait > max_total_wait {
+            if (attempts <= 1 && start.elapsed() >= min_duration) || wait > max_total_wait {
                 return Err(error);
             }
             tokio::time::sleep(wait).await;
-            attempts -= 1;
             max_total_wait = max_total_wait.saturating_sub(wait);
-            backoff = backoff.saturating_mul(2);
+            if attempts > 1 {
+                attempts -= 1;
+                backoff = backoff.saturating_mul(2);
+            }
         }
     }
 }

@@ -33,6 +33,22 @@ async fn a_server_error_is_retried_with_growing_waits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn attempts_go_on_for_the_least_duration_with_waits_that_stay_short() {
+    let mut retries = Retries::default();
+    retries.min_duration = Duration::from_mins(1);
+    retries.max_total_wait = Duration::MAX;
+    let start = Instant::now();
+    let mut times = Vec::new();
+    let failing = async || {
+        times.push(start.elapsed().as_secs_f64());
+        Err::<(), _>(Setback::Passing(()))
+    };
+    assert_eq!(retries.run(failing).await, Err(()));
+    assert!((60.0..66.0).contains(times.last().unwrap()), "{times:?}");
+    assert!(times.windows(2).all(|pair| pair[1] - pair[0] < 6.0), "{times:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refusal_is_not_retried() {
     for status in [400, 401, 403, 404, 422, 501] {
         assert_eq!(attempts(status, None).await.len(), 1, "{status}");

@@ -1,5 +1,6 @@
 //! Requests to GitHub's services and their blob storage, with retries and a limit on stalls.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::path::PathBuf;
@@ -9,8 +10,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use gpu_test_http::{Retries, Setback, root_cause};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use reqwest::header::{CONTENT_RANGE, CONTENT_TYPE, RANGE};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -21,6 +22,8 @@ use crate::error::Error;
 use crate::request::{self, Failure};
 
 const STALL_LIMIT: Duration = Duration::from_mins(1);
+/// GitHub's own client keeps trying for about half of this.
+const OUTAGE_LIMIT: Duration = Duration::from_mins(1);
 /// The time limit of a job on GitHub's own runners. Stalls are caught by `STALL_LIMIT`, so this
 /// limit only ends a transfer that moves very slowly.
 const MAX_REQUEST_TIME: Duration = Duration::from_hours(6);
@@ -38,6 +41,9 @@ pub(crate) struct Connection {
     pub(crate) token: String,
     scratch: PathBuf,
     pub(crate) stall_limit: Duration,
+    /// Whether a request that fails is repeated for `OUTAGE_LIMIT`, or `stall_limit` if that is less, and
+    /// not just a few times.
+    pub(crate) waits_out_outages: bool,
 }
 
 impl Connection {
@@ -60,6 +66,7 @@ impl Connection {
             token,
             scratch: variable("RUNNER_TEMP").map_or_else(std::env::temp_dir, PathBuf::from),
             stall_limit: STALL_LIMIT,
+            waits_out_outages: false,
         })
     }
 
@@ -136,22 +143,63 @@ impl Connection {
         Ok(packed)
     }
 
-    /// Downloads a blob into an unnamed temporary file, which is returned rewound.
+    /// Downloads a blob into an unnamed temporary file, which is returned rewound. A download that
+    /// breaks off goes on from where it was.
     pub(crate) async fn download(&self, url: &SignedUrl) -> Result<File, Error> {
         let what = "fetching the archive";
         let on_disk = |error| Setback::Lasting(Error::File(self.scratch.clone(), error));
-        self.with_retries(what, async |progress| {
-            let mut file = tempfile::tempfile_in(&self.scratch).map_err(on_disk)?;
-            let mut reply = self.send(what, self.client.get(&url.0)).await?;
-            let broken_off = |error: reqwest::Error| self.setback(what, &error.into());
-            while let Some(piece) = reply.chunk().await.map_err(broken_off)? {
-                file.write_all(&piece).map_err(on_disk)?;
-                progress.report();
+        let mut file = tempfile::tempfile_in(&self.scratch).map_err(Error::at(&self.scratch))?;
+        let most_bytes = Cell::new(0);
+        let attempt = async |progress: &Progress| {
+            match self.download_rest(what, url, &file, progress).await {
+                Ok(()) => Ok(true),
+                // An attempt that got further than any before it does not count against the limit.
+                Err(setback @ Setback::Passing(_)) => {
+                    let bytes = (&file).stream_position().map_err(on_disk)?;
+                    if bytes <= most_bytes.get() {
+                        return Err(setback);
+                    }
+                    most_bytes.set(bytes);
+                    Ok(false)
+                }
+                Err(setback) => Err(setback),
             }
-            file.rewind().map_err(on_disk)?;
-            Ok(file)
-        })
-        .await
+        };
+        while !self.with_retries(what, &attempt).await? {}
+        file.rewind().map_err(Error::at(&self.scratch))?;
+        Ok(file)
+    }
+
+    /// Makes one request for the part of a blob that `file` lacks.
+    async fn download_rest(
+        &self,
+        what: &'static str,
+        url: &SignedUrl,
+        mut file: &File,
+        progress: &Progress,
+    ) -> Result<(), Setback<Error>> {
+        let on_disk = |error| Setback::Lasting(Error::File(self.scratch.clone(), error));
+        let start = file.stream_position().map_err(on_disk)?;
+        let mut request = self.client.get(&url.0);
+        if start > 0 {
+            request = request.header(RANGE, format!("bytes={start}-"));
+        }
+        let mut reply = self.send(what, request).await?;
+        if reply.status() == StatusCode::PARTIAL_CONTENT {
+            let range = reply.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
+            if !range.is_some_and(|range| range.starts_with(&format!("bytes {start}-"))) {
+                return Err(Setback::Lasting(Error::service(what, "the reply has another range")));
+            }
+        } else {
+            // A server may ignore the range, and send everything.
+            file.set_len(0).and_then(|()| file.rewind()).map_err(on_disk)?;
+        }
+        let broken_off = |error: reqwest::Error| self.setback(what, &error.into());
+        while let Some(piece) = reply.chunk().await.map_err(broken_off)? {
+            file.write_all(&piece).map_err(on_disk)?;
+            progress.report();
+        }
+        Ok(())
     }
 
     /// Shortens a server's message to one line, and masks the token and anything like a signed URL.
@@ -179,7 +227,12 @@ impl Connection {
             let limit = humantime::format_duration(self.stall_limit);
             Err(Setback::Passing(Error::service(what, format!("nothing moved for {limit}"))))
         };
-        Retries::default().run(watched).await
+        let mut retries = Retries::default();
+        if self.waits_out_outages {
+            retries.min_duration = self.stall_limit.min(OUTAGE_LIMIT);
+            retries.max_total_wait += retries.min_duration;
+        }
+        retries.run(watched).await
     }
 
     async fn send(

@@ -28,7 +28,7 @@ pub(super) struct Member {
 
 pub(super) fn members(contents: Contents) -> Result<Vec<Member>, Error> {
     let (paths, root) = match contents {
-        Contents::Matching(patterns) => (patterns.files()?, patterns.common_folder()),
+        Contents::Matching(patterns, linked) => (patterns.files(linked)?, patterns.common_folder()),
         Contents::Listed { folder, files } if files.is_empty() => {
             return Err(Error::NoFiles(vec![folder.display().to_string()]));
         }

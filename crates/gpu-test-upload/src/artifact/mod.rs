@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use self::archive::FORBIDDEN;
 pub use self::service::{Artifact, Artifacts};
 use crate::error::Error;
-use crate::files::{DotFiles, Folders, Patterns};
+use crate::files::{DotFiles, Folders, LinkedFolders, Patterns};
 
 /// What to put in an artifact.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Upload {
 
 #[derive(Clone, Debug)]
 enum Contents {
-    Matching(Patterns),
+    Matching(Patterns, LinkedFolders),
     /// The paths of the files start at the folder.
     Listed {
         folder: PathBuf,
@@ -31,20 +31,21 @@ enum Contents {
 
 impl Upload {
     /// Selects the files that match `patterns`, which may use `*`, `?`, `[…]`, `**`, and a leading
-    /// `!` to exclude. A folder includes its contents. A name that starts with a dot matches only
-    /// if the pattern spells that dot. Paths in the archive start at the deepest folder that all
-    /// patterns share.
+    /// `!` to exclude. A folder includes its contents, and links are followed. A name that starts with
+    /// a dot matches only if the pattern spells that dot. Paths in the archive start at the deepest
+    /// folder that all patterns share.
     pub fn new(
         name: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
         folders: &Folders,
     ) -> Result<Self, Error> {
-        Self::of(name, Contents::Matching(Patterns::new(patterns, folders, DotFiles::OnlyNamed)?))
+        let patterns = Patterns::new(patterns, folders, DotFiles::OnlyNamed)?;
+        Self::of(name, Contents::Matching(patterns, LinkedFolders::All))
     }
 
     /// Selects everything in a folder, dot files included.
     pub fn of_folder(name: &str, folder: &Path) -> Result<Self, Error> {
-        Self::of(name, Contents::Matching(Patterns::all_in(folder)?))
+        Self::of(name, Contents::Matching(Patterns::all_in(folder)?, LinkedFolders::OnlyNamed))
     }
 
     /// Selects just these files, by their paths from `folder`.

@@ -70,7 +70,9 @@ impl Artifacts {
     /// Finds the service from the variables that GitHub gives an Action, which `variable` looks up.
     /// Returns [`Error::Unavailable`] if they are missing.
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        let connection = Connection::detect(&variable, "ACTIONS_RESULTS_URL")?;
+        let mut connection = Connection::detect(&variable, "ACTIONS_RESULTS_URL")?;
+        // What an artifact holds can be had again only by running the job again.
+        connection.waits_out_outages = true;
         let job = JobIds::in_token(&connection.token).ok_or_else(|| {
             Error::Unavailable("this job's token is not for version 4 of the service".into())
         })?;
@@ -80,6 +82,8 @@ impl Artifacts {
     }
 
     /// Sets how long a request may make no progress before it is retried. The default is a minute.
+    ///
+    /// A request that fails is retried for a minute, or for `limit` if that is less.
     #[must_use]
     pub fn stall_limit(mut self, limit: Duration) -> Self {
         self.connection.stall_limit = limit;

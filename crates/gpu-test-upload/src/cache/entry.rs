@@ -7,7 +7,7 @@ use ring::digest::{Context, SHA256, digest};
 
 use super::archive::FORMAT;
 use crate::error::Error;
-use crate::files::{self, DotFiles, Folders, Patterns};
+use crate::files::{self, DotFiles, Folders, LinkedFolders, Patterns};
 
 const MAX_KEY_LENGTH: usize = 512;
 
@@ -15,7 +15,8 @@ const MAX_KEY_LENGTH: usize = 512;
 #[derive(Clone, Debug)]
 pub struct Entry {
     key: String,
-    pub(super) prefix: String,
+    prefix: String,
+    is_exact: bool,
     /// The paths as the user wrote them. `paths` holds their absolute forms.
     pub(super) written: Vec<String>,
     pub(super) paths: Vec<PathBuf>,
@@ -51,7 +52,26 @@ impl Entry {
         let paths =
             written.iter().map(|path| folders.locate(path)).collect::<Result<Vec<_>, _>>()?;
         let targets = paths.iter().map(|path| files::real(path)).collect();
-        Ok(Self { key, prefix: prefix.into(), written, paths, targets })
+        Ok(Self { key, prefix: prefix.into(), is_exact: false, written, paths, targets })
+    }
+
+    /// Restores no other key. The service tries both the key and the prefix among the entries of the job's
+    /// own ref first, so with a prefix any of those wins over this very key on the default branch.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn exactly(self) -> Self {
+        Self { is_exact: true, ..self }
+    }
+
+    /// The entry's paths, made absolute.
+    #[doc(hidden)]
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// What to search for after the key.
+    pub(super) fn restore_keys(&self) -> Vec<&str> {
+        if self.is_exact { Vec::new() } else { vec![&self.prefix] }
     }
 
     /// The whole key.
@@ -80,7 +100,7 @@ pub fn hash_files(
         return Ok(String::new());
     }
     let mut hash = Context::new(&SHA256);
-    for path in patterns.files()? {
+    for path in patterns.files(LinkedFolders::OnlyNamed)? {
         let one = File::open(&path).and_then(|file| files::sha256(&file));
         hash.update(one.map_err(Error::at(&path))?.as_ref());
     }

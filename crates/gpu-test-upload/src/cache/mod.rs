@@ -75,6 +75,14 @@ impl Caches {
         self
     }
 
+    /// Retries a request that fails as [`crate::artifact::Artifacts`] does, and not just for a few seconds.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn waiting_out_outages(mut self) -> Self {
+        self.connection.waits_out_outages = true;
+        self
+    }
+
     /// Adds the stored files to the entry's paths, replacing those of the same name. After an error
     /// the files are as they were. Nothing is ever written outside the paths.
     pub async fn restore(&self, entry: &Entry) -> Result<Restored, Error> {

@@ -21,7 +21,7 @@ struct Reply {
 
 pub(super) async fn find(connection: &Connection, entry: &Entry) -> Result<Option<Found>, Error> {
     let mut url = resource(&connection.server, "cache");
-    let keys = format!("{},{}", entry.key(), entry.prefix);
+    let keys = [vec![entry.key()], entry.restore_keys()].concat().join(",");
     url.query_pairs_mut().append_pair("keys", &keys).append_pair("version", &entry.version());
     let get = || request(connection, Method::GET, &url);
     let reply: Option<Reply> =

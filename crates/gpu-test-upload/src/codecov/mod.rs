@@ -60,6 +60,8 @@ pub struct Upload {
     pub ci_url: Option<String>,
     /// The CI job's id. On GitHub, the workflow's name.
     pub job_code: Option<String>,
+    /// The CI host's id of the run. Only test results carry it.
+    pub build_code: Option<String>,
     /// The time limit of each `send_*` call, retries included. The default is 5 minutes.
     pub deadline: Duration,
 }
@@ -80,6 +82,7 @@ impl Upload {
             ci_service: "local".into(),
             ci_url: None,
             job_code: None,
+            build_code: None,
             deadline: DEADLINE,
         }
     }
@@ -105,8 +108,19 @@ impl Upload {
 
     /// Sends JUnit files.
     pub async fn send_test_results(&self, reports: &[PathBuf]) -> Result<(), ServiceError> {
-        let metadata =
+        let mut metadata =
             json!({"commit": self.commit, "slug": self.slug.encoded(), "service": self.service.0});
+        // This endpoint has its own names for these, which `codecov-cli` does not use. It refuses `null`.
+        for (key, value) in [
+            ("pr", self.pull_request.map(|number| number.to_string())),
+            ("build", self.build_code.clone()),
+            ("buildUrl", self.ci_url.clone()),
+            ("code", self.job_code.clone()),
+        ] {
+            if let Some(value) = value {
+                metadata[key] = value.into();
+            }
+        }
         let payload = payload::of_test_results(reports).await?;
         self.send("test_results/v1", metadata, payload).await.map(drop)
     }

@@ -12,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 
 use ring::digest::{Context, Digest, SHA256};
 
-pub(crate) use self::patterns::{DotFiles, Patterns};
+pub(crate) use self::patterns::{DotFiles, LinkedFolders, Patterns};
 pub(crate) use self::staging::Staging;
 use crate::error::Error;
 

@@ -15,6 +15,13 @@ pub(crate) enum DotFiles {
     OnlyNamed,
 }
 
+/// Which links to folders are followed: all, or those that a pattern names literally.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LinkedFolders {
+    All,
+    OnlyNamed,
+}
+
 #[derive(Clone, Debug)]
 enum Part {
     AnyFolders,
@@ -77,15 +84,23 @@ impl Patterns {
     /// Lists the matching files in the order of `hashFiles`: pattern by pattern, depth first, by
     /// name. Returns [`Error::NoFiles`] if there are none.
     ///
-    /// A link to a file counts as that file. A link to a folder is followed only if a pattern names
-    /// it literally.
-    pub(crate) fn files(&self) -> Result<Vec<PathBuf>, Error> {
+    /// A link to a file counts as that file. One that leads nowhere, or in a loop, is left out.
+    pub(crate) fn files(&self, linked: LinkedFolders) -> Result<Vec<PathBuf>, Error> {
         let mut files = Vec::new();
         let mut seen = HashSet::new();
         for pattern in self.includes().filter(|pattern| pattern.root.exists()) {
-            let walk = WalkDir::new(&pattern.root).sort_by_file_name().into_iter();
-            for entry in walk.filter_entry(|entry| pattern.match_path(entry.path()) != Match::No) {
-                let path = entry.map_err(walk_error)?.into_path();
+            let walk = WalkDir::new(&pattern.root).follow_links(linked == LinkedFolders::All);
+            let may_match = |path: &Path| pattern.match_path(path) != Match::No;
+            let has_nothing =
+                |link: &Path| link.is_symlink() && !(link.exists() && may_match(link));
+            for entry in
+                walk.sort_by_file_name().into_iter().filter_entry(|it| may_match(it.path()))
+            {
+                let path = match entry {
+                    Err(error) if error.loop_ancestor().is_some() => continue,
+                    Err(error) if error.path().is_some_and(has_nothing) => continue,
+                    entry => entry.map_err(walk_error)?.into_path(),
+                };
                 let last = self.list.iter().rfind(|other| other.match_path(&path) == Match::Yes);
                 let is_included = last.is_some_and(|last| !last.excludes);
                 if is_included && path.is_file() && seen.insert(path.clone()) {

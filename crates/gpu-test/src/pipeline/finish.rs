@@ -23,6 +23,8 @@ pub(crate) struct Finished {
     pub(crate) results: Results,
     problems: Problems,
     out: Rc<ResultsFolder>,
+    /// How long the file says to keep artifacts, once [`Self::upload`] has been given its uploads.
+    retention_days: Option<u32>,
 }
 
 impl Finished {
@@ -36,7 +38,7 @@ impl Finished {
         let results = problems.judge(results, console);
         let remove_journal = |()| Journal::remove(out.path()).or_fail(Fault::Infrastructure);
         let Err(failure) = out.write_reports(&results).and_then(remove_journal) else {
-            return Ok(Self { results, problems, out });
+            return Ok(Self { results, problems, out, retention_days: None });
         };
         problems.add(&failure);
         let _ = out.write_reports(&problems.judge(results, console));
@@ -45,11 +47,12 @@ impl Finished {
 
     /// Makes the uploads, and meanwhile saves the caches if the run has passed.
     pub(crate) async fn upload(
-        self,
+        mut self,
         uploads: Option<Uploads>,
         caches: Option<Caches>,
         context: &Context,
     ) -> Result<Self> {
+        self.retention_days = uploads.as_ref().and_then(|it| artifact::retention_days(&it.spec));
         let caches = caches.filter(|_| self.results.status == Status::Passed);
         if self.results.status == Status::Cancelled || (uploads.is_none() && caches.is_none()) {
             return Ok(self);
@@ -66,7 +69,9 @@ impl Finished {
     /// Uploads the results of a shard for `merge`. Call this last, so that `merge` gets the verdict as
     /// the other uploads have left it.
     pub(crate) async fn upload_part(self, labels: &[String], context: &Context) -> Result<Self> {
-        let outcome = artifact::send_part(labels, &self.results, self.out.path(), context).await;
+        let Self { results, out, retention_days, .. } = &self;
+        let outcome =
+            artifact::send_part(labels, *retention_days, results, out.path(), context).await;
         let outcome = outcome.inspect_err(|failure| context.console.error(failure));
         self.amend(outcome, context)
     }
@@ -77,13 +82,13 @@ impl Finished {
         else {
             return Ok(self);
         };
-        let Self { results, mut problems, out } = self;
+        let Self { results, mut problems, out, retention_days } = self;
         if context.cancel.is_cancelled() {
             problems.add_cancellation(" during the uploads", context);
         } else {
             problems.add(&failure);
         }
-        Self::new(results, problems, out, &context.console)
+        Ok(Self { retention_days, ..Self::new(results, problems, out, &context.console)? })
     }
 }
 
@@ -91,7 +96,7 @@ impl Finished {
 /// the results folder. `outcome` is an error if there are no reports.
 pub(crate) fn announce(outcome: Result<Finished>, path: &Path, console: &Console) -> u8 {
     let (mut results, mut problems, out) = match outcome {
-        Ok(Finished { results, problems, out }) => (results, problems, Some(out)),
+        Ok(Finished { results, problems, out, .. }) => (results, problems, Some(out)),
         Err(failure) => {
             console.error(&failure);
             let mut problems = Problems::default();

@@ -1,12 +1,15 @@
 //! Restores and saves the entries of `cache`. A cache only saves time, so every error here is a
 //! notice or a warning.
 
+use std::path::Path;
 use std::time::Duration;
+use std::{env, fs};
 
 use gpu_test_upload::Error;
 use gpu_test_upload::cache::{self, Entry, Restored, Saved};
 use indicatif::DecimalBytes;
 
+use crate::base::os;
 use crate::console::Console;
 use crate::host;
 use crate::settings::CacheSettings;
@@ -60,6 +63,7 @@ impl Caches {
                 _ => format!("nothing is stored for {}", entry.key()),
             });
             log(&title, outcome, "not restored", console);
+            entry.paths().iter().for_each(|path| prepare_for_pip(path));
             if !is_current {
                 self.unsaved.push((title, entry));
             }
@@ -75,6 +79,27 @@ impl Caches {
             log(&title, outcome, "not saved", console);
         }
     }
+}
+
+/// As root, pip turns its cache off if the nearest folder that exists is another user's. In a container
+/// job the home folder and the workspace are the runner's, so a folder of root's has to be made first.
+fn prepare_for_pip(path: &Path) {
+    let nearest = path.ancestors().find(|folder| folder.exists());
+    if !nearest.is_some_and(os::is_foreign_to_root) {
+        return;
+    }
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_named_as_pips =
+        name.replace("cache", "").replace("pip", "").chars().all(|c| ".-_".contains(c));
+    let is_pips = env::var_os("PIP_CACHE_DIR").is_some_and(|it| Path::new(&it).starts_with(path));
+    // Any other path may be a file's, or set-up may skip its work if it finds a folder in the project.
+    let folder = if is_named_as_pips || is_pips {
+        Some(path)
+    } else {
+        path.parent().filter(|parent| env::home_dir().is_some_and(|home| parent.starts_with(home)))
+    };
+    // If this fails, pip says that it has no cache.
+    let _ = folder.map(fs::create_dir_all);
 }
 
 /// Logs what was done, or else `consequence` and the error that led to it.

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, io};
 
@@ -63,4 +63,10 @@ pub(crate) fn terminal() -> Option<Terminal> {
 
 pub(crate) fn is_executable(file: &std::fs::Metadata) -> bool {
     std::os::unix::fs::MetadataExt::mode(file) & 0o100 != 0
+}
+
+/// Whether this process is root's, and `path` is another user's.
+pub(crate) fn is_foreign_to_root(path: &Path) -> bool {
+    rustix::process::geteuid().is_root()
+        && path.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::uid(&found) != 0)
 }

@@ -67,6 +67,10 @@ pub(crate) fn is_executable(_file: &std::fs::Metadata) -> bool {
     false
 }
 
+pub(crate) fn is_foreign_to_root(_path: &std::path::Path) -> bool {
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -43,6 +43,7 @@ impl ProgressArtifacts {
         let attempt = host::attempt()?;
         match Artifacts::detect(host::variable) {
             Ok(service) => {
+                let service = service.stall_limit(TIME_LIMIT / 3);
                 let names = ProgressNames::new(attempt, labels);
                 Some(Self { service, attempt, names, latest: None.into(), results_saved: 0.into() })
             }

@@ -20,6 +20,8 @@ use crate::store::{OwnFiles, own_files};
 
 /// GitHub kills a cancelled step after 7 s. The upload of a shard's results gets this much of that.
 const TIME_AFTER_CANCEL: Duration = Duration::from_secs(2);
+/// How the service says that the storage is full.
+const QUOTA_PHRASES: [&str; 2] = ["insufficient usage", "storage quota"];
 
 /// Fails for a name or a pattern that GitHub would refuse. Nothing is read or sent.
 pub(super) fn validate(spec: &UploadSpec) -> Result<()> {
@@ -67,13 +69,14 @@ pub(crate) async fn send(mut settings: ArtifactSettings, source: &Source<'_>) ->
 /// signal, so that `merge` can tell a cancelled part from a lost one.
 pub(crate) async fn send_part(
     labels: &[String],
+    retention_days: Option<u32>,
     results: &Results,
     out: &Path,
     context: &Context,
 ) -> Result<()> {
     let name =
         artifact_names::default(&artifact_names::part_prefix(results.attempt.unwrap_or(1)), labels);
-    let settings = ArtifactSettings::default();
+    let settings = ArtifactSettings { retention_days, ..ArtifactSettings::default() };
     let uploading = Box::pin(upload(&settings, &name, out));
     let outcome = if context.cancel.is_cancelled() {
         let Ok(outcome) = tokio::time::timeout(TIME_AFTER_CANCEL, uploading).await else {
@@ -86,7 +89,8 @@ pub(crate) async fn send_part(
     match outcome? {
         // On GitHub Enterprise Server, a later step has to upload the folder.
         Outcome::NotMade(line) | Outcome::NothingMatched(line) => {
-            context.console.warning(&format!("{line}; `merge` needs {}", out.display()));
+            let needs = format!("`merge` needs {}, with its hidden files", out.display());
+            context.console.warning(&format!("{line}; {needs}"));
         }
         outcome => outcome.show(&context.console),
     }
@@ -129,6 +133,14 @@ pub(super) fn has_paths(spec: &UploadSpec) -> bool {
     settings.paths.is_some_and(|paths| !paths.is_empty())
 }
 
+/// How many days the file says to keep artifacts.
+pub(crate) fn retention_days(spec: &UploadSpec) -> Option<u32> {
+    let mut settings = ArtifactSettings::default();
+    // The upload of the configured artifact reports the errors.
+    let _ = spec.artifact(&mut settings, Phase::BeforeSetup);
+    settings.retention_days
+}
+
 /// With no `paths` the artifact is what gpu-test has written to `out`.
 fn prepare(settings: &ArtifactSettings, name: &str, out: &Path) -> Result<Upload, Error> {
     let mut upload = match settings.paths.as_deref().unwrap_or_default() {
@@ -158,6 +170,14 @@ fn failure(error: Error) -> Failure {
         Error::NameTaken(_) => Failure::of(Fault::Usage, error).with_hint(
             "all jobs of a run share the names; add the matrix values, or leave the name out",
         ),
+        Error::Service { ref problem, .. }
+            if QUOTA_PHRASES.iter().any(|it| problem.contains(it)) =>
+        {
+            Failure::of(Fault::Infrastructure, error).with_hint(
+                "the storage quota for artifacts is used up: delete some, and lower \
+                 `upload.artifact.retention`; GitHub may take hours to count again",
+            )
+        }
         _ => Failure::of(Fault::Infrastructure, error),
     };
     failure.prefixed("cannot upload the artifact")

@@ -1,5 +1,6 @@
 //! A history that is kept in the GitHub Actions cache.
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -15,12 +16,17 @@ use crate::host;
 const FILE_NAME: &str = "history.json";
 /// A GPU stands idle while the cache service answers, and the history is worth no more than this.
 const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(30);
+/// How long a shard waits for a service that is down. Without the history of the other shards it would
+/// divide the tests differently.
+const OUTAGE_LIMIT: Duration = Duration::from_secs(20);
 
 /// An entry of the cache can never be changed, so each state of the history is saved under a key of
 /// its own: `prefix` and then its digest.
 pub(crate) struct HistoryCache {
     service: Caches,
     pub(super) prefix: String,
+    /// What follows `prefix` in the key that [`Self::restore`] found.
+    pub(super) restored: RefCell<Option<String>>,
 }
 
 impl HistoryCache {
@@ -29,14 +35,26 @@ impl HistoryCache {
         // Each project of a monorepo has its own history.
         let folder = host::action_input("working-directory").unwrap_or_default();
         let names = folder.split(['/', '\\']).filter(|name| !["", "."].contains(name));
-        Ok(Self { service, prefix: format!("gpu-test-history-{}-", digest::short(names)) })
+        let prefix = format!("gpu-test-history-{}-", digest::short(names));
+        Ok(Self { service, prefix, restored: RefCell::default() })
     }
 
-    /// Restores the history with this digest if there is one, and otherwise the newest. The outer
-    /// error is the service's, and the inner one says that the file is damaged.
-    pub(super) async fn restore(&self, digest: Option<&str>) -> Result<Result<History>> {
-        let found = self.get(&self.prefix, digest.unwrap_or("newest")).await?;
-        Ok(found.unwrap_or_else(|| Ok(History::default())))
+    pub(super) fn detect_for_shard() -> Result<Self> {
+        let mut cache = Self::detect()?;
+        cache.service = cache.service.stall_limit(OUTAGE_LIMIT).waiting_out_outages();
+        Ok(cache)
+    }
+
+    /// Restores the newest history. The outer error is the service's, and the inner one says that the
+    /// file is damaged.
+    pub(super) async fn restore(&self) -> Result<Result<History>> {
+        let folder = tempfile::tempdir()?;
+        let entry = entry(&self.prefix, "newest", folder.path())?;
+        let Restored::Older(key) = with_time_limit(self.service.restore(&entry)).await? else {
+            return Ok(Ok(History::default()));
+        };
+        self.restored.replace(key.strip_prefix(&self.prefix).map(String::from));
+        Ok(file::read(&folder.path().join(FILE_NAME)))
     }
 
     /// Restores the history as the first shard of the workflow run `run` found it. A shard that is run
@@ -47,7 +65,7 @@ impl HistoryCache {
         if let Some(first) = self.get(&prefix, SUFFIX).await? {
             return first;
         }
-        let newest = self.restore(None).await??;
+        let newest = self.restore().await??;
         Ok(match self.put(&prefix, SUFFIX, &newest).await {
             Ok(Saved::Taken) => self.get(&prefix, SUFFIX).await?.transpose()?.unwrap_or(newest),
             // If the shards then divide the tests differently, `merge` reports that.
@@ -59,13 +77,14 @@ impl HistoryCache {
         &self,
         change: impl FnOnce(Result<History>) -> Result<History>,
     ) -> Result<()> {
-        let history = change(self.restore(None).await?)?;
+        let history = change(self.restore().await?)?;
         self.put(&self.prefix, &history.digest(), &history).await.map(drop)
     }
 
-    async fn get(&self, prefix: &str, suffix: &str) -> Result<Option<Result<History>>> {
+    /// Restores the history of just this key.
+    pub(super) async fn get(&self, prefix: &str, suffix: &str) -> Result<Option<Result<History>>> {
         let folder = tempfile::tempdir()?;
-        let entry = entry(prefix, suffix, folder.path())?;
+        let entry = entry(prefix, suffix, folder.path())?.exactly();
         Ok(match with_time_limit(self.service.restore(&entry)).await? {
             Restored::Miss => None,
             _ => Some(file::read(&folder.path().join(FILE_NAME))),

@@ -29,6 +29,9 @@ pub(crate) enum Pin {
     Cache {
         prefix: String,
         digest: String,
+        /// What follows `prefix` in the key, if that is not `digest`, as when another release saved it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        suffix: Option<String>,
     },
     File {
         path: PathBuf,
@@ -43,7 +46,10 @@ impl Pin {
         match store {
             _ if history.suites.is_empty() && history.commits.is_empty() => Self::None,
             HistoryStore::Nowhere => Self::None,
-            HistoryStore::Cache(cache) => Self::Cache { prefix: cache.prefix.clone(), digest },
+            HistoryStore::Cache(cache) => {
+                let suffix = cache.restored.borrow().clone().filter(|suffix| *suffix != digest);
+                Self::Cache { prefix: cache.prefix.clone(), digest, suffix }
+            }
             HistoryStore::File(path) => {
                 let copy = pack(history);
                 let is_input = host::variable("GITHUB_ACTIONS").is_some();
@@ -66,10 +72,10 @@ impl Pin {
                 Self::None => Ok(History::default()),
                 Self::Copy(text) => unpack(text),
                 Self::File { path, digest } => unchanged(file::read(path)?, digest),
-                Self::Cache { prefix, digest } => {
-                    let mut cache = HistoryCache::detect()?;
-                    cache.prefix.clone_from(prefix);
-                    unchanged(cache.restore(Some(digest)).await??, digest)
+                Self::Cache { prefix, digest, suffix } => {
+                    let cache = HistoryCache::detect_for_shard()?;
+                    let found = cache.get(prefix, suffix.as_ref().unwrap_or(digest)).await?;
+                    unchanged(found.transpose()?.unwrap_or_default(), digest)
                 }
             }
         };

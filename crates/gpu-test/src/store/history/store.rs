@@ -52,17 +52,18 @@ impl HistoryStore {
                 let path = path.clone();
                 background::run(move || file::read(&path)).await.map_err(Into::into).flatten()
             }
-            Self::Cache(cache) => Box::pin(cache.restore(None)).await.flatten(),
+            Self::Cache(cache) => Box::pin(cache.restore()).await.flatten(),
         };
         self.warn_on_error(outcome, "ignored", console).unwrap_or_default()
     }
 
     /// Loads the same history for all shards of a workflow run, where no plan has pinned one.
     pub(crate) async fn load_for_shard(&self, console: &Console) -> History {
-        let (Self::Cache(cache), Some(run)) = (self, host::variable("GITHUB_RUN_ID")) else {
+        let (Self::Cache(_), Some(run)) = (self, host::variable("GITHUB_RUN_ID")) else {
             return self.load(console).await;
         };
-        let outcome = Box::pin(cache.restore_for_run(&run)).await;
+        let restoring = async { HistoryCache::detect_for_shard()?.restore_for_run(&run).await };
+        let outcome = Box::pin(restoring).await;
         self.warn_on_error(outcome, "ignored", console).unwrap_or_default()
     }
 
