@@ -68,7 +68,7 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
                 // A session that is not heard could fail unnoticed.
                 Err(error) => break outbox.cannot("connect to a test process", &error).await,
             },
-            exit = tree.wait() => break Ending::Exited(exit),
+            exit = tree.wait() => break tree::ending_of(exit, &mut end).await,
             Some(request) = requests.recv() => {
                 if let Some(ending) = job.on_request(request) {
                     break ending;

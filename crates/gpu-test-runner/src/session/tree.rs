@@ -4,8 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use gpu_test_process::{Output, Process, Signal, Tree};
+use gpu_test_process::{Exit, Output, Process, Signal, Tree};
 use gpu_test_report::one_line;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::interrupt::{Limits, Target, interrupt};
 use super::output::read_captured;
@@ -16,6 +18,8 @@ use crate::protocol::{CaptureFiles, Ending, ExitReport};
 
 /// How long processes get to follow their parent by themselves, and then to obey SIGTERM.
 const LEFTOVER_GRACE: Duration = Duration::from_millis(500);
+/// How long after a SIGTERM to the tests the one to this program may come.
+const CANCEL_DELAY: Duration = Duration::from_secs(2);
 const STACKS_LIMIT: Duration = Duration::from_secs(2);
 const MOST_LEAKS_LISTED: usize = 20;
 
@@ -25,6 +29,17 @@ pub(super) async fn start<U>(source: Source, outbox: &Outbox<U>) -> Result<(Tree
         Ok(started) => Ok(started),
         Err(error) => Err(outbox.cannot(&action, &error).await),
     }
+}
+
+/// The ending of a leader that has exited. Jenkins signals children before their parents, so a death by
+/// SIGTERM is no crash if the run is cancelled right after it.
+pub(super) async fn ending_of(exit: Exit, end: &mut oneshot::Receiver<Ending>) -> Ending {
+    if exit == Exit::Signal(Signal::TERMINATE)
+        && let Ok(Ok(Ending::Interrupted)) = timeout(CANCEL_DELAY, end).await
+    {
+        return Ending::Interrupted;
+    }
+    Ending::Exited(exit)
 }
 
 /// Passes on an [`Event::Slow`], with the tree's stacks.

@@ -58,7 +58,7 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
         let ending = loop {
             tokio::select! {
                 biased;
-                exit = tree.wait() => break Ending::Exited(exit),
+                exit = tree.wait() => break tree::ending_of(exit, &mut end).await,
                 ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
                 Some(signal) = async { signals.as_mut()?.recv().await.ok() } => tree.signal(signal),
                 Some(event) = slow.recv() => tree::announce_slow(&tree, event, &outbox).await,

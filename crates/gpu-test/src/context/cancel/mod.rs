@@ -3,6 +3,8 @@
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+#[cfg(target_os = "linux")]
+mod step_shell;
 
 use std::io;
 
@@ -25,6 +27,8 @@ impl Cancel {
                 sender.send_modify(|first| *first = first.or(Some(signal)));
             });
         }
+        #[cfg(target_os = "linux")]
+        step_shell::watch();
         Ok(Self(receiver))
     }
 
