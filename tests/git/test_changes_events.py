@@ -190,6 +190,7 @@ def test_a_pull_request_with_a_damaged_payload_goes_by_the_variables(repo):
 GITLAB = "GITLAB_CI=true CI_COMMIT_SHA={head} CI_DEFAULT_BRANCH=main CI_COMMIT_REF_NAME=feature "
 AZURE = "TF_BUILD=True BUILD_SOURCEVERSION={head} BUILD_SOURCEBRANCH=refs/heads/feature "
 BUILDKITE = "BUILDKITE=true BUILDKITE_COMMIT=HEAD BUILDKITE_PULL_REQUEST=false "
+CIRCLECI = "CIRCLECI=true CIRCLE_SHA1={head} CIRCLE_BRANCH=feature "
 JENKINS = "JENKINS_URL=x BUILD_ID=1 GIT_COMMIT={head} BRANCH_NAME=feature "
 
 
@@ -207,6 +208,12 @@ JENKINS = "JENKINS_URL=x BUILD_ID=1 GIT_COMMIT={head} BRANCH_NAME=feature "
         (GITLAB + "CI_COMMIT_BEFORE_SHA={earlier} CI_COMMIT_REF_NAME=main", "feature", OWN[1:]),
         (GITLAB + f"CI_COMMIT_BEFORE_SHA={ZEROS}", "feature", OWN),
         (GITLAB + "CI_PIPELINE_SOURCE=schedule", "feature", "`schedule`"),
+        (
+            GITLAB + "CI_PIPELINE_SOURCE=external_pull_request_event "
+            "CI_EXTERNAL_PULL_REQUEST_TARGET_BRANCH_SHA={main} CI_EXTERNAL_PULL_REQUEST_IID=7",
+            "feature",
+            OWN,
+        ),
         (GITLAB + "CI_COMMIT_TAG=v1", "feature", "a tag"),
         (AZURE + "SYSTEM_PULLREQUEST_TARGETBRANCH=refs/heads/main", "merge", OWN),
         (AZURE + "BUILD_REASON=IndividualCI", "feature", OWN),
@@ -219,6 +226,11 @@ JENKINS = "JENKINS_URL=x BUILD_ID=1 GIT_COMMIT={head} BRANCH_NAME=feature "
         ),
         (BUILDKITE + "BUILDKITE_PIPELINE_DEFAULT_BRANCH=main", "feature", OWN),
         (BUILDKITE + "BUILDKITE_TAG=v1", "feature", "a tag"),
+        (CIRCLECI + "CIRCLE_JOB=unit", "feature", OWN),
+        (CIRCLECI + "CIRCLE_PULL_REQUEST=https://git.invalid/acme/demo/pull/7", "feature", OWN),
+        (CIRCLECI + "CIRCLE_BRANCH=pull/7 CIRCLE_PR_NUMBER=7", "feature", OWN),
+        (CIRCLECI + "CIRCLE_BRANCH=main", "main", "part of the default branch"),
+        (CIRCLECI + "CIRCLE_TAG=v1", "feature", "a tag"),
         (JENKINS + "CHANGE_ID=7 CHANGE_TARGET=main", "merge", OWN),
         (JENKINS + "GIT_PREVIOUS_SUCCESSFUL_COMMIT={earlier}", "feature", OWN[1:]),
         (JENKINS + "TAG_NAME=v1", "feature", "a tag"),

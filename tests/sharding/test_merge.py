@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from support.actions_clients import tree
-from support.github_job import commit_all
+from support.github_job import commit_all, enter_pull_request
 from support.merging import FILES, PASSED, assert_red, merge, plan, shard
 from support.project import Project
 from support.run import wait_for
@@ -399,3 +399,16 @@ def test_a_failure_outside_the_tests_is_redeemed_only_by_the_same_command(projec
         project.run(f"--out={out}", env={"FILES": files})
     assert_red(merge(project, "first", "other"), "b.py failed in first")
     assert merge(project, "first", "same").code == 0
+
+
+def test_on_buildkite_the_test_merge_that_is_checked_out_is_the_jobs_commit(project, recorder):
+    project.write(FILES)
+    head = enter_pull_request(project, recorder)
+    project.env = {name: value for name, value in project.env.items() if "GITHUB_" not in name}
+    project.env.update(BUILDKITE="true", BUILDKITE_COMMIT=head, BUILDKITE_PULL_REQUEST="7")
+    shard(project, "1/1", "part")
+    assert_red(merge(project, "part"), "but this CI job is for")
+    project.env["BUILDKITE_PULL_REQUEST_USING_MERGE_REFSPEC"] = "true"
+    merge(project, "part").assert_passed(4)
+    project.env["BUILDKITE_COMMIT"] = "1" * 40
+    assert_red(merge(project, "part"), "but this CI job is for")

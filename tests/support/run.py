@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 # Variables that would change a run, or let it write to the CI job that runs these tests.
 NOT_INHERITED = re.compile(
     r"GITHUB_|ACTIONS_|RUNNER_|INPUT_|PYTEST_|COV|CONDA_|GITLAB_|BUILDKITE|JENKINS_|TF_BUILD"
-    r"|SLURM_|CI_NODE_|SYSTEM_JOB|CODECOV_|FLAGCICD_|(?i:(https?|all|no)_proxy)$"
+    r"|SLURM_|CIRCLE|CI_NODE_|SYSTEM_JOB|CODECOV_|FLAGCICD_|(?i:(https?|all|no)_proxy)$"
     r"|(CI|PYCMD|VIRTUAL_ENV|NO_COLOR|CLICOLOR.*|PYTHON(PATH|HASHSEED|FAULTHANDLER|UNBUFFERED))$"
 )
 # The seconds after which a wait counts as a hang. Only a failing test waits this long.

@@ -80,6 +80,9 @@ def test_test_results_are_sent_as_codecov_cli_sends_them(project, recorder):
     assert upload(project, recorder).returncode == 0
     flags = ["-F", "gpu", "-f", "gpu-test-results/junit.xml", "--git-service", "github"]
     ours = comparable_requests(recorder)
+    # The server reads these four for test results, and codecov-cli does not send them.
+    links = [ours[1].pop(name) for name in ("pr", "build", "buildUrl", "code")]
+    assert links == ["7", "42", f"{recorder.url}/acme/demo/actions/runs/42", "Tests"]
     assert ours == official(project, recorder, "do-upload", "--report-type=test_results", *flags)
 
 
@@ -98,6 +101,39 @@ def test_a_gitlab_merge_request_is_sent_as_codecov_cli_sends_it(project, recorde
     assert upload(project, recorder, "--name", "unit").returncode == 0
     flags = ["-f", REPORT, "-n", "unit", "--git-service", "gitlab_enterprise"]
     assert comparable_requests(recorder) == official(project, recorder, "upload-coverage", *flags)
+
+
+def test_a_circleci_job_is_sent_as_codecov_cli_sends_it(project, recorder):
+    project.env.update(
+        CI="true",
+        CIRCLECI="true",
+        CIRCLE_BRANCH="pull/7",
+        CIRCLE_BUILD_NUM="99",
+        CIRCLE_BUILD_URL=f"{recorder.url}/jobs/99",
+        CIRCLE_NODE_INDEX="0",
+        CIRCLE_PR_NUMBER="7",
+        CIRCLE_REPOSITORY_URL="git@127.0.0.1:acme/demo.git",
+        CIRCLE_SHA1=commit_all(project),
+    )
+    assert upload(project, recorder, "--name", "unit", "--service", "github").returncode == 0
+    flags = ["-f", REPORT, "-n", "unit", "--git-service", "github"]
+    assert comparable_requests(recorder) == official(project, recorder, "upload-coverage", *flags)
+
+
+def test_a_pull_requests_job_names_its_head_only_if_that_or_a_merge_of_it_was_tested(
+    project, recorder
+):
+    head = enter_pull_request(project, recorder)
+    git(project, "switch", "--quiet", "main")
+    git(project, "commit", "--quiet", "--allow-empty", "--message=Another")
+    other = git(project, "rev-parse", "HEAD")
+    upload(project, recorder)
+    git(project, "merge", "--quiet", "--no-ff", "--message=A later merge", head)
+    upload(project, recorder)
+    sent = [
+        (request.json["commitid"], request.json["pullid"]) for request in recorder.requests[::2]
+    ]
+    assert sent == [(other, None), (head, "7")]
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,15 @@
 
 /// For each host: the variable with a job's index, the one with the number of jobs, and the first
 /// index.
-const HOST_VARIABLES: [(&str, &str, usize); 3] = [
+const HOST_VARIABLES: [(&str, &str, usize); 4] = [
     ("CI_NODE_INDEX", "CI_NODE_TOTAL", 1),
     ("BUILDKITE_PARALLEL_JOB", "BUILDKITE_PARALLEL_JOB_COUNT", 0),
     ("SYSTEM_JOBPOSITIONINPHASE", "SYSTEM_TOTALJOBSINPHASE", 1),
+    ("CIRCLE_NODE_INDEX", "CIRCLE_NODE_TOTAL", 0),
 ];
 
-/// One of the jobs of GitLab's `parallel`, Buildkite's `parallelism`, Azure's `strategy.parallel`
-/// or a Slurm job array.
+/// One of the jobs of GitLab's `parallel`, Buildkite's or CircleCI's `parallelism`, Azure's
+/// `strategy.parallel` or a Slurm job array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Slice {

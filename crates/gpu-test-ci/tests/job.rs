@@ -107,6 +107,9 @@ fn each_other_host_names_its_pull_request() {
     let hosts = [
         "GITLAB_CI=true CI_MERGE_REQUEST_IID=7 CI_MERGE_REQUEST_TARGET_BRANCH_NAME=main
          CI_MERGE_REQUEST_SOURCE_PROJECT_ID=2 CI_MERGE_REQUEST_PROJECT_ID=1",
+        "GITLAB_CI=true CI_EXTERNAL_PULL_REQUEST_IID=7 CI_EXTERNAL_PULL_REQUEST_TARGET_BRANCH_NAME=main
+         CI_EXTERNAL_PULL_REQUEST_SOURCE_REPOSITORY=contributor/demo
+         CI_EXTERNAL_PULL_REQUEST_TARGET_REPOSITORY=acme/demo",
         "TF_BUILD=True SYSTEM_PULLREQUEST_PULLREQUESTNUMBER=7 SYSTEM_PULLREQUEST_PULLREQUESTID=99
          SYSTEM_PULLREQUEST_TARGETBRANCH=refs/heads/main SYSTEM_PULLREQUEST_ISFORK=True",
         "BUILDKITE=true BUILDKITE_PULL_REQUEST=7 BUILDKITE_PULL_REQUEST_BASE_BRANCH=main
@@ -119,6 +122,26 @@ fn each_other_host_names_its_pull_request() {
         let seen = (pull.number, pull.base_branch.as_deref(), pull.from_fork);
         assert_eq!(seen, (Some(7), Some("main"), true), "{variables}");
     }
+}
+
+#[test]
+fn circleci_names_a_pull_request_by_its_url_and_a_forks_by_its_number() {
+    let on_circleci = |variables| {
+        let job = detect(&format!("CI=true CIRCLECI=true CIRCLE_SHA1={A} {variables}")).unwrap();
+        assert_eq!((&job.host, job.commit.as_deref()), (&Host::CircleCi, Some(A)));
+        let pull = job.pull_request().map(|pull| (pull.number.unwrap(), pull.from_fork));
+        (job.reference.unwrap(), pull)
+    };
+    assert_eq!(on_circleci("CIRCLE_BRANCH=fp8"), ("refs/heads/fp8".into(), None));
+    assert_eq!(on_circleci("CIRCLE_TAG=v1"), ("refs/tags/v1".into(), None));
+    assert_eq!(
+        on_circleci("CIRCLE_BRANCH=fp8 CIRCLE_PULL_REQUEST=https://git.invalid/acme/demo/pull/7"),
+        ("refs/heads/fp8".into(), Some((7, false)))
+    );
+    assert_eq!(
+        on_circleci("CIRCLE_BRANCH=pull/7 CIRCLE_PR_NUMBER=7"),
+        ("refs/pull/7/head".into(), Some((7, true)))
+    );
 }
 
 #[test]

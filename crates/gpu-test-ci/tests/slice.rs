@@ -21,6 +21,7 @@ fn the_second_of_four_is_the_same_however_the_host_counts() {
         "CI_NODE_INDEX=2 CI_NODE_TOTAL=4",
         "BUILDKITE_PARALLEL_JOB=1 BUILDKITE_PARALLEL_JOB_COUNT=4",
         "SYSTEM_JOBPOSITIONINPHASE=2 SYSTEM_TOTALJOBSINPHASE=4",
+        "CIRCLE_NODE_INDEX=1 CIRCLE_NODE_TOTAL=4",
         &array([1, 4, 0, 3, 1]),
         &array([2, 4, 1, 4, 1]),
         &array([13, 4, 10, 19, 3]),

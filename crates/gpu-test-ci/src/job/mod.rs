@@ -46,6 +46,8 @@ pub enum Host {
     Buildkite,
     /// Jenkins.
     Jenkins,
+    /// CircleCI.
+    CircleCi,
     /// Some other system, which sets only the variable `CI`.
     Unknown,
 }
@@ -117,7 +119,7 @@ pub struct PullRequest {
     pub head_sha: Option<String>,
     /// The host's test merge of the pull request.
     pub merge_sha: Option<String>,
-    /// On GitHub, `owner/name` of the source repository.
+    /// On GitHub and CircleCI, `owner/name` of the source repository.
     pub head_repository: Option<String>,
     /// The number of changed files.
     pub changed_files: Option<u64>,
@@ -154,6 +156,8 @@ impl Job {
             others::azure(&variables)
         } else if variables.is_true("BUILDKITE") {
             others::buildkite(&variables)
+        } else if variables.is_true("CIRCLECI") {
+            others::circleci(&variables)
         } else if variables.text("JENKINS_URL").is_some() && variables.text("BUILD_ID").is_some() {
             // People set `JENKINS_URL` alone on laptops, for Jenkins's command-line client.
             others::jenkins(&variables)

@@ -1,5 +1,7 @@
 //! The hosts other than GitHub, which describe a job in environment variables alone.
 
+use std::path::PathBuf;
+
 use super::{Event, Host, Job, PullRequest, Run, Variables};
 
 pub(super) fn gitlab(variables: &Variables) -> Job {
@@ -18,6 +20,19 @@ pub(super) fn gitlab(variables: &Variables) -> Job {
                 .is_some_and(|kind| kind == "merge_train"),
             from_fork: variables.text("CI_MERGE_REQUEST_SOURCE_PROJECT_ID")
                 != variables.text("CI_MERGE_REQUEST_PROJECT_ID"),
+            ..PullRequest::default()
+        })
+    } else if let number @ Some(_) = variables.number("CI_EXTERNAL_PULL_REQUEST_IID") {
+        // The project mirrors a repository on GitHub.
+        Event::PullRequest(PullRequest {
+            number,
+            base_branch: variables.branch("CI_EXTERNAL_PULL_REQUEST_TARGET_BRANCH_NAME"),
+            base_sha: variables.commit("CI_EXTERNAL_PULL_REQUEST_TARGET_BRANCH_SHA"),
+            head_branch: variables.branch("CI_EXTERNAL_PULL_REQUEST_SOURCE_BRANCH_NAME"),
+            head_sha: (variables.commit("CI_COMMIT_SHA"))
+                .or_else(|| variables.commit("CI_EXTERNAL_PULL_REQUEST_SOURCE_BRANCH_SHA")),
+            from_fork: variables.text("CI_EXTERNAL_PULL_REQUEST_SOURCE_REPOSITORY")
+                != variables.text("CI_EXTERNAL_PULL_REQUEST_TARGET_REPOSITORY"),
             ..PullRequest::default()
         })
     } else if variables.text("CI_COMMIT_TAG").is_some() {
@@ -77,16 +92,33 @@ pub(super) fn azure(variables: &Variables) -> Job {
 pub(super) fn buildkite(variables: &Variables) -> Job {
     let clone_url = variables.text("BUILDKITE_REPO");
     let source = variables.text("BUILDKITE_SOURCE");
-    let event = if let number @ Some(_) = variables.number("BUILDKITE_PULL_REQUEST") {
+    // A pipeline can name a fork's branch `owner:branch`. No ref has a colon in its name.
+    let branch = variables.branch("BUILDKITE_BRANCH");
+    let in_fork = branch.as_ref().and_then(|name| Some(name.split_once(':')?.1.to_owned()));
+    let mut reference = tag_or_branch(variables, "BUILDKITE_TAG", "BUILDKITE_BRANCH");
+    reference = reference.filter(|name| !name.contains(':'));
+    let mut commit = variables.commit("BUILDKITE_COMMIT");
+    let event = if let Some(number) = variables.number("BUILDKITE_PULL_REQUEST") {
         let head_url = variables.text("BUILDKITE_PULL_REQUEST_REPO");
+        let from_fork = in_fork.is_some()
+            || (head_url.as_deref().zip(clone_url.as_deref()))
+                .is_some_and(|(head, own)| !owner_and_name(head).eq(owner_and_name(own)));
+        let head_sha = variables.commit("BUILDKITE_PULL_REQUEST_HEAD_COMMIT").or(commit.clone());
+        if variables.is_true("BUILDKITE_PULL_REQUEST_USING_MERGE_REFSPEC") {
+            // The agent checks out the test merge, although the build may name the head.
+            reference = Some(format!("refs/pull/{number}/merge"));
+            commit = commit.filter(|commit| head_sha.as_ref() != Some(commit));
+        } else if from_fork {
+            // In this repository, a branch of that name is another one.
+            reference = Some(format!("refs/pull/{number}/head"));
+        }
         Event::PullRequest(PullRequest {
-            number,
+            number: Some(number),
             base_branch: variables.branch("BUILDKITE_PULL_REQUEST_BASE_BRANCH"),
-            head_branch: variables.branch("BUILDKITE_BRANCH"),
-            head_sha: variables.commit("BUILDKITE_COMMIT"),
+            head_branch: in_fork.or(branch),
+            head_sha,
             draft: variables.is_true("BUILDKITE_PULL_REQUEST_DRAFT"),
-            from_fork: (head_url.as_deref().zip(clone_url.as_deref()))
-                .is_some_and(|(head, own)| !owner_and_name(head).eq(owner_and_name(own))),
+            from_fork,
             ..PullRequest::default()
         })
     } else if variables.text("BUILDKITE_TAG").is_some() {
@@ -102,8 +134,8 @@ pub(super) fn buildkite(variables: &Variables) -> Job {
         run: Run::read(variables, run_names, Some("BUILDKITE_BUILD_URL")),
         workspace: variables.path("BUILDKITE_BUILD_CHECKOUT_PATH"),
         clone_url,
-        reference: tag_or_branch(variables, "BUILDKITE_TAG", "BUILDKITE_BRANCH"),
-        commit: variables.commit("BUILDKITE_COMMIT"),
+        reference,
+        commit,
         default_branch: variables.branch("BUILDKITE_PIPELINE_DEFAULT_BRANCH"),
         event,
     }
@@ -141,6 +173,55 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
         default_branch: variables.branch(branch).filter(|_| variables.is_true("BRANCH_IS_PRIMARY")),
         event,
     }
+}
+
+/// CircleCI names no pull request's target, no default branch and no earlier commit, and does not say
+/// what started a job. It always tests the head.
+pub(super) fn circleci(variables: &Variables) -> Job {
+    let commit = variables.commit("CIRCLE_SHA1");
+    // Only a fork's pull request has this variable. Its "branch" is then like `pull/7`.
+    let of_fork = variables.number("CIRCLE_PR_NUMBER");
+    let in_url = || variables.text("CIRCLE_PULL_REQUEST")?.rsplit('/').next()?.parse().ok();
+    let event = if variables.text("CIRCLE_TAG").is_some() {
+        Event::Tag
+    } else if let number @ Some(_) = of_fork.or_else(in_url) {
+        let fork = variables.text("CIRCLE_PR_USERNAME").zip(variables.text("CIRCLE_PR_REPONAME"));
+        Event::PullRequest(PullRequest {
+            number,
+            head_branch: variables.branch("CIRCLE_BRANCH"),
+            head_sha: commit.clone(),
+            head_repository: fork.map(|(owner, name)| format!("{owner}/{name}")),
+            from_fork: of_fork.is_some(),
+            ..PullRequest::default()
+        })
+    } else {
+        Event::push(None)
+    };
+    let run_names = ["CIRCLE_BUILD_NUM", "CIRCLE_PROJECT_REPONAME", "CIRCLE_JOB"];
+    Job {
+        host: Host::CircleCi,
+        run: Run::read(variables, run_names, Some("CIRCLE_BUILD_URL")),
+        workspace: circleci_workspace(variables),
+        clone_url: variables.text("CIRCLE_REPOSITORY_URL"),
+        reference: (of_fork.map(|number| format!("refs/pull/{number}/head")))
+            .or_else(|| tag_or_branch(variables, "CIRCLE_TAG", "CIRCLE_BRANCH")),
+        commit,
+        default_branch: None,
+        event,
+    }
+}
+
+/// The variable has `working_directory` as it was written, which by default is `~/project`.
+fn circleci_workspace(variables: &Variables) -> Option<PathBuf> {
+    let written = variables.path("CIRCLE_WORKING_DIRECTORY")?;
+    let home = variables.path("HOME").or_else(|| variables.path("USERPROFILE"));
+    let folder = match written.strip_prefix("~") {
+        Ok(rest) => home.as_ref()?.join(rest),
+        Err(_) => written,
+    };
+    // A checkout empties the workspace.
+    let holds_home = home.is_some_and(|home| home.starts_with(&folder));
+    Some(folder).filter(|folder| folder.has_root() && !holds_home)
 }
 
 pub(super) fn unknown() -> Job {

@@ -83,7 +83,7 @@ pub(crate) struct RunArgs {
     /// Give each file, or each test, a process of its own
     #[arg(long, value_name = values::choices::<Isolate>().join("|"), value_parser = values::choice::<Isolate>, help_heading = "Running")]
     pub(crate) isolate: Option<Isolate>,
-    /// Run the Kth of N parts; auto asks GitLab, Buildkite, Azure or a Slurm job array
+    /// Run the Kth of N parts; auto asks GitLab, Buildkite, Azure, CircleCI or a Slurm array
     #[arg(long, value_name = "K/N|auto", value_parser = parse_shard, help_heading = "Running")]
     pub(crate) shard: Option<Shard>,
     /// With likely-failures, run what failed last time first, and then the changed test files
@@ -157,7 +157,8 @@ fn parse_shard(text: &str) -> Result<Shard, String> {
     let (number, count) = if text.trim() == "auto" {
         let slice = Slice::detect(host::variable).map_err(|error| error.to_string())?.ok_or(
             "this job is not one of several: none of SLURM_ARRAY_TASK_ID, CI_NODE_INDEX (GitLab), \
-             BUILDKITE_PARALLEL_JOB and SYSTEM_JOBPOSITIONINPHASE (Azure) is set; give K/N",
+             BUILDKITE_PARALLEL_JOB, SYSTEM_JOBPOSITIONINPHASE (Azure) and CIRCLE_NODE_INDEX is set; \
+             give K/N",
         )?;
         (slice.number, slice.count)
     } else {

@@ -73,6 +73,8 @@ fn of_event(job: &Job) -> Result<(Base, Head), String> {
         Event::PullRequest(event) if event.in_merge_train => {
             return Err("the merge train names no target branch".into());
         }
+        // Its target is not named. The job tests the branch as it is, and so is like one for a push.
+        Event::PullRequest(_) if job.host == Host::CircleCi => Base::ServerBranch(None),
         Event::PullRequest(event) => {
             let mut pull = PullRequest::default();
             pull.number = event.number;

@@ -67,3 +67,12 @@ pub(crate) async fn commit() -> Option<String> {
 pub(crate) async fn head() -> Option<String> {
     git().text(["rev-parse", "--verify", "HEAD"]).await.ok()
 }
+
+/// Whether `commit` is in the clone, and merges `parent` with something else.
+pub(crate) async fn is_merge_of(commit: &str, parent: &str) -> bool {
+    // The object lists its parents even in a shallow clone.
+    let object = git().text(["cat-file", "commit", "--", commit]).await.unwrap_or_default();
+    let header = object.lines().take_while(|line| !line.is_empty());
+    let parents: Vec<_> = header.filter_map(|line| line.strip_prefix("parent ")).collect();
+    parents.len() > 1 && parents.contains(&parent)
+}

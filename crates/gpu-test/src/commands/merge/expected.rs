@@ -66,7 +66,15 @@ async fn own_commits(args: &MergeArgs) -> (&'static str, Vec<String>) {
     let mut commits = Vec::new();
     if let Some(job) = host::job() {
         commits.extend(job.commit.clone());
-        commits.extend(job.pull_request().and_then(|request| request.head_sha.clone()));
+        let head = job.pull_request().and_then(|request| request.head_sha.as_ref());
+        commits.extend(head.cloned());
+        // Buildkite can check out a merge that it does not name.
+        if let (None, Some(head)) = (&job.commit, head)
+            && let Some(here) = repository::head().await
+            && repository::is_merge_of(&here, head).await
+        {
+            commits.push(here);
+        }
     }
     if args.project.checkout {
         commits.extend(repository::commit().await);

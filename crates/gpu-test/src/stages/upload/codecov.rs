@@ -122,17 +122,20 @@ fn default_name(source: &Source<'_>) -> Option<String> {
 
 /// Names the CI host and the job as Codecov's own uploader does.
 fn describe(job: &Job, upload: &mut Upload) {
+    let node = host::non_blank_variable("CIRCLE_NODE_INDEX");
     let (service, code) = match job.host {
         Host::GitHub(_) => ("github-actions", &job.run.workflow),
         Host::GitLab => ("gitlab", &job.run.id),
         Host::Azure => ("azure_pipelines", &job.run.id),
         Host::Buildkite => ("buildkite", &job.run.id),
         Host::Jenkins => ("jenkins", &None),
+        Host::CircleCi => ("circleci", &node),
         _ => return,
     };
     upload.ci_service = service.into();
     upload.ci_url.clone_from(&job.run.url);
     upload.job_code.clone_from(code);
+    upload.build_code.clone_from(&job.run.id);
 }
 
 fn failure(error: ServiceError, auth: &Auth) -> Failure {

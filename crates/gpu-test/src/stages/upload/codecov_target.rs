@@ -1,6 +1,6 @@
 //! Which repository, commit and branch Codecov is to file a report under.
 
-use gpu_test_ci::{Host, Job};
+use gpu_test_ci::{Host, Job, PullRequest};
 
 use crate::{host, repository};
 
@@ -24,7 +24,7 @@ impl Target {
         let head = git.text(["rev-parse", "--verify", "HEAD"]).await.ok();
         let tested = tested.or(head.as_deref());
         let mut target = if let Some(job) = job.filter(|job| job.host != Host::Unknown) {
-            Self::of_job(job, tested)
+            Self::of_job(job, tested).await
         } else {
             let branch = git.text(["symbolic-ref", "--short", "HEAD"]).await.ok();
             let branch = branch.filter(|_| tested == head.as_deref());
@@ -48,12 +48,13 @@ impl Target {
         target
     }
 
-    fn of_job(job: &Job, tested: Option<&str>) -> Self {
+    async fn of_job(job: &Job, tested: Option<&str>) -> Self {
         let commit = tested.map(String::from).or_else(|| job.commit.clone());
         let is_event_commit = job.commit.is_none() || commit == job.commit;
         // Under `pull_request_target`, the event's commit belongs to the base branch.
         if let Some(request) =
             job.pull_request().filter(|request| !(request.privileged && is_event_commit))
+            && (is_event_commit || belongs_to(request, tested).await)
         {
             let owner = request.head_repository.as_deref().and_then(|name| name.split('/').next());
             return Self {
@@ -72,6 +73,14 @@ impl Target {
         let branch = job.reference.as_deref().and_then(branch_of).filter(|_| is_event_commit);
         Self { commit, branch: branch.map(String::from), ..Self::default() }
     }
+}
+
+/// Whether `tested` is the pull request's head or a merge of it. The job may have checked out any ref.
+async fn belongs_to(request: &PullRequest, tested: Option<&str>) -> bool {
+    let Some((head, tested)) = request.head_sha.as_deref().zip(tested) else { return true };
+    tested == head
+        || request.merge_sha.as_deref() == Some(tested)
+        || repository::is_merge_of(tested, head).await
 }
 
 /// A merge queue's `gh-readonly-queue/BRANCH/pr-7-…` stands for the branch.
