@@ -1,6 +1,7 @@
 """`gpu-test changes` on a laptop: what is listed, and how."""
 
 import os
+import shutil
 
 import pytest
 
@@ -107,6 +108,21 @@ def test_no_clone_no_commit_and_no_git_are_answers_too(repo):
     assert "cannot find" in repo.changes("--base", "HEAD").reason
     repo.env["PATH"] = str(repo.scratch)
     assert "git is not installed" in repo.changes().reason
+
+
+def test_a_git_that_is_too_old_to_fetch_is_named(repo):
+    repo.check_out(repo.commit("later"))
+    script = f"""#!/bin/sh
+        case $1 in
+        --version) echo git version 2.17.1 ;;
+        fetch | ls-remote) echo "fatal: unknown value for config 'protocol.version': 2" >&2; exit 128 ;;
+        *) exec {shutil.which("git")} "$@" ;;
+        esac
+    """
+    (repo.scratch / "git").write_text(script)
+    (repo.scratch / "git").chmod(0o755)
+    repo.env["PATH"] = str(repo.scratch)
+    assert "git 2.17.1 is too old" in repo.changes("--base", repo.first).reason
 
 
 def test_a_renamed_file_counts_by_both_its_paths(repo):

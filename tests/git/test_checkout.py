@@ -1,8 +1,10 @@
 """What a checkout fetches, and how it copes with the network and with credentials."""
 
 import os
+import shutil
 import signal
 import threading
+from functools import partial
 
 import pytest
 
@@ -76,6 +78,75 @@ def test_a_gitlab_job_uses_the_login_in_its_repository_url(server, machine):
         CI_COMMIT_SHA=demo.head,
     )
     assert machine.run().stdout == f"{demo.head}\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("BUILDKITE_BRANCH=stranger:main BUILDKITE_COMMIT={head}", "head"),
+        ("BUILDKITE_BRANCH=stranger:main BUILDKITE_COMMIT=HEAD", "head"),
+        ("BUILDKITE_BRANCH=main BUILDKITE_PULL_REQUEST_REPO=git@x:stranger/demo.git", "head"),
+        ("BUILDKITE_PULL_REQUEST_USING_MERGE_REFSPEC=true BUILDKITE_COMMIT={head}", "merge"),
+    ],
+)
+def test_a_buildkite_job_gets_its_pull_request_and_no_branch_of_that_name(
+    server, machine, variables, expected
+):
+    demo = server.create("acme/demo")
+    base = demo.head
+    commits = {name: demo.commit({"n": name}) for name in ("head", "merge")}
+    for name, commit in commits.items():
+        demo.git("update-ref", f"refs/pull/7/{name}", commit)
+    demo.git("reset", "--hard", base)
+    machine.env.update(word.split("=") for word in variables.format(**commits).split())
+    machine.env.update(
+        BUILDKITE="true",
+        BUILDKITE_BUILD_CHECKOUT_PATH=str(machine.dir),
+        BUILDKITE_PULL_REQUEST="7",
+        BUILDKITE_REPO=demo.url,
+    )
+    assert machine.run().stdout == f"{commits[expected]}\n"
+
+
+def test_a_circleci_job_checks_out_into_its_working_directory_unless_that_is_home(server, machine):
+    demo = server.create("acme/demo")
+    machine.env.update(
+        CIRCLECI="true", CIRCLE_BRANCH="main", CIRCLE_REPOSITORY_URL=demo.url, CIRCLE_SHA1=demo.head
+    )
+    assert machine.run(env={"CIRCLE_WORKING_DIRECTORY": "~/"}).code == 2
+    assert machine.run(env={"CIRCLE_WORKING_DIRECTORY": "~/project"}).code == 0
+    assert git(machine.home / "project", "rev-parse", "HEAD") == demo.head
+
+
+@pytest.mark.parametrize("lagging", ["commit", "token"])
+def test_a_job_waits_for_what_was_made_for_it_to_reach_the_server(server, machine, lagging):
+    demo = server.create("acme/demo")
+    elsewhere = server.create("acme/elsewhere")
+    machine.join_job(demo, sha=elsewhere.head)
+    arrive = partial(demo.git, "fetch", elsewhere.path, "main:later")
+    server.inject(demo, 403 if lagging == "token" else None, arrive, on="refs")
+    outcome = machine.run()
+    assert (outcome.stdout, "attempt 1 of 5 failed" in outcome.log) == (f"{elsewhere.head}\n", True)
+
+
+def test_a_jobs_commit_that_never_arrives_is_named(server, machine):
+    machine.join_job(server.create("acme/demo"), sha="1" * 40)
+    outcome = machine.run("--attempts", 2)
+    assert (outcome.code, "was not found" in outcome.log) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "problem"), [(None, "git is not installed"), ("2.17.1", "2.18 or later is needed")]
+)
+def test_a_missing_or_old_git_is_named_with_a_way_out(server, machine, version, problem):
+    machine.join_job(server.create("acme/demo"))
+    if version:
+        script = f'[ "$1" = --version ] && echo git version {version} || {shutil.which("git")} "$@"'
+        (machine.home / "git").write_text(f"#!/bin/sh\n{script}\n")
+        (machine.home / "git").chmod(0o755)
+    outcome = machine.run(env={"PATH": str(machine.home)})
+    assert (outcome.code, server.requests) == (3, [])
+    assert problem in outcome.log and "actions/checkout" in outcome.log
 
 
 def test_a_sha256_repository_is_checked_out(server, machine):
@@ -228,6 +299,7 @@ def test_the_token_is_in_no_argv_and_cancelling_ends_git(server, machine):
 def test_credentials_in_the_url_serve_submodules_too_and_are_not_stored(server, machine):
     top, _, leaf = nested_submodules(server, private=True)
     top.link("by-ssh", leaf, url="git@127.0.0.1:acme/leaf.git")
+    top.link("by-certificate", leaf, url="org-123@127.0.0.1:acme/leaf.git")
     url = top.url.replace("://", f"://me:{TOKEN}@")
     env = {"GIT_SSH_COMMAND": "false", "GIT_TRACE": str(machine.home / "trace")}
     assert machine.run(url, machine.dir, "--submodules", "recursive", env=env).code == 0
@@ -280,7 +352,8 @@ def test_a_runners_stored_credentials_are_neither_used_nor_changed(server, machi
     askpass.chmod(0o755)
     assert machine.run().code == 0
     for token in ("wrong-token", ""):
-        assert "authentication failed" in machine.run(env={"GITHUB_TOKEN": token}).log
+        outcome = machine.run("--attempts", 1, env={"GITHUB_TOKEN": token})
+        assert "authentication failed" in outcome.log
     assert not asked.exists() and (machine.home / ".gitconfig").read_text() == config
 
 

@@ -18,6 +18,7 @@ pub struct Options {
     /// branch.
     pub reference: Option<String>,
     /// The full id of the commit to check out, even if `reference` has moved since a CI job began.
+    /// The server is taken to have it, so a refusal is retried like any other failure.
     pub commit: Option<String>,
     /// How many commits of history to fetch. 0 is all, with every branch and tag. 1 by default.
     pub depth: u32,

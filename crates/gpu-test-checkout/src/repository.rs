@@ -110,6 +110,10 @@ impl Repository<'_> {
     }
 
     async fn fetch(&self, git: &Git, target: &Target, all: bool) -> Result<String, Error> {
+        // A CI host starts a job as soon as it has made the job's token and its merge commit.
+        let mut limits = self.options.limits;
+        limits.retry_refusals |= self.options.commit.is_some() && self.submodule.is_none();
+        let git = &git.clone().limits(limits);
         let fetch = async |depth: Option<String>, refspecs: Vec<String>| {
             let rest = ["--no-tags", "--", "origin"].map(String::from);
             git.fetch(depth.into_iter().chain(rest).chain(refspecs), self.on_retry()).await

@@ -52,7 +52,8 @@ async fn run(options: &Options, events: UnboundedSender<Event>) -> Result<Checke
     if token.is_some() || !options.credential_helpers {
         git = git.token(token);
     }
-    if options.lfs && git.text(["--version"]).await.is_ok() {
+    git.check_version().await?;
+    if options.lfs {
         git.run(["lfs", "version"]).await.map_err(|_| Error::NoLfs)?;
     }
 

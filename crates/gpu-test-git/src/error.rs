@@ -3,6 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
+/// The first version to speak version 2 of git's protocol.
+pub(crate) const OLDEST_GIT: (u32, u32) = (2, 18);
+
 /// Why a git call failed. Each `message` is git's own, without progress lines or secrets.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -11,6 +14,10 @@ pub enum Error {
     /// There is no `git` on `PATH`.
     #[error("git is not installed, or is not on PATH")]
     NotInstalled,
+    /// The git on `PATH` has this version, which lacks what is needed.
+    #[error("git {version} is too old: {}.{} or later is needed", OLDEST_GIT.0, OLDEST_GIT.1)]
+    #[non_exhaustive]
+    TooOld { version: String },
     /// Git could not be started in this directory, or a file could not be written there.
     #[error("cannot run git in {}", directory.display())]
     #[non_exhaustive]

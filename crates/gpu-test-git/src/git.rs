@@ -10,7 +10,7 @@ use std::{env, io};
 use gpu_test_process::Exit;
 
 use crate::child::{self, Finished};
-use crate::error::{self, Error};
+use crate::error::{self, Error, OLDEST_GIT};
 use crate::parameters::{self, Parameters};
 use crate::token::{self, Delivery, Token};
 use crate::{Limits, ownership};
@@ -129,6 +129,29 @@ impl Git {
     /// Sets how long and how often transfers are tried.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// Fetches `url` with the token, if it is an SSH URL of the token's server with the user `org-ID`.
+    /// GitHub gives such URLs to an organization that has its own certificate authority.
+    #[doc(hidden)]
+    pub fn with_token_for(self, url: &str) -> Self {
+        let Credentials::Token(token) = &self.settings.credentials else { return self };
+        match token.rewrite_for_organization(url) {
+            Some((key, prefix)) => self.config(&key, prefix),
+            None => self,
+        }
+    }
+
+    /// Fails if git is missing or too old.
+    #[doc(hidden)]
+    pub async fn check_version(&self) -> Result<(), Error> {
+        let printed = self.text(["--version"]).await?;
+        let version = printed.split(' ').nth(2).unwrap_or_default();
+        let mut numbers = version.split('.').map_while(|number| number.parse().ok());
+        match numbers.next().zip(numbers.next()) {
+            Some(found) if found < OLDEST_GIT => Err(Error::TooOld { version: version.into() }),
+            _ => Ok(()),
+        }
     }
 
     /// Runs a local command and returns its stdout.

@@ -16,6 +16,9 @@ pub struct Limits {
     pub deadline: Duration,
     /// The wait after the first failure. It doubles each time, up to 30 s. 1 s by default.
     pub backoff: Duration,
+    /// Whether to try again if the server denies access, or lacks the repository or the commit. Off by
+    /// default. A token or a commit that was made a moment ago may not have reached every server.
+    pub retry_refusals: bool,
 }
 
 impl Default for Limits {
@@ -25,6 +28,7 @@ impl Default for Limits {
             stall: Duration::from_mins(1),
             deadline: Duration::from_mins(30),
             backoff: Duration::from_secs(1),
+            retry_refusals: false,
         }
     }
 }

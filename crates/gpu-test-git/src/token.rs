@@ -81,7 +81,7 @@ impl Token {
         parameters: &mut Parameters,
         command: &mut Command,
     ) {
-        let origin = format!("{}://{}/", self.scheme, self.host);
+        let origin = self.origin();
         // `extraheader` values accumulate, and GitHub rejects a request with two `Authorization`
         // headers. An empty value clears the inherited ones.
         let header = format!("http.{origin}.extraheader");
@@ -99,11 +99,27 @@ impl Token {
         }
 
         // Submodules often name the same server by SSH, for which a CI job has no key.
-        let port = self.host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-        let name = port.map_or(self.host.as_str(), |(name, _)| name);
-        for ssh in [format!("git@{name}:"), format!("ssh://git@{name}/")] {
+        for ssh in self.ssh_prefixes("git") {
             parameters.set(&format!("url.{origin}.insteadOf"), ssh);
         }
+    }
+
+    /// The config key and value that rewrite `url`, if it is like `org-123@HOST:path`.
+    pub(crate) fn rewrite_for_organization(&self, url: &str) -> Option<(String, String)> {
+        let (user, _) = url.trim_start_matches("ssh://").split_once('@')?;
+        user.strip_prefix("org-")?.parse::<u64>().ok()?;
+        let prefix = self.ssh_prefixes(user).into_iter().find(|prefix| url.starts_with(prefix))?;
+        Some((format!("url.{}.insteadOf", self.origin()), prefix))
+    }
+
+    fn origin(&self) -> String {
+        format!("{}://{}/", self.scheme, self.host)
+    }
+
+    fn ssh_prefixes(&self, user: &str) -> [String; 2] {
+        let port = self.host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        let name = port.map_or(self.host.as_str(), |(name, _)| name);
+        [format!("{user}@{name}:"), format!("ssh://{user}@{name}/")]
     }
 
     pub(crate) fn scrub(&self, text: &str) -> String {

@@ -37,7 +37,7 @@ impl Git {
         mut on_retry: impl FnMut(&Retry),
     ) -> Result<Vec<u8>, Error> {
         let args: Vec<OsString> = args.into_iter().map(|arg| arg.as_ref().into()).collect();
-        let Limits { attempts, mut stall, deadline, mut backoff } = self.limits;
+        let Limits { attempts, mut stall, deadline, mut backoff, retry_refusals } = self.limits;
         let mut attempt = 1;
         let mut delivery = Delivery::Header;
         loop {
@@ -49,12 +49,28 @@ impl Git {
                 Ok(Err(error)) => return Err(error),
                 Ok(Ok(done)) if done.exit == Exit::Code(0) => return Ok(done.stdout),
                 Ok(Ok(failed)) => {
+                    if attempt == 1
+                        && let Err(error @ Error::TooOld { .. }) = self.check_version().await
+                    {
+                        return Err(error);
+                    }
                     let message = self.message(&failed);
+                    // A server that hands out no commit by its id will not change its mind.
+                    let may_relent = retry_refusals
+                        && attempt < attempts
+                        && !message.contains("unadvertised object");
                     // Classify the unmasked text: masking a short secret could alter a phrase.
                     match FailureKind::of(&error_lines(&failed.stderr)) {
                         FailureKind::Redirected if delivery == Delivery::Header => {
                             delivery = Delivery::OnDemand;
                             continue;
+                        }
+                        FailureKind::Denied
+                        | FailureKind::NoRepository
+                        | FailureKind::UnknownRef
+                            if may_relent =>
+                        {
+                            message
                         }
                         FailureKind::Denied => return Err(Error::Denied { message }),
                         FailureKind::NoRepository => return Err(Error::NoRepository { message }),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use gpu_test_checkout::{Error, Event, GitError};
 
 use crate::base::error::{Failure, Fault};
+use crate::host;
 
 pub(super) fn line(event: Event) -> Option<String> {
     let within = |submodule: Option<PathBuf>| {
@@ -39,7 +40,13 @@ pub(super) fn failure(error: Error, had_credentials: bool) -> Failure {
             "check the spelling; a ref that was deleted or replaced is gone"
         }
         Error::Io { .. } => "check the free space, and who owns it: a container may have left it",
-        Error::Git(GitError::NotInstalled) => "install git on the runner, or in the job's image",
+        Error::Git(GitError::NotInstalled | GitError::TooOld { .. }) if host::step().is_some() => {
+            "install a recent git on the runner or in the job's image; or check out with \
+             actions/checkout, which needs none, and leave out `checkout: true`"
+        }
+        Error::Git(GitError::NotInstalled | GitError::TooOld { .. }) => {
+            "install a recent git on the runner, or in the job's image"
+        }
         Error::Git(GitError::Denied { .. } | GitError::NoRepository { .. }) => {
             match (had_credentials, in_submodule) {
                 (false, _) => "check the URL; for a private repository, set GPU_TEST_TOKEN",
