@@ -10,6 +10,12 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use crate::{Outcome, Results, Status, Suite, Test, one_line, printable};
 
+/// GitLab reads no file of 30 MB or more.
+const MAX_BYTES: usize = 29_000_000;
+/// The limits on each text that are tried, in turn, for a file that is too large.
+const TEXT_LIMITS: [usize; 8] = [64_000, 32_000, 16_000, 8_000, 4_000, 2_000, 800, 300];
+const SMALLEST_TEXT_LIMIT: usize = 100;
+
 type Xml<'a> = Writer<&'a mut dyn Write>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,17 +40,40 @@ pub(crate) fn placeholder(results: &Results) -> Option<Suite> {
     Some(Suite { status: Status::Failed, reason, ..Suite::new("(run)") })
 }
 
-/// `started` is when the run began, in seconds since 1970.
+/// `started` is when the run began, in seconds since 1970. If the file would be too large, the
+/// longest texts lose their middles. No test is left out.
 pub(crate) fn write<'a>(
     suites: impl IntoIterator<Item = &'a Suite>,
     started: Option<f64>,
     naming: Naming,
     file: &mut dyn Write,
 ) -> io::Result<()> {
+    let suites = Vec::from_iter(suites);
+    // The system gives memory only to the part that is written.
+    let mut buffer = vec![0; MAX_BYTES];
+    for text_limit in [usize::MAX].into_iter().chain(TEXT_LIMITS) {
+        let mut room = &mut buffer[..];
+        if write_file(&suites, started, naming, text_limit, &mut room).is_ok() {
+            let length = MAX_BYTES - room.len();
+            return file.write_all(&buffer[..length]);
+        }
+    }
+    write_file(&suites, started, naming, SMALLEST_TEXT_LIMIT, file)
+}
+
+fn write_file(
+    suites: &[&Suite],
+    started: Option<f64>,
+    naming: Naming,
+    text_limit: usize,
+    file: &mut dyn Write,
+) -> io::Result<()> {
     let mut xml = Writer::new_with_indent(file, ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("utf-8"), None)))?;
     xml.create_element("testsuites").with_attribute(("name", "gpu-test")).write_inner_content(
-        |xml| suites.into_iter().try_for_each(|suite| write_suite(xml, suite, started, naming)),
+        |xml| {
+            suites.iter().try_for_each(|suite| write_suite(xml, suite, started, naming, text_limit))
+        },
     )?;
     xml.get_mut().write_all(b"\n")
 }
@@ -54,6 +83,7 @@ fn write_suite(
     suite: &Suite,
     started: Option<f64>,
     naming: Naming,
+    text_limit: usize,
 ) -> io::Result<()> {
     let timestamp = started.and_then(|started| timestamp(started + suite.start));
     let mut counts = suite.counts();
@@ -88,13 +118,24 @@ fn write_suite(
             suite.tests.iter().chain(&placeholder).try_for_each(|test| {
                 let call = test.call.filter(|_| repeated.contains(&test.id));
                 let call = call.map(|call| format!("call-{call}"));
-                write_test(xml, test, prefix.into_iter().chain(call.as_deref()).collect())
+                write_test(
+                    xml,
+                    test,
+                    prefix.into_iter().chain(call.as_deref()).collect(),
+                    text_limit,
+                )
             })
         })?;
     Ok(())
 }
 
-fn write_test(xml: &mut Xml<'_>, test: &Test, prefix: Vec<&str>) -> io::Result<()> {
+fn write_test(
+    xml: &mut Xml<'_>,
+    test: &Test,
+    prefix: Vec<&str>,
+    text_limit: usize,
+) -> io::Result<()> {
+    let shown = |text: &str| ends(text, text_limit);
     let (class, name) = class_and_name(&test.id, prefix);
     let element = xml.create_element("testcase").with_attributes([
         ("classname", attribute(&class).as_str()),
@@ -134,10 +175,10 @@ fn write_test(xml: &mut Xml<'_>, test: &Test, prefix: Vec<&str>) -> io::Result<(
             let message = test.message.clone().unwrap_or_else(|| test.outcome.to_string());
             xml.create_element(tag)
                 .with_attributes(kind.map(|kind| ("type", kind)))
-                .with_attribute(("message", printable(&message).as_str()))
-                .write_text_content(BytesText::new(&printable(&test.details())))?;
+                .with_attribute(("message", shown(&message).as_str()))
+                .write_text_content(BytesText::new(&shown(&test.details())))?;
         } else if let Some(failure) = test.failure() {
-            let text = format!("The first attempt failed:\n{}", printable(&failure.details()));
+            let text = format!("The first attempt failed:\n{}", shown(&failure.details()));
             xml.create_element("system-out").write_text_content(BytesText::new(&text))?;
         }
         Ok(())
@@ -166,6 +207,16 @@ fn timestamp(seconds: f64) -> Option<String> {
     let mut text = String::new();
     write!(text, "{}", humantime::format_rfc3339_micros(time)).ok()?;
     Some(text.replace('Z', "+00:00"))
+}
+
+/// The [`printable`] start and end of `text`, from `limit` of its bytes.
+fn ends(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return printable(text);
+    }
+    let start = &text[..text.floor_char_boundary(limit / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - limit / 2)..];
+    format!("{}\n[... cut; results.json has the rest ...]\n{}", printable(start), printable(end))
 }
 
 fn attribute(text: &str) -> String {

@@ -82,6 +82,23 @@ fn a_suite_that_fails_outside_its_tests_is_red_in_junit() {
 }
 
 #[test]
+fn junit_fits_gitlabs_limit_with_every_failure_and_the_ends_of_long_texts() {
+    let mut results = failing_with("short", 100);
+    // Each `<` takes four bytes in XML.
+    let long = format!("first{}last", "<".repeat(80_000));
+    for test in &mut results.suites[0].tests[1..] {
+        test.last.output = Some(long.clone());
+    }
+    let junit = written(&results, "junit.xml");
+    assert!((20_000_000..30_000_000).contains(&junit.len()), "{}", junit.len());
+    let counts = ["<failure", "first", "... cut", "last<"].map(|text| junit.matches(text).count());
+    assert_eq!(counts, [100, 99, 99, 99]);
+
+    results.suites[0].tests.truncate(2);
+    assert!(!written(&results, "junit.xml").contains("... cut"));
+}
+
+#[test]
 fn the_summary_keeps_to_its_limit_and_says_so() {
     let mut results = failing_with(&"模".repeat(20_000), 500);
     for (index, test) in results.suites[0].tests.iter_mut().enumerate() {
