@@ -76,6 +76,37 @@ def test_an_installation_in_a_usual_folder_is_found(project, prefix):
     assert project.variables("--conda", "train")["CONDA_PREFIX"] == str(prefix)
 
 
+def test_an_installation_in_the_users_own_home_is_found_whatever_home_says(project, prefix):
+    (project.folder / "own").mkdir()
+    (project.folder / "own/miniconda3").symlink_to(client("conda").parents[1])
+    source = """
+        #include <pwd.h>
+        int getpwuid_r(uid_t user, struct passwd *entry, char *_, size_t n, struct passwd **found) {
+            *entry = (struct passwd){"user", "x", user, user, "", OWN, "/bin/sh"};
+            *found = entry;
+            return 0;
+        }
+    """
+    project.compile("libusers.so", source, f'-DOWN="{project.folder}/own"')
+    found = project.variables("--conda", "train", env={"LD_PRELOAD": "libusers.so"})
+    assert found["CONDA_EXE"].endswith("/conda") and found["CONDA_PREFIX"] == str(prefix)
+
+
+@pytest.mark.parametrize("has_client", [True, False])
+def test_a_variable_that_was_unset_in_the_environment_is_not_set(project, prefix, has_client):
+    if has_client:
+        (project.libraries / "conda").symlink_to(client("conda"))
+    state = {"env_vars": {"KEPT": "1", "GONE": "***unset***", "OF_PACKAGE": "***unset***"}}
+    project.write(
+        {
+            prefix / "conda-meta/state": json.dumps(state),
+            prefix / "etc/conda/env_vars.d/package.json": '{"OF_PACKAGE": "1"}',
+        }
+    )
+    found = project.variables("--conda", prefix)
+    assert [found.get(name) for name in state["env_vars"]] == ["1", None, None]
+
+
 def test_given_values_outrank_a_script_which_may_still_extend_a_list(project, prefix):
     given = {"CHOICE": "flag", "VENDOR_LIBRARY_PATH": "/given", "STALE": "kept"}
     found = project.variables("--conda", prefix, "--env-json", json.dumps(given))

@@ -11,7 +11,7 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use crate::system::HOME;
+use crate::system::{HOME, account_home};
 use crate::{Environment, Error};
 
 /// The usual names of an installation's folder, under the home folder or a shared one such as
@@ -27,6 +27,8 @@ const FOLDERS: [&str; 8] = [
     "micromamba",
 ];
 const PROGRAMS: [&str; 3] = ["conda", "mamba", "micromamba"];
+/// What `conda env config vars unset` leaves in place of a value.
+const UNSET: &str = "***unset***";
 /// The time limit for a conda client, and for an environment's activation scripts.
 const DEADLINE: Duration = Duration::from_mins(5);
 
@@ -55,7 +57,10 @@ impl Conda {
     /// client.
     pub fn new(name: &str, environment: &Environment) -> Self {
         let named = ["CONDA_EXE", "MAMBA_EXE"].iter().filter_map(|name| environment.path(name));
-        let parents = environment.path(HOME).into_iter().chain(system::shared_folders(environment));
+        // A container job's `HOME` is the runner's, and not the one that the image was built with.
+        let own_home = account_home();
+        let homes = environment.path(HOME).into_iter().chain(own_home.as_deref());
+        let parents = homes.chain(system::shared_folders(environment));
         let usual = parents.flat_map(|parent| FOLDERS.map(|name| parent.join(name)));
         let roots = ["CONDA", "MAMBA_ROOT_PREFIX"].iter().filter_map(|name| environment.path(name));
         let installed = roots.map(PathBuf::from).chain(usual).filter_map(|root| {
@@ -140,7 +145,9 @@ fn before_scripts(prefix: &Path, environment: &Environment) -> Environment {
         files.iter().filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
     let state = fs::read(prefix.join("conda-meta/state")).ok();
     let of_user = state.and_then(|state| serde_json::from_slice::<State>(&state).ok());
-    for (name, value) in of_packages.chain(of_user.map(|state| state.env_vars)).flatten() {
+    let all: BTreeMap<_, _> =
+        of_packages.chain(of_user.map(|state| state.env_vars)).flatten().collect();
+    for (name, value) in all.into_iter().filter(|(_, value)| value != UNSET) {
         active.set(name, value);
     }
     active

@@ -15,6 +15,11 @@ pub(crate) const FALLBACK_SHELL: &str = "bash";
 /// Whether a POSIX shell spells `PATH` as this process does. Git's bash translates it.
 pub(crate) const SHELLS_SHARE_PATH: bool = false;
 
+/// On Windows no CI host replaces [`HOME`].
+pub(crate) fn account_home() -> Option<PathBuf> {
+    None
+}
+
 /// The key under which a variable is stored. Names ignore case on Windows.
 pub(crate) fn key(name: &OsStr) -> Cow<'_, OsStr> {
     name.to_ascii_uppercase().into()
