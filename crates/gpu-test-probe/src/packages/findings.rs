@@ -149,10 +149,14 @@ fn mismatch(name: &str, wanted: &str, found: &Versions<'_>) -> Option<String> {
     Some(format!("{name} {wanted} is required, but {but}"))
 }
 
+/// As with `==2.6.0.*` in PEP 440, a release covers its pre-releases, such as NVIDIA's `2.6.0a0+…`.
 fn matches(wanted: &str, found: &str) -> bool {
-    found
-        .strip_prefix(wanted)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '+', '-']))
+    let Some(rest) = found.strip_prefix(wanted) else { return false };
+    let is_release = wanted.split('.').all(|part| part.parse::<u64>().is_ok());
+    let after_mark = ["a", "b", "rc"].iter().find_map(|mark| rest.strip_prefix(mark));
+    rest.is_empty()
+        || rest.starts_with(['.', '+', '-'])
+        || (is_release && after_mark.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit())))
 }
 
 #[cfg(test)]
@@ -169,5 +173,17 @@ mod tests {
         }
         assert!(!matches("2.1", "2.10.0"));
         assert!(matches("2.6", "2.6.0a0+ecf3bae40a.nv25.01"));
+    }
+
+    #[test]
+    fn a_release_covers_its_pre_releases() {
+        for found in ["2.6.0a0+df5bbc0.nv24.11", "2.6.0b1", "2.6.0rc2", "2.6.0.dev20241112"] {
+            assert!(matches("2.6.0", found), "{found}");
+        }
+        for (wanted, found) in
+            [("2.6.1", "2.6.10a0"), ("2.6.0+df5", "2.6.0+df5a0"), ("2.6.0", "2.6.0abc")]
+        {
+            assert!(!matches(wanted, found), "{wanted} {found}");
+        }
     }
 }
