@@ -1,6 +1,7 @@
 """`cache` and `gpu-test cache`, against strict stand-ins for both of GitHub's services."""
 
 import io
+import json
 import os
 import random
 import shutil
@@ -213,6 +214,7 @@ def test_a_download_that_never_gets_further_is_given_up(project, service):
         ("~/.cache", None),
         ("~/downloads/wheels", "home/downloads/wheels"),
         (".pip-cache", "project/.pip-cache"),
+        ("~/configured", "home/configured"),
     ],
 )
 def test_in_a_container_job_pip_can_use_a_folder_that_is_not_cached_yet(
@@ -220,7 +222,7 @@ def test_in_a_container_job_pip_can_use_a_folder_that_is_not_cached_yet(
 ):
     for folder in (project.folder / "home", project.root):
         os.chown(folder, 1001, 1001)
-    env = {"XDG_CACHE_HOME": "", "PIP_CONFIG_FILE": os.devnull}
+    env = {"XDG_CACHE_HOME": "", "PIP_CACHE_DIR": "", "PIP_CONFIG_FILE": os.devnull}
     command = [project.python, "-m", "pip", "cache", "dir"]
     command += ["--cache-dir", project.folder / pips] if pips else []
     variables = {name: value for name, value in project.env.items() if "PIP_" not in name} | env
@@ -229,7 +231,11 @@ def test_in_a_container_job_pip_can_use_a_folder_that_is_not_cached_yet(
         return subprocess.run(command, env=variables, capture_output=True).returncode == 0
 
     assert not has_cache()
-    cache(project, "restore", path, ".venv/lib", "~/one.db")
+    config = {"cache": [path, ".venv/lib", "~/one.db"]}
+    if "configured" in path:
+        config["env"] = {"PIP_CACHE_DIR": "$HOME/configured"}
+    project.write({"gpu-test.yml": json.dumps(config)})
+    cache(project, "restore", **env)
     assert has_cache()
     assert not (project.root / ".venv").exists() and not (project.folder / "home/one.db").exists()
 

@@ -1,7 +1,9 @@
 //! The entries of `cache`.
 
 use std::env::{self, consts};
+use std::path::{self, PathBuf};
 
+use gpu_test_env::Environment;
 use gpu_test_upload::cache::{self, Entry};
 use gpu_test_upload::{Error, Folders};
 
@@ -16,13 +18,15 @@ pub(crate) struct CacheSettings {
     key_files: Vec<String>,
     /// The key, up to the hash of `key_files`.
     key_prefix: String,
+    /// Where pip keeps its cache unless it is given `--cache-dir`.
+    pub(crate) pip_cache: Option<PathBuf>,
 }
 
 impl CacheSettings {
     /// The cache that the arguments of `gpu-test cache` describe.
     pub(crate) fn from_args(args: &CacheArgs) -> Result<Self> {
         let labels = [args.environment.platform.as_deref(), args.key.as_deref()];
-        Self::new(args.paths.clone(), args.key_files.clone(), labels)
+        Self::new(args.paths.clone(), args.key_files.clone(), labels, &Environment::inherited())
     }
 
     pub(crate) fn from_file(whole: &EnvSpec) -> Result<Vec<Self>> {
@@ -47,16 +51,21 @@ impl CacheSettings {
         let key = keys.key.as_ref().map(text).transpose()?;
         let patterns = keys.key_files.as_deref().unwrap_or_default();
         let key_files = patterns.iter().map(|pattern| pattern.value.clone()).collect();
-        let settings = Self::new(paths, key_files, [platform, key.as_deref()]);
+        let settings = Self::new(paths, key_files, [platform, key.as_deref()], file.variables);
         settings.map_err(|failure| failure.prefixed(file.place(first)))
     }
 
-    fn new(paths: Vec<String>, key_files: Vec<String>, labels: [Option<&str>; 2]) -> Result<Self> {
+    fn new(
+        paths: Vec<String>,
+        key_files: Vec<String>,
+        labels: [Option<&str>; 2],
+        variables: &Environment,
+    ) -> Result<Self> {
         let parts =
             ["gpu-test", consts::OS, consts::ARCH].into_iter().chain(labels.into_iter().flatten());
         let key_prefix: String = parts.flat_map(|part| [part, "-"]).collect();
         Entry::new(&key_prefix, "", &paths, &folders()).or_fail(Fault::Usage)?;
-        Ok(Self { paths, key_files, key_prefix })
+        Ok(Self { paths, key_files, key_prefix, pip_cache: pip_cache(variables) })
     }
 
     /// The entry to restore or save. Its key has the hash of the key files as they are now.
@@ -64,6 +73,17 @@ impl CacheSettings {
         let hash = cache::hash_files(&self.key_files, &folders())?;
         let suffix = if hash.is_empty() { "fixed" } else { &hash };
         Entry::new(&self.key_prefix, suffix, &self.paths, &folders())
+    }
+}
+
+fn pip_cache(variables: &Environment) -> Option<PathBuf> {
+    let path = |name| variables.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let folder = path("PIP_CACHE_DIR")
+        .or_else(|| Some(path("XDG_CACHE_HOME")?.join("pip")))
+        .unwrap_or_else(|| "~/.cache/pip".into());
+    match folder.strip_prefix("~") {
+        Ok(rest) => Some(env::home_dir()?.join(rest)),
+        Err(_) => path::absolute(folder).ok(),
     }
 }
 

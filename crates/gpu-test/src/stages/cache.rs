@@ -1,7 +1,7 @@
 //! Restores and saves the entries of `cache`. A cache only saves time, so every error here is a
 //! notice or a warning.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -19,6 +19,7 @@ pub(crate) struct Caches {
     /// The entries that the service does not have yet, each with its title for the log. Their keys
     /// are worked out once, since set-up may change the files that they are hashed from.
     unsaved: Vec<(String, Entry)>,
+    pip_cache: Option<PathBuf>,
 }
 
 impl Caches {
@@ -49,7 +50,7 @@ impl Caches {
                 Err(error) => log(&title, Err(error), "not used, for want of a key", console),
             }
         }
-        Some(Self { service, unsaved })
+        Some(Self { service, unsaved, pip_cache: caches[0].pip_cache.clone() })
     }
 
     pub(crate) async fn restore(&mut self, console: &Console) {
@@ -63,7 +64,9 @@ impl Caches {
                 _ => format!("nothing is stored for {}", entry.key()),
             });
             log(&title, outcome, "not restored", console);
-            entry.paths().iter().for_each(|path| prepare_for_pip(path));
+            for path in entry.paths() {
+                prepare_for_pip(path, self.pip_cache.as_deref());
+            }
             if !is_current {
                 self.unsaved.push((title, entry));
             }
@@ -83,17 +86,17 @@ impl Caches {
 
 /// As root, pip turns its cache off if the nearest folder that exists is another user's. In a container
 /// job the home folder and the workspace are the runner's, so a folder of root's has to be made first.
-fn prepare_for_pip(path: &Path) {
+fn prepare_for_pip(path: &Path, pip_cache: Option<&Path>) {
     let nearest = path.ancestors().find(|folder| folder.exists());
     if !nearest.is_some_and(os::is_foreign_to_root) {
         return;
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_named_as_pips =
-        name.replace("cache", "").replace("pip", "").chars().all(|c| ".-_".contains(c));
-    let is_pips = env::var_os("PIP_CACHE_DIR").is_some_and(|it| Path::new(&it).starts_with(path));
+    let is_named_for_pip =
+        path.extension().is_none() && name.split(['.', '-', '_']).any(|word| word == "pip");
+    let holds_pips = pip_cache.is_some_and(|folder| folder.starts_with(path));
     // Any other path may be a file's, or set-up may skip its work if it finds a folder in the project.
-    let folder = if is_named_as_pips || is_pips {
+    let folder = if holds_pips || is_named_for_pip {
         Some(path)
     } else {
         path.parent().filter(|parent| env::home_dir().is_some_and(|home| parent.starts_with(home)))
