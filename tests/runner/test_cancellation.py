@@ -121,6 +121,7 @@ UNTIL_READY = "until [ -e ready ]; do sleep 0.1; done"
         (f"nohup timeout 1h $RUN & {UNTIL_READY}", [], True, False),
         (f"set -m; $RUN & {UNTIL_READY}", [], True, False),
         (f"timeout 1h $RUN & exec sh -c '{UNTIL_READY}'", [], True, False),
+        (f"timeout 1h $RUN & echo '{UNTIL_READY}' | sh", [], True, False),
         ("nohup $RUN", [], True, True),
         ("setsid --wait $RUN", [], True, True),
         ("$RUN", [], False, True),

@@ -55,12 +55,20 @@ pub(crate) async fn supervise(process: WorkerProcess, launch: WorkerLaunch) -> S
     let (tree_is_running, tree_is_over) = oneshot::channel();
     let peer = Peer::default();
     let life = async {
+        let mut is_signalled_by_script = false;
         let ending = loop {
             tokio::select! {
                 biased;
-                exit = tree.wait() => break tree::ending_of(exit, &mut end).await,
+                exit = tree.wait() => break if is_signalled_by_script {
+                    Ending::Exited(exit)
+                } else {
+                    tree::ending_of(exit, &mut end).await
+                },
                 ending = &mut end => break ending.unwrap_or(Ending::Interrupted),
-                Some(signal) = async { signals.as_mut()?.recv().await.ok() } => tree.signal(signal),
+                Some(signal) = async { signals.as_mut()?.recv().await.ok() } => {
+                    is_signalled_by_script = true;
+                    tree.signal(signal);
+                }
                 Some(event) = slow.recv() => tree::announce_slow(&tree, event, &outbox).await,
                 () = gpu_use.until_due() => gpu_use.sample(&tree, &outbox).await,
             }

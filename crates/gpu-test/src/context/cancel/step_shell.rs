@@ -84,11 +84,8 @@ impl Shell {
             return false;
         };
         let children = children.split_whitespace().filter_map(|id| id.parse().ok());
-        let is_in_pipeline = |other: u32| {
-            let input = input_of(other);
-            input.starts_with("pipe:") && input != input_of(pid)
-        };
-        children.skip_while(|&other| other != child).skip(1).all(is_in_pipeline)
+        let latest: Vec<u32> = children.skip_while(|&other| other != child).collect();
+        latest.windows(2).all(|pair| is_piped(pair[0], pair[1]))
             && Status::of(pid).is_some_and(|shell| shell.is_asleep)
             // A shell may replace itself with its last command.
             && is_shell(pid)
@@ -126,7 +123,7 @@ fn is_detached(child: &Status, parent: &Status) -> bool {
         .iter()
         .any(|signal| (child.ignored & !parent.ignored) & (1 << (signal.number() - 1)) != 0);
     // A shell at a prompt is asleep too. Its jobs get the terminal's own signals.
-    let input = input_of(parent.pid);
+    let input = open_file(parent.pid, 0);
     let is_at_terminal = input.starts_with("/dev/pts/") || input.starts_with("/dev/tty");
     ignores_more
         || child.session != parent.session
@@ -144,9 +141,17 @@ fn is_in_job(pid: u32) -> bool {
     Job::detect(variable).map(|job| job.host).as_ref() == host::job().map(|job| &job.host)
 }
 
-/// What a process's stdin is, such as `/dev/null` or `pipe:[7]`.
-fn input_of(pid: u32) -> String {
-    fs::read_link(format!("/proc/{pid}/fd/0")).unwrap_or_default().to_string_lossy().into()
+fn is_piped(writer: u32, reader: u32) -> bool {
+    let input = open_file(reader, 0);
+    input.starts_with("pipe:") && [1, 2].iter().any(|&output| open_file(writer, output) == input)
+}
+
+/// What a process's descriptor leads to, such as `/dev/null` or `pipe:[7]`.
+fn open_file(pid: u32, descriptor: u8) -> String {
+    fs::read_link(format!("/proc/{pid}/fd/{descriptor}"))
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }
 
 /// A few lines of `/proc/PID/status`.
