@@ -80,7 +80,7 @@ def _tool_variables() -> dict[str, str]:
     return {name: str(tool.prefix() / path) for name, (tool, path) in _TOOLS.items()}
 
 
-def on_newest(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
+def on_torch(selected: Sequence[Path], pytest_args: Sequence[str]) -> None:
     env = _tool_variables()
     env["PATH"] = f"{WORKFLOW_TOOLS.prefix() / 'bin'}{os.pathsep}{os.environ['PATH']}"
     env["GPU_TEST_CHROMIUM"] = browser.find_or_install()
@@ -111,7 +111,7 @@ def _pytest(
     env: dict[str, str],
     exit_codes: Sequence[int] = (0,),
 ) -> None:
-    """The tests themselves always run on the newest Python, and gpu-test drives `under_test`."""
+    """The tests themselves always run in `TORCH`, and gpu-test drives `under_test`."""
     _cache_rewritten_plugins(under_test)
     pytest = [str(TORCH.program("python")), "-m", "pytest", "-p", "no:cacheprovider"]
     # Many tests wait for a timeout or a retry, so one worker for each core would leave cores idle.

@@ -167,6 +167,7 @@ def test_a_wrong_rule_is_refused_even_where_it_does_not_apply(project, rule, exp
         ('["s*/**"]', "paths start at the repository's root"),
         ("{regex: '^(src|tests)/'}", "paths start at the repository's root"),
         ("{regex: 'tests/| src/'}", "has a space"),
+        ("{regex: 'src/ .*py'}", "has a space"),
     ],
 )
 def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule, expected):

@@ -240,4 +240,12 @@ def test_isolated_shards_have_to_select_the_same_tests(project, noted):
     for number, args in ("1", []), ("2", ["--", "-k", "test_a"]):
         project.run("--isolate", "file", "--shard", f"{number}/2", "--out", f"../{number}", *args)
     merge = project.call("merge", "../1", "../2")
-    assert (merge.returncode, "collected different tests" in merge.stdout + merge.stderr) == (1, True)
+    assert (merge.returncode, "collected different tests" in merge.stdout + merge.stderr) == (
+        1,
+        True,
+    )
+
+
+def test_a_namesake_in_a_parent_folder_does_not_stand_for_a_missing_test(project, noted):
+    project.write({"test_it.py": noting("a"), "sub/test_it.py": noting("b"), "sub/__init__.py": ""})
+    assert project.run("test_it.py::test_a", "sub/test_it.py::test_a").code == 2

@@ -57,3 +57,18 @@ def test_a_file_that_was_broken_needs_a_pass(project, noted, way, switch, code):
     project.write({"test_a.py": noting("a")})
     noted.set(switch)
     assert second_code(project, way) == code
+
+
+def test_a_skip_does_not_redeem_a_test_that_was_cut_off(project, noted):
+    project.write(noting("ab"))
+    noted.kill(at="b", signal=15)
+    noted.set("skip b")
+    assert project.run("--only-failed", "gpu-test-results").code == 1
+
+
+def test_a_call_that_had_passed_does_not_redeem_one_that_is_gone(project, noted):
+    command = f"for B in $BACKENDS; do B=$B {project.python} -m pytest; done"
+    project.write({"gpu-test.yml": f"suites: {{qa: {{run: '{command}'}}}}"})
+    project.write(noting("", "def test_b(): ran(os.environ['B'])"))
+    noted.first(switches=["fail y"], env={"BACKENDS": "x y"})
+    assert project.run("--only-failed", "gpu-test-results", env={"BACKENDS": "x"}).code == 1

@@ -197,3 +197,26 @@ def test_a_scripts_code_outside_the_project_counts(project, noted, changed, end)
     assert (noted.resume().code, noted.take()) == (0, "a")
     project.write({f"../other/{changed}": files[changed] + "\n# changed"})
     assert (noted.resume().code, noted.take()) == (0, "a")
+
+
+def test_a_variable_that_a_step_names_counts_unless_it_is_the_ci_jobs(project, noted):
+    config = "setup: echo $BACKEND $CI_JOB_ID"
+    project.write({"gpu-test.yml": config, "test_it.py": noting("a")})
+    project.run(env={"BACKEND": "x", "CI_JOB_ID": "1"})
+    assert reused(noted.resume(env={"BACKEND": "x", "CI_JOB_ID": "2"})) == "a"
+    assert reused(noted.resume(env={"BACKEND": "y", "CI_JOB_ID": "2"})) == ""
+
+
+@pytest.mark.parametrize("changed", ["test.sh", "driver.py", "lib.py"])
+def test_a_commands_scripts_outside_the_project_count(project, noted, changed):
+    files = {
+        "test.sh": f"{project.python} ../other/driver.py",
+        "driver.py": noting("", "import lib, sys\nsys.path.pop(0)\nos.chdir('/')\nran('a')"),
+        "lib.py": "",
+    }
+    project.write({f"../other/{name}": text for name, text in files.items()})
+    project.write({"gpu-test.yml": "suites: {qa: {run: bash ../other/test.sh}}"})
+    project.run()
+    assert (noted.resume().code, noted.take()) == (0, "a")
+    project.write({f"../other/{changed}": files[changed] + "\n# changed"})
+    assert (noted.resume().code, noted.take()) == (0, "a")

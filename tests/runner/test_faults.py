@@ -374,3 +374,33 @@ def test_pytest_timeouts_longer_default_does_not_lift_the_suites_limit(project):
     project.write(AROUND.format("def test_fault(): time.sleep(600)"))
     run = project.run("--timeout", "2", "--", "--timeout=500", "--timeout-method=thread")
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "timeout")
+
+
+@pytest.mark.plugins
+def test_a_timer_for_the_function_alone_does_not_restart_the_suites_limit(project):
+    tests = """
+        import time, pytest
+        @pytest.fixture
+        def slow():
+            time.sleep(2)
+            yield
+            time.sleep(2)
+        def test(slow): pass
+    """
+    project.write({"test_it.py": tests})
+    options = ["--timeout=500", "--timeout-method=thread", "-o", "timeout_func_only=true"]
+    assert project.run("--timeout", "3", "--", *options).tests["test"]["cause"] == "timeout"
+
+
+def test_a_default_timeout_for_sockets_does_not_reach_our_own(project):
+    cases = "".join(f" def test_{number}(self): pass\n" for number in range(3000))
+    head = "import socket, unittest\nsocket.setdefaulttimeout(60)\nclass T(unittest.TestCase):\n"
+    project.write({"many.py": f"{head}{cases}unittest.main()"})
+    project.write({"gpu-test.yml": "suites: {unit: {script: many.py}}"})
+    project.run().assert_passed(3000)
+
+
+def test_a_plugin_may_be_a_namespace_package(project):
+    files = {"conftest.py": "pytest_plugins = ['folder']", "folder/unused.txt": ""}
+    project.write({**files, "test_it.py": "def test(): pass"})
+    project.run("--isolate", "file").assert_passed(1)

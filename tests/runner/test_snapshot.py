@@ -431,15 +431,17 @@ def test_an_operator_exists_only_for_the_files_that_import_its_module(project):
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("end", ["", "raise ImportError"])
 def test_the_garbage_collector_is_paused_only_while_a_listed_package_is_imported(project, end):
-    project.install({"heavy.py": f"import gc, sys\nsys.was_paused = not gc.isenabled()\n{end}"})
+    project.install(
+        {"heavy.py": f"import gc, sys\nsys.was_paused = not gc.get_threshold()[0]\n{end}"}
+    )
     tests = """
         import gc, sys
         try:
             import heavy
-            assert gc.isenabled()
+            assert gc.get_threshold()[0]
         except ImportError as error:
             kept = error
-        def test(): assert sys.was_paused and gc.isenabled() and gc.get_freeze_count() < 1000
+        def test(): assert sys.was_paused and gc.get_threshold()[0] and gc.get_freeze_count() < 1000
     """
     project.write({"test_it.py": tests})
     project.run().assert_passed(1)

@@ -283,7 +283,8 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
     function = "def test_a(): pass\n"
     files = {
         "case.py": case,
-        "function.py": function + "def helper(model): model.eval(), model.modules()",
+        "function.py": function
+        + "def helper(model): model.eval(), print(model.modules(), type(model).__name__)",
         "probing.py": function + "import sys\nHAS_APEX = 'apex' in sys.modules",
         "by_module.py": function + "import sys\ngetattr(sys.modules[__name__], 'test_' + 'a')()",
         "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",

@@ -415,6 +415,12 @@ def test_no_command_is_lost_after_one_that_sets_pythonpath(shell, script):
         'if [ -z "$PYTHONPATH" ]; then export PYTHONPATH=src; fi\n',
         "OWN=${PYTHONPATH-src}; export PYTHONPATH=$OWN\n",
         "PYTHONPATH=${PYTHONPATH:-src} ",
+        "PYTHONPATH=src\n",
+        "PYTHONPATH=src; true; export PYTHONPATH\n",
+        "PYTHONPATH=${PYTHONPATH:-$(echo a b)}; export PYTHONPATH\n",
+        "[[ -v PYTHONPATH ]] || export PYTHONPATH=src\n",
+        'f() { "$@"; }; PYTHONPATH=${PYTHONPATH:-src} f ',
+        "PYTHONPATH=${PYTHONPATH:-src} sh -c '\"$@\"' sh ",
         "env PYTHONPATH=src:$PYTHONPATH ",
     ],
 )
@@ -428,3 +434,16 @@ def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
     project.run(env=inherited).assert_passed(1)
     plain, ours = project.lines("../seen")
     assert ours == plain
+
+
+@pytest.mark.parametrize(
+    "script, code",
+    [
+        ("pytest test_it.py; python -I -m pytest other.py; true", 1),
+        ("pytest test_it.py >log; cat log", 0),
+    ],
+)
+def test_the_quarantine_covers_only_the_summary_of_its_own_call(shell, script, code):
+    project = shell(script, quarantine=["test_it.py::test_b"])
+    project.write({"test_it.py": TWO, "other.py": TWO})
+    assert project.run().code == code

@@ -102,7 +102,7 @@ fn child<'a>(parent: &Repository<'a>, path: &Path, url: &str, git_dir: PathBuf) 
     if login.is_some() {
         git = git.token(login);
     }
-    git = git.with_token_for(&url);
+    git = git.rewrite_organization_url(&url);
     // This URL comes from the repository and not from the user. As in git itself, a remote
     // repository must not name a local path, or a transport that runs a command.
     let local = files::local_path(&parent.url).is_some() && files::local_path(&url).is_some();

@@ -161,3 +161,9 @@ fn the_clone_url_holds_no_credentials() {
     let job = detect("GITLAB_CI=true CI_REPOSITORY_URL=https://ci:s3cret@git.invalid/a@b.git");
     assert_eq!(job.unwrap().clone_url.as_deref(), Some("https://git.invalid/a@b.git"));
 }
+
+#[test]
+fn on_jenkins_a_forks_branch_is_not_taken_for_the_repositorys_own() {
+    let job = detect("JENKINS_URL=x BUILD_ID=1 CHANGE_ID=7 CHANGE_BRANCH=main CHANGE_FORK=other");
+    assert_eq!(job.unwrap().reference.as_deref(), Some("refs/pull/7/head"));
+}

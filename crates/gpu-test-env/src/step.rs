@@ -136,7 +136,6 @@ impl Step {
     }
 }
 
-/// Never ends.
 async fn ask_to_stop(tree: &mut Tree) {
     let deadline = tokio::time::Instant::now() + GRACE;
     let (callers, others): (Vec<_>, Vec<_>) =
@@ -146,6 +145,7 @@ async fn ask_to_stop(tree: &mut Tree) {
     tree.settle_working(deadline.duration_since(tokio::time::Instant::now())).await;
 }
 
+/// Never ends.
 async fn keep_reading(output: &mut Output, show: &mut impl FnMut(&[u8])) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = output.read(&mut buffer).await {

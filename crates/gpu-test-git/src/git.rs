@@ -134,7 +134,7 @@ impl Git {
     /// Fetches `url` with the token, if it is an SSH URL of the token's server with the user `org-ID`.
     /// GitHub gives such URLs to an organization that has its own certificate authority.
     #[doc(hidden)]
-    pub fn with_token_for(self, url: &str) -> Self {
+    pub fn rewrite_organization_url(self, url: &str) -> Self {
         let Credentials::Token(token) = &self.settings.credentials else { return self };
         match token.rewrite_for_organization(url) {
             Some((key, prefix)) => self.config(&key, prefix),

@@ -41,7 +41,7 @@ impl Git {
         let mut attempt = 1;
         let mut delivery = Delivery::Header;
         loop {
-            let git = self.with_stall_detection(stall);
+            let git = self.for_transfer(stall);
             let stalled = format!("the transfer stalled for {stall:?}");
             let message = match timeout(deadline, git.call(&args, &[], delivery, stall)).await {
                 Err(_) => format!("the transfer was not done after {deadline:?}"),
@@ -100,8 +100,8 @@ impl Git {
         }
     }
 
-    /// Returns a handle that makes git report progress, and give up on a transfer that is too slow.
-    fn with_stall_detection(&self, stall: Duration) -> Self {
+    /// Returns a handle with the settings of a transfer. Git reports progress, and gives up if too slow.
+    fn for_transfer(&self, stall: Duration) -> Self {
         // Curl takes whole seconds, and reads 0 as no limit.
         let seconds = stall.as_secs().clamp(1, 86_400);
         self.clone()

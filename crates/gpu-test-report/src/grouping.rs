@@ -95,7 +95,7 @@ impl Standing {
     pub fn of(test: &Test) -> Option<Self> {
         match test.outcome {
             _ if test.flaky => Some(Self::Flaky),
-            Outcome::Unfinished if test.attempts > 0 => Some(Self::CutOff),
+            _ if test.was_cut_off() => Some(Self::CutOff),
             outcome if !outcome.is_failure() => None,
             _ if test.quarantined => Some(Self::Quarantined),
             _ => Some(Self::Failed),

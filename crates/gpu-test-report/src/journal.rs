@@ -96,7 +96,7 @@ pub enum Record {
 #[derive(Debug)]
 pub struct Journal {
     file: File,
-    ledger: Ledger,
+    tally: Tally,
     stopwatch: Option<Stopwatch>,
 }
 
@@ -107,7 +107,7 @@ impl Journal {
         fs::create_dir_all(folder).map_err(unwritable())?;
         let file = File::create(folder.join(NAME)).map_err(unwritable())?;
         append_json_line(&file, &results).map_err(unwritable())?;
-        Ok(Self { file, ledger: Ledger::new(results), stopwatch: None })
+        Ok(Self { file, tally: Tally::new(results), stopwatch: None })
     }
 
     /// The results of a run that was killed, from the journal that it left in `folder`.
@@ -137,28 +137,28 @@ impl Journal {
         // A failed write is not fatal: the reports are made from the results in memory. If the disk
         // stays full, writing them fails.
         let _ = append_json_line(&self.file, &(suite, &record));
-        self.ledger.apply(suite, record);
+        self.tally.apply(suite, record);
     }
 
     /// Sets the run's coverage for [`Journal::close`]. Coverage is not written to the journal.
     pub fn set_coverage(&mut self, coverage: Option<Coverage>, notes: CoverageNotes) {
-        self.ledger.results.coverage = coverage;
-        self.ledger.results.coverage_notes = notes;
+        self.tally.results.coverage = coverage;
+        self.tally.results.coverage_notes = notes;
     }
 
     /// The results so far, for changes that need not outlast a kill.
     pub fn results_mut(&mut self) -> &mut Results {
-        &mut self.ledger.results
+        &mut self.tally.results
     }
 
     /// The results so far.
     pub fn results(&self) -> &Results {
-        &self.ledger.results
+        &self.tally.results
     }
 
     /// The results to [`judge`]. Each test that was expected and has no result is `Unfinished`.
     pub fn close(self) -> Results {
-        let mut results = self.ledger.close(None, "gpu-test never got this test's result");
+        let mut results = self.tally.close(None, "gpu-test never got this test's result");
         if let Some(stopwatch) = &self.stopwatch {
             stopwatch.log_to(None);
             results.steps = stopwatch.steps();
@@ -169,7 +169,7 @@ impl Journal {
 
 /// The results so far, and the tests that still owe one.
 #[derive(Debug)]
-struct Ledger {
+struct Tally {
     results: Results,
     /// The keys are a suite's index and a test's id.
     owed: HashMap<(usize, String), Owed>,
@@ -187,7 +187,7 @@ struct Owed {
     is_running: bool,
 }
 
-impl Ledger {
+impl Tally {
     fn new(results: Results) -> Self {
         Self { results, owed: HashMap::new(), tests_expected: 0, rerun_lines: HashMap::new() }
     }
@@ -303,18 +303,18 @@ impl Ledger {
 fn replay(file: File) -> io::Result<Results> {
     let mut lines = BufReader::new(file).split(b'\n');
     let first = lines.next().transpose()?.unwrap_or_default();
-    let mut ledger = Ledger::new(serde_json::from_slice(&first)?);
+    let mut tally = Tally::new(serde_json::from_slice(&first)?);
     let mut step_lines = Vec::new();
     for line in lines {
         let line = line?;
         match serde_json::from_slice::<(usize, Record)>(&line) {
-            Ok((suite, record)) => ledger.apply(suite, record),
+            Ok((suite, record)) => tally.apply(suite, record),
             // A line that is no step either was cut short as its writer was killed.
             Err(_) => step_lines.extend(serde_json::from_slice::<stopwatch::StepLine>(&line)),
         }
     }
     let mut results =
-        ledger.close(Some(Cause::Cancelled), "the run was killed after this test started");
+        tally.close(Some(Cause::Cancelled), "the run was killed after this test started");
     let ends =
         results.tests().filter_map(|(suite, test)| Some(suite.start + test.start? + test.duration));
     let latest = ends.fold(0.0, f64::max);

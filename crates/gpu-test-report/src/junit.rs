@@ -90,9 +90,8 @@ fn write_suite(
     // A suite that failed although no test did gets a placeholder test, or it would look green.
     let mut placeholder = None;
     if !suite.status.is_green() && counts.failed + counts.errors + counts.unfinished == 0 {
-        let test = placeholder.insert(Test::new("(suite)", Outcome::Error));
-        test.last.message = Some(suite.reason.clone().unwrap_or_else(|| suite.status.to_string()));
-        counts.add(test);
+        let reason = suite.reason.clone().unwrap_or_else(|| suite.status.to_string());
+        counts.add(placeholder.insert(Test::error("(suite)", reason)));
     }
 
     let title = attribute(&suite.title());

@@ -3,7 +3,7 @@
 
 use indexmap::IndexSet;
 
-use crate::model::{Outcome, Results, Status, Suite, Test, WarningCount};
+use crate::model::{Results, Status, Suite, Test, WarningCount};
 
 /// Something that keeps a run from passing.
 #[derive(Clone, Debug)]
@@ -77,12 +77,8 @@ pub(crate) fn audit(suite: &mut Suite) {
     };
     let excess = excess_of_warnings(suite).filter(|_| suite.status == Status::Passed);
     for (id, message) in [("(missing)", missing), ("(session)", excess)] {
-        if message.is_none() {
-            continue;
-        }
-        let mut error = Test::new(id, Outcome::Error);
-        error.last.message = message;
-        suite.tests.push(error);
+        let Some(message) = message else { continue };
+        suite.tests.push(Test::error(id, message));
         suite.expected = Some(suite.tests.len());
     }
     if suite.status.is_green() && suite.tests.iter().any(Test::is_red) {

@@ -11,6 +11,7 @@ from textwrap import indent
 
 from devtools.differential import trial
 from devtools.differential.record import printable
+from devtools.differential.rig import log
 
 
 @dataclass
@@ -44,7 +45,7 @@ def keep(finding: Finding, programs: trial.Programs, folder: Path) -> None:
     """Saves the project, with a `run.sh` that runs it as it was run here."""
     root = folder / f"{finding.seed}-{finding.run.mode.name}"
     shutil.rmtree(root, ignore_errors=True)
-    script = ['cd "$(dirname "$0")"', "rm -f record.jsonl tried-*"]
+    script = ['cd "$(dirname "$0")"', f"rm -f {log.NAME} {log.STATE}/tried-*"]
     script += [f"export {name}={shlex.quote(value)}" for name, value in trial.VARIABLES.items()]
     script += map(shlex.join, finding.run.commands)
     extras = {"run.sh": "\n".join(script) + "\n", "DIFFERENCE": details(finding, programs)}

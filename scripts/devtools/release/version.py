@@ -23,7 +23,7 @@ def is_prerelease(tag: str) -> bool:
 
 
 def moving_tag(tag: str, released: Iterable[str]) -> str | None:
-    """Returns the major tag, such as `v1`, if this is the newest stable release under old."""
+    """Returns the major tag, such as `v1`, if this is the newest stable release under it."""
     if is_prerelease(tag):
         return None
     others = (old for old in released if not is_prerelease(old) and _major(old) == _major(tag))

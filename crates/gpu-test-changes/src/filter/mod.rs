@@ -105,7 +105,7 @@ impl Filter {
         }
         // YAML puts a space where it folds a line.
         if let Some((regex, _)) = self.regex.as_ref().filter(|(it, _)| !it.starts_with("(?x)"))
-            && ["| ", " |", "( ", " )"].iter().any(|it| regex.contains(it))
+            && regex.replace("\\ ", "").replace("[ ]", "").replace("[^ ]", "").contains(' ')
         {
             warnings.push(format!(
                 "the regex `{regex}` has a space, which a path must have too; \

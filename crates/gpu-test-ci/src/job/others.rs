@@ -163,12 +163,19 @@ pub(super) fn jenkins(variables: &Variables) -> Job {
     // For a pull request `BRANCH_NAME` is like `PR-7`, which is not a branch.
     let branch =
         if matches!(event, Event::PullRequest(_)) { "CHANGE_BRANCH" } else { "BRANCH_NAME" };
+    let reference = match &event {
+        // In this repository, a branch with the name of the fork's is another one.
+        Event::PullRequest(pull) if pull.from_fork => {
+            pull.number.map(|number| format!("refs/pull/{number}/head"))
+        }
+        _ => tag_or_branch(variables, "TAG_NAME", branch),
+    };
     Job {
         host: Host::Jenkins,
         run: Run::read(variables, ["BUILD_ID", "JOB_NAME", "STAGE_NAME"], Some("BUILD_URL")),
         workspace: variables.path("WORKSPACE"),
         clone_url: variables.text("GIT_URL"),
-        reference: tag_or_branch(variables, "TAG_NAME", branch),
+        reference,
         commit,
         default_branch: variables.branch(branch).filter(|_| variables.is_true("BRANCH_IS_PRIMARY")),
         event,

@@ -108,7 +108,9 @@ fn failures_in(log: impl BufRead, limit: u64) -> io::Result<Vec<u8>> {
     for line in log.split(b'\n') {
         let line = line?;
         let begins = FAILURE_LABELS.iter().any(|label| line.starts_with(label.as_bytes()));
-        entries.extend(begins.then(Vec::new));
+        if begins {
+            entries.push(Vec::new());
+        }
         is_in_failure = begins || (is_in_failure && (line.is_empty() || line.starts_with(b" ")));
         if let Some(entry) = entries.last_mut().filter(|it| is_in_failure && it.len() < limit) {
             entry.extend(line.iter().chain(b"\n"));

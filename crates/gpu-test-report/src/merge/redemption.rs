@@ -107,9 +107,7 @@ fn first_unredeemed_test<'a>(
         }
     };
     // A test that was running when its job was cancelled or killed may have hung.
-    let was_cut_off = |test: &Test| test.outcome == Outcome::Unfinished && test.attempts > 0;
-    let failures = suite.tests.iter().filter(|test| test.fails() || was_cut_off(test));
-    failures.into_iter().find(|test| !is_redeemed(test))
+    suite.tests.iter().filter(|it| it.fails() || it.was_cut_off()).find(|it| !is_redeemed(it))
 }
 
 fn later_runs<'a>(suite: &Suite, reruns: &'a [&'a Results]) -> impl Iterator<Item = &'a Suite> {

@@ -84,7 +84,7 @@ fn number_masked_ids(pieces: &mut [Piece]) {
 }
 
 pub(super) fn attempts(tests: &mut [Test]) -> impl Iterator<Item = &mut Attempt> {
-    tests.iter_mut().flat_map(|test| test.earlier.iter_mut().chain([&mut test.last]))
+    tests.iter_mut().flat_map(Test::attempts_mut)
 }
 
 /// Every worker number in the suite. A worker that was killed with its run appears only in its

@@ -24,7 +24,8 @@ pub enum Status {
 
 impl Status {
     /// Whether the status lets a CI job succeed.
-    pub(crate) fn is_green(self) -> bool {
+    #[doc(hidden)]
+    pub fn is_green(self) -> bool {
         matches!(self, Self::Passed | Self::Skipped)
     }
 }

@@ -75,6 +75,14 @@ impl Test {
         Self { id: id.into(), attempts: 1, last: Attempt::new(outcome), ..Self::default() }
     }
 
+    /// An error that belongs to no test.
+    #[doc(hidden)]
+    pub fn error(id: impl Into<String>, message: impl Into<String>) -> Self {
+        let mut error = Self::new(id, Outcome::Error);
+        error.last.message = Some(message.into());
+        error
+    }
+
     /// Whether the test failed and is not quarantined.
     pub fn fails(&self) -> bool {
         self.outcome.is_failure() && !self.quarantined
@@ -84,6 +92,12 @@ impl Test {
     #[doc(hidden)]
     pub fn is_red(&self) -> bool {
         self.fails() || self.outcome == Outcome::Unfinished
+    }
+
+    /// Whether the test was running when its run ended.
+    #[doc(hidden)]
+    pub fn was_cut_off(&self) -> bool {
+        self.outcome == Outcome::Unfinished && self.attempts > 0
     }
 
     /// Whether a later run must still have this entry. That of a file, a command or a session is gone
@@ -97,6 +111,12 @@ impl Test {
     #[doc(hidden)]
     pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.earlier.iter().chain([&self.last])
+    }
+
+    /// Every try, from the first.
+    #[doc(hidden)]
+    pub fn attempts_mut(&mut self) -> impl Iterator<Item = &mut Attempt> {
+        self.earlier.iter_mut().chain([&mut self.last])
     }
 
     /// Adds a later try. Only a pass redeems a failure: a try that is skipped or cut short does not.
@@ -173,7 +193,7 @@ impl Test {
     #[doc(hidden)]
     pub fn edit_text(&mut self, mut edit: impl FnMut(&mut String)) {
         self.rerun.iter_mut().chain(&mut self.base_message).for_each(&mut edit);
-        for attempt in self.earlier.iter_mut().chain([&mut self.last]) {
+        for attempt in self.attempts_mut() {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
             let changes = attempt.state_changes.iter_mut().map(|change| &mut change.what);

@@ -1,9 +1,8 @@
 """The script that the supervisor starts: `python _boot.py worker|snapshot|plain SETTINGS`."""
 
-from __future__ import annotations
-
 import sys
 
+# Python 3.6 has to get this far, so this file has no `from __future__ import annotations`.
 if sys.version_info < (3, 7):  # noqa: UP036
     sys.exit("gpu-test needs Python 3.7 or later")
 

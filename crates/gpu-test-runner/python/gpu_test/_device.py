@@ -41,8 +41,8 @@ _STICKY_NAMES = (
 # A library may put a sticky error in words of its own.
 _GPU_ERROR = re.compile(r"(?i:cuda|hip|nccl)\]?[ _]?(?i:error)|CU[A-Z]+_STATUS_|Error \[CUDA\]")
 _NOT_READY = 600
-# One of the ids that `sys.monitoring` reserves for no kind of tool.
-_MONITORING_TOOL = 4
+# `sys.monitoring` reserves two ids for no kind of tool. `_coverage/configuration.py` has the other.
+_MONITORING_TOOL = 3
 _LOOKUP_EVERY_SECONDS = 0.01
 
 

@@ -11,9 +11,10 @@ from typing import Any, Callable
 import pytest
 
 _ASK_DRIVER = """
-import ctypes
+import ctypes, sys
+name = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 try:
-    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    driver, count = ctypes.CDLL(name), ctypes.c_int()
 except OSError:
     print(0)
 else:

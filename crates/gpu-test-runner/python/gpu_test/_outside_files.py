@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from types import ModuleType
 from typing import Sequence
@@ -12,6 +13,8 @@ from gpu_test._protocol.channel import encodable
 from gpu_test._protocol.messages import SessionChannel
 
 _MOST_FILES = 2000
+# Generated modules, which another machine need not have.
+_COMPILER_CACHE = re.compile(r"torchinductor_|[/\\]\.(cache|triton|cupy)[/\\]")
 
 
 class OutsideFiles:
@@ -23,17 +26,9 @@ class OutsideFiles:
         self._installed = tuple(os.path.join(it, "") for it in (sys.prefix, sys.base_prefix, own))
         self._real_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
 
-    def report_before_tests(self, others: Sequence[str]) -> None:
-        self._report([*_module_files(), *others])
-
-    def report_after_tests(self, others: Sequence[str] = ()) -> None:
-        # What tests load from other places is a compiler's cache, as a rule.
-        places = (os.path.abspath(it) for it in sys.path if isinstance(it, str))
-        folders = (self._root, *(os.path.join(it, "") for it in places))
-        files = (it for it in _module_files() if os.path.abspath(it).startswith(folders))
-        self._report([*files, *others])
-
-    def _report(self, files: list[str]) -> None:
+    def report(self, others: Sequence[str] = ()) -> None:
+        """Names the modules that are loaded by now, and `others`. None is named twice."""
+        files = [*_module_files(), *others]
         new = [it for it in files if it not in self._seen and not it.startswith(self._installed)]
         self._seen.update(files)
         names = [self._name(file) for file in new if self._is_outside(file)]
@@ -41,7 +36,7 @@ class OutsideFiles:
             self._channel.outside_files(names[:_MOST_FILES])
 
     def _is_outside(self, file: str) -> bool:
-        if f"-packages{os.sep}" in file:
+        if f"-packages{os.sep}" in file or _COMPILER_CACHE.search(file):
             return False
         is_link = os.path.islink(file)
         real = os.path.realpath(file) if is_link else self._real_folder(os.path.dirname(file))

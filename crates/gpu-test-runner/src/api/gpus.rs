@@ -19,7 +19,8 @@ pub struct Gpus {
     /// What each worker gets. As many workers start as fit, but no more than were asked for. If not
     /// set, or with no GPU, every worker sees all of them.
     pub per_worker: Option<Share>,
-    /// How many healthy GPUs a worker needs if `per_worker` is not set.
+    /// How many healthy GPUs a worker needs if it is to have all: with no `per_worker`, or in the
+    /// last pass.
     pub fewest: usize,
     /// The entries of `ids` whose GPUs are known to be sick.
     pub withdrawn: Vec<String>,

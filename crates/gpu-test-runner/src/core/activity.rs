@@ -36,7 +36,17 @@ pub(super) enum Alarm {
 struct Clock {
     since: Duration,
     limit: Option<Duration>,
+    /// When a plugin's timer was started, and its limit.
+    timer: Option<(Duration, Duration)>,
     next_notice: Duration,
+}
+
+impl Clock {
+    /// The earlier time at which a limit expires, and that limit.
+    fn expiry(&self) -> Option<(Duration, Duration)> {
+        let limits = self.limit.map(|limit| (self.since, limit)).into_iter().chain(self.timer);
+        limits.map(|(since, limit)| (since.saturating_add(limit), limit)).min()
+    }
 }
 
 #[derive(Default)]
@@ -93,10 +103,11 @@ impl Activity {
         self.restart_clock(now, own.or(self.timeout).filter(|limit| !limit.is_zero()));
     }
 
-    /// The shorter of this and the suite's timeout counts.
-    pub(super) fn add_time_limit(&mut self, seconds: f64, now: Duration) {
-        if self.timeout.is_none_or(|timeout| seconds < timeout.as_secs_f64()) {
-            self.set_time_limit(Some(seconds), now);
+    /// Starts or stops a plugin's timer. The clock goes on meanwhile, and the earlier end counts.
+    pub(super) fn set_timer(&mut self, seconds: Option<f64>, now: Duration) {
+        let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        if let Some(clock) = &mut self.clock {
+            clock.timer = limit.map(|limit| (now, limit));
         }
     }
 
@@ -114,7 +125,7 @@ impl Activity {
         result.attempts += u32::try_from(earlier.len()).unwrap_or_default();
         result.earlier = earlier;
         let mut start = since.as_secs_f64();
-        for attempt in result.earlier.iter_mut().chain([&mut result.last]) {
+        for attempt in result.attempts_mut() {
             attempt.start = Some(start);
             start += attempt.duration;
             if attempt.outcome.is_failure() {
@@ -175,7 +186,7 @@ impl Activity {
     }
 
     pub(super) fn restart_clock(&mut self, now: Duration, limit: Option<Duration>) {
-        let clock = Clock { since: now, limit, next_notice: FIRST_NOTICE };
+        let clock = Clock { since: now, limit, timer: None, next_notice: FIRST_NOTICE };
         self.clock = if self.is_killed || self.is_debugged { None } else { Some(clock) };
     }
 
@@ -192,7 +203,7 @@ impl Activity {
     pub(super) fn read_clock(&mut self, now: Duration) -> Option<Alarm> {
         let clock = self.clock.as_mut()?;
         let elapsed = now.saturating_sub(clock.since);
-        if let Some(limit) = clock.limit.filter(|&limit| limit <= elapsed) {
+        if let Some((_, limit)) = clock.expiry().filter(|&(end, _)| end <= now) {
             return Some(Alarm::Expired { limit });
         }
         if elapsed < clock.next_notice {
@@ -203,7 +214,8 @@ impl Activity {
     }
 
     pub(super) fn next_wake(&self) -> Option<Duration> {
-        let Clock { since, limit, next_notice } = self.clock?;
-        Some(since + limit.unwrap_or(Duration::MAX).min(next_notice))
+        let clock = self.clock?;
+        let notice = clock.since + clock.next_notice;
+        Some(clock.expiry().map_or(notice, |(end, _)| end.min(notice)))
     }
 }

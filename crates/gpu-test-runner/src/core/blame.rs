@@ -11,13 +11,13 @@ use super::stacks::{Frame, without_framework};
 use crate::protocol::{Ending, ExitReport};
 
 // pytest's exit codes.
-pub(super) const TESTS_FAILED: i32 = 1;
+pub(crate) const TESTS_FAILED: i32 = 1;
 pub(super) const INTERRUPTED: i32 = 2;
 pub(super) const USAGE_ERROR: i32 = 4;
 pub(super) const NO_TESTS: i32 = 5;
 
 /// The id of a fault that belongs to a session as a whole.
-pub(super) const SESSION: &str = "(session)";
+pub(crate) const SESSION: &str = "(session)";
 
 const KILLED: &str = "killed by SIGKILL (perhaps for lack of memory)";
 
@@ -84,8 +84,7 @@ pub(super) fn failed_session(exit_code: i32, output: &str) -> Test {
         NO_TESTS => "the session has no tests",
         _ => "a plugin, such as a coverage threshold, failed the session",
     };
-    let mut result = Test::new(SESSION, Outcome::Error);
-    result.last.message = Some(format!("{why}: pytest exited with code {exit_code}"));
+    let mut result = Test::error(SESSION, format!("{why}: pytest exited with code {exit_code}"));
     result.last.output = without_framework(output);
     result
 }
@@ -93,17 +92,13 @@ pub(super) fn failed_session(exit_code: i32, output: &str) -> Test {
 /// The error for a message from a test process that could not be parsed. The message may have
 /// held a failure, so the suite must not pass.
 pub(super) fn unreadable_message(error: &str) -> Test {
-    let mut result = Test::new(SESSION, Outcome::Error);
-    result.last.message = Some(format!("the test process sent an unreadable message: {error}"));
-    result
+    Test::error(SESSION, format!("the test process sent an unreadable message: {error}"))
 }
 
 /// The result for the tests that only a later worker has collected, and that none will run.
 pub(super) fn different_collections(example: &str) -> Test {
-    let mut result = Test::new("(workers)", Outcome::Error);
-    result.last.message =
-        Some(format!("not every worker has collected {example}; all must collect the same tests"));
-    result
+    let text = format!("not every worker has collected {example}; all must collect the same tests");
+    Test::error("(workers)", text)
 }
 
 /// Describes how a process ended. `when` completes a sentence such as "crashed with SIGSEGV …".

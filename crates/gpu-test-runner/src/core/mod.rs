@@ -6,7 +6,7 @@
 //! results in a `ResultTable`.
 
 mod activity;
-mod blame;
+pub(crate) mod blame;
 pub(crate) mod collective;
 pub(crate) mod order;
 pub(crate) mod pytest;

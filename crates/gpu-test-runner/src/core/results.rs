@@ -1,5 +1,5 @@
-//! The table of results. Every final result passes through here, which is where attempts are
-//! combined, and where retries, flakiness and quarantine are decided.
+//! The table of results, where attempts are combined, and where retries, flakiness and quarantine
+//! are decided. Every final result passes through here, except a reused pass.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

@@ -10,6 +10,7 @@ use tokio::sync::broadcast;
 
 use super::event_loop::{self, Sender};
 use super::pytest::PytestEngine;
+use crate::core::blame::TESTS_FAILED;
 use crate::core::pytest::PytestCore;
 use crate::protocol::{
     AttachedMessage, CallUpdate, Control, ENDING_SIGNALS, Ending, ExitReport, Input, ParentRequest,
@@ -21,8 +22,6 @@ use crate::session::connection::Connection;
 use crate::session::parent::Parent;
 use crate::session::scratch::Scratch;
 use crate::{Event, Options, Summary};
-
-const TESTS_FAILED: i32 = 1;
 
 /// What the engine of a call needs, and what it learns of the call's end.
 pub(super) struct Call {

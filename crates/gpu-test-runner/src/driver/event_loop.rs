@@ -266,7 +266,7 @@ fn explained(stacks: &str, root: &Path) -> Option<String> {
 
 /// Names files from the project's root, and says which rank a hung test waits for.
 fn complete(test: &mut Test, root: &Path) {
-    for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+    for attempt in test.attempts_mut() {
         collective::add_to(attempt, root);
         if let Some(within) = attempt.file.as_ref().and_then(|file| file.strip_prefix(root).ok()) {
             attempt.file = Some(files::with_slashes(within));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf, is_separator};
 use gpu_test_report::one_line;
 
 use super::rerun;
+use crate::core::blame::SESSION;
 use crate::core::order;
 use crate::os::{files, processes};
 use crate::protocol::Job;
@@ -19,7 +20,7 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
         Job { id, rerun: rerun::whole_command(options, &command_line), command_line }
     };
     match &options.work {
-        Work::Pytest => vec![job("(session)".into(), options.pytest_line(&options.pytest_args))],
+        Work::Pytest => vec![job(SESSION.into(), options.pytest_line(&options.pytest_args))],
         Work::Shell(text) => {
             let shell = [processes::shell(), vec![text.into()]].concat();
             vec![job(one_line(text.trim(), LONGEST_ID), shell)]

@@ -46,7 +46,7 @@ pub async fn run(
 ) -> Result<Summary, Error> {
     let mut options = options.clone();
     options.fork &= snapshot::IS_POSSIBLE;
-    let starts_own_processes = options.work != Work::Pytest || !options.launcher.is_empty();
+    let starts_own_processes = !options.is_plain_pytest();
     let is_command = matches!(options.work, Work::Shell(_));
     if starts_own_processes && !is_command && options.shard.is_some() {
         let reason = "script files and a launcher's pytest cannot be divided among shards";

@@ -88,8 +88,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
             _ => return,
         };
         for test in results {
-            let attempts = test.earlier.iter_mut().chain([&mut test.last]);
-            attempts.for_each(|attempt| self.detail_limit.apply(attempt));
+            test.attempts_mut().for_each(|attempt| self.detail_limit.apply(attempt));
         }
     }
 }

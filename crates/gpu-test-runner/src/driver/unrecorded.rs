@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{fs, io};
 
-use gpu_test_report::{Outcome, Test};
+use gpu_test_report::Test;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Whether `--lf` has to run the test. One that was cut off may have hung.
 pub(super) fn is_to_rerun(test: &Test) -> bool {
-    let was_cut_off = test.outcome == Outcome::Unfinished && test.attempts > 0;
     // pytest does not know the numbers that tell repeated ids apart.
-    (test.outcome.is_failure() || was_cut_off) && !test.id.contains(" #")
+    let is_numbered = test.id.rsplit_once(" #").is_some_and(|(_, end)| end.parse::<u32>().is_ok());
+    (test.outcome.is_failure() || test.was_cut_off()) && !is_numbered
 }
 
 /// `cache` is pytest's `cache_dir`.

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use gpu_test_report::{Outcome, Test};
+use gpu_test_report::Test;
 
 use crate::Options;
 
@@ -109,7 +109,5 @@ fn matching(pattern: &str, directory: &Path) -> Vec<PathBuf> {
 }
 
 fn fault(message: &str) -> Test {
-    let mut result = Test::new("(junit)", Outcome::Error);
-    result.last.message = Some(message.into());
-    result
+    Test::error("(junit)", message)
 }

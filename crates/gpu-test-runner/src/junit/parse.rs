@@ -177,7 +177,8 @@ fn result_of(case: &Element, parts: &[Element]) -> Test {
         (_, _, "error") => Attempt::new(Outcome::Error),
         _ => Attempt::new(Outcome::Passed),
     };
-    last.duration = case.get("time").parse().ok().filter(|it: &f64| it.is_finite()).unwrap_or(0.0);
+    let seconds = case.get("time").parse().ok();
+    last.duration = seconds.filter(|it: &f64| it.is_finite() && *it > 0.0).unwrap_or(0.0);
     if last.outcome.is_failure() {
         last.output = Some(output).filter(|text| !text.trim().is_empty());
         last.file = case.attributes.get("file").map(Into::into);

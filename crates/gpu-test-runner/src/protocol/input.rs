@@ -86,6 +86,14 @@ pub(crate) enum SessionUpdate {
     Exited { report: ExitReport },
 }
 
+/// The summary of a failed pytest or unittest, which a job has printed while no session reported.
+#[derive(Clone, Debug)]
+pub(crate) struct UnreportedFailure {
+    pub(crate) summary: String,
+    /// Whether no session that reported has been seen to print one. Its log may have come later.
+    pub(crate) may_be_a_log: bool,
+}
+
 /// What is known about a process that has ended.
 #[derive(Clone, Debug)]
 pub(crate) struct ExitReport {
@@ -94,8 +102,7 @@ pub(crate) struct ExitReport {
     pub(crate) stacks: String,
     /// What the process wrote since its latest test began.
     pub(crate) output: String,
-    /// The summary that a failed pytest or unittest printed, if it was part of a job and did not report.
-    pub(crate) unreported_failure: Option<String>,
+    pub(crate) unreported_failure: Option<UnreportedFailure>,
     /// The most bytes of GPU memory that a worker was seen to hold at once.
     pub(crate) peak_gpu_memory: Option<u64>,
 }

@@ -19,8 +19,8 @@ pub(crate) enum Progress {
     Started { id: String, line: Option<u32>, timeout: Option<f64> },
     /// The running test has this many seconds from now, or else the usual limit.
     TimeLimit { seconds: Option<f64> },
-    /// pytest-timeout leaves its default timer to us, which may expire before the usual limit.
-    FurtherTimeLimit { seconds: f64 },
+    /// pytest-timeout leaves its timer to us: it expires in this many seconds, or is stopped.
+    Timer { seconds: Option<f64> },
     /// The running test has failed, and its teardown, which may crash or hang, is yet to come.
     Failing { attempt: Attempt },
     /// The session is tearing down this fixture, which tests share, or no longer any.

@@ -12,7 +12,7 @@
         case :${PYTHONPATH-}: in
         *:"$__gpu_test_site":*) ;;
         # The subshell fails if the variable is read-only.
-        *) (PYTHONPATH=) && export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH} ;;
+        *) (PYTHONPATH=) && __gpu_test_add ;;
         esac
         case $__gpu_test_wrapped:${FUNCNAME[1]-} in
         :*) ;;
@@ -25,27 +25,41 @@
         *[\ \"\']PYTHONPATH=*" "*) __gpu_test_wrap "$(__gpu_test_program "${@:1:$#-1}")" || : ;;
         esac
         case $BASH_COMMAND in
-        *'$PYTHONPATH'* | *'${PYTHONPATH'*) __gpu_test_hide || : ;;
+        *PYTHONPATH*) __gpu_test_hide || : ;;
         esac
     }
 
-    # Lets a command read the script's own value, as `${PYTHONPATH:-src}` has to. The trap must then
-    # fire again before a program is started: within the wrapper, or since the command starts none.
+    # A value that the script has not exported is set aside, since programs must not see it.
+    __gpu_test_add() {
+        __gpu_test_unexported=
+        if [[ -n ${PYTHONPATH-} && -z $(compgen -e -X '!PYTHONPATH' PYTHONPATH) ]]; then
+            __gpu_test_unexported=$PYTHONPATH PYTHONPATH=
+        fi
+        export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH}
+    }
+
+    # Lets a builtin or an assignment see the script's own value, as `${PYTHONPATH:-src}` has to. The
+    # trap fires again before a program is started: for the next command, or within the wrapper.
     __gpu_test_hide() {
-        case $BASH_COMMAND in
-        export\ * | declare\ * | local\ * | readonly\ * | :\ * | \[* | test\ * | case\ * | echo\ *) ;;
-        *\ *) [[ -n $__gpu_test_wrapped ]] || return ;;
-        *=*) ;;
-        *) return ;;
+        local word=${BASH_COMMAND%% *}
+        case $word in
+        PYTHONPATH=* | *=*PYTHONPATH*) ;;
+        exec | command | builtin) [[ -n $__gpu_test_wrapped ]] || return ;;
+        *) [[ -n $__gpu_test_wrapped || $(type -t -- "$word") == [bk]* ]] || return ;;
         esac
         [[ -o functrace ]] && (PYTHONPATH=) || return
         local own=:$PYTHONPATH:
         own=${own/":$__gpu_test_site:"/:}
         own=${own#:}
-        if [[ -n $own ]]; then PYTHONPATH=${own%:}; else unset PYTHONPATH; fi
+        if [[ -n $own ]]; then
+            PYTHONPATH=${own%:}
+        else
+            unset PYTHONPATH
+            [[ -z ${__gpu_test_unexported-} ]] || PYTHONPATH=$__gpu_test_unexported
+        fi
     }
 
-    # Prints the command's program, if the command sets PYTHONPATH for what may be a Python. This runs
+    # Prints the command's program, if the command sets PYTHONPATH for it, or for a Python. This runs
     # in a subshell and leaves out the command's own substitutions, so expanding its words has no effect.
     __gpu_test_program() {
         # Until the words are expanded, no variable may hide one of the script's.
@@ -65,7 +79,10 @@
             case ${word%%=*}=:$word in
             PYTHONPATH=:*=*) is_set=1 ;;
             *=:*=*) ;;
-            *) program=${program:-$word} ;;
+            *)
+                [[ -z $program && -n $is_set ]] && printf %s "$word" && return
+                program=${program:-$word}
+                ;;
             esac
             case $is_set${word##*/} in
             1python* | 1pytest | 1py.test | 1coverage | 1torchrun | 1deepspeed | 1accelerate | 1uv | 1poetry)

@@ -18,6 +18,7 @@ use super::output::UncapturedOutput;
 use super::scratch::Endpoint;
 use super::site::variable;
 use super::source::Source;
+use super::unreported::FailedSummaries;
 use super::{JobLaunch, Outbox, Supervised, tree};
 use crate::Event;
 use crate::junit::{self, JunitFiles};
@@ -351,6 +352,7 @@ impl RunningJob<'_> {
             self.report_exit(id, ending, evidence).await;
         }
         let output = self.output.recent();
-        ExitReport { output, unreported_failure: self.output.unreported.summary, ..report }
+        let unreported_failure = self.output.summaries.and_then(FailedSummaries::unreported);
+        ExitReport { output, unreported_failure, ..report }
     }
 }

@@ -11,7 +11,7 @@ use gpu_test_process::{Excerpt, Output, break_line};
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
-use super::unreported::UnreportedFailure;
+use super::unreported::FailedSummaries;
 use super::{Outbox, sleep_until_if_any};
 use crate::Event;
 use crate::protocol::CaptureFiles;
@@ -27,9 +27,8 @@ const DELAY: Duration = Duration::from_millis(500);
 pub(super) struct UncapturedOutput {
     /// Whether output is dropped and not shown.
     pub(super) is_muted: bool,
-    pub(super) unreported: UnreportedFailure,
-    /// Whether the output comes from no session that reports.
-    is_unreported: bool,
+    /// `None` unless this is a job's output.
+    pub(super) summaries: Option<FailedSummaries>,
     /// `None` once every writer has closed the pipe.
     pipe: Option<Output>,
     /// Output that waits for the messages sent before it, which tell whose output it is.
@@ -47,8 +46,7 @@ impl UncapturedOutput {
     pub(super) fn new(pipe: Output) -> Self {
         Self {
             is_muted: false,
-            unreported: UnreportedFailure::default(),
-            is_unreported: false,
+            summaries: None,
             pipe: Some(pipe),
             unassigned: Vec::with_capacity(CHUNK),
             recent: Excerpt::new(KEPT),
@@ -79,12 +77,11 @@ impl UncapturedOutput {
         self.recent = Excerpt::new(KEPT);
     }
 
-    /// Applies to what is written from now on. A test that runs a pytest of its own may print a
-    /// failed summary, so the output of a session that reports is not searched for one.
+    /// Says whether what is written from now on comes from no session that reports.
     pub(super) fn set_unreported(&mut self, is_unreported: bool) {
-        if is_unreported != self.is_unreported {
+        if self.summaries.get_or_insert_default().is_unreported != is_unreported {
             self.drain();
-            self.is_unreported = is_unreported;
+            self.summaries.get_or_insert_default().is_unreported = is_unreported;
         }
     }
 
@@ -137,8 +134,8 @@ impl UncapturedOutput {
     /// Counts the output that has been read as the latest test's.
     fn assign(&mut self) {
         if !self.unassigned.is_empty() {
-            if self.is_unreported {
-                self.unreported.search(&self.unassigned);
+            if let Some(summaries) = &mut self.summaries {
+                summaries.search(&self.unassigned);
             }
             self.recent.push(&self.unassigned);
             self.unshown.append(&mut self.unassigned);

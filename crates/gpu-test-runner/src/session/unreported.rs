@@ -5,29 +5,50 @@
 
 use gpu_test_report::printable;
 
+use crate::protocol::UnreportedFailure;
+
 /// No summary is longer than this, so a longer line is not kept.
 const LONGEST_LINE: usize = 1000;
+const UNITTEST_COUNTS: [&str; 5] =
+    ["failures", "errors", "skipped", "expected failures", "unexpected successes"];
 
 #[derive(Default)]
-pub(super) struct UnreportedFailure {
-    /// The first summary of a session with failures.
-    pub(super) summary: Option<String>,
+pub(super) struct FailedSummaries {
+    /// Whether output comes while no session reports. A test that runs a pytest of its own may print
+    /// a failed summary too.
+    pub(super) is_unreported: bool,
+    first_unreported: Option<String>,
+    has_reported: bool,
     line: Vec<u8>,
 }
 
-impl UnreportedFailure {
-    /// Takes output that was written while no session was reporting.
+impl FailedSummaries {
     pub(super) fn search(&mut self, output: &[u8]) {
         for piece in output.split_inclusive(|&byte| byte == b'\n') {
             let room = LONGEST_LINE.saturating_sub(self.line.len());
             self.line.extend_from_slice(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
-                if self.summary.is_none() {
-                    self.summary = failed_summary(&String::from_utf8_lossy(&self.line));
-                }
-                self.line.clear();
+                self.end_line();
             }
         }
+    }
+
+    /// Call this at the end of the output.
+    pub(super) fn unreported(mut self) -> Option<UnreportedFailure> {
+        self.end_line();
+        let may_be_a_log = !self.has_reported;
+        self.first_unreported.map(|summary| UnreportedFailure { summary, may_be_a_log })
+    }
+
+    fn end_line(&mut self) {
+        match failed_summary(&String::from_utf8_lossy(&self.line)) {
+            Some(summary) if self.is_unreported => {
+                drop(self.first_unreported.get_or_insert(summary))
+            }
+            Some(_) => self.has_reported = true,
+            None => {}
+        }
+        self.line.clear();
     }
 }
 
@@ -37,9 +58,11 @@ fn failed_summary(line: &str) -> Option<String> {
         return None;
     }
     let line = printable(line.trim_end());
-    let line = line.trim_matches('=').trim();
-    let is_unittest =
-        ["FAILED (failures=", "FAILED (errors="].iter().any(|it| line.starts_with(it));
+    // A launcher may put a label such as `[rank0]:` before each line.
+    let line = line.strip_prefix('[').and_then(|it| it.split_once(']')).map_or(&*line, |it| it.1);
+    let line = line.trim_matches([':', '=', ' ']);
+    let counts = line.strip_prefix("FAILED (").and_then(|counts| counts.split_once('='));
+    let is_unittest = counts.is_some_and(|(kind, _)| UNITTEST_COUNTS.contains(&kind));
     (is_unittest || is_pytests(line)).then(|| line.into())
 }
 
@@ -65,11 +88,11 @@ mod tests {
     use super::*;
 
     fn found(pieces: &[&str]) -> Option<String> {
-        let mut unreported = UnreportedFailure::default();
+        let mut summaries = FailedSummaries { is_unreported: true, ..FailedSummaries::default() };
         for piece in pieces {
-            unreported.search(piece.as_bytes());
+            summaries.search(piece.as_bytes());
         }
-        unreported.summary
+        summaries.unreported().map(|failure| failure.summary)
     }
 
     #[test]
@@ -77,6 +100,7 @@ mod tests {
         let pieces =
             ["F\n\x1b[31m== \x1b[1m1 fai", "led\x1b[0m, 2 passed in 61.02s (0:01:01) ==\r\n"];
         assert_eq!(found(&pieces).unwrap(), "1 failed, 2 passed in 61.02s (0:01:01)");
+        assert_eq!(found(&["[rank0]: 1 error in 0.10s"]).unwrap(), "1 error in 0.10s");
     }
 
     #[test]

@@ -40,12 +40,12 @@ pub(super) fn assign(items: &[Item<'_>], head_starts: &[u64]) -> Vec<usize> {
         file.may_be_cut |= atoms.weight(*file) > level;
     }
 
-    let mut best = Division::new(&atoms, &files, head_starts, level);
+    let mut best = Packing::new(&atoms, &files, head_starts, level);
     if best.end() > level + tolerance {
         let mut cut = best.clone();
         // A few long tests pack better one by one than at the ends of runs.
         let mut loose =
-            Division::new(&atoms, &atoms.set_apart(&files, level / 20), head_starts, level);
+            Packing::new(&atoms, &atoms.set_apart(&files, level / 20), head_starts, level);
         cut.even_out(Some(tolerance / 100));
         loose.even_out(Some(tolerance / 100));
         for division in [cut, loose] {
@@ -161,7 +161,7 @@ impl Atoms {
 
 /// The pieces that each shard has, and its load.
 #[derive(Clone)]
-struct Division<'a> {
+struct Packing<'a> {
     atoms: &'a Atoms,
     level: u64,
     by_shard: Vec<Vec<Piece>>,
@@ -169,7 +169,7 @@ struct Division<'a> {
     comparisons: usize,
 }
 
-impl<'a> Division<'a> {
+impl<'a> Packing<'a> {
     fn new(atoms: &'a Atoms, pieces: &[Piece], head_starts: &[u64], level: u64) -> Self {
         let by_shard = vec![Vec::new(); head_starts.len()];
         let mut division =

@@ -25,7 +25,7 @@ const STALL_LIMIT: Duration = Duration::from_mins(1);
 /// GitHub's own client keeps trying for about half of this.
 const OUTAGE_LIMIT: Duration = Duration::from_mins(1);
 /// The time limit of a job on GitHub's own runners. Stalls are caught by `STALL_LIMIT`, so this
-/// limit only ends a transfer that moves very slowly.
+/// limit only ends a request that moves very slowly. A download then goes on in another.
 const MAX_REQUEST_TIME: Duration = Duration::from_hours(6);
 const AZURE_VERSION: &str = "2026-04-06";
 const NO_TOKEN: &str = "GitHub gives this service only to an Action, not to a `run:` step";
@@ -153,7 +153,8 @@ impl Connection {
         let attempt = async |progress: &Progress| {
             match self.download_rest(what, url, &file, progress).await {
                 Ok(()) => Ok(true),
-                // An attempt that got further than any before it does not count against the limit.
+                // An attempt that broke off further on than any before it does not count against the
+                // limit. One that stalls does, since `with_retries` drops it.
                 Err(setback @ Setback::Passing(_)) => {
                     let bytes = (&file).stream_position().map_err(on_disk)?;
                     if bytes <= most_bytes.get() {

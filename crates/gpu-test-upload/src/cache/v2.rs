@@ -23,7 +23,11 @@ struct Reply {
 }
 
 pub(super) async fn find(connection: &Connection, entry: &Entry) -> Result<Option<Found>, Error> {
-    let message = json!({"key": entry.key(), "restore_keys": entry.restore_keys(), "version": entry.version()});
+    let message = json!({
+        "key": entry.key(),
+        "restore_keys": entry.restore_keys(),
+        "version": entry.version(),
+    });
     let reply: Reply = connection.twirp(SERVICE, "GetCacheEntryDownloadURL", &message).await?;
     let url = reply.signed_download_url.filter(|_| reply.ok);
     Ok(url.map(|url| Found { key: reply.matched_key, url }))

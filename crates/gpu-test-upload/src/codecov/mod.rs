@@ -1,4 +1,4 @@
-//! Sends coverage and test results to Codecov, with the requests that `codecov-cli` makes.
+//! Sends coverage and test results to Codecov, at the endpoints that `codecov-cli` uses.
 //!
 //! ```no_run
 //! use gpu_test_upload::Secret;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::{Folders, absolute, walk_error, without_dots};
+use super::{Folders, absolute, real, walk_error, without_dots};
 use crate::error::Error;
 
 /// Whether names that start with a dot are matched by a wildcard, or as a folder's contents.
@@ -89,24 +89,13 @@ impl Patterns {
         let mut files = Vec::new();
         let mut seen = HashSet::new();
         for pattern in self.includes().filter(|pattern| pattern.root.exists()) {
-            let walk = WalkDir::new(&pattern.root).follow_links(linked == LinkedFolders::All);
-            let may_match = |path: &Path| pattern.match_path(path) != Match::No;
-            let has_nothing =
-                |link: &Path| link.is_symlink() && !(link.exists() && may_match(link));
-            for entry in
-                walk.sort_by_file_name().into_iter().filter_entry(|it| may_match(it.path()))
-            {
-                let path = match entry {
-                    Err(error) if error.loop_ancestor().is_some() => continue,
-                    Err(error) if error.path().is_some_and(has_nothing) => continue,
-                    entry => entry.map_err(walk_error)?.into_path(),
-                };
+            pattern.walk(&pattern.root, linked, &mut |path| {
                 let last = self.list.iter().rfind(|other| other.match_path(&path) == Match::Yes);
                 let is_included = last.is_some_and(|last| !last.excludes);
                 if is_included && path.is_file() && seen.insert(path.clone()) {
                     files.push(path);
                 }
-            }
+            })?;
         }
         if files.is_empty() { Err(Error::NoFiles(self.written.clone())) } else { Ok(files) }
     }
@@ -153,6 +142,35 @@ impl Pattern {
             }
         }
         Ok(Self { excludes, root: without_dots(&root), parts, dot_files })
+    }
+
+    /// Visits all that may match in `folder`. Links are followed here, since walkdir would fail at one
+    /// to a folder that it may not open, even if nothing in there could match.
+    fn walk(
+        &self,
+        folder: &Path,
+        linked: LinkedFolders,
+        visit: &mut dyn FnMut(PathBuf),
+    ) -> Result<(), Error> {
+        let walk = WalkDir::new(folder).sort_by_file_name().into_iter();
+        for entry in walk.filter_entry(|entry| self.match_path(entry.path()) != Match::No) {
+            let entry = entry.map_err(walk_error)?;
+            let is_link = entry.depth() > 0 && entry.path_is_symlink();
+            let path = entry.into_path();
+            if linked == LinkedFolders::All && is_link && path.is_dir() && !self.is_loop(&path) {
+                self.walk(&path, linked, visit)?;
+            } else {
+                visit(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `link` leads back to a folder that the walk has come through.
+    fn is_loop(&self, link: &Path) -> bool {
+        let target = real(link);
+        let mut above = link.ancestors().skip(1).take_while(|it| it.starts_with(&self.root));
+        above.any(|folder| real(folder) == target)
     }
 
     fn match_path(&self, path: &Path) -> Match {

@@ -1,4 +1,4 @@
-//! A short digest, for the names of cache entries and artifacts.
+//! Short digests: for the names of cache entries and artifacts, and to tell whether something has changed.
 
 use ring::digest::{Context, SHA256};
 

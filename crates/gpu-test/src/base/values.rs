@@ -217,7 +217,7 @@ pub(crate) fn workers(text: &str) -> Result<NonZeroUsize, String> {
 }
 
 /// Parses `gpus-per-worker`. A fraction is rounded up to one that divides a GPU evenly: 0.4
-/// becomes a half, and 0.33 a third.
+/// becomes a half, and 0.33 a third. `1/3`, as rerun lines spell it, is a third too.
 pub(crate) fn share(text: &str) -> Result<Share, String> {
     let whole = text.trim().parse().ok().filter(|gpus: &NonZeroUsize| gpus.get() <= MAX_WORKERS);
     let part = || {
@@ -227,7 +227,12 @@ pub(crate) fn share(text: &str) -> Result<Share, String> {
             (1..=MAX_WORKERS_PER_GPU).rfind(|&workers| f64::from(workers) * fraction <= 1.0)?;
         NonZeroUsize::new(workers.into()).map(Share::OneAmong)
     };
-    whole.map(Share::Whole).or_else(part).ok_or_else(|| {
+    let one_over = || {
+        let workers: u8 = text.trim().strip_prefix("1/")?.parse().ok()?;
+        let allowed = NonZeroUsize::new(workers.into()).filter(|_| workers <= MAX_WORKERS_PER_GPU);
+        allowed.map(Share::OneAmong)
+    };
+    whole.map(Share::Whole).or_else(part).or_else(one_over).ok_or_else(|| {
         format!("expected a number of GPUs, or a fraction of one such as 0.5, down to 1/{MAX_WORKERS_PER_GPU}")
     })
 }
@@ -258,7 +263,8 @@ mod tests {
     fn a_fraction_of_a_gpu_never_gives_a_worker_less_than_it_asks_for() {
         let among = |workers| Ok(Share::OneAmong(NonZeroUsize::new(workers).unwrap()));
         assert_eq!(["0.5", "0.4", "0.33", "0.1", "0.7"].map(share), [2, 2, 3, 10, 1].map(among));
-        for wrong in ["0", "0.001", "1.5", "-1", "nan", "inf", "all"] {
+        assert_eq!(["1/2", "1/64"].map(share), [2, 64].map(among));
+        for wrong in ["0", "0.001", "1.5", "-1", "nan", "inf", "all", "1/0", "1/65", "2/3"] {
             assert!(share(wrong).is_err(), "{wrong}");
         }
     }

@@ -53,3 +53,8 @@ pub(crate) fn some_of(items: &[String], most: usize, separator: &str) -> String 
         more => format!("{shown}{separator}and {more} more"),
     }
 }
+
+/// A suite's name with its variant, such as `unit (backend=fused)`.
+pub(crate) fn suite_title(name: &str, variant: Option<&str>) -> String {
+    variant.map_or_else(|| name.into(), |variant| format!("{name} ({variant})"))
+}

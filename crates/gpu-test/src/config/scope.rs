@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::Value;
 use super::keys::{Level, Step, Suite, Top};
 use crate::base::error::{Failure, Result};
-use crate::base::words::suggest;
+use crate::base::words::{suggest, suite_title};
 
 pub(crate) fn unknown_suite(name: &str, known: &[&str]) -> Failure {
     Failure::usage(format!("there is no suite `{name}`")).with_hint(suggest(name, "suites", known))
@@ -92,10 +92,7 @@ impl Scope {
 
     /// The suite's name with its variant, as reports print it.
     pub(crate) fn title(&self) -> String {
-        match &self.variant {
-            Some(variant) => format!("{} ({variant})", self.name),
-            None => self.name.clone(),
-        }
+        suite_title(&self.name, self.variant.as_deref())
     }
 
     /// What the suite runs, from the most specific level that says.

@@ -5,6 +5,8 @@ use gpu_test_process::Excerpt;
 use gpu_test_report::{Attempt, Cause, Outcome, Results, Status, Suite, Test, elapsed, one_line};
 use gpu_test_runner::Event;
 
+use crate::base::words::suite_title;
+
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
@@ -40,8 +42,7 @@ pub(super) fn name_of(suite: &Suite, results: &Results) -> String {
     if !results.parts.is_empty() {
         return suite.title();
     }
-    let variant = suite.variant.as_ref().map(|variant| format!(" ({variant})"));
-    format!("{}{}", suite.name, variant.unwrap_or_default())
+    suite_title(&suite.name, suite.variant.as_deref())
 }
 
 pub(super) fn style_of(status: Status) -> Style {
@@ -72,7 +73,7 @@ pub(super) fn first_line_of_message(attempt: &Attempt) -> String {
 
 /// Whether there is more to say about this attempt than one line.
 pub(super) fn has_details(test: &Test) -> bool {
-    test.outcome.is_failure() || (test.outcome == Outcome::Unfinished && test.attempts > 0)
+    test.outcome.is_failure() || test.was_cut_off()
 }
 
 pub(super) fn indented(text: &str) -> String {

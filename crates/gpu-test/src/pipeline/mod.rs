@@ -248,7 +248,7 @@ async fn run_stages(
         tree: tree.filter(|_| !has_steps && settings.caches.is_empty()).into(),
         own_files: spec.own_files(),
     };
-    end_unselected(&run);
+    end_suites_not_run_here(&run);
     run.pending().try_for_each(|suite| suite.spec.check_arguments())?;
     if run.pending().any(|suite| suite.spec.order == Order::LikelyFailures) {
         let finding = select::changed_files(settings.skipping.base.as_deref(), console);
@@ -303,7 +303,7 @@ async fn run_stages(
 }
 
 /// Ends the suites that are skipped or that other shards run, so that they cost no set-up.
-fn end_unselected(run: &Run<'_>) {
+fn end_suites_not_run_here(run: &Run<'_>) {
     let console = &run.context.console;
     for suite in &run.suites {
         suite.decision.log_match(&suite.spec.skip_rule, console);

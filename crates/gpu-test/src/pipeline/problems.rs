@@ -54,7 +54,7 @@ impl Problems {
 
     /// The exit code for results that have been judged.
     pub(super) fn exit_code(&self, results: &Results) -> u8 {
-        if matches!(results.status, Status::Passed | Status::Skipped) {
+        if results.status.is_green() {
             return 0;
         }
         self.signal_code.unwrap_or(self.first_fault.unwrap_or(Fault::Project).exit_code())

@@ -21,6 +21,7 @@ use crate::stages::select::{
     reason_for_skipping_all,
 };
 use crate::stages::upload::Uploads;
+use crate::store::NOT_RUN;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
 
@@ -153,7 +154,7 @@ impl RunRecord {
     pub(super) fn check_selection(&self, settings: &RunSettings) {
         let mut journal = self.journal.borrow_mut();
         let results = journal.results_mut();
-        let is_green = |suite: &Suite| matches!(suite.status, Status::Passed | Status::Skipped);
+        let is_green = |suite: &Suite| suite.status.is_green();
         if self.first_fault().is_some() || !results.suites.iter().all(is_green) {
             return;
         }
@@ -169,7 +170,8 @@ impl RunRecord {
             // Another shard may have them, so `merge` has to tell.
             Narrowing::Named(named) if settings.shard.as_ref().is_some_and(|it| it.count() > 1) => {
                 let name = |test: &NamedTest| self.context.console.mask(&test.text).into_owned();
-                let found = named.iter().map(|test| (name(test), has_run(test, tests.clone())));
+                let found =
+                    named.iter().map(|test| (name(test), has_run(test, named, tests.clone())));
                 results.named_tests = found.collect();
                 Ok(())
             }
@@ -215,7 +217,7 @@ impl RunRecord {
     pub(super) fn stop(&self, failure: &Failure) {
         self.context.console.end_step();
         if let Some(reason) = self.context.cancel.reason() {
-            return self.end_pending(Status::Cancelled, &format!("not run: {reason}"));
+            return self.end_pending(Status::Cancelled, &format!("{NOT_RUN}{reason}"));
         }
         self.fail(failure);
         self.end_pending(failure.fault.status(), &failure.reason);

@@ -8,6 +8,7 @@ use super::{Run, SuiteRef, gpu_claims, requirements, suite_run};
 use crate::base::error::{Fault, Result};
 use crate::context::DEADLINE_PASSED;
 use crate::stages::setup::{StepResources, StepRunner};
+use crate::store::NOT_RUN;
 
 /// Set for a suite that runs beside others. Dropping it lets the next one start.
 pub(super) type Overlap = Option<oneshot::Sender<()>>;
@@ -45,7 +46,7 @@ pub(super) async fn run_all(run: &Run<'_>, steps: &StepRunner<'_>) -> Result<()>
             run.record.fail_quietly(Fault::Project, Some(&reason));
         }
         run.measurements.stop(|index| run.record.is_pending(index));
-        run.record.end_pending(status, &format!("not run: {reason}"));
+        run.record.end_pending(status, &format!("{NOT_RUN}{reason}"));
     }
     Ok(())
 }

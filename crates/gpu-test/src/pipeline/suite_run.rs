@@ -86,6 +86,10 @@ pub(super) async fn run_tests(
     }
     let display = SuiteDisplay::begin(&context.console, &suite.spec.labelled_title, overlaps);
     let (saver, began) = (saver.as_ref(), SystemTime::now());
+    if let Work::Shell(command) = &options.work {
+        let scripts = outside_files::in_command(command, &options.directory);
+        record.add(suite, Record::OutsideFiles(outside_files::digests(&scripts, began)));
+    }
     let mut observer = SuiteObserver { run, suite, rerun, failures, saver, began };
     let tests =
         execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);

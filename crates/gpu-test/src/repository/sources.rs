@@ -18,7 +18,7 @@ pub(crate) struct Sources(HashMap<PathBuf, Vec<String>>);
 impl Sources {
     /// Sets the `signature` of each failed attempt that has none.
     pub(crate) fn sign(&mut self, test: &mut Test) {
-        let attempts = test.earlier.iter_mut().chain([&mut test.last]);
+        let attempts = test.attempts_mut();
         for attempt in attempts.filter(|it| it.outcome.is_failure() && it.signature.is_none()) {
             let file = attempt.file.clone().unwrap_or_default();
             let kind = format!("{} {:?} {}", attempt.outcome, attempt.cause, file.display());

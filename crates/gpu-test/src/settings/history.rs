@@ -5,9 +5,13 @@ use std::path::PathBuf;
 use gpu_test_env::Environment;
 
 use crate::base::error::Result;
+use crate::base::paths::with_slashes;
 use crate::base::values;
 use crate::cli::HistoryFlag;
+use crate::config::FILE_NAMES;
 use crate::config::{self, Phase, Resolver, Scope};
+use crate::repository;
+use std::path::Path;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum HistoryLocation {
@@ -48,4 +52,11 @@ impl PlanSource {
     pub(crate) fn new(flag: Option<&PathBuf>, input: Option<&String>) -> Option<Self> {
         flag.cloned().map(Self::File).or_else(|| input.cloned().map(Self::Input))
     }
+}
+
+/// The name by which the history knows the file that `--config` gives, unless that is the usual one.
+pub(crate) fn config_name(given: Option<&Path>) -> Option<String> {
+    let name = repository::relative(given?, &repository::workspace().ok()?);
+    let name = with_slashes(name.trim_start_matches("./"));
+    Some(name).filter(|name| !FILE_NAMES.contains(&name.as_str()))
 }

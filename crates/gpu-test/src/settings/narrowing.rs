@@ -1,11 +1,12 @@
 //! Which tests a run is narrowed to, within its suites.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use gpu_test_report::{Results, Status, Suite};
+use gpu_test_report::{Results, Suite};
 
 use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
+use crate::base::paths::normalized;
 use crate::cli::RunArgs;
 use crate::config::Scope;
 use crate::repository;
@@ -54,19 +55,6 @@ impl NamedTest {
     }
 }
 
-/// Resolves `..` without following links, as pytest does.
-pub(crate) fn normalized(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            result.pop();
-        } else {
-            result.push(component);
-        }
-    }
-    result
-}
-
 /// `-i` takes several words, and so takes a test that follows it. This moves it to where it belongs.
 pub(super) fn take_tests_from_suite_lists(args: &mut RunArgs, config: &Scope) {
     let is_test = |word: &mut String| {
@@ -86,7 +74,7 @@ pub(super) fn take_tests_from_suite_lists(args: &mut RunArgs, config: &Scope) {
 /// and its platform unless `args` name one.
 pub(crate) fn take_failed(earlier: Results, args: &mut RunArgs) -> Result<Vec<Suite>> {
     let Results { mut suites, status, reason, .. } = earlier;
-    if suites.is_empty() && !matches!(status, Status::Passed | Status::Skipped) {
+    if suites.is_empty() && !status.is_green() {
         let why = reason.unwrap_or_default();
         let problem = format!("that run is red, but not for any of its suites: {why}");
         return Err(Failure::usage(problem).with_hint("run it again without --only-failed"));

@@ -10,16 +10,16 @@ use gpu_test_runner::Shard;
 
 use super::cache::CacheSettings;
 use super::env::EnvSpec;
+use super::history::config_name;
 use super::history::{HistoryLocation, PlanSource};
 use super::narrowing::{self, NamedTest, Narrowing};
 use super::skip::{RepoPaths, SkipSettings};
 use super::suite::{ADDOPTS, ONLY_FOR_PYTEST, SuiteSpec, result_entry};
 use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
-use crate::base::paths::with_slashes;
 use crate::base::{digest, values};
 use crate::cli::RunArgs;
-use crate::config::{FILE_NAMES, Scope, WorkKey};
+use crate::config::{Scope, WorkKey};
 use crate::console::Console;
 use crate::{host, repository};
 
@@ -174,17 +174,10 @@ impl RunSpec {
             let mut suite = result_entry(&self.args, scope);
             suite.as_committed = tree_is_clean && is_whole && !may_select;
             suite.has_clean_tree = tree_is_clean && is_whole;
-            suite.config = self.config_name();
+            suite.config = config_name(self.args.setup.environment.config.as_deref());
             suite.arguments_digest.clone_from(&arguments_digest);
             suite
         })
-    }
-
-    /// The configuration's file, unless it is the usual one.
-    fn config_name(&self) -> Option<String> {
-        let name = repository::relative(&self.config.path, &repository::workspace().ok()?);
-        let name = with_slashes(name.trim_start_matches("./"));
-        Some(name).filter(|name| !FILE_NAMES.contains(&name.as_str()))
     }
 
     /// Also has `console` mask the secrets that the environments define. `inherited` holds the

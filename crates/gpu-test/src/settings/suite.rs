@@ -141,6 +141,10 @@ impl SuiteSpec {
         format!("{:?} {}", self.args.setup.script(), self.args.no_setup)
     }
 
+    pub(crate) fn config_name(&self) -> Option<String> {
+        super::config_name(self.args.setup.environment.config.as_deref())
+    }
+
     /// The labels of the job and of the device, from `--job` and `--device`.
     pub(crate) fn job_and_device(&self) -> (Option<&str>, Option<&str>) {
         (self.args.job.as_deref(), self.args.device.as_deref())

@@ -1,6 +1,6 @@
 //! Compares a run with the base commit and with the last green run. This never changes a verdict.
 
-use gpu_test_report::{Outcome, Results, Status, Test};
+use gpu_test_report::{Outcome, Results, Test};
 
 use crate::base::differences::package_changes;
 use crate::repository::Sources;
@@ -58,7 +58,7 @@ pub(crate) fn label(results: &mut Results, history: &History, base: &str) {
 /// Call this after [`label`].
 pub(crate) fn name_changed_packages(results: &mut Results, history: &History) {
     for suite in results.suites.iter_mut().filter(|suite| !suite.packages.is_empty()) {
-        let is_red = !matches!(suite.status, Status::Passed | Status::Skipped);
+        let is_red = !suite.status.is_green();
         if (is_red || suite.tests.iter().any(|test| test.newly_skipped))
             && let Some(before) =
                 history.outcomes.last_green_packages(suite).filter(|it| !it.is_empty())

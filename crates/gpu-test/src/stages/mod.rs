@@ -1,5 +1,6 @@
 //! The stages of a run, in the order that `pipeline/` calls them: [`checkout`], [`select`],
-//! [`require`], [`cache`], [`setup`], [`execute`], [`coverage`] and [`upload`].
+//! [`require`], [`cache`], [`setup`], [`resume`], [`execute`], [`coverage`], [`compare`] and
+//! [`upload`].
 //!
 //! A stage takes settings and returns values. It imports no other stage, and does not know the state
 //! of the run, so a subcommand such as `check` or `upload` can call it alone.

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Result;
 use gpu_test_report::{Outcome, Results, Status, Suite, Test};
 
-use super::ResultsFolder;
 use super::results_dir::{self, KEPT_FAILURES, RESUME};
+use super::{NOT_RUN, ResultsFolder};
 use crate::base::error::{self, Fault, OrFail};
 
 /// A run's results, less its green suites.
@@ -45,10 +45,8 @@ impl Failures {
 }
 
 fn is_red(suite: &Suite) -> bool {
-    let was_left_out = suite.reason.as_ref().is_some_and(|why| why.starts_with("not run: "));
-    !matches!(suite.status, Status::Passed | Status::Skipped)
-        || was_left_out
-        || suite.tests.iter().any(Test::is_red)
+    let was_left_out = suite.reason.as_ref().is_some_and(|why| why.starts_with(NOT_RUN));
+    !suite.status.is_green() || was_left_out || suite.tests.iter().any(Test::is_red)
 }
 
 fn is_same(one: &Suite, other: &Suite) -> bool {

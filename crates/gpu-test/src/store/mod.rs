@@ -1,4 +1,5 @@
-//! The files that outlive a job: the results folder, the history, the plan and the artifacts' names.
+//! The files that outlive a job: the results folder, the locks of cards, the history, the plan and the
+//! artifacts' names.
 //!
 //! Other jobs and later releases read all of these, so a change here needs a new format version or
 //! a migration. `tests/compatibility/` holds files that each release wrote.
@@ -24,6 +25,9 @@ pub(crate) use self::log_file::LogFile;
 pub(crate) use self::own_files::OwnFiles;
 pub(crate) use self::plan_file::Plan;
 pub(crate) use self::results_folder::ResultsFolder;
+
+/// How the reason of a suite begins that was due, but that the run has ended without.
+pub(crate) const NOT_RUN: &str = "not run: ";
 
 /// The `version` of a JSON document. It is read apart from the rest, so that a file from a later
 /// release is refused for its version, and not for some field that has changed.

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import traceback
 from typing import Any, Generator
 
 import pytest
 
-from gpu_test._protocol.attempt import Attempt, truncate
+from gpu_test._protocol.attempt import describe_error, traceback_of
 from gpu_test._protocol.messages import SessionChannel
-
-_DETAILS_LIMIT = 16_000
 
 
 class StartFailures:
@@ -29,7 +26,7 @@ class StartFailures:
         outcome = yield
         error = outcome.excinfo and outcome.excinfo[1]
         if type(error).__name__ == "ConftestImportFailure":
-            self._report(str(error), _traceback_of(error))
+            self._report(str(error), traceback_of(error))
 
     # Innermost, since in old versions pytest's own wrapper raises and the outer ones never resume.
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -48,7 +45,7 @@ class StartFailures:
         session = self._session
         if not isinstance(error, pytest.UsageError):
             if session is None:
-                self._report(f"pytest could not start: {error!r}", _traceback_of(error))
+                self._report(f"pytest could not start: {error!r}", traceback_of(error))
             return
         # xdist's workers report the error themselves, and a collection error is reported already.
         if session and (session.testsfailed or session.config.pluginmanager.has_plugin("dsession")):
@@ -61,9 +58,7 @@ class StartFailures:
     def _report(self, message: str, details: str) -> None:
         if not self._has_reported:
             self._has_reported = True
-            attempt = Attempt([])
-            attempt.fail("error", message, truncate(details, _DETAILS_LIMIT))
-            self._channel.uncollected("(start-up)", attempt.describe())
+            self._channel.uncollected("(start-up)", describe_error(message, details))
 
 
 class EmptySession:
@@ -87,7 +82,3 @@ class EmptySession:
     def pytest_configure_node(self) -> None:
         # A controller is not told of the tests that its workers deselect.
         self._may_have_tests = True
-
-
-def _traceback_of(error: BaseException) -> str:
-    return "".join(traceback.format_exception(type(error), error, error.__traceback__))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import traceback
 from typing import Any, Generator, NoReturn
 
 import pytest
@@ -22,8 +21,10 @@ from gpu_test._plugin.debugger import NoDebugger
 from gpu_test._plugin.excuses import Excuses
 from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.marks import Marks
-from gpu_test._plugin.reporter import Reporter, location_of, report_uncollected
+from gpu_test._plugin.nodes import location_of
+from gpu_test._plugin.reporter import Reporter, report_uncollected
 from gpu_test._plugin.selecting import Deselecting, drop_coverage_threshold
+from gpu_test._protocol.attempt import traceback_of
 from gpu_test._protocol.channel import encodable
 
 _LISTING_OPTIONS = ("collectonly", "setupplan", "setuponly")
@@ -106,8 +107,7 @@ class AttachedReporter(Reporter):
         if isinstance(error, pytest.UsageError):
             self._attached.exit_code = pytest.ExitCode.USAGE_ERROR
         elif self._has_session:
-            details = traceback.format_exception(type(error), error, error.__traceback__)
-            self._channel.internal_error("".join(details))
+            self._channel.internal_error(traceback_of(error))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:

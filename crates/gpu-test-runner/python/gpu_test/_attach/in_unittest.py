@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator
 from gpu_test._attach.session import AttachedSession
 from gpu_test._origin import callers
 from gpu_test._patching import call_before
-from gpu_test._protocol.attempt import Attempt, is_in_project
+from gpu_test._protocol.attempt import Attempt, describe_error, is_in_project, traceback_of
 from gpu_test._protocol.messages import unique_ids
 from gpu_test._quarantine import Quarantine
 from gpu_test._test_case import tear_down_interrupted
@@ -44,11 +44,8 @@ def patch_main(module: Any) -> None:
             session = None if is_help or is_skip else AttachedSession.begin()
             if session is not None:
                 session.join(captures_output=False)
-                attempt = Attempt([])
-                attempt.fail(
-                    "error", f"unittest could not start: {error!r}", traceback.format_exc()
-                )
-                session.channel.uncollected("(start-up)", attempt.describe())
+                fields = describe_error(f"unittest could not start: {error!r}", traceback_of(error))
+                session.channel.uncollected("(start-up)", fields)
                 session.end()
             raise
 
@@ -207,7 +204,7 @@ class ResultListener:
             for frame in traceback.extract_tb(error[2]):
                 path = os.path.abspath(frame.filename)
                 is_unittest = f"{os.sep}unittest{os.sep}" in frame.filename
-                if is_in_project(path, tuple(self._project)) and not is_unittest:
+                if is_in_project(path, self._project) and not is_unittest:
                     self._attempt.location = path, frame.lineno
         message = "".join(traceback.format_exception_only(*error[:2])).strip()
         self._record(test, "failed", message, details)

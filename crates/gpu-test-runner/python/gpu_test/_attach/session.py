@@ -145,5 +145,5 @@ class AttachedSession:
         self._is_over = True
         self.catch_faults()
         _environment.apply(self._hidden_variables)
-        OutsideFiles(self.settings["project_folders"][0], self.channel).report_after_tests()
+        OutsideFiles(self.settings["project_folders"][0], self.channel).report()
         self.channel.done(self.exit_code, will_exit=will_exit)

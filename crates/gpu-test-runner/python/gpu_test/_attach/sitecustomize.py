@@ -128,17 +128,9 @@ def _keep_site_for_children():  # type: () -> None
     os.environ["PYTHONPATH"] = _with_site(os.environ.get("PYTHONPATH", ""))
 
 
-def _check_at_exit(script):  # type: (str) -> None
-    """Python 3.7 has no `sys.argv` yet as this file is loaded."""
-    folder = os.getcwd()
-
-    def check():  # type: () -> None
-        if sys.argv and os.path.realpath(os.path.join(folder, sys.argv[0])) == os.path.realpath(
-            script
-        ):
-            _import("gpu_test._attach.script_exit").report(script)
-
-    __import__("atexit").register(check)
+def _report_at_exit(first_folder):  # type: (str) -> None
+    if _ATTACH in os.environ and os.path.isdir(_SITE):
+        _import("gpu_test._attach.python_exit").report(first_folder)
 
 
 def _restore_user_base():  # type: () -> None
@@ -172,8 +164,10 @@ def _install():  # type: () -> None
     _keep_site_for_children()
     if "subprocess" in sys.modules:
         _patch(sys.modules["subprocess"])
-    if "GPU_TEST_SCRIPT" in os.environ:
-        _check_at_exit(os.environ["GPU_TEST_SCRIPT"])
+    try:
+        __import__("atexit").register(_report_at_exit, os.getcwd())
+    except OSError:
+        return  # The current folder has been deleted.
 
 
 def _run_shadowed():  # type: () -> None

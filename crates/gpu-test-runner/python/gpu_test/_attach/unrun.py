@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import re
 import sys
 from typing import Iterator
 
@@ -12,8 +11,6 @@ from gpu_test._attach.session import AttachedSession
 
 # With these, a file can call functions that it does not name.
 _REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "eval", "exec"}
-# As in `sys.modules[__name__]`, or `sys.modules.get("__main__")`.
-_OWN_MODULE = re.compile(r".*'modules'.*'__(name|main)__'")
 
 
 def report(file: str) -> None:
@@ -47,7 +44,7 @@ def _names_outside_tests(node: ast.AST) -> Iterator[str]:
         return
     if isinstance(node, ast.Name):
         yield node.id
-    elif isinstance(node, (ast.Subscript, ast.Call)) and _OWN_MODULE.match(ast.dump(node)):
+    elif _is_own_module(node):
         yield "globals"
     # `model.eval()` is no reflection.
     elif isinstance(node, ast.Attribute) and node.attr in ("eval", "exec", "dir"):
@@ -56,3 +53,15 @@ def _names_outside_tests(node: ast.AST) -> Iterator[str]:
         yield node.attr
     for child in ast.iter_child_nodes(node):
         yield from _names_outside_tests(child)
+
+
+def _is_own_module(node: ast.AST) -> bool:
+    """As in `sys.modules[__name__]`, or `sys.modules.get("__main__")`."""
+    if isinstance(node, ast.Subscript):
+        table, key = node.value, ast.dump(node.slice)
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.args:
+        table, key = node.func.value, ast.dump(node.args[0])
+    else:
+        return False
+    is_modules = getattr(table, "attr", getattr(table, "id", "")) == "modules"
+    return is_modules and ("'__name__'" in key or "'__main__'" in key)

@@ -22,7 +22,7 @@ class CpuBudget:
         self._spent = 0.0
 
     def run(self, save: Callable[[], None]) -> bool:
-        """Calls `save`, unless tests are so quick that this would slow them. Returns whether so."""
+        """Calls `save`, or returns False if tests are so quick that saving would slow them."""
         if self._spent > _FREE_CPU_SECONDS + _CPU_SHARE * (self._wall() - self._start_time):
             return False
         start = self._cpu()

@@ -18,7 +18,7 @@ from gpu_test._coverage.sources import SourceFiles
 from gpu_test._patching import replaced
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-# Python reserves this id of `sys.monitoring` for no kind of tool.
+# `sys.monitoring` reserves two ids for no kind of tool. `_device.py` has the other.
 _TOOL_ID = 4
 
 

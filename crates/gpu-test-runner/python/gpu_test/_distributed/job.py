@@ -7,13 +7,12 @@ import inspect
 import os
 import pickle
 import sys
-import warnings
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import pytest
 
-from gpu_test import _preloadable
+from gpu_test import _preloadable, _warning_filters
 from gpu_test._distributed.class_state import changed_attributes
 from gpu_test._distributed.layout import Layout
 from gpu_test._origin import Origin, Origins, file_of, namespace
@@ -132,12 +131,9 @@ def _pickled(name: str, value: object) -> bytes:
 
 def _filters() -> list[bytes]:
     pickled = []
-    # In a free-threaded Python, `catch_warnings` keeps its filters in a context variable.
-    for entry in getattr(warnings, "_get_filters", lambda: warnings.filters)():
-        action, message, category, module, line = entry
-        patterns = [getattr(part, "pattern", part) or "" for part in (message, module)]
+    for entry in _warning_filters.active():
         with contextlib.suppress(Exception):
-            pickled.append(pickle.dumps((action, patterns[0], category, patterns[1], line)))
+            pickled.append(pickle.dumps(entry))
     return pickled
 
 

@@ -12,7 +12,7 @@ import struct
 from typing import Callable
 
 from gpu_test._distributed.job import Report, Setup
-from gpu_test._distributed.starter import Cold, Snapshot
+from gpu_test._distributed.starter import Cold, Snapshot, socket_pair
 
 # The most characters kept of a rank's output, where a crash prints its stack.
 _TAIL_LIMIT = 32_000
@@ -37,8 +37,8 @@ class RankProcess:
         self._tail = ""
         self._partial_line = ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._lifeline, lifeline = socket.socketpair()
-        self._control, control = socket.socketpair()
+        self._lifeline, lifeline = socket_pair()
+        self._control, control = socket_pair()
         # A pipe, since a socket cannot be opened as /dev/stdout.
         self._output, output = os.pipe()
         os.set_blocking(self._output, False)

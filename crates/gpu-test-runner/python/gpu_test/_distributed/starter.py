@@ -25,11 +25,19 @@ _KEEPER_EXIT_SECONDS = 5
 _SNAPSHOTS_KEPT = 2
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """The project may have given all new sockets a timeout, which makes them non-blocking."""
+    ours, theirs = socket.socketpair()
+    ours.setblocking(True)
+    theirs.setblocking(True)
+    return ours, theirs
+
+
 class _Keeper:
     """A fork of the snapshot that starts one rank at a time, and sends a byte when it is free."""
 
     def __init__(self, snapshot: socket.socket) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = socket_pair()
         with theirs:
             _ask_for_fork(snapshot, [theirs.fileno()])
         self._socket.setblocking(False)
@@ -60,7 +68,7 @@ class _Keeper:
 
 class Snapshot:
     def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = socket_pair()
         with theirs:
             self._process = _boot("snapshot", [theirs.fileno()])
         self._socket.settimeout(_IMPORT_SECONDS)

@@ -17,10 +17,11 @@ from gpu_test._plugin.command_line import CommandLine
 from gpu_test._plugin.conftests import is_within
 from gpu_test._plugin.dependencies import Dependencies
 from gpu_test._plugin.marks import Marks
+from gpu_test._plugin.nodes import is_file, location_of, path_of
 from gpu_test._plugin.parameters import Parameters
 from gpu_test._plugin.placement import describe_tests
-from gpu_test._plugin.reporter import is_file, location_of, path_of, report_uncollected
-from gpu_test._protocol.attempt import Attempt
+from gpu_test._plugin.reporter import report_uncollected
+from gpu_test._protocol.attempt import describe_error
 from gpu_test._protocol.channel import decode_path, encodable, encode_path
 from gpu_test._protocol.messages import WorkerChannel, unique_ids
 from gpu_test._selection import Selection
@@ -197,9 +198,8 @@ class Collection:
     def _report(self, session: Any) -> None:
         self._has_reported = True
         if self._file is not None and not self._is_accounted_for:
-            attempt = Attempt([])
-            attempt.fail("error", _NOT_FOUND)
-            self._channel.uncollected(self._settings["scope_location"]["id"], attempt.describe())
+            name = self._settings["scope_location"]["id"]
+            self._channel.uncollected(name, describe_error(_NOT_FOUND))
         if self._scope == "listing":
             self._report_listing(session)
         else:
@@ -261,9 +261,7 @@ class Collection:
         known = set(map(id, self.items.values()))
         for item in session.items if known else []:
             if id(item) not in known:
-                attempt = Attempt([])
-                attempt.fail("error", _ADDED_LATE)
-                self._channel.uncollected(encodable(item.nodeid), attempt.describe())
+                self._channel.uncollected(encodable(item.nodeid), describe_error(_ADDED_LATE))
 
     def _may_be_wanted(self, arg: str, config: Any) -> bool:
         """An argument that names nothing is kept, so that pytest says so."""

@@ -13,7 +13,7 @@ from typing import Any, Iterator, Sequence
 
 import pytest
 
-from gpu_test._plugin.reporter import path_of
+from gpu_test._plugin.nodes import path_of
 from gpu_test._protocol.channel import decode_path
 from gpu_test._selection import Selection
 

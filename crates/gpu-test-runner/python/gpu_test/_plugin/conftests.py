@@ -42,4 +42,6 @@ def _with_hook(hook: str, config: Any) -> list[str]:
 
 def _loaded(config: Any) -> list[Any]:
     plugins = (plugin for _, plugin in config.pluginmanager.list_name_plugin())
-    return [it for it in plugins if os.path.basename(getattr(it, "__file__", "")) == "conftest.py"]
+    # The `__file__` of a namespace package is None.
+    files = ((plugin, getattr(plugin, "__file__", None) or "") for plugin in plugins)
+    return [plugin for plugin, file in files if os.path.basename(file) == "conftest.py"]

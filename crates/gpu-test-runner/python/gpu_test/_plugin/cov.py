@@ -14,7 +14,7 @@ import pytest
 from gpu_test._coverage import own_files
 from gpu_test._coverage.budget import CpuBudget
 from gpu_test._plugin.selecting import drop_coverage_threshold
-from gpu_test._protocol.attempt import Attempt
+from gpu_test._protocol.attempt import describe_error
 from gpu_test._protocol.messages import WorkerChannel
 
 _LOST_FILES = (
@@ -113,9 +113,7 @@ class SharedCoverage:
             getattr(coverage_config, key, None) for key in ("source", "source_pkgs", "source_dirs")
         )
         if not has_source and glob.glob(f"{glob.escape(self._note)}.unsaved-*"):
-            attempt = Attempt([])
-            attempt.fail("error", _LOST_FILES)
-            self._channel.uncollected("(coverage)", attempt.describe())
+            self._channel.uncollected("(coverage)", describe_error(_LOST_FILES))
 
     def _hand_over_threshold(self, controller: Any, options: Any) -> None:
         """A shard has only some of the lines, so the threshold is judged on those of all shards."""

@@ -20,18 +20,24 @@ class GcPause:
 
     def begin(self, module: str) -> None:
         """Call from a finder. The pause ends with the import, unless a traceback holds on to it."""
-        if not gc.isenabled() or gc.get_freeze_count() > _MOST_FROZEN_BY_PYTHON:
+        threshold = gc.get_threshold()[0]
+        if not (gc.isenabled() and threshold) or gc.get_freeze_count() > _MOST_FROZEN_BY_PYTHON:
             return
         gc.collect(1)
         # The import's lock is dropped as it ends. To wrap the loader instead would add a frame to
         # the stack, by which the module's warnings are attributed and filtered.
         machinery: Any = importlib
-        self.end = weakref.finalize(machinery._bootstrap._module_locks[module](), _resume)
-        gc.disable()
+        self.end = weakref.finalize(
+            machinery._bootstrap._module_locks[module](), _resume, threshold
+        )
+        gc.set_threshold(0)
 
 
-def _resume() -> None:
-    # This moves the new objects to the oldest generation, without a scan for each younger one.
-    gc.freeze()
-    gc.unfreeze()
-    gc.enable()
+def _resume(threshold: int) -> None:
+    """Leaves alone what the package has done to the collector by itself."""
+    if gc.get_freeze_count() <= _MOST_FROZEN_BY_PYTHON:
+        # This moves the new objects to the oldest generation, without a scan for each younger one.
+        gc.freeze()
+        gc.unfreeze()
+    if gc.get_threshold()[0] == 0:
+        gc.set_threshold(threshold)

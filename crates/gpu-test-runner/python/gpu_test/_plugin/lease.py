@@ -9,6 +9,7 @@ import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from gpu_test._plugin.fingerprint import describe_without_floats, digest
+from gpu_test._protocol.attempt import crash_messages
 from gpu_test._protocol.channel import encodable
 from gpu_test._protocol.messages import Fields
 
@@ -43,7 +44,7 @@ class Lack:
         if self._has_failed:
             return self.name is not None
         self._has_failed = report.failed
-        text = _messages(report.longrepr)
+        text = "\n".join(crash_messages(report.longrepr)) or str(report.longrepr)
         is_xfail = report.skipped and hasattr(report, "wasxfail")
         if report.failed or is_xfail:
             self.name = next((name for name, it in self._signs.items() if it.search(text)), None)
@@ -94,10 +95,3 @@ def _unittest_skip(item: Any) -> str | None:
     owners = (getattr(item, "cls", None), getattr(item, "function", None))
     skipped = (owner for owner in owners if getattr(owner, "__unittest_skip__", None) is True)
     return next((str(getattr(owner, "__unittest_skip_why__", "")) for owner in skipped), None)
-
-
-def _messages(longrepr: Any) -> str:
-    """The messages of an exception and of its causes, without the source code around them."""
-    crashes = [link[1] for link in getattr(longrepr, "chain", [])]
-    crashes.append(getattr(longrepr, "reprcrash", None))
-    return "\n".join(crash.message for crash in crashes if crash is not None) or str(longrepr)

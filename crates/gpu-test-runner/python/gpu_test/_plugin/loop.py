@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections import deque
 from typing import Any, Generator
 
@@ -19,7 +18,7 @@ from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
 from gpu_test._plugin.lease import Lack
 from gpu_test._plugin.reporter import Reporter
 from gpu_test._plugin.reruns import count_reruns, limit_reruns
-from gpu_test._protocol.attempt import Attempt
+from gpu_test._protocol.attempt import Attempt, describe_error, traceback_of
 from gpu_test._protocol.messages import WorkerChannel
 
 _NOT_COLLECTED = (
@@ -226,8 +225,7 @@ class Loop(Reporter):
         """Returns False for an error that only repeats the last test's CUDA error."""
         if self._has_lost_gpu() and _device.is_only_sticky(error):
             return False
-        details = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-        self._channel.teardown_failed(self._error_outside_test(repr(error), details))
+        self._channel.teardown_failed(describe_error(repr(error), traceback_of(error)))
         return True
 
     def _report_hidden_teardown(self) -> None:

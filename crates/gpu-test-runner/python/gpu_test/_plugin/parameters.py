@@ -15,7 +15,7 @@ from typing import Any, Dict, Generator
 import pytest
 
 from gpu_test._plugin.fingerprint import describe, digest
-from gpu_test._plugin.reporter import path_of
+from gpu_test._plugin.nodes import path_of
 from gpu_test._protocol.messages import WorkerChannel
 
 # For each test function, the id of the test that has each fingerprint.

@@ -10,7 +10,7 @@ from gpu_test._host.scheduler import find_grouping
 from gpu_test._plugin.dependencies import Dependencies, components
 from gpu_test._plugin.lease import conditions
 from gpu_test._plugin.marks import Marks
-from gpu_test._plugin.reporter import path_of
+from gpu_test._plugin.nodes import path_of
 from gpu_test._protocol.channel import encode_path
 from gpu_test._protocol.messages import Fields
 

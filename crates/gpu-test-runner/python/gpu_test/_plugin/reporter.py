@@ -13,15 +13,13 @@ from gpu_test._plugin import cut_off
 from gpu_test._plugin.forks import record_forks
 from gpu_test._plugin.shared_teardown import SharedTeardown
 from gpu_test._plugin.state import StateWatcher
-from gpu_test._protocol.attempt import Attempt, truncate
-from gpu_test._protocol.channel import encodable, encode_path
-from gpu_test._protocol.messages import Fields, SessionChannel
+from gpu_test._protocol.attempt import TRACEBACK_LIMIT, Attempt, truncate
+from gpu_test._protocol.channel import encodable
+from gpu_test._protocol.messages import SessionChannel
 from gpu_test._test_case import tear_down_interrupted
 
 # pytest-timeout gets this much longer than its mark says to end a test in its own way.
 _PLUGIN_GRACE_SECONDS = 2.0
-# The most characters kept of a traceback that belongs to no test.
-_TRACEBACK_LIMIT = 16_000
 # The commands with which CI hosts are told of a secret. The supervisor reads them.
 _DECLARATION = re.compile(r"(?:::add-mask::|##\[add-mask|##vso\[task\.set).*", re.IGNORECASE)
 
@@ -49,7 +47,7 @@ class SessionReporter:
             self._finishing_failed(outcome.excinfo[1])
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._channel.internal_error(truncate(str(excrepr), _TRACEBACK_LIMIT))
+        self._channel.internal_error(truncate(str(excrepr), TRACEBACK_LIMIT))
 
     def _report_halt(self, error: BaseException) -> None:
         if isinstance(error, pytest.exit.Exception):
@@ -125,16 +123,14 @@ class Reporter(SessionReporter):
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
         """Gives the supervisor the timer of the `thread` method, which would end the process."""
         self._supervisor_has_timer = settings.method == "thread" and 0 < settings.timeout < 1e9
-        if self._supervisor_has_timer and self._own_limit is None:
-            self._channel.further_time_limit(settings.timeout)
-        elif self._supervisor_has_timer:
-            self._channel.time_limit(settings.timeout)
+        if self._supervisor_has_timer:
+            self._channel.timer(settings.timeout)
         return self._supervisor_has_timer or None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_cancel_timer(self) -> None:
         if self._supervisor_has_timer:
-            self._channel.time_limit(None)
+            self._channel.timer(None)
 
     def _begin_rerun(self) -> None:
         if self._item is not None:
@@ -152,11 +148,6 @@ class Reporter(SessionReporter):
 
     def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
         self._attempt.shared_fixture = self._attempt.shared_fixture or name
-
-    def _error_outside_test(self, message: str, details: str) -> Fields:
-        attempt = Attempt(self._project)
-        attempt.fail("error", message, truncate(details, _TRACEBACK_LIMIT))
-        return attempt.describe()
 
     def _begin(self, name: str, item: Any) -> None:
         self._attempt = Attempt(self._project)
@@ -211,20 +202,3 @@ def report_uncollected(channel: SessionChannel, project: list[str], report: Any)
     attempt = Attempt(project)
     attempt.add(report)
     channel.uncollected(encodable(report.nodeid) or "(collection)", attempt.describe())
-
-
-def location_of(collector: Any) -> dict[str, str] | None:
-    """The file or folder to leave out if this collector kills the process."""
-    node = next(filter(is_file, collector.listchain()), collector)
-    if node is node.session:
-        return None
-    path = encode_path(path_of(node))
-    return {"path": path, "id": encodable(node.nodeid) or path}
-
-
-def is_file(collector: object) -> bool:
-    return isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
-
-
-def path_of(node: Any) -> str:
-    return str(getattr(node, "path", None) or node.fspath)

@@ -17,10 +17,10 @@ class OutsideFilesReporter:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: Any) -> None:
         configuration = session.config.inipath
-        self._files.report_before_tests([str(configuration)] if configuration else [])
+        self._files.report([str(configuration)] if configuration else [])
 
     def pytest_sessionfinish(self) -> None:
-        self._files.report_after_tests()
+        self._files.report()
 
 
 class HiddenVerdict:

@@ -7,7 +7,7 @@ from typing import Any, Generator
 import pytest
 from _pytest.reports import CollectReport
 
-from gpu_test._plugin.reporter import is_file, path_of
+from gpu_test._plugin.nodes import is_file, path_of
 from gpu_test._protocol.messages import unique_ids
 from gpu_test._selection import Selection
 

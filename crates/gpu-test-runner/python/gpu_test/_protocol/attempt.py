@@ -5,11 +5,14 @@ from __future__ import annotations
 import io
 import math
 import os
+from traceback import format_exception
 from typing import Any, Iterator
 
 # The most characters kept of each text, half from either end.
 _MESSAGE_LIMIT = 2_000
 _TEXT_LIMIT = 64_000
+# For a traceback that belongs to no test.
+TRACEBACK_LIMIT = 16_000
 _LONGEST_WORD = 512
 _MOST_NAMED = 20
 _BY_SEVERITY = ["passed", "xpassed", "xfailed", "skipped", "error", "failed"]
@@ -104,9 +107,7 @@ class Attempt:
         writer.hasmarkup = False
         report.toterminal(writer)
         text = buffer.getvalue().strip("\n")
-        crashes = [link[1] for link in getattr(report.longrepr, "chain", [])]
-        crashes.append(getattr(report.longrepr, "reprcrash", None))
-        errors = [crash.message for crash in crashes if crash is not None]
+        errors = crash_messages(report.longrepr)
         self.errors += errors or [text]
         self._raised += errors
         if errors:
@@ -120,8 +121,7 @@ class Attempt:
             text = f"Error in {report.when}\n{text}"
         self._tracebacks.append(text)
         if self._escalate("failed" if report.when == "call" else "error", message):
-            folders = tuple(os.path.join(folder, "") for folder in self._project)
-            own = [at for at in _locations(report.longrepr) if is_in_project(at[0], folders)]
+            own = [at for at in _locations(report.longrepr) if is_in_project(at[0], self._project)]
             self.location = own[-1] if own else None
             self._callers = list(dict.fromkeys(it for it in own if it != self.location))
 
@@ -135,9 +135,28 @@ class Attempt:
         return worse
 
 
-def is_in_project(path: str, folders: tuple[str, ...]) -> bool:
+def describe_error(message: str, details: str | None = None) -> dict[str, object]:
+    """Describes an error that belongs to no test, and for which there is no pytest report."""
+    attempt = Attempt([])
+    attempt.fail("error", message, details and truncate(details, TRACEBACK_LIMIT))
+    return attempt.describe()
+
+
+def traceback_of(error: BaseException) -> str:
+    return "".join(format_exception(type(error), error, error.__traceback__))
+
+
+def crash_messages(longrepr: Any) -> list[str]:
+    """The messages of an exception and of its causes, without the source code around them."""
+    crashes = [link[1] for link in getattr(longrepr, "chain", [])]
+    crashes.append(getattr(longrepr, "reprcrash", None))
+    return [crash.message for crash in crashes if crash is not None]
+
+
+def is_in_project(path: str, folders: list[str]) -> bool:
     """A virtual environment may lie in one of the project's folders, and does not count."""
-    return path.startswith(folders) and f"-packages{os.sep}" not in path
+    is_inside = any(path.startswith(os.path.join(folder, "")) for folder in folders)
+    return is_inside and f"-packages{os.sep}" not in path
 
 
 def _locations(longrepr: Any) -> Iterator[tuple[str, int]]:

@@ -73,6 +73,8 @@ def _connect(address: str) -> int:
         _windows.emulate_signals()
         return _windows.connect(address)
     with socket.socket(socket.AF_UNIX) as connection:
+        # The program may have given all new sockets a timeout, which makes them non-blocking.
+        connection.setblocking(True)
         connection.connect(address)
         return connection.detach()
 

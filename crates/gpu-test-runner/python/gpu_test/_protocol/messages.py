@@ -44,8 +44,8 @@ class SessionChannel(Channel):
     def time_limit(self, seconds: float | None) -> None:
         self._progress("time_limit", seconds=seconds)
 
-    def further_time_limit(self, seconds: float) -> None:
-        self._progress("further_time_limit", seconds=seconds)
+    def timer(self, seconds: float | None) -> None:
+        self._progress("timer", seconds=seconds)
 
     def state_changed(self, changes: list[dict[str, str]]) -> None:
         self.queue("progress", {"state_changed": {"changes": changes}})

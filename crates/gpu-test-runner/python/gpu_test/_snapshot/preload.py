@@ -13,7 +13,7 @@ from collections import defaultdict
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, ContextManager, Iterator, Sequence
 
-from gpu_test import _environment, _preloadable
+from gpu_test import _environment, _preloadable, _warning_filters
 from gpu_test._origin import Origin, Origins, callers, file_of, is_loading
 from gpu_test._patching import replaced
 from gpu_test._protocol.channel import flush_output
@@ -179,9 +179,9 @@ class Preload:
         with warnings.catch_warnings():
             warnings.simplefilter("always")
             warnings.showwarning = record  # type: ignore[assignment]
-            before = list(_active_filters())
+            before = _warning_filters.active()
             yield
-            self._step.filters = [entry for entry in _active_filters() if entry not in before]
+            self._step.filters = [it for it in _warning_filters.active() if it not in before]
 
     @contextlib.contextmanager
     def _watching_output(self, fd: int) -> Iterator[None]:
@@ -198,9 +198,3 @@ class Preload:
                 os.close(original)
             file.seek(0)
             self._step.output[fd - 1] = file.read().decode(errors="replace")
-
-
-def _active_filters() -> Sequence[Any]:
-    """In a free-threaded Python, `catch_warnings` keeps its filters in a context variable."""
-    filters: Sequence[Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    return filters

@@ -156,9 +156,8 @@ class PreloadedModules:
                 for stream, text in zip((sys.stdout, sys.stderr), unit.step.output):
                     if text:
                         stream.write(text)
-                for action, message, category, module, line in reversed(unit.step.filters):
-                    patterns = [getattr(part, "pattern", part) or "" for part in (message, module)]
-                    warnings.filterwarnings(action, patterns[0], category, patterns[1], line)
+                for arguments in reversed(unit.step.filters):
+                    warnings.filterwarnings(*arguments)
         return units
 
     def restore_all(self) -> None:

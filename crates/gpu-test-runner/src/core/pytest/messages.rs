@@ -239,7 +239,7 @@ impl PytestCore {
                 self.commands.push(Command::Emit(Event::Started(test_id)));
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, self.now),
-            Progress::FurtherTimeLimit { seconds } => activity.add_time_limit(seconds, self.now),
+            Progress::Timer { seconds } => activity.set_timer(seconds, self.now),
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,

@@ -63,7 +63,7 @@ pub(super) struct Call {
     /// What was last announced as slow, and how far its notices have come.
     announced: Option<(String, u32)>,
     /// Whether a session has died, so that any other ranks cannot go on.
-    pub(super) has_lost_a_rank: bool,
+    pub(super) has_lost_a_session: bool,
     /// The tests that have been settled since the run last looked.
     pub(super) results: Vec<Test>,
 }
@@ -109,7 +109,7 @@ impl Call {
         session.has_failed |= result.outcome.is_failure();
         let rank = session.rank;
         // A test cannot be blamed for failing if a rank that it needs died before reaching it.
-        let lacks_a_rank = self.has_lost_a_rank
+        let lacks_a_rank = self.has_lost_a_session
             && self.sessions.values().any(|other| other.has_exited && other.may_owe(&result.id));
         if result.outcome.is_failure() && lacks_a_rank {
             result.last.outcome = Outcome::Unfinished;
@@ -163,7 +163,7 @@ impl Call {
                 result.last.message.clone_from(&self.cut_short);
             }
             self.record(id, result);
-            self.has_lost_a_rank |= !is_blameless && !self.is_xdist();
+            self.has_lost_a_session |= !is_blameless && !self.is_xdist();
         }
         self.settle_open(Self::is_due);
     }
@@ -243,11 +243,7 @@ impl Call {
     /// Adds an error unless each session ended with the exit status 0. Call this once the job is over,
     /// and only if no result explains another status.
     pub(super) fn demand_success(&mut self) {
-        let error = |message: String| {
-            let mut result = Test::new(SESSION, Outcome::Error);
-            result.last.message = Some(message);
-            Some(result)
-        };
+        let error = |message: String| Some(Test::error(SESSION, message));
         let has_collected = self.has_collected();
         let of_session = |session: &Session| match (session.activity.exit_code, &self.cut_short) {
             (None, Some(reason)) => error(format!("the session did not finish: {reason}")),
@@ -272,7 +268,7 @@ impl Call {
             _ if self.is_xdist() => false,
             (Ending::TimedOut { .. }, overdue @ Some(_)) => subject != overdue,
             // A launcher also ends the other ranks when one exits with failed tests.
-            (Ending::Vanished { signal: None }, _) => self.has_lost_a_rank || any_quit,
+            (Ending::Vanished { signal: None }, _) => self.has_lost_a_session || any_quit,
             _ => false,
         }
     }

@@ -57,7 +57,7 @@ impl ScriptCore {
             });
         };
         if let Event::Retrying(test) | Event::Finished(test) = &mut event {
-            for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+            for attempt in test.attempts_mut() {
                 attempt.start = attempt.start.map(|start| start + offset);
                 attempt.worker.iter_mut().for_each(&mut renumber);
             }
@@ -116,8 +116,7 @@ impl ScriptCore {
         if summary.status == Status::Passed || call.is_red {
             return;
         }
-        let mut result = Test::new(SESSION, Outcome::Error);
-        result.last.message = Some(reason);
+        let mut result = Test::error(SESSION, reason);
         if exit_code == Some(NO_TESTS) {
             result = blame::failed_session(NO_TESTS, "");
         } else if self.stop.is_some() && summary.status == Status::Cancelled {

@@ -7,7 +7,7 @@ use gpu_test_report::{Outcome, Test};
 pub(super) struct Restart {
     /// The ids of the tests that have their result.
     pub(super) done: Vec<String>,
-    /// How many runs have died.
+    /// How many runs have ended.
     pub(super) count: u32,
     /// The tests that the latest run did not come to, each with its call.
     left: Vec<(usize, Test)>,

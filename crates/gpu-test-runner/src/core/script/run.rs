@@ -16,7 +16,7 @@ use crate::core::{quarantine, results};
 use crate::gpu::Lease;
 use crate::protocol::{
     Command, Ending, ExitReport, JobCommand, JobRequest, Progress, Role, SessionId, SessionUpdate,
-    WorkerId,
+    UnreportedFailure, WorkerId,
 };
 use crate::{Event, Options, Work};
 
@@ -170,7 +170,7 @@ impl JobRun {
                 }
             }
             Progress::TimeLimit { seconds } => activity.set_time_limit(seconds, now),
-            Progress::FurtherTimeLimit { seconds } => activity.add_time_limit(seconds, now),
+            Progress::Timer { seconds } => activity.set_timer(seconds, now),
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
@@ -326,7 +326,7 @@ impl JobRun {
 
     /// Call this once the job is over. Returns whether it is to be started again for its other tests.
     pub(super) fn prepare_restart(&mut self, is_allowed: bool) -> bool {
-        let has_died = self.calls.values().any(|call| call.has_lost_a_rank);
+        let has_died = self.calls.values().any(|call| call.has_lost_a_session);
         for (index, result) in
             self.restart.give_up(is_allowed && has_died && self.is_only_unittest())
         {
@@ -368,12 +368,13 @@ impl JobRun {
         let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
         let has_results = !self.seen.is_empty();
         let mut attempt = blame::failure_of(report, "", &options.root);
-        // The results of a JUnit file, or a log that is printed later, may be what the summary sums up.
-        let unreported = report.unreported_failure.as_ref().filter(|_| !saw_any_failure);
+        let unreported = report.unreported_failure.as_ref();
+        let unreported =
+            unreported.filter(|it| !(self.saw_failure || (saw_any_failure && it.may_be_a_log)));
         match report.ending {
             Ending::Exited(Exit::Code(0)) if unreported.is_some() => {
                 attempt.cause = None;
-                attempt.message = unreported.map(|summary| {
+                attempt.message = unreported.map(|UnreportedFailure { summary, .. }| {
                     format!("exited with 0, but tests that could not report ended with `{summary}`")
                 });
             }

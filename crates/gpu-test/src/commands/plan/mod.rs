@@ -51,7 +51,8 @@ async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Resu
         suites_are_named: !args.include.is_empty(),
         paths: project.paths,
     };
-    let rows = decide(&suites, &skipping, &history, console).await;
+    let config = crate::settings::config_name(args.config.as_deref());
+    let rows = decide(&suites, &skipping, &history, config.as_deref(), console).await;
 
     let mut plan = to_plan(&rows, project.commit, Pin::of(&history, &store))?;
     for reason in plan.skipped.iter_mut().map(|suite| &mut suite.reason).chain(&mut plan.reason) {
@@ -74,13 +75,14 @@ async fn decide(
     suites: &[PlannedSuite],
     skipping: &SkipSettings,
     history: &History,
+    config: Option<&str>,
     console: &Console,
 ) -> Vec<Row> {
     let mut candidates = Vec::new();
     for suite in suites {
         for variant in &suite.variants {
             let key = (suite.platform.as_deref(), suite.name.as_str(), variant.label.as_deref());
-            let verdicts = history.verdicts(key, None);
+            let verdicts = history.verdicts(key, config, None);
             candidates.push(Candidate { rule: &variant.skip_rule, verdicts });
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::base::paths::file_of;
 use crate::settings::{PlannedSuite, SuiteKind};
 use crate::store::{History, SuiteHistory};
 
@@ -72,7 +73,7 @@ fn indivisible_times(kind: SuiteKind, history: &SuiteHistory) -> Vec<f64> {
 fn times_by_file(history: &SuiteHistory) -> HashMap<&str, f64> {
     let mut files = HashMap::new();
     for (id, time) in history.durations() {
-        *files.entry(id.split_once("::").map_or(id, |(file, _)| file)).or_default() += time;
+        *files.entry(file_of(id)).or_default() += time;
     }
     files
 }

@@ -6,7 +6,7 @@ use gpu_test_report::{Attempt, Results, Suite, Test};
 use indexmap::IndexSet;
 
 use crate::base::error::{Failure, Result};
-use crate::base::words::{some_of, suggest};
+use crate::base::words::{some_of, suggest, suite_title};
 
 pub(super) struct Evidence<'a> {
     pub(super) suite: &'a Suite,
@@ -20,8 +20,8 @@ impl<'a> Evidence<'a> {
     pub(super) fn find(results: &'a Results, name: &str, title: Option<&str>) -> Result<Self> {
         let name = name.strip_prefix("./").unwrap_or(name);
         let is_in_suite = |suite: &Suite| {
-            let variant = suite.variant.as_ref().map(|it| format!("{} ({it})", suite.name));
-            title.is_none_or(|title| title == suite.name || Some(title) == variant.as_deref())
+            let own = suite_title(&suite.name, suite.variant.as_deref());
+            title.is_none_or(|title| title == suite.name || title == own)
         };
         let red =
             results.tests().filter(|(suite, it)| is_in_suite(suite) && it.failure().is_some());

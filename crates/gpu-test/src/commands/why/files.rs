@@ -8,10 +8,14 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use walkdir::WalkDir;
+
 use crate::base::paths::is_python;
 use crate::repository::{self, Tree};
 
 pub(super) const FOLDER: &str = ".gpu-test-why";
+/// These keep git, pytest and the identity of a run from looking into the folder.
+const MARKS: [(&str, &str); 2] = [(".gitignore", "*\n"), ("CACHEDIR.TAG", "")];
 
 type Period = RangeInclusive<SystemTime>;
 
@@ -78,7 +82,22 @@ impl<'a> WrittenFiles<'a> {
             let _ = file.parent().map(fs::create_dir_all);
             is_any_left |= file.symlink_metadata().is_ok() || fs::rename(place, file).is_err();
         }
+        if !is_any_left {
+            self.remove_empty_folders();
+        }
         is_any_left.then(|| repository::relative(&self.folder, &self.root))
+    }
+
+    fn remove_empty_folders(&self) {
+        for entry in WalkDir::new(&self.folder).contents_first(true).into_iter().flatten() {
+            let _ = fs::remove_dir(entry.path());
+        }
+        let top = self.root.join(FOLDER);
+        let entries = fs::read_dir(&top).into_iter().flatten().flatten();
+        if entries.into_iter().all(|entry| MARKS.iter().any(|(name, _)| entry.file_name() == *name))
+        {
+            let _ = fs::remove_dir_all(top);
+        }
     }
 
     /// Also removes the folders that this empties, if they were created in `period`.
@@ -88,9 +107,9 @@ impl<'a> WrittenFiles<'a> {
         let move_one = |file: PathBuf| {
             let place = folder.join(file.strip_prefix(&self.root).ok()?);
             fs::create_dir_all(place.parent()?).ok()?;
-            // These keep git, pytest and the identity of a run from looking into the folder.
-            fs::write(self.root.join(FOLDER).join(".gitignore"), "*\n").ok()?;
-            fs::write(self.root.join(FOLDER).join("CACHEDIR.TAG"), "").ok()?;
+            for (name, text) in MARKS {
+                fs::write(self.root.join(FOLDER).join(name), text).ok()?;
+            }
             fs::rename(&file, &place).ok()?;
             for parent in file.ancestors().skip(1) {
                 if !has_time_in(parent, Metadata::created, period)

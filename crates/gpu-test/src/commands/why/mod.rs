@@ -25,6 +25,7 @@ use crate::cli::{RunArgs, WhyArgs};
 use crate::context::Context;
 use crate::environment::EnvBuilder;
 use crate::settings::{ResolvedEnv, RunSettings, RunSpec, load_config, take_failed};
+use crate::stages::resume::VARIABLE;
 use crate::stages::select;
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::store::{History, LogFile, results_dir};
@@ -120,7 +121,7 @@ async fn investigate(
     let (error, alone, folder) = (runner.error.take(), runner.alone.take(), runner.files.restore());
     runner.close().await;
     error.map_or(Ok(()), Err)?;
-    context.cancellable(async { Ok(()) }).await?;
+    context.cancel.check()?;
 
     let mut remarks = remarks_on(&finding, evidence);
     remarks.extend(alone.map(|how| format!("Alone it ends in another way: {how}")));
@@ -168,7 +169,7 @@ fn remarks_on(finding: &Finding, evidence: &Evidence<'_>) -> Vec<String> {
 
 fn missing_variables(evidence: &Evidence<'_>, env: &ResolvedEnv) -> Option<String> {
     let parts = evidence.suite.identity.iter().flat_map(|identity| identity.parts.keys());
-    let names = parts.filter_map(|part| part.strip_prefix("the variable "));
+    let names = parts.filter_map(|part| part.strip_prefix(VARIABLE));
     let missing: Vec<_> =
         names.filter(|it| env.variables.get(it).is_none()).map(String::from).collect();
     let names = some_of(&missing, MAX_NAMED, ", ");

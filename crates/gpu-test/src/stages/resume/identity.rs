@@ -8,7 +8,7 @@ use std::path::Path;
 use gpu_test_env::Environment;
 use gpu_test_probe::packages::Installed;
 use gpu_test_report::{Gpu, Identity, Suite};
-use gpu_test_runner::{Options, Work};
+use gpu_test_runner::Options;
 use indexmap::IndexMap;
 
 use super::outside_files;
@@ -44,8 +44,23 @@ const FAMILIES: [&str; 19] = [
 ];
 /// These differ between like machines.
 const INCIDENTAL: [&str; 3] = ["PATH", "PYTEST_CURRENT_TEST", "PYTHONUNBUFFERED"];
+/// How the variables begin that describe a CI job. A step may name them, and each attempt has its own.
+const OF_THE_JOB: [&str; 10] = [
+    "AGENT_",
+    "BUILD_BUILD",
+    "BUILD_NUMBER",
+    "BUILDKITE",
+    "CI_",
+    "CIRCLE_",
+    "GITHUB_",
+    "RUNNER_",
+    "SLURM_",
+    "SYSTEM_",
+];
 /// The parts whose values are words, and not digests.
 const SPELLED_OUT: [&str; 4] = ["gpu-test", "the system", "Python", "the GPUs"];
+/// How the name of a part begins that is a variable.
+pub(crate) const VARIABLE: &str = "the variable ";
 const MAX_NAMED: usize = 8;
 /// A masked value this long is a token, which may be new in each attempt. A shorter one may be a setting,
 /// as in `PAD_TOKEN`, and counts by two digits of its digest.
@@ -74,22 +89,26 @@ impl Surroundings {
             parts.insert("gpu-test".into(), env!("CARGO_PKG_VERSION").into());
             parts.insert("the system".into(), format!("{OS} on {ARCH}"));
             parts.insert("the GPUs".into(), describe_gpus(gpus));
-            for (name, value) in settings(spec, options, env, variables) {
-                parts.insert(name.into(), digest::brief([portable(&value)]));
+            let settings = settings(spec, options, env, variables);
+            for (name, value) in &settings {
+                parts.insert((*name).into(), digest::brief([portable(value)]));
             }
+            let named = settings.iter().flat_map(|(_, text)| variables_in(text));
+            let is_of_job = |name: &&str| OF_THE_JOB.iter().any(|start| name.starts_with(start));
+            let named: BTreeSet<_> = named.filter(|name| !is_of_job(name)).collect();
             for (name, value) in variables.iter() {
                 let name = name.to_string_lossy();
                 let is_known = FAMILIES.iter().any(|start| name.starts_with(start));
                 let is_incidental =
                     INCIDENTAL.contains(&&*name) || name.ends_with("VISIBLE_DEVICES");
-                let is_used = env.declared.contains(&*name) || is_in_command(&name, &options.work);
+                let is_used = env.declared.contains(&*name) || named.contains(&*name);
                 if (is_known || is_used) && !is_incidental {
                     let value = value.to_string_lossy();
                     let mut digest = digest::brief([portable(&value)]);
                     if value.len() < SHORTEST_CREDENTIAL && console.mask(&value) != value {
                         digest = digest::brief([&*value])[..2].into();
                     }
-                    parts.insert(format!("the variable {name}"), digest);
+                    parts.insert(format!("{VARIABLE}{name}"), digest);
                 }
             }
             let root = options.coverage.as_ref().map(|_| root.to_string_lossy().into());
@@ -157,7 +176,7 @@ pub(crate) fn describe_machine_changes(
     }
     if let (Some(before), Ok(now)) = (&earlier.identity, &surroundings.identity) {
         let names = differing(&before.parts, &now.parts).map(|(name, ..)| name);
-        let is_setting = |name: &&str| name.starts_with('`') || name.starts_with("the variable ");
+        let is_setting = |name: &&str| name.starts_with('`') || name.starts_with(VARIABLE);
         changes.extend(names.filter(is_setting).map(String::from));
     }
     if earlier.packages.is_empty() {
@@ -171,13 +190,10 @@ pub(crate) fn describe_machine_changes(
     format!("this differs from that run:\n  {}", some_of(&changes, 40, "\n  "))
 }
 
-/// The shell expands the variables of a command, so its text does not show their values.
-fn is_in_command(variable: &str, work: &Work) -> bool {
-    let Work::Shell(command) = work else { return false };
-    command.split('$').skip(1).any(|rest| {
-        let mut words =
-            rest.trim_start_matches('{').split(|it: char| !it.is_alphanumeric() && it != '_');
-        words.next() == Some(variable)
+/// The shell expands the variables of a command or a step, so the text does not show their values.
+fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split('$').skip(1).filter_map(|rest| {
+        rest.trim_start_matches('{').split(|it: char| !it.is_alphanumeric() && it != '_').next()
     })
 }
 

@@ -12,4 +12,4 @@ pub(crate) use self::artifacts::ProgressArtifacts;
 pub(crate) use self::coverage::CoverageSaver;
 pub(crate) use self::earlier::{Earlier, EarlierSuite};
 pub(crate) use self::failures::EarlierFailures;
-pub(crate) use self::identity::{Surroundings, describe_machine_changes};
+pub(crate) use self::identity::{Surroundings, VARIABLE, describe_machine_changes};

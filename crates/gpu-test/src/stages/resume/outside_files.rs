@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::time::SystemTime;
 
 use gpu_test_report::Suite;
 
 use crate::base::digest;
+use crate::base::paths::normalized;
 use crate::repository;
 
+/// A larger file counts by its size and its time, and is not read.
 const MAX_BYTES: u64 = 4 << 20;
 
 /// Leaves out what has been generated since the suite `began`, as torch does with a module.
@@ -20,6 +23,21 @@ pub(crate) fn digests(names: &[String], began: SystemTime) -> BTreeMap<String, S
     names.iter().filter(is_older).map(|name| (name.clone(), digest_of(name))).collect()
 }
 
+/// The shell scripts outside the project that a command names.
+pub(crate) fn in_command(command: &str, folder: &Path) -> Vec<String> {
+    let root = repository::current_root();
+    let words = command.split(|it: char| it.is_whitespace() || "\"';&|()".contains(it));
+    let name_of = |word: &str| {
+        let file = normalized(&folder.join(word));
+        let is_script = file.extension().is_some_and(|extension| extension == "sh");
+        // A neighbour of the project moves with it.
+        let neighbour = root.parent().and_then(|parent| file.strip_prefix(parent).ok());
+        let name = neighbour.map_or(file.clone(), |rest| Path::new("..").join(rest));
+        (is_script && !file.starts_with(&root)).then(|| name.to_string_lossy().into())
+    };
+    words.filter_map(name_of).collect()
+}
+
 /// Names those of `earlier` that are not as they were.
 pub(super) fn changed(earlier: &Suite) -> impl Iterator<Item = String> {
     let changed = earlier.outside_files.iter().filter(|(name, was)| digest_of(name) != **was);
@@ -28,6 +46,12 @@ pub(super) fn changed(earlier: &Suite) -> impl Iterator<Item = String> {
 
 fn digest_of(name: &str) -> String {
     let path = repository::current_root().join(name);
-    let is_small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_BYTES);
-    digest::brief(is_small.then(|| fs::read(path).ok()).flatten())
+    let state = match path.metadata() {
+        Ok(found) if found.is_file() && found.len() > MAX_BYTES => {
+            Some(format!("{} {:?}", found.len(), found.modified().ok()).into_bytes())
+        }
+        Ok(found) if found.is_file() => fs::read(path).ok(),
+        _ => None,
+    };
+    digest::brief(state)
 }

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use gpu_test_report::{Gpu, Outcome, Results, Reused, Status, Suite, Test, selector};
 
+use crate::base::paths::file_of;
+
 /// The tests whose passes must not be reused.
 #[derive(Default)]
 struct Doubts {
@@ -49,7 +51,7 @@ pub(super) fn vet(mut run: Results, mut before: Vec<Suite>) -> Vec<Suite> {
             let is_pass = matches!(test.outcome, Outcome::Passed | Outcome::Xpassed);
             let is_proof = is_pass && !test.unsaved && !doubts.holds(test);
             test.reused = test.reused.or(Some(reused)).filter(|_| is_proof);
-            for attempt in test.earlier.iter_mut().chain([&mut test.last]) {
+            for attempt in test.attempts_mut() {
                 attempt.worker = None;
                 attempt.start = None;
             }
@@ -117,7 +119,7 @@ impl Doubts {
     }
 
     fn holds(&self, test: &Test) -> bool {
-        let file = test.id.split("::").next().unwrap_or_default();
+        let file = file_of(&test.id);
         self.is_about_all
             || self.files.contains(file)
             || self.suspects.contains(&test.id)

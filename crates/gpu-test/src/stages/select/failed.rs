@@ -7,6 +7,7 @@ use gpu_test_report::{Outcome, Results, Status, Suite, Test, selector};
 use gpu_test_runner::{Selection, Work};
 
 use crate::base::error::{Failure, Fault, Result};
+use crate::base::paths::{file_of, is_python};
 use crate::base::words::some_of;
 use crate::settings::SuiteSpec;
 
@@ -66,8 +67,7 @@ fn proves_nothing(test: &Test) -> bool {
 
 /// The entry of a folder, a command or a session is gone once that is mended.
 fn must_come_again(test: &Test) -> bool {
-    let is_module = Path::new(&test.id).extension().is_some_and(|extension| extension == "py")
-        && !test.id.contains(' ');
+    let is_module = is_python(Path::new(&test.id)) && !test.id.contains(' ');
     test.is_junit_case || ((test.is_case() || is_module) && selector(test, false) == Some(&test.id))
 }
 
@@ -80,8 +80,15 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
             now.entry(test.id.as_str()).or_default().push(test);
         }
         let runs = failed.iter().filter(|it| it.name == suite.name && it.variant == suite.variant);
-        for test in runs.flat_map(|run| &run.tests).filter(|test| test.fails()) {
-            let found = successors(test, suite, &now);
+        let (red, others): (Vec<_>, Vec<_>) =
+            runs.flat_map(|run| &run.tests).partition(|it| it.fails() || it.was_cut_off());
+        let others: HashSet<_> = others.iter().map(|it| (it.call, &it.id)).collect();
+        for test in red {
+            let mut found = successors(test, suite, &now);
+            // What has not failed before says nothing of a call that has.
+            found.retain(|it| {
+                it.id != test.id || it.call == test.call || !others.contains(&(it.call, &it.id))
+            });
             let why = match found.first() {
                 _ if !found.iter().all(|it| proves_nothing(it)) => continue,
                 Some(it) => {
@@ -114,7 +121,7 @@ fn successors<'a>(
     suite: &'a Suite,
     by_id: &HashMap<&str, Vec<&'a Test>>,
 ) -> Vec<&'a Test> {
-    let file = test.id.split("::").next().unwrap_or_default();
+    let file = file_of(&test.id);
     let mut found = by_id.get(test.id.as_str()).or(by_id.get(file)).cloned().unwrap_or_else(|| {
         // A file or a class that could not be collected may give tests now.
         let start = format!("{}::", test.id);

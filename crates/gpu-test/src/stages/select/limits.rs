@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gpu_test_runner::Options;
 
+use crate::base::paths::file_of;
 use crate::store::SuiteHistory;
 
 /// A busy machine has been seen to take seven times as long.
@@ -23,10 +24,6 @@ pub(super) fn learn(history: Option<&SuiteHistory>, options: &mut Options) {
     let limits = passes().map(|(id, _)| (id, by_file[file_of(id)]));
     let shorter = limits.filter(|(_, limit)| Some(*limit) < options.timeout);
     options.test_limits = shorter.map(|(id, limit)| (id.to_owned(), limit)).collect();
-}
-
-fn file_of(id: &str) -> &str {
-    id.split("::").next().unwrap_or(id)
 }
 
 #[cfg(test)]

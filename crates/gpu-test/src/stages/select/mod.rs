@@ -56,7 +56,11 @@ pub(crate) async fn select<'a>(
     let key = |spec: &'a SuiteSpec| (spec.env.platform(), &*spec.name, spec.variant.as_deref());
     let candidate = |spec: &'a SuiteSpec| Candidate {
         rule: &spec.skip_rule,
-        verdicts: history.verdicts(key(spec), Some(spec.job_and_device())),
+        verdicts: history.verdicts(
+            key(spec),
+            spec.config_name().as_deref(),
+            Some(spec.job_and_device()),
+        ),
     };
     let candidates: Vec<_> = settings.suites.iter().map(candidate).collect();
     let decisions = Box::pin(decide(&candidates, &settings.skipping, console)).await;

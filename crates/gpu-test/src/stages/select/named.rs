@@ -6,8 +6,8 @@ use gpu_test_report::Test;
 use gpu_test_runner::{Options, Selection, Work};
 
 use crate::base::error::{Failure, Result};
-use crate::base::paths::with_slashes;
-use crate::settings::{NamedTest, SuiteSpec, normalized, paths_in_arguments};
+use crate::base::paths::{file_of, normalized, with_slashes};
+use crate::settings::{NamedTest, SuiteSpec, paths_in_arguments};
 
 /// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,7 +126,7 @@ fn not_held(test: &NamedTest) -> Failure {
 pub(super) fn narrow_scripts(files: &mut Vec<PathBuf>, folder: &Path, selection: &mut Selection) {
     files.retain(|file| !selection.without.contains(&with_slashes(file)));
     let names = |selector: &String, file: &PathBuf| {
-        let own = selector.split("::").next().unwrap_or_default();
+        let own = file_of(selector);
         normalized(&folder.join(file)).starts_with(normalized(&folder.join(own)))
     };
     let (known, foreign): (Vec<_>, Vec<_>) =
@@ -144,22 +144,36 @@ pub(crate) fn check_all_ran<'a>(
     tests: &[NamedTest],
     results: &(impl Iterator<Item = &'a Test> + Clone),
 ) -> Result<()> {
-    let Some(missing) = tests.iter().find(|test| !has_run(test, results.clone())) else {
+    let Some(missing) = tests.iter().find(|test| !has_run(test, tests, results.clone())) else {
         return Ok(());
     };
     let hint = "check its name, and the suite's -k and -m options";
     Err(Failure::usage(format!("no suite that ran has `{}`", missing.text)).with_hint(hint))
 }
 
-pub(crate) fn has_run<'a>(test: &NamedTest, mut results: impl Iterator<Item = &'a Test>) -> bool {
-    results.any(|result| is_named(&result.id, test))
+/// `all` are the tests that the command line names.
+pub(crate) fn has_run<'a>(
+    test: &NamedTest,
+    all: &[NamedTest],
+    results: impl Iterator<Item = &'a Test>,
+) -> bool {
+    let is_elsewhere = |other: &&NamedTest| {
+        let paths = other.path.as_ref().zip(test.path.as_ref());
+        paths.is_some_and(|(one, other)| !one.starts_with(other) && !other.starts_with(one))
+    };
+    // An id does not say where its root folder is. One that another name spells out is not this test's.
+    let is_taken = |id: &str| all.iter().filter(is_elsewhere).any(|it| begins_with(id, &it.text));
+    let ids: Vec<_> = results.map(|it| it.id.as_str()).filter(|id| is_named(id, test)).collect();
+    // Two suites may have one id, each for a file of its own.
+    ids.iter().any(|id| !is_taken(id) || ids.iter().filter(|other| *other == id).count() > 1)
+}
+
+fn begins_with(text: &str, start: &str) -> bool {
+    let rest = text.strip_prefix(start);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/', '[', ' ']))
 }
 
 fn is_named(id: &str, test: &NamedTest) -> bool {
-    let begins_with = |text: &str, start: &str| {
-        let rest = text.strip_prefix(start);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/', '[', ' ']))
-    };
     let (file, names) = id.split_at(id.find("::").unwrap_or(id.len()));
     let is_within = |path: &PathBuf| {
         // The root folder is above the path, or in a script's call perhaps below it.

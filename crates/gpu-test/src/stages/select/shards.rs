@@ -6,13 +6,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use gpu_test_report::Split;
 use gpu_test_runner::{Options, Shard, Work};
 
 use super::SelectedSuite;
+use crate::base::paths::{file_of, with_slashes};
 use crate::settings::SuiteKind;
 use crate::store::SuiteHistory;
 
@@ -69,7 +70,7 @@ impl ShardShare {
                 // A file that set-up created has no owner. It goes to the owner of another file,
                 // since that shard is sure to run the set-up.
                 let owner = |file| owners.get(&file).or(owners.values().next());
-                files.retain(|file| owner(portable_name(file)) == Some(&shard.number()));
+                files.retain(|file| owner(with_slashes(file)) == Some(&shard.number()));
                 !files.is_empty()
             }
             _ => !self.is_empty(),
@@ -142,14 +143,13 @@ fn indivisible_units(suite: &SelectedSuite<'_>) -> Vec<(String, Option<Duration>
     let Some(files) = script_files(suite) else { return vec![(suite.spec.title.clone(), work)] };
     let mut file_times = HashMap::<_, Duration>::new();
     for (id, time) in wall_times(suite, 1.0) {
-        let file = id.split("::").next().unwrap_or(&id);
-        *file_times.entry(portable_name(Path::new(file))).or_default() += time;
+        *file_times.entry(with_slashes(file_of(&id))).or_default() += time;
     }
     // The time that no test accounts for went to starting each file's interpreter.
     let unaccounted = work.unwrap_or_default().saturating_sub(file_times.values().sum());
     let start_up = divide(unaccounted, file_times.len()).unwrap_or_default();
     let time_of = |file: &str| Some(*file_times.get(file)? + start_up);
-    let names = files.iter().map(|file| portable_name(file));
+    let names = files.iter().map(with_slashes);
     names.map(|name| (name.clone(), time_of(&name))).collect()
 }
 
@@ -178,9 +178,4 @@ fn tie_breakers(shards: usize, turn: usize) -> Vec<Duration> {
 
 fn divide(time: Duration, parts: usize) -> Option<Duration> {
     time.checked_div(u32::try_from(parts).ok()?)
-}
-
-/// The path with `/`, so that shards on different systems agree on it.
-fn portable_name(file: &Path) -> String {
-    file.to_string_lossy().replace(MAIN_SEPARATOR, "/")
 }

@@ -21,7 +21,7 @@ impl Target {
     pub(super) async fn find(tested: Option<&str>) -> Self {
         let job = host::job();
         let git = repository::git();
-        let head = git.text(["rev-parse", "--verify", "HEAD"]).await.ok();
+        let head = repository::head().await;
         let tested = tested.or(head.as_deref());
         let mut target = if let Some(job) = job.filter(|job| job.host != Host::Unknown) {
             Self::of_job(job, tested).await

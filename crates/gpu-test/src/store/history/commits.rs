@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Key;
 use crate::host;
+use crate::store::NOT_RUN;
 
 const MAX_COMMITS: usize = 200;
 
@@ -62,14 +63,20 @@ impl Commits {
     }
 
     /// A failure counts wherever it happened. A pass counts only if it was this CI job's or a merge's,
-    /// and had these `labels`; a plan has none to give.
-    pub(super) fn verdicts(&self, key: Key<'_>, labels: Option<Labels<'_>>) -> Verdicts<'_> {
+    /// and had this `config` and these `labels`; a plan has none to give.
+    pub(super) fn verdicts(
+        &self,
+        key: Key<'_>,
+        config: Option<&str>,
+        labels: Option<Labels<'_>>,
+    ) -> Verdicts<'_> {
         let own_job = ci_job();
         let mut verdicts = Verdicts::new();
         for Commit { commit, suites } in &self.0 {
             for SuiteVerdict { subject, passed, .. } in suites {
                 let Subject { name, platform, variant, job, device, ci_job, .. } = subject;
                 let is_own = (ci_job.is_none() || *ci_job == own_job)
+                    && subject.config.as_deref() == config
                     && labels.is_none_or(|labels| labels == (job.as_deref(), device.as_deref()));
                 // A planned suite that never reported has no variant, and has failed for them all.
                 let is_variant = variant.as_deref() == key.2 || (variant.is_none() && !passed);
@@ -137,7 +144,7 @@ pub(super) fn has_verdicts(results: &Results) -> bool {
 /// Each suite that passed whole, or did not pass. A skip, or a pass of a part, is neither.
 fn suite_verdicts(results: &Results) -> impl Iterator<Item = (&Suite, bool)> {
     // If a run is red outside its suites, as for its coverage, none of them can vouch for it.
-    let is_unexplained = !matches!(results.status, Status::Passed | Status::Skipped)
+    let is_unexplained = !results.status.is_green()
         && (!results.errors.is_empty() || !results.suites.iter().any(did_not_pass));
     results.suites.iter().filter_map(move |suite| {
         let has_run = suite.status == Status::Passed;
@@ -157,7 +164,7 @@ fn did_not_pass(suite: &Suite) -> bool {
     match suite.status {
         Status::Passed => suite.tests.iter().any(Test::fails),
         // `fail-fast` skips the suites after a failure, although they were due.
-        Status::Skipped => suite.reason.as_ref().is_some_and(|why| why.starts_with("not run")),
+        Status::Skipped => suite.reason.as_ref().is_some_and(|why| why.starts_with(NOT_RUN)),
         _ => true,
     }
 }

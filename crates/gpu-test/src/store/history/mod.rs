@@ -77,8 +77,13 @@ impl History {
 
     /// On which recent commits this suite passed, and on which it did not. `labels` are those of the
     /// job and the device that are about to run it, if they are known.
-    pub(crate) fn verdicts(&self, key: Key<'_>, labels: Option<Labels<'_>>) -> Verdicts<'_> {
-        self.commits.verdicts(key, labels)
+    pub(crate) fn verdicts(
+        &self,
+        key: Key<'_>,
+        config: Option<&str>,
+        labels: Option<Labels<'_>>,
+    ) -> Verdicts<'_> {
+        self.commits.verdicts(key, config, labels)
     }
 
     /// Adds their recent outcomes to the flaky and quarantined tests of a merged run.

@@ -11,6 +11,7 @@ use gpu_test_env::Environment;
 use gpu_test_report::{CoverageNotes, Results, Status, Suite};
 
 use crate::base::error::{Failure, Result};
+use crate::base::words::suite_title;
 use crate::cli::MergeArgs;
 use crate::console::Console;
 use crate::repository;
@@ -88,13 +89,11 @@ impl Part {
 
 impl RanSuite {
     fn new(suite: &Suite) -> Self {
-        let mut unlabelled = Suite::new(&suite.name);
-        unlabelled.variant.clone_from(&suite.variant);
         Self {
             name: suite.name.clone(),
             variant: suite.variant.clone(),
             variables: None,
-            title: unlabelled.title(),
+            title: suite_title(&suite.name, suite.variant.as_deref()),
             labelled_title: suite.title(),
             // Every shard that collects a skipped file has an entry for it, whose id has no `::`.
             has_tests: suite.tests.iter().any(|test| test.id.contains("::")),
