@@ -43,7 +43,7 @@ impl FailedSummaries {
     fn end_line(&mut self) {
         match failed_summary(&String::from_utf8_lossy(&self.line)) {
             Some(summary) if self.is_unreported => {
-                drop(self.first_unreported.get_or_insert(summary))
+                self.first_unreported.get_or_insert(summary);
             }
             Some(_) => self.has_reported = true,
             None => {}
