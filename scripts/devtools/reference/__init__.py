@@ -1,4 +1,4 @@
-"""The pages of docs/reference/, which are made from the code that they describe."""
+"""Those pages of docs/reference/ that are made from the code that they describe."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from devtools.reference.tables import table
 
 def blocks(source: str) -> Iterator[str]:
     yield "# The Action's inputs and outputs"
-    yield "[The GitHub Action](../action.md) tells how to use it."
+    yield "[Run on GitHub Actions](../guides/github-actions.md) explains how to use the Action."
     yield "## Inputs"
     rows = [
         (f"`{name}`", f"`{keys['default']}`" if "default" in keys else "", keys["description"])

@@ -25,7 +25,7 @@ def blocks(schema: Schema) -> Iterator[str]:
     _name_maps_in(shared | top, "", maps, titles)
 
     yield "# The keys of gpu-test.yml"
-    yield "[gpu-test.yml](../configuration.md) tells how levels combine and values are written."
+    yield "[The config file](config-file.md) explains how values are written, and which one wins."
     for title, keys in (_TOP, top), (_SUITE, suite):
         yield f"## {title}"
         yield _table({key: value for key, value in keys.items() if key not in shared}, titles)
@@ -50,7 +50,7 @@ def _name_maps_in(keys: Schema, path: str, maps: dict[str, Schema], titles: dict
 
 
 def _parts(schema: Schema) -> Iterator[Schema]:
-    """Yields a schema and all schemas nested in value, without following any `$ref`."""
+    """Yields a schema and all schemas nested in it, without following any `$ref`."""
     yield schema
     inner = [schema.get("items"), schema.get("additionalProperties")]
     for part in [*schema.get("anyOf", []), *schema.get("allOf", []), *inner]:
@@ -61,7 +61,7 @@ def _parts(schema: Schema) -> Iterator[Schema]:
 def _table(keys: Schema, titles: dict[str, str]) -> str:
     undescribed = [key for key, value in keys.items() if "description" not in value]
     if undescribed:
-        hint = "give value a doc comment in crates/gpu-test/src/config"
+        hint = "give it a doc comment in crates/gpu-test/src/config"
         raise Failure(f"the key `{undescribed[0]}` has no description", hint)
     rows = (
         (f"`{key}`", _value(value, titles), value["description"]) for key, value in keys.items()

@@ -17,7 +17,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _linked(text: str) -> str:
-    """Makes each `docs/page.md#anchor` a link, with the heading there as its text."""
+    """Makes each `docs/folder/page.md#anchor` a link, with the heading there as its text."""
 
     def link(match: re.Match[str]) -> str:
         page = paths.REPOSITORY / "docs" / match[1]
@@ -28,4 +28,4 @@ def _linked(text: str) -> str:
             raise Failure(f"a description names {match[0]}, which is not there: {text}")
         return f"[{title}](../{match[0].removeprefix('docs/')})"
 
-    return re.sub(r"\bdocs/([\w-]+\.md)(?:#([\w-]+))?", link, text)
+    return re.sub(r"\bdocs/([\w/-]+\.md)(?:#([\w-]+))?", link, text)
