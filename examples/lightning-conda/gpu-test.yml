@@ -2,6 +2,7 @@ when-changed: [src/**, tests/**, requirements/**, ci/**, pyproject.toml, .github
 conda: base
 timeout: 150s # for each test
 deadline: 27m # before the job's own limit, so that a run that is too long still reports
+resume: true # "Re-run failed jobs" runs only the tests that have not passed
 
 setup:
   - python -m pip install -e ".[test]"

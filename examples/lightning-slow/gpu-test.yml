@@ -1,6 +1,7 @@
 skip-drafts: true
 timeout: 5m # for each test
 deadline: 17m
+resume: true # "Re-run failed jobs" runs only the tests that have not passed
 
 env:
   PIP_CACHE_DIR: $WORKSPACE/.cache/pip # the same place on every system

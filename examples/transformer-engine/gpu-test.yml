@@ -28,6 +28,9 @@ suites:
   pytorch_unittest:
     run: bash qa/unit.sh
     deadline: 60m
+    # Neither key needs an edit to the script.
+    gpus-per-worker: 1 # each pytest that it starts runs on all GPUs, with a worker for each
+    shard-by: test # with `--shard`, every job runs the script and its share of the tests
   pytorch_distributed_unittest:
     run: bash qa/distributed.sh
     deadline: 60m

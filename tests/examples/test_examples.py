@@ -1,11 +1,12 @@
-"""The examples that replace a Python file, run as their users would run them."""
+"""The examples, run with `gpu-test run` as their users would run them."""
 
+import json
 import os
 
 import pytest
 
 from support import tools
-from support.examples import files_of
+from support.examples import files_of, on_loopback
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow, pytest.mark.plugins]
 
@@ -76,15 +77,25 @@ def test_a_broken_file_is_named_and_stops_the_later_suites(run_test):
 @pytest.fixture
 def deepspeed(project):
     project.write(files_of("deepspeed"))
+    project.python = tools.from_variable("GPU_TEST_LIBRARIES_PYTHON")
+    # On a CPU, DeepSpeed takes `LOCAL_SIZE` for the number of its devices.
+    project.env.update(DS_ACCELERATOR="cpu", LOCAL_SIZE="3")
     project.env.update(GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
     return project
 
 
 @pytest.mark.thorough
-def test_ranks_and_their_fixture_need_no_conftest(deepspeed):
-    deepspeed.run("--torch-ver", "2.13").assert_passed(3)
+def test_ranks_and_their_fixture_need_no_conftest_and_run_under_leases(deepspeed, gpus):
+    gpus.plug(4)
+    run = deepspeed.run("--torch-ver", "2.13")
+    run.assert_passed(3)
+    [suite] = run.results["suites"]
+    leases = {worker["number"]: len(worker["gpus"]) for worker in suite["workers"]}
+    # Ranks on the CPU accelerator ask for no GPU of their own, so each test has the usual lease.
+    assert [leases[test["worker"]] for test in suite["tests"]] == [1, 1, 1]
 
 
+@pytest.mark.thorough
 def test_a_failure_on_one_rank_names_the_test_and_the_rank(deepspeed):
     source = files_of("deepspeed")["src/partition.py"]
     broken = "torch.cat(parts[::-1] if dist.get_rank() else parts)"
@@ -99,3 +110,21 @@ def test_another_torch_than_the_expected_one_is_refused_before_any_test(deepspee
     run = deepspeed.run("--torch-ver", "2.1")
     assert (run.code, run.outcomes) == (2, {})
     assert "2.13" in run.results["reason"]
+
+
+@pytest.mark.thorough
+def test_an_unedited_script_is_spread_over_gpus_and_shards(project, gpus, recorder):
+    files = files_of("transformer-engine")
+    project.write({**files, "gpu-test.yml": on_loopback(files["gpu-test.yml"], recorder.url)})
+    project.env["PIP_NO_INDEX"] = "1"
+    gpus.plug(2)
+    options = ["--conda=", "--setup-script=ci/build.sh", "--include=pytorch_unittest"]
+    shares = []
+    for number in 1, 2:
+        assert project.run(*options, f"--shard={number}/2", f"--out=parts/{number}").code == 0
+        [suite] = json.loads((project.root / f"parts/{number}/results.json").read_text())["suites"]
+        leases = {worker["number"]: tuple(worker["gpus"]) for worker in suite["workers"]}
+        assert {leases[test["worker"]] for test in suite["tests"]} <= {("0",), ("1",)}
+        shares.append(len(suite["tests"]))
+    assert sorted(shares) == [2, 3]
+    assert project.call("merge", "parts", "--python", project.python).returncode == 0

@@ -30,6 +30,10 @@ def engine(act, server, recorder, tmp_path):
     example = Example("transformer-engine", act, server, recorder, tmp_path)
     example.repository.link("third_party/tiles", server.create("acme/tiles", private=True))
     environment(example.base / "envs/train")
+    # In CI, `gpus-per-worker` refuses a machine that has no GPU, as this one may.
+    example.repository.commit(
+        example.edited("gpu-test.yml", "\nrequire:\n", "\nrequire:\n  gpus: 0\n")
+    )
     return example
 
 
@@ -63,12 +67,26 @@ def test_conda_fails_with_the_test_named_and_an_artifact_instead_of_coverage(con
     run = conda.push(conda.edited("src/ember/checkpoint.py", '"w" in', '"W" in'), OUR_TORCH)
 
     assert (run.jobs, recorder.requests) == (["failure"], [])
-    [artifact] = run.artifacts.values()
+    artifact = run.results_artifact
     broken = "test_a_checkpoint_of_the_first_release_loads"
     assert failed_tests(artifact) == [f"tests/test_checkpoint.py::{broken}"]
     assert broken.encode() in artifact["junit.xml"]
     [(_, title)] = run.annotated
     assert broken in title
+
+
+@pytest.mark.thorough
+def test_conda_runs_only_the_failed_test_in_a_second_attempt(conda):
+    heals = """
+import os
+def test_it_heals(): assert os.environ["GITHUB_RUN_ATTEMPT"] == "2"
+"""
+    assert conda.push({"tests/test_heals.py": heals}, OUR_TORCH).jobs == ["failure"]
+
+    run = conda.run_again()
+
+    assert (run.jobs, run.outputs("passed"), run.outputs("flaky")) == (["success"], ["3"], ["1"])
+    assert "3 of these reused" in run.log
 
 
 def test_conda_installs_and_sends_nothing_for_a_change_to_the_docs(conda, recorder):
@@ -99,7 +117,7 @@ def test_slow_passes_and_then_fails_with_its_cache_restored(slow, recorder):
     run = slow.push({**broken, **shown, ".cache/pip/wheel": None})
 
     assert (run.jobs, recorder.requests) == (["failure"], [])
-    [artifact] = run.artifacts.values()
+    artifact = run.results_artifact
     assert failed_tests(artifact) == ["tests/test_fit.py::test_it_converges"]
     assert [file for file, _ in run.annotated] == ["tests/test_fit.py"]
 
@@ -131,7 +149,7 @@ def test_it_has_what_the_caller_asked_for():
 """
     run = engine.push({"tests/test_debug.py": engine.files["tests/test_debug.py"] + inputs_arrived})
 
-    assert (run.run.exit_code, run.outputs("passed")) == (0, ["1", "2", "2"])
+    assert (run.run.exit_code, run.outputs("passed")) == (0, ["1", "2", "5"])
     artifacts = run.artifacts
     assert sorted(artifacts) == [f"coverage-cuda-a100-{group}" for group in GROUPS]
     reports = {f"{name}.json": files["coverage.json"] for name, files in artifacts.items()}

@@ -83,6 +83,13 @@ class Outcome:
                 found[file.stem] = {name: archive.read(name) for name in archive.namelist()}
         return found
 
+    @property
+    def results_artifact(self):
+        """The only artifact, apart from those in which `resume` saves a job's progress."""
+        found = self.artifacts
+        [name] = [name for name in found if not name.startswith("gpu-test.progress")]
+        return found[name]
+
 
 def failed_tests(artifact):
     suites = json.loads(artifact["results.json"])["suites"]
@@ -129,7 +136,14 @@ class Example:
         pull_request = {"number": 7, "draft": draft, "base": base, "head": head}
         return self._start("pull_request", {"number": 7, "pull_request": pull_request}, [])
 
+    def run_again(self):
+        """Starts the first run's second attempt, which finds the artifacts of the first attempt."""
+        event, payload, options = self._last
+        again = ["--env=GITHUB_RUN_ID=1", "--env=GITHUB_RUN_ATTEMPT=2"]
+        return self._start(event, payload, [*options, *again])
+
     def _start(self, event, payload, options):
+        self._last = event, payload, options
         options = [*options, *(f"--env={name}={value}" for name, value in self.env.items())]
         options += [f"--secret={name}={value}" for name, value in SECRETS.items()]
         commit = self.repository.head

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+import deepspeed.comm as dist
 import torch
-import torch.distributed as dist
+from deepspeed.accelerator import get_accelerator
 
 
 def own_slice(whole: torch.Tensor) -> torch.Tensor:
-    device = "cuda" if dist.get_backend() == "nccl" else "cpu"
+    device = get_accelerator().current_device_name()
     return whole.chunk(dist.get_world_size())[dist.get_rank()].to(device, copy=True)
 
 

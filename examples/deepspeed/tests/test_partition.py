@@ -3,7 +3,7 @@ from pathlib import Path
 import partition
 import torch
 
-from gpu_test import DistributedFixture, DistributedTest
+from gpu_test.deepspeed import DistributedFixture, DistributedTest
 
 WEIGHTS = torch.arange(6.0)
 
