@@ -1,4 +1,4 @@
-"""The commands of the recipes in docs/other-ci.md, with each host's variables."""
+"""The commands of the recipes in docs/guides/other-ci.md, with each host's variables."""
 
 import re
 import shutil
@@ -7,10 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from support import manual
 from support.github_job import commit_all
 from support.paths import REPOSITORY
 
-PAGE = (REPOSITORY / "docs/other-ci.md").read_text()
+PAGE = REPOSITORY / "docs/guides/other-ci.md"
 # The variables of each job, with {commit} and {root}, and those of the shard numbered n from 1.
 HOSTS = {
     "GitLab CI": (
@@ -39,16 +40,15 @@ TESTS = """
 
 
 def test_each_recipe_is_tested():
-    assert re.findall(r"(?m)^## (.*)", PAGE) == list(HOSTS)
+    assert re.findall(r"(?m)^## (.*)", PAGE.read_text()) == list(HOSTS)
 
 
 @pytest.mark.parametrize("host", HOSTS)
 @pytest.mark.thorough
 def test_four_shards_merge_into_the_junit_file_that_the_recipe_publishes(project, host):
-    recipe = PAGE.partition(f"## {host}\n")[2].partition("\n## ")[0]
-    run, merge = re.findall(r"gpu-test (?:run|merge)[^'\n]*", recipe)
-    if host == "Buildkite":
-        run = run.replace("$$", "$")
+    recipe = PAGE.read_text().partition(f"## {host}\n")[2].partition("\n## ")[0]
+    commands = [command for code in manual.code_in(PAGE, recipe) for command in code.commands]
+    run, merge = (f"gpu-test {command}" for command in commands)
     project.write(TESTS)
     (project.libraries / "gpu-test").symlink_to(project.binary)
     commit = commit_all(project)
