@@ -26,6 +26,10 @@ HOSTS = {
         {"BUILDKITE": "true", "BUILDKITE_COMMIT": "{commit}", "BUILDKITE_BRANCH": "main"},
         lambda n: {"BUILDKITE_PARALLEL_JOB": n - 1, "BUILDKITE_PARALLEL_JOB_COUNT": 4},
     ),
+    "CircleCI": (
+        {"CIRCLECI": "true", "CIRCLE_SHA1": "{commit}", "CIRCLE_BRANCH": "main"},
+        lambda n: {"CIRCLE_NODE_INDEX": n - 1, "CIRCLE_NODE_TOTAL": 4},
+    ),
     "Jenkins": (
         {"JENKINS_URL": "http://ci.invalid/", "GIT_COMMIT": "{commit}", "WORKSPACE": "{root}"},
         lambda n: {"SHARD": n},
