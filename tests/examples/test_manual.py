@@ -61,7 +61,7 @@ FILES = {
     """,
     ".gitignore": "*\n!*/\n!*.py\n!*.yml\n",
     "tests/test_amp.py": "def test_half(): pass",
-    "tests/test_gemm.py": "import os\ndef test_scale(): assert 'BROKEN' not in os.environ",
+    "tests/test_gemm.py": "import os\ndef test_scale(): assert not os.getenv('BROKEN')",
     "tests/attention/test_flash.py": "def test_it(): pass",
     "variables.json": "{}",
     "pytest.ini": "[pytest]\ntestpaths = tests",
