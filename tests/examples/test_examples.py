@@ -116,6 +116,8 @@ def test_another_torch_than_the_expected_one_is_refused_before_any_test(deepspee
 def test_an_unedited_script_is_spread_over_gpus_and_shards(project, gpus, recorder):
     files = files_of("transformer-engine")
     project.write({**files, "gpu-test.yml": on_loopback(files["gpu-test.yml"], recorder.url)})
+    more = "".join(f"\ndef test_{number}(): pass" for number in range(3))
+    project.write({"tests/test_scaling.py": files["tests/test_scaling.py"] + more})
     project.env["PIP_NO_INDEX"] = "1"
     gpus.plug(2)
     options = ["--conda=", "--setup-script=ci/build.sh", "--include=pytorch_unittest"]

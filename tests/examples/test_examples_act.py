@@ -149,7 +149,7 @@ def test_it_has_what_the_caller_asked_for():
 """
     run = engine.push({"tests/test_debug.py": engine.files["tests/test_debug.py"] + inputs_arrived})
 
-    assert (run.run.exit_code, run.outputs("passed")) == (0, ["1", "2", "5"])
+    assert (run.run.exit_code, run.outputs("passed")) == (0, ["1", "2", "2"])
     artifacts = run.artifacts
     assert sorted(artifacts) == [f"coverage-cuda-a100-{group}" for group in GROUPS]
     reports = {f"{name}.json": files["coverage.json"] for name, files in artifacts.items()}
