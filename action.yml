@@ -7,7 +7,7 @@ branding:
 
 inputs:
   command:
-    description: What to do, `run`, `plan`, `merge` or `checkout`. See docs/planning.md#on-github and docs/merging.md#in-the-action.
+    description: What to do, `run`, `plan`, `merge` or `checkout`. See docs/guides/sharding.md#the-plan-job-in-the-action and docs/guides/sharding.md#merge-results.
     default: run
   config:
     description: The config file, from the working directory. By default `gpu-test.yml`, if there is one.
@@ -24,17 +24,17 @@ inputs:
   suites:
     description: The suites to run, separated by commas or white space. By default all of them. It overrides `when-changed`.
   plan:
-    description: The output `plan` of the job that made this job's matrix, or the matrix that is to be merged. See docs/planning.md#the-plan.
+    description: The output `plan` of the job that made this job's matrix, or the matrix that is to be merged. See docs/guides/sharding.md#let-a-plan-decide.
   shard:
-    description: The part of the tests to run, as K/N, such as 1/4. By default all of them. See docs/sharding.md.
+    description: The part of the tests to run, as K/N, such as 1/4. By default all of them. See docs/guides/sharding.md.
   base:
-    description: The branch or commit that `when-changed` compares with. By default the event's base. See docs/changes.md.
+    description: The branch or commit that `when-changed` compares with. By default the event's base. See docs/concepts/changed-files.md.
   env-json:
-    description: A JSON object of variables to set. Its values are literal. See docs/environment.md#json.
+    description: A JSON object of variables to set. Its values are literal. See docs/guides/environment.md#pass-variables-as-json.
   setup-script:
-    description: The path of a bash script, or commands, to run before all else and outside conda. See docs/environment.md#steps.
+    description: The path of a bash script, or commands, to run before all else and outside conda. See docs/guides/environment.md#run-set-up-steps.
   checkout:
-    description: Whether to check the repository out first. This cleans the workspace. See docs/checkout.md.
+    description: Whether to check the repository out first. This cleans the workspace. See docs/guides/checkout.md.
     default: "false"
   ref:
     description: The branch, tag or commit to check out. By default the event's commit.
@@ -52,9 +52,9 @@ inputs:
     description: The token for the checkout, for listing changed files and for the config that `plan` reads. Tests never see it. By default the job's.
     default: ${{ github.token }}
   codecov-token:
-    description: The token for `upload.codecov`. A fork or a job with OIDC needs none. Tests never see it. See docs/uploads.md#codecov.
+    description: The token for `upload.codecov`. A fork or a job with OIDC needs none. Tests never see it. See docs/guides/uploads.md#codecov.
   args:
-    description: Further arguments of the command, as shell words. They override the other inputs, and those after `--` go to pytest. See docs/running.md.
+    description: Further arguments of the command, as shell words. They override the other inputs, and those after `--` go to pytest. See docs/guides/getting-started.md.
   matrix:
     description: Internal; leave it unset. An action can see the matrix only through a default.
     default: ${{ toJSON(matrix) }}
@@ -67,9 +67,9 @@ outputs:
   matrix:
     description: From `plan`, the jobs to run, for `fromJSON` in `strategy.matrix`.
   plan:
-    description: From `plan`, the whole plan, for the input of the same name. See docs/planning.md#the-plan.
+    description: From `plan`, the whole plan, for the input of the same name. See docs/guides/sharding.md#let-a-plan-decide.
   results-dir:
-    description: The absolute path of the folder that holds `results.json`, `junit.xml`, `summary.md` and `report.html`. See docs/results.md.
+    description: The absolute path of the folder that holds `results.json`, `junit.xml`, `summary.md` and `report.html`. See docs/reference/results.md.
   passed:
     description: The number of tests that passed, less the flaky ones.
   failed:
@@ -77,7 +77,7 @@ outputs:
   flaky:
     description: The number of tests that failed and then passed on a retry.
   coverage:
-    description: The total percentage covered, such as `87` or `87.25`. Empty if it was not measured. See docs/coverage.md.
+    description: The total percentage covered, such as `87` or `87.25`. Empty if it was not measured. See docs/guides/coverage.md.
 
 runs:
   using: node24

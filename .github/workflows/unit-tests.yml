@@ -1,5 +1,5 @@
 # For other repositories to call: a job for each suite of their gpu-test.yml, in their container.
-# It takes the inputs of FlagOS TransformerEngine's common unit-test workflow. See docs/migrating.md.
+# It takes the inputs of FlagOS TransformerEngine's common unit-test workflow. See docs/guides/migrating.md.
 name: Unit tests
 
 on:

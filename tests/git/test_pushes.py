@@ -120,6 +120,16 @@ def test_the_pass_of_another_config_does_not_replace_a_failure(pushes, project):
     assert pushes.push("README").status() == "failed"
 
 
+def test_a_nightly_job_on_circleci_runs_although_its_commit_has_passed(project):
+    repo = Repository(project)
+    (repo.server / "gpu-test.yml").write_text(CONFIG)
+    tip = repo.commit("src/a")
+    project.root = repo.scratch / "job"
+    repo.git("clone", "--quiet", repo.server.as_uri(), project.root)
+    project.env.update(CI="true", CIRCLECI="true", CIRCLE_BRANCH="main", CIRCLE_SHA1=tip)
+    assert [project.run().results["status"] for _ in range(2)] == ["passed", "passed"]
+
+
 def test_a_cancelled_run_did_not_pass(pushes, project):
     pushes.push("src/broken")
     (project.folder / "hang").touch()

@@ -22,6 +22,10 @@ fn only_names_that_say_so_are_secret() {
     {
         assert!(!is_secret(name), "{name}");
     }
+    for name in ["DATABASE_AUTH", "SLACK_WEBHOOK_URL", "SESSION_COOKIE"] {
+        assert_eq!(masked(name, "0123456789abcdef", "0123456789abcdef"), "***", "{name}");
+        assert_eq!(masked(name, "disabled", "disabled"), "disabled", "{name}");
+    }
     let told = [("A_CONNECTION", "0123456789"), ("BUILDKITE_REDACTED_VARS", "B, *_CONNECTION")];
     assert_eq!(Secrets::in_environment(told).mask("0123456789"), "***");
 }

@@ -1,4 +1,4 @@
-"""Chooses a project's quarantine, and says what it covers by the rules of docs/history.md."""
+"""Chooses a project's quarantine, and says what it covers, as docs/guides/flaky-tests.md does."""
 
 from __future__ import annotations
 

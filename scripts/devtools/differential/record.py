@@ -46,7 +46,7 @@ def _of_kinds(notes: list[str], kinds: tuple[str, ...]) -> set[str]:
 
 
 def numbered(ids: Iterable[str]) -> list[str]:
-    """Tells repeated ids apart as docs/results.md does."""
+    """Tells repeated ids apart as docs/reference/results.md does."""
     seen: Counter[str] = Counter()
     names = []
     for id in ids:

@@ -9,6 +9,8 @@ pub(super) const REDACTED_NAMES: &str = "BUILDKITE_REDACTED_VARS";
 
 /// People choose passwords, and choose short ones.
 const MIN_PASSWORD_BYTES: usize = 6;
+/// A shorter value of a variable such as `DB_AUTH` is more likely the name of a method.
+const MIN_GENERATED_BYTES: usize = 16;
 /// A longer user name in a URL is taken for a token.
 const MAX_USER_BYTES: usize = 15;
 
@@ -67,6 +69,12 @@ pub(super) fn shortest_secret(name: &str, redacted: &str) -> Option<usize> {
         || words().next_back().is_some_and(is_abbreviation)
     {
         Some(MIN_SECRET_BYTES)
+    } else if has_word_ending_in(&["WEBHOOK"])
+        || words()
+            .next_back()
+            .is_some_and(|word| ["AUTH", "AUTHORIZATION", "COOKIE"].contains(&word))
+    {
+        Some(MIN_GENERATED_BYTES)
     } else {
         None
     }

@@ -8,7 +8,7 @@ use super::{DEFAULT_OUT, HistoryFlag, ProjectFlags};
 
 #[derive(Args)]
 pub(crate) struct MergeArgs {
-    /// Result folders, or folders that hold them one or two levels down
+    /// Result folders, or folders that hold them up to six levels down
     #[arg(value_name = "DIR")]
     pub(crate) folders: Vec<PathBuf>,
     /// Where the merged reports go

@@ -49,10 +49,10 @@ macro_rules! levels {
 levels! {
     shared {
         /// Skip a suite unless one of these files changed; `[]` sets no condition. Flag: `--base`.
-        /// See docs/changes.md#skipping-suites.
+        /// See docs/guides/skipping-suites.md.
         when_changed: Shorthand<WhenChanged>,
         /// How many jobs `plan` gives a suite. Flags of `plan`: `--shards`, `--target-duration`,
-        /// `--max-shards`. See docs/planning.md#how-many-shards.
+        /// `--max-shards`. See docs/guides/sharding.md#let-a-plan-decide.
         shards: Shorthand<Shards>,
         /// Skip a suite for a draft pull request.
         #[schemars(transform = switch)]
@@ -61,29 +61,29 @@ levels! {
         #[schemars(transform = one_of(&["linux", "macos", "windows", "Linux", "macOS", "Windows", "darwin", "win32"]))]
         skip_on_os: List<Value>,
         /// The conda environment to activate, by name or prefix. Flag: `--conda`. See
-        /// docs/environment.md#conda-and-virtual-environments.
+        /// docs/guides/environment.md#activate-conda-or-a-virtual-environment.
         conda: Value,
         /// The folder of the virtual environment to activate. Flag: `--venv`. See
-        /// docs/environment.md#conda-and-virtual-environments.
+        /// docs/guides/environment.md#activate-conda-or-a-virtual-environment.
         venv: Value,
         /// The interpreter, or a virtual environment's folder. Flag: `--python`.
         python: Value,
         /// Variables, by name. Flags: `--env-json`, `--env-file`. See
-        /// docs/environment.md#variables.
+        /// docs/reference/config-file.md#variables.
         env: Variables,
         /// For each variable such as `PATH`, the entries to put first.
         prepend: IndexMap<String, List<Value>>,
         /// Steps to run before the tests. Those of every level run. Flag: `--setup-script`. See
-        /// docs/environment.md#steps.
+        /// docs/guides/environment.md#run-set-up-steps.
         setup: List<Shorthand<Step>>,
         /// The GPUs, commands and packages that a suite needs. Flags: `--torch-ver`, `--cuda-ver`.
-        /// See docs/requirements.md.
+        /// See docs/guides/requirements.md.
         require: Require,
         /// The variable that selects GPUs. Any but `CUDA_VISIBLE_DEVICES` means that torch finds
         /// them.
         visibility_variable: Value,
         /// How long the GPUs' check may take, or `false` to heed no fault. Default: 30s. See
-        /// docs/requirements.md#when-each-is-checked.
+        /// docs/concepts/gpus.md#the-health-check.
         health_check: Value,
         /// Where the tests run.
         working_directory: Value,
@@ -93,18 +93,19 @@ levels! {
         /// Further attempts at a failed test. Default: 0. Flag: `--retries`.
         #[schemars(transform = count)]
         retries: Value,
-        /// More packages that are imported once, and then forked. See docs/running.md#the-snapshot.
+        /// More packages that are imported once, and then forked. See
+        /// docs/concepts/workers.md#the-snapshot.
         preload: List<Value>,
-        /// Tests that run but fail nothing. See docs/history.md#quarantine.
+        /// Tests that run but fail nothing. See docs/guides/flaky-tests.md#quarantine-a-test.
         quarantine: List<Value>,
         /// How many workers run at once: a number, or `auto` for one for each CPU. Default: 1.
         /// Flag: `-j`.
         workers: Value,
         /// Each worker's GPUs, or a fraction of one. Flag: `--gpus-per-worker`. See
-        /// docs/scheduling.md.
+        /// docs/guides/parallel.md.
         gpus_per_worker: Value,
         /// The most GPUs that a suite sees, with all that it starts. See
-        /// docs/scheduling.md#suites-side-by-side.
+        /// docs/guides/parallel.md#run-suites-side-by-side.
         #[schemars(transform = count)]
         max_gpus: Value,
         /// What becomes of a test that is marked as needing more GPUs than there are. Default:
@@ -115,7 +116,7 @@ levels! {
         #[schemars(transform = choice::<Isolate>)]
         isolate: Value,
         /// The order of the tests. Default: `collected`. Flag: `--order`. See
-        /// docs/sharding.md#order.
+        /// docs/guides/parallel.md#run-likely-failures-first.
         #[schemars(transform = choice::<Order>)]
         order: Value,
         /// `false` starts every worker cold, and only watches a script's pytest.
@@ -135,7 +136,7 @@ levels! {
         /// They run in this order. A name has letters, digits, `-`, `_` and `.`.
         /// Flags: `-i`, `-x`, `-f`, `-l`.
         pub(super) suites: IndexMap<String, Rc<Suite>>,
-        /// Measure and report coverage. Flag: `-c`. See docs/coverage.md#measuring.
+        /// Measure and report coverage. Flag: `-c`. See docs/guides/coverage.md.
         #[serde(deserialize_with = "present")]
         #[allow(clippy::option_option, reason = "the inner one is empty for a bare key")]
         pub(super) coverage: Option<Option<Shorthand<CoverageKeys>>>,
@@ -145,19 +146,19 @@ levels! {
         #[schemars(transform = switch)]
         pub(crate) fail_fast: Option<Value>,
         /// Run suites and variants that need only some GPUs at the same time. See
-        /// docs/scheduling.md#suites-side-by-side.
+        /// docs/guides/parallel.md#run-suites-side-by-side.
         #[schemars(transform = switch)]
         pub(crate) concurrent_suites: Option<Value>,
         /// In the Action, a later attempt of a job reuses the passes of the earlier one. Flag:
-        /// `--resume`. See docs/rerunning.md#resume-a-run.
+        /// `--resume`. See docs/guides/resuming.md.
         #[schemars(transform = switch)]
         pub(crate) resume: Option<Value>,
         /// The file that keeps durations and outcomes, or `false`. Flag: `--history`. See
-        /// docs/history.md.
+        /// docs/concepts/history.md.
         pub(crate) history: Option<Value>,
-        /// Where to send the results. See docs/uploads.md.
+        /// Where to send the results. See docs/guides/uploads.md.
         pub(super) upload: Option<Uploads>,
-        /// Files to keep between jobs. See docs/cache.md.
+        /// Files to keep between jobs. See docs/guides/github-actions.md#cache-files-between-jobs.
         pub(crate) cache: Option<List<Shorthand<Cache>>>,
     }
 
@@ -168,31 +169,33 @@ levels! {
         #[serde(deserialize_with = "present")]
         #[allow(clippy::option_option, reason = "the inner one is empty for a bare key")]
         pub(super) pytest: Option<Option<Value>>,
-        /// Instead of `pytest`: Python files, or patterns for them. See docs/scripts.md#script.
+        /// Instead of `pytest`: Python files, or patterns for them. See
+        /// docs/guides/scripts.md#run-python-files.
         pub(super) script: Option<List<Value>>,
-        /// Instead of `pytest`: a shell command. See docs/scripts.md#run.
+        /// Instead of `pytest`: a shell command. See docs/guides/scripts.md#run-a-shell-script.
         #[schemars(with = "Option<Value>")]
         pub(super) run: Option<String>,
         /// Arguments for each script, or more for pytest, as shell words.
         pub(crate) args: Option<Value>,
         /// What starts the ranks, such as `torchrun --nproc-per-node 2`. See
-        /// docs/scripts.md#launcher.
+        /// docs/guides/scripts.md#run-under-torchrun-or-mpiexec.
         pub(crate) launcher: Option<Value>,
         /// For a `run` suite: patterns of the JUnit files that its command writes, whose cases become
-        /// its results. See docs/scripts.md#junit.
+        /// its results. See docs/guides/scripts.md#read-results-from-junit-files.
         pub(crate) junit: Option<List<Value>>,
         /// For a `run` suite: with `test`, every shard runs the command and its share of each pytest
-        /// call. Default: `suite`, which goes whole to one shard. See docs/scripts.md#shards.
+        /// call. Default: `suite`, which goes whole to one shard. See
+        /// docs/guides/scripts.md#spread-a-script-over-machines.
         #[schemars(transform = choice::<ShardBy>)]
         pub(crate) shard_by: Option<Value>,
-        /// Whether this suite is measured. See docs/coverage.md#measuring.
+        /// Whether this suite is measured. See docs/guides/coverage.md.
         #[schemars(transform = switch)]
         pub(crate) coverage: Option<Value>,
         /// `false` runs all of this suite in a resumed run too, as when a later suite needs its files.
         #[schemars(transform = switch)]
         pub(crate) resume: Option<Value>,
         /// Axes by name, each with its values by name. The suite runs once for each combination.
-        /// See docs/configuration.md#variants.
+        /// See docs/reference/config-file.md#variants.
         pub(super) variants: IndexMap<String, IndexMap<String, Option<Rc<Suite>>>>,
         /// The time limit for this suite.
         pub(crate) deadline: Option<Value>,
@@ -261,7 +264,7 @@ pub(crate) struct Require {
     /// Programs on `PATH`.
     pub(crate) commands: Option<List<Value>>,
     /// The leading components of versions, by name: `python`, `cuda` or a package. See
-    /// docs/requirements.md#versions.
+    /// docs/guides/requirements.md#require-versions.
     pub(crate) versions: Option<Variables>,
     /// Modules, imported in this order.
     pub(crate) imports: Option<List<Value>>,
@@ -296,9 +299,9 @@ pub(crate) struct Shards {
 #[serde(deny_unknown_fields)]
 pub(crate) struct WhenChanged {
     /// Patterns, from the repository's root. One that starts with `!` takes files away. See
-    /// docs/changes.md#patterns.
+    /// docs/guides/skipping-suites.md#write-patterns.
     pub(crate) paths: Option<List<Value>>,
-    /// A regular expression for paths. See docs/changes.md#patterns.
+    /// A regular expression for paths. See docs/guides/skipping-suites.md#write-patterns.
     pub(crate) regex: Option<Value>,
 }
 

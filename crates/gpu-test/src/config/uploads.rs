@@ -52,7 +52,7 @@ macro_rules! services {
 }
 
 services! {
-    /// A GitHub Actions artifact. See docs/uploads.md#artifact.
+    /// A GitHub Actions artifact. See docs/guides/uploads.md#github-artifacts.
     artifact: ArtifactKeys {
         /// Its name. By default one that no other job or step of the workflow run has.
         name: Value,
@@ -61,7 +61,7 @@ services! {
         /// Days to keep it. By default, and at most, the repository's setting.
         retention: Value,
     }
-    /// Coverage and test results, to Codecov. See docs/uploads.md#codecov.
+    /// Coverage and test results, to Codecov. See docs/guides/uploads.md#codecov.
     codecov: CodecovKeys {
         /// Codecov's flags, also split at commas.
         flags: List<Value>,
@@ -83,7 +83,7 @@ services! {
         /// The time limit for all attempts. Default: 5m.
         deadline: Value,
     }
-    /// A coverage report, to a `FlagCICD` server. See docs/uploads.md#flagcicd.
+    /// A coverage report, to a `FlagCICD` server. See docs/guides/uploads.md#flagcicd.
     flagcicd: FlagcicdKeys {
         /// Where to post. There is no default.
         url: Value,

@@ -19,7 +19,8 @@ impl Push {
     /// Returns `None` for any other event. `base` is `--base`.
     pub(crate) fn of(job: &Job, base: Option<&str>) -> Option<Self> {
         let Event::Push { before, before_passed, .. } = &job.event else { return None };
-        if job.merge_queue_target().is_some() {
+        // On CircleCI a nightly job looks like a push, and a recent pass must not make it skip all.
+        if job.merge_queue_target().is_some() || job.host == Host::CircleCi {
             return None;
         }
         Some(Self {

@@ -13,7 +13,6 @@ from typing import Iterable
 
 from gpu_test import _coverage, _environment, _preloadable
 from gpu_test._attach import SETTINGS_VARIABLE
-from gpu_test._outside_files import OutsideFiles
 from gpu_test._protocol.channel import flush_output, read_settings
 from gpu_test._protocol.messages import AttachedChannel, unique_ids
 from gpu_test._selection import Selection
@@ -48,6 +47,10 @@ def obey_interrupts() -> None:
 
 class AttachedSession:
     _latest: AttachedSession | None = None
+
+    @classmethod
+    def has_begun(cls) -> bool:
+        return cls._latest is not None
 
     @classmethod
     def is_running(cls) -> bool:
@@ -145,5 +148,4 @@ class AttachedSession:
         self._is_over = True
         self.catch_faults()
         _environment.apply(self._hidden_variables)
-        OutsideFiles(self.settings["project_folders"][0], self.channel).report()
         self.channel.done(self.exit_code, will_exit=will_exit)

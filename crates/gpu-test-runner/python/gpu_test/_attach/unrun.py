@@ -15,6 +15,8 @@ _REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "eval", "exec"}
 
 def report(file: str) -> None:
     """Call as Python exits. An empty session is an error if nothing else has given a result."""
+    if AttachedSession.has_begun():
+        return
     own = {
         name: value
         for name, value in vars(sys.modules["__main__"]).items()

@@ -54,7 +54,7 @@ impl Project {
 struct Remote {
     github: GitHub,
     commit: &'static str,
-    /// Under `pull_request_target` the event's commit is the base's, and the jobs may test another.
+    /// Under `pull_request_target` the event's commit is the default branch's, and the jobs may test another.
     is_privileged: bool,
     workspace: PathBuf,
     /// The project's folder, from the repository's root.

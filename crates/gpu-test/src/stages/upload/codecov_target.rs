@@ -51,7 +51,7 @@ impl Target {
     async fn of_job(job: &Job, tested: Option<&str>) -> Self {
         let commit = tested.map(String::from).or_else(|| job.commit.clone());
         let is_event_commit = job.commit.is_none() || commit == job.commit;
-        // Under `pull_request_target`, the event's commit belongs to the base branch.
+        // Under `pull_request_target`, the event's commit belongs to the default branch.
         if let Some(request) =
             job.pull_request().filter(|request| !(request.privileged && is_event_commit))
             && (is_event_commit || belongs_to(request, tested).await)
