@@ -268,3 +268,9 @@ def test_the_workflow_runs_under_act(tmp_path, act):
 
     assert run.exit_code == 0
     assert (act.kept / "ran").exists()
+
+
+def test_a_setup_script_that_imports_its_torch_package_builds_with_torch(project):
+    setup = "from tiles import __version__\nsetup(install_requires=['torch'])"
+    init(project, {"setup.py": setup, "tiles/__init__.py": "import torch"})
+    assert "--no-build-isolation -e ." in project.call("run", "--dry-run").stdout

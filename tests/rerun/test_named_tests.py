@@ -249,3 +249,14 @@ def test_isolated_shards_have_to_select_the_same_tests(project, noted):
 def test_a_namesake_in_a_parent_folder_does_not_stand_for_a_missing_test(project, noted):
     project.write({"test_it.py": noting("a"), "sub/test_it.py": noting("b"), "sub/__init__.py": ""})
     assert project.run("test_it.py::test_a", "sub/test_it.py::test_a").code == 2
+
+
+@pytest.mark.plugins
+@pytest.mark.parametrize(("name", "code"), [("tests", 1), (".", 1), ("tests/test_a.py", 0)])
+def test_a_folder_may_hold_all_tests_and_so_keeps_pytest_covs_threshold(project, name, code):
+    project.write({"pytest.ini": "[pytest]\naddopts = --cov=lib --cov-fail-under=90"})
+    project.write(
+        {"lib/a.py": "def f():\n    return 1", "tests/test_a.py": "def test(): import lib.a"}
+    )
+    run = project.run(name)
+    assert (run.code, "threshold is not checked" in run.console) == (code, code == 0)

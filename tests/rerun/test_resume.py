@@ -266,6 +266,13 @@ def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conf
     assert (noted.resume(*args).code, sorted(noted.take())) == (1, ["a", "b"])
 
 
+def test_a_pass_without_the_other_tests_draws_a_warning(project, noted):
+    project.write(noting("ab"))
+    noted.first()
+    [warning] = noted.resume().results["suites"][0]["warnings"]
+    assert warning.startswith("test_it.py::test_b failed before, and passed now")
+
+
 def test_a_failure_stands_if_its_test_is_not_collected(project, noted):
     project.write(noting("a", "if 'HAS_B' in os.environ:\n    def test_b(): ran('b')"))
     noted.first(env={"HAS_B": "1"})

@@ -282,7 +282,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
     case = "import unittest\nclass T(unittest.TestCase):\n def test_a(self): pass\n"
     function = "def test_a(): pass\n"
     files = {
-        "case.py": case,
+        "case.py": case + " test_shapes = [1, 2]",
         "function.py": function
         + "def helper(model): model.eval(), print(model.modules(), type(model).__name__)",
         "probing.py": function + "import sys\nHAS_APEX = 'apex' in sys.modules",

@@ -31,6 +31,12 @@ class Selection:
         self._paths: set[str] = set()
         self._paths_and_parents: set[str] = set()
 
+    @property
+    def is_surely_a_part(self) -> bool:
+        """A folder that the user names may hold all tests."""
+        are_folders = all(os.path.isabs(it) and os.path.isdir(it) for it in self.only)
+        return not self.is_all and not (self.only and are_folders)
+
     def holds(self, name: str, path: str) -> bool:
         """`name` is the test's id, and `path` is its file."""
         if name in self._without:

@@ -7,6 +7,7 @@ mod record;
 mod requirements;
 mod resuming;
 mod running;
+mod suite_observer;
 mod suite_queue;
 mod suite_run;
 

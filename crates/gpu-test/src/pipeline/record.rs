@@ -25,6 +25,9 @@ use crate::store::NOT_RUN;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
 
+const PASSED_ALONE: &str = "If you have changed nothing, the failure may need an earlier test. \
+                            `gpu-test why TEST --out DIR` looks for one, given the red run's folder.";
+
 pub(super) struct RunRecord {
     context: Context,
     out: Rc<ResultsFolder>,
@@ -176,7 +179,8 @@ impl RunRecord {
                 Ok(())
             }
             Narrowing::Named(named) => check_all_ran(named, &tests),
-            Narrowing::Failed(failed) => check_redeemed(failed, results),
+            Narrowing::Failed(failed) => check_redeemed(failed, results)
+                .inspect(|()| self.context.console.notice(PASSED_ALONE)),
             Narrowing::None => Ok(()),
         };
         if let Err(failure) = outcome {

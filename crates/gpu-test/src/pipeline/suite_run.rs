@@ -1,21 +1,21 @@
 //! Takes one suite, whose requirements are met, through its tests.
 
 use std::pin::pin;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use gpu_test_report::{Record, RerunLine, Status, Test};
-use gpu_test_runner::{Event, Options, Summary, Work};
+use gpu_test_report::{Record, RerunLine, Status};
+use gpu_test_runner::{Options, Summary, Work};
 
 use super::resuming::{self, Resumed};
+use super::suite_observer::SuiteObserver;
 use super::suite_queue::{Overlap, reason_to_stop};
 use super::{Run, SuiteRef, gpu_claims};
 use crate::base::error::Result;
 use crate::console::SuiteDisplay;
 use crate::environment::TempResources;
 use crate::settings::{CoverageSettings, SuiteSettings, SuiteSpec};
-use crate::stages::execute::Observer;
 use crate::stages::require::RequirementCheck;
-use crate::stages::resume::{CoverageSaver, EarlierFailures, outside_files};
+use crate::stages::resume::CoverageSaver;
 use crate::stages::{coverage, execute};
 
 /// How long after the last test a suite waits for the list of its packages.
@@ -85,12 +85,8 @@ pub(super) async fn run_tests(
         record.add(suite, Record::Warning(warning));
     }
     let display = SuiteDisplay::begin(&context.console, &suite.spec.labelled_title, overlaps);
-    let (saver, began) = (saver.as_ref(), SystemTime::now());
-    if let Work::Shell(command) = &options.work {
-        let scripts = outside_files::in_command(command, &options.directory);
-        record.add(suite, Record::OutsideFiles(outside_files::digests(&scripts, began)));
-    }
-    let mut observer = SuiteObserver { run, suite, rerun, failures, saver, began };
+    let saver = saver.as_ref();
+    let mut observer = SuiteObserver::begin(run, suite, &options, rerun, failures, saver);
     let tests =
         execute::run_tests(suite.spec, &options, display, record.out(), &mut observer, context);
     let journal = |entry| record.add(suite, entry);
@@ -107,7 +103,7 @@ pub(super) async fn run_tests(
     match outcome {
         Ok(summary) => {
             if summary.status == Status::Passed {
-                observer.report_vanished_failures();
+                observer.on_pass();
             }
             if let Some(saver) = saver {
                 saver.finish(&summary, journal).await;
@@ -170,52 +166,6 @@ async fn end(
     );
     if let Err(failure) = keeping.await {
         record.fail(&failure);
-    }
-}
-
-struct SuiteObserver<'a> {
-    run: &'a Run<'a>,
-    suite: SuiteRef<'a>,
-    rerun: RerunLine,
-    failures: EarlierFailures,
-    saver: Option<&'a CoverageSaver>,
-    began: SystemTime,
-}
-
-impl SuiteObserver<'_> {
-    fn report_vanished_failures(&mut self) {
-        for mut test in self.failures.take_vanished() {
-            self.rerun.add_to(&mut test);
-            self.record(Record::Finished(test.into()));
-        }
-    }
-}
-
-impl Observer for SuiteObserver<'_> {
-    fn amend(&mut self, event: &mut Event) -> Vec<Test> {
-        let mut hidden = Vec::new();
-        if let Event::Finished(test) = event {
-            self.failures.add_to(test);
-            hidden = self.failures.hidden_by(test);
-            for test in hidden.iter_mut().chain([&mut **test]) {
-                test.name_suspects();
-                self.rerun.add_to(test);
-            }
-            if let Some(history) = self.suite.history {
-                history.annotate(test, false);
-            }
-        }
-        if let Event::OutsideFiles(names) = event {
-            self.record(Record::OutsideFiles(outside_files::digests(names, self.began)));
-        }
-        if let Some(saver) = self.saver {
-            saver.note(event);
-        }
-        hidden
-    }
-
-    fn record(&mut self, record: Record) {
-        self.run.record.add(self.suite, record);
     }
 }
 

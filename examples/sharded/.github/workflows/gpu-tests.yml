@@ -46,7 +46,7 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     steps:
-      # Only a coverage report needs these two.
+      # gpu-test.yml says what to upload. Only a coverage report needs the second step.
       - uses: actions/checkout@v4
       - run: python3 -m pip install coverage
       - uses: org/gpu-test-action@v1

@@ -112,7 +112,7 @@ class AttachedReporter(Reporter):
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
         self._has_session = True
-        if not self._attached.selection.is_all:
+        if self._attached.selection.is_surely_a_part:
             drop_coverage_threshold(session.config)
         junit = getattr(find_junit(session.config), "logfile", None)
         if junit is not None:

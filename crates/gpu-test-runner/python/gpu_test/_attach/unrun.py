@@ -27,7 +27,8 @@ def report(file: str) -> None:
     classes = {name: value for name, value in own.items() if isinstance(value, type)}
     cases = [value for value in classes.values() if issubclass(value, base)]
     holders = [*cases, *(classes[name] for name in classes if name.startswith("Test"))]
-    names = [*(own.keys() - classes), *(name for holder in holders for name in dir(holder))]
+    methods = (name for it in holders for name in dir(it) if callable(getattr(it, name, None)))
+    names = [*(own.keys() - classes), *methods]
     tests = {name for name in names if name.startswith("test")}
     if not tests:
         return

@@ -16,6 +16,7 @@ from gpu_test._coverage.budget import CpuBudget
 from gpu_test._plugin.selecting import drop_coverage_threshold
 from gpu_test._protocol.attempt import describe_error
 from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._selection import Selection
 
 _LOST_FILES = (
     "pytest-cov's threshold cannot be judged: a worker died without saving its data, and files "
@@ -26,14 +27,16 @@ _UNROUNDED = 9
 
 
 class SharedCoverage:
-    def __init__(self, settings: dict[str, Any], channel: WorkerChannel) -> None:
+    def __init__(
+        self, settings: dict[str, Any], channel: WorkerChannel, selection: Selection
+    ) -> None:
         self._channel = channel
         # `session/coverage.rs` reads this file.
         self._note = os.path.join(settings["shared_folder"], "pytest-cov.json")
         # This file exists while the worker may have lines that it has not saved.
         self._unsaved = f"{self._note}.unsaved-{settings['number']}"
         self._is_first: bool = settings["number"] == 0
-        self._is_selection = settings["selection"] is not None
+        self._is_selection = selection.is_surely_a_part
         self._plugin: Any = None
         self._budget = CpuBudget()
 
@@ -48,8 +51,8 @@ class SharedCoverage:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
-        if self._is_selection:
-            drop_coverage_threshold(session.config)
+        if self._is_selection and drop_coverage_threshold(session.config) and self._is_first:
+            self._channel.warning("pytest-cov's threshold is not checked, as only some tests run")
         plugin = session.config.pluginmanager.get_plugin("_cov")
         if getattr(plugin, "cov_controller", None) is not None:
             self._plugin = plugin

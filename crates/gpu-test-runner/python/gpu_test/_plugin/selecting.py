@@ -36,8 +36,10 @@ class Deselecting:
         items[:] = [item for item, kept in zip(items, holds) if kept]
 
 
-def drop_coverage_threshold(config: Any) -> None:
-    """pytest-cov's threshold is meant for all tests."""
-    coverage = config.pluginmanager.get_plugin("_cov")
-    if coverage is not None:
-        coverage.options.cov_fail_under = None
+def drop_coverage_threshold(config: Any) -> bool:
+    """pytest-cov's threshold is meant for all tests. Returns whether there was one."""
+    options = getattr(config.pluginmanager.get_plugin("_cov"), "options", None)
+    if not getattr(options, "cov_fail_under", None):
+        return False
+    vars(options)["cov_fail_under"] = None
+    return True

@@ -67,7 +67,7 @@ class Worker:
         selection = Selection(settings, is_worker=True)
         command_line = CommandLine(settings, selection)
         collection = Collection(settings, channel, marks, parameters, command_line, selection)
-        coverage = SharedCoverage(settings, channel)
+        coverage = SharedCoverage(settings, channel, selection)
         terminal = make_terminal(channel)
         last_failed = LastFailed(settings["suite"], is_written=False)
         keeper = ReportKeeper(log, keeps_passes=has_controller or settings["is_isolated"])

@@ -125,7 +125,8 @@ impl Packaging {
         Ok(Self {
             installer,
             manifest,
-            builds_with_torch: imports_torch(&setup_py),
+            builds_with_torch: imports_torch(&setup_py)
+                || (framework == Some("torch") && imports_own_package(&setup_py)),
             extra,
             framework_extras: framework
                 .zip(optional)
@@ -243,6 +244,15 @@ fn requirements() -> Vec<String> {
 
 /// Guesses from the text. Running `setup.py` would be certain, but may start a compiler; and a wrong
 /// guess is harmless, since pip only warns of an extra that does not exist.
+/// As for its version. The package then imports torch, as a rule.
+fn imports_own_package(setup_py: &str) -> bool {
+    let imports =
+        setup_py.lines().filter_map(|it| it.strip_prefix("from ").or(it.strip_prefix("import ")));
+    imports
+        .filter_map(|rest| rest.split([' ', '.']).next())
+        .any(|name| !name.is_empty() && Path::new(name).join("__init__.py").is_file())
+}
+
 fn is_extra_in_setup_py(name: &str, source: &str) -> bool {
     let source: String = source.replace('\'', "\"").split_whitespace().collect();
     let Some(start) = source.find("extras") else { return false };

@@ -19,6 +19,7 @@ use crate::base::error::{Fault, OrFail, Result};
 use crate::cli::{EnvironmentFlags, MergeArgs};
 use crate::console::Console;
 use crate::context::Context;
+use crate::host;
 use crate::pipeline::Finished;
 use crate::settings::{EnvSpec, HistoryLocation, JsonOverrides, PlanSource, load_config};
 use crate::stages::checkout;
@@ -121,6 +122,9 @@ impl MergeSettings {
         // The secrets must be masked in the parts' errors even if the file cannot be read.
         JsonOverrides::read(&flags, console)?;
         let config = load_config(&flags)?;
+        if host::job().is_some() && !config.path.exists() {
+            console.notice("There is no gpu-test.yml here. If the jobs' has `upload` or `history`, check it out in this job too.");
+        }
         let whole = EnvSpec::new(&flags, config.clone(), Environment::inherited(), console)?;
         Ok(Self {
             fail_under: whole.coverage_threshold(whole.before_setup()?)?,

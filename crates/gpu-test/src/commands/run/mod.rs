@@ -58,7 +58,9 @@ async fn load_project(
     let mut failed = None;
     if let Some(folder) = &args.only_failed {
         let unreadable = format!("--only-failed cannot use {}", folder.display());
-        let earlier = Failures::read(folder).or_fail_with(Fault::Usage, unreadable)?;
+        let hint = "give it one results folder; `gpu-test merge` joins those of several shards";
+        let earlier = Failures::read(folder).or_fail_with(Fault::Usage, unreadable);
+        let earlier = earlier.map_err(|failure| failure.with_hint(hint))?;
         failed = Some(take_failed(failures.insert(earlier).0.clone(), &mut args)?);
     }
     let config = load_config(&args.setup.environment)?;

@@ -24,11 +24,12 @@ impl EarlierFailures {
 
     /// Makes `test` a further attempt, if it has failed before. A pass is then flaky, since the cause
     /// may be a test that was left out this time, and a skip leaves the failure standing.
-    pub(crate) fn add_to(&mut self, test: &mut Test) {
+    /// Returns whether it is such a pass.
+    pub(crate) fn add_to(&mut self, test: &mut Test) -> bool {
         if self.0.is_empty() {
-            return;
+            return false;
         }
-        let Some(before) = self.0.shift_remove(&(test.call, test.id.clone())) else { return };
+        let Some(before) = self.0.shift_remove(&(test.call, test.id.clone())) else { return false };
         let needed_all_gpus = test.needed_all_gpus;
         let skip =
             (test.outcome == Outcome::Skipped).then(|| test.message.clone().unwrap_or_default());
@@ -38,6 +39,7 @@ impl EarlierFailures {
         if let Some(reason) = skip.filter(|_| test.fails()) {
             note(test, &format!("has skipped the test: {reason}"));
         }
+        test.flaky
     }
 
     /// Takes the failures that stand because `result` is the skip of their whole file or class.
