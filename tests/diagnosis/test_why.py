@@ -155,9 +155,10 @@ def test_a_neighbour_on_the_gpu_is_named(project, gpus):
         "import os, time\ndef wait(name):\n    while not os.path.exists(name): time.sleep(0.01)\n"
     )
     hog = wait + "def test_hog(): os.mkdir('../held'); wait('../seen')"
+    # A test's start is noted when gpu-test hears of it, so the two have to overlap for a while.
     victim = (
         wait
-        + "def test_v():\n    if not os.path.exists('../seen'): wait('../held'); os.mkdir('../seen'); 1 / 0"
+        + "def test_v():\n    if not os.path.exists('../seen'): wait('../held'); time.sleep(1); os.mkdir('../seen'); 1 / 0"
     )
     project.write({"test_hog.py": hog, "test_it.py": victim})
     answer = why(project, "--budget=20", red=["-j2", "--timeout=20"])

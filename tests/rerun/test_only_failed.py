@@ -189,3 +189,10 @@ def test_an_xfail_redeems_nothing_and_other_settings_are_named(project, noted):
     run = again(project)
     assert (run.code, "test_b was xfailed: no GPU" in run.console) == (1, True)
     assert "  `timeout`\n" in run.console and "  the variable MODE\n" in run.console
+
+
+def test_a_failed_test_does_not_hide_too_many_warnings(project, noted):
+    project.write({"pytest.ini": "[pytest]\nmax_warnings = 0"})
+    project.write(noting("b", "def test_w(): import warnings; warnings.warn('old')"))
+    noted.first()
+    assert again(project).code == 1

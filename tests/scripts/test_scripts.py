@@ -288,6 +288,8 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "probing.py": function + "import sys\nHAS_APEX = 'apex' in sys.modules",
         "by_module.py": function + "import sys\ngetattr(sys.modules[__name__], 'test_' + 'a')()",
         "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",
+        "starred.py": "from case import *",
+        "borrowing.py": "from case import T",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
         "model.py": "class Model:\n def test_step(self): pass",
@@ -299,6 +301,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "function.py",
         "probing.py",
         "mixin.py",
+        "starred.py",
     ]
 
 

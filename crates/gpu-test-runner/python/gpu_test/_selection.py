@@ -34,8 +34,9 @@ class Selection:
     @property
     def is_surely_a_part(self) -> bool:
         """A folder that the user names may hold all tests."""
-        are_folders = all(os.path.isabs(it) and os.path.isdir(it) for it in self.only)
-        return not self.is_all and not (self.only and are_folders)
+        # A name that the user gives is always there as an absolute path too.
+        paths = list(filter(os.path.isabs, self.only))
+        return not self.is_all and not (paths and all(map(os.path.isdir, paths)))
 
     def holds(self, name: str, path: str) -> bool:
         """`name` is the test's id, and `path` is its file."""

@@ -17,13 +17,22 @@ def report(file: str) -> None:
     """Call as Python exits. An empty session is an error if nothing else has given a result."""
     if AttachedSession.has_begun():
         return
+    try:
+        with open(file, "rb") as source:
+            tree = ast.parse(source.read())
+    except (OSError, SyntaxError, ValueError):
+        return  # Python has failed for the same reason.
+    # A file may run another's tests with settings of its own.
+    imports_all = any(isinstance(it, ast.alias) and it.name == "*" for it in ast.walk(tree))
+    base = getattr(sys.modules.get("unittest"), "TestCase", ())
     own = {
         name: value
         for name, value in vars(sys.modules["__main__"]).items()
         if isinstance(value, type) or inspect.isfunction(value)
-        if value.__module__ == "__main__" or hasattr(value, "__wrapped__")
+        if value.__module__ == "__main__"
+        or hasattr(value, "__wrapped__")
+        or (imports_all and isinstance(value, type) and issubclass(value, base))
     }
-    base = getattr(sys.modules.get("unittest"), "TestCase", ())
     classes = {name: value for name, value in own.items() if isinstance(value, type)}
     cases = [value for value in classes.values() if issubclass(value, base)]
     holders = [*cases, *(classes[name] for name in classes if name.startswith("Test"))]
@@ -32,8 +41,7 @@ def report(file: str) -> None:
     tests = {name for name in names if name.startswith("test")}
     if not tests:
         return
-    with open(file, "rb") as source:
-        used = set(_names_outside_tests(ast.parse(source.read())))
+    used = set(_names_outside_tests(tree))
     if used.isdisjoint(tests) and (cases or used.isdisjoint(_REFLECTION)):
         session = AttachedSession.begin()
         if session is not None:

@@ -49,9 +49,15 @@ class Conclusion:
         """pytest judges `max_warnings` on one session, so `merge` has to add up those of shards."""
         reporter = config.pluginmanager.get_plugin("terminalreporter")
         limit = getattr(reporter, "_get_max_warnings", lambda: None)()
-        if limit is not None and self.is_host and self._settings["shards"] > 1:
-            shared = len(reporter.stats.get("warnings", ())) - self._own_warnings
+        if limit is None or not self.is_host:
+            return
+        count = len(reporter.stats.get("warnings", ()))
+        if self._settings["shards"] > 1:
+            shared = count - self._own_warnings
             self._channel.warnings_counted(self._own_warnings, max(0, limit - max(0, shared)))
+        # The exit status does not show this if a test has failed too.
+        if count > limit:
+            self._channel.session_failed()
 
     def as_last_worker(self, session: Any, host: Fields, items: Mapping[str, Any]) -> None:
         """Replays the results of the earlier workers. `items` are the collected tests."""
