@@ -49,16 +49,50 @@ pub(crate) fn write<'a>(
     file: &mut dyn Write,
 ) -> io::Result<()> {
     let suites = Vec::from_iter(suites);
-    // The system gives memory only to the part that is written.
-    let mut buffer = vec![0; MAX_BYTES];
-    for text_limit in [usize::MAX].into_iter().chain(TEXT_LIMITS) {
-        let mut room = &mut buffer[..];
-        if write_file(&suites, started, naming, text_limit, &mut room).is_ok() {
-            let length = MAX_BYTES - room.len();
-            return file.write_all(&buffer[..length]);
+    let text_limit = text_limit(&suites, started, naming)?;
+    write_file(&suites, started, naming, text_limit, file)
+}
+
+/// The highest limit on each text with which the file fits.
+fn text_limit(suites: &[&Suite], started: Option<f64>, naming: Naming) -> io::Result<usize> {
+    let tests = suites.iter().flat_map(|suite| &suite.tests);
+    let with_text: Vec<_> =
+        tests.filter(|it| it.outcome != Outcome::Passed || !it.earlier.is_empty()).collect();
+    if with_text.is_empty() {
+        return Ok(usize::MAX);
+    }
+    // These are usually few, so only they are written for each limit.
+    let size_with = |limit| {
+        count_bytes(|file| {
+            let mut xml = Writer::new(file);
+            with_text.iter().try_for_each(|test| write_test(&mut xml, test, Vec::new(), limit))
+        })
+    };
+    let smallest =
+        count_bytes(|file| write_file(suites, started, naming, SMALLEST_TEXT_LIMIT, file))?;
+    let room = MAX_BYTES.saturating_sub(smallest) + size_with(SMALLEST_TEXT_LIMIT)?;
+    for limit in [usize::MAX].into_iter().chain(TEXT_LIMITS) {
+        if size_with(limit)? <= room {
+            return Ok(limit);
         }
     }
-    write_file(&suites, started, naming, SMALLEST_TEXT_LIMIT, file)
+    Ok(SMALLEST_TEXT_LIMIT)
+}
+
+/// How many bytes `write` writes.
+fn count_bytes(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<usize> {
+    struct Counter(usize);
+    impl Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    write(&mut counter).map(|()| counter.0)
 }
 
 fn write_file(
