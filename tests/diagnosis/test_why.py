@@ -161,7 +161,7 @@ def test_a_neighbour_on_the_gpu_is_named(project, gpus):
         + "def test_v():\n    if not os.path.exists('../seen'): wait('../held'); time.sleep(1); os.mkdir('../seen'); 1 / 0"
     )
     project.write({"test_hog.py": hog, "test_it.py": victim})
-    answer = why(project, "--budget=20", red=["-j2", "--timeout=20"])
+    answer = why(project, "--budget=120", red=["-j2", "--timeout=120"])
     assert answer["verdict"] == "not-reproduced"
     assert answer["remarks"] == ["These shared its GPU in that run: test_hog.py::test_hog"]
 

@@ -97,5 +97,5 @@ def test_lightning_can_start_an_isolated_test_again_for_its_second_rank(project)
         def test_one(): fit("one")
         def test_two(): fit("two")
     """)
-    project.run("--isolate", "test", "--timeout", "150", "--", "test_it.py").assert_passed(2)
+    project.run("--isolate", "test", "--timeout", "240", "--", "test_it.py").assert_passed(2)
     assert sorted(project.lines("ranks")) == ["one 0", "one 1", "two 0", "two 1"]

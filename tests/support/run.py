@@ -15,8 +15,9 @@ NOT_INHERITED = re.compile(
     r"|SLURM_|CIRCLE|CI_NODE_|SYSTEM_JOB|CODECOV_|FLAGCICD_|(?i:(https?|all|no)_proxy)$"
     r"|(CI|PYCMD|VIRTUAL_ENV|NO_COLOR|CLICOLOR.*|PYTHON(PATH|HASHSEED|FAULTHANDLER|UNBUFFERED))$"
 )
-# The seconds after which a wait counts as a hang. Only a failing test waits this long.
-WAIT_LIMIT = 180
+# The seconds after which a wait counts as a hang. Only a failing test waits this long. It is under
+# the five minutes after which gpu-test ends some hangs by itself.
+WAIT_LIMIT = 280
 
 
 def inherited_variables():

@@ -194,9 +194,10 @@ def test_a_permanent_fault_is_named_after_bounded_attempts(
 ):
     project.write({"big.bin": THREE_BLOCKS * 2})
     service.faults[kind] = [fault] * 10
-    limit = ["--stall-limit=0.5"] if fault == "stall" else ["--stall-limit=2"]
+    # The limit is also how long an outage is waited out, so it is short for a passing fault.
+    limit = 0.5 if fault == "stall" else 2 if fault == "lost" else 60
 
-    done = upload(project, "big.bin", *limit)
+    done = upload(project, "big.bin", f"--stall-limit={limit}")
 
     assert (done.returncode, service.requests.count(kind), service.artifacts) == (3, attempts, {})
     [line] = done.stderr.splitlines()
