@@ -17,6 +17,7 @@ import pytest
 
 from support import tools
 from support.paths import REPOSITORY
+from support.run import WAIT_LIMIT
 
 WORKFLOW = """\
 on: push
@@ -70,13 +71,15 @@ class WorkflowRun:
 class Act:
     """`isolation` is a command prefix for act, and `closed_url` stands in for GitHub's address.
 
+    act serves artifacts on `port`.
     A workflow's steps can copy files to `$KEPT`, which is the folder `kept`.
     """
 
-    def __init__(self, root: Path, isolation: list[str], closed_url: str) -> None:
+    def __init__(self, root: Path, isolation: list[str], closed_url: str, port: int) -> None:
         self._root = root
         self._isolation = isolation
         self._closed_url = closed_url
+        self._port = port
         self._project = root / "project"
         self.kept = root / "kept"
         self._runs = 0
@@ -168,7 +171,8 @@ class Act:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=180,
+            # A workflow may have several jobs, each of which imports torch.
+            timeout=2 * WAIT_LIMIT,
         )
         lines = done.stdout.rstrip("\n").split("\n")
         events = [json.loads(line) if line.startswith("{") else {"msg": line} for line in lines]
@@ -216,7 +220,7 @@ class Act:
             f"--secret=GITHUB_TOKEN={token}",
             # By default both servers listen on the machine's outward address.
             "--artifact-server-addr=127.0.0.1",
-            f"--artifact-server-port={free_port()}",
+            f"--artifact-server-port={self._port}",
             f"--artifact-server-path={self._root / 'artifacts'}",
             "--cache-server-addr=127.0.0.1",
             f"--cache-server-path={self._root / 'cache'}",
@@ -224,12 +228,6 @@ class Act:
             f"--local-repository=org/gpu-test-action@v1={self._action}",
             *(f"--env={name}={value}" for name, value in job_env.items()),
         ]
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")
@@ -245,6 +243,10 @@ def loopback_only() -> list[str]:
 @pytest.fixture
 def act(tmp_path: Path, loopback_only: list[str]) -> Iterator[Act]:
     # A port that is bound but not listening refuses connections, and nobody else can take it.
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield Act(tmp_path, loopback_only, f"http://127.0.0.1:{reserved.getsockname()[1]}")
+    with socket.socket() as closed, socket.socket() as for_act:
+        closed.bind(("127.0.0.1", 0))
+        # With this option act can listen on the port, yet the system gives it to nobody else.
+        for_act.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        for_act.bind(("127.0.0.1", 0))
+        closed_url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        yield Act(tmp_path, loopback_only, closed_url, for_act.getsockname()[1])
