@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.fake_gpus import GIB
+from support.run import wait_for
 
 HEAD = """
 import os, types, unittest, fake_gpu, pytest
@@ -286,10 +287,14 @@ def test_a_worker_that_leaves_its_lease_and_cards_of_two_kinds_get_warnings(proj
     tests = """
         import os, subprocess, sys
         def test():
-            child = "import fake_gpu, time; fake_gpu.use(1); time.sleep(2)"
+            child = "import fake_gpu, os, time; fake_gpu.use(1)\\nwhile not os.path.exists('seen'): time.sleep(0.02)"
             subprocess.run([sys.executable, "-c", child], env={**os.environ, "CUDA_VISIBLE_DEVICES": "1"})
     """
     project.write(tests)
-    run = project.run("--gpus-per-worker", "1", "-j", "1")
-    assert "tests that were given GPU 0 are using GPU 1" in run.console
-    assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in run.console
+    process = project.start("--gpus-per-worker", "1", "-j", "1")
+    warning = b"tests that were given GPU 0 are using GPU 1"
+    try:
+        wait_for(lambda: warning in (project.folder / "console").read_bytes())
+    finally:
+        project.write({"seen": ""})
+    assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in project.finish(process).console

@@ -187,9 +187,10 @@ ENDINGS = {
 
 def breaking(ending, condition="not os.path.exists('broken')"):
     """Tests of which one breaks its GPU and then runs `ending`, by default on its first attempt only."""
+    limit = 2 if ending == ENDINGS["timeout"] else 120
     return f"""
         import os, time, fake_gpu, pytest
-        @pytest.mark.timeout(2, method="thread")
+        @pytest.mark.timeout({limit}, method="thread")
         def test_unlucky():
             if {condition}:
                 with open("broken", "a") as file: print(fake_gpu.cards()[0], file=file)

@@ -6,6 +6,7 @@
     N/hung                 appears once a call hangs (for the driver: `hung`)
     N/processes/PID        the bytes that a process holds, for as long as it lives
     N/xids                 the Xid errors so far, one to a line
+    N/told                 appears once a listener has passed an Xid error on
     N/memory, capability, exclusive, integrated, mps, mig (the number of instances)
 
 The libraries read these files at every call, so they can change during a run. Tests that gpu-test runs

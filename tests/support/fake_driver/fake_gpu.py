@@ -1,5 +1,6 @@
 """Lets the tests that gpu-test runs on fake GPUs list their cards, hold memory and break a card."""
 
+import contextlib
 import ctypes
 import os
 import time
@@ -34,6 +35,9 @@ def xid(code):
     card = Path(os.environ["FAKE_GPUS"], str(cards()[0]))
     while not (card / "registered").exists():
         time.sleep(0.01)
+    with contextlib.suppress(FileNotFoundError):
+        (card / "told").unlink()
     with open(card / "xids", "a") as file:
         print(code, file=file)
-    time.sleep(0.1)
+    while not (card / "told").exists():
+        time.sleep(0.01)

@@ -148,11 +148,16 @@ int nvmlDeviceRegisterEvents(Device device, unsigned long long types, void *set)
 }
 
 int nvmlEventSetWait_v2(void *set, struct event *event, unsigned milliseconds) {
+    /* A listener that asks again has passed the last error on. */
+    static int last_told = DRIVER;
+    if (last_told != DRIVER) fclose(fopen(path(last_told, "told"), "w"));
+    last_told = DRIVER;
     for (unsigned waited = 0; waited < milliseconds; waited += 20, usleep(20000))
         for (int card = 0; card < MOST_CARDS; card++) {
             int xid = next_xid[card] ? xid_at(card, next_xid[card]) : 0;
             if (!xid) continue;
             next_xid[card]++;
+            last_told = card;
             return *event = (struct event){HANDLE(card, 0), XID_EVENT, xid, -1, -1}, 0;
         }
     return 10;
