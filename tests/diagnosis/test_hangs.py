@@ -1,20 +1,23 @@
 """What is known of a test that hangs."""
 
 import json
+import os
+import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
+from support.clock import LIMIT, Clock
 from support.history import HISTORY, write_history
-from support.run import wait_for
 
 HANGS = """
     import threading, time
     def wait_for_data(): threading.Event().wait()
     def test_it():
         print("step", 40 + 2, flush=True)
-        time.sleep(1)
-        open("late", "w").close()
+        open("printed", "w").close()
         wait_for_data()
 """
 COLLECTIVE = """
@@ -45,22 +48,38 @@ def test_the_first_notice_of_a_slow_test_has_its_usual_time_and_its_stacks(proje
     assert "in wait_for_data" in notice and "_pytest" not in notice
 
 
+def is_timeout(pid):
+    try:
+        return Path(f"/proc/{pid}/comm").read_text() == "timeout\n"
+    except OSError:
+        return False
+
+
 @pytest.mark.parametrize(
     "config",
     [
-        "deadline: 5s",
+        f"deadline: {LIMIT}s",
         "",
-        "suites: {a: {run: timeout 5 python -m pytest}}",
-        "suites: {a: {run: timeout -s KILL 5 python -m pytest}}",
-        "suites: {a: {run: timeout 5 python -m pytest, fork: false}}",
-        "{deadline: 5s, suites: {a: {run: python -m pytest}}}",
+        "suites: {a: {run: timeout 500 python -m pytest}}",
+        "suites: {a: {run: timeout -s KILL 500 python -m pytest}}",
+        "suites: {a: {run: timeout 500 python -m pytest, fork: false}}",
+        f"deadline: {LIMIT}s\nsuites: {{a: {{run: python -m pytest}}}}",
     ],
 )
 def test_a_test_that_is_cut_off_keeps_its_time_and_its_output(project, config):
     project.write({"test_it.py": HANGS, "gpu-test.yml": config})
+    clock = Clock(project) if "deadline" in config else None
     process = project.start()
-    if not config:
-        wait_for((project.root / "late").exists)
+    project.wait_for("printed")
+    project.wait_for_test("test_it")
+    time.sleep(1)
+    if clock:
+        clock.skip()
+    elif config:
+        # `timeout` learns by this signal that its time is up.
+        [timeout] = filter(is_timeout, project.processes())
+        os.kill(timeout, signal.SIGALRM)
+    else:
         process.terminate()
     test = project.finish(process).tests["test_it"]
     assert test["duration"] > 0.9 and "step 42" in test["output"]

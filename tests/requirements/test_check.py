@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
+from support.clock import LIMIT, Clock
 from support.fake_torch import install_torch
+from support.run import WAIT_LIMIT, wait_for
 
 pytestmark = pytest.mark.oldest_python
 
@@ -109,7 +111,7 @@ def test_an_undefined_symbol_is_the_loaders_own_error(project, engine, flags):
     [
         ("raise(SIGSEGV)", "crashed with SIGSEGV"),
         ("exit(0)", "ended with exit code 0"),
-        ("for (;;) pause()", "hung, with no answer after 2s"),
+        ('fopen("hanging", "w"); for (;;) pause()', f"hung, with no answer after {LIMIT}s"),
     ],
 )
 @pytest.mark.thorough
@@ -118,11 +120,21 @@ def test_an_import_that_ends_python_leaves_the_other_checks_their_answers(
 ):
     engine(start=start)
     others = ["--torch-ver", "2.2", "--symbol", "math:cube", "--symbol", "os:getcwd"]
-    done = check(project, *PRESET, *others, "--timeout", "2" if "hung" in ending else "0")
-    assert done.returncode == 2
-    assert f"cannot be loaded: Python {ending}" in done.stderr
-    assert done.stderr.startswith("error: 3 requirements are not met")
-    assert "`math` lacks `cube`" in done.stderr and "torch 2.2 is required" in done.stderr
+    clock = Clock(project) if "hung" in ending else None
+    flags = ["--python", project.python, *PRESET, *others, f"--timeout={LIMIT if clock else 0}"]
+    process = project.spawn(["check", *flags], stderr=subprocess.PIPE, text=True)
+    hanging = project.root / "hanging"
+    # An extension that its parent loads hangs in more than one check.
+    while clock and process.poll() is None:
+        wait_for(lambda: hanging.exists() or process.poll() is not None)
+        if hanging.exists():
+            hanging.unlink()
+            clock.skip()
+    _, stderr = process.communicate(timeout=WAIT_LIMIT)
+    assert process.returncode == 2
+    assert f"cannot be loaded: Python {ending}" in stderr
+    assert stderr.startswith("error: 3 requirements are not met")
+    assert "`math` lacks `cube`" in stderr and "torch 2.2 is required" in stderr
     assert not project.processes()
 
 

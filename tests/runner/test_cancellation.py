@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from support.clock import LIMIT, Clock
 from support.run import wait_for
 
 STUCK = """
@@ -160,7 +161,12 @@ def test_files_and_suites_that_were_not_reached_are_in_the_report(project):
 
 def test_the_deadline_fails_the_run(project):
     project.write(STUCK)
-    run = project.run("--deadline", "5s")
+    clock = Clock(project)
+    process = project.start(f"--deadline={LIMIT}s")
+    project.wait_for("ready")
+    project.wait_for_test("test_stuck")
+    clock.skip()
+    run = project.finish(process)
     assert (run.code, run.results["status"], run.outcomes) == (1, "failed", CUT_SHORT)
     assert "the deadline passed" in run.console.splitlines()[-1]
 
@@ -185,6 +191,7 @@ def test_the_post_step_ends_the_run_and_finishes_its_report(project, killed, arg
     )
     project.wait_for("ready")
     if killed:
+        project.wait_for_test("test_stuck")
         main.kill()
         assert not (project.finish(main).out / "results.json").exists()
 

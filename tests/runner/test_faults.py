@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from support.clock import LIMIT, Clock, run_until_timeout
+
 AROUND = """
 import ctypes, os, signal, subprocess, sys, threading, time
 def test_before(): pass
@@ -79,8 +81,8 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
         {
             "rank.py": """
             import sys, time
-            def reduce(): time.sleep(600)
-            def broadcast(): time.sleep(600)
+            def reduce(): open("reducing", "w"); time.sleep(600)
+            def broadcast(): open("broadcasting", "w"); time.sleep(600)
             [reduce, broadcast][int(sys.argv[1])]()
         """,
             "test_it.py": AROUND.format(
@@ -90,7 +92,13 @@ def test_a_hang_shows_the_stack_of_every_descendant(project):
             ),
         }
     )
-    run = project.run("--timeout", "4")
+    clock = Clock(project)
+    process = project.start(f"--timeout={LIMIT}")
+    project.wait_for("reducing")
+    project.wait_for("broadcasting")
+    project.wait_for_test("test_fault")
+    clock.skip()
+    run = project.finish(process)
     assert run.outcomes == ONE_LOST
     stacks = run.tests["test_fault"]["traceback"]
     assert re.search(r"(?s)python rank\.py\n.*in reduce", stacks)
@@ -371,8 +379,8 @@ def test_pytest_timeouts_thread_method_gives_a_timeout_with_stacks(project):
 
 @pytest.mark.plugins
 def test_pytest_timeouts_longer_default_does_not_lift_the_suites_limit(project):
-    project.write(AROUND.format("def test_fault(): time.sleep(600)"))
-    run = project.run("--timeout", "2", "--", "--timeout=500", "--timeout-method=thread")
+    project.write(AROUND.format("def test_fault(): open('hanging', 'w'); time.sleep(600)"))
+    run = run_until_timeout(project, "test_fault", "--", "--timeout=500", "--timeout-method=thread")
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "timeout")
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from support import tools
+from support.clock import run_until_timeout
 
 
 @pytest.fixture(params=["GPU_TEST_NEWEST_PYTHON", "GPU_TEST_FREE_THREADED_PYTHON"])
@@ -20,8 +21,10 @@ def test_a_crash_names_the_function_and_the_line(newer):
 @pytest.mark.parametrize("flags", [[], ["--isolate", "file"]], ids=["cold", "forked"])
 @pytest.mark.thorough
 def test_a_hang_has_its_stack(newer, flags):
-    newer.write("import time\ndef stuck(): time.sleep(60)\ndef test(): stuck()")
-    assert newer.run("--timeout", "2", *flags).tests["test"]["message"].endswith("in stuck")
+    newer.write(
+        "import time\ndef stuck(): open('hanging', 'w'); time.sleep(600)\ndef test(): stuck()"
+    )
+    assert run_until_timeout(newer, "test", *flags).tests["test"]["message"].endswith("in stuck")
 
 
 def test_a_preloaded_librarys_warning_filter_holds(newer):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.run import exit_code_of
+from support.clock import LIMIT, Clock, run_until_timeout
+from support.run import exit_code_of, wait_for
 
 # `hang` holds a lock as torch's build of an extension does, and needs a moment to give it back.
 HANG = """
@@ -24,7 +25,7 @@ HANG = """
         finally:
             time.sleep(0.1)
             os.rmdir("lock-" + name)
-    if __name__ == "__main__": hang("program")
+    if __name__ == "__main__": print("starting up", flush=True); hang("program")
 """
 TESTS = """
     import subprocess, sys, pytest
@@ -73,7 +74,11 @@ def start_hanging(project, suite, *args):
 )
 @pytest.mark.thorough
 def test_a_timeout_runs_finally_blocks_and_teardown_and_keeps_the_evidence(project, suite):
-    run = project.finish(start_hanging(project, suite, "--timeout=3"))
+    clock = Clock(project)
+    process = start_hanging(project, suite, f"--timeout={LIMIT}")
+    project.wait_for_test("test_hang")
+    clock.skip()
+    run = project.finish(process)
     hung = run.tests["test_hang"]
     assert (hung["cause"], locks(project)) == ("timeout", [])
     assert "in hang" in hung["traceback"] and "printed before the hang" in hung["output"]
@@ -101,11 +106,11 @@ def test_a_test_that_catches_the_interrupt_still_fails_and_no_test_runs_twice(pr
     project.write("""
         import time
         def test_stubborn():
-            try: time.sleep(600)
+            try: open("hanging", "w").close(); time.sleep(600)
             except BaseException: pass
         def test_after(): print("ran", file=open("runs", "a"))
     """)
-    run = project.run("--timeout=2")
+    run = run_until_timeout(project, "test_stubborn")
     assert (run.code, run.tests["test_stubborn"]["cause"]) == (1, "timeout")
     assert (project.lines("runs"), run.outcomes["test_after"]) == (["ran"], "passed")
 
@@ -113,22 +118,28 @@ def test_a_test_that_catches_the_interrupt_still_fails_and_no_test_runs_twice(pr
 @pytest.mark.parametrize(
     ("config", "sent"),
     [
-        ("setup: [{run: python hang.py, deadline: 2s}]", None),
+        (f"setup: [{{run: python hang.py, deadline: {LIMIT}s}}]", None),
         ("setup: [python hang.py]", signal.SIGTERM),
         ("setup: [timeout 500 python hang.py]", signal.SIGTERM),
         ("suites: {it: {run: timeout 500 python hang.py}}", signal.SIGTERM),
         ("suites: {it: {run: python hang.py --heed-sigterm & wait}}", signal.SIGTERM),
-        ("suites: {it: {script: hang.py, timeout: 2s}}", None),
+        (f"suites: {{it: {{script: hang.py, timeout: {LIMIT}s}}}}", None),
         ("suites: {it: {run: python hang.py; true}}", signal.SIGINT),
     ],
 )
 @pytest.mark.thorough
 def test_a_step_or_a_script_is_interrupted_too(project, config, sent):
     project.write({"hang.py": HANG, "gpu-test.yml": config})
+    clock = None if sent else Clock(project)
     process = project.start()
     project.wait_for("ready-program")
     if sent:
         process.send_signal(sent)
+    else:
+        # The limit is surely running once gpu-test has passed on some output.
+        logs = project.root / "gpu-test-results/logs"
+        wait_for(lambda: any(b"starting up" in log.read_bytes() for log in logs.glob("*.log")))
+        clock.skip()
     assert project.finish(process).code == (128 + sent if sent else 1)
     assert locks(project) == []
 
@@ -144,10 +155,10 @@ def test_a_unittest_case_is_torn_down_at_a_timeout(project, kind):
             def tearDown(self): note("test")
             @classmethod
             def tearDownClass(cls): note("class")
-            def test_hang(self): time.sleep(600)
+            def test_hang(self): open("hanging", "w").close(); time.sleep(600)
         if __name__ == "__main__": unittest.main()
     """)
-    assert project.run("--timeout=2").code == 1
+    assert run_until_timeout(project, "Case::test_hang").code == 1
     assert project.lines("steps") == ["test", "cleanup", "class"]
 
 
@@ -181,9 +192,13 @@ def test_shared_memory_is_freed_however_its_test_ends(project, ending, mode):
             open("ready", "w").close()
             os.abort() if {ending == "crash"} else time.sleep(600)
     """)
-    process = project.start(mode, "--timeout=2" if ending == "timeout" else "--timeout=0")
+    clock = Clock(project) if ending == "timeout" else None
+    process = project.start(mode, f"--timeout={LIMIT if clock else 0}")
     project.wait_for("ready")
-    if ending == "kill":
+    if clock:
+        project.wait_for_test("test_it")
+        clock.skip()
+    elif ending == "kill":
         process.kill()
     run = project.finish(process)
     assert not block.exists()
@@ -253,12 +268,18 @@ def test_nor_does_one_that_the_settings_come_from(project):
 
 
 def test_a_coverage_report_that_hangs_does_not_outlast_the_deadline(project):
-    plugin = (
-        "import sys, time\ndef coverage_init(*_): 'request' in str(sys.argv) and time.sleep(600)"
-    )
+    plugin = """
+        import sys, time
+        def coverage_init(*_):
+            if "request" in str(sys.argv): open("ready", "w").close(); time.sleep(600)
+    """
     project.install({"slow_plugin.py": plugin})
     project.write({".coveragerc": "[run]\nplugins = slow_plugin", "test_it.py": "def test(): pass"})
-    run = project.run("-c", "--deadline=4")
+    clock = Clock(project)
+    process = project.start("-c", f"--deadline={LIMIT}")
+    project.wait_for("ready")
+    clock.skip()
+    run = project.finish(process)
     assert (run.code, run.outcomes) == (1, {"test": "passed"})
     assert "the deadline passed during the coverage report" in run.results["reason"]
 

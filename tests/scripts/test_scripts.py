@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import tools
+from support.clock import LIMIT, Clock, run_until_timeout
 
 CASES = """
     import unittest
@@ -75,17 +76,21 @@ def test_each_file_has_its_own_process_and_verdict(project):
             "t/a.py": "import sys; assert sys.argv[1:] == ['--size', '2 3']",
             "t/b.py": "import os, signal; os.kill(os.getpid(), signal.SIGUSR1)",
             "t/c.py": "raise ValueError('wrong')",
-            "t/d.py": "import time\ndef wait(): time.sleep(600)\nwait()",
+            "t/d.py": "import time\ndef wait(): open('waiting', 'w'); time.sleep(600)\nwait()",
             "t/e.py": "import pytest\ndef test_e(): assert 0\nif __name__ == '__main__': pytest.main([__file__])",
             "t/f.py": "import os, unittest\nclass T(unittest.TestCase):\n def test_f(self): os.kill(os.getpid(), 9)\nunittest.main(argv=['f'])",
         }
     )
-    run = configure(project, script="t/*.py", args="--size '2 3'", timeout=3).run("-v")
+    clock = Clock(project)
+    process = configure(project, script="t/*.py", args="--size '2 3'", timeout=LIMIT).start("-v")
+    project.wait_for("waiting")
+    clock.skip()
+    run = project.finish(process)
     assert [(name, test["message"]) for name, test in run.tests.items()] == [
         ("t/a.py", None),
         ("t/b.py", "crashed with SIGUSR1"),
         ("t/c.py", "ended with exit code 1: ValueError: wrong"),
-        ("t/d.py", "timed out after 3.00s in wait"),
+        ("t/d.py", f"timed out after {LIMIT}.0s in wait"),
         ("t/e.py::test_e", "assert 0"),
         ("t/f.py::T::test_f", "killed by SIGKILL (perhaps for lack of memory)"),
     ]
@@ -94,16 +99,27 @@ def test_each_file_has_its_own_process_and_verdict(project):
 
 def test_the_timeout_bounds_each_test_of_a_file_that_has_tests(project):
     project.write("""
-        import time, unittest
+        import os, time, unittest
+        def wait_for(name):
+            while not os.path.exists(name): time.sleep(0.01)
+            time.sleep(0.2)  # A limit that has expired would end the test meanwhile.
         class T(unittest.TestCase):
-            def test_a(self): time.sleep(1.2)
-            def test_b(self): time.sleep(1.2)
+            def test_a(self): wait_for("a")
+            def test_b(self): wait_for("b")
             def test_c(self): time.sleep(600)
         unittest.main()
     """)
-    run = configure(project, script="test_it.py", timeout=2).run()
+    clock = Clock(project)
+    process = configure(project, script="test_it.py", timeout=LIMIT).start()
+    for name in "ab":
+        project.wait_for_test(f"T::test_{name}")
+        clock.skip(LIMIT // 2 + 1)
+        project.write({name: ""})
+    project.wait_for_test("T::test_c")
+    clock.skip()
+    run = project.finish(process)
     assert run.outcomes == {"T::test_a": "passed", "T::test_b": "passed", "T::test_c": "failed"}
-    assert run.tests["T::test_c"]["message"].startswith("timed out after 2.00s in")
+    assert run.tests["T::test_c"]["message"].startswith(f"timed out after {LIMIT}.0s in")
 
 
 @pytest.mark.oldest_python
@@ -218,12 +234,13 @@ MPIEXEC = "mpiexec --allow-run-as-root --oversubscribe --bind-to none -n"
 def test_the_ranks_reports_become_one_result(project, suite, init, fault):
     if "mpiexec" in suite.get("launcher", ""):
         project.env["PATH"] += os.pathsep + tools.from_variable("GPU_TEST_MPI")
-    project.write(
-        {
-            "test_it.py": RANKS.format(fault=FAULTS[fault]),
-            "conftest.py": "import pytest\ndef pytest_itemcollected(item): item.add_marker(pytest.mark.timeout(4, method='thread'))",
-        }
-    )
+    conftest = f"""
+        import pytest
+        def pytest_itemcollected(item):
+            hangs = {fault == "deadlock"} and item.name == "test_4_fault"
+            item.add_marker(pytest.mark.timeout(4 if hangs else 120, method="thread"))
+    """
+    project.write({"test_it.py": RANKS.format(fault=FAULTS[fault]), "conftest.py": conftest})
     env = {
         "INIT": {"env": "env://", "file": "file://$TEMP_DIR/init"}[init],
         "MASTER_ADDR": "127.0.0.1",
@@ -231,7 +248,7 @@ def test_the_ranks_reports_become_one_result(project, suite, init, fault):
         "GLOO_SOCKET_IFNAME": "lo",
         "PRTE_MCA_if_include": "lo",
     }
-    run = configure(project, **suite, env=env, timeout=60).run()
+    run = configure(project, **suite, env=env, timeout=240).run()
     last = ["passed", "passed"] if fault == "none" else ["failed", "unfinished"]
     assert (run.code, list(run.outcomes.values())) == (1, ["passed", "skipped", "failed", *last])
     assert run.tests["T::test_2_skip"]["message"] == "rank 1: not here"
@@ -254,7 +271,7 @@ def test_a_unittest_file_goes_on_after_each_death_with_the_tests_that_have_not_r
             def setUp(self): print(self.id()[9:], file=open("ran", "a"), flush=True)
             def test_1(self): pass
             def test_2(self): os.abort()
-            def test_3(self): time.sleep(600)
+            def test_3(self): open("hanging", "w").close(); time.sleep(600)
             def test_4(self): pass
         class B(unittest.TestCase):
             @classmethod
@@ -264,7 +281,7 @@ def test_a_unittest_file_goes_on_after_each_death_with_the_tests_that_have_not_r
             def test_1(self): pass
         unittest.main()
     """)
-    run = configure(project, script="test_it.py", timeout=2).run()
+    run = run_until_timeout(configure(project, script="test_it.py"), "A::test_3")
     tests = [test for test in run.results["suites"][0]["tests"] if "::" in test["id"]]
     assert [(test["id"][12:], test["outcome"], test["cause"]) for test in tests] == [
         ("A::test_1", "passed", None),

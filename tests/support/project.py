@@ -115,6 +115,14 @@ class Project:
     def wait_for(self, name):
         wait_for((self.root / name).exists)
 
+    def wait_for_journal(self, text):
+        journal = self.root / "gpu-test-results/journal.jsonl"
+        wait_for(lambda: journal.exists() and text.encode() in journal.read_bytes())
+
+    def wait_for_test(self, name):
+        """Waits until gpu-test knows that a test of `test_it.py` has begun, which may be later."""
+        self.wait_for_journal(f'"started":"test_it.py::{name}"')
+
 
 @pytest.fixture
 def project(tmp_path, request):
