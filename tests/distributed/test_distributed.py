@@ -118,7 +118,10 @@ def test_raises_as_marked(): raise KeyError
 def wait_for_nobody(): dist.recv(torch.ones(1), 1)
 def sleep_forever(): time.sleep(600)
 def deadlock(): [wait_for_nobody, sleep_forever, int][dist.get_rank()]()
-@ranks(world_size=3, exec_timeout=4)
+# A deadlock reuses the ranks of the test before it, so that their start is not under its limit.
+@ranks(world_size=3, reuse_dist_env=True)
+def test_starts_ranks(): pass
+@ranks(world_size=3, reuse_dist_env=True, exec_timeout=4)
 def test_deadlock(): deadlock()
 
 @pytest.fixture
@@ -135,7 +138,9 @@ class TestReuse(DistributedTest):
     def test_breaks(self): assert only(0); dist.barrier()
     def test_gets_new_ranks(self): reduce()
 
-@ranks(world_size=3)
+@ranks(world_size=3, reuse_dist_env=True)
+def test_starts_ranks_again(): pass
+@ranks(world_size=3, reuse_dist_env=True)
 @pytest.mark.timeout(5, method="thread")
 def test_deadlock_until_our_timeout(): deadlock()
 def test_after(): pass
@@ -193,8 +198,9 @@ def test_a_fault_costs_only_its_own_test(faulty):
         **dict.fromkeys(["test_skips", "test_needs_gpus"], "skipped"),
         **dict.fromkeys(["test_xfails", "test_raises_as_marked"], "xfailed"),
         **dict.fromkeys(["TestReuse::test_gets_new_ranks", "test_after"], "passed"),
+        **dict.fromkeys(["test_starts_ranks", "test_starts_ranks_again"], "passed"),
     }
-    assert (faulty.code, len(faulty.outcomes)) == (1, 16)
+    assert (faulty.code, len(faulty.outcomes)) == (1, 18)
 
 
 @pytest.mark.xdist_group("faulty")
