@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from support.run import wait_for
+
 pytestmark = pytest.mark.oldest_python
 
 DIVISIONS = [[], ["-j", "2"], ["--isolate", "file"], ["--isolate", "test"], ["--retries", "1"]]
@@ -272,6 +274,8 @@ def test_a_run_that_is_cut_off_adds_to_the_last_failures(project, flags):
     """)
     process = project.start(*flags)
     project.wait_for("hanging")
+    # Another worker may have the test that fails.
+    wait_for(lambda: b"FAILED test_it.py::test_fails" in (project.folder / "console").read_bytes())
     process.terminate()
     project.finish(process)
     record = json.loads((project.root / ".pytest_cache/v/cache/lastfailed").read_bytes())

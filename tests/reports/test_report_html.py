@@ -379,8 +379,11 @@ def test_each_attempt_has_its_worker_gpu_and_time_and_counts_for_slowest(project
         def test_flaky():
             if not os.path.exists("tried"): os.mkdir("tried"); time.sleep(1); 1 / 0
     """)
-    page = show(project.run("--retries=1").out)
-    assert re.search(r"1\.\d\ds · worker 0 · GPU 0", page.texts("#details summary")[0])
+    run = project.run("--retries=1")
+    page = show(run.out)
+    shown = re.search(r"(\d+\.\d\d)s · worker 0 · GPU 0", page.texts("#details summary")[0])
+    [first] = run.tests["test_flaky"]["earlier"]
+    assert 1 <= float(shown[1]) == pytest.approx(first["duration"], abs=0.01)
     assert {"worker 1", "GPU 0"} <= set(page.texts("#details .facts span"))
     page.each("#order", "(element.selectedIndex = 1, element.dispatchEvent(new Event('change')))")
     assert listed(page) == ["test_flaky", "test_slow"]

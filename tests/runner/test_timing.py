@@ -18,7 +18,12 @@ CONFIG = """
 """
 TESTS = """
     import os, time
-    def test_first(): time.sleep(0.1)
+    def test_first():
+        # A test's start is noted when gpu-test hears of it. Each suite runs this test once.
+        print(file=open("runs", "a"), flush=True)
+        journal, started = "gpu-test-results/journal.jsonl", b'"started":"test_it.py::test_first"'
+        while open(journal, "rb").read().count(started) < os.path.getsize("runs"): time.sleep(0.01)
+        time.sleep(0.1)
     def test_second(): time.sleep(0.1)
     def test_crash(): os.abort()
 """

@@ -190,7 +190,8 @@ def test_a_secret_is_masked_across_the_break_in_a_very_long_line(project):
 
 
 def test_a_process_that_is_left_running_is_named_without_the_values_of_variables(project):
-    project.write({"gpu-test.yml": "suites: {it: {run: 'tail -F $DSN 2>&- & sleep 0.2'}}"})
+    command = "tail -F $DSN 2>&- & until grep -qa ^tail /proc/$!/cmdline; do sleep 0.02; done"
+    project.write({"gpu-test.yml": json.dumps({"suites": {"it": {"run": command}}})})
     run = project.run(env={"DSN": "from-outside"})
     assert "tail -F ${DSN}" in run.console and "from-outside" not in run.console
 
