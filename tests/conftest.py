@@ -1,5 +1,6 @@
 """Loads the fixtures of `support/`, and orders the tests. README.md says how they are laid out."""
 
+import signal
 from itertools import groupby
 
 import pytest
@@ -21,6 +22,13 @@ pytest_plugins = [
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="how many runs to kill and resume")
     parser.addoption("--sample", action="store_true", help="run few cases of a `thorough` test")
+
+
+def pytest_configure():
+    # `nohup` and a script's `&` ignore these, and every program that a test starts would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -182,6 +182,29 @@ def test_a_call_that_a_script_never_made_runs_whole(project, noted):
     assert (again(project).code, noted.take()) == (1, "bbc")
 
 
+@pytest.mark.parametrize(
+    ("call", "fork", "ran"),
+    [
+        ("pytest.main([file])", "true", "bc"),
+        ("pytest.main([file])", "false", "bc"),
+        ("subprocess.call([sys.executable, '-m', 'pytest', file])", "true", "abc"),
+    ],
+    ids=["forked", "watched", "child"],
+)
+def test_a_script_file_goes_on_to_the_calls_that_it_never_made(project, noted, call, fork, ran):
+    program = f"""
+        import pytest, subprocess, sys
+        for file in ("test_1.py", "test_2.py"):
+            if {call}: sys.exit(1)
+    """
+    config = f"suites: {{all: {{script: all.py, fork: {fork}}}}}"
+    project.write({"gpu-test.yml": config, "all.py": program})
+    project.write({"test_1.py": noting("ab"), "test_2.py": noting("c")})
+    noted.first()
+    noted.set("fail c")
+    assert (again(project).code, noted.take()) == (1, ran)
+
+
 def test_an_xfail_redeems_nothing_and_other_settings_are_named(project, noted):
     project.write(noting("b"))
     noted.first("--timeout", "9", '--env-json={"MODE": "slow"}')

@@ -72,3 +72,43 @@ def test_a_call_that_had_passed_does_not_redeem_one_that_is_gone(project, noted)
     project.write(noting("", "def test_b(): ran(os.environ['B'])"))
     noted.first(switches=["fail y"], env={"BACKENDS": "x y"})
     assert project.run("--only-failed", "gpu-test-results", env={"BACKENDS": "x"}).code == 1
+
+
+SUBTESTS = """
+    import unittest
+    class T(unittest.TestCase):
+        def test(self):
+            with self.subTest("never"): self.skipTest("on no machine")
+            with self.subTest(device="cuda"):
+                if (OUTSIDE / "no gpu").exists(): self.skipTest("no GPU")
+                try: ran("b")
+                finally: (OUTSIDE / os.environ.get("THEN", "ran")).touch()
+    if __name__ == "__main__": unittest.main()
+"""
+
+
+@each_way
+@pytest.mark.parametrize(("switch", "code"), [("no gpu", 1), ("nothing", 0)])
+def test_a_failed_subtest_needs_a_pass_of_its_own(project, noted, way, switch, code):
+    project.write(noting("", SUBTESTS))
+    noted.first("--out", "../first")
+    noted.set(switch)
+    assert second_code(project, way) == code
+
+
+@pytest.mark.parametrize("suite", ["pytest: test_it.py", "script: test_it.py"])
+def test_a_retry_that_skips_the_failed_subtest_redeems_nothing(project, noted, suite):
+    config = f"suites: {{unit: {{{suite}, retries: 1}}}}"
+    project.write({"gpu-test.yml": config, "test_it.py": noting("", SUBTESTS)})
+    noted.set("fail b")
+    run = project.run(env={"THEN": "no gpu"})
+    test = run.tests["T::test"]
+    assert (run.code, test["outcome"], test["attempts"]) == (1, "failed", 2)
+
+
+def test_a_pass_that_has_skipped_a_subtest_is_not_reused(project, noted):
+    project.write(noting("", SUBTESTS))
+    noted.set("no gpu")
+    assert project.run().code == 0
+    noted.set("fail b")
+    assert noted.resume().code == 1

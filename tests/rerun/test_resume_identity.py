@@ -1,6 +1,7 @@
 """`--resume` reuses nothing unless the files, settings, packages and GPUs are the same."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -220,3 +221,34 @@ def test_a_commands_scripts_outside_the_project_count(project, noted, changed):
     assert (noted.resume().code, noted.take()) == (0, "a")
     project.write({f"../other/{changed}": files[changed] + "\n# changed"})
     assert (noted.resume().code, noted.take()) == (0, "a")
+
+
+@pytest.mark.parametrize("word", ["-c ../other/file.ini --rootdir .", "@../other/file.ini"])
+def test_a_file_of_options_outside_the_project_counts_in_a_watched_call(project, noted, word):
+    config = f"suites: {{qa: {{run: '{project.python} -m pytest {word}', fork: false}}}}"
+    project.write({"gpu-test.yml": config, "test_it.py": noting("a"), "../other/file.ini": ""})
+    project.run()
+    assert (noted.resume().code, noted.take()) == (0, "a")
+    project.write({"../other/file.ini": "-q" if "@" in word else "[pytest]"})
+    assert (noted.resume().code, noted.take()) == (0, "a")
+
+
+@pytest.mark.parametrize(("is_built_by_setup", "then_reused"), [(False, ""), (True, "a")])
+def test_an_extension_outside_the_project_counts_unless_setup_builds_it(
+    project, noted, is_built_by_setup, then_reused
+):
+    source = """
+        #include <Python.h>
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernel", BUILD};
+        PyMODINIT_FUNC PyInit_kernel(void) { return PyModule_Create(&module); }
+    """
+    include = f"$({project.python} -c 'import sysconfig; print(sysconfig.get_path(\"include\"))')"
+    build = f'cc -shared -fPIC -I"{include}" -DBUILD=\\"$$\\" kernel.c -o ../other/kernel.so'
+    project.write({"kernel.c": source, "build.sh": build, "../other/kernel.so": ""})
+    project.write({"test_it.py": noting("ab", "import kernel")})
+    project.write({"pytest.ini": "[pytest]\npythonpath = ../other"})
+    project.write({"gpu-test.yml": "setup: sh build.sh" if is_built_by_setup else "timeout: 5m"})
+    subprocess.run(["sh", "build.sh"], cwd=project.root, check=True)
+    noted.first()
+    subprocess.run(["sh", "build.sh"], cwd=project.root, check=True)
+    assert reused(noted.resume()) == then_reused

@@ -147,7 +147,8 @@ def test_a_signal_from_the_script_ends_pytest_for_good(shell, name, status):
 
 def test_a_signal_after_pytest_has_returned_is_the_programs_own_business(shell):
     program = "import os, pytest, time; pytest.main([]); os.mkdir('returned'); time.sleep(600)"
-    project = shell(f'python -c "{program}" & until test -e returned; do sleep 0.02; done; kill $!')
+    # With no pause in this loop, the script ends as soon after pytest as it can.
+    project = shell(f'python -c "{program}" & until test -e returned; do :; done; kill $!')
     project.write("def test(): pass")
     project.run().assert_passed(1)
 

@@ -99,6 +99,15 @@ def test_isolated_shards_that_find_different_tests_in_a_cut_file_fail(project, l
     assert_red(merge(project, "all"), "1/2 and 2/2 collected different tests in test_it.py")
 
 
+def test_isolated_shards_that_differ_in_a_conftests_flag_fail(project):
+    conftest = "def pytest_addoption(parser): parser.addoption('--quick', action='store_true')"
+    test = "def test_it(): pass"
+    project.write({"conftest.py": conftest, "test_a.py": test, "test_b.py": test})
+    assert shard(project, "1/2", "all/1", "--isolate=file") == 0
+    assert shard(project, "2/2", "all/2", "--isolate=file", "--", "--quick") == 0
+    assert_red(merge(project, "all"), "the shards collected different tests")
+
+
 def test_a_suite_is_not_skipped_because_the_shard_with_its_only_test_skipped_it(project):
     config = "require: {commands: ['${NEEDED:-git}'], unmet: skip}"
     project.write({"gpu-test.yml": config, "test_it.py": "def test_it(): assert 0"})

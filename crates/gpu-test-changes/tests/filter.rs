@@ -101,10 +101,16 @@ fn a_bad_pattern_is_named_with_its_fault() {
 
 #[test]
 fn a_pattern_that_is_probably_mistaken_gets_a_warning() {
-    for pattern in ["./src/**", "/src/**", "src/", "*.{py,cu}", "!docs/**"] {
+    let of_other_syntaxes = ["^src/.*", "*.py$", "src/**|lib/**", r"src\**", r"src\gemm.py"];
+    for pattern in
+        ["./src/**", "/src/**", "src/", "*.{py,cu}", "!docs/**"].iter().chain(&of_other_syntaxes)
+    {
         assert_eq!(Filter::new([pattern]).unwrap().warnings().len(), 1, "{pattern}");
     }
     assert!(Filter::new(["{{name}}/**", ".github/**", "!*.md"]).unwrap().warnings().is_empty());
+    for (regex, count) in [("^./src/", 1), (r"^\./src/", 1), ("^/src", 1), ("^src/[^/]+$", 0)] {
+        assert_eq!(Filter::regex(regex).unwrap().warnings().len(), count, "{regex}");
+    }
 }
 
 #[test]

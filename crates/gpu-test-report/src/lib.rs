@@ -22,8 +22,8 @@ pub use markdown::markdown;
 pub use merge::{Merged, Source, merge};
 pub use model::{
     Attempt, Cause, ChangedLines, Counts, Coverage, CoverageNotes, Gpu, Identity, MERGED_PARTS,
-    OnBase, Outcome, Part, Recent, Results, Reused, Split, StateChange, Status, Step, Suite, Test,
-    Version, Voided, WarningCount, Worker,
+    OnBase, Outcome, Part, Recent, Results, Reused, Split, StateChange, Status, Step, Subtests,
+    Suite, Test, Version, Voided, WarningCount, Worker,
 };
 #[doc(hidden)]
 pub use rerun::{RerunLine, selector};

@@ -112,6 +112,14 @@ impl Filter {
                  start it with `(?x)` to ignore spaces, or write `[ ]`"
             ));
         }
+        if let Some((regex, _)) = &self.regex
+            && ["^/", "^./", "^\\./"].iter().any(|start| regex.contains(start))
+            && !regex.contains("[^")
+        {
+            warnings.push(format!(
+                "the regex `{regex}` expects a `/` or `./` that no path starts with"
+            ));
+        }
         warnings
     }
 

@@ -97,7 +97,16 @@ pub(super) fn mistake(pattern: &str) -> Option<&'static str> {
         Some("is read as one: give each pattern by itself")
     } else if pattern.starts_with('$') {
         Some("is taken as written: variables do not expand in patterns")
+    } else if pattern.starts_with('^') || pattern.ends_with('$') || pattern.contains('|') {
+        Some("is not read as a regular expression: give one of those as `regex`")
+    } else if pattern.split('\\').skip(1).any(follows_a_separator) {
+        Some("takes `\\` for an escape: folders are separated by `/` on every system")
     } else {
         None
     }
+}
+
+/// Whether the text after a `\` is more likely a file's name than something that needs an escape.
+fn follows_a_separator(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_alphanumeric() || first == '*')
 }

@@ -1,7 +1,7 @@
 //! Checks that what went wrong in a replaced run has since gone right. A later run that skips it, or
 //! never comes to it, shows nothing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::attempts::{follows, holds};
 use super::{Source, suite_key};
@@ -82,8 +82,14 @@ fn first_unredeemed_test<'a>(
 ) -> Option<&'a Test> {
     let tests = || later.iter().flat_map(|other| &other.tests);
     let ids: HashSet<_> = tests().map(|test| test.id.as_str()).collect();
-    let passed: HashSet<_> = tests().filter(is_pass).map(|test| (test.call, &test.id)).collect();
-    let is_passed = |test: &Test| passed.contains(&(test.call, &test.id));
+    let mut passed = HashMap::<_, Vec<_>>::new();
+    for test in tests().filter(is_pass) {
+        passed.entry((test.call, &test.id)).or_default().push(test);
+    }
+    let is_passed = |test: &Test| {
+        let passes = passed.get(&(test.call, &test.id));
+        passes.is_some_and(|passes| passes.iter().any(|pass| !pass.skips_failure_of(test)))
+    };
     let earlier_ids: HashSet<_> = suite.tests.iter().map(|test| &test.id).collect();
     let new_tests = || tests().filter(|test| !earlier_ids.contains(&test.id));
     let passes_as_before = is_repeated
@@ -98,9 +104,11 @@ fn first_unredeemed_test<'a>(
         let holds = |id: &str| holds(&test.id, id);
         if is_passed(test) {
             true
+        } else if passed.contains_key(&(test.call, &test.id)) {
+            false
         } else if ids.iter().any(|id| holds(id)) {
             // The file or class could not be collected, and now gives tests.
-            passed.iter().any(|(_, id)| holds(id))
+            passed.keys().any(|(_, id)| holds(id))
         } else {
             // The entry for a failed command, or for an error outside all tests, vanishes once mended.
             passes_as_before && !ids.contains(&*test.id) && !test.is_case()

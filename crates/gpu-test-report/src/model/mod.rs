@@ -17,7 +17,7 @@ pub use self::coverage::{ChangedLines, Coverage, CoverageNotes};
 pub use self::environment::{Gpu, Identity, Version};
 pub use self::split::Split;
 pub use self::status::{Cause, Outcome, Status};
-pub use self::test::{Attempt, OnBase, Recent, Reused, StateChange, Test};
+pub use self::test::{Attempt, OnBase, Recent, Reused, StateChange, Subtests, Test};
 use self::timeline::rounded;
 pub use self::timeline::{MERGED_PARTS, Part, Step};
 

@@ -124,7 +124,8 @@ impl Test {
     #[must_use]
     pub fn followed_by(mut self, next: Self) -> Self {
         self.attempts += next.attempts;
-        let is_inconclusive = next.outcome != Outcome::Passed && !next.outcome.is_failure();
+        let is_pass = next.outcome == Outcome::Passed && !next.skips_failure_of(&self);
+        let is_inconclusive = !is_pass && !next.outcome.is_failure();
         let is_interrupted = next.outcome == Outcome::Unfinished && next.cause.is_some();
         if is_interrupted || (is_inconclusive && self.outcome.is_failure()) {
             return self;
@@ -251,6 +252,16 @@ pub struct StateChange {
     pub what: String,
 }
 
+/// The subtests of one attempt that did not pass, each as a checksum of its name.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subtests {
+    failed: Vec<u32>,
+    /// The attempt's outcome does not show these. They include the xfailed ones.
+    skipped: Vec<u32>,
+}
+
 /// The run in which a reused test has passed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -325,6 +336,10 @@ pub struct Attempt {
     /// What the test gave to `record_property`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,
+    /// The subtests that did not pass, if there are any.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subtests: Option<Box<Subtests>>,
     /// In a shard, a digest of the test's parameters, if its id may only number them.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -339,6 +354,13 @@ impl Attempt {
     /// An attempt with nothing but an outcome.
     pub fn new(outcome: Outcome) -> Self {
         Self { outcome, ..Self::default() }
+    }
+
+    /// Whether this attempt has skipped a subtest that failed in `earlier`, and so cannot redeem that.
+    #[doc(hidden)]
+    pub fn skips_failure_of(&self, earlier: &Self) -> bool {
+        let both = self.subtests.as_ref().zip(earlier.subtests.as_ref());
+        both.is_some_and(|(now, then)| then.failed.iter().any(|name| now.skipped.contains(name)))
     }
 
     /// The traceback and then the output, as they are shown to people.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
 from importlib.machinery import SourceFileLoader
 from typing import Iterator
@@ -31,7 +32,7 @@ def compiling_meanwhile(package: str) -> Iterator[None]:
     finally:
         if child is not None:
             with contextlib.suppress(OSError):
-                os.kill(child, 9)
+                os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
 
 

@@ -14,11 +14,16 @@ _BOUNDARY = re.compile(r"/|::|\[|$")
 
 
 class Selection:
+    # Whether a pytest or a unittest has ended in this process.
+    has_had_a_call = False
+
     def __init__(self, settings: dict[str, Any], *, is_worker: bool) -> None:
         file = settings["selection"]
         fields = read_settings(file) if file else {}
-        script = getattr(sys.modules["__main__"], "__file__", None)
-        if script and os.path.abspath(script) in fields.get("whole_scripts", []):
+        main = getattr(sys.modules["__main__"], "__file__", None)
+        if main and os.path.abspath(main) in fields.get("whole_scripts", []):
+            fields = {}
+        if fields.get("is_for_first_call") and (self.has_had_a_call or not is_suites_script(main)):
             fields = {}
         self.is_all = not fields
         self.only: list[str] = fields.get("only", [])
@@ -72,6 +77,12 @@ class Selection:
             return False
         holders = _with_parents(path)
         return self._root in holders and self._paths.isdisjoint(holders)
+
+
+def is_suites_script(file: str | None) -> bool:
+    """Whether the `script` suite has started this file, as opposed to a program that it has run."""
+    script = os.environ.get("GPU_TEST_SCRIPT")
+    return bool(file and script and os.path.realpath(file) == os.path.realpath(script))
 
 
 def _selectors_of(name: str, path: str) -> Iterator[str]:

@@ -24,6 +24,8 @@ pub struct Selection {
     pub calls_without: usize,
     /// The absolute paths of scripts that run whole, also with the tests that they load from other files.
     pub whole_scripts: BTreeSet<String>,
+    /// Whether a script's later calls run whole, and those of its children. It may have stopped before them.
+    pub is_for_first_call: bool,
     /// Whether pytest looks at the paths of `only` in place of its `testpaths`, if its arguments name no
     /// path.
     pub replaces_testpaths: bool,

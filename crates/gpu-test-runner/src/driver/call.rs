@@ -94,7 +94,7 @@ impl Call {
             }
             WorkerUpdate::Progress(Progress::Done { exit_code, will_exit: false }) => {
                 state.returned = Some(*exit_code);
-                self.outbox.send(CallUpdate::Returned);
+                self.outbox.mark_returned();
             }
             _ => {}
         }

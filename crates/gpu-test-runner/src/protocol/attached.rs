@@ -12,6 +12,7 @@ pub(crate) const RESUME: &str = "resume";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "most messages are of the large variant")]
 pub(crate) enum AttachedMessage {
     /// The first message of a pytest that may be forked.
     Offered(Offer),

@@ -54,7 +54,7 @@ pub(crate) enum Control {
         spare: Vec<Location>,
         folders: Vec<Location>,
         conftests: Conftests,
-        /// The values of `-k`, `-m` and `--deselect`.
+        /// The values of `-k`, `-m` and `--deselect`, and the conftests' flags that are on.
         filters: Vec<String>,
     },
     /// Under `--lf`, the worker has collected a test whose failure is on record.
@@ -183,4 +183,6 @@ pub(crate) enum Instruction {
     CatchUp { events: Vec<HostEvent> },
     /// End the session: as the host, or with `None` as one that has seen a part of the suite.
     Conclude { host: Option<Conclusion> },
+    /// For a host whose program goes on after pytest: the session's end is known, so return.
+    Return {},
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
@@ -27,6 +29,7 @@ pub(crate) struct CallLaunch {
 pub(crate) struct CallOutbox {
     pub(crate) session: SessionId,
     sender: mpsc::UnboundedSender<(SessionId, CallUpdate, Option<Answer>)>,
+    has_returned: Arc<AtomicBool>,
 }
 
 /// What a parent is told once the core lets its script go on.
@@ -35,6 +38,12 @@ type Answer = (Connection, ParentRequest);
 impl CallOutbox {
     pub(crate) fn send(&self, update: CallUpdate) {
         let _ = self.sender.send((self.session, update, None));
+    }
+
+    /// Takes effect at once, since the job may end before it has read the update.
+    pub(crate) fn mark_returned(&self) {
+        self.has_returned.store(true, Ordering::SeqCst);
+        self.send(CallUpdate::Returned);
     }
 
     /// `update` is [`CallUpdate::Ended`].
@@ -47,7 +56,7 @@ struct RunningCall {
     /// Dropping this cancels the call.
     cancel: Option<oneshot::Sender<()>>,
     /// Whether the host has returned from pytest, and is now a process of the job like any other.
-    has_returned: bool,
+    has_returned: Arc<AtomicBool>,
 }
 
 pub(super) struct ForkedCalls {
@@ -68,8 +77,10 @@ impl ForkedCalls {
 
     pub(super) fn start(&mut self, session: SessionId, offer: Offer, connection: Connection) {
         let (keep, cancel) = oneshot::channel();
-        let outbox = CallOutbox { session, sender: self.sender.clone() };
-        self.running.insert(session, RunningCall { cancel: Some(keep), has_returned: false });
+        let outbox =
+            CallOutbox { session, sender: self.sender.clone(), has_returned: Arc::default() };
+        let has_returned = outbox.has_returned.clone();
+        self.running.insert(session, RunningCall { cancel: Some(keep), has_returned });
         self.tasks.spawn((self.runner)(CallLaunch { offer, connection, outbox, cancel }));
     }
 
@@ -83,9 +94,6 @@ impl ForkedCalls {
         if let Some(answer) = answer {
             self.running.remove(&session);
             self.answers.insert(session, answer);
-        } else if let (CallUpdate::Returned, Some(call)) = (&update, self.running.get_mut(&session))
-        {
-            call.has_returned = true;
         }
         (session, update)
     }
@@ -98,7 +106,8 @@ impl ForkedCalls {
 
     /// Cancels each call that is still in pytest. Returns whether there is any.
     pub(super) fn cancel_sessions(&mut self) -> bool {
-        let in_pytest = self.running.values_mut().filter(|call| !call.has_returned);
+        let in_pytest =
+            self.running.values_mut().filter(|call| !call.has_returned.load(Ordering::SeqCst));
         in_pytest.map(|call| drop(call.cancel.take())).count() > 0
     }
 

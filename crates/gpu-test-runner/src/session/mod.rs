@@ -5,6 +5,8 @@ mod attached;
 pub(crate) mod calls;
 pub(crate) mod connection;
 mod coverage;
+#[cfg(target_os = "linux")]
+mod forking;
 pub(crate) mod gpu_use;
 pub(crate) mod injection;
 mod interrupt;

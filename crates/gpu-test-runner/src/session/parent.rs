@@ -8,7 +8,7 @@ use gpu_test_process::{Output, Tree};
 use tokio::net::UnixStream;
 
 use super::connection::Connection;
-use super::snapshot::{NewTree, send};
+use super::forking::{NewTree, send};
 use crate::protocol::ParentRequest;
 
 #[derive(Clone)]

@@ -1,26 +1,24 @@
 //! The runner's side of the snapshot: a Python process that preloads libraries and forks workers.
 
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpu_test_process::{Excerpt, Output, Tree};
 use gpu_test_report::one_line;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
-use serde::Serialize;
-use tokio::io::{AsyncReadExt, Interest};
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::Incoming;
 use super::connection::Connection;
+use super::forking::{NewTree, send};
 use super::source::Source;
 use crate::Event;
 use crate::os::socket::Listener;
-use crate::protocol::{PreloadHint, SnapshotMessage, SnapshotRequest, WorkerUpdate, encode_line};
+use crate::protocol::{PreloadHint, SnapshotMessage, SnapshotRequest, WorkerUpdate};
 
 pub(crate) const IS_POSSIBLE: bool = true;
 /// After this long with no new hint, the first worker is taken to have begun its slow imports.
@@ -45,26 +43,6 @@ struct Fork {
     /// The socket of the new worker's keeper, and the pipe for the worker's output.
     descriptors: [OwnedFd; 2],
     waits: bool,
-}
-
-/// Our ends of a tree that another process is going to fork.
-pub(super) struct NewTree {
-    keeper: std::os::unix::net::UnixStream,
-    pipe: Output,
-}
-
-impl NewTree {
-    /// Also returns the other ends: the keeper's socket, and the pipe for the leader's output.
-    pub(super) fn open() -> io::Result<(Self, [OwnedFd; 2])> {
-        let (keeper, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let (pipe, writer) = Output::pipe()?;
-        Ok((Self { keeper, pipe }, [theirs.into(), writer.into()]))
-    }
-
-    /// Fails if the other ends are closed with no fork.
-    pub(super) async fn adopt(self) -> io::Result<(Tree, Output)> {
-        Ok((Tree::adopt(self.keeper).await?, self.pipe))
-    }
 }
 
 impl Snapshot {
@@ -202,29 +180,4 @@ async fn forward_notes(mut connection: Connection, sender: &Sender) {
             let _ = sender.send(Incoming::Event(Event::Note(text))).await;
         }
     }
-}
-
-/// Sends a request with file descriptors attached.
-pub(super) async fn send(
-    socket: &UnixStream,
-    request: &(impl Serialize + Sync),
-    fds: &[OwnedFd],
-) -> io::Result<()> {
-    let line = encode_line(request)?;
-    let mut fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
-    let mut rest = &line[..];
-    while !rest.is_empty() {
-        let write = || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-            let mut attached = SendAncillaryBuffer::new(&mut space);
-            if !fds.is_empty() {
-                attached.push(SendAncillaryMessage::ScmRights(&fds));
-            }
-            let data = [IoSlice::new(rest)];
-            Ok(rustix::net::sendmsg(socket, &data, &mut attached, SendFlags::NOSIGNAL)?)
-        };
-        rest = &rest[socket.async_io(Interest::WRITABLE, write).await?..];
-        fds.clear();
-    }
-    Ok(())
 }

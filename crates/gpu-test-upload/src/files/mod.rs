@@ -8,7 +8,7 @@ pub(crate) mod system;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, Digest, SHA256};
 
@@ -54,24 +54,12 @@ impl Folders {
     }
 
     pub(crate) fn locate(&self, text: &str) -> Result<PathBuf, Error> {
-        self.split(text).map(|(start, rest)| without_dots(&start.join(rest)))
+        self.split(text).map(|(start, rest)| path_clean::clean(start.join(rest)))
     }
 }
 
 pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Error> {
-    std::path::absolute(path).map(|full| without_dots(&full)).map_err(Error::at(path))
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(component);
-        }
-    }
-    plain
+    std::path::absolute(path).map(path_clean::clean).map_err(Error::at(path))
 }
 
 /// Resolves the links in an absolute path. The part that does not exist is kept as it is.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::{Folders, absolute, real, walk_error, without_dots};
+use super::{Folders, absolute, real, walk_error};
 use crate::error::Error;
 
 /// Whether names that start with a dot are matched by a wildcard, or as a folder's contents.
@@ -141,7 +141,7 @@ impl Pattern {
                 parts.push(Part::Name(part));
             }
         }
-        Ok(Self { excludes, root: without_dots(&root), parts, dot_files })
+        Ok(Self { excludes, root: path_clean::clean(root), parts, dot_files })
     }
 
     /// Visits all that may match in `folder`. Links are followed here, since walkdir would fail at one

@@ -1,6 +1,6 @@
 //! Paths as reports and commands show them, and what a file's name tells.
 
-use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path};
 
 /// The file in a results folder that lists what gpu-test has written there.
 pub(crate) const OWN_FILES: &str = "gpu-test-files.json";
@@ -8,19 +8,6 @@ pub(crate) const OWN_FILES: &str = "gpu-test-files.json";
 /// The path as git and pytest write it on every system.
 pub(crate) fn with_slashes(path: impl AsRef<Path>) -> String {
     path.as_ref().to_string_lossy().replace(MAIN_SEPARATOR, "/")
-}
-
-/// Resolves `..` without following links, as pytest does.
-pub(crate) fn normalized(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            result.pop();
-        } else {
-            result.push(component);
-        }
-    }
-    result
 }
 
 pub(crate) fn is_python(file: &Path) -> bool {

@@ -13,20 +13,14 @@ use gpu_test_runner::Summary;
 use super::{Finished, Problems, SuiteRef};
 use crate::base::error::{Failure, Fault, OrFail, Result};
 use crate::context::Context;
-use crate::settings::{NamedTest, Narrowing, RunSettings, SuiteKind, SuiteSpec};
+use crate::settings::RunSettings;
 use crate::stages::coverage::Conclusion;
 use crate::stages::execute::junit;
-use crate::stages::select::{
-    NOTHING_FAILED, NOTHING_SELECTED, check_all_ran, check_redeemed, has_run,
-    reason_for_skipping_all,
-};
+use crate::stages::select::{self, NOTHING_FAILED, NOTHING_SELECTED, reason_for_skipping_all};
 use crate::stages::upload::Uploads;
 use crate::store::NOT_RUN;
 use crate::store::ResultsFolder;
 use crate::store::results_dir::JOURNAL;
-
-const PASSED_ALONE: &str = "If you have changed nothing, the failure may need an earlier test. \
-                            `gpu-test why TEST --out DIR` looks for one, given the red run's folder.";
 
 pub(super) struct RunRecord {
     context: Context,
@@ -161,35 +155,8 @@ impl RunRecord {
         if self.first_fault().is_some() || !results.suites.iter().all(is_green) {
             return;
         }
-        let tests = results.suites.iter().flat_map(|suite| &suite.tests);
-        let was_emptied = |suite: &Suite| suite.reason.as_deref() == Some(NOTHING_SELECTED);
-        // The arguments after `--` say nothing of the suites that run whole.
-        let takes_selection =
-            |spec: &SuiteSpec| settings.is_narrowed() || spec.kind == SuiteKind::Pytest;
-        let suites = results.suites.iter().zip(&settings.suites);
-        let mut selecting =
-            suites.filter(|(_, spec)| takes_selection(spec)).map(|(suite, _)| suite);
-        let outcome = match &*settings.narrowing {
-            // Another shard may have them, so `merge` has to tell.
-            Narrowing::Named(named) if settings.shard.as_ref().is_some_and(|it| it.count() > 1) => {
-                let name = |test: &NamedTest| self.context.console.mask(&test.text).into_owned();
-                let found =
-                    named.iter().map(|test| (name(test), has_run(test, named, tests.clone())));
-                results.named_tests = found.collect();
-                Ok(())
-            }
-            Narrowing::Named(named) => check_all_ran(named, &tests),
-            Narrowing::Failed(failed) => check_redeemed(failed, results)
-                .inspect(|()| self.context.console.notice(PASSED_ALONE)),
-            Narrowing::None => Ok(()),
-        };
-        if let Err(failure) = outcome {
+        if let Err(failure) = select::check_all_ran(settings, results, &self.context.console) {
             self.fail(&failure);
-        } else if selecting.clone().any(was_emptied)
-            && selecting.all(|it| it.status == Status::Skipped)
-        {
-            let hint = "check the paths and the -k and -m options that select them";
-            self.fail(&Failure::new(Fault::Project, "no tests were collected").with_hint(hint));
         }
     }
 

@@ -20,7 +20,7 @@ pub(super) struct SuiteObserver<'a> {
     redeemed: Vec<String>,
     has_reused: bool,
     saver: Option<&'a CoverageSaver>,
-    began: SystemTime,
+    start: outside_files::Start,
 }
 
 impl<'a> SuiteObserver<'a> {
@@ -33,12 +33,14 @@ impl<'a> SuiteObserver<'a> {
         failures: EarlierFailures,
         saver: Option<&'a CoverageSaver>,
     ) -> Self {
-        let began = SystemTime::now();
+        let now = SystemTime::now();
+        let of_run = now - run.context.console.start().elapsed();
+        let start = outside_files::Start { of_run, of_tests: now };
         if let Work::Shell(command) = &options.work {
             let scripts = outside_files::in_command(command, &options.directory);
-            run.record.add(suite, Record::OutsideFiles(outside_files::digests(&scripts, began)));
+            run.record.add(suite, Record::OutsideFiles(outside_files::digests(&scripts, start)));
         }
-        Self { run, suite, rerun, failures, redeemed: Vec::new(), has_reused: false, saver, began }
+        Self { run, suite, rerun, failures, redeemed: Vec::new(), has_reused: false, saver, start }
     }
 
     /// Call this if the runner has passed the suite, which an earlier run may still speak against.
@@ -85,7 +87,7 @@ impl Observer for SuiteObserver<'_> {
             }
         }
         if let Event::OutsideFiles(names) = event {
-            self.record(Record::OutsideFiles(outside_files::digests(names, self.began)));
+            self.record(Record::OutsideFiles(outside_files::digests(names, self.start)));
         }
         if let Some(saver) = self.saver {
             saver.note(event);

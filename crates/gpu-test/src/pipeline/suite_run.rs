@@ -12,13 +12,17 @@ use super::suite_queue::{Overlap, reason_to_stop};
 use super::{Run, SuiteRef, gpu_claims};
 use crate::base::error::Result;
 use crate::console::SuiteDisplay;
+use crate::context::Context;
 use crate::environment::TempResources;
 use crate::settings::{CoverageSettings, SuiteSettings, SuiteSpec};
 use crate::stages::require::RequirementCheck;
 use crate::stages::resume::CoverageSaver;
 use crate::stages::{coverage, execute};
 
-/// How long after the last test a suite waits for the list of its packages.
+/// How long after the last test a suite waits for the list of its packages. Without that list it
+/// cannot be resumed.
+const LISTING_LIMIT: Duration = Duration::from_secs(20);
+/// The same, after a signal or the deadline.
 const LISTING_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) async fn run_tests(
@@ -97,7 +101,7 @@ pub(super) async fn run_tests(
         }
     };
     let outcome = tokio::select! {
-        outcome = beside(listing, Box::pin(tests)) => outcome,
+        outcome = beside(listing, Box::pin(tests), context) => outcome,
         never = Box::pin(saving) => match never {},
     };
     match outcome {
@@ -177,13 +181,17 @@ fn keep_coverage_data_apart(temp: &TempResources, options: &mut Options) {
 }
 
 /// Awaits `tests`, and meanwhile `listing`, so that it costs them no time.
-async fn beside<T>(listing: impl Future<Output = ()>, tests: impl Future<Output = T>) -> T {
+async fn beside<T>(
+    listing: impl Future<Output = ()>,
+    tests: impl Future<Output = T>,
+    context: &Context,
+) -> T {
     let mut tests = pin!(tests);
     let mut listing = pin!(listing);
     tokio::select! {
         biased;
         outcome = &mut tests => {
-            let _ = tokio::time::timeout(LISTING_GRACE, listing).await;
+            let _ = tokio::time::timeout(LISTING_LIMIT, context.with_grace(LISTING_GRACE, listing)).await;
             outcome
         }
         () = &mut listing => tests.await,

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use gpu_test_report::{Results, Suite};
+use path_clean::clean;
 
 use super::{pytest_args, suite_names};
 use crate::base::error::{Failure, Result};
-use crate::base::paths::normalized;
 use crate::cli::RunArgs;
 use crate::config::Scope;
 use crate::repository;
@@ -40,7 +40,7 @@ pub(crate) struct NamedTest {
 impl NamedTest {
     pub(super) fn new(text: &str, workspace: &Path) -> Self {
         let (file, names) = text.split_at(text.find("::").unwrap_or(text.len()));
-        let mut path = normalized(&workspace.join(file));
+        let mut path = clean(workspace.join(file));
         if !path.starts_with(workspace) {
             // The current folder may have been reached through a link.
             path = dunce::canonicalize(&path)

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::ResultsFolder;
 use super::results_dir::{self, COVERAGE_MANIFEST};
 use crate::base::digest;
-use crate::base::error::{Fault, OrFail, Result};
+use crate::base::error::Result;
 use crate::base::paths::with_slashes;
 use crate::base::values::CoverageReport;
 use crate::repository;
@@ -137,10 +137,7 @@ impl CoverageManifest {
     }
 
     pub(crate) fn write(&self, out: &ResultsFolder) -> Result<()> {
-        out.claim([COVERAGE_MANIFEST])?;
-        let path = out.path().join(COVERAGE_MANIFEST);
-        gpu_test_files::write(&path, |file| Ok(serde_json::to_writer_pretty(file, self)?))
-            .or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))
+        out.write_json(COVERAGE_MANIFEST, self)
     }
 
     /// The options that give every report that any manifest asks for, on every file that any of them

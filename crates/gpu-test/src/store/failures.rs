@@ -1,7 +1,6 @@
 //! The suites of a results folder that `--only-failed` has yet to see pass.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use gpu_test_report::{Outcome, Results, Status, Suite, Test};
 
 use super::results_dir::{self, KEPT_FAILURES, RESUME};
 use super::{NOT_RUN, ResultsFolder};
-use crate::base::error::{self, Fault, OrFail};
+use crate::base::error;
 
 /// A run's results, less its green suites.
 #[derive(Clone)]
@@ -33,14 +32,7 @@ impl Failures {
 
     /// The new run may replace the folder that these came from, and may run only some of them.
     pub(crate) fn keep_in(&self, out: &ResultsFolder) -> error::Result<()> {
-        out.claim([RESUME])?;
-        let folder = out.path().join(RESUME);
-        let write = || {
-            fs::create_dir_all(&folder)?;
-            let path = folder.join(KEPT_FAILURES);
-            gpu_test_files::write(&path, |file| Ok(serde_json::to_writer(file, &self.0)?))
-        };
-        write().or_fail_with(Fault::Infrastructure, format!("cannot write to {}", folder.display()))
+        out.write_json(&format!("{RESUME}/{KEPT_FAILURES}"), &self.0)
     }
 }
 

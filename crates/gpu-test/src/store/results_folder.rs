@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
@@ -10,6 +11,7 @@ use std::{fs, io};
 
 use gpu_test_files::{Lock, TEMPORARY_PREFIX};
 use gpu_test_report::{REPORTS, Results};
+use serde::Serialize;
 
 use super::own_files::{OwnFiles, State};
 use super::results_dir::LOGS;
@@ -132,6 +134,16 @@ impl ResultsFolder {
         let exists = |name: &String| self.path.join(name).is_file();
         record.files.retain(|name, _| claimed.contains(name) || exists(name));
         Ok(())
+    }
+
+    /// Claims `name`, or the folder that it begins with, and writes `value` there.
+    pub(crate) fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.claim(name.split('/').next())?;
+        let path = self.path.join(name);
+        let write = |file: &mut dyn Write| Ok(serde_json::to_writer(file, value)?);
+        fs::create_dir_all(path.parent().unwrap_or(&path))
+            .and_then(|()| gpu_test_files::write(&path, write))
+            .or_fail_with(Fault::Infrastructure, format!("cannot write {}", path.display()))
     }
 
     /// Writes the four reports. If one cannot be written, the others still are.

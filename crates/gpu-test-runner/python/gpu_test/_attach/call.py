@@ -15,6 +15,7 @@ from gpu_test._attach import SETTINGS_VARIABLE, program
 from gpu_test._attach.session import AttachedSession, hide_from_children
 from gpu_test._protocol.channel import read_settings
 from gpu_test._protocol.messages import AttachedChannel
+from gpu_test._selection import Selection
 
 # With these pytest runs no test. The first worker would find that out too, but slowly.
 _ONLY_INFORMS = {"--version", "-V", "--help", "-h", "--collect-only", "--co"}
@@ -48,7 +49,10 @@ def run(main: Callable[[], Any], args: Any, plugins: Any) -> Any:
         end = Parent(channel).serve(main, words)
     finally:
         _environment.apply(hidden)
-    return main() if end is None else end
+    if end is None:
+        return main()
+    Selection.has_had_a_call = True
+    return end
 
 
 def _read_settings() -> dict[str, Any]:

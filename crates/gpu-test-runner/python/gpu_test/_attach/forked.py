@@ -67,7 +67,10 @@ def _run_worker(
         with worker.running(), _registering(worker, settings):
             status: int = main()
             plugin.on_exit_status(status)
-            worker.channel.done(status, will_exit=program.is_only_pytest() or not worker.is_host)
+            if worker.is_host and not program.is_only_pytest():
+                worker.channel.returning(status)
+            else:
+                worker.channel.done(status, will_exit=True)
     except BaseException as error:
         if worker.is_host:
             raise

@@ -23,6 +23,7 @@ from gpu_test._plugin.last_failed import LastFailed
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.nodes import location_of
 from gpu_test._plugin.reporter import Reporter, report_uncollected
+from gpu_test._plugin.resuming import OutsideFilesReporter
 from gpu_test._plugin.selecting import Deselecting, drop_coverage_threshold
 from gpu_test._protocol.attempt import traceback_of
 from gpu_test._protocol.channel import encodable
@@ -45,6 +46,7 @@ def attach(config: Any) -> None:
     gpus = Gpus(lambda: settings["gpus"]["installed"], settings["gpus"]["fail_if_too_few"])
     ranks = RanksPlugin(gpus, attached.channel.rank_output)
     plugins = [reporter, reporter.empty, StartFailures(attached.channel), Marks(gpus), ranks]
+    plugins.append(OutsideFilesReporter(settings["project_folders"][0], attached.channel))
     if not attached.selection.is_all:
         plugins.append(Deselecting(attached.selection))
     for plugin in (*plugins, NamedCapture(attached.capture), NoDebugger()):

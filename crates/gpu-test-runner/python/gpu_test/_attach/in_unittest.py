@@ -210,6 +210,8 @@ class ResultListener:
         self._record(test, "failed", message, details)
 
     def _record(self, test: Any, outcome: str, message: Any = None, details: Any = None) -> None:
+        if self._attempt is not None and _is_subtest(test):
+            self._attempt.add_subtest(test._subDescription(), outcome)
         if outcome == "skipped" and _is_subtest(test):
             self._lack = "gpus"
             return

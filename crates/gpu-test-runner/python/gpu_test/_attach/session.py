@@ -146,6 +146,7 @@ class AttachedSession:
         if self._is_over or os.getpid() != self._owner_pid:
             return
         self._is_over = True
+        Selection.has_had_a_call = True
         self.catch_faults()
         _environment.apply(self._hidden_variables)
         self.channel.done(self.exit_code, will_exit=will_exit)

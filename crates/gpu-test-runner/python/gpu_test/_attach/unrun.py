@@ -10,7 +10,9 @@ from typing import Iterator
 from gpu_test._attach.session import AttachedSession
 
 # With these, a file can call functions that it does not name.
-_REFLECTION = {"globals", "locals", "vars", "dir", "getmembers", "eval", "exec"}
+_REFLECTING_NAMES = {"globals", "locals", "vars", "dir", "getmembers", "eval", "exec"}
+# Not `eval`, because of `model.eval()`.
+_REFLECTING_ATTRIBUTES = _REFLECTING_NAMES - {"dir", "eval", "exec"}
 
 
 def report(file: str) -> None:
@@ -22,48 +24,60 @@ def report(file: str) -> None:
             tree = ast.parse(source.read())
     except (OSError, SyntaxError, ValueError):
         return  # Python has failed for the same reason.
-    # A file may run another's tests with settings of its own.
+    session = AttachedSession.begin() if _leaves_tests_unrun(tree) else None
+    if session is not None:
+        session.join(captures_output=False)
+        session.announce([])
+        session.end()
+
+
+def _leaves_tests_unrun(tree: ast.AST) -> bool:
+    own = _own_definitions(tree)
+    classes = {name: value for name, value in own.items() if isinstance(value, type)}
+    cases = list(filter(_is_test_case, classes.values()))
+    holders = [*cases, *(classes[name] for name in classes if name.startswith("Test"))]
+    methods = (name for it in holders for name in dir(it) if callable(getattr(it, name, None)))
+    tests = {name for name in (*(own.keys() - classes), *methods) if name.startswith("test")}
+
+    nodes = list(_nodes_outside_tests(tree))
+    names_a_test = any(getattr(it, "id", getattr(it, "attr", None)) in tests for it in nodes)
+    # A `TestCase` is run by unittest, which would have begun a session.
+    may_find_tests = not cases and any(map(_is_reflection, nodes))
+    return bool(tests) and not names_a_test and not may_find_tests
+
+
+def _own_definitions(tree: ast.AST) -> dict[str, object]:
+    """The functions and classes of the file. By `import *` it may take over another's tests."""
     imports_all = any(isinstance(it, ast.alias) and it.name == "*" for it in ast.walk(tree))
-    base = getattr(sys.modules.get("unittest"), "TestCase", ())
-    own = {
+    return {
         name: value
         for name, value in vars(sys.modules["__main__"]).items()
         if isinstance(value, type) or inspect.isfunction(value)
         if value.__module__ == "__main__"
         or hasattr(value, "__wrapped__")
-        or (imports_all and isinstance(value, type) and issubclass(value, base))
+        or (imports_all and _is_test_case(value))
     }
-    classes = {name: value for name, value in own.items() if isinstance(value, type)}
-    cases = [value for value in classes.values() if issubclass(value, base)]
-    holders = [*cases, *(classes[name] for name in classes if name.startswith("Test"))]
-    methods = (name for it in holders for name in dir(it) if callable(getattr(it, name, None)))
-    names = [*(own.keys() - classes), *methods]
-    tests = {name for name in names if name.startswith("test")}
-    if not tests:
-        return
-    used = set(_names_outside_tests(tree))
-    if used.isdisjoint(tests) and (cases or used.isdisjoint(_REFLECTION)):
-        session = AttachedSession.begin()
-        if session is not None:
-            session.join(captures_output=False)
-            session.announce([])
-            session.end()
 
 
-def _names_outside_tests(node: ast.AST) -> Iterator[str]:
+def _is_test_case(value: object) -> bool:
+    base = getattr(sys.modules.get("unittest"), "TestCase", ())
+    return isinstance(value, type) and issubclass(value, base)
+
+
+def _nodes_outside_tests(node: ast.AST) -> Iterator[ast.AST]:
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test"):
         return
-    if isinstance(node, ast.Name):
-        yield node.id
-    elif _is_own_module(node):
-        yield "globals"
-    # `model.eval()` is no reflection.
-    elif isinstance(node, ast.Attribute) and node.attr in ("eval", "exec", "dir"):
-        yield f"{getattr(node.value, 'id', '')}.{node.attr}"
-    elif isinstance(node, ast.Attribute):
-        yield node.attr
+    yield node
     for child in ast.iter_child_nodes(node):
-        yield from _names_outside_tests(child)
+        yield from _nodes_outside_tests(child)
+
+
+def _is_reflection(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id in _REFLECTING_NAMES
+    if isinstance(node, ast.Attribute):
+        return node.attr in _REFLECTING_ATTRIBUTES
+    return _is_own_module(node)
 
 
 def _is_own_module(node: ast.AST) -> bool:

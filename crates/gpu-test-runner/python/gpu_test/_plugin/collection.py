@@ -225,6 +225,7 @@ class Collection:
         }
         option = session.config.option
         filters = [option.keyword, option.markexpr, *sorted(option.deselect or ())]
+        filters += conftests.switches(session.config)
         filters = [encodable(str(text)) for text in filters if text]
         self._channel.listed(wanted, spare, self._folders, known, filters)
 

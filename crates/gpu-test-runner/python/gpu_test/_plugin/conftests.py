@@ -18,6 +18,12 @@ def with_options(config: Any) -> list[str]:
     return _with_hook("pytest_addoption", config)
 
 
+def switches(config: Any) -> list[str]:
+    """The project's own flags that are on, such as `--runslow`, by which it may select tests."""
+    names = (option.dest for option in config._parser._anonymous.options)
+    return sorted(name for name in names if getattr(config.option, name, None) is True)
+
+
 def selecting(config: Any) -> list[str]:
     """Leaves out a conftest that only marks tests, which isolation keeps from other folders."""
 

@@ -7,20 +7,28 @@ from typing import Any, Generator
 import pytest
 
 from gpu_test._outside_files import OutsideFiles
-from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._protocol.messages import SessionChannel, WorkerChannel
 
 
 class OutsideFilesReporter:
-    def __init__(self, root: str, channel: WorkerChannel) -> None:
-        self._files = OutsideFiles(root, channel)
+    def __init__(self, root: str, channel: SessionChannel) -> None:
+        self._files = OutsideFiles(root)
+        self._channel = channel
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: Any) -> None:
-        configuration = session.config.inipath
-        self._files.report([str(configuration)] if configuration else [])
+        config = session.config
+        words = map(str, config.invocation_params.args)
+        files = [config.invocation_params.dir / it[1:] for it in words if it.startswith("@")]
+        self._report([str(file) for file in (config.inipath, *files) if file])
 
     def pytest_sessionfinish(self) -> None:
-        self._files.report()
+        self._report([])
+
+    def _report(self, others: list[str]) -> None:
+        names = self._files.take_new(others)
+        if names:
+            self._channel.outside_files(names)
 
 
 class HiddenVerdict:

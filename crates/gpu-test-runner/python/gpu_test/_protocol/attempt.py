@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import os
+import zlib
 from traceback import format_exception
 from typing import Any, Iterator
 
@@ -15,6 +16,7 @@ _TEXT_LIMIT = 64_000
 TRACEBACK_LIMIT = 16_000
 _LONGEST_WORD = 512
 _MOST_NAMED = 20
+_MOST_SUBTESTS = 1_000
 _BY_SEVERITY = ["passed", "xpassed", "xfailed", "skipped", "error", "failed"]
 
 
@@ -40,6 +42,8 @@ class Attempt:
         self._tracebacks: list[str] = []
         self._sections: dict[tuple[str, str], None] = {}
         self._properties: list[tuple[str, object]] = []
+        # The checksums of the subtests that have not passed, by their outcomes.
+        self._subtests: dict[str, list[int]] = {}
 
     @property
     def failed(self) -> bool:
@@ -48,6 +52,8 @@ class Attempt:
     def add(self, report: Any) -> None:
         is_subtest = hasattr(report, "context")
         outcome = report.outcome
+        if is_subtest and outcome in ("failed", "skipped"):
+            self.add_subtest(str(report.head_line), outcome)
         if outcome == "failed":
             self._add_failure(report, is_subtest)
         elif is_subtest:
@@ -68,6 +74,12 @@ class Attempt:
             self.duration += duration if math.isfinite(duration) else 0.0
             self._properties = getattr(report, "user_properties", [])
 
+    def add_subtest(self, name: str, outcome: str) -> None:
+        """Notes a subtest that has `failed` or was `skipped`, since a skip redeems no failure."""
+        checksums = self._subtests.setdefault(outcome, [])
+        if len(checksums) < _MOST_SUBTESTS:
+            checksums.append(zlib.crc32(name.encode("utf-8", "backslashreplace")))
+
     def fail(self, outcome: str, message: str, traceback: str | None = None) -> None:
         """Records an outcome for which there is no pytest report."""
         if traceback is not None:
@@ -77,6 +89,8 @@ class Attempt:
     def describe(self) -> dict[str, object]:
         """Returns the fields of the Rust type `Attempt`."""
         result: dict[str, object] = {"outcome": self.outcome, "duration": self.duration}
+        if self._subtests:
+            result["subtests"] = self._subtests
         if self.message is not None:
             result["message"] = truncate(self.message, _MESSAGE_LIMIT)
         if self._properties:

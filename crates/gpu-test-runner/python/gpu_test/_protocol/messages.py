@@ -166,6 +166,11 @@ class WorkerChannel(SessionChannel):
     def hosting(self) -> None:
         self.send("control", "hosting")
 
+    def returning(self, exit_code: int) -> None:
+        """Waits until that is known, or the script might end first, and so cancel the session."""
+        self.done(exit_code, will_exit=False)
+        self._answer("return")
+
     def nothing_to_run(self) -> None:
         self.send("control", "nothing_to_run")
 

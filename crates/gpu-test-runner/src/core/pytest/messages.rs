@@ -16,6 +16,9 @@ const TEARDOWN: &str = "(teardown)";
 
 impl PytestCore {
     pub(super) fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
+        if let WorkerUpdate::Progress(Progress::Done { will_exit: false, .. }) = update {
+            self.commands.push(Command::Send { worker: id, request: Instruction::Return {} });
+        }
         if self.is_controller(id) {
             return self.on_controller_update(update);
         }

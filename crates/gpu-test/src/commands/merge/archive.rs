@@ -33,10 +33,7 @@ pub(super) fn take_over(parts: &[Part], out: &ResultsFolder) -> Result<()> {
 fn mark_unfinished(out: &ResultsFolder) -> Result<()> {
     let mut results = Results::new(Status::Cancelled);
     results.reason = Some("the merge did not finish".into());
-    out.claim([RESULTS])?;
-    let path = out.path().join(RESULTS);
-    gpu_test_files::write(&path, |file| Ok(serde_json::to_writer(file, &results)?))
-        .or_fail_with(Fault::Infrastructure, unwritable(out))
+    out.write_json(RESULTS, &results)
 }
 
 fn unwritable(out: &ResultsFolder) -> String {

@@ -1,8 +1,8 @@
 //! What a run has to draw on, and what one of its suites takes from that.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use gpu_test_report::{Results, Status, Suite, Test};
@@ -59,16 +59,17 @@ impl Earlier {
     pub(crate) fn keep_in(&self, out: &ResultsFolder) -> error::Result<()> {
         out.claim([RESUME])?;
         let folder = out.path().join(RESUME);
-        let write = || {
+        let copy_coverage = || -> io::Result<()> {
             fs::create_dir_all(&folder)?;
             for entry in fs::read_dir(self.copies.path())? {
                 let entry = entry?;
                 fs::copy(entry.path(), folder.join(entry.file_name()))?;
             }
-            let path = folder.join(RESUMED_RESULTS);
-            gpu_test_files::write(&path, |file| Ok(serde_json::to_writer(file, &self.results)?))
+            Ok(())
         };
-        write().or_fail_with(Fault::Infrastructure, format!("cannot write to {}", folder.display()))
+        let unwritable = format!("cannot write to {}", folder.display());
+        copy_coverage().or_fail_with(Fault::Infrastructure, unwritable)?;
+        out.write_json(&format!("{RESUME}/{RESUMED_RESULTS}"), &self.results)
     }
 
     /// The error says why nothing of the suite can be reused.

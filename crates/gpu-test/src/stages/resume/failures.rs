@@ -31,13 +31,18 @@ impl EarlierFailures {
         }
         let Some(before) = self.0.shift_remove(&(test.call, test.id.clone())) else { return false };
         let needed_all_gpus = test.needed_all_gpus;
-        let skip =
-            (test.outcome == Outcome::Skipped).then(|| test.message.clone().unwrap_or_default());
+        let skip = match test.outcome {
+            Outcome::Skipped => {
+                Some(format!("test: {}", test.message.as_deref().unwrap_or_default()))
+            }
+            Outcome::Passed if test.skips_failure_of(&before) => Some("subtest that failed".into()),
+            _ => None,
+        };
         *test = before.followed_by(std::mem::take(test));
         test.flaky = test.outcome == Outcome::Passed;
         test.needed_all_gpus = needed_all_gpus;
-        if let Some(reason) = skip.filter(|_| test.fails()) {
-            note(test, &format!("has skipped the test: {reason}"));
+        if let Some(what) = skip.filter(|_| test.fails()) {
+            note(test, &format!("has skipped the {what}"));
         }
         test.flaky
     }

@@ -6,19 +6,30 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use gpu_test_report::Suite;
+use path_clean::clean;
 
 use crate::base::digest;
-use crate::base::paths::normalized;
 use crate::repository;
 
 /// A larger file counts by its size and its time, and is not read.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// Leaves out what has been generated since the suite `began`, as torch does with a module.
-pub(crate) fn digests(names: &[String], began: SystemTime) -> BTreeMap<String, String> {
+/// When a suite's run began, and its tests.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    pub(crate) of_run: SystemTime,
+    pub(crate) of_tests: SystemTime,
+}
+
+/// Leaves out what the tests have generated, as torch does with a module. So too an extension that set-up
+/// has built from the project's files, since no two builds are the same.
+pub(crate) fn digests(names: &[String], start: Start) -> BTreeMap<String, String> {
     let root = repository::current_root();
     let is_older = |name: &&String| {
-        root.join(name).metadata().and_then(|it| it.modified()).is_ok_and(|time| time < began)
+        let file = root.join(name);
+        let is_built = file.extension().is_some_and(|it| it == "so" || it == "pyd");
+        let limit = if is_built { start.of_run } else { start.of_tests };
+        file.metadata().and_then(|it| it.modified()).is_ok_and(|time| time < limit)
     };
     names.iter().filter(is_older).map(|name| (name.clone(), digest_of(name))).collect()
 }
@@ -28,7 +39,7 @@ pub(crate) fn in_command(command: &str, folder: &Path) -> Vec<String> {
     let root = repository::current_root();
     let words = command.split(|it: char| it.is_whitespace() || "\"';&|()".contains(it));
     let name_of = |word: &str| {
-        let file = normalized(&folder.join(word));
+        let file = clean(folder.join(word));
         let is_script = file.extension().is_some_and(|extension| extension == "sh");
         // A neighbour of the project moves with it.
         let neighbour = root.parent().and_then(|parent| file.strip_prefix(parent).ok());

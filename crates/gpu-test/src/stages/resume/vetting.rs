@@ -49,7 +49,9 @@ pub(super) fn vet(mut run: Results, mut before: Vec<Suite>) -> Vec<Suite> {
         }
         for test in &mut suite.tests {
             let is_pass = matches!(test.outcome, Outcome::Passed | Outcome::Xpassed);
-            let is_proof = is_pass && !test.unsaved && !doubts.holds(test);
+            // As a skipped test does, one that has skipped a subtest runs again.
+            let is_whole = test.subtests.is_none();
+            let is_proof = is_pass && is_whole && !test.unsaved && !doubts.holds(test);
             test.reused = test.reused.or(Some(reused)).filter(|_| is_proof);
             for attempt in test.attempts_mut() {
                 attempt.worker = None;

@@ -42,7 +42,8 @@ pub(super) fn selection(runs: &[&Suite], work: &Work) -> Selection {
         run.status != Status::Cancelled || run.split.as_ref().is_some_and(|split| !split.coarse)
     };
     if !is_shell && !only.is_empty() && runs.iter().all(is_listed) {
-        return Selection { only, ..Selection::default() };
+        let is_for_first_call = matches!(work, Work::Scripts(_));
+        return Selection { only, is_for_first_call, ..Selection::default() };
     }
     let red: HashSet<_> = red().map(|test| &test.id).collect();
     let tests = runs.iter().flat_map(|run| &run.tests);
@@ -61,8 +62,8 @@ fn has_other_fault(run: &Suite) -> bool {
     !is_explained || lacks_a_shard || has_shared_fault
 }
 
-fn proves_nothing(test: &Test) -> bool {
-    matches!(test.outcome, Outcome::Skipped | Outcome::Xfailed)
+fn proves_nothing(test: &Test, failure: &Test) -> bool {
+    matches!(test.outcome, Outcome::Skipped | Outcome::Xfailed) || test.skips_failure_of(failure)
 }
 
 /// The entry of a folder, a command or a session is gone once that is mended.
@@ -72,7 +73,7 @@ fn must_come_again(test: &Test) -> bool {
 }
 
 /// Only a pass redeems a failure. Fails for the tests of `failed` that `results` skip or lack.
-pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> {
+pub(super) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> {
     let mut lines = Vec::new();
     for suite in &results.suites {
         let mut now = HashMap::<_, Vec<_>>::new();
@@ -90,7 +91,8 @@ pub(crate) fn check_redeemed(failed: &[Suite], results: &Results) -> Result<()> 
                 it.id != test.id || it.call == test.call || !others.contains(&(it.call, &it.id))
             });
             let why = match found.first() {
-                _ if !found.iter().all(|it| proves_nothing(it)) => continue,
+                _ if !found.iter().all(|it| proves_nothing(it, test)) => continue,
+                Some(it) if it.skips_failure_of(test) => "skipped the subtest that failed".into(),
                 Some(it) => {
                     format!("was {}: {}", it.outcome, it.message.as_deref().unwrap_or_default())
                 }

@@ -4,6 +4,7 @@ mod failed;
 mod limits;
 mod matching;
 mod named;
+mod outcome;
 mod precedent;
 mod shards;
 mod skip;
@@ -17,8 +18,7 @@ use gpu_test_report::Suite;
 use gpu_test_runner::{Options, Selection, Work};
 use humantime::format_duration;
 
-pub(crate) use self::failed::check_redeemed;
-pub(crate) use self::named::{check_all_ran, has_run};
+pub(crate) use self::outcome::check_all_ran;
 pub(crate) use self::shards::ShardShare;
 pub(crate) use self::skip::{Candidate, Decision, decide, reason_for_skipping_all};
 use crate::base::error::Result;

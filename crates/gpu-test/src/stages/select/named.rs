@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use gpu_test_report::Test;
 use gpu_test_runner::{Options, Selection, Work};
+use path_clean::clean;
 
 use crate::base::error::{Failure, Result};
-use crate::base::paths::{file_of, normalized, with_slashes};
+use crate::base::paths::{file_of, with_slashes};
 use crate::settings::{NamedTest, SuiteSpec, paths_in_arguments};
 
 /// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
@@ -62,7 +63,7 @@ pub(super) fn assign(
 /// The files and folders in which a suite looks for tests, if those can be told.
 fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     let Options { work, directory, pytest_args, .. } = &suite.before_setup.runner;
-    let from_folder = |path: &Path| normalized(&directory.join(path));
+    let from_folder = |path: &Path| clean(directory.join(path));
     Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
         Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
@@ -86,7 +87,7 @@ fn path_in(suite: &SuiteSpec, test: &NamedTest) -> Option<PathBuf> {
     let real = dunce::canonicalize(path).ok()?;
     places.iter().find_map(|place| {
         let target = dunce::canonicalize(place).ok()?;
-        let within = real.strip_prefix(&target).map(|rest| normalized(&place.join(rest)));
+        let within = real.strip_prefix(&target).map(|rest| clean(place.join(rest)));
         within.ok().or(target.starts_with(&real).then(|| place.clone()))
     })
 }
@@ -98,7 +99,7 @@ fn fit(test: &NamedTest, suite: &SuiteSpec) -> Fit {
     // An id begins at pytest's root folder, which is one of those above the tests.
     let mut roots = places.iter().chain([directory]).flat_map(|place| place.ancestors());
     let is_root = |root: &Path| {
-        Some(normalized(&root.join(&test.file))).is_some_and(|it| it.exists() && holds(&it))
+        Some(clean(root.join(&test.file))).is_some_and(|it| it.exists() && holds(&it))
     };
     if path_in(suite, test).is_some() {
         Fit::Path
@@ -127,7 +128,7 @@ pub(super) fn narrow_scripts(files: &mut Vec<PathBuf>, folder: &Path, selection:
     files.retain(|file| !selection.without.contains(&with_slashes(file)));
     let names = |selector: &String, file: &PathBuf| {
         let own = file_of(selector);
-        normalized(&folder.join(file)).starts_with(normalized(&folder.join(own)))
+        clean(folder.join(file)).starts_with(clean(folder.join(own)))
     };
     let (known, foreign): (Vec<_>, Vec<_>) =
         selection.only.iter().partition(|it| files.iter().any(|file| names(it, file)));
@@ -135,12 +136,12 @@ pub(super) fn narrow_scripts(files: &mut Vec<PathBuf>, folder: &Path, selection:
         files.retain(|file| known.iter().any(|selector| names(selector, file)));
     }
     let is_whole = |file: &&PathBuf| known.iter().any(|it| !it.contains("::") && names(it, file));
-    let whole = files.iter().filter(is_whole).map(|file| normalized(&folder.join(file)));
+    let whole = files.iter().filter(is_whole).map(|file| clean(folder.join(file)));
     selection.whole_scripts = whole.map(|file| file.to_string_lossy().into()).collect();
 }
 
 /// Fails for a test that none of `results` belongs to, as pytest does.
-pub(crate) fn check_all_ran<'a>(
+pub(super) fn check_all_ran<'a>(
     tests: &[NamedTest],
     results: &(impl Iterator<Item = &'a Test> + Clone),
 ) -> Result<()> {
@@ -152,7 +153,7 @@ pub(crate) fn check_all_ran<'a>(
 }
 
 /// `all` are the tests that the command line names.
-pub(crate) fn has_run<'a>(
+pub(super) fn has_run<'a>(
     test: &NamedTest,
     all: &[NamedTest],
     results: impl Iterator<Item = &'a Test>,

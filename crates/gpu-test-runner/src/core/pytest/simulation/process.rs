@@ -160,6 +160,7 @@ impl World {
             Instruction::Stop {} if process.is_controller => exit_with(2).into(),
             Instruction::Stop {} => vec![control(Control::Leaving)],
             Instruction::Debug {} => unreachable!("no simulated test enters the debugger"),
+            Instruction::Return {} => unreachable!("no simulated worker goes on as a program"),
             Instruction::CatchUp { events } => {
                 self.replay(id, events).into_iter().chain([control(Control::Ready)]).collect()
             }
