@@ -150,6 +150,7 @@ def test_a_change_to_the_docs_starts_no_test_job_and_is_green(pushes):
     assert pushes.results["status"] == "skipped"
 
 
+@pytest.mark.thorough
 def test_a_lost_shard_turns_the_merge_red(pushes):
     inputs = "        with:\n          plan:"
     workflow = FILES[WORKFLOW].replace(inputs, f"        if: matrix.shard != '2/3'\n{inputs}")

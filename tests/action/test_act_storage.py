@@ -39,6 +39,7 @@ def test_a_second_run_hits_the_cache(act):
     assert first.split("digest ")[1].split()[0] == second.split("digest ")[1].split()[0]
 
 
+@pytest.mark.thorough
 def test_githubs_client_reads_each_steps_artifact_back_byte_for_byte(act):
     files = {
         "gpu-test.yml": "upload: {artifact: {paths: [out], required: true}}",

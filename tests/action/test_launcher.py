@@ -162,6 +162,7 @@ def test_a_copy_inside_an_es_module_project_still_runs(action):
 
 
 @pytest.mark.parametrize("code", [0, 1, 2, 130])
+@pytest.mark.thorough
 def test_the_exit_code_and_the_output_are_the_binarys(action, code):
     source = f"import sys; print('out'); print('err', file=sys.stderr); sys.exit({code})"
     action.bundle(program(source))

@@ -47,6 +47,7 @@ def job(project, service, recorder):
     return run
 
 
+@pytest.mark.thorough
 def test_parts_upload_themselves_and_merge_sends_the_whole_on(project, service, recorder, job):
     upload = f"upload: {{artifact: {{}}, codecov: {{url: '{recorder.url}'}}}}"
     project.write({"gpu-test.yml": f"coverage: {{source: [lib], fail-under: 100}}\n{upload}"})
@@ -109,6 +110,7 @@ def test_a_job_cannot_hide_the_failure_of_another_with_its_labels(job):
     assert_red(job("merge", command="merge"), "ran more than once")
 
 
+@pytest.mark.thorough
 def test_parts_do_not_clash_over_the_name_of_their_files(project, service, job):
     project.write({"gpu-test.yml": "upload: {artifact: {name: ini, paths: [pytest.ini]}}"})
     for which in ("1/2", "2/2"):
@@ -160,6 +162,7 @@ def test_a_pull_requests_failed_shard_runs_again_with_the_default_branchs_histor
 
 
 @pytest.mark.parametrize("broken", [1, 2])
+@pytest.mark.thorough
 def test_the_later_attempt_of_an_unsharded_job_counts_although_its_id_is_lower(
     project, service, job, broken
 ):

@@ -118,6 +118,7 @@ def test_the_interpreter_is_the_first_one_given(project, chosen):
     ],
     ids=lambda value: repr(value)[:30],
 )
+@pytest.mark.thorough
 def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
     project.write({"gpu-test.yml": config, "test_it.py": "open('imported', 'w')"})
     run = project.run()
@@ -147,6 +148,7 @@ def test_a_wrong_config_is_refused_before_any_test(project, config, expected):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_a_wrong_flag_is_refused(project, args, expected):
     project.write("def test(): pass")
     run = project.run(*args.split())

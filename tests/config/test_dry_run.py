@@ -132,6 +132,7 @@ def test_a_dry_run_skips_a_draft(project):
 
 
 @pytest.mark.parametrize("shard", ["1/2", "2/2"])
+@pytest.mark.thorough
 def test_a_dry_run_of_a_shard_lists_what_the_shard_then_runs(project, shard):
     script = "open('ran', 'a').write(__file__.rpartition('/')[2] + '\\n')"
     project.write({f"check_{name}.py": script for name in "abc"})

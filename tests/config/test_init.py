@@ -164,6 +164,7 @@ def test_the_real_uv_installs_the_extra_with_torch_and_tests_find_its_commands(p
 @pytest.mark.parametrize(
     ("dependencies", "code"), [("'jax[cuda12]', 'torch'", 0), ("'jax'", 0), ("'torch'", 2)]
 )
+@pytest.mark.thorough
 def test_a_gpu_is_required_but_only_a_torch_project_needs_torch_to_see_it(
     project, gpus, dependencies, code
 ):
@@ -187,6 +188,7 @@ def test_a_gpu_is_required_but_only_a_torch_project_needs_torch_to_see_it(
     ],
     ids=lambda files: next(iter(files)),
 )
+@pytest.mark.thorough
 def test_the_suite_has_the_tests_that_pytests_configuration_gives(project, files):
     init(project, {**files, "checks/test_check.py": PASSES, "tests/test_old.py": FAILS})
 
@@ -254,6 +256,7 @@ def test_a_broken_pyproject_is_named_and_nothing_is_written(project):
 
 
 @pytest.mark.action
+@pytest.mark.thorough
 def test_the_workflow_runs_under_act(tmp_path, act):
     project = Project(tmp_path / "drafted")
     git(project.root, "init", "--initial-branch=main")

@@ -158,6 +158,7 @@ def choices(schema, node, seen=()):
         yield from ({key: choice} for choice in choices(schema, value or {}, seen))
 
 
+@pytest.mark.thorough
 def test_the_parser_accepts_every_word_that_the_schema_offers(project, schema):
     texts = [json.dumps(file) for file in choices(schema, schema)]
     texts = [

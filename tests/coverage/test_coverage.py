@@ -109,6 +109,7 @@ def test_with_no_source_all_but_gpu_test_itself_is_measured(app):
 
 
 @pytest.mark.parametrize("source", ["big", "big.part"])
+@pytest.mark.thorough
 def test_a_measured_library_keeps_its_import_time_lines(app, source):
     app.install(
         {
@@ -125,6 +126,7 @@ def test_a_measured_library_keeps_its_import_time_lines(app, source):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("suite", ["pytest: test_it.py", "run: python -m pytest test_it.py"])
+@pytest.mark.thorough
 def test_a_killed_process_loses_only_its_last_test(app, suite):
     app.write("""
         import os
@@ -154,6 +156,7 @@ def test_restarts_and_retries_are_measured(app):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("settings", ["", "branch = true\nconcurrency = multiprocessing"])
+@pytest.mark.thorough
 def test_children_are_measured_in_any_folder(app, settings):
     app.write({"test_it.py": CHILDREN, ".coveragerc": f"[run]\nsource = app\n{settings}"})
     run = app.run("-c", "--", "test_it.py")
@@ -187,6 +190,7 @@ def test_ranks_are_measured_and_still_forked(app):
 
 
 @pytest.mark.oldest_python
+@pytest.mark.thorough
 def test_suites_of_each_kind_and_folder_add_up(app):
     app.write(
         {
@@ -276,6 +280,7 @@ def test_a_threshold_is_judged_on_this_runs_data_alone(app):
         ("pyproject.toml", "[tool.coverage.report]\nfail_under = 99\ninclude = ['nothing/*']", 1),
     ],
 )
+@pytest.mark.thorough
 def test_the_projects_threshold_is_not_met_by_having_no_report(project, name, text, code):
     project.write({name: text, "test_it.py": "def test(): pass"})
     assert project.run("-c").code == code
@@ -289,6 +294,7 @@ def test_a_run_that_does_not_measure_leaves_no_older_report_to_upload(project):
 
 @pytest.mark.plugins
 @pytest.mark.parametrize(("keys", "code"), [("true", 0), ("{fail-under: 1}", 1)])
+@pytest.mark.thorough
 def test_without_coverage_py_the_tests_run_all_the_same(app, keys, code):
     app.install({"coverage.py": "raise ModuleNotFoundError('gone', name='coverage')"})
     suite = "{pytest: -p no:cov -p no:pytest_cov, workers: 2}"

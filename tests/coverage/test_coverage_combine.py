@@ -144,6 +144,7 @@ CONFIGURATIONS = {
 
 
 @pytest.mark.parametrize("files", CONFIGURATIONS.values(), ids=CONFIGURATIONS)
+@pytest.mark.thorough
 def test_the_configuration_names_the_data_and_maps_it(project, files):
     project.write({"src/a.py": "", "data/other": ""})
     write(project, {"data/cov.1": lines("/old/a.py", 4)})

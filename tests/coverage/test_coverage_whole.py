@@ -101,6 +101,7 @@ def test_a_source_file_that_cannot_be_parsed_rules_out_a_total(project):
 
 
 @pytest.mark.oldest_python
+@pytest.mark.thorough
 def test_only_a_file_that_the_tests_made_may_be_gone(project):
     project.write({**COVERED, "pkg/untested.py": UNTESTED, "gpu-test.yml": REQUIRED})
     project.write("import os, pkg\ndef test_it(): os.remove('pkg/untested.py')")
@@ -123,6 +124,7 @@ def test_only_a_file_that_the_tests_made_may_be_gone(project):
         ("open(f'{FRAGMENTS}/.coverage.torn', 'w').write('torn')", ".coverage.torn: it is damaged"),
     ],
 )
+@pytest.mark.thorough
 def test_data_that_was_not_saved_rules_out_a_total(project, sabotage, phrase):
     setup = "import os, pkg\nFRAGMENTS = os.environ['FRAGMENTS']\nos.makedirs(FRAGMENTS)"
     test = f"{setup}\ndef test_it(): {sabotage}"
@@ -153,6 +155,7 @@ def test_a_later_save_makes_up_for_one_that_failed(project):
 @pytest.mark.parametrize(
     ("source", "imported"), [("", "hidden.untested"), ("source: [pkg, hidden], ", "hidden")]
 )
+@pytest.mark.thorough
 def test_the_files_of_a_killed_process_still_count(project, source, imported):
     child = f"import sys; sys.path.append('src'); import os, {imported}; os.kill(os.getpid(), 9)"
     project.write(
@@ -180,6 +183,7 @@ def test_the_files_of_a_killed_process_still_count(project, source, imported):
         ("source: [pkg], ", "{pytest: , setup: 'false'}", "it did not run"),
     ],
 )
+@pytest.mark.thorough
 def test_a_suite_without_data_rules_out_a_total(project, source, second, phrase):
     suites = f"suites: {{a: {{pytest: }}, b: {second}}}"
     project.write({**COVERED, "gpu-test.yml": f"coverage: {{{source}fail-under: 90}}\n{suites}"})
@@ -276,6 +280,7 @@ def test_a_merge_has_no_total_unless_every_shard_has_its_data(project):
 
 @pytest.mark.plugins
 @pytest.mark.parametrize("words", ["-c", "-- --cov=pkg"])
+@pytest.mark.thorough
 def test_a_merge_reads_coverage_pys_settings_with_the_suites_variables(project, words):
     settings = "[run]\nsource = pkg\n[report]\nfail_under = 90\nomit = ${OMIT-pkg/untested.py}"
     project.write({**COVERED, "pkg/untested.py": UNTESTED, ".coveragerc": settings})

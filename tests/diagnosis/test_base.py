@@ -99,6 +99,7 @@ def test_the_base_may_have_run_in_shards(project, branches):
     ],
     ids=["unfinished", "suite skipped", "skipped", "flaky", "device", "arguments"],
 )
+@pytest.mark.thorough
 def test_what_the_base_has_not_shown_stays_unknown(project, branches, before, args):
     branches.main(before, *args)
     assert labels(branches.change({"test_it.py": FAILS, "gpu-test.yml": ""})) == {"test_a": None}
@@ -153,6 +154,7 @@ def test_neither_the_changes_own_failure_nor_a_dirty_tree_is_the_bases(project, 
     ],
     ids=["an edited, bare assertion", "timeout"],
 )
+@pytest.mark.thorough
 def test_unrelated_failures_with_like_messages_differ(branches, before, after):
     branches.main(before, "--timeout=2")
     assert labels(branches.change(after, "--timeout=2")) == {"test_a": "differs"}
@@ -186,6 +188,7 @@ def test_tests_that_are_now_skipped_and_packages_that_differ_are_named(project, 
         "check(shape[0], 2)\n    check(shape[1], 3)",
     ],
 )
+@pytest.mark.thorough
 def test_another_statement_of_the_same_test_differs(branches, body):
     test = f"from lib import shape\ndef check(a, b): assert a == b\ndef test_a():\n    {body}"
     branches.main({"test_it.py": test, "lib.py": "shape = [2, 9]"})

@@ -66,6 +66,7 @@ def is_timeout(pid):
         f"deadline: {LIMIT}s\nsuites: {{a: {{run: python -m pytest}}}}",
     ],
 )
+@pytest.mark.thorough
 def test_a_test_that_is_cut_off_keeps_its_time_and_its_output(project, config):
     project.write({"test_it.py": HANGS, "gpu-test.yml": config})
     clock = Clock(project) if "deadline" in config else None

@@ -50,6 +50,7 @@ def test_torch_is_watched_also_if_a_test_is_the_first_to_import_it(project):
 @pytest.mark.parametrize(
     "config", ["retries: 1", "suites: {a: {run: python -m pytest, fork: false}}"]
 )
+@pytest.mark.thorough
 def test_a_flaky_or_crashed_or_watched_test_has_them_too(project, victim, config):
     tests = f"{HEAD}def test_a(): os.environ['A'] = '1'\ndef test_b(): {victim}"
     project.write({"test_it.py": tests, "gpu-test.yml": config})
@@ -91,6 +92,7 @@ def test_a_resumed_run_repeats_the_suspects_and_so_stays_red(project):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("config", ["", "suites: {a: {run: python -m pytest}}"])
+@pytest.mark.thorough
 def test_a_fork_that_is_left_running_is_tied_to_its_test(project, config):
     tests = f"{HEAD}def test_a(): os.fork() or time.sleep(60)\ndef test_b(): pass"
     project.write({"test_it.py": tests, "gpu-test.yml": config})

@@ -87,11 +87,13 @@ def test_one_polluter_among_256_takes_twelve_processes(project):
         "a failed polluter",
     ],
 )
+@pytest.mark.thorough
 def test_the_smallest_set_is_found(project, bodies, victim, after):
     project.write(numbered(8, **bodies) + f"def test_v(): assert {victim}")
     assert outcome(why(project)) == ("fails-after", [f"test_{n}" for n in after])
 
 
+@pytest.mark.thorough
 def test_the_order_is_that_of_the_red_run(project):
     conftest = "import os\ndef pytest_collection_modifyitems(items): 'BACK' in os.environ and items.reverse()"
     tests = HEAD + "def test_v(): assert not state.seen\ndef test_0(): state.seen.append(1)"
@@ -101,6 +103,7 @@ def test_the_order_is_that_of_the_red_run(project):
     assert "1 failed, 1 passed" in project.in_shell(answer["command"]).stdout
 
 
+@pytest.mark.thorough
 def test_an_import_that_pollutes_is_found(project):
     files = {"test_a.py": numbered(2), "test_z.py": numbered(1) + "state.seen.append(1)"}
     project.write({**files, "test_it.py": HEAD + "def test_v(): assert not state.seen"})
@@ -110,6 +113,7 @@ def test_an_import_that_pollutes_is_found(project):
 
 
 @pytest.mark.parametrize("has_git", [False, True])
+@pytest.mark.thorough
 def test_a_file_that_pollutes_does_not_spoil_alone_and_is_put_back(project, has_git):
     victim = "def test_v(): assert not os.path.exists('cache')"
     project.write(numbered(4, t2="open('cache', 'w').write(str(os.getpid()))") + victim)
@@ -120,6 +124,7 @@ def test_a_file_that_pollutes_does_not_spoil_alone_and_is_put_back(project, has_
     assert (project.root / "cache").exists() and project.lines("notes.txt") == ["mine"]
 
 
+@pytest.mark.thorough
 def test_a_leak_in_every_test_is_said_to_be_one(project):
     tests = "".join(f"def test_{n}(): state.seen.append(1)\n" for n in range(8))
     project.write(f"{HEAD}{tests}def test_v(): assert len(state.seen) < 7")
@@ -137,6 +142,7 @@ def test_a_leak_in_every_test_is_said_to_be_one(project):
         ("n == 0", "not-reproduced"),
     ],
 )
+@pytest.mark.thorough
 def test_a_failure_that_needs_no_other_test(project, failing, verdict):
     victim = f"""
         def test_v():
@@ -193,6 +199,7 @@ def test_the_budget_ends_a_trial_that_hangs(project):
         (["test_it.py::test_v", "--out=none"], "--out names the results folder"),
     ],
 )
+@pytest.mark.thorough
 def test_a_wrong_test_or_folder_is_refused(project, args, hint):
     project.write(numbered(1) + "def test_v(): assert 0")
     project.run()
@@ -200,12 +207,14 @@ def test_a_wrong_test_or_folder_is_refused(project, args, hint):
     assert (done.returncode, done.stdout, hint in done.stderr) == (2, "", True)
 
 
+@pytest.mark.thorough
 def test_a_failure_at_another_statement_is_another_failure(project):
     victim = "def test_v():\n    assert bool(state.seen)\n    assert not bool(state.seen)"
     project.write(numbered(2, t0="state.seen.append(1)") + victim)
     assert outcome(why(project)) == ("fails-after", ["test_0"])
 
 
+@pytest.mark.thorough
 def test_a_folder_pollutes_from_another_process_and_every_new_file_comes_back(project):
     first = "os.mkdir('out'); open('out/model', 'w')"
     victim = "def test_v():\n    if os.path.exists('../red'): open('notes', 'w')\n    assert not os.path.exists('out')"

@@ -294,6 +294,7 @@ def test_fails_and_is_left_alone():
 
 
 @pytest.mark.parametrize(("cards", "backend"), [(1, "gloo"), (2, "nccl")])
+@pytest.mark.thorough
 def test_nccl_is_the_default_only_if_each_rank_has_a_gpu(project, gpus, cards, backend):
     gpus.plug(cards)
     tests = f"""

@@ -149,6 +149,7 @@ def test_after(): note()
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize(("selected", "imports"), [("test_ranks", 2), ("test_plain", 1)])
+@pytest.mark.thorough
 def test_the_snapshot_loads_torch_during_collection_and_stays_only_if_needed(
     project, selected, imports
 ):
@@ -174,6 +175,7 @@ def test_plain(): check()
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
+@pytest.mark.thorough
 def test_nothing_outlives_a_sigkill_of_plain_pytest(project, platform):
     (project.libraries / "gpu_test").symlink_to(PYTHON_PACKAGE)
     pretend = f"import sys, pytest; sys.platform = {platform!r}"

@@ -149,6 +149,7 @@ def test_each_block_is_of_a_kind_that_is_tried():
 
 
 @each(CONFIGS)
+@pytest.mark.thorough
 def test_a_config_passes_a_dry_run_on_each_of_its_platforms(sample, parsed, code):
     sample.write({"gpu-test.yml": code.text})
     for platform in (parsed[code.text] or {}).get("platforms", ["any"]):
@@ -192,6 +193,7 @@ def test_the_action_accepts_the_inputs_of_a_workflow(sample, parsed, code):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.thorough
 def test_a_command_works(sample, command):
     try_command(sample, command)
 

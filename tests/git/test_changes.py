@@ -84,6 +84,7 @@ def test_deepening_does_not_stop_at_an_older_ancestor_that_a_short_cut_reaches(r
 
 
 @pytest.mark.parametrize("base", ["main", "origin/main", "v1", "HEAD~3", "main~1", "id", "short"])
+@pytest.mark.thorough
 def test_a_base_that_the_clone_lacks_is_fetched(repo, base):
     repo.git("tag", "--message=release", "v1")
     repo.diverge()

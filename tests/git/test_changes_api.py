@@ -153,12 +153,14 @@ def test_the_clone_and_the_api_stand_in_for_each_other(repo, github):
 @pytest.mark.parametrize(
     "fault", [None, (502, {}, b"<html>"), (200, {"Content-Length": 99}, b"[")], ids=str
 )
+@pytest.mark.thorough
 def test_a_transient_failure_is_retried(repo, github, fault):
     github.faults = [fault]
     assert repo.changes().paths == ["f0000"]
 
 
 @pytest.mark.parametrize("header", ["Retry-After", "x-ratelimit-reset"])
+@pytest.mark.thorough
 def test_a_short_rate_limit_is_waited_out(repo, github, header):
     end = int(time.time()) + 2
     value = 2 if header == "Retry-After" else end

@@ -127,6 +127,7 @@ def test_a_named_base_that_holds_the_commit_shows_nothing_about_it(repo):
 
 
 @pytest.mark.parametrize("event", ["merge_group", "push"])
+@pytest.mark.thorough
 def test_an_entry_of_a_merge_queue_includes_the_entries_ahead_of_it(repo, event):
     repo.git("switch", "--create", "release/1", "feature")
     repo.git("switch", "--detach")
@@ -171,6 +172,7 @@ def test_a_merge_train_includes_the_merge_requests_ahead(repo):
         ("workflow_dispatch", "refs/heads/main", {}, "`workflow_dispatch`"),
     ],
 )
+@pytest.mark.thorough
 def test_an_event_with_no_base_runs_everything(repo, event, reference, payload, reason):
     repo.check_out(repo.main)
     repo.on_github(event, repo.main, reference, **payload)

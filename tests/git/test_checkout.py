@@ -89,6 +89,7 @@ def test_a_gitlab_job_uses_the_login_in_its_repository_url(server, machine):
         ("BUILDKITE_PULL_REQUEST_USING_MERGE_REFSPEC=true BUILDKITE_COMMIT={head}", "merge"),
     ],
 )
+@pytest.mark.thorough
 def test_a_buildkite_job_gets_its_pull_request_and_no_branch_of_that_name(
     server, machine, variables, expected
 ):
@@ -119,6 +120,7 @@ def test_a_circleci_job_checks_out_into_its_working_directory_unless_that_is_hom
 
 
 @pytest.mark.parametrize("lagging", ["commit", "token"])
+@pytest.mark.thorough
 def test_a_job_waits_for_what_was_made_for_it_to_reach_the_server(server, machine, lagging):
     demo = server.create("acme/demo")
     elsewhere = server.create("acme/elsewhere")
@@ -161,6 +163,7 @@ def test_a_relative_path_is_a_repository_too(server, machine):
     assert (machine.folder / "new/dir/sub/README").read_text() == "sub"
 
 
+@pytest.mark.thorough
 def test_submodules_end_as_git_itself_leaves_them(server, machine, tmp_path):
     top, _, _ = nested_submodules(server)
     top.link("unwanted", server.create("acme/unwanted"))
@@ -191,6 +194,7 @@ def test_eight_submodules_are_fetched_at_once(server, machine):
     assert not together.broken
 
 
+@pytest.mark.thorough
 def test_a_nested_private_submodule_is_retried_alone_with_growing_waits(server, machine):
     top, mid, leaf = nested_submodules(server, private=True)
     server.inject(leaf, 503, "reset")
@@ -376,6 +380,7 @@ def test_inherited_variables_cannot_send_git_to_another_repository(server, machi
 
 
 @pytest.mark.parametrize("event", ["pull_request_target", "workflow_run"])
+@pytest.mark.thorough
 def test_a_forks_code_is_kept_from_secrets_unless_asked_for(server, machine, event):
     demo = server.create("acme/demo")
     fork = server.create("stranger/demo")
@@ -399,6 +404,7 @@ def test_a_forks_code_is_kept_from_secrets_unless_asked_for(server, machine, eve
     assert machine.run("--ref", head, "--allow-fork-code").stdout == f"{head}\n"
 
 
+@pytest.mark.thorough
 def test_large_files_arrive_when_asked_for_and_are_fetched_once(server, machine):
     tools.on_path("git-lfs")
     top = server.create("acme/top", private=True)

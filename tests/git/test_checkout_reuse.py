@@ -164,6 +164,7 @@ UNSAVED = [
 
 
 @pytest.mark.parametrize(("script", "words"), UNSAVED, ids=[words for _, words in UNSAVED])
+@pytest.mark.thorough
 def test_unsaved_work_outside_the_workspace_is_named_and_left_alone(top, machine, script, words):
     shell(machine, script)
     before = contents(machine.dir, with_git=True)
@@ -189,6 +190,7 @@ def test_a_failed_fetch_discards_nothing_even_by_force(top, machine):
     assert contents(machine.dir, with_git=True) == before
 
 
+@pytest.mark.thorough
 def test_a_persons_clean_clone_is_updated_and_keeps_their_settings(tmp_path):
     with GitServer(tmp_path / "server") as server:
         (top, _, _) = nested_submodules(server)

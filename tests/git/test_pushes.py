@@ -57,6 +57,7 @@ def pushes(project):
 
 
 @pytest.mark.parametrize("on_branch", [False, True])
+@pytest.mark.thorough
 def test_a_broken_branch_stays_red_until_it_passes_and_is_then_skipped(pushes, on_branch):
     if on_branch:
         pushes.branch()
@@ -97,6 +98,7 @@ def test_a_planned_job_that_never_reported_is_planned_again(pushes, project):
     assert pushes.push("README.md").is_planned()
 
 
+@pytest.mark.thorough
 def test_a_rerun_that_skips_the_failed_test_does_not_vouch_for_the_commit(pushes):
     tests = "import os, pytest\ndef test_a(): pass\ndef test_b(): assert os.getenv('SKIP'); pytest.skip()"
     (pushes.repo.server / "test_it.py").write_text(tests)
@@ -163,6 +165,7 @@ def test_a_pass_vouches_only_for_the_whole_suite_as_committed_in_the_same_job(
     assert pushes.push("README.md").status() == "passed"
 
 
+@pytest.mark.thorough
 def test_a_rerun_that_judges_no_threshold_does_not_redeem_it(pushes):
     config = """
         when-changed: [src/**]

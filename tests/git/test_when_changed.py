@@ -127,6 +127,7 @@ def test_a_link_to_a_folder_runs_the_suite_that_names_paths_below_it(project):
 
 
 @pytest.mark.parametrize(("draft", "first"), [(True, SKIPPED), (False, RAN)])
+@pytest.mark.thorough
 def test_a_draft_is_skipped_where_the_file_says_so(project, github, draft, first):
     begin(
         project, "skip-drafts: true\nsuites: {a: {pytest: .}, b: {pytest: ., skip-drafts: false}}"
@@ -170,6 +171,7 @@ def test_a_wrong_rule_is_refused_even_where_it_does_not_apply(project, rule, exp
         ("{regex: 'src/ .*py'}", "has a space"),
     ],
 )
+@pytest.mark.thorough
 def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule, expected):
     project.write({"lib/gpu-test.yml": f"when-changed: {rule}\nsuites: {{a: {{run: 'true'}}}}"})
     begin(project)

@@ -90,6 +90,7 @@ def test_steps_wait_for_the_running_tests_and_keep_to_max_gpus(project, gpus):
 
 
 @pytest.mark.parametrize(("cards", "concurrent"), [(0, True), (2, False)])
+@pytest.mark.thorough
 def test_suites_take_turns_with_no_gpu_or_without_the_key(project, gpus, cards, concurrent):
     gpus.plug(cards)
     suites = {name: {"max-gpus": 1, "env": {"NEEDS": 0}} for name in "ab"}
@@ -103,6 +104,7 @@ def test_fail_fast_starts_no_suite_that_was_waiting(project, gpus):
     assert statuses(project.run("--fail-fast")) == ["failed", "skipped"]
 
 
+@pytest.mark.thorough
 def test_a_cancel_ends_the_running_and_the_waiting(project, gpus):
     gpus.plug(2)
     write(project, {name: {**LEASES, "env": {"MEET": 3}} for name in "abc"})
@@ -115,6 +117,7 @@ def test_a_cancel_ends_the_running_and_the_waiting(project, gpus):
 
 
 @pytest.mark.parametrize("keys", [LEASES, {"max-gpus": 1}], ids=["leases", "max-gpus"])
+@pytest.mark.thorough
 def test_a_card_that_one_suite_finds_sick_is_kept_from_the_next(project, gpus, keys):
     gpus.plug(2)
     write(project, {"a": dict(LEASES), "b": {**keys, "setup": ["true"]}})
@@ -154,6 +157,7 @@ def test_a_wrong_max_gpus_is_refused_before_any_set_up(project, gpus, keys, word
 @pytest.mark.parametrize(
     ("keys", "together"), [({}, set()), ({"max-gpus": 1, "env": {"MEET": 2}}, {"ab"})]
 )
+@pytest.mark.thorough
 def test_jobs_that_wait_never_have_one_card_though_they_start_together(
     project, gpus, keys, together
 ):
@@ -169,6 +173,7 @@ def test_jobs_that_wait_never_have_one_card_though_they_start_together(
 
 
 @pytest.mark.parametrize(("keys", "code"), [({}, 2), ({"max-gpus": 1}, 0)])
+@pytest.mark.thorough
 def test_a_job_that_waits_does_not_settle_for_fewer_cards_than_it_sees(project, gpus, keys, code):
     gpus.plug(2)
     write(project, {"a": dict(keys)}, require={"wait": "1s"})

@@ -45,6 +45,7 @@ def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.thorough
 def test_the_kernel_runs_on_every_gpu(project):
     machine = probe(project)
     assert {gpu["health"]["state"] for gpu in machine["gpus"]} == {"healthy"}

@@ -86,6 +86,7 @@ def test_after(): sync()
     assert [test["cause"] for test in project.run().tests.values()] == ["device", "timeout", None]
 
 
+@pytest.mark.thorough
 def test_ranks_are_asked_too_and_are_not_reused_after_a_fault(project):
     tests = """
 from gpu_test import DistributedTest

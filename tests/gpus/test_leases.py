@@ -85,6 +85,7 @@ def test_tests_that_depend_on_the_count_end_as_without_leases(project, gpus, arg
         ("", "test_it.py::test[2]"),
     ],
 )
+@pytest.mark.thorough
 def test_a_pytest_that_refuses_a_lease_gets_all_gpus(project, gpus, conftest, argument):
     gpus.plug(2)
     test = "@pytest.mark.parametrize('n', [COUNT])\ndef test(n): pass"
@@ -105,6 +106,7 @@ def pytest_sessionfinish(session):
 
 
 @pytest.mark.parametrize("args", [["--gpus-per-worker", "1"], []], ids=["leases", "one worker"])
+@pytest.mark.thorough
 def test_a_test_is_not_skipped_for_want_of_a_card_that_fell_sick(project, gpus, args):
     gpus.plug(2)
     tests = """
@@ -192,6 +194,7 @@ def test_other(): note("other"); 1 / len("CUDA out of memory"[:0])
 
 
 @pytest.mark.parametrize("args", ["--gpus-per-worker 0.5", "-j 2"])
+@pytest.mark.thorough
 def test_out_of_memory_on_a_shared_card_counts_only_with_the_card_to_itself(project, gpus, args):
     gpus.plug(1)
     project.write(HEAD + OUT_OF_MEMORY)
@@ -217,6 +220,7 @@ def test_out_of_memory_does_not_count_for_fail_fast_and_is_final_on_a_whole_card
     ("share", "env", "fraction"),
     [("0.5", {}, "0.375"), ("1", {}, None), ("0.5", {"XLA_CLIENT_MEM_FRACTION": ".1"}, None)],
 )
+@pytest.mark.thorough
 def test_jax_gets_its_share_unless_the_user_has_set_one(project, gpus, share, env, fraction):
     gpus.plug(1)
     name = "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -227,6 +231,7 @@ def test_jax_gets_its_share_unless_the_user_has_set_one(project, gpus, share, en
 @pytest.mark.parametrize(
     "args", ["--gpus-per-worker 0.5", "--gpus-per-worker 0.5 --isolate file", "-j 2"]
 )
+@pytest.mark.thorough
 def test_no_two_processes_have_a_card_in_exclusive_mode(project, gpus, args):
     gpus.plug(2)
     gpus.set(1, exclusive=1)
@@ -254,6 +259,7 @@ def test_an_idle_card_is_preferred_and_a_prohibited_one_left_alone(project, gpus
 
 
 @pytest.mark.parametrize(("driver", "outcome"), [("chatty", "skipped"), ("r570", "passed")])
+@pytest.mark.thorough
 def test_mig_instances_count_as_far_as_one_process_sees_them(project, gpus, driver, outcome):
     gpus.plug(1)
     gpus.set(0, mig=2)
@@ -264,6 +270,7 @@ def test_mig_instances_count_as_far_as_one_process_sees_them(project, gpus, driv
 
 
 @pytest.mark.parametrize("variable", ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+@pytest.mark.thorough
 def test_a_lease_on_rocm_is_in_hips_variable_and_in_cudas(project, gpus, variable):
     torch = """
         import os, types

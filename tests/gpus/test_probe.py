@@ -251,6 +251,7 @@ def test_a_cancelled_probe_leaves_no_process(project, gpus):
         ("unlisted-code", "error", "cuInit failed with error (12345)"),
     ],
 )
+@pytest.mark.thorough
 def test_a_sick_driver_is_not_a_cpu_machine(project, gpus, fault, kind, words):
     gpus.plug(2)
     gpus.fail_driver(fault)

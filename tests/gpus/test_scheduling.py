@@ -233,6 +233,7 @@ def test_on_a_healthy_card_the_test_is_to_blame(project, gpus, ending):
 
 
 @pytest.mark.parametrize("args", [["--gpus-per-worker", "1"], []], ids=["leases", "one worker"])
+@pytest.mark.thorough
 def test_a_test_left_with_no_usable_gpu_exits_3(project, gpus, args):
     gpus.plug(2)
     write(project, breaking("os.abort()", condition="True"))
@@ -248,6 +249,7 @@ def test_a_test_left_with_no_usable_gpu_exits_3(project, gpus, args):
 @pytest.mark.parametrize(
     "args", [["--gpus-per-worker", "1", "--retries", "1"], []], ids=["leases", "one worker"]
 )
+@pytest.mark.thorough
 def test_a_big_test_is_not_skipped_because_a_card_was_withdrawn(project, gpus, args):
     gpus.plug(2)
     write(
@@ -270,6 +272,7 @@ def test_a_suite_does_not_go_on_with_fewer_gpus_than_it_requires(project, gpus):
 
 
 @pytest.mark.parametrize(("needed", "code"), [(1, 0), (2, 3)])
+@pytest.mark.thorough
 def test_a_later_probe_goes_on_without_a_withdrawn_card_if_it_can(project, gpus, needed, code):
     gpus.plug(2)
     later = f"{{pytest: -k other, require: {{gpus: {needed}, free-memory: 1GiB, unmet: skip}}}}"
@@ -282,6 +285,7 @@ def test_a_later_probe_goes_on_without_a_withdrawn_card_if_it_can(project, gpus,
 
 
 @pytest.mark.parametrize("lost", [0, 1])
+@pytest.mark.thorough
 def test_no_test_gets_an_index_that_no_longer_selects_its_card(project, gpus, lost):
     gpus.plug(2)
     tests = f"""
@@ -307,6 +311,7 @@ def test_no_test_gets_an_index_that_no_longer_selects_its_card(project, gpus, lo
     ("xid", "outcome", "is_withdrawn"),
     [(31, "failed", False), (94, "passed", False), (119, "passed", True)],
 )
+@pytest.mark.thorough
 def test_an_xid_tells_the_hardwares_fault_from_the_tests(project, gpus, xid, outcome, is_withdrawn):
     gpus.plug(2)
     write(project, breaking("os.abort()").replace('fail("ecc")', f"xid({xid})"))

@@ -26,6 +26,7 @@ RECORDER = """
 
 @every_division
 @pytest.mark.parametrize("last", ["", "def test_z(): os.abort()"], ids=["", "the last crashes"])
+@pytest.mark.thorough
 def test_the_last_session_has_every_test_once(project, flags, last):
     project.write(
         {
@@ -54,6 +55,7 @@ def test_pytests_summaries_cover_all_workers(project, flags):
 
 
 @pytest.mark.parametrize("has_xdist", [False, pytest.param(True, marks=pytest.mark.plugins)])
+@pytest.mark.thorough
 def test_a_controller_keeps_xdists_contract(project, has_xdist):
     project.write(
         {
@@ -118,6 +120,7 @@ def test_a_failed_tests_tmp_path_outlives_the_run(project, flags):
 @pytest.mark.parametrize(
     ("isolation", "named"), [("file", ["test_it.py"]), ("test", ["test_it.py::test_a"])]
 )
+@pytest.mark.thorough
 def test_an_isolated_workers_command_line_names_its_tests(project, isolation, named):
     check = f"import sys\ndef test_a(): assert sys.argv[1:] == {[*named, '-q']}\ndef test_b(): pass"
     project.write({"test_it.py": check, "test_other.py": "def test(): pass"})
@@ -210,6 +213,7 @@ def test_a_conftest_may_fail_the_session_for_what_all_reports_add_up_to(project,
 
 
 @pytest.mark.parametrize("flags", [[], ["--isolate", "test"]], ids=" ".join)
+@pytest.mark.thorough
 def test_a_conftest_finds_the_reports_that_it_keeps_on_each_item(project, flags):
     conftest = """
         import pytest
@@ -264,6 +268,7 @@ def test_a_report_that_the_controllers_conftest_fails_fails_the_run(project):
 
 
 @pytest.mark.parametrize("flags", [[], ["-j", "2"]], ids=" ".join)
+@pytest.mark.thorough
 def test_a_run_that_is_cut_off_adds_to_the_last_failures(project, flags):
     project.write("""
         import signal, time
@@ -321,6 +326,7 @@ def test_a_plugin_may_fail_the_session_on_seeing_a_replayed_result(project):
 
 @pytest.mark.plugins
 @pytest.mark.parametrize("condition, outcome", [(True, "passed"), (False, "failed")])
+@pytest.mark.thorough
 def test_a_crash_is_rerun_only_if_the_marks_condition_holds(project, condition, outcome):
     project.write(f"""
         import os, pytest

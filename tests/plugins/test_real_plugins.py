@@ -115,6 +115,7 @@ def take_files(root):
 
 
 @every_mode
+@pytest.mark.thorough
 def test_plugins_write_the_files_that_they_write_under_pytest(project, flags, trouble, peer):
     project.write(PROJECT)
     assert project.pytest(*peer, *REPORTING).returncode == 1
@@ -203,6 +204,7 @@ def test_reruns_cover_as_many_crashes_as_under_xdist(project, flags, crashes, ou
 
 
 @pytest.mark.parametrize("flags", [["-j", "2"], ["--isolate", "file"]], ids=" ".join)
+@pytest.mark.thorough
 def test_a_later_worker_empties_no_log_and_no_cache_and_cuts_no_image(project, flags):
     test = """
         import base64, logging, pytest_html
@@ -219,6 +221,7 @@ def test_a_later_worker_empties_no_log_and_no_cache_and_cuts_no_image(project, f
 
 
 @pytest.mark.parametrize(("base", "code"), [("LoadFileScheduling", 0), ("LoadScheduling", 2)])
+@pytest.mark.thorough
 def test_a_conftests_scheduler_is_followed_if_it_only_forms_groups(project, base, code):
     conftest = f"""
         from xdist.scheduler import {base}

@@ -132,6 +132,7 @@ def transcript(project, code, console):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.thorough
 def test_a_run(project, snapshot, name):
     files, flags = RUNS[name]
     project.write(files)

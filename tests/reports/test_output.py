@@ -86,6 +86,7 @@ def test_uncaptured_output_warnings_and_live_logs_are_shown(project):
     assert [text for text in ("step 1", "epoch 2", "oldold") if text not in console] == []
 
 
+@pytest.mark.thorough
 def test_github_gets_an_annotation_a_summary_and_outputs(project, github):
     project.write(
         {
@@ -115,6 +116,7 @@ def test_github_gets_an_annotation_a_summary_and_outputs(project, github):
 
 
 @pytest.mark.parametrize("args", [[], ["-s"]], ids=["captured", "uncaptured"])
+@pytest.mark.thorough
 def test_output_is_never_a_workflow_command_or_markup(project, github, args):
     project.write(r"""
         import warnings, pytest

@@ -320,6 +320,7 @@ WHOLLY_SHOWN = """[...element.querySelectorAll('{} span')].filter((it) => !it.ch
 
 
 @pytest.mark.parametrize("width", [400, 800, 1280])
+@pytest.mark.thorough
 def test_rows_with_long_names_can_be_told_apart_and_all_controls_fit(project, show, width):
     test = """
         class TestScaledDotProductAttentionWith{}PrecisionAndLongSequences:
@@ -442,6 +443,7 @@ def test_a_warning_outside_all_suites_is_in_every_report(project, show):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.thorough
 def test_every_tag_has_the_contrast_that_small_text_needs(mixed, show, scheme):
     # Paints the colours, since they are mixed and translucent.
     contrast = """(() => {

@@ -6,6 +6,7 @@ from support.merging import assert_red
 
 
 @pytest.mark.parametrize("body", ["pass", "assert 0"])
+@pytest.mark.thorough
 def test_a_threshold_that_is_missed_is_an_error_in_junit_too(project, body):
     project.write(
         {"lib.py": "def f():\n    return 1", "test_it.py": f"import lib\ndef test(): {body}"}

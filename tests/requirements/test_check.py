@@ -231,6 +231,7 @@ def test_versions_match_by_leading_components(project, flags, error):
 
 
 @pytest.mark.torch
+@pytest.mark.thorough
 def test_a_real_torch(project):
     version, cuda = python(
         project, "import torch; print(torch.__version__, torch.version.cuda)"

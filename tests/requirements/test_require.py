@@ -120,6 +120,7 @@ def test_suites_are_skipped_with_the_reason_and_with_none_left_nothing_is_set_up
 
 @pytest.mark.parametrize("require", ["", "require: {gpus: 1, unmet: skip}"])
 @pytest.mark.parametrize("fault", ["ecc", "wrong-result", "mismatch"])
+@pytest.mark.thorough
 def test_a_sick_machine_is_refused_before_the_set_up(project, gpus, fault, require):
     gpus.plug(2)
     gpus.fail_driver(fault) if fault == "mismatch" else gpus.fail(1, fault)
@@ -288,6 +289,7 @@ def test_gpu_count_follows_what_each_step_and_suite_can_see(project, gpus):
     ("installer", "count", "code", "built"),
     [("script", 2, 0, True), ("script", 3, 2, False), ("step", 2, 0, True), ("step", 3, 2, True)],
 )
+@pytest.mark.thorough
 def test_another_vendors_gpus_are_judged_as_soon_as_there_is_a_torch(
     project, gpus, installer, count, code, built
 ):

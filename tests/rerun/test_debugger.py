@@ -62,6 +62,7 @@ class Terminal:
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("keys", ["pytest: ", "run: python -m pytest", "pytest: , isolate: test"])
+@pytest.mark.thorough
 def test_one_command_leads_from_a_results_folder_to_a_prompt_at_the_failure(project, keys):
     config = f"suites: {{unit: {{{keys}, workers: 2, retries: 1, env: {{SIZE: 7}}}}}}"
     project.write({"test_it.py": FAILS, "gpu-test.yml": config})
@@ -79,6 +80,7 @@ def test_one_command_leads_from_a_results_folder_to_a_prompt_at_the_failure(proj
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("args", [[], ["-j", "2"]], ids=" ".join)
+@pytest.mark.thorough
 def test_a_breakpoint_has_the_terminal_and_no_time_limit(project, args):
     project.write(BREAKS)
     terminal = Terminal(project, "--timeout", "2", *args)
@@ -106,6 +108,7 @@ def test_the_debugger_reads_a_pipe(project):
 
 
 @pytest.mark.parametrize("options", [{}, {"env": {"CI": "true"}}, {"stdin": subprocess.DEVNULL}])
+@pytest.mark.thorough
 def test_with_no_keyboard_a_breakpoint_fails_its_test_alone(project, options):
     project.write(BREAKS + "\ndef test_c(): pass")
 

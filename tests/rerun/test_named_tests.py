@@ -47,6 +47,7 @@ def suites(project, noted):
         (["tests/slow/test_slow.py::test_c", "--isolate", "test"], "c"),
     ],
 )
+@pytest.mark.thorough
 def test_only_the_named_tests_run_in_the_suites_that_hold_them(suites, noted, words, ran):
     run = suites.run(*words)
 
@@ -64,6 +65,7 @@ def test_only_the_named_tests_run_in_the_suites_that_hold_them(suites, noted, wo
         (["-i", "slow", "--", "--looponfail"], "never ends", False),
     ],
 )
+@pytest.mark.thorough
 def test_a_name_that_selects_nothing_is_an_error(suites, words, error, is_set_up):
     run = suites.run(*words)
 
@@ -72,6 +74,7 @@ def test_a_name_that_selects_nothing_is_an_error(suites, words, error, is_set_up
 
 
 @pytest.mark.parametrize(("name", "code"), [("test_it.py", 1), ("test_it.py::test_a", 2)])
+@pytest.mark.thorough
 def test_a_file_that_skips_itself_gives_no_test_as_under_pytest(project, name, code):
     project.write("import pytest\npytest.importorskip('nothing')\ndef test_a(): pass")
 
@@ -102,6 +105,7 @@ def test_no_threshold_is_judged_on_some_tests(project, noted):
 
 
 @pytest.mark.parametrize(("keyword", "code", "ran"), [("test_c", 0, "c"), ("nothing", 1, "")])
+@pytest.mark.thorough
 def test_a_keyword_has_to_match_in_one_suite(suites, noted, keyword, code, ran):
     (suites.root / "tests/test_broken.py").unlink()
 
@@ -110,6 +114,7 @@ def test_a_keyword_has_to_match_in_one_suite(suites, noted, keyword, code, ran):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("keys", ["", ", fork: false", ", workers: 2"])
+@pytest.mark.thorough
 def test_a_script_runs_only_the_named_test_of_its_calls(project, noted, keys):
     script = "python -m pytest test_a.py; cd sub; python -m pytest; python -m unittest case"
     case = noting("", "import unittest\nclass T(unittest.TestCase):\n  def test(self): ran('u')")
@@ -210,6 +215,7 @@ def test_a_whole_script_leaves_the_selection_in_another_alone(project, noted):
 
 
 @pytest.mark.parametrize(("name", "code"), [("test_b", 0), ("test_typo", 1)])
+@pytest.mark.thorough
 def test_some_shard_has_to_have_each_name(project, noted, name, code):
     project.write({"test_1.py": noting("a"), "test_2.py": noting("b")})
     names = ["test_1.py", f"test_2.py::{name}"]
@@ -253,6 +259,7 @@ def test_a_namesake_in_a_parent_folder_does_not_stand_for_a_missing_test(project
 
 @pytest.mark.plugins
 @pytest.mark.parametrize(("name", "code"), [("tests", 1), (".", 1), ("tests/test_a.py", 0)])
+@pytest.mark.thorough
 def test_a_folder_may_hold_all_tests_and_so_keeps_pytest_covs_threshold(project, name, code):
     project.write({"pytest.ini": "[pytest]\naddopts = --cov=lib --cov-fail-under=90"})
     project.write(

@@ -55,6 +55,7 @@ def test_a_lost_shard_means_the_whole_suite(project, noted):
 
 
 @pytest.mark.parametrize("args", [[], ["--isolate", "file"]])
+@pytest.mark.thorough
 def test_it_runs_what_a_killed_run_never_came_to(project, noted, args):
     project.write({"test_1.py": noting("abc"), "test_2.py": noting("d")})
     noted.kill(*args, at="b")
@@ -62,6 +63,7 @@ def test_it_runs_what_a_killed_run_never_came_to(project, noted, args):
     assert (again(project).code, noted.take()) == (0, "bcd")
 
 
+@pytest.mark.thorough
 def test_it_runs_the_suites_that_an_early_stop_left_out(project, noted):
     config = "suites: {one: {pytest: test_1.py}, two: {pytest: test_2.py}}"
     project.write({"gpu-test.yml": config, "test_1.py": noting("abc"), "test_2.py": noting("d")})
@@ -78,6 +80,7 @@ def test_a_script_goes_on_to_the_calls_that_it_never_made(project, noted):
     assert (again(project).code, noted.take()) == (0, "bd")
 
 
+@pytest.mark.thorough
 def test_a_failed_session_and_a_broken_file_run_whole(project, noted):
     conftest = "import os\ndef pytest_sessionfinish(session):\n  if 'RED' in os.environ: session.exitstatus = 1"
     project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
@@ -99,6 +102,7 @@ def test_a_failed_session_and_a_broken_file_run_whole(project, noted):
     ],
     ids=["test", "file", "gone"],
 )
+@pytest.mark.thorough
 def test_only_a_pass_redeems_a_failure(project, noted, text, why):
     project.write(noting("ab"))
     noted.first()

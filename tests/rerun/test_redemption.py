@@ -30,6 +30,7 @@ def second_code(project, way):
     ],
     ids=["gone", "gone after an error", "passed", "file mended"],
 )
+@pytest.mark.thorough
 def test_a_failed_case_of_a_junit_file_has_to_come_again(project, way, first, second, code):
     config = "suites: {cpp: {run: cp ../cases.xml r.xml, junit: r.xml}}"
     project.write({"gpu-test.yml": config, "../cases.xml": f"<testsuite>{CPU}{first}</testsuite>"})
@@ -40,6 +41,7 @@ def test_a_failed_case_of_a_junit_file_has_to_come_again(project, way, first, se
 
 
 @each_way
+@pytest.mark.thorough
 def test_a_pass_in_another_call_redeems_nothing(project, noted, way):
     command = f"for B in x y; do B=$B {project.python} -m pytest; done"
     project.write({"gpu-test.yml": f"suites: {{qa: {{run: '{command}'}}}}"})
@@ -51,6 +53,7 @@ def test_a_pass_in_another_call_redeems_nothing(project, noted, way):
 
 @pytest.mark.parametrize("way", ["--only-failed", "merge"])
 @pytest.mark.parametrize(("switch", "code"), [("skip a", 1), ("nothing", 0)])
+@pytest.mark.thorough
 def test_a_file_that_was_broken_needs_a_pass(project, noted, way, switch, code):
     project.write({"test_a.py": "import no_such_module", "test_b.py": noting("b")})
     assert project.run("--out", "../first").code == 1

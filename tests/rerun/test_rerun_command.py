@@ -56,6 +56,7 @@ def test_it_works_twice_from_the_root_of_another_clone(project, noted):
     assert noted.take().split(",") == [first, first, ""]
 
 
+@pytest.mark.thorough
 def test_it_has_the_lease(project, noted, gpus):
     gpus.plug(4)
     project.write(noting("", "def test_a(): ran(os.environ['CUDA_VISIBLE_DEVICES']); assert 0"))
@@ -77,6 +78,7 @@ def test_a_scripts_test_runs_alone_with_what_the_script_sets(project, noted):
 
 
 @pytest.mark.parametrize("signal", [9, 15])
+@pytest.mark.thorough
 def test_every_unfinished_test_has_one(project, noted, signal):
     project.write(noting("abc"))
     noted.kill(at="b", signal=signal)

@@ -14,6 +14,7 @@ MODES = [[], ["-j", "2"], ["--isolate", "file"], ["--isolate", "test"], ["--shar
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("args", MODES, ids=" ".join)
+@pytest.mark.thorough
 def test_only_what_failed_runs_again_and_every_report_is_whole(project, noted, args):
     project.write(noting("abc"))
     args = [*args, "--", "--junitxml=../own.xml"]
@@ -29,6 +30,7 @@ def test_only_what_failed_runs_again_and_every_report_is_whole(project, noted, a
 
 
 @pytest.mark.parametrize("signal", [9, 15])
+@pytest.mark.thorough
 def test_a_run_that_is_stopped_again_and_again_loses_nothing(project, noted, signal):
     project.write(noting("abcd"))
     noted.kill(at="b", signal=signal)
@@ -50,6 +52,7 @@ def test_a_run_that_is_stopped_again_and_again_loses_nothing(project, noted, sig
     ],
     ids=["session", "exit", "fixture", "plugin"],
 )
+@pytest.mark.thorough
 def test_the_passes_of_a_failed_session_are_not_reused(project, noted, conftest):
     tests = "import conftest\ndef test_a(): ran('a'); conftest.STATE.append(1)\ndef test_b(): pass"
     project.write({"conftest.py": "STATE = []\n" + conftest, "test_it.py": noting("", tests)})
@@ -58,6 +61,7 @@ def test_the_passes_of_a_failed_session_are_not_reused(project, noted, conftest)
     assert (noted.resume().code, noted.take()) == (1, "a")
 
 
+@pytest.mark.thorough
 def test_the_passes_of_a_session_that_never_ended_are_not_reused(project, noted):
     project.write(noting("a", "import atexit\natexit.register(ran, 'x')"))
     noted.set("block x")
@@ -83,6 +87,7 @@ def test_a_polluted_test_is_no_clean_pass_and_keeps_its_failure(project):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("args", MODES[:3], ids=" ".join)
+@pytest.mark.thorough
 def test_a_test_that_needs_an_earlier_one_gets_its_whole_file(project, noted, args):
     tests = """
         S = []
@@ -114,6 +119,7 @@ def test_a_test_that_fails_as_before_does_not_cost_its_file(project, noted):
 @pytest.mark.parametrize(
     "text", ["", "if (OUTSIDE / 'skip b').exists(): pytest.importorskip('no')"]
 )
+@pytest.mark.thorough
 def test_a_skip_redeems_no_failure(project, noted, text):
     project.write({"test_it.py": noting("b", text), "test_other.py": noting("a")})
     noted.first()
@@ -175,6 +181,7 @@ def test_coverage_is_judged_on_the_lines_of_all_attempts(project, noted):
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_text("x")])
+@pytest.mark.thorough
 def test_without_the_earlier_lines_everything_runs(project, noted, damage):
     project.write({**covering("abc"), "gpu-test.yml": COVERAGE})
     damage(noted.first().out / "resume/default.coverage")
@@ -203,6 +210,7 @@ def test_the_history_counts_a_reused_test_once(project, noted):
     assert [entry[1] for entry in tests.values()] == ["p", "fr"]
 
 
+@pytest.mark.thorough
 def test_a_script_is_reused_whole_or_not_at_all_and_a_suite_can_opt_out(project, noted):
     config = """
         suites:
@@ -244,6 +252,7 @@ def released(run):
         (lambda run: shutil.rmtree(run.out), "there is no results.json"),
     ],
 )
+@pytest.mark.thorough
 def test_results_that_are_of_no_use_mean_a_full_run_with_the_reason(project, noted, spoil, why):
     project.write(noting("abc"))
     spoil(noted.first())
@@ -262,6 +271,7 @@ def test_results_that_are_of_no_use_mean_a_full_run_with_the_reason(project, not
         "def pytest_configure(config): config.add_cleanup(lambda: 1 / 0)",
     ],
 )
+@pytest.mark.thorough
 def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conftest):
     project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
     noted.first(*args)

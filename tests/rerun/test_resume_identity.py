@@ -56,6 +56,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("difference", CHANGES)
+@pytest.mark.thorough
 def test_nothing_is_reused_if_anything_differs(project, noted, difference):
     project.write({"test_it.py": noting("abc"), "data.txt": "old", "vendor/kernel.cu": "old"})
     project.write({"gpu-test.yml": "env: {MODE: $GIVEN}"})
@@ -82,6 +83,7 @@ def test_nothing_is_reused_if_anything_differs(project, noted, difference):
         (["--no-setup"], "set-up"),
     ],
 )
+@pytest.mark.thorough
 def test_nothing_is_reused_under_other_flags(project, noted, args, difference):
     project.write(noting("abc"))
     noted.first()
@@ -97,6 +99,7 @@ def test_what_set_up_writes_counts(project, noted):
     assert "the file generated.py" in noted.resume().console
 
 
+@pytest.mark.thorough
 def test_the_kind_of_gpu_counts_but_not_which_card(project, noted, gpus):
     gpus.plug(3)
     project.write(noting("abc"))
@@ -117,6 +120,7 @@ def test_no_value_from_outside_is_in_the_identity(project, noted):
 
 
 @pytest.mark.parametrize("way", ["link", "pythonpath", "late import", "configuration"])
+@pytest.mark.thorough
 def test_code_outside_the_project_counts(project, noted, way):
     use = "def test_c(): import lib" if way == "late import" else "import lib"
     project.write(
@@ -137,6 +141,7 @@ def test_code_outside_the_project_counts(project, noted, way):
 
 
 @pytest.mark.parametrize("way", ["ignored", "skip-worktree", "old results", "mode"])
+@pytest.mark.thorough
 def test_a_change_that_git_does_not_show_counts(project, noted, way):
     project.write({"app/test_it.py": noting("ab"), "app/lib/helper.py": ""})
     project.write({".gitignore": "app" if way == "ignored" else ""})
@@ -190,6 +195,7 @@ def test_a_variable_that_the_command_names_counts(project, noted):
     ["", "import unittest\nclass T(unittest.TestCase):\n def test(self): pass\nunittest.main()"],
     ids=["plain", "unittest"],
 )
+@pytest.mark.thorough
 def test_a_scripts_code_outside_the_project_counts(project, noted, changed, end):
     files = {"lib.py": "", "check.py": noting("", "import lib\nran('a')\n") + end}
     project.write({f"../other/{name}": text for name, text in files.items()})
@@ -209,6 +215,7 @@ def test_a_variable_that_a_step_names_counts_unless_it_is_the_ci_jobs(project, n
 
 
 @pytest.mark.parametrize("changed", ["test.sh", "driver.py", "lib.py"])
+@pytest.mark.thorough
 def test_a_commands_scripts_outside_the_project_count(project, noted, changed):
     files = {
         "test.sh": f"{project.python} ../other/driver.py",

@@ -31,6 +31,7 @@ def attempt(project, noted, service, recorder):
 
 
 @pytest.mark.parametrize("inputs", [{}, {"shard": "1/1"}], ids=["whole", "shard"])
+@pytest.mark.thorough
 def test_a_later_attempt_finds_its_own_job_and_touches_no_cache(
     project, noted, service, attempt, inputs
 ):

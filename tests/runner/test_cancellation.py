@@ -53,6 +53,7 @@ def test_a_worker_that_ignores_the_interrupt_is_killed(project):
 
 
 @pytest.mark.parametrize("suite", ["pytest: .", "run: python -m pytest", "script: test_it.py"])
+@pytest.mark.thorough
 def test_a_test_that_gets_sigterm_just_before_the_run_does_has_not_crashed(project, suite):
     test = """
         import os, time, unittest
@@ -159,6 +160,7 @@ def test_files_and_suites_that_were_not_reached_are_in_the_report(project):
     assert [suite["status"] for suite in run.results["suites"]] == ["cancelled", "cancelled"]
 
 
+@pytest.mark.thorough
 def test_the_deadline_fails_the_run(project):
     project.write(STUCK)
     clock = Clock(project)

@@ -94,6 +94,7 @@ ONCE = "os.path.exists('tried') or open('tried', 'w').fail()"
 @pytest.mark.parametrize(
     ("export", "outcome"), [(ONCE, "failed"), ("assert 0", "skipped")], ids=["flaky", "broken"]
 )
+@pytest.mark.thorough
 def test_a_test_is_skipped_only_for_one_that_fails_in_the_end(project, export, outcome):
     text = CHAIN["test_a.py"].replace('print("ran", file=open("exports", "a"))', export)
     project.write({**CHAIN, "test_a.py": text})
@@ -171,6 +172,7 @@ def test_another_folders_conftest_deselects_for_an_isolated_file_too(project):
 
 
 @pytest.mark.parametrize("hook", ["items.sort(key=str)", "items[:] = items"])
+@pytest.mark.thorough
 def test_conftests_that_clash_stay_apart_although_they_are_shown_all_tests(project, hook):
     for name in "ab":
         conftest = f"""
@@ -224,6 +226,7 @@ def test_isolation_keeps_the_tests_of_a_collector_that_is_no_file(project):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("launcher", ["", "env"])
+@pytest.mark.thorough
 def test_each_variant_keeps_its_last_failures_until_it_passes_them(project, launcher):
     project.write("""
         import os, pytest
@@ -307,6 +310,7 @@ SHUFFLED = """
         ("--isolate=test", "abcd"),
     ],
 )
+@pytest.mark.thorough
 def test_an_id_that_only_numbers_its_parameter_means_the_same_in_every_process(project, mode, ran):
     project.write(SHUFFLED)
     assert project.run(mode, env={"BROKEN": "a"}).code == 1
@@ -332,6 +336,7 @@ def test_parameters_are_told_apart_by_what_they_hold(project, make, read, ids):
 
 
 @pytest.mark.parametrize("broken", ["1", "2"])
+@pytest.mark.thorough
 def test_a_file_that_one_shard_skips_and_another_cannot_collect_fails_the_merge(project, broken):
     project.write({"test_a.py": "def test(): pass", "test_b.py": "def test(): pass"})
     for number in "12":
@@ -381,6 +386,7 @@ def test_a_retry_has_the_parameters_that_other_files_add(project):
 
 
 @pytest.mark.parametrize(("allowed", "code"), [(1, 1), (2, 0)])
+@pytest.mark.thorough
 def test_max_warnings_spans_workers_and_shards(project, allowed, code):
     warns = "import warnings\ndef test(): warnings.warn(__name__)"
     project.write({"test_a.py": warns, "test_b.py": warns})

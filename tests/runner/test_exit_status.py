@@ -44,6 +44,7 @@ def test_the_status_that_a_conftest_leaves_decides(project, way, hook, tests, is
 
 
 @pytest.mark.parametrize("attribute", ["shouldfail", "shouldstop"])
+@pytest.mark.thorough
 def test_a_plugin_that_stops_the_session_at_its_last_test_fails_it(project, attribute):
     hook = f"def pytest_runtest_teardown(item): item.session.{attribute} = 'over budget'"
     project.write({"conftest.py": hook, "test_it.py": "def test(): pass"})
@@ -132,6 +133,7 @@ def test_nothing_excuses_the_teardown_of_a_shared_fixture(project, excuse, parts
     ],
     ids=["shared by parametrize", "fails without raising"],
 )
+@pytest.mark.thorough
 def test_a_retry_does_not_excuse_a_shared_teardown_that_is_hard_to_see(project, source):
     project.write({"test_it.py": source, "pytest.ini": "[pytest]\nfilterwarnings = error"})
     assert project.pytest().returncode == 1

@@ -76,6 +76,7 @@ def test_a_hang_costs_one_test_and_shows_its_stack(project, mode, statement):
     assert "line 4 in wait_for_gpu" in run.tests["test_fault"]["traceback"]
 
 
+@pytest.mark.thorough
 def test_a_hang_shows_the_stack_of_every_descendant(project):
     project.write(
         {
@@ -164,6 +165,7 @@ def test_a_file_that_cannot_be_imported_stops_no_other(project, mode):
 
 @pytest.mark.oldest_python
 @MODES
+@pytest.mark.thorough
 def test_a_file_that_exits_on_import_stops_no_other(project, mode):
     project.write({"test_a.py": "raise SystemExit", "test_b.py": "def test_it(): pass"})
     run = project.run(*mode)
@@ -179,6 +181,7 @@ def test_naming_a_test_in_a_broken_file_stops_no_other(project):
 
 @pytest.mark.oldest_python
 @MODES
+@pytest.mark.thorough
 def test_a_conftest_that_crashes_is_reported_once(project, mode):
     project.write({"conftest.py": "import os; os.abort()", "test_it.py": "def test_it(): pass"})
     run = project.run(*mode)
@@ -385,6 +388,7 @@ def test_pytest_timeouts_longer_default_does_not_lift_the_suites_limit(project):
 
 
 @pytest.mark.plugins
+@pytest.mark.thorough
 def test_a_timer_for_the_function_alone_does_not_restart_the_suites_limit(project):
     tests = """
         import time, pytest

@@ -12,6 +12,7 @@ def newer(project, request):
     return project
 
 
+@pytest.mark.thorough
 def test_a_crash_names_the_function_and_the_line(newer):
     newer.write("import ctypes\ndef kernel():\n    ctypes.string_at(0)\ndef test(): kernel()")
     test = newer.run().tests["test"]
@@ -27,6 +28,7 @@ def test_a_hang_has_its_stack(newer, flags):
     assert run_until_timeout(newer, "test", *flags).tests["test"]["message"].endswith("in stuck")
 
 
+@pytest.mark.thorough
 def test_a_preloaded_librarys_warning_filter_holds(newer):
     newer.install({"heavy.py": "import warnings; warnings.filterwarnings('ignore', 'old')"})
     test = "import warnings\ndef test(): import heavy; warnings.warn('old')"

@@ -51,6 +51,7 @@ def test_a_quarantined_failure_is_shown_and_stops_nothing(project, suite, flags)
 
 
 @pytest.mark.parametrize("suite", ["pytest:", f"run: {PYTEST}"])
+@pytest.mark.thorough
 def test_a_failure_outside_the_quarantine_still_fails(project, suite):
     project.write(TESTS.replace("too(): pass", "too(): assert 0"))
     configure(project, suite)

@@ -130,6 +130,7 @@ def test_a_file_sees_only_the_modules_that_it_imported(project):
     ],
     ids=["file", "module"],
 )
+@pytest.mark.thorough
 def test_a_variable_set_before_the_import_gets_a_cold_start(project, text):
     project.install({"heavy/__init__.py": HEAVY, "heavy/lazy.py": HEAVY})
     plain = "import heavy.lazy\ndef test(): assert heavy.MODE is heavy.lazy.MODE is None"
@@ -158,6 +159,7 @@ def test_a_test_that_sets_a_variable_and_then_imports_runs_once(project):
     ],
     ids=["on import", "in the test", "before the test"],
 )
+@pytest.mark.thorough
 def test_a_variable_that_native_code_reads_gets_a_cold_start(project, test):
     source = 'char *getenv(const char *); int on; __attribute__((constructor)) void f() { on = !!getenv("ON"); }'
     project.compile("libnative.so", source)
@@ -175,6 +177,7 @@ def test_a_variable_that_native_code_reads_gets_a_cold_start(project, test):
     isolated(project).assert_passed(2)
 
 
+@pytest.mark.thorough
 def test_one_files_variable_does_not_reach_the_snapshot(project):
     project.install({"heavy.py": HEAVY})
     first = "import os; os.environ['HEAVY_MODE'] = 'a'; import heavy\ndef test(): pass"
@@ -203,6 +206,7 @@ def test_a_variable_that_the_conftest_sets_for_all_is_set_in_the_snapshot_too(pr
     ],
     ids=["stub", "sys.path"],
 )
+@pytest.mark.thorough
 def test_a_replaced_dependency_gets_a_cold_start(project, before, check):
     project.install({"heavy.py": "import base", "base.py": ""})
     project.write(

@@ -209,6 +209,7 @@ def test_dist_modes_keep_their_tests_on_one_worker(project, dist):
         (["--isolate=test", "--", "--maxfail=2"], 4),
     ],
 )
+@pytest.mark.thorough
 def test_maxfail_counts_across_workers(project, args, last):
     project.write(TEN)
     run = project.run(*args)
@@ -227,6 +228,7 @@ def test_a_flaky_test_does_not_trip_fail_fast(project):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("mode", [["-j", "2"], ["--isolate", "file"]], ids=" ".join)
+@pytest.mark.thorough
 def test_last_failed_has_the_failures_of_every_worker(project, mode):
     crash = "import os\ndef test_crash(): os.abort()"
     project.write({"test_it.py": TEN, "test_crash.py": crash, "test_fine.py": "def test(): pass"})
@@ -254,6 +256,7 @@ def test_pytest_cov_judges_the_lines_of_all_workers_once(project, mode, least, c
 @pytest.mark.parametrize(
     ("given", "code", "status"), [(2, 2, "error"), (0, 1, "failed"), (7, 1, "failed")]
 )
+@pytest.mark.thorough
 def test_pytest_exit_ends_the_suite_and_is_no_crash(project, given, code, status):
     project.write(f"""
         import pytest

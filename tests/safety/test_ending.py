@@ -101,6 +101,7 @@ def test_so_does_the_end_of_gpu_test_itself(project, suite, sent):
 
 
 @pytest.mark.parametrize("suite", ["pytest", "shell"])
+@pytest.mark.thorough
 def test_a_test_that_catches_the_interrupt_still_fails_and_no_test_runs_twice(project, suite):
     project.write({"gpu-test.yml": json.dumps({"suites": {"it": SUITES[suite]}})})
     project.write("""
@@ -145,6 +146,7 @@ def test_a_step_or_a_script_is_interrupted_too(project, config, sent):
 
 
 @pytest.mark.parametrize("kind", ["pytest", "script"])
+@pytest.mark.thorough
 def test_a_unittest_case_is_torn_down_at_a_timeout(project, kind):
     project.write({"gpu-test.yml": f"suites: {{it: {{{kind}: test_it.py}}}}"})
     project.write("""
@@ -254,6 +256,7 @@ def test_a_slow_reader_gets_every_line(project):
 
 
 @pytest.mark.parametrize("flag", ["--history=pipe", "--junitxml=pipe"])
+@pytest.mark.thorough
 def test_a_pipe_that_nobody_opens_does_not_outlast_the_deadline(project, flag):
     project.write("def test_it(): pass")
     os.mkfifo(project.root / "pipe")
@@ -267,6 +270,7 @@ def test_nor_does_one_that_the_settings_come_from(project):
     assert (run.code, "cannot read pipe" in run.console) == (2, True)
 
 
+@pytest.mark.thorough
 def test_a_coverage_report_that_hangs_does_not_outlast_the_deadline(project):
     plugin = """
         import sys, time

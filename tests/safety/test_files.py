@@ -43,6 +43,7 @@ def kill_once_running(project, *args, **options):
 
 
 @pytest.mark.parametrize("out", [".", "results"])
+@pytest.mark.thorough
 def test_every_command_that_writes_leaves_the_users_files_alone(project, service, out):
     users = {os.path.normpath(f"{top}/{name}") for top in (".", out) for name in USERS_FILES}
     project.write({"test_it.py": TESTS, "history.json": "{", **dict.fromkeys(users, PRIVATE)})
@@ -94,6 +95,7 @@ def test_every_command_that_writes_leaves_the_users_files_alone(project, service
         ("merged-parts/notes", "merge part"),
     ],
 )
+@pytest.mark.thorough
 def test_a_users_file_under_one_of_our_names_is_refused_before_any_test(project, name, command):
     project.write({"test_it.py": TESTS, f"out/{name}": PRIVATE})
     if "part" in command:
@@ -105,6 +107,7 @@ def test_a_users_file_under_one_of_our_names_is_refused_before_any_test(project,
     assert not (project.folder / "running").exists()
 
 
+@pytest.mark.thorough
 def test_a_file_of_ours_that_another_program_has_rewritten_is_not_removed(project):
     project.write(TESTS)
     assert project.run("-c").code == 0
@@ -160,6 +163,7 @@ def test_a_record_cannot_name_a_file_outside_its_folder(project):
 
 
 @pytest.mark.parametrize("command", ["run", "merge elsewhere"])
+@pytest.mark.thorough
 def test_a_second_command_in_the_folder_is_refused_and_told_of_the_first(project, command):
     project.write(TESTS)
     first = project.start("-c", env={"WAIT": "1"})

@@ -26,6 +26,7 @@ def test_tests_get_the_limit_on_open_files_that_gpu_test_was_given(project):
 @pytest.mark.parametrize(
     "suite", ["{pytest: .}", "{script: 'test_*.py'}"], ids=["pytest", "script"]
 )
+@pytest.mark.thorough
 def test_running_out_of_open_files_is_the_machines_fault(project, suite, limit):
     files = {
         name: f"{text}\nif __name__ == '__main__': time.sleep(60)"

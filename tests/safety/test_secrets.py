@@ -77,6 +77,7 @@ def invent(generator):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.thorough
 def test_no_secret_gets_out_whatever_its_way_in_and_its_form(project, service, recorder, seed):
     generator = random.Random(seed)
     invented = {name: invent(generator) for name in PRINTED + DECLARED + UNPRINTED}
@@ -155,6 +156,7 @@ def test_a_rerun_command_names_the_variables_that_it_leaves_out(project):
     assert "GIVEN: parameter not set" in project.in_shell(rerun, HOST="other").stdout
 
 
+@pytest.mark.thorough
 def test_masked_ids_stay_apart_and_are_the_same_on_every_shard(project):
     project.write("""
         import pytest

@@ -48,6 +48,7 @@ def test_the_output_and_the_status_are_plain_pytests(shell, words):
 
 @pytest.mark.oldest_python
 @pytest.mark.parametrize("keys", KEYS, ids=str)
+@pytest.mark.thorough
 def test_after_a_crash_and_a_retry_the_script_sees_one_session(shell, keys):
     script = "pytest -v --junitxml=own.xml > printed 2>&1; echo $? > status"
     project = shell(script, retries=1, **keys)
@@ -129,6 +130,7 @@ def test_workers_have_the_interpreters_flags_its_path_and_its_input(shell):
 @pytest.mark.parametrize(
     ("name", "status"), [("TERM", 143), ("KILL", 137), ("INT", 2), ("ALRM", 142)]
 )
+@pytest.mark.thorough
 def test_a_signal_from_the_script_ends_pytest_for_good(shell, name, status):
     script = f"""
         set -m
@@ -166,6 +168,7 @@ def test_a_tests_own_handler_gets_the_scripts_signal(shell):
 
 
 @pytest.mark.parametrize(("ending", "after"), [("pass", "alive"), ("os.abort()", "gone")])
+@pytest.mark.thorough
 def test_what_a_pytest_started_outlives_it_only_if_it_did_not_die(shell, ending, after):
     project = shell("pytest; kill -0 $(cat pid) && echo alive > after || echo gone > after")
     project.write(f"""
@@ -187,6 +190,7 @@ def test_what_a_pytest_started_outlives_it_only_if_it_did_not_die(shell, ending,
         ("pass", "def pytest_runtestloop(session): session.items.reverse()", "pytest_runtestloop"),
     ],
 )
+@pytest.mark.thorough
 def test_a_pytest_that_cannot_be_forked_runs_whole_and_says_why(shell, start, conftest, why):
     program = f"import os, pytest, subprocess, threading; {start}; os._exit(pytest.main([]))"
     project = shell(f'python -c "{program}"', retries=1)

@@ -52,6 +52,7 @@ def test_a_swallowed_failure_fails_and_one_id_run_twice_stays_two(shell):
 @pytest.mark.oldest_python
 @pytest.mark.plugins
 @pytest.mark.parametrize("shell_name", ["bash", "sh"])
+@pytest.mark.thorough
 def test_pytest_reports_whatever_the_script_does_to_its_variables(shell, shell_name):
     script = """
         PYTHONPATH=$PWD/lib:$PYTHONPATH pytest
@@ -73,6 +74,7 @@ def test_pytest_reports_whatever_the_script_does_to_its_variables(shell, shell_n
 
 
 @pytest.mark.oldest_python
+@pytest.mark.thorough
 def test_a_virtual_environment_reports_too_and_the_shell_is_undisturbed(shell):
     project = shell("""
         set -eu
@@ -142,6 +144,7 @@ def test_the_users_own_start_up_code_and_site_folder_still_work(shell, prefix):
 
 @pytest.mark.plugins
 @forked_or_watched
+@pytest.mark.thorough
 def test_a_timeout_ends_one_test_and_the_script_goes_on(shell, fork):
     project = shell("pytest test_it.py; pytest test_next.py", timeout=3, fork=fork)
     leak = "import subprocess; subprocess.Popen('setsid sleep 600 &', shell=True)\n"
@@ -161,6 +164,7 @@ def test_a_timeout_ends_one_test_and_the_script_goes_on(shell, fork):
 
 @pytest.mark.oldest_python
 @forked_or_watched
+@pytest.mark.thorough
 def test_a_crash_is_blamed_on_its_test_or_file(shell, fork):
     script = "pytest test_it.py; pytest test_exit.py; pytest test_import.py; true"
     project = shell(script, fork=fork)
@@ -179,6 +183,7 @@ def test_a_crash_is_blamed_on_its_test_or_file(shell, fork):
     assert tests["test_import.py"]["message"] == "crashed with SIGABRT while being collected"
 
 
+@pytest.mark.thorough
 def test_swallowed_faults_outside_tests_fail_the_suite(shell):
     project = shell("pytest broken; pytest test_bad.py; pytest test_it.py; true", timeout=3)
     project.write(
@@ -227,6 +232,7 @@ def test_a_swallowed_usage_error_fails_the_suite(shell, words, problem):
         ({"run": "pytest || true"}, 1, None),
     ],
 )
+@pytest.mark.thorough
 def test_a_pytest_that_refuses_to_run_exits_2_as_in_a_pytest_suite(shell, suite, code, reason):
     project = shell("")
     project.write("import pytest\ndef test_a(): pytest.exit('wrong torch', returncode=2)")
@@ -252,6 +258,7 @@ def test_a_return_trap_waits_for_its_own_function(shell):
 @pytest.mark.oldest_python
 @pytest.mark.plugins
 @forked_or_watched
+@pytest.mark.thorough
 def test_calls_in_the_background_and_xdist_workers(shell, fork):
     script = "pytest test_it.py & pytest test_it.py & wait; pytest -n 2 test_many.py; true"
     project = shell(script, fork=fork)
@@ -275,6 +282,7 @@ def test_calls_in_the_background_and_xdist_workers(shell, fork):
 @pytest.mark.parametrize(
     "script", ["{} || true\npytest test_it.py", "pytest test_it.py\n{} || true"]
 )
+@pytest.mark.thorough
 def test_a_swallowed_failure_fails_also_if_it_could_not_report(shell, script, command, summary):
     project = shell(script.format(command))
     case = "import unittest\nclass T(unittest.TestCase):\n def test(self): self.fail()"
@@ -287,6 +295,7 @@ def test_a_swallowed_failure_fails_also_if_it_could_not_report(shell, script, co
 
 @pytest.mark.oldest_python
 @forked_or_watched
+@pytest.mark.thorough
 def test_a_pytest_that_a_test_starts_is_not_reported(shell, fork):
     project = shell("pytest -rP test_it.py", fork=fork)
     outer = """
@@ -346,6 +355,7 @@ def test_a_pytest_that_the_script_does_not_wait_for_fails_the_suite(shell):
     assert (run.code, run.outcomes["test_hang"]) == (1, "unfinished")
 
 
+@pytest.mark.thorough
 def test_a_failed_ranks_traceback_does_not_wait_for_the_others(shell):
     project = shell("export WORLD_SIZE=2; RANK=0 pytest --tb=no & RANK=1 pytest --tb=no; wait")
     project.write(
@@ -424,6 +434,7 @@ def test_no_command_is_lost_after_one_that_sets_pythonpath(shell, script):
         "env PYTHONPATH=src:$PYTHONPATH ",
     ],
 )
+@pytest.mark.thorough
 def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
     project = shell(f"{start}python -m pytest")
     project.write(
@@ -443,6 +454,7 @@ def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
         ("pytest test_it.py >log; cat log", 0),
     ],
 )
+@pytest.mark.thorough
 def test_the_quarantine_covers_only_the_summary_of_its_own_call(shell, script, code):
     project = shell(script, quarantine=["test_it.py::test_b"])
     project.write({"test_it.py": TWO, "other.py": TWO})

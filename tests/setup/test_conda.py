@@ -50,6 +50,7 @@ def prefix(project):
 
 @pytest.mark.parametrize("by", ["name", "prefix"])
 @pytest.mark.parametrize("program", ["conda", "mamba", "micromamba"])
+@pytest.mark.thorough
 def test_each_client_activates_on_top_of_what_is_inherited(project, prefix, program, by):
     (project.libraries / program).symlink_to(client(program))
     strict = {"SHELLOPTS": "errexit:nounset", "STALE": "1"}

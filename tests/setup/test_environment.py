@@ -29,6 +29,7 @@ def seen(project):
 
 
 @pytest.mark.parametrize("flag", ["--env-json", "--env-file"])
+@pytest.mark.thorough
 def test_values_reach_tests_commands_and_json_byte_for_byte(project, flag):
     text = json.dumps(AWKWARD)[:-1] + ', "TORCH": 1.10, "BIG": 1e3, "ON": true}'
     expected = {**AWKWARD, "TORCH": "1.10", "BIG": "1e3", "ON": "true"}

@@ -90,6 +90,7 @@ def test_on_github_exports_reach_the_workflow_whatever_lines_they_hold(project):
     ],
     ids=lambda value: repr(value)[:24],
 )
+@pytest.mark.thorough
 def test_a_failed_step_stops_the_run_and_every_report_says_why(project, step, expected):
     config = f"setup:\n  - {step}\n  - touch later\nsuites: {{a: {{pytest: .}}}}"
     project.write({"gpu-test.yml": config, "test_it.py": PASSING})

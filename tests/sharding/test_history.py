@@ -99,6 +99,7 @@ def test_merging_does_not_count_again_what_the_jobs_recorded(project):
     assert [entry["tests"]["test_it.py::test_flaky"][1] for entry in suites] == ["r", "r"]
 
 
+@pytest.mark.thorough
 def test_merging_again_after_a_rerun_counts_the_run_once(project):
     project.write({"gpu-test.yml": "retries: 1", "test_it.py": FLAKY})
     for which in "121":
@@ -108,6 +109,7 @@ def test_merging_again_after_a_rerun_counts_the_run_once(project):
     assert "of its last" not in summary(run)
 
 
+@pytest.mark.thorough
 def test_a_quarantined_test_has_healed_after_five_passes(project):
     project.write("def test_it(): assert 0")
     project.write({"gpu-test.yml": "history: a/history.json\nquarantine: test_it.py"})

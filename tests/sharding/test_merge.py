@@ -163,6 +163,7 @@ def test_nor_is_one_inside_another_runs_folder(project):
     assert merge(project, "parts").code == 1
 
 
+@pytest.mark.thorough
 def test_a_rerun_replaces_its_earlier_attempt_in_any_order(halves):
     assert shard(halves, "2/2", "broken", env={"BREAK": "1"}) == 1
     assert_red(merge(halves, "broken", "a", "b"), "default 2/2 in broken failed")
@@ -204,6 +205,7 @@ def test_a_merge_that_cannot_finish_leaves_no_green_report_and_can_be_repeated(h
 
 
 @pytest.mark.parametrize("fault", ["def test_it(): assert 0", "import nowhere"])
+@pytest.mark.thorough
 def test_a_run_of_other_tests_is_no_rerun(project, fault):
     project.write({**FILES, "test_0.py": fault})
     project.run("--out=a", "--", "test_0.py")
@@ -346,6 +348,7 @@ def measure_elsewhere(project, config):
     return project.folder / "all"
 
 
+@pytest.mark.thorough
 def test_coverage_is_the_unsharded_runs_wherever_the_shards_ran(project):
     run = merge(project, measure_elsewhere(project, COVERAGE % 100), "-p", project.python)
     assert (run.code, run.results["coverage"]["total"]) == (0, 100)
@@ -356,6 +359,7 @@ def test_coverage_is_the_unsharded_runs_wherever_the_shards_ran(project):
     assert (ours["files"], ours["totals"]) == (whole["files"], whole["totals"])
 
 
+@pytest.mark.thorough
 def test_a_threshold_is_judged_on_the_latest_attempts(project):
     parts = measure_elsewhere(project, COVERAGE % 100)
     project.write({"conftest.py": "import pytest\ndef pytest_runtest_setup(): pytest.skip('no')"})
@@ -364,6 +368,7 @@ def test_a_threshold_is_judged_on_the_latest_attempts(project):
 
 
 @pytest.mark.parametrize("least", [0, 50])
+@pytest.mark.thorough
 def test_without_python_or_sources_the_data_is_kept_and_no_threshold_passes(project, least):
     parts = measure_elsewhere(project, COVERAGE % least)
     without_python = merge(project, parts, env={"PATH": "/nonexistent"}, out="first")
@@ -393,6 +398,7 @@ def test_a_secret_in_env_json_is_masked_even_if_the_config_cannot_be_read(projec
     ("broken", "other"),
     [("my tests/test_a.py", "t/test_b.py"), ("t/conftest.py", "t_cpu/test_b.py")],
 )
+@pytest.mark.thorough
 def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(project, broken, other):
     project.write({broken: "import nowhere", other: "def test_it(): pass"})
     project.write({"gpu-test.yml": "suites: {it: {pytest: $PATHS}}"})

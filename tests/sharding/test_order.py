@@ -43,6 +43,7 @@ def failed_before(project):
     ("mode", "expected"),
     [("none", "c2 b1 b2 a1 a2 c1"), ("file", "c2 c1 b1 b2 a1 a2")],
 )
+@pytest.mark.thorough
 def test_last_failures_run_first_and_then_changed_files(failed_before, mode, expected):
     project = failed_before
     project.write({"gpu-test.yml": "order: likely-failures"})
@@ -72,6 +73,7 @@ def test_scripts_that_failed_run_first(project):
 
 
 @pytest.mark.parametrize("mode", ["none", "file"])
+@pytest.mark.thorough
 def test_several_workers_start_with_the_longest_files(project, mode):
     # No test ends until two have begun, so the first two are those that were assigned first.
     waits = """

@@ -84,6 +84,7 @@ def test_files_stay_whole_unless_they_are_too_long(project):
 
 
 @pytest.mark.parametrize("mode", ["none", "file"])
+@pytest.mark.thorough
 def test_recorded_durations_decide_the_balance_and_no_shard_changes_them(project, mode):
     project.write({"test_a.py": some_tests(5), "test_b.py": some_tests(6)})
     times = {f"test_a.py::test_{number:02}": 10 for number in range(4)}

@@ -30,6 +30,7 @@ def members(blob):
 
 
 @pytest.mark.action
+@pytest.mark.thorough
 def test_githubs_client_passes_against_the_stand_in_and_reads_our_artifact(
     project, service, official
 ):
@@ -163,6 +164,7 @@ def test_retention_is_capped_by_the_repositorys(project, service, asked, kept):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_transient_faults_leave_the_blocks_whole_and_in_order(project, service):
     project.write({"big.bin": THREE_BLOCKS})
     service.faults = {

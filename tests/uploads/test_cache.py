@@ -67,6 +67,7 @@ def everything(folder):
 
 
 @pytest.mark.action
+@pytest.mark.thorough
 def test_githubs_client_passes_against_the_stand_in(project, service, protocol, official):
     project.write({"d/file": "text"})
     matched = official("""
@@ -96,6 +97,7 @@ def test_the_key_ends_as_hash_files_does(project, service, official):
     ]
 
 
+@pytest.mark.thorough
 def test_a_run_restores_before_set_up_and_saves_what_is_new(project, service, protocol):
     project.write({"gpu-test.yml": CONFIG + "    suites: {a: {run: 'true'}}"})
     assert fresh_run(project, "one") == []
@@ -154,6 +156,7 @@ def test_a_wrong_entry_is_an_error_on_any_machine(project, entry, problem):
     assert problem in run.console
 
 
+@pytest.mark.thorough
 def test_files_come_back_as_they_were_under_another_home_with_no_programs(
     project, service, protocol
 ):
@@ -217,6 +220,7 @@ def test_a_download_that_never_gets_further_is_given_up(project, service):
         ("~/configured", "home/configured"),
     ],
 )
+@pytest.mark.thorough
 def test_in_a_container_job_pip_can_use_a_folder_that_is_not_cached_yet(
     project, service, path, pips
 ):
@@ -282,6 +286,7 @@ INVALID = {
 
 
 @pytest.mark.parametrize("kind", ["valid", *INVALID])
+@pytest.mark.thorough
 def test_an_invalid_archive_is_a_miss_that_changes_nothing(project, service, kind):
     outside = project.folder / "outside"
     project.write({"d/kept": "old", outside / "file": "old"})

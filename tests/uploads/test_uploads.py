@@ -106,6 +106,7 @@ def test_a_missing_user_id_is_a_mistake_unless_the_job_is_a_forks(project, recor
         ("false", "failure", True),
     ],
 )
+@pytest.mark.thorough
 def test_when_chooses_by_the_verdict(project, recorder, command, when, is_sent):
     configure(project, recorder, {"suites": {"a": {"run": command}}}, flagcicd={"when": when})
     assert project.run().code == (command == "false")
@@ -137,6 +138,7 @@ def test_settings_merge_with_the_platforms_and_use_what_set_up_exported(project,
         ({"flagcicd": {"url": "ftp://127.0.0.1/"}}, "expected an http:// or https:// URL"),
     ],
 )
+@pytest.mark.thorough
 def test_a_mistake_is_refused_before_set_up(project, recorder, services, message):
     configure(project, recorder, {"setup": ["touch began"]}, **services)
     run = project.run()
@@ -311,6 +313,7 @@ def test_a_required_artifact_needs_a_file_and_in_ci_a_service(project, service):
 @pytest.mark.parametrize(
     "service", [{"flagcicd": {}}, {"codecov": {"files": [], "test-results": False}}], ids=str
 )
+@pytest.mark.thorough
 def test_a_required_upload_is_never_left_out_silently(project, recorder, service):
     [(name, keys)] = service.items()
     configure(project, recorder, **{name: {**keys, "required": "${REQUIRED:-true}"}})
