@@ -182,6 +182,17 @@ unittest.main()
     assert project.lines("notes") == ["plain 1"]
 
 
+def test_a_script_files_pytest_that_skips_a_subtest_goes_on_with_all_gpus(project, gpus):
+    gpus.plug(2)
+    text = """
+def test(subtests):
+    with subtests.test(): pytest.fail("") if COUNT > 1 else pytest.skip("")
+if __name__ == "__main__": raise SystemExit(pytest.main([__file__]))
+"""
+    project.write({"it.py": HEAD + text, "gpu-test.yml": "suites: {a: {script: it.py}}"})
+    assert project.run("--gpus-per-worker", "1").outcomes == {"it.py::test": "failed"}
+
+
 OUT_OF_MEMORY = """
 def out_of_memory(): raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
 def test_crowded():

@@ -343,3 +343,10 @@ def test_a_suite_is_skipped_although_coverage_needs_a_later_suites_export(projec
     run = project.run()
     statuses = [suite["status"] for suite in run.results["suites"]]
     assert (run.code, statuses) == (0, ["skipped", "passed"])
+
+
+def test_a_laptop_with_no_gpu_is_told_how_to_go_on(project):
+    project.write({"gpu-test.yml": "require: {gpus: '${GPUS:-1}'}", "test_it.py": "def test(): 1"})
+    run = project.run()
+    assert run.code == 2 and "--only-failed" in run.console and "GPUS=0" in run.console
+    project.run(env={"GPUS": "0"}).assert_passed(1)

@@ -259,3 +259,11 @@ def test_an_extension_outside_the_project_counts_unless_setup_builds_it(
     noted.first()
     subprocess.run(["sh", "build.sh"], cwd=project.root, check=True)
     assert reused(noted.resume()) == then_reused
+
+
+def test_a_linked_doctest_outside_the_project_counts(project, noted):
+    project.write({"../other/test_it.txt": ">>> 1\n1\n"})
+    (project.root / "shared").symlink_to("../other")
+    assert project.run().code == 0
+    project.write({"../other/test_it.txt": ">>> 1\n2\n"})
+    assert noted.resume().code == 1

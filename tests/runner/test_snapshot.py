@@ -55,6 +55,36 @@ def test_parallel_workers_share_the_import(project):
     assert len(project.lines("imports")) == 2
 
 
+@pytest.mark.oldest_python
+def test_a_forked_worker_runs_the_elf_destructor_of_a_library_that_it_loads(project):
+    project.compile(
+        "libpool.so", "void abort(); __attribute__((destructor)) void end() { abort(); }"
+    )
+    project.install({"heavy.py": HEAVY})
+    loading = f"{USES_HEAVY}; import ctypes; ctypes.CDLL('libpool.so')"
+    project.write({**files(USES_HEAVY), "test_3.py": loading})
+    run = isolated(project)
+    assert (run.code, run.tests["test_3.py (exit)"]["cause"]) == (1, "crash")
+    assert "worker 4 was forked" in run.console
+
+
+def test_a_forked_worker_runs_a_sanitizers_check_for_leaks(project):
+    # As LeakSanitizer does, this has that function, and makes its check in an exit handler.
+    source = """
+        #include <stdlib.h>
+        #include <unistd.h>
+        int has_leaked;
+        void __lsan_do_leak_check(void) { if (has_leaked) _exit(23); }
+        __attribute__((constructor)) static void begin(void) { atexit(__lsan_do_leak_check); }
+    """
+    project.compile("libcheck.so", source)
+    leak = "from ctypes import *\ndef test(): c_int.in_dll(CDLL(None), 'has_leaked').value = 1"
+    project.write({**files("def test(): pass"), "test_3.py": leak})
+    project.write({"gpu-test.yml": "env: {LD_PRELOAD: libcheck.so}"})
+    run = isolated(project)
+    assert (run.code, run.outcomes["test_3.py (exit)"]) == (1, "error")
+
+
 def test_one_worker_needs_no_snapshot(project):
     project.install({"heavy.py": HEAVY})
     project.write(files(USES_HEAVY))

@@ -155,6 +155,34 @@ def test_a_signal_after_pytest_has_returned_is_the_programs_own_business(shell):
     project.run().assert_passed(1)
 
 
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "class Handle:\n  def __del__(self, abort=os.abort): abort()\nhandle = Handle()",
+        "libc = ctypes.CDLL(None); libc.on_exit(libc.abort, None)",
+    ],
+    ids=["finalizer", "native"],
+)
+def test_an_earlier_worker_of_a_program_destroys_its_own_objects_only(shell, statement):
+    program = """
+        import os, pytest, tempfile
+        kept = tempfile.NamedTemporaryFile(dir=".")
+        log = open("log", "a")
+        log.write("once")
+        pytest.main([])
+        log.write(f" {os.path.exists(kept.name)}")
+        log.close()
+    """
+    project = shell("python program.py", isolate="file")
+    test = "def test(): pass"
+    project.write({"program.py": program, "test_a.py": test, "test_c.py": test})
+    project.write({"test_b.py": f"import ctypes, os\n{statement}\n{test}"})
+    run = project.run()
+    assert (run.code, run.tests["test_b.py (exit)"]["cause"]) == (1, "crash")
+    assert project.lines("log") == ["once True"]
+
+
 def test_a_tests_own_handler_gets_the_scripts_signal(shell):
     project = shell("pytest & until test -e began; do sleep 0.02; done; kill -USR1 $!; wait $!")
     project.write("""

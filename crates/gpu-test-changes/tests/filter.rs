@@ -108,7 +108,14 @@ fn a_pattern_that_is_probably_mistaken_gets_a_warning() {
         assert_eq!(Filter::new([pattern]).unwrap().warnings().len(), 1, "{pattern}");
     }
     assert!(Filter::new(["{{name}}/**", ".github/**", "!*.md"]).unwrap().warnings().is_empty());
-    for (regex, count) in [("^./src/", 1), (r"^\./src/", 1), ("^/src", 1), ("^src/[^/]+$", 0)] {
+    for (regex, count) in [
+        ("^./src/", 1),
+        (r"^\./src/", 1),
+        ("^/src", 1),
+        (r"src/\|lib/", 1),
+        ("^src,^lib", 1),
+        ("^src/[^/]+$", 0),
+    ] {
         assert_eq!(Filter::regex(regex).unwrap().warnings().len(), count, "{regex}");
     }
 }

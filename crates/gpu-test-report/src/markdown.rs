@@ -20,6 +20,8 @@ const MAX_IN_FULL: usize = 50;
 const MAX_LISTED: usize = 20;
 const SLOWEST: usize = 10;
 const MAX_UNCOVERED_FILES: usize = 50;
+const HOW_TO_RUN_FAILURES: &str = "<p>To run all of these on your own machine, with or without a GPU, \
+    download this job's results and run <code>gpu-test run --only-failed DIR</code>.</p>\n\n";
 
 /// Renders a summary of at most `limit` bytes. What does not fit is left out, from the end.
 pub fn markdown(results: &Results, limit: usize) -> String {
@@ -43,12 +45,14 @@ pub fn markdown(results: &Results, limit: usize) -> String {
     });
     let slowest = Some(slowest.collect::<String>()).filter(|rows| !rows.is_empty());
 
+    let has_failed_test = results.tests().any(|(_, test)| test.fails() && test.is_case());
+    let advice = has_failed_test.then(|| HOW_TO_RUN_FAILURES.into());
     let figures = results.coverage.iter().flat_map(coverage);
 
     let blocks = [headline(results), suites(results), versions(results)]
         .into_iter()
         .chain(section("Compared with the base", comparison(results, &named)))
-        .chain(section("Failures", failures(Standing::Failed)))
+        .chain(section("Failures", failures(Standing::Failed).chain(advice)))
         .chain(section("Running when the run ended", failures(Standing::CutOff)))
         .chain(section("Failed in quarantine", failures(Standing::Quarantined)))
         .chain(section("Flaky", failures(Standing::Flaky)))

@@ -103,22 +103,9 @@ impl Filter {
         if only_excludes && !self.patterns.is_empty() && self.regex.is_none() {
             warnings.push("`!` patterns alone match no file: put `**` before them".into());
         }
-        // YAML puts a space where it folds a line.
-        if let Some((regex, _)) = self.regex.as_ref().filter(|(it, _)| !it.starts_with("(?x)"))
-            && regex.replace("\\ ", "").replace("[ ]", "").replace("[^ ]", "").contains(' ')
-        {
-            warnings.push(format!(
-                "the regex `{regex}` has a space, which a path must have too; \
-                 start it with `(?x)` to ignore spaces, or write `[ ]`"
-            ));
-        }
-        if let Some((regex, _)) = &self.regex
-            && ["^/", "^./", "^\\./"].iter().any(|start| regex.contains(start))
-            && !regex.contains("[^")
-        {
-            warnings.push(format!(
-                "the regex `{regex}` expects a `/` or `./` that no path starts with"
-            ));
+        if let Some((regex, _)) = &self.regex {
+            let mistake = pattern::mistake_in_regex(regex);
+            warnings.extend(mistake.map(|why| format!("the regex `{regex}` {why}")));
         }
         warnings
     }

@@ -110,3 +110,20 @@ pub(super) fn mistake(pattern: &str) -> Option<&'static str> {
 fn follows_a_separator(text: &str) -> bool {
     text.starts_with(|first: char| first.is_alphanumeric() || first == '*')
 }
+
+/// As [`mistake`], for a regular expression.
+pub(super) fn mistake_in_regex(regex: &str) -> Option<&'static str> {
+    let plain = regex.replace("\\ ", "").replace("[ ]", "").replace("[^ ]", "").replace("[^", "[");
+    // YAML puts a space where it folds a line.
+    if plain.contains(' ') && !regex.starts_with("(?x)") {
+        Some(
+            "has a space, which a path must have too; start it with `(?x)` to ignore spaces, or write `[ ]`",
+        )
+    } else if ["^/", "^./", "^\\./"].iter().any(|start| plain.contains(start)) {
+        Some("expects a `/` or `./` that no path starts with")
+    } else if plain.contains("\\|") || plain.contains(",^") {
+        Some("is read as one choice: separate the choices with a bare `|`")
+    } else {
+        None
+    }
+}

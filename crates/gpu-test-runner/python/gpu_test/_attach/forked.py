@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import faulthandler
 import os
 import sys
 import traceback
-from typing import Any, Callable, Generator, Iterator, NoReturn
+from typing import Any, Callable, Generator, Iterator
 
 import pytest
 from _pytest import config as pytest_config
@@ -16,13 +15,14 @@ from _pytest import config as pytest_config
 from gpu_test import _environment, _preloadable
 from gpu_test._attach import program
 from gpu_test._attach.carried_coverage import CarriedCoverage
+from gpu_test._attach.early_exit import EarlyExit
 from gpu_test._attach.exit_status import EmptySession, StartFailures
 from gpu_test._attach.script_terminal import ScriptTerminal
 from gpu_test._attach.session import obey_interrupts
 from gpu_test._patching import call_before, replaced
 from gpu_test._plugin.imports import StaleSnapshot
 from gpu_test._plugin.worker import Worker, has_other_loop
-from gpu_test._protocol.channel import flush_output, read_settings
+from gpu_test._protocol.channel import read_settings
 
 
 def run(
@@ -62,7 +62,8 @@ def _run_worker(
     coverage = program.own_coverage()
     if coverage is not None:
         worker.plugins.append(CarriedCoverage(coverage, settings, worker))
-    leaving = Leaving(is_quiet=coverage is not None or not program.is_only_pytest())
+    is_in_program = coverage is not None or not program.is_only_pytest()
+    leave = EarlyExit().exit if is_in_program else sys.exit
     try:
         with worker.running(), _registering(worker, settings):
             status: int = main()
@@ -76,9 +77,9 @@ def _run_worker(
             raise
         if not isinstance(error, (SystemExit, StaleSnapshot)):
             traceback.print_exc()
-        leaving.exit(Worker.status_of(error))
+        leave(Worker.status_of(error))
     if not worker.is_host:
-        leaving.exit(status)
+        leave(status)
     return status
 
 
@@ -99,28 +100,6 @@ def _registering(worker: Worker, settings: dict[str, Any]) -> Iterator[None]:
 
     with replaced(pytest_config, "get_config", get_config):
         yield
-
-
-class Leaving:
-    """Ends a process that is not the host, and so must not run the rest of the program."""
-
-    def __init__(self, *, is_quiet: bool) -> None:
-        """`is_quiet` also keeps the program's `finally` blocks and exit handlers from running."""
-        self._is_quiet = is_quiet
-        self._status: int | None = None
-        # Exit handlers run newest first, so those of the tests come before this one.
-        atexit.register(self._before_programs_handlers)
-
-    def exit(self, status: int) -> NoReturn:
-        if self._is_quiet:
-            self._status = status
-            atexit._run_exitfuncs()
-        sys.exit(status)
-
-    def _before_programs_handlers(self) -> None:
-        if self._status is not None:
-            flush_output()
-            os._exit(self._status)
 
 
 class ForkedSession:

@@ -144,8 +144,6 @@ class ResultListener:
         self._name = ""
         self._attempt: Attempt | None = None
         self._start_time = 0.0
-        # "gpus" once the running test has skipped a subtest, which a lease may have caused.
-        self._lack: str | None = None
 
         if session.settings["verbose"] and hasattr(result, "showAll"):
             result.showAll = True
@@ -180,7 +178,6 @@ class ResultListener:
         self._name = name
         self._attempt = Attempt(self._project)
         self._start_time = _now()
-        self._lack = None
         self._session.channel.started(name)
         return self._attempt
 
@@ -192,7 +189,7 @@ class ResultListener:
         # unittest gives no outcome to a test that only skipped a subtest.
         attempt.outcome = attempt.outcome or "passed"
         attempt.duration = _now() - self._start_time
-        self._session.finish(attempt.describe(), [], self._lack)
+        self._session.finish(attempt.describe(), [])
 
     def _fail(self, test: Any, error: Any) -> None:
         if error is None:
@@ -213,7 +210,6 @@ class ResultListener:
         if self._attempt is not None and _is_subtest(test):
             self._attempt.add_subtest(test._subDescription(), outcome)
         if outcome == "skipped" and _is_subtest(test):
-            self._lack = "gpus"
             return
         if self._attempt is None and self._waiting.get(id(test)):
             self._start(test)  # Python 3.12.1 does not start a test that it skips.

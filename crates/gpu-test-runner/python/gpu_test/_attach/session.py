@@ -124,14 +124,12 @@ class AttachedSession:
         self.channel.announced(names)
         return names
 
-    def finish(
-        self, last: dict[str, object], earlier: list[dict[str, object]], lack: str | None = None
-    ) -> None:
+    def finish(self, last: dict[str, object], earlier: list[dict[str, object]]) -> None:
         _coverage.checkpoint()
         failed = last["outcome"] in ("failed", "error")
         if failed:
             flush_output()
-        self.channel.finished(last, earlier, lack=lack)
+        self.channel.finished(last, earlier)
         self.channel.flush()
         if failed:
             # Wait while the supervisor reads the output and decides whether the run goes on.

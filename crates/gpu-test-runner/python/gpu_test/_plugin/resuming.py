@@ -7,6 +7,7 @@ from typing import Any, Generator
 import pytest
 
 from gpu_test._outside_files import OutsideFiles
+from gpu_test._plugin.nodes import is_file, path_of
 from gpu_test._protocol.messages import SessionChannel, WorkerChannel
 
 
@@ -14,13 +15,19 @@ class OutsideFilesReporter:
     def __init__(self, root: str, channel: SessionChannel) -> None:
         self._files = OutsideFiles(root)
         self._channel = channel
+        # They need not be modules, as with a doctest's text.
+        self._test_files: list[str] = []
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        if is_file(collector):
+            self._test_files.append(path_of(collector))
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: Any) -> None:
         config = session.config
         words = map(str, config.invocation_params.args)
         files = [config.invocation_params.dir / it[1:] for it in words if it.startswith("@")]
-        self._report([str(file) for file in (config.inipath, *files) if file])
+        self._report([str(file) for file in (config.inipath, *files, *self._test_files) if file])
 
     def pytest_sessionfinish(self) -> None:
         self._report([])

@@ -5,7 +5,8 @@ joined, `atexit` handlers run, and the worker's own modules and native libraries
 so a crash or a hang in any of those still shows.
 
 A library that checks for leaks once Python has ended, as nanobind does for Triton, would report
-all of its objects. With such a library a worker ends as a cold one does.
+all of its objects. With such a library a worker ends as a cold one does. So does a worker that
+has loaded a library with an ELF destructor, since those can only be run for all libraries.
 """
 
 from __future__ import annotations
@@ -16,8 +17,10 @@ import gc
 import os
 import sys
 import weakref
+from typing import Iterable
 
 from gpu_test._snapshot import keeper
+from gpu_test._snapshot.exit_handlers import InheritedHandlers
 from gpu_test._snapshot.preloaded import PreloadedModules
 
 _MOST_SLOTS = 255
@@ -30,6 +33,7 @@ class Ending:
         self._free_slots = _count_free_exit_slots()
         self._modules_seen = 0
         self._has_leak_check = False
+        self._handlers: InheritedHandlers | None = None
         atexit.register(self._before_finalization)
 
     def look_for_leak_checks(self) -> None:
@@ -39,20 +43,25 @@ class Ending:
             self._has_leak_check = _count_free_exit_slots() < self._free_slots
 
     def begin_worker(self) -> None:
-        """C runs exit handlers newest first, so `_exit` cuts off those that were inherited."""
-        libc = ctypes.CDLL(None)
-        if hasattr(libc, "on_exit") and not self._has_leak_check:
-            libc.on_exit(libc._exit, None)
-            libc["__cxa_atexit"](libc.fflush, None, None)
+        if not self._has_leak_check:
+            self._handlers = InheritedHandlers()
 
     def _before_finalization(self) -> None:
-        if self._has_leak_check:
+        if self._has_leak_check or (self._handlers and self._handlers.restore_if_needed()):
             self._preloaded.release()
             gc.unfreeze()
             return
-        names = [name for unit in self._preloaded.restored for name in unit.modules]
-        modules = [sys.modules.pop(name, None) for name in names]
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object([modules, self._preloaded]))
+        keep_modules(name for unit in self._preloaded.restored for name in unit.modules)
+        _never_free(self._preloaded)
+
+
+def keep_modules(names: Iterable[str]) -> None:
+    """Call as Python exits, so that it does not destroy these modules and what they hold."""
+    _never_free([sys.modules.pop(name, None) for name in names])
+
+
+def _never_free(value: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 def _count_free_exit_slots() -> int:

@@ -12,8 +12,6 @@ type Name = (usize, String);
 pub(super) struct LastPass {
     /// Whether the current run's lease hides some of the suite's GPUs.
     pub(super) is_narrowed: bool,
-    /// The tests of which a subtest was skipped.
-    pub(super) partly_skipped: HashSet<Name>,
     /// The results under the lease that may differ with all GPUs, each with its call.
     in_doubt: Vec<(usize, Test)>,
     /// The tests that have their result from under the lease.
@@ -30,7 +28,8 @@ impl LastPass {
         }
         let may_differ = match result.outcome {
             Outcome::Skipped | Outcome::Xfailed | Outcome::Xpassed => true,
-            Outcome::Passed => self.partly_skipped.contains(&name),
+            // It has skipped a subtest.
+            Outcome::Passed => result.subtests.is_some(),
             _ => false,
         };
         if may_differ {

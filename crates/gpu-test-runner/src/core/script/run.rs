@@ -174,9 +174,8 @@ impl JobRun {
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
             Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
-            Progress::Finished { last, earlier, lack, .. } => {
+            Progress::Finished { last, earlier, .. } => {
                 let Some(result) = activity.finish_test(last, earlier, now) else { return };
-                self.last_pass.partly_skipped.extend(lack.map(|_| (index, result.id.clone())));
                 if !result.outcome.is_failure() {
                     call.record(id, result);
                     return;

@@ -9,9 +9,12 @@ use super::{CheckPhase, Problem, RequirementCheck};
 use crate::base::error::{Failure, Fault, Result};
 use crate::console::Console;
 use crate::environment::{EnvBuilder, card_name};
+use crate::host;
 use crate::store::{CardLocks, OTHERS_TURN};
 
 pub(crate) const NOT_FREED: &str = "it was not freed within `require.wait`";
+const ON_A_LAPTOP: &str = "`gpu-test probe` shows the GPUs. With none, `gpu-test run --only-failed DIR` \
+    still tries what failed in a CI job, and `require: {gpus: '${GPUS:-1}'}` lets you run with GPUS=0";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
@@ -53,7 +56,8 @@ pub(crate) async fn check_hardware(
             }
             check_health(&machine, check.required.hardware.count() > 0)?;
             let wait = check.required.wait;
-            check.unmet = shortfalls.iter().map(|shortfall| problem(shortfall, wait)).collect();
+            check.unmet =
+                shortfalls.iter().map(|shortfall| problem(shortfall, wait, &machine)).collect();
             if check.required.needs_gpu_to_lease && machine.gpus.is_empty() && !is_too_early {
                 check.unmet.push(nothing_to_lease(&machine));
             }
@@ -127,12 +131,13 @@ pub(crate) fn check_health(machine: &Machine, needs_gpus: bool) -> Result<()> {
     Err(Failure::new(Fault::Infrastructure, lines.join("\n")).with_hint(first.hint()))
 }
 
-fn problem(shortfall: &Shortfall, wait: Duration) -> Problem {
+fn problem(shortfall: &Shortfall, wait: Duration, machine: &Machine) -> Problem {
     let hint = match shortfall.obstacle {
         Obstacle::Busy if wait.is_zero() => {
             "free that GPU, or set `require.wait: 10m` to wait for it"
         }
         Obstacle::Busy => NOT_FREED,
+        _ if machine.gpus.is_empty() && host::job().is_none() => ON_A_LAPTOP,
         _ => "`gpu-test probe` shows the GPUs; `require.unmet: skip` skips a suite that lacks them",
     };
     Problem { text: describe(shortfall), hint: Some(hint), allows_skip: true }

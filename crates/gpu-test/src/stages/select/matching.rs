@@ -65,6 +65,15 @@ fn near_miss(
         return Some(format!("`{name}` does not match {path}, but `{name}/**` would"));
     }
 
+    // Or it may have the `.*` of a regular expression, which is a glob for hidden files.
+    let is_regex = |pattern: &&String| {
+        pattern.contains("/.*")
+            && Filter::regex(&format!("^{pattern}")).is_ok_and(|meant| matches_as(&meant, path))
+    };
+    if let Some(pattern) = written.iter().find(is_regex) {
+        return Some(format!("`{pattern}` does not match {path}, but as a `regex` it would"));
+    }
+
     // Or it may lead through a link to a folder, of which git lists only the link.
     if !file.is_submodule
         && let Some(pattern) = written.iter().find(|pattern| is_below(pattern, path))
