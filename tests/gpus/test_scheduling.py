@@ -373,3 +373,20 @@ def test_torch_tells_the_peak_where_the_driver_does_not_know_the_process(project
     write(project, "import torch\ndef test(): pass")
     [worker] = project.run().results["suites"][0]["workers"]
     assert worker["peak_gpu_memory"] == 201
+
+
+def test_too_few_gpus_fail_a_test_that_would_xfail_or_skip_itself(project):
+    tests = """
+        import pytest
+        pytestmark = pytest.mark.gpus(64)
+        @pytest.fixture
+        def world(): pytest.skip("too few")
+        @pytest.mark.xfail
+        def test_xfail(): pass
+        def test_fixture(world): pass
+        def test_slow(world): pass
+    """
+    hook = "import pytest\ndef pytest_runtest_setup(item): item.name == 'test_slow' and pytest.skip('')"
+    project.write({"gpu-test.yml": "too-few-gpus: fail", "test_it.py": tests, "conftest.py": hook})
+    expected = {"test_xfail": "failed", "test_fixture": "error", "test_slow": "skipped"}
+    assert project.run().outcomes == expected

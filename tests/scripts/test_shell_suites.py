@@ -242,6 +242,38 @@ def test_a_pytest_that_refuses_to_run_exits_2_as_in_a_pytest_suite(shell, suite,
     assert "failed" not in run.outcomes.values()
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "set -e; cleanup() { rm -f scratch; exit; }; trap cleanup EXIT; false",
+        "set -eu; trap 'say $?; exit' INT TERM EXIT; (exit 4)",
+        "trap 'false; exit' EXIT; true",
+        "(trap 'say inner; exit' EXIT; exit 8); say $?",
+        "set -e; trap 'say $? ${PIPESTATUS[*]} $BASH_COMMAND' ERR; (exit 2) | false",
+        "set -E; trap 'say x; return' ERR; f() { (exit 5); say no; }; f",
+        "trap 'say e' ERR; false; trap - ERR; false; say end",
+        "trap 'say a; exit # why' 0; exit 2",
+        "trap 'say a' EXIT; old=$(trap -p EXIT | cut -d\\' -f2); trap \"$old; exit\" EXIT; exit 9",
+        "f() { trap : RETURN; }; f; g() { trap 'true; exit' EXIT; }; g; exit 3",
+        "set -o posix; trap 'true; exit' EXIT; exit 3",
+        "builtin trap 'true; exit' EXIT; exit 3",
+    ],
+)
+def test_a_scripts_own_traps_work_as_under_bash(shell, script):
+    project = shell("bash inner.sh; echo $? >> said")
+    project.write({"inner.sh": f'say() {{ echo "$@" >> said; }}\n{script}'})
+    subprocess.run(["bash", "test.sh"], cwd=project.root, check=True)
+    expected = project.lines("said")
+    (project.root / "said").unlink()
+    assert (project.run().code, project.lines("said")) == (0, expected)
+
+
+def test_a_pytest_is_still_reached_after_a_handler_has_run(shell):
+    project = shell("trap : ERR EXIT; false; export PYTHONPATH=src; printenv PYTHON''PATH > path")
+    project.run()
+    assert project.lines("path")[0].endswith("/site:src")
+
+
 def test_a_return_trap_waits_for_its_own_function(shell):
     project = shell(
         """

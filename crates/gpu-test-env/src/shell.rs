@@ -29,9 +29,9 @@ pub(crate) fn command(
         None => (FALLBACK_SHELL, shell),
     };
     let program = environment.which(name).ok_or_else(|| Error::NoShell(name.into()))?;
-    let name = program.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = shell_name(&program, arguments);
     let restore = restore_path(arguments, environment);
-    let (file, usual, text): (_, &[&str], _) = match name.trim_end_matches(EXE_SUFFIX) {
+    let (file, usual, text): (_, &[&str], _) = match name.as_str() {
         "bash" | "zsh" => ("step", &[], format!("{restore}set -eo pipefail; {script}")),
         "sh" | "dash" => ("step", &[], format!("{restore}set -e; {script}")),
         "pwsh" | "powershell" => {
@@ -54,6 +54,17 @@ pub(crate) fn command(
         command.arg(&file);
     }
     Ok(command)
+}
+
+/// The name of the program that reads the script, which `env` may start.
+fn shell_name(program: &Path, arguments: &[String]) -> String {
+    let name = program.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = name.trim_end_matches(EXE_SUFFIX);
+    let started = arguments.iter().find(|word| !word.starts_with('-') && !word.contains('='));
+    match started {
+        Some(started) if name == "env" => shell_name(Path::new(started), &[]),
+        _ => name.into(),
+    }
 }
 
 /// Returns shell code that restores `PATH` after a login shell's profile has reset it. Folders that

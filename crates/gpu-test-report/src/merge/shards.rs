@@ -294,7 +294,7 @@ fn miscount(shards: &[(Shard, &Suite)]) -> Option<String> {
         let tests = suite.tests.iter().filter(|test| collection_result_key(test).is_none());
         tests.map(|test| &test.id).collect::<HashSet<_>>().len()
     };
-    if (shards.iter().map(distinct).sum()..=listed).contains(&total) {
+    if total == listed || (shards.iter().map(distinct).sum()..listed).contains(&total) {
         return None;
     }
     Some(format!("{total} tests were collected, but the shards report {listed}"))

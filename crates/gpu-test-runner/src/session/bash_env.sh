@@ -2,7 +2,7 @@
 # replace that variable. A virtual environment needs the trap, because it ignores PYTHONUSERBASE.
 {
     __gpu_test_site=${BASH_SOURCE[0]%/*}
-    __gpu_test_wrapped=
+    __gpu_test_wrapped= __gpu_test_is_in_handler=
 
     # Its arguments are the script's own, and then `$_`.
     __gpu_test_keep() {
@@ -19,14 +19,52 @@
         *:__gpu_test_run | *:"$__gpu_test_wrapped") return 0 ;;
         *) unset -f -- "$__gpu_test_wrapped" && __gpu_test_wrapped= ;;
         esac
+        if [[ -n ${__gpu_test_is_in_handler-} ]]; then
+            __gpu_test_is_paused=1
+            return 0
+        fi
+        case ${FUNCNAME[1]-} in trap | __gpu_test_set_handler) return 0 ;; esac
         case " $BASH_COMMAND" in
-        # With functrace, this trap would also fire as each function that is called returns.
-        " trap "*" RETURN"*) set +o functrace ;;
+        # With functrace, that trap would also fire as each function that is called returns. And without,
+        # ours would miss the handlers that functions set.
+        " trap "*" RETURN"*) set +o functrace && __gpu_test_is_paused=for-good ;;
+        " trap -"[!-]* | " trap -- - "* | " trap "*" DEBUG"*) ;;
+        " trap "*) __gpu_test_catch_handler || __gpu_test_is_paused=for-good ;;
+        " builtin trap "[!-]* | " command trap "[!-]*) __gpu_test_is_paused=for-good ;;
         *[\ \"\']PYTHONPATH=*" "*) __gpu_test_wrap "$(__gpu_test_program "${@:1:$#-1}")" || : ;;
         esac
         case $BASH_COMMAND in
         *PYTHONPATH*) __gpu_test_hide || : ;;
         esac
+    }
+
+    # In a script's own handler, a bare `exit` or `return` gives the status from before the handler. Bash
+    # forgets that status whenever another trap fires, so ours has to pause while such a handler runs.
+    __gpu_test_catch_handler() {
+        [[ ! -o posix ]] && ! declare -F trap >/dev/null &&
+            eval 'function trap { __gpu_test_set_handler "$@" && :; } 97>&2 2>/dev/null' &&
+            export -nf trap
+    }
+
+    __gpu_test_set_handler() {
+        unset -f trap
+        [[ ${1-} != -- ]] || shift
+        # A command would change `$?` and PIPESTATUS, so a redirection tells of the handler's start.
+        local mark=' 98>&${__gpu_test_is_in_handler:=-}; { __gpu_test_resume "${_-}"; } 2>/dev/null'
+        # Scripts add to a handler by reading it back, and often expect it on one line.
+        local handler=${1-} end=';'
+        handler=${handler//"$mark"/}
+        handler=${handler%"${handler##*[![:space:]]}"}
+        case $handler in *[\;\&] | *[#$'\n']*) end=$'\n' ;; esac
+        if [[ $# -gt 1 && $handler == *[![:digit:]-]* && $handler != \#* ]]; then
+            set -- "{ $handler$end }$mark" "${@:2}"
+        fi
+        builtin trap -- "$@" 2>&97 && :
+    }
+
+    __gpu_test_resume() {
+        __gpu_test_is_in_handler=
+        [[ ${__gpu_test_is_paused-} != 1 ]] || __gpu_test_begin
     }
 
     # A value that the script has not exported is set aside, since programs must not see it.
@@ -124,8 +162,13 @@
         command "${words[@]}" 2>&97 97>&- && :
     }
 
+    __gpu_test_begin() {
+        __gpu_test_is_paused=
+        # The last argument is what `$_` is afterwards.
+        builtin trap '{ __gpu_test_keep ${1+"$@"} "${_-}"; [[ -z $__gpu_test_is_paused ]] || builtin trap - DEBUG; } 2>/dev/null' DEBUG
+    }
+
     set -o functrace
-    # The last argument is what `$_` is afterwards.
-    trap '{ __gpu_test_keep ${1+"$@"} "${_-}"; } 2>/dev/null' DEBUG
+    __gpu_test_begin
 } 2>/dev/null
 if [ -r "${GPU_TEST_OWN_BASH_ENV-}" ]; then . "$GPU_TEST_OWN_BASH_ENV"; fi

@@ -115,7 +115,10 @@ pub(crate) fn announce(outcome: Result<Finished>, path: &Path, console: &Console
         let _ = tell_host(&results, path);
     }
     console.summary(&results, out.map(|_| path));
-    problems.exit_code(&results)
+    let code = problems.exit_code(&results);
+    // The process is about to end, and freeing a large run's tests one by one takes a while.
+    std::mem::forget(results);
+    code
 }
 
 /// Gives the results to the GitHub step that this is, if any.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable, Generator
 
 import pytest
 
@@ -31,18 +31,14 @@ class Marks:
     def pytest_configure(self, config: Any) -> None:
         config.addinivalue_line("markers", "gpus(n): this test needs n GPUs")
         config.addinivalue_line("markers", "serial: no other test runs at the same time")
+        if self._gpus.fail_if_too_few:
+            config.pluginmanager.register(_FailingIfTooFew(self._shortage))
 
     # This runs after pytest has evaluated its `skip` marks, and before it sets up fixtures.
     def pytest_runtest_setup(self, item: Any) -> None:
         shortage = not self._gpus.fail_if_too_few and self._shortage(item)
         if shortage:
             pytest.skip(shortage)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: Any) -> None:
-        shortage = self._gpus.fail_if_too_few and self._shortage(item)
-        if shortage:
-            pytest.fail(shortage, pytrace=False)
 
     def _wanted(self, item: Any) -> int:
         count = marked_count(item)
@@ -56,6 +52,35 @@ class Marks:
 
     def _shortage(self, item: Any) -> str | None:
         return None if layout.needs_nothing(item) else self._gpus.shortage(self._wanted(item))
+
+
+class _FailingIfTooFew:
+    """A mark or a hook may skip such a test. An `xfail` mark or a fixture's skip is no excuse."""
+
+    def __init__(self, find_shortage: Callable[[Any], str | None]) -> None:
+        self._find_shortage = find_shortage
+        self._shortage: str | None = None
+
+    def pytest_runtest_logfinish(self) -> None:
+        self._shortage = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, request: Any) -> None:
+        self._shortage = self._find_shortage(request._pyfuncitem)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        self._shortage = self._find_shortage(item)
+        if self._shortage:
+            pytest.fail(self._shortage, pytrace=False)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if self._shortage and report.skipped:
+            report.outcome = "failed"
+            report.longrepr = self._shortage
+            vars(report).pop("wasxfail", None)
 
 
 def _has_own_ranks(item: Any) -> bool:
