@@ -263,3 +263,66 @@ def test_a_base_class_prepares_each_rank_and_wraps_each_test_and_filters_reach_t
     run = project.run()
     assert list(run.outcomes.values()) == ["passed", "failed", "failed"]
     assert "TestNeverRun.run has not run the test" in run.tests["TestNeverRun::test"]["message"]
+
+
+REUSING = """
+import os, threading, time, warnings, pytest
+alone = pytest.mark.distributed(world_size=2, init_distributed=False, reuse_dist_env=True)
+"""
+
+
+@pytest.mark.oldest_python
+def test_ranks_see_the_class_as_its_setup_has_left_it(project):
+    tests = """
+class TestBase:
+    is_set, cases = False, []
+    @classmethod
+    def setup_class(cls): cls.is_set, cls.lock = True, threading.Lock(); cls.cases.append(1)
+    @pytest.fixture
+    def unset(self, monkeypatch): monkeypatch.setattr(type(self), "mode", "odd", raising=False)
+    def test_plain(self): pass
+    @alone
+    def test_set(self, unset): assert type(self).is_set and self.cases and self.mode == "odd"
+    @alone
+    def test_undone(self): assert not hasattr(self, "mode")
+    @alone
+    def test_lock(self): hasattr(self, "lock")
+class TestDerived(TestBase): pass
+"""
+    project.write(REUSING + tests)
+    run = project.run()
+    assert list(run.outcomes.values()) == 2 * ["passed", "passed", "passed", "failed"]
+    assert "`TestBase.lock` cannot be sent" in run.tests["TestBase::test_lock"]["message"]
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(("other", "outcome"), [("assert 0", "failed"), ("pass", "xfailed")])
+def test_an_expected_error_on_one_rank_excuses_no_other(project, other, outcome):
+    test = f"""
+@pytest.mark.xfail(raises=NotImplementedError)
+@alone
+def test():
+    if os.environ["RANK"] == "0": raise NotImplementedError
+    time.sleep(0.3); {other}
+"""
+    project.write(REUSING + test)
+    assert project.run().outcomes == {"test": outcome}
+
+
+def test_the_warnings_of_ranks_count_as_their_tests(project):
+    tests = """
+class Handle:
+    def __del__(self): raise RuntimeError("never waited for")
+@alone
+@pytest.mark.filterwarnings("error")
+def test_unraisable(): Handle()
+@alone
+def test_warns():
+    for number in range(3): warnings.warn(f"slow path {number}")
+"""
+    project.write(REUSING + tests)
+    run = project.run()
+    assert run.outcomes == {"test_unraisable": "failed", "test_warns": "passed"}
+    assert "slow path 2" in run.console
+    codes = [project.run("--", "-k", "warns", "-o", f"max_warnings={most}").code for most in (2, 3)]
+    assert codes == [1, 0]

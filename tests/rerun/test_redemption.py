@@ -115,3 +115,12 @@ def test_a_pass_that_has_skipped_a_subtest_is_not_reused(project, noted):
     assert project.run().code == 0
     noted.set("fail b")
     assert noted.resume().code == 1
+
+
+def test_a_namesakes_pass_is_not_reused_for_an_isolated_failure(project):
+    config = "suites: {a: {pytest: -c ci/pytest.ini gpu/test_a.py cpu/test_b.py, isolate: file}}"
+    project.write({"gpu-test.yml": config, "ci/pytest.ini": "[pytest]"})
+    project.write({"gpu/test_a.py": "def test(): assert 0", "cpu/test_b.py": "def test(): pass"})
+    [suite] = project.run().results["suites"]
+    assert [test["id"] for test in suite["tests"]] == ["::test", "::test"]
+    assert project.run("--resume", "gpu-test-results").code == 1

@@ -114,3 +114,11 @@ def test_the_quarantine_covers_a_unittest_scripts_test_and_nothing_else(project,
     configure(project, "script: test_it.py", pattern="*::test_shaky', '*Module*")
     run = project.run()
     assert (run.code, run.tests["Gemm::test_shaky"]["quarantined"]) == (code, True)
+
+
+def test_an_empty_entry_excuses_nothing(project):
+    config = "suites: {a: {pytest: -c ci/pytest.ini test_it.py, quarantine: ['']}}"
+    project.write({"gpu-test.yml": config, "ci/pytest.ini": "[pytest]"})
+    project.write("def test(): assert 0")
+    run = project.run()
+    assert (run.code, run.outcomes) == (1, {"::test": "failed"})

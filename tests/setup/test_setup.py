@@ -84,7 +84,7 @@ def test_on_github_exports_reach_the_workflow_whatever_lines_they_hold(project):
         ("false | cat; echo went on", ["exit code 1"]),
         ("{run: 'false; echo went on', shell: bash -l}", ["exit code 1"]),
         ("{run: 'false; echo went on', shell: 'sh {0}'}", ["exit code 1"]),
-        ("{run: 'false; echo went on', shell: /usr/bin/env A=1 bash}", ["exit code 1"]),
+        ("{run: 'false; echo went on', shell: env A=1 timeout 1h bash}", ["exit code 1"]),
         ("kill -SEGV $$", ["SIGSEGV"]),
         ("{run: 'echo building; setsid sleep 600', deadline: 1s}", ["within 1s", "building"]),
         ("echo stray >> $GITHUB_ENV", ["line 1 of $GITHUB_ENV"]),

@@ -56,15 +56,15 @@ pub(crate) fn command(
     Ok(command)
 }
 
-/// The name of the program that reads the script, which `env` may start.
+/// The name of the program that reads the script. A wrapper such as `env` or `sudo` may start a shell.
 fn shell_name(program: &Path, arguments: &[String]) -> String {
-    let name = program.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let name = name.trim_end_matches(EXE_SUFFIX);
-    let started = arguments.iter().find(|word| !word.starts_with('-') && !word.contains('='));
-    match started {
-        Some(started) if name == "env" => shell_name(Path::new(started), &[]),
-        _ => name.into(),
-    }
+    let name_of = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        name.trim_end_matches(EXE_SUFFIX).to_owned()
+    };
+    let mut names = [program].into_iter().chain(arguments.iter().map(Path::new)).map(name_of);
+    let shell = names.find(|name| ["bash", "zsh", "sh", "dash"].contains(&name.as_str()));
+    shell.unwrap_or_else(|| name_of(program))
 }
 
 /// Returns shell code that restores `PATH` after a login shell's profile has reset it. Folders that

@@ -25,11 +25,7 @@
         fi
         case ${FUNCNAME[1]-} in trap | __gpu_test_set_handler) return 0 ;; esac
         case " $BASH_COMMAND" in
-        # With functrace, that trap would also fire as each function that is called returns. And without,
-        # ours would miss the handlers that functions set.
-        " trap "*" RETURN"*) set +o functrace && __gpu_test_is_paused=for-good ;;
-        " trap -"[!-]* | " trap -- - "* | " trap "*" DEBUG"*) ;;
-        " trap "*) __gpu_test_catch_handler || __gpu_test_is_paused=for-good ;;
+        " trap "*) __gpu_test_before_trap || __gpu_test_is_paused=for-good ;;
         " builtin trap "[!-]* | " command trap "[!-]*) __gpu_test_is_paused=for-good ;;
         *[\ \"\']PYTHONPATH=*" "*) __gpu_test_wrap "$(__gpu_test_program "${@:1:$#-1}")" || : ;;
         esac
@@ -40,7 +36,15 @@
 
     # In a script's own handler, a bare `exit` or `return` gives the status from before the handler. Bash
     # forgets that status whenever another trap fires, so ours has to pause while such a handler runs.
-    __gpu_test_catch_handler() {
+    # This fails if that cannot be arranged.
+    __gpu_test_before_trap() {
+        case " ${BASH_COMMAND##*[\'\"]}" in
+        # With functrace, that trap would also fire as each function that is called returns. And without,
+        # ours would miss the handlers that functions set.
+        *" RETURN"*) set +o functrace && return 1 ;;
+        *" DEBUG"*) return 0 ;;
+        esac
+        case $BASH_COMMAND in "trap -"[!-]* | "trap -- - "*) return 0 ;; esac
         [[ ! -o posix ]] && ! declare -F trap >/dev/null &&
             eval 'function trap { __gpu_test_set_handler "$@" && :; } 97>&2 2>/dev/null' &&
             export -nf trap

@@ -202,7 +202,10 @@ fn runner_options(args: &RunArgs, spec: &EnvSpec, env: &ResolvedEnv) -> Result<O
     let retries = file.parse(scope.get(|keys| keys.retries), values::count)?;
     runner.retries = args.retries.or(retries).unwrap_or(0);
     if let Some(patterns) = scope.get(|keys| keys.quarantine) {
-        runner.quarantine = patterns.iter().map(|pattern| pattern.value.trim().into()).collect();
+        let patterns = patterns.iter().map(|pattern| pattern.value.trim());
+        // An empty one would cover the tests outside pytest's root, whose ids begin with `::`.
+        let names_something = |pattern: &&str| !pattern.trim_end_matches('/').is_empty();
+        runner.quarantine = patterns.filter(names_something).map(String::from).collect();
     }
     let workers = file.parse(scope.get(|keys| keys.workers), values::workers)?;
     runner.workers = args.workers.or(workers);

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import pickle
+from typing import NoReturn
 
-_as_imported: dict[type, dict[str, object]] = {}
+# Each attribute, with the items that it had if it is a container.
+_as_imported: dict[type, dict[str, list[object]]] = {}
+
+
+class Unsent:
+    """Stands in a rank for an attribute that cannot be pickled. Only a test that reads it fails."""
+
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise RuntimeError(self._problem)
 
 
 def remember(cls: type) -> None:
-    """Call before any of the class's set-up has run."""
+    """Call before any set-up has run, since a base class's bears on this one too."""
     if cls not in _as_imported:
-        _as_imported[cls] = _attributes(cls)
+        _as_imported[cls] = {name: _with_items(value) for name, value in _attributes(cls).items()}
 
 
 def changed_attributes(cls: type) -> dict[str, object]:
-    """Leaves out a new attribute that cannot be pickled, as a rank that needs it fails anyway."""
     if cls not in _as_imported:
         return {}
-    before = _as_imported[cls]
     return {
-        name: value
+        name: _sendable(f"{cls.__name__}.{name}", value)
         for name, value in _attributes(cls).items()
-        if (before[name] is not value if name in before else _can_be_pickled(value))
+        if list(map(id, _as_imported[cls].get(name, []))) != list(map(id, _with_items(value)))
     }
 
 
@@ -30,9 +40,15 @@ def _attributes(cls: type) -> dict[str, object]:
     return {name: value for name, value in found.items() if not name.startswith("__")}
 
 
-def _can_be_pickled(value: object) -> bool:
+def _with_items(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return [value, *value, *value.values()]
+    return [value, *value] if isinstance(value, (list, set)) else [value]
+
+
+def _sendable(name: str, value: object) -> object:
     try:
         pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return Unsent(f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}")
+    return value

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import pytest
+from _pytest.skipping import evaluate_xfail_marks
 
 from gpu_test import _preloadable, _warning_filters
 from gpu_test._distributed.class_state import changed_attributes
@@ -48,7 +49,7 @@ class Job(NamedTuple):
     module: str
     # The attributes that lead from the module to the function: its classes, and then its own name.
     names: list[str]
-    # Pickled one by one, so that an error can name one. Instance attributes start with "self.".
+    # Pickled one by one, so that an error can name one. Attributes start with "self." or "cls.".
     values: dict[str, bytes]
     sources: dict[str, Source]
     env: dict[str, str]
@@ -58,6 +59,16 @@ class Job(NamedTuple):
     traceback_style: str
     # The warning filters, pickled one by one, since a rank may be unable to import a category.
     filters: list[bytes]
+    # What the test's `xfail` mark names as `raises`, and its reason, pickled.
+    expected: bytes | None = None
+
+
+class ShownWarning(NamedTuple):
+    text: str
+    # Pickled, or empty if it cannot be.
+    category: bytes
+    file: str
+    line: int
 
 
 class Report(NamedTuple):
@@ -72,6 +83,7 @@ class Report(NamedTuple):
     context: str = ""
     # Whether the rank's GPU context is dead, so that it cannot run another test.
     has_lost_gpu: bool = False
+    warnings: tuple[ShownWarning, ...] = ()
 
 
 def arguments(request: Any, function: Any) -> dict[str, object]:
@@ -90,8 +102,8 @@ def arguments(request: Any, function: Any) -> dict[str, object]:
 def pack(
     config: Any, module: ModuleType, names: list[str], instance: object, given: dict[str, object]
 ) -> Job:
-    attributes = {**changed_attributes(type(instance)), **getattr(instance, "__dict__", {})}
-    state = {f"self.{name}": value for name, value in attributes.items()}
+    state = {f"cls.{name}": value for name, value in changed_attributes(type(instance)).items()}
+    state.update({f"self.{name}": it for name, it in getattr(instance, "__dict__", {}).items()})
     values = {name: _pickled(name, value) for name, value in {**given, **state}.items()}
     style = config.getoption("tbstyle", "auto")
     return Job(
@@ -106,6 +118,15 @@ def pack(
         "long" if style == "long" else "short",
         _filters(),
     )
+
+
+def expected_errors(item: Any) -> bytes | None:
+    """A rank xfails on these, so that the other ranks are still heard. They may fail otherwise."""
+    xfail = None if item.config.option.runxfail else evaluate_xfail_marks(item)
+    with contextlib.suppress(Exception):
+        if xfail is not None and xfail.raises is not None:
+            return pickle.dumps((xfail.raises, xfail.reason))
+    return None
 
 
 def libraries(config: Any) -> list[str]:

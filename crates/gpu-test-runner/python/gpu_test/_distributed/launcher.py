@@ -12,7 +12,7 @@ from typing import Any, Generator, NoReturn
 
 import pytest
 
-from gpu_test._distributed import job, layout
+from gpu_test._distributed import job, layout, rank_warnings
 from gpu_test._distributed.logs import Log
 from gpu_test._distributed.starter import Cold, Snapshot, Snapshots
 from gpu_test._distributed.world import Verdict, World
@@ -58,6 +58,7 @@ class Launcher:
         options = layout.of_test(item, instance, given.get("world_size"))
         classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         work = job.pack(item.config, item.module, [*classes, item.originalname], instance, given)
+        work = work._replace(expected=job.expected_errors(item))
         owner = item.getparent(pytest.Class) or item.getparent(pytest.Module)
         self._run(request, instance, work, options, owner if layout.is_reused(options) else None)
 
@@ -123,6 +124,7 @@ class Launcher:
             world = self._reused.pop(key, None) or self._start(request, wanted)
             try:
                 verdict = world.run(work, seconds, on_lines)
+                rank_warnings.show(world.warnings())
                 if world.can_continue() and owner is not None:
                     self._reused[key] = world
                     owner.addfinalizer(lambda key=key: self._release(key, seconds))

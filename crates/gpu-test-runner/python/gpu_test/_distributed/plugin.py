@@ -54,6 +54,9 @@ class RanksPlugin:
 
     def pytest_collection_finish(self, session: Any) -> None:
         config = session.config
+        for item in session.items:
+            if layout.is_distributed(item):
+                _remember_class(item)
         if hasattr(config.option, "forked") and not config.option.collectonly:
             is_all = config.option.forked
             forked = (it for it in session.items if is_all or it.get_closest_marker("forked"))
@@ -66,13 +69,18 @@ class RanksPlugin:
         if type(item).__name__ == "TestCaseFunction":
             problem = "a unittest.TestCase cannot run on ranks\nhint: drop that base class"
             pytest.fail(problem, pytrace=False)
-        if item.cls is not None:
-            from gpu_test._distributed import class_state
-
-            class_state.remember(item.cls)
+        # A hook may have marked the test since it was collected.
+        _remember_class(item)
         # The last plugin to be registered is asked first, so no conftest can call the test itself.
         if not item.config.pluginmanager.is_registered(self._call):
             item.config.pluginmanager.register(self._call)
+
+
+def _remember_class(item: Any) -> None:
+    if item.cls is not None:
+        from gpu_test._distributed import class_state
+
+        class_state.remember(item.cls)
 
 
 class _CallOnRanks:

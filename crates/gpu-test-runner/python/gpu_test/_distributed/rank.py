@@ -20,17 +20,17 @@ import warnings
 from collections import defaultdict
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
-from typing import Any, Callable, Iterator, NoReturn
+from typing import Any, Callable, NoReturn
 
 import pytest
 from _pytest._code import ExceptionInfo
 from _pytest.assertion.rewrite import AssertionRewritingHook
 
 from gpu_test import _coverage, _device, _environment, _no_debugger
+from gpu_test._distributed import rank_warnings
 from gpu_test._distributed.classes import DistributedTest
-from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, Source
+from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, ShownWarning, Source
 from gpu_test._distributed.layout import Ranks
-from gpu_test._patching import replaced
 from gpu_test._protocol.channel import flush_output
 
 # A test's traceback starts at the first frame that is not in these files.
@@ -93,15 +93,18 @@ class _Rank:
         # What `prepare_rank` has put on the instance, once it has returned.
         self._prepared: dict[str, object] | None = None
         self._driver = _device.Driver(has_gpus=self._layout.on_gpus)
+        self._class_state = pytest.MonkeyPatch()
         self._finder = _TestModuleFinder()
         sys.meta_path.insert(0, self._finder)
 
     def run(self, job: Job) -> Report:
+        shown: list[ShownWarning] = []
         try:
-            self._call(job)
+            self._call(job, shown)
             report = Report("passed")
         except BaseException as error:
-            report = _report(error, job.traceback_style)
+            report = _report(error, job)
+        report = report._replace(warnings=tuple(shown))
         # The kernels of a rank that has failed or skipped may be waiting for the other ranks.
         fault = self._driver.end_test(float("inf") if report.outcome == "passed" else 0.0)
         if fault is None:
@@ -115,9 +118,10 @@ class _Rank:
         if dist is not None and dist.is_available() and dist.is_initialized():
             dist.destroy_process_group()
 
-    def _call(self, job: Job) -> None:
+    def _call(self, job: Job, shown: list[ShownWarning]) -> None:
         _environment.apply(_environment.changes(self._env, job.env))
         self._env = job.env
+        self._class_state.undo()
         self._finder.sources = job.sources
         sys.path[:] = job.path
         sys.argv[:] = job.argv
@@ -137,14 +141,17 @@ class _Rank:
                 value = pickle.loads(data)
             except Exception as error:
                 raise RuntimeError(f"`{name}` cannot be unpickled in a rank: {error}") from error
-            if name.startswith("self."):
-                vars(owner)[name[len("self.") :]] = value
+            holder, _, attribute = name.rpartition(".")
+            if holder == "self":
+                vars(owner)[attribute] = value
+            elif holder == "cls":
+                self._class_state.setattr(type(owner), attribute, value, raising=False)
             else:
                 arguments[name] = value
         self._driver.begin_test(getattr(owner, job.names[-1]))
         if isinstance(owner, Ranks):
             self._prepare(owner)
-        with _filtering_warnings(job.filters), _warning_of_failed_threads():
+        with rank_warnings.catching(job.filters, shown):
             if isinstance(owner, DistributedTest):
                 _call_through_run(owner, job.names[-1], arguments)
             else:
@@ -222,28 +229,6 @@ def _call_through_run(instance: DistributedTest, name: str, arguments: dict[str,
         raise TypeError(f"{problem}: call `super().run(**fixtures)` in it, or rename it")
 
 
-@contextlib.contextmanager
-def _filtering_warnings(filters: list[bytes]) -> Iterator[None]:
-    with warnings.catch_warnings():
-        for pickled in reversed(filters):
-            with contextlib.suppress(Exception):
-                warnings.filterwarnings(*pickle.loads(pickled))
-        yield
-
-
-@contextlib.contextmanager
-def _warning_of_failed_threads() -> Iterator[None]:
-    """As pytest does, so that a warning filter can make a thread's exception fail the test."""
-    errors: list[Any] = []
-    has_hook = hasattr(threading, "excepthook")
-    with replaced(threading, "excepthook", errors.append) if has_hook else contextlib.nullcontext():
-        yield
-    for error in errors:
-        lines = traceback.format_exception(error.exc_type, error.exc_value, error.exc_traceback)
-        text = f"Exception in a thread\n{''.join(lines)}"
-        warnings.warn(pytest.PytestUnhandledThreadExceptionWarning(text), stacklevel=1)
-
-
 class _TestModuleFinder:
     """Finds test modules and conftests where pytest did, and rewrites their asserts as it did."""
 
@@ -268,7 +253,7 @@ class _TestModuleFinder:
         )
 
 
-def _report(error: BaseException, style: Any) -> Report:
+def _report(error: BaseException, job: Job) -> Report:
     if isinstance(error, pytest.xfail.Exception):
         return Report("xfailed", error.msg or "")
     if isinstance(error, pytest.skip.Exception):
@@ -277,6 +262,10 @@ def _report(error: BaseException, style: Any) -> Report:
         return Report("skipped", str(error))
     if isinstance(error, pytest.exit.Exception):
         return Report("exit", error.msg, exit_code=error.returncode)
+    with contextlib.suppress(Exception):
+        kinds, reason = pickle.loads(job.expected or b"")
+        if isinstance(error, kinds):
+            return Report("xfailed", reason)
 
     frames: Any = error.__traceback__
     while frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OWN_FILES):
@@ -285,6 +274,7 @@ def _report(error: BaseException, style: Any) -> Report:
     pickled = b""
     with contextlib.suppress(Exception):
         pickled = pickle.dumps(error)
+    style: Any = job.traceback_style
     longrepr = info.getrepr(style=style)
     return Report("failed", info.exconly(), pickled, longrepr, context=_first_failure(error))
 

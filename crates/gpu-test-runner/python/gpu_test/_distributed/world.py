@@ -11,7 +11,7 @@ import socket
 import tempfile
 from typing import Callable, NamedTuple
 
-from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup
+from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, ShownWarning
 from gpu_test._distributed.layout import Layout
 from gpu_test._distributed.process import RankProcess
 from gpu_test._distributed.starter import Cold, Snapshot
@@ -86,6 +86,11 @@ class World:
         if is_skip:
             verdicts = [each for each in verdicts if not _was_left_alone(each.report)]
         return self._root_failure() or next(iter(verdicts), verdict)
+
+    def warnings(self) -> list[ShownWarning]:
+        """Those of the latest job. One that several ranks have given is listed once."""
+        reports = (rank.report for rank in self._ranks if rank.report)
+        return list(dict.fromkeys(warning for report in reports for warning in report.warnings))
 
     def _is_over(self) -> bool:
         return self._root_failure() is not None or all(rank.report for rank in self._ranks)

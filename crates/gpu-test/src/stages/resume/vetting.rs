@@ -12,7 +12,7 @@ struct Doubts {
     is_about_all: bool,
     workers: HashSet<usize>,
     files: HashSet<String>,
-    suspects: HashSet<String>,
+    ids: HashSet<String>,
 }
 
 /// Returns the suites of `run` that a later run may draw on, with each pass that it may reuse marked.
@@ -86,9 +86,11 @@ impl Doubts {
         }
 
         // Without them, a test that they have polluted would pass.
-        doubts
-            .suspects
-            .extend(red.iter().filter(|it| it.fails()).flat_map(|it| it.suspects.clone()));
+        doubts.ids.extend(red.iter().filter(|it| it.fails()).flat_map(|it| it.suspects.clone()));
+        // Isolated files outside pytest's root may have tests with one id, which cannot be told apart.
+        let mut seen = HashSet::new();
+        let repeats = suite.tests.iter().filter(|it| !seen.insert((it.call, &it.id)));
+        doubts.ids.extend(repeats.map(|it| it.id.clone()));
 
         let unfinished = || suite.tests.iter().filter(|it| it.outcome == Outcome::Unfinished);
         if suite.status == Status::Cancelled && unfinished().next().is_none() {
@@ -124,7 +126,7 @@ impl Doubts {
         let file = file_of(&test.id);
         self.is_about_all
             || self.files.contains(file)
-            || self.suspects.contains(&test.id)
+            || self.ids.contains(&test.id)
             || test.worker.is_some_and(|worker| self.workers.contains(&worker))
     }
 }
