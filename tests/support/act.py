@@ -95,6 +95,8 @@ class Act:
             "HOME": str(root / "home"),
             "GIT_TERMINAL_PROMPT": "0",
             "ACT_DISABLE_VERSION_CHECK": "1",
+            # The jobs of a matrix share a map in act's `--local-repository`, with no lock around it.
+            "GOMAXPROCS": "1",
             "DOCKER_HOST": f"unix://{root}/none.sock",
         }
 
