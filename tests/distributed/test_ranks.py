@@ -275,14 +275,16 @@ alone = pytest.mark.distributed(world_size=2, init_distributed=False, reuse_dist
 def test_ranks_see_the_class_as_its_setup_has_left_it(project):
     tests = """
 class TestBase:
-    is_set, cases = False, []
+    is_set, cases = False, {"fp16": []}
     @classmethod
-    def setup_class(cls): cls.is_set, cls.lock = True, threading.Lock(); cls.cases.append(1)
+    def setup_class(cls):
+        TestBase.is_set, cls.lock = True, threading.Lock()
+        cls.cases["fp16"].append(1)
     @pytest.fixture
     def unset(self, monkeypatch): monkeypatch.setattr(type(self), "mode", "odd", raising=False)
     def test_plain(self): pass
     @alone
-    def test_set(self, unset): assert type(self).is_set and self.cases and self.mode == "odd"
+    def test_set(self, unset): assert TestBase.is_set and self.cases["fp16"] and self.mode == "odd"
     @alone
     def test_undone(self): assert not hasattr(self, "mode")
     @alone

@@ -107,6 +107,7 @@ def test_github_gets_an_annotation_a_summary_and_outputs(project, github):
     groups = "".join(line[2] for line in commands(run.console) if "group::" in line)
     assert re.fullmatch("(ge)+", groups)
     assert github["GITHUB_STEP_SUMMARY"].read_text() == (run.out / "summary.md").read_text()
+    assert "gpu-test run --only-failed DIR" in (run.out / "summary.md").read_text()
     assert github["GITHUB_OUTPUT"].read_text().splitlines() == [
         "status=failed",
         "run=true",

@@ -45,8 +45,8 @@ pub fn markdown(results: &Results, limit: usize) -> String {
     });
     let slowest = Some(slowest.collect::<String>()).filter(|rows| !rows.is_empty());
 
-    let has_failed_test = results.tests().any(|(_, test)| test.fails() && test.is_case());
-    let advice = has_failed_test.then(|| HOW_TO_RUN_FAILURES.into());
+    let has_failures = groups.iter().any(|group| group.standing == Standing::Failed);
+    let advice = has_failures.then(|| HOW_TO_RUN_FAILURES.into());
     let figures = results.coverage.iter().flat_map(coverage);
 
     let blocks = [headline(results), suites(results), versions(results)]

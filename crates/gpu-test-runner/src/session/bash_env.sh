@@ -59,8 +59,8 @@
         local handler=${1-} end=';'
         handler=${handler//"$mark"/}
         handler=${handler%"${handler##*[![:space:]]}"}
-        case $handler in *[\;\&] | *[#$'\n']*) end=$'\n' ;; esac
-        if [[ $# -gt 1 && $handler == *[![:digit:]-]* && $handler != \#* ]]; then
+        case $handler in *[\;\&] | *[#$'\n']*) end=$'\n:;' ;; esac
+        if [[ $# -gt 1 && $handler == *[![:digit:]-]* ]]; then
             set -- "{ $handler$end }$mark" "${@:2}"
         fi
         builtin trap -- "$@" 2>&97 && :

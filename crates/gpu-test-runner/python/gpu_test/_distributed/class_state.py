@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import NoReturn
 
-# Each attribute, with the items that it had if it is a container.
+# Each of a class's own attributes, with all that it held if it is a container.
 _as_imported: dict[type, dict[str, list[object]]] = {}
 
 
@@ -21,29 +21,36 @@ class Unsent:
 
 def remember(cls: type) -> None:
     """Call before any set-up has run, since a base class's bears on this one too."""
-    if cls not in _as_imported:
-        _as_imported[cls] = {name: _with_items(value) for name, value in _attributes(cls).items()}
+    for base in cls.__mro__:
+        if base not in _as_imported:
+            _as_imported[base] = {name: _contents(it) for name, it in _attributes(base).items()}
 
 
 def changed_attributes(cls: type) -> dict[str, object]:
+    """Each is named `N.NAME`, where N is the place of its class in `cls.__mro__`."""
     if cls not in _as_imported:
         return {}
     return {
-        name: _sendable(f"{cls.__name__}.{name}", value)
-        for name, value in _attributes(cls).items()
-        if list(map(id, _as_imported[cls].get(name, []))) != list(map(id, _with_items(value)))
+        f"{place}.{name}": _sendable(f"{base.__name__}.{name}", value)
+        for place, base in enumerate(cls.__mro__)
+        for name, value in _attributes(base).items()
+        if list(map(id, _as_imported[base].get(name, []))) != list(map(id, _contents(value)))
     }
 
 
 def _attributes(cls: type) -> dict[str, object]:
-    found = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-    return {name: value for name, value in found.items() if not name.startswith("__")}
+    return {name: value for name, value in vars(cls).items() if not name.startswith("__")}
 
 
-def _with_items(value: object) -> list[object]:
-    if isinstance(value, dict):
-        return [value, *value, *value.values()]
-    return [value, *value] if isinstance(value, (list, set)) else [value]
+def _contents(value: object) -> list[object]:
+    """`value`, and what it holds at any depth."""
+    found = [value]
+    opened = set()
+    for each in found:
+        if isinstance(each, (dict, list, set, tuple)) and id(each) not in opened:
+            opened.add(id(each))
+            found.extend([*each, *each.values()] if isinstance(each, dict) else each)
+    return found
 
 
 def _sendable(name: str, value: object) -> object:

@@ -49,7 +49,8 @@ class Job(NamedTuple):
     module: str
     # The attributes that lead from the module to the function: its classes, and then its own name.
     names: list[str]
-    # Pickled one by one, so that an error can name one. Attributes start with "self." or "cls.".
+    # Pickled one by one, so that an error can name one. The instance's attributes start with
+    # "self.", and the classes' as `changed_attributes` says.
     values: dict[str, bytes]
     sources: dict[str, Source]
     env: dict[str, str]
@@ -102,7 +103,7 @@ def arguments(request: Any, function: Any) -> dict[str, object]:
 def pack(
     config: Any, module: ModuleType, names: list[str], instance: object, given: dict[str, object]
 ) -> Job:
-    state = {f"cls.{name}": value for name, value in changed_attributes(type(instance)).items()}
+    state = changed_attributes(type(instance))
     state.update({f"self.{name}": it for name, it in getattr(instance, "__dict__", {}).items()})
     values = {name: _pickled(name, value) for name, value in {**given, **state}.items()}
     style = config.getoption("tbstyle", "auto")

@@ -144,8 +144,9 @@ class _Rank:
             holder, _, attribute = name.rpartition(".")
             if holder == "self":
                 vars(owner)[attribute] = value
-            elif holder == "cls":
-                self._class_state.setattr(type(owner), attribute, value, raising=False)
+            elif holder:
+                base = type(owner).__mro__[int(holder)]
+                self._class_state.setattr(base, attribute, value, raising=False)
             else:
                 arguments[name] = value
         self._driver.begin_test(getattr(owner, job.names[-1]))
