@@ -158,6 +158,18 @@ class TestOwn:
     assert sorted(project.lines("notes")) == ["list 3", "mark 2"]
 
 
+@pytest.mark.torch
+def test_a_numpy_integer_that_is_made_from_the_count_is_compared(project, gpus):
+    gpus.plug(2)
+    text = """
+import numpy
+@pytest.mark.parametrize("ranks", [numpy.minimum(COUNT, 4)], ids=["most"])
+def test(ranks): assert ranks == 1
+"""
+    project.write(HEAD + text)
+    assert project.run("--gpus-per-worker", "1").outcomes == {"test[most]": "failed"}
+
+
 def test_a_script_file_that_skips_under_a_lease_goes_on_with_all_gpus(project, gpus):
     gpus.plug(2)
     text = """

@@ -46,8 +46,7 @@ def show(shown: list[ShownWarning]) -> None:
         category = UserWarning
         with contextlib.suppress(Exception):
             category = pickle.loads(pickled)
-        # A category's constructor may want other arguments.
-        warnings.showwarning(category.__new__(category, text), category, file, line)
+        warnings.showwarning(text, category, file, line)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import binascii
 import contextlib
 import functools
 import itertools
+import numbers
 import os
 import re
 from typing import Any
@@ -35,6 +36,8 @@ def digest(text: str) -> str:
 def _describe(value: Any, depth: int, *, has_floats: bool = True) -> str:
     kind = type(value)
     try:
+        if kind.__module__ == "numpy" and isinstance(value, numbers.Integral):
+            return str(value)
         if not has_floats and (issubclass(kind, (float, complex)) or _is_array(kind)):
             return str(tuple(getattr(value, "shape", ())))
         if issubclass(kind, _PLAIN):
