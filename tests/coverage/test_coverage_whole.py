@@ -345,3 +345,13 @@ def test_pytest_covs_threshold_is_judged_on_all_shards(project, least, mode):
     (project.folder / "all/2/measured.json").unlink()
     run = merge(project, project.folder / "all", "-p", project.python)
     assert_red(run, "threshold cannot be judged")
+
+
+@pytest.mark.parametrize("order", [("strict", "plain"), ("plain", "strict")])
+def test_the_highest_threshold_among_the_suites_rcfiles_counts(project, order):
+    suites = {"strict": "{pytest: ., env: {COVERAGE_RCFILE: gpu.rc}}", "plain": "{pytest: .}"}
+    config = "coverage: true\nsuites:\n" + "".join(f"  {it}: {suites[it]}\n" for it in order)
+    project.write({"gpu-test.yml": config, "gpu.rc": "[report]\nfail_under = 90"})
+    project.write("def test(): pass\ndef unused():\n    return 1")
+    run = project.run()
+    assert (run.code, run.results["coverage"]["fail_under"]) == (1, 90)

@@ -183,6 +183,16 @@ def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule,
     assert expected in run.console
 
 
+def test_a_pattern_that_leads_through_a_link_skips_nothing(project):
+    project.write({"lib/gpu-test.yml": "when-changed: [lib/src/**]\nsuites: {a: {run: 'true'}}"})
+    (project.root / "lib/src").symlink_to("core")
+    begin(project)
+    commit(project, {"lib/core/a.py": ""})
+    project.root /= "lib"
+    run = project.run("--base", "main")
+    assert (statuses(run), "through the link lib/src" in run.console) == ([RAN], True)
+
+
 @pytest.mark.parametrize("pattern", ["!docs/**", "**/*.py"])
 def test_a_pattern_that_yaml_takes_for_its_own_syntax_gets_a_hint(project, pattern):
     project.write({"gpu-test.yml": f"when-changed:\n  - src/**\n  - {pattern}\n"})

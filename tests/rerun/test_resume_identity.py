@@ -207,11 +207,11 @@ def test_a_scripts_code_outside_the_project_counts(project, noted, changed, end)
 
 
 def test_a_variable_that_a_step_names_counts_unless_it_is_the_ci_jobs(project, noted):
-    config = "setup: echo $BACKEND $CI_JOB_ID"
+    config = "setup: echo $AGENT_MODEL $CI_JOB_ID"
     project.write({"gpu-test.yml": config, "test_it.py": noting("a")})
-    project.run(env={"BACKEND": "x", "CI_JOB_ID": "1"})
-    assert reused(noted.resume(env={"BACKEND": "x", "CI_JOB_ID": "2"})) == "a"
-    assert reused(noted.resume(env={"BACKEND": "y", "CI_JOB_ID": "2"})) == ""
+    project.run(env={"AGENT_MODEL": "x", "CI_JOB_ID": "1"})
+    assert reused(noted.resume(env={"AGENT_MODEL": "x", "CI_JOB_ID": "2"})) == "a"
+    assert reused(noted.resume(env={"AGENT_MODEL": "y", "CI_JOB_ID": "2"})) == ""
 
 
 @pytest.mark.parametrize("changed", ["test.sh", "driver.py", "lib.py"])
@@ -266,4 +266,13 @@ def test_a_linked_doctest_outside_the_project_counts(project, noted):
     (project.root / "shared").symlink_to("../other")
     assert project.run().code == 0
     project.write({"../other/test_it.txt": ">>> 1\n2\n"})
+    assert noted.resume().code == 1
+
+
+def test_a_script_behind_a_link_counts(project, noted):
+    project.write({"../other/t.sh": "true", "gpu-test.yml": "suites: {qa: {run: bash ci/t.sh}}"})
+    (project.root / "ci").symlink_to("../other")
+    assert project.run().code == 0
+    assert "reused" in noted.resume().tests["bash ci/t.sh"]
+    project.write({"../other/t.sh": "false"})
     assert noted.resume().code == 1

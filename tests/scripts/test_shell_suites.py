@@ -270,6 +270,11 @@ def test_a_scripts_own_traps_work_as_under_bash(shell, script):
     assert (project.run().code, project.lines("said")) == (0, expected)
 
 
+def test_a_command_with_its_own_pythonpath_sees_the_scripts_variables(shell):
+    project = shell("export word=mine; PYTHONPATH=src printenv word > seen")
+    assert (project.run().code, project.lines("seen")) == (0, ["mine"])
+
+
 def test_a_pytest_is_still_reached_after_a_handler_has_run(shell):
     project = shell("trap : ERR EXIT; false; export PYTHONPATH=src; printenv PYTHON''PATH > path")
     project.run()

@@ -153,17 +153,18 @@
     }
 
     __gpu_test_run() {
-        local word words=() is_after_env=
-        for word; do
-            case $is_after_env$word in
-            env | */env) is_after_env=1 ;;
-            1PYTHONPATH=*) word=PYTHONPATH=$__gpu_test_site:${word#*=} is_after_env= ;;
+        # The program would be given a local that has the name of an exported variable.
+        local __word __words=() __is_after_env=
+        for __word; do
+            case $__is_after_env$__word in
+            env | */env) __is_after_env=1 ;;
+            1PYTHONPATH=*) __word=PYTHONPATH=$__gpu_test_site:${__word#*=} __is_after_env= ;;
             esac
-            words+=("$word")
+            __words+=("$__word")
         done
         # Where bash has forked for this command, as for `&`, the program has to keep that pid.
-        [[ ${BASHPID-} == "$__gpu_test_shell" || $1 == exec ]] || words=(exec "${words[@]}")
-        command "${words[@]}" 2>&97 97>&- && :
+        [[ ${BASHPID-} == "$__gpu_test_shell" || $1 == exec ]] || __words=(exec "${__words[@]}")
+        command "${__words[@]}" 2>&97 97>&- && :
     }
 
     __gpu_test_begin() {

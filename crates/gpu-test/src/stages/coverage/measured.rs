@@ -48,9 +48,10 @@ pub(crate) struct Measurements(RefCell<State>);
 
 #[derive(Default)]
 struct State {
-    /// The settings of the last suite that was measured, or else of one that was to be.
+    /// The settings of the suite with the highest threshold. Among equals, those of the last that was
+    /// measured, or else of one that was to be.
     settings: Option<CoverageSettings>,
-    /// The interpreter that measured that suite, and so is known to have coverage.py.
+    /// An interpreter that has measured a suite, and so is known to have coverage.py.
     python: Option<PathBuf>,
     /// The suites of this run that are to be measured, by their position in it.
     suites: BTreeMap<usize, MeasuredSuite>,
@@ -66,9 +67,9 @@ impl Measurements {
     /// Takes note of the suites that are to be measured, before any of them runs.
     pub(crate) fn expect(&self, run: &RunSettings) {
         let mut state = self.0.borrow_mut();
-        for (index, spec) in run.suites.iter().enumerate() {
+        for (index, spec) in run.suites.iter().enumerate().rev() {
             if let Some(settings) = &spec.before_setup.coverage {
-                state.settings.get_or_insert_with(|| settings.clone());
+                state.take_unless_laxer(settings);
                 state.suites.insert(index, MeasuredSuite::new(spec, Progress::NotRun));
             }
         }
@@ -100,7 +101,7 @@ impl Measurements {
         };
         state.suites.insert(index, MeasuredSuite::new(spec, Progress::Prevented));
         if state.python.is_none() {
-            state.settings = Some(settings.clone());
+            state.take_unless_laxer(settings);
         }
     }
 
@@ -112,12 +113,12 @@ impl Measurements {
         settings: Option<CoverageSettings>,
         summary: &Summary,
     ) {
-        if settings.is_some() {
+        if let Some(settings) = settings {
             let mut state = self.0.borrow_mut();
             let ended = Progress::Ended(Box::new(summary.clone()));
             state.suites.insert(index, MeasuredSuite::new(spec, ended));
             if summary.measured_by.is_some() {
-                state.settings = settings;
+                state.take_unless_laxer(&settings);
                 state.python.clone_from(&summary.measured_by);
             }
         }
@@ -169,7 +170,7 @@ impl Measurements {
         let _lap = console.time("Coverage");
         let mut manifest = CoverageManifest::new(settings.as_ref());
         if let Some(settings) = &settings {
-            read_threshold(settings, &mut total);
+            (total.has_threshold, total.fail_under) = threshold_of(settings);
             state.account(settings, &mut total, &mut manifest, console);
         }
         if is_part {
@@ -195,6 +196,17 @@ impl Measurements {
 }
 
 impl State {
+    /// Suites may have different files of coverage.py, and none may lose its threshold to another's.
+    fn take_unless_laxer(&mut self, settings: &CoverageSettings) {
+        let least = |settings| match threshold_of(settings) {
+            (true, percent) => percent.unwrap_or(100.0),
+            (false, _) => 0.0,
+        };
+        if self.settings.as_ref().is_none_or(|known| least(settings) >= least(known)) {
+            self.settings = Some(settings.clone());
+        }
+    }
+
     fn summaries(&self) -> impl Iterator<Item = &Summary> {
         self.suites.values().filter_map(MeasuredSuite::summary)
     }
@@ -294,16 +306,16 @@ fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, Error> 
     Settings::read(&settings.folder, None, |name| settings.variables.get(name))
 }
 
-fn read_threshold(settings: &CoverageSettings, total: &mut Total) {
-    (total.has_threshold, total.fail_under) =
-        match (settings.report.fail_under, coverage_py_settings(settings)) {
-            (Some(percent), _) => (percent > 0.0, Some(percent)),
-            (None, Ok(own)) => (own.has_threshold, own.fail_under),
-            // A mistake in coverage.py's configuration must not turn its threshold off.
-            (None, Err(Error::Settings(problem))) => {
-                let text = fs::read(problem.path).unwrap_or_default();
-                (String::from_utf8_lossy(&text).contains("fail_under"), None)
-            }
-            (None, Err(_)) => (false, None),
-        };
+/// Whether there is a threshold, and its value if that is known.
+fn threshold_of(settings: &CoverageSettings) -> (bool, Option<f64>) {
+    match (settings.report.fail_under, coverage_py_settings(settings)) {
+        (Some(percent), _) => (percent > 0.0, Some(percent)),
+        (None, Ok(own)) => (own.has_threshold, own.fail_under),
+        // A mistake in coverage.py's configuration must not turn its threshold off.
+        (None, Err(Error::Settings(problem))) => {
+            let text = fs::read(problem.path).unwrap_or_default();
+            (String::from_utf8_lossy(&text).contains("fail_under"), None)
+        }
+        (None, Err(_)) => (false, None),
+    }
 }

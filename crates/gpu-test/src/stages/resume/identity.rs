@@ -5,6 +5,7 @@ use std::env::consts::{ARCH, OS};
 use std::fs;
 use std::path::Path;
 
+use gpu_test_ci::Host;
 use gpu_test_env::Environment;
 use gpu_test_probe::packages::Installed;
 use gpu_test_report::{Gpu, Identity, Suite};
@@ -45,18 +46,8 @@ const FAMILIES: [&str; 19] = [
 /// These differ between like machines.
 const INCIDENTAL: [&str; 3] = ["PATH", "PYTEST_CURRENT_TEST", "PYTHONUNBUFFERED"];
 /// How the variables begin that describe a CI job. A step may name them, and each attempt has its own.
-const OF_THE_JOB: [&str; 10] = [
-    "AGENT_",
-    "BUILD_BUILD",
-    "BUILD_NUMBER",
-    "BUILDKITE",
-    "CI_",
-    "CIRCLE_",
-    "GITHUB_",
-    "RUNNER_",
-    "SLURM_",
-    "SYSTEM_",
-];
+const OF_THE_JOB: [&str; 7] =
+    ["BUILD_BUILD", "BUILD_NUMBER", "BUILDKITE", "CI_", "CIRCLE_", "GITHUB_", "SLURM_"];
 /// The parts whose values are words, and not digests.
 const SPELLED_OUT: [&str; 4] = ["gpu-test", "the system", "Python", "the GPUs"];
 /// How the name of a part begins that is a variable.
@@ -94,7 +85,6 @@ impl Surroundings {
                 parts.insert((*name).into(), digest::brief([portable(value)]));
             }
             let named = settings.iter().flat_map(|(_, text)| variables_in(text));
-            let is_of_job = |name: &&str| OF_THE_JOB.iter().any(|start| name.starts_with(start));
             let named: BTreeSet<_> = named.filter(|name| !is_of_job(name)).collect();
             for (name, value) in variables.iter() {
                 let name = name.to_string_lossy();
@@ -265,4 +255,14 @@ fn portable(text: &str, root: &Path) -> String {
         }
     }
     text
+}
+
+fn is_of_job(name: &str) -> bool {
+    // A project may well have variables of its own that begin so.
+    let of_this_host: &[&str] = match host::job().map(|job| &job.host) {
+        Some(Host::Azure) => &["AGENT_", "SYSTEM_"],
+        Some(Host::GitHub(_)) => &["RUNNER_"],
+        _ => &[],
+    };
+    OF_THE_JOB.iter().chain(of_this_host).any(|start| name.starts_with(start))
 }

@@ -37,14 +37,18 @@ pub(crate) fn digests(names: &[String], start: Start) -> BTreeMap<String, String
 /// The shell scripts outside the project that a command names.
 pub(crate) fn in_command(command: &str, folder: &Path) -> Vec<String> {
     let root = repository::current_root();
+    let real_root = dunce::canonicalize(&root).unwrap_or_else(|_| root.clone());
     let words = command.split(|it: char| it.is_whitespace() || "\"';&|()".contains(it));
     let name_of = |word: &str| {
         let file = clean(folder.join(word));
         let is_script = file.extension().is_some_and(|extension| extension == "sh");
-        // A neighbour of the project moves with it.
+        // A link in the project and a neighbour of the project move with it.
         let neighbour = root.parent().and_then(|parent| file.strip_prefix(parent).ok());
-        let name = neighbour.map_or(file.clone(), |rest| Path::new("..").join(rest));
-        (is_script && !file.starts_with(&root)).then(|| name.to_string_lossy().into())
+        let beside = neighbour.map_or(file.clone(), |rest| Path::new("..").join(rest));
+        let name = file.strip_prefix(&root).unwrap_or(&beside);
+        let is_inside =
+            || dunce::canonicalize(&file).is_ok_and(|real| real.starts_with(&real_root));
+        (is_script && !is_inside()).then(|| name.to_string_lossy().into())
     };
     words.filter_map(name_of).collect()
 }

@@ -1,6 +1,6 @@
 //! Applies one suite's `when-changed` to one list of changed files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpu_test_changes::{File, Filter, List};
 
@@ -26,7 +26,8 @@ pub(super) fn apply_filter(
             files.iter().flat_map(|file| file.paths().map(move |path| (file, path)));
         changed_paths.find_map(|(file, path)| near_miss(when, file, path, paths))
     };
-    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss) {
+    let through_link = || when.written.iter().find_map(|pattern| link_on_the_way(pattern, paths));
+    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss).or_else(through_link) {
         console.warning(&format!("Suite {suite} runs, as its rule is in doubt: {doubt}"));
         return Decision::Runs("its rule is in doubt");
     }
@@ -35,6 +36,15 @@ pub(super) fn apply_filter(
         when.written.join(", "),
         files.len(),
     ))
+}
+
+/// git names a changed file by its real path, which a pattern that leads through a link never matches.
+fn link_on_the_way(pattern: &str, paths: &RepoPaths) -> Option<String> {
+    let root: PathBuf = paths.workspace.as_ref()?.iter().map(|_| "..").collect();
+    let mut folders = Path::new(pattern).ancestors().skip(1);
+    let link = folders
+        .find(|it| it.is_relative() && it.file_name().is_some() && root.join(it).is_symlink())?;
+    Some(format!("`{pattern}` leads through the link {}, so name its target", link.display()))
 }
 
 /// Explains how a pattern was probably meant to match `path`, which is the new or the old path of
