@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from typing import Any, Iterator
+
+from gpu_test import _preloadable
 
 _DT_FINI_ARRAYSZ = 28
 
@@ -41,7 +44,7 @@ class InheritedHandlers:
         if not self._are_cut_off:
             return False
         new = (library for library in self._libraries() if library.base not in self._inherited)
-        if not any(map(_has_destructor, new)):
+        if not any(_has_destructor(it) and not _is_of_a_listed_package(it) for it in new):
             return False
         # This runs all handlers but those of `on_exit`.
         self._libc["__cxa_atexit"](self._libc["__cxa_finalize"], None, None)
@@ -53,6 +56,12 @@ class InheritedHandlers:
             library = _Library.from_address(address)
             yield library
             address = library.next
+
+
+def _is_of_a_listed_package(library: Any) -> bool:
+    """Such a package may load a library late, as SciPy does with those in `scipy.libs`."""
+    _, _, within = os.fsdecode(library.name).rpartition("-packages/")
+    return _preloadable.includes(within.partition("/")[0])
 
 
 def _has_destructor(library: Any) -> bool:
