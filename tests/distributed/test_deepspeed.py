@@ -165,8 +165,11 @@ def test_ranks_join_the_real_deepspeeds_layer_and_share_its_import(project, args
     # On a CPU, DeepSpeed takes this for the number of its devices.
     project.env.update(LOCAL_SIZE="2", PYTEST_PLUGINS="pytest_forked", DS_ACCELERATOR="cpu")
     tests = """
-        import pytest, deepspeed.comm as dist
+        import pytest, deepspeed.ops, deepspeed.comm as dist
         from gpu_test.deepspeed import DistributedFixture, DistributedTest
+
+        # Otherwise the ranks race to compile an optional extension, which takes minutes.
+        deepspeed.ops.__compatible_ops__.clear()
 
         class saved(DistributedFixture):
             def run(self, class_tmpdir): (class_tmpdir / str(dist.get_rank())).write("")
