@@ -1,6 +1,5 @@
 //! Decides which runs are still current after some jobs were run again.
 
-use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use super::{Source, SuiteKey, suite_key};
@@ -48,14 +47,13 @@ fn is_replaced(index: usize, source: &Source, runs: &[(usize, &Source)]) -> bool
 /// Returns a mismatch for each replaced run that has a test which `whole` lacks. The later run was
 /// then not a re-run but different tests under the same labels, and must not hide the earlier one.
 pub(super) fn lost(replaced: &[Source], whole: &[Suite]) -> Vec<String> {
+    if replaced.is_empty() {
+        return Vec::new();
+    }
     // A suite that did not pass may have ended early, and fails the merge anyway.
     let green = whole.iter().filter(|suite| suite.status.is_green());
-    // Most merges replace nothing, and a suite's ids may be many.
-    let kept: HashMap<_, _> = green
-        .map(|suite| {
-            let ids = || suite.tests.iter().map(|test| test.id.as_str()).collect::<HashSet<_>>();
-            (suite_key(suite), LazyCell::new(ids))
-        })
+    let kept: HashMap<_, HashSet<_>> = green
+        .map(|suite| (suite_key(suite), suite.tests.iter().map(|test| test.id.as_str()).collect()))
         .collect();
     let mut mismatches = Vec::new();
     for Source { name, results, .. } in replaced.iter().filter(|source| source.origin.is_none()) {

@@ -356,6 +356,12 @@ impl Attempt {
         Self { outcome, ..Self::default() }
     }
 
+    /// Whether this attempt has skipped or xfailed a subtest, which its outcome does not show.
+    #[doc(hidden)]
+    pub fn has_skipped_subtest(&self) -> bool {
+        self.subtests.as_ref().is_some_and(|subtests| !subtests.skipped.is_empty())
+    }
+
     /// Whether this attempt has skipped a subtest that failed in `earlier`, and so cannot redeem that.
     #[doc(hidden)]
     pub fn skips_failure_of(&self, earlier: &Self) -> bool {

@@ -28,8 +28,7 @@ impl LastPass {
         }
         let may_differ = match result.outcome {
             Outcome::Skipped | Outcome::Xfailed | Outcome::Xpassed => true,
-            // It has skipped a subtest.
-            Outcome::Passed => result.subtests.is_some(),
+            Outcome::Passed => result.has_skipped_subtest(),
             _ => false,
         };
         if may_differ {

@@ -49,9 +49,8 @@ pub(super) fn vet(mut run: Results, mut before: Vec<Suite>) -> Vec<Suite> {
         }
         for test in &mut suite.tests {
             let is_pass = matches!(test.outcome, Outcome::Passed | Outcome::Xpassed);
-            // As a skipped test does, one that has skipped a subtest runs again.
-            let is_whole = test.subtests.is_none();
-            let is_proof = is_pass && is_whole && !test.unsaved && !doubts.holds(test);
+            let is_proof =
+                is_pass && !test.has_skipped_subtest() && !test.unsaved && !doubts.holds(test);
             test.reused = test.reused.or(Some(reused)).filter(|_| is_proof);
             for attempt in test.attempts_mut() {
                 attempt.worker = None;

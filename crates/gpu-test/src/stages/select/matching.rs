@@ -65,14 +65,18 @@ fn near_miss(
         filter.rule_matching(&moved).is_some()
     };
 
-    // The pattern may name a folder, without the `/**`.
-    let would_match = |name: &&String| {
-        let exclusions = written.iter().filter(|pattern| pattern.starts_with('!')).cloned();
-        Filter::new([format!("{name}/**")].into_iter().chain(exclusions))
+    // The pattern may name a folder without the `/**`, or have a shell's `?`, which is any character.
+    let exclusions = || written.iter().filter(|pattern| pattern.starts_with('!'));
+    let would_match = |meant: &String| {
+        Filter::new([meant.clone()].into_iter().chain(exclusions().cloned()))
             .is_ok_and(|meant| matches_as(&meant, path))
     };
-    if let Some(name) = written.iter().filter(|name| is_below(path, name)).find(would_match) {
-        return Some(format!("`{name}` does not match {path}, but `{name}/**` would"));
+    for pattern in written {
+        let as_folder = is_below(path, pattern).then(|| format!("{pattern}/**"));
+        let as_in_shell = pattern.contains('?').then(|| pattern.replace('?', "*"));
+        if let Some(meant) = as_folder.into_iter().chain(as_in_shell).find(would_match) {
+            return Some(format!("`{pattern}` does not match {path}, but `{meant}` would"));
+        }
     }
 
     // Or it may have the `.*` of a regular expression, which is a glob for hidden files.
@@ -91,15 +95,13 @@ fn near_miss(
         return Some(format!("`{pattern}` names paths below {path}, which has changed"));
     }
 
-    // Or it may start from the project's folder, and not from the repository's root.
-    let workspace = paths.workspace.as_deref().filter(|folder| folder.file_name().is_some())?;
-    let inner = Path::new(path).strip_prefix(workspace).ok()?.to_str()?;
-    let exclusions = written.iter().filter_map(|pattern| pattern.strip_prefix('!'));
-    let is_excluded = Filter::new(exclusions).is_ok_and(|excluded| matches_as(&excluded, path));
-    if !is_excluded && matches_as(filter, inner) {
-        return Some(format!(
-            "it matches {inner} but not {path}: paths start at the repository's root"
-        ));
-    }
-    None
+    // Or it may expect paths to start with `./` as `find`'s do, or to start from the project's folder.
+    let workspace = paths.workspace.as_deref().filter(|folder| folder.file_name().is_some());
+    let inner = workspace.and_then(|folder| Path::new(path).strip_prefix(folder).ok()?.to_str());
+    let dotted = format!("./{path}");
+    let other = inner.into_iter().chain([&*dotted]).find(|other| matches_as(filter, other))?;
+    let is_excluded = Filter::new(exclusions().map(|pattern| &pattern[1..]))
+        .is_ok_and(|excluded| matches_as(&excluded, path));
+    (!is_excluded)
+        .then(|| format!("it matches {other} but not {path}: paths start at the repository's root"))
 }
