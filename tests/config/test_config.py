@@ -109,6 +109,8 @@ def test_the_interpreter_is_the_first_one_given(project, chosen):
         ("env: {A: [1]}", ["gpu-test.yml:1:10"]),
         ("env: {A B: 1}", ["`A B` cannot name a variable"]),
         ("suites: {a: {pytest: -k 'x}}", ["gpu-test.yml:1:22", "quote"]),
+        ("suites:\n a:\n  pytest: >\n   a.py # quick\n   b.py\n", ["gpu-test.yml:", "would hide"]),
+        ("suites: {a: {run: pytest, launcher: bash -lc}}", ["only the command's first word"]),
         ("suites: {a: {timeout: 1}}", ["suite `a` has nothing to run"]),
         ("suites: {../a: {pytest: .}}", ["cannot name a suite"]),
         ("working-directory: nowhere", ["gpu-test.yml:1:20", "no folder `nowhere`"]),
@@ -157,6 +159,14 @@ def test_a_wrong_flag_is_refused(project, args, expected):
 
 
 @pytest.mark.oldest_python
+def test_a_comment_hides_only_the_rest_of_its_own_line(project):
+    words = "|\n   test_a.py # quick\n   test_b.py --deselect 'x #y'\n   # slow\n"
+    launcher = """bash -c 'exec "$@"' launcher"""
+    project.write({"gpu-test.yml": f"suites:\n a:\n  launcher: {launcher}\n  pytest: {words}"})
+    project.write({f"test_{name}.py": "def test(): pass" for name in "abc"})
+    project.run().assert_passed(2)
+
+
 def test_a_missing_pytest_is_named(project):
     subprocess.run(
         [project.python, "-m", "venv", "--without-pip", project.folder / "bare"], check=True
@@ -190,6 +200,7 @@ def test_an_error_does_not_quote_a_secret_that_the_file_defines(project):
         ({"CHECKOUT": "true", "FETCH-DEPTH": "all"}, "input `fetch-depth`"),
         ({"COMMAND": "chekout"}, "did you mean `checkout`?"),
         ({"ARGS": "--depth 2"}, "--checkout"),
+        ({"ARGS": "--timeout 5m # as on main --coverage"}, "input `args`: a `#` would hide"),
         ({"ENV-JSON": '{"A": []}'}, "`A` has a nested value"),
     ],
     ids=str,

@@ -222,6 +222,29 @@ def test_a_threshold_is_not_judged_on_a_part_that_the_user_asked_for(project):
         assert "is not judged" in (run.out / "summary.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("paths", "named", "code"),
+    [("a b", ".", 1), ("a", "a", 1), ("''", "a", 1), ("a b", "a", 0), ("''", "a/test_a.py", 0)],
+)
+def test_a_named_folder_that_may_hold_all_tests_keeps_the_threshold(project, paths, named, code):
+    config = REQUIRED + f"suites: {{unit: {{pytest: {paths}}}}}"
+    project.write({**TWO_SUITES, "pkg/untested.py": UNTESTED, "gpu-test.yml": config})
+    run = project.run(named)
+    assert (run.code, run.results["coverage"]["too_low"]) == (code, bool(code))
+
+
+@pytest.mark.parametrize(("coverage", "code"), [("true", 2), ("{fail-under: 0}", 0)])
+def test_a_threshold_in_a_suites_own_folder_is_not_dropped_in_silence(project, coverage, code):
+    config = f"coverage: {coverage}\nsuites: {{a: {{pytest: ., working-directory: a}}}}"
+    project.write({"gpu-test.yml": config, "a/.coveragerc": "[report]\nfail_under = 90"})
+    project.write({"a/test_a.py": "def test(): pass\n" + UNTESTED})
+    run = project.run()
+    assert (run.code, "`fail_under = 90` in a suite's folder, a," in run.console) == (
+        code,
+        bool(code),
+    )
+
+
 def test_a_source_that_nothing_imports_is_named(project):
     project.write({**COVERED, "gpu-test.yml": "coverage: {source: [pkg, kernles, json]}"})
     run = project.run()

@@ -171,6 +171,15 @@ def test_another_folders_conftest_deselects_for_an_isolated_file_too(project):
     project.run("--isolate", "file").assert_passed(2)
 
 
+def test_another_folders_conftest_marks_an_isolated_file_for_a_selection(project):
+    hook = "def pytest_collection_modifyitems(items): [it.add_marker('cuda') for it in items]"
+    project.write({"a/conftest.py": hook, "a/test_a.py": "def test(): pass"})
+    project.write({"b/test_b.py": "def test(): assert 0"})
+    assert "1 failed, 1 passed" in project.pytest("-m", "cuda").stdout
+    outcomes = project.run("--isolate", "file", "--", "-m", "cuda").outcomes
+    assert outcomes == {"a/test_a.py::test": "passed", "b/test_b.py::test": "failed"}
+
+
 @pytest.mark.parametrize("hook", ["items.sort(key=str)", "items[:] = items"])
 @pytest.mark.thorough
 def test_conftests_that_clash_stay_apart_although_they_are_shown_all_tests(project, hook):
@@ -365,6 +374,20 @@ def test_shards_agree_on_a_set_of_strings_and_allow_random_parameters(project):
         assert shard(project, f"{number}/3", f"parts/{number}") == 0
     merge(project, "parts").assert_passed(16)
     assert sorted(project.lines("ran")) == list("abcdefgh")
+
+
+@pytest.mark.parametrize(
+    ("drawn", "outcome"), [("os.getpid()", "failed"), ("os.getpid() / 2", "passed")]
+)
+def test_a_retry_with_other_sizes_redeems_nothing(project, drawn, outcome):
+    project.write(f"""
+        import os, pytest
+        @pytest.mark.parametrize("shape", [({drawn}, 8)])
+        def test(shape): assert os.path.exists("seen") or not open("seen", "w")
+    """)
+    run = project.run("--retries=1")
+    assert run.outcomes == {"test[shape0]": outcome}
+    assert ("has other parameters" in run.console) == (outcome == "failed")
 
 
 def test_a_retry_has_the_parameters_that_other_files_add(project):

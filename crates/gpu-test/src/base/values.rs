@@ -13,6 +13,8 @@ use gpu_test_coverage::Format;
 use gpu_test_runner::Share;
 use serde::{Deserialize, Serialize};
 
+use super::os;
+
 const MAX_TIME: Duration = Duration::from_hours(24 * 365);
 const MAX_WORKERS: usize = 1024;
 const MAX_WORKERS_PER_GPU: u8 = 64;
@@ -253,6 +255,20 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
         "false" | "False" | "FALSE" => Ok(false),
         _ => Err("expected true or false".into()),
     }
+}
+
+/// Splits into shell words. YAML's `>` joins lines, and a comment would then hide all later words.
+pub(crate) fn words(text: &str) -> Result<Vec<String>, String> {
+    let split = |text: &str| os::split_words(text).map_err(|error| error.to_string());
+    let (line, words) = (text.trim_end(), split(text)?);
+    if !line.contains('\n') && split(&format!("{line} more")).is_ok_and(|longer| longer == words) {
+        return Err(
+            "a `#` would hide all the words after it; remove the comment, or keep the lines \
+                    apart with `|` in place of `>`"
+                .into(),
+        );
+    }
+    Ok(words)
 }
 
 #[cfg(test)]

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
 use super::shown;
-use crate::base::error::{Failure, Fault, OrFail, Result};
-use crate::base::os;
+use crate::base::error::{Failure, Result};
+use crate::base::values;
 
 /// What `$CUDA_HOME` expands to on a machine with no toolkit, where the variable is not exported.
 pub(crate) const DEFAULT_CUDA_HOME: &str = "/usr/local/cuda";
@@ -107,7 +107,7 @@ impl Resolver<'_> {
     /// Splits into shell words and then expands, so that a variable with a space stays one word.
     pub(crate) fn words(&self, value: Option<&Value>) -> Result<Vec<String>> {
         let Some(value) = value else { return Ok(Vec::new()) };
-        let words = os::split_words(&value.value).or_fail_with(Fault::Usage, self.place(value))?;
+        let words = values::words(&value.value).map_err(|problem| self.error(value, problem))?;
         let expand = |word: &String| self.expand(value, word, &mut |name| self.variables.get(name));
         words.iter().map(expand).filter_map(Result::transpose).collect()
     }

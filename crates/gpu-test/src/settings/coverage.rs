@@ -1,15 +1,19 @@
 //! `-c` and the key `coverage`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use gpu_test_coverage::{Error, Settings};
 use gpu_test_env::Environment;
+use gpu_test_runner::{Options, Work};
+use path_clean::clean;
 
 use super::env::{EnvSpec, ResolvedEnv};
+use super::narrowing::Narrowing;
 use super::pytest_args;
 use super::run::RunSettings;
 use super::suite::SuiteSpec;
-use crate::base::error::Result;
+use crate::base::error::{Failure, Result};
 use crate::base::values::{self, CoverageReport};
 use crate::cli::{ReportFlags, RunArgs};
 use crate::config::{List, Scope, Value};
@@ -36,6 +40,7 @@ impl CoverageSettings {
         args: &RunArgs,
         spec: &EnvSpec,
         env: &ResolvedEnv,
+        suite_folder: &Path,
     ) -> Result<Option<Self>> {
         let file = spec.resolver(env);
         let scope = &spec.scope;
@@ -67,7 +72,31 @@ impl CoverageSettings {
         if !is_on_for_suite.unwrap_or(args.coverage || is_on_for_all) {
             return Ok(None);
         }
-        Ok(Some(Self { folder, source, branch, report, variables: env.variables.clone() }))
+        let settings = Self { folder, source, branch, report, variables: env.variables.clone() };
+        settings.check_no_threshold_is_lost(suite_folder)?;
+        Ok(Some(settings))
+    }
+
+    /// coverage.py's configuration in `folder`, with the suite's variables.
+    pub(crate) fn coverage_py_in(&self, folder: &Path) -> Result<Settings, Error> {
+        Settings::read(folder, None, |name| self.variables.get(name))
+    }
+
+    /// One total is judged for all suites, so a threshold in a suite's own folder cannot be honoured.
+    fn check_no_threshold_is_lost(&self, suite_folder: &Path) -> Result<()> {
+        let least = |folder| self.coverage_py_in(folder).ok()?.fail_under;
+        let is_lost = |own: &f64| *own > least(&self.folder).unwrap_or_default();
+        match least(suite_folder).filter(|_| self.report.fail_under.is_none()).filter(is_lost) {
+            None => Ok(()),
+            Some(own) => Err(Failure::usage(format!(
+                "`fail_under = {own}` in a suite's folder, {}, would not be judged",
+                repository::relative(suite_folder, &repository::workspace()?)
+            ))
+            .with_hint(
+                "set `working-directory` at the top level, or `coverage.fail-under` for the total of \
+                 all suites",
+            )),
+        }
     }
 }
 
@@ -115,11 +144,35 @@ impl RunSettings {
         self.env.coverage_threshold(self.env.before_setup().ok()?).ok()?
     }
 
-    /// Whether the command line picks some of the tests.
+    /// Whether the command line surely picks some of the tests. A named folder may hold all of them.
     pub(crate) fn selects_tests(&self) -> bool {
         let selects = |suite: &SuiteSpec| pytest_args::surely_select(&suite.args.pytest_args);
-        self.is_narrowed() || self.suites.first().is_some_and(selects)
+        let is_narrowed = match &*self.narrowing {
+            Narrowing::None => false,
+            Narrowing::Failed(_) => true,
+            Narrowing::Named(tests) => {
+                let paths = tests.iter().filter_map(|test| test.path.as_ref());
+                let folders: Vec<_> = paths.filter(|path| path.is_dir()).collect();
+                let is_left_out = |path: PathBuf| !folders.iter().any(|it| path.starts_with(it));
+                folders.len() < tests.len()
+                    || self.suites.iter().flat_map(own_paths).any(is_left_out)
+            }
+        };
+        is_narrowed || self.suites.first().is_some_and(selects)
     }
+}
+
+/// The files and folders that a suite's keys name as its tests.
+fn own_paths(suite: &SuiteSpec) -> Vec<PathBuf> {
+    let Options { work, directory, pytest_args: args, .. } = &suite.before_setup.runner;
+    let paths = match work {
+        Work::Scripts(files) => files.clone(),
+        _ => {
+            let paths = pytest_args::paths(args).into_iter();
+            paths.filter(|(_, is_sure)| *is_sure).map(|(path, _)| path.into()).collect()
+        }
+    };
+    paths.iter().map(|path| clean(directory.join(path))).collect()
 }
 
 fn report_name(text: &str) -> Result<CoverageReport, String> {

@@ -172,10 +172,10 @@ impl SuiteSettings {
             max_gpus: max_gpus(spec, env, &runner, &requirement)?,
             learns_limits: timeout(args, spec, env)? == Some(Timeout::Auto)
                 && !pytest_args::starts_debugger(&args.debugger_args),
+            coverage: CoverageSettings::resolve(args, spec, env, &runner.directory)?,
             runner,
             warnings,
             requirement,
-            coverage: CoverageSettings::resolve(args, spec, env)?,
         })
     }
 }

@@ -42,11 +42,23 @@ impl SuiteKind {
     }
 }
 
+/// Whether `words` end as `bash -lc` does. Started with no arguments, a Python or a shell exits with 0.
+fn awaits_shell_code(words: &[String]) -> bool {
+    let is_code_option =
+        |word: &String| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
+    words.last().is_some_and(is_code_option) && words.iter().any(|word| word.ends_with("sh"))
+}
+
 /// Sets the work, its arguments and its launcher in `options`, whose `directory` must be set already.
 pub(super) fn resolve(scope: &Scope, file: Resolver<'_>, options: &mut Options) -> Result<()> {
     let args_key = scope.get_own(|keys| &keys.args);
     let args = file.words(args_key)?;
-    options.launcher = file.words(scope.get_own(|keys| &keys.launcher))?;
+    let launcher = scope.get_own(|keys| &keys.launcher);
+    options.launcher = file.words(launcher)?;
+    if let Some(value) = launcher.filter(|_| awaits_shell_code(&options.launcher)) {
+        let refusal = file.error(value, "this shell would run only the command's first word");
+        return Err(refusal.with_hint(r#"add the words `'exec "$@"' launcher` after its `-c`"#));
+    }
     match scope.work()? {
         WorkKey::Pytest(own) => options.pytest_args = [file.words(own)?, args].concat(),
         WorkKey::Script(patterns) => {

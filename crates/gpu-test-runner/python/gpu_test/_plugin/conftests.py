@@ -25,11 +25,14 @@ def switches(config: Any) -> list[str]:
 
 
 def selecting(config: Any) -> list[str]:
-    """Leaves out a conftest that only marks tests, which isolation keeps from other folders."""
+    """Leaves out a conftest that only marks tests, unless `-m` or `-k` may select by its marks."""
+    expressions = f"{config.option.markexpr} {config.option.keyword}"
+    names = set(re.findall(r"\w+", expressions)) - {"and", "or", "not"}
 
     def may_select(path: str) -> bool:
         with open(path, "rb") as file:
-            return re.search(_SELECTS, file.read()) is not None
+            text = file.read()
+        return re.search(_SELECTS, text) is not None or any(it.encode() in text for it in names)
 
     return list(filter(may_select, _with_hook("pytest_collection_modifyitems", config)))
 

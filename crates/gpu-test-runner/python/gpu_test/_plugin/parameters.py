@@ -10,16 +10,16 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from typing import Any, Dict, Generator
+from typing import Any, Generator, TypeVar
 
 import pytest
 
-from gpu_test._plugin.fingerprint import describe, digest
+from gpu_test._plugin.fingerprint import describe, describe_without_floats, digest
 from gpu_test._plugin.nodes import path_of
+from gpu_test._protocol.channel import encodable
 from gpu_test._protocol.messages import WorkerChannel
 
-# For each test function, the id of the test that has each fingerprint.
-Ids = Dict[str, Dict[str, str]]
+Record = TypeVar("Record")
 
 
 class Parameters:
@@ -49,11 +49,12 @@ class Parameters:
         yield
         has_other_parameters = False
         for file, functions in by_file.items():
+            # For each test function, the id of the test that has each fingerprint.
             ours = {
                 function: {mark: item.nodeid for mark, item in tests.items()}
                 for function, tests in functions.items()
             }
-            first = self._read_first_ids(file, ours)
+            first = _first_record(self._folder, f"{digest(file)}.ids", ours)
             for function, tests in functions.items():
                 ids = first.get(function, {})
                 if ids.keys() != tests.keys():
@@ -66,22 +67,58 @@ class Parameters:
         if has_other_parameters and self._is_narrow_retry:
             self._channel.needs_all_files()
 
-    def _read_first_ids(self, file: str, ours: Ids) -> Ids:
-        record = os.path.join(self._folder, f"{digest(file)}.ids")
-        draft = f"{record}.{os.getpid()}"
-        with contextlib.suppress(OSError):
-            with open(draft, "w") as written:
-                json.dump(ours, written)
-            # Unlike a rename, this fails if another process was first.
-            os.link(draft, record)
-        with contextlib.suppress(OSError):
-            os.remove(draft)
-        try:
-            with open(record) as found:
-                first: Ids = json.load(found)
-        except OSError:
-            return ours
-        return first
+
+class RetriedParameters:
+    """Skips a retry whose test has drawn other parameters, such as a random shape, on import.
+
+    Its pass would say nothing of the failure. Other floats and tensors' data do not count.
+    """
+
+    def __init__(
+        self, settings: dict[str, Any], channel: WorkerChannel, parameters: Parameters
+    ) -> None:
+        self._folder: str = settings["shared_folder"]
+        self._is_retry: bool = settings["is_retry"]
+        self._channel = channel
+        self._parameters = parameters
+        self._differing: set[str] = set()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: Any) -> None:
+        by_file: dict[str, dict[str, str]] = {}
+        for item in filter(self._parameters.fingerprint_of, session.items):
+            described = "".join(map(describe_without_floats, item.callspec.params.values()))
+            by_file.setdefault(path_of(item), {})[self._parameters.id_of(item)] = digest(described)
+        for file, ours in by_file.items():
+            first = _first_record(self._folder, f"{digest(file)}.parameters", ours)
+            self._differing.update(name for name, it in ours.items() if first.get(name, it) != it)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: Any) -> None:
+        name = self._parameters.id_of(item)
+        if self._is_retry and name in self._differing:
+            reason = "is not retried, since it has other parameters in a new process"
+            self._channel.warning(f"{encodable(name)} {reason}")
+            pytest.skip(f"the test {reason}")
+
+
+def _first_record(folder: str, name: str, ours: Record) -> Record:
+    """Returns what the first process to come here has recorded under `name`."""
+    record = os.path.join(folder, name)
+    draft = f"{record}.{os.getpid()}"
+    with contextlib.suppress(OSError):
+        with open(draft, "w") as written:
+            json.dump(ours, written)
+        # Unlike a rename, this fails if another process was first.
+        os.link(draft, record)
+    with contextlib.suppress(OSError):
+        os.remove(draft)
+    try:
+        with open(record) as found:
+            first: Record = json.load(found)
+    except OSError:
+        return ours
+    return first
 
 
 def _fingerprint(items: list[Any], root: str) -> dict[str, dict[str, dict[str, Any]]]:

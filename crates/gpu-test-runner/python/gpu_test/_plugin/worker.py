@@ -29,7 +29,7 @@ from gpu_test._plugin.loop import Loop, OwnLoop
 from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.options import Options
 from gpu_test._plugin.other_loop import OtherLoop
-from gpu_test._plugin.parameters import Parameters
+from gpu_test._plugin.parameters import Parameters, RetriedParameters
 from gpu_test._plugin.reporter import SessionReporter
 from gpu_test._plugin.resuming import HiddenVerdict, OutsideFilesReporter
 from gpu_test._plugin.succession import Succession
@@ -82,6 +82,8 @@ class Worker:
         self._for_tests: list[object] = [collection, parameters, keeper, self._loop, self._own_loop]
         lack = self._loop.lack
         has_retries: bool = settings["retries"] > 0
+        if has_retries:
+            self._for_tests.append(RetriedParameters(settings, channel, parameters))
         if settings["quarantine"] or has_retries or lack.is_possible:
             excuses = Excuses(settings["quarantine"], lambda it: has_retries or lack.note(it))
             excuses.excuses_collection = settings["is_narrowed"]

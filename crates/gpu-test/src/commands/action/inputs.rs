@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Parser;
 use serde_json::Value;
 
-use crate::base::error::{Failure, Fault, OrFail, Result};
-use crate::base::{os, values, words};
+use crate::base::error::{Failure, Result};
+use crate::base::{values, words};
 use crate::cli::{Cli, Command, RunArgs};
 use crate::host::{self, action_input as input};
 use crate::settings::split_suite_names;
@@ -61,8 +61,8 @@ pub(super) fn command() -> Result<Command> {
     }
     // A flag in `args` comes later, and so overrides an input.
     line.0.extend(
-        os::split_words(&input("args").unwrap_or_default())
-            .or_fail_with(Fault::Usage, "input `args`")?,
+        values::words(&input("args").unwrap_or_default())
+            .map_err(|problem| Failure::usage(problem).prefixed("input `args`"))?,
     );
 
     let mut command = line.parse().map_err(|failure| {

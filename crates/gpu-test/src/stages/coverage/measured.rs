@@ -303,7 +303,7 @@ impl State {
 }
 
 fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, Error> {
-    Settings::read(&settings.folder, None, |name| settings.variables.get(name))
+    settings.coverage_py_in(&settings.folder)
 }
 
 /// Whether there is a threshold, and its value if that is known.
