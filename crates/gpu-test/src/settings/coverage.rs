@@ -165,12 +165,11 @@ impl RunSettings {
 /// The files and folders that a suite's keys name as its tests.
 fn own_paths(suite: &SuiteSpec) -> Vec<PathBuf> {
     let Options { work, directory, pytest_args: args, .. } = &suite.before_setup.runner;
-    let paths = match work {
-        Work::Scripts(files) => files.clone(),
-        _ => {
-            let paths = pytest_args::paths(args).into_iter();
-            paths.filter(|(_, is_sure)| *is_sure).map(|(path, _)| path.into()).collect()
-        }
+    let paths = if let Work::Scripts(files) = work {
+        files.clone()
+    } else {
+        let paths = pytest_args::paths(args).into_iter();
+        paths.filter(|(_, is_sure)| *is_sure).map(|(path, _)| path.into()).collect()
     };
     paths.iter().map(|path| clean(directory.join(path))).collect()
 }
