@@ -139,6 +139,19 @@ def test_shards_that_collect_or_split_differently_show_it(project):
     assert (plain["total"], fewer["total"]) == (5, 4)
 
 
+@pytest.mark.parametrize(
+    "option", ["-k00", "-opython_functions=test_00", "-opython_classes=A", "--doctest-modules"]
+)
+@pytest.mark.thorough
+def test_isolated_shards_that_select_differently_show_it(project, option):
+    project.write({"test_a.py": some_tests(2), "test_b.py": some_tests(3)})
+    plain, other = (
+        Shard(project.run("--shard", "1/2", "--isolate", "file", *args)).splits[0]
+        for args in ((), ("--", option))
+    )
+    assert plain["collection"] != other["collection"]
+
+
 def test_commands_and_scripts_go_whole_and_only_their_shard_sets_them_up(project):
     config = """
         suites:

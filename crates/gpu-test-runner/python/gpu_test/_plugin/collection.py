@@ -226,6 +226,8 @@ class Collection:
         option = session.config.option
         filters = [option.keyword, option.markexpr, *sorted(option.deselect or ())]
         filters += conftests.switches(session.config)
+        filters += [session.config.getini(key) for key in ("python_classes", "python_functions")]
+        filters.append(getattr(option, "doctestmodules", False))
         filters = [encodable(str(text)) for text in filters if text]
         self._channel.listed(wanted, spare, self._folders, known, filters)
 
