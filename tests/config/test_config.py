@@ -167,6 +167,14 @@ def test_a_comment_hides_only_the_rest_of_its_own_line(project):
     project.run().assert_passed(2)
 
 
+def test_both_spellings_of_the_file_are_refused_unless_one_is_named(project):
+    project.write({"gpu-test.yml": "", "gpu-test.yaml": "", "test_it.py": "def test(): pass"})
+    done = project.call("run")
+    assert done.returncode == 2
+    assert "both a gpu-test.yml and a gpu-test.yaml" in done.stderr
+    project.run("--config", "gpu-test.yaml").assert_passed(1)
+
+
 def test_a_missing_pytest_is_named(project):
     subprocess.run(
         [project.python, "-m", "venv", "--without-pip", project.folder / "bare"], check=True

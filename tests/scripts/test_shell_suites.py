@@ -222,6 +222,28 @@ def test_a_swallowed_usage_error_fails_the_suite(shell, words, problem):
 
 
 @pytest.mark.oldest_python
+@pytest.mark.parametrize("statement", ["os.abort()", "os._exit(0)", "time.sleep(60)"])
+def test_a_unittest_that_dies_or_hangs_in_an_import_fails_the_suite(shell, statement):
+    project = shell("python -m unittest discover; echo done")
+    project.write(f"import os, time\n{statement}")
+    run = project.run("--timeout", "2")
+    assert (run.code, run.outcomes) == (1, {"(start-up)": "error"})
+
+
+@pytest.mark.thorough
+def test_each_file_that_unittest_imports_has_the_whole_time_limit(shell):
+    text = """
+        import time, unittest
+        time.sleep(1)
+        class TestIt(unittest.TestCase):
+            def test(self): pass
+    """
+    project = shell("python -m unittest --help; python -m unittest discover")
+    project.write({f"test_{number}.py": text for number in range(4)})
+    project.run("--timeout", "3").assert_passed(4)
+
+
+@pytest.mark.oldest_python
 @pytest.mark.parametrize(
     ("suite", "code", "reason"),
     [

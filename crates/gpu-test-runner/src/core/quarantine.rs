@@ -31,6 +31,7 @@ pub(super) fn covers(patterns: &[String], result: &Test) -> bool {
 /// `_quarantine.py` has the same rule, for the session's exit status.
 pub(super) fn holds(patterns: &[String], id: &str) -> bool {
     let inner = BOUNDARIES.iter().flat_map(|mark| id.match_indices(mark).map(|(at, _)| at));
+    let inner = inner.filter(|&at| !(id[..at].ends_with(']') && id[at..].starts_with('[')));
     let is_named = |end| patterns.iter().any(|pattern| matches(pattern, &id[..end]));
     !patterns.is_empty() && inner.chain([id.len()]).any(is_named)
 }
@@ -63,5 +64,6 @@ mod tests {
         for pattern in ["", "test", "test_a.py", "tests/test_a.py::C::test", "*[fp8]", "*2*2*"] {
             assert!(!is_held(pattern), "{pattern}");
         }
+        assert!(!holds(&["a.py::test[0]".into()], "a.py::test[0][1]"));
     }
 }

@@ -45,8 +45,12 @@ impl ConfigFile {
 
     /// Reads the given file, or else the one in the current folder, if there is one.
     pub(crate) fn read(given: Option<&Path>) -> Result<Self> {
-        let path = given.or(FILE_NAMES.iter().map(Path::new).find(|path| path.exists()));
-        let Some(path) = path else { return Ok(Self::default()) };
+        let mut found = FILE_NAMES.iter().map(Path::new).filter(|path| path.exists());
+        let Some(path) = given.or(found.next()) else { return Ok(Self::default()) };
+        if given.is_none() && found.next().is_some() {
+            let message = format!("there is both a {}", FILE_NAMES.join(" and a "));
+            return Err(Failure::usage(message).with_hint("keep one, or name one with --config"));
+        }
         Ok(Self { path: path.into(), text: text_file::read(path)? })
     }
 

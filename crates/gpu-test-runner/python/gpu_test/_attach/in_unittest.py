@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterator
 
 from gpu_test._attach.session import AttachedSession
 from gpu_test._origin import callers
-from gpu_test._patching import call_before
+from gpu_test._patching import call_before, replaced
 from gpu_test._protocol.attempt import Attempt, describe_error, is_in_project, traceback_of
 from gpu_test._protocol.messages import unique_ids
 from gpu_test._quarantine import Quarantine
@@ -31,25 +31,60 @@ _left_out: Counter[str] = Counter()
 
 
 def patch_main(module: Any) -> None:
-    """Reports a `unittest.main` that cannot load its tests, which the script may not notice."""
+    """Watches `unittest.main` load its tests, since the script may not notice if that fails."""
     original = module.TestProgram.parseArgs
 
     @functools.wraps(original)
     def parse_args(*args: Any, **kwargs: Any) -> Any:
-        try:
+        session = _joined_session()
+        if session is None:
             return original(*args, **kwargs)
+        session.is_loading = True
+        _restart_clock(session)
+        loader = module.loader.TestLoader
+        load = loader.loadTestsFromModule
+
+        def load_from_module(*args: Any, **kwargs: Any) -> Any:
+            _restart_clock(session)
+            return load(*args, **kwargs)
+
+        try:
+            with replaced(loader, "loadTestsFromModule", load_from_module):
+                return original(*args, **kwargs)
         except BaseException as error:
-            is_help = isinstance(error, SystemExit) and not error.code
-            is_skip = isinstance(error, sys.modules["unittest.case"].SkipTest)
-            session = None if is_help or is_skip else AttachedSession.begin()
-            if session is not None:
-                session.join(captures_output=False)
-                fields = describe_error(f"unittest could not start: {error!r}", traceback_of(error))
-                session.channel.uncollected("(start-up)", fields)
-                session.end()
+            _report_failed_start(error)
             raise
+        finally:
+            # A runner of the project's own may run the tests in other processes.
+            if session.is_loading:
+                session.channel.time_limit(0)
 
     module.TestProgram.parseArgs = parse_args
+
+
+def _restart_clock(session: AttachedSession) -> None:
+    """The time limit is for the import of one file."""
+    if session.is_loading:
+        session.channel.collecting(None)
+
+
+def _report_failed_start(error: BaseException) -> None:
+    is_help = isinstance(error, SystemExit) and not error.code
+    is_skip = isinstance(error, sys.modules["unittest.case"].SkipTest)
+    session = None if is_help or is_skip else _joined_session()
+    if session is not None:
+        fields = describe_error(f"unittest could not start: {error!r}", traceback_of(error))
+        session.channel.uncollected("(start-up)", fields)
+        session.end()
+
+
+def _joined_session() -> AttachedSession | None:
+    session = AttachedSession.take_loading()
+    if session is None:
+        session = AttachedSession.begin()
+        if session is not None:
+            session.join(captures_output=False)
+    return session
 
 
 def patch_suite(module: Any) -> None:
@@ -57,10 +92,9 @@ def patch_suite(module: Any) -> None:
 
     @functools.wraps(original)
     def run(suite: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
-        session = AttachedSession.begin()
+        session = _joined_session()
         if session is None:
             return original(suite, result, *args, **kwargs)
-        session.join(captures_output=False)
         session.hide_from_children()
         is_main = any(frame.f_globals.get("__name__") == "unittest.main" for frame in callers())
         if is_main and not suite.countTestCases():

@@ -50,11 +50,20 @@ class AttachedSession:
 
     @classmethod
     def has_begun(cls) -> bool:
-        return cls._latest is not None
+        return Selection.has_had_a_call or cls.is_running()
 
     @classmethod
     def is_running(cls) -> bool:
-        return cls._latest is not None and not cls._latest._is_over
+        return cls._latest is not None and not (cls._latest._is_over or cls._latest.is_loading)
+
+    @classmethod
+    def take_loading(cls) -> AttachedSession | None:
+        """The session in which this process has been loading unittest's tests, if there is one."""
+        session = cls._latest
+        if not (session and session.is_loading and session._is_own()):
+            return None
+        session.is_loading = False
+        return session
 
     @classmethod
     def begin(cls) -> AttachedSession | None:
@@ -66,6 +75,7 @@ class AttachedSession:
         except OSError:
             return None
         if cls._latest:
+            cls._latest.end()
             cls._latest.channel.close()
         cls._latest = session
         return session
@@ -81,6 +91,8 @@ class AttachedSession:
         self.channel = AttachedChannel(self.settings["socket"])
         # What the session's end reports. It is set ahead, since Python may exit at any moment.
         self.exit_code = 0
+        # Whether unittest has yet to run what it loads. Any other session may then take over.
+        self.is_loading = False
         self._hidden_variables: _environment.Changes = {}
         self._is_over = False
         self._owner_pid = os.getpid()
@@ -137,14 +149,18 @@ class AttachedSession:
 
     def end_again(self, code: int) -> None:
         """Corrects the exit status of a session that has ended, if its process now fails."""
-        if code and os.getpid() == self._owner_pid:
+        if code and self._is_own():
             self.channel.done(code, will_exit=True)
 
     def end(self, *, will_exit: bool = False) -> None:
-        if self._is_over or os.getpid() != self._owner_pid:
+        if self._is_over or not self._is_own():
             return
+        Selection.has_had_a_call |= not self.is_loading
         self._is_over = True
-        Selection.has_had_a_call = True
+        self.is_loading = False
         self.catch_faults()
         _environment.apply(self._hidden_variables)
         self.channel.done(self.exit_code, will_exit=will_exit)
+
+    def _is_own(self) -> bool:
+        return os.getpid() == self._owner_pid
