@@ -18,10 +18,11 @@ def compiling_meanwhile(package: str) -> Iterator[None]:
     child = None
     is_compiled = os.path.isdir(os.path.join(package, _FOLDERS[0], "__pycache__"))
     has_own_cache = getattr(sys, "pycache_prefix", None) is not None
-    # A fork is not safe beside a thread, which a `.pth` file may have started.
-    with contextlib.suppress(OSError):
-        if not is_compiled and not has_own_cache and len(os.listdir("/proc/self/task")) == 1:
-            child = os.fork()
+    if sys.platform == "linux" and not is_compiled and not has_own_cache:
+        # A fork is not safe beside a thread, which a `.pth` file may have started.
+        with contextlib.suppress(OSError):
+            if len(os.listdir("/proc/self/task")) == 1:
+                child = os.fork()
     if child == 0:
         try:
             _compile(package)
