@@ -142,17 +142,22 @@ def test_a_device_side_assert_costs_one_test(project, statement):
     assert "worker 1 was forked" in run.console
 
 
-def test_an_illegal_address_is_blamed_on_its_test_even_if_it_comes_late(project):
+@pytest.mark.parametrize("stream", ["default_stream", "Stream"])
+def test_an_illegal_address_is_blamed_on_its_test_even_if_it_comes_late(project, stream):
+    if stream == "Stream" and [*map(int, probe(project)["cuda_version"].split("."))] < [12, 5]:
+        pytest.skip("this driver cannot be asked about all streams")
     # The kernel writes to an address that was never allocated, after about a second of other work.
     stray = """
-def stray_write():
+def stray_write(stream):
     base = torch.ones(1, device="cuda")
     storage = torch._C._construct_storage_from_data_pointer(base.data_ptr(), base.device, 1 << 46)
     far = torch.empty(0, device="cuda").set_(storage, 1 << 42, (1024,))
-    torch.cuda._sleep(2 * 10**9)
-    far.fill_(1)
+    with torch.cuda.stream(stream):
+        base.fill_(0)  # To load a kernel would wait for the GPU.
+        torch.cuda._sleep(2 * 10**9)
+        far.fill_(1)
 """
-    project.write(AROUND.format("stray_write()") + stray)
+    project.write(AROUND.format(f"stray_write(torch.cuda.{stream}())") + stray)
     run = project.run("--retries", "1")
     assert (run.outcomes, run.tests["test_fault"]["cause"]) == (ONE_LOST, "device")
     assert "illegal memory access" in run.tests["test_fault"]["message"]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import dis
 import inspect
-import os
 import re
 import sys
 import time
-from typing import Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from _pytest._code import ExceptionInfo
 
 from gpu_test._patching import call_before
+
+if TYPE_CHECKING:
+    from gpu_test._cuda import Cuda
 
 # The driver's codes for sticky errors, with CUDA's message for each.
 _STICKY = {
@@ -41,6 +43,10 @@ _STICKY_NAMES = (
 # A library may put a sticky error in words of its own.
 _GPU_ERROR = re.compile(r"(?i:cuda|hip|nccl)\]?[ _]?(?i:error)|CU[A-Z]+_STATUS_|Error \[CUDA\]")
 _NOT_READY = 600
+# A kernel on another stream holds up no later test, and may be meant to run beside them.
+_OTHER_STREAMS_SECONDS = 5.0
+# Even an idle GPU takes a moment to say that all its streams are done.
+_IDLE_SECONDS = 0.005
 # `sys.monitoring` reserves two ids for no kind of tool. `_coverage/configuration.py` has the other.
 _MONITORING_TOOL = 3
 _LOOKUP_EVERY_SECONDS = 0.01
@@ -64,63 +70,70 @@ def blame(error: str) -> str:
     return f"CUDA error: {error}, in a kernel that this test launched"
 
 
-def _opener() -> Callable[[], Any]:
-    """A function that gives the driver's library, or raises if it is not loaded."""
-    if sys.platform == "win32":
-        from gpu_test._windows import loaded_library
-
-        return lambda: loaded_library("nvcuda.dll")
-    from ctypes import CDLL
-
-    return lambda: CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-
-
 class Driver:
     """The CUDA driver, if the tests have loaded it. Nothing here loads or starts it."""
 
     def __init__(self, *, has_gpus: bool) -> None:
-        self.caught = CaughtErrors(lambda: self._status() in _STICKY)
+        self.caught = CaughtErrors(lambda: self._sticky_error(0) is not None)
         self._has_gpus = has_gpus
-        self._query: Callable[[None], int] | None = None
-        # Whether an earlier test's kernel is still running, and has been waited for in vain.
-        self._has_endless_kernel = False
+        self._cuda: Cuda | None = None
+        # Whether an earlier test's kernel is still running there, and has been waited for in vain.
+        self._is_default_stream_stuck = False
+        self._is_any_stream_stuck = False
         self._next_lookup = 0.0
         # Saved now, before a test can freeze time.
         self._now = time.monotonic
         self._sleep = time.sleep
         try:
-            self._open = _opener()
+            from gpu_test._cuda import Cuda
+
+            self._open = Cuda
         except ImportError:
+            # This Python was built without ctypes.
             self._next_lookup = float("inf")
 
     def begin_test(self, function: Any) -> None:
-        may_use_gpu = self._has_gpus or self._query is not None
+        may_use_gpu = self._has_gpus or self._cuda is not None
         self.caught.begin_test(function if may_use_gpu else None)
 
     def end_test(self, seconds: float) -> str | None:
         """Waits so long for the test's kernels. Returns the sticky error that one has caused."""
         self.caught.end_test()
-        now = self._now()
-        if self._query is None:
+        if self._cuda is None:
             # A lookup takes as long as a trivial test, and CUDA cannot start between two lookups.
+            now = self._now()
             if now < self._next_lookup:
                 return None
             self._next_lookup = now + _LOOKUP_EVERY_SECONDS
-        limit = now + seconds
-        status = self._status()
-        while status == _NOT_READY and not self._has_endless_kernel and self._now() < limit:
-            self._sleep(0.001)
-            status = self._status()
-        self._has_endless_kernel = status == _NOT_READY and seconds > 0
-        return _STICKY.get(status)
+        return self._sticky_error(seconds)
 
-    def _status(self) -> int:
-        if self._query is None:
+    def _sticky_error(self, seconds: float) -> str | None:
+        if self._cuda is None:
             try:
-                self._query = self._open().cuStreamQuery
+                self._cuda = self._open()
             except (OSError, AttributeError):
-                return 0
-        return self._query(None)
+                return None
+        code = self._wait(
+            self._cuda.default_stream, 0 if self._is_default_stream_stuck else seconds
+        )
+        if seconds > 0:
+            self._is_default_stream_stuck = code == _NOT_READY
+        if code in _STICKY or code == _NOT_READY:
+            return _STICKY.get(code)
+        limit = min(seconds, _IDLE_SECONDS if self._is_any_stream_stuck else _OTHER_STREAMS_SECONDS)
+        codes = self._cuda.all_streams(lambda query: self._wait(query, limit))
+        if seconds > 0:
+            self._is_any_stream_stuck = _NOT_READY in codes
+        return next((_STICKY[code] for code in codes if code in _STICKY), None)
+
+    def _wait(self, query: Callable[[], int], seconds: float) -> int:
+        start = self._now()
+        while True:
+            code = query()
+            waited = self._now() - start
+            if code != _NOT_READY or waited >= seconds:
+                return code
+            self._sleep(min(waited, 0.001))
 
 
 class CaughtErrors:
