@@ -57,7 +57,7 @@ class Cuda:
         if code:
             return code
         try:
-            return (
+            code = (
                 library.cuEventCreate(ctypes.byref(event), _EVENT_DISABLE_TIMING)
                 or library.cuCtxRecordEvent(context, event)
                 or wait(lambda: library.cuEventQuery(event))
@@ -66,3 +66,4 @@ class Cuda:
             if event:
                 library.cuEventDestroy_v2(event)
             library.cuCtxPopCurrent_v2(None)
+        return code
