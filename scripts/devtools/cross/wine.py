@@ -48,7 +48,8 @@ def started(prefix: Path) -> Iterator[Windows]:
         "WINEPREFIX": str(prefix),
         "WINEDEBUG": "-all",
         # Wine would offer to download .NET and Gecko, and its debugger would hang after a crash.
-        "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=",
+        # Its WMI lacks a function that `platform.platform()` calls, if it gets that far.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,wbemprox=",
         "WINEPATH": f"{path_of(python)};{path_of(python / 'Library/bin')}",
         # Wine reads the names of files in this encoding.
         "LC_ALL": "C.UTF-8",

@@ -91,6 +91,12 @@ impl Activity {
         self.restart_clock(now, self.timeout);
     }
 
+    /// unittest gives a status once it has loaded its tests, in case it is not to run them.
+    pub(super) fn go_on(&mut self, phase: Phase, now: Duration) {
+        self.exit_code = None;
+        self.enter(phase, now);
+    }
+
     pub(super) fn start_test(&mut self, id: String, own_limit: Option<f64>, now: Duration) {
         self.phase = Phase::Testing;
         self.running = Some((id, now));

@@ -22,10 +22,10 @@ def patch(module: Any) -> None:
         importlib.import_module("gpu_test._coverage.own_files").omit(module)
     elif module.__name__ == "_pytest.config":
         _patch_pytest(module)
+    elif module.__name__ == "unittest.main":
+        importlib.import_module("gpu_test._attach.unittest_loading").patch(module)
     else:
-        in_unittest = importlib.import_module("gpu_test._attach.in_unittest")
-        is_main = module.__name__ == "unittest.main"
-        (in_unittest.patch_main if is_main else in_unittest.patch_suite)(module)
+        importlib.import_module("gpu_test._attach.in_unittest").patch(module)
 
 
 def _patch_pytest(module: Any) -> None:

@@ -40,6 +40,7 @@ def run(main: Callable[[], Any], args: Any, plugins: Any) -> Any:
         channel = AttachedChannel(settings["socket"])
     except OSError:
         return main()
+    AttachedSession.end_loading()
     channel.offered(offer)
 
     from gpu_test._attach.parent import Parent

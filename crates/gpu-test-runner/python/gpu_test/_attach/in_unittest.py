@@ -9,12 +9,13 @@ import sys
 import time
 import traceback
 from collections import Counter
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 from gpu_test._attach.session import AttachedSession
+from gpu_test._attach.unittest_loading import flatten, sources_of
 from gpu_test._origin import callers
-from gpu_test._patching import call_before, replaced
-from gpu_test._protocol.attempt import Attempt, describe_error, is_in_project, traceback_of
+from gpu_test._patching import call_before
+from gpu_test._protocol.attempt import Attempt, is_in_project
 from gpu_test._protocol.messages import unique_ids
 from gpu_test._quarantine import Quarantine
 from gpu_test._test_case import tear_down_interrupted
@@ -30,69 +31,13 @@ _FAILURES = ("failures", "errors", "unexpectedSuccesses")
 _left_out: Counter[str] = Counter()
 
 
-def patch_main(module: Any) -> None:
-    """Watches `unittest.main` load its tests, since the script may not notice if that fails."""
-    original = module.TestProgram.parseArgs
-
-    @functools.wraps(original)
-    def parse_args(*args: Any, **kwargs: Any) -> Any:
-        session = _joined_session()
-        if session is None:
-            return original(*args, **kwargs)
-        session.is_loading = True
-        _restart_clock(session)
-        loader = module.loader.TestLoader
-        load = loader.loadTestsFromModule
-
-        def load_from_module(*args: Any, **kwargs: Any) -> Any:
-            _restart_clock(session)
-            return load(*args, **kwargs)
-
-        try:
-            with replaced(loader, "loadTestsFromModule", load_from_module):
-                return original(*args, **kwargs)
-        except BaseException as error:
-            _report_failed_start(error)
-            raise
-        finally:
-            # A runner of the project's own may run the tests in other processes.
-            if session.is_loading:
-                session.channel.time_limit(0)
-
-    module.TestProgram.parseArgs = parse_args
-
-
-def _restart_clock(session: AttachedSession) -> None:
-    """The time limit is for the import of one file."""
-    if session.is_loading:
-        session.channel.collecting(None)
-
-
-def _report_failed_start(error: BaseException) -> None:
-    is_help = isinstance(error, SystemExit) and not error.code
-    is_skip = isinstance(error, sys.modules["unittest.case"].SkipTest)
-    session = None if is_help or is_skip else _joined_session()
-    if session is not None:
-        fields = describe_error(f"unittest could not start: {error!r}", traceback_of(error))
-        session.channel.uncollected("(start-up)", fields)
-        session.end()
-
-
-def _joined_session() -> AttachedSession | None:
-    session = AttachedSession.take_loading()
-    if session is None:
-        session = AttachedSession.begin()
-        if session is not None:
-            session.join(captures_output=False)
-    return session
-
-
-def patch_suite(module: Any) -> None:
+def patch(module: Any) -> None:
+    """`module` is `unittest.suite`."""
     original = module.TestSuite.run
 
     @functools.wraps(original)
     def run(suite: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
-        session = _joined_session()
+        session = AttachedSession.for_unittest()
         if session is None:
             return original(suite, result, *args, **kwargs)
         session.hide_from_children()
@@ -101,7 +46,7 @@ def patch_suite(module: Any) -> None:
             session.exit_code = _NO_TESTS
         suite_class = module.BaseTestSuite
         names = _leave_out_others(session, suite, suite_class, result)
-        listener = ResultListener(session, list(_flatten(suite, suite_class)), names, result)
+        listener = ResultListener(session, list(flatten(suite, suite_class)), names, result)
         try:
             return original(suite, result, *args, **kwargs)
         except KeyboardInterrupt as interrupt:
@@ -121,7 +66,7 @@ def _leave_out_others(
 ) -> list[str]:
     """Skips, unreported, the tests that are not for this process. Returns the ids of the rest."""
     directory = session.settings["directory"]
-    ids = [_id_of(test, directory) for test in _flatten(suite, suite_class)]
+    ids = [_id_of(test, directory) for test in flatten(suite, suite_class)]
     is_own = session.is_for_this_shard(ids)
     if is_own and not session.settings["done"] and session.selection.is_all:
         return ids
@@ -131,9 +76,10 @@ def _leave_out_others(
 
     def is_left_out(test: Any) -> bool:
         name = next(names)
+        paths = [os.path.join(directory, name.partition("::")[0]), *sources_of(test)]
         if not is_own:
             reason = "is for another shard"
-        elif not session.selection.holds(name, os.path.join(directory, name.partition("::")[0])):
+        elif not any(session.selection.holds(name, path) for path in paths):
             reason = "is not selected"
         elif _left_out[name] < done[name]:
             reason = "ran before the restart"
@@ -296,11 +242,3 @@ def _forget_failures(result: Any) -> None:
         entries = getattr(result, kind, [])
         expected.extend(entry for entry in entries if isinstance(entry, tuple))
         entries.clear()
-
-
-def _flatten(suite: Any, suite_class: type) -> Iterator[Any]:
-    for test in suite:
-        if isinstance(test, suite_class):
-            yield from _flatten(test, suite_class)
-        else:
-            yield test

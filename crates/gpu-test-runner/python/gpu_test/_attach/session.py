@@ -57,13 +57,22 @@ class AttachedSession:
         return cls._latest is not None and not (cls._latest._is_over or cls._latest.is_loading)
 
     @classmethod
-    def take_loading(cls) -> AttachedSession | None:
-        """The session in which this process has been loading unittest's tests, if there is one."""
+    def for_unittest(cls) -> AttachedSession | None:
+        """The session in which this process has loaded its tests, or else a new one that has joined."""
         session = cls._latest
-        if not (session and session.is_loading and session._is_own()):
-            return None
-        session.is_loading = False
+        if session and session.is_loading and session._is_own():
+            session.is_loading = False
+            return session
+        session = cls.begin()
+        if session is not None:
+            session.join(captures_output=False)
         return session
+
+    @classmethod
+    def end_loading(cls) -> None:
+        """Call as another session begins, in the place of the one that unittest was to run."""
+        if cls._latest and cls._latest.is_loading:
+            cls._latest.end()
 
     @classmethod
     def begin(cls) -> AttachedSession | None:
@@ -74,8 +83,8 @@ class AttachedSession:
             session = cls(os.environ[SETTINGS_VARIABLE])
         except OSError:
             return None
+        cls.end_loading()
         if cls._latest:
-            cls._latest.end()
             cls._latest.channel.close()
         cls._latest = session
         return session

@@ -24,9 +24,8 @@ def report(file: str) -> None:
             tree = ast.parse(source.read())
     except (OSError, SyntaxError, ValueError):
         return  # Python has failed for the same reason.
-    session = AttachedSession.begin() if _leaves_tests_unrun(tree) else None
+    session = AttachedSession.for_unittest() if _leaves_tests_unrun(tree) else None
     if session is not None:
-        session.join(captures_output=False)
         session.announce([])
         session.end()
 

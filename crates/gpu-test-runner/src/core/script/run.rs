@@ -131,7 +131,7 @@ impl JobRun {
                 activity.set_clock_running(false, self.now);
             }
             SessionUpdate::Announced { ids } => {
-                call.session(id).activity.enter(Phase::Testing, self.now);
+                call.session(id).activity.go_on(Phase::Testing, self.now);
                 self.announced.push((index, call.announce(id, ids)));
             }
             SessionUpdate::Progress(message) => self.on_progress(id, message, options),
@@ -162,7 +162,7 @@ impl JobRun {
         let session = call.session(id);
         let activity = &mut session.activity;
         match message {
-            Progress::Collecting { location } => activity.enter(Phase::Collecting(location), now),
+            Progress::Collecting { location } => activity.go_on(Phase::Collecting(location), now),
             Progress::Started { id: test, timeout, .. } => {
                 activity.start_test(test.clone(), timeout, now);
                 if self.started.insert((index, test.clone())) {
