@@ -232,6 +232,13 @@ def test_a_unittest_that_dies_or_hangs_in_an_import_fails_the_suite(shell, state
     assert (run.code, run.outcomes) == (1, {"(start-up)": "error"})
 
 
+def test_a_runner_that_cannot_start_fails_the_suite(shell):
+    project = shell("python test_it.py || true")
+    project.write("import unittest\nunittest.main(warnings='unknown')")
+    run = project.run()
+    assert (run.code, run.outcomes) == (1, {"(start-up)": "error"})
+
+
 @pytest.mark.parametrize("then", ["os._exit(0)", "os.execlp('true', 'true')", "pytest.main([])"])
 def test_a_runner_need_not_run_what_unittest_has_loaded(shell, then):
     program = f"""
@@ -246,14 +253,17 @@ def test_a_runner_need_not_run_what_unittest_has_loaded(shell, then):
 
 
 @pytest.mark.oldest_python
-def test_a_named_path_holds_all_that_unittest_loads_from_it(shell):
+@pytest.mark.parametrize(
+    "tests", ["discover -s tests", "tests/test_*.py", "tests.test_a.Base tests.test_{b,c}"]
+)
+def test_a_named_path_holds_all_that_unittest_loads_from_it(shell, tests):
     doctest = """
         '>>> 1'
         import doctest
         def load_tests(loader, tests, pattern): return doctest.DocTestSuite()
     """
     base = "import unittest\nclass Base(unittest.TestCase):\n    def test(self): assert False"
-    project = shell("python -m unittest discover -s tests")
+    project = shell(f"python -m unittest {tests}")
     project.write({"base.py": base, "tests/test_a.py": "from base import Base"})
     project.write({"tests/test_b.py": doctest, "tests/test_c.py": "import absent"})
     assert list(project.run("tests").outcomes.values()) == ["failed"] * 3

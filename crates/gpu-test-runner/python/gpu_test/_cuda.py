@@ -48,22 +48,21 @@ class Cuda:
     def _wait_for_gpu(self, number: int, wait: Callable[[Query], int]) -> int:
         library = self._library
         context, event = ctypes.c_void_p(), ctypes.c_void_p()
-        code: int = library.cuDevicePrimaryCtxRetain(ctypes.byref(context), number)
+        code = int(library.cuDevicePrimaryCtxRetain(ctypes.byref(context), number))
         if code:
             return code
         # The tests still hold the context, since it is active.
         library.cuDevicePrimaryCtxRelease_v2(number)
-        code = library.cuCtxPushCurrent_v2(context)
+        code = int(library.cuCtxPushCurrent_v2(context))
         if code:
             return code
         try:
-            code = (
+            code = int(
                 library.cuEventCreate(ctypes.byref(event), _EVENT_DISABLE_TIMING)
                 or library.cuCtxRecordEvent(context, event)
-                or wait(lambda: library.cuEventQuery(event))
             )
+            return code or wait(lambda: library.cuEventQuery(event))
         finally:
             if event:
                 library.cuEventDestroy_v2(event)
             library.cuCtxPopCurrent_v2(None)
-        return code

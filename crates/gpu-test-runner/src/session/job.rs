@@ -271,7 +271,11 @@ impl RunningJob<'_> {
                 SessionUpdate::Joined { role, can_resume }
             }
             Ok(AttachedMessage::Delegated(())) => SessionUpdate::Delegated,
-            Ok(AttachedMessage::Announced { ids }) => SessionUpdate::Announced { ids },
+            Ok(AttachedMessage::Announced { ids }) => {
+                // unittest says that it is done once it has loaded its tests, in case it stops there.
+                session.is_done = false;
+                SessionUpdate::Announced { ids }
+            }
             Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
                 return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }

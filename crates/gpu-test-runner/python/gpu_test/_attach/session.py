@@ -57,10 +57,14 @@ class AttachedSession:
         return cls._latest is not None and not (cls._latest._is_over or cls._latest.is_loading)
 
     @classmethod
+    def is_waiting_for_runner(cls) -> bool:
+        return cls._latest is not None and cls._latest.is_loading and cls._latest._is_own()
+
+    @classmethod
     def for_unittest(cls) -> AttachedSession | None:
-        """The session in which this process has loaded its tests, or else a new one that has joined."""
+        """The session in which this process has loaded its tests, or else a new one, joined."""
         session = cls._latest
-        if session and session.is_loading and session._is_own():
+        if session and cls.is_waiting_for_runner():
             session.is_loading = False
             return session
         session = cls.begin()

@@ -6,10 +6,9 @@ import functools
 import os
 import sys
 import traceback
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from gpu_test._attach.session import AttachedSession
-from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import describe_error, traceback_of
 
 # The files from which each test was loaded, by its `id()`. It may be defined in another.
@@ -21,20 +20,20 @@ _starting: list[AttachedSession] = []
 def patch(module: Any) -> None:
     """`module` is `unittest.main`."""
     _watch_start(module.TestProgram)
-    loader = module.loader.TestLoader
-    _note_sources(loader, module.loader.suite.BaseTestSuite)
-    for name in ("loadTestsFromModule", "loadTestsFromName"):
-        call_before(loader, name, lambda *_: _restart_clock())
+    _watch_runner(module.TestProgram)
+    loader, suite_class = module.loader.TestLoader, module.loader.suite.BaseTestSuite
+    _note_sources(loader, "loadTestsFromModule", suite_class, _file_of)
+    _note_sources(loader, "loadTestsFromName", suite_class, _paths_of)
 
 
 def sources_of(test: Any) -> list[str]:
     """The paths by which a user may select a test, beside the file of its class."""
-    if type(test).__name__ != "_FailedTest":
-        return _sources.get(id(test), [])
-    # This stands for a module or a package that could not be imported.
-    parts = test._testMethodName.split(".")
-    paths = (os.path.abspath(os.path.join(folder, *parts)) for folder in sys.path)
-    return [it for path in paths for it in (path, f"{path}.py") if os.path.exists(it)]
+    if id(test) in _sources:
+        return _sources[id(test)]
+    # Discovery makes one of these for a module or a package that it cannot import.
+    if type(test).__name__ == "_FailedTest":
+        return _paths_of(test._testMethodName)
+    return _file_of(sys.modules["__main__"])
 
 
 def flatten(suite: Any, suite_class: type) -> Iterator[Any]:
@@ -45,19 +44,38 @@ def flatten(suite: Any, suite_class: type) -> Iterator[Any]:
             yield test
 
 
-def _note_sources(loader: Any, suite_class: type) -> None:
-    original = loader.loadTestsFromModule
+def _note_sources(
+    loader: type, method: str, suite_class: type, sources: Callable[..., list[str]]
+) -> None:
+    """`sources` is called with the arguments of the loader's method."""
+    original = getattr(loader, method)
 
     @functools.wraps(original)
-    def load(self: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        suite = original(self, module, *args, **kwargs)
-        file = getattr(module, "__file__", None)
-        if file is not None:
-            for test in flatten([suite], suite_class):
-                _sources.setdefault(id(test), []).append(os.path.abspath(file))
+    def load(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _restart_clock()
+        suite = original(self, *args, **kwargs)
+        paths = sources(*args, **kwargs)
+        for test in flatten([suite], suite_class):
+            _sources.setdefault(id(test), []).extend(paths)
         return suite
 
-    loader.loadTestsFromModule = load
+    setattr(loader, method, load)
+
+
+def _file_of(module: object, *_: object, **__: object) -> list[str]:
+    file = getattr(module, "__file__", None)
+    return [os.path.abspath(file)] if file else []
+
+
+def _paths_of(name: str, module: object = None) -> list[str]:
+    """The files or the folder that a dotted name may lead to, even if it cannot be imported."""
+    if module is not None:
+        return _file_of(module)
+    parts = name.split(".")
+    tails = [os.path.join(*parts[: end + 1]) + ".py" for end in range(len(parts))]
+    tails.append(os.path.join(*parts))
+    paths = (os.path.join(folder, tail) for folder in sys.path for tail in tails)
+    return list(map(os.path.abspath, filter(os.path.exists, paths)))
 
 
 def _watch_start(program: Any) -> None:
@@ -85,6 +103,22 @@ def _watch_start(program: Any) -> None:
                 session.channel.done(0, will_exit=False)
 
     program.parseArgs = parse_args
+
+
+def _watch_runner(program: Any) -> None:
+    """The runner may fail before it has run any of the tests that were loaded."""
+    original = program.runTests
+
+    @functools.wraps(original)
+    def run_tests(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            if AttachedSession.is_waiting_for_runner():
+                _report_failed_start(error)
+            raise
+
+    program.runTests = run_tests
 
 
 def _restart_clock() -> None:
