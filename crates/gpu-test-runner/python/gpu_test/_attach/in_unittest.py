@@ -12,7 +12,7 @@ from collections import Counter
 from typing import Any, Callable
 
 from gpu_test._attach.session import AttachedSession
-from gpu_test._attach.unittest_loading import flatten, sources_of
+from gpu_test._attach.unittest_loading import flatten, is_failure, may_come_from
 from gpu_test._origin import callers
 from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import Attempt, is_in_project
@@ -54,6 +54,10 @@ def patch(module: Any) -> None:
             suite._tearDownPreviousClass(None, result)
             suite._handleModuleTearDown(result)
             raise
+        except BaseException as error:
+            # unittest lets these out of the set-up and teardown of a class or a module.
+            session.exit_code = int(is_failure(error))
+            raise
         finally:
             listener.detach()
             session.end()
@@ -76,10 +80,11 @@ def _leave_out_others(
 
     def is_left_out(test: Any) -> bool:
         name = next(names)
-        paths = [os.path.join(directory, name.partition("::")[0]), *sources_of(test)]
+        is_selected = functools.partial(session.selection.holds, name)
+        file = os.path.join(directory, name.partition("::")[0])
         if not is_own:
             reason = "is for another shard"
-        elif not any(session.selection.holds(name, path) for path in paths):
+        elif not (is_selected(file) or may_come_from(test, is_selected)):
             reason = "is not selected"
         elif _left_out[name] < done[name]:
             reason = "ran before the restart"

@@ -57,14 +57,16 @@ class AttachedSession:
         return cls._latest is not None and not (cls._latest._is_over or cls._latest.is_loading)
 
     @classmethod
-    def is_waiting_for_runner(cls) -> bool:
-        return cls._latest is not None and cls._latest.is_loading and cls._latest._is_own()
+    def waiting_for_runner(cls) -> AttachedSession | None:
+        """The session in which this process has loaded unittest's tests, and not yet run them."""
+        session = cls._latest
+        return session if session and session.is_loading and session._is_own() else None
 
     @classmethod
     def for_unittest(cls) -> AttachedSession | None:
-        """The session in which this process has loaded its tests, or else a new one, joined."""
-        session = cls._latest
-        if session and cls.is_waiting_for_runner():
+        """Takes the session that is waiting for a runner, or else begins and joins one."""
+        session = cls.waiting_for_runner()
+        if session is not None:
             session.is_loading = False
             return session
         session = cls.begin()

@@ -9,10 +9,14 @@ import traceback
 from typing import Any, Callable, Iterator
 
 from gpu_test._attach.session import AttachedSession
+from gpu_test._origin import callers
+from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import describe_error, traceback_of
 
 # The files from which each test was loaded, by its `id()`. It may be defined in another.
 _sources: dict[int, list[str]] = {}
+# The files whose code was running when each test was put into a suite.
+_builders: dict[int, set[str]] = {}
 # The session of each `unittest.main` that is loading now. An imported file may call another.
 _starting: list[AttachedSession] = []
 
@@ -24,16 +28,18 @@ def patch(module: Any) -> None:
     loader, suite_class = module.loader.TestLoader, module.loader.suite.BaseTestSuite
     _note_sources(loader, "loadTestsFromModule", suite_class, _file_of)
     _note_sources(loader, "loadTestsFromName", suite_class, _paths_of)
+    call_before(suite_class, "addTest", _note_builders)
 
 
-def sources_of(test: Any) -> list[str]:
-    """The paths by which a user may select a test, beside the file of its class."""
-    if id(test) in _sources:
-        return _sources[id(test)]
-    # Discovery makes one of these for a module or a package that it cannot import.
+def may_come_from(test: Any, is_selected: Callable[[str], bool]) -> bool:
+    """Whether a selected path gave this test, whose class may be defined elsewhere."""
+    paths = _sources.get(id(test), [])
+    # The loader makes one of these for a module or a package that it cannot import.
     if type(test).__name__ == "_FailedTest":
-        return _paths_of(test._testMethodName)
-    return _file_of(sys.modules["__main__"])
+        paths = paths or _paths_of(test._testMethodName)
+        if not paths:
+            return True
+    return any(map(is_selected, [*paths, *_builders.get(id(test), ())]))
 
 
 def flatten(suite: Any, suite_class: type) -> Iterator[Any]:
@@ -60,6 +66,17 @@ def _note_sources(
         return suite
 
     setattr(loader, method, load)
+
+
+def _note_builders(suite: object, test: object) -> None:
+    files = {frame.f_code.co_filename for frame in callers()}
+    _builders.setdefault(id(test), set()).update(map(_absolute, files))
+
+
+@functools.lru_cache(maxsize=None)
+def _absolute(file: str) -> str:
+    """Names such as `<frozen runpy>` are of no file."""
+    return os.path.abspath(file) if os.path.exists(file) else ""
 
 
 def _file_of(module: object, *_: object, **__: object) -> list[str]:
@@ -106,19 +123,30 @@ def _watch_start(program: Any) -> None:
 
 
 def _watch_runner(program: Any) -> None:
-    """The runner may fail before it has run any of the tests that were loaded."""
+    """The runner itself may fail, before or after the tests."""
     original = program.runTests
 
     @functools.wraps(original)
-    def run_tests(*args: Any, **kwargs: Any) -> Any:
+    def run_tests(self: Any, *args: Any, **kwargs: Any) -> Any:
+        session = AttachedSession.waiting_for_runner()
         try:
-            return original(*args, **kwargs)
-        except Exception as error:
-            if AttachedSession.is_waiting_for_runner():
-                _report_failed_start(error)
+            return original(self, *args, **kwargs)
+        except BaseException as error:
+            # Once it has a result, `unittest.main` exits with that.
+            if session is not None and not hasattr(self, "result") and is_failure(error):
+                if session.is_loading:
+                    _report_failed_start(error)
+                else:
+                    session.end_again(1)
             raise
 
     program.runTests = run_tests
+
+
+def is_failure(error: BaseException) -> bool:
+    if isinstance(error, SystemExit):
+        return bool(error.code)
+    return not isinstance(error, KeyboardInterrupt)
 
 
 def _restart_clock() -> None:
