@@ -20,6 +20,7 @@ def test_a_unittest_that_dies_or_hangs_in_an_import_fails_the_suite(shell, state
         ("pass", "raise OSError", "(start-up)"),
         ("pass", "exit('no GPU')", "(start-up)"),
         ("pass", "super().run(suite); raise OSError", "(session)"),
+        ("pass", "super().run(suite); super().run(type(suite)()); raise OSError", "(session)"),
         ("exit('leak')", "return super().run(suite)", "(session)"),
     ],
 )
@@ -54,6 +55,25 @@ def test_a_named_path_holds_what_it_puts_into_a_unittest_suite(shell):
     assert [*project.run("mine.py").outcomes] == ["base.py::Base::test"]
     project.write({"tests/test_b.py": "import absent"})
     assert list(project.run("tests").outcomes.values()) == ["failed"] * 2
+
+
+@pytest.mark.parametrize(
+    ("source", "cases"),
+    [
+        ("class Base(base.Base): pass", "runpy.run_path('mine.py')['Base']"),
+        ("from base import Base", "__import__('mine').Base"),
+    ],
+)
+def test_a_named_path_holds_a_class_that_a_program_takes_from_it(shell, source, cases):
+    base = "import unittest\nclass Base(unittest.TestCase):\n    def test(self): assert False"
+    program = f"""
+        import runpy, unittest
+        case = {cases}
+        unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase(case))
+    """
+    project = shell("python all.py")
+    project.write({"all.py": program, "base.py": base, "mine.py": f"import base\n{source}"})
+    assert list(project.run("mine.py").outcomes.values()) == ["failed"]
 
 
 @pytest.mark.parametrize("then", ["os._exit(0)", "os.execlp('true', 'true')", "pytest.main([])"])

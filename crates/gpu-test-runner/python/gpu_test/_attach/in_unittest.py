@@ -12,7 +12,8 @@ from collections import Counter
 from typing import Any, Callable
 
 from gpu_test._attach.session import AttachedSession
-from gpu_test._attach.unittest_loading import flatten, is_failure, may_come_from
+from gpu_test._attach.unittest_loading import is_failure
+from gpu_test._attach.unittest_sources import Sources, file_of_class, flatten
 from gpu_test._origin import callers
 from gpu_test._patching import call_before
 from gpu_test._protocol.attempt import Attempt, is_in_project
@@ -77,6 +78,7 @@ def _leave_out_others(
     done = Counter(session.settings["done"])
     names = iter(unique_ids(ids))
     kept_names: list[str] = []
+    sources = Sources()
 
     def is_left_out(test: Any) -> bool:
         name = next(names)
@@ -84,7 +86,7 @@ def _leave_out_others(
         file = os.path.join(directory, name.partition("::")[0])
         if not is_own:
             reason = "is for another shard"
-        elif not (is_selected(file) or may_come_from(test, is_selected)):
+        elif not (is_selected(file) or sources.may_be_selected(test, is_selected)):
             reason = "is not selected"
         elif _left_out[name] < done[name]:
             reason = "ran before the restart"
@@ -224,8 +226,8 @@ class ResultListener:
 
 def _id_of(test: Any, directory: str) -> str:
     cls = type(test)
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if file is None or cls.__module__.partition(".")[0] in ("unittest", "doctest"):
+    file = file_of_class(cls)
+    if file is None:
         return str(test.id() if hasattr(test, "id") else test)
     path = os.path.relpath(os.path.realpath(file), os.path.realpath(directory))
     method = getattr(test, "_testMethodName", "runTest")

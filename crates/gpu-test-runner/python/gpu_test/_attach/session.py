@@ -49,6 +49,10 @@ class AttachedSession:
     _latest: AttachedSession | None = None
 
     @classmethod
+    def latest(cls) -> AttachedSession | None:
+        return cls._latest
+
+    @classmethod
     def has_begun(cls) -> bool:
         return Selection.has_had_a_call or cls.is_running()
 
