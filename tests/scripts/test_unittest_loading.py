@@ -76,6 +76,18 @@ def test_a_named_path_holds_a_class_that_a_program_takes_from_it(shell, source, 
     assert list(project.run("mine.py").outcomes.values()) == ["failed"]
 
 
+def test_a_named_path_holds_its_doctests(shell):
+    loader = "import doctest\ndef load_tests(*_): return doctest.DocTestSuite('mine')"
+    project = shell("python -m unittest")
+    project.write({"test_it.py": loader, "mine.py": "'>>> 1'"})
+    assert project.run("mine.py").outcomes == {"mine": "failed"}
+
+
+def test_a_module_that_unittests_main_cannot_import_fails_the_suite(shell):
+    run = shell("""python -c "import unittest; unittest.main('absent')" || true""").run()
+    assert (run.code, run.outcomes) == (1, {"(start-up)": "error"})
+
+
 @pytest.mark.parametrize("then", ["os._exit(0)", "os.execlp('true', 'true')", "pytest.main([])"])
 def test_a_runner_need_not_run_what_unittest_has_loaded(shell, then):
     program = f"""

@@ -61,16 +61,10 @@ class AttachedSession:
         return cls._latest is not None and not (cls._latest._is_over or cls._latest.is_loading)
 
     @classmethod
-    def waiting_for_runner(cls) -> AttachedSession | None:
-        """The session in which this process has loaded unittest's tests, and not yet run them."""
-        session = cls._latest
-        return session if session and session.is_loading and session._is_own() else None
-
-    @classmethod
     def for_unittest(cls) -> AttachedSession | None:
         """Takes the session that is waiting for a runner, or else begins and joins one."""
-        session = cls.waiting_for_runner()
-        if session is not None:
+        session = cls._latest
+        if session and session.is_loading and session._is_own():
             session.is_loading = False
             return session
         session = cls.begin()

@@ -17,59 +17,66 @@ _starting: list[AttachedSession] = []
 
 def patch(module: Any) -> None:
     """`module` is `unittest.main`."""
-    _watch_start(module.TestProgram)
-    _watch_runner(module.TestProgram)
+    _watch_program(module.TestProgram)
+    _watch_loading(module.TestProgram)
     for method in ("loadTestsFromModule", "loadTestsFromName"):
         call_before(module.loader.TestLoader, method, lambda *_: _restart_clock())
     unittest_sources.patch(module.loader)
 
 
-def _watch_start(program: Any) -> None:
-    original = program.parseArgs
+def _watch_program(program: Any) -> None:
+    original = program.__init__
 
     @functools.wraps(original)
-    def parse_args(*args: Any, **kwargs: Any) -> Any:
+    def main(self: Any, *args: Any, **kwargs: Any) -> None:
         session = AttachedSession.for_unittest()
         if session is None:
-            return original(*args, **kwargs)
+            original(self, *args, **kwargs)
+            return
         session.is_loading = True
         _starting.append(session)
         _restart_clock()
         try:
-            return original(*args, **kwargs)
+            original(self, *args, **kwargs)
         except BaseException as error:
-            if not _is_help(error):
-                _report_failed_start(error)
+            # Once it has a result, `unittest.main` exits with that.
+            has_failed = is_failure(error) and not hasattr(self, "result")
+            is_cut_short = session in _starting and not _is_help(error)
+            if session.is_loading and (has_failed or is_cut_short):
+                message = f"unittest could not start: {error!r}"
+                session.channel.uncollected(
+                    "(start-up)", describe_error(message, traceback_of(error))
+                )
+                session.is_loading = False
+                session.end()
+            elif has_failed:
+                # The runner may have run several suites, each in a session of its own.
+                (AttachedSession.latest() or session).end_again(1)
             raise
         finally:
-            _starting.pop()
-            # A runner of the project's own may never run the tests in this process.
-            if session.is_loading:
-                session.channel.done(0, will_exit=False)
+            _finish_loading(session)
+
+    program.__init__ = main
+
+
+def _watch_loading(program: Any) -> None:
+    original = program.parseArgs
+
+    @functools.wraps(original)
+    def parse_args(*args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        if _starting:
+            _finish_loading(_starting[-1])
 
     program.parseArgs = parse_args
 
 
-def _watch_runner(program: Any) -> None:
-    """The runner itself may fail, before or after the tests."""
-    original = program.runTests
-
-    @functools.wraps(original)
-    def run_tests(self: Any, *args: Any, **kwargs: Any) -> Any:
-        session = AttachedSession.waiting_for_runner()
-        try:
-            return original(self, *args, **kwargs)
-        except BaseException as error:
-            # Once it has a result, `unittest.main` exits with that.
-            if session is not None and not hasattr(self, "result") and is_failure(error):
-                if session.is_loading:
-                    _report_failed_start(error)
-                else:
-                    # The runner may have run several suites, each in a session of its own.
-                    (AttachedSession.latest() or session).end_again(1)
-            raise
-
-    program.runTests = run_tests
+def _finish_loading(session: AttachedSession) -> None:
+    if session in _starting:
+        _starting.remove(session)
+        # A runner of the project's own may never run the tests in this process.
+        if session.is_loading:
+            session.channel.done(0, will_exit=False)
 
 
 def is_failure(error: BaseException) -> bool:
@@ -88,11 +95,3 @@ def _is_help(error: BaseException) -> bool:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     is_from_parser = frame.f_globals.get("__name__") == "argparse"
     return isinstance(error, SystemExit) and not error.code and is_from_parser
-
-
-def _report_failed_start(error: BaseException) -> None:
-    session = AttachedSession.for_unittest()
-    if session is not None:
-        fields = describe_error(f"unittest could not start: {error!r}", traceback_of(error))
-        session.channel.uncollected("(start-up)", fields)
-        session.end()

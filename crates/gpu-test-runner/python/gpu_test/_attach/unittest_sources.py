@@ -47,6 +47,9 @@ class Sources:
         if not paths and file_of_class(cls) is None:
             return True
         others = [*self._holders.get(id(cls), ()), *_builders.get(id(test), ())]
+        doctest_file = test._dt_test.filename if cls.__module__ == "doctest" else None
+        if doctest_file:
+            others.append(os.path.abspath(doctest_file))
         return any(map(is_selected, [*paths, *others]))
 
 
