@@ -226,7 +226,9 @@ class Collection:
         option = session.config.option
         filters = [option.keyword, option.markexpr, *sorted(option.deselect or ())]
         filters += conftests.switches(session.config)
-        filters += [session.config.getini(key) for key in ("python_classes", "python_functions")]
+        for key, default in (("python_classes", "Test"), ("python_functions", "test")):
+            if session.config.getini(key) != [default]:
+                filters.append(f"{key}={session.config.getini(key)}")
         filters.append(getattr(option, "doctestmodules", False))
         filters = [encodable(str(text)) for text in filters if text]
         self._channel.listed(wanted, spare, self._folders, known, filters)
