@@ -328,3 +328,21 @@ def test_a_worker_that_leaves_its_lease_and_cards_of_two_kinds_get_warnings(proj
     finally:
         project.write({"seen": ""})
     assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in project.finish(process).console
+
+
+def test_a_test_is_kept_for_the_worker_that_follows_a_slow_collector(project, gpus):
+    gpus.plug(2)
+    project.write("""
+        import atexit, os, time, fake_gpu, pytest
+        def wait_for(name):
+            while not os.path.exists(name): time.sleep(0.01)
+        if len(fake_gpu.cards()) == 1:
+            wait_for("exiting")
+        else:
+            atexit.register(lambda: (os.mkdir("exiting"), wait_for("0")))
+        @pytest.mark.parametrize("n", "01")
+        def test(n):
+            os.mkdir(n)
+            wait_for("1")
+    """)
+    project.run("--gpus-per-worker", "1", "--timeout", "15").assert_passed(2)

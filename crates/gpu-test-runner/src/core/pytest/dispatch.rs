@@ -75,12 +75,13 @@ impl Claim {
     }
 
     /// The next tests for a worker that is ready, or `None` if there are none for it. `others` are
-    /// the claims of the pool's other workers.
+    /// the claims of the pool's other workers, and `unstarted` workers are about to join them.
     pub(super) fn next_instruction(
         &mut self,
         pool: PoolId,
         pools: &mut Pools,
         mut others: Vec<&mut Self>,
+        unstarted: usize,
     ) -> Option<Instruction> {
         let dispatch_mode = pools.dispatch_mode(pool);
         let queue = &mut pools.get_mut(pool).queue;
@@ -103,7 +104,7 @@ impl Claim {
             DispatchMode::Shared => {
                 while self.tests.len() < 2 && self.claim_more(queue, &mut others) {}
                 // Reserving one of the last tests could leave a worker that is starting with none.
-                let waiting = others.iter().filter(|other| other.is_waiting()).count();
+                let waiting = unstarted + others.iter().filter(|other| other.is_waiting()).count();
                 let stealable: usize = others.iter().map(|other| other.stealable()).sum();
                 let is_plenty = queue.len() + stealable + self.tests.len() > waiting + 1;
                 let is_group = self.tests.len() > 1 && self.tests[0].group == self.tests[1].group;

@@ -36,7 +36,7 @@ use self::prerequisites::{Prerequisites, Resolution};
 use self::reuse::Reuse;
 use self::scaling::Scaling;
 use self::sharding::{Sharding, Uncollected};
-use self::workers::{Worker, Workers};
+use self::workers::{Worker, Workers, members};
 use super::activity::Phase;
 use super::results::ResultTable;
 use super::stop::Stop;
@@ -317,10 +317,13 @@ impl PytestCore {
         self.settle_too_big(pool);
         let may_run = self.stop.is_none() && self.scaling().may_run(&self.workers[&id]);
         let Some(mut worker) = self.workers.remove(&id) else { return };
+        // A collector that has been told to stop still has the slot of a worker that is to come.
+        let has_stopped = |other: &&Worker| other.is_collector && !other.claim.is_waiting();
+        let unstarted = members(&self.workers, pool).filter(has_stopped).count();
         let others = self.workers.values_mut().filter(|other| other.pool == pool);
         let others = others.map(|other| &mut other.claim).collect();
         let instruction = if may_run {
-            worker.claim.next_instruction(pool, &mut self.pools, others)
+            worker.claim.next_instruction(pool, &mut self.pools, others, unstarted)
         } else {
             None
         };
