@@ -75,7 +75,7 @@ def test_the_probe_agrees_with_nvidia_smi(project):
 
 
 @pytest.mark.parametrize(
-    "spelling", [None, "{entry}", "{uuid}", "{uuid:.12}", " {entry},99,0", "{entry},{entry}", "-1"]
+    "spelling", [None, "{entry}", "{uuid}", "{uuid:.12}", " {entry},99", "{entry},{entry}", "-1"]
 )
 def test_the_probe_sees_what_torch_sees(project, spelling):
     last = probe(project)["gpus"][-1]

@@ -288,6 +288,21 @@ def test_a_library_that_starts_cuda_is_imported_cold_and_what_it_needs_is_not(pr
     assert len(project.lines("imports")) == 2
 
 
+def test_a_subpackage_is_given_up_once_one_of_its_modules_has_started_cuda(project):
+    project.compile("libcuda.so.1", CUDA)
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    starts_cuda = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
+    project.install({f"heavy/{name}.py": "" for name in ("__init__", "jit/__init__", "safe")})
+    project.install({f"heavy/jit/{name}.py": starts_cuda for name in "abc"})
+    project.write(
+        files("import heavy, heavy.jit.a, heavy.jit.b, heavy.jit.c, heavy.safe\ndef test(): pass")
+    )
+    run = isolated(project)
+    run.assert_passed(5)
+    assert run.console.count("is imported cold in each worker") == 1
+    assert "preloaded heavy.safe" in run.console
+
+
 def test_a_library_that_used_gnu_openmp_is_imported_cold(project):
     source = 'int team() { int n = 0;\n_Pragma("omp parallel num_threads(2) reduction(+:n)") n++; return n; }'
     project.compile("libteam.so", source, "-fopenmp")

@@ -31,6 +31,8 @@ class Server:
         self._import_limit: float = settings["import_limit_seconds"]
         self._entropy = Entropy()
         self._tried: set[str] = set()
+        # The subpackages that hold an unsafe module, each with a dot at its end.
+        self._unsafe_packages: tuple[str, ...] = ()
         self._channel = Channel(settings["socket"])
 
     def serve(self) -> tuple[str, int]:
@@ -66,6 +68,8 @@ class Server:
     def _follow_hint(self, hint: dict[str, Any]) -> None:
         name = hint["module"]
         if name in self._tried or name in sys.modules or name in self.preloaded:
+            return
+        if name.startswith(self._unsafe_packages):
             return
         env = dict(pair for pair in hint["env"].items() if not self.preloaded.wrote(*pair))
         # Variables that one file or test set for its own import would be wrong for other workers.
@@ -106,6 +110,11 @@ class Server:
         os.close(reader)
         os.kill(trial, signal.SIGKILL)
         self._send_note(f"{name} is imported cold in each worker: {hazard}")
+        # Its neighbours are mostly unsafe too. `torch.compile` imports dozens of those,
+        # and each trial would hold up the next worker for seconds.
+        package = name.rpartition(".")[0]
+        if "." in package:
+            self._unsafe_packages += (f"{package}.",)
         # The libraries that the module imports, such as torch, may still be safe to preload.
         for library in libraries:
             if library not in self._tried and library not in self.preloaded:
