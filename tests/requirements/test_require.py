@@ -225,6 +225,21 @@ def test_packages_are_checked_once_after_the_steps_that_install_them(project, gp
     assert (run.code, statuses(run), len(project.lines("imports"))) == (0, ["passed"] * 3, 2)
 
 
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        (["kernels/gemm.cu", "kernels/__pycache__/old.pyc"], 2),
+        (["kernels/setup.py", "kernels/kernels/__init__.py"], 2),
+        (["kernels/gemm/__init__.py"], 0),
+    ],
+)
+def test_a_mere_folder_does_not_meet_a_required_import(project, files, code):
+    configure(project, "require: {imports: [kernels]}")
+    project.write(dict.fromkeys(files, ""))
+    run = project.run()
+    assert (run.code, "is not a package" in run.console) == (code, code == 2)
+
+
 def test_unmet_packages_of_all_suites_are_listed_before_any_test(project):
     configure(
         project,

@@ -240,6 +240,10 @@ def test_a_job_of_a_plan_cannot_run_a_part_of_a_suite(suites, noted, part):
     assert (run.code, noted.take()) == (2, "")
     assert "has to run its suites whole" in run.console
 
+    suites.run(*part)
+    merge = suites.call("merge", run.out, "--plan", "../plan.json", "--out", "../merged")
+    assert (merge.returncode, "ran only a part of unit" in merge.stderr) == (1, True)
+
 
 def test_isolated_shards_have_to_select_the_same_tests(project, noted):
     project.write({"test_1.py": noting("ab"), "test_2.py": noting("ab")})

@@ -103,7 +103,9 @@ def test_nothing_excuses_the_teardown_of_a_shared_fixture(project, excuse, parts
     project.write(SHARED.format(**usual | parts))
     run = run_as(project, "default", **excuse)
     assert run.code == 1
-    assert any("which tests share" in test.get("traceback", "") for test in run.tests.values())
+    assert any(
+        "other tests may be behind" in test.get("traceback", "") for test in run.tests.values()
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,6 +140,42 @@ def test_a_retry_does_not_excuse_a_shared_teardown_that_is_hard_to_see(project, 
     project.write({"test_it.py": source, "pytest.ini": "[pytest]\nfilterwarnings = error"})
     assert project.pytest().returncode == 1
     assert project.run("--retries", "1").code == 1
+
+
+LEAKS = """
+    import gc, threading, warnings
+    go = threading.Event()
+    thread = threading.Thread(target=lambda: go.wait() / 0)
+    held = []
+    class Handle:
+        def __del__(self): warnings.warn("unclosed", ResourceWarning)
+    def test_first(): {first}
+    def test_second(): {second}
+"""
+
+
+@pytest.mark.parametrize("excuse", [{"retries": 1}, {"quarantine": ["*second"]}], ids=json.dumps)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("held.append(Handle())", "held.clear()"),
+        ("held.extend([Handle(), Handle()])", "held.clear()"),
+        ("thread.start()", "go.set(); thread.ident and thread.join()"),
+    ],
+)
+def test_nothing_excuses_what_an_earlier_test_has_leaked(project, excuse, first, second):
+    del project.env["PYTEST_ADDOPTS"]
+    project.write(LEAKS.format(first=first, second=second))
+    project.write({"pytest.ini": "[pytest]\nfilterwarnings = error"})
+    assert project.pytest().returncode == 1
+    assert run_as(project, "default", **excuse).code == 1
+
+
+def test_the_quarantine_covers_an_error_in_the_tests_own_thread(project):
+    project.write(LEAKS.format(first="pass", second="thread.start(); go.set(); thread.join()"))
+    project.write({"pytest.ini": "[pytest]\nfilterwarnings = error"})
+    run = run_as(project, "default", quarantine=["*second"])
+    assert (run.code, run.outcomes["test_second"]) == (0, "failed")
 
 
 def test_a_retry_does_not_excuse_a_failure_that_is_reported_outside_all_tests(project):

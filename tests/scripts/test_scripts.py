@@ -306,6 +306,8 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "by_module.py": function + "import sys\ngetattr(sys.modules[__name__], 'test_' + 'a')()",
         "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",
         "starred.py": "from case import *",
+        "misspelt.py": function + "if __name__ == 'main': test_a()",
+        "guarded.py": function + "if __name__ == '__main__': test_a()",
         "borrowing.py": "from case import T",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
@@ -319,6 +321,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "probing.py",
         "mixin.py",
         "starred.py",
+        "misspelt.py",
     ]
 
 

@@ -454,38 +454,6 @@ def test_no_command_is_lost_after_one_that_sets_pythonpath(shell, script):
     assert (project.run().code, (project.root / "ran").exists()) == (0, True)
 
 
-@pytest.mark.parametrize("inherited", [{}, {"PYTHONPATH": "given"}], ids=["unset", "set"])
-@pytest.mark.parametrize(
-    "start",
-    [
-        'export PYTHONPATH="${PYTHONPATH:-src}"\n',
-        "export PYTHONPATH=src:$PYTHONPATH\n",
-        ': "${PYTHONPATH:=src}"; export PYTHONPATH\n',
-        'if [ -z "$PYTHONPATH" ]; then export PYTHONPATH=src; fi\n',
-        "OWN=${PYTHONPATH-src}; export PYTHONPATH=$OWN\n",
-        "PYTHONPATH=${PYTHONPATH:-src} ",
-        "PYTHONPATH=src\n",
-        "PYTHONPATH=src; true; export PYTHONPATH\n",
-        "PYTHONPATH=${PYTHONPATH:-$(echo a b)}; export PYTHONPATH\n",
-        "[[ -v PYTHONPATH ]] || export PYTHONPATH=src\n",
-        'f() { "$@"; }; PYTHONPATH=${PYTHONPATH:-src} f ',
-        "PYTHONPATH=${PYTHONPATH:-src} sh -c '\"$@\"' sh ",
-        "env PYTHONPATH=src:$PYTHONPATH ",
-    ],
-)
-@pytest.mark.thorough
-def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
-    project = shell(f"{start}python -m pytest")
-    project.write(
-        "import os\ndef test(): print(os.getenv('PYTHONPATH'), file=open('../seen', 'a'))"
-    )
-    env = {**project.env, **inherited}
-    subprocess.run(["bash", "test.sh"], cwd=project.root, env=env, check=True)
-    project.run(env=inherited).assert_passed(1)
-    plain, ours = project.lines("../seen")
-    assert ours == plain
-
-
 @pytest.mark.parametrize(
     "script, code",
     [

@@ -21,6 +21,8 @@ def test_a_unittest_that_dies_or_hangs_in_an_import_fails_the_suite(shell, state
         ("pass", "exit('no GPU')", "(start-up)"),
         ("pass", "super().run(suite); raise OSError", "(session)"),
         ("pass", "super().run(suite); super().run(type(suite)()); raise OSError", "(session)"),
+        ("pass", "r = super().run(suite); r.errors.append((suite, '')); return r", "(session)"),
+        ("raise KeyboardInterrupt", "return super().run(suite)", "(session)"),
         ("exit('leak')", "return super().run(suite)", "(session)"),
     ],
 )

@@ -122,8 +122,20 @@ def check_module(name: str, symbols: list[str], loaded_by: str | None) -> Answer
     lacks = [symbol for symbol in symbols if not has_symbol(loaded, symbol)]
     # A package whose set-up failed may leave an empty placeholder.
     cause = hidden_error(name, loaded_by) if lacks and not file else None
+    folders = [] if file else list(filter(os.path.isdir, getattr(loaded, "__path__", ())))
+    if folders and not (cause or any(map(is_namespace_package, folders))):
+        cause = ImportError(f"Python finds only the folder {folders[0]}, which is not a package")
     answer = failure(cause) if cause else {}
     return {"file": file if isinstance(file, str) else None, "lacks": lacks, **answer}
+
+
+def is_namespace_package(folder: str) -> bool:
+    """Python imports any folder, such as a project's clone, or sources that were never built."""
+    if any(os.path.exists(os.path.join(folder, it)) for it in ("setup.py", "pyproject.toml")):
+        return False
+    endings = tuple(importlib.machinery.all_suffixes())
+    listings = (files for parent, _, files in os.walk(folder) if "__pycache__" not in parent)
+    return any(file.endswith(endings) or ".so." in file for it in listings for file in it)
 
 
 def package_version(name: str) -> Answer:

@@ -137,6 +137,7 @@ fn add_shard(whole: &mut Suite, mut shard: Suite) {
     }
     whole.as_committed &= shard.as_committed;
     whole.has_clean_tree &= shard.has_clean_tree;
+    whole.is_narrowed |= shard.is_narrowed;
     whole.has_failed_session |= shard.has_failed_session;
     if whole.packages.is_empty() {
         whole.packages = shard.packages;

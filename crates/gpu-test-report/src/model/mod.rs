@@ -164,6 +164,10 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_clean_tree: bool,
+    /// Whether the command line named single tests, or left out a variant of the suite.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_narrowed: bool,
     /// A digest of pytest's arguments from the command line, if they do more than shape its output.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]

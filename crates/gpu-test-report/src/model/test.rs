@@ -198,7 +198,7 @@ impl Test {
             let texts = [&mut attempt.message, &mut attempt.traceback, &mut attempt.output];
             texts.into_iter().flatten().for_each(&mut edit);
             let changes = attempt.state_changes.iter_mut().map(|change| &mut change.what);
-            let others = attempt.shared_fixture.iter_mut().chain(&mut attempt.other_errors);
+            let others = attempt.shared_cause.iter_mut().chain(&mut attempt.other_errors);
             others.chain(changes).for_each(&mut edit);
             for (name, value) in &mut attempt.properties {
                 edit(name);
@@ -315,10 +315,10 @@ pub struct Attempt {
     /// The line of that file, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
-    /// The fixture whose teardown failed in this attempt, if it is one that tests share. Any of them
-    /// may be the cause, so neither a retry nor the quarantine excuses the failure.
+    /// What failed in this attempt, if other tests may be behind it, as with the teardown of a fixture
+    /// that they share. Neither a retry nor the quarantine excuses such a failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shared_fixture: Option<String>,
+    pub shared_cause: Option<String>,
     /// The first lines of its further errors: the causes of `message`, and those of subtests and teardown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_errors: Vec<String>,

@@ -24,7 +24,7 @@ def is_per_process(name: str) -> bool:
 
 def apply(wanted: Changes) -> None:
     for name, value in wanted.items():
+        # A variable that `os.environ` lacks may still be set for children, and only this unsets it.
+        os.environ[name] = value or ""
         if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+            del os.environ[name]

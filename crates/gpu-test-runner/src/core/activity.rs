@@ -58,7 +58,7 @@ pub(super) struct Activity {
     pub(super) failure: Option<Attempt>,
     /// What earlier tests have left changed in the process.
     pub(super) state_changes: Vec<StateChange>,
-    /// The fixture, shared among tests, that is being torn down.
+    /// The words for the teardown that is going on, if its fixture is shared among tests.
     pub(super) shared_teardown: Option<String>,
     /// Whether only pytest's last hooks are left.
     pub(super) is_finishing: bool,

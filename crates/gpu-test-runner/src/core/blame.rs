@@ -55,7 +55,7 @@ pub(super) fn blame(
             attempt.cause = None;
             attempt.message = Some("pytest could not start".into());
         }
-        attempt.shared_fixture = activity.shared_teardown.take();
+        attempt.shared_cause = activity.shared_teardown.take();
         if let Some(traceback) = activity.internal_error.clone() {
             describe_internal_error(&mut attempt, traceback);
         }

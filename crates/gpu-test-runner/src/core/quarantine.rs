@@ -9,29 +9,32 @@ const BOUNDARIES: [&str; 3] = ["/", "::", "["];
 /// Marks the result if the quarantine covers it, and says so if nothing can excuse it.
 pub(super) fn apply(patterns: &[String], retries: u32, result: &mut Test) {
     result.quarantined = covers(patterns, result);
-    if let Some(fixture) = &result.shared_fixture
+    if let Some(cause) = &result.shared_cause
         && (retries > 0 || holds(patterns, &result.id))
     {
         let details = result.traceback.as_ref().or(result.message.as_ref());
         result.last.traceback = Some(format!(
-            "{}\n\nNo retry or quarantine excuses the teardown of `{fixture}`, which tests share.",
+            "{}\n\nNo retry or quarantine excuses {cause}, since other tests may be behind it.",
             details.map_or("", String::as_str)
         ));
     }
 }
 
 /// Whether the quarantine covers this result. It covers neither an error outside all tests, such as
-/// `(exit)`, nor the teardown of a fixture that tests share.
+/// `(exit)`, nor a failure that other tests may be behind.
 pub(super) fn covers(patterns: &[String], result: &Test) -> bool {
     let is_outside_tests = result.id.starts_with('(') && !result.id.contains(['.', '/', ':']);
-    !is_outside_tests && result.shared_fixture.is_none() && holds(patterns, &result.id)
+    !is_outside_tests && result.shared_cause.is_none() && holds(patterns, &result.id)
 }
 
 /// Whether one of `patterns` names this test, or something that holds it. `*` stands for any text.
 /// `_quarantine.py` has the same rule, for the session's exit status.
 pub(super) fn holds(patterns: &[String], id: &str) -> bool {
+    // The parameters are one part, whatever marks they hold.
+    let name = id.find("::").filter(|_| id.ends_with(']')).unwrap_or(id.len());
+    let parameters = id[name..].find('[').map_or(id.len(), |at| name + at);
     let inner = BOUNDARIES.iter().flat_map(|mark| id.match_indices(mark).map(|(at, _)| at));
-    let inner = inner.filter(|&at| !(id[..at].ends_with(']') && id[at..].starts_with('[')));
+    let inner = inner.filter(|&at| at <= parameters);
     let is_named = |end| patterns.iter().any(|pattern| matches(pattern, &id[..end]));
     !patterns.is_empty() && inner.chain([id.len()]).any(is_named)
 }
@@ -64,6 +67,8 @@ mod tests {
         for pattern in ["", "test", "test_a.py", "tests/test_a.py::C::test", "*[fp8]", "*2*2*"] {
             assert!(!is_held(pattern), "{pattern}");
         }
-        assert!(!holds(&["a.py::test[0]".into()], "a.py::test[0][1]"));
+        for id in ["a.py::test[0][1]", "a.py::test[0]::b]", "a.py::test[0]/b]"] {
+            assert!(!holds(&["a.py::test[0]".into()], id), "{id}");
+        }
     }
 }

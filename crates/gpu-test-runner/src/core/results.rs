@@ -90,7 +90,7 @@ impl ResultTable {
     /// [`Event::Retrying`] if the try failed and the test is due another.
     pub(super) fn hold(&mut self, key: Key, mut result: Test, has_try_left: bool) -> Option<Event> {
         // A test alone says nothing of a fixture that it shared with others.
-        let may_retry = has_try_left && result.shared_fixture.is_none();
+        let may_retry = has_try_left && result.shared_cause.is_none();
         let will_retry = result.outcome.is_failure() && may_retry;
         if let Some(held) = self.held.remove(&key) {
             result = held.followed_by(result);

@@ -63,7 +63,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         if is_file {
             command.env(SCRIPT_VARIABLE, options.directory.join(&spec.job.id));
         }
-        injection::apply(scratch.path(), &mut command, &endpoint.settings);
+        let warning = injection::apply(scratch.path(), &mut command, &endpoint.settings);
 
         let mut options = options.clone();
         if !launch.lease_env.is_empty() {
@@ -73,7 +73,12 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let calls = Arc::new(JobCalls::new(options, scratch.path(), environment_of(&command)));
         let run_call = Box::new(move |launch| Box::pin(calls.clone().run(launch)) as _);
         let process = JobProcess { command, endpoint, run_call, junit };
-        Ok(Box::pin(job::supervise(process, launch)))
+        Ok(Box::pin(async move {
+            if let Some(text) = warning {
+                launch.outbox.emit(Event::Warning(text)).await;
+            }
+            job::supervise(process, launch).await
+        }))
     }
 
     fn on_update(&mut self, _: WorkerId, update: &mut JobUpdate) {

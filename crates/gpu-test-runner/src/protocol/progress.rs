@@ -23,8 +23,8 @@ pub(crate) enum Progress {
     Timer { seconds: Option<f64> },
     /// The running test has failed, and its teardown, which may crash or hang, is yet to come.
     Failing { attempt: Attempt },
-    /// The session is tearing down this fixture, which tests share, or no longer any.
-    SharedTeardown { fixture: Option<String> },
+    /// The session is tearing down a fixture that tests share, or no longer any. `cause` names that.
+    SharedTeardown { cause: Option<String> },
     /// The running test's result, and the attempts that a rerun plugin made before it.
     /// After a skip or an xfail, `unmet` has the test's prerequisites that have not passed in a worker.
     Finished { last: Attempt, earlier: Vec<Attempt>, unmet: Vec<String>, lack: Option<Lack> },

@@ -21,7 +21,6 @@ pub(super) const VARIABLE: &str = "GPU_TEST_COVERAGE";
 const DEFERRED: &str = "GPU_TEST_DEFERRED_COVERAGE";
 
 // These are in `scratch`, the run's private folder.
-const SITE: &str = "measured";
 const SETTINGS: &str = "coverage.json";
 /// The data files stay here while tests run, since those may watch the project for new files.
 const FRAGMENTS: &str = "fragments";
@@ -32,7 +31,7 @@ const PYTEST_COV: &str = "pytest-cov.json";
 
 /// Writes the files through which a suite that runs in `folder` is measured.
 pub(super) fn create(scratch: &Path, folder: &Path, coverage: &Coverage) -> io::Result<()> {
-    site::create(scratch, &scratch.join(SITE))?;
+    site::create(scratch)?;
     fs::create_dir(scratch.join(NOTES))?;
     fs::create_dir(scratch.join(FRAGMENTS))?;
     let folders = coverage.project.as_deref().into_iter().chain([folder]);
@@ -51,7 +50,7 @@ pub(super) fn data_folder(scratch: &Path) -> PathBuf {
 
 /// Has every Python that `command` starts measured from its start.
 pub(super) fn apply(scratch: &Path, command: &mut Command) {
-    site::put_first(&scratch.join(SITE), command);
+    site::put_first(scratch, command);
     command.env(VARIABLE, scratch.join(SETTINGS));
 }
 

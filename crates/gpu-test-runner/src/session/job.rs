@@ -271,11 +271,7 @@ impl RunningJob<'_> {
                 SessionUpdate::Joined { role, can_resume }
             }
             Ok(AttachedMessage::Delegated(())) => SessionUpdate::Delegated,
-            Ok(AttachedMessage::Announced { ids }) => {
-                // unittest says that it is done once it has loaded its tests, in case it stops there.
-                session.is_done = false;
-                SessionUpdate::Announced { ids }
-            }
+            Ok(AttachedMessage::Announced { ids }) => SessionUpdate::Announced { ids },
             Ok(AttachedMessage::RankOutput { rank, test, lines }) => {
                 return self.outbox.emit(Event::RankOutput { rank, test, lines }).await;
             }
@@ -287,7 +283,6 @@ impl RunningJob<'_> {
             }
             Ok(AttachedMessage::Progress(mut progress)) => {
                 if let Progress::Done { .. } = progress {
-                    session.is_done = true;
                     self.own_junit.extend(session.junit.as_deref().map(junit::Version::of));
                 } else if let Progress::Started { .. } = progress {
                     self.output.on_test_started();
@@ -300,6 +295,13 @@ impl RunningJob<'_> {
                 }
                 SessionUpdate::Progress(progress)
             }
+        };
+        session.is_done = match &update {
+            SessionUpdate::Progress(Progress::Done { .. }) => true,
+            // unittest says that it is done once it has loaded its tests, in case it stops there.
+            SessionUpdate::Announced { .. }
+            | SessionUpdate::Progress(Progress::Collecting { .. }) => false,
+            _ => session.is_done,
         };
         self.outbox.update(JobUpdate::Watched { session: id, update }).await;
     }

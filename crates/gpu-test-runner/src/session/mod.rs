@@ -14,6 +14,7 @@ pub(crate) mod job;
 mod output;
 #[cfg_attr(not(target_os = "linux"), path = "no_parent.rs")]
 pub(crate) mod parent;
+mod pythonpath_default;
 pub(crate) mod scratch;
 mod site;
 #[cfg_attr(not(target_os = "linux"), path = "no_snapshot.rs")]
@@ -80,7 +81,7 @@ impl<U> Outbox<U> {
         let _ = self.sender.send(Incoming::Input(Input::Update { worker, update })).await;
     }
 
-    async fn emit(&self, event: Event) {
+    pub(crate) async fn emit(&self, event: Event) {
         let _ = self.sender.send(Incoming::Event(event)).await;
     }
 

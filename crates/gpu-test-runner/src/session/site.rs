@@ -1,25 +1,37 @@
 //! A folder for `PYTHONPATH`, through which every Python loads our `sitecustomize.py`.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 use crate::os::files;
 
-/// Makes the folder `site` from the Python package in `scratch`.
-pub(super) fn create(scratch: &Path, site: &Path) -> io::Result<()> {
+/// The folder, within the run's own. `_attach/session.py` has this name too.
+pub(super) fn folder(scratch: &Path) -> PathBuf {
+    scratch.join("site")
+}
+
+/// Makes the folder from the Python package in `scratch`, unless it exists.
+pub(super) fn create(scratch: &Path) -> io::Result<()> {
+    let site = folder(scratch);
+    if site.exists() {
+        return Ok(());
+    }
     let package = scratch.join("gpu_test");
-    fs::create_dir(site)?;
+    fs::create_dir(&site)?;
     files::mirror(&package, &site.join("gpu_test"))?;
     files::mirror(&package.join("_attach/sitecustomize.py"), &site.join("sitecustomize.py"))
 }
 
-/// Puts `site` at the front of the command's `PYTHONPATH`.
-pub(super) fn put_first(site: &Path, command: &mut Command) {
+/// Puts the folder at the front of the command's `PYTHONPATH`, unless it is there.
+pub(super) fn put_first(scratch: &Path, command: &mut Command) {
+    let site = folder(scratch);
     let mut path = site.as_os_str().to_owned();
-    if let Some(own) = variable(command, "PYTHONPATH") {
-        path.extend([files::LIST_SEPARATOR.into(), own]);
+    match variable(command, "PYTHONPATH") {
+        Some(own) if env::split_paths(&own).next() == Some(site) => return,
+        Some(own) => path.extend([files::LIST_SEPARATOR.into(), own]),
+        None => {}
     }
     command.env("PYTHONPATH", path);
 }

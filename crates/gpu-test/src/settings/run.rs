@@ -93,12 +93,7 @@ impl RunSpec {
                 )
             }
         };
-        let lacks_a_variant = |scope: &Scope| {
-            let all = config.suite(&scope.name).and_then(|suite| suite.variants());
-            let chosen = suites.iter().filter(|other| other.name == scope.name);
-            all.is_ok_and(|all| chosen.count() < all.len())
-        };
-        if args.is_planned() && (!args.tests.is_empty() || suites.iter().any(lacks_a_variant)) {
+        if args.is_planned() && suites.iter().any(|it| is_narrowed(it, &args, &config, &suites)) {
             return Err(Failure::usage("a job of a plan has to run its suites whole")
                 .with_hint("name no single test or variant, or leave out --plan"));
         }
@@ -174,6 +169,7 @@ impl RunSpec {
             let mut suite = result_entry(&self.args, scope);
             suite.as_committed = tree_is_clean && is_whole && !may_select;
             suite.has_clean_tree = tree_is_clean && is_whole;
+            suite.is_narrowed = is_narrowed(scope, &self.args, &self.config, &self.suites);
             suite.config = config_name(self.args.setup.environment.config.as_deref());
             suite.arguments_digest.clone_from(&arguments_digest);
             suite
@@ -192,6 +188,13 @@ impl RunSpec {
         let suites = self.suites.iter().map(|scope| whole.for_scope(scope.clone(), console));
         Ok(RunEnvironments { suites: suites.collect(), whole })
     }
+}
+
+/// Whether `args` name single tests, or `chosen` lacks a variant of `suite`.
+fn is_narrowed(suite: &Scope, args: &RunArgs, config: &Scope, chosen: &[Scope]) -> bool {
+    let all = config.suite(&suite.name).and_then(|suite| suite.variants());
+    let chosen = chosen.iter().filter(|other| other.name == suite.name);
+    !args.tests.is_empty() || all.is_ok_and(|all| chosen.count() < all.len())
 }
 
 impl RunEnvironments {

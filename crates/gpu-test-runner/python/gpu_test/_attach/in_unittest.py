@@ -51,6 +51,7 @@ def patch(module: Any) -> None:
         try:
             return original(suite, result, *args, **kwargs)
         except KeyboardInterrupt as interrupt:
+            session.exit_code = 1
             tear_down_interrupted(interrupt.__traceback__)
             suite._tearDownPreviousClass(None, result)
             suite._handleModuleTearDown(result)
@@ -220,7 +221,7 @@ class ResultListener:
         for name in names or [what]:
             attempt = self._begin(name)
             attempt.fail(outcome, message, details and f"Error in {step}\n{details}")
-            attempt.shared_fixture = None if names else step
+            attempt.shared_cause = None if names else f"`{step}`"
             self._stop()
 
 

@@ -28,9 +28,12 @@ def hide_from_children() -> _environment.Changes:
     Returns the changes that undo this.
     """
     site = os.path.join(os.path.dirname(os.environ.get(SETTINGS_VARIABLE, "")), "site")
-    path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    path = os.environ.get("PYTHONPATH")
+    # Those processes are still to be measured.
+    if _coverage.VARIABLE in os.environ:
+        path = os.pathsep.join(filter(None, [site, path]))
     changes: dict[str, str | None] = {SETTINGS_VARIABLE: None, XDIST_RUN: None}
-    changes["PYTHONPATH"] = os.pathsep.join(entry for entry in path if entry != site) or None
+    changes["PYTHONPATH"] = path
     if os.environ.get("BASH_ENV", "").startswith(site):
         changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
     hidden = {name: os.environ.get(name) for name in changes}
@@ -46,6 +49,8 @@ def obey_interrupts() -> None:
 
 
 class AttachedSession:
+    # How many failures this process has reported.
+    failures = 0
     _latest: AttachedSession | None = None
 
     @classmethod
@@ -153,6 +158,7 @@ class AttachedSession:
         _coverage.checkpoint()
         failed = last["outcome"] in ("failed", "error")
         if failed:
+            AttachedSession.failures += 1
             flush_output()
         self.channel.finished(last, earlier)
         self.channel.flush()

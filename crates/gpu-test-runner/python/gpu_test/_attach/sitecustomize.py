@@ -101,7 +101,7 @@ def _patch_subprocess(module):  # type: (Any) -> None
 
 
 def _keep_site_for_children():  # type: () -> None
-    """The program sees the PYTHONPATH that it sets, and its children get our folder before that."""
+    """The program sees only its own PYTHONPATH, and its children get our folder before that."""
     original = dict(vars(os))
 
     def is_ours(name):  # type: (Any) -> bool
@@ -116,7 +116,12 @@ def _keep_site_for_children():  # type: () -> None
     def execve(path, argv, env):  # type: (Any, Any, Any) -> None
         original["execve"](path, argv, _reaching(env))
 
+    def posix_spawn(path, argv, env, **others):  # type: (Any, Any, Any, **Any) -> Any
+        return original["posix_spawn"](path, argv, _reaching(env), **others)
+
     vars(os).update(putenv=putenv, execve=execve)
+    if "posix_spawn" in original:
+        vars(os).update(posix_spawn=posix_spawn)
     if "unsetenv" in original:
         vars(os).update(unsetenv=unsetenv)
     if hasattr(os.environ, "putenv"):
@@ -125,7 +130,10 @@ def _keep_site_for_children():  # type: () -> None
             vars(mapping).update(putenv=putenv)
             if "unsetenv" in original:
                 vars(mapping).update(unsetenv=unsetenv)
-    os.environ["PYTHONPATH"] = _with_site(os.environ.get("PYTHONPATH", ""))
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in entries if entry != _SITE)
+    if not os.environ["PYTHONPATH"]:
+        del os.environ["PYTHONPATH"]
 
 
 def _report_at_exit(first_folder):  # type: (str) -> None

@@ -36,11 +36,15 @@ def _watch_program(program: Any) -> None:
         session.is_loading = True
         _starting.append(session)
         _restart_clock()
+        failures = AttachedSession.failures
         try:
             original(self, *args, **kwargs)
         except BaseException as error:
-            # Once it has a result, `unittest.main` exits with that.
-            has_failed = is_failure(error) and not hasattr(self, "result")
+            # Once it has a result, `unittest.main` exits with that. A runner may have added to it.
+            has_failed = is_failure(error)
+            if hasattr(self, "result"):
+                is_explained = AttachedSession.failures > failures
+                has_failed = has_failed and not (is_explained or self.result.wasSuccessful())
             is_cut_short = session in _starting and not _is_help(error)
             if session.is_loading and (has_failed or is_cut_short):
                 message = f"unittest could not start: {error!r}"

@@ -67,8 +67,18 @@ def _nodes_outside_tests(node: ast.AST) -> Iterator[ast.AST]:
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test"):
         return
     yield node
-    for child in ast.iter_child_nodes(node):
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.If) and _is_misspelt_guard(node.test):
+        children = list(node.orelse)
+    for child in children:
         yield from _nodes_outside_tests(child)
+
+
+def _is_misspelt_guard(test: ast.AST) -> bool:
+    """As in `__name__ == "main"`."""
+    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq)):
+        return False
+    return getattr(test.left, "id", "") == "__name__" and "'__main__'" not in ast.dump(test)
 
 
 def _is_reflection(node: ast.AST) -> bool:

@@ -210,10 +210,10 @@ class Loop(Reporter):
     def _check_failure(self, error: str) -> None:
         self._imports.check_failure(error)
 
-    def _blame_shared_fixture(self, name: str, error: BaseException) -> None:
+    def _blame_shared_fixture(self, cause: str, error: BaseException) -> None:
         # Once a test has left CUDA unusable, every later call fails, through no fault of its own.
         if not (self._has_lost_gpu() and _device.is_only_sticky(error)):
-            super()._blame_shared_fixture(name, error)
+            super()._blame_shared_fixture(cause, error)
 
     def _finishing_failed(self, error: BaseException) -> None:
         # With the GPU context lost, the way in which the process exits does not count.
@@ -288,7 +288,7 @@ class Loop(Reporter):
             self._channel.time_limit(self._marked_timeout(needed))
             item.config.hook.pytest_runtest_protocol(item=needed, nextitem=next_item)
             self._note_outcome(needed_name)
-            if self._attempt.shared_fixture is None:
+            if self._attempt.shared_cause is None:
                 self._attempt = Attempt(self._project)
         self._earlier = []
         item.session.testsfailed = failures

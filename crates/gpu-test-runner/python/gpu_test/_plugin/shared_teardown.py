@@ -10,12 +10,12 @@ from gpu_test._protocol.messages import SessionChannel
 
 
 class SharedTeardown:
-    """Calls `on_failure` with the name of each shared fixture whose teardown raises."""
+    """Calls `on_failure` with the words for each shared fixture's teardown that raises."""
 
     def __init__(
         self, channel: SessionChannel, on_failure: Callable[[str, BaseException], None]
     ) -> None:
-        # A shared fixture that the last test's teardown ended, if nothing in that teardown raised.
+        # A shared fixture's teardown within that of the last test, if nothing in the latter raised.
         # Should pytest report a failure all the same, as for a thread's exception, it may be why.
         self.suspect: str | None = None
         # The class, module or wider node whose teardown has just raised, and the error.
@@ -59,25 +59,27 @@ class SharedTeardown:
     def _watched(
         self, name: str, teardown: Callable[..., object], node: Any = None
     ) -> Callable[..., None]:
+        cause = f"the teardown of `{name}`"
+
         def run(*args: object, **kwargs: object) -> None:
             __tracebackhide__ = True
             outer = self._current
-            self.suspect = name
-            self._enter(name)
+            self.suspect = cause
+            self._enter(cause)
             try:
                 teardown(*args, **kwargs)
             except pytest.skip.Exception:
                 raise
             except BaseException as error:
                 self.failure = self.failure if node is None else (node, error)
-                self._on_failure(name, error)
+                self._on_failure(cause, error)
                 raise
             finally:
                 self._enter(outer)
 
         return run
 
-    def _enter(self, name: str | None) -> None:
+    def _enter(self, cause: str | None) -> None:
         # The supervisor has to know too, since the teardown may crash or hang.
-        self._current = name
-        self._channel.shared_teardown(name)
+        self._current = cause
+        self._channel.shared_teardown(cause)

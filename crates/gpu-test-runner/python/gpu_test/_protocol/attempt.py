@@ -26,8 +26,8 @@ class Attempt:
     def __init__(self, project: list[str]) -> None:
         self.outcome: str | None = None
         self.cause: str | None = None
-        # The fixture, wider than one test, whose teardown has failed.
-        self.shared_fixture: str | None = None
+        # What has failed, if other tests may be behind it.
+        self.shared_cause: str | None = None
         self.duration = 0.0
         # The file and line of the failure.
         self.location: tuple[str, int | None] | None = None
@@ -101,7 +101,7 @@ class Attempt:
             sections = [(title, truncate(text, limit).rstrip()) for title, text in self._sections]
             output = "\n".join(f"---- {title} ----\n{text}" for title, text in sections)
             result["cause"] = self.cause
-            result["shared_fixture"] = self.shared_fixture
+            result["shared_cause"] = self.shared_cause
             result["traceback"] = truncate("\n\n".join(self._tracebacks), _TEXT_LIMIT) or None
             result["output"] = truncate(output, 2 * _TEXT_LIMIT) or None
             result["callers"] = self._callers[:_MOST_NAMED]

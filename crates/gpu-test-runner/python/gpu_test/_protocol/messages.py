@@ -53,8 +53,8 @@ class SessionChannel(Channel):
     def failing(self, attempt: Fields) -> None:
         self._progress("failing", attempt=attempt)
 
-    def shared_teardown(self, fixture: str | None) -> None:
-        self._progress("shared_teardown", fixture=fixture)
+    def shared_teardown(self, cause: str | None) -> None:
+        self._progress("shared_teardown", cause=cause)
 
     def finished(
         self,

@@ -186,9 +186,9 @@ impl PytestCore {
         self.commands.push(Command::Send { worker: id, request: Instruction::Debug {} });
     }
 
-    /// For a result that does not count. If a fixture that other tests share has failed, that stands.
+    /// For a result that does not count. A failure that other tests may be behind still stands.
     pub(super) fn report_shared_teardown(&mut self, result: Test) {
-        if result.shared_fixture.is_some() {
+        if result.shared_cause.is_some() {
             self.report_teardown(result.last);
         }
     }
@@ -245,7 +245,7 @@ impl PytestCore {
             Progress::Timer { seconds } => activity.set_timer(seconds, self.now),
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
-            Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
+            Progress::SharedTeardown { cause } => activity.shared_teardown = cause,
             Progress::Finished { last, earlier, unmet, lack } => {
                 let result = activity.finish_test(last, earlier, self.now);
                 let Some((test, mut result)) = worker.test.take().zip(result) else { return };

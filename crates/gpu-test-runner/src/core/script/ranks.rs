@@ -31,7 +31,7 @@ pub(super) fn merge(mut reports: Vec<RankResult>) -> Option<Test> {
     merged.attempts = merged.attempts.max(results().any(|result| result.attempts > 0).into());
     merged.last.duration = results().map(|result| result.duration).fold(0.0, f64::max);
     merged.last.start = results().filter_map(|result| result.start).reduce(f64::min);
-    merged.last.shared_fixture = results().find_map(|result| result.shared_fixture.clone());
+    merged.last.shared_cause = results().find_map(|result| result.shared_cause.clone());
     if let Some(suspicious) = results().find(|result| !result.state_changes.is_empty()) {
         merged.last.state_changes.clone_from(&suspicious.state_changes);
     }

@@ -173,7 +173,7 @@ impl JobRun {
             Progress::Timer { seconds } => activity.set_timer(seconds, now),
             Progress::StateChanged { changes } => activity.state_changes = changes,
             Progress::Failing { attempt } => activity.failure = Some(attempt),
-            Progress::SharedTeardown { fixture } => activity.shared_teardown = fixture,
+            Progress::SharedTeardown { cause } => activity.shared_teardown = cause,
             Progress::Finished { last, earlier, .. } => {
                 let Some(result) = activity.finish_test(last, earlier, now) else { return };
                 if !result.outcome.is_failure() {
@@ -299,7 +299,7 @@ impl JobRun {
     /// Adds a result for which the quarantine has been decided.
     pub(super) fn add_result(&mut self, call: usize, mut result: Test) {
         let is_of_session = [SESSION, "(between tests)", "(exit)"].contains(&result.id.as_str());
-        self.has_no_excuse |= is_of_session || result.shared_fixture.is_some();
+        self.has_no_excuse |= is_of_session || result.shared_cause.is_some();
         self.note_result(&mut result);
         self.results.push((call, result));
     }

@@ -14,8 +14,7 @@ impl EarlierFailures {
     pub(crate) fn of(suite: &Suite) -> Self {
         let has_failed = |test: &&Test| test.fails() || (test.flaky && test.reused.is_none());
         let failed = suite.tests.iter().filter(has_failed);
-        let is_shared =
-            |test: &Test| test.outcome == Outcome::Error && test.shared_fixture.is_some();
+        let is_shared = |test: &Test| test.outcome == Outcome::Error && test.shared_cause.is_some();
         let of_tests = failed.filter(|test| {
             (test.is_junit_case || selector(test, false).is_some()) && !is_shared(test)
         });

@@ -79,7 +79,7 @@ impl Doubts {
                 Some(file) if test.id.ends_with(')') && !file.contains("::") => {
                     doubts.files.insert(file.into());
                 }
-                Some(_) if test.shared_fixture.is_some() => doubts.workers.extend(test.worker),
+                Some(_) if test.shared_cause.is_some() => doubts.workers.extend(test.worker),
                 Some(_) => {}
             }
         }

@@ -58,7 +58,7 @@ fn has_other_fault(run: &Suite) -> bool {
     let is_explained = run.tests.iter().any(Test::is_red);
     let lacks_a_shard = run.reason.as_ref().is_some_and(|why| why.contains(" missing"));
     let has_shared_fault =
-        run.has_failed_session || run.tests.iter().any(|test| test.shared_fixture.is_some());
+        run.has_failed_session || run.tests.iter().any(|test| test.shared_cause.is_some());
     !is_explained || lacks_a_shard || has_shared_fault
 }
 

@@ -1,0 +1,105 @@
+"""gpu-test's own entry in PYTHONPATH must not change what a script makes of that variable."""
+
+import subprocess
+
+import pytest
+
+RECORDING = """
+    import os
+    def test():
+        entries = os.getenv("PYTHONPATH", "unset").split(":")
+        measuring = "GPU_TEST_COVERAGE" in os.environ
+        print(":".join(entries[measuring:]), file=open("../seen", "a"))
+"""
+
+
+def compare_with_bash(project, *flags, inherited=None):
+    project.write(RECORDING)
+    del project.env["PYTHONPATH"]
+    env = {**project.env, **(inherited or {})}
+    subprocess.run(["bash", "test.sh"], cwd=project.root, env=env, check=True)
+    run = project.run(*flags, env=inherited or {})
+    plain, ours = project.lines("../seen")
+    assert (run.code, ours) == (0, plain)
+    return run
+
+
+@pytest.mark.parametrize("inherited", [{}, {"PYTHONPATH": "given"}], ids=["unset", "set"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        'export PYTHONPATH="${PYTHONPATH:-src}"\n',
+        "export PYTHONPATH=src:$PYTHONPATH\n",
+        ': "${PYTHONPATH:=src}"; export PYTHONPATH\n',
+        'if [ -z "$PYTHONPATH" ]; then export PYTHONPATH=src; fi\n',
+        "OWN=${PYTHONPATH-src}; export PYTHONPATH=$OWN\n",
+        "PYTHONPATH=${PYTHONPATH:-src} ",
+        "PYTHONPATH=src\n",
+        "PYTHONPATH=src; true; export PYTHONPATH\n",
+        "PYTHONPATH=${PYTHONPATH:-$(echo a b)}; export PYTHONPATH\n",
+        "[[ -v PYTHONPATH ]] || export PYTHONPATH=src\n",
+        'f() { "$@"; }; PYTHONPATH=${PYTHONPATH:-src} f ',
+        "PYTHONPATH=${PYTHONPATH:-src} sh -c '\"$@\"' sh ",
+        "env PYTHONPATH=src:$PYTHONPATH ",
+    ],
+)
+@pytest.mark.thorough
+def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
+    compare_with_bash(shell(f"{start}python -m pytest"), inherited=inherited).assert_passed(1)
+
+
+def test_measuring_coverage_leaves_a_default_alone(shell):
+    project = shell('export PYTHONPATH="${PYTHONPATH:-src}"\npython -m pytest')
+    compare_with_bash(project, "-c").assert_passed(1)
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run(words)",
+        "subprocess.run(words, env=dict(os.environ))",
+        "subprocess.run(words, close_fds=False)",
+        "os.execv(words[0], words)",
+        "__import__('pytest').main([])",
+    ],
+)
+@pytest.mark.thorough
+def test_a_python_program_has_its_default(shell, start):
+    program = f"""
+        import os, subprocess, sys
+        os.environ.setdefault("PYTHONPATH", "src")
+        words = [sys.executable, "-m", "pytest"]
+        {start}
+    """
+    project = shell("python driver.py")
+    project.write({"driver.py": program})
+    assert [*compare_with_bash(project).outcomes] == ["test"]
+
+
+SH = 'export PYTHONPATH="${PYTHONPATH:-src}"\n'
+RECIPE = "test:\n\tpython -m pytest\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("make test", {"Makefile": "export PYTHONPATH ?= src\n" + RECIPE}),
+        ("make", {"Makefile": "export PYTHONPATH += src\n" + RECIPE}),
+        ("make", {"Makefile": "include a.mk\n" + RECIPE, "a.mk": "export PYTHONPATH?=src"}),
+        ("sh ci/a.sh", {"ci/a.sh": SH + "python -m pytest"}),
+        ("sh ci/a.sh", {"ci/a.sh": '. "$(dirname "$0")/b.sh"; python -m pytest', "ci/b.sh": SH}),
+        ("chmod +x a; $PWD/a", {"a": f"#!/bin/sh\n{SH}python -m pytest"}),
+    ],
+)
+def test_make_and_sh_have_their_defaults(shell, command, files):
+    project = shell(command)
+    project.write(files)
+    assert "gives PYTHONPATH a default" in compare_with_bash(project).console
+
+
+def test_a_makefile_with_no_default_still_reports_each_test(shell):
+    project = shell("make")
+    project.write({"Makefile": f"# PYTHONPATH ?= src\n{RECIPE}"})
+    run = compare_with_bash(project)
+    assert (run.outcomes, "a default" in run.console) == ({"test": "passed"}, False)
