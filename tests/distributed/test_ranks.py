@@ -297,6 +297,21 @@ class TestDerived(TestBase): pass
     assert "`TestBase.lock` cannot be sent" in run.tests["TestBase::test_lock"]["message"]
 
 
+def test_a_rank_gets_what_a_hook_or_a_set_up_has_changed_within_its_class(project):
+    tests = """
+import types
+def pytest_generate_tests(metafunc): metafunc.cls.backend = "fused"
+class TestIt:
+    backend, config = "plain", types.SimpleNamespace(dtype="fp32")
+    @classmethod
+    def setup_class(cls): cls.config.dtype = "fp16"
+    @alone
+    def test(self): assert (self.backend, self.config.dtype) == ("fused", "fp16")
+"""
+    project.write(REUSING + tests)
+    project.run().assert_passed(1)
+
+
 @pytest.mark.oldest_python
 @pytest.mark.parametrize(("other", "outcome"), [("assert 0", "failed"), ("pass", "xfailed")])
 def test_an_expected_error_on_one_rank_excuses_no_other(project, other, outcome):

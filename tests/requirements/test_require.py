@@ -230,13 +230,16 @@ def test_packages_are_checked_once_after_the_steps_that_install_them(project, gp
     [
         (["kernels/gemm.cu", "kernels/__pycache__/old.pyc"], 2),
         (["kernels/setup.py", "kernels/kernels/__init__.py"], 2),
+        (["kernels/.git", "kernels/python/kernels/__init__.py"], 2),
+        (["kernels/gemm.cu", "kernels/tools/generate.py"], 2),
         (["kernels/gemm/__init__.py"], 0),
+        (["site-packages/kernels/include/gemm.h"], 0),
     ],
 )
 def test_a_mere_folder_does_not_meet_a_required_import(project, files, code):
     configure(project, "require: {imports: [kernels]}")
     project.write(dict.fromkeys(files, ""))
-    run = project.run()
+    run = project.run(env={"PYTHONPATH": str(project.root / "site-packages")})
     assert (run.code, "is not a package" in run.console) == (code, code == 2)
 
 

@@ -242,7 +242,7 @@ def test_a_job_of_a_plan_cannot_run_a_part_of_a_suite(suites, noted, part):
 
     suites.run(*part)
     merge = suites.call("merge", run.out, "--plan", "../plan.json", "--out", "../merged")
-    assert (merge.returncode, "ran only a part of unit" in merge.stderr) == (1, True)
+    assert (merge.returncode, "left out tests of unit" in merge.stderr) == (1, True)
 
 
 def test_isolated_shards_have_to_select_the_same_tests(project, noted):

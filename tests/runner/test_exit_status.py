@@ -160,6 +160,10 @@ LEAKS = """
     [
         ("held.append(Handle())", "held.clear()"),
         ("held.extend([Handle(), Handle()])", "held.clear()"),
+        (
+            "held.append(threading.Thread(target=lambda: go.wait() and thread.start())); held[0].start()",
+            "go.set(); held and (held[0].join(), thread.join())",
+        ),
         ("thread.start()", "go.set(); thread.ident and thread.join()"),
     ],
 )

@@ -179,3 +179,18 @@ def test_one_suites_failure_does_not_explain_anothers_count(shell):
     second = "<testsuite errors='1'><testcase name='b'/></testsuite>"
     project = shell(f'echo "<testsuites>{first}{second}</testsuites>" > a.xml', junit="a.xml")
     assert list(project.run().outcomes.values()) == ["failed", "passed", "error"]
+
+
+@pytest.mark.parametrize("fork", [True, False])
+def test_a_failure_that_a_program_adds_to_pytests_file_counts(shell, fork):
+    driver = """
+        import pathlib, pytest
+        pytest.main(["--junitxml", "all.xml"])
+        file = pathlib.Path("all.xml")
+        case = '<testcase name="kernel" status="FAILED"/>'
+        file.write_text(file.read_text().replace("</testsuite>", case + "</testsuite>"))
+    """
+    project = shell("python driver.py", junit="all.xml", fork=fork)
+    project.write({"driver.py": driver, "test_it.py": "def test(): pass"})
+    run = project.run()
+    assert (run.code, run.outcomes["kernel"]) == (1, "failed")

@@ -61,6 +61,7 @@ def test_measuring_coverage_leaves_a_default_alone(shell):
         "subprocess.run(words, env=dict(os.environ))",
         "subprocess.run(words, close_fds=False)",
         "os.execv(words[0], words)",
+        "os.waitpid(os.posix_spawnp(words[0], words, os.environ), 0) if sys.version_info > (3, 8) else subprocess.run(words)",
         "__import__('pytest').main([])",
     ],
 )
@@ -85,21 +86,50 @@ RECIPE = "test:\n\tpython -m pytest\n"
     ("command", "files"),
     [
         ("make test", {"Makefile": "export PYTHONPATH ?= src\n" + RECIPE}),
-        ("make", {"Makefile": "export PYTHONPATH += src\n" + RECIPE}),
-        ("make", {"Makefile": "include a.mk\n" + RECIPE, "a.mk": "export PYTHONPATH?=src"}),
-        ("sh ci/a.sh", {"ci/a.sh": SH + "python -m pytest"}),
+        ("(make test)", {"Makefile": "export PYTHONPATH := $(PYTHONPATH):src\n" + RECIPE}),
+        ("make -f Makefile.ci", {"Makefile.ci": "PYTHONPATH := src\n" + RECIPE}),
+        ("make", {"Makefile": "-include a.mk\n" + RECIPE, "a.mk": "export PYTHONPATH?=src"}),
+        ("cd a; cd b; make", {"a/b/Makefile": "PYTHONPATH += src\nall:\n\tcd ../..; pytest"}),
+        ("sh -e ci/a.sh", {"ci/a.sh": f"#!/bin/bash\n{SH}python -m pytest"}),
         ("sh ci/a.sh", {"ci/a.sh": '. "$(dirname "$0")/b.sh"; python -m pytest', "ci/b.sh": SH}),
+        ("sh -c 'PYTHONPATH=${PYTHONPATH:-src} python -m pytest'", {}),
         ("chmod +x a; $PWD/a", {"a": f"#!/bin/sh\n{SH}python -m pytest"}),
     ],
 )
-def test_make_and_sh_have_their_defaults(shell, command, files):
+def test_make_and_sh_find_the_variable_unset(shell, command, files):
     project = shell(command)
     project.write(files)
-    assert "gives PYTHONPATH a default" in compare_with_bash(project).console
+    assert "uses PYTHONPATH in sh or make" in compare_with_bash(project).console
 
 
-def test_a_makefile_with_no_default_still_reports_each_test(shell):
+@pytest.mark.parametrize(
+    "suite", ["{script: driver.py}", "{pytest: test_it.py, launcher: sh launch.sh}"]
+)
+def test_a_python_that_gpu_test_starts_is_reached_all_the_same(shell, suite):
+    project = shell("sh launch.sh python -m pytest")
+    driver = """
+        import subprocess, unittest
+        class It(unittest.TestCase):
+            def test(self): pass
+        subprocess.run(["sh", "launch.sh", "python", "-m", "pytest"])
+        unittest.main()
+    """
+    project.write({"launch.sh": SH + 'exec "$@"', "driver.py": driver})
+    project.write({"gpu-test.yml": f"suites: {{qa: {suite}}}"})
+    assert any(name.endswith("test") for name in compare_with_bash(project).outcomes)
+
+
+@pytest.mark.parametrize("suite", ["{pytest: }", "{run: python -m pytest}"])
+def test_measuring_coverage_leaves_the_default_of_a_tests_script_alone(shell, suite):
+    project = shell('test "${PYTHONPATH:-src}" = src')
+    project.write("import subprocess\ndef test(): subprocess.run(['bash', 'test.sh'], check=True)")
+    project.write({"gpu-test.yml": f"suites: {{qa: {suite}}}"})
+    del project.env["PYTHONPATH"]
+    project.run("-c").assert_passed(1)
+
+
+def test_a_makefile_that_leaves_it_alone_still_reports_each_test(shell):
     project = shell("make")
     project.write({"Makefile": f"# PYTHONPATH ?= src\n{RECIPE}"})
     run = compare_with_bash(project)
-    assert (run.outcomes, "a default" in run.console) == ({"test": "passed"}, False)
+    assert (run.outcomes, "uses PYTHONPATH" in run.console) == ({"test": "passed"}, False)

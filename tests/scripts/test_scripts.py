@@ -307,7 +307,8 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "mixin.py": "import unittest\nclass M:\n def test_a(self): self.test_a\nclass T(M, unittest.TestCase): pass",
         "starred.py": "from case import *",
         "misspelt.py": function + "if __name__ == 'main': test_a()",
-        "guarded.py": function + "if __name__ == '__main__': test_a()",
+        "uncalled.py": function + "def main(): test_a()\nif __name__ == '__main__': main",
+        "guarded.py": function + "def main(): test_a()\nif __name__ == '__main__': main()",
         "borrowing.py": "from case import T",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
@@ -322,6 +323,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "mixin.py",
         "starred.py",
         "misspelt.py",
+        "uncalled.py",
     ]
 
 

@@ -134,3 +134,32 @@ def test_each_file_that_unittest_imports_has_the_whole_time_limit(shell, tests):
     project = shell(f"python -m unittest --help; python -m unittest {tests}")
     project.write({f"test_{number}.py": text for number in range(4)})
     project.run("--timeout", "3").assert_passed(4)
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize("suite", ["It('test')", "unittest.BaseTestSuite([It('test')])"])
+def test_a_runner_reports_a_test_that_is_in_no_ordinary_suite(shell, suite):
+    project = shell("python test_it.py 2>/dev/null")
+    project.write(f"""
+        import unittest
+        class It(unittest.TestCase):
+            def test(self): assert False
+        unittest.TextTestRunner().run({suite})
+    """)
+    assert project.run().outcomes == {"It::test": "failed"}
+
+
+def test_the_quarantine_does_not_cover_what_a_runner_adds_to_its_result(shell):
+    project = shell("python test_it.py 2>/dev/null", quarantine=["*::test"])
+    project.write("""
+        import unittest
+        class It(unittest.TestCase):
+            def test(self): assert False
+        class Runner(unittest.TextTestRunner):
+            def run(self, suite):
+                result = super().run(suite)
+                result.errors.append((suite, "leak"))
+                return result
+        unittest.main(testRunner=Runner, exit=False)
+    """)
+    assert project.run().outcomes == {"It::test": "failed", "(session)": "error"}

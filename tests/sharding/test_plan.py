@@ -200,6 +200,14 @@ class TestInAClone:
         repo.commit("qa/test.sh", cwd=repo.folder)
         assert jobs(plan(project, config, "--base", base)) == ["qa 1/1"]
 
+    @pytest.mark.parametrize(("flags", "code"), [(["--plan", "../plan.json"], 0), ([], 1)])
+    def test_a_job_cannot_skip_what_the_plan_has_asked_for(self, project, repo, flags, code):
+        repo.commit("README.md", cwd=repo.folder)
+        project.write({"../plan.json": json.dumps(plan(project, SUITES, "-i", "unit"))})
+        run = project.run("--base", repo.base, *flags)
+        merge = project.call("merge", run.out, "--plan", "../plan.json", "--out", "../merged")
+        assert (merge.returncode, run.results["status"]) == (code, ["passed", "skipped"][code])
+
     def test_a_job_refuses_the_plan_of_another_commit_before_its_set_up(self, project, repo):
         config = "{setup: touch built, suites: {qa: {run: 'true'}}}"
         project.write({"../plan.json": json.dumps(plan(project, config))})

@@ -122,20 +122,32 @@ def check_module(name: str, symbols: list[str], loaded_by: str | None) -> Answer
     lacks = [symbol for symbol in symbols if not has_symbol(loaded, symbol)]
     # A package whose set-up failed may leave an empty placeholder.
     cause = hidden_error(name, loaded_by) if lacks and not file else None
-    folders = [] if file else list(filter(os.path.isdir, getattr(loaded, "__path__", ())))
-    if folders and not (cause or any(map(is_namespace_package, folders))):
-        cause = ImportError(f"Python finds only the folder {folders[0]}, which is not a package")
+    if not cause and is_mere_folder(loaded):
+        cause = ImportError("Python finds only a folder of that name, which is not a package")
     answer = failure(cause) if cause else {}
     return {"file": file if isinstance(file, str) else None, "lacks": lacks, **answer}
 
 
-def is_namespace_package(folder: str) -> bool:
+def is_mere_folder(module: object) -> bool:
     """Python imports any folder, such as a project's clone, or sources that were never built."""
-    if any(os.path.exists(os.path.join(folder, it)) for it in ("setup.py", "pyproject.toml")):
+    names = vars(module) if type(module) is ModuleType else {}
+    folders = (
+        [] if names.get("__file__") else list(filter(os.path.isdir, names.get("__path__", ())))
+    )
+    return bool(folders) and not any(map(is_namespace_package, folders))
+
+
+def is_namespace_package(folder: str) -> bool:
+    own = set(os.listdir(folder))
+    if own & {".git", "setup.py", "setup.cfg", "pyproject.toml"}:
         return False
-    endings = tuple(importlib.machinery.all_suffixes())
     listings = (files for parent, _, files in os.walk(folder) if "__pycache__" not in parent)
-    return any(file.endswith(endings) or ".so." in file for it in listings for file in it)
+    # A wheel may install a package of headers or libraries. Within a package, those may be unbuilt.
+    is_in_package = os.path.exists(os.path.join(folder, "..", "__init__.py"))
+    if f"-packages{os.sep}" in folder and not is_in_package:
+        return any(listings)
+    has_module = any(it.endswith(tuple(importlib.machinery.all_suffixes())) for it in own)
+    return has_module or any("__init__.py" in files for files in listings)
 
 
 def package_version(name: str) -> Answer:
@@ -176,7 +188,7 @@ def has_symbol(loaded: object, symbol: str) -> bool:
             loaded = getattr(loaded, part)
     except Exception:
         return False
-    return True
+    return not is_mere_folder(loaded)
 
 
 def is_not_installed(error: BaseException, name: str) -> bool:

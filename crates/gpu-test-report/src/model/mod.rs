@@ -164,7 +164,7 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_clean_tree: bool,
-    /// Whether the command line named single tests, or left out a variant of the suite.
+    /// Whether its job chose single tests or variants, or skipped the suite for what has changed.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_narrowed: bool,

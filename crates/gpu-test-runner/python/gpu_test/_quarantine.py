@@ -6,7 +6,6 @@ import re
 
 from gpu_test._protocol.channel import encodable
 
-
 # What may follow the part of an id that a pattern names.
 _BOUNDARY = re.compile(r"(?=/|::|\[)")
 

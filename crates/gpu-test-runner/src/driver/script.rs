@@ -54,7 +54,13 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
             gpus: GpuSettings { installed, fail_if_too_few },
         };
         let endpoint = scratch.endpoint(&launch.outbox.worker.to_string(), settings)?;
-        let words = &spec.job.command_line;
+        let mut words = spec.job.command_line;
+        let disturbed = injection::disturbed_script(&words, options);
+        let is_shell = matches!(options.work, Work::Shell(_));
+        let python = words.iter().position(|word| *word == *options.python.as_os_str());
+        if let Some(at) = python.filter(|_| disturbed.is_some() && !is_shell) {
+            words.splice(at..at, injection::reaching_words(scratch.path()));
+        }
         let mut command = scratch.command(&words[0]);
         // If output were buffered, the last lines before a crash would be lost.
         command.args(&words[1..]).envs(&launch.lease_env).env("PYTHONUNBUFFERED", "1");
@@ -63,7 +69,10 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         if is_file {
             command.env(SCRIPT_VARIABLE, options.directory.join(&spec.job.id));
         }
-        let warning = injection::apply(scratch.path(), &mut command, &endpoint.settings);
+        injection::apply(scratch.path(), &mut command, &endpoint.settings);
+        if disturbed.is_some() {
+            injection::leave_pythonpath_alone(&mut command);
+        }
 
         let mut options = options.clone();
         if !launch.lease_env.is_empty() {
@@ -74,7 +83,12 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let run_call = Box::new(move |launch| Box::pin(calls.clone().run(launch)) as _);
         let process = JobProcess { command, endpoint, run_call, junit };
         Ok(Box::pin(async move {
-            if let Some(text) = warning {
+            if let Some(script) = disturbed {
+                let text = format!(
+                    "{script} uses PYTHONPATH in sh or make, so gpu-test leaves that variable unset, and \
+                     may not reach the tests of a virtual environment; set PYTHONPATH in `env` to get \
+                     their results"
+                );
                 launch.outbox.emit(Event::Warning(text)).await;
             }
             job::supervise(process, launch).await
@@ -89,7 +103,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
             JobUpdate::Forked { update: CallUpdate::Event(Event::Finished(test)), .. } => {
                 std::slice::from_mut(&mut **test)
             }
-            JobUpdate::Junit { results } => results,
+            JobUpdate::Junit { results, .. } => results,
             _ => return,
         };
         for test in results {

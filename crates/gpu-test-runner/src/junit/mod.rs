@@ -56,32 +56,38 @@ impl JunitFiles {
         Self { patterns: options.junit.clone(), directory, start: SystemTime::now(), earlier }
     }
 
-    /// The results of each file, or the error that takes their place. The files in `known` are left
-    /// out. If the command `was_cut_off`, so are those that it has not come to write.
-    pub(crate) async fn read(self, known: Vec<Version>, was_cut_off: bool) -> Vec<Vec<Test>> {
+    /// The results of each file, or the error that takes their place, and whether the file is among the
+    /// `known` ones. If the command `was_cut_off`, files that it has not come to write are left out.
+    pub(crate) async fn read(
+        self,
+        known: Vec<Version>,
+        was_cut_off: bool,
+    ) -> Vec<(Vec<Test>, bool)> {
         if self.patterns.is_empty() {
             return Vec::new();
         }
-        let reading = tokio::task::spawn_blocking(move || self.read_all(known, was_cut_off));
-        reading.await.unwrap_or_else(|error| vec![vec![fault(&error.to_string())]])
+        let reading = tokio::task::spawn_blocking(move || self.read_all(&known, was_cut_off));
+        reading.await.unwrap_or_else(|error| vec![fault(&error.to_string())])
     }
 
-    fn read_all(&self, mut seen: Vec<Version>, was_cut_off: bool) -> Vec<Vec<Test>> {
+    fn read_all(&self, known: &[Version], was_cut_off: bool) -> Vec<(Vec<Test>, bool)> {
         let mut results = Vec::new();
+        let mut seen = Vec::new();
         for pattern in &self.patterns {
             let files = matching(pattern, &self.directory);
             if files.is_empty() && !was_cut_off {
-                results.push(vec![fault(&format!("the command has written no `{pattern}`"))]);
+                results.push(fault(&format!("the command has written no `{pattern}`")));
             }
             for file in files {
                 let version = Version::of(&self.directory.join(&file));
-                if seen.iter().any(|known| known.has_become(&version)) {
+                if seen.contains(&version) {
                     continue;
                 }
+                let is_known = known.iter().any(|known| known.has_become(&version));
                 match self.read_one(&version) {
-                    Ok(tests) => results.push(tests),
-                    Err(_) if was_cut_off => {}
-                    Err(why) => results.push(vec![fault(&format!("{} {why}", file.display()))]),
+                    Ok(tests) => results.push((tests, is_known)),
+                    Err(_) if was_cut_off || is_known => {}
+                    Err(why) => results.push(fault(&format!("{} {why}", file.display()))),
                 }
                 seen.push(version);
             }
@@ -108,6 +114,6 @@ fn matching(pattern: &str, directory: &Path) -> Vec<PathBuf> {
     gpu_test_files::matching(pattern, directory).unwrap_or_default()
 }
 
-fn fault(message: &str) -> Test {
-    Test::error("(junit)", message)
+fn fault(message: &str) -> (Vec<Test>, bool) {
+    (vec![Test::error("(junit)", message)], false)
 }

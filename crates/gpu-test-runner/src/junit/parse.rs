@@ -169,7 +169,8 @@ fn result_of(case: &Element, parts: &[Element]) -> Test {
     let named = |names: &'static [&str]| parts.iter().filter(|part| names.contains(&&*part.name));
     let output: String = named(&["system-out", "system-err"]).map(|it| it.text.text()).collect();
     let failures: Vec<_> = named(&["failure", "error"]).collect();
-    let mut last = match (failures.is_empty(), named(&["skipped"]).next(), case.get("status")) {
+    let status = case.get("status").to_lowercase();
+    let mut last = match (failures.is_empty(), named(&["skipped"]).next(), status.as_str()) {
         (false, ..) => failure_of(&failures),
         (_, Some(skip), status) => skip_of(skip, status == "notrun", &output),
         (_, _, "disabled" | "notrun") => with_message(Outcome::Skipped, "disabled"),

@@ -63,6 +63,8 @@ pub(crate) enum JobUpdate {
     /// The results in one JUnit file that the job has written, once its processes have ended.
     Junit {
         results: Vec<Test>,
+        /// Whether a call has written the file. Its program may have added results since.
+        is_of_call: bool,
     },
 }
 

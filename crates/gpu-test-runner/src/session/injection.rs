@@ -5,12 +5,13 @@
 //! Python that has loaded the file passes the variable on to its children by itself.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use super::{pythonpath_default, site};
+use super::{pythonpath_users, site};
+use crate::Options;
 use crate::os::{files, processes};
 
 /// The folder for `PYTHONUSERBASE`, within that for `PYTHONPATH`. `sitecustomize.py` has this name too.
@@ -20,9 +21,6 @@ const USER_BASE: &str = "user-base";
 pub(crate) fn create(scratch: &Path) -> io::Result<()> {
     let site = site::folder(scratch);
     site::create(scratch)?;
-    if processes::HAS_NATIVE_BASH {
-        fs::write(site.join("bash_env.sh"), include_str!("bash_env.sh"))?;
-    }
     let base = site.join(USER_BASE);
     let library = base.join("lib/any");
     fs::create_dir_all(library.join("site-packages"))?;
@@ -33,39 +31,31 @@ pub(crate) fn create(scratch: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Has every pytest and unittest that `command` starts attach with these `settings`. Returns a warning
-/// if some may be out of reach.
-pub(crate) fn apply(scratch: &Path, command: &mut Command, settings: &Path) -> Option<String> {
-    let site = site::folder(scratch);
+/// Has every pytest and unittest that `command` starts attach with these `settings`.
+pub(crate) fn apply(scratch: &Path, command: &mut Command, settings: &Path) {
     site::put_first(scratch, command);
     command.env("GPU_TEST_ATTACH", settings);
-    replace(command, "PYTHONUSERBASE", &site.join(USER_BASE));
-    if site::variable(command, "PYTHONPATH").is_some_and(|path| path == site)
-        && let Some(file) = file_with_default(command)
-    {
-        command.env_remove("PYTHONPATH");
-        return Some(format!(
-            "{} gives PYTHONPATH a default, so gpu-test leaves that variable alone, and cannot reach \
-             the tests of a virtual environment; set PYTHONPATH in `env` to get their results",
-            file.display()
-        ));
-    }
-    if processes::HAS_NATIVE_BASH {
-        replace(command, "BASH_ENV", &site.join("bash_env.sh"));
-    }
-    None
+    site::replace(command, "PYTHONUSERBASE", &site::folder(scratch).join(USER_BASE));
 }
 
-fn file_with_default(command: &Command) -> Option<PathBuf> {
-    let folder = command.get_current_dir()?;
-    let words = [command.get_program()].into_iter().chain(command.get_args());
-    let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
-    let file = pythonpath_default::find(&words.join(" "), folder)?;
-    Some(file.strip_prefix(folder).unwrap_or(&file).into())
+/// Names a script of this command line that our entry in `PYTHONPATH` would disturb.
+pub(crate) fn disturbed_script(words: &[OsString], options: &Options) -> Option<String> {
+    if options.has_variable("PYTHONPATH") || !processes::HAS_NATIVE_BASH {
+        return None;
+    }
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    pythonpath_users::find(&words.join(" "), &options.directory)
 }
 
-/// Sets a variable, and saves the user's own value in another variable.
-fn replace(command: &mut Command, name: &str, ours: &Path) {
-    let own = site::variable(command, name).unwrap_or_default();
-    command.env(format!("GPU_TEST_OWN_{name}"), own).env(name, ours);
+/// Leaves only the route through the user base. Call this after [`apply`].
+pub(crate) fn leave_pythonpath_alone(command: &mut Command) {
+    site::take_out(command);
+    // `sitecustomize.py` reads this.
+    command.env("GPU_TEST_LEAVES_PYTHONPATH", "1");
+}
+
+/// The words that go before a Python, to give only that process our entry.
+pub(crate) fn reaching_words(scratch: &Path) -> [OsString; 4] {
+    let script = r#"PYTHONPATH=$0${PYTHONPATH:+:$PYTHONPATH} exec "$@""#;
+    ["sh".into(), "-c".into(), script.into(), site::folder(scratch).into()]
 }

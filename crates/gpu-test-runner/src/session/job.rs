@@ -119,11 +119,11 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
     let own_junit = std::mem::take(&mut job.own_junit);
     let report = job.close(report).await;
     let was_cut_off = !matches!(report.ending, Ending::Exited(_));
-    for mut results in junit.read(own_junit, was_cut_off).await {
+    for (mut results, is_of_call) in junit.read(own_junit, was_cut_off).await {
         for result in results.iter_mut().filter(|result| result.id.starts_with('(')) {
             add_last_lines(result, &report.output);
         }
-        outbox.update(JobUpdate::Junit { results }).await;
+        outbox.update(JobUpdate::Junit { results, is_of_call }).await;
     }
     Ok(report)
 }

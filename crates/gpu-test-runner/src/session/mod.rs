@@ -14,7 +14,7 @@ pub(crate) mod job;
 mod output;
 #[cfg_attr(not(target_os = "linux"), path = "no_parent.rs")]
 pub(crate) mod parent;
-mod pythonpath_default;
+mod pythonpath_users;
 pub(crate) mod scratch;
 mod site;
 #[cfg_attr(not(target_os = "linux"), path = "no_snapshot.rs")]

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-use crate::os::files;
+use crate::os::{files, processes};
+
+/// The file that keeps the folder on a bash script's `PYTHONPATH`, and hides it from the script.
+const BASH_ENV: &str = "bash_env.sh";
 
 /// The folder, within the run's own. `_attach/session.py` has this name too.
 pub(super) fn folder(scratch: &Path) -> PathBuf {
@@ -20,6 +23,9 @@ pub(super) fn create(scratch: &Path) -> io::Result<()> {
     }
     let package = scratch.join("gpu_test");
     fs::create_dir(&site)?;
+    if processes::HAS_NATIVE_BASH {
+        fs::write(site.join(BASH_ENV), include_str!("bash_env.sh"))?;
+    }
     files::mirror(&package, &site.join("gpu_test"))?;
     files::mirror(&package.join("_attach/sitecustomize.py"), &site.join("sitecustomize.py"))
 }
@@ -29,11 +35,29 @@ pub(super) fn put_first(scratch: &Path, command: &mut Command) {
     let site = folder(scratch);
     let mut path = site.as_os_str().to_owned();
     match variable(command, "PYTHONPATH") {
-        Some(own) if env::split_paths(&own).next() == Some(site) => return,
+        Some(own) if env::split_paths(&own).next().as_ref() == Some(&site) => return,
         Some(own) => path.extend([files::LIST_SEPARATOR.into(), own]),
         None => {}
     }
     command.env("PYTHONPATH", path);
+    if processes::HAS_NATIVE_BASH {
+        replace(command, "BASH_ENV", &site.join(BASH_ENV));
+    }
+}
+
+/// Undoes [`put_first`], for a command that has no `PYTHONPATH` of its own.
+pub(super) fn take_out(command: &mut Command) {
+    command.env_remove("PYTHONPATH");
+    match variable(command, "GPU_TEST_OWN_BASH_ENV") {
+        Some(own) => command.env("BASH_ENV", own),
+        None => command.env_remove("BASH_ENV"),
+    };
+}
+
+/// Sets a variable, and saves the user's own value in another variable.
+pub(super) fn replace(command: &mut Command, name: &str, ours: &Path) {
+    let own = variable(command, name).unwrap_or_default();
+    command.env(format!("GPU_TEST_OWN_{name}"), own).env(name, ours);
 }
 
 /// The value of a variable that `command` would see, unless that is empty.

@@ -30,6 +30,8 @@ pub(super) struct RunRecord {
     pending: RefCell<BTreeSet<usize>>,
     problems: RefCell<Problems>,
     is_selection: Cell<bool>,
+    /// The indexes of the suites that this job has chosen to skip.
+    left_out: RefCell<Vec<usize>>,
 }
 
 impl RunRecord {
@@ -52,6 +54,7 @@ impl RunRecord {
             pending: RefCell::new(pending),
             problems: RefCell::default(),
             is_selection: Cell::new(false),
+            left_out: RefCell::default(),
         })
     }
 
@@ -139,6 +142,9 @@ impl RunRecord {
         if ![NOTHING_SELECTED, NOTHING_FAILED].contains(&reason) {
             self.context.console.notice(&notice);
         }
+        if suite.decision.leaves_out(&suite.spec.skip_rule) {
+            self.left_out.borrow_mut().push(suite.index);
+        }
         self.end(suite.index, Status::Skipped, Some(reason), Duration::ZERO);
     }
 
@@ -200,8 +206,9 @@ impl RunRecord {
         let mut problems = self.problems.into_inner();
         problems.add_cancellation("", &self.context);
         let mut results = self.journal.into_inner().close();
-        for suite in &mut results.suites {
+        for (index, suite) in results.suites.iter_mut().enumerate() {
             suite.as_committed &= !self.is_selection.get();
+            suite.is_narrowed |= self.left_out.borrow().contains(&index);
         }
         if results.suites.iter().any(|suite| suite.status != Status::Skipped) {
             results.uploads_left_to_merge = uploads.map(Uploads::left_to_merge).unwrap_or_default();

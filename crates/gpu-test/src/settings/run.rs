@@ -190,11 +190,13 @@ impl RunSpec {
     }
 }
 
-/// Whether `args` name single tests, or `chosen` lacks a variant of `suite`.
+/// Whether `args` choose single tests, or `chosen` lacks a variant of `suite`.
 fn is_narrowed(suite: &Scope, args: &RunArgs, config: &Scope, chosen: &[Scope]) -> bool {
     let all = config.suite(&suite.name).and_then(|suite| suite.variants());
     let chosen = chosen.iter().filter(|other| other.name == suite.name);
-    !args.tests.is_empty() || all.is_ok_and(|all| chosen.count() < all.len())
+    !args.tests.is_empty()
+        || args.only_failed.is_some()
+        || all.is_ok_and(|all| chosen.count() < all.len())
 }
 
 impl RunEnvironments {
@@ -239,7 +241,9 @@ impl RunSettings {
             suites_are_included: !args.selection.include.is_empty(),
             skipping: SkipSettings {
                 base: args.base.clone(),
-                suites_are_named: is_narrowed || !args.selection.include.is_empty(),
+                suites_are_named: is_narrowed
+                    || args.is_planned()
+                    || !args.selection.include.is_empty(),
                 paths: RepoPaths::in_clone(&settings_files, Some(&args.out)),
             },
             shard: args.shard.clone(),

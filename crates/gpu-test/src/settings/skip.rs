@@ -31,7 +31,7 @@ pub(crate) struct ChangeFilter {
 pub(crate) struct SkipSettings {
     /// The revision to compare with, from `--base`.
     pub(crate) base: Option<String>,
-    /// Suites that were asked for by name run whatever has changed.
+    /// Suites that were asked for by name, or by a plan, run whatever has changed.
     pub(crate) suites_are_named: bool,
     pub(crate) paths: RepoPaths,
 }

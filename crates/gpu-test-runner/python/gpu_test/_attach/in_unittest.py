@@ -34,7 +34,12 @@ _left_out: Counter[str] = Counter()
 
 def patch(module: Any) -> None:
     """`module` is `unittest.suite`."""
-    original = module.TestSuite.run
+    _watch(module.TestSuite, module.BaseTestSuite)
+    _watch(module.BaseTestSuite, module.BaseTestSuite)
+
+
+def _watch(watched_class: Any, suite_class: type) -> None:
+    original = watched_class.run
 
     @functools.wraps(original)
     def run(suite: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +50,6 @@ def patch(module: Any) -> None:
         is_main = any(frame.f_globals.get("__name__") == "unittest.main" for frame in callers())
         if is_main and not suite.countTestCases():
             session.exit_code = _NO_TESTS
-        suite_class = module.BaseTestSuite
         names = _leave_out_others(session, suite, suite_class, result)
         listener = ResultListener(session, list(flatten(suite, suite_class)), names, result)
         try:
@@ -53,8 +57,9 @@ def patch(module: Any) -> None:
         except KeyboardInterrupt as interrupt:
             session.exit_code = 1
             tear_down_interrupted(interrupt.__traceback__)
-            suite._tearDownPreviousClass(None, result)
-            suite._handleModuleTearDown(result)
+            if watched_class is not suite_class:
+                suite._tearDownPreviousClass(None, result)
+                suite._handleModuleTearDown(result)
             raise
         except BaseException as error:
             # unittest lets these out of the set-up and teardown of a class or a module.
@@ -64,7 +69,7 @@ def patch(module: Any) -> None:
             listener.detach()
             session.end()
 
-    module.TestSuite.run = run
+    watched_class.run = run
 
 
 def _leave_out_others(
@@ -177,6 +182,8 @@ class ResultListener:
         # unittest gives no outcome to a test that only skipped a subtest.
         attempt.outcome = attempt.outcome or "passed"
         attempt.duration = _now() - self._start_time
+        is_red = attempt.failed and not self._quarantine.holds(self._name)
+        AttachedSession.unittest_failures += is_red
         self._session.finish(attempt.describe(), [])
 
     def _fail(self, test: Any, error: Any) -> None:

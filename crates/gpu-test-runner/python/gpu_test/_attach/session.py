@@ -29,12 +29,11 @@ def hide_from_children() -> _environment.Changes:
     """
     site = os.path.join(os.path.dirname(os.environ.get(SETTINGS_VARIABLE, "")), "site")
     path = os.environ.get("PYTHONPATH")
-    # Those processes are still to be measured.
+    changes: dict[str, str | None] = {SETTINGS_VARIABLE: None, XDIST_RUN: None, "PYTHONPATH": path}
     if _coverage.VARIABLE in os.environ:
-        path = os.pathsep.join(filter(None, [site, path]))
-    changes: dict[str, str | None] = {SETTINGS_VARIABLE: None, XDIST_RUN: None}
-    changes["PYTHONPATH"] = path
-    if os.environ.get("BASH_ENV", "").startswith(site):
+        # Those processes are still to be measured.
+        changes["PYTHONPATH"] = os.pathsep.join(filter(None, [site, path]))
+    elif os.environ.get("BASH_ENV", "").startswith(site):
         changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
     hidden = {name: os.environ.get(name) for name in changes}
     _environment.apply(changes)
@@ -49,8 +48,8 @@ def obey_interrupts() -> None:
 
 
 class AttachedSession:
-    # How many failures this process has reported.
-    failures = 0
+    # How many failures outside the quarantine unittest has reported in this process.
+    unittest_failures = 0
     _latest: AttachedSession | None = None
 
     @classmethod
@@ -158,7 +157,6 @@ class AttachedSession:
         _coverage.checkpoint()
         failed = last["outcome"] in ("failed", "error")
         if failed:
-            AttachedSession.failures += 1
             flush_output()
         self.channel.finished(last, earlier)
         self.channel.flush()

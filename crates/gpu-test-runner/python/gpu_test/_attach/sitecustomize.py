@@ -78,9 +78,13 @@ def _with_site(path):  # type: (str) -> str
     return path if _SITE in entries else os.pathsep.join([_SITE] + entries)  # noqa: RUF005
 
 
+def _reaches_children():  # type: () -> bool
+    return _ATTACH in os.environ and "GPU_TEST_LEAVES_PYTHONPATH" not in os.environ
+
+
 def _reaching(given):  # type: (Any) -> Any
     """A Python program that starts pytest may give it an environment of its own."""
-    if given is None or _ATTACH not in os.environ:
+    if given is None or not _reaches_children():
         return given
     env = {os.fsdecode(name): value for name, value in given.items()}
     env["PYTHONPATH"] = _with_site(os.fsdecode(env.get("PYTHONPATH", "")))
@@ -105,7 +109,7 @@ def _keep_site_for_children():  # type: () -> None
     original = dict(vars(os))
 
     def is_ours(name):  # type: (Any) -> bool
-        return os.fsdecode(name) == "PYTHONPATH" and _ATTACH in os.environ
+        return os.fsdecode(name) == "PYTHONPATH" and _reaches_children()
 
     def putenv(name, value):  # type: (Any, Any) -> None
         original["putenv"](name, _with_site(os.fsdecode(value)) if is_ours(name) else value)
@@ -113,15 +117,11 @@ def _keep_site_for_children():  # type: () -> None
     def unsetenv(name):  # type: (Any) -> None
         original["putenv"](name, _SITE) if is_ours(name) else original["unsetenv"](name)
 
-    def execve(path, argv, env):  # type: (Any, Any, Any) -> None
-        original["execve"](path, argv, _reaching(env))
+    def reaching(start):  # type: (Any) -> Any
+        return lambda path, argv, env, **others: start(path, argv, _reaching(env), **others)
 
-    def posix_spawn(path, argv, env, **others):  # type: (Any, Any, Any, **Any) -> Any
-        return original["posix_spawn"](path, argv, _reaching(env), **others)
-
-    vars(os).update(putenv=putenv, execve=execve)
-    if "posix_spawn" in original:
-        vars(os).update(posix_spawn=posix_spawn)
+    starters = [name for name in ("execve", "posix_spawn", "posix_spawnp") if name in original]
+    vars(os).update({name: reaching(original[name]) for name in starters}, putenv=putenv)
     if "unsetenv" in original:
         vars(os).update(unsetenv=unsetenv)
     if hasattr(os.environ, "putenv"):

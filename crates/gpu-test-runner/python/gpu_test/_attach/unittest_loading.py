@@ -22,6 +22,19 @@ def patch(module: Any) -> None:
     for method in ("loadTestsFromModule", "loadTestsFromName"):
         call_before(module.loader.TestLoader, method, lambda *_: _restart_clock())
     unittest_sources.patch(module.loader)
+    _watch_lone_tests(module.runner.TextTestRunner, module.loader)
+
+
+def _watch_lone_tests(runner: Any, loader: Any) -> None:
+    """Only suites are watched. This kind of suite adds no fixtures of a class or a module."""
+    original = runner.run
+
+    @functools.wraps(original)
+    def run(self: Any, test: Any) -> Any:
+        is_lone = isinstance(test, loader.case.TestCase)
+        return original(self, loader.suite.BaseTestSuite([test]) if is_lone else test)
+
+    runner.run = run
 
 
 def _watch_program(program: Any) -> None:
@@ -36,15 +49,13 @@ def _watch_program(program: Any) -> None:
         session.is_loading = True
         _starting.append(session)
         _restart_clock()
-        failures = AttachedSession.failures
+        failures = AttachedSession.unittest_failures
+        has_failed = False
         try:
             original(self, *args, **kwargs)
         except BaseException as error:
-            # Once it has a result, `unittest.main` exits with that. A runner may have added to it.
-            has_failed = is_failure(error)
-            if hasattr(self, "result"):
-                is_explained = AttachedSession.failures > failures
-                has_failed = has_failed and not (is_explained or self.result.wasSuccessful())
+            # Once it has a result, `unittest.main` exits with that.
+            has_failed = is_failure(error) and not hasattr(self, "result")
             is_cut_short = session in _starting and not _is_help(error)
             if session.is_loading and (has_failed or is_cut_short):
                 message = f"unittest could not start: {error!r}"
@@ -53,11 +64,14 @@ def _watch_program(program: Any) -> None:
                 )
                 session.is_loading = False
                 session.end()
-            elif has_failed:
-                # The runner may have run several suites, each in a session of its own.
-                (AttachedSession.latest() or session).end_again(1)
+                has_failed = False
             raise
         finally:
+            # A runner may have added to its result what no test has reported.
+            is_successful = getattr(getattr(self, "result", None), "wasSuccessful", lambda: True)
+            if has_failed or not (is_successful() or AttachedSession.unittest_failures > failures):
+                # The runner may have run several suites, each in a session of its own.
+                (AttachedSession.latest() or session).end_again(1)
             _finish_loading(session)
 
     program.__init__ = main

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
-from typing import Iterator
 
 from gpu_test._attach.session import AttachedSession
 
@@ -38,8 +37,8 @@ def _leaves_tests_unrun(tree: ast.AST) -> bool:
     methods = (name for it in holders for name in dir(it) if callable(getattr(it, name, None)))
     tests = {name for name in (*(own.keys() - classes), *methods) if name.startswith("test")}
 
-    nodes = list(_nodes_outside_tests(tree))
-    names_a_test = any(getattr(it, "id", getattr(it, "attr", None)) in tests for it in nodes)
+    nodes = _reachable_nodes(tree)
+    names_a_test = not tests.isdisjoint(map(_name_in, nodes))
     # A `TestCase` is run by unittest, which would have begun a session.
     may_find_tests = not cases and any(map(_is_reflection, nodes))
     return bool(tests) and not names_a_test and not may_find_tests
@@ -63,22 +62,40 @@ def _is_test_case(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 
-def _nodes_outside_tests(node: ast.AST) -> Iterator[ast.AST]:
-    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and node.name.startswith("test"):
-        return
-    yield node
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.If) and _is_misspelt_guard(node.test):
-        children = list(node.orelse)
-    for child in children:
-        yield from _nodes_outside_tests(child)
+def _reachable_nodes(tree: ast.AST) -> list[ast.AST]:
+    """Leaves out the tests, and each plain function that no reachable code names."""
+    nodes = [tree]
+    unnamed: dict[str, list[ast.AST]] = {}
+    names = set()
+    for node in nodes:
+        names.add(_name_in(node))
+        nodes += unnamed.pop(_name_in(node), [])
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            is_plain = node in getattr(tree, "body", ()) and not node.decorator_list
+            if node.name.startswith("test"):
+                continue
+            if is_plain and node.name not in names:
+                unnamed[node.name] = children
+                continue
+        elif isinstance(node, ast.If) and _is_misspelt_guard(node.test):
+            children = list(node.orelse)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Name):
+            continue  # A call that lacks its parentheses.
+        nodes += children
+    return nodes
+
+
+def _name_in(node: ast.AST) -> str:
+    return getattr(node, "id", getattr(node, "attr", ""))
 
 
 def _is_misspelt_guard(test: ast.AST) -> bool:
     """As in `__name__ == "main"`."""
     if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq)):
         return False
-    return getattr(test.left, "id", "") == "__name__" and "'__main__'" not in ast.dump(test)
+    sides = [test.left, *test.comparators]
+    return "__name__" in map(_name_in, sides) and "'__main__'" not in ast.dump(test)
 
 
 def _is_reflection(node: ast.AST) -> bool:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import pickle
+from types import FunctionType, ModuleType
 from typing import NoReturn
 
-# Each of a class's own attributes, with all that it held if it is a container.
+from gpu_test._origin import namespace
+
+# What these hold does not reach a rank.
+_SENT_BY_NAME = (type, ModuleType, FunctionType, logging.Logger)
+# Each of a class's own attributes, with all that it held if it is a container or an object.
 _as_imported: dict[type, dict[str, list[object]]] = {}
 
 
@@ -47,9 +53,13 @@ def _contents(value: object) -> list[object]:
     found = [value]
     opened = set()
     for each in found:
-        if isinstance(each, (dict, list, set, tuple)) and id(each) not in opened:
-            opened.add(id(each))
+        if id(each) in opened:
+            continue
+        opened.add(id(each))
+        if isinstance(each, (dict, list, set, tuple)):
             found.extend([*each, *each.values()] if isinstance(each, dict) else each)
+        elif not issubclass(type(each), _SENT_BY_NAME):
+            found.extend(namespace(each).values())
     return found
 
 

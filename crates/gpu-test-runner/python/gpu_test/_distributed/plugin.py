@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import sys
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -39,6 +41,13 @@ class RanksPlugin:
         return self._launcher
 
     def pytest_make_collect_report(self, collector: Any) -> None:
+        if not isinstance(collector, pytest.Class):
+            self._warm_up_for(collector)
+        elif _may_have_ranks(collector):
+            # Hooks such as `pytest_generate_tests` may change the class from here on.
+            _remember_class(collector)
+
+    def _warm_up_for(self, collector: Any) -> None:
         """Starts the rank snapshot early if the file's text mentions distributed tests.
 
         Once the file has been imported, so has torch, and the two imports could not overlap.
@@ -74,6 +83,15 @@ class RanksPlugin:
         # The last plugin to be registered is asked first, so no conftest can call the test itself.
         if not item.config.pluginmanager.is_registered(self._call):
             item.config.pluginmanager.register(self._call)
+
+
+def _may_have_ranks(collector: Any) -> bool:
+    if issubclass(collector.cls, layout.Options):
+        return True
+    values = (it for base in collector.cls.__mro__ for it in vars(base).values())
+    of_methods = (vars(it).get("pytestmark", ()) for it in values if type(it) is FunctionType)
+    marks = itertools.chain(collector.iter_markers(), *of_methods)
+    return any(mark.name == "distributed" for mark in marks)
 
 
 def _remember_class(item: Any) -> None:

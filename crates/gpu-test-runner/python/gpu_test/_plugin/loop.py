@@ -288,6 +288,7 @@ class Loop(Reporter):
             self._channel.time_limit(self._marked_timeout(needed))
             item.config.hook.pytest_runtest_protocol(item=needed, nextitem=next_item)
             self._note_outcome(needed_name)
+            self._leaks.begin_test()
             if self._attempt.shared_cause is None:
                 self._attempt = Attempt(self._project)
         self._earlier = []

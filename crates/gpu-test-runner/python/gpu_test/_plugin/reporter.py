@@ -11,9 +11,10 @@ import pytest
 from gpu_test._distributed.layout import has_marks
 from gpu_test._plugin import cut_off
 from gpu_test._plugin.forks import record_forks
+from gpu_test._plugin.leaks import Leaks
 from gpu_test._plugin.shared_teardown import SharedTeardown
 from gpu_test._plugin.state import StateWatcher
-from gpu_test._protocol.attempt import TRACEBACK_LIMIT, Attempt, crash_messages, truncate
+from gpu_test._protocol.attempt import TRACEBACK_LIMIT, Attempt, truncate
 from gpu_test._protocol.channel import encodable
 from gpu_test._protocol.messages import SessionChannel
 from gpu_test._test_case import tear_down_interrupted
@@ -22,9 +23,6 @@ from gpu_test._test_case import tear_down_interrupted
 _PLUGIN_GRACE_SECONDS = 2.0
 # The commands with which CI hosts are told of a secret. The supervisor reads them.
 _DECLARATION = re.compile(r"(?:::add-mask::|##\[add-mask|##vso\[task\.set).*", re.IGNORECASE)
-# The failures that pytest makes of such errors, if its warnings about them are errors.
-_THREAD_ERROR = re.compile(r"PytestUnhandledThreadExceptionWarning: Exception in thread (.*)")
-_STRAY_ERRORS = re.compile(r"PytestUnraisableExceptionWarning|multiple \w+ exception warnings")
 
 
 class SessionReporter:
@@ -81,7 +79,7 @@ class Reporter(SessionReporter):
         self._has_timeout_plugin = False
         self._supervisor_has_timer = False
         self._item: Any = None
-        self._has_earlier_test = False
+        self._leaks = Leaks()
         # The seconds in the running test's `timeout` mark.
         self._own_limit: float | None = None
         self._shared_teardown = SharedTeardown(channel, self._blame_shared_fixture)
@@ -112,7 +110,7 @@ class Reporter(SessionReporter):
         if report.outcome == "failed":
             if report.when == "teardown" and self._attempt.shared_cause is None:
                 self._attempt.shared_cause = self._shared_teardown.suspect
-            self._attempt.shared_cause = self._attempt.shared_cause or self._possible_leak(report)
+            self._attempt.shared_cause = self._attempt.shared_cause or self._leaks.cause_of(report)
             self._check_failure(self._attempt.errors[-1])
             if not hasattr(report, "context"):
                 # The teardown may hang or crash, and the traceback would then be lost.
@@ -154,22 +152,10 @@ class Reporter(SessionReporter):
     def _blame_shared_fixture(self, cause: str, error: BaseException) -> None:
         self._attempt.shared_cause = self._attempt.shared_cause or cause
 
-    def _possible_leak(self, report: Any) -> str | None:
-        """pytest gives a thread's or a finalizer's error to whichever test is running then."""
-        if not self._has_earlier_test:
-            return None
-        for error in crash_messages(report.longrepr):
-            thread = _THREAD_ERROR.search(error)
-            if thread and (report.when == "setup" or self._state.had_thread(thread[1])):
-                return f"the error in the thread {thread[1]}"
-            if _STRAY_ERRORS.search(error):
-                return "an error that is raised outside the test's own code"
-        return None
-
     def _begin(self, name: str, item: Any) -> None:
         self._attempt = Attempt(self._project)
         self._earlier = []
-        self._has_earlier_test |= self._item is not None
+        self._leaks.begin_test()
         self._item = item
         self._own_limit = None
         self._state.begin_test(name, item)

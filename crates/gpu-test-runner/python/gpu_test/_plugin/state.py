@@ -62,8 +62,6 @@ class _Reader:
         self._threads: dict[int, Any] = vars(threading)["_active"]
         self._torch: dict[str, Any] = {}
         self._latest: object = None
-        # The threads that were running at the latest reading.
-        self.threads: dict[int, Any] = {}
 
     def read_if_changed(self) -> dict[str, object] | None:
         """Nearly always nothing has changed, and that has to be quick to find."""
@@ -81,8 +79,7 @@ class _Reader:
         }
         settings = [_try(self._torch[name]) for name, _, _ in _TORCH if name in self._torch]
         devices = self._devices() if self._torch else {}
-        self.threads = self._threads.copy()
-        raw = (plain, settings, devices, self._variables.copy(), self.threads)
+        raw = (plain, settings, devices, self._variables.copy(), self._threads.copy())
         if raw == self._latest:
             return None
         self._latest = raw
@@ -153,10 +150,6 @@ class StateWatcher:
         if suspects != self._reported:
             self._reported = suspects
             self._channel.state_changed(suspects)
-
-    def had_thread(self, name: str) -> bool:
-        """Whether this thread is older than the running test, or is a shared fixture's."""
-        return any(vars(thread).get("_name") == name for thread in self._reader.threads.values())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:

@@ -138,7 +138,11 @@ impl ScriptCore {
                 run.on_watched(session, update, &self.options);
             }
             JobUpdate::Forked { session, update } => self.on_forked(&mut run, session, update),
-            JobUpdate::Junit { results } => self.add_junit(&mut run, results),
+            JobUpdate::Junit { mut results, is_of_call } => {
+                // The call has reported its own tests, and so any failure is news only if it had none.
+                results.retain(|it| !is_of_call || (it.outcome.is_failure() && !run.has_failure()));
+                self.add_junit(&mut run, results);
+            }
         }
         self.runs.insert(worker, run);
     }

@@ -343,6 +343,11 @@ impl JobRun {
         !self.saw_failure && self.seen.iter().all(|&(outcome, _)| outcome != Outcome::Unfinished)
     }
 
+    /// Unlike `saw_failure`, this counts a quarantined one.
+    pub(super) fn has_failure(&self) -> bool {
+        self.seen.iter().any(|(outcome, _)| outcome.is_failure())
+    }
+
     pub(super) fn has_a_pass(&self) -> bool {
         self.seen.iter().any(|&(outcome, _)| outcome == Outcome::Passed)
     }
@@ -363,7 +368,7 @@ impl JobRun {
         options: &Options,
     ) -> Option<Test> {
         let is_pytest = options.work == Work::Pytest;
-        let saw_any_failure = self.seen.iter().any(|(outcome, _)| outcome.is_failure());
+        let saw_any_failure = self.has_failure();
         let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
         let has_results = !self.seen.is_empty();
         let mut attempt = blame::failure_of(report, "", &options.root);

@@ -108,7 +108,7 @@ pub(super) fn missing_jobs(plan: &Plan, sources: &[Source]) -> Vec<String> {
             reported.get(*name).is_some_and(|it| it.iter().any(|it| it.1.is_narrowed))
         };
         if let Some(name) = absent.iter().find(is_narrowed) {
-            mismatches.push(format!("the planned job `{job}` ran only a part of {name}"));
+            mismatches.push(format!("the planned job `{job}` left out tests of {name}"));
         } else if present.is_empty() {
             mismatches.push(format!("the planned job `{job}` has not reported"));
         } else if !absent.is_empty() {

@@ -34,6 +34,11 @@ impl Decision {
         }
     }
 
+    /// Whether the suite of `rule` could have run here, and is skipped all the same.
+    pub(crate) fn leaves_out(&self, rule: &SkipRule) -> bool {
+        self.skip_reason().is_some() && unconditional_skip(rule).is_none()
+    }
+
     pub(crate) fn skip_reason(&self) -> Option<&str> {
         if let Self::Skipped(reason) = self { Some(reason) } else { None }
     }

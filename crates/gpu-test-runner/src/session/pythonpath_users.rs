@@ -1,0 +1,121 @@
+//! Finds a makefile or an sh script of a command that uses `PYTHONPATH`.
+//!
+//! If that variable is unset, our entry in it changes what such a file does. It turns off a default,
+//! fills the empty entry of `$PYTHONPATH:src`, and exports a value that was not exported. Tests would
+//! then import other code. bash and Python can be kept from seeing the entry, but sh and make cannot.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
+const OTHER_SHELLS: [&str; 5] = ["sh", "dash", "ksh", "zsh", "ash"];
+const MOST_FILES: usize = 200;
+const MOST_FOLDERS: usize = 30;
+const MOST_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Language {
+    Bash,
+    Python,
+    /// sh or make.
+    Other,
+}
+
+struct Script {
+    /// `None` for the command.
+    file: Option<PathBuf>,
+    text: String,
+    language: Language,
+}
+
+/// Searches a bash `command` that runs in `folder`, the scripts that it names, those that they name, and
+/// so on. Returns the name of the first that uses the variable.
+pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
+    let mut scripts = vec![Script { file: None, text: command.into(), language: Language::Bash }];
+    // A script may change its folder, so a name is looked for in each folder that has been named.
+    let mut folders = BTreeSet::from([folder.to_owned()]);
+    let mut seen = HashSet::new();
+    while let Some(script) = scripts.pop() {
+        folders.extend(script.file.as_deref().and_then(Path::parent).map(Path::to_owned));
+        for line in script.text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+            let Some(line) = Line::of(line, script.language) else { continue };
+            if line.language == Language::Other && line.text.contains("PYTHONPATH") {
+                let file = script.file.as_deref().unwrap_or(Path::new("the command"));
+                return Some(file.strip_prefix(folder).unwrap_or(file).display().to_string());
+            }
+            for name in line.names() {
+                for path in folders.iter().map(|it| it.join(name)).collect::<Vec<_>>() {
+                    let Ok(real) = fs::canonicalize(&path) else { continue };
+                    if real.is_dir() && folders.len() < MOST_FOLDERS {
+                        folders.insert(real);
+                    } else if seen.len() < MOST_FILES && seen.insert((real, line.language)) {
+                        scripts.extend(line.read(path, script.file.is_none()));
+                    }
+                }
+            }
+        }
+    }
+    None
+}
+
+struct Line<'a> {
+    text: &'a str,
+    words: Vec<&'a str>,
+    /// That of the script, unless the line starts another shell.
+    language: Language,
+}
+
+impl<'a> Line<'a> {
+    /// Returns `None` for a line that starts no program.
+    fn of(text: &'a str, language: Language) -> Option<Self> {
+        let starts_a_program = ["subprocess", "call(", "run(", "Popen(", "system(", "exec", "cmd"];
+        let is_idle = match language {
+            Language::Python => !starts_a_program.iter().any(|sign| text.contains(sign)),
+            _ => text.trim_start().starts_with("echo ") && !text.contains([';', '&', '|', '$']),
+        };
+        let words = text.split(|it: char| it.is_whitespace() || "\"'`;&|@=,()[]{}".contains(it));
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let line = Self { text, words, language };
+        let is_other = line.starts(&OTHER_SHELLS) || text.contains("shell=True");
+        let language = if is_other { Language::Other } else { language };
+        (!is_idle).then_some(Self { language, ..line })
+    }
+
+    fn starts(&self, programs: &[&str]) -> bool {
+        self.words.iter().filter_map(|it| it.rsplit('/').next()).any(|it| programs.contains(&it))
+    }
+
+    /// What may be a file or a folder. One that is below `$ROOT` or `$(dirname $0)` is named without that.
+    fn names(&self) -> impl Iterator<Item = &'a str> {
+        let makefiles = if self.starts(&["make", "gmake", "MAKE"]) { &MAKEFILES[..] } else { &[] };
+        let tails = self.words.iter().filter(|word| word.starts_with(['$', '/']));
+        let tails = tails.filter_map(|word| Some(word.split_once('/')?.1));
+        self.words.iter().copied().chain(tails).chain(makefiles.iter().copied())
+    }
+
+    /// Returns `None` unless `file` is a script. Python files are mostly tests, so only those that
+    /// the command itself names count.
+    fn read(&self, file: PathBuf, is_command: bool) -> Option<Script> {
+        file.metadata().ok().filter(|it| it.is_file() && it.len() <= MOST_BYTES)?;
+        let text = String::from_utf8_lossy(&fs::read(&file).ok()?).into_owned();
+        let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
+        let extension = file.extension().and_then(OsStr::to_str).unwrap_or_default();
+        let is_makefile = extension == "mk" || file.file_name()?.to_str()?.contains("akefile");
+        let is_sourced = matches!(self.words.first(), Some(&("." | "source" | "include")));
+        let language = match interpreter {
+            _ if extension == "py" => is_command.then_some(Language::Python)?,
+            _ if is_makefile || self.starts(&OTHER_SHELLS) => Language::Other,
+            _ if is_sourced => self.language,
+            Some(line) if line.contains("bash") => Language::Bash,
+            Some(line) if line.trim_end().ends_with("sh") || line.contains("sh ") => {
+                Language::Other
+            }
+            None if extension == "sh" && self.language == Language::Other => Language::Other,
+            None if extension == "sh" => Language::Bash,
+            _ => return None,
+        };
+        Some(Script { file: Some(file), text, language })
+    }
+}
