@@ -96,10 +96,13 @@ RECIPE = "test:\n\tpython -m pytest\n"
         ("chmod +x a; $PWD/a", {"a": f"#!/bin/sh\n{SH}python -m pytest"}),
     ],
 )
-def test_make_and_sh_find_the_variable_unset(shell, command, files):
+@pytest.mark.parametrize("inherited", [{}, {"PYTHONPATH": ""}], ids=["unset", "empty"])
+@pytest.mark.thorough
+def test_make_and_sh_find_the_variable_as_it_was(shell, command, files, inherited):
     project = shell(command)
     project.write(files)
-    assert "uses PYTHONPATH in sh or make" in compare_with_bash(project).console
+    run = compare_with_bash(project, inherited=inherited)
+    assert "uses PYTHONPATH in sh or make" in run.console
 
 
 @pytest.mark.parametrize(

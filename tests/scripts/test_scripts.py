@@ -388,4 +388,4 @@ def test_a_quarantined_failure_leaves_the_files_own_judgement_alone(project):
     """
     project.write({"it.py": text})
     run = configure(project, script="it.py", quarantine=["*::test_known"]).run()
-    assert "code 7" in run.tests["it.py"]["message"]
+    assert (run.code, run.outcomes["(session)"]) == (1, "error")

@@ -188,9 +188,17 @@ impl Options {
 
     /// Whether the suite's processes have this variable.
     pub(crate) fn has_variable(&self, name: &str) -> bool {
-        self.env.iter().any(|(own, _)| own == name)
-            || self.unlisted_env.iter().any(|(own, _)| own == name)
-            || (std::env::var_os(name).is_some() && !self.removed_env.iter().any(|it| it == name))
+        self.variable(name).is_some()
+    }
+
+    /// The value that the suite's processes are given, before the runner adds anything.
+    pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
+        let listed = self.env.iter().rfind(|(own, _)| own == name).map(|(_, it)| it.into());
+        let unlisted =
+            self.unlisted_env.iter().rfind(|(own, _)| own == name).map(|(_, it)| it.into());
+        let inherited =
+            std::env::var_os(name).filter(|_| !self.removed_env.iter().any(|it| it == name));
+        listed.or(unlisted).or(inherited)
     }
 
     /// Whether the caller asks for several workers. pytest's `-n` is not known here.

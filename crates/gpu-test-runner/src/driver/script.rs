@@ -71,7 +71,7 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         }
         injection::apply(scratch.path(), &mut command, &endpoint.settings);
         if disturbed.is_some() {
-            injection::leave_pythonpath_alone(&mut command);
+            injection::leave_pythonpath_alone(&mut command, options);
         }
 
         let mut options = options.clone();

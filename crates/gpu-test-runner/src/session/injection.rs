@@ -40,7 +40,9 @@ pub(crate) fn apply(scratch: &Path, command: &mut Command, settings: &Path) {
 
 /// Names a script of this command line that our entry in `PYTHONPATH` would disturb.
 pub(crate) fn disturbed_script(words: &[OsString], options: &Options) -> Option<String> {
-    if options.has_variable("PYTHONPATH") || !processes::HAS_NATIVE_BASH {
+    if options.variable("PYTHONPATH").is_some_and(|it| !it.is_empty())
+        || !processes::HAS_NATIVE_BASH
+    {
         return None;
     }
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
@@ -48,8 +50,13 @@ pub(crate) fn disturbed_script(words: &[OsString], options: &Options) -> Option<
 }
 
 /// Leaves only the route through the user base. Call this after [`apply`].
-pub(crate) fn leave_pythonpath_alone(command: &mut Command) {
-    site::take_out(command);
+pub(crate) fn leave_pythonpath_alone(command: &mut Command, options: &Options) {
+    for name in ["PYTHONPATH", "BASH_ENV"] {
+        match options.variable(name) {
+            Some(own) => command.env(name, own),
+            None => command.env_remove(name),
+        };
+    }
     // `sitecustomize.py` reads this.
     command.env("GPU_TEST_LEAVES_PYTHONPATH", "1");
 }

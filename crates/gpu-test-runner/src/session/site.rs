@@ -45,15 +45,6 @@ pub(super) fn put_first(scratch: &Path, command: &mut Command) {
     }
 }
 
-/// Undoes [`put_first`], for a command that has no `PYTHONPATH` of its own.
-pub(super) fn take_out(command: &mut Command) {
-    command.env_remove("PYTHONPATH");
-    match variable(command, "GPU_TEST_OWN_BASH_ENV") {
-        Some(own) => command.env("BASH_ENV", own),
-        None => command.env_remove("BASH_ENV"),
-    };
-}
-
 /// Sets a variable, and saves the user's own value in another variable.
 pub(super) fn replace(command: &mut Command, name: &str, ours: &Path) {
     let own = variable(command, name).unwrap_or_default();

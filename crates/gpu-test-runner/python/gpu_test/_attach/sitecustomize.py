@@ -130,9 +130,10 @@ def _keep_site_for_children():  # type: () -> None
             vars(mapping).update(putenv=putenv)
             if "unsetenv" in original:
                 vars(mapping).update(unsetenv=unsetenv)
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    entries = os.environ.get("PYTHONPATH", _SITE).split(os.pathsep)
+    had_own = entries != [_SITE]
     os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in entries if entry != _SITE)
-    if not os.environ["PYTHONPATH"]:
+    if not had_own:
         del os.environ["PYTHONPATH"]
 
 
