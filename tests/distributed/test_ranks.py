@@ -302,11 +302,15 @@ def test_a_rank_gets_what_a_hook_or_a_set_up_has_changed_within_its_class(projec
 import types
 def pytest_generate_tests(metafunc): metafunc.cls.backend = "fused"
 class TestIt:
-    backend, config = "plain", types.SimpleNamespace(dtype="fp32")
+    backend, config, data, old = "plain", types.SimpleNamespace(dtype="fp32"), bytearray(1), 1
     @classmethod
-    def setup_class(cls): cls.config.dtype = "fp16"
+    def setup_class(cls):
+        cls.config.dtype, cls.data[0] = "fp16", 7
+        del cls.old
     @alone
-    def test(self): assert (self.backend, self.config.dtype) == ("fused", "fp16")
+    def test(self):
+        assert (self.backend, self.config.dtype, self.data[0]) == ("fused", "fp16", 7)
+        assert not hasattr(self, "old")
 """
     project.write(REUSING + tests)
     project.run().assert_passed(1)

@@ -190,7 +190,7 @@ def test_a_failure_that_a_program_adds_to_pytests_file_counts(shell, fork):
         case = '<testcase name="kernel" status="FAILED"/>'
         file.write_text(file.read_text().replace("</testsuite>", case + "</testsuite>"))
     """
-    project = shell("python driver.py", junit="all.xml", fork=fork)
-    project.write({"driver.py": driver, "test_it.py": "def test(): pass"})
+    project = shell("python driver.py", junit="all.xml", fork=fork, quarantine=["test_it.py"])
+    project.write({"driver.py": driver, "test_it.py": "def test(): assert False"})
     run = project.run()
-    assert (run.code, run.outcomes["kernel"]) == (1, "failed")
+    assert (run.code, run.outcomes) == (1, {"test": "failed", "kernel": "failed"})

@@ -41,6 +41,13 @@ def compare_with_bash(project, *flags, inherited=None):
         'f() { "$@"; }; PYTHONPATH=${PYTHONPATH:-src} f ',
         "PYTHONPATH=${PYTHONPATH:-src} sh -c '\"$@\"' sh ",
         "env PYTHONPATH=src:$PYTHONPATH ",
+        'set -u; export PYTHONPATH="${PYTHONPATH:-}"; PYTHONPATH="src:$PYTHONPATH"\n',
+        "export PYTHONPATH; PYTHONPATH=src\n",
+        "name=PYTHON''PATH; PYTHONPATH=src; export $name\n",
+        'export PYTHONPATH=$(realpath -m "${PYTHONPATH:-src}")\n',
+        'f() { "$@"; }; f env PYTHONPATH=${PYTHONPATH:-src} ',
+        'f() { export "$1=${!1:-src}"; }; f PYTHONPATH\n',
+        'bash -c "export PYTHONPATH=${PYTHONPATH:-src}; \\"\\$@\\"" bash ',
     ],
 )
 @pytest.mark.thorough
@@ -93,6 +100,8 @@ RECIPE = "test:\n\tpython -m pytest\n"
         ("sh -e ci/a.sh", {"ci/a.sh": f"#!/bin/bash\n{SH}python -m pytest"}),
         ("sh ci/a.sh", {"ci/a.sh": '. "$(dirname "$0")/b.sh"; python -m pytest', "ci/b.sh": SH}),
         ("sh -c 'PYTHONPATH=${PYTHONPATH:-src} python -m pytest'", {}),
+        ("make -f ci.mak", {"ci.mak": "-include .env\n" + RECIPE, ".env": "PYTHONPATH=src"}),
+        ("sh -c '\ntrue && . ./.env\npython -m pytest'", {".env": SH}),
         ("chmod +x a; $PWD/a", {"a": f"#!/bin/sh\n{SH}python -m pytest"}),
     ],
 )
@@ -129,6 +138,20 @@ def test_measuring_coverage_leaves_the_default_of_a_tests_script_alone(shell, su
     project.write({"gpu-test.yml": f"suites: {{qa: {suite}}}"})
     del project.env["PYTHONPATH"]
     project.run("-c").assert_passed(1)
+
+
+@pytest.mark.parametrize("env", ["None", "dict(os.environ)"])
+def test_the_children_of_a_python_are_reached_while_the_variable_is_left_alone(shell, env):
+    base = subprocess.check_output(
+        [shell("").python, "-c", "import sys; print(sys._base_executable)"]
+    )
+    project = shell("make")
+    driver = f"import os, subprocess, sys; subprocess.run([sys.executable, 'it.py'], env={env})"
+    case = "import unittest\nclass It(unittest.TestCase):\n def test(self): 1\nunittest.main()"
+    makefile = f"PYTHONPATH ?= src\nall:\n\t{base.decode().strip()} driver.py"
+    project.write({"Makefile": makefile, "driver.py": driver, "it.py": case})
+    del project.env["PYTHONPATH"]
+    assert project.run().outcomes == {"it.py::It::test": "passed"}
 
 
 def test_a_makefile_that_leaves_it_alone_still_reports_each_test(shell):

@@ -309,6 +309,8 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "misspelt.py": function + "if __name__ == 'main': test_a()",
         "uncalled.py": function + "def main(): test_a()\nif __name__ == '__main__': main",
         "guarded.py": function + "def main(): test_a()\nif __name__ == '__main__': main()",
+        "helped.py": case + "def test_device(): pass\ntest_device()",
+        "timed.py": function + "def main(): test_a()\n__import__('cProfile').run('main()')",
         "borrowing.py": "from case import T",
         "by_name.py": function + "test_a()",
         "by_loop.py": function + "[f() for n, f in dict(globals()).items() if 'test_' in n]",
@@ -324,6 +326,7 @@ def test_a_file_that_defines_tests_has_to_run_them(project):
         "starred.py",
         "misspelt.py",
         "uncalled.py",
+        "helped.py",
     ]
 
 

@@ -85,8 +85,11 @@ impl JunitFiles {
                 }
                 let is_known = known.iter().any(|known| known.has_become(&version));
                 match self.read_one(&version) {
+                    Ok(tests) if tests.is_empty() && !is_known && !was_cut_off => {
+                        results.push(fault(&format!("{} has no tests", file.display())));
+                    }
                     Ok(tests) => results.push((tests, is_known)),
-                    Err(_) if was_cut_off || is_known => {}
+                    Err(_) if was_cut_off => {}
                     Err(why) => results.push(fault(&format!("{} {why}", file.display()))),
                 }
                 seen.push(version);
@@ -105,8 +108,7 @@ impl JunitFiles {
         if file.bytes > Some(MOST_BYTES) {
             return Err(format!("is larger than {} MB", MOST_BYTES / 1_000_000));
         }
-        let tests = parse::results(opened).map_err(|why| format!("is damaged: {why}"))?;
-        if tests.is_empty() { Err("has no tests".into()) } else { Ok(tests) }
+        parse::results(opened).map_err(|why| format!("is damaged: {why}"))
     }
 }
 

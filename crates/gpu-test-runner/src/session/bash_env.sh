@@ -2,7 +2,7 @@
 # replace that variable. A virtual environment needs the trap, because it ignores PYTHONUSERBASE.
 {
     __gpu_test_site=${BASH_SOURCE[0]%/*}
-    __gpu_test_wrapped= __gpu_test_is_in_handler=
+    __gpu_test_own= __gpu_test_was_exported= __gpu_test_wrapped= __gpu_test_is_in_handler=
 
     # Its arguments are the script's own, and then `$_`.
     __gpu_test_keep() {
@@ -27,10 +27,10 @@
         case " $BASH_COMMAND" in
         " trap "*) __gpu_test_before_trap || __gpu_test_is_paused=for-good ;;
         " builtin trap "[!-]* | " command trap "[!-]*) __gpu_test_is_paused=for-good ;;
-        *[\ \"\']PYTHONPATH=*" "*) __gpu_test_wrap "$(__gpu_test_program "${@:1:$#-1}")" || : ;;
-        esac
-        case $BASH_COMMAND in
-        *PYTHONPATH*) __gpu_test_hide || : ;;
+        # The command names the variable, or may do so through another one.
+        *PYTHONPATH* | *'${!'[![:upper:]]* | " export "[\$\"]* | " unset "[\$\"]*)
+            __gpu_test_hide "$(__gpu_test_program "${@:1:$#-1}")" || :
+            ;;
         esac
     }
 
@@ -71,23 +71,24 @@
         [[ ${__gpu_test_is_paused-} != 1 ]] || __gpu_test_begin
     }
 
-    # A value that the script has not exported is set aside, since programs must not see it.
+    # Notes how the script has the variable. Programs must not see a value that it has not exported.
     __gpu_test_add() {
-        __gpu_test_unexported=
-        if [[ -n ${PYTHONPATH-} && -z $(compgen -e -X '!PYTHONPATH' PYTHONPATH) ]]; then
-            __gpu_test_unexported=$PYTHONPATH PYTHONPATH=
-        fi
+        __gpu_test_own=${PYTHONPATH+=$PYTHONPATH} __gpu_test_was_exported=1
+        case $(declare -p PYTHONPATH) in
+        "declare -x "*) ;;
+        *) __gpu_test_was_exported= PYTHONPATH= ;;
+        esac
         export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH}
     }
 
-    # Lets a builtin or an assignment see the script's own value, as `${PYTHONPATH:-src}` has to. The
+    # Lets a command with the program $1 see the script's own value, as `${PYTHONPATH:-src}` has to. The
     # trap fires again before a program is started: for the next command, or within the wrapper.
     __gpu_test_hide() {
-        local word=${BASH_COMMAND%% *}
-        case $word in
-        PYTHONPATH=* | *=*PYTHONPATH*) ;;
-        exec | command | builtin) [[ -n $__gpu_test_wrapped ]] || return ;;
-        *) [[ -n $__gpu_test_wrapped || $(type -t -- "$word") == [bk]* ]] || return ;;
+        case $1:$(type -t -- "$1") in
+        command:builtin | builtin:builtin) return ;;
+        exec:builtin | *:file) __gpu_test_wrap "$1" || return ;;
+        # It may be on the command's own PATH, or be a word of a value that has been split.
+        ?*:) __gpu_test_wrap "$1" || : ;;
         esac
         [[ -o functrace ]] && (PYTHONPATH=) || return
         local own=:$PYTHONPATH:
@@ -95,14 +96,15 @@
         own=${own#:}
         if [[ -n $own ]]; then
             PYTHONPATH=${own%:}
-        else
-            unset PYTHONPATH
-            [[ -z ${__gpu_test_unexported-} ]] || PYTHONPATH=$__gpu_test_unexported
+            return
         fi
+        unset PYTHONPATH
+        [[ -z $__gpu_test_own ]] || PYTHONPATH=${__gpu_test_own#=}
+        if [[ -n $__gpu_test_was_exported ]]; then export PYTHONPATH; else export -n PYTHONPATH; fi
     }
 
-    # Prints the command's program, if the command sets PYTHONPATH for it, or for a Python. This runs
-    # in a subshell and leaves out the command's own substitutions, so expanding its words has no effect.
+    # Prints the command's program, or nothing if it only sets variables. This runs in a subshell and
+    # leaves out the command's own substitutions, so expanding its words has no effect.
     __gpu_test_program() {
         # Until the words are expanded, no variable may hide one of the script's.
         local __line=$BASH_COMMAND __inner __quote
@@ -116,32 +118,18 @@
         for __quote in '' \" \'; do
             (eval "__words=($__line$__quote)") && eval "__words=($__line$__quote)" && break
         done
-        local word program= is_set=
+        local word
         for word in "${__words[@]}"; do
-            case ${word%%=*}=:$word in
-            PYTHONPATH=:*=*) is_set=1 ;;
-            *=:*=*) ;;
-            *)
-                [[ -z $program && -n $is_set ]] && printf %s "$word" && return
-                program=${program:-$word}
-                ;;
-            esac
-            case $is_set${word##*/} in
-            1python* | 1pytest | 1py.test | 1coverage | 1torchrun | 1deepspeed | 1accelerate | 1uv | 1poetry)
-                printf %s "$program"
-                return
-                ;;
-            esac
+            [[ $word == *=* ]] || { printf %s "$word" && return; }
         done
     }
 
     # In `PYTHONPATH=src python`, the variable is set after the trap. So until the next command, the
     # program's name is that of a function, within which the trap fires again.
     __gpu_test_wrap() {
-        case $1:$(type -t -- "$1") in
-        exec:builtin) ;;
-        :* | *[![:alnum:]_./+@:-]* | *:builtin | *:function | *:keyword) return ;;
-        *[![:alnum:]_:]*) [[ ! -o posix ]] || return ;;
+        case $1 in
+        *[![:alnum:]_./+@-]*) return 1 ;;
+        *[![:alnum:]_]*) [[ ! -o posix ]] || return ;;
         esac
         # Without functrace, nothing would remove the function in a subshell.
         [[ -o functrace ]] || return

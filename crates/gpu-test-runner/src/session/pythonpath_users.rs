@@ -10,7 +10,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
-const OTHER_SHELLS: [&str; 5] = ["sh", "dash", "ksh", "zsh", "ash"];
+/// With `--posix`, bash does not read `BASH_ENV`.
+const OTHER_SHELLS: [&str; 6] = ["sh", "dash", "ksh", "zsh", "ash", "--posix"];
+const MAKE: [&str; 3] = ["make", "gmake", "MAKE"];
 const MOST_FILES: usize = 200;
 const MOST_FOLDERS: usize = 30;
 const MOST_BYTES: u64 = 1 << 20;
@@ -39,9 +41,8 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
     let mut seen = HashSet::new();
     while let Some(script) = scripts.pop() {
         folders.extend(script.file.as_deref().and_then(Path::parent).map(Path::to_owned));
-        for line in script.text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-            let Some(line) = Line::of(line, script.language) else { continue };
-            if line.language == Language::Other && line.text.contains("PYTHONPATH") {
+        for line in script.lines() {
+            if line.is_disturbed() {
                 let file = script.file.as_deref().unwrap_or(Path::new("the command"));
                 return Some(file.strip_prefix(folder).unwrap_or(file).display().to_string());
             }
@@ -60,6 +61,29 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
     None
 }
 
+impl Script {
+    /// Leaves out comments, and plain messages such as `echo make sure`.
+    fn lines(&self) -> Vec<Line<'_>> {
+        let is_message = |it: &str| it.starts_with("echo ") && !it.contains([';', '&', '|', '$']);
+        let texts = self.text.lines().map(str::trim).filter(|it| !it.starts_with('#'));
+        let mut lines = Vec::new();
+        let mut is_in_sh_text = false;
+        for text in texts.filter(|text| !is_message(text)) {
+            let words =
+                text.split(|it: char| it.is_whitespace() || "\"'`;&|@=,()[]{}".contains(it));
+            let words = words.filter(|word| !word.is_empty()).collect();
+            let mut line = Line { text, words, language: self.language };
+            if is_in_sh_text || line.starts(&OTHER_SHELLS) {
+                line.language = Language::Other;
+                // The text after `sh -c` may go on in the next line.
+                is_in_sh_text ^= text.matches(['\'', '"']).count() % 2 == 1;
+            }
+            lines.push(line);
+        }
+        lines
+    }
+}
+
 struct Line<'a> {
     text: &'a str,
     words: Vec<&'a str>,
@@ -68,19 +92,15 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// Returns `None` for a line that starts no program.
-    fn of(text: &'a str, language: Language) -> Option<Self> {
-        let starts_a_program = ["subprocess", "call(", "run(", "Popen(", "system(", "exec", "cmd"];
-        let is_idle = match language {
-            Language::Python => !starts_a_program.iter().any(|sign| text.contains(sign)),
-            _ => text.trim_start().starts_with("echo ") && !text.contains([';', '&', '|', '$']),
-        };
-        let words = text.split(|it: char| it.is_whitespace() || "\"'`;&|@=,()[]{}".contains(it));
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        let line = Self { text, words, language };
-        let is_other = line.starts(&OTHER_SHELLS) || text.contains("shell=True");
-        let language = if is_other { Language::Other } else { language };
-        (!is_idle).then_some(Self { language, ..line })
+    fn is_disturbed(&self) -> bool {
+        match self.language {
+            Language::Bash => false,
+            // Such text is for sh, as in `os.system`.
+            Language::Python => {
+                ["$PYTHONPATH", "${PYTHONPATH"].iter().any(|it| self.text.contains(it))
+            }
+            Language::Other => self.text.contains("PYTHONPATH"),
+        }
     }
 
     fn starts(&self, programs: &[&str]) -> bool {
@@ -89,7 +109,7 @@ impl<'a> Line<'a> {
 
     /// What may be a file or a folder. One that is below `$ROOT` or `$(dirname $0)` is named without that.
     fn names(&self) -> impl Iterator<Item = &'a str> {
-        let makefiles = if self.starts(&["make", "gmake", "MAKE"]) { &MAKEFILES[..] } else { &[] };
+        let makefiles = if self.starts(&MAKE) { &MAKEFILES[..] } else { &[] };
         let tails = self.words.iter().filter(|word| word.starts_with(['$', '/']));
         let tails = tails.filter_map(|word| Some(word.split_once('/')?.1));
         self.words.iter().copied().chain(tails).chain(makefiles.iter().copied())
@@ -102,12 +122,12 @@ impl<'a> Line<'a> {
         let text = String::from_utf8_lossy(&fs::read(&file).ok()?).into_owned();
         let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
         let extension = file.extension().and_then(OsStr::to_str).unwrap_or_default();
-        let is_makefile = extension == "mk" || file.file_name()?.to_str()?.contains("akefile");
-        let is_sourced = matches!(self.words.first(), Some(&("." | "source" | "include")));
+        let is_makefile = file.file_name()?.to_str()?.contains("akefile") || self.starts(&MAKE);
+        let is_sourced = self.starts(&[".", "source", "include", "-include", "sinclude"]);
         let language = match interpreter {
             _ if extension == "py" => is_command.then_some(Language::Python)?,
             _ if is_makefile || self.starts(&OTHER_SHELLS) => Language::Other,
-            _ if is_sourced => self.language,
+            _ if is_sourced && self.language != Language::Python => self.language,
             Some(line) if line.contains("bash") => Language::Bash,
             Some(line) if line.trim_end().ends_with("sh") || line.contains("sh ") => {
                 Language::Other

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 # The folder for PYTHONPATH, which holds the user base.
 _SITE = _FOLDER.partition(os.sep + "user-base" + os.sep)[0]
+_USER_BASE = os.path.join(_SITE, "user-base")
 _ATTACH = "GPU_TEST_ATTACH"
+# Set if only the user base may lead to this file.
+_LEAVES_PYTHONPATH = "GPU_TEST_LEAVES_PYTHONPATH"
 _PATCHED_MODULES = (
     "_pytest.config",
     "coverage.inorout",
@@ -78,17 +81,23 @@ def _with_site(path):  # type: (str) -> str
     return path if _SITE in entries else os.pathsep.join([_SITE] + entries)  # noqa: RUF005
 
 
-def _reaches_children():  # type: () -> bool
-    return _ATTACH in os.environ and "GPU_TEST_LEAVES_PYTHONPATH" not in os.environ
+def _uses_pythonpath():  # type: () -> bool
+    return _ATTACH in os.environ and _LEAVES_PYTHONPATH not in os.environ
 
 
 def _reaching(given):  # type: (Any) -> Any
     """A Python program that starts pytest may give it an environment of its own."""
-    if given is None or not _reaches_children():
+    if given is None or _ATTACH not in os.environ:
         return given
-    env = {os.fsdecode(name): value for name, value in given.items()}
-    env["PYTHONPATH"] = _with_site(os.fsdecode(env.get("PYTHONPATH", "")))
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     env.setdefault(_ATTACH, os.environ[_ATTACH])
+    if _uses_pythonpath():
+        env["PYTHONPATH"] = _with_site(env.get("PYTHONPATH", ""))
+        env.setdefault("BASH_ENV", os.path.join(_SITE, "bash_env.sh"))
+    else:
+        env[_LEAVES_PYTHONPATH] = "1"
+        env["GPU_TEST_OWN_PYTHONUSERBASE"] = env.get("PYTHONUSERBASE", "")
+        env["PYTHONUSERBASE"] = _USER_BASE
     return env
 
 
@@ -109,7 +118,7 @@ def _keep_site_for_children():  # type: () -> None
     original = dict(vars(os))
 
     def is_ours(name):  # type: (Any) -> bool
-        return os.fsdecode(name) == "PYTHONPATH" and _reaches_children()
+        return os.fsdecode(name) == "PYTHONPATH" and _uses_pythonpath()
 
     def putenv(name, value):  # type: (Any, Any) -> None
         original["putenv"](name, _with_site(os.fsdecode(value)) if is_ours(name) else value)
@@ -135,6 +144,8 @@ def _keep_site_for_children():  # type: () -> None
     os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in entries if entry != _SITE)
     if not had_own:
         del os.environ["PYTHONPATH"]
+    if not _uses_pythonpath():
+        original["putenv"]("PYTHONUSERBASE", _USER_BASE)
 
 
 def _report_at_exit(first_folder):  # type: (str) -> None
@@ -144,7 +155,7 @@ def _report_at_exit(first_folder):  # type: (str) -> None
 
 def _restore_user_base():  # type: () -> None
     """The supervisor set PYTHONUSERBASE only to load this file if a script replaces PYTHONPATH."""
-    if os.environ.get("PYTHONUSERBASE") != os.path.join(_SITE, "user-base"):
+    if os.environ.get("PYTHONUSERBASE") != _USER_BASE:
         return
     site = sys.modules["site"]
     os.environ["PYTHONUSERBASE"] = os.environ.get("GPU_TEST_OWN_PYTHONUSERBASE", "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 import sys
 
 from gpu_test._attach.session import AttachedSession
@@ -35,7 +36,9 @@ def _leaves_tests_unrun(tree: ast.AST) -> bool:
     cases = list(filter(_is_test_case, classes.values()))
     holders = [*cases, *(classes[name] for name in classes if name.startswith("Test"))]
     methods = (name for it in holders for name in dir(it) if callable(getattr(it, name, None)))
-    tests = {name for name in (*(own.keys() - classes), *methods) if name.startswith("test")}
+    # Beside a `TestCase`, a function such as `test_device` is a helper.
+    functions = () if cases else own.keys() - classes
+    tests = {name for name in (*functions, *methods) if name.startswith("test")}
 
     nodes = _reachable_nodes(tree)
     names_a_test = not tests.isdisjoint(map(_name_in, nodes))
@@ -68,8 +71,11 @@ def _reachable_nodes(tree: ast.AST) -> list[ast.AST]:
     unnamed: dict[str, list[ast.AST]] = {}
     names = set()
     for node in nodes:
-        names.add(_name_in(node))
-        nodes += unnamed.pop(_name_in(node), [])
+        # A string may name a function too, as in `timeit("main()")`.
+        text = getattr(node, "value" if sys.version_info >= (3, 8) else "s", None)
+        for name in re.findall(r"\w+", text) if isinstance(text, str) else [_name_in(node)]:
+            names.add(name)
+            nodes += unnamed.pop(name, [])
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             is_plain = node in getattr(tree, "body", ()) and not node.decorator_list
@@ -80,8 +86,8 @@ def _reachable_nodes(tree: ast.AST) -> list[ast.AST]:
                 continue
         elif isinstance(node, ast.If) and _is_misspelt_guard(node.test):
             children = list(node.orelse)
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Name):
-            continue  # A call that lacks its parentheses.
+        elif isinstance(node, ast.Expr) and isinstance(node.value, (ast.Name, ast.Constant)):
+            continue  # A call that lacks its parentheses, or a docstring.
         nodes += children
     return nodes
 

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import logging
 import pickle
-from types import FunctionType, ModuleType
-from typing import NoReturn
+import zlib
+from typing import NamedTuple, NoReturn
 
-from gpu_test._origin import namespace
 
-# What these hold does not reach a rank.
-_SENT_BY_NAME = (type, ModuleType, FunctionType, logging.Logger)
-# Each of a class's own attributes, with all that it held if it is a container or an object.
-_as_imported: dict[type, dict[str, list[object]]] = {}
+class _State(NamedTuple):
+    # Held, so that no other object takes their ids.
+    contents: list[object]
+    # That of its pickle, if it has one.
+    checksum: int | None
+
+
+class Deleted:
+    """Stands for an attribute that the class no longer has."""
+
+
+# Each of a class's own attributes.
+_as_imported: dict[type, dict[str, _State]] = {}
 
 
 class Unsent:
@@ -29,43 +36,42 @@ def remember(cls: type) -> None:
     """Call before any set-up has run, since a base class's bears on this one too."""
     for base in cls.__mro__:
         if base not in _as_imported:
-            _as_imported[base] = {name: _contents(it) for name, it in _attributes(base).items()}
+            _as_imported[base] = {name: _state_of(it) for name, it in _attributes(base).items()}
 
 
 def changed_attributes(cls: type) -> dict[str, object]:
     """Each is named `N.NAME`, where N is the place of its class in `cls.__mro__`."""
     if cls not in _as_imported:
         return {}
-    return {
-        f"{place}.{name}": _sendable(f"{base.__name__}.{name}", value)
-        for place, base in enumerate(cls.__mro__)
-        for name, value in _attributes(base).items()
-        if list(map(id, _as_imported[base].get(name, []))) != list(map(id, _contents(value)))
-    }
+    changed: dict[str, object] = {}
+    for place, base in enumerate(cls.__mro__):
+        before, now = _as_imported[base], _attributes(base)
+        changed.update((f"{place}.{name}", Deleted) for name in before.keys() - now)
+        for name, value in now.items():
+            state = _state_of(value)
+            if name not in before or not _is_same(before[name], state):
+                problem = f"`{base.__name__}.{name}` cannot be sent to the ranks by pickle"
+                changed[f"{place}.{name}"] = Unsent(problem) if state.checksum is None else value
+    return changed
+
+
+def _is_same(one: _State, other: _State) -> bool:
+    has_same_contents = list(map(id, one.contents)) == list(map(id, other.contents))
+    return has_same_contents and one.checksum == other.checksum
 
 
 def _attributes(cls: type) -> dict[str, object]:
     return {name: value for name, value in vars(cls).items() if not name.startswith("__")}
 
 
-def _contents(value: object) -> list[object]:
-    """`value`, and what it holds at any depth."""
-    found = [value]
+def _state_of(value: object) -> _State:
+    contents = [value]
     opened = set()
-    for each in found:
-        if id(each) in opened:
-            continue
-        opened.add(id(each))
-        if isinstance(each, (dict, list, set, tuple)):
-            found.extend([*each, *each.values()] if isinstance(each, dict) else each)
-        elif not issubclass(type(each), _SENT_BY_NAME):
-            found.extend(namespace(each).values())
-    return found
-
-
-def _sendable(name: str, value: object) -> object:
+    for each in contents:
+        if isinstance(each, (dict, list, set, tuple)) and id(each) not in opened:
+            opened.add(id(each))
+            contents.extend([*each, *each.values()] if isinstance(each, dict) else each)
     try:
-        pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception as error:
-        return Unsent(f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}")
-    return value
+        return _State(contents, zlib.crc32(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)))
+    except Exception:
+        return _State(contents, None)

@@ -28,6 +28,7 @@ from _pytest.assertion.rewrite import AssertionRewritingHook
 
 from gpu_test import _coverage, _device, _environment, _no_debugger
 from gpu_test._distributed import rank_warnings
+from gpu_test._distributed.class_state import Deleted
 from gpu_test._distributed.classes import DistributedTest
 from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, ShownWarning, Source
 from gpu_test._distributed.layout import Ranks
@@ -146,7 +147,10 @@ class _Rank:
                 vars(owner)[attribute] = value
             elif holder:
                 base = type(owner).__mro__[int(holder)]
-                self._class_state.setattr(base, attribute, value, raising=False)
+                if value is Deleted:
+                    self._class_state.delattr(base, attribute, raising=False)
+                else:
+                    self._class_state.setattr(base, attribute, value, raising=False)
             else:
                 arguments[name] = value
         self._driver.begin_test(getattr(owner, job.names[-1]))

@@ -139,8 +139,7 @@ impl ScriptCore {
             }
             JobUpdate::Forked { session, update } => self.on_forked(&mut run, session, update),
             JobUpdate::Junit { mut results, is_of_call } => {
-                // The call has reported its own tests, and so any failure is news only if it had none.
-                results.retain(|it| !is_of_call || (it.outcome.is_failure() && !run.has_failure()));
+                results.retain(|case| !is_of_call || run.lacks_failure(case));
                 self.add_junit(&mut run, results);
             }
         }

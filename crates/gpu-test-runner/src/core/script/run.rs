@@ -75,6 +75,8 @@ pub(super) struct JobRun {
     exit_reasons: HashMap<SessionId, String>,
     /// Each pair of an outcome and a cause that a result has had.
     seen: Vec<(Outcome, Option<Cause>)>,
+    /// The ids of the failures that the quarantine covers.
+    quarantined: Vec<String>,
 }
 
 impl JobRun {
@@ -343,9 +345,13 @@ impl JobRun {
         !self.saw_failure && self.seen.iter().all(|&(outcome, _)| outcome != Outcome::Unfinished)
     }
 
-    /// Unlike `saw_failure`, this counts a quarantined one.
-    pub(super) fn has_failure(&self) -> bool {
-        self.seen.iter().any(|(outcome, _)| outcome.is_failure())
+    /// Whether this case of a call's own JUnit file is a failure that the verdict would otherwise lack.
+    pub(super) fn lacks_failure(&self, case: &Test) -> bool {
+        // pytest names a file `tests.test_a` there.
+        let name = case.id.rsplit("::").next().unwrap_or_default();
+        let is_it =
+            |id: &String| id.ends_with(name) || id.replace('/', ".") == format!("{name}.py");
+        case.outcome.is_failure() && !self.saw_failure && !self.quarantined.iter().any(is_it)
     }
 
     pub(super) fn has_a_pass(&self) -> bool {
@@ -368,7 +374,7 @@ impl JobRun {
         options: &Options,
     ) -> Option<Test> {
         let is_pytest = options.work == Work::Pytest;
-        let saw_any_failure = self.has_failure();
+        let saw_any_failure = self.seen.iter().any(|(outcome, _)| outcome.is_failure());
         let saw_cause = self.seen.iter().any(|(_, cause)| cause.is_some());
         let has_results = !self.seen.is_empty();
         let mut attempt = blame::failure_of(report, "", &options.root);
@@ -421,6 +427,9 @@ impl JobRun {
     fn note_result(&mut self, result: &mut Test) {
         result.last.worker.get_or_insert(self.worker);
         self.saw_failure |= result.fails();
+        if result.quarantined && result.outcome.is_failure() {
+            self.quarantined.push(result.id.clone());
+        }
         if !self.seen.contains(&(result.outcome, result.cause)) {
             self.seen.push((result.outcome, result.cause));
         }
