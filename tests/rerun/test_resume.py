@@ -278,6 +278,26 @@ def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conf
     assert (noted.resume(*args).code, sorted(noted.take())) == (1, ["a", "b"])
 
 
+@pytest.mark.parametrize(
+    ("conftest", "taken"),
+    [
+        ("def pytest_sessionfinish(session):\n if not session.testsfailed: ...", "ab"),
+        (
+            "def pytest_sessionfinish(session):\n if session.exitstatus == 5: session.exitstatus = 0",
+            "b",
+        ),
+        ("def pytest_sessionfinish(session):\n if not session.items: session.exitstatus = 1", "ab"),
+        ("def pytest_terminal_summary(\n exitstatus,\n):\n\n if exitstatus == 9: exit(1)", "ab"),
+        ("def pytest_sessionfinish():\n pass\ndef helper():\n assert True", "b"),
+    ],
+)
+@pytest.mark.thorough
+def test_nothing_is_reused_if_a_conftest_may_judge_the_session(project, noted, conftest, taken):
+    project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
+    noted.first()
+    assert (noted.resume().code, noted.take()) == (0, taken)
+
+
 def test_a_pass_without_the_other_tests_draws_a_warning(project, noted):
     project.write(noting("ab"))
     noted.first()

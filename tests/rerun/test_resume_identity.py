@@ -140,12 +140,12 @@ def test_code_outside_the_project_counts(project, noted, way):
     assert (reused(run), f"{changed}\n" in run.console) == ("", True)
 
 
-@pytest.mark.parametrize("way", ["ignored", "skip-worktree", "old results", "mode"])
+@pytest.mark.parametrize("way", ["ignored", "skip-worktree", "sparse", "old results", "mode"])
 @pytest.mark.thorough
 def test_a_change_that_git_does_not_show_counts(project, noted, way):
     project.write({"app/test_it.py": noting("ab"), "app/lib/helper.py": ""})
     project.write({".gitignore": "app" if way == "ignored" else ""})
-    if way in ("ignored", "skip-worktree"):
+    if way in ("ignored", "skip-worktree", "sparse"):
         commit_all(project)
     if way == "skip-worktree":
         git(project, "update-index", "--skip-worktree", "app/lib/helper.py")
@@ -157,6 +157,9 @@ def test_a_change_that_git_does_not_show_counts(project, noted, way):
 
     helper = project.root / "lib/helper.py"
     helper.chmod(0o755) if way == "mode" else helper.write_text("# changed")
+    if way == "sparse":
+        git(project, "update-index", "--skip-worktree", "lib/helper.py")
+        helper.unlink()
     assert reused(noted.resume()) == ""
 
 

@@ -407,6 +407,15 @@ def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(projec
     assert_red(merge(project, "a", "b"), "would replace a, but has no")
 
 
+@pytest.mark.parametrize("part", [["test_0.py"], ["--", "-k", "test_0"]])
+def test_a_run_of_some_tests_does_not_replace_one_that_never_listed_them_all(project, part):
+    project.write({**FILES, "gpu-test.yml": "setup: test -e built"})
+    assert project.run("--out=a").code == 1
+    project.write({"built": ""})
+    assert project.run("--out=b", *part).code == 0
+    assert_red(merge(project, "a", "b"), "would replace a, but may have left out tests")
+
+
 def test_a_failure_outside_the_tests_is_redeemed_only_by_the_same_command(project):
     project.write({"a.py": "", "b.py": "import os; assert os.environ['FILES'] != '*.py'"})
     project.write({"gpu-test.yml": "suites: {it: {script: $FILES}}"})

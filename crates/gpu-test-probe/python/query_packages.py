@@ -139,12 +139,20 @@ def is_mere_folder(module: object) -> bool:
 
 def is_namespace_package(folder: str) -> bool:
     own = set(os.listdir(folder))
-    if own & {".git", "setup.py", "setup.cfg", "pyproject.toml"}:
+    packaging = (
+        "setup.py",
+        "setup.cfg",
+        "pyproject.toml",
+        "python/setup.py",
+        "python/pyproject.toml",
+    )
+    if ".git" in own or any(os.path.exists(os.path.join(folder, it)) for it in packaging):
         return False
     listings = (files for parent, _, files in os.walk(folder) if "__pycache__" not in parent)
     # A wheel may install a package of headers or libraries. Within a package, those may be unbuilt.
     is_in_package = os.path.exists(os.path.join(folder, "..", "__init__.py"))
-    if f"-packages{os.sep}" in folder and not is_in_package:
+    is_installed = {"site-packages", "dist-packages"} & set(folder.split(os.sep))
+    if is_installed and not is_in_package:
         return any(listings)
     has_module = any(it.endswith(tuple(importlib.machinery.all_suffixes())) for it in own)
     return has_module or any("__init__.py" in files for files in listings)

@@ -125,7 +125,13 @@ impl Changes {
         let unseen =
             index.split(|&byte| byte == 0).filter(|it| matches!(it, [b'S' | b'a'..=b'z', ..]));
         let unseen = unseen.map(|entry| folder.join(&*String::from_utf8_lossy(&entry[2..])));
-        self.tracked.extend(unseen.filter(|path| path.exists()));
+        let (present, absent): (Vec<_>, Vec<_>) = unseen.partition(|path| path.exists());
+        self.tracked.extend(present);
+        if !absent.is_empty() {
+            let names = absent.iter().map(|path| super::relative(path, root));
+            let name = format!("the sparse checkout of {}", super::relative(folder, root));
+            self.trees.insert(name, digest::brief(names));
+        }
         // git sees no change in a submodule that is not checked out.
         let modules = fs::read_to_string(folder.join(".gitmodules")).unwrap_or_default();
         let paths =

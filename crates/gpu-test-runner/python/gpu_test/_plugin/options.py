@@ -11,6 +11,7 @@ import pytest
 from gpu_test._host import without_xdist
 from gpu_test._plugin import debugger
 from gpu_test._plugin.command_line import without_paths
+from gpu_test._plugin.resuming import may_judge_session
 from gpu_test._protocol.channel import flush_output
 from gpu_test._protocol.messages import WorkerChannel
 
@@ -145,6 +146,7 @@ class Options:
             "junit": junit,
             "cache": _cache_folder(config),
             "judges_a_total": _judges_a_total(config),
+            "may_judge_session": may_judge_session(config),
             "has_pytest_cov": not getattr(
                 config.pluginmanager.get_plugin("_cov"), "_disabled", True
             ),

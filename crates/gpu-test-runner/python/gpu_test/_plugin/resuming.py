@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from typing import Any, Generator
 
 import pytest
@@ -9,6 +11,30 @@ import pytest
 from gpu_test._outside_files import OutsideFiles
 from gpu_test._plugin.nodes import is_file, path_of
 from gpu_test._protocol.messages import SessionChannel, WorkerChannel
+
+_SESSION_CHECK = re.compile(
+    rb"""\btestsfailed\b
+    | \.exitstatus \s*= \s* (?! [=0\s] | [\w.]*\bOK\b )
+    | def\ pytest_(sessionfinish|terminal_summary) .*\n
+      (([\ \t)].*)?\r?\n)*?  # The lines of that function.
+      [\ \t].* \b(exit\(|raise\b|assert\b)
+    """,
+    re.VERBOSE,
+)
+
+
+def may_judge_session(config: Any) -> bool:
+    """Whether the session may fail for what its passing tests have done.
+
+    Such a check is often made only if no test has failed, so the earlier run does not show it.
+    """
+    if getattr(config.option, "fail_on_flaky", False):
+        return True
+    for conftest in config.pluginmanager._conftest_plugins:
+        with contextlib.suppress(OSError), open(conftest.__file__, "rb") as source:
+            if _SESSION_CHECK.search(source.read()):
+                return True
+    return False
 
 
 class OutsideFilesReporter:

@@ -38,6 +38,8 @@ impl Reuse {
             "pytest-cov would lack their lines; gpu-test's own `coverage` keeps them"
         } else if config.judges_a_total {
             "`max_warnings` would lack their warnings"
+        } else if config.may_judge_session {
+            "a conftest or `--fail-on-flaky` may judge the session by what they have done"
         } else {
             return None;
         };

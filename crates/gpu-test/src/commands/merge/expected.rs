@@ -97,17 +97,19 @@ pub(super) fn missing_jobs(plan: &Plan, sources: &[Source]) -> Vec<String> {
         let is_from_job = |(source, suite): &(&Source, &Suite)| {
             // A suite that an earlier merge joined has no shard, and stands for all of them.
             let is_joined = !source.results.parts.is_empty() && suite.status != Status::Skipped;
-            !suite.is_narrowed
-                && (job.platform.is_none() || job.platform == suite.platform)
+            (job.platform.is_none() || job.platform == suite.platform)
                 && suite.shard.as_ref().map_or(count == 1 || is_joined, |own| *own == shard)
         };
         let has_reported =
             |name: &&str| reported.get(name).is_some_and(|suites| suites.iter().any(is_from_job));
         let (present, absent): (Vec<_>, Vec<_>) = job.suites().partition(has_reported);
         let is_narrowed = |name: &&&str| {
-            reported.get(*name).is_some_and(|it| it.iter().any(|it| it.1.is_narrowed))
+            let suites = || reported[**name].iter().filter(|it| is_from_job(it)).map(|it| it.1);
+            let is_whole =
+                |one: &Suite| suites().any(|it| it.variant == one.variant && !it.is_narrowed);
+            !suites().all(is_whole)
         };
-        if let Some(name) = absent.iter().find(is_narrowed) {
+        if let Some(name) = present.iter().find(is_narrowed) {
             mismatches.push(format!("the planned job `{job}` left out tests of {name}"));
         } else if present.is_empty() {
             mismatches.push(format!("the planned job `{job}` has not reported"));
