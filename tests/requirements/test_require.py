@@ -243,6 +243,13 @@ def test_a_mere_folder_does_not_meet_a_required_import(project, files, code):
     assert (run.code, "is not a package" in run.console) == (code, code == 2)
 
 
+def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
+    configure(project, "require: {versions: {kernels: '1.0'}}")
+    project.install({f"kernels-{it}.dist-info/METADATA": f"Version: {it}" for it in ("1.0", "2.0")})
+    project.install({"kernels.py": "__version__ = '2.0'"})
+    assert project.run().code == 2
+
+
 def test_unmet_packages_of_all_suites_are_listed_before_any_test(project):
     configure(
         project,

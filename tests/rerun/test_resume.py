@@ -281,14 +281,11 @@ def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conf
 @pytest.mark.parametrize(
     ("conftest", "taken"),
     [
-        ("def pytest_sessionfinish(session):\n if not session.testsfailed: ...", "ab"),
-        (
-            "def pytest_sessionfinish(session):\n if session.exitstatus == 5: session.exitstatus = 0",
-            "b",
-        ),
-        ("def pytest_sessionfinish(session):\n if not session.items: session.exitstatus = 1", "ab"),
-        ("def pytest_terminal_summary(\n exitstatus,\n):\n\n if exitstatus == 9: exit(1)", "ab"),
-        ("def pytest_sessionfinish():\n pass\ndef helper():\n assert True", "b"),
+        ("def check(request): return request.session.testsfailed", "ab"),
+        ("def pytest_sessionfinish(session): session.exitstatus or print('check')", "ab"),
+        ("def pytest_terminal_summary(exitstatus): exitstatus or print('check')", "ab"),
+        ("import os\ndef pytest_unconfigure(config): config or os._exit(1)", "ab"),
+        ("def pytest_sessionfinish(session, exitstatus): print('exit', session)", "b"),
     ],
 )
 @pytest.mark.thorough

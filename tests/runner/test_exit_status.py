@@ -182,22 +182,6 @@ def test_the_quarantine_covers_an_error_in_the_tests_own_thread(project):
     assert (run.code, run.outcomes["test_second"]) == (0, "failed")
 
 
-def test_a_retried_failure_does_not_put_off_a_check_of_the_session(project):
-    conftest = """
-        LEAKS = []
-        def pytest_sessionfinish(session):
-            stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
-            if LEAKS and not stats.get("failed"): session.exitstatus = 1
-    """
-    tests = """
-        import conftest, os
-        def test_leaks(): conftest.LEAKS.append(1)
-        def test_flaky(): assert os.path.exists("tried") or os.mkdir("tried")
-    """
-    project.write({"conftest.py": conftest, "test_it.py": tests})
-    assert project.run("--retries", "1").outcomes["(session)"] == "error"
-
-
 def test_a_retry_does_not_excuse_a_failure_that_is_reported_outside_all_tests(project):
     conftest = """
         import pytest

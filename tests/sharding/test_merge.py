@@ -213,7 +213,7 @@ def test_a_run_of_other_tests_is_no_rerun(project, fault):
     assert_red(merge(project, "a", "b"), "would replace a, but has no test_0.py")
     project.write(FILES)
     project.run("--out=c")
-    merge(project, "a", "b", "c").assert_passed(4)
+    assert_red(merge(project, "a", "c"), "would replace a, but has other arguments")
 
 
 @pytest.mark.parametrize(
@@ -407,13 +407,15 @@ def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(projec
     assert_red(merge(project, "a", "b"), "would replace a, but has no")
 
 
-@pytest.mark.parametrize("part", [["test_0.py"], ["--", "-k", "test_0"]])
-def test_a_run_of_some_tests_does_not_replace_one_that_never_listed_them_all(project, part):
+@pytest.mark.parametrize("part", [["test_0.py"], ["--", "-k", "test_0"], ["--", "-Wignore"]])
+def test_only_a_run_with_the_same_arguments_replaces_another(project, part):
     project.write({**FILES, "gpu-test.yml": "setup: test -e built"})
     assert project.run("--out=a").code == 1
     project.write({"built": ""})
     assert project.run("--out=b", *part).code == 0
-    assert_red(merge(project, "a", "b"), "would replace a, but may have left out tests")
+    assert_red(merge(project, "a", "b"), "would replace a, but has other arguments")
+    assert project.run("--out=b", "--", "-v", "--basetemp=../other").code == 0
+    assert merge(project, "a", "b").code == 0
 
 
 def test_a_failure_outside_the_tests_is_redeemed_only_by_the_same_command(project):

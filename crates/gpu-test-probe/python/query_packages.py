@@ -232,11 +232,11 @@ def installed_version(name: str) -> str | None:
     spelled = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
     metadata = re.compile(spelled + r"(-\d.*)?\.(dist|egg)-info", re.IGNORECASE)
     for folder in sys.path:
-        for path in listing(folder or "."):
-            if metadata.fullmatch(os.path.basename(path)):
-                match = re.search(r"^Version: *(\S+)", metadata_of(path), re.MULTILINE)
-                if match:
-                    return match.group(1)
+        paths = (it for it in listing(folder or ".") if metadata.fullmatch(os.path.basename(it)))
+        versions = set(re.findall(r"(?m)^Version: *(\S+)", "\n".join(map(metadata_of, paths))))
+        if versions:
+            # A copy over an older install leaves both. Only the package can tell which it is.
+            return versions.pop() if len(versions) == 1 else None
     return None
 
 

@@ -52,43 +52,54 @@ pub(super) fn lost(replaced: &[Source], whole: &[Suite]) -> Vec<String> {
     }
     // A suite that did not pass may have ended early, and fails the merge anyway.
     let green = whole.iter().filter(|suite| suite.status.is_green());
-    let kept: HashMap<_, (_, HashSet<_>)> = green
-        .map(|suite| (suite_key(suite), (suite, suite.tests.iter().map(|it| &*it.id).collect())))
+    let kept: HashMap<_, HashSet<_>> = green
+        .map(|suite| (suite_key(suite), suite.tests.iter().map(|test| test.id.as_str()).collect()))
         .collect();
     let mut mismatches = Vec::new();
     for Source { name, results, .. } in replaced.iter().filter(|source| source.origin.is_none()) {
         mismatches.extend(results.suites.iter().find_map(|suite| {
-            let (later, ids) = kept.get(&suite_key(suite))?;
-            let problem = match suite.tests.iter().find(|test| is_lost(test, ids)) {
-                Some(test) => format!("has no {}", test.id),
-                // The earlier run may have ended before it knew all of its tests.
-                None if asks_for_less(later, suite) => "may have left out tests".into(),
-                None => return None,
-            };
-            Some(format!(
-                "suite `{}`: a later run would replace {name}, but {problem}",
-                suite.title()
-            ))
+            let ids = kept.get(&suite_key(suite))?;
+            let title = suite.title();
+            let id = &suite.tests.iter().find(|test| is_lost(test, ids))?.id;
+            Some(format!("suite `{title}`: a later run would replace {name}, but has no {id}"))
         }));
     }
     mismatches.sort();
     mismatches
 }
 
-fn asks_for_less(later: &Suite, earlier: &Suite) -> bool {
-    let has_other_arguments = later.arguments_digest != earlier.arguments_digest;
-    (later.is_narrowed && !earlier.is_narrowed)
-        || (later.arguments_digest.is_some() && has_other_arguments)
+/// Returns a mismatch for each replaced run that was asked for something else than the current one. It may
+/// have ended before it knew its tests, or have given them other options.
+pub(super) fn other_requests(sources: &[Source], is_current: &[bool]) -> Vec<String> {
+    let having = |wanted| sources.iter().zip(is_current).filter(move |it| *it.1 == wanted);
+    let mut current = HashMap::new();
+    for (source, _) in having(true) {
+        current.extend(
+            identities(source).zip(&source.results.suites).map(|(key, it)| (key, (source, it))),
+        );
+    }
+    let mismatch = |(source, _): (&Source, _)| {
+        let (_, suite) = identities(source).zip(&source.results.suites).find(|(key, suite)| {
+            // A later attempt of a CI job runs what the first one did, if perhaps with other paths.
+            current.get(key).is_some_and(|(later, other)| {
+                later.results.attempt <= source.results.attempt && other.request != suite.request
+            })
+        })?;
+        let (title, name) = (suite.title(), &source.name);
+        Some(format!("suite `{title}`: a later run would replace {name}, but has other arguments"))
+    };
+    let mut mismatches: Vec<_> = having(false).filter_map(mismatch).collect();
+    mismatches.sort();
+    mismatches
 }
 
-/// Whether `test` should be among a later run's `ids`, but is not. A file or class that was skipped,
-/// not reached or could not be collected counts as present if it holds any of them. The entry for a
+/// Whether `test` should be among a later run's `ids`, but is not. A file or class that was skipped
+/// or could not be collected counts as present if it holds any of them. The entry for a
 /// failed command, or for an error outside all tests, is expected to vanish once the problem is
 /// fixed.
 fn is_lost(test: &Test, ids: &HashSet<&str>) -> bool {
     let id = test.id.as_str();
-    let may_hold_tests =
-        matches!(test.outcome, Outcome::Error | Outcome::Skipped | Outcome::Unfinished);
+    let may_hold_tests = matches!(test.outcome, Outcome::Error | Outcome::Skipped);
     let is_outside_tests =
         id.trim_end_matches(|c: char| c.is_ascii_digit() || " #".contains(c)).ends_with(')');
     let is_file = may_hold_tests && test.call.is_none() && !is_outside_tests;

@@ -97,6 +97,7 @@ pub fn merge(mut sources: Vec<Source>) -> Merged {
 
     let is_current = attempts::current(&sources);
     let unredeemed = redemption::unredeemed(&sources, &is_current);
+    let other_requests = attempts::other_requests(&sources, &is_current);
     let (mut sources, replaced): (Vec<_>, Vec<_>) =
         sources.into_iter().enumerate().partition(|(index, _)| is_current[*index]);
     let replaced: Vec<_> = replaced.into_iter().map(|(_, source)| source).collect();
@@ -121,7 +122,12 @@ pub fn merge(mut sources: Vec<Source>) -> Merged {
         suites.into_values().map(|pieces| shards::join(pieces, &mut mismatches)).collect();
     let lost = attempts::lost(&replaced, &whole.suites);
     // A run of other tests is no re-run, so it goes without saying that it has redeemed nothing.
-    mismatches.extend(if lost.is_empty() { unredeemed } else { lost });
+    mismatches.extend(
+        [lost, unredeemed, other_requests]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or_default(),
+    );
     if mismatches.is_empty() && failures.is_empty() && whole.tests().next().is_some() {
         let unrun = whole.named_tests.iter().filter(|(_, has_run)| !**has_run);
         mismatches.extend(unrun.map(|(name, _)| format!("no shard has `{name}`")));

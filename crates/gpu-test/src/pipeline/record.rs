@@ -207,7 +207,10 @@ impl RunRecord {
         problems.add_cancellation("", &self.context);
         let mut results = self.journal.into_inner().close();
         for (index, suite) in results.suites.iter_mut().enumerate() {
-            suite.as_committed &= !self.is_selection.get();
+            if self.is_selection.get() {
+                suite.as_committed = false;
+                suite.request.get_or_insert_default().push('+');
+            }
             suite.is_narrowed |= self.left_out.borrow().contains(&index);
         }
         if results.suites.iter().any(|suite| suite.status != Status::Skipped) {

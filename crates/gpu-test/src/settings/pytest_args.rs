@@ -52,19 +52,31 @@ const WITH_VALUE: [&str; 12] = [
 
 /// Plugins add options of their own, so any argument that is not known here may select tests.
 pub(super) fn may_select<'a>(args: impl IntoIterator<Item = &'a str>) -> bool {
+    !without(&WITH_VALUE, args).is_empty()
+}
+
+/// The arguments that may bear on which tests run, or on their outcomes.
+pub(super) fn significant<'a>(args: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let others = WITH_VALUE.into_iter().filter(|option| !["-p", "-W"].contains(option));
+    without(&others.chain(["--basetemp"]).collect::<Vec<_>>(), args)
+}
+
+/// Leaves out the switches, and these `options` with their values.
+fn without<'a>(options: &[&str], args: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut args = args.into_iter();
+    let mut kept = Vec::new();
     while let Some(arg) = args.next() {
         let has_value = |option: &&str| {
             let rest = arg.strip_prefix(option);
             rest.is_some_and(|rest| rest.starts_with('=') || !option.starts_with("--"))
         };
-        if WITH_VALUE.contains(&arg) {
+        if options.contains(&arg) {
             args.next();
-        } else if !is_switch(arg) && !WITH_VALUE.iter().any(has_value) {
-            return true;
+        } else if !is_switch(arg) && !options.iter().any(has_value) {
+            kept.push(arg);
         }
     }
-    false
+    kept
 }
 
 /// A selection turns a coverage threshold off, so here whatever is in doubt is none: a folder may hold

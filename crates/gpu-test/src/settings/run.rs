@@ -163,6 +163,10 @@ impl RunSpec {
         let filters_warnings = words
             .clone()
             .any(|word| word.starts_with("-W") || word.starts_with("--pythonwarnings"));
+        let mut request = pytest_args::significant(words.clone());
+        request.extend(self.args.tests.iter().map(String::as_str));
+        request.extend(self.args.only_failed.as_ref().map(|_| "--only-failed"));
+        let request = (!request.is_empty()).then(|| digest::brief(request));
         let arguments_digest = (may_select || filters_warnings).then(|| digest::brief(words));
         let is_whole = matches!(*self.narrowing, Narrowing::None) && !self.args.no_setup;
         self.suites.iter().map(move |scope| {
@@ -171,6 +175,7 @@ impl RunSpec {
             suite.has_clean_tree = tree_is_clean && is_whole;
             suite.is_narrowed = is_narrowed(scope, &self.args, &self.config, &self.suites);
             suite.config = config_name(self.args.setup.environment.config.as_deref());
+            suite.request.clone_from(&request);
             suite.arguments_digest.clone_from(&arguments_digest);
             suite
         })

@@ -94,11 +94,6 @@ class Conclusion:
         self._terminal.leave_summaries_to_host(config)
         self._coverage.leave_report_to_host(config)
         withhold_junit(config)
-        reporter = config.pluginmanager.get_plugin("terminalreporter")
-        if reporter is not None and not session.testsfailed:
-            # These are excused, and must not put off a check that is made only without failures.
-            reporter.stats.pop("failed", None)
-            reporter.stats.pop("error", None)
         if is_cut_short:
             # On seeing this, plugins draw no conclusions from what no test has used.
             os.environ.setdefault("PYTEST_XDIST_WORKER", "gw0")

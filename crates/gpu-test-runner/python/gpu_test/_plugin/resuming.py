@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import re
 from typing import Any, Generator
 
@@ -12,15 +13,8 @@ from gpu_test._outside_files import OutsideFiles
 from gpu_test._plugin.nodes import is_file, path_of
 from gpu_test._protocol.messages import SessionChannel, WorkerChannel
 
-_SESSION_CHECK = re.compile(
-    rb"""\btestsfailed\b
-    | \.exitstatus \s*= \s* (?! [=0\s] | [\w.]*\bOK\b )
-    | def\ pytest_(sessionfinish|terminal_summary) .*\n
-      (([\ \t)].*)?\r?\n)*?  # The lines of that function.
-      [\ \t].* \b(exit\(|raise\b|assert\b)
-    """,
-    re.VERBOSE,
-)
+_LAST_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
+_NAMES_OF_A_CHECK = {"exitstatus", "exit", "_exit"}
 
 
 def may_judge_session(config: Any) -> bool:
@@ -28,12 +22,19 @@ def may_judge_session(config: Any) -> bool:
 
     Such a check is often made only if no test has failed, so the earlier run does not show it.
     """
-    if getattr(config.option, "fail_on_flaky", False):
+    is_strict = getattr(config.option, "fail_on_flaky", False)
+    return is_strict or any(map(_has_check, config.pluginmanager._conftest_plugins))
+
+
+def _has_check(conftest: Any) -> bool:
+    hooks = (getattr(vars(conftest).get(name), "__code__", None) for name in _LAST_HOOKS)
+    steps = (step for code in hooks if code for step in dis.get_instructions(code))
+    names = (it.argrepr for it in steps if it.opcode not in dis.hasconst)
+    if _NAMES_OF_A_CHECK.intersection(re.findall(r"\w+", " ".join(names))):
         return True
-    for conftest in config.pluginmanager._conftest_plugins:
-        with contextlib.suppress(OSError), open(conftest.__file__, "rb") as source:
-            if _SESSION_CHECK.search(source.read()):
-                return True
+    # A fixture's teardown can read this too.
+    with contextlib.suppress(OSError), open(conftest.__file__, "rb") as source:
+        return b"testsfailed" in source.read()
     return False
 
 
