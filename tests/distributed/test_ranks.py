@@ -307,13 +307,22 @@ class TestIt:
     def setup_class(cls):
         cls.config.dtype, cls.data[0] = "fp16", 7
         del cls.old
+        cls.weights = []
+        cls.optimizer = [cls.weights]
     @alone
     def test(self):
         assert (self.backend, self.config.dtype, self.data[0]) == ("fused", "fp16", 7)
-        assert not hasattr(self, "old")
+        assert not hasattr(self, "old") and self.optimizer[0] is self.weights
+class TestUnpicklable:
+    config = types.SimpleNamespace(activation=lambda: 1, dtype="fp32")
+    @classmethod
+    def setup_class(cls): cls.config.dtype = "fp16"
+    @alone
+    def test(self):
+        with pytest.raises(RuntimeError, match="cannot be sent"): self.config
 """
     project.write(REUSING + tests)
-    project.run().assert_passed(1)
+    project.run().assert_passed(2)
 
 
 @pytest.mark.oldest_python

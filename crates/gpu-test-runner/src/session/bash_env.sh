@@ -9,29 +9,26 @@
         # The trap also fires in the subshells that it starts.
         [[ -z ${__gpu_test_is_in_trap-} ]] || return 0
         local __gpu_test_is_in_trap=1
-        case :${PYTHONPATH-}: in
-        *:"$__gpu_test_site":*) ;;
-        # The subshell fails if the variable is read-only.
-        *) (PYTHONPATH=) && __gpu_test_add ;;
-        esac
         case $__gpu_test_wrapped:${FUNCNAME[1]-} in
         :*) ;;
         *:__gpu_test_run | *:"$__gpu_test_wrapped") return 0 ;;
         *) unset -f -- "$__gpu_test_wrapped" && __gpu_test_wrapped= ;;
         esac
-        if [[ -n ${__gpu_test_is_in_handler-} ]]; then
-            __gpu_test_is_paused=1
-            return 0
-        fi
-        case ${FUNCNAME[1]-} in trap | __gpu_test_set_handler) return 0 ;; esac
-        case " $BASH_COMMAND" in
+        case $__gpu_test_is_in_handler:${FUNCNAME[1]-} in
+        -:*) __gpu_test_is_paused=1 ;;
+        :trap | :__gpu_test_set_handler) return 0 ;;
+        esac
+        case $__gpu_test_is_in_handler" $BASH_COMMAND" in
+        -*) ;;
         " trap "*) __gpu_test_before_trap || __gpu_test_is_paused=for-good ;;
         " builtin trap "[!-]* | " command trap "[!-]*) __gpu_test_is_paused=for-good ;;
         # The command names the variable, or may do so through another one.
-        *PYTHONPATH* | *'${!'[![:upper:]]* | " export "[\$\"]* | " unset "[\$\"]*)
-            __gpu_test_hide "$(__gpu_test_program "${@:1:$#-1}")" || :
+        *PYTHONPATH* | *'${!'* | " export"*" "[\$\"]* | " declare"*" "[\$\"]* | " unset "[\$\"]*)
+            __gpu_test_hide "${@:1:$#-1}" && return 0
             ;;
+        *'$@'*) [[ " ${*:1:$#-1}" == *" PYTHONPATH="* ]] && __gpu_test_hide "${@:1:$#-1}" && return 0 ;;
         esac
+        __gpu_test_add || :
     }
 
     # In a script's own handler, a bare `exit` or `return` gives the status from before the handler. Bash
@@ -45,25 +42,32 @@
         *" DEBUG"*) return 0 ;;
         esac
         case $BASH_COMMAND in "trap -"[!-]* | "trap -- - "*) return 0 ;; esac
-        [[ ! -o posix ]] && ! declare -F trap >/dev/null &&
-            eval 'function trap { __gpu_test_set_handler "$@" && :; } 97>&2 2>/dev/null' &&
-            export -nf trap
+        [[ ! -o posix ]] && ! declare -F trap >/dev/null && __gpu_test_define trap __gpu_test_set_handler
+    }
+
+    # Makes $1 a function that runs the words $2 with its arguments. After `&&`, a failure does not fire
+    # an ERR trap once for each of our functions.
+    __gpu_test_define() {
+        local __aside=
+        # Standard error is set aside, since `set -x` would show our functions there.
+        [[ ! -o xtrace ]] || __aside='97>&2 2>/dev/null'
+        eval "function $1 { $2 \"\$@\" && :; } $__aside" && export -nf -- "$1"
     }
 
     __gpu_test_set_handler() {
         unset -f trap
         [[ ${1-} != -- ]] || shift
         # A command would change `$?` and PIPESTATUS, so a redirection tells of the handler's start.
-        local mark=' 98>&${__gpu_test_is_in_handler:=-}; { __gpu_test_resume "${_-}"; } 2>/dev/null'
+        local __mark=' 98>&${__gpu_test_is_in_handler:=-}; { __gpu_test_resume "${_-}"; } 2>/dev/null'
         # Scripts add to a handler by reading it back, and often expect it on one line.
-        local handler=${1-} end=';'
-        handler=${handler//"$mark"/}
-        handler=${handler%"${handler##*[![:space:]]}"}
-        case $handler in *[\;\&] | *[#$'\n']*) end=$'\n:;' ;; esac
-        if [[ $# -gt 1 && $handler == *[![:digit:]-]* ]]; then
-            set -- "{ $handler$end }$mark" "${@:2}"
+        local __handler=${1-} __end=';'
+        __handler=${__handler//"$__mark"/}
+        __handler=${__handler%"${__handler##*[![:space:]]}"}
+        case $__handler in *[\;\&] | *[#$'\n']*) __end=$'\n:;' ;; esac
+        if [[ $# -gt 1 && $__handler == *[![:digit:]-]* ]]; then
+            set -- "{ $__handler$__end }$__mark" "${@:2}"
         fi
-        builtin trap -- "$@" 2>&97 && :
+        if [[ -o xtrace ]]; then builtin trap -- "$@" 2>&97 && :; else builtin trap -- "$@" && :; fi
     }
 
     __gpu_test_resume() {
@@ -71,88 +75,105 @@
         [[ ${__gpu_test_is_paused-} != 1 ]] || __gpu_test_begin
     }
 
-    # Notes how the script has the variable. Programs must not see a value that it has not exported.
-    __gpu_test_add() {
-        __gpu_test_own=${PYTHONPATH+=$PYTHONPATH} __gpu_test_was_exported=1
-        case $(declare -p PYTHONPATH) in
-        "declare -x "*) ;;
-        *) __gpu_test_was_exported= PYTHONPATH= ;;
-        esac
-        export PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH}
+    __gpu_test_is_exported() {
+        [[ $(declare -p PYTHONPATH 2>/dev/null || :) == "declare -x "* ]]
     }
 
-    # Lets a command with the program $1 see the script's own value, as `${PYTHONPATH:-src}` has to. The
-    # trap fires again before a program is started: for the next command, or within the wrapper.
+    # Notes how the script has the variable. Programs must not see a value that it has not exported.
+    __gpu_test_add() {
+        # The subshell fails if the variable is read-only.
+        [[ :${PYTHONPATH-}: != *:"$__gpu_test_site":* ]] && (PYTHONPATH=) || return
+        __gpu_test_own=${PYTHONPATH+=$PYTHONPATH} __gpu_test_was_exported=
+        if __gpu_test_is_exported; then
+            # With `export`, the value of `PYTHONPATH=src function` would outlast that function.
+            PYTHONPATH=$__gpu_test_site${PYTHONPATH:+:$PYTHONPATH} __gpu_test_was_exported=1
+        else
+            export PYTHONPATH=$__gpu_test_site
+        fi
+    }
+
+    # Lets the command see the script's own value, as `${PYTHONPATH:-src}` has to. Fails if a program
+    # would then lack our folder. Its arguments are the script's own.
     __gpu_test_hide() {
-        case $1:$(type -t -- "$1") in
-        command:builtin | builtin:builtin) return ;;
-        exec:builtin | *:file) __gpu_test_wrap "$1" || return ;;
+        # Without functrace, the trap would not fire in a function or a subshell.
+        [[ -o functrace ]] || return
+        set -- "$(__gpu_test_program "$@")"
+        case $1:$(type -t -- "$1" || :) in
+        exec:builtin | command:builtin | *:file) __gpu_test_wrap "$1" || return ;;
         # It may be on the command's own PATH, or be a word of a value that has been split.
         ?*:) __gpu_test_wrap "$1" || : ;;
         esac
-        [[ -o functrace ]] && (PYTHONPATH=) || return
-        local own=:$PYTHONPATH:
-        own=${own/":$__gpu_test_site:"/:}
-        own=${own#:}
-        if [[ -n $own ]]; then
-            PYTHONPATH=${own%:}
-            return
+        [[ :${PYTHONPATH-}: == *:"$__gpu_test_site":* ]] && (PYTHONPATH=) || return 0
+        local __own=:$PYTHONPATH:
+        __own=${__own/":$__gpu_test_site:"/:}
+        __own=${__own#:}
+        if [[ -n $__own ]]; then
+            PYTHONPATH=${__own%:}
+        elif [[ -n $__gpu_test_own ]]; then
+            PYTHONPATH=${__gpu_test_own#=}
+            [[ -n $__gpu_test_was_exported ]] || export -n PYTHONPATH
+        else
+            unset PYTHONPATH
+            [[ -z $__gpu_test_was_exported ]] || export PYTHONPATH
         fi
-        unset PYTHONPATH
-        [[ -z $__gpu_test_own ]] || PYTHONPATH=${__gpu_test_own#=}
-        if [[ -n $__gpu_test_was_exported ]]; then export PYTHONPATH; else export -n PYTHONPATH; fi
     }
 
     # Prints the command's program, or nothing if it only sets variables. This runs in a subshell and
     # leaves out the command's own substitutions, so expanding its words has no effect.
     __gpu_test_program() {
-        # Until the words are expanded, no variable may hide one of the script's.
-        local __line=$BASH_COMMAND __inner __quote
-        set +eu
-        while [[ $__line == *'$('* ]]; do
-            __inner=${__line##*'$('}
-            __line=${__line%'$('*}${__inner#*)}
+        local __line=$BASH_COMMAND __rest __word
+        set +eu -f
+        builtin trap - ERR
+        while [[ $__line == *\`*\`* ]]; do
+            __rest=${__line#*\`}
+            __line=${__line%%\`*}${__rest#*\`}
         done
-        __line=${__line%%[\<\>\`(]*}
-        # That may have cut a quoted word short. A syntax error would end this subshell.
-        for __quote in '' \" \'; do
-            (eval "__words=($__line$__quote)") && eval "__words=($__line$__quote)" && break
+        while [[ $__line == *\(* ]]; do
+            __rest=${__line##*\(}
+            __line=${__line%\(*}
+            __line=${__line%\$}${__rest#*\)}
         done
-        local word
-        for word in "${__words[@]}"; do
-            [[ $word == *=* ]] || { printf %s "$word" && return; }
+        __line=${__line//[\<\>\&\|\;\`\)]/_}
+        eval "__words=($__line)"
+        for __word in "${__words[@]}"; do
+            [[ $__word == *=* ]] || { printf %s "$__word" && return; }
         done
     }
 
     # In `PYTHONPATH=src python`, the variable is set after the trap. So until the next command, the
-    # program's name is that of a function, within which the trap fires again.
+    # program's name is that of a function, which adds our folder for that program alone.
     __gpu_test_wrap() {
         case $1 in
         *[![:alnum:]_./+@-]*) return 1 ;;
         *[![:alnum:]_]*) [[ ! -o posix ]] || return ;;
         esac
-        # Without functrace, nothing would remove the function in a subshell.
-        [[ -o functrace ]] || return
         __gpu_test_shell=${BASHPID-}
-        # After `&&`, a failure does not fire an ERR trap once for each of our functions. Standard
-        # error is set aside, since `set -x` would show them there.
-        eval "function $1 { __gpu_test_run $1 \"\$@\" && :; } 97>&2 2>/dev/null" &&
-            __gpu_test_wrapped=$1 && export -nf -- "$1"
+        __gpu_test_define "$1" "__gpu_test_run $1" && __gpu_test_wrapped=$1
     }
 
     __gpu_test_run() {
         # The program would be given a local that has the name of an exported variable.
-        local __word __words=() __is_after_env=
+        local __word __words=() __is_after_env= __path=$__gpu_test_site
         for __word; do
             case $__is_after_env$__word in
             env | */env) __is_after_env=1 ;;
+            1PYTHONPATH=) __word+=$__gpu_test_site __is_after_env= ;;
             1PYTHONPATH=*) __word=PYTHONPATH=$__gpu_test_site:${__word#*=} __is_after_env= ;;
             esac
             __words+=("$__word")
         done
         # Where bash has forked for this command, as for `&`, the program has to keep that pid.
-        [[ ${BASHPID-} == "$__gpu_test_shell" || $1 == exec ]] || __words=(exec "${__words[@]}")
-        command "${__words[@]}" 2>&97 97>&- && :
+        if [[ ${BASHPID-} != "$__gpu_test_shell" && $1 != exec && $1 != command ]]; then
+            __words=(exec "${__words[@]}")
+        fi
+        if [[ -n ${PYTHONPATH-} ]] && __gpu_test_is_exported; then __path+=:$PYTHONPATH; fi
+        if ! (PYTHONPATH=) 2>/dev/null; then
+            builtin command "${__words[@]}" && :
+        elif [[ -o xtrace ]]; then
+            PYTHONPATH=$__path builtin command "${__words[@]}" 2>&97 97>&- && :
+        else
+            PYTHONPATH=$__path builtin command "${__words[@]}" && :
+        fi
     }
 
     __gpu_test_begin() {

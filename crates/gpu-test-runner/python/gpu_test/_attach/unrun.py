@@ -38,7 +38,7 @@ def _leaves_tests_unrun(tree: ast.AST) -> bool:
     methods = (name for it in holders for name in dir(it) if callable(getattr(it, name, None)))
     # Beside a `TestCase`, a function such as `test_device` is a helper.
     functions = () if cases else own.keys() - classes
-    tests = {name for name in (*functions, *methods) if name.startswith("test")}
+    tests = {name for name in (*functions, *methods) if name.startswith(("test", "runTest"))}
 
     nodes = _reachable_nodes(tree)
     names_a_test = not tests.isdisjoint(map(_name_in, nodes))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import zlib
 from typing import NamedTuple, NoReturn
+
+_PLAIN_DATA = (type(None), int, float, str, bytes, bytearray, tuple, list, dict, set, frozenset)
+# The modules of locks, files and weak references.
+_NATIVE = ("_thread", "_io", "weakref")
 
 
 class _State(NamedTuple):
     # Held, so that no other object takes their ids.
     contents: list[object]
-    # That of its pickle, if it has one.
     checksum: int | None
 
 
@@ -50,8 +54,7 @@ def changed_attributes(cls: type) -> dict[str, object]:
         for name, value in now.items():
             state = _state_of(value)
             if name not in before or not _is_same(before[name], state):
-                problem = f"`{base.__name__}.{name}` cannot be sent to the ranks by pickle"
-                changed[f"{place}.{name}"] = Unsent(problem) if state.checksum is None else value
+                changed[f"{place}.{name}"] = _sendable(f"{base.__name__}.{name}", value)
     return changed
 
 
@@ -71,7 +74,26 @@ def _state_of(value: object) -> _State:
         if isinstance(each, (dict, list, set, tuple)) and id(each) not in opened:
             opened.add(id(each))
             contents.extend([*each, *each.values()] if isinstance(each, dict) else each)
+    file = io.BytesIO()
     try:
-        return _State(contents, zlib.crc32(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)))
+        _Describer(file, pickle.HIGHEST_PROTOCOL).dump(value)
     except Exception:
         return _State(contents, None)
+    return _State(contents, zlib.crc32(file.getbuffer()))
+
+
+class _Describer(pickle.Pickler):
+    """Writes the id of what has no pickle, so that a change beside a lambda or a lock shows too."""
+
+    def persistent_id(self, value: object) -> int | None:
+        if type(value).__module__ == "builtins":
+            return None if isinstance(value, _PLAIN_DATA) else id(value)
+        return id(value) if isinstance(value, type) or type(value).__module__ in _NATIVE else None
+
+
+def _sendable(name: str, value: object) -> object:
+    try:
+        pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        return Unsent(f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}")
+    return value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import io
 import os
 import pickle
 import sys
@@ -49,9 +50,11 @@ class Job(NamedTuple):
     module: str
     # The attributes that lead from the module to the function: its classes, and then its own name.
     names: list[str]
-    # Pickled one by one, so that an error can name one. The instance's attributes start with
-    # "self.", and the classes' as `changed_attributes` says.
-    values: dict[str, bytes]
+    # The instance's attributes start with "self.", and the classes' as `changed_attributes` says.
+    value_names: list[str]
+    # One pickle for each, so that an error can name it. They share their objects, as an optimizer
+    # shares its model's.
+    values: bytes
     sources: dict[str, Source]
     env: dict[str, str]
     path: list[str]
@@ -105,12 +108,13 @@ def pack(
 ) -> Job:
     state = changed_attributes(type(instance))
     state.update({f"self.{name}": it for name, it in getattr(instance, "__dict__", {}).items()})
-    values = {name: _pickled(name, value) for name, value in {**given, **state}.items()}
+    values = {**given, **state}
     style = config.getoption("tbstyle", "auto")
     return Job(
         module.__name__,
         names,
-        values,
+        list(values),
+        _pickled(values),
         _sources(module),
         dict(os.environ),
         list(map(str, sys.path)),
@@ -142,11 +146,17 @@ def libraries(config: Any) -> list[str]:
     return sorted(found)
 
 
-def _pickled(name: str, value: object) -> bytes:
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception as error:
-        problem = f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}"
+def _pickled(values: dict[str, object]) -> bytes:
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    for name, value in values.items():
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            problem = f"`{name}` cannot be sent to the ranks, since it cannot be pickled: {error}"
+            break
+    else:
+        return file.getvalue()
     hint = "pass plain data, and make the object in the test; `usefixtures` sends nothing"
     pytest.fail(f"{problem}\nhint: {hint}", pytrace=False)
 

@@ -137,9 +137,10 @@ class _Rank:
         if job.names[:-1]:
             owner = getattr(owner, "gpu_test_class", owner)()
         arguments = {}
-        for name, data in job.values.items():
+        values = pickle.Unpickler(io.BytesIO(job.values))
+        for name in job.value_names:
             try:
-                value = pickle.loads(data)
+                value = values.load()
             except Exception as error:
                 raise RuntimeError(f"`{name}` cannot be unpickled in a rank: {error}") from error
             holder, _, attribute = name.rpartition(".")
