@@ -309,10 +309,12 @@ class TestIt:
         del cls.old
         cls.weights = []
         cls.optimizer = [cls.weights]
+    def setup_method(self): self.callback = self.setup_method
     @alone
     def test(self):
         assert (self.backend, self.config.dtype, self.data[0]) == ("fused", "fp16", 7)
         assert not hasattr(self, "old") and self.optimizer[0] is self.weights
+        assert self.callback.__self__ is self
 class TestUnpicklable:
     config = types.SimpleNamespace(activation=lambda: 1, dtype="fp32")
     @classmethod

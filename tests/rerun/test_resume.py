@@ -281,6 +281,7 @@ def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conf
 @pytest.mark.parametrize(
     ("conftest", "taken"),
     [
+        ("class Plugin:\n def pytest_sessionfinish(self, exitstatus): return exitstatus", "ab"),
         ("def check(request): return request.session.testsfailed", "ab"),
         ("def pytest_sessionfinish(session): session.exitstatus or print('check')", "ab"),
         ("def pytest_terminal_summary(exitstatus): exitstatus or print('check')", "ab"),

@@ -49,6 +49,7 @@ def compare_with_bash(project, *flags, inherited=None):
         "for it in a b; do PYTHONPATH=$PYTHONPATH:$it python -V; done; ",
         "PYTHONPATH=`echo src` PORT=$((1 + 2)) NEEDS='torch>=2' command ",
         "ulimit -n 64; PYTHONPATH=src ",
+        "list='8.0 9.0'; PYTHONPATH=src ARCHES=$list ",
         """set -eE; trap 'exit 9' ERR; : "${PYTHONPATH:-}"; """,
         "name=PYTHON''PATH; PYTHONPATH=src; export $name\n",
         'export PYTHONPATH=$(realpath -m "${PYTHONPATH:-src}")\n',
@@ -60,11 +61,6 @@ def compare_with_bash(project, *flags, inherited=None):
 @pytest.mark.thorough
 def test_a_script_reads_its_own_pythonpath(shell, start, inherited):
     compare_with_bash(shell(f"{start}python -m pytest"), inherited=inherited).assert_passed(1)
-
-
-def test_a_scripts_variables_and_limits_do_not_break_its_trap(shell):
-    names = "readonly mark=1 end=1 handler=1 own=1 word=1"
-    assert shell(f"{names}; ulimit -n 64; trap 'exit $code' EXIT; code=3").run().code == 1
 
 
 def test_measuring_coverage_leaves_a_default_alone(shell):

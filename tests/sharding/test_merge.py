@@ -214,6 +214,7 @@ def test_a_run_of_other_tests_is_no_rerun(project, fault):
     project.write(FILES)
     project.run("--out=c")
     assert_red(merge(project, "a", "c"), "would replace a, but has other arguments")
+    merge(project, "b", "c").assert_passed(4)
 
 
 @pytest.mark.parametrize(
@@ -407,7 +408,9 @@ def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(projec
     assert_red(merge(project, "a", "b"), "would replace a, but has no")
 
 
-@pytest.mark.parametrize("part", [["test_0.py"], ["--", "-k", "test_0"], ["--", "-Wignore"]])
+@pytest.mark.parametrize(
+    "part", [["test_0.py"], ["--", "-k", "test_0"], ["--", "-s"], ["--no-setup"]]
+)
 def test_only_a_run_with_the_same_arguments_replaces_another(project, part):
     project.write({**FILES, "gpu-test.yml": "setup: test -e built"})
     assert project.run("--out=a").code == 1

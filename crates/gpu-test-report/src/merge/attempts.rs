@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Source, SuiteKey, suite_key};
-use crate::model::{Outcome, Suite, Test};
+use crate::model::{Outcome, Suite, Test, Version};
 
 /// Returns whether each source is current. A source is replaced once every one of its suites has a
 /// later run. A source that is replaced only in part stays current, since its status and its
@@ -82,15 +82,30 @@ pub(super) fn other_requests(sources: &[Source], is_current: &[bool]) -> Vec<Str
         let (_, suite) = identities(source).zip(&source.results.suites).find(|(key, suite)| {
             // A later attempt of a CI job runs what the first one did, if perhaps with other paths.
             current.get(key).is_some_and(|(later, other)| {
-                later.results.attempt <= source.results.attempt && other.request != suite.request
+                // A pass may be replaced, but not by a selection, which turns a coverage threshold off.
+                let is_harmless = suite.status.is_green()
+                    && !other.is_narrowed
+                    && other.arguments_digest.is_none();
+                !is_harmless
+                    && later.results.attempt <= source.results.attempt
+                    && !is_same_request(suite, other)
             })
         })?;
         let (title, name) = (suite.title(), &source.name);
-        Some(format!("suite `{title}`: a later run would replace {name}, but has other arguments"))
+        Some(format!(
+            "suite `{title}`: a later run would replace {name}, but has other arguments or versions"
+        ))
     };
     let mut mismatches: Vec<_> = having(false).filter_map(mismatch).collect();
     mismatches.sort();
     mismatches
+}
+
+fn is_same_request(earlier: &Suite, later: &Suite) -> bool {
+    let has_other_version = |one: &Version| {
+        later.versions.iter().any(|other| other.name == one.name && other.version != one.version)
+    };
+    earlier.request == later.request && !earlier.versions.iter().any(has_other_version)
 }
 
 /// Whether `test` should be among a later run's `ids`, but is not. A file or class that was skipped

@@ -22,7 +22,7 @@ const MAX_WORKERS_PER_GPU: u8 = 64;
 pub(crate) const MAX_MATRIX_JOBS: u32 = 256;
 
 /// The values of `isolate`.
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum Isolate {
     None,
     File,
@@ -118,7 +118,7 @@ pub(crate) fn time(text: &str) -> Result<Duration, String> {
 }
 
 /// The value of `timeout`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Timeout {
     Fixed(Duration),
     /// Limits are learned from the history.

@@ -52,16 +52,30 @@ const WITH_VALUE: [&str; 12] = [
 
 /// Plugins add options of their own, so any argument that is not known here may select tests.
 pub(super) fn may_select<'a>(args: impl IntoIterator<Item = &'a str>) -> bool {
-    !without(&WITH_VALUE, args).is_empty()
+    !without(&WITH_VALUE, args).into_iter().all(is_switch)
 }
 
 /// The arguments that may bear on which tests run, or on their outcomes.
 pub(super) fn significant<'a>(args: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    let others = WITH_VALUE.into_iter().filter(|option| !["-p", "-W"].contains(option));
-    without(&others.chain(["--basetemp"]).collect::<Vec<_>>(), args)
+    const FOR_OUTPUT: [&str; 9] = [
+        "-r",
+        "--basetemp",
+        "--color",
+        "--durations",
+        "--html",
+        "--junitxml",
+        "--junit-xml",
+        "--log-file",
+        "--tb",
+    ];
+    let is_verbosity = |arg: &&str| {
+        let letters = arg.strip_prefix('-').unwrap_or("other");
+        ["-verbose", "-quiet"].contains(&letters) || letters.chars().all(|it| "vq".contains(it))
+    };
+    without(&FOR_OUTPUT, args).into_iter().filter(|arg| !is_verbosity(arg)).collect()
 }
 
-/// Leaves out the switches, and these `options` with their values.
+/// Leaves out these `options` with their values.
 fn without<'a>(options: &[&str], args: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut args = args.into_iter();
     let mut kept = Vec::new();
@@ -72,7 +86,7 @@ fn without<'a>(options: &[&str], args: impl IntoIterator<Item = &'a str>) -> Vec
         };
         if options.contains(&arg) {
             args.next();
-        } else if !is_switch(arg) && !options.iter().any(has_value) {
+        } else if !options.iter().any(has_value) {
             kept.push(arg);
         }
     }

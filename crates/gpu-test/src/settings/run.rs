@@ -163,10 +163,7 @@ impl RunSpec {
         let filters_warnings = words
             .clone()
             .any(|word| word.starts_with("-W") || word.starts_with("--pythonwarnings"));
-        let mut request = pytest_args::significant(words.clone());
-        request.extend(self.args.tests.iter().map(String::as_str));
-        request.extend(self.args.only_failed.as_ref().map(|_| "--only-failed"));
-        let request = (!request.is_empty()).then(|| digest::brief(request));
+        let request = request(&self.args, words.clone());
         let arguments_digest = (may_select || filters_warnings).then(|| digest::brief(words));
         let is_whole = matches!(*self.narrowing, Narrowing::None) && !self.args.no_setup;
         self.suites.iter().map(move |scope| {
@@ -193,6 +190,23 @@ impl RunSpec {
         let suites = self.suites.iter().map(|scope| whole.for_scope(scope.clone(), console));
         Ok(RunEnvironments { suites: suites.collect(), whole })
     }
+}
+
+/// A digest of what `args` and pytest's `words` ask for beyond the file, if that may bear on an outcome.
+fn request<'a>(args: &RunArgs, words: impl Iterator<Item = &'a str>) -> Option<String> {
+    let describe = |args: &RunArgs| {
+        let RunArgs {
+            tests, no_setup, timeout, retries, workers, gpus_per_worker, isolate, ..
+        } = args;
+        let (env, versions) = (&args.setup.environment, &args.versions);
+        let work = (tests, args.only_failed.is_some(), no_setup, args.setup.script());
+        let running = (timeout, retries, workers, gpus_per_worker, isolate);
+        let python = (&env.python, &env.venv, &env.conda, &versions.torch_ver, &versions.cuda_ver);
+        format!("{work:?} {running:?} {python:?}")
+    };
+    let (flags, words) = (describe(args), pytest_args::significant(words));
+    let is_plain = words.is_empty() && flags == describe(&RunArgs::plain());
+    (!is_plain).then(|| digest::brief([flags, words.join("\0")]))
 }
 
 /// Whether `args` choose single tests, or `chosen` lacks a variant of `suite`.

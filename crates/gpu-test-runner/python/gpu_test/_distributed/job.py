@@ -114,7 +114,7 @@ def pack(
         module.__name__,
         names,
         list(values),
-        _pickled(values),
+        _pickled(values, instance),
         _sources(module),
         dict(os.environ),
         list(map(str, sys.path)),
@@ -146,9 +146,23 @@ def libraries(config: Any) -> list[str]:
     return sorted(found)
 
 
-def _pickled(values: dict[str, object]) -> bytes:
+def unpickler(job: Job, instance: object) -> pickle.Unpickler:
+    """Gives the job's values in turn. Those that refer to the test's instance get this one."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: object) -> object:
+            return instance
+
+    return Unpickler(io.BytesIO(job.values))
+
+
+def _pickled(values: dict[str, object], instance: object) -> bytes:
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            return "self" if value is instance and value is not None else None
+
     file = io.BytesIO()
-    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler = Pickler(file, pickle.HIGHEST_PROTOCOL)
     for name, value in values.items():
         try:
             pickler.dump(value)

@@ -30,7 +30,7 @@ from gpu_test import _coverage, _device, _environment, _no_debugger
 from gpu_test._distributed import rank_warnings
 from gpu_test._distributed.class_state import Deleted
 from gpu_test._distributed.classes import DistributedTest
-from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, ShownWarning, Source
+from gpu_test._distributed.job import EXIT, RUN, Job, Report, Setup, ShownWarning, Source, unpickler
 from gpu_test._distributed.layout import Ranks
 from gpu_test._protocol.channel import flush_output
 
@@ -137,7 +137,7 @@ class _Rank:
         if job.names[:-1]:
             owner = getattr(owner, "gpu_test_class", owner)()
         arguments = {}
-        values = pickle.Unpickler(io.BytesIO(job.values))
+        values = unpickler(job, owner)
         for name in job.value_names:
             try:
                 value = values.load()

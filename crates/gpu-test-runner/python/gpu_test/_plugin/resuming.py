@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import dis
-import re
+import ast
+import warnings
 from typing import Any, Generator
 
 import pytest
@@ -14,7 +13,9 @@ from gpu_test._plugin.nodes import is_file, path_of
 from gpu_test._protocol.messages import SessionChannel, WorkerChannel
 
 _LAST_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
-_NAMES_OF_A_CHECK = {"exitstatus", "exit", "_exit"}
+# A check that is made only if no test has failed has to read one of these.
+_SIGNS_OF_FAILURE = {"exitstatus", "testsfailed"}
+_WAYS_OUT = {"exit", "_exit", "SystemExit"}
 
 
 def may_judge_session(config: Any) -> bool:
@@ -27,15 +28,23 @@ def may_judge_session(config: Any) -> bool:
 
 
 def _has_check(conftest: Any) -> bool:
-    hooks = (getattr(vars(conftest).get(name), "__code__", None) for name in _LAST_HOOKS)
-    steps = (step for code in hooks if code for step in dis.get_instructions(code))
-    names = (it.argrepr for it in steps if it.opcode not in dis.hasconst)
-    if _NAMES_OF_A_CHECK.intersection(re.findall(r"\w+", " ".join(names))):
-        return True
-    # A fixture's teardown can read this too.
-    with contextlib.suppress(OSError), open(conftest.__file__, "rb") as source:
-        return b"testsfailed" in source.read()
-    return False
+    try:
+        with open(conftest.__file__, "rb") as file:
+            source = file.read()
+    except OSError:
+        return False
+    if not any(name.encode() in source for name in (*_LAST_HOOKS, *_SIGNS_OF_FAILURE)):
+        return False
+    # pytest has shown this file's warnings already.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tree = ast.parse(source)
+    hooks = (it for it in ast.walk(tree) if getattr(it, "name", None) in _LAST_HOOKS)
+    return _uses(tree, _SIGNS_OF_FAILURE) or any(_uses(hook, _WAYS_OUT) for hook in hooks)
+
+
+def _uses(tree: ast.AST, names: set[str]) -> bool:
+    return any(getattr(it, "id", getattr(it, "attr", None)) in names for it in ast.walk(tree))
 
 
 class OutsideFilesReporter:
