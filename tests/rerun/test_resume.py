@@ -282,6 +282,7 @@ def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conf
     ("conftest", "taken"),
     [
         ("class Plugin:\n def pytest_sessionfinish(self, exitstatus): return exitstatus", "ab"),
+        ("from checks import *", "ab"),
         ("def check(request): return request.session.testsfailed", "ab"),
         ("def pytest_sessionfinish(session): session.exitstatus or print('check')", "ab"),
         ("def pytest_terminal_summary(exitstatus): exitstatus or print('check')", "ab"),
@@ -292,6 +293,7 @@ def test_a_failed_test_does_not_hide_a_failed_session(project, noted, args, conf
 @pytest.mark.thorough
 def test_nothing_is_reused_if_a_conftest_may_judge_the_session(project, noted, conftest, taken):
     project.write({"conftest.py": conftest, "test_it.py": noting("ab")})
+    project.write({"checks.py": "def pytest_sessionfinish(exitstatus): return exitstatus"})
     noted.first()
     assert (noted.resume().code, noted.take()) == (0, taken)
 

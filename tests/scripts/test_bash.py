@@ -13,6 +13,10 @@ SCRIPTS = [
     "set -e; trap '(echo $?); exit' EXIT; false",
     "set -e; trap 'echo warning' ERR; trap 'set +e; false; echo done; exit' EXIT; (exit 3)",
     "set -e; \\trap 'echo done; exit' EXIT; false",
+    """set -e; f() { trap "$@"; }; f 'echo done; exit' EXIT; false""",
+    "set -e; builtin trap -- 'echo done; exit' EXIT; false",
+    "set -e; trap '\n  (echo done)\n  exit\n' EXIT; false",
+    """set -- $TESTS; trap 'echo "+ $BASH_COMMAND"' DEBUG; test "$(echo 2)" = 2""",
     "trap 'echo failed' ERR; trap ERR; false",
     'exec 9>"lock${PYTHONPATH:+}"; echo locked >&9; cat lock',
     "test_a() { :; }; compgen -A function | grep test",
@@ -29,3 +33,13 @@ def test_its_output_and_its_exit_code_are_the_same(shell, script):
     plain = project.lines("seen")
     project.run()
     assert project.lines("seen") == plain != []
+
+
+@pytest.mark.parametrize(
+    ("line", "has_trap"), [("true", False), ("true; . /dev/null", True), (": $PYTHONPATH", True)]
+)
+def test_only_a_script_that_may_change_pythonpath_gets_the_trap(shell, line, has_trap):
+    project = shell("")
+    project.write({"test.sh": f"{line}; trap -p > traps"})
+    project.run().assert_passed(1)
+    assert bool(project.lines("traps")) == has_trap

@@ -214,7 +214,6 @@ def test_a_run_of_other_tests_is_no_rerun(project, fault):
     project.write(FILES)
     project.run("--out=c")
     assert_red(merge(project, "a", "c"), "would replace a, but has other arguments")
-    merge(project, "b", "c").assert_passed(4)
 
 
 @pytest.mark.parametrize(
@@ -409,7 +408,14 @@ def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(projec
 
 
 @pytest.mark.parametrize(
-    "part", [["test_0.py"], ["--", "-k", "test_0"], ["--", "-s"], ["--no-setup"]]
+    "part",
+    [
+        ["test_0.py"],
+        ["--", "-k", "test_0"],
+        ["--", "-s"],
+        ["--no-setup"],
+        ["--order=likely-failures"],
+    ],
 )
 def test_only_a_run_with_the_same_arguments_replaces_another(project, part):
     project.write({**FILES, "gpu-test.yml": "setup: test -e built"})
@@ -417,7 +423,7 @@ def test_only_a_run_with_the_same_arguments_replaces_another(project, part):
     project.write({"built": ""})
     assert project.run("--out=b", *part).code == 0
     assert_red(merge(project, "a", "b"), "would replace a, but has other arguments")
-    assert project.run("--out=b", "--", "-v", "--basetemp=../other").code == 0
+    assert project.run("--out=b", "--", "-xv", "--basetemp=../other").code == 0
     assert merge(project, "a", "b").code == 0
 
 

@@ -1,6 +1,7 @@
 """Projects whose one suite is a shell script."""
 
 import json
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ def shell(project):
 
     def write(script, command="bash test.sh", **keys):
         suite = {"run": command, **{key.replace("_", "-"): keys[key] for key in keys}}
+        # The comment gives each script gpu-test's trap, which is where faults are likely.
+        script = textwrap.dedent(script) + "\n# PYTHONPATH\n"
         project.write({"test.sh": script, "gpu-test.yml": json.dumps({"suites": {"qa": suite}})})
         return project
 

@@ -82,13 +82,7 @@ pub(super) fn other_requests(sources: &[Source], is_current: &[bool]) -> Vec<Str
         let (_, suite) = identities(source).zip(&source.results.suites).find(|(key, suite)| {
             // A later attempt of a CI job runs what the first one did, if perhaps with other paths.
             current.get(key).is_some_and(|(later, other)| {
-                // A pass may be replaced, but not by a selection, which turns a coverage threshold off.
-                let is_harmless = suite.status.is_green()
-                    && !other.is_narrowed
-                    && other.arguments_digest.is_none();
-                !is_harmless
-                    && later.results.attempt <= source.results.attempt
-                    && !is_same_request(suite, other)
+                later.results.attempt <= source.results.attempt && !is_same_request(suite, other)
             })
         })?;
         let (title, name) = (suite.title(), &source.name);

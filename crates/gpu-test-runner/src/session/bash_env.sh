@@ -2,7 +2,15 @@
 # replace that variable. A virtual environment needs the trap, because it ignores PYTHONUSERBASE.
 # No name here has "test" in it, since scripts look for their own test functions by that.
 {
-    __gt_first_word=${_-} __gt_site=${BASH_SOURCE[0]%/*}
+    __gt_first_word=${_-} __gt_text=${BASH_EXECUTION_STRING-}
+    [[ -n $__gt_text || $0 == *bash || ! -f $0 ]] || __gt_text=$(<"$0")
+    # The text does not show what inherited functions or the user's own start-up file do.
+    if compgen -A function >/dev/null || [[ -n ${GPU_TEST_OWN_BASH_ENV-} ]]; then __gt_text=; fi
+} 2>/dev/null
+# No trap is wholly unseen. So a script gets none unless it names the variable, or runs other text.
+case $__gt_text in
+"" | *PYTHON* | *source* | *eval* | ". "* | *[[:space:]\;\&\|\(]". "* | *"export "[\$\"\`]*) {
+    __gt_site=${BASH_SOURCE[0]%/*}
     __gt_own= __gt_was_exported= __gt_wrapped= __gt_handlers=0
 
     # Its arguments are the script's own, and then `$_`.
@@ -21,10 +29,14 @@
             return 0
         fi
         case ${FUNCNAME[1]-} in trap | __gt_set_handler) return 0 ;; esac
+        case $BASH_COMMAND in
+        "set -- "*) ;;
+        "set -"*T* | "set "*"o functrace"* | "shopt "*extdebug*) __gt_has_own_functrace=1 ;;
+        esac
         case " ${BASH_COMMAND#\\}" in
-        " set -"*T* | " set "*functrace* | " shopt "*extdebug*) __gt_has_own_functrace=1 ;;
         " trap "*) __gt_before_trap || __gt_is_paused=for-good ;;
-        " builtin trap "[!-]* | " command trap "[!-]*) __gt_is_paused=for-good ;;
+        " builtin trap -"[!-]* | " command trap -"[!-]*) ;;
+        " builtin trap "* | " command trap "*) __gt_is_paused=for-good ;;
         # The command names the variable, or may do so through another one.
         *PYTHONPATH* | *'${!'* | " export"*" "[\$\"]* | " declare"*" "[\$\"]* | " unset "[\$\"]*)
             __gt_hide "${@:1:$#-1}" && return 0
@@ -39,12 +51,12 @@
     # This fails if that cannot be arranged.
     __gt_before_trap() {
         local __signals=${BASH_COMMAND%[\'\"]}
-        __signals=" ${__signals##*[\'\"]}"
-        case $BASH_COMMAND in "trap -"[!-]* | "trap -- - "*) return 0 ;; *" "*" "*) ;; *) return 0 ;; esac
+        __signals=" ${__signals##*[\'\"]} "
+        case $BASH_COMMAND in "trap -"[!-]* | "trap -- - "*) return 0 ;; *"trap "*[![:alnum:]]*) ;; *) return 0 ;; esac
         case $__signals in
         # With functrace, these would also fire in functions and in `$(…)`. And without, our trap would
         # miss the handlers that functions set.
-        *" RETURN"* | *" return" | *" DEBUG"* | *" debug")
+        *" RETURN "* | *" return " | *" DEBUG "* | *" debug ")
             [[ -n ${__gt_has_own_functrace-} ]] || set +o functrace
             return 1
             ;;
@@ -72,7 +84,7 @@
         __handler=${__handler%"${__handler##*[![:space:]]}"}
         case $__handler in *[\;\&] | *[#$'\n']*) __end=$'\n:;' ;; esac
         # Our trap pauses as it first fires, which it would do only in the subshell.
-        [[ $__handler != \(* ]] || __handler="__gt_keep_status && :; $__handler"
+        [[ ${__handler//[[:space:]]/} != \(* ]] || __handler="__gt_keep_status && :; $__handler"
         if [[ $# -gt 1 && $__handler == *[![:digit:]-]* ]]; then
             set -- "{ $__handler$__end }$__mark" "${@:2}"
         fi
@@ -150,8 +162,8 @@
         # The value of an assignment is not split, but `$COMMAND` may be.
         IFS= eval "__words=($__line)"
         for __word in "${__words[@]}"; do
-            [[ ${__word%% *} != *=* ]] || continue
-            [[ -e $__word ]] || __word=${__word%% *}
+            [[ -e $__word ]] || IFS=$' \t\n' read -r __word __rest <<<"$__word"
+            [[ $__word != *=* ]] || continue
             printf %s "$__word"
             return
         done
@@ -161,7 +173,7 @@
     # program's name is that of a function, which adds our folder for that program alone.
     __gt_wrap() {
         case $1 in
-        *[![:alnum:]_./+@-]*) return 1 ;;
+        *[![:alnum:]_./+@%,~-]*) return 1 ;;
         *[![:alnum:]_]*) [[ ! -o posix ]] || return ;;
         esac
         __gt_shell=${BASHPID-}
@@ -199,8 +211,11 @@
         builtin trap '{ __gt_keep ${1+"$@"} "${_-}"; [[ -z $__gt_is_paused ]] || builtin trap - DEBUG; } 2>/dev/null' DEBUG
     }
 
+    [[ ! -o functrace ]] || __gt_has_own_functrace=1
     set -o functrace
     __gt_begin
-} 2>/dev/null
+} 2>/dev/null ;;
+esac
+unset __gt_text
 # By `$_`, a script may tell whether it has been sourced.
 if [ -r "${GPU_TEST_OWN_BASH_ENV-}" ]; then . "$GPU_TEST_OWN_BASH_ENV"; else : "$__gt_first_word"; fi

@@ -68,11 +68,11 @@ pub(super) fn significant<'a>(args: impl IntoIterator<Item = &'a str>) -> Vec<&'
         "--log-file",
         "--tb",
     ];
-    let is_verbosity = |arg: &&str| {
+    let is_harmless = |arg: &&str| {
         let letters = arg.strip_prefix('-').unwrap_or("other");
-        ["-verbose", "-quiet"].contains(&letters) || letters.chars().all(|it| "vq".contains(it))
+        ["-verbose", "-quiet"].contains(&letters) || letters.chars().all(|it| "vqx".contains(it))
     };
-    without(&FOR_OUTPUT, args).into_iter().filter(|arg| !is_verbosity(arg)).collect()
+    without(&FOR_OUTPUT, args).into_iter().filter(|arg| !is_harmless(arg)).collect()
 }
 
 /// Leaves out these `options` with their values.

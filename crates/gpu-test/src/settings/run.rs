@@ -200,7 +200,8 @@ fn request<'a>(args: &RunArgs, words: impl Iterator<Item = &'a str>) -> Option<S
         } = args;
         let (env, versions) = (&args.setup.environment, &args.versions);
         let work = (tests, args.only_failed.is_some(), no_setup, args.setup.script());
-        let running = (timeout, retries, workers, gpus_per_worker, isolate);
+        let running =
+            (timeout, retries, workers, gpus_per_worker, isolate, args.order, args.coverage);
         let python = (&env.python, &env.venv, &env.conda, &versions.torch_ver, &versions.cuda_ver);
         format!("{work:?} {running:?} {python:?}")
     };

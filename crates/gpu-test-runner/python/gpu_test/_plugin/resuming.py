@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import warnings
 from typing import Any, Generator
 
@@ -13,8 +14,6 @@ from gpu_test._plugin.nodes import is_file, path_of
 from gpu_test._protocol.messages import SessionChannel, WorkerChannel
 
 _LAST_HOOKS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
-# A check that is made only if no test has failed has to read one of these.
-_SIGNS_OF_FAILURE = {"exitstatus", "testsfailed"}
 _WAYS_OUT = {"exit", "_exit", "SystemExit"}
 
 
@@ -24,23 +23,32 @@ def may_judge_session(config: Any) -> bool:
     Such a check is often made only if no test has failed, so the earlier run does not show it.
     """
     is_strict = getattr(config.option, "fail_on_flaky", False)
-    return is_strict or any(map(_has_check, config.pluginmanager._conftest_plugins))
+    files = set()
+    for conftest in config.pluginmanager._conftest_plugins:
+        # It may have imported its hooks.
+        hooks = (inspect.unwrap(vars(conftest)[it]) for it in _LAST_HOOKS if it in vars(conftest))
+        files.update(hook.__code__.co_filename for hook in hooks if inspect.isfunction(hook))
+        files.add(conftest.__file__)
+    return is_strict or any(map(_has_check, files))
 
 
-def _has_check(conftest: Any) -> bool:
+def _has_check(path: str) -> bool:
     try:
-        with open(conftest.__file__, "rb") as file:
+        with open(path, "rb") as file:
             source = file.read()
     except OSError:
         return False
-    if not any(name.encode() in source for name in (*_LAST_HOOKS, *_SIGNS_OF_FAILURE)):
+    # A fixture's teardown can read this too.
+    if b"testsfailed" in source:
+        return True
+    if not any(name.encode() in source for name in (*_LAST_HOOKS, "exitstatus")):
         return False
     # pytest has shown this file's warnings already.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = ast.parse(source)
     hooks = (it for it in ast.walk(tree) if getattr(it, "name", None) in _LAST_HOOKS)
-    return _uses(tree, _SIGNS_OF_FAILURE) or any(_uses(hook, _WAYS_OUT) for hook in hooks)
+    return _uses(tree, {"exitstatus"}) or any(_uses(hook, _WAYS_OUT) for hook in hooks)
 
 
 def _uses(tree: ast.AST, names: set[str]) -> bool:
