@@ -17,6 +17,7 @@ SCRIPTS = [
     "set -e; builtin trap -- 'echo done; exit' EXIT; false",
     "set -e; trap '\n  (echo done)\n  exit\n' EXIT; false",
     """set -- $TESTS; trap 'echo "+ $BASH_COMMAND"' DEBUG; test "$(echo 2)" = 2""",
+    """export SHELLOPTS; bash -c 'trap "echo +" DEBUG; test "$(echo 2)" = 2'""",
     "trap 'echo failed' ERR; trap ERR; false",
     'exec 9>"lock${PYTHONPATH:+}"; echo locked >&9; cat lock',
     "test_a() { :; }; compgen -A function | grep test",
@@ -36,7 +37,14 @@ def test_its_output_and_its_exit_code_are_the_same(shell, script):
 
 
 @pytest.mark.parametrize(
-    ("line", "has_trap"), [("true", False), ("true; . /dev/null", True), (": $PYTHONPATH", True)]
+    ("line", "has_trap"),
+    [
+        ("true", False),
+        ("true; . /dev/null", True),
+        (": $PYTHONPATH", True),
+        ("export A=1", False),
+        ("export A=1 $(true)", True),
+    ],
 )
 def test_only_a_script_that_may_change_pythonpath_gets_the_trap(shell, line, has_trap):
     project = shell("")

@@ -49,7 +49,7 @@ def compare_with_bash(project, *flags, inherited=None):
         "for it in a b; do PYTHONPATH=$PYTHONPATH:$it python -V; done; ",
         "PYTHONPATH=`echo src` PORT=$((1 + 2)) NEEDS='torch>=2' command ",
         "ulimit -n 64; PYTHONPATH=src ",
-        "words=' env A=1'; PYTHONPATH=src $words ",
+        "none=' ' words=' env A=1'; PYTHONPATH=src $none $words ",
         'set -- env PYTHONPATH="${PYTHONPATH:-src}"; "$@" ',
         "list='8.0 9.0'; PYTHONPATH=src ARCHES=$list ",
         """set -eE; trap 'exit 9' ERR; : "${PYTHONPATH:-}"; """,

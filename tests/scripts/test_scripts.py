@@ -378,6 +378,26 @@ def test_a_restarted_file_keeps_its_hash_seed_and_its_numbers_for_repeated_ids(p
     assert len(set(project.lines("hashes"))) == 1
 
 
+@pytest.mark.parametrize(
+    ("suite", "flags"),
+    [
+        ({"script": "it.py"}, []),
+        ({"run": "$PYCMD -m pytest it.py", "shard-by": "test"}, ["--shard=1/1"]),
+    ],
+)
+def test_the_programs_that_a_test_starts_have_hash_seeds_of_their_own(project, suite, flags):
+    text = """
+        import subprocess, sys
+        def test():
+            words = [sys.executable, "-c", "print(hash('a'))"]
+            assert subprocess.check_output(words) != subprocess.check_output(words)
+        if __name__ == "__main__": test()
+    """
+    project.write({"it.py": text})
+    project.env["PYCMD"] = project.python
+    configure(project, **suite).run(*flags).assert_passed(1)
+
+
 def test_a_quarantined_failure_leaves_the_files_own_judgement_alone(project):
     text = """
         import sys, unittest

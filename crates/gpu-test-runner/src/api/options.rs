@@ -163,7 +163,7 @@ impl Options {
     pub fn draw_hash_seed(&self) -> Option<u32> {
         match self.work {
             _ if self.shard.is_some() => Some(SHARDS_HASH_SEED),
-            Work::Pytest if !self.launcher.is_empty() => None,
+            _ if !self.launcher.is_empty() => None,
             Work::Shell(_) => None,
             Work::Pytest | Work::Scripts(_) => Some(fastrand::u32(1..)),
         }

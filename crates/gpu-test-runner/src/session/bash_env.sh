@@ -4,12 +4,16 @@
 {
     __gt_first_word=${_-} __gt_text=${BASH_EXECUTION_STRING-}
     [[ -n $__gt_text || $0 == *bash || ! -f $0 ]] || __gt_text=$(<"$0")
-    # The text does not show what inherited functions or the user's own start-up file do.
-    if compgen -A function >/dev/null || [[ -n ${GPU_TEST_OWN_BASH_ENV-} ]]; then __gt_text=; fi
+    # No trap is wholly unseen. So a script gets none unless it names the variable, runs other text, or
+    # may set a variable whose name it computes.
+    __gt_signs=$'PYTHON|source|eval|allexport|set -[a-z]*a|(^|[^[:alnum:]_./-])\\. '
+    __gt_signs+=$'|(export|declare|typeset|env)( [^\n]*)? "?[$`]'
+    # Our own option comes along if a script has exported its options.
+    [[ ! -o functrace || $(declare -p SHELLOPTS) != "declare -"*x*" SHELLOPTS="* ]] || set +o functrace
 } 2>/dev/null
-# No trap is wholly unseen. So a script gets none unless it names the variable, or runs other text.
-case $__gt_text in
-"" | *PYTHON* | *source* | *eval* | ". "* | *[[:space:]\;\&\|\(]". "* | *"export "[\$\"\`]*) {
+# The text does not show what inherited functions or the user's own start-up file do.
+if [[ -z $__gt_text || $__gt_text =~ $__gt_signs || -n ${GPU_TEST_OWN_BASH_ENV-} ]] ||
+    [[ :${PYTHONPATH-}: != *:"${BASH_SOURCE[0]%/*}":* ]] || compgen -A function >/dev/null; then {
     __gt_site=${BASH_SOURCE[0]%/*}
     __gt_own= __gt_was_exported= __gt_wrapped= __gt_handlers=0
 
@@ -163,7 +167,7 @@ case $__gt_text in
         IFS= eval "__words=($__line)"
         for __word in "${__words[@]}"; do
             [[ -e $__word ]] || IFS=$' \t\n' read -r __word __rest <<<"$__word"
-            [[ $__word != *=* ]] || continue
+            [[ -n $__word && $__word != *=* ]] || continue
             printf %s "$__word"
             return
         done
@@ -214,8 +218,7 @@ case $__gt_text in
     [[ ! -o functrace ]] || __gt_has_own_functrace=1
     set -o functrace
     __gt_begin
-} 2>/dev/null ;;
-esac
-unset __gt_text
+} 2>/dev/null; fi
+unset __gt_text __gt_signs
 # By `$_`, a script may tell whether it has been sourced.
 if [ -r "${GPU_TEST_OWN_BASH_ENV-}" ]; then . "$GPU_TEST_OWN_BASH_ENV"; else : "$__gt_first_word"; fi
