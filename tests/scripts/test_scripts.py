@@ -398,6 +398,27 @@ def test_the_programs_that_a_test_starts_have_hash_seeds_of_their_own(project, s
     configure(project, **suite).run(*flags).assert_passed(1)
 
 
+def test_a_scripts_own_hash_seed_stays(project):
+    project.write("import os\ndef test(): assert os.environ['PYTHONHASHSEED'] == '1'")
+    suite = {"run": f"PYTHONHASHSEED=1 {project.python} -m pytest", "shard-by": "test"}
+    configure(project, **suite).run("--shard=1/1").assert_passed(1)
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize(
+    "command",
+    [
+        "-m unittest test_it gpu_test",
+        "-m pytest --import-mode=importlib",
+        "-c 'import unittest; from test_it import *; from gpu_test import *; unittest.main()'",
+    ],
+)
+def test_a_file_with_the_name_of_our_package_is_not_taken_for_one_without_tests(project, command):
+    case = "import unittest\nclass It(unittest.TestCase):\n def test(self): assert {}"
+    project.write({"test_it.py": case.format(True), "gpu_test.py": case.format(False)})
+    assert configure(project, run=f"{project.python} {command}").run().code == 1
+
+
 def test_a_quarantined_failure_leaves_the_files_own_judgement_alone(project):
     text = """
         import sys, unittest

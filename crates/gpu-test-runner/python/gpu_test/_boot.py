@@ -21,8 +21,8 @@ def main(role: str, settings_file: str) -> None:
         sys.path[0] = os.getcwd()
 
     settings = read_settings(settings_file)
-    for name in settings["unset"]:
-        os.environ.pop(name, None)
+    if settings["unset"] and tuple(settings["unset"]) in os.environ.items():
+        del os.environ[settings["unset"][0]]
     _coverage.restore_variable()
     _preloadable.packages.update(settings["preload"])
     if role == "plain":

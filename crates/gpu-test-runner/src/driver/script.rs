@@ -21,8 +21,10 @@ use crate::{Event, Options, Work};
 
 /// Names the file that a `script` suite runs, for `sitecustomize.py`.
 const SCRIPT_VARIABLE: &str = "GPU_TEST_SCRIPT";
-/// Says that the hash seed is ours, and what it is for. The programs that those start must not get it.
-const SEED_VARIABLE: &str = "GPU_TEST_SEED_IS_FOR";
+/// These repeat our hash seed, which is for the file's own Python, or for each call. The programs that
+/// those start must not get it.
+const SCRIPT_SEED: &str = "GPU_TEST_SCRIPT_SEED";
+const CALLS_SEED: &str = "GPU_TEST_CALLS_SEED";
 
 pub(super) struct ScriptEngine<'a> {
     /// The options for each forked call.
@@ -66,11 +68,10 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         let mut command = scratch.command(&words[0]);
         // If output were buffered, the last lines before a crash would be lost.
         command.args(&words[1..]).envs(&launch.lease_env).env("PYTHONUNBUFFERED", "1");
-        command.envs(scratch.hash_seed()).env_remove(SEED_VARIABLE);
-        if scratch.hash_seed().is_some() {
-            let is_one_python = is_file && options.launcher.is_empty();
-            command.env(SEED_VARIABLE, if is_one_python { "python" } else { "calls" });
-        }
+        command.envs(scratch.hash_seed()).env_remove(SCRIPT_SEED).env_remove(CALLS_SEED);
+        let seed_name =
+            if is_file && options.launcher.is_empty() { SCRIPT_SEED } else { CALLS_SEED };
+        command.envs(scratch.hash_seed().map(|(_, seed)| (seed_name, seed)));
         command.env_remove(SCRIPT_VARIABLE);
         if is_file {
             command.env(SCRIPT_VARIABLE, options.directory.join(&spec.job.id));

@@ -14,8 +14,8 @@ pub(crate) struct Settings<'a, T> {
     pub(crate) socket: PathBuf,
     /// The folders whose modules are the project's own.
     pub(crate) project_folders: [&'a Path; 2],
-    /// Variables that were meant for the interpreter's start-up, and that tests must not see.
-    pub(crate) unset: &'a [&'a str],
+    /// A variable that was meant for the interpreter's start-up, and that tests must not see with this value.
+    pub(crate) unset: Option<(&'a str, String)>,
     /// The packages that a snapshot may import, beside those of `_preloadable.py`.
     pub(crate) preload: &'a [String],
     /// The file with the suite's [`Selection`](crate::Selection), unless every test runs.

@@ -7,7 +7,7 @@
     # No trap is wholly unseen. So a script gets none unless it names the variable, runs other text, or
     # may set a variable whose name it computes.
     __gt_signs=$'PYTHON|source|eval|allexport|set -[a-z]*a|(^|[^[:alnum:]_./-])\\. '
-    __gt_signs+=$'|(export|declare|typeset|env)( [^\n]*)? "?[$`]'
+    __gt_signs+=$'|(export|declare|typeset|unset|env)( [^\n]*)? "?[$`\\]'
     # Our own option comes along if a script has exported its options.
     [[ ! -o functrace || $(declare -p SHELLOPTS) != "declare -"*x*" SHELLOPTS="* ]] || set +o functrace
 } 2>/dev/null

@@ -89,7 +89,8 @@ impl Scratch {
 
     /// The variable that gives all of a suite's processes one hash seed, unless the user has set it.
     pub(crate) fn hash_seed(&self) -> Option<(&str, String)> {
-        self.hash_seed.map(|seed| ("PYTHONHASHSEED", seed.to_string()))
+        // The zero tells it from the same seed that a script or a wrapper has set.
+        self.hash_seed.map(|seed| ("PYTHONHASHSEED", format!("0{seed}")))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -101,7 +102,7 @@ impl Scratch {
         let (listener, socket) = Listener::open(self.path(), name)?;
         let settings = self.path().join(format!("{name}.json"));
         let project_folders = [self.options.root.as_path(), &self.options.directory];
-        let unset: &[&str] = if self.hash_seed.is_some() { &["PYTHONHASHSEED"] } else { &[] };
+        let unset = self.hash_seed();
         let preload = &self.options.preload;
         let selection = Some(self.path().join(SELECTION));
         let selection = selection.filter(|_| !self.options.selection.is_all());

@@ -35,8 +35,8 @@ def hide_from_children() -> _environment.Changes:
         changes["PYTHONPATH"] = os.pathsep.join(filter(None, [site, path]))
     elif os.environ.get("BASH_ENV", "").startswith(site):
         changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
-    if "GPU_TEST_SEED_IS_FOR" in os.environ:
-        changes.update(GPU_TEST_SEED_IS_FOR=None, PYTHONHASHSEED=None)
+    if os.environ.get("GPU_TEST_CALLS_SEED", "none") == os.environ.get("PYTHONHASHSEED"):
+        changes["PYTHONHASHSEED"] = None
     hidden = {name: os.environ.get(name) for name in changes}
     _environment.apply(changes)
     return hidden

@@ -182,8 +182,8 @@ def _install():  # type: () -> None
     if _ATTACH not in os.environ:
         return
     _keep_site_for_children()
-    if os.environ.get("GPU_TEST_SEED_IS_FOR") == "python":
-        del os.environ["GPU_TEST_SEED_IS_FOR"], os.environ["PYTHONHASHSEED"]
+    if os.environ.pop("GPU_TEST_SCRIPT_SEED", "none") == os.environ.get("PYTHONHASHSEED"):
+        del os.environ["PYTHONHASHSEED"]
     if "subprocess" in sys.modules:
         _patch(sys.modules["subprocess"])
     try:
