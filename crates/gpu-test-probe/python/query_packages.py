@@ -27,6 +27,7 @@ from urllib.parse import unquote
 Answer = Dict[str, Any]
 
 MOST_FOLDERS = 2000
+SIGNS_OF_A_CLONE = (".git", "setup.py", "setup.cfg", "pyproject.toml")
 
 # Why each extension module failed to load, even if the package that loaded it hid the error.
 loader_errors: dict[str, BaseException] = {}
@@ -131,22 +132,15 @@ def check_module(name: str, symbols: list[str], loaded_by: str | None) -> Answer
 def is_mere_folder(module: object) -> bool:
     """Python imports any folder, such as a project's clone, or sources that were never built."""
     names = vars(module) if type(module) is ModuleType else {}
-    folders = (
-        [] if names.get("__file__") else list(filter(os.path.isdir, names.get("__path__", ())))
-    )
+    if names.get("__file__"):
+        return False
+    folders = list(filter(os.path.isdir, names.get("__path__", ())))
     return bool(folders) and not any(map(is_namespace_package, folders))
 
 
 def is_namespace_package(folder: str) -> bool:
-    own = set(os.listdir(folder))
-    packaging = (
-        "setup.py",
-        "setup.cfg",
-        "pyproject.toml",
-        "python/setup.py",
-        "python/pyproject.toml",
-    )
-    if ".git" in own or any(os.path.exists(os.path.join(folder, it)) for it in packaging):
+    signs = (os.path.join(folder, below, it) for below in ("", "python") for it in SIGNS_OF_A_CLONE)
+    if any(map(os.path.exists, signs)):
         return False
     listings = (files for parent, _, files in os.walk(folder) if "__pycache__" not in parent)
     # A wheel may install a package of headers or libraries. Within a package, those may be unbuilt.
@@ -154,7 +148,8 @@ def is_namespace_package(folder: str) -> bool:
     is_installed = {"site-packages", "dist-packages"} & set(folder.split(os.sep))
     if is_installed and not is_in_package:
         return any(listings)
-    has_module = any(it.endswith(tuple(importlib.machinery.all_suffixes())) for it in own)
+    endings = tuple(importlib.machinery.all_suffixes())
+    has_module = any(it.endswith(endings) for it in os.listdir(folder))
     return has_module or any("__init__.py" in files for files in listings)
 
 

@@ -44,7 +44,9 @@ def compare(rules: Rules, codes: list[int], out: Path) -> list[Difference]:
         differences.append(Difference("a shard is red, and the merge green"))
     tests = [test for suite in suites for test in suite["tests"]]
     has_only_passes = bool(tests) and all(outcome == "passed" for _, outcome in entries)
-    if rules.mode.resumes and has_only_passes and not all("reused" in test for test in tests):
+    # A test that has skipped a subtest runs again.
+    are_reused = all("reused" in test or "subtests" in test for test in tests)
+    if rules.mode.resumes and has_only_passes and not (are_reused or rules.has_session_check):
         differences.append(Difference("a pass was not reused"))
     differences += _of_entries(rules, entries)
     if not rules.mode.is_watched:

@@ -61,6 +61,8 @@ class Rules:
     # whether a `pytest.exit` was reached.
     ours: Record
     quarantine: list[str]
+    # Whether a conftest has a last hook, for which a resumed run may reuse nothing.
+    has_session_check: bool
 
     def outcomes(self) -> dict[str, set[str]]:
         """The outcomes that are right for each id."""

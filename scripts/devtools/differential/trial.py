@@ -72,7 +72,8 @@ def run(project: Project, modes: Sequence[Mode], programs: Programs) -> list[Run
             except subprocess.TimeoutExpired:
                 runs.append(Run(mode, files, commands, [Difference("it never ended")], False))
                 continue
-            right = rules.Rules(mode, plain, plain_code, record.read(root), patterns)
+            has_check = any(conftest.finish_session for conftest in project.conftests)
+            right = rules.Rules(mode, plain, plain_code, record.read(root), patterns, has_check)
             differences = compare(right, codes, root / OUT)
         runs.append(Run(mode, files, commands, differences, not any(codes)))
     return runs

@@ -172,8 +172,8 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arguments_digest: Option<String>,
-    /// A digest of the tests, the flags and the arguments that were asked for beyond the file, less those that only
-    /// shape the output. Unlike `invocation`, it is known before any set-up.
+    /// A digest of the tests, the flags and the arguments that were asked for beyond the file, less those
+    /// that only shape the output. Unlike `invocation`, it is known before any set-up.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,

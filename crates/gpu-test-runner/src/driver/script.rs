@@ -2,6 +2,7 @@
 //! unittest within it attaches to the runner.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::{env, io};
@@ -12,7 +13,8 @@ use super::limits::DetailLimit;
 use crate::core::script::ScriptCore;
 use crate::junit::JunitFiles;
 use crate::protocol::{
-    AttachedSettings, CallUpdate, GpuSettings, JobSpec, JobUpdate, Role, SessionUpdate, WorkerId,
+    AttachedSettings, CallUpdate, GpuSettings, Job, JobSpec, JobUpdate, Role, SessionUpdate,
+    WorkerId,
 };
 use crate::session::job::{self, JobProcess};
 use crate::session::scratch::Scratch;
@@ -38,6 +40,40 @@ impl<'a> ScriptEngine<'a> {
         injection::create(scratch.path())?;
         Ok(Self { options, scratch, detail_limit: DetailLimit::default() })
     }
+
+    /// `settings` is the file with which the job's sessions attach.
+    fn command(&self, job: Job, settings: &Path, leaves_pythonpath: bool) -> Command {
+        let Self { options, scratch, .. } = *self;
+        let is_file = matches!(options.work, Work::Scripts(_));
+        let mut words = job.command_line;
+        // A Python that is ours to start can still be reached.
+        if leaves_pythonpath
+            && !matches!(options.work, Work::Shell(_))
+            && let Some(at) = words.iter().position(|word| *word == *options.python.as_os_str())
+        {
+            words.splice(at..at, injection::reaching_words(scratch.path()));
+        }
+        let mut command = scratch.command(&words[0]);
+        // If output were buffered, the last lines before a crash would be lost.
+        command.args(&words[1..]).env("PYTHONUNBUFFERED", "1");
+        for name in [SCRIPT_VARIABLE, SCRIPT_SEED, CALLS_SEED, injection::LEAVES_PYTHONPATH] {
+            command.env_remove(name);
+        }
+        if let Some((name, seed)) = scratch.hash_seed() {
+            let is_for_script = is_file && options.launcher.is_empty();
+            command
+                .env(name, &seed)
+                .env(if is_for_script { SCRIPT_SEED } else { CALLS_SEED }, seed);
+        }
+        if is_file {
+            command.env(SCRIPT_VARIABLE, options.directory.join(&job.id));
+        }
+        injection::apply(scratch.path(), &mut command, settings);
+        if leaves_pythonpath {
+            injection::leave_pythonpath_alone(&mut command, options);
+        }
+        command
+    }
 }
 
 impl Engine<ScriptCore> for ScriptEngine<'_> {
@@ -58,28 +94,9 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
             gpus: GpuSettings { installed, fail_if_too_few },
         };
         let endpoint = scratch.endpoint(&launch.outbox.worker.to_string(), settings)?;
-        let mut words = spec.job.command_line;
-        let disturbed = injection::disturbed_script(&words, options);
-        let is_shell = matches!(options.work, Work::Shell(_));
-        let python = words.iter().position(|word| *word == *options.python.as_os_str());
-        if let Some(at) = python.filter(|_| disturbed.is_some() && !is_shell) {
-            words.splice(at..at, injection::reaching_words(scratch.path()));
-        }
-        let mut command = scratch.command(&words[0]);
-        // If output were buffered, the last lines before a crash would be lost.
-        command.args(&words[1..]).envs(&launch.lease_env).env("PYTHONUNBUFFERED", "1");
-        command.envs(scratch.hash_seed()).env_remove(SCRIPT_SEED).env_remove(CALLS_SEED);
-        let seed_name =
-            if is_file && options.launcher.is_empty() { SCRIPT_SEED } else { CALLS_SEED };
-        command.envs(scratch.hash_seed().map(|(_, seed)| (seed_name, seed)));
-        command.env_remove(SCRIPT_VARIABLE);
-        if is_file {
-            command.env(SCRIPT_VARIABLE, options.directory.join(&spec.job.id));
-        }
-        injection::apply(scratch.path(), &mut command, &endpoint.settings);
-        if disturbed.is_some() {
-            injection::leave_pythonpath_alone(&mut command, options);
-        }
+        let disturbed = injection::disturbed_script(&spec.job.command_line, options);
+        let mut command = self.command(spec.job, &endpoint.settings, disturbed.is_some());
+        command.envs(&launch.lease_env);
 
         let mut options = options.clone();
         if !launch.lease_env.is_empty() {

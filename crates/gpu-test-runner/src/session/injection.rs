@@ -16,6 +16,8 @@ use crate::os::{files, processes};
 
 /// The folder for `PYTHONUSERBASE`, within that for `PYTHONPATH`. `sitecustomize.py` has this name too.
 const USER_BASE: &str = "user-base";
+/// Tells `sitecustomize.py` to keep its folder out of `PYTHONPATH`.
+pub(crate) const LEAVES_PYTHONPATH: &str = "GPU_TEST_LEAVES_PYTHONPATH";
 
 /// Writes the files for every route. `scratch` holds the Python package.
 pub(crate) fn create(scratch: &Path) -> io::Result<()> {
@@ -57,8 +59,7 @@ pub(crate) fn leave_pythonpath_alone(command: &mut Command, options: &Options) {
             None => command.env_remove(name),
         };
     }
-    // `sitecustomize.py` reads this.
-    command.env("GPU_TEST_LEAVES_PYTHONPATH", "1");
+    command.env(LEAVES_PYTHONPATH, "1");
 }
 
 /// The words that go before a Python, to give only that process our entry.

@@ -41,13 +41,23 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
     let mut seen = HashSet::new();
     while let Some(script) = scripts.pop() {
         folders.extend(script.file.as_deref().and_then(Path::parent).map(Path::to_owned));
+        let mut no_files = HashSet::new();
         for line in script.lines() {
             if line.is_disturbed() {
                 let file = script.file.as_deref().unwrap_or(Path::new("the command"));
                 return Some(file.strip_prefix(folder).unwrap_or(file).display().to_string());
             }
             for name in line.names() {
-                for path in folders.iter().map(|it| it.join(name)).collect::<Vec<_>>() {
+                // Nearly all words name nothing, and a long file repeats them often.
+                if no_files.contains(&(name, folders.len())) {
+                    continue;
+                }
+                let paths = folders.iter().map(|it| it.join(name));
+                let paths: Vec<_> = paths.filter(|path| path.exists()).collect();
+                if paths.is_empty() {
+                    no_files.insert((name, folders.len()));
+                }
+                for path in paths {
                     let Ok(real) = fs::canonicalize(&path) else { continue };
                     if real.is_dir() && folders.len() < MOST_FOLDERS {
                         folders.insert(real);
@@ -62,13 +72,16 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
 }
 
 impl Script {
-    /// Leaves out comments, and plain messages such as `echo make sure`.
+    /// Leaves out comments, plain messages such as `echo make sure`, and Python with no string in it.
     fn lines(&self) -> Vec<Line<'_>> {
-        let is_message = |it: &str| it.starts_with("echo ") && !it.contains([';', '&', '|', '$']);
+        let is_idle = |text: &str| match self.language {
+            Language::Python => !text.contains(['"', '\'', '$']),
+            _ => text.starts_with("echo ") && !text.contains([';', '&', '|', '$']),
+        };
         let texts = self.text.lines().map(str::trim).filter(|it| !it.starts_with('#'));
         let mut lines = Vec::new();
         let mut is_in_sh_text = false;
-        for text in texts.filter(|text| !is_message(text)) {
+        for text in texts.filter(|text| !is_idle(text)) {
             let words =
                 text.split(|it: char| it.is_whitespace() || "\"'`;&|@=,()[]{}".contains(it));
             let words = words.filter(|word| !word.is_empty()).collect();

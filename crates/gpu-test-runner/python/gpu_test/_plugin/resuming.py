@@ -23,7 +23,7 @@ def may_judge_session(config: Any) -> bool:
     Such a check is often made only if no test has failed, so the earlier run does not show it.
     """
     is_strict = getattr(config.option, "fail_on_flaky", False)
-    files = set()
+    files: set[str] = set()
     for conftest in config.pluginmanager._conftest_plugins:
         # It may have imported its hooks.
         hooks = (inspect.unwrap(vars(conftest)[it]) for it in _LAST_HOOKS if it in vars(conftest))
