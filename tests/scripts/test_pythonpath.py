@@ -112,6 +112,9 @@ RECIPE = "test:\n\tpython -m pytest\n"
         ("sh -c 'PYTHONPATH=${PYTHONPATH:-src} python -m pytest'", {}),
         ("make -f ci.mak", {"ci.mak": "-include .env\n" + RECIPE, ".env": "PYTHONPATH=src"}),
         ("sh -c '\ntrue && . ./.env\npython -m pytest'", {".env": SH}),
+        ("${MAKE:-make} \\\n -fci.mk>log", {"ci.mk": "PYTHONPATH += src\n" + RECIPE}),
+        ("for it in qa/*.sh; do sh $it; done", {"qa/a.sh": SH + "python -m pytest"}),
+        ("bash all", {"all": "make", "Makefile": "export PYTHONPATH ?= src\n" + RECIPE}),
         ("chmod +x a; $PWD/a", {"a": f"#!/bin/sh\n{SH}python -m pytest"}),
     ],
 )

@@ -410,6 +410,7 @@ def test_a_scripts_own_hash_seed_stays(project):
     [
         "-m unittest test_it gpu_test",
         "-m pytest --import-mode=importlib",
+        "-c 'import unittest\ntry: from gpu_test import It\nexcept ImportError: pass'",
         "-c 'import unittest; from test_it import *; from gpu_test import *; unittest.main()'",
     ],
 )

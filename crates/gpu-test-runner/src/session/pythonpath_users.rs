@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 /// With `--posix`, bash does not read `BASH_ENV`.
-const OTHER_SHELLS: [&str; 6] = ["sh", "dash", "ksh", "zsh", "ash", "--posix"];
+const OTHER_SHELLS: [&str; 6] = ["sh", "dash", "ksh", "zsh", "ash", "posix"];
 const MAKE: [&str; 3] = ["make", "gmake", "MAKE"];
+const SEPARATORS: &str = "\"'`;&|<>@=:,()[]{}";
 const MOST_FILES: usize = 200;
 const MOST_FOLDERS: usize = 30;
 const MOST_BYTES: u64 = 1 << 20;
@@ -35,7 +36,7 @@ struct Script {
 /// Searches a bash `command` that runs in `folder`, the scripts that it names, those that they name, and
 /// so on. Returns the name of the first that uses the variable.
 pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
-    let mut scripts = vec![Script { file: None, text: command.into(), language: Language::Bash }];
+    let mut scripts = vec![Script::new(None, command, Language::Bash)];
     // A script may change its folder, so a name is looked for in each folder that has been named.
     let mut folders = BTreeSet::from([folder.to_owned()]);
     let mut seen = HashSet::new();
@@ -52,8 +53,7 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
                 if no_files.contains(&(name, folders.len())) {
                     continue;
                 }
-                let paths = folders.iter().map(|it| it.join(name));
-                let paths: Vec<_> = paths.filter(|path| path.exists()).collect();
+                let paths: Vec<_> = folders.iter().flat_map(|it| paths_of(name, it)).collect();
                 if paths.is_empty() {
                     no_files.insert((name, folders.len()));
                 }
@@ -71,19 +71,32 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
     None
 }
 
+/// Only a pattern of scripts in one folder is expanded, since others may match a great many files.
+fn paths_of(name: &str, folder: &Path) -> Vec<PathBuf> {
+    let is_pattern =
+        name.matches('*').count() == 1 && [".sh", ".mk"].iter().any(|it| name.ends_with(it));
+    let names = if is_pattern {
+        gpu_test_files::matching(name, folder).unwrap_or_default()
+    } else {
+        vec![name.into()]
+    };
+    names.iter().map(|name| folder.join(name)).filter(|path| path.exists()).collect()
+}
+
 impl Script {
-    /// Leaves out comments, plain messages such as `echo make sure`, and Python with no string in it.
+    fn new(file: Option<PathBuf>, text: &str, language: Language) -> Self {
+        Self { file, text: text.replace("\\\n", " "), language }
+    }
+
+    /// Leaves out comments, and plain messages such as `echo make sure`.
     fn lines(&self) -> Vec<Line<'_>> {
-        let is_idle = |text: &str| match self.language {
-            Language::Python => !text.contains(['"', '\'', '$']),
-            _ => text.starts_with("echo ") && !text.contains([';', '&', '|', '$']),
-        };
+        let is_message = |it: &str| it.starts_with("echo ") && !it.contains([';', '&', '|', '$']);
         let texts = self.text.lines().map(str::trim).filter(|it| !it.starts_with('#'));
         let mut lines = Vec::new();
         let mut is_in_sh_text = false;
-        for text in texts.filter(|text| !is_idle(text)) {
-            let words =
-                text.split(|it: char| it.is_whitespace() || "\"'`;&|@=,()[]{}".contains(it));
+        for text in texts.filter(|text| !is_message(text)) {
+            let words = text.split(|it: char| it.is_whitespace() || SEPARATORS.contains(it));
+            let words = words.map(|word| word.trim_start_matches(['-', '+']));
             let words = words.filter(|word| !word.is_empty()).collect();
             let mut line = Line { text, words, language: self.language };
             if is_in_sh_text || line.starts(&OTHER_SHELLS) {
@@ -125,30 +138,36 @@ impl<'a> Line<'a> {
         let makefiles = if self.starts(&MAKE) { &MAKEFILES[..] } else { &[] };
         let tails = self.words.iter().filter(|word| word.starts_with(['$', '/']));
         let tails = tails.filter_map(|word| Some(word.split_once('/')?.1));
-        self.words.iter().copied().chain(tails).chain(makefiles.iter().copied())
+        // As in `make -Cdocs`.
+        let values = self.words.iter().filter_map(|word| word.strip_prefix(['C', 'f']));
+        let values = values.filter(|_| !makefiles.is_empty());
+        self.words.iter().copied().chain(tails).chain(values).chain(makefiles.iter().copied())
     }
 
     /// Returns `None` unless `file` is a script. Python files are mostly tests, so only those that
     /// the command itself names count.
     fn read(&self, file: PathBuf, is_command: bool) -> Option<Script> {
         file.metadata().ok().filter(|it| it.is_file() && it.len() <= MOST_BYTES)?;
-        let text = String::from_utf8_lossy(&fs::read(&file).ok()?).into_owned();
+        let bytes = fs::read(&file).ok().filter(|bytes| !bytes.contains(&0))?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
         let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
         let extension = file.extension().and_then(OsStr::to_str).unwrap_or_default();
         let is_makefile = file.file_name()?.to_str()?.contains("akefile") || self.starts(&MAKE);
-        let is_sourced = self.starts(&[".", "source", "include", "-include", "sinclude"]);
+        let is_sourced = self.starts(&[".", "source", "include", "sinclude"]);
+        let is_python = extension == "py" || interpreter.is_some_and(|it| it.contains("python"));
+        let may_be_shell = ["", "sh", "bash"].contains(&extension);
         let language = match interpreter {
-            _ if extension == "py" => is_command.then_some(Language::Python)?,
+            _ if is_python => is_command.then_some(Language::Python)?,
             _ if is_makefile || self.starts(&OTHER_SHELLS) => Language::Other,
             _ if is_sourced && self.language != Language::Python => self.language,
             Some(line) if line.contains("bash") => Language::Bash,
             Some(line) if line.trim_end().ends_with("sh") || line.contains("sh ") => {
                 Language::Other
             }
-            None if extension == "sh" && self.language == Language::Other => Language::Other,
-            None if extension == "sh" => Language::Bash,
+            None if may_be_shell && self.language == Language::Other => Language::Other,
+            None if may_be_shell => Language::Bash,
             _ => return None,
         };
-        Some(Script { file: Some(file), text, language })
+        Some(Script::new(Some(file), &text, language))
     }
 }
