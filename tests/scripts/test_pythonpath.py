@@ -132,6 +132,8 @@ def test_make_and_sh_find_the_variable_as_it_was(shell, command, files, inherite
 )
 def test_a_python_that_gpu_test_starts_is_reached_all_the_same(shell, suite):
     project = shell("sh launch.sh python -m pytest")
+    # As in a virtual environment, the user base then reaches nothing.
+    project.env["PYTHONNOUSERSITE"] = "1"
     driver = """
         import subprocess, unittest
         class It(unittest.TestCase):

@@ -127,6 +127,7 @@ impl Engine<PytestCore> for PytestEngine<'_> {
             workers: self.options.workers.map(usize::from),
             shards: self.options.shard.as_ref().map_or(1, Shard::count),
             is_isolated: self.options.isolation != Isolation::None,
+            earlier_results: self.options.earlier.len(),
             verbose: self.options.verbose && matches!(self.options.work, Work::Scripts(_)),
             shared_folder: self.scratch.path(),
             run_id: &self.run_id,

@@ -36,6 +36,8 @@ pub(crate) struct WorkerSettings<'a> {
     pub(crate) workers: Option<usize>,
     pub(crate) shards: usize,
     pub(crate) is_isolated: bool,
+    /// How many results of an earlier run there are, which may be reused.
+    pub(crate) earlier_results: usize,
     /// Whether a script's pytest is to name each test.
     pub(crate) verbose: bool,
     /// Where the workers leave files for each other and for the host.

@@ -112,7 +112,8 @@ pub(crate) struct PytestConfig {
     pub(crate) cache: Option<PathBuf>,
     /// Whether the session has a threshold for coverage, or a limit on warnings.
     pub(crate) judges_a_total: bool,
-    /// Whether a conftest or an option may fail the session for what its passing tests have done.
+    /// In a resumed run, whether a conftest or an option may fail the session for what its passing tests
+    /// have done.
     pub(crate) may_judge_session: bool,
     /// Whether pytest-cov measures the session.
     pub(crate) has_pytest_cov: bool,

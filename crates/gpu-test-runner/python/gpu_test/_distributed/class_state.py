@@ -52,8 +52,7 @@ def changed_attributes(cls: type) -> dict[str, object]:
         before, now = _as_imported[base], _attributes(base)
         changed.update((f"{place}.{name}", Deleted) for name in before.keys() - now)
         for name, value in now.items():
-            state = _state_of(value)
-            if name not in before or not _is_same(before[name], state):
+            if name not in before or not _is_same(before[name], _state_of(value)):
                 changed[f"{place}.{name}"] = _sendable(f"{base.__name__}.{name}", value)
     return changed
 

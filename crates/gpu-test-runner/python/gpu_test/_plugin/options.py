@@ -137,6 +137,7 @@ class Options:
         restarts = getattr(option, "maxworkerrestart", None)
         max_failures = getattr(option, "maxfail", None)
         durations = getattr(option, "durations", None)
+        is_resumed = self._settings["earlier_results"] > 0
         # pytest takes negative numbers for these options, and the supervisor does not.
         return {
             "workers": workers,
@@ -146,7 +147,7 @@ class Options:
             "junit": junit,
             "cache": _cache_folder(config),
             "judges_a_total": _judges_a_total(config),
-            "may_judge_session": may_judge_session(config),
+            "may_judge_session": is_resumed and may_judge_session(config),
             "has_pytest_cov": not getattr(
                 config.pluginmanager.get_plugin("_cov"), "_disabled", True
             ),
