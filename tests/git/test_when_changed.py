@@ -185,14 +185,24 @@ def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule,
     assert expected in run.console
 
 
-def test_a_pattern_that_leads_through_a_link_skips_nothing(project):
+@pytest.mark.parametrize(
+    ("links", "status"),
+    [
+        ({"src": "core"}, RAN),
+        ({"src/deep/a.py": "../../core/a.py"}, RAN),
+        ({"src/inner": "../other", "other": "core/"}, RAN),
+        ({"src/b.py": "../core/b.py", "src/up": "..", "src/ring": "ring"}, SKIPPED),
+    ],
+)
+def test_a_changed_file_matches_by_the_names_that_links_give_it(project, links, status):
     project.write({"lib/gpu-test.yml": "when-changed: [lib/src/**]\nsuites: {a: {run: 'true'}}"})
-    (project.root / "lib/src").symlink_to("core")
+    for name, target in links.items():
+        (project.root / "lib" / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.root / "lib" / name).symlink_to(target)
     begin(project)
     commit(project, {"lib/core/a.py": ""})
     project.root /= "lib"
-    run = project.run("--base", "main")
-    assert (statuses(run), "through the link lib/src" in run.console) == ([RAN], True)
+    assert statuses(project.run("--base", "main")) == [status]
 
 
 @pytest.mark.parametrize("pattern", ["!docs/**", "**/*.py"])

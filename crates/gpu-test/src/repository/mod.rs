@@ -2,6 +2,7 @@
 
 pub(crate) mod changes;
 mod comparison;
+mod links;
 mod sources;
 mod tree;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use gpu_test_git::Git;
 
 pub(crate) use self::comparison::Push;
+pub(crate) use self::links::Links;
 pub(crate) use self::sources::Sources;
 pub(crate) use self::tree::Tree;
 use crate::base::error::{Fault, OrFail, Result};
@@ -56,6 +58,12 @@ pub(crate) fn git() -> Git {
         Some(workspace) => Git::new(".").trust(workspace),
         None => Git::new("."),
     }
+}
+
+/// The files that git tracks, named from the repository's root. Without git the list is empty.
+pub(crate) async fn tracked_files() -> Vec<String> {
+    let listed = git().text(["ls-files", "-z", "--full-name", "--", ":/"]).await;
+    listed.unwrap_or_default().split_terminator('\0').map(String::from).collect()
 }
 
 /// The commit that is checked out, or else the one that the CI host names.

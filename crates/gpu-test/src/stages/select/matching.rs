@@ -1,11 +1,13 @@
 //! Applies one suite's `when-changed` to one list of changed files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gpu_test_changes::{File, Filter, List};
 
 use super::Decision;
+use crate::base::paths::with_slashes;
 use crate::console::Console;
+use crate::repository::Links;
 use crate::settings::{ChangeFilter, RepoPaths};
 
 pub(super) fn apply_filter(
@@ -13,6 +15,7 @@ pub(super) fn apply_filter(
     when: &ChangeFilter,
     changed: &List,
     paths: &RepoPaths,
+    links: &Links,
     console: &Console,
 ) -> Decision {
     let List { files, compared_with, .. } = changed;
@@ -21,13 +24,23 @@ pub(super) fn apply_filter(
         let kind = if file.is_submodule { "the submodule " } else { "" };
         return Decision::Needed(format!("{kind}{} matches `{pattern}`", file.path));
     }
+    for file in files {
+        let names = file.paths().flat_map(|path| links.other_names(Path::new(path)));
+        for name in names.map(with_slashes) {
+            if let Some(pattern) = when.filter.rule_matching(&with_path(file, &name)) {
+                let path = &file.path;
+                return Decision::Needed(format!(
+                    "{name}, which leads to {path}, matches `{pattern}`"
+                ));
+            }
+        }
+    }
     let near_miss = || {
         let mut changed_paths =
             files.iter().flat_map(|file| file.paths().map(move |path| (file, path)));
         changed_paths.find_map(|(file, path)| near_miss(when, file, path, paths))
     };
-    let through_link = || when.written.iter().find_map(|pattern| link_on_the_way(pattern, paths));
-    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss).or_else(through_link) {
+    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss) {
         console.warning(&format!("Suite {suite} runs, as its rule is in doubt: {doubt}"));
         return Decision::Runs("its rule is in doubt");
     }
@@ -38,13 +51,11 @@ pub(super) fn apply_filter(
     ))
 }
 
-/// git names a changed file by its real path, which a pattern that leads through a link never matches.
-fn link_on_the_way(pattern: &str, paths: &RepoPaths) -> Option<String> {
-    let root: PathBuf = paths.workspace.as_ref()?.iter().map(|_| "..").collect();
-    let mut folders = Path::new(pattern).ancestors().skip(1);
-    let link = folders
-        .find(|it| it.is_relative() && it.file_name().is_some() && root.join(it).is_symlink())?;
-    Some(format!("`{pattern}` leads through the link {}, so name its target", link.display()))
+fn with_path(file: &File, path: &str) -> File {
+    let mut moved = file.clone();
+    moved.path = path.into();
+    moved.status = gpu_test_changes::Status::Modified;
+    moved
 }
 
 /// Explains how a pattern was probably meant to match `path`, which is the new or the old path of
@@ -58,12 +69,8 @@ fn near_miss(
     let is_below = |inner: &str, folder: &str| {
         inner.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
     };
-    let matches_as = |filter: &Filter, path: &str| {
-        let mut moved = file.clone();
-        moved.path = path.into();
-        moved.status = gpu_test_changes::Status::Modified;
-        filter.rule_matching(&moved).is_some()
-    };
+    let matches_as =
+        |filter: &Filter, path: &str| filter.rule_matching(&with_path(file, path)).is_some();
 
     // The pattern may name a folder without the `/**`, or have a shell's `?`, which is any character.
     let exclusions = || written.iter().filter(|pattern| pattern.starts_with('!'));

@@ -10,7 +10,7 @@ use super::precedent::{Lineage, Precedent};
 use super::{Candidate, Decision};
 use crate::console::Console;
 use crate::host;
-use crate::repository::{Push, changes};
+use crate::repository::{Links, Push, changes};
 use crate::settings::{ChangeFilter, SkipSettings};
 use crate::store::results_dir::LOGS;
 
@@ -21,6 +21,8 @@ pub(super) struct Comparisons<'a> {
     lineage: Option<Lineage>,
     /// The changes since each commit that passed, and under `None` since the usual base.
     lists: HashMap<Option<String>, Result<List, String>>,
+    /// `None` until there is a list of changes.
+    links: Option<Links>,
 }
 
 impl<'a> Comparisons<'a> {
@@ -35,7 +37,7 @@ impl<'a> Comparisons<'a> {
         {
             lineage = Some(Lineage::of(push, console).await);
         }
-        Self { settings, console, lineage, lists: HashMap::new() }
+        Self { settings, console, lineage, lists: HashMap::new(), links: None }
     }
 
     /// The error says why no list of changes can skip the suite.
@@ -74,7 +76,11 @@ impl<'a> Comparisons<'a> {
             self.lists.insert(passed.clone(), list);
         }
         let list = self.lists[&passed].as_ref().map_err(String::clone)?;
-        Ok(apply_filter(suite, when, list, &self.settings.paths, self.console))
+        let links = match &self.links {
+            Some(links) => links,
+            None => self.links.insert(Links::find().await),
+        };
+        Ok(apply_filter(suite, when, list, &self.settings.paths, links, self.console))
     }
 
     /// Fails if the changes are unknown, or the configuration is among them.

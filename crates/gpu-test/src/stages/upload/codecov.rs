@@ -46,7 +46,7 @@ async fn try_send(mut settings: CodecovSettings, source: &Source<'_>) -> Result<
             if reports.is_empty() {
                 Ok(None)
             } else {
-                upload.send_coverage(reports, &tracked_files().await).await
+                upload.send_coverage(reports, &repository::tracked_files().await).await
             }
         },
         async { if junit.is_empty() { Ok(()) } else { upload.send_test_results(&junit).await } },
@@ -104,12 +104,6 @@ async fn prepare(settings: CodecovSettings, source: &Source<'_>) -> Result<Uploa
         describe(job, &mut upload);
     }
     Ok(upload)
-}
-
-/// The files that git tracks, named from the repository's root. Without git the list is empty.
-async fn tracked_files() -> Vec<String> {
-    let listed = repository::git().text(["ls-files", "-z", "--full-name", "--", ":/"]).await;
-    listed.unwrap_or_default().split_terminator('\0').map(String::from).collect()
 }
 
 fn default_name(source: &Source<'_>) -> Option<String> {
