@@ -94,6 +94,25 @@ def test_a_pytest_that_refuses_a_lease_gets_all_gpus(project, gpus, conftest, ar
     assert (run.code, run.outcomes) == (0, {"test[2]": "passed"})
 
 
+def test_the_last_pass_does_not_redeem_a_flaky_test_for_one_that_depends_on_it(project, gpus):
+    gpus.plug(2)
+    conftest = """
+failed = []
+def pytest_configure(config): config.addinivalue_line("markers", "incremental")
+def pytest_runtest_makereport(call): call.excinfo and failed.append(call)
+def pytest_runtest_setup(): failed and pytest.xfail("an earlier test failed")
+"""
+    tests = """
+@pytest.mark.incremental
+class TestIt:
+    def test_first(self): os.path.exists("tried") or open("tried", "w").fail()
+    def test_second(self): pass
+"""
+    project.write({"conftest.py": HEAD + conftest, "test_it.py": HEAD + tests})
+    outcomes = project.run("--gpus-per-worker", "1").outcomes
+    assert outcomes == {"TestIt::test_first": "failed", "TestIt::test_second": "xfailed"}
+
+
 def test_a_file_that_needs_more_gpus_does_not_explain_a_failed_session(project, gpus):
     gpus.plug(2)
     conftest = """

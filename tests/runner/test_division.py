@@ -87,6 +87,31 @@ def test_a_crash_between_dependent_tests_does_not_skip_the_later_one(project):
     assert (run.code, run.outcomes) == (1, {**CHAIN_OUTCOMES, "test_a.py::test_between": "failed"})
 
 
+def test_a_worker_that_is_running_already_does_not_repeat_a_crash_for_a_dependent_test(project):
+    crash = "wait('other'); open('pid', 'w').write(str(os.getpid())); os.abort()"
+    head = """import os, time, pytest
+def wait(name):
+    while not (os.path.exists(name) and open(name).read()): time.sleep(0.01)
+"""
+    chain = f"""
+@pytest.mark.dependency()
+def test_export(): {crash}
+@pytest.mark.dependency(depends=["test_export"])
+def test_load(): pass
+"""
+    # These keep asking for work, so this worker takes the test that the dead one has left.
+    others = """
+@pytest.mark.parametrize("n", range(3))
+def test(n):
+    open("other", "w").write("1"); wait("pid")
+    while os.path.exists("/proc/" + open("pid").read()): time.sleep(0.01)
+"""
+    project.write(
+        {"conftest.py": DEPENDENCY, "test_a.py": head + chain, "test_b.py": head + others}
+    )
+    assert project.run("-j", "2").outcomes["test_a.py::test_load"] == "skipped"
+
+
 ONCE = "os.path.exists('tried') or open('tried', 'w').fail()"
 
 

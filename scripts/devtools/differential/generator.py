@@ -258,7 +258,9 @@ class _Generator:
         else:
             test = self.untroubled_test()
             for phase in self.random.sample(_PHASES, k=1 if kind == "phase" else 2):
-                setattr(test, phase, self.random.choice(_FAILURES))
+                # After an exit in a teardown, pytest also fails whichever test comes next in its process.
+                failures = _FAILURES[:3] if phase == "teardown" else _FAILURES
+                setattr(test, phase, self.random.choice(failures))
 
     def fail_class(self) -> None:
         test = Test(self.name("test_"))

@@ -58,8 +58,6 @@ pub(crate) struct WorkerSpec {
     pub(crate) scope: Scope,
     /// Files and folders not to collect.
     pub(crate) skip: Vec<PathBuf>,
-    /// The tests that have cost a worker, which are not run again for a test that depends on them.
-    pub(crate) fatal_tests: Vec<String>,
     /// What a test that is run again has turned out to depend on.
     pub(crate) prerequisites: BTreeMap<String, Vec<String>>,
     /// How many reruns of pytest-rerunfailures are left to a test that has killed its process.

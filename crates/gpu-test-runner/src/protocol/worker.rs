@@ -167,6 +167,15 @@ impl Resources {
     }
 }
 
+/// What a worker has to know before it runs a test again for the sake of one that depends on it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Failures {
+    /// The tests that have cost a worker, and have not passed since. These are not run again.
+    pub(crate) fatal: Vec<String>,
+    /// The tests whose final outcome is `failed`. These must not pass when they are run again.
+    pub(crate) failed: Vec<String>,
+}
+
 /// What a worker or the controller waits for.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -177,7 +186,7 @@ pub(crate) enum Instruction {
     Select { tests: Vec<String> },
     /// Run these tests, up to the first that fails. `next` is reserved to follow them, because
     /// pytest decides which fixtures to tear down by the test that comes next.
-    Run { tests: Vec<String>, next: Option<String> },
+    Run { tests: Vec<String>, next: Option<String>, failures: Failures },
     /// Take over the user's terminal.
     Debug {},
     /// Run no more tests.

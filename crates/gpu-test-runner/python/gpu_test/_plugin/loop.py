@@ -46,7 +46,9 @@ class Loop(Reporter):
     ) -> None:
         super().__init__(settings, channel, settings["capture"]["stack"])
         # The tests that are not to be run again for the sake of one that depends on them.
-        self._done = set(settings["fatal_tests"])
+        self._done: set[str] = set()
+        # The tests that have failed for good, in any process.
+        self._failed: list[str] = []
         self._passed: set[str] = set()
         # The tests that a mark skips, or that depend on one. No other process would run them.
         self._never_run: set[str] = set()
@@ -117,6 +119,8 @@ class Loop(Reporter):
             else:
                 self._ordered.extend(order["tests"])
                 self._reserved = order["next"]
+                self._done.update(order["failures"]["fatal"])
+                self._failed = order["failures"]["failed"]
         return None if self._has_stopped else self._ordered.popleft()
 
     def begin_for_other_loop(self, name: str, item: Any) -> bool:
@@ -286,6 +290,8 @@ class Loop(Reporter):
         items = [self._collection.items[name] for name in names]
         for needed_name, needed, next_item in zip(names, items, [*items[1:], item]):
             self._channel.time_limit(self._marked_timeout(needed))
+            if needed_name in self._failed:
+                self._keep_failing(needed)
             item.config.hook.pytest_runtest_protocol(item=needed, nextitem=next_item)
             self._note_outcome(needed_name)
             self._leaks.begin_test()
@@ -294,6 +300,17 @@ class Loop(Reporter):
         self._earlier = []
         item.session.testsfailed = failures
         self._channel.time_limit(self._own_limit)
+
+    def _keep_failing(self, item: Any) -> None:
+        """Those that depend on a flaky test have to see the outcome that counts."""
+        run = item.runtest
+
+        def run_and_fail() -> None:
+            run()
+            if not self._attempt.failed:
+                pytest.fail("this test has failed in another process", pytrace=False)
+
+        item.runtest = run_and_fail
 
     def _check_gpu(self, name: str) -> bool:
         """Returns whether the test left the GPU context unusable, and records that as its cause."""

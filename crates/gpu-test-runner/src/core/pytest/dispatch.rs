@@ -7,10 +7,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::pools::{DispatchMode, PendingTest, PoolId, Pools};
-use crate::protocol::Instruction;
 
 /// A worker with a pool to itself gets this many tests in one instruction.
 const BATCH: usize = 256;
+
+/// The tests of one instruction, and the one that is reserved to follow them.
+pub(super) struct Batch {
+    pub(super) tests: Vec<String>,
+    pub(super) next: Option<String>,
+}
 
 /// The tests that are set aside for one worker.
 #[derive(Default)]
@@ -76,13 +81,13 @@ impl Claim {
 
     /// The next tests for a worker that is ready, or `None` if there are none for it. `others` are
     /// the claims of the pool's other workers, and `unstarted` workers are about to join them.
-    pub(super) fn next_instruction(
+    pub(super) fn next_batch(
         &mut self,
         pool: PoolId,
         pools: &mut Pools,
         mut others: Vec<&mut Self>,
         unstarted: usize,
-    ) -> Option<Instruction> {
+    ) -> Option<Batch> {
         let dispatch_mode = pools.dispatch_mode(pool);
         let queue = &mut pools.get_mut(pool).queue;
         let (count, reserves_next) = match dispatch_mode {
@@ -117,7 +122,7 @@ impl Claim {
         }
         let next = self.tests.get(tests.len()).map(|test| test.id.clone());
         self.promised = Some(tests.len() + usize::from(next.is_some()));
-        if tests.is_empty() { None } else { Some(Instruction::Run { tests, next }) }
+        if tests.is_empty() { None } else { Some(Batch { tests, next }) }
     }
 
     /// Gives up the claim of a worker that is told to stop, or that is gone.

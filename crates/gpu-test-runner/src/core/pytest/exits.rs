@@ -60,7 +60,7 @@ impl PytestCore {
         };
         match exit.judge(&mut self.pools) {
             Some(Blamed::Test(test, mut result)) => {
-                self.prerequisites.fatal.push(test.id.clone());
+                self.prerequisites.failures.fatal.push(test.id.clone());
                 explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);
                 self.settle_with_reruns(test, result, reruns_left);
             }

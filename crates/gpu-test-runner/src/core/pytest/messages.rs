@@ -254,7 +254,7 @@ impl PytestCore {
                     self.options.retries > 0 || is_quarantined(&result.id) || lack.is_some();
                 worker.saw_failure |= result.outcome.is_failure() && !may_be_excused;
                 if result.cause == Some(Cause::Device) {
-                    self.prerequisites.fatal.push(result.id.clone());
+                    self.prerequisites.failures.fatal.push(result.id.clone());
                 }
                 if self.gpus.is_in_doubt(worker, &result) {
                     worker.in_doubt = Some((test, result));

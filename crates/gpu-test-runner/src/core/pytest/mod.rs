@@ -28,6 +28,7 @@ use std::time::Duration;
 use gpu_test_process::Signal;
 use gpu_test_report::{Outcome, Status, Test};
 
+use self::dispatch::Batch;
 use self::gpu_check::GpuHealth;
 use self::hosting::{Host, Hosting};
 use self::leases::LastPass;
@@ -322,11 +323,15 @@ impl PytestCore {
         let unstarted = members(&self.workers, pool).filter(has_stopped).count();
         let others = self.workers.values_mut().filter(|other| other.pool == pool);
         let others = others.map(|other| &mut other.claim).collect();
-        let instruction = if may_run {
-            worker.claim.next_instruction(pool, &mut self.pools, others, unstarted)
+        let batch = if may_run {
+            worker.claim.next_batch(pool, &mut self.pools, others, unstarted)
         } else {
             None
         };
+        let instruction = batch.map(|Batch { tests, next }| {
+            let failures = self.prerequisites.failures.clone();
+            Instruction::Run { tests, next, failures }
+        });
         let phase = if instruction.is_some() { Phase::Testing } else { Phase::Exiting };
         worker.activity.enter(phase, self.now);
         worker.has_instruction = true;
@@ -372,7 +377,7 @@ impl PytestCore {
             self.pools.add_retry(test);
         } else if let Some(mut result) = self.results.release(test.key) {
             self.note_last_pass(&test, &mut result);
-            self.prerequisites.note(&result);
+            self.prerequisites.note(&test, &result);
             self.report(result, Some(test.file.to_path_buf()), test.line);
         }
     }

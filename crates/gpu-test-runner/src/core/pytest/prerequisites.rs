@@ -9,6 +9,7 @@ use std::collections::{HashSet, VecDeque};
 use gpu_test_report::{Outcome, Test};
 
 use super::pools::PendingTest;
+use crate::protocol::Failures;
 
 /// A test that was skipped or xfailed while these tests had not passed in its process.
 struct HeldSkip {
@@ -24,9 +25,7 @@ pub(super) enum Resolution {
 
 #[derive(Default)]
 pub(super) struct Prerequisites {
-    /// The tests that have cost a worker, and have not passed since. These are not run again for the
-    /// sake of another.
-    pub(super) fatal: Vec<String>,
+    pub(super) failures: Failures,
     not_passed: HashSet<String>,
     held: VecDeque<HeldSkip>,
 }
@@ -37,11 +36,14 @@ impl Prerequisites {
     }
 
     /// Takes note of a test's final result.
-    pub(super) fn note(&mut self, result: &Test) {
+    pub(super) fn note(&mut self, test: &PendingTest, result: &Test) {
         if matches!(result.outcome, Outcome::Passed | Outcome::Xpassed) {
-            self.fatal.retain(|id| *id != result.id);
+            self.failures.fatal.retain(|id| *id != result.id);
         } else {
             self.not_passed.insert(result.id.clone());
+        }
+        if result.outcome == Outcome::Failed && test.chain.is_some() && !test.needs_whole_file {
+            self.failures.failed.push(result.id.clone());
         }
     }
 

@@ -88,7 +88,6 @@ impl PytestCore {
             slot,
             scope: if source.collects_all { Scope::All } else { source.scope.clone() },
             skip: source.skip.clone(),
-            fatal_tests: self.prerequisites.fatal.clone(),
             prerequisites: retried
                 .into_iter()
                 .map(|test| (test.id.clone(), test.prerequisites.clone()))

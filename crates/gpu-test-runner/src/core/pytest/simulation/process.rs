@@ -156,7 +156,9 @@ impl World {
                 process.selection = Some(tests);
                 vec![control(Control::Ready)]
             }
-            Instruction::Run { tests, next } => self.run_tests(&mut process, &tests, next.as_ref()),
+            Instruction::Run { tests, next, .. } => {
+                self.run_tests(&mut process, &tests, next.as_ref())
+            }
             Instruction::Stop {} if process.is_controller => exit_with(2).into(),
             Instruction::Stop {} => vec![control(Control::Leaving)],
             Instruction::Debug {} => unreachable!("no simulated test enters the debugger"),
