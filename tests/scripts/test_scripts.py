@@ -434,3 +434,19 @@ def test_a_quarantined_failure_leaves_the_files_own_judgement_alone(project):
     project.write({"it.py": text})
     run = configure(project, script="it.py", quarantine=["*::test_known"]).run()
     assert (run.code, run.outcomes["(session)"]) == (1, "error")
+
+
+@pytest.mark.parametrize("suite", ["{run: $PY -m pytest}", "{script: test_it.py}"])
+@pytest.mark.parametrize("given", [{}, {"PYTHONUNBUFFERED": "1"}])
+def test_the_child_of_a_test_buffers_its_output_as_it_would_otherwise(shell, suite, given):
+    project = shell("")
+    project.env.pop("PYTHONUNBUFFERED", None)
+    project.write(f"""
+        import subprocess, sys
+        def test():
+            child = [sys.executable, "-c", "import os; print(1); os._exit(0)"]
+            assert bool(subprocess.check_output(child)) == {bool(given)}
+        if __name__ == "__main__": test()
+    """)
+    project.write({"gpu-test.yml": f"suites: {{qa: {suite}}}"})
+    project.run(env=given).assert_passed(1)
