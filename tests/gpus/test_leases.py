@@ -113,6 +113,18 @@ class TestIt:
     assert outcomes == {"TestIt::test_first": "failed", "TestIt::test_second": "xfailed"}
 
 
+def test_a_quarantined_failure_under_a_lease_does_not_skip_a_dependent_test(project, gpus):
+    gpus.plug(2)
+    tests = """
+passed = []
+def test_first(): assert COUNT == 2; passed.append(1)
+@pytest.mark.depends(on=["test_first"])
+def test_second(): assert not (passed or pytest.skip())
+"""
+    project.write({"test_it.py": HEAD + tests, "gpu-test.yml": "quarantine: ['*::test_first']"})
+    assert project.run("--gpus-per-worker", "1").outcomes["test_second"] == "failed"
+
+
 def test_a_file_that_needs_more_gpus_does_not_explain_a_failed_session(project, gpus):
     gpus.plug(2)
     conftest = """

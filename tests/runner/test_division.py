@@ -127,6 +127,23 @@ def test_a_test_is_skipped_only_for_one_that_fails_in_the_end(project, export, o
     assert (run.code, run.outcomes["test_a.py::test_load"]) == (1, outcome)
 
 
+@pytest.mark.parametrize("mark", ["skip", "xfail(run=False)"])
+def test_a_namesake_that_never_runs_does_not_make_a_skip_final(project, mark):
+    conftest = DEPENDENCY.replace('partition("::")', 'rpartition("::")')
+    tests = f"""
+        import os, pytest
+        class TestOther:
+            @pytest.mark.{mark}
+            def test_a(self): pass
+        class TestIt:
+            def test_a(self): {ONCE}
+            @pytest.mark.dependency(depends=["test_a"], scope="class")
+            def test_b(self): assert 0
+    """
+    project.write({"conftest.py": conftest, "test_it.py": tests})
+    assert project.run("--retries", "1").outcomes["TestIt::test_b"] == "failed"
+
+
 def test_a_test_whose_prerequisite_cannot_be_run_twice_is_an_error_and_no_skip(project):
     text = CHAIN["test_a.py"].replace('print("ran", file=open("exports", "a"))', "os.mkdir('x')")
     project.write({**CHAIN, "test_a.py": text})

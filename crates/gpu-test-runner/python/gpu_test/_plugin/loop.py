@@ -266,10 +266,12 @@ class Loop(Reporter):
             return []
         reason = self._attempt.message or ""
         needs = self._collection.dependencies.behind_skip(name, reason, not self._collects_all)
-        if self._never_run.intersection(needs) or _is_skipped_by_mark(self._collection.items[name]):
+        unmet = [it for it in needs if it not in self._passed and it not in self._never_run]
+        is_for_good = not unmet and not self._never_run.isdisjoint(needs)
+        if is_for_good or _is_skipped_by_mark(self._collection.items[name]):
             self._never_run.add(name)
             return []
-        return [needed for needed in needs if needed not in self._passed]
+        return unmet
 
     def _missing_before(self, name: str) -> list[str]:
         names = self._collection.dependencies.missing_before(name, self._done)

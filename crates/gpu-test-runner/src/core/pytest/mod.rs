@@ -41,7 +41,7 @@ use self::workers::{Worker, Workers, members};
 use super::activity::Phase;
 use super::results::ResultTable;
 use super::stop::Stop;
-use super::{Core, order};
+use super::{Core, order, quarantine};
 use crate::protocol::{
     CollectedTest, Command, Ending, Input, Instruction, Location, PytestConfig, Resources, Scope,
     WorkerCommand, WorkerId, WorkerSpec, WorkerUpdate,
@@ -377,7 +377,8 @@ impl PytestCore {
             self.pools.add_retry(test);
         } else if let Some(mut result) = self.results.release(test.key) {
             self.note_last_pass(&test, &mut result);
-            self.prerequisites.note(&test, &result);
+            let is_quarantined = quarantine::holds(&self.options.quarantine, &test.id);
+            self.prerequisites.note(&test, &result, is_quarantined);
             self.report(result, Some(test.file.to_path_buf()), test.line);
         }
     }
