@@ -191,7 +191,9 @@ def test_a_rule_that_misses_what_it_was_written_for_skips_nothing(project, rule,
         ({"src": "core"}, RAN),
         ({"src/deep/a.py": "../../core/a.py"}, RAN),
         ({"src/inner": "../other", "other": "core/"}, RAN),
-        ({"src/b.py": "../core/b.py", "src/up": "..", "src/ring": "ring"}, SKIPPED),
+        ({"src/up": ".."}, RAN),
+        ({"src": "a", "a": "b", "b": "c", "c": "core"}, RAN),
+        ({"src/b.py": "../core/b.py", "src/ring": "ring"}, SKIPPED),
     ],
 )
 def test_a_changed_file_matches_by_the_names_that_links_give_it(project, links, status):
@@ -203,6 +205,24 @@ def test_a_changed_file_matches_by_the_names_that_links_give_it(project, links, 
     commit(project, {"lib/core/a.py": ""})
     project.root /= "lib"
     assert statuses(project.run("--base", "main")) == [status]
+
+
+def test_a_link_that_now_leads_elsewhere_skips_nothing(project):
+    project.write({"v1/a": "", "v2/a": "", "src/b": ""})
+    (project.root / "current").symlink_to("v1")
+    (project.root / "src/a").symlink_to("../current/a")
+    begin(project, "when-changed: [src/**]\nsuites: {a: {run: 'true'}}")
+    (project.root / "current").unlink()
+    (project.root / "current").symlink_to("v2")
+    assert statuses(project.run("--base", "main")) == [RAN]
+
+
+def test_a_pattern_that_leads_through_an_ignored_link_skips_nothing(project):
+    begin(project, "when-changed: [pkg/**]\nsuites: {a: {run: 'true'}}")
+    commit(project, {"core/a.py": "", ".gitignore": "pkg"})
+    (project.root / "pkg").symlink_to("core")
+    run = project.run("--base", "main")
+    assert (statuses(run), "through the link pkg" in run.console) == ([RAN], True)
 
 
 @pytest.mark.parametrize("pattern", ["!docs/**", "**/*.py"])

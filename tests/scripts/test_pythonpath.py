@@ -115,21 +115,16 @@ RECIPE = "test:\n\tpython -m pytest\n"
         ("${MAKE:-make} \\\n -fci.mk>log", {"ci.mk": "PYTHONPATH += src\n" + RECIPE}),
         ("for it in qa/*.sh; do sh $it; done", {"qa/a.sh": SH + "python -m pytest"}),
         ("bash all", {"all": "make", "Makefile": "export PYTHONPATH ?= src\n" + RECIPE}),
-        ("for it in ${PYTHONPATH:-src}; do export PYTHONPATH=$it; done; pytest", {}),
-        ("declare -n it=PYTHONPATH; export it=${it:-src}; pytest", {}),
-        ("trap 'export PYTHONPATH=${PYTHONPATH:-src}' ERR; set +e; false; pytest", {}),
         ("chmod +x a; $PWD/a", {"a": f"#!/bin/sh\n{SH}python -m pytest"}),
     ],
 )
 @pytest.mark.parametrize("inherited", [{}, {"PYTHONPATH": ""}], ids=["unset", "empty"])
 @pytest.mark.thorough
-def test_the_variable_stays_unset_where_the_entry_cannot_be_hidden(
-    shell, command, files, inherited
-):
+def test_make_and_sh_find_the_variable_as_it_was(shell, command, files, inherited):
     project = shell(command)
     project.write(files)
     run = compare_with_bash(project, inherited=inherited)
-    assert "reads PYTHONPATH where" in run.console
+    assert "uses PYTHONPATH in sh or make" in run.console
 
 
 @pytest.mark.parametrize(
@@ -178,4 +173,4 @@ def test_a_makefile_that_leaves_it_alone_still_reports_each_test(shell):
     project = shell("make")
     project.write({"Makefile": f"# PYTHONPATH ?= src\n{RECIPE}"})
     run = compare_with_bash(project)
-    assert (run.outcomes, "reads PYTHONPATH" in run.console) == ({"test": "passed"}, False)
+    assert (run.outcomes, "uses PYTHONPATH" in run.console) == ({"test": "passed"}, False)

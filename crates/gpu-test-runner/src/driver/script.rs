@@ -55,10 +55,10 @@ impl<'a> ScriptEngine<'a> {
         }
         let mut command = scratch.command(&words[0]);
         command.args(&words[1..]);
-        // If output were buffered, the last lines before a crash would be lost. Python takes any word for
-        // yes. By this one our Python side knows the variable, and keeps it from the processes of tests.
+        // If output were buffered, the last lines before a crash would be lost. By the spelling, our
+        // Python side tells this value from a script's own, and keeps it from the processes of tests.
         if options.variable("PYTHONUNBUFFERED").is_none() {
-            command.env("PYTHONUNBUFFERED", "gpu-test");
+            command.env("PYTHONUNBUFFERED", "01");
         }
         for name in [SCRIPT_VARIABLE, SCRIPT_SEED, CALLS_SEED, injection::LEAVES_PYTHONPATH] {
             command.env_remove(name);
@@ -113,9 +113,9 @@ impl Engine<ScriptCore> for ScriptEngine<'_> {
         Ok(Box::pin(async move {
             if let Some(script) = disturbed {
                 let text = format!(
-                    "{script} reads PYTHONPATH where gpu-test cannot hide its own entry, so that variable \
-                     stays unset, and the tests of a virtual environment may not be reached; set \
-                     PYTHONPATH in `env` to get their results"
+                    "{script} uses PYTHONPATH in sh or make, so gpu-test leaves that variable unset, and \
+                     may not reach the tests of a virtual environment; set PYTHONPATH in `env` to get \
+                     their results"
                 );
                 launch.outbox.emit(Event::Warning(text)).await;
             }

@@ -1,9 +1,8 @@
-//! Finds a script or a makefile of a command that would see our entry in `PYTHONPATH`.
+//! Finds a makefile or an sh script of a command that uses `PYTHONPATH`.
 //!
 //! If that variable is unset, our entry in it changes what such a file does. It turns off a default,
 //! fills the empty entry of `$PYTHONPATH:src`, and exports a value that was not exported. Tests would
-//! then import other code. Python and nearly all of bash can be kept from seeing the entry, but sh
-//! and make cannot.
+//! then import other code. bash and Python can be kept from seeing the entry, but sh and make cannot.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
@@ -72,18 +71,6 @@ pub(super) fn find(command: &str, folder: &Path) -> Option<String> {
     None
 }
 
-/// Whether this bash command reads the variable before our trap fires, while it is paused, or by another name.
-fn is_out_of_traps_reach(command: &str) -> bool {
-    let mut words =
-        command.split_whitespace().skip_while(|it| ["do", "then", "else", "{"].contains(it));
-    command.contains("PYTHONPATH")
-        && matches!(
-            (words.next(), words.next()),
-            (Some("for" | "select" | "done" | "trap"), _)
-                | (Some("declare" | "local" | "typeset"), Some("-n"))
-        )
-}
-
 /// Only a pattern of scripts in one folder is expanded, since others may match a great many files.
 fn paths_of(name: &str, folder: &Path) -> Vec<PathBuf> {
     let is_pattern =
@@ -133,7 +120,7 @@ struct Line<'a> {
 impl<'a> Line<'a> {
     fn is_disturbed(&self) -> bool {
         match self.language {
-            Language::Bash => self.text.split([';', '&', '|']).any(is_out_of_traps_reach),
+            Language::Bash => false,
             // Such text is for sh, as in `os.system`.
             Language::Python => {
                 ["$PYTHONPATH", "${PYTHONPATH"].iter().any(|it| self.text.contains(it))

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// How many links in a row are followed. There has to be a limit, since links may form a ring.
-const MOST_STEPS: usize = 3;
+/// How many links one name may lead through. There has to be a limit, since a link may lead to a folder
+/// above it. A link to a link counts as one.
+const MOST_STEPS: usize = 2;
 
 /// Both paths start at the repository's root.
 struct Link {
@@ -21,8 +22,11 @@ impl Links {
         let root = super::current_root();
         let paths = super::tracked_files().await.into_iter().map(PathBuf::from);
         let links = paths.filter_map(|path| Some(Link { target: target_of(&path, &root)?, path }));
-        // A link to a folder above it would give every file a name in the link's folder.
-        Self(links.filter(|link| !link.path.starts_with(&link.target)).collect())
+        Self(links.collect())
+    }
+
+    pub(crate) fn contains(&self, path: &str) -> bool {
+        self.0.iter().any(|link| link.path == Path::new(path))
     }
 
     /// The other names of `path`. A folder, such as a submodule, also has those of the links into it.
@@ -47,12 +51,11 @@ impl Link {
     }
 }
 
-/// The target may have been deleted, or be a link that has changed. So only its folder is resolved.
+/// The target may have been deleted, so only the part of its path that exists is resolved.
 fn target_of(link: &Path, root: &Path) -> Option<PathBuf> {
     let link = root.join(link);
     let target = link.parent()?.join(fs::read_link(&link).ok()?);
-    let mut folders = target.ancestors().skip(usize::from(target.file_name().is_some()));
-    let resolved = folders.find_map(|folder| {
+    let resolved = target.ancestors().find_map(|folder| {
         Some(dunce::canonicalize(folder).ok()?.join(target.strip_prefix(folder).ok()?))
     })?;
     Some(resolved.strip_prefix(root).ok()?.into())

@@ -37,7 +37,7 @@ def hide_from_children() -> _environment.Changes:
         changes["BASH_ENV"] = os.environ.get("GPU_TEST_OWN_BASH_ENV") or None
     if os.environ.get("GPU_TEST_CALLS_SEED", "none") == os.environ.get("PYTHONHASHSEED"):
         changes["PYTHONHASHSEED"] = None
-    if os.environ.get("PYTHONUNBUFFERED") == "gpu-test":
+    if os.environ.get("PYTHONUNBUFFERED") == "01":
         changes["PYTHONUNBUFFERED"] = None
     hidden = {name: os.environ.get(name) for name in changes}
     _environment.apply(changes)

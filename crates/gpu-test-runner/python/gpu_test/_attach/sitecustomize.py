@@ -184,7 +184,7 @@ def _install():  # type: () -> None
     _keep_site_for_children()
     if os.environ.pop("GPU_TEST_SCRIPT_SEED", "none") == os.environ.get("PYTHONHASHSEED"):
         del os.environ["PYTHONHASHSEED"]
-    if "GPU_TEST_SCRIPT" in os.environ and os.environ.get("PYTHONUNBUFFERED") == "gpu-test":
+    if "GPU_TEST_SCRIPT" in os.environ and os.environ.get("PYTHONUNBUFFERED") == "01":
         del os.environ["PYTHONUNBUFFERED"]
     if "subprocess" in sys.modules:
         _patch(sys.modules["subprocess"])

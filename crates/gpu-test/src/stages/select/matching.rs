@@ -1,6 +1,6 @@
 //! Applies one suite's `when-changed` to one list of changed files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpu_test_changes::{File, Filter, List};
 
@@ -24,23 +24,30 @@ pub(super) fn apply_filter(
         let kind = if file.is_submodule { "the submodule " } else { "" };
         return Decision::Needed(format!("{kind}{} matches `{pattern}`", file.path));
     }
-    for file in files {
-        let names = file.paths().flat_map(|path| links.other_names(Path::new(path)));
-        for name in names.map(with_slashes) {
-            if let Some(pattern) = when.filter.rule_matching(&with_path(file, &name)) {
-                let path = &file.path;
-                return Decision::Needed(format!(
-                    "{name}, which leads to {path}, matches `{pattern}`"
-                ));
-            }
+    // Other links may lead through it, and what it led to before is not known.
+    if let Some(file) = files.iter().find(|file| links.contains(&file.path)) {
+        return Decision::Needed(format!("the link {} has changed", file.path));
+    }
+    let paths_of_changes =
+        || files.iter().flat_map(|file| file.paths().map(move |path| (file, path)));
+    let linked: Vec<_> = paths_of_changes()
+        .flat_map(|(file, path)| {
+            links.other_names(Path::new(path)).into_iter().map(move |it| (file, with_slashes(it)))
+        })
+        .collect();
+    for (file, name) in &linked {
+        if let Some(pattern) = when.filter.rule_matching(&with_path(file, name)) {
+            let path = &file.path;
+            return Decision::Needed(format!("{name}, which leads to {path}, matches `{pattern}`"));
         }
     }
     let near_miss = || {
-        let mut changed_paths =
-            files.iter().flat_map(|file| file.paths().map(move |path| (file, path)));
-        changed_paths.find_map(|(file, path)| near_miss(when, file, path, paths))
+        let mut names = paths_of_changes().chain(linked.iter().map(|(file, it)| (*file, &**it)));
+        names.find_map(|(file, path)| near_miss(when, file, path, paths))
     };
-    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss) {
+    let through_link =
+        || when.written.iter().find_map(|pattern| unknown_link_on_the_way(pattern, paths, links));
+    if let Some(doubt) = when.filter.warnings().pop().or_else(near_miss).or_else(through_link) {
         console.warning(&format!("Suite {suite} runs, as its rule is in doubt: {doubt}"));
         return Decision::Runs("its rule is in doubt");
     }
@@ -49,6 +56,14 @@ pub(super) fn apply_filter(
         when.written.join(", "),
         files.len(),
     ))
+}
+
+/// Finds a link that git does not list, such as an ignored one or one in a submodule.
+fn unknown_link_on_the_way(pattern: &str, paths: &RepoPaths, links: &Links) -> Option<String> {
+    let root: PathBuf = paths.workspace.as_ref()?.iter().map(|_| "..").collect();
+    let mut folders = pattern.match_indices('/').map(|(end, _)| &pattern[..end]);
+    let link = folders.find(|it| root.join(it).is_symlink() && !links.contains(it))?;
+    Some(format!("`{pattern}` leads through the link {link}, so name its target"))
 }
 
 fn with_path(file: &File, path: &str) -> File {
