@@ -144,6 +144,29 @@ def test_a_namesake_that_never_runs_does_not_make_a_skip_final(project, mark):
     assert project.run("--retries", "1").outcomes["TestIt::test_b"] == "failed"
 
 
+@pytest.mark.parametrize(
+    ("first", "mark", "outcome"),
+    [
+        ("", "skipif('not done')", "failed"),
+        ("os.mkdir('x')", "order(after='test_skips')", "error"),
+        ("open('built', 'w')", "skipif(False, reason='')", "error"),
+    ],
+)
+def test_a_dependent_test_is_not_lost_after_a_retry(project, first, mark, outcome):
+    project.write({"conftest.py": DEPENDENCY})
+    project.write(f"""
+        import os, pytest
+        done = []
+        def test_skips(): pytest.skip()
+        @pytest.mark.skipif(os.path.exists("built"), reason="")
+        def test_a(): {ONCE}; done.append(1); {first}
+        @pytest.mark.{mark}
+        @pytest.mark.dependency(depends=["test_a"])
+        def test_b(): assert 0
+    """)
+    assert project.run("--retries", "1").outcomes["test_b"] == outcome
+
+
 def test_a_test_whose_prerequisite_cannot_be_run_twice_is_an_error_and_no_skip(project):
     text = CHAIN["test_a.py"].replace('print("ran", file=open("exports", "a"))', "os.mkdir('x')")
     project.write({**CHAIN, "test_a.py": text})

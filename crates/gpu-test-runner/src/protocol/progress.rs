@@ -27,7 +27,7 @@ pub(crate) enum Progress {
     SharedTeardown { cause: Option<String> },
     /// The running test's result, and the attempts that a rerun plugin made before it.
     /// After a skip or an xfail, `unmet` has the test's prerequisites that have not passed in a worker.
-    Finished { last: Attempt, earlier: Vec<Attempt>, unmet: Vec<String>, lack: Option<Lack> },
+    Finished { last: Attempt, earlier: Vec<Attempt>, unmet: Vec<Unmet>, lack: Option<Lack> },
     /// A test or a plugin is ending the session early.
     Halted { reason: String, by_pytest_exit: bool },
     /// pytest or a plugin raised an error that belongs to no test.
@@ -53,4 +53,12 @@ pub(crate) enum Lack {
 pub(crate) struct Location {
     pub(crate) path: PathBuf,
     pub(crate) id: String,
+}
+
+/// A prerequisite that has not passed in a worker.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Unmet {
+    pub(crate) id: String,
+    /// Whether a mark has skipped it there, or has skipped a test that it depends on.
+    pub(crate) is_skipped_by_mark: bool,
 }

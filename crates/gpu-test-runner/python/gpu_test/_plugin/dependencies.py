@@ -30,13 +30,14 @@ class Dependencies:
         self.has_unknown_names = False
         self._items = items
         self._needs: dict[str, set[str]] = defaultdict(set)
-        self._marks = [
-            (name, mark)
-            for name, item in items.items()
-            if has_marks(item)
-            for mark in item.iter_markers()
-            if mark.name in _MARKS
-        ]
+        self._marks: list[tuple[str, Any]] = []
+        self._skip_marks: dict[str, list[Any]] = defaultdict(list)
+        for name, item in items.items():
+            for mark in item.iter_markers() if has_marks(item) else ():
+                if mark.name in _MARKS:
+                    self._marks.append((name, mark))
+                elif mark.name in ("skip", "skipif"):
+                    self._skip_marks[name].append(mark)
         # The tests whose marks give them a place in the order.
         self.ordered = [name for name, mark in self._marks if mark.name == "order"]
         self._positions: dict[str, int] = {}
@@ -54,6 +55,10 @@ class Dependencies:
     def links(self) -> Iterator[tuple[str, str]]:
         """Each pair of a test and one that it depends on."""
         return ((name, needed) for name, needs in self._needs.items() for needed in needs)
+
+    def skip_marks(self, name: str) -> list[Any]:
+        """Those that the test was collected with. A hook may add others after a failure."""
+        return self._skip_marks.get(name, [])
 
     def follow_file_order(self) -> None:
         """From now on each test needs all earlier ones of its file, as it may without saying so."""
@@ -91,7 +96,8 @@ class Dependencies:
         subject = "" if has_plugin else self._items[name].name
         _, is_named, wanted = reason.partition(f"{subject} depends on ")
         if is_named:
-            found = self._find(wanted, name)
+            # The reason does not give the name's scope.
+            found = [*self._find(wanted, name), *self._by_name.get(("", wanted), ())]
             if not found and may_be_elsewhere and (has_plugin or ".py" in wanted):
                 return [wanted]
             needs.update(found)

@@ -78,6 +78,9 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
         xfail = evaluate_xfail_marks(item)
     except (Exception, pytest.fail.Exception):
         return None  # A faulty mark is reported when the test runs.
+    marks = (it for it in item.iter_markers() if it.name in ("skip", "skipif"))
+    if skip is not None and not any(map(always_skips, marks)):
+        skip = None
     reason = _unittest_skip(item) if skip is None else str(skip.reason)
     values = [*getattr(getattr(item, "callspec", None), "params", {}).values()]
     values += [gpus] if gpus else []
@@ -89,6 +92,17 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     if all(value is None for value in fields.values()):
         return None
     return {**fields, "may_fail": bool(xfail and xfail.run and (xfail.strict or xfail.raises))}
+
+
+def always_skips(mark: Any) -> bool:
+    """For `skip` or `skipif`. A condition that is text may depend on what has run before."""
+    conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
+    if mark.name == "skip" or not conditions:
+        return True
+    try:
+        return any(not isinstance(it, str) and it for it in conditions)
+    except Exception:
+        return False  # pytest reports a faulty mark.
 
 
 def _unittest_skip(item: Any) -> str | None:

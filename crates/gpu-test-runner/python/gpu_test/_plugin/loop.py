@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any, Generator
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+from _pytest.skipping import evaluate_xfail_marks
 
 from gpu_test import _coverage, _device
 from gpu_test._host.report_keeper import ReportKeeper
@@ -15,11 +15,11 @@ from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.conclusion import Conclusion
 from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
-from gpu_test._plugin.lease import Lack
+from gpu_test._plugin.lease import Lack, always_skips
 from gpu_test._plugin.reporter import Reporter
 from gpu_test._plugin.reruns import count_reruns, limit_reruns
 from gpu_test._protocol.attempt import Attempt, describe_error, traceback_of
-from gpu_test._protocol.messages import WorkerChannel
+from gpu_test._protocol.messages import Fields, WorkerChannel
 
 _NOT_COLLECTED = (
     "a new process did not collect this test; "
@@ -258,7 +258,7 @@ class Loop(Reporter):
         except (Exception, pytest.fail.Exception) as error:
             session.testsfailed += self._report_teardown(error)
 
-    def _note_outcome(self, name: str) -> list[str]:
+    def _note_outcome(self, name: str) -> list[Fields]:
         """For a test that was skipped or xfailed, returns what it needs and has not passed here."""
         if self._attempt.outcome in ("passed", "xpassed"):
             self._passed.add(name)
@@ -266,16 +266,20 @@ class Loop(Reporter):
             return []
         reason = self._attempt.message or ""
         needs = self._collection.dependencies.behind_skip(name, reason, not self._collects_all)
-        unmet = [it for it in needs if it not in self._passed and it not in self._never_run]
-        is_for_good = not unmet and not self._never_run.isdisjoint(needs)
-        if is_for_good or _is_skipped_by_mark(self._collection.items[name]):
+        is_skipped = self._is_always_skipped(name)
+        if is_skipped or not self._never_run.isdisjoint(needs):
             self._never_run.add(name)
-            return []
-        return unmet
+        unmet = [] if is_skipped else [it for it in needs if it not in self._passed]
+        return [{"id": it, "is_skipped_by_mark": it in self._never_run} for it in unmet]
 
     def _missing_before(self, name: str) -> list[str]:
         names = self._collection.dependencies.missing_before(name, self._done)
-        return [] if names and _is_skipped_by_mark(self._collection.items[name]) else names
+        return [] if names and self._is_always_skipped(name) else names
+
+    def _is_always_skipped(self, name: str) -> bool:
+        """Whether a mark skips the test, whatever has run before it."""
+        marks = self._collection.dependencies.skip_marks(name)
+        return any(map(always_skips, marks))
 
     def _run_prerequisites(self, name: str, item: Any) -> None:
         """Runs again what a test depends on and another process has run, or it would be skipped.
@@ -346,10 +350,3 @@ def _is_xfailed_by_mark(item: Any) -> bool:
         return evaluate_xfail_marks(item) is not None
     except (Exception, pytest.fail.Exception):
         return False
-
-
-def _is_skipped_by_mark(item: Any) -> bool:
-    try:
-        return evaluate_skip_marks(item) is not None
-    except (Exception, pytest.fail.Exception):
-        return False  # A hook has skipped the test before pytest came to its faulty mark.

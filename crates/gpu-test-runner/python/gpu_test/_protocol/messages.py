@@ -60,7 +60,7 @@ class SessionChannel(Channel):
         self,
         last: Fields,
         earlier: list[Fields],
-        unmet: Sequence[str] = (),
+        unmet: Sequence[Fields] = (),
         lack: str | None = None,
     ) -> None:
         """Is queued until the next message or `flush`, so that a passing test costs one write."""

@@ -4,18 +4,18 @@
 //! them may have passed on a retry, or in another process. So such a skip is held back until all else
 //! has run. If one of them may then have passed, the test runs again in a new process, after them.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use gpu_test_report::{Outcome, Test};
 
 use super::pools::PendingTest;
-use crate::protocol::Failures;
+use crate::protocol::{Failures, Unmet};
 
 /// A test that was skipped or xfailed while these tests had not passed in its process.
 struct HeldSkip {
     test: PendingTest,
     result: Test,
-    unmet: Vec<String>,
+    unmet: Vec<Unmet>,
 }
 
 pub(super) enum Resolution {
@@ -26,21 +26,24 @@ pub(super) enum Resolution {
 #[derive(Default)]
 pub(super) struct Prerequisites {
     pub(super) failures: Failures,
-    not_passed: HashSet<String>,
+    /// Of the tests that pass, only those in a chain are kept.
+    has_passed: HashMap<String, bool>,
     held: VecDeque<HeldSkip>,
 }
 
 impl Prerequisites {
-    pub(super) fn hold(&mut self, test: PendingTest, result: Test, unmet: Vec<String>) {
+    pub(super) fn hold(&mut self, test: PendingTest, result: Test, unmet: Vec<Unmet>) {
         self.held.push_back(HeldSkip { test, result, unmet });
     }
 
     /// Takes note of a test's final result.
     pub(super) fn note(&mut self, test: &PendingTest, result: &Test, is_quarantined: bool) {
-        if matches!(result.outcome, Outcome::Passed | Outcome::Xpassed) {
+        let has_passed = matches!(result.outcome, Outcome::Passed | Outcome::Xpassed);
+        if has_passed {
             self.failures.fatal.retain(|id| *id != result.id);
-        } else {
-            self.not_passed.insert(result.id.clone());
+        }
+        if !has_passed || test.chain.is_some() {
+            self.has_passed.insert(result.id.clone(), has_passed);
         }
         // A failure in quarantine may be due to a lease, and must not keep another test from running.
         let fails_run = result.outcome == Outcome::Failed && !is_quarantined;
@@ -51,17 +54,20 @@ impl Prerequisites {
 
     /// Decides on the oldest held skip. Call this once every other test has its result.
     pub(super) fn resolve(&mut self) -> Option<Resolution> {
-        let HeldSkip { mut test, mut result, mut unmet } = self.held.pop_front()?;
-        let has_cause = unmet.iter().any(|id| self.not_passed.contains(id));
+        let HeldSkip { mut test, mut result, unmet } = self.held.pop_front()?;
+        // Some prerequisites are only guessed, so one that has not passed need not be the skip's cause.
+        // One that has no result here may belong to another shard.
+        let may_have_passed =
+            |it: &Unmet| self.has_passed.get(&it.id).copied().unwrap_or(!it.is_skipped_by_mark);
+        let mut unmet: Vec<_> = unmet.into_iter().filter(may_have_passed).map(|it| it.id).collect();
+        if unmet.is_empty() {
+            return Some(Resolution::Final(test, result.into()));
+        }
         let names = unmet.join(", ");
-        // Some prerequisites are only guessed, so one that has not passed need not be the cause.
-        unmet.retain(|id| !self.not_passed.contains(id) && !test.prerequisites.contains(id));
+        unmet.retain(|id| !test.prerequisites.contains(id));
         if !unmet.is_empty() {
             test.prerequisites.append(&mut unmet);
             return Some(Resolution::RunAgain(test));
-        }
-        if has_cause {
-            return Some(Resolution::Final(test, result.into()));
         }
         result.last.outcome = Outcome::Error;
         result.last.message = Some(format!(
