@@ -207,13 +207,15 @@ def test_a_changed_file_matches_by_the_names_that_links_give_it(project, links, 
     assert statuses(project.run("--base", "main")) == [status]
 
 
-def test_a_link_that_now_leads_elsewhere_skips_nothing(project):
+@pytest.mark.parametrize("target", ["v2", "/nowhere", None])
+def test_a_link_that_has_changed_skips_nothing(project, target):
     project.write({"v1/a": "", "v2/a": "", "src/b": ""})
     (project.root / "current").symlink_to("v1")
     (project.root / "src/a").symlink_to("../current/a")
     begin(project, "when-changed: [src/**]\nsuites: {a: {run: 'true'}}")
     (project.root / "current").unlink()
-    (project.root / "current").symlink_to("v2")
+    if target:
+        (project.root / "current").symlink_to(target)
     assert statuses(project.run("--base", "main")) == [RAN]
 
 

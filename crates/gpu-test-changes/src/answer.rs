@@ -40,6 +40,8 @@ pub struct File {
     pub status: Status,
     /// Whether this is a submodule, or was one before. Every path below it then counts as changed.
     pub is_submodule: bool,
+    /// Whether git tracks this as a symbolic link, or did before. GitHub's API does not tell.
+    pub is_link: bool,
 }
 
 /// What happened to a file.

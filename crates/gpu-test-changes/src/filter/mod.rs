@@ -143,7 +143,7 @@ mod tests {
     use crate::Status;
 
     fn submodule(path: &str) -> File {
-        File { path: path.into(), status: Status::Modified, is_submodule: true }
+        File { path: path.into(), status: Status::Modified, is_submodule: true, is_link: false }
     }
 
     #[test]

@@ -10,7 +10,8 @@ use crate::answer::{File, Status, Unknown};
 /// the limit a rename is a deletion and an addition, which a filter treats the same way.
 pub(super) const RENAMES: [&str; 2] = ["--find-renames", "-l100"];
 
-/// The mode that git gives a submodule's entry in a tree.
+// The modes that git gives such entries in a tree.
+const LINK_MODE: &str = "120000";
 const SUBMODULE_MODE: &str = "160000";
 
 pub(super) async fn commits(git: &Git, from: &str, to: &str) -> Result<Vec<File>, Unknown> {
@@ -43,6 +44,7 @@ pub(super) async fn working_tree(git: &Git, from: &str) -> Result<Vec<File>, Unk
         path: path.trim_end_matches('/').into(),
         status: Status::Added,
         is_submodule: path.ends_with('/'),
+        is_link: false,
     }));
     Ok(files)
 }
@@ -65,14 +67,15 @@ fn parse(output: &str) -> Option<Vec<File>> {
     let mut files = Vec::new();
     while let Some(header) = fields.next() {
         let words = header.strip_prefix(':')?.split(' ');
-        let is_submodule = words.clone().take(2).any(|mode| mode == SUBMODULE_MODE);
+        let [is_submodule, is_link] =
+            [SUBMODULE_MODE, LINK_MODE].map(|mode| words.clone().take(2).any(|it| it == mode));
         let status = match words.clone().nth(4)?.bytes().next()? {
             b'A' => Status::Added,
             b'D' => Status::Deleted,
             b'R' => Status::Renamed(fields.next()?.into()),
             _ => Status::Modified,
         };
-        files.push(File { path: fields.next()?.into(), status, is_submodule });
+        files.push(File { path: fields.next()?.into(), status, is_submodule, is_link });
     }
     Some(files)
 }

@@ -45,6 +45,6 @@ impl From<Entry> for File {
             ("renamed", Some(from)) => Status::Renamed(from),
             _ => Status::Modified,
         };
-        Self { path: entry.filename, status, is_submodule }
+        Self { path: entry.filename, status, is_submodule, is_link: false }
     }
 }

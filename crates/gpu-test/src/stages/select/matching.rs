@@ -25,7 +25,7 @@ pub(super) fn apply_filter(
         return Decision::Needed(format!("{kind}{} matches `{pattern}`", file.path));
     }
     // Other links may lead through it, and what it led to before is not known.
-    if let Some(file) = files.iter().find(|file| links.contains(&file.path)) {
+    if let Some(file) = files.iter().find(|file| file.is_link) {
         return Decision::Needed(format!("the link {} has changed", file.path));
     }
     let paths_of_changes =
