@@ -203,6 +203,17 @@ def test_a_broken_configuration_does_not_turn_its_threshold_off(project):
     assert_no_total(project.run("-c"), "cannot start")
 
 
+@pytest.mark.parametrize("left_out", ["a (mode=off)", "lint"])
+def test_leaving_out_an_unmeasured_variant_keeps_the_threshold(project, left_out):
+    suites = """suites:
+      a: {pytest: a, variants: {mode: {measured: {}, "off": {coverage: false}}}}
+      lint: {run: 'true', variants: {tool: {ruff: {coverage: false}}}}
+    """
+    project.write({**TWO_SUITES, "gpu-test.yml": REQUIRED + suites})
+    run = project.run("-x", left_out)
+    assert (run.code, "is not judged" in run.console) == (1, False)
+
+
 def test_a_threshold_is_not_judged_on_a_part_that_the_user_asked_for(project):
     suites = "suites: {a: {pytest: a}, b: {pytest: b%s}, lint: {run: 'true', coverage: false}}"
     project.write({**TWO_SUITES, "gpu-test.yml": REQUIRED + suites % ""})

@@ -117,23 +117,22 @@ impl RunSettings {
         let file = self.env.resolver(env);
         let config = &self.env.scope;
         let by_default = first.args.coverage || config.is_coverage_on(file).unwrap_or(true);
-        let is_measured = |name: &str| {
-            let suite = config.suite(name).ok()?;
-            file.parse(suite.get_own(|keys| &keys.coverage), values::boolean).ok()?
+        let is_measured = |scope: &Scope| {
+            let own = file.parse(scope.get_own(|keys| &keys.coverage), values::boolean);
+            own.ok().flatten().unwrap_or(by_default)
         };
         let mut titles = Vec::new();
-        for name in
-            config.suite_names().into_iter().filter(|it| is_measured(it).unwrap_or(by_default))
-        {
+        for name in config.suite_names() {
             let chosen: Vec<_> = self.suites.iter().filter(|suite| suite.name == name).collect();
+            let variants = config.suite(name).and_then(|suite| suite.variants());
             if chosen.is_empty() {
-                titles.push(name.into());
+                if variants.map_or(by_default, |all| all.iter().any(is_measured)) {
+                    titles.push(name.into());
+                }
                 continue;
             }
-            let variants =
-                config.suite(name).and_then(|suite| suite.variants()).unwrap_or_default();
-            let others =
-                variants.iter().filter(|it| chosen.iter().all(|own| own.variant != it.variant));
+            let is_left_out = |it: &Scope| chosen.iter().all(|own| own.variant != it.variant);
+            let others = variants.iter().flatten().filter(|it| is_left_out(it) && is_measured(it));
             titles.extend(others.map(Scope::title));
         }
         titles
