@@ -250,6 +250,16 @@ def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
     assert project.run().code == 2
 
 
+@pytest.mark.parametrize("loses_it", ["setup: ['%s']\nsuites:", "suites:\n  a: {run: '%s'}"])
+def test_a_gpu_that_drops_out_before_a_suite_is_noticed(project, gpus, loses_it):
+    gpus.plug(2)
+    start = loses_it % "printf absent > $FAKE_GPUS/1/fault"
+    config = f"require: {{gpus: 2, torch-sees-gpus: false}}\n{start}\n  b: {{pytest: ''}}"
+    project.write({"gpu-test.yml": config, "test_it.py": "def test(): pass"})
+    run = project.run()
+    assert (run.code, "fallen off the bus" in run.results["reason"]) == (3, True)
+
+
 def test_unmet_packages_of_all_suites_are_listed_before_any_test(project):
     configure(
         project,

@@ -123,6 +123,19 @@ impl Prober {
         Machine { shared_memory: system::shared_memory(), ..machine }
     }
 
+    /// Whether as many GPUs are listed as `earlier` had. This starts nothing on them, so it does not
+    /// disturb whoever is using them.
+    #[doc(hidden)]
+    pub async fn still_lists(&self, earlier: &Machine) -> bool {
+        let expected = earlier.most_per_process.unwrap_or(earlier.gpus.len());
+        for route in self.routes() {
+            if self.ask(route, None).await.0.gpus.len() >= expected {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Checks one GPU again. A GPU whose memory is merely full is not sick.
     ///
     /// When CUDA drops a card, the later ones are renumbered. If [`Gpu::visible_as`] then selects
