@@ -325,6 +325,19 @@ def test_a_plugin_may_fail_the_session_on_seeing_a_replayed_result(project):
 
 
 @pytest.mark.plugins
+@pytest.mark.parametrize(
+    "limit", ["only_rerun = OSError", "rerun_except = Timeout", "addopts = --max-suite-reruns 0"]
+)
+@pytest.mark.thorough
+def test_a_crash_is_not_rerun_past_the_plugins_limits(project, limit):
+    project.write(
+        "import os\ndef test(): os.path.exists('once') or os.mkdir('once') or os._exit(9)"
+    )
+    project.write({"pytest.ini": f"[pytest]\nreruns = 1\n{limit}"})
+    assert project.run().outcomes == {"test": "failed"}
+
+
+@pytest.mark.plugins
 @pytest.mark.parametrize("condition, outcome", [(True, "passed"), (False, "failed")])
 @pytest.mark.thorough
 def test_a_crash_is_rerun_only_if_the_marks_condition_holds(project, condition, outcome):

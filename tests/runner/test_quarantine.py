@@ -122,3 +122,31 @@ def test_an_empty_entry_excuses_nothing(project):
     project.write("def test(): assert 0")
     run = project.run()
     assert (run.code, run.outcomes) == (1, {"::test": "failed"})
+
+
+@pytest.mark.oldest_python
+@pytest.mark.parametrize("hook", ["pytest_sessionfinish", "pytest_unconfigure"])
+def test_an_excused_cuda_error_does_not_hide_a_last_check(project, hook):
+    tests = """
+        import conftest
+        def test_leak(): conftest.leaks.append(1)
+        def test_shaky(): raise RuntimeError("CUDA error: device-side assert triggered")
+    """
+    project.write(
+        {"conftest.py": f"leaks = []\ndef {hook}(): assert not leaks", "test_it.py": tests}
+    )
+    configure(project, "pytest:")
+    assert project.run().code == 1
+
+
+def test_retries_do_not_excuse_a_test_that_a_hook_runs_by_itself(project):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtestloop(session):
+            last = session.items.pop()
+            yield
+            last.ihook.pytest_runtest_protocol(item=last, nextitem=None)
+    """
+    project.write({"conftest.py": conftest, "test_it.py": "def test(): 1\ndef test_last(): 1 / 0"})
+    assert project.run("--retries", "1").code == 1

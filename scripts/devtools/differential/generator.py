@@ -258,7 +258,7 @@ class _Generator:
         else:
             test = self.untroubled_test()
             for phase in self.random.sample(_PHASES, k=1 if kind == "phase" else 2):
-                # After an exit in a teardown, pytest also fails whichever test comes next in its process.
+                # After an exit in a teardown, pytest also fails the next test of that process.
                 failures = _FAILURES[:3] if phase == "teardown" else _FAILURES
                 setattr(test, phase, self.random.choice(failures))
 

@@ -92,6 +92,13 @@ class Loop(Reporter):
         may_host = is_halt or not error or isinstance(error, session.Failed)
         self._leave(session, may_host=may_host)
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self) -> Generator[None, Any, None]:
+        """Surrounds `pytest_unconfigure` and pytest's last clean-up too."""
+        outcome = yield
+        if outcome.excinfo:
+            self._finishing_failed(outcome.excinfo[1])
+
     def run_tests(self, session: Any) -> None:
         for name in iter(self.next_test, None):
             item = self._collection.items.get(name)
@@ -347,6 +354,7 @@ class OwnLoop:
 
 def _is_xfailed_by_mark(item: Any) -> bool:
     try:
-        return evaluate_xfail_marks(item) is not None
+        xfail = evaluate_xfail_marks(item)
+        return xfail is not None and xfail.raises is None
     except (Exception, pytest.fail.Exception):
         return False

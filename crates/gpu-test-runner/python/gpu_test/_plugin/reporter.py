@@ -43,9 +43,7 @@ class SessionReporter:
         if self._channel.is_cut_off:
             cut_off.clean_up_and_die(session)
         self._begin_finishing(session)
-        outcome = yield
-        if outcome.excinfo:
-            self._finishing_failed(outcome.excinfo[1])
+        yield
 
     def pytest_internalerror(self, excrepr: object) -> None:
         self._channel.internal_error(truncate(str(excrepr), TRACEBACK_LIMIT))
@@ -59,9 +57,6 @@ class SessionReporter:
 
     def _begin_finishing(self, session: Any) -> None:
         """Only pytest's last hooks are left."""
-
-    def _finishing_failed(self, error: BaseException) -> None:
-        """One of the session's last hooks has raised, which the exit status usually shows."""
 
 
 class Reporter(SessionReporter):

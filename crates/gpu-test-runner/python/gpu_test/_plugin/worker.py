@@ -85,7 +85,11 @@ class Worker:
         if has_retries:
             self._for_tests.append(RetriedParameters(settings, channel, parameters))
         if settings["quarantine"] or has_retries or lack.is_possible:
-            excuses = Excuses(settings["quarantine"], lambda it: has_retries or lack.note(it))
+            # A hook may run a test by itself, outside the loop. Nothing would try that one again.
+            excuses = Excuses(
+                settings["quarantine"],
+                lambda report: self._loop.is_in_test and (has_retries or lack.note(report)),
+            )
             excuses.excuses_collection = settings["is_narrowed"]
             self._for_tests.append(excuses)
         self.plugins: list[object] = [
