@@ -47,6 +47,9 @@ def test_own_xfail():
 def test_strict(): assert COUNT > 1
 @pytest.mark.xfail(raises=OSError)
 def test_raises(): raise OSError if COUNT < 2 else KeyError
+def test_own_mark(request):
+    if COUNT < 2: request.applymarker(pytest.mark.xfail)
+    assert COUNT < 2
 def test_our_words():
     if COUNT < 2: pytest.skip(f"needs 2 GPUs, and this machine has {COUNT}")
 def test_second_gpu():

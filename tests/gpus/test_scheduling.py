@@ -263,6 +263,31 @@ def test_a_big_test_is_not_skipped_because_a_card_was_withdrawn(project, gpus, a
     assert list(run.outcomes.values()).count("passed") == 4
 
 
+@pytest.mark.parametrize(
+    ("suite", "way_out"),
+    [
+        ("run: $GPU_TEST_PYTHON -m pytest later.py", "self.skipTest('needs 2 GPUs')"),
+        ("script: later.py", "self.skipTest('needs 2 GPUs')"),
+        ("pytest: later.py", "pytest.xfail('needs 2 GPUs')"),
+        ("pytest: later.py", "with self.subTest(): self.skipTest('')"),
+    ],
+)
+@pytest.mark.thorough
+def test_a_later_suite_does_not_pass_for_want_of_a_withdrawn_card(project, gpus, suite, way_out):
+    gpus.plug(2)
+    write(project, breaking("os.abort()"), f"suites:\n  a: {{pytest: .}}\n  b: {{{suite}}}")
+    later = f"""
+        import unittest, pytest
+        class It(unittest.TestCase):
+            def test(self):
+                {way_out}
+        if __name__ == "__main__": unittest.main()
+    """
+    project.write({"later.py": later})
+    run = project.run()
+    assert (run.code, [it["status"] for it in run.results["suites"]]) == (3, ["passed", "error"])
+
+
 def test_a_suite_does_not_go_on_with_fewer_gpus_than_it_requires(project, gpus):
     gpus.plug(2)
     write(project, breaking("os.abort()"), "require: {gpus: 2}")

@@ -250,7 +250,9 @@ def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
     assert project.run().code == 2
 
 
-@pytest.mark.parametrize("loses_it", ["setup: ['%s']\nsuites:", "suites:\n  a: {run: '%s'}"])
+@pytest.mark.parametrize(
+    "loses_it", ["setup: ['%s']\nsuites:", "suites:\n  a: {run: '%s', require: {gpus: 0}}"]
+)
 def test_a_gpu_that_drops_out_before_a_suite_is_noticed(project, gpus, loses_it):
     gpus.plug(2)
     start = loses_it % "printf absent > $FAKE_GPUS/1/fault"
@@ -258,6 +260,31 @@ def test_a_gpu_that_drops_out_before_a_suite_is_noticed(project, gpus, loses_it)
     project.write({"gpu-test.yml": config, "test_it.py": "def test(): pass"})
     run = project.run()
     assert (run.code, "fallen off the bus" in run.results["reason"]) == (3, True)
+
+
+@pytest.mark.parametrize("plugged", [2, 3], ids=["fewer", "renumbered"])
+def test_a_gpu_that_drops_out_during_a_suite_is_noticed(project, gpus, plugged):
+    gpus.plug(plugged)
+    suite = "{run: 'printf absent > $FAKE_GPUS/0/fault'}"
+    config = f"require: {{gpus: 2, torch-sees-gpus: false}}\nsuites: {{a: {suite}}}"
+    project.write({"gpu-test.yml": config})
+    run = project.run(env={"CUDA_VISIBLE_DEVICES": "0,1"})
+    assert (run.code, "has dropped out" in run.results["reason"]) == (3, True)
+
+
+def test_a_warning_names_the_gpu_that_a_requirement_hides(project, gpus):
+    gpus.plug(2)
+    gpus.hold(1, 70 * GIB)
+    configure(project, "require: {free-memory: 20GiB, torch-sees-gpus: false}")
+    [warning] = project.run().results["suites"][0]["warnings"]
+    assert "falls short of `require`: GPU 1" in warning
+
+
+def test_a_lost_gpu_does_not_count_without_the_health_check(project, gpus):
+    gpus.plug(2)
+    gpus.fail(1, "absent")
+    project.write({"gpu-test.yml": "health-check: false\nrequire: {gpus: 2}"})
+    assert project.run().code == 2
 
 
 def test_unmet_packages_of_all_suites_are_listed_before_any_test(project):

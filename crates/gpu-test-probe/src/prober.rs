@@ -123,13 +123,20 @@ impl Prober {
         Machine { shared_memory: system::shared_memory(), ..machine }
     }
 
-    /// Whether as many GPUs are listed as `earlier` had. This starts nothing on them, so it does not
-    /// disturb whoever is using them.
+    /// Whether the driver still lists all these GPUs. This starts nothing on them, so it does not disturb
+    /// whoever is using them.
     #[doc(hidden)]
-    pub async fn still_lists(&self, earlier: &Machine) -> bool {
-        let expected = earlier.most_per_process.unwrap_or(earlier.gpus.len());
+    pub async fn still_lists(&self, gpus: &[Gpu]) -> bool {
+        // One process may see only one of several MIG instances.
+        let instances = gpus.iter().filter(|gpu| gpu.mig).count();
+        let fewest = if instances > 0 { 1 } else { gpus.len() };
+        let uuids = || gpus.iter().filter(|_| instances == 0).filter_map(|gpu| gpu.uuid.as_ref());
         for route in self.routes() {
-            if self.ask(route, None).await.0.gpus.len() >= expected {
+            let (ChildReport { gpus: listed, .. }, conclusion) = self.ask(route, None).await;
+            let is_listed =
+                |uuid| listed.iter().any(|gpu| gpu.uuid.as_ref().is_none_or(|it| it == uuid));
+            let is_unchecked = matches!(&conclusion, Conclusion::Health(Health::Sick(fault)) if fault.kind == FaultKind::NotChecked);
+            if is_unchecked || (listed.len() >= fewest && uuids().all(is_listed)) {
                 return true;
             }
         }

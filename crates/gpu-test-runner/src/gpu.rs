@@ -21,6 +21,8 @@ pub(crate) struct GpuPool {
     fewest: usize,
     /// For each GPU, how many of its parts are leased. `None` stands for a withdrawn GPU.
     leased: Vec<Option<usize>>,
+    /// Whether a test could not run because too few healthy GPUs were left.
+    pub(crate) ran_out: bool,
 }
 
 impl GpuPool {
@@ -29,7 +31,8 @@ impl GpuPool {
         let leased = gpus.ids.iter().map(parts).collect();
         // At least 1, so that a machine whose GPUs are all sick does not count as a CPU machine.
         let fewest = gpus.fewest.max(1).min(gpus.ids.len());
-        Self { machine: gpus.clone(), share: gpus.slots().and(gpus.per_worker), fewest, leased }
+        let share = gpus.slots().and(gpus.per_worker);
+        Self { machine: gpus.clone(), share, fewest, leased, ran_out: false }
     }
 
     pub(crate) fn id(&self, gpu: usize) -> &String {

@@ -13,6 +13,7 @@ pub(crate) mod pytest;
 mod quarantine;
 mod results;
 pub(crate) mod script;
+mod sick_gpus;
 pub(crate) mod stacks;
 mod stop;
 

@@ -94,6 +94,10 @@ pub(super) async fn find(
         known.get(key.clone(), async |_| checked(Box::pin(prober.probe()).await)).await?;
     if are_trusted {
         machine.fault = None;
+        // No test can use a card that CUDA does not list.
+        machine.gpus.retain(|gpu| {
+            gpu.uuid.is_some() || gpu.health.fault().is_none_or(|it| it.kind != FaultKind::Lost)
+        });
         for gpu in machine.gpus.iter_mut().filter(|gpu| gpu.health.fault().is_some()) {
             gpu.health = Health::Healthy;
         }

@@ -63,6 +63,7 @@ pub(super) async fn run_tests(
         context.console.notice(&format!("Suite {}: {limits}", suite.spec.title));
     }
     run.gpus.give(&check.gpus, &requirement.hardware, &mut options);
+    warnings.extend(execute::warn_of_hidden_cards(&check.gpus, &requirement.hardware));
     if options.gpus.per_worker.is_some() {
         warnings.extend(execute::warn_of_mixed_cards(&check.gpus, &check.env));
     }
@@ -105,7 +106,13 @@ pub(super) async fn run_tests(
         never = Box::pin(saving) => match never {},
     };
     match outcome {
-        Ok(summary) => {
+        Ok(mut summary) => {
+            run.gpus.withdraw(&summary.withdrawn, &check.gpus);
+            if summary.status == Status::Passed
+                && check.has_lost_a_gpu(|gpu| run.gpus.is_withdrawn(gpu)).await
+            {
+                blame_lost_gpu(&mut summary);
+            }
             if summary.status == Status::Passed {
                 observer.on_pass();
             }
@@ -120,6 +127,13 @@ pub(super) async fn run_tests(
         }
     }
     Ok(())
+}
+
+fn blame_lost_gpu(summary: &mut Summary) {
+    summary.status = Status::Error;
+    summary.out_of_gpus = true;
+    summary.reason = Some("a GPU has dropped out, so tests may have done without it".into());
+    summary.hint = Some("run it again on another machine".into());
 }
 
 fn record_how_to_repeat(
@@ -148,7 +162,6 @@ async fn end(
     time: Duration,
 ) {
     let Run { settings, context, record, measurements, .. } = run;
-    run.gpus.withdraw(&summary.withdrawn, &check.gpus);
     // Another suite may have the tests that the command line asks for.
     let is_selection = settings.selects_tests() && settings.suites.len() > 1;
     if summary.has_no_tests

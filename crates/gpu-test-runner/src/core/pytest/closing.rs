@@ -13,7 +13,7 @@ use crate::protocol::Scope;
 impl PytestCore {
     /// The pool for a worker that runs no test, if the verdict still needs a session's exit status.
     fn pool_to_end(&mut self) -> Option<PoolId> {
-        let is_whole = self.stop.is_none() && !self.gpus.ran_out && self.pools.is_idle();
+        let is_whole = self.stop.is_none() && !self.gpus.pool.ran_out && self.pools.is_idle();
         let may_pass = is_whole && self.results.is_green();
         // A crash may be excused, but whether the session would have failed is then still unknown.
         if may_pass && let Some(pool) = self.pools.without_exit_status().next() {
@@ -52,7 +52,7 @@ impl PytestCore {
             let pool = self.pools.get_mut(id);
             let lacks_gpus = pool.has_work() && self.gpus.pool.cost(pool.resources).is_none();
             // A pool that no worker has collected has no test to carry the reason.
-            self.gpus.ran_out |= lacks_gpus && self.stop.is_none();
+            self.gpus.pool.ran_out |= lacks_gpus && self.stop.is_none();
             let uncollected = pool.uncollected_location().filter(|_| !pool.is_abandoned).cloned();
             pool.is_abandoned |= pool.has_work();
             let queue = std::mem::take(&mut pool.queue);
@@ -70,7 +70,7 @@ impl PytestCore {
     /// The result of a test or a file that is still waiting as the suite ends.
     fn unfinished(&mut self, id: &str, lacks_gpus: bool) -> Test {
         if lacks_gpus && self.stop.is_none() {
-            return self.gpus.no_gpu_left(id);
+            return self.gpus.pool.no_gpu_left(id);
         }
         let mut result = results::not_started(id);
         explain_unfinished(&mut result, self.stop.as_ref(), NO_WORKER);

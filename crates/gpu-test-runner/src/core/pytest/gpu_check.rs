@@ -2,14 +2,13 @@
 //!
 //! Until the check is over, the dead worker keeps its slot and its lease.
 
-use gpu_test_report::{Cause, Outcome, Status, Test, Voided};
+use gpu_test_report::{Cause, Test, Voided};
 
 use super::PytestCore;
 use super::workers::Worker;
-use crate::core::results;
 use crate::gpu::GpuPool;
 use crate::protocol::{Command, Ending, ExitReport, WorkerId};
-use crate::{Event, Gpus, Summary};
+use crate::{Event, Gpus};
 
 impl PytestCore {
     pub(super) fn on_gpus_checked(
@@ -73,14 +72,12 @@ impl PytestCore {
 pub(super) struct GpuHealth {
     pub(super) pool: GpuPool,
     has_monitor: bool,
-    /// Whether a test could not run because too few healthy GPUs were left.
-    pub(super) ran_out: bool,
 }
 
 impl GpuHealth {
     pub(super) fn new(gpus: &Gpus) -> Self {
         let has_monitor = gpus.monitor.is_some();
-        Self { pool: GpuPool::new(gpus), has_monitor, ran_out: false }
+        Self { pool: GpuPool::new(gpus), has_monitor }
     }
 
     /// Whether a test's result has to wait for a check of the GPUs, which ends its worker.
@@ -120,48 +117,6 @@ impl GpuHealth {
     fn sick_in(&self, worker: &Worker) -> String {
         let sick = worker.lease.gpus.iter().filter(|&&gpu| self.pool.is_withdrawn(gpu));
         sick.map(|&gpu| self.pool.id(gpu).as_str()).collect::<Vec<_>>().join(",")
-    }
-
-    /// Records that too few healthy GPUs are left for a test or a file, and returns its result.
-    pub(super) fn no_gpu_left(&mut self, id: &str) -> Test {
-        self.ran_out = true;
-        let mut result = results::not_started(id);
-        result.last.cause = Some(Cause::Device);
-        result.last.message = Some(self.shortage());
-        result
-    }
-
-    /// A test may skip itself because a sick GPU is hidden from it. So it counts as unfinished if it
-    /// `has_run` before, or if its reason speaks of GPUs.
-    pub(super) fn doubt_skip(&mut self, result: &mut Test, has_run: bool) {
-        const WORDS: [&str; 6] = ["gpu", "device", "cuda", "card", "rank", "world"];
-        if result.outcome != Outcome::Skipped || self.pool.withdrawn().is_empty() {
-            return;
-        }
-        let reason = result.message.as_deref().unwrap_or_default().to_lowercase();
-        if has_run
-            || (WORDS.iter().any(|word| reason.contains(word))
-                && !self.pool.is_too_small_for(result))
-        {
-            *result = self.no_gpu_left(&result.id);
-        }
-    }
-
-    /// Adds the sick GPUs to the summary. Running out of GPUs outranks all but a cancellation.
-    pub(super) fn complete(&self, mut summary: Summary) -> Summary {
-        if self.ran_out && summary.status != Status::Cancelled {
-            let hint = "run it again on another machine".into();
-            summary = Summary::new(Status::Error, Some(self.shortage()), Some(hint));
-            summary.out_of_gpus = true;
-        }
-        Summary { withdrawn: self.pool.withdrawn(), ..summary }
-    }
-
-    fn shortage(&self) -> String {
-        match self.pool.withdrawn().as_slice() {
-            [id] => format!("too few usable GPUs are left: GPU {id} is sick"),
-            ids => format!("too few usable GPUs are left: GPUs {} are sick", ids.join(", ")),
-        }
     }
 
     fn can_check(&self, worker: &Worker) -> bool {

@@ -141,6 +141,7 @@ impl PytestCore {
             Outcome::Skipped if self.gpus.pool.is_too_small_for(result) => false,
             Outcome::Skipped => conditions.is_none_or(|it| it.skip.is_none()),
             Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none() || it.may_fail),
+            Outcome::Xpassed => conditions.is_none_or(|it| it.xfail.is_none()),
             _ => false,
         };
         if worker.is_narrowed && (may_differ || lack == Some(Lack::Gpus)) {

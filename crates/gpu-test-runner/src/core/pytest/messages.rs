@@ -226,7 +226,7 @@ impl PytestCore {
                     worker.saw_failure |= !is_quarantined(&id);
                 }
                 let mut result = results::started(id, attempt);
-                self.gpus.doubt_skip(&mut result, false);
+                self.gpus.pool.doubt_skip(&mut result, false);
                 self.report_uncollected(Uncollected { result, file });
             }
             Progress::Started { id: test_id, line, timeout } => {
@@ -262,7 +262,7 @@ impl PytestCore {
                     self.pools.defer(test, resources);
                     self.report_shared_teardown(result);
                 } else if unmet.is_empty() {
-                    self.gpus.doubt_skip(&mut result, test.has_met_a_sick_gpu);
+                    self.gpus.pool.doubt_skip(&mut result, test.has_met_a_sick_gpu);
                     self.settle(test, result);
                 } else {
                     self.prerequisites.hold(test, result, unmet);

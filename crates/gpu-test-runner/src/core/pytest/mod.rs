@@ -155,7 +155,8 @@ impl Core for PytestCore {
             return None;
         }
         let may_pass = self.counts.tests_collected > 0 || self.allows_no_tests == Some(true);
-        let mut summary = self.gpus.complete(self.results.summary(self.stop.as_ref(), may_pass));
+        let mut summary =
+            self.gpus.pool.complete(self.results.summary(self.stop.as_ref(), may_pass));
         summary.has_no_tests |=
             summary.status == Status::Passed && self.counts.tests_collected == 0;
         let junit = self.config.as_ref().and_then(|config| config.junit.clone());
@@ -295,7 +296,7 @@ impl PytestCore {
     /// Reports the pool's tests that ask for more GPUs than are left.
     fn settle_too_big(&mut self, pool: PoolId) {
         for test in self.pools.take_too_big(pool, self.gpus.pool.healthy()) {
-            let result = self.gpus.no_gpu_left(&test.id);
+            let result = self.gpus.pool.no_gpu_left(&test.id);
             self.settle(test, result);
         }
     }

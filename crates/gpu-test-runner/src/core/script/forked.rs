@@ -108,7 +108,7 @@ impl ScriptCore {
         if summary.out_of_resources {
             self.stop.get_or_insert(Stop::Shortage { reason: reason.clone() });
         } else if summary.out_of_gpus {
-            self.out_of_gpus = true;
+            self.gpus.ran_out = true;
             self.stop.get_or_insert(Stop::Misuse { problem: reason.clone(), hint: summary.hint });
         } else if summary.status == Status::Error && is_refusal {
             run.refusal.get_or_insert(reason.clone());

@@ -45,7 +45,6 @@ pub(crate) struct ScriptCore {
     /// Many calls of one script may have the same warning.
     warnings: HashSet<String>,
     gpus: GpuPool,
-    out_of_gpus: bool,
     /// Whether a session had no tests and exited with 0, as a conftest can make it.
     allows_no_tests: bool,
     results: JobResults,
@@ -101,7 +100,7 @@ impl Core for ScriptCore {
             return None;
         }
         let summary = self.results.summary(self.stop.as_ref(), self.allows_no_tests);
-        Some(Summary { withdrawn: self.gpus.withdrawn(), out_of_gpus: self.out_of_gpus, ..summary })
+        Some(self.gpus.complete(summary))
     }
 }
 
@@ -116,7 +115,6 @@ impl ScriptCore {
             divisions: Divisions::default(),
             warnings: HashSet::new(),
             gpus: GpuPool::new(&options.gpus),
-            out_of_gpus: false,
             allows_no_tests: false,
             results: JobResults::new(options, jobs),
             stop: None,
@@ -179,6 +177,7 @@ impl ScriptCore {
 
     fn add_result(&mut self, origin: Origin, mut result: Test, try_number: u32) {
         explain_unfinished(&mut result, self.stop.as_ref(), "its session ended before it");
+        self.gpus.doubt_skip(&mut result, false);
         self.results.add(origin, result, try_number);
     }
 
@@ -246,7 +245,7 @@ impl ScriptCore {
                     let problem = "too few GPUs are healthy".into();
                     let hint = Some("run it again on another machine".into());
                     self.stop = Some(Stop::Misuse { problem, hint });
-                    self.out_of_gpus = true;
+                    self.gpus.ran_out = true;
                 }
                 return;
             };

@@ -72,6 +72,16 @@ impl RunGpus {
     }
 }
 
+/// A warning if the tests do not get all GPUs, since some may then skip themselves.
+pub(crate) fn warn_of_hidden_cards(gpus: &Gpus, required: &Hardware) -> Option<String> {
+    let given = gpus.meeting(required);
+    let hidden = gpus.machine.gpus.iter().filter(|gpu| !given.contains(gpu));
+    let names: Vec<_> = hidden.map(Gpu::to_string).collect();
+    (!names.is_empty()).then(|| {
+        format!("the tests do not see what falls short of `require`: {}", names.join(", "))
+    })
+}
+
 /// A warning if numbers select GPUs of several kinds. torch and vLLM pass such a number to NVML, whose
 /// order is that of the bus, while CUDA's is by speed.
 pub(crate) fn warn_of_mixed_cards(gpus: &Gpus, env: &ResolvedEnv) -> Option<String> {

@@ -8,7 +8,7 @@ mod secrets;
 use gpu_test_report::{Record, Test};
 use gpu_test_runner::{Event, Options, Summary};
 
-pub(crate) use self::gpus::{RunGpus, warn_of_mixed_cards};
+pub(crate) use self::gpus::{RunGpus, warn_of_hidden_cards, warn_of_mixed_cards};
 use self::rank_logs::RankLogs;
 use self::secrets::EventMask;
 use crate::base::error::{Fault, OrFail, Result};

@@ -36,7 +36,11 @@ pub(crate) async fn check_hardware(
                 return Ok(());
             }
         }
-        if checks.iter().any(depends_on_other_jobs) || has_lost_a_gpu(checks).await {
+        let mut is_stale = checks.iter().any(depends_on_other_jobs);
+        for check in &*checks {
+            is_stale = is_stale || check.has_lost_a_gpu(&is_withdrawn).await;
+        }
+        if is_stale {
             probe_again(checks, builder).await?;
         }
     }
@@ -106,17 +110,6 @@ fn depends_on_other_jobs(RequirementCheck { required, gpus, .. }: &RequirementCh
     required.hardware.free_memory.is_some()
         || gpus.machine.gpus.iter().any(|gpu| matches!(gpu.health, Health::Busy { .. }))
         || !required.hardware.shortfalls(&gpus.machine).is_empty()
-}
-
-/// A card may drop out during the set-up or an earlier suite, and tests would then skip themselves.
-async fn has_lost_a_gpu(checks: &[RequirementCheck<'_>]) -> bool {
-    for RequirementCheck { required, gpus, .. } in checks {
-        let are_required = required.hardware.count() > 0 || required.needs_gpu_to_lease;
-        if are_required && !Box::pin(gpus.prober.still_lists(&gpus.machine)).await {
-            return true;
-        }
-    }
-    false
 }
 
 async fn probe_again(checks: &mut [RequirementCheck<'_>], builder: &EnvBuilder<'_>) -> Result<()> {
