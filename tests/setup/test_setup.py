@@ -64,6 +64,17 @@ def test_exports_reach_later_steps_and_suites_on_any_host(project):
     project.run("--env-json", '{"FIXED": "flag"}').assert_passed(1)
 
 
+def test_a_variants_exports_do_not_reach_its_siblings(project):
+    config = """
+        suites:
+          a:
+            run: echo "${MODE:-plain}" >> modes
+            variants: {kind: {fused: {setup: 'echo MODE=fused >> $GITHUB_ENV'}, plain: {}}}
+    """
+    project.write({"gpu-test.yml": config})
+    assert (project.run().code, project.lines("modes")) == (0, ["fused", "plain"])
+
+
 def test_on_github_exports_reach_the_workflow_whatever_lines_they_hold(project):
     project.write({"gpu-test.yml": EXPORTING, "test_it.py": EXPORTED})
     files = {name: str(project.root / name) for name in ("GITHUB_ENV", "GITHUB_PATH")}

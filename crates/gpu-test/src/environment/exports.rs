@@ -9,10 +9,16 @@ use crate::settings::{EnvSpec, StepExports, has_entry};
 
 #[derive(Default)]
 pub(super) struct ExportHistory {
-    /// The exports of each step in the order that they ran, with the title of the step's suite.
-    steps: Vec<(String, Exports)>,
+    /// In the order that they ran.
+    steps: Vec<Step>,
     /// The exported variables that stand as `NAME=value` in the commands of their steps.
     written: Vec<(String, String)>,
+}
+
+struct Step {
+    suite: String,
+    variant: Option<String>,
+    exports: Exports,
 }
 
 impl ExportHistory {
@@ -21,7 +27,8 @@ impl ExportHistory {
         let is_written =
             |(name, value): &&(String, String)| commands.contains(&format!("{name}={value}"));
         self.written.extend(exports.variables.iter().filter(is_written).cloned());
-        self.steps.push((spec.title(), exports));
+        let (suite, variant) = spec.suite_and_variant();
+        self.steps.push(Step { suite: suite.into(), variant: variant.map(String::from), exports });
     }
 
     /// `base` and `activated` are the variables of `spec` before and after its activation.
@@ -31,20 +38,18 @@ impl ExportHistory {
         base: &Environment,
         activated: &Environment,
     ) -> StepExports<'_> {
-        let title = spec.title();
-        let own_steps = self.steps.iter().rev().take_while(|(suite, _)| *suite == title).count();
-        let (earlier, own) = self.steps.split_at(self.steps.len() - own_steps);
+        let (suite, variant) = spec.suite_and_variant();
+        // What sets one variant up must not make its siblings test the same thing.
+        let is_seen = |step: &&Step| step.suite != suite || step.variant.as_deref() == variant;
+        let steps: Vec<_> = self.steps.iter().filter(is_seen).collect();
+        let own_steps = steps.iter().rev().take_while(|step| step.suite == suite).count();
+        let (earlier, own) = steps.split_at(steps.len() - own_steps);
         let mut seen = StepExports {
-            earlier: earlier.iter().flat_map(|(_, exports)| &exports.variables).collect(),
-            own: own.iter().flat_map(|(_, exports)| &exports.variables).collect(),
+            earlier: earlier.iter().flat_map(|step| &step.exports.variables).collect(),
+            own: own.iter().flat_map(|step| &step.exports.variables).collect(),
             activation_entries: Vec::new(),
             written: self.written.iter().collect(),
-            paths: self
-                .steps
-                .iter()
-                .flat_map(|(_, exports)| &exports.paths)
-                .map(OsStr::new)
-                .collect(),
+            paths: steps.iter().flat_map(|step| &step.exports.paths).map(OsStr::new).collect(),
         };
         for (name, _) in seen.earlier.iter().copied().filter(|(name, _)| is_list(name)) {
             let before = base.get(name).unwrap_or_default();

@@ -148,6 +148,10 @@ impl EnvSpec {
         self.scope.title()
     }
 
+    pub(crate) fn suite_and_variant(&self) -> (&str, Option<&str>) {
+        (&self.scope.name, self.scope.variant.as_deref())
+    }
+
     pub(crate) fn workspace(&self) -> &Path {
         &self.inputs.workspace
     }
