@@ -218,6 +218,17 @@ def test_a_test_that_is_added_while_tests_run_is_not_lost(project):
     assert "added to session.items" in project.run().tests["late"]["message"]
 
 
+def test_a_test_that_is_added_a_second_time_is_not_lost(project):
+    project.write("""
+        runs = []
+        def test(request):
+            runs.append(1)
+            assert len(runs) == 1
+            request.session.items.append(request.node)
+    """)
+    assert (project.pytest().returncode, project.run().code) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("teardown", "code"),
     [("assert 0, 'leaked'", 1), ("raise RuntimeError('CUDA error: misaligned address')", 0)],

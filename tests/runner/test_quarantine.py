@@ -139,6 +139,25 @@ def test_an_excused_cuda_error_does_not_hide_a_last_check(project, hook):
     assert project.run().code == 1
 
 
+@pytest.mark.parametrize("ending", ["os.abort()", "time.sleep(600)"])
+def test_an_excused_cuda_error_does_not_hide_a_shared_teardown_that_dies(project, ending):
+    project.write(f"""
+        import os, time, pytest
+        @pytest.fixture(scope="session")
+        def server(): yield; {ending}
+        def test_first(server): pass
+        def test_shaky(): raise RuntimeError("CUDA error: device-side assert triggered")
+        def test_last(): pass
+    """)
+    configure(project, "pytest:")
+    run = project.run("--timeout", "3s")
+    assert (run.code, run.outcomes["(teardown)"], run.outcomes["test_last"]) == (
+        1,
+        "error",
+        "passed",
+    )
+
+
 def test_retries_do_not_excuse_a_test_that_a_hook_runs_by_itself(project):
     conftest = """
         import pytest

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections import Counter
 from typing import Any, Iterator
 
 import pytest
@@ -263,9 +264,10 @@ class Collection:
 
     def report_late_tests(self, session: Any) -> None:
         """The supervisor takes tests only at collection, so one that is added later is not run."""
-        known = set(map(id, self.items.values()))
+        known = Counter(map(id, self.items.values()))
         for item in session.items if known else []:
-            if id(item) not in known:
+            known[id(item)] -= 1
+            if known[id(item)] < 0:
                 self._channel.uncollected(encodable(item.nodeid), describe_error(_ADDED_LATE))
 
     def _may_be_wanted(self, arg: str, config: Any) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any, Generator
 
 import pytest
-from _pytest.skipping import evaluate_xfail_marks
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from gpu_test import _coverage, _device
 from gpu_test._host.report_keeper import ReportKeeper
@@ -355,6 +355,6 @@ class OwnLoop:
 def _is_xfailed_by_mark(item: Any) -> bool:
     try:
         xfail = evaluate_xfail_marks(item)
-        return xfail is not None and xfail.raises is None
+        return xfail is not None and xfail.raises is None and evaluate_skip_marks(item) is None
     except (Exception, pytest.fail.Exception):
         return False

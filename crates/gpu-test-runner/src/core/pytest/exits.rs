@@ -3,6 +3,7 @@
 use gpu_test_process::Exit;
 use gpu_test_report::Test;
 
+use super::messages::TEARDOWN;
 use super::pools::{PendingTest, Pool, Pools};
 use super::sharding::Uncollected;
 use super::workers::{Worker, members};
@@ -159,9 +160,15 @@ impl WorkerExit<'_> {
         }
     }
 
-    /// A process that has lost its GPU context may well crash as it exits, which does not count. But if
-    /// its session comes to an end, that has to be a clean one.
-    fn after_lost_context(self) -> Option<Test> {
+    /// A process that has lost its GPU context may well crash as it exits, which does not count. But it
+    /// has to get through its shared teardowns, and if its session comes to an end, that has to be a clean one.
+    fn after_lost_context(mut self) -> Option<Test> {
+        let activity = &mut self.worker.activity;
+        if activity.shared_teardown.is_some() {
+            let mut result = blame(activity, self.report, self.is_blameless, &self.options.root)?;
+            result.id = TEARDOWN.into();
+            return Some(result);
+        }
         let status = self.worker.confirmed_exit_code(self.report);
         let is_explained = |code| code == 0 || (code == TESTS_FAILED && self.worker.saw_failure);
         let unexplained = status.filter(|&code| !is_explained(code));

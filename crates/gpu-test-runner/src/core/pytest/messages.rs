@@ -12,7 +12,7 @@ use crate::core::{blame, quarantine, results};
 use crate::protocol::{Command, Control, Ending, Instruction, Progress, WorkerId, WorkerUpdate};
 
 /// The id of an error in fixtures that were left up for a test that never came.
-const TEARDOWN: &str = "(teardown)";
+pub(super) const TEARDOWN: &str = "(teardown)";
 
 impl PytestCore {
     pub(super) fn on_update(&mut self, id: WorkerId, update: WorkerUpdate) {
@@ -42,6 +42,9 @@ impl PytestCore {
                 _ if !worker.lost_gpu_context => {}
                 WorkerUpdate::Control(Control::TeardownFailed { attempt }) => {
                     worker.late_teardown = Some(results::started(TEARDOWN.into(), attempt));
+                }
+                WorkerUpdate::Progress(Progress::SharedTeardown { cause }) => {
+                    worker.on_late_teardown(cause, self.options.timeout, self.now);
                 }
                 WorkerUpdate::Progress(Progress::Done { exit_code, .. }) => {
                     worker.activity.exit_code = Some(exit_code);

@@ -19,6 +19,10 @@ use crate::protocol::{
 /// How long a worker gets to exit once its work no longer counts.
 const DISMISSAL_LIMIT: Duration = Duration::from_secs(10);
 
+/// The same, for the teardown of a shared fixture, which does count. After a CUDA error it may hang, so there
+/// is a limit even if the suite has none.
+const LATE_TEARDOWN_LIMIT: Duration = Duration::from_secs(120);
+
 #[derive(Default)]
 #[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Worker {
@@ -67,6 +71,19 @@ impl Worker {
     pub(super) fn dismiss(&mut self, now: Duration) {
         self.is_dismissed = true;
         self.activity.restart_clock(now, Some(DISMISSAL_LIMIT));
+    }
+
+    /// Notes that a shared teardown begins or ends after the GPU context was lost.
+    pub(super) fn on_late_teardown(
+        &mut self,
+        cause: Option<String>,
+        timeout: Option<Duration>,
+        now: Duration,
+    ) {
+        let limit =
+            if cause.is_some() { timeout.unwrap_or(LATE_TEARDOWN_LIMIT) } else { DISMISSAL_LIMIT };
+        self.activity.restart_clock(now, Some(limit));
+        self.activity.shared_teardown = cause;
     }
 
     /// Returns the command that ends the worker, unless it is being ended already.
