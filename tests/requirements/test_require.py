@@ -253,13 +253,25 @@ def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
 @pytest.mark.parametrize(
     "loses_it", ["setup: ['%s']\nsuites:", "suites:\n  a: {run: '%s', require: {gpus: 0}}"]
 )
-def test_a_gpu_that_drops_out_before_a_suite_is_noticed(project, gpus, loses_it):
+@pytest.mark.parametrize("keys", ["require: {gpus: 2, unmet: skip}", "max-gpus: 2"])
+def test_a_gpu_that_drops_out_before_a_suite_is_noticed(project, gpus, loses_it, keys):
     gpus.plug(2)
     start = loses_it % "printf absent > $FAKE_GPUS/1/fault"
-    config = f"require: {{gpus: 2, torch-sees-gpus: false}}\n{start}\n  b: {{pytest: ''}}"
+    config = f"require: {{gpus: 1, torch-sees-gpus: false}}\n{start}\n  b: {{pytest: '', {keys}}}"
     project.write({"gpu-test.yml": config, "test_it.py": "def test(): pass"})
-    run = project.run()
-    assert (run.code, "fallen off the bus" in run.results["reason"]) == (3, True)
+    run = project.run(env={"CUDA_VISIBLE_DEVICES": "0,1"})
+    assert (run.code, run.results["reason"]) == (
+        3,
+        f"{gpus.uuid(1)} has dropped out during the run",
+    )
+    assert "test" not in run.outcomes
+
+
+def test_a_whole_gpu_beside_a_divided_one_is_not_taken_for_lost(project, gpus):
+    gpus.plug(2)
+    gpus.set(1, mig=2)
+    configure(project, "require: {gpus: 1, torch-sees-gpus: false}")
+    project.run().assert_passed(1)
 
 
 @pytest.mark.parametrize("plugged", [2, 3], ids=["fewer", "renumbered"])

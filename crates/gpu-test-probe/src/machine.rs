@@ -26,6 +26,9 @@ pub struct Machine {
     pub shared_memory: Option<u64>,
     /// Oddities that are not faults, such as an entry of the visibility variable that names no GPU.
     pub notes: Vec<String>,
+    /// The UUID, if it has one, of each GPU that a process with the job's variables was shown.
+    #[serde(skip)]
+    pub(crate) listed: Vec<Option<String>>,
 }
 
 /// A card, or a MIG instance. A field is `None` if the driver did not report it.

@@ -123,24 +123,28 @@ impl Prober {
         Machine { shared_memory: system::shared_memory(), ..machine }
     }
 
-    /// Whether the driver still lists all these GPUs. This starts nothing on them, so it does not disturb
-    /// whoever is using them.
+    /// The GPUs that the driver listed for `earlier` and lists no more, by their UUIDs if they have any. This
+    /// starts nothing on a GPU, so it does not disturb whoever is using one.
     #[doc(hidden)]
-    pub async fn still_lists(&self, gpus: &[Gpu]) -> bool {
-        // One process may see only one of several MIG instances.
-        let instances = gpus.iter().filter(|gpu| gpu.mig).count();
-        let fewest = if instances > 0 { 1 } else { gpus.len() };
-        let uuids = || gpus.iter().filter(|_| instances == 0).filter_map(|gpu| gpu.uuid.as_ref());
+    pub async fn lost_since(&self, earlier: &Machine) -> Vec<Option<String>> {
+        let mut lost = earlier.listed.clone();
         for route in self.routes() {
-            let (ChildReport { gpus: listed, .. }, conclusion) = self.ask(route, None).await;
-            let is_listed =
-                |uuid| listed.iter().any(|gpu| gpu.uuid.as_ref().is_none_or(|it| it == uuid));
-            let is_unchecked = matches!(&conclusion, Conclusion::Health(Health::Sick(fault)) if fault.kind == FaultKind::NotChecked);
-            if is_unchecked || (listed.len() >= fewest && uuids().all(is_listed)) {
-                return true;
+            if lost.is_empty() {
+                break;
+            }
+            let (listing, conclusion) = self.ask(route, None).await;
+            if let Conclusion::Health(Health::Sick(fault)) = conclusion
+                && fault.kind == FaultKind::NotChecked
+            {
+                return Vec::new();
+            }
+            for gpu in listing.gpus {
+                if let Some(place) = lost.iter().position(|uuid| *uuid == gpu.uuid) {
+                    lost.remove(place);
+                }
             }
         }
-        false
+        lost
     }
 
     /// Checks one GPU again. A GPU whose memory is merely full is not sick.
@@ -184,6 +188,7 @@ impl Prober {
             Conclusion::NoGpu | Conclusion::Health(_) => {}
         }
 
+        machine.listed = listed.iter().map(|gpu| gpu.uuid.clone()).collect();
         let entries = visibility.candidates(listed.len());
         let checks = join_all(entries.iter().map(|entry| self.ask(route, Some(entry)))).await;
         for (visible_as, (mut found, conclusion)) in entries.into_iter().zip(checks) {

@@ -16,6 +16,7 @@ const DRIVER_PREFIXES: [&str; 8] =
 /// These have such a prefix, but only compilers read them.
 const TOOLKIT_VARIABLES: [&str; 2] = ["CUDA_HOME", "CUDA_PATH"];
 
+#[derive(Clone)]
 pub(crate) struct Gpus {
     pub(crate) machine: Machine,
     /// Probes again, with the same variables.

@@ -12,6 +12,7 @@ mod suite_queue;
 mod suite_run;
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -26,7 +27,7 @@ use self::record::RunRecord;
 use crate::base::error::Result;
 use crate::base::values::Order;
 use crate::context::Context;
-use crate::environment::EnvBuilder;
+use crate::environment::{EnvBuilder, Gpus};
 use crate::repository::Tree;
 use crate::settings::{RunSettings, RunSpec};
 use crate::stages::cache::Caches;
@@ -63,6 +64,8 @@ struct Run<'a> {
     changed_files: Vec<String>,
     builder: EnvBuilder<'a>,
     gpus: RunGpus,
+    /// The GPUs that each suite which requires some has seen first, by its index.
+    first_gpus: RefCell<HashMap<usize, Gpus>>,
     locks: CardLocks,
     measurements: &'a Measurements,
     /// What the steps before all suites have, once it is known that any suite runs.
@@ -242,6 +245,7 @@ async fn run_stages(
         changed_files: Vec::new(),
         builder: EnvBuilder::new(&settings.env, console),
         gpus: RunGpus::default(),
+        first_gpus: RefCell::default(),
         locks: CardLocks::default(),
         measurements: &after.measurements,
         shared: OnceCell::new(),

@@ -84,6 +84,10 @@ pub(super) async fn check_before_tests<'a>(
     temp: &TempResources,
 ) -> Result<Option<RequirementCheck<'a>>> {
     let _lap = run.context.console.time(&format!("Requirements of {}", suite.spec.title));
+    let first = run.first_gpus.borrow().get(&suite.index).cloned();
+    if let Some(first) = first {
+        run.gpus.check_none_is_lost(&first).await?;
+    }
     let env = test_env(run, suite, temp).await?;
     run.builder.show(&env);
     let phase = CheckPhase::BeforeTests(&run.locks);
@@ -103,7 +107,7 @@ async fn test_env(run: &Run<'_>, suite: SuiteRef<'_>, temp: &TempResources) -> R
 /// Checks each suite in its environment: the hardware, and with `temp` the software too. Records
 /// what was found, skips the suites that have `unmet: skip`, and fails for the others.
 async fn check<'a>(
-    Run { builder, record, gpus, context, .. }: &Run<'_>,
+    Run { builder, record, gpus, first_gpus, context, .. }: &Run<'_>,
     batch: Vec<(SuiteRef<'a>, ResolvedEnv)>,
     phase: CheckPhase<'_>,
     temp: Option<&TempResources>,
@@ -120,6 +124,9 @@ async fn check<'a>(
         require::check_hardware(&mut checks, phase, is_sick, builder, &context.console).await;
     for (suite, check) in suites.iter().zip(&checks) {
         record.add(suite, Record::Gpus(gpus_for_report(&check.gpus.machine)));
+        if check.requires_gpus() && !check.gpus.machine.gpus.is_empty() {
+            first_gpus.borrow_mut().entry(suite.index).or_insert_with(|| check.gpus.clone());
+        }
     }
     health?;
     for (suite, check) in suites.iter().zip(&mut checks) {

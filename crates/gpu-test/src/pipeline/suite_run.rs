@@ -10,7 +10,7 @@ use super::resuming::{self, Resumed};
 use super::suite_observer::SuiteObserver;
 use super::suite_queue::{Overlap, reason_to_stop};
 use super::{Run, SuiteRef, gpu_claims};
-use crate::base::error::Result;
+use crate::base::error::{Fault, Result};
 use crate::console::SuiteDisplay;
 use crate::context::Context;
 use crate::environment::TempResources;
@@ -107,12 +107,7 @@ pub(super) async fn run_tests(
     };
     match outcome {
         Ok(mut summary) => {
-            run.gpus.withdraw(&summary.withdrawn, &check.gpus);
-            if summary.status == Status::Passed
-                && check.has_lost_a_gpu(|gpu| run.gpus.is_withdrawn(gpu)).await
-            {
-                blame_lost_gpu(&mut summary);
-            }
+            check_gpus_after(run, check, &mut summary).await;
             if summary.status == Status::Passed {
                 observer.on_pass();
             }
@@ -129,11 +124,21 @@ pub(super) async fn run_tests(
     Ok(())
 }
 
-fn blame_lost_gpu(summary: &mut Summary) {
-    summary.status = Status::Error;
-    summary.out_of_gpus = true;
-    summary.reason = Some("a GPU has dropped out, so tests may have done without it".into());
-    summary.hint = Some("run it again on another machine".into());
+/// Takes note of the sick GPUs, and keeps the suite from passing if it has lost one unawares.
+async fn check_gpus_after(run: &Run<'_>, check: &RequirementCheck<'_>, summary: &mut Summary) {
+    run.gpus.withdraw(&summary.withdrawn, &check.gpus);
+    let may_be_green = summary.status == Status::Passed || summary.has_no_tests;
+    if may_be_green
+        && check.requires_gpus()
+        && let Err(failure) = run.context.bounded(run.gpus.check_none_is_lost(&check.gpus)).await
+    {
+        let is_cancelled = run.context.cancel.is_cancelled();
+        summary.status = if is_cancelled { Status::Cancelled } else { failure.fault.status() };
+        summary.out_of_gpus = failure.fault == Fault::Infrastructure;
+        summary.has_no_tests = false;
+        summary.reason = Some(failure.reason);
+        summary.hint = failure.hint;
+    }
 }
 
 fn record_how_to_repeat(

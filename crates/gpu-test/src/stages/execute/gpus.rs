@@ -7,6 +7,7 @@ use std::sync::Arc;
 use gpu_test_probe::{FaultKind, Gpu, Hardware, Prober, Watch};
 use gpu_test_runner::{Monitor, Options, Reservation, SharedGpus};
 
+use crate::base::error::{Failure, Fault, Result};
 use crate::environment::{Gpus, card_name};
 use crate::settings::ResolvedEnv;
 
@@ -30,6 +31,19 @@ impl RunGpus {
         let is_lost = gpu.uuid.is_none()
             && gpu.health.fault().is_some_and(|fault| fault.kind == FaultKind::Lost);
         sick.contains(&card_name(gpu)) || (is_lost && !sick.is_empty())
+    }
+
+    /// Fails if a GPU has dropped out since the probe that found `gpus`, unless it has been withdrawn. Tests
+    /// would skip themselves for want of it, and CUDA may put another card in its place.
+    pub(crate) async fn check_none_is_lost(&self, gpus: &Gpus) -> Result<()> {
+        let lost = Box::pin(gpus.prober.lost_since(&gpus.machine)).await;
+        let sick = self.0.withdrawn();
+        let is_known =
+            |uuid: &Option<String>| uuid.as_ref().map_or(!sick.is_empty(), |it| sick.contains(it));
+        let Some(uuid) = lost.into_iter().find(|uuid| !is_known(uuid)) else { return Ok(()) };
+        let name = uuid.unwrap_or_else(|| "a GPU".into());
+        Err(Failure::new(Fault::Infrastructure, format!("{name} has dropped out during the run"))
+            .with_hint("run the job on another machine, and look for `Xid` in this one's `dmesg`"))
     }
 
     /// Asks for `wanted` of `gpus` for the suite at `index`, and prefers idle ones.

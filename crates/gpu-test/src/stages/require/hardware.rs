@@ -36,11 +36,7 @@ pub(crate) async fn check_hardware(
                 return Ok(());
             }
         }
-        let mut is_stale = checks.iter().any(depends_on_other_jobs);
-        for check in &*checks {
-            is_stale = is_stale || check.has_lost_a_gpu(&is_withdrawn).await;
-        }
-        if is_stale {
+        if checks.iter().any(depends_on_other_jobs) {
             probe_again(checks, builder).await?;
         }
     }

@@ -3,7 +3,6 @@
 mod hardware;
 mod software;
 
-use gpu_test_probe::Gpu;
 use gpu_test_probe::packages::Findings;
 use indexmap::IndexMap;
 
@@ -69,14 +68,8 @@ impl<'a> RequirementCheck<'a> {
         Some(self.unmet.iter().map(|problem| problem.text.as_str()).collect::<Vec<_>>().join("\n"))
     }
 
-    /// Whether GPUs are required, and one has dropped out since it was probed. Tests would then skip
-    /// themselves. Of those that `is_withdrawn`, the tests' runner knows already.
-    pub(crate) async fn has_lost_a_gpu(&self, is_withdrawn: impl Fn(&Gpu) -> bool) -> bool {
-        let Self { required, gpus, .. } = self;
-        let mut expected = gpus.meeting(&required.hardware);
-        expected.retain(|gpu| !is_withdrawn(gpu));
-        (required.hardware.count() > 0 || required.needs_gpu_to_lease)
-            && !Box::pin(gpus.prober.still_lists(&expected)).await
+    pub(crate) fn requires_gpus(&self) -> bool {
+        self.required.hardware.count() > 0 || self.required.needs_gpu_to_lease
     }
 
     fn fails(&self) -> bool {
