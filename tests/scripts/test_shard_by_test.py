@@ -70,6 +70,14 @@ def test_a_calls_own_threshold_is_still_judged(shell):
     assert sorted(three_shards(project)) == [0, 0, 1]
 
 
+def test_a_command_that_fails_on_each_shard_is_not_said_to_have_run_twice(shell):
+    project = shell("pytest; exit 7", shard_by="test")
+    project.write("def test(): pass")
+    assert three_shards(project) == [1, 1, 1]
+    run = merge(project, "parts")
+    assert (run.code, "more than one shard" in run.console) == (1, False)
+
+
 def test_only_a_run_suite_takes_the_key(project):
     project.write({"gpu-test.yml": "suites: {unit: {pytest: , shard-by: test}}"})
     run = project.run()

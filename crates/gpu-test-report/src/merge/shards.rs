@@ -267,8 +267,10 @@ fn repeats(shards: &[(Shard, &Suite)]) -> Option<String> {
     for (shard, suite) in shards {
         for test in suite.tests.iter().filter(|test| collection_result_key(test).is_none()) {
             let first_shard = *first_shards.entry((test.call, &test.id)).or_insert(shard);
-            // An error outside all tests has the same id on each shard, such as `(teardown)`.
-            if first_shard != shard && !test.id.starts_with('(') {
+            // An error outside all tests has the same id on each shard, such as `(teardown)`. So has the
+            // failure of a command that all shards run.
+            let is_one_test = || !test.id.starts_with('(') && (test.is_case() || !test.fails());
+            if first_shard != shard && is_one_test() {
                 repeats.push(format!("{} ({first_shard} and {shard})", test.id));
             }
         }
