@@ -60,7 +60,10 @@ class TestFixtures(DistributedTest):
 class TestReuse(DistributedTest):
     reuse_dist_env = True
     @pytest.mark.parametrize("n", range(3))
-    def test_it(self, n): reduce(); note("reused", os.getpid())
+    def test_it(self, n, monkeypatch):
+        reduce(); note("reused", os.getpid())
+        assert not hasattr(os, "patched")
+        monkeypatch.setattr(os, "patched", True, raising=False)
 
 @ranks(world_size=2)
 @pytest.mark.parametrize("n", range(2))

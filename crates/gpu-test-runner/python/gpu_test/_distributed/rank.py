@@ -95,6 +95,8 @@ class _Rank:
         self._prepared: dict[str, object] | None = None
         self._driver = _device.Driver(has_gpus=self._layout.on_gpus)
         self._class_state = pytest.MonkeyPatch()
+        # The last job's copies of `monkeypatch`, which no fixture undoes here.
+        self._patches: list[pytest.MonkeyPatch] = []
         self._finder = _TestModuleFinder()
         sys.meta_path.insert(0, self._finder)
 
@@ -120,6 +122,8 @@ class _Rank:
             dist.destroy_process_group()
 
     def _call(self, job: Job, shown: list[ShownWarning]) -> None:
+        while self._patches:
+            self._patches.pop().undo()
         _environment.apply(_environment.changes(self._env, job.env))
         self._env = job.env
         self._class_state.undo()
@@ -143,6 +147,9 @@ class _Rank:
                 value = values.load()
             except Exception as error:
                 raise RuntimeError(f"`{name}` cannot be unpickled in a rank: {error}") from error
+            if isinstance(value, pytest.MonkeyPatch):
+                vars(value).update(vars(pytest.MonkeyPatch()))  # pytest undoes its own patches.
+                self._patches.append(value)
             holder, _, attribute = name.rpartition(".")
             if holder == "self":
                 vars(owner)[attribute] = value
