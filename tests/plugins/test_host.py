@@ -44,6 +44,25 @@ def test_the_last_session_has_every_test_once(project, flags, last):
     assert failed == [name for name, outcome in outcomes if outcome == "failed"]
 
 
+def test_the_controller_gets_a_warning_with_its_classes(project):
+    conftest = """
+        import known
+        def pytest_warning_recorded(warning_message):
+            it = warning_message
+            facts = issubclass(it.category, DeprecationWarning), isinstance(it.message, known.Old)
+            if "PYTEST_XDIST_WORKER" not in known.os.environ: print(*facts, file=open("seen", "a"))
+    """
+    tests = """
+        import known, warnings
+        class Older(known.Old): pass
+        def test(): warnings.warn("a", known.Old); warnings.warn("b", Older)
+    """
+    known = "import os\nclass Old(DeprecationWarning): pass"
+    project.write({"conftest.py": conftest, "known.py": known, "test_it.py": tests})
+    project.run("-j", "2").assert_passed(1)
+    assert project.lines("seen") == ["True True"] * 2
+
+
 @every_division
 @pytest.mark.thorough
 def test_pytests_summaries_cover_all_workers(project, flags):
@@ -324,7 +343,6 @@ def test_a_plugin_may_fail_the_session_on_seeing_a_replayed_result(project):
     assert (run.code, run.outcomes["(session)"]) == (1, "error")
 
 
-@pytest.mark.plugins
 @pytest.mark.parametrize(
     "limit", ["only_rerun = OSError", "rerun_except = Timeout", "addopts = --max-suite-reruns 0"]
 )

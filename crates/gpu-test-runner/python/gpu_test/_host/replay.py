@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import builtins
+import contextlib
 import copy
 import re
+import sys
 import warnings
 from collections import Counter
 from typing import Any, Mapping
 
-import pytest
 from _pytest.reports import CollectReport, TestReport
 
 from gpu_test._host.junit import find_junit
 from gpu_test._host.log import LogReader
 from gpu_test._host.report_keeper import describe_warning
+from gpu_test._origin import namespace
 from gpu_test._protocol.channel import encodable
 from gpu_test._protocol.messages import Fields
 
@@ -142,12 +143,26 @@ def _rebuild(result: Fields, item: Any, blank: Fields) -> list[Any]:
 
 
 def _warn(
-    config: Any, text: str, module: str, name: str, file: str, line: int, when: str, nodeid: str
+    config: Any, text: str, classes: str, file: str, line: int, when: str, nodeid: str
 ) -> None:
-    """A warning's own class is not imported, since that may import a test module or torch."""
-    known = getattr({"builtins": builtins, "pytest": pytest}.get(module), name, None)
-    category: Any = known or type(name, (Warning,), {"__module__": module})
-    message = category.__new__(category, text) if module == "builtins" else Warning(text)
+    """`classes` has a line with the full name of the warning's class, and one for each base.
+
+    None is imported, since that may import a test module or torch.
+    """
+    names = [it.rpartition(".")[::2] for it in classes.split("\n")]
+    module, name = names[0]
+    found = [namespace(sys.modules.get(owner)).get(each) for owner, each in names]
+    # A class's own `__str__` may need attributes that have not been sent.
+    body = {"__module__": module, "__str__": Warning.__str__}
+    for base in (
+        it for it in [*found, Warning] if isinstance(it, type) and issubclass(it, Warning)
+    ):
+        # A class may refuse to have a subclass, or to be made in this way.
+        with contextlib.suppress(Exception):
+            stand_in: Any = base if module == "builtins" else type(name, (base,), body)
+            message = Warning.__new__(stand_in, text)
+            category = base if base is found[0] else stand_in
+            break
     warning = warnings.WarningMessage(message, category, file, line)
     arguments = {"warning_message": warning, "when": when, "nodeid": nodeid, "location": None}
     config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)

@@ -108,6 +108,6 @@ class ReportKeeper:
 
 
 def describe_warning(warning: Any, when: str, nodeid: str) -> tuple[Any, ...]:
-    category = warning.category
+    classes = "\n".join(f"{it.__module__}.{it.__name__}" for it in warning.category.__mro__)
     place = (warning.filename, warning.lineno, when, str(nodeid))
-    return tuple(map(storable, (warning.message, category.__module__, category.__name__, *place)))
+    return tuple(map(storable, (warning.message, classes, *place)))
