@@ -224,3 +224,32 @@ def test_a_path_may_start_at_home(project):
     found = project.variables(env={"HOME": str(project.root)})
     expected = [f"{project.root}/v", f"{project.root}/bin", "~/x"]
     assert [found[name] for name in ("VIRTUAL_ENV", "LIST", "TEXT")] == expected
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "python: a",
+        "env: {VIRTUAL_ENV: $WORKSPACE/a}",
+        "setup: echo VIRTUAL_ENV=$PWD/a >> $GITHUB_ENV",
+    ],
+)
+def test_a_suites_own_venv_is_the_one_that_runs(project, top):
+    for name in "ab":
+        subprocess.run(
+            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
+        )
+    config = f"{top}\nsuites: {{it: {{script: it.py, venv: b}}}}"
+    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+    assert project.call("run").returncode == 0
+
+
+def test_a_suites_own_step_may_still_switch_to_another_venv(project):
+    for name in "ab":
+        subprocess.run(
+            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
+        )
+    step = "echo VIRTUAL_ENV=$PWD/b >> $GITHUB_ENV"
+    config = f"suites: {{it: {{script: it.py, venv: a, setup: {step}}}}}"
+    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+    assert project.call("run").returncode == 0

@@ -68,11 +68,12 @@ def test_a_variants_exports_do_not_reach_its_siblings(project):
     config = """
         suites:
           a:
-            run: echo "${MODE:-plain}" >> modes
+            setup: test -d build || { mkdir build; echo BUILT=built >> $GITHUB_ENV; }
+            run: echo "${MODE:-plain} $BUILT" >> modes
             variants: {kind: {fused: {setup: 'echo MODE=fused >> $GITHUB_ENV'}, plain: {}}}
     """
     project.write({"gpu-test.yml": config})
-    assert (project.run().code, project.lines("modes")) == (0, ["fused", "plain"])
+    assert (project.run().code, project.lines("modes")) == (0, ["fused built", "plain built"])
 
 
 def test_on_github_exports_reach_the_workflow_whatever_lines_they_hold(project):

@@ -54,6 +54,11 @@ impl<'a> EnvMaps<'a> {
         self.count += 1;
     }
 
+    /// Drops the definitions of `name` that have been added so far.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.by_name.shift_remove(name);
+    }
+
     /// Ignores the file's definitions of `name`, so that `--env-json` wins.
     pub(crate) fn ignore_in_file(&mut self, name: &str) {
         if let Some(indices) = self.by_name.get_mut(name) {

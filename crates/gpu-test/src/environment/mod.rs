@@ -170,7 +170,7 @@ impl<'a> EnvBuilder<'a> {
     /// Adds what a step of `spec` has exported to all later environments.
     pub(crate) fn add_exports(&self, spec: &EnvSpec, step: StepSpec<'_>, mut exports: Exports) {
         exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
-        self.exports.borrow_mut().add(spec, exports, step.commands());
+        self.exports.borrow_mut().add(spec, exports, Some(step));
     }
 
     /// As [`Self::add_exports`], for the set-up script. That ran outside conda, so its lists such as
@@ -183,7 +183,7 @@ impl<'a> EnvBuilder<'a> {
         }
         base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
         exports.variables.retain(|(name, _)| !is_list(name));
-        self.exports.borrow_mut().add(spec, exports, "");
+        self.exports.borrow_mut().add(spec, exports, None);
     }
 
     /// Makes git trust the CI job's workspace, which in a container belongs to another user.

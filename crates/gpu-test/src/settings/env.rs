@@ -16,6 +16,8 @@ use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
 use crate::console::Console;
 use crate::{host, repository};
 
+const VIRTUAL_ENV: &str = "VIRTUAL_ENV";
+
 /// Reads the file that `--config` names, and applies `--platform`.
 pub(crate) fn load_config(flags: &EnvironmentFlags) -> Result<Scope> {
     ConfigFile::read(flags.config.as_deref())?.for_platform(flags.platform.as_deref())
@@ -248,6 +250,10 @@ impl EnvSpec {
             maps.add_map(level.env);
         }
         maps.add_literals(earlier.iter().copied());
+        let is_activated = file.variables.get(VIRTUAL_ENV) != self.base().get(VIRTUAL_ENV);
+        if is_activated && self.has_own_venv() {
+            maps.forget(VIRTUAL_ENV);
+        }
         for level in self.scope.suite_levels() {
             maps.add_map(level.env);
         }

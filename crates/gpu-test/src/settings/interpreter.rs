@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::ptr;
 
 use gpu_test_env::Environment;
 
@@ -58,11 +59,25 @@ impl EnvSpec {
         self.inputs.flags.python.is_some() || self.scope.get(|keys| keys.python).is_some()
     }
 
+    /// The key `python`, unless a suite's or a variant's own `venv` is more specific.
+    fn python_key(&self, env: &ResolvedEnv) -> Result<Option<&Value>> {
+        let python = self.scope.get(|keys| keys.python);
+        let nearest = self.scope.get(|keys| keys.python.or(keys.venv));
+        let is_outranked = python.zip(nearest).is_some_and(|(one, other)| !ptr::eq(one, other))
+            && self.has_own_venv()
+            && self.venv(env)?.is_some();
+        Ok(python.filter(|_| !is_outranked))
+    }
+
+    /// Whether the suite or its variant chooses the virtual environment.
+    pub(super) fn has_own_venv(&self) -> bool {
+        self.inputs.flags.venv.is_none() && self.scope.sets_itself(|keys| keys.venv)
+    }
+
     /// The Python that runs the tests in `env`.
     pub(crate) fn interpreter(&self, env: &ResolvedEnv) -> Result<Interpreter> {
         let flag = self.inputs.flags.python.as_ref();
-        let named =
-            Choice::of("--python", flag, self.scope.get(|keys| keys.python), self.resolver(env))?;
+        let named = Choice::of("--python", flag, self.python_key(env)?, self.resolver(env))?;
         let is_named = named.is_some() || env.variables.get("PYCMD").is_some();
         let python = find(named, &env.variables)?;
 

@@ -51,6 +51,12 @@ impl<'a> StepSpec<'a> {
         &self.keys.run
     }
 
+    pub(crate) fn is_of_variant(self) -> bool {
+        let Self { spec, keys } = self;
+        let suite = spec.scope.suite(&spec.scope.name);
+        suite.is_ok_and(|suite| !suite.steps().any(|step| std::ptr::eq(step, keys)))
+    }
+
     pub(crate) fn resolve(self, env: &ResolvedEnv) -> Result<StepSettings> {
         let Self { spec, keys } = self;
         let file = spec.resolver(env);
