@@ -23,6 +23,8 @@ def test_never(): pass
 def test_mark(): assert False
 @pytest.mark.skipif("not os.path.exists('notes') or COUNT < 2")
 def test_text(): assert False
+@pytest.mark.skipif("COUNT > 1")
+def test_text_for_one(): assert False
 @pytest.mark.skipif(COUNT > 1, reason="")
 def test_only_on_one(): assert False
 @pytest.mark.xfail(COUNT < 2, reason="")

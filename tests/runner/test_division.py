@@ -61,6 +61,22 @@ def test_a_test_is_not_parted_from_one_that_it_depends_on(project, mode, exports
     assert len(project.lines("exports")) == exports
 
 
+@pytest.mark.oldest_python
+@pytest.mark.parametrize("isolation", ["file", "test"])
+def test_isolation_keeps_a_file_that_another_file_yields(project, isolation):
+    conftest = """
+        import pathlib, py, pytest
+        def pytest_pycollect_makeitem(collector, name, obj):
+            if name != "cases": return None
+            is_new = hasattr(collector, "path")
+            path = {"path": pathlib.Path(obj.__file__)} if is_new else {"fspath": py.path.local(obj.__file__)}
+            return pytest.Module.from_parent(collector, **path)
+    """
+    files = {"cases.py": "def test_bad(): 1 / 0", "test_it.py": "import cases\ndef test(): pass"}
+    project.write({"conftest.py": conftest, **files})
+    assert sorted(project.run("--isolate", isolation).outcomes.values()) == ["failed", "passed"]
+
+
 def test_a_bracket_in_a_files_name_does_not_hide_a_dependency(project):
     tests = """
         import pytest

@@ -158,6 +158,17 @@ def test_an_excused_cuda_error_does_not_hide_a_shared_teardown_that_dies(project
     )
 
 
+@pytest.mark.oldest_python
+def test_retries_do_not_excuse_a_hooks_check_after_the_last_test(project):
+    conftest = """
+        leaks = []
+        def pytest_runtest_teardown(nextitem): assert nextitem or not leaks
+    """
+    tests = "import conftest\ndef test(): conftest.leaks.append(1)\ndef test_last(): pass"
+    project.write({"conftest.py": conftest, "test_it.py": tests})
+    assert project.run("--retries", "1").code == 1
+
+
 def test_retries_do_not_excuse_a_test_that_a_hook_runs_by_itself(project):
     conftest = """
         import pytest

@@ -144,7 +144,8 @@ pub(crate) struct Conditions {
     pub(crate) skip: Option<String>,
     /// What an `xfail` mark says, if one applies.
     pub(crate) xfail: Option<String>,
-    /// Whether the test can fail all the same, since that mark is strict or names an exception.
+    /// Whether the test can fail all the same, since that mark is strict or names an exception, or the
+    /// condition of its `skipif` is text, which is evaluated later.
     pub(crate) may_fail: bool,
     /// A digest of the test's parameters, and of the GPUs that it asks for.
     pub(crate) parameters: Option<String>,

@@ -146,7 +146,8 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> CollectReport | None:
-        if not is_file(collector):
+        # A file that another file's collector yields is a part of that one.
+        if not is_file(collector) or any(map(is_file, collector.listchain()[:-1])):
             return None
         path = path_of(collector)
         if self._scope == "listing":

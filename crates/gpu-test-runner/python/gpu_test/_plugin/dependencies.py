@@ -72,10 +72,6 @@ class Dependencies:
             missing = {it for it in earlier if it not in done and _file_of(it) == _file_of(name)}
         elif name not in self._needs:
             return []
-        return self._with_needs(missing, name, done)
-
-    def _with_needs(self, missing: set[str], name: str, done: Container[str]) -> list[str]:
-        """Adds to `missing` what it and `name` depend on, short of the tests that are `done`."""
         unread = [name, *missing]
         while unread:
             for needed in self._needs.get(unread.pop(), ()):
@@ -89,7 +85,7 @@ class Dependencies:
 
         `may_be_elsewhere` says that other files have not been collected.
         """
-        needs = set(self._with_needs(set(), name, ()))
+        needs = set(self._needs.get(name, ()))
         # This is how pytest-dependency words a skip, also for a name that it gets at run time.
         # From a wider fixture, the skip names that fixture's module or class.
         has_plugin = "pytest_dependency" in sys.modules
@@ -100,7 +96,7 @@ class Dependencies:
             found = [*self._find(wanted, name), *self._by_name.get(("", wanted), ())]
             if not found and may_be_elsewhere and (has_plugin or ".py" in wanted):
                 return [wanted]
-            needs.update(found)
+            needs = set(found) or needs
         return sorted(needed for needed in needs if self._precedes(needed, name))
 
     def _precedes(self, one: str, other: str) -> bool:

@@ -78,9 +78,6 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
         xfail = evaluate_xfail_marks(item)
     except (Exception, pytest.fail.Exception):
         return None  # A faulty mark is reported when the test runs.
-    marks = (it for it in item.iter_markers() if it.name in ("skip", "skipif"))
-    if skip is not None and not any(map(always_skips, marks)):
-        skip = None
     reason = _unittest_skip(item) if skip is None else str(skip.reason)
     values = [*getattr(getattr(item, "callspec", None), "params", {}).values()]
     values += [gpus] if gpus else []
@@ -91,7 +88,10 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     }
     if all(value is None for value in fields.values()):
         return None
-    return {**fields, "may_fail": bool(xfail and xfail.run and (xfail.strict or xfail.raises))}
+    marks = (it for it in item.iter_markers() if it.name in ("skip", "skipif"))
+    may_run = skip is not None and not any(map(always_skips, marks))
+    may_fail = may_run or bool(xfail and xfail.run and (xfail.strict or xfail.raises))
+    return {**fields, "may_fail": may_fail}
 
 
 def always_skips(mark: Any) -> bool:

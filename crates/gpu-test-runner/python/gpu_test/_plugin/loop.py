@@ -50,8 +50,10 @@ class Loop(Reporter):
         # The tests that have failed for good, in any process.
         self._failed: list[str] = []
         self._passed: set[str] = set()
-        # The tests that a mark skips, or that depend on one. No other process would run them.
-        self._never_run: set[str] = set()
+        # The tests that a mark has skipped, or that depend on one.
+        self._skipped_by_mark: set[str] = set()
+        # For each skipped test, the failed ones that it depends on, also through skipped ones.
+        self._failures_behind: dict[str, set[str]] = {}
         self._collects_all: bool = settings["scope"] == "all"
         self._collection = collection
         self._coverage = coverage
@@ -109,6 +111,9 @@ class Loop(Reporter):
                 following = self._ordered[0] if self._ordered else self._reserved
                 upcoming = following and (self._missing_before(following) or [following])[0]
                 next_item = self._collection.items.get(upcoming or "")
+                self._shared_teardown.begin_test(
+                    ends_session=next_item is None and self._tests_run > 0
+                )
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
             self.end_test(name, session)
         self._tear_down(session)
@@ -273,11 +278,13 @@ class Loop(Reporter):
             return []
         reason = self._attempt.message or ""
         needs = self._collection.dependencies.behind_skip(name, reason, not self._collects_all)
-        is_skipped = self._is_always_skipped(name)
-        if is_skipped or not self._never_run.isdisjoint(needs):
-            self._never_run.add(name)
-        unmet = [] if is_skipped else [it for it in needs if it not in self._passed]
-        return [{"id": it, "is_skipped_by_mark": it in self._never_run} for it in unmet]
+        unmet = {it for it in needs if it not in self._passed}
+        failures = {each for it in unmet for each in self._failures_behind.get(it, [it])}
+        self._failures_behind[name] = failures
+        if self._skipped_by_mark & unmet or _is_skipped_by_mark(self._collection.items[name]):
+            self._skipped_by_mark.add(name)
+        causes = [] if self._is_always_skipped(name) else sorted(unmet | failures)
+        return [{"id": it, "is_skipped_by_mark": it in self._skipped_by_mark} for it in causes]
 
     def _missing_before(self, name: str) -> list[str]:
         names = self._collection.dependencies.missing_before(name, self._done)
@@ -355,6 +362,13 @@ class OwnLoop:
 def _is_xfailed_by_mark(item: Any) -> bool:
     try:
         xfail = evaluate_xfail_marks(item)
-        return xfail is not None and xfail.raises is None and evaluate_skip_marks(item) is None
+        return xfail is not None and xfail.raises is None and not _is_skipped_by_mark(item)
     except (Exception, pytest.fail.Exception):
         return False
+
+
+def _is_skipped_by_mark(item: Any) -> bool:
+    try:
+        return evaluate_skip_marks(item) is not None
+    except (Exception, pytest.fail.Exception):
+        return False  # A hook has skipped the test before pytest came to its faulty mark.

@@ -23,6 +23,12 @@ class SharedTeardown:
         self._channel = channel
         self._on_failure = on_failure
         self._current: str | None = None
+        self._first_suspect: str | None = None
+
+    def begin_test(self, *, ends_session: bool) -> None:
+        """A hook may check what earlier tests have done, once it sees that none is to follow."""
+        self._first_suspect = "the end of the session" if ends_session else None
+        self.suspect = self._first_suspect
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: Any) -> None:
@@ -37,7 +43,7 @@ class SharedTeardown:
 
         def teardown_exact(*args: object, **kwargs: object) -> None:
             __tracebackhide__ = True
-            self.suspect = None
+            self.suspect = self._first_suspect
             self.failure = None
             try:
                 tear_down(*args, **kwargs)

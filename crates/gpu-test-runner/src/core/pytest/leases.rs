@@ -139,7 +139,7 @@ impl PytestCore {
         let conditions = test.conditions.as_deref();
         let may_differ = match result.outcome {
             Outcome::Skipped if self.gpus.pool.is_too_small_for(result) => false,
-            Outcome::Skipped => conditions.is_none_or(|it| it.skip.is_none()),
+            Outcome::Skipped => conditions.is_none_or(|it| it.skip.is_none() || it.may_fail),
             Outcome::Xfailed => conditions.is_none_or(|it| it.xfail.is_none() || it.may_fail),
             Outcome::Xpassed => conditions.is_none_or(|it| it.xfail.is_none()),
             _ => false,

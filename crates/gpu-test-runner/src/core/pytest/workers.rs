@@ -21,7 +21,7 @@ const DISMISSAL_LIMIT: Duration = Duration::from_secs(10);
 
 /// The same, for the teardown of a shared fixture, which does count. After a CUDA error it may hang, so there
 /// is a limit even if the suite has none.
-const LATE_TEARDOWN_LIMIT: Duration = Duration::from_secs(120);
+const LATE_TEARDOWN_LIMIT: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
 #[allow(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
@@ -80,8 +80,11 @@ impl Worker {
         timeout: Option<Duration>,
         now: Duration,
     ) {
-        let limit =
-            if cause.is_some() { timeout.unwrap_or(LATE_TEARDOWN_LIMIT) } else { DISMISSAL_LIMIT };
+        let limit = if cause.is_some() {
+            timeout.unwrap_or(LATE_TEARDOWN_LIMIT).max(DISMISSAL_LIMIT)
+        } else {
+            DISMISSAL_LIMIT
+        };
         self.activity.restart_clock(now, Some(limit));
         self.activity.shared_teardown = cause;
     }
