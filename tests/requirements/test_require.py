@@ -267,6 +267,16 @@ def test_a_gpu_that_drops_out_before_a_suite_is_noticed(project, gpus, loses_it,
     assert "test" not in run.outcomes
 
 
+def test_a_lost_gpu_does_not_skip_a_suite_whose_steps_call_for_a_new_probe(project, gpus):
+    gpus.plug(2)
+    config = """
+        require: {gpus: 2, torch-sees-gpus: false, unmet: skip}
+        setup: printf absent > $FAKE_GPUS/1/fault; echo CUDA_NEW=1 >> $GITHUB_ENV
+    """
+    project.write({"gpu-test.yml": config})
+    assert project.run(env={"CUDA_VISIBLE_DEVICES": "0,1"}).code == 3
+
+
 def test_a_whole_gpu_beside_a_divided_one_is_not_taken_for_lost(project, gpus):
     gpus.plug(2)
     gpus.set(1, mig=2)
@@ -275,9 +285,10 @@ def test_a_whole_gpu_beside_a_divided_one_is_not_taken_for_lost(project, gpus):
 
 
 @pytest.mark.parametrize("plugged", [2, 3], ids=["fewer", "renumbered"])
-def test_a_gpu_that_drops_out_during_a_suite_is_noticed(project, gpus, plugged):
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_gpu_that_drops_out_during_a_suite_is_noticed(project, gpus, plugged, code):
     gpus.plug(plugged)
-    suite = "{run: 'printf absent > $FAKE_GPUS/0/fault'}"
+    suite = f"{{run: 'printf absent > $FAKE_GPUS/0/fault; exit {code}'}}"
     config = f"require: {{gpus: 2, torch-sees-gpus: false}}\nsuites: {{a: {suite}}}"
     project.write({"gpu-test.yml": config})
     run = project.run(env={"CUDA_VISIBLE_DEVICES": "0,1"})

@@ -146,6 +146,23 @@ def test_a_skipped_test_and_one_cut_off_in_its_teardown_run_again(project, noted
     assert (noted.resume().code, noted.take()) == (0, "ac")
 
 
+def test_no_pass_is_reused_from_a_suite_that_has_lost_a_required_card(project, noted, gpus):
+    gpus.plug(2)
+    losing = """
+        def test_b():
+            if (OUTSIDE / "lose").exists():
+                (OUTSIDE / "lose").unlink()
+                open(os.environ["FAKE_GPUS"] + "/1/fault", "w").write("absent")
+                assert False
+    """
+    config = "require: {gpus: 2, torch-sees-gpus: false}"
+    project.write({"test_it.py": noting("a", losing), "gpu-test.yml": config})
+    noted.set("lose")
+    assert (project.run().code, noted.take()) == (3, "a")
+    gpus.heal(1)
+    assert (noted.resume().code, noted.take()) == (0, "a")
+
+
 def test_a_pass_on_a_card_that_then_fell_sick_runs_again(project, noted, gpus):
     gpus.plug(2)
     breaking = """

@@ -100,6 +100,16 @@ def test_what_set_up_writes_counts(project, noted):
 
 
 @pytest.mark.thorough
+def test_what_a_suite_that_always_runs_writes_counts(project, noted):
+    suites = "suites: {a: {run: 'cat ../input > made.py', resume: false}, b: {pytest: }}"
+    project.write({"test_it.py": noting("ab"), "gpu-test.yml": suites, "../input": "1"})
+    commit_all(project)
+    noted.first()
+    (project.root / "made.py").unlink()
+    project.write({"../input": "2"})
+    assert "made.py" in noted.resume().console
+
+
 def test_the_kind_of_gpu_counts_but_not_which_card(project, noted, gpus):
     gpus.plug(3)
     project.write(noting("abc"))

@@ -139,7 +139,11 @@ impl Prober {
                 return Vec::new();
             }
             for gpu in listing.gpus {
-                if let Some(place) = lost.iter().position(|uuid| *uuid == gpu.uuid) {
+                // Only some versions of torch give UUIDs, and the set-up may have replaced it.
+                let is_same = |uuid: &Option<String>| {
+                    uuid.as_ref().zip(gpu.uuid.as_ref()).is_none_or(|(a, b)| a == b)
+                };
+                if let Some(place) = lost.iter().position(is_same) {
                     lost.remove(place);
                 }
             }

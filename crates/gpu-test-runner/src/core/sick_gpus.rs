@@ -19,16 +19,23 @@ impl GpuPool {
     /// A test may skip or xfail itself because a sick GPU is hidden from it. So it counts as unfinished
     /// if its reason speaks of GPUs, or if it skips though it `has_run` before.
     pub(super) fn doubt_skip(&mut self, result: &mut Test, has_run: bool) {
-        const WORDS: [&str; 8] =
-            ["accelerator", "card", "cuda", "device", "distributed", "parallel", "rank", "world"];
+        const WORDS: [&str; 9] = [
+            "accelerator",
+            "card",
+            "cuda",
+            "device",
+            "distributed",
+            "gpu",
+            "parallel",
+            "rank",
+            "world",
+        ];
         if self.withdrawn().is_empty() {
             return;
         }
         let reason = result.message.as_deref().unwrap_or_default().to_lowercase();
-        let is_of_gpus =
-            |word: &str| word.contains("gpu") || WORDS.iter().any(|it| word.starts_with(it));
-        let is_for_gpus = reason.split(|it: char| !it.is_alphabetic()).any(is_of_gpus)
-            && !self.is_too_small_for(result);
+        let is_for_gpus =
+            WORDS.iter().any(|word| reason.contains(word)) && !self.is_too_small_for(result);
         let is_in_doubt = match result.outcome {
             Outcome::Skipped => has_run || is_for_gpus,
             Outcome::Xfailed => is_for_gpus,

@@ -29,6 +29,10 @@ pub(crate) struct Gpus {
 }
 
 impl Gpus {
+    pub(crate) fn are_found_by_torch(&self) -> bool {
+        self.key.python.is_some()
+    }
+
     /// The GPUs that a suite's tests are to see. Sick ones are among them, so that a test which needs
     /// them is not skipped as it would be on a smaller machine.
     pub(crate) fn meeting(&self, required: &Hardware) -> Vec<Gpu> {

@@ -64,7 +64,7 @@ struct Run<'a> {
     changed_files: Vec<String>,
     builder: EnvBuilder<'a>,
     gpus: RunGpus,
-    /// The GPUs that each suite which requires some has seen first, by its index.
+    /// The GPUs that each suite has seen first, by its index.
     first_gpus: RefCell<HashMap<usize, Gpus>>,
     locks: CardLocks,
     measurements: &'a Measurements,
@@ -83,7 +83,8 @@ impl Run<'_> {
         self.suites.iter().filter(|suite| self.record.is_pending(suite.index))
     }
 
-    /// The files as the latest steps have left them. What tests write later does not count.
+    /// The files as the latest steps, or a suite with `resume: false`, have left them. What other tests write
+    /// does not count.
     async fn tree(&self) -> Tree {
         let known = self.tree.borrow().clone();
         let tree = if let Some(tree) = known { tree } else { Tree::read(&self.own_files).await };

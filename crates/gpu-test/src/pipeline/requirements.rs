@@ -84,10 +84,6 @@ pub(super) async fn check_before_tests<'a>(
     temp: &TempResources,
 ) -> Result<Option<RequirementCheck<'a>>> {
     let _lap = run.context.console.time(&format!("Requirements of {}", suite.spec.title));
-    let first = run.first_gpus.borrow().get(&suite.index).cloned();
-    if let Some(first) = first {
-        run.gpus.check_none_is_lost(&first).await?;
-    }
     let env = test_env(run, suite, temp).await?;
     run.builder.show(&env);
     let phase = CheckPhase::BeforeTests(&run.locks);
@@ -116,7 +112,16 @@ async fn check<'a>(
     let mut checks = Vec::new();
     for (suite, env) in batch {
         let required = suite.spec.requirement(&env)?;
-        checks.push(RequirementCheck::new(&suite.spec.env, required, env, builder).await?);
+        let check = RequirementCheck::new(&suite.spec.env, required, env, builder).await?;
+        let first =
+            first_gpus.borrow_mut().entry(suite.index).or_insert(check.gpus.clone()).clone();
+        let has_fewer = check.gpus.machine.gpus.len() < first.machine.gpus.len();
+        let is_due = has_fewer || matches!(phase, CheckPhase::BeforeTests(_));
+        // The torch that found them may have been replaced since.
+        if is_due && check.requires_gpus() && !first.are_found_by_torch() {
+            gpus.check_none_is_lost(&first).await?;
+        }
+        checks.push(check);
         suites.push(suite);
     }
     let is_sick = |gpu: &_| gpus.is_withdrawn(gpu);
@@ -124,9 +129,6 @@ async fn check<'a>(
         require::check_hardware(&mut checks, phase, is_sick, builder, &context.console).await;
     for (suite, check) in suites.iter().zip(&checks) {
         record.add(suite, Record::Gpus(gpus_for_report(&check.gpus.machine)));
-        if check.requires_gpus() && !check.gpus.machine.gpus.is_empty() {
-            first_gpus.borrow_mut().entry(suite.index).or_insert_with(|| check.gpus.clone());
-        }
     }
     health?;
     for (suite, check) in suites.iter().zip(&mut checks) {

@@ -103,5 +103,9 @@ async fn run_suite(
     };
     let outcome = Box::pin(outcome).await;
     own.stop_servers().await;
+    // Such a suite writes files for later ones.
+    if !suite.spec.may_resume {
+        run.forget_tree();
+    }
     outcome
 }

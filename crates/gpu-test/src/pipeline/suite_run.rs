@@ -107,7 +107,7 @@ pub(super) async fn run_tests(
     };
     match outcome {
         Ok(mut summary) => {
-            check_gpus_after(run, check, &mut summary).await;
+            check_gpus_after(run, suite, check, &mut summary).await;
             if summary.status == Status::Passed {
                 observer.on_pass();
             }
@@ -125,13 +125,22 @@ pub(super) async fn run_tests(
 }
 
 /// Takes note of the sick GPUs, and keeps the suite from passing if it has lost one unawares.
-async fn check_gpus_after(run: &Run<'_>, check: &RequirementCheck<'_>, summary: &mut Summary) {
+async fn check_gpus_after(
+    run: &Run<'_>,
+    suite: SuiteRef<'_>,
+    check: &RequirementCheck<'_>,
+    summary: &mut Summary,
+) {
     run.gpus.withdraw(&summary.withdrawn, &check.gpus);
+    // A lost GPU may also be why a test has failed.
     let may_be_green = summary.status == Status::Passed || summary.has_no_tests;
-    if may_be_green
+    if (may_be_green || summary.status == Status::Failed)
         && check.requires_gpus()
         && let Err(failure) = run.context.bounded(run.gpus.check_none_is_lost(&check.gpus)).await
+        && (may_be_green || failure.fault == Fault::Infrastructure)
     {
+        // A later run must not reuse the passes.
+        run.record.add(suite, Record::SessionFailed);
         let is_cancelled = run.context.cancel.is_cancelled();
         summary.status = if is_cancelled { Status::Cancelled } else { failure.fault.status() };
         summary.out_of_gpus = failure.fault == Fault::Infrastructure;

@@ -33,14 +33,19 @@ impl RunGpus {
         sick.contains(&card_name(gpu)) || (is_lost && !sick.is_empty())
     }
 
-    /// Fails if a GPU has dropped out since the probe that found `gpus`, unless it has been withdrawn. Tests
+    /// Fails if a GPU has dropped out since the probe that found `gpus`, unless one has been withdrawn. Tests
     /// would skip themselves for want of it, and CUDA may put another card in its place.
     pub(crate) async fn check_none_is_lost(&self, gpus: &Gpus) -> Result<()> {
+        if gpus.are_trusted {
+            return Ok(());
+        }
         let lost = Box::pin(gpus.prober.lost_since(&gpus.machine)).await;
         let sick = self.0.withdrawn();
         let is_known =
             |uuid: &Option<String>| uuid.as_ref().map_or(!sick.is_empty(), |it| sick.contains(it));
-        let Some(uuid) = lost.into_iter().find(|uuid| !is_known(uuid)) else { return Ok(()) };
+        // The driver's list ends at a missing UUID, so one withdrawn card may explain all others.
+        let is_explained = lost.iter().any(is_known);
+        let Some(uuid) = lost.into_iter().next().filter(|_| !is_explained) else { return Ok(()) };
         let name = uuid.unwrap_or_else(|| "a GPU".into());
         Err(Failure::new(Fault::Infrastructure, format!("{name} has dropped out during the run"))
             .with_hint("run the job on another machine, and look for `Xid` in this one's `dmesg`"))
