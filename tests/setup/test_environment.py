@@ -234,7 +234,12 @@ def test_a_path_may_start_at_home(project):
         "setup: echo VIRTUAL_ENV=$PWD/a >> $GITHUB_ENV",
     ],
 )
-def test_a_suites_own_venv_is_the_one_that_runs(project, top):
+@pytest.mark.parametrize("is_active", [False, True])
+def test_a_suites_own_venv_is_the_one_that_runs(project, top, is_active):
+    if is_active:
+        project.env["VIRTUAL_ENV"] = str(project.root / "b")
+    if top.startswith("python"):
+        project.env["PYCMD"] = "a/bin/python"
     for name in "ab":
         subprocess.run(
             [project.python, "-m", "venv", "--without-pip", project.root / name], check=True

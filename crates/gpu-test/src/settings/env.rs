@@ -250,7 +250,11 @@ impl EnvSpec {
             maps.add_map(level.env);
         }
         maps.add_literals(earlier.iter().copied());
-        let is_activated = file.variables.get(VIRTUAL_ENV) != self.base().get(VIRTUAL_ENV);
+        // An empty `venv` activates nothing, and the one that is named may have been active already.
+        let active = file.variables.get(VIRTUAL_ENV);
+        let named = file.file_name(self.scope.get(|keys| keys.venv)).ok().flatten();
+        let is_activated = active != self.base().get(VIRTUAL_ENV)
+            || (active.is_some() && named.is_some_and(|it| !it.is_empty()));
         if is_activated && self.has_own_venv() {
             maps.forget(VIRTUAL_ENV);
         }

@@ -59,14 +59,20 @@ impl EnvSpec {
         self.inputs.flags.python.is_some() || self.scope.get(|keys| keys.python).is_some()
     }
 
-    /// The key `python`, unless a suite's or a variant's own `venv` is more specific.
-    fn python_key(&self, env: &ResolvedEnv) -> Result<Option<&Value>> {
-        let python = self.scope.get(|keys| keys.python);
+    /// What `--python` or the key names. A more specific `venv` of a suite or a variant takes the key's place.
+    fn named_python(&self, env: &ResolvedEnv) -> Result<Option<Choice>> {
+        let flag = self.inputs.flags.python.as_ref();
+        let key = self.scope.get(|keys| keys.python);
         let nearest = self.scope.get(|keys| keys.python.or(keys.venv));
-        let is_outranked = python.zip(nearest).is_some_and(|(one, other)| !ptr::eq(one, other))
+        let is_outranked = key.zip(nearest).is_some_and(|(key, nearest)| !ptr::eq(key, nearest));
+        if flag.is_none()
+            && is_outranked
             && self.has_own_venv()
-            && self.venv(env)?.is_some();
-        Ok(python.filter(|_| !is_outranked))
+            && let Some(venv) = self.venv(env)?
+        {
+            return Ok(Some(venv));
+        }
+        Choice::of("--python", flag, key, self.resolver(env))
     }
 
     /// Whether the suite or its variant chooses the virtual environment.
@@ -76,8 +82,7 @@ impl EnvSpec {
 
     /// The Python that runs the tests in `env`.
     pub(crate) fn interpreter(&self, env: &ResolvedEnv) -> Result<Interpreter> {
-        let flag = self.inputs.flags.python.as_ref();
-        let named = Choice::of("--python", flag, self.python_key(env)?, self.resolver(env))?;
+        let named = self.named_python(env)?;
         let is_named = named.is_some() || env.variables.get("PYCMD").is_some();
         let python = find(named, &env.variables)?;
 
