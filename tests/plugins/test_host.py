@@ -44,6 +44,24 @@ def test_the_last_session_has_every_test_once(project, flags, last):
     assert failed == [name for name, outcome in outcomes if outcome == "failed"]
 
 
+def test_a_warning_of_an_import_counts_once_though_the_controller_lacks_its_classes(project):
+    tests = """
+        import warnings
+        class Old(UserWarning): pass
+        class Older(Old): pass
+        warnings.warn("on import", Older)
+        def test(): pass
+    """
+    hook = """
+        def pytest_terminal_summary(terminalreporter, config):
+            if not hasattr(config, "workerinput"):
+                print(len(terminalreporter.stats["warnings"]), file=open("count", "w"))
+    """
+    project.write({"conftest.py": hook, "test_a.py": tests, "test_b.py": "def test(): pass"})
+    project.run("-j", "2").assert_passed(2)
+    assert project.lines("count") == ["1"]
+
+
 def test_the_controller_gets_a_warning_with_its_classes(project):
     conftest = """
         import known
@@ -343,11 +361,14 @@ def test_a_plugin_may_fail_the_session_on_seeing_a_replayed_result(project):
     assert (run.code, run.outcomes["(session)"]) == (1, "error")
 
 
+@pytest.mark.plugins
 @pytest.mark.parametrize(
     "limit", ["only_rerun = OSError", "rerun_except = Timeout", "addopts = --max-suite-reruns 0"]
 )
 @pytest.mark.thorough
 def test_a_crash_is_not_rerun_past_the_plugins_limits(project, limit):
+    if "--max-suite-reruns" not in project.pytest("--help").stdout:
+        pytest.skip("this version of the plugin does not have all these limits")
     project.write(
         "import os\ndef test(): os.path.exists('once') or os.mkdir('once') or os._exit(9)"
     )

@@ -37,13 +37,13 @@ class Replay:
 
     def pytest_warning_recorded(self, warning_message: Any, when: str, nodeid: str) -> None:
         if when != "runtest":
-            self._warnings[describe_warning(warning_message, when, nodeid)] += 1
+            self._warnings[describe_warning(warning_message, when, nodeid)[:-1]] += 1
 
     def outside_tests(self, config: Any) -> None:
         """Every worker warns of the same imports, so each warning counts as often as in one."""
         for (worker, _), warning in self.log.take_all("warning").items():
             self._warnings_by_worker[worker, warning] += 1
-            if self._warnings_by_worker[worker, warning] > self._warnings[warning]:
+            if self._warnings_by_worker[worker, warning] > self._warnings[warning[:-1]]:
                 _warn(config, *warning)
         junit = find_junit(config)
         for pair in self.log.take_all("property").values():
@@ -143,26 +143,29 @@ def _rebuild(result: Fields, item: Any, blank: Fields) -> list[Any]:
 
 
 def _warn(
-    config: Any, text: str, classes: str, file: str, line: int, when: str, nodeid: str
+    config: Any, text: str, name: str, file: str, line: int, when: str, nodeid: str, bases: str
 ) -> None:
-    """`classes` has a line with the full name of the warning's class, and one for each base.
-
-    None is imported, since that may import a test module or torch.
-    """
-    names = [it.rpartition(".")[::2] for it in classes.split("\n")]
-    module, name = names[0]
-    found = [namespace(sys.modules.get(owner)).get(each) for owner, each in names]
-    # A class's own `__str__` may need attributes that have not been sent.
-    body = {"__module__": module, "__str__": Warning.__str__}
-    for base in (
-        it for it in [*found, Warning] if isinstance(it, type) and issubclass(it, Warning)
-    ):
-        # A class may refuse to have a subclass, or to be made in this way.
-        with contextlib.suppress(Exception):
-            stand_in: Any = base if module == "builtins" else type(name, (base,), body)
-            message = Warning.__new__(stand_in, text)
-            category = base if base is found[0] else stand_in
-            break
-    warning = warnings.WarningMessage(message, category, file, line)
+    message = _stand_in(text, name, bases.split("\n"))
+    warning = warnings.WarningMessage(message, _loaded_class(name) or type(message), file, line)
     arguments = {"warning_message": warning, "when": when, "nodeid": nodeid, "location": None}
     config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+def _stand_in(text: str, name: str, bases: list[str]) -> Warning:
+    """A warning that is an instance of the class `name`, or else of its nearest loaded base."""
+    module, _, own_name = name.rpartition(".")
+    # A class's own `__str__` may need attributes that have not been sent.
+    body = {"__module__": module, "__str__": Warning.__str__}
+    for base in filter(None, map(_loaded_class, [name, *bases])):
+        # A class may refuse to have a subclass, or to be made in this way.
+        with contextlib.suppress(Exception):
+            category = base if module == "builtins" else type(own_name, (base,), body)
+            return Warning.__new__(category, text)
+    return Warning(text)
+
+
+def _loaded_class(name: str) -> type[Warning] | None:
+    """Nothing is imported, since that may be a test module or torch."""
+    module, _, own_name = name.rpartition(".")
+    found = namespace(sys.modules.get(module)).get(own_name)
+    return found if isinstance(found, type) and issubclass(found, Warning) else None

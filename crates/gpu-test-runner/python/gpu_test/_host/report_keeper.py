@@ -108,6 +108,7 @@ class ReportKeeper:
 
 
 def describe_warning(warning: Any, when: str, nodeid: str) -> tuple[Any, ...]:
-    classes = "\n".join(f"{it.__module__}.{it.__name__}" for it in warning.category.__mro__)
+    """The last field has the names of the class's bases. The others tell warnings apart."""
+    name, *bases = (f"{it.__module__}.{it.__name__}" for it in warning.category.__mro__)
     place = (warning.filename, warning.lineno, when, str(nodeid))
-    return tuple(map(storable, (warning.message, classes, *place)))
+    return tuple(map(storable, (warning.message, name, *place, "\n".join(bases))))

@@ -286,7 +286,10 @@ impl PytestCore {
             return true;
         }
         match self.prerequisites.resolve() {
-            Some(Resolution::Final(test, result)) => self.settle(test, *result),
+            Some(Resolution::Final(test, mut result)) => {
+                self.gpus.pool.doubt_skip(&mut result, false);
+                self.settle(test, *result);
+            }
             Some(Resolution::RunAgain(test)) => self.pools.add_retry(test),
             None => return false,
         }
