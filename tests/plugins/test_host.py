@@ -192,8 +192,8 @@ def test_a_plugins_own_loop_runs_the_tests_and_survives_a_crash(project):
     assert project.run().outcomes == {"test_a": "failed", "test_b": "failed", "test_c": "passed"}
 
 
-@pytest.mark.parametrize("items", ["[]", "session.items[::-1]"])
-def test_a_loop_that_leaves_out_or_reorders_tests_is_refused(project, items):
+@pytest.mark.parametrize("items", ["[]", "session.items[::-1]", "session.items * 2"])
+def test_a_loop_that_leaves_out_reorders_or_repeats_tests_is_refused(project, items):
     conftest = f"""
         def pytest_runtestloop(session):
             for item in {items}: item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)

@@ -90,7 +90,7 @@ class Loop(Reporter):
         if is_halt:
             self._report_halt(error)
         elif not error and self.next_test() is not None:
-            self._refuse_other_loop()
+            self.refuse_other_loop()
         may_host = is_halt or not error or isinstance(error, session.Failed)
         self._leave(session, may_host=may_host)
 
@@ -138,10 +138,13 @@ class Loop(Reporter):
     def begin_for_other_loop(self, name: str, item: Any) -> bool:
         """Returns False if `item` is not the test that the supervisor has named."""
         if self._collection.items.get(name) is not item:
-            self._refuse_other_loop()
+            self.refuse_other_loop()
             return False
         self._begin_test(name, item)
         return True
+
+    def has_collected(self, item: Any) -> bool:
+        return any(it is item for it in self._collection.items.values())
 
     def end_test(self, name: str, session: Any) -> None:
         item = self._item
@@ -192,7 +195,7 @@ class Loop(Reporter):
         else:
             self._conclusion.as_last_worker(session, host, self._collection.items)
 
-    def _refuse_other_loop(self) -> None:
+    def refuse_other_loop(self) -> None:
         self._has_stopped = True
         self._channel.refused(
             _OTHER_LOOP, "start pytest from a `run` suite, or turn that plugin off"

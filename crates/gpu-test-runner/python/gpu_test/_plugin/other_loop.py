@@ -16,6 +16,7 @@ class _LoopEnded(BaseException):
 class OtherLoop:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
+        self._has_run: set[int] = set()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
@@ -23,8 +24,11 @@ class OtherLoop:
             yield
             return
         name = self._loop.next_test()
+        if name is None and (id(item) in self._has_run or not self._loop.has_collected(item)):
+            self._loop.refuse_other_loop()
         if name is None or not self._loop.begin_for_other_loop(name, item):
             raise _LoopEnded
+        self._has_run.add(id(item))
         outcome = yield
         if outcome.excinfo is None:
             self._loop.end_test(name, item.session)
