@@ -195,6 +195,13 @@ def test_the_suite_has_the_tests_that_pytests_configuration_gives(project, files
     assert list(project.run("--no-setup").outcomes) == ["checks/test_check.py::test"]
 
 
+def test_the_folders_of_tests_that_the_suite_leaves_out_are_named(project):
+    folders = ("tests", "tests_gpu", "pkg/tests")
+    message = init(project, {f"{name}/test_a.py": PASSES for name in folders})
+
+    assert "more test files in pkg/tests, tests_gpu, which the suite leaves out" in message
+
+
 def test_a_conda_project_with_a_torch_extension_asks_for_a_gpu(project):
     environment = "name: my $env\ndependencies: [pytorch]"
 

@@ -6,11 +6,13 @@ use std::path::Path;
 use walkdir::{DirEntry, WalkDir};
 
 use super::skim;
+use crate::base::words::some_of;
 
 /// The search is limited, since a project's folder may also hold a large data set.
 const MAX_ENTRIES: usize = 20_000;
 const MAX_DEPTH: usize = 6;
 const TESTS_TO_SKIM: usize = 100;
+const FOLDERS_TO_NAME: usize = 10;
 
 const TEST_FOLDERS: [&str; 3] = ["tests", "test", "testing"];
 const FOREIGN_FOLDERS: [&str; 7] =
@@ -38,6 +40,8 @@ pub(super) enum Tests {
 
 pub(super) struct Layout {
     pub(super) tests: Tests,
+    /// The folders with test files that `tests` does not cover.
+    left_out: Vec<String>,
     pub(super) has_src: bool,
     pub(super) gpu_sign: Option<&'static str>,
 }
@@ -66,9 +70,17 @@ impl Layout {
         let tests = match configured() {
             Some(tests) => tests,
             None if places.is_empty() => Tests::Missing,
-            None => Tests::Paths(likeliest(places)),
+            None => Tests::Paths(likeliest(places.clone())),
         };
-        Self { tests, has_src, gpu_sign }
+        let left_out = match &tests {
+            Tests::Paths(paths) if *paths != ["."] => {
+                let is_covered =
+                    |place: &String| paths.iter().any(|it| Path::new(place).starts_with(it));
+                places.into_iter().filter(|place| !is_covered(place)).collect()
+            }
+            _ => Vec::new(),
+        };
+        Self { tests, left_out, has_src, gpu_sign }
     }
 
     pub(super) fn findings(&self) -> Vec<String> {
@@ -77,7 +89,13 @@ impl Layout {
             Tests::Paths(paths) => format!("tests in {}", paths.join(", ")),
             Tests::Missing => "no test_*.py, so say in gpu-test.yml what to run".into(),
         };
-        if self.has_src { vec!["code in src".into(), tests] } else { vec![tests] }
+        let mut findings =
+            if self.has_src { vec!["code in src".into(), tests] } else { vec![tests] };
+        if !self.left_out.is_empty() {
+            let folders = some_of(&self.left_out, FOLDERS_TO_NAME, ", ");
+            findings.push(format!("more test files in {folders}, which the suite leaves out"));
+        }
+        findings
     }
 }
 
