@@ -193,6 +193,26 @@ def test_a_results_folder_that_cannot_be_written_stops_the_run_at_once(project):
     assert not (project.root / "imported").exists()
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        "suites:\n  a:\n    run: ! true",
+        "setup: ! true",
+        "setup:\n- ! true",
+        "setup:\n- run: ! true",
+    ],
+)
+def test_a_negation_that_yaml_would_drop_is_refused(project, config):
+    project.write({"gpu-test.yml": config})
+    run = project.run()
+    assert (run.code, "would drop the `!`" in run.console) == (2, True)
+
+
+def test_a_negation_in_a_block_is_the_shells(project):
+    project.write({"gpu-test.yml": "suites:\n  a:\n    run: |\n      ! true"})
+    assert project.run().code == 1
+
+
 def test_an_error_does_not_quote_a_secret_that_the_file_defines(project):
     project.write({"gpu-test.yml": "env: {MY_TOKEN: s3cret-value}\ntimeout: $MY_TOKEN"})
     run = project.run()

@@ -105,7 +105,23 @@ fn check_name(path: &Path, name: &str, what: &str) -> Result<()> {
     Err(Failure::usage(problem).with_hint(hint))
 }
 
+/// YAML takes the `!` of `run: ! grep TODO` for a tag and drops it, which turns the check round.
+fn check_negations(path: &Path, text: &str) -> Result<()> {
+    let is_negation = |line: &str| {
+        let line = line.trim_start();
+        let entry = line.strip_prefix("- ").map(str::trim_start);
+        let value =
+            ["run:", "setup:"].iter().find_map(|key| entry.unwrap_or(line).strip_prefix(key));
+        value.or(entry).is_some_and(|value| value.trim_start().starts_with("! "))
+    };
+    let Some(index) = text.lines().position(is_negation) else { return Ok(()) };
+    let problem =
+        format!("{}:{}: YAML would drop the `!` of this value", path.display(), index + 1);
+    Err(Failure::usage(problem).with_hint("put the value in quotes"))
+}
+
 fn parse(path: &Path, text: &str) -> Result<Top> {
+    check_negations(path, text)?;
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let config: Result<Option<Top>, _> = serde_saphyr::from_str_with_options(text, options);
     config.map(Option::unwrap_or_default).map_err(|error| {
