@@ -258,3 +258,24 @@ def test_a_suites_own_step_may_still_switch_to_another_venv(project):
     config = f"suites: {{it: {{script: it.py, venv: a, setup: {step}}}}}"
     project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
     assert project.call("run").returncode == 0
+
+
+def test_the_flag_venv_outranks_the_key_python(project):
+    for name in "ab":
+        subprocess.run(
+            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
+        )
+    config = "python: a\nsuites: {it: {script: it.py}}"
+    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+    assert project.call("run", "--venv", "b").returncode == 0
+
+
+def test_a_script_finds_a_named_python_that_is_in_no_environment(project):
+    folder = project.root / "versions/3/bin"
+    folder.mkdir(parents=True)
+    (folder / "python3").write_text(f'#!/bin/sh\nexec {project.python} "$@"')
+    (folder / "python3").chmod(0o755)
+    (folder / "python").symlink_to("python3")
+    config = f"python: {folder}/python3\nsuites: {{it: {{run: command -v python > found}}}}"
+    project.write({"gpu-test.yml": config})
+    assert (project.call("run").returncode, project.lines("found")) == (0, [str(folder / "python")])

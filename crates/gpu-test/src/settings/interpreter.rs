@@ -59,15 +59,16 @@ impl EnvSpec {
         self.inputs.flags.python.is_some() || self.scope.get(|keys| keys.python).is_some()
     }
 
-    /// What `--python` or the key names. A more specific `venv` of a suite or a variant takes the key's place.
+    /// What `--python` or the key names. A `venv` from a flag or a more specific level takes the key's place.
     fn named_python(&self, env: &ResolvedEnv) -> Result<Option<Choice>> {
         let flag = self.inputs.flags.python.as_ref();
         let key = self.scope.get(|keys| keys.python);
         let nearest = self.scope.get(|keys| keys.python.or(keys.venv));
-        let is_outranked = key.zip(nearest).is_some_and(|(key, nearest)| !ptr::eq(key, nearest));
+        let is_outranked = key.zip(nearest).is_some_and(|(key, nearest)| {
+            self.inputs.flags.venv.is_some() || !ptr::eq(key, nearest)
+        });
         if flag.is_none()
             && is_outranked
-            && self.has_own_venv()
             && let Some(venv) = self.venv(env)?
         {
             return Ok(Some(venv));
@@ -106,7 +107,7 @@ impl EnvSpec {
         let Ok(python) = self.interpreter(env) else { return };
         let on_path = env.variables.which("python");
         if on_path.as_deref().and_then(Path::parent) != python.program.parent() {
-            env.variables.prepend("PATH", python.program_folders());
+            env.variables.prepend("PATH", python.program_folders(on_path.as_deref()));
         }
     }
 }
@@ -131,13 +132,20 @@ impl Interpreter {
         command
     }
 
-    /// The folders with the programs of the virtual or conda environment that this Python is in.
-    fn program_folders(&self) -> Vec<PathBuf> {
+    /// The folders with the programs of the virtual or conda environment that this Python is in. Outside
+    /// one, its own folder counts if `python` there is this Python, as with pyenv, and that `on_path` is not.
+    fn program_folders(&self, on_path: Option<&Path>) -> Vec<PathBuf> {
         let is_prefix = |folder: &&Path| {
             ["pyvenv.cfg", "conda-meta"].iter().any(|mark| folder.join(mark).exists())
         };
         let Some(own) = self.program.parent() else { return Vec::new() };
-        let Some(prefix) = own.ancestors().take(2).find(is_prefix) else { return Vec::new() };
+        let Some(prefix) = own.ancestors().take(2).find(is_prefix) else {
+            let real = |path: &Path| dunce::canonicalize(path).ok();
+            let is_this =
+                |path: &Path| real(path).is_some_and(|it| Some(it) == real(&self.program));
+            let is_needed = is_this(&own.join("python")) && !on_path.is_some_and(is_this);
+            return if is_needed { vec![own.into()] } else { Vec::new() };
+        };
         let others = os::PROGRAM_FOLDERS.iter().map(|folder| prefix.join(folder));
         let others = others.filter(|folder| folder != own && folder.is_dir());
         std::iter::once(own.into()).chain(others).collect()
