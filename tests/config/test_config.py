@@ -197,7 +197,7 @@ def test_a_results_folder_that_cannot_be_written_stops_the_run_at_once(project):
     "config",
     [
         "suites:\n  a:\n    run: ! true",
-        "setup: ! true",
+        "setup: [! true]",
         "setup:\n- ! true",
         "setup:\n- run: ! true",
     ],
@@ -209,7 +209,7 @@ def test_a_negation_that_yaml_would_drop_is_refused(project, config):
 
 
 def test_a_negation_in_a_block_is_the_shells(project):
-    project.write({"gpu-test.yml": "suites:\n  a:\n    run: |\n      ! true"})
+    project.write({"gpu-test.yml": "suites:\n  a:\n    run: |\n      : - ! text\n      ! true"})
     assert project.run().code == 1
 
 

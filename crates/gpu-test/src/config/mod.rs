@@ -15,6 +15,8 @@ mod variants;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use serde_saphyr::granit_parser::{Event, Parser};
+
 pub(crate) use self::env_maps::{EnvMaps, check_variable};
 pub(crate) use self::keys::{Cache, Require, Step, WhenChanged};
 use self::keys::{Suite, Top};
@@ -107,16 +109,15 @@ fn check_name(path: &Path, name: &str, what: &str) -> Result<()> {
 
 /// YAML takes the `!` of `run: ! grep TODO` for a tag and drops it, which turns the check round.
 fn check_negations(path: &Path, text: &str) -> Result<()> {
-    let is_negation = |line: &str| {
-        let line = line.trim_start();
-        let entry = line.strip_prefix("- ").map(str::trim_start);
-        let value =
-            ["run:", "setup:"].iter().find_map(|key| entry.unwrap_or(line).strip_prefix(key));
-        value.or(entry).is_some_and(|value| value.trim_start().starts_with("! "))
+    let is_negation = |(event, _): &(Event<'_>, _)| {
+        let Event::Scalar { tag: Some(tag), .. } = event else { return false };
+        tag.suffix_in_namespace("!").is_some_and(|it| it.is_empty())
     };
-    let Some(index) = text.lines().position(is_negation) else { return Ok(()) };
+    // A file that is not YAML gets its error from the parse that follows.
+    let mut events = Parser::new_from_str(text).map_while(Result::ok);
+    let Some((_, span)) = events.find(is_negation) else { return Ok(()) };
     let problem =
-        format!("{}:{}: YAML would drop the `!` of this value", path.display(), index + 1);
+        format!("{}:{}: YAML would drop the `!` of this value", path.display(), span.start.line());
     Err(Failure::usage(problem).with_hint("put the value in quotes"))
 }
 
