@@ -279,3 +279,7 @@ def test_a_script_finds_a_named_python_that_is_in_no_environment(project):
     config = f"python: {folder}/python3\nsuites: {{it: {{run: command -v python > found}}}}"
     project.write({"gpu-test.yml": config})
     assert (project.call("run").returncode, project.lines("found")) == (0, [str(folder / "python")])
+
+    path = f"{os.path.dirname(project.python)}:{folder}:{project.env['PATH']}"
+    project.call("run", env={"PATH": path})
+    assert project.lines("found") == [f"{os.path.dirname(project.python)}/python"]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::ptr;
+use std::{env, ptr};
 
 use gpu_test_env::Environment;
 
@@ -107,7 +107,11 @@ impl EnvSpec {
         let Ok(python) = self.interpreter(env) else { return };
         let on_path = env.variables.which("python");
         if on_path.as_deref().and_then(Path::parent) != python.program.parent() {
-            env.variables.prepend("PATH", python.program_folders(on_path.as_deref()));
+            let mut folders = python.program_folders();
+            if folders.is_empty() {
+                folders.extend(python.folder_to_add(&env.variables));
+            }
+            env.variables.prepend("PATH", folders);
         }
     }
 }
@@ -132,20 +136,24 @@ impl Interpreter {
         command
     }
 
-    /// The folders with the programs of the virtual or conda environment that this Python is in. Outside
-    /// one, its own folder counts if `python` there is this Python, as with pyenv, and that `on_path` is not.
-    fn program_folders(&self, on_path: Option<&Path>) -> Vec<PathBuf> {
+    /// The folder of a Python that is in no environment, as with pyenv, if `python` would otherwise be another.
+    /// One that is on `PATH` already, such as `/usr/bin`, keeps its place, since it would hide other programs.
+    fn folder_to_add(&self, variables: &Environment) -> Option<PathBuf> {
+        let folder = self.program.parent()?;
+        let real = dunce::canonicalize(&self.program).ok()?;
+        let is_this = |path: PathBuf| dunce::canonicalize(path).is_ok_and(|it| it == real);
+        let is_listed = env::split_paths(&variables.get("PATH")?).any(|it| it == folder);
+        let is_found = variables.which("python").is_some_and(is_this);
+        (is_this(folder.join("python")) && !is_found && !is_listed).then(|| folder.into())
+    }
+
+    /// The folders with the programs of the virtual or conda environment that this Python is in.
+    fn program_folders(&self) -> Vec<PathBuf> {
         let is_prefix = |folder: &&Path| {
             ["pyvenv.cfg", "conda-meta"].iter().any(|mark| folder.join(mark).exists())
         };
         let Some(own) = self.program.parent() else { return Vec::new() };
-        let Some(prefix) = own.ancestors().take(2).find(is_prefix) else {
-            let real = |path: &Path| dunce::canonicalize(path).ok();
-            let is_this =
-                |path: &Path| real(path).is_some_and(|it| Some(it) == real(&self.program));
-            let is_needed = is_this(&own.join("python")) && !on_path.is_some_and(is_this);
-            return if is_needed { vec![own.into()] } else { Vec::new() };
-        };
+        let Some(prefix) = own.ancestors().take(2).find(is_prefix) else { return Vec::new() };
         let others = os::PROGRAM_FOLDERS.iter().map(|folder| prefix.join(folder));
         let others = others.filter(|folder| folder != own && folder.is_dir());
         std::iter::once(own.into()).chain(others).collect()
