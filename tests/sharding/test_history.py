@@ -144,6 +144,16 @@ def test_a_history_that_cannot_be_written_fails_nothing(project):
     assert "is not saved" in run.console
 
 
+def test_runs_that_begin_in_the_same_millisecond_both_count(project):
+    project.write("def test_it(): pass")
+    project.run("--out=part")
+    results = json.loads((project.root / "part/results.json").read_text())
+    for started in (1798224000.0001, 1798224000.0002):
+        project.write({"part/results.json": json.dumps({**results, "started": started})})
+        merge(project, "part", "--history=history.json")
+    assert stored(project)["test_it"][1] == "pp"
+
+
 def test_runs_at_the_same_time_all_count(project):
     project.write("def test_it(): pass")
     runs = [project.start("--history", "history.json", "--out", f"out{n}") for n in range(3)]

@@ -133,7 +133,9 @@ pub(crate) async fn run(
     let earlier = resumed.map(|folder| (Earlier::read(folder), folder.display().to_string()));
     results.commit.clone_from(&commit);
     let started = SystemTime::now() - context.console.start().elapsed();
-    results.started = started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64());
+    // Whole microseconds come back from JSON unchanged, and the history knows a run by this time.
+    let seconds = |time: Duration| (time.as_secs_f64() * 1e6).round() / 1e6;
+    results.started = started.duration_since(UNIX_EPOCH).ok().map(seconds);
     results.attempt = host::attempt();
     results.ci_job = host::job().and_then(|job| job.run.job.clone());
     let is_clean = tree.as_ref().is_some_and(|tree| tree.is_clean);

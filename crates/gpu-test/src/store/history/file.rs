@@ -47,7 +47,7 @@ fn lock(history: &Path) -> Result<Option<Lock>> {
     name.extend([history.file_name().unwrap_or_default(), ".gpu-test.lock".as_ref()]);
     let path = history.with_file_name(name);
     let start = Instant::now();
-    while history.is_file() || !history.exists() {
+    while history.metadata().ok().is_none_or(|it| it.is_file()) {
         match Lock::try_take(&path) {
             Ok(None) if start.elapsed() < LOCK_LIMIT => thread::sleep(LOCK_INTERVAL),
             Ok(None) => bail!("another job has held {} for too long", path.display()),

@@ -191,10 +191,11 @@ impl SuiteHistory {
     }
 }
 
+/// These tell runs apart. Jobs that one script starts often begin in the same millisecond.
 fn start_times(results: &Results) -> Vec<String> {
     let of_parts = results.parts.iter().filter_map(|part| part.started);
     let own = results.started.filter(|_| results.parts.is_empty());
-    of_parts.chain(own).map(|started| format!("{started:.3}")).collect()
+    of_parts.chain(own).map(|started| format!("{started:.6}")).collect()
 }
 
 /// For each test, the longest time that any job spent on it, and its worst outcome.
