@@ -30,6 +30,11 @@ pub(super) fn covers(patterns: &[String], result: &Test) -> bool {
 /// Whether one of `patterns` names this test, or something that holds it. `*` stands for any text.
 /// `_quarantine.py` has the same rule, for the session's exit status.
 pub(super) fn holds(patterns: &[String], id: &str) -> bool {
+    // A test that is collected twice has a number after its id, but pytest knows it by that id.
+    let repeated = id.rsplit_once(" #").filter(|(_, number)| number.parse::<u32>().is_ok());
+    if repeated.is_some_and(|(first, _)| holds(patterns, first)) {
+        return true;
+    }
     // The parameters are one part, whatever marks they hold.
     let name = id.find("::").filter(|_| id.ends_with(']')).unwrap_or(id.len());
     let parameters = id[name..].find('[').map_or(id.len(), |at| name + at);
@@ -67,6 +72,7 @@ mod tests {
         for pattern in ["", "test", "test_a.py", "tests/test_a.py::C::test", "*[fp8]", "*2*2*"] {
             assert!(!is_held(pattern), "{pattern}");
         }
+        assert!(holds(&["a.py::test".into()], "a.py::test #2"));
         for id in ["a.py::test[0][1]", "a.py::test[0]::b]", "a.py::test[0]/b]"] {
             assert!(!holds(&["a.py::test[0]".into()], id), "{id}");
         }
