@@ -99,7 +99,6 @@ def test_what_set_up_writes_counts(project, noted):
     assert "the file generated.py" in noted.resume().console
 
 
-@pytest.mark.thorough
 def test_what_a_suite_that_always_runs_writes_counts(project, noted):
     suites = "suites: {a: {run: 'cat ../input > made.py', resume: false}, b: {pytest: }}"
     project.write({"test_it.py": noting("ab"), "gpu-test.yml": suites, "../input": "1"})
@@ -110,6 +109,7 @@ def test_what_a_suite_that_always_runs_writes_counts(project, noted):
     assert "made.py" in noted.resume().console
 
 
+@pytest.mark.thorough
 def test_the_kind_of_gpu_counts_but_not_which_card(project, noted, gpus):
     gpus.plug(3)
     project.write(noting("abc"))

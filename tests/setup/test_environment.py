@@ -226,6 +226,15 @@ def test_a_path_may_start_at_home(project):
     assert [found[name] for name in ("VIRTUAL_ENV", "LIST", "TEXT")] == expected
 
 
+def expect_venv_b(project, config):
+    """Makes the virtual environments `a` and `b`, and a script that passes only in `b`."""
+    for name in "ab":
+        subprocess.run(
+            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
+        )
+    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+
+
 @pytest.mark.parametrize(
     "top",
     [
@@ -240,33 +249,21 @@ def test_a_suites_own_venv_is_the_one_that_runs(project, top, is_active):
         project.env["VIRTUAL_ENV"] = str(project.root / "b")
     if top.startswith("python"):
         project.env["PYCMD"] = "a/bin/python"
-    for name in "ab":
-        subprocess.run(
-            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
-        )
     config = f"{top}\nsuites: {{it: {{script: it.py, venv: b}}}}"
-    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+    expect_venv_b(project, config)
     assert project.call("run").returncode == 0
 
 
 def test_a_suites_own_step_may_still_switch_to_another_venv(project):
-    for name in "ab":
-        subprocess.run(
-            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
-        )
     step = "echo VIRTUAL_ENV=$PWD/b >> $GITHUB_ENV"
     config = f"suites: {{it: {{script: it.py, venv: a, setup: {step}}}}}"
-    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+    expect_venv_b(project, config)
     assert project.call("run").returncode == 0
 
 
 def test_the_flag_venv_outranks_the_key_python(project):
-    for name in "ab":
-        subprocess.run(
-            [project.python, "-m", "venv", "--without-pip", project.root / name], check=True
-        )
     config = "python: a\nsuites: {it: {script: it.py}}"
-    project.write({"gpu-test.yml": config, "it.py": "import sys; assert sys.prefix.endswith('b')"})
+    expect_venv_b(project, config)
     assert project.call("run", "--venv", "b").returncode == 0
 
 
