@@ -195,11 +195,12 @@ def test_the_suite_has_the_tests_that_pytests_configuration_gives(project, files
     assert list(project.run("--no-setup").outcomes) == ["checks/test_check.py::test"]
 
 
-def test_the_folders_of_tests_that_the_suite_leaves_out_are_named(project):
-    folders = ("tests", "tests_gpu", "pkg/tests")
-    message = init(project, {f"{name}/test_a.py": PASSES for name in folders})
+def test_the_suite_has_every_folder_of_tests_and_other_test_files_are_named(project):
+    files = ["pkg/tests/test_a.py", "tests/test_b.py", "tests_gpu/test_c.py"]
+    message = init(project, dict.fromkeys([*files, "tools/test_net.py"], PASSES))
 
-    assert "more test files in pkg/tests, tests_gpu, which the suite leaves out" in message
+    assert sorted(project.run("--no-setup").outcomes) == [f"{file}::test" for file in files]
+    assert "more test files in tools, which the suite leaves out" in message
 
 
 def test_a_conda_project_with_a_torch_extension_asks_for_a_gpu(project):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -159,6 +160,64 @@ def test_an_environment_without_python_does_not_run_the_tests_on_another(project
     run = project.run("--conda", prefix, python=False)
     assert run.code == 2
     assert "has no Python" in run.console
+
+
+def python_that_runs(project, config, *args):
+    tell = "import sys; print(sys.executable, file=open('found', 'w'))"
+    project.write({"gpu-test.yml": config, "it.py": tell})
+    assert project.run(*args, python=False).code == 0
+    return Path(project.lines("found")[0])
+
+
+def make_venv(project, *options):
+    folder = project.root / "v"
+    subprocess.run([project.python, "-m", "venv", "--without-pip", *options, folder], check=True)
+    return folder / "bin/python"
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "venv: v",
+        "python: v/bin/python",
+        "setup: echo VIRTUAL_ENV=$PWD/v >> $GITHUB_ENV; echo $PWD/v/bin >> $GITHUB_PATH",
+        "setup: echo CONDA_PREFIX=$PWD/v >> $GITHUB_ENV; echo $PWD/v/bin >> $GITHUB_PATH",
+    ],
+)
+def test_a_suites_own_conda_environment_is_the_one_that_runs(project, prefix, top):
+    make_venv(project, "--copies")
+    config = f"{top}\nsuites: {{it: {{script: it.py, conda: {prefix}}}}}"
+    assert python_that_runs(project, config) == prefix / "bin/python"
+
+
+@pytest.mark.parametrize("key", ["venv", "python"])
+def test_the_flag_conda_outranks_a_key_unless_it_has_no_python(project, prefix, key):
+    other = make_venv(project, "--copies")
+    config = f"{key}: v\nsuites: {{it: {{script: it.py}}}}"
+    assert python_that_runs(project, config, "--conda", prefix) == prefix / "bin/python"
+
+    (prefix / "bin/python").unlink()
+    assert python_that_runs(project, config, "--conda", prefix) == other
+
+
+def test_a_venv_that_was_made_from_a_conda_environment_stays_on_top_of_it(project, prefix):
+    made = make_venv(project)
+    config = f"venv: v\nsuites: {{it: {{script: it.py, conda: {prefix}}}}}"
+    assert python_that_runs(project, config) == made
+
+
+def test_one_name_may_mean_another_environment_in_each_suite(project, prefix):
+    other = project.folder / "other/train"
+    shutil.copytree(prefix, other, symlinks=True)
+    config = f"""
+        conda: train
+        suites:
+          a: {{run: echo $CONDA_PREFIX >> found}}
+          b: {{run: echo $CONDA_PREFIX >> found, env: {{CONDA_ENVS_PATH: {other.parent}}}}}
+    """
+    project.write({"gpu-test.yml": config})
+    project.run(env={"CONDA_EXE": str(client("conda"))})
+    assert project.lines("found") == [str(prefix), str(other)]
 
 
 def test_a_secret_that_a_script_exports_is_masked_in_its_own_output(project, prefix):

@@ -280,3 +280,31 @@ def test_a_script_finds_a_named_python_that_is_in_no_environment(project):
     path = f"{os.path.dirname(project.python)}:{folder}:{project.env['PATH']}"
     project.call("run", env={"PATH": path})
     assert project.lines("found") == [f"{os.path.dirname(project.python)}/python"]
+
+
+def test_the_python_of_steps_and_scripts_is_a_named_one_that_shares_its_folder(project):
+    folder = project.root / "usr/bin"
+    versions = {"python": 10, "python3": 10, "python3.11": 11, "python3.12": 12}
+    for name, version in versions.items():
+        program = f'#!/bin/sh\nexport VERSION={version}; exec {project.python} "$@"'
+        project.write({folder / name: program})
+        (folder / name).chmod(0o755)
+    config = """
+        suites:
+          it:
+            setup: python3 tell.py
+            run: python tell.py && test -z "$(ls $TEMP_DIR)"
+            variants: {python: {old: {python: python3.11}, new: {python: python3.12}}}
+    """
+    tell = "import os; print(os.environ['VERSION'], file=open('found', 'a'))"
+    project.write({"gpu-test.yml": config, "tell.py": tell})
+    done = project.call("run", env={"PATH": f"{folder}:{project.env['PATH']}"})
+    assert (done.returncode, project.lines("found")) == (0, ["11", "11", "12", "12"])
+
+
+def test_a_relative_entry_of_prepend_is_found_from_another_working_directory(project):
+    config = "prepend: {PYTHONPATH: [src, own]}\nsuites: {a: {pytest: ., working-directory: tests}}"
+    files = {"src/in_src.py": "", "own/in_own.py": "assert False", "tests/own/in_own.py": ""}
+    project.write({"gpu-test.yml": config, **files})
+    project.write({"tests/test_it.py": "def test(): import in_src, in_own"})
+    project.run().assert_passed(1)

@@ -76,6 +76,43 @@ def test_a_variants_exports_do_not_reach_its_siblings(project):
     assert (project.run().code, project.lines("modes")) == (0, ["fused built", "plain built"])
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_variant_gets_the_exports_of_an_earlier_suites_matching_variant(project, is_shared):
+    step = "setup: 'echo LIB=lib-$KIND >> $GITHUB_ENV',"
+    shared, own = (step, "") if is_shared else ("", step)
+    kinds = f"{{debug: {{{own} env: {{KIND: debug}}}}, fast: {{{own} env: {{KIND: fast}}}}}}"
+    config = f"""
+        suites:
+          build: {{{shared} run: 'true', variants: {{kind: {kinds}}}}}
+          test: {{run: echo $LIB >> used, variants: {{kind: {{debug: , fast: }}}}}}
+    """
+    project.write({"gpu-test.yml": config})
+    assert (project.run().code, project.lines("used")) == (0, ["lib-debug", "lib-fast"])
+
+
+def test_what_the_script_adds_to_a_list_outranks_only_the_top_levels_env(project):
+    config = """
+        env: {LIB_PATH: /top}
+        suites:
+          a: {run: echo $LIB_PATH >> lists}
+          b: {run: echo $LIB_PATH >> lists, env: {LIB_PATH: /own}}
+    """
+    project.write({"gpu-test.yml": config})
+    run = project.run("--setup-script", "echo LIB_PATH=/built:$LIB_PATH >> $GITHUB_ENV")
+    assert (run.code, project.lines("lists")) == (0, ["/built:/top", "/own"])
+
+
+def test_a_requirement_is_checked_again_after_a_command_has_run(project):
+    config = """
+        suites:
+          a: {run: rm needed.py}
+          b: {run: 'true', require: {imports: needed}}
+    """
+    project.write({"gpu-test.yml": config, "needed.py": ""})
+    run = project.run()
+    assert [suite["status"] == "passed" for suite in run.results["suites"]] == [True, False]
+
+
 def test_on_github_exports_reach_the_workflow_whatever_lines_they_hold(project):
     project.write({"gpu-test.yml": EXPORTING, "test_it.py": EXPORTED})
     files = {name: str(project.root / name) for name in ("GITHUB_ENV", "GITHUB_PATH")}

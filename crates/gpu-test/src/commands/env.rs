@@ -9,7 +9,7 @@ use crate::base::os;
 use crate::cli::EnvArgs;
 use crate::console::Console;
 use crate::context::Context;
-use crate::environment::{EnvBuilder, TempResources};
+use crate::environment::{EnvBuilder, TempResources, put_python_on_path};
 use crate::settings::EnvSpec;
 use crate::stages::require::check_health;
 
@@ -22,7 +22,7 @@ pub(super) async fn main(args: EnvArgs, Context { console, .. }: &Context) -> Re
     if let Err(sick) = check_health(&builder.gpus(spec, &env).await?.machine, false) {
         console.warning(&sick.reason);
     }
-    spec.put_python_on_path(&mut env);
+    put_python_on_path(spec, &mut env, &temp)?;
 
     // This process will not be there to remove `TEMP_DIR` later. So the folder is kept only if another
     // variable refers to it.

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use serde_saphyr::granit_parser::{Event, Parser};
 
 pub(crate) use self::env_maps::{EnvMaps, check_variable};
-pub(crate) use self::keys::{Cache, Require, Step, WhenChanged};
+pub(crate) use self::keys::{Cache, Level, Require, Step, WhenChanged};
 use self::keys::{Suite, Top};
 pub(crate) use self::schema::schema;
 pub(crate) use self::scope::{Scope, WorkKey, unknown_suite};

@@ -72,6 +72,14 @@ impl Scope {
         self.levels().rev().find_map(key)
     }
 
+    /// The number of the most specific level that sets a key, counted from the top level.
+    pub(crate) fn level_of<'a, T: 'a>(
+        &'a self,
+        key: impl Fn(Level<'a>) -> Option<&'a T>,
+    ) -> Option<usize> {
+        self.levels().enumerate().filter_map(|(number, level)| key(level).map(|_| number)).last()
+    }
+
     /// The most specific value of a key that only the top level and a platform may set.
     pub(crate) fn get_top<T>(&self, key: impl Fn(&Top) -> &Option<T>) -> Option<&T> {
         self.tops.iter().rev().find_map(|top| key(top).as_ref())

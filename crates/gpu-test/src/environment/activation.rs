@@ -13,8 +13,9 @@ use crate::settings::{Choice, EnvSpec, ResolvedEnv};
 const CONDA_SEARCH_VARIABLES: [&str; 4] =
     ["CONDA_ENVS_DIRS", "CONDA_ENVS_PATH", "CONDARC", "MAMBA_ROOT_PREFIX"];
 
-/// The variables that each conda environment gave when it was activated.
-pub(super) type Activations = Memo<Conda, Environment>;
+/// The variables that each conda environment gave when it was activated. The key also has
+/// the values of [`CONDA_SEARCH_VARIABLES`], since they decide which environment a name means.
+pub(super) type Activations = Memo<(Conda, [Option<String>; 4]), Environment>;
 
 /// Returns `variables` with whatever `spec` names activated. The names expand with `outside`.
 pub(super) async fn activate(
@@ -25,7 +26,8 @@ pub(super) async fn activate(
     console: &Console,
 ) -> Result<Environment> {
     if let Some(Choice { value: name, source }) = spec.conda(outside)? {
-        let activate = async |conda: &Conda| {
+        let search = CONDA_SEARCH_VARIABLES.map(|name| outside.variables.get(name));
+        let activate = async |(conda, _): &(Conda, _)| {
             let title = format!("Activate {name}");
             let _lap = console.time(&title);
             console.begin_step(&title);
@@ -40,9 +42,9 @@ pub(super) async fn activate(
             output.lines().for_each(|line| console.line(line));
             Ok(variables)
         };
-        variables = known.get(Conda::new(&name, &outside.variables), activate).await?;
+        variables = known.get((Conda::new(&name, &outside.variables), search), activate).await?;
     }
-    if let Some(Choice { value: folder, source }) = spec.venv(outside)? {
+    if let Some(Choice { value: folder, source }) = spec.venv(outside, &variables)? {
         let activated = gpu_test_env::activate_venv(Path::new(&folder), &mut variables);
         activated.map_err(|error| failure(&source, &error))?;
     }

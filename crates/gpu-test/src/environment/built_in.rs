@@ -1,5 +1,6 @@
 //! The variables that gpu-test works out by itself.
 
+use std::cell::OnceCell;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
@@ -13,6 +14,7 @@ use crate::settings::DEFAULT_CUDA_HOME;
 /// the folder.
 pub(crate) struct TempResources {
     folder: TempDir,
+    programs: OnceCell<TempDir>,
     /// `None` on a machine with no network stack, where nothing could use a port.
     port: Option<String>,
 }
@@ -25,6 +27,7 @@ impl TempResources {
         Ok(Self {
             folder: folder
                 .or_fail_with(Fault::Infrastructure, "cannot create a temporary folder")?,
+            programs: OnceCell::new(),
             port: address.ok().map(|address| address.port().to_string()),
         })
     }
@@ -33,9 +36,25 @@ impl TempResources {
         self.folder.path()
     }
 
-    /// Leaves the folder in place when this is dropped.
+    /// A folder for programs that gpu-test puts on `PATH`. It lies beside `TEMP_DIR`, which has to be
+    /// empty, and its path begins with that of `TEMP_DIR`, so that it gets the same placeholder.
+    pub(super) fn program_folder(&self) -> Result<&Path> {
+        if let Some(folder) = self.programs.get() {
+            return Ok(folder.path());
+        }
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(self.folder().file_name().unwrap_or_default()).rand_bytes(0).suffix("-bin");
+        let folder = builder
+            .tempdir()
+            .or_fail_with(Fault::Infrastructure, "cannot create a temporary folder")?;
+        Ok(self.programs.get_or_init(|| folder).path())
+    }
+
+    /// Leaves the folders in place when this is dropped.
     pub(crate) fn keep_folder(&mut self) {
-        self.folder.disable_cleanup(true);
+        for folder in std::iter::once(&mut self.folder).chain(self.programs.get_mut()) {
+            folder.disable_cleanup(true);
+        }
     }
 
     /// Replaces this folder and port with their names, so that two suites' variables can be compared.

@@ -14,6 +14,7 @@ mod gpus;
 mod log;
 mod memo;
 mod packages;
+mod python_on_path;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -30,6 +31,7 @@ pub(crate) use self::gpus::{Gpus, card_name, prober};
 use self::log::ChangeLog;
 use self::memo::Memo;
 pub(crate) use self::packages::SuitePython;
+pub(crate) use self::python_on_path::put_python_on_path;
 use crate::base::error::Result;
 use crate::base::os::is_list;
 use crate::console::Console;
@@ -158,7 +160,7 @@ impl<'a> EnvBuilder<'a> {
         self.gpu_limits.borrow_mut().insert(spec.title(), variables);
     }
 
-    /// Clears what steps can make untrue, by installing a Python, a package or an activation script.
+    /// Clears what steps and scripts can make untrue, by installing a Python, a package or an activation script.
     pub(crate) fn forget_installed(&self) {
         self.activations.clear();
         self.site_packages.clear();
@@ -174,12 +176,20 @@ impl<'a> EnvBuilder<'a> {
     }
 
     /// As [`Self::add_exports`], for the set-up script. That ran outside conda, so its lists such as
-    /// `PATH` go beneath the activation, and do not replace the activation's.
-    pub(crate) fn add_script_exports(&self, spec: &EnvSpec, mut exports: Exports) {
+    /// `PATH` go beneath the activation, and do not replace the activation's. `given` is what it ran with.
+    pub(crate) fn add_script_exports(
+        &self,
+        spec: &EnvSpec,
+        given: &Environment,
+        mut exports: Exports,
+    ) {
         exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
         let mut base = self.base.borrow_mut();
         for (name, value) in &exports.variables {
             base.set(name, value);
+            if is_list(name) && spec.is_in_file(name) {
+                self.exports.borrow_mut().add_script_list(name, value, given);
+            }
         }
         base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
         exports.variables.retain(|(name, _)| !is_list(name));

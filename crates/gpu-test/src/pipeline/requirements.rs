@@ -7,7 +7,7 @@ use gpu_test_report::{Gpu, Record, Version};
 
 use super::{Run, SuiteRef};
 use crate::base::error::Result;
-use crate::environment::TempResources;
+use crate::environment::{TempResources, put_python_on_path};
 use crate::settings::{Phase, ResolvedEnv, SuiteKind};
 use crate::stages::require::{self, CheckPhase, RequirementCheck};
 
@@ -65,7 +65,7 @@ pub(super) async fn check_before_steps(
     let spec = &suite.spec.env;
     let Some(first_step) = spec.steps().next() else { return Ok(()) };
     let mut env = run.builder.build(spec, Some(first_step), temp).await?;
-    spec.put_python_on_path(&mut env);
+    put_python_on_path(spec, &mut env, temp)?;
     env.phase = Phase::BeforeSetup;
     let required = suite.spec.requirement(&env)?;
     // A command that is named by its path is more likely something that the steps build.
@@ -95,7 +95,7 @@ async fn test_env(run: &Run<'_>, suite: SuiteRef<'_>, temp: &TempResources) -> R
     let mut env = run.builder.build(&suite.spec.env, None, temp).await?;
     // A plain pytest suite keeps the `PATH` that `python -m pytest` would have.
     if suite.spec.kind != SuiteKind::Pytest {
-        suite.spec.env.put_python_on_path(&mut env);
+        put_python_on_path(&suite.spec.env, &mut env, temp)?;
     }
     Ok(env)
 }

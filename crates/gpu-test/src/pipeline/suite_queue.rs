@@ -7,6 +7,7 @@ use super::running::RunningSuites;
 use super::{Run, SuiteRef, gpu_claims, requirements, suite_run};
 use crate::base::error::{Fault, Result};
 use crate::context::DEADLINE_PASSED;
+use crate::settings::SuiteKind;
 use crate::stages::setup::{StepResources, StepRunner};
 use crate::store::NOT_RUN;
 
@@ -98,6 +99,10 @@ async fn run_suite(
         let checking = requirements::check_before_tests(run, suite, &own.temp);
         if let Some(check) = run.context.bounded(checking).await? {
             Box::pin(suite_run::run_tests(run, suite, &check, &own.temp, overlap)).await?;
+            // A shell command may install packages, as a step does.
+            if matches!(suite.spec.kind, SuiteKind::Command | SuiteKind::DividedCommand) {
+                run.builder.forget_installed();
+            }
         }
         Ok(())
     };

@@ -11,12 +11,11 @@ use super::json_overrides::{JsonOverrides, has_entry};
 use super::step::StepSpec;
 use super::suite_names;
 use crate::base::error::{Failure, Result};
+use crate::base::os::is_list;
 use crate::cli::EnvironmentFlags;
 use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
 use crate::console::Console;
 use crate::{host, repository};
-
-const VIRTUAL_ENV: &str = "VIRTUAL_ENV";
 
 /// Reads the file that `--config` names, and applies `--platform`.
 pub(crate) fn load_config(flags: &EnvironmentFlags) -> Result<Scope> {
@@ -74,9 +73,9 @@ pub(crate) struct StepExports<'a> {
     pub(crate) own: Vec<&'a (String, String)>,
     /// Those of both whose values are written in their steps, and so are no secrets from outside.
     pub(crate) written: Vec<&'a (String, String)>,
-    /// For each list such as `PATH` among `earlier`, the entries that this suite's conda or virtual
-    /// environment adds. The export was made in another environment, and would drop them.
-    pub(crate) activation_entries: Vec<(&'a str, Vec<String>)>,
+    /// For lists such as `PATH`, the entries that must stay in them: what the set-up script has
+    /// added, and what this suite's activation adds to a list that was exported without it.
+    pub(crate) kept_entries: Vec<(&'a str, Vec<String>)>,
     /// The folders that steps have added to `PATH`, the oldest first.
     pub(crate) paths: Vec<&'a OsStr>,
 }
@@ -159,9 +158,14 @@ impl EnvSpec {
     }
 
     /// Whether an `env` map of the file has this variable.
-    pub(super) fn is_in_file(&self, name: &str) -> bool {
+    pub(crate) fn is_in_file(&self, name: &str) -> bool {
         let levels = self.scope.shared_levels().chain(self.scope.suite_levels());
         levels.filter_map(|level| level.env).any(|map| map.contains_key(name))
+    }
+
+    /// Whether an `env` map of the suite or its variant has this variable.
+    pub(crate) fn is_set_by_suite(&self, name: &str) -> bool {
+        self.scope.sets_itself(|level| level.env?.get(name))
     }
 
     pub(crate) fn json_overrides(&self) -> &JsonOverrides {
@@ -219,7 +223,7 @@ impl EnvSpec {
             variables.set(&name, value);
             declared.insert(name);
         }
-        for (name, entries) in &exports.activation_entries {
+        for (name, entries) in &exports.kept_entries {
             let list = variables.get(name).unwrap_or_default();
             variables.prepend(name, entries.iter().filter(|entry| !has_entry(&list, entry)));
         }
@@ -227,14 +231,37 @@ impl EnvSpec {
             let file = Resolver { path, variables: &variables, shown: &shown, phase };
             let [folders, shown_folders] =
                 [file, file.concealing()].map(|file| file.file_names(list));
-            variables.prepend(name, folders?);
-            shown.prepend(name, shown_folders?);
+            let (mut folders, mut shown_folders) = (folders?, shown_folders?);
+            if is_list(name) {
+                self.anchor_to_workspace(&mut folders, &mut shown_folders, file);
+            }
+            variables.prepend(name, folders);
+            shown.prepend(name, shown_folders);
             let place = format!("{}: `prepend`", path.display());
             config::check_variable(name, &variables.get(name).unwrap_or_default(), &place)?;
             declared.insert(name.into());
         }
         variables.prepend("PATH", exports.paths.iter().rev());
         Ok(ResolvedEnv { variables, shown, declared, phase })
+    }
+
+    /// A relative entry of a search path counts from the folder that the tests run in. Makes those
+    /// absolute that would lead nowhere from there, but do from the workspace.
+    fn anchor_to_workspace(
+        &self,
+        entries: &mut [String],
+        shown: &mut [String],
+        file: Resolver<'_>,
+    ) {
+        let Ok(Some(directory)) = file.folder(self.scope.get(|keys| keys.working_directory)) else {
+            return;
+        };
+        let anchored = |entry: &str| self.workspace().join(entry).to_string_lossy().into_owned();
+        for (entry, shown) in entries.iter_mut().zip(shown) {
+            if !directory.join(&entry).exists() && self.workspace().join(&entry).exists() {
+                (*entry, *shown) = (anchored(entry), anchored(shown));
+            }
+        }
     }
 
     /// The variables of the `env` maps, with the exports of `earlier` steps and the suite's `own`.
@@ -250,13 +277,8 @@ impl EnvSpec {
             maps.add_map(level.env);
         }
         maps.add_literals(earlier.iter().copied());
-        // An empty `venv` activates nothing, and the one that is named may have been active already.
-        let active = file.variables.get(VIRTUAL_ENV);
-        let named = file.file_name(self.scope.get(|keys| keys.venv)).ok().flatten();
-        let is_activated = active != self.base().get(VIRTUAL_ENV)
-            || (active.is_some() && named.is_some_and(|it| !it.is_empty()));
-        if is_activated && self.has_own_venv() {
-            maps.forget(VIRTUAL_ENV);
+        for name in self.own_activation_variables(file) {
+            maps.forget(name);
         }
         for level in self.scope.suite_levels() {
             maps.add_map(level.env);

@@ -6,6 +6,7 @@ use std::path::Path;
 use gpu_test_runner::Work;
 
 use super::env::EnvSpec;
+use super::python_choice::Key;
 use super::suite::SuiteSpec;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::base::os;
@@ -74,19 +75,23 @@ impl EnvSpec {
     pub(crate) fn preview_python(&self) -> Result<String> {
         let env = self.before_setup()?;
         let file = self.resolver(env);
-        let flags = &self.inputs.flags;
-        let named = |flag: &Option<String>, key: Option<&Value>| -> Result<Option<String>> {
-            let key = file.file_name(key)?.or(key.map(|key| key.value.clone()));
-            Ok(flag.clone().or(key).filter(|name| !name.is_empty()))
+        let written = |key: Key| self.scope.get(|level| key.value_in(level));
+        let named = |key: Key| -> Result<Option<String>> {
+            let value = file.file_name(written(key))?.or(written(key).map(|it| it.value.clone()));
+            Ok(self.flag(key).cloned().or(value).filter(|name| !name.is_empty()))
         };
-        let python_key = self.scope.get(|keys| keys.python);
-        let python = named(&flags.python, python_key)?;
-        let conda = named(&flags.conda, self.scope.get(|keys| keys.conda))?;
-        let venv = named(&flags.venv, self.scope.get(|keys| keys.venv))?;
+        let conda = named(Key::Conda)?;
+        let yields_to_conda = |key| conda.is_some() && self.outranks(Key::Conda, key);
+        let venv = named(Key::Venv)?.filter(|_| !yields_to_conda(Key::Venv));
+        let yields_to_venv = venv.is_some() && self.outranks(Key::Venv, Key::Python);
+        let python =
+            named(Key::Python)?.filter(|_| !yields_to_venv && !yields_to_conda(Key::Python));
+        let python_key = written(Key::Python);
         let activated = venv.map(|folder| format!("the virtual environment {folder}"));
         let activated = activated.or(conda.map(|name| format!("the conda environment {name}")));
-        let awaits_variable =
-            flags.python.is_none() && python_key.is_some() && file.file_name(python_key)?.is_none();
+        let awaits_variable = self.flag(Key::Python).is_none()
+            && python_key.is_some()
+            && file.file_name(python_key)?.is_none();
         let found = self.interpreter(env).ok().filter(|_| !awaits_variable);
         Ok(match (activated, python, found) {
             (Some(activated), Some(python), _) => format!("{python}, in {activated}"),

@@ -13,7 +13,7 @@ use gpu_test_report::{elapsed, one_line};
 use crate::base::error::{Failure, Fault, Result};
 use crate::console::Console;
 use crate::context::Context;
-use crate::environment::{EnvBuilder, TempResources};
+use crate::environment::{EnvBuilder, TempResources, put_python_on_path};
 use crate::host;
 use crate::settings::{EnvSpec, ResolvedEnv, StepSettings};
 use crate::store::LogFile;
@@ -66,7 +66,7 @@ impl<'a> StepRunner<'a> {
         let settings = StepSettings::for_script(script, whole.workspace())?;
         let env = context.bounded(builder.build_for_script(whole, &resources.temp)).await?;
         let exports = Box::pin(self.run_with_retries(settings, &env, resources)).await?;
-        builder.add_script_exports(whole, exports);
+        builder.add_script_exports(whole, &env.variables, exports);
         Ok(())
     }
 
@@ -75,7 +75,7 @@ impl<'a> StepRunner<'a> {
         let Self { context, builder, .. } = self;
         for step in spec.steps() {
             let mut env = context.bounded(builder.build(spec, Some(step), &resources.temp)).await?;
-            spec.put_python_on_path(&mut env);
+            put_python_on_path(spec, &mut env, &resources.temp)?;
             // A step heeds the deadline and signals itself, so that its processes can clean up.
             let running = self.run_with_retries(step.resolve(&env)?, &env, resources);
             builder.add_exports(spec, step, Box::pin(running).await?);

@@ -1,8 +1,10 @@
 //! The code for Linux and macOS. `windows.rs` has the same items.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -46,6 +48,13 @@ pub(crate) fn exec(
     command.args(arguments).exec()
 }
 
+/// Writes a program that becomes `target`. Through a link, Python would take `path` for its own.
+pub(crate) fn write_forwarding_program(path: &Path, target: &Path) -> io::Result<()> {
+    let target = shell_words::quote(&target.to_string_lossy()).into_owned();
+    gpu_test_files::write(path, |file| writeln!(file, "#!/bin/sh\nexec {target} \"$@\""))?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
 /// How a process that is detached from this one's terminal can open its input and its output.
 pub(crate) fn terminal() -> Option<Terminal> {
     if cfg!(target_os = "linux") {
@@ -61,7 +70,7 @@ pub(crate) fn terminal() -> Option<Terminal> {
     Some(Terminal { input: name(io::stdin().as_fd())?, output: name(io::stdout().as_fd()) })
 }
 
-pub(crate) fn is_executable(file: &std::fs::Metadata) -> bool {
+pub(crate) fn is_executable(file: &fs::Metadata) -> bool {
     std::os::unix::fs::MetadataExt::mode(file) & 0o100 != 0
 }
 

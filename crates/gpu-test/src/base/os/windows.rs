@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::{env, io, panic, thread};
 
@@ -28,6 +28,12 @@ pub(crate) fn with_large_stack(main: fn() -> ExitCode) -> ExitCode {
 /// Whether a variable holds a list of folders.
 pub(crate) fn is_list(name: &str) -> bool {
     name.to_ascii_uppercase().ends_with("PATH")
+}
+
+/// Writes a program that starts `target`, for the bash that runs steps and scripts.
+pub(crate) fn write_forwarding_program(path: &Path, target: &Path) -> io::Result<()> {
+    let target = shell_words::quote(&target.to_string_lossy()).into_owned();
+    gpu_test_files::write(path, |file| writeln!(file, "#!/bin/sh\nexec {target} \"$@\""))
 }
 
 pub(crate) fn own_program() -> PathBuf {
@@ -67,7 +73,7 @@ pub(crate) fn is_executable(_file: &std::fs::Metadata) -> bool {
     false
 }
 
-pub(crate) fn is_foreign_to_root(_path: &std::path::Path) -> bool {
+pub(crate) fn is_foreign_to_root(_path: &Path) -> bool {
     false
 }
 

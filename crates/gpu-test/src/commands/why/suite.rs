@@ -4,7 +4,7 @@ use gpu_test_runner::{Options, Work};
 
 use super::trial::selectable;
 use crate::base::error::Result;
-use crate::environment::EnvBuilder;
+use crate::environment::{EnvBuilder, put_python_on_path};
 use crate::settings::{ResolvedEnv, SuiteKind, SuiteSpec};
 use crate::stages::execute::RunGpus;
 use crate::stages::select::SelectedSuite;
@@ -26,7 +26,7 @@ impl<'a> PreparedSuite<'a> {
         let spec = suite.spec;
         let mut env = builder.build(&spec.env, None, &own.temp).await?;
         if spec.kind != SuiteKind::Pytest {
-            spec.env.put_python_on_path(&mut env);
+            put_python_on_path(&spec.env, &mut env, &own.temp)?;
         }
         let settings = spec.resolve(&env)?;
         let mut options = settings.runner;
