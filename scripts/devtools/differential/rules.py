@@ -200,6 +200,9 @@ class Rules:
         if self.mode.resumes and not test.has("flaky") and self.ours.notes("shared-error"):
             # The session's tests all run again, and its teardown may follow another of them.
             attempts = attempts[-1:]
+        if self.mode.resumes and attempts and attempts[-1].has("shared-crash"):
+            # A skip runs again too, and this time the teardown followed it.
+            attempts = attempts[-1:]
         first = self._first_attempt(test, attempts[:1])
         if self.mode.shards and self.mode.isolates_files and test.has("skipped-for-another-file"):
             # A shard cannot know that the test which failed for it has failed on its own shard too.
