@@ -225,6 +225,7 @@ def test_an_error_does_not_quote_a_secret_that_the_file_defines(project):
     [
         ({"REF": "v1"}, "add `checkout: true`"),
         ({"CHECKOUT": "yes"}, "input `checkout`"),
+        ({"SUBMODULES": "recursive"}, "input `submodules` is set, but whatever is in the"),
         ({"CHECKOUT": "true", "FETCH-DEPTH": "all"}, "input `fetch-depth`"),
         ({"COMMAND": "chekout"}, "did you mean `checkout`?"),
         ({"ARGS": "--depth 2"}, "--checkout"),

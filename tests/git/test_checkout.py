@@ -183,6 +183,22 @@ def test_submodules_end_as_git_itself_leaves_them(server, machine, tmp_path):
     assert git(moved / "libs/mid/leaf", "rev-parse", "--show-toplevel") == f"{moved}/libs/mid/leaf"
 
 
+def test_the_last_entry_of_a_path_counts_and_a_submodule_with_none_is_an_error(server, machine):
+    top = server.create("acme/top")
+    sub = server.create("acme/sub")
+    top.link("lib", sub)
+    top.git("config", "--file=.gitmodules", "submodule.new.path", "lib")
+    top.git("config", "--file=.gitmodules", "submodule.new.url", sub.url)
+    top.git("commit", "--message=Add it again", ".gitmodules")
+    assert machine.checkout(top, "--submodules", "true").code == 0
+    assert (machine.dir / "lib/README").exists()
+
+    top.git("rm", ".gitmodules")
+    top.git("commit", "--message=Lose the entry")
+    run = machine.checkout(top, "--submodules", "true")
+    assert run.code == 3 and "`lib` has no entry in .gitmodules" in run.console
+
+
 def test_eight_submodules_are_fetched_at_once(server, machine):
     top = server.create("acme/top")
     together = threading.Barrier(8, timeout=30)

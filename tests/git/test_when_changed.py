@@ -80,6 +80,17 @@ def test_a_push_runs_the_suites_that_it_concerns(project, github, changed, expec
     assert (project.root / "built").exists() == (RAN in expected)
 
 
+def test_an_events_changes_skip_nothing_in_a_checkout_of_another_commit(project, github):
+    base = begin(project)
+    commit(project, {"README": ""})
+    push = github("push", {"before": base})
+    assert statuses(project.run(env=push)) == [SKIPPED, SKIPPED]
+
+    commit(project, {"src/a.py": ""})
+    assert statuses(project.run(env=push)) == [RAN, RAN]
+    assert statuses(project.run("--base", "main", env=push)) == [RAN, SKIPPED]
+
+
 def test_with_nothing_to_do_the_job_is_green_without_python_and_says_why(project, github):
     base = begin(project, "when-changed: src/**\nconda: missing\npython: missing")
     commit(project, {"docs/a.md": ""})

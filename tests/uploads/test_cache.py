@@ -12,11 +12,12 @@ import pytest
 
 from support.actions_clients import assert_no_secret, tree
 from support.actions_service import RefusalError
+from support.git_server import git
 
 CONFIG = """
     history: false
     cache:
-      - {path: ~/wheels, key-files: [requirements/*.txt]}
+      - {path: ~/wheels, key-files: [requirements/*.txt], incremental: true}
     setup:
       - mkdir -p ~/wheels; ls ~/wheels > found; touch ~/wheels/$(cat requirements/base.txt)
       - echo changed by set-up > requirements/base.txt
@@ -108,6 +109,49 @@ def test_a_run_restores_before_set_up_and_saves_what_is_new(project, service, pr
     assert fresh_run(project, "one") == ["one"]
     assert service.requests[1:] == ["download"]
     assert fresh_run(project, "one", "--platform=metax") == []
+
+
+@pytest.mark.parametrize(("folder", "is_kept"), [("build", False), (".pip-cache", True)])
+def test_only_a_tools_own_cache_starts_from_the_last_one(project, service, folder, is_kept):
+    project.write({f"{folder}/old.py": "", "sources": "old"})
+    cache(project, "save", folder, "--key-files=sources")
+    shutil.rmtree(project.root / folder)
+
+    project.write({"sources": "new"})
+    cache(project, "restore", folder, "--key-files=sources")
+    assert (project.root / folder / "old.py").exists() == is_kept
+
+
+@pytest.mark.parametrize("is_submodule", [False, True])
+def test_a_cache_leaves_the_files_that_git_tracks_alone(project, service, is_submodule):
+    project.write({"lib/deleted.py": "", "lib/changed.py": "old"})
+    repository = project.root / "lib" if is_submodule else project.root
+    git(project.root, "init")
+    git(repository, "init")
+    git(repository, "add", project.root / "lib")
+    git(repository, "commit", "--message=Add it")
+    if is_submodule:
+        git(project.root, "submodule", "add", "./lib", "lib")
+    project.write({"lib/built.so": "built", "lib/added.py": "generated"})
+    cache(project, "save", "lib")
+
+    for name in ("built.so", "deleted.py"):
+        (project.root / "lib" / name).unlink()
+    project.write({"lib/changed.py": "new", "lib/added.py": "new"})
+    git(repository, "add", "--all", project.root / "lib")
+    cache(project, "restore", "lib")
+    found = {file.name: file.read_text() for file in project.root.glob("lib/[a-z]*")}
+    assert found == {"built.so": "built", "changed.py": "new", "added.py": "new"}
+
+
+def test_the_projects_of_one_repository_do_not_share_a_relative_path(project, service):
+    git(project.root, "init")
+    project.write({"a/build/file": "", "b/README": ""})
+    project.in_shell("cd a && gpu-test cache save build")
+    shutil.rmtree(project.root / "a/build")
+    for name in "ab":
+        project.in_shell(f"cd {name} && gpu-test cache restore build")
+    assert list(project.root.glob("*/build")) == [project.root / "a/build"]
 
 
 def test_a_failed_run_saves_nothing_and_a_skipped_one_restores_nothing(project, service):

@@ -324,6 +324,15 @@ def test_a_required_upload_is_never_left_out_silently(project, recorder, service
     project.run(env={"REQUIRED": "false"}).assert_passed(1)
 
 
+def test_set_up_may_decide_that_an_upload_is_due_and_required(project, recorder):
+    setup = "printf 'WHEN=always\\nREQUIRED=true\\n' >> $GITHUB_ENV"
+    keys = {"when": "${WHEN:-never}", "required": "${REQUIRED:-false}"}
+    configure(project, recorder, {"setup": setup}, flagcicd=keys)
+    del project.env["FLAGCICD_USER_ID"]
+    enter_pull_request(project, recorder, source="stranger/demo")
+    assert project.run().code == 2
+
+
 def test_a_merge_must_know_of_the_required_upload_that_was_left_to_it(project, recorder):
     configure(project, recorder, codecov={"required": True})
     project.write("def test_a(): pass\ndef test_b(): pass")
@@ -331,8 +340,9 @@ def test_a_merge_must_know_of_the_required_upload_that_was_left_to_it(project, r
         assert project.run("--shard", f"{shard}/2", "--out", f"parts/{shard}").code == 0
     assert project.call("merge", "parts").returncode == 0
     assert "coverage" in recorder.kinds
-    configure(project, recorder, codecov={"required": False})
-    assert project.call("merge", "parts").returncode == 2
+    for keys in ({"required": False}, {"required": True, "when": "failure"}):
+        configure(project, recorder, codecov=keys)
+        assert project.call("merge", "parts").returncode == 2
     (project.root / "gpu-test.yml").unlink()
     done = project.call("merge", "parts")
     assert (done.returncode, "leave Codecov to `merge`" in done.stderr) == (2, True)

@@ -60,13 +60,19 @@ async fn register<'a>(parent: &Repository<'a>) -> Result<Vec<Submodule<'a>>, Err
         return Ok(Vec::new());
     }
     let git = &parent.git;
+    let mut commits = gitlinks(git).await?;
     let mut declared = Vec::new();
     if parent.work_tree().join(".gitmodules").is_file() {
-        let mut commits = gitlinks(git).await?;
-        for (name, path) in settings(git, "--file=.gitmodules", "path").await? {
+        // If two sections name one path, git goes by the last.
+        for (name, path) in settings(git, "--file=.gitmodules", "path").await?.into_iter().rev() {
             let path = PathBuf::from(path);
             declared.extend(commits.remove(&path).map(|commit| (name, path, commit)));
         }
+        declared.reverse();
+    }
+    if let Some(path) = commits.keys().min() {
+        let reason = format!("the submodule `{}` has no entry in .gitmodules", path.display());
+        return Err(Error::Unsound { reason });
     }
 
     let mut found = Vec::new();

@@ -13,7 +13,7 @@ coverage:
   fail-under: 87.5
 cache:
   - wheels
-  - {path: [~/.cache/pip, build], key-files: [requirements.txt], key: py312}
+  - {path: [~/.cache/pip, build], key-files: [requirements.txt], key: py312, incremental: true}
 upload:
   artifact: {when: failure, required: true, name: logs, paths: [logs, "!**/*.tmp"], retention: 3}
   codecov:

@@ -16,6 +16,7 @@ use tar::{Archive, Builder, EntryType, Header};
 use tokio_util::sync::CancellationToken;
 use walkdir::{DirEntry, WalkDir};
 
+use super::Entry;
 use crate::actions::{Blocks, COMPRESSION_LEVEL, Cancellable};
 use crate::error::Error;
 use crate::files::{self, Staging, system};
@@ -24,21 +25,25 @@ use crate::files::{self, Staging, system};
 /// changes.
 pub(super) const FORMAT: &str = "gpu-test numbered tar.gz 1";
 
-pub(super) fn has_content(path: &Path) -> bool {
-    WalkDir::new(files::real(path)).into_iter().flatten().any(|entry| !entry.file_type().is_dir())
+pub(super) fn has_content(entry: &Entry) -> bool {
+    let mut found = entry.paths.iter().flat_map(|path| WalkDir::new(files::real(path))).flatten();
+    found.any(|found| !found.file_type().is_dir() && !entry.excluded.contains(found.path()))
 }
 
 /// Starts to write the archive in the background.
-pub(super) fn pack(paths: Vec<PathBuf>) -> Blocks {
-    Blocks::of(move |sink, cancel| write(&paths, sink, cancel))
+pub(super) fn pack(entry: Entry) -> Blocks {
+    Blocks::of(move |sink, cancel| write(&entry, sink, cancel))
 }
 
-fn write(paths: &[PathBuf], sink: impl Write, cancel: &CancellationToken) -> Result<(), Error> {
+fn write(entry: &Entry, sink: impl Write, cancel: &CancellationToken) -> Result<(), Error> {
     let mut tar = Builder::new(GzEncoder::new(sink, Compression::new(COMPRESSION_LEVEL.into())));
-    for (index, path) in paths.iter().enumerate().filter(|(_, path)| path.exists()) {
+    for (index, path) in entry.paths.iter().enumerate().filter(|(_, path)| path.exists()) {
         let root = files::real(path);
         for found in WalkDir::new(&root).sort_by_file_name() {
             let found = found.map_err(files::walk_error)?;
+            if entry.excluded.contains(found.path()) {
+                continue;
+            }
             let mut name = PathBuf::from(index.to_string());
             name.extend(found.path().strip_prefix(&root).into_iter().flatten());
             add(&mut tar, &name, &found, cancel).map_err(Error::at(found.path()))?;
@@ -75,14 +80,14 @@ fn add(
     }
 }
 
-pub(super) fn unpack(archive: impl Read, targets: &[PathBuf]) -> Result<(), Error> {
+pub(super) fn unpack(archive: impl Read, entry: &Entry) -> Result<(), Error> {
     let stagings =
-        targets.iter().map(|target| Staging::new(target)).collect::<Result<Vec<_>, _>>()?;
+        entry.targets.iter().map(|target| Staging::new(target)).collect::<Result<Vec<_>, _>>()?;
     let mut tar = Archive::new(BufReader::with_capacity(1 << 16, GzDecoder::new(archive)));
     for member in tar.entries().map_err(Error::Archive)? {
         let mut member = member.map_err(Error::Archive)?;
         let name = member.path().map_err(Error::Archive)?.into_owned();
-        extract(&mut member, &name, &stagings).map_err(Error::in_member(&name))?;
+        extract(&mut member, &name, entry, &stagings).map_err(Error::in_member(&name))?;
     }
     // gzip's checksum comes after the end of the tar file.
     io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(Error::Archive)?;
@@ -92,13 +97,18 @@ pub(super) fn unpack(archive: impl Read, targets: &[PathBuf]) -> Result<(), Erro
 fn extract(
     member: &mut tar::Entry<'_, impl Read>,
     name: &Path,
+    entry: &Entry,
     stagings: &[Staging],
 ) -> io::Result<()> {
     let mut parts = name.iter();
-    let staging =
-        parts.next().and_then(|first| stagings.get(first.to_str()?.parse::<usize>().ok()?));
-    let staging = staging.ok_or_else(|| io::Error::other("it is in none of the cache's paths"))?;
+    let index = parts.next().and_then(|first| first.to_str()?.parse::<usize>().ok());
+    let (staging, target) = index
+        .and_then(|index| stagings.get(index).zip(entry.targets.get(index)))
+        .ok_or_else(|| io::Error::other("it is in none of the cache's paths"))?;
     let inner = parts.as_path();
+    if entry.excluded.contains(&target.join(inner)) {
+        return Ok(());
+    }
     match member.header().entry_type() {
         EntryType::Directory => staging.add_folder(inner, Some(member.header().mode()?)),
         EntryType::Symlink => {

@@ -1,7 +1,9 @@
 //! What identifies a cache entry.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ring::digest::{Context, SHA256, digest};
 
@@ -23,6 +25,8 @@ pub struct Entry {
     /// `paths` with links resolved. This is done before unpacking, so that a link in the archive
     /// cannot redirect them.
     pub(super) targets: Vec<PathBuf>,
+    /// The files below `targets` that are neither saved nor restored.
+    pub(super) excluded: Arc<HashSet<PathBuf>>,
 }
 
 impl Entry {
@@ -52,7 +56,15 @@ impl Entry {
         let paths =
             written.iter().map(|path| folders.locate(path)).collect::<Result<Vec<_>, _>>()?;
         let targets = paths.iter().map(|path| files::real(path)).collect();
-        Ok(Self { key, prefix: prefix.into(), is_exact: false, written, paths, targets })
+        Ok(Self {
+            key,
+            prefix: prefix.into(),
+            is_exact: false,
+            written,
+            paths,
+            targets,
+            excluded: Arc::default(),
+        })
     }
 
     /// Restores no other key. The service tries both the key and the prefix among the entries of the job's
@@ -61,6 +73,13 @@ impl Entry {
     #[must_use]
     pub fn exactly(self) -> Self {
         Self { is_exact: true, ..self }
+    }
+
+    /// Neither saves nor restores these files. Their paths are absolute, with no link in their folders.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without(self, files: impl IntoIterator<Item = PathBuf>) -> Self {
+        Self { excluded: Arc::new(files.into_iter().collect()), ..self }
     }
 
     /// The entry's paths, made absolute.

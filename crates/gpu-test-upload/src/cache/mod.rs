@@ -93,8 +93,8 @@ impl Caches {
         };
         let Some(Found { key, url }) = found else { return Ok(Restored::Miss) };
         let file = self.connection.download(&url).await?;
-        let targets = entry.targets.clone();
-        in_background(move |cancel| archive::unpack(Cancellable(file, cancel), &targets)).await?;
+        let copy = entry.clone();
+        in_background(move |cancel| archive::unpack(Cancellable(file, cancel), &copy)).await?;
         // act keeps keys in lower case.
         let is_exact = key.to_lowercase() == entry.key().to_lowercase();
         Ok(if is_exact { Restored::Exact } else { Restored::Older(key) })
@@ -104,7 +104,7 @@ impl Caches {
     pub async fn save(&self, entry: &Entry) -> Result<Saved, Error> {
         self.refuse_in_modes(["none", "read"])?;
         // Entries cannot be replaced, so saving an empty one would block its key for good.
-        if !entry.paths.iter().any(|path| archive::has_content(path)) {
+        if !archive::has_content(entry) {
             return Err(Error::NoFiles(entry.written.clone()));
         }
         match self.protocol {

@@ -39,7 +39,7 @@ pub(super) async fn save(connection: &Connection, entry: &Entry) -> Result<Saved
         _ => return Ok(Saved::Taken),
     };
     let url = resource(&connection.server, &format!("caches/{id}"));
-    let packed = archive::pack(entry.paths.clone()).drain(async |offset, block| {
+    let packed = archive::pack(entry.clone()).drain(async |offset, block| {
         let range = format!("bytes {offset}-{}/*", offset + block.len() as u64 - 1);
         let patch = || {
             request(connection, Method::PATCH, &url)

@@ -46,7 +46,7 @@ pub(super) async fn save(connection: &Connection, entry: &Entry) -> Result<Saved
         Err(error) if !error.is_conflict() => return Err(error),
         _ => return Ok(Saved::Taken),
     };
-    let blocks = archive::pack(entry.paths.clone());
+    let blocks = archive::pack(entry.clone());
     let size = connection.upload(&url, blocks, "application/octet-stream").await?.size;
     message["size_bytes"] = size.to_string().into();
     let method = "FinalizeCacheEntryUpload";

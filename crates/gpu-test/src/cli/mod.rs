@@ -116,7 +116,7 @@ pub(crate) struct CacheArgs {
     /// The files and folders of one cache [default: each entry of `cache` in gpu-test.yml]
     #[arg(value_name = "PATH")]
     pub(crate) paths: Vec<String>,
-    /// A change in these files asks for a new cache, which starts from the last one
+    /// A change in these files asks for a new cache
     #[arg(long, value_name = "PATTERN", requires = "paths")]
     pub(crate) key_files: Vec<String>,
     /// Caches whose keys differ share nothing

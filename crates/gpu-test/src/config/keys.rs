@@ -238,11 +238,13 @@ pub(crate) struct Step {
 pub(crate) struct Cache {
     /// Files or folders; not patterns.
     pub(crate) path: List<Value>,
-    /// Patterns, as in `hashFiles`. A change in these files makes a new cache, which starts from
-    /// the last one.
+    /// Patterns, as in `hashFiles`. A change in these files makes a new cache.
     pub(crate) key_files: Option<List<Value>>,
     /// Text that keeps caches apart, such as a Python version.
     pub(crate) key: Option<Value>,
+    /// Whether a new cache starts from the last one. By default it does if each path has `cache` in its name.
+    #[schemars(transform = switch)]
+    pub(crate) incremental: Option<Value>,
 }
 
 /// What a suite needs.

@@ -103,7 +103,7 @@ impl<'de> Shapes<'de> for Shorthand<Cache> {
     const EXPECTED: &'static str = "a path, or a map with `path`";
 
     fn from_text(text: Value) -> Self {
-        Self(Cache { path: List::from_text(text), key_files: None, key: None })
+        Self(Cache { path: List::from_text(text), key_files: None, key: None, incremental: None })
     }
 
     fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {

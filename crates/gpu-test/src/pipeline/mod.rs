@@ -287,7 +287,7 @@ async fn run_stages(
             None => std::future::pending().await,
         }
     };
-    let outcome = tokio::select! {
+    let mut outcome = tokio::select! {
         outcome = Box::pin(set_up_and_test(&run, shared, &postponed)) => outcome,
         never = Box::pin(saving) => match never {},
     };
@@ -303,7 +303,7 @@ async fn run_stages(
             env = context.bounded(activating).await.or(env);
         }
         if let Ok(env) = env {
-            uploads.spec.env = env;
+            outcome = outcome.and(uploads.use_variables(env));
         }
     }
     shared.stop_servers().await;

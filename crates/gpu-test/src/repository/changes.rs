@@ -22,6 +22,25 @@ pub(crate) async fn files(base: Option<&str>, head: Option<&str>, console: &Cons
     Box::pin(query(base, head).await.ask(|note| console.notice(note))).await
 }
 
+/// Fails if the job has checked out something other than its event's commit, as with the input `ref`.
+/// The event's changes then say nothing about the code that is tested.
+pub(crate) async fn check_event_is_tested(base: Option<&str>) -> Result<(), String> {
+    let job = host::job().filter(|job| !comparison::overrides_event(base, job));
+    let Some(job) = job else { return Ok(()) };
+    let Some((commit, head)) = job.commit.as_deref().zip(super::head().await) else {
+        return Ok(());
+    };
+    let pulled = job.pull_request().and_then(|pull| pull.head_sha.as_deref());
+    if head.starts_with(commit) || pulled == Some(&head) {
+        return Ok(());
+    }
+    // A pull request is tested as a merge, which is made again whenever its target moves.
+    if job.pull_request().is_some() && super::is_merge_of(&head, pulled.unwrap_or(commit)).await {
+        return Ok(());
+    }
+    Err(format!("the checkout is of {head:.7}, and not of this event's commit {commit:.7}"))
+}
+
 /// The commit that [`files`] compares with, or why that is not known.
 pub(crate) async fn base_commit(base: Option<&str>, console: &Console) -> Result<String, String> {
     let (base, head) = comparison::choose(base, None, host::job())?;

@@ -27,13 +27,18 @@ impl Push {
             commit: job.commit.clone(),
             before: before.clone(),
             trusts_before: *before_passed || is_on_default_branch(job),
-            has_named_base: base.is_some_and(|base| !base.is_empty() && !is_on(job, base)),
+            has_named_base: overrides_event(base, job),
         })
     }
 
     pub(super) fn head(&self) -> Head {
         self.commit.clone().map_or(Head::CheckedOut(None), Head::Revision)
     }
+}
+
+/// Whether `--base` takes the place of the event's own base.
+pub(super) fn overrides_event(base: Option<&str>, job: &Job) -> bool {
+    base.is_some_and(|base| !base.is_empty() && !is_on(job, base))
 }
 
 /// Chooses the two sides from `--base`, `--head` and the CI job. The error says why there are none.

@@ -66,6 +66,21 @@ pub(crate) async fn tracked_files() -> Vec<String> {
     listed.unwrap_or_default().split_terminator('\0').map(String::from).collect()
 }
 
+/// The files at or below `paths` that git tracks, in submodules too. They are absolute, like `paths`.
+pub(crate) async fn tracked_files_below(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let root = current_root();
+    let resolved = paths.iter().filter_map(|path| dunce::canonicalize(path).ok());
+    let paths: Vec<_> =
+        resolved.filter(|path| path.starts_with(&root) || root.starts_with(path)).collect();
+    if paths.is_empty() {
+        return Vec::new();
+    }
+    let arguments = ["ls-files", "-z", "--full-name", "--recurse-submodules", "--", ":/"];
+    let listed = git().text(arguments).await.unwrap_or_default();
+    let files = listed.split_terminator('\0').map(|name| root.join(name));
+    files.filter(|file| paths.iter().any(|path| file.starts_with(path))).collect()
+}
+
 /// The commit that is checked out, or else the one that the CI host names.
 pub(crate) async fn commit() -> Option<String> {
     head().await.or_else(|| host::job()?.commit.clone())

@@ -1,7 +1,7 @@
 //! The entries of `cache`.
 
 use std::env::{self, consts};
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use gpu_test_env::Environment;
 use gpu_test_upload::cache::{self, Entry};
@@ -9,8 +9,10 @@ use gpu_test_upload::{Error, Folders};
 
 use super::env::EnvSpec;
 use crate::base::error::{Failure, Fault, OrFail, Result};
+use crate::base::values;
 use crate::cli::CacheArgs;
 use crate::config::{Cache, Resolver, Value};
+use crate::repository;
 
 /// One cache, with paths and a key that the service would accept.
 pub(crate) struct CacheSettings {
@@ -18,6 +20,8 @@ pub(crate) struct CacheSettings {
     key_files: Vec<String>,
     /// The key, up to the hash of `key_files`.
     key_prefix: String,
+    /// Whether an older version is restored if the service lacks this one.
+    is_incremental: bool,
     /// Where pip keeps its cache unless it is given `--cache-dir`.
     pub(crate) pip_cache: Option<PathBuf>,
 }
@@ -51,8 +55,10 @@ impl CacheSettings {
         let key = keys.key.as_ref().map(text).transpose()?;
         let patterns = keys.key_files.as_deref().unwrap_or_default();
         let key_files = patterns.iter().map(|pattern| pattern.value.clone()).collect();
-        let settings = Self::new(paths, key_files, [platform, key.as_deref()], file.variables);
-        settings.map_err(|failure| failure.prefixed(file.place(first)))
+        let settings = Self::new(paths, key_files, [platform, key.as_deref()], file.variables)
+            .map_err(|failure| failure.prefixed(file.place(first)))?;
+        let is_incremental = file.strict().parse(keys.incremental.as_ref(), values::boolean)?;
+        Ok(Self { is_incremental: is_incremental.unwrap_or(settings.is_incremental), ..settings })
     }
 
     fn new(
@@ -61,19 +67,39 @@ impl CacheSettings {
         labels: [Option<&str>; 2],
         variables: &Environment,
     ) -> Result<Self> {
-        let parts =
-            ["gpu-test", consts::OS, consts::ARCH].into_iter().chain(labels.into_iter().flatten());
+        let project = project_label(&paths);
+        let labels = labels.into_iter().chain([project.as_deref()]).flatten();
+        let parts = ["gpu-test", consts::OS, consts::ARCH].into_iter().chain(labels);
         let key_prefix: String = parts.flat_map(|part| [part, "-"]).collect();
-        Entry::new(&key_prefix, "", &paths, &folders()).or_fail(Fault::Usage)?;
-        Ok(Self { paths, key_files, key_prefix, pip_cache: pip_cache(variables) })
+        let entry = Entry::new(&key_prefix, "", &paths, &folders()).or_fail(Fault::Usage)?;
+        let is_incremental = entry.paths().iter().all(|path| is_cache_of_a_tool(path));
+        Ok(Self { paths, key_files, key_prefix, is_incremental, pip_cache: pip_cache(variables) })
     }
 
     /// The entry to restore or save. Its key has the hash of the key files as they are now.
     pub(crate) fn entry(&self) -> Result<Entry, Error> {
         let hash = cache::hash_files(&self.key_files, &folders())?;
         let suffix = if hash.is_empty() { "fixed" } else { &hash };
-        Entry::new(&self.key_prefix, suffix, &self.paths, &folders())
+        let entry = Entry::new(&self.key_prefix, suffix, &self.paths, &folders())?;
+        Ok(if self.is_incremental { entry } else { entry.exactly() })
     }
+}
+
+/// The project's folder in its repository, if that is not the root and a path starts from it. Two
+/// projects' `build` folders have the same path as it is written.
+fn project_label(paths: &[String]) -> Option<String> {
+    let workspace = repository::workspace().ok()?;
+    let folder = repository::relative(&workspace, repository::root(&workspace));
+    let is_relative = |path: &String| Path::new(path).is_relative() && !path.starts_with('~');
+    (!folder.is_empty() && paths.iter().any(is_relative)).then(|| folder.replace([',', '\\'], "/"))
+}
+
+/// A tool such as pip or ccache checks each entry of its cache before it uses it. In any other folder, such
+/// as a build's or an environment's, a file from an older version would be tested.
+fn is_cache_of_a_tool(path: &Path) -> bool {
+    let starts = [path::absolute(".").ok(), env::home_dir()];
+    let own = starts.iter().flatten().find_map(|start| path.strip_prefix(start).ok());
+    own.unwrap_or(path).to_string_lossy().to_lowercase().contains("cache")
 }
 
 fn pip_cache(variables: &Environment) -> Option<PathBuf> {

@@ -52,7 +52,7 @@ impl UploadSpec {
         Ok(Self { env: whole.before_setup()?.clone(), whole: whole.clone() })
     }
 
-    /// One policy for each service that the file turns on.
+    /// One policy for each service that the file has.
     pub(crate) fn policies(&self) -> Result<Vec<UploadPolicy>> {
         let scope = &self.whole.scope;
         let file = self.resolver(Phase::Final);
@@ -65,9 +65,7 @@ impl UploadSpec {
             let Some(keys) = keys else { continue };
             let when = file.parse(keys.when, values::choice)?.unwrap_or(UploadWhen::Always);
             let required = file.parse(keys.required, values::boolean)?.unwrap_or(false);
-            if when != UploadWhen::Never {
-                policies.push(UploadPolicy { service, when, required });
-            }
+            policies.push(UploadPolicy { service, when, required });
         }
         Ok(policies)
     }

@@ -11,8 +11,8 @@ use indicatif::DecimalBytes;
 
 use crate::base::os;
 use crate::console::Console;
-use crate::host;
 use crate::settings::CacheSettings;
+use crate::{host, repository};
 
 pub(crate) struct Caches {
     service: cache::Caches,
@@ -56,6 +56,7 @@ impl Caches {
     pub(crate) async fn restore(&mut self, console: &Console) {
         let _lap = console.time("Cache restore");
         for (title, entry) in std::mem::take(&mut self.unsaved) {
+            let entry = without_tracked_files(entry).await;
             let outcome = Box::pin(self.service.restore(&entry)).await;
             let is_current = matches!(outcome, Ok(Restored::Exact));
             let outcome = outcome.map(|restored| match restored {
@@ -75,6 +76,7 @@ impl Caches {
 
     pub(crate) async fn save(self, console: &Console) {
         for (title, entry) in self.unsaved {
+            let entry = without_tracked_files(entry).await;
             let outcome = Box::pin(self.service.save(&entry)).await.map(|saved| match saved {
                 Saved::Stored(size) => format!("saved {} as {}", DecimalBytes(size), entry.key()),
                 _ => format!("{} is saved already, or another job is saving it", entry.key()),
@@ -82,6 +84,12 @@ impl Caches {
             log(&title, outcome, "not saved", console);
         }
     }
+}
+
+/// A folder that is built in place also holds sources, and those have to be the checkout's.
+async fn without_tracked_files(entry: Entry) -> Entry {
+    let tracked = repository::tracked_files_below(entry.paths()).await;
+    entry.without(tracked)
 }
 
 /// As root, pip turns its cache off if the nearest folder that exists is another user's. In a container

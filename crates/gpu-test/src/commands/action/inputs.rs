@@ -55,8 +55,9 @@ pub(super) fn command() -> Result<Command> {
         for input in CHECKOUT_SWITCHES {
             line.add_switch(input)?;
         }
-    } else if input("ref").is_some() {
-        let problem = "input `ref` is set, but whatever is in the workspace would be tested";
+    } else if let Some(name) = ["ref", "submodules", "lfs"].into_iter().find(is_asked_for) {
+        let problem =
+            format!("input `{name}` is set, but whatever is in the workspace would be tested");
         return Err(Failure::usage(problem).with_hint("add `checkout: true`"));
     }
     // A flag in `args` comes later, and so overrides an input.
@@ -71,6 +72,10 @@ pub(super) fn command() -> Result<Command> {
     })?;
     add_inputs_with_no_flag(&mut command);
     Ok(command)
+}
+
+fn is_asked_for(name: &&str) -> bool {
+    input(name).is_some_and(|value| *name == "ref" || values::boolean(&value) != Ok(false))
 }
 
 fn add_inputs_with_no_flag(command: &mut Command) {

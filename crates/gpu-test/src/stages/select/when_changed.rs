@@ -86,6 +86,7 @@ impl<'a> Comparisons<'a> {
     /// Fails if the changes are unknown, or the configuration is among them.
     async fn look_up(&self, passed: Option<&str>) -> Result<List, String> {
         let Self { settings, console, lineage, .. } = self;
+        changes::check_event_is_tested(settings.base.as_deref()).await?;
         let changes = match passed.zip(lineage.as_ref()) {
             Some((commit, lineage)) => changes::files_since(commit, &lineage.push, console).await,
             None => changes::files(settings.base.as_deref(), None, console).await,

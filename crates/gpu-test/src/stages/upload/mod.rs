@@ -19,7 +19,8 @@ use crate::base::values::UploadWhen;
 use crate::console::Console;
 use crate::host;
 use crate::settings::{
-    CodecovSettings, EnvSpec, FlagcicdSettings, Phase, RunSpec, Service, UploadPolicy, UploadSpec,
+    CodecovSettings, EnvSpec, FlagcicdSettings, Phase, ResolvedEnv, RunSpec, Service, UploadPolicy,
+    UploadSpec,
 };
 use crate::store::{OwnFiles, ResultsFolder};
 
@@ -110,7 +111,7 @@ impl Uploads {
     pub(crate) fn new(whole: &EnvSpec, kind: ResultsKind) -> Result<Option<Self>> {
         let spec = UploadSpec::new(whole)?;
         let policies = spec.policies()?;
-        for policy in &policies {
+        for policy in policies.iter().filter(|policy| policy.when != UploadWhen::Never) {
             match policy.service {
                 Service::Artifact => artifact::validate(&spec)?,
                 Service::Codecov => {
@@ -124,9 +125,16 @@ impl Uploads {
         Ok(if policies.is_empty() { None } else { Some(Self { spec, policies, kind }) })
     }
 
+    /// From now on the keys expand with `env`, which has what set-up has exported.
+    pub(crate) fn use_variables(&mut self, env: ResolvedEnv) -> Result<()> {
+        self.spec.env = env;
+        self.policies = self.spec.policies()?;
+        Ok(())
+    }
+
     /// One line for each upload, for `--dry-run`.
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
-        self.policies.iter().map(|policy| {
+        self.policies.iter().filter(|policy| policy.when != UploadWhen::Never).map(|policy| {
             let name = policy.service.name();
             if self.kind == ResultsKind::Part && policy.service != Service::Artifact {
                 return format!("{name}, left to `merge`");
@@ -187,8 +195,9 @@ impl Uploads {
         mut left: impl Iterator<Item = &'a String>,
     ) -> Result<()> {
         let policies = uploads.map_or(&[][..], |uploads| &uploads.policies);
+        let is_made = |policy: &&UploadPolicy| policy.required && is_due(policy, Status::Passed);
         let is_missing = |name: &&String| {
-            !policies.iter().any(|policy| policy.required && policy.service.name() == *name)
+            !policies.iter().filter(is_made).any(|policy| policy.service.name() == *name)
         };
         let Some(name) = left.find(is_missing) else { return Ok(()) };
         let problem = format!(
@@ -203,6 +212,7 @@ impl Uploads {
 
 fn is_due(policy: &UploadPolicy, status: Status) -> bool {
     match status {
+        _ if policy.when == UploadWhen::Never => false,
         Status::Passed => policy.when != UploadWhen::Failure,
         Status::Failed | Status::Error => policy.when != UploadWhen::Success,
         // The artifact tells a later `merge` that this job was skipped, and is not missing.
