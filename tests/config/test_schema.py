@@ -161,7 +161,10 @@ def choices(schema, node, seen=()):
 @pytest.mark.thorough
 def test_the_parser_accepts_every_word_that_the_schema_offers(project, schema):
     texts = [json.dumps(file) for file in choices(schema, schema)]
-    for section, needed in [('"flagcicd": {', '"url": "$FROM_SET_UP"'), ('"cache": {', '"path": "a"')]:
+    for section, needed in [
+        ('"flagcicd": {', '"url": "$FROM_SET_UP"'),
+        ('"cache": {', '"path": "a"'),
+    ]:
         texts = [text.replace(section, f"{section}{needed}, ") for text in texts]
 
     assert '{"upload": {"codecov": {"service": "gitlab"}}}' in texts

@@ -196,7 +196,7 @@ def test_the_last_entry_of_a_path_counts_and_a_submodule_with_none_is_an_error(s
     top.git("rm", ".gitmodules")
     top.git("commit", "--message=Lose the entry")
     run = machine.checkout(top, "--submodules", "true")
-    assert run.code == 3 and "`lib` has no entry in .gitmodules" in run.console
+    assert run.code == 3 and "`lib` has no entry in .gitmodules" in run.log
 
 
 def test_eight_submodules_are_fetched_at_once(server, machine):

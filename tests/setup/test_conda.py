@@ -200,10 +200,47 @@ def test_the_flag_conda_outranks_a_key_unless_it_has_no_python(project, prefix, 
     assert python_that_runs(project, config, "--conda", prefix) == other
 
 
-def test_a_venv_that_was_made_from_a_conda_environment_stays_on_top_of_it(project, prefix):
+@pytest.mark.parametrize("top", ["venv: v", "setup: echo VIRTUAL_ENV=$PWD/v >> $GITHUB_ENV"])
+def test_a_venv_that_was_made_from_a_conda_environment_stays_on_top_of_it(project, prefix, top):
     made = make_venv(project)
-    config = f"venv: v\nsuites: {{it: {{script: it.py, conda: {prefix}}}}}"
+    config = f"prepend: {{PATH: $WORKSPACE/v/bin}}\n{top}\nsuites: {{it: {{script: it.py, conda: {prefix}}}}}"
     assert python_that_runs(project, config) == made
+
+
+@pytest.mark.parametrize("flags", [[], ["--venv", "v"]])
+def test_tests_and_their_children_get_a_suites_venv_whatever_is_on_path(project, prefix, flags):
+    python = make_venv(project)
+    config = f"""
+        conda: {prefix}
+        setup: echo $CONDA_PREFIX/bin >> $GITHUB_PATH; echo VIRTUAL_ENV=$CONDA_PREFIX >> $GITHUB_ENV
+        suites: {{it: {{pytest: ., venv: v}}}}
+    """
+    test = f"""
+        import shutil, sys
+        def test(): assert sys.executable == shutil.which("python") == "{python}"
+    """
+    project.write({"gpu-test.yml": config, "test_it.py": test})
+    packages = {"PYTHONPATH": str(Path(pytest.__file__).parents[1])}
+    project.run(*flags, python=False, env=packages).assert_passed(1)
+
+
+def test_a_script_may_activate_another_environment_than_the_named_python(project, prefix):
+    active = project.folder / "active"
+    shutil.copytree(prefix, active, symlinks=True)
+    project.write({"usr/python3.9": "#!/bin/sh\necho named"})
+    (project.root / "usr/python3.9").chmod(0o755)
+    (project.root / "usr/python3").symlink_to("python3.9")
+    script = f"""
+        python > found
+        eval "$({client("conda")} shell.bash hook)"; conda activate {prefix}
+        python -c 'import sys; print(sys.executable)' >> found
+    """
+    project.write({"gpu-test.yml": "{python: usr/python3, suites: {it: {run: bash it.sh}}}"})
+    project.write({"it.sh": script})
+    path = f"{active}/bin:{project.env['PATH']}"
+    inherited = {"CONDA_PREFIX": str(active), "CONDA_SHLVL": "1", "PATH": path}
+    project.run(python=False, env=inherited)
+    assert project.lines("found") == ["named", f"{prefix}/bin/python"]
 
 
 def test_one_name_may_mean_another_environment_in_each_suite(project, prefix):

@@ -261,8 +261,9 @@ def test_a_suites_own_step_may_still_switch_to_another_venv(project):
     assert project.call("run").returncode == 0
 
 
-def test_the_flag_venv_outranks_the_key_python(project):
-    config = "python: a\nsuites: {it: {script: it.py}}"
+@pytest.mark.parametrize("top", ["python: a", "env: {VIRTUAL_ENV: $WORKSPACE/a}"])
+def test_the_flag_venv_outranks_the_file(project, top):
+    config = f"{top}\nsuites: {{it: {{script: it.py}}}}"
     expect_venv_b(project, config)
     assert project.call("run", "--venv", "b").returncode == 0
 

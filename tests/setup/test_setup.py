@@ -83,14 +83,21 @@ def test_a_variant_gets_the_exports_of_an_earlier_suites_matching_variant(projec
     kinds = f"{{debug: {{{own} env: {{KIND: debug}}}}, fast: {{{own} env: {{KIND: fast}}}}}}"
     config = f"""
         suites:
-          build: {{{shared} run: 'true', variants: {{kind: {kinds}}}}}
-          test: {{run: echo $LIB >> used, variants: {{kind: {{debug: , fast: }}}}}}
+          build: {{{shared} run: 'true', variants: {{kind: {kinds}, gpus: {{one: }}}}}}
+          test:
+            setup: echo LIB=$LIB >> $GITHUB_ENV
+            run: echo $LIB >> used
+            variants: {{kind: {{debug: , fast: }}, gpus: {{{"one" if is_shared else "two"}: }}}}
     """
     project.write({"gpu-test.yml": config})
     assert (project.run().code, project.lines("used")) == (0, ["lib-debug", "lib-fast"])
 
 
-def test_what_the_script_adds_to_a_list_outranks_only_the_top_levels_env(project):
+@pytest.mark.parametrize(
+    ("exported", "expected"),
+    [("/new:$LIB_PATH", "/new:/top"), ("$LIB_PATH:/new", "/top:/new"), ("/new", "/new")],
+)
+def test_the_scripts_list_outranks_only_the_top_levels_env(project, exported, expected):
     config = """
         env: {LIB_PATH: /top}
         suites:
@@ -98,8 +105,8 @@ def test_what_the_script_adds_to_a_list_outranks_only_the_top_levels_env(project
           b: {run: echo $LIB_PATH >> lists, env: {LIB_PATH: /own}}
     """
     project.write({"gpu-test.yml": config})
-    run = project.run("--setup-script", "echo LIB_PATH=/built:$LIB_PATH >> $GITHUB_ENV")
-    assert (run.code, project.lines("lists")) == (0, ["/built:/top", "/own"])
+    run = project.run("--setup-script", f"echo LIB_PATH={exported} >> $GITHUB_ENV")
+    assert (run.code, project.lines("lists")) == (0, [expected, "/own"])
 
 
 def test_a_requirement_is_checked_again_after_a_command_has_run(project):

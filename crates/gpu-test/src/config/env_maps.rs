@@ -54,9 +54,9 @@ impl<'a> EnvMaps<'a> {
         self.count += 1;
     }
 
-    /// Drops the definitions of `name` that have been added so far.
-    pub(crate) fn forget(&mut self, name: &str) {
-        self.by_name.shift_remove(name);
+    /// Drops the definitions of `names` that have been added so far.
+    pub(crate) fn forget(&mut self, names: &[&str]) {
+        self.by_name.retain(|name, _| !names.contains(name));
     }
 
     /// Ignores the file's definitions of `name`, so that `--env-json` wins.

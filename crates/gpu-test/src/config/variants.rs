@@ -1,10 +1,11 @@
 //! A suite with `variants` runs once for each combination of their values.
 
+use std::ptr;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use super::keys::Suite;
+use super::keys::{Step, Suite};
 use super::{Scope, check_name};
 use crate::base::error::{Failure, Result};
 
@@ -35,6 +36,21 @@ impl Scope {
             }
         }
         Ok(variants)
+    }
+
+    /// The axis and the value that have this step, as in `backend=gloo`. Returns `None` for a step that
+    /// all variants share.
+    pub(crate) fn variant_with(&self, step: &Step) -> Option<String> {
+        let has_step = |suite: &Rc<Suite>| {
+            suite
+                .level()
+                .setup
+                .is_some_and(|list| list.iter().any(|it| ptr::eq(&raw const **it, step)))
+        };
+        self.axes().ok()?.into_iter().find_map(|(axis, values)| {
+            let (value, _) = values.into_iter().find(|(_, levels)| levels.iter().any(has_step))?;
+            Some(format!("{axis}={value}"))
+        })
     }
 
     fn axes(&self) -> Result<IndexMap<&str, Axis<'_>>> {

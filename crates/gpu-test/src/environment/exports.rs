@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use gpu_test_env::{Environment, Exports};
 
 use crate::base::os::{LIST_SEPARATOR, is_list};
-use crate::settings::{EnvSpec, StepExports, StepSpec, has_entry};
+use crate::settings::{EnvSpec, KeptEntries, StepExports, StepSpec, has_entry};
 
 #[derive(Default)]
 pub(super) struct ExportHistory {
@@ -13,34 +13,37 @@ pub(super) struct ExportHistory {
     steps: Vec<Step>,
     /// The exported variables that stand as `NAME=value` in the commands of their steps.
     written: Vec<(String, String)>,
-    /// The entries that the set-up script has added to lists such as `PYTHONPATH`.
-    script_entries: Vec<(String, Vec<String>)>,
+    /// What the set-up script has added to lists that the file's `env` sets too.
+    script_entries: Vec<KeptEntries>,
 }
 
 struct Step {
     suite: String,
+    /// The variant that the step ran for.
     variant: Option<String>,
-    /// Whether the step is the variant's, and not one that all of the suite's variants have.
-    is_of_variant: bool,
+    /// The axis and the value that have the step, unless all of the suite's variants share it.
+    owner: Option<String>,
     exports: Exports,
 }
 
-impl Step {
-    /// Whether the step ran for a variant with another value on an axis that `variant` has too.
-    fn is_for_other_than(&self, variant: Option<&str>) -> bool {
-        fn values(variant: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
-            variant.unwrap_or_default().split(',').filter_map(|pair| pair.split_once('='))
-        }
-        values(self.variant.as_deref()).any(|(axis, value)| {
-            values(variant).any(|(other_axis, other)| axis == other_axis && value != other)
-        })
-    }
-}
-
 impl ExportHistory {
-    /// Takes note of a list that the set-up script has exported. `before` is what the script was given.
-    pub(super) fn add_script_list(&mut self, name: &str, list: &str, before: &Environment) {
-        self.script_entries.push((name.into(), added_entries(list, before.get(name))));
+    /// Takes note of what the set-up script has added to a list, whose value was `given`. Returns
+    /// false if it has replaced that value.
+    pub(super) fn add_script_list(&mut self, name: &str, list: &str, given: &str) -> bool {
+        let is_given = |entry: &&str| has_entry(given, entry);
+        let entries = list.split(LIST_SEPARATOR).filter(|entry| !entry.is_empty());
+        let front = entries.clone().take_while(|entry| !is_given(entry)).map(String::from);
+        let rest = entries.skip_while(|entry| !is_given(entry));
+        let is_extended = given.is_empty() || rest.clone().next().is_some();
+        if is_extended {
+            let back = rest.filter(|entry| !is_given(entry)).map(String::from).collect();
+            self.script_entries.push(KeptEntries {
+                name: name.into(),
+                front: front.collect(),
+                back,
+            });
+        }
+        is_extended
     }
 
     /// `step` is `None` for the set-up script.
@@ -53,7 +56,7 @@ impl ExportHistory {
         self.steps.push(Step {
             suite: suite.into(),
             variant: variant.map(String::from),
-            is_of_variant: step.is_some_and(StepSpec::is_of_variant),
+            owner: step.and_then(StepSpec::variant),
             exports,
         });
     }
@@ -67,13 +70,17 @@ impl ExportHistory {
     ) -> StepExports<'_> {
         let (suite, variant) = spec.suite_and_variant();
         let is_own = |step: &Step| step.suite == suite && step.variant.as_deref() == variant;
-        // What sets one variant up must not make the others test the same thing. A step that all
-        // variants share may build only once, so its other runs count too, beneath the matching one.
-        let is_seen = |step: &&Step| !(step.is_of_variant && step.is_for_other_than(variant));
+        // What sets one variant up must not make the others test the same thing.
+        let is_seen = |step: &&Step| match step.owner.as_deref() {
+            Some(_) if step.suite == suite => is_own(step),
+            owner => !disagree(owner, variant),
+        };
         let mut steps: Vec<_> = self.steps.iter().filter(is_seen).collect();
-        for of_one_suite in steps.chunk_by_mut(|one, next| one.suite == next.suite) {
-            of_one_suite.sort_by_key(|step| !step.is_for_other_than(variant));
-        }
+        // A step that variants share may build only once, so its other runs count too, but for less.
+        let before_variants = steps.iter().take_while(|step| step.variant.is_none()).count();
+        steps[before_variants..].sort_by_key(|step| {
+            step.owner.is_some() || !disagree(step.variant.as_deref(), variant)
+        });
         let own_steps = steps.iter().rev().take_while(|step| is_own(step)).count();
         let (earlier, own) = steps.split_at(steps.len() - own_steps);
         let mut seen = StepExports {
@@ -83,24 +90,27 @@ impl ExportHistory {
             written: self.written.iter().collect(),
             paths: steps.iter().flat_map(|step| &step.exports.paths).map(OsStr::new).collect(),
         };
-        for (name, entries) in &self.script_entries {
-            let is_exported = seen.earlier.iter().chain(&seen.own).any(|(other, _)| other == name);
-            if !is_exported && !spec.is_set_by_suite(name) {
-                seen.kept_entries.push((name, entries.clone()));
+        for kept in &self.script_entries {
+            let mut exported = seen.earlier.iter().chain(&seen.own);
+            if !exported.any(|(name, _)| *name == kept.name) && !spec.is_set_by_suite(&kept.name) {
+                seen.kept_entries.push(kept.clone());
             }
         }
         for (name, _) in seen.earlier.iter().copied().filter(|(name, _)| is_list(name)) {
+            let before = base.get(name).unwrap_or_default();
             let after = activated.get(name).unwrap_or_default();
-            seen.kept_entries.push((name, added_entries(&after, base.get(name))));
+            let added = after.split(LIST_SEPARATOR).filter(|entry| !has_entry(&before, entry));
+            let front = added.map(String::from).collect();
+            seen.kept_entries.push(KeptEntries { name: name.clone(), front, back: Vec::new() });
         }
         seen
     }
 }
 
-fn added_entries(list: &str, before: Option<String>) -> Vec<String> {
-    let before = before.unwrap_or_default();
-    list.split(LIST_SEPARATOR)
-        .filter(|entry| !has_entry(&before, entry))
-        .map(String::from)
-        .collect()
+/// Whether two variants, such as `backend=gloo,init=file`, have different values on one axis.
+fn disagree(one: Option<&str>, other: Option<&str>) -> bool {
+    fn values(variant: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
+        variant.unwrap_or_default().split(',').filter_map(|pair| pair.split_once('='))
+    }
+    values(one).any(|(axis, value)| values(other).any(|it| it.0 == axis && it.1 != value))
 }

@@ -31,7 +31,7 @@ pub(crate) use self::gpus::{Gpus, card_name, prober};
 use self::log::ChangeLog;
 use self::memo::Memo;
 pub(crate) use self::packages::SuitePython;
-pub(crate) use self::python_on_path::put_python_on_path;
+pub(crate) use self::python_on_path::{put_python_on_path, put_python_on_path_of_tests};
 use crate::base::error::Result;
 use crate::base::os::is_list;
 use crate::console::Console;
@@ -185,15 +185,16 @@ impl<'a> EnvBuilder<'a> {
     ) {
         exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
         let mut base = self.base.borrow_mut();
-        for (name, value) in &exports.variables {
+        let mut history = self.exports.borrow_mut();
+        exports.variables.retain(|(name, value)| {
             base.set(name, value);
-            if is_list(name) && spec.is_in_file(name) {
-                self.exports.borrow_mut().add_script_list(name, value, given);
-            }
-        }
+            // A list that the script has replaced overrides the file's, as any other value does.
+            !is_list(name)
+                || (spec.is_in_file(name)
+                    && !history.add_script_list(name, value, &given.get(name).unwrap_or_default()))
+        });
         base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
-        exports.variables.retain(|(name, _)| !is_list(name));
-        self.exports.borrow_mut().add(spec, exports, None);
+        history.add(spec, exports, None);
     }
 
     /// Makes git trust the CI job's workspace, which in a container belongs to another user.

@@ -4,11 +4,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use gpu_test_env::Environment;
+use shell_words::quote;
 
 use super::TempResources;
 use crate::base::error::{Fault, OrFail, Result};
 use crate::base::os;
-use crate::settings::{EnvSpec, ResolvedEnv, is_same_file};
+use crate::settings::{
+    EnvSpec, Interpreter, ResolvedEnv, SuiteKind, SuiteSpec, is_made_from, is_same_file,
+};
 
 /// Puts the interpreter's folder first on `PATH`, so that `pip`, `pytest` and `torchrun` belong to it
 /// too. If that folder is shared with other Pythons, only `python` and `python3` are put first.
@@ -17,7 +20,8 @@ pub(crate) fn put_python_on_path(
     env: &mut ResolvedEnv,
     temp: &TempResources,
 ) -> Result<()> {
-    let Ok(python) = spec.interpreter(env).map(|python| python.program) else { return Ok(()) };
+    let Ok(Interpreter { program: python, args }) = spec.interpreter(env) else { return Ok(()) };
+    let is_named = args.is_empty() && (spec.names_python() || env.variables.get("PYCMD").is_some());
     let variables = &mut env.variables;
     if variables.which("python").as_deref().and_then(Path::parent) != python.parent() {
         let mut folders = environment_folders(&python);
@@ -27,24 +31,56 @@ pub(crate) fn put_python_on_path(
         variables.prepend("PATH", folders);
     }
     // Any other program may be a wrapper that calls `python` itself.
-    let name = python.file_name().unwrap_or_default().to_string_lossy();
-    if !spec.names_python() || !name.starts_with("python3.") {
+    let has_version = |path: &Path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python3."))
+    };
+    let is_python =
+        has_version(&python) || dunce::canonicalize(&python).is_ok_and(|it| has_version(&it));
+    if !is_named || !is_python {
         return Ok(());
     }
     for name in ["python", "python3"] {
-        if !leads_to(&python, name, variables) {
+        if !is_made_from(name, &python, variables) {
             let folder = temp.program_folder()?;
-            os::write_forwarding_program(&folder.join(name), &python)
-                .or_fail_with(Fault::Infrastructure, "cannot put the chosen Python on PATH")?;
+            let program = folder.join(name);
+            gpu_test_files::write(&program, |file| {
+                file.write_all(forwarder(&python, variables).as_bytes())
+            })
+            .and_then(|()| os::make_executable(&program))
+            .or_fail_with(Fault::Infrastructure, "cannot put the chosen Python on PATH")?;
             variables.prepend("PATH", [folder]);
         }
     }
     Ok(())
 }
 
-/// Whether the command `name` is this Python, or a virtual environment of it.
-fn leads_to(python: &Path, name: &str, variables: &Environment) -> bool {
-    variables.which(name).is_some_and(|found| is_same_file(&found, python))
+/// As [`put_python_on_path`], for a suite's tests. A plain pytest suite keeps the `PATH` that
+/// `python -m pytest` would have, which begins with the environment that was activated for it.
+pub(crate) fn put_python_on_path_of_tests(
+    suite: &SuiteSpec,
+    env: &mut ResolvedEnv,
+    temp: &TempResources,
+) -> Result<()> {
+    if suite.kind == SuiteKind::Pytest && !suite.env.runs_in_activation(env) {
+        return Ok(());
+    }
+    put_python_on_path(&suite.env, env, temp)
+}
+
+/// A script that becomes `python`. Through a link, Python would take the link's folder for its own.
+fn forwarder(python: &Path, variables: &Environment) -> String {
+    let conda = variables.get("CONDA_PREFIX").unwrap_or_default();
+    let [conda, python] =
+        [conda.as_str(), &python.to_string_lossy()].map(|it| quote(it).into_owned());
+    format!(
+        r#"#!/bin/sh
+# `conda activate` puts its folder where the last one was, which may be behind this one.
+if [ -n "${{CONDA_PREFIX-}}" ] && [ "$CONDA_PREFIX" != {conda} ] && [ -x "$CONDA_PREFIX/bin/python" ]; then
+    exec "$CONDA_PREFIX/bin/python" "$@"
+fi
+exec {python} "$@"
+"#
+    )
 }
 
 /// The folder of a Python that is in no environment, as with pyenv, if `python` would otherwise be another.
@@ -52,7 +88,7 @@ fn leads_to(python: &Path, name: &str, variables: &Environment) -> bool {
 fn own_folder(python: &Path, variables: &Environment) -> Option<PathBuf> {
     let folder = python.parent()?;
     let is_listed = env::split_paths(&variables.get("PATH")?).any(|it| it == folder);
-    let is_needed = !is_listed && !leads_to(python, "python", variables);
+    let is_needed = !is_listed && !is_made_from("python", python, variables);
     (is_needed && is_same_file(&folder.join("python"), python)).then(|| folder.into())
 }
 

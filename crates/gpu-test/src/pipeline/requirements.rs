@@ -7,8 +7,8 @@ use gpu_test_report::{Gpu, Record, Version};
 
 use super::{Run, SuiteRef};
 use crate::base::error::Result;
-use crate::environment::{TempResources, put_python_on_path};
-use crate::settings::{Phase, ResolvedEnv, SuiteKind};
+use crate::environment::{TempResources, put_python_on_path, put_python_on_path_of_tests};
+use crate::settings::{Phase, ResolvedEnv};
 use crate::stages::require::{self, CheckPhase, RequirementCheck};
 
 /// Checks the hardware of all suites, before any set-up. Returns the suites whose GPUs only torch can
@@ -93,10 +93,7 @@ pub(super) async fn check_before_tests<'a>(
 
 async fn test_env(run: &Run<'_>, suite: SuiteRef<'_>, temp: &TempResources) -> Result<ResolvedEnv> {
     let mut env = run.builder.build(&suite.spec.env, None, temp).await?;
-    // A plain pytest suite keeps the `PATH` that `python -m pytest` would have.
-    if suite.spec.kind != SuiteKind::Pytest {
-        put_python_on_path(&suite.spec.env, &mut env, temp)?;
-    }
+    put_python_on_path_of_tests(suite.spec, &mut env, temp)?;
     Ok(env)
 }
 

@@ -11,7 +11,7 @@ use super::json_overrides::{JsonOverrides, has_entry};
 use super::step::StepSpec;
 use super::suite_names;
 use crate::base::error::{Failure, Result};
-use crate::base::os::is_list;
+use crate::base::os::{LIST_SEPARATOR, is_list};
 use crate::cli::EnvironmentFlags;
 use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
 use crate::console::Console;
@@ -73,11 +73,32 @@ pub(crate) struct StepExports<'a> {
     pub(crate) own: Vec<&'a (String, String)>,
     /// Those of both whose values are written in their steps, and so are no secrets from outside.
     pub(crate) written: Vec<&'a (String, String)>,
-    /// For lists such as `PATH`, the entries that must stay in them: what the set-up script has
-    /// added, and what this suite's activation adds to a list that was exported without it.
-    pub(crate) kept_entries: Vec<(&'a str, Vec<String>)>,
+    /// What the set-up script has added to lists, and what this suite's activation adds to a list that
+    /// was exported without it.
+    pub(crate) kept_entries: Vec<KeptEntries>,
     /// The folders that steps have added to `PATH`, the oldest first.
     pub(crate) paths: Vec<&'a OsStr>,
+}
+
+/// Entries that are put back into a list such as `PATH`, if a later value of it lacks them.
+#[derive(Clone)]
+pub(crate) struct KeptEntries {
+    pub(crate) name: String,
+    pub(crate) front: Vec<String>,
+    pub(crate) back: Vec<String>,
+}
+
+impl KeptEntries {
+    fn restore(&self, variables: &mut Environment) {
+        let list = variables.get(&self.name).unwrap_or_default();
+        let is_missing = |entry: &&String| !has_entry(&list, entry);
+        let [front, back] = [&self.front, &self.back].map(|all| all.iter().filter(is_missing));
+        if back.clone().next().is_some() {
+            variables.remove(&self.name);
+            variables.prepend(&self.name, std::iter::once(&list).chain(back));
+        }
+        variables.prepend(&self.name, front);
+    }
 }
 
 impl EnvSpec {
@@ -223,9 +244,8 @@ impl EnvSpec {
             variables.set(&name, value);
             declared.insert(name);
         }
-        for (name, entries) in &exports.kept_entries {
-            let list = variables.get(name).unwrap_or_default();
-            variables.prepend(name, entries.iter().filter(|entry| !has_entry(&list, entry)));
+        for kept in &exports.kept_entries {
+            kept.restore(&mut variables);
         }
         for (name, list) in self.scope.prepend() {
             let file = Resolver { path, variables: &variables, shown: &shown, phase };
@@ -233,7 +253,7 @@ impl EnvSpec {
                 [file, file.concealing()].map(|file| file.file_names(list));
             let (mut folders, mut shown_folders) = (folders?, shown_folders?);
             if is_list(name) {
-                self.anchor_to_workspace(&mut folders, &mut shown_folders, file);
+                self.add_from_workspace(&mut folders, &mut shown_folders, file);
             }
             variables.prepend(name, folders);
             shown.prepend(name, shown_folders);
@@ -245,21 +265,18 @@ impl EnvSpec {
         Ok(ResolvedEnv { variables, shown, declared, phase })
     }
 
-    /// A relative entry of a search path counts from the folder that the tests run in. Makes those
-    /// absolute that would lead nowhere from there, but do from the workspace.
-    fn anchor_to_workspace(
-        &self,
-        entries: &mut [String],
-        shown: &mut [String],
-        file: Resolver<'_>,
-    ) {
+    /// A relative entry of a search path counts from the folder that the tests run in. If it leads nowhere
+    /// from there, but does from the workspace, that folder is added behind it.
+    fn add_from_workspace(&self, entries: &mut [String], shown: &mut [String], file: Resolver<'_>) {
         let Ok(Some(directory)) = file.folder(self.scope.get(|keys| keys.working_directory)) else {
             return;
         };
-        let anchored = |entry: &str| self.workspace().join(entry).to_string_lossy().into_owned();
+        let both = |entry: &str| {
+            format!("{entry}{LIST_SEPARATOR}{}", self.workspace().join(entry).display())
+        };
         for (entry, shown) in entries.iter_mut().zip(shown) {
             if !directory.join(&entry).exists() && self.workspace().join(&entry).exists() {
-                (*entry, *shown) = (anchored(entry), anchored(shown));
+                (*entry, *shown) = (both(entry), both(shown));
             }
         }
     }
@@ -273,13 +290,12 @@ impl EnvSpec {
         file: Resolver<'_>,
     ) -> Result<Vec<(String, String)>> {
         let mut maps = EnvMaps::default();
-        for level in self.scope.shared_levels() {
+        for (number, level) in self.scope.shared_levels().enumerate() {
             maps.add_map(level.env);
+            maps.forget(self.variables_decided_after(number, file));
         }
         maps.add_literals(earlier.iter().copied());
-        for name in self.own_activation_variables(file) {
-            maps.forget(name);
-        }
+        maps.forget(self.variables_decided_by_suite(earlier, file));
         for level in self.scope.suite_levels() {
             maps.add_map(level.env);
         }

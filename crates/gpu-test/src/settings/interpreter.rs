@@ -8,7 +8,7 @@ use gpu_test_env::Environment;
 use super::env::{EnvSpec, ResolvedEnv};
 use super::python_choice::Choice;
 use crate::base::error::{Failure, Fault, OrFail, Result};
-use crate::base::os;
+use crate::base::{os, text_file};
 
 pub(super) const VIRTUAL_ENV: &str = "VIRTUAL_ENV";
 pub(super) const CONDA_PREFIX: &str = "CONDA_PREFIX";
@@ -18,14 +18,12 @@ impl EnvSpec {
     pub(crate) fn interpreter(&self, env: &ResolvedEnv) -> Result<Interpreter> {
         let named = self.named_python(env)?;
         let is_named = named.is_some() || env.variables.get("PYCMD").is_some();
-        let python = find(named, &env.variables)?;
+        let python = find(named, self.deciding_variables(env)?, &env.variables)?;
 
         // Without this check, a conda environment with no Python would silently use the system's.
-        let mut active =
-            [CONDA_PREFIX, VIRTUAL_ENV].iter().filter_map(|name| env.variables.get(name));
         if let Some(Choice { value: name, source }) = self.conda(env)?
             && !is_named
-            && !active.any(|prefix| python.program.starts_with(prefix))
+            && !python.is_in_active(&env.variables)
         {
             let problem = format!("{source}: the conda environment `{name}` has no Python");
             let hint = format!("install one there, or give --python {}", python.program.display());
@@ -45,7 +43,14 @@ pub(crate) struct Interpreter {
 impl Interpreter {
     /// Finds the Python of a command that has `--python`, but takes none from the file.
     pub(crate) fn from_flag(python: Option<&str>, variables: &Environment) -> Result<Self> {
-        find(python.map(|name| Choice { value: name.into(), source: "--python".into() }), variables)
+        let named = python.map(|name| Choice { value: name.into(), source: "--python".into() });
+        find(named, &[VIRTUAL_ENV, CONDA_PREFIX], variables)
+    }
+
+    /// Whether this Python is in the active virtual or conda environment.
+    pub(super) fn is_in_active(&self, variables: &Environment) -> bool {
+        let mut active = [CONDA_PREFIX, VIRTUAL_ENV].iter().filter_map(|name| variables.get(name));
+        active.any(|prefix| self.program.starts_with(prefix))
     }
 
     /// A command that starts this Python with just these `variables`.
@@ -60,6 +65,21 @@ pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
     dunce::canonicalize(one).is_ok_and(|one| dunce::canonicalize(other).is_ok_and(|it| it == one))
 }
 
+/// Whether the Python or the environment `name` is `base`, or a virtual environment of it.
+pub(crate) fn is_made_from(name: &str, base: &Path, variables: &Environment) -> bool {
+    let Some(python) = locate(name.as_ref(), variables) else { return false };
+    if python.is_symlink() {
+        return is_same_file(&python, base);
+    }
+    // A virtual environment may have a copy of its Python.
+    let home = || {
+        let settings = text_file::read(&python.ancestors().nth(2)?.join("pyvenv.cfg")).ok()?;
+        Some(PathBuf::from(settings.lines().find_map(|line| line.strip_prefix("home = "))?))
+    };
+    is_same_file(&python, base)
+        || home().zip(base.parent()).is_some_and(|(home, own)| is_same_file(&home, own))
+}
+
 /// The Python of the active conda environment.
 pub(super) fn of_conda(variables: &Environment) -> Option<PathBuf> {
     inside(variables.get(CONDA_PREFIX).filter(|prefix| !prefix.is_empty())?.as_ref())
@@ -70,12 +90,15 @@ fn inside(environment: &Path) -> Option<PathBuf> {
 }
 
 /// `name` is a program, or the folder of an environment.
-pub(super) fn locate(name: &Path, variables: &Environment) -> Option<PathBuf> {
-    variables.which(inside(name).as_deref().filter(|_| name != "python").unwrap_or(name))
+fn locate(name: &Path, variables: &Environment) -> Option<PathBuf> {
+    variables.which(
+        inside(name).as_deref().filter(|_| name != "python" && name != "python3").unwrap_or(name),
+    )
 }
 
-/// Finds the `named` interpreter, or else `PYCMD`, or else the active environment's.
-fn find(named: Option<Choice>, variables: &Environment) -> Result<Interpreter> {
+/// Finds the `named` interpreter, or else `PYCMD`, or else that of an environment which one of the variables
+/// `deciding` names.
+fn find(named: Option<Choice>, deciding: &[&str], variables: &Environment) -> Result<Interpreter> {
     let variable = |name: &str| variables.get(name).filter(|value| !value.trim().is_empty());
     let locate = |name: &Path| locate(name, variables);
 
@@ -86,8 +109,7 @@ fn find(named: Option<Choice>, variables: &Environment) -> Result<Interpreter> {
         }
         (None, None) => {
             let on_path = ["python", "python3"].into_iter().find_map(|name| locate(name.as_ref()));
-            let active: Vec<_> =
-                [VIRTUAL_ENV, CONDA_PREFIX].into_iter().filter_map(variable).collect();
+            let active: Vec<_> = deciding.iter().copied().filter_map(variable).collect();
             // If one environment was activated on top of another, PATH tells which came last.
             let is_active = |path: &PathBuf| active.iter().any(|prefix| path.starts_with(prefix));
             let program = (on_path.clone().filter(is_active))

@@ -3,12 +3,10 @@
 //! The most specific one does, and a flag is more specific than any level of the file. Among equals
 //! the order is `python`, `venv`, `conda`.
 
-use std::path::Path;
-
 use gpu_test_env::Environment;
 
 use super::env::{EnvSpec, ResolvedEnv};
-use super::interpreter::{self, CONDA_PREFIX, VIRTUAL_ENV, is_same_file};
+use super::interpreter::{self, CONDA_PREFIX, VIRTUAL_ENV};
 use crate::base::error::Result;
 use crate::config::{Level, Resolver, Value};
 
@@ -75,6 +73,27 @@ impl EnvSpec {
         Ok(Some(conda.unwrap_or(python)))
     }
 
+    /// The variables that may name the environment whose Python runs, if nothing names a Python. An
+    /// environment that gpu-test has activated outranks one that was active before.
+    pub(super) fn deciding_variables(&self, env: &ResolvedEnv) -> Result<&'static [&'static str]> {
+        let has_inherited_venv =
+            env.variables.get(VIRTUAL_ENV) == self.inputs.inherited.get(VIRTUAL_ENV);
+        let has_conda =
+            self.conda(env)?.is_some() && interpreter::of_conda(&env.variables).is_some();
+        Ok(match self.venv(env, &env.variables)? {
+            Some(_) => &[VIRTUAL_ENV],
+            None if has_conda && has_inherited_venv => &[CONDA_PREFIX],
+            None => &[VIRTUAL_ENV, CONDA_PREFIX],
+        })
+    }
+
+    /// Whether the tests run with the Python of an environment that gpu-test has activated.
+    pub(crate) fn runs_in_activation(&self, env: &ResolvedEnv) -> bool {
+        let is_activated = |key| self.choice(key, self.resolver(env)).is_ok_and(|it| it.is_some());
+        (is_activated(Key::Venv) || is_activated(Key::Conda))
+            && self.interpreter(env).is_ok_and(|python| python.is_in_active(&env.variables))
+    }
+
     pub(crate) fn names_conda(&self) -> bool {
         self.rank(Key::Conda).is_some()
     }
@@ -83,19 +102,47 @@ impl EnvSpec {
         self.rank(Key::Python).is_some()
     }
 
-    /// The variables that name an active environment, and that the suite's own `venv` or `conda`
-    /// decides once it has been activated. Shared levels and earlier steps have no say in them.
-    pub(super) fn own_activation_variables(&self, file: Resolver<'_>) -> &'static [&'static str] {
+    /// The variables in which the shared `level`'s `env` has no say, since a more specific `venv` or `conda`
+    /// has been activated.
+    pub(super) fn variables_decided_after(
+        &self,
+        level: usize,
+        file: Resolver<'_>,
+    ) -> &'static [&'static str] {
+        self.variables_decided_by(|key| self.rank(key) > Some(level), &[], file)
+    }
+
+    /// The variables in which `earlier` steps have no say, since they ran outside the `venv` or `conda`
+    /// that the suite has activated.
+    pub(super) fn variables_decided_by_suite(
+        &self,
+        earlier: &[&(String, String)],
+        file: Resolver<'_>,
+    ) -> &'static [&'static str] {
+        let is_own = |key: Key| self.scope.sets_itself(|level| key.value_in(level));
+        self.variables_decided_by(is_own, earlier, file)
+    }
+
+    fn variables_decided_by(
+        &self,
+        counts: impl Fn(Key) -> bool,
+        earlier: &[&(String, String)],
+        file: Resolver<'_>,
+    ) -> &'static [&'static str] {
         let is_active = |key: Key, variable: &str| {
             let active = file.variables.get(variable);
             // The environment that is named may have been active already.
             let is_named = || self.choice(key, file).is_ok_and(|choice| choice.is_some());
-            self.flag(key).is_none()
-                && self.scope.sets_itself(|level| key.value_in(level))
-                && (active != self.base().get(variable) || (active.is_some() && is_named()))
+            counts(key) && (active != self.base().get(variable) || (active.is_some() && is_named()))
         };
-        if is_active(Key::Conda, CONDA_PREFIX) && interpreter::of_conda(file.variables).is_some() {
-            &[CONDA_PREFIX, VIRTUAL_ENV]
+        let conda = interpreter::of_conda(file.variables);
+        if let Some(conda) = conda.filter(|_| is_active(Key::Conda, CONDA_PREFIX)) {
+            let exported = earlier.iter().rfind(|(name, _)| name == VIRTUAL_ENV);
+            let is_on_top = !is_active(Key::Venv, VIRTUAL_ENV)
+                && exported.is_some_and(|(_, venv)| {
+                    interpreter::is_made_from(venv, &conda, file.variables)
+                });
+            if is_on_top { &[CONDA_PREFIX] } else { &[CONDA_PREFIX, VIRTUAL_ENV] }
         } else if is_active(Key::Venv, VIRTUAL_ENV) {
             &[VIRTUAL_ENV]
         } else {
@@ -114,8 +161,7 @@ impl EnvSpec {
     ) -> Result<Option<Choice>> {
         let own = interpreter::of_conda(activated).filter(|_| self.outranks(Key::Conda, key));
         let Some(own) = own else { return Ok(None) };
-        let other = interpreter::locate(Path::new(&other.value), activated);
-        if other.is_some_and(|other| is_same_file(&other, &own)) {
+        if interpreter::is_made_from(&other.value, &own, activated) {
             return Ok(None);
         }
         Ok(self.conda(env)?.map(|conda| Choice { value: own.to_string_lossy().into(), ..conda }))

@@ -51,10 +51,9 @@ impl<'a> StepSpec<'a> {
         &self.keys.run
     }
 
-    pub(crate) fn is_of_variant(self) -> bool {
-        let Self { spec, keys } = self;
-        let suite = spec.scope.suite(&spec.scope.name);
-        suite.is_ok_and(|suite| !suite.steps().any(|step| std::ptr::eq(step, keys)))
+    /// The axis and the value whose own step this is, as in `backend=gloo`.
+    pub(crate) fn variant(self) -> Option<String> {
+        self.spec.scope.variant_with(self.keys)
     }
 
     pub(crate) fn resolve(self, env: &ResolvedEnv) -> Result<StepSettings> {

@@ -48,10 +48,7 @@ pub(crate) fn exec(
     command.args(arguments).exec()
 }
 
-/// Writes a program that becomes `target`. Through a link, Python would take `path` for its own.
-pub(crate) fn write_forwarding_program(path: &Path, target: &Path) -> io::Result<()> {
-    let target = shell_words::quote(&target.to_string_lossy()).into_owned();
-    gpu_test_files::write(path, |file| writeln!(file, "#!/bin/sh\nexec {target} \"$@\""))?;
+pub(crate) fn make_executable(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o755))
 }
 

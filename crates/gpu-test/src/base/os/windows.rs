@@ -30,10 +30,9 @@ pub(crate) fn is_list(name: &str) -> bool {
     name.to_ascii_uppercase().ends_with("PATH")
 }
 
-/// Writes a program that starts `target`, for the bash that runs steps and scripts.
-pub(crate) fn write_forwarding_program(path: &Path, target: &Path) -> io::Result<()> {
-    let target = shell_words::quote(&target.to_string_lossy()).into_owned();
-    gpu_test_files::write(path, |file| writeln!(file, "#!/bin/sh\nexec {target} \"$@\""))
+/// Git's bash runs any file that begins with `#!`, so this only checks that the file is there.
+pub(crate) fn make_executable(path: &Path) -> io::Result<()> {
+    path.metadata().map(drop)
 }
 
 pub(crate) fn own_program() -> PathBuf {

@@ -4,8 +4,8 @@ use gpu_test_runner::{Options, Work};
 
 use super::trial::selectable;
 use crate::base::error::Result;
-use crate::environment::{EnvBuilder, put_python_on_path};
-use crate::settings::{ResolvedEnv, SuiteKind, SuiteSpec};
+use crate::environment::{EnvBuilder, put_python_on_path_of_tests};
+use crate::settings::{ResolvedEnv, SuiteSpec};
 use crate::stages::execute::RunGpus;
 use crate::stages::select::SelectedSuite;
 use crate::stages::setup::StepResources;
@@ -25,9 +25,7 @@ impl<'a> PreparedSuite<'a> {
     ) -> Result<Self> {
         let spec = suite.spec;
         let mut env = builder.build(&spec.env, None, &own.temp).await?;
-        if spec.kind != SuiteKind::Pytest {
-            put_python_on_path(&spec.env, &mut env, &own.temp)?;
-        }
+        put_python_on_path_of_tests(spec, &mut env, &own.temp)?;
         let settings = spec.resolve(&env)?;
         let mut options = settings.runner;
         suite.apply(&[], &mut options);
