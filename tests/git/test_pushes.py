@@ -122,6 +122,30 @@ def test_the_pass_of_another_config_does_not_replace_a_failure(pushes, project):
     assert pushes.push("README").status() == "failed"
 
 
+def test_the_pass_of_other_tests_does_not_replace_a_failure(pushes):
+    (pushes.repo.server / "test_it.py").write_text("def test_a(): pass\ndef test_b(): assert 0")
+    config = CONFIG.partition("suites:")[0] + "suites: {unit: {pytest: '-k ${ONLY:-test}'}}"
+    (pushes.repo.server / "gpu-test.yml").write_text(config)
+    assert pushes.push("src/gemm.py").status() == "failed"
+    assert pushes.status(env={"ONLY": "test_a"}) == "passed"
+    assert pushes.push("README").status() == "failed"
+
+
+def test_the_pass_of_another_project_does_not_replace_a_failure(pushes, project):
+    for name, command in [("good", "true"), ("bad", "false")]:
+        (pushes.repo.server / name).mkdir()
+        config = f"{{when-changed: src/**, suites: {{unit: {{run: '{command}'}}}}}}"
+        (pushes.repo.server / name / "gpu-test.yml").write_text(config)
+
+    def code_in(name):
+        return project.in_shell(f"cd {name} && gpu-test run --history ../../history").returncode
+
+    pushes.push("src/gemm.py")
+    assert [code_in("bad"), code_in("good")] == [1, 0]
+    pushes.push("README")
+    assert code_in("bad") == 1
+
+
 def test_a_nightly_job_on_circleci_runs_although_its_commit_has_passed(project):
     repo = Repository(project)
     (repo.server / "gpu-test.yml").write_text(CONFIG)

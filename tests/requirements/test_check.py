@@ -160,6 +160,7 @@ def test_a_module_that_is_only_in_sys_modules(project, names, code):
             def __getattr__(self, name):
                 if name not in {names}:
                     raise AttributeError(name)
+                return print
         sys.modules["transformer_engine_torch"] = Registry()
     """
     project.install(

@@ -250,6 +250,15 @@ def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
     assert project.run().code == 2
 
 
+@pytest.mark.parametrize("require", ["versions: {kernels: '2.0'}", "symbols: 'kernels:fused'"])
+def test_a_requirement_is_judged_on_the_copy_that_python_imports(project, require):
+    configure(project, f"require: {{{require}}}")
+    project.install({"kernels-2.0.dist-info/METADATA": "Version: 2.0", "kernels.py": "fused = 1"})
+    assert project.run().code == 0
+    project.write({"kernels.py": "__version__ = '1.0'; fused = None"})
+    assert project.run().code == 2
+
+
 @pytest.mark.parametrize(
     "loses_it", ["setup: ['%s']\nsuites:", "suites:\n  a: {run: '%s', require: {gpus: 0}}"]
 )

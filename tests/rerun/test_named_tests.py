@@ -198,6 +198,14 @@ def test_an_error_names_a_character_that_cannot_be_seen(project, config):
     assert f"U+{ord(character):04X}" in project.run().console
 
 
+def test_a_file_also_runs_in_a_suite_that_finds_it_as_a_module(project):
+    config = "suites: {a: {pytest: pkg}, b: {pytest: --pyargs pkg, env: {BROKEN: 1}}}"
+    test = "import os\ndef test(): assert 'BROKEN' not in os.environ"
+    project.write({"gpu-test.yml": config, "pkg/__init__.py": "", "pkg/test_it.py": test})
+    suites = project.run("pkg/test_it.py").results["suites"]
+    assert [suite["status"] for suite in suites] == ["passed", "failed"]
+
+
 def test_a_folder_goes_to_a_script_too(project, noted):
     config = "suites: {unit: {pytest: tests/unit}, qa: {run: python -m pytest tests/qa}}"
     files = {"tests/unit/test_a.py": noting("a"), "tests/qa/test_b.py": noting("b")}

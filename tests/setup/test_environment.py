@@ -163,6 +163,12 @@ def test_built_in_variables_are_exported_and_some_are_fresh_for_each_suite(proje
     assert not Path(first["TEMP_DIR"]).exists()
 
 
+def test_tests_see_the_jobs_own_variable_with_the_name_of_a_built_in_one(project):
+    test = "import os\ndef test(): assert [os.getenv('GPU_COUNT'), os.getenv('USED')] == ['7', '0']"
+    project.write({"gpu-test.yml": "env: {USED: $GPU_COUNT}", "test_it.py": test})
+    project.run(env={"GPU_COUNT": "7", "CUDA_VISIBLE_DEVICES": ""}).assert_passed(1)
+
+
 def test_cuda_home_is_the_toolkit_that_is_there(project):
     project.write({"gpu-test.yml": "env: {BIN: $CUDA_HOME/bin}", "kit/bin/nvcc": ""})
     (project.root / "kit/bin/nvcc").chmod(0o755)
@@ -247,8 +253,6 @@ def expect_venv_b(project, config):
 def test_a_suites_own_venv_is_the_one_that_runs(project, top, is_active):
     if is_active:
         project.env["VIRTUAL_ENV"] = str(project.root / "b")
-    if top.startswith("python"):
-        project.env["PYCMD"] = "a/bin/python"
     config = f"{top}\nsuites: {{it: {{script: it.py, venv: b}}}}"
     expect_venv_b(project, config)
     assert project.call("run").returncode == 0

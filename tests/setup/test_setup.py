@@ -269,6 +269,12 @@ def test_a_mistake_does_not_wait_for_the_build(project, config, args, expected):
     assert not (project.root / "built").exists()
 
 
+@pytest.mark.parametrize(("first_line", "code"), [("#!/bin/bash", 0), ("#!/bin/bash -xe", 1)])
+def test_a_script_stops_at_a_failure_if_its_first_line_says_so(project, first_line, code):
+    project.write({"setup.sh": f"{first_line}\nfalse\ntrue", "test_it.py": "def test(): pass"})
+    assert project.run("--setup-script", "setup.sh").code == code
+
+
 def test_a_script_with_windows_line_ends_is_refused_and_not_half_run(project):
     project.write({"setup.sh": b"echo A=1 >> $GITHUB_ENV\r\n"})
     done = project.call("setup", "--setup-script", "setup.sh")

@@ -102,8 +102,9 @@ fn a_bad_pattern_is_named_with_its_fault() {
 #[test]
 fn a_pattern_that_is_probably_mistaken_gets_a_warning() {
     let of_other_syntaxes = ["^src/.*", "*.py$", "src/**|lib/**", r"src\**", r"src\gemm.py"];
-    for pattern in
-        ["./src/**", "/src/**", "src/", "*.{py,cu}", "!docs/**"].iter().chain(&of_other_syntaxes)
+    for pattern in ["./src/**", "/src/**", "src/", "src/**/", "*.{py,cu}", "!docs/**"]
+        .iter()
+        .chain(&of_other_syntaxes)
     {
         assert_eq!(Filter::new([pattern]).unwrap().warnings().len(), 1, "{pattern}");
     }

@@ -191,7 +191,8 @@ def has_symbol(loaded: object, symbol: str) -> bool:
             loaded = getattr(loaded, part)
     except Exception:
         return False
-    return not is_mere_folder(loaded)
+    # `None` is what a package usually puts in place of an extension that it could not import.
+    return loaded is not None and not is_mere_folder(loaded)
 
 
 def is_not_installed(error: BaseException, name: str) -> bool:
@@ -231,8 +232,15 @@ def installed_version(name: str) -> str | None:
         versions = set(re.findall(r"(?m)^Version: *(\S+)", "\n".join(map(metadata_of, paths))))
         if versions:
             # A copy over an older install leaves both. Only the package can tell which it is.
-            return versions.pop() if len(versions) == 1 else None
+            return versions.pop() if len(versions) == 1 and not is_hidden(name, folder) else None
     return None
+
+
+def is_hidden(name: str, folder: str) -> bool:
+    """Whether Python would import another copy of a package than the one in `folder`."""
+    find = importlib.machinery.PathFinder.find_spec
+    own, first = (find(name.replace("-", "_"), path) for path in ([folder], sys.path))
+    return bool(own and first and own.has_location and own.origin != first.origin)
 
 
 def listing(folder: str) -> list[str]:

@@ -89,7 +89,7 @@ pub(super) fn mistake(pattern: &str) -> Option<&'static str> {
         |part: &str| part.split_once('}').is_some_and(|(inside, _)| inside.contains(','));
     if ["/", "./", "../"].iter().any(|start| pattern.starts_with(start)) {
         Some("matches no file: paths start at the repository's root, with no `/` or `./`")
-    } else if pattern.ends_with('/') && !pattern.ends_with("**/") {
+    } else if pattern.ends_with('/') {
         Some("matches no file: for everything in a folder, end it with `/**`")
     } else if pattern.split('{').skip(1).any(has_choices) {
         Some("matches only paths with those braces in them: write a pattern for each choice")

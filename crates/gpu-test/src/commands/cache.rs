@@ -17,7 +17,8 @@ pub(super) async fn main(args: CacheArgs, Context { console, .. }: &Context) -> 
         return Err(Failure::usage("there is nothing to cache")
             .with_hint("name a path, or add `cache` to gpu-test.yml"));
     }
-    let Some(mut caches) = Caches::open(&settings, values::limit(args.stall_limit), console) else {
+    let Some(mut caches) = Caches::open(&settings, values::limit(args.stall_limit), console).await
+    else {
         return Ok(());
     };
     match args.direction {

@@ -242,7 +242,7 @@ pub(crate) struct Cache {
     pub(crate) key_files: Option<List<Value>>,
     /// Text that keeps caches apart, such as a Python version.
     pub(crate) key: Option<Value>,
-    /// Whether a new cache starts from the last one. By default it does if each path has `cache` in its name.
+    /// Whether a new cache starts from the last one. By default only that of a tool such as pip does.
     #[schemars(transform = switch)]
     pub(crate) incremental: Option<Value>,
 }

@@ -23,6 +23,7 @@ struct Step {
     variant: Option<String>,
     /// The axis and the value that have the step, unless all of the suite's variants share it.
     owner: Option<String>,
+    commands: String,
     exports: Exports,
 }
 
@@ -34,7 +35,7 @@ impl ExportHistory {
         let entries = list.split(LIST_SEPARATOR).filter(|entry| !entry.is_empty());
         let front = entries.clone().take_while(|entry| !is_given(entry)).map(String::from);
         let rest = entries.skip_while(|entry| !is_given(entry));
-        let is_extended = given.is_empty() || rest.clone().next().is_some();
+        let is_extended = rest.clone().next().is_some();
         if is_extended {
             let back = rest.filter(|entry| !is_given(entry)).map(String::from).collect();
             self.script_entries.push(KeptEntries {
@@ -57,6 +58,7 @@ impl ExportHistory {
             suite: suite.into(),
             variant: variant.map(String::from),
             owner: step.and_then(StepSpec::variant),
+            commands: commands.into(),
             exports,
         });
     }
@@ -70,17 +72,21 @@ impl ExportHistory {
     ) -> StepExports<'_> {
         let (suite, variant) = spec.suite_and_variant();
         let is_own = |step: &Step| step.suite == suite && step.variant.as_deref() == variant;
-        // What sets one variant up must not make the others test the same thing.
+        let has_run =
+            |step: &Step| self.steps.iter().any(|it| is_own(it) && it.commands == step.commands);
+        // What sets one variant up must not make the others test the same thing. But a step that they
+        // share may build only once, so its earlier runs count after it has run again, and for less.
         let is_seen = |step: &&Step| match step.owner.as_deref() {
             Some(_) if step.suite == suite => is_own(step),
+            None if step.suite == suite => has_run(step),
             owner => !disagree(owner, variant),
         };
         let mut steps: Vec<_> = self.steps.iter().filter(is_seen).collect();
-        // A step that variants share may build only once, so its other runs count too, but for less.
-        let before_variants = steps.iter().take_while(|step| step.variant.is_none()).count();
-        steps[before_variants..].sort_by_key(|step| {
-            step.owner.is_some() || !disagree(step.variant.as_deref(), variant)
-        });
+        for of_one_suite in steps.chunk_by_mut(|one, next| one.suite == next.suite) {
+            of_one_suite.sort_by_key(|step| {
+                step.owner.is_some() || !disagree(step.variant.as_deref(), variant)
+            });
+        }
         let own_steps = steps.iter().rev().take_while(|step| is_own(step)).count();
         let (earlier, own) = steps.split_at(steps.len() - own_steps);
         let mut seen = StepExports {
@@ -92,7 +98,9 @@ impl ExportHistory {
         };
         for kept in &self.script_entries {
             let mut exported = seen.earlier.iter().chain(&seen.own);
-            if !exported.any(|(name, _)| *name == kept.name) && !spec.is_set_by_suite(&kept.name) {
+            if !exported.any(|(name, _)| *name == kept.name)
+                && !spec.is_replaced_by_suite(&kept.name)
+            {
                 seen.kept_entries.push(kept.clone());
             }
         }

@@ -180,7 +180,7 @@ impl<'a> EnvBuilder<'a> {
     pub(crate) fn add_script_exports(
         &self,
         spec: &EnvSpec,
-        given: &Environment,
+        given: &ResolvedEnv,
         mut exports: Exports,
     ) {
         exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
@@ -188,10 +188,12 @@ impl<'a> EnvBuilder<'a> {
         let mut history = self.exports.borrow_mut();
         exports.variables.retain(|(name, value)| {
             base.set(name, value);
+            let of_file = given
+                .variables
+                .get(name)
+                .filter(|_| spec.is_in_file(name) && given.declared.contains(name));
             // A list that the script has replaced overrides the file's, as any other value does.
-            !is_list(name)
-                || (spec.is_in_file(name)
-                    && !history.add_script_list(name, value, &given.get(name).unwrap_or_default()))
+            !is_list(name) || of_file.is_some_and(|old| !history.add_script_list(name, value, &old))
         });
         base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
         history.add(spec, exports, None);

@@ -61,10 +61,18 @@ pub(crate) fn put_python_on_path_of_tests(
     env: &mut ResolvedEnv,
     temp: &TempResources,
 ) -> Result<()> {
-    if suite.kind == SuiteKind::Pytest && !suite.env.runs_in_activation(env) {
-        return Ok(());
+    if suite.kind != SuiteKind::Pytest {
+        return put_python_on_path(&suite.env, env, temp);
     }
-    put_python_on_path(&suite.env, env, temp)
+    if let Some(found) = env.variables.which("python").filter(|_| suite.env.runs_in_activation(env))
+    {
+        // The folders of `prepend` and of steps stay first, as far as they have no other Python.
+        let path = env.variables.get("PATH").unwrap_or_default();
+        let ahead = env::split_paths(&path).take_while(|folder| Some(&**folder) != found.parent());
+        put_python_on_path(&suite.env, env, temp)?;
+        env.variables.prepend("PATH", ahead);
+    }
+    Ok(())
 }
 
 /// A script that becomes `python`. Through a link, Python would take the link's folder for its own.

@@ -277,7 +277,7 @@ async fn run_stages(
 
     let shared = StepResources::new()?;
     let shared = run.shared.get_or_init(|| shared);
-    after.caches = Caches::open(&settings.caches, None, console);
+    after.caches = context.bounded(Caches::open(&settings.caches, None, console).map(Ok)).await?;
     if let Some(caches) = &mut after.caches {
         context.bounded(caches.restore(console).map(Ok)).await?;
     }

@@ -30,12 +30,13 @@ pub(crate) async fn check_event_is_tested(base: Option<&str>) -> Result<(), Stri
     let Some((commit, head)) = job.commit.as_deref().zip(super::head().await) else {
         return Ok(());
     };
-    let pulled = job.pull_request().and_then(|pull| pull.head_sha.as_deref());
-    if head.starts_with(commit) || pulled == Some(&head) {
-        return Ok(());
-    }
-    // A pull request is tested as a merge, which is made again whenever its target moves.
-    if job.pull_request().is_some() && super::is_merge_of(&head, pulled.unwrap_or(commit)).await {
+    // A pull request is tested as it is, or as a merge, which may be made again for each job.
+    let is_of_pull = match job.pull_request().map(|pull| pull.head_sha.as_deref()) {
+        Some(Some(pulled)) => head == pulled || super::is_merge_of(&head, pulled).await,
+        Some(None) => true,
+        None => false,
+    };
+    if is_of_pull || head.starts_with(commit) {
         return Ok(());
     }
     Err(format!("the checkout is of {head:.7}, and not of this event's commit {commit:.7}"))

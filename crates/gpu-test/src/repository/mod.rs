@@ -36,6 +36,12 @@ pub(crate) fn current_root() -> PathBuf {
     root(&workspace().unwrap_or_default()).into()
 }
 
+/// The path from the repository's root to the current folder, which is empty at the root.
+pub(crate) fn project_folder() -> PathBuf {
+    let workspace = workspace().unwrap_or_default();
+    relative(&workspace, root(&workspace)).into()
+}
+
 /// `path` as seen from `folder`, or the whole path if it is outside that folder.
 pub(crate) fn relative(path: &Path, folder: &Path) -> String {
     path.strip_prefix(folder).unwrap_or(path).to_string_lossy().into()

@@ -14,6 +14,8 @@ use crate::cli::CacheArgs;
 use crate::config::{Cache, Resolver, Value};
 use crate::repository;
 
+const CHECKING_TOOLS: [&str; 6] = ["pip", "uv", "ccache", "sccache", "triton", "huggingface"];
+
 /// One cache, with paths and a key that the service would accept.
 pub(crate) struct CacheSettings {
     pub(crate) paths: Vec<String>,
@@ -88,8 +90,7 @@ impl CacheSettings {
 /// The project's folder in its repository, if that is not the root and a path starts from it. Two
 /// projects' `build` folders have the same path as it is written.
 fn project_label(paths: &[String]) -> Option<String> {
-    let workspace = repository::workspace().ok()?;
-    let folder = repository::relative(&workspace, repository::root(&workspace));
+    let folder = repository::project_folder().to_string_lossy().into_owned();
     let is_relative = |path: &String| Path::new(path).is_relative() && !path.starts_with('~');
     (!folder.is_empty() && paths.iter().any(is_relative)).then(|| folder.replace([',', '\\'], "/"))
 }
@@ -99,7 +100,9 @@ fn project_label(paths: &[String]) -> Option<String> {
 fn is_cache_of_a_tool(path: &Path) -> bool {
     let starts = [path::absolute(".").ok(), env::home_dir()];
     let own = starts.iter().flatten().find_map(|start| path.strip_prefix(start).ok());
-    own.unwrap_or(path).to_string_lossy().to_lowercase().contains("cache")
+    let name = own.unwrap_or(path).to_string_lossy().to_lowercase();
+    let mut words = name.split(|it: char| !it.is_alphanumeric());
+    name.contains("cache") && words.any(|word| CHECKING_TOOLS.contains(&word))
 }
 
 fn pip_cache(variables: &Environment) -> Option<PathBuf> {

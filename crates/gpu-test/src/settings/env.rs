@@ -184,9 +184,9 @@ impl EnvSpec {
         levels.filter_map(|level| level.env).any(|map| map.contains_key(name))
     }
 
-    /// Whether an `env` map of the suite or its variant has this variable.
-    pub(crate) fn is_set_by_suite(&self, name: &str) -> bool {
-        self.scope.sets_itself(|level| level.env?.get(name))
+    /// Whether an `env` map of the suite or its variant sets this variable, without its earlier value.
+    pub(crate) fn is_replaced_by_suite(&self, name: &str) -> bool {
+        self.scope.sets_itself(|level| level.env?.get(name).filter(|it| !it.value.contains(name)))
     }
 
     pub(crate) fn json_overrides(&self) -> &JsonOverrides {

@@ -1,6 +1,6 @@
 //! Where the history comes from: a file, the Actions cache, or a plan.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpu_test_env::Environment;
 
@@ -8,10 +8,8 @@ use crate::base::error::Result;
 use crate::base::paths::with_slashes;
 use crate::base::values;
 use crate::cli::HistoryFlag;
-use crate::config::FILE_NAMES;
-use crate::config::{self, Phase, Resolver, Scope};
+use crate::config::{self, FILE_NAMES, Phase, Resolver, Scope};
 use crate::repository;
-use std::path::Path;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum HistoryLocation {
@@ -54,9 +52,12 @@ impl PlanSource {
     }
 }
 
-/// The name by which the history knows the file that `--config` gives, unless that is the usual one.
-pub(crate) fn config_name(given: Option<&Path>) -> Option<String> {
-    let name = repository::relative(given?, &repository::workspace().ok()?);
-    let name = with_slashes(name.trim_start_matches("./"));
-    Some(name).filter(|name| !FILE_NAMES.contains(&name.as_str()))
+/// The name by which the history knows the configuration, unless that is the usual file at the
+/// repository's root. `given` is `--config`, and `folder` leads from that root to the project.
+pub(crate) fn config_name(given: Option<&Path>, folder: &Path) -> Option<String> {
+    let name =
+        given.map(|path| repository::relative(path, &repository::workspace().unwrap_or_default()));
+    let name = name.as_deref().map(|name| name.trim_start_matches("./"));
+    let name = name.filter(|name| !FILE_NAMES.contains(name)).unwrap_or(FILE_NAMES[0]);
+    Some(with_slashes(folder.join(name))).filter(|name| name != FILE_NAMES[0])
 }

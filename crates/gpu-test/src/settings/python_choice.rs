@@ -3,6 +3,8 @@
 //! The most specific one does, and a flag is more specific than any level of the file. Among equals
 //! the order is `python`, `venv`, `conda`.
 
+use std::path::PathBuf;
+
 use gpu_test_env::Environment;
 
 use super::env::{EnvSpec, ResolvedEnv};
@@ -54,36 +56,35 @@ impl EnvSpec {
         env: &ResolvedEnv,
         activated: &Environment,
     ) -> Result<Option<Choice>> {
-        let Some(venv) = self.choice(Key::Venv, self.resolver(env))? else { return Ok(None) };
-        let conda = self.conda_in_place_of(Key::Venv, &venv, env, activated)?;
-        Ok(conda.is_none().then_some(venv))
+        let venv = self.choice(Key::Venv, self.resolver(env))?;
+        let has_conda = self.conda(env)?.is_some();
+        Ok(venv.filter(|venv| !(has_conda && self.yields_to_conda(Key::Venv, venv, activated))))
     }
 
-    /// What `python` names, or the environment that takes its place.
+    /// What `python` names, unless a more specific environment takes its place.
     pub(super) fn named_python(&self, env: &ResolvedEnv) -> Result<Option<Choice>> {
-        let python = self.choice(Key::Python, self.resolver(env));
-        if self.names_python()
-            && self.outranks(Key::Venv, Key::Python)
-            && let Some(venv) = self.venv(env, &env.variables)?
-        {
-            return Ok(Some(venv));
+        if self.outranks(Key::Venv, Key::Python) && self.venv(env, &env.variables)?.is_some() {
+            return Ok(None);
         }
-        let Some(python) = python? else { return Ok(None) };
-        let conda = self.conda_in_place_of(Key::Python, &python, env, &env.variables)?;
-        Ok(Some(conda.unwrap_or(python)))
+        let python = self.choice(Key::Python, self.resolver(env))?;
+        let has_conda = self.conda(env)?.is_some();
+        Ok(python
+            .filter(|it| !(has_conda && self.yields_to_conda(Key::Python, it, &env.variables))))
     }
 
-    /// The variables that may name the environment whose Python runs, if nothing names a Python. An
-    /// environment that gpu-test has activated outranks one that was active before.
+    /// The variables that may name the environment whose Python runs, if nothing names a Python. What
+    /// gpu-test has activated decides, unless the file or a step has switched to the other kind.
     pub(super) fn deciding_variables(&self, env: &ResolvedEnv) -> Result<&'static [&'static str]> {
-        let has_inherited_venv =
-            env.variables.get(VIRTUAL_ENV) == self.inputs.inherited.get(VIRTUAL_ENV);
+        let has_own_venv = self.scope.sets_itself(|level| level.venv);
+        let has_venv = self.venv(env, &env.variables)?.is_some();
         let has_conda =
             self.conda(env)?.is_some() && interpreter::of_conda(&env.variables).is_some();
-        Ok(match self.venv(env, &env.variables)? {
-            Some(_) => &[VIRTUAL_ENV],
-            None if has_conda && has_inherited_venv => &[CONDA_PREFIX],
-            None => &[VIRTUAL_ENV, CONDA_PREFIX],
+        Ok(if has_venv && (has_own_venv || !env.declared.contains(CONDA_PREFIX)) {
+            &[VIRTUAL_ENV]
+        } else if has_conda && !has_venv && !env.declared.contains(VIRTUAL_ENV) {
+            &[CONDA_PREFIX]
+        } else {
+            &[VIRTUAL_ENV, CONDA_PREFIX]
         })
     }
 
@@ -150,21 +151,11 @@ impl EnvSpec {
         }
     }
 
-    /// The Python of a `conda` that is more specific than `key`, whose value is `other`. There is
-    /// none if that environment is only a toolkit, or if `other` was made from it.
-    fn conda_in_place_of(
-        &self,
-        key: Key,
-        other: &Choice,
-        env: &ResolvedEnv,
-        activated: &Environment,
-    ) -> Result<Option<Choice>> {
-        let own = interpreter::of_conda(activated).filter(|_| self.outranks(Key::Conda, key));
-        let Some(own) = own else { return Ok(None) };
-        if interpreter::is_made_from(&other.value, &own, activated) {
-            return Ok(None);
-        }
-        Ok(self.conda(env)?.map(|conda| Choice { value: own.to_string_lossy().into(), ..conda }))
+    /// Whether `conda` takes the place of `key`, whose value is `choice`. It does not if that environment
+    /// is only a toolkit, or if `choice` was made from it.
+    fn yields_to_conda(&self, key: Key, choice: &Choice, activated: &Environment) -> bool {
+        let is_other = |own: PathBuf| !interpreter::is_made_from(&choice.value, &own, activated);
+        self.outranks(Key::Conda, key) && interpreter::of_conda(activated).is_some_and(is_other)
     }
 
     /// The flag's value, or else the key's. An empty one chooses nothing, which is how a suite

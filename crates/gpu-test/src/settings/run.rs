@@ -171,7 +171,10 @@ impl RunSpec {
             suite.as_committed = tree_is_clean && is_whole && !may_select;
             suite.has_clean_tree = tree_is_clean && is_whole;
             suite.is_narrowed = is_narrowed(scope, &self.args, &self.config, &self.suites);
-            suite.config = config_name(self.args.setup.environment.config.as_deref());
+            suite.config = config_name(
+                self.args.setup.environment.config.as_deref(),
+                &repository::project_folder(),
+            );
             suite.request.clone_from(&request);
             suite.arguments_digest.clone_from(&arguments_digest);
             suite

@@ -79,17 +79,20 @@ impl StepSettings {
     }
 
     /// The step for `--setup-script`, which holds either commands or the path of a file. A file runs
-    /// as `bash FILE` would run it, without the stricter options that steps get.
+    /// as `bash FILE` would run it, without the stricter options that steps get, unless its first line asks.
     pub(crate) fn for_script(script: &str, workspace: &Path) -> Result<Self> {
         if Path::new(script).is_file() {
             // bash would append `\r` to each line's last argument.
-            if !BASH_READS_CRLF && has_windows_line_ends(script) {
+            let text = text_file::read(Path::new(script)).unwrap_or_default();
+            let first_line = text.split_once('\n').map_or("", |(first, _)| first);
+            if !BASH_READS_CRLF && first_line.ends_with('\r') {
                 let problem = format!("setup-script: `{script}` has Windows line ends (CRLF)");
                 return Err(
                     Failure::usage(problem).with_hint("bash needs it saved with LF line ends")
                 );
             }
-            let command = format!("bash -- {}", shell_words::quote(script));
+            let command =
+                format!("bash {}-- {}", error_flag(first_line), shell_words::quote(script));
             return Ok(Self { title: script.into(), ..Self::new(&command, workspace) });
         }
         let looks_like_a_path =
@@ -102,7 +105,9 @@ impl StepSettings {
     }
 }
 
-fn has_windows_line_ends(script: &str) -> bool {
-    let text = text_file::read(Path::new(script)).unwrap_or_default();
-    text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'))
+/// `bash FILE` would not stop at a failure, although a first line such as `#!/bin/bash -ex` says so.
+fn error_flag(first_line: &str) -> &'static str {
+    let mut words = first_line.strip_prefix("#!").unwrap_or_default().split_whitespace();
+    let stops = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('e');
+    if words.any(stops) { "-e " } else { "" }
 }

@@ -8,6 +8,7 @@ use gpu_test_probe::Hardware;
 use gpu_test_report::Suite;
 use gpu_test_runner::{Isolation, Options, Share, Work};
 
+use super::BUILT_IN;
 use super::coverage::CoverageSettings;
 use super::env::{EnvSpec, ResolvedEnv};
 use super::probe::ProbeSettings;
@@ -142,7 +143,10 @@ impl SuiteSpec {
     }
 
     pub(crate) fn config_name(&self) -> Option<String> {
-        super::config_name(self.args.setup.environment.config.as_deref())
+        super::config_name(
+            self.args.setup.environment.config.as_deref(),
+            &repository::project_folder(),
+        )
     }
 
     /// The labels of the job and of the device, from `--job` and `--device`.
@@ -312,7 +316,17 @@ fn set_interpreter(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) -> R
 
 /// Gives the runner the difference between `env` and our own variables.
 fn set_variables(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) {
-    for (name, value) in env.variables.changes_since(&spec.inputs.inherited) {
+    let inherited = &spec.inputs.inherited;
+    // A test that reads the job's own `GPU_COUNT` or `TEMP_DIR` must find what it does under plain pytest.
+    let is_shadowed = |name: &str| {
+        BUILT_IN.contains(&name)
+            && inherited.get(name).is_some_and(|it| !it.is_empty())
+            && !env.declared.contains(name)
+    };
+    for (name, value) in env.variables.changes_since(inherited) {
+        if runner.work == Work::Pytest && name.to_str().is_some_and(is_shadowed) {
+            continue;
+        }
         match value {
             Some(value) => runner.unlisted_env.push((name.into(), value.into())),
             None => runner.removed_env.push(name.to_string_lossy().into()),

@@ -66,7 +66,7 @@ impl<'a> StepRunner<'a> {
         let settings = StepSettings::for_script(script, whole.workspace())?;
         let env = context.bounded(builder.build_for_script(whole, &resources.temp)).await?;
         let exports = Box::pin(self.run_with_retries(settings, &env, resources)).await?;
-        builder.add_script_exports(whole, &env.variables, exports);
+        builder.add_script_exports(whole, &env, exports);
         Ok(())
     }
 

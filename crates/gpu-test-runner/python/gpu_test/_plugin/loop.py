@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any, Generator
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+from _pytest.skipping import evaluate_xfail_marks
 
 from gpu_test import _coverage, _device
 from gpu_test._host.report_keeper import ReportKeeper
@@ -15,11 +15,12 @@ from gpu_test._plugin.collection import Collection
 from gpu_test._plugin.conclusion import Conclusion
 from gpu_test._plugin.cov import SharedCoverage
 from gpu_test._plugin.imports import ImportWatcher, StaleSnapshot
-from gpu_test._plugin.lease import Lack, always_skips
+from gpu_test._plugin.lease import Lack
+from gpu_test._plugin.prerequisites import Prerequisites, is_skipped_by_mark
 from gpu_test._plugin.reporter import Reporter
 from gpu_test._plugin.reruns import count_reruns, limit_reruns
 from gpu_test._protocol.attempt import Attempt, describe_error, traceback_of
-from gpu_test._protocol.messages import Fields, WorkerChannel
+from gpu_test._protocol.messages import WorkerChannel
 
 _NOT_COLLECTED = (
     "a new process did not collect this test; "
@@ -45,16 +46,7 @@ class Loop(Reporter):
         conclusion: Conclusion,
     ) -> None:
         super().__init__(settings, channel, settings["capture"]["stack"])
-        # The tests that are not to be run again for the sake of one that depends on them.
-        self._done: set[str] = set()
-        # The tests that have failed for good, in any process.
-        self._failed: list[str] = []
-        self._passed: set[str] = set()
-        # The tests that a mark has skipped, or that depend on one.
-        self._skipped_by_mark: set[str] = set()
-        # For each skipped test, the failed ones that it depends on, also through skipped ones.
-        self._failures_behind: dict[str, set[str]] = {}
-        self._collects_all: bool = settings["scope"] == "all"
+        self._prerequisites = Prerequisites(collection, collects_all=settings["scope"] == "all")
         self._collection = collection
         self._coverage = coverage
         self._imports = imports
@@ -109,7 +101,9 @@ class Loop(Reporter):
                 self._attempt.fail("error", _NOT_COLLECTED)
             else:
                 following = self._ordered[0] if self._ordered else self._reserved
-                upcoming = following and (self._missing_before(following) or [following])[0]
+                upcoming = (
+                    following and (self._prerequisites.missing_before(following) or [following])[0]
+                )
                 next_item = self._collection.items.get(upcoming or "")
                 self._shared_teardown.begin_test(
                     ends_session=next_item is None and self._tests_run > 0
@@ -131,8 +125,8 @@ class Loop(Reporter):
             else:
                 self._ordered.extend(order["tests"])
                 self._reserved = order["next"]
-                self._done.update(order["failures"]["fatal"])
-                self._failed = order["failures"]["failed"]
+                self._prerequisites.done.update(order["failures"]["fatal"])
+                self._prerequisites.failed = order["failures"]["failed"]
         return None if self._has_stopped else self._ordered.popleft()
 
     def begin_for_other_loop(self, name: str, item: Any) -> bool:
@@ -154,7 +148,7 @@ class Loop(Reporter):
         self._coverage.checkpoint()
         context_lost = self._check_gpu(name)
         self._report_hidden_teardown()
-        unmet = self._note_outcome(name)
+        unmet = self._prerequisites.note_outcome(name, self._attempt)
         last, earlier = self._result()
         if not is_saved:
             last["unsaved"] = True
@@ -207,7 +201,7 @@ class Loop(Reporter):
         self._begin(name, item)
         if item is not None:
             self._run_prerequisites(name, item)
-            self._done.add(name)
+            self._prerequisites.done.add(name)
         if item is not None and self._has_reruns:
             if self._reruns_after_crash is None:
                 self._reruns_left = count_reruns(item)
@@ -273,50 +267,25 @@ class Loop(Reporter):
         except (Exception, pytest.fail.Exception) as error:
             session.testsfailed += self._report_teardown(error)
 
-    def _note_outcome(self, name: str) -> list[Fields]:
-        """For a test that was skipped or xfailed, returns what it needs and has not passed here."""
-        if self._attempt.outcome in ("passed", "xpassed"):
-            self._passed.add(name)
-        if self._attempt.outcome not in ("skipped", "xfailed"):
-            return []
-        reason = self._attempt.message or ""
-        needs = self._collection.dependencies.behind_skip(name, reason, not self._collects_all)
-        unmet = {it for it in needs if it not in self._passed}
-        failures = {each for it in unmet for each in self._failures_behind.get(it, [it])}
-        self._failures_behind[name] = failures
-        if self._skipped_by_mark & unmet or _is_skipped_by_mark(self._collection.items[name]):
-            self._skipped_by_mark.add(name)
-        causes = [] if self._is_always_skipped(name) else sorted(unmet | failures)
-        return [{"id": it, "is_skipped_by_mark": it in self._skipped_by_mark} for it in causes]
-
-    def _missing_before(self, name: str) -> list[str]:
-        names = self._collection.dependencies.missing_before(name, self._done)
-        return [] if names and self._is_always_skipped(name) else names
-
-    def _is_always_skipped(self, name: str) -> bool:
-        """Whether a mark skips the test, whatever has run before it."""
-        marks = self._collection.dependencies.skip_marks(name)
-        return any(map(always_skips, marks))
-
     def _run_prerequisites(self, name: str, item: Any) -> None:
         """Runs again what a test depends on and another process has run, or it would be skipped.
 
         That is so after a crash, in a retry, and for a test that depends on another isolated file.
         The outcomes are dropped, since those tests have theirs.
         """
-        names = self._missing_before(name)
+        names = self._prerequisites.missing_before(name)
         if not names:
             return
-        self._done.update(names)
+        self._prerequisites.done.update(names)
         self._has_repeated = True
         failures = item.session.testsfailed
         items = [self._collection.items[name] for name in names]
         for needed_name, needed, next_item in zip(names, items, [*items[1:], item]):
             self._channel.time_limit(self._marked_timeout(needed))
-            if needed_name in self._failed:
+            if needed_name in self._prerequisites.failed:
                 self._keep_failing(needed)
             item.config.hook.pytest_runtest_protocol(item=needed, nextitem=next_item)
-            self._note_outcome(needed_name)
+            self._prerequisites.note_outcome(needed_name, self._attempt)
             self._leaks.begin_test()
             if self._attempt.shared_cause is None:
                 self._attempt = Attempt(self._project)
@@ -365,13 +334,6 @@ class OwnLoop:
 def _is_xfailed_by_mark(item: Any) -> bool:
     try:
         xfail = evaluate_xfail_marks(item)
-        return xfail is not None and xfail.raises is None and not _is_skipped_by_mark(item)
+        return xfail is not None and xfail.raises is None and not is_skipped_by_mark(item)
     except (Exception, pytest.fail.Exception):
         return False
-
-
-def _is_skipped_by_mark(item: Any) -> bool:
-    try:
-        return evaluate_skip_marks(item) is not None
-    except (Exception, pytest.fail.Exception):
-        return False  # A hook has skipped the test before pytest came to its faulty mark.

@@ -14,8 +14,7 @@ const MAX_DEPTH: usize = 6;
 const TESTS_TO_SKIM: usize = 100;
 const FOLDERS_TO_NAME: usize = 10;
 
-/// The words that mark a folder of tests, as in `tests` and `gpu_tests`.
-const TEST_WORDS: [&str; 3] = ["tests", "test", "testing"];
+const TEST_FOLDERS: [&str; 3] = ["tests", "test", "testing"];
 const FOREIGN_FOLDERS: [&str; 7] =
     ["build", "dist", "node_modules", "site-packages", "third_party", "3rdparty", "vendor"];
 /// pytest's configuration files, in the order in which it tries them, each with the text that it must have.
@@ -137,31 +136,30 @@ fn is_test(name: &str) -> bool {
 fn place_of(path: &str) -> String {
     let Some((folder, _)) = path.rsplit_once('/') else { return ".".into() };
     let names: Vec<_> = folder.split('/').collect();
-    let last = names.iter().position(|name| is_test_folder(name)).unwrap_or(0);
+    let last = names.iter().position(|name| TEST_FOLDERS.contains(name)).unwrap_or(0);
     names[..=last].join("/")
 }
 
-/// Prefers folders with a name such as `tests`. If there is one, a `test_*.py` elsewhere is more likely
-/// a script that evaluates a model.
+/// If a folder has a name such as `tests`, a `test_*.py` in a folder such as `tools` is more likely a script
+/// that evaluates a model. One in `gpu_tests` is not.
 fn likeliest(places: BTreeSet<String>) -> Vec<String> {
-    let is_named = |place: &&String| place.rsplit('/').next().is_some_and(is_test_folder);
-    let named: Vec<_> = places.iter().filter(is_named).cloned().collect();
-    match places {
-        _ if !named.is_empty() => named,
-        places if places.contains(".") => vec![".".into()],
-        places => places.into_iter().collect(),
+    let has_test_word = |place: &String, separators: &[char]| {
+        place.split(separators).any(|word| TEST_FOLDERS.contains(&word))
+    };
+    if places.iter().any(|place| has_test_word(place, &['/'])) {
+        places.into_iter().filter(|place| has_test_word(place, &['/', '_', '-'])).collect()
+    } else if places.contains(".") {
+        vec![".".into()]
+    } else {
+        places.into_iter().collect()
     }
-}
-
-fn is_test_folder(name: &str) -> bool {
-    name.split(['_', '-']).any(|word| TEST_WORDS.contains(&word))
 }
 
 /// The project's own files, with `/` in their paths. Folders with a name such as `tests` come first.
 fn files() -> impl Iterator<Item = String> {
     let walk = WalkDir::new(".").min_depth(1).max_depth(MAX_DEPTH).sort_by_key(|entry| {
         let name = entry.file_name().to_owned();
-        (!is_test_folder(&name.to_string_lossy()), name)
+        (!TEST_FOLDERS.iter().any(|folder| name == *folder), name)
     });
     let entries = walk.into_iter().filter_entry(is_own).take(MAX_ENTRIES).flatten();
     entries.filter(|entry| !entry.file_type().is_dir()).filter_map(|entry| {

@@ -74,11 +74,11 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     mismatches.extend(expected::wrong_commits(args, &plans, &sources).await);
     mismatches.extend(plans.iter().flat_map(|plan| expected::missing_jobs(plan, &sources)));
     let (mut results, used) = verdict.join(sources, &plans, mismatches);
-    let settings = verdict.check(MergeSettings::resolve(args, verdict.is_whole(), console));
+    let mut settings = verdict.check(MergeSettings::resolve(args, verdict.is_whole(), console));
 
-    if let Some(MergeSettings { env, uploads, .. }) = &settings {
+    if let Some(MergeSettings { env, uploads, .. }) = &mut settings {
         let left = used.iter().flat_map(|&index| &uploads_left[index]);
-        verdict.check(Uploads::check_left_to_merge(uploads.as_ref(), left));
+        verdict.check(Uploads::require_left_to_merge(uploads.as_mut(), left));
         for &index in &used {
             folders[index].find_variables(env, console);
         }

@@ -8,7 +8,7 @@ use path_clean::clean;
 
 use crate::base::error::{Failure, Result};
 use crate::base::paths::{file_of, with_slashes};
-use crate::settings::{NamedTest, SuiteSpec, paths_in_arguments};
+use crate::settings::{NamedTest, SuiteKind, SuiteSpec, paths_in_arguments};
 
 /// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +47,9 @@ pub(super) fn assign(
         };
         let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
         for ((selection, fit), suite) in selections.iter_mut().zip(fits).zip(suites) {
-            if fit != best && !(may_hold && fit == Fit::Unknown) {
+            // A pytest that finds none of the tests runs nothing, so it is safe to ask.
+            let is_asked = may_hold || (suite.kind == SuiteKind::Pytest && test.path.is_some());
+            if fit != best && !(is_asked && fit == Fit::Unknown) {
                 continue;
             }
             let path = path_in(suite, test).or(test.path.clone());
@@ -66,7 +68,9 @@ fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     let from_folder = |path: &Path| clean(directory.join(path));
     Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
-        Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
+        Work::Pytest
+            if !pytest_args.iter().any(|word| word == "--pyargs" || word.starts_with('@')) =>
+        {
             let paths = paths_in_arguments(pytest_args);
             let mut places: Vec<_> = paths.iter().map(|(it, _)| from_folder(it.as_ref())).collect();
             if !paths.iter().any(|(_, is_sure)| *is_sure) {

@@ -8,6 +8,7 @@ pub(crate) mod codecov;
 mod codecov_target;
 pub(crate) mod flagcicd;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use futures_util::StreamExt;
@@ -189,20 +190,19 @@ impl Uploads {
         self.policies.iter().filter(is_left).map(|policy| policy.service.name().into()).collect()
     }
 
-    /// Fails if this merge's own `uploads` lack one of the services that its parts have `left` to it.
-    pub(crate) fn check_left_to_merge<'a>(
-        uploads: Option<&Self>,
-        mut left: impl Iterator<Item = &'a String>,
+    /// Makes the uploads required that the parts have `left` to this merge. Fails if it would not make one.
+    pub(crate) fn require_left_to_merge<'a>(
+        uploads: Option<&mut Self>,
+        left: impl Iterator<Item = &'a String>,
     ) -> Result<()> {
-        let policies = uploads.map_or(&[][..], |uploads| &uploads.policies);
-        let is_made = |policy: &&UploadPolicy| policy.required && is_due(policy, Status::Passed);
-        let is_missing = |name: &&String| {
-            !policies.iter().filter(is_made).any(|policy| policy.service.name() == *name)
-        };
-        let Some(name) = left.find(is_missing) else { return Ok(()) };
+        let mut left: BTreeSet<_> = left.map(String::as_str).collect();
+        for policy in uploads.into_iter().flat_map(|uploads| &mut uploads.policies) {
+            policy.required |= is_due(policy, Status::Passed) && left.remove(policy.service.name());
+        }
+        let Some(name) = left.first() else { return Ok(()) };
         let problem = format!(
             "a required upload was not made: the parts leave {name} to `merge`, whose configuration \
-             does not require it"
+             does not ask for it"
         );
         let hint =
             "check the repository out in this job, and give it the jobs' config and platform";

@@ -1,12 +1,13 @@
 //! Whether each suite passed on the commits that ran most recently.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use gpu_test_report::{Outcome, Results, Status, Suite, Test};
 use serde::{Deserialize, Serialize};
 
 use super::Key;
+use crate::base::digest;
 use crate::host;
 use crate::store::NOT_RUN;
 
@@ -35,6 +36,9 @@ struct SuiteVerdict {
     passed: bool,
     /// When the run ended, in milliseconds since 1970.
     ended: u64,
+    /// For a failure, the digest of [`what_ran`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ran: Option<String>,
 }
 
 /// A suite, and where it ran. A pass on one kind of machine says nothing about another.
@@ -100,13 +104,16 @@ impl Commits {
         let recorded = &mut self.0[index].suites;
         let (began, ended) = last_start_and_end(results);
         for (suite, passed) in suite_verdicts(results) {
-            let new = SuiteVerdict { subject: Subject::of(suite, results), passed, ended };
+            let ran = what_ran(suite);
+            let is_other = |old: &SuiteVerdict| old.ran.is_some() && old.ran != ran;
+            let subject = Subject::of(suite, results);
+            let new = SuiteVerdict { subject, passed, ended, ran: ran.clone().filter(|_| !passed) };
             let has_skips = suite.tests.iter().any(|test| test.outcome == Outcome::Skipped)
                 || !results.coverage_notes.unjudged().is_empty();
             match recorded.iter_mut().find(|old| old.subject == new.subject) {
-                // A run that began before the failed one ended is another job, and no re-run. And
-                // a re-run may have skipped the very test or threshold that failed.
-                Some(old) if !old.passed && (began < old.ended || has_skips) => {}
+                // A run that began before the failed one ended, or ran something else, is another job,
+                // and no re-run. And a re-run may have skipped the very test or threshold that failed.
+                Some(old) if !old.passed && (began < old.ended || is_other(old) || has_skips) => {}
                 Some(old) => *old = new,
                 None => recorded.push(new),
             }
@@ -127,6 +134,15 @@ impl Subject {
             ci_job: ci_job().filter(|_| results.parts.is_empty()),
         }
     }
+}
+
+/// A digest of the suite's tests, the versions that they ran with, and the flags. Returns `None` if it came to no test.
+fn what_ran(suite: &Suite) -> Option<String> {
+    let cases = suite.tests.iter().filter(|test| test.is_case());
+    let ids: BTreeSet<_> = cases.map(|test| test.id.as_str()).collect();
+    let versions = suite.versions.iter().map(|version| version.version.as_str());
+    (!ids.is_empty())
+        .then(|| digest::brief(ids.into_iter().chain(versions).chain(suite.request.as_deref())))
 }
 
 /// The names of the workflow, the job and, on GitHub, the step that this process runs in.
