@@ -208,6 +208,38 @@ def test_a_negation_that_yaml_would_drop_is_refused(project, config):
     assert (run.code, "would drop the `!`" in run.console) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("config", "error"),
+    [
+        ("env: &a {}\nsuites: {a: {run: 'true', env: {<<: *a, <<: *a}}}", "has `<<` twice"),
+        ("suites:\n a:\n  pytest: >\n   -x\n     -q\n   a\n   # more\n   b", "would hide"),
+        (
+            "suites: {a: {script: '*.py', launcher: bash env.sh && env}}",
+            "`&&` would be an argument",
+        ),
+    ],
+)
+def test_what_would_not_mean_what_it_seems_to_is_refused(project, config, error):
+    project.write({"gpu-test.yml": config, "test_it.py": ""})
+    run = project.run()
+    assert (run.code, error in run.console) == (2, True)
+
+
+def test_what_a_merge_key_brings_in_comes_where_it_stands(project):
+    config = """
+        platforms:
+          other:
+            env: &env {A: a, B: b, MERGED: $B}
+            suites: &suites {first: {run: echo first >> seen}}
+        env: {<<: *env, OWN: "${A:-unset}", B: own}
+        suites:
+          <<: *suites
+          second: {run: echo $OWN $MERGED >> seen}
+    """
+    project.write({"gpu-test.yml": config})
+    assert (project.run().code, project.lines("seen")) == (0, ["first", "a own"])
+
+
 def test_a_negation_in_a_block_is_the_shells(project):
     project.write({"gpu-test.yml": "suites:\n  a:\n    run: |\n      : - ! text\n      ! true"})
     assert project.run().code == 1

@@ -389,3 +389,22 @@ def test_the_highest_threshold_among_the_suites_rcfiles_counts(project, order):
     project.write("def test(): pass\ndef unused():\n    return 1")
     run = project.run()
     assert (run.code, run.results["coverage"]["fail_under"]) == (1, 90)
+
+
+def test_suites_that_leave_different_files_out_of_the_report_have_no_total(project):
+    variants = "{kind: {a: {env: {OTHER: none}}, b: {env: {OTHER: unused}}}}"
+    files = {
+        "gpu-test.yml": f"coverage: true\nsuites: {{it: {{pytest: ., variants: {variants}}}}}",
+        ".coveragerc": "[run]\nsource = .\n[report]\nomit = ${OTHER}.py\nfail_under = 90",
+    }
+    project.write({**files, "test_it.py": "def test(): pass", "unused.py": "x = 1"})
+    run = project.run()
+    assert (run.code, "differ in what coverage.py's `[report]`" in run.console) == (2, True)
+
+
+def test_relative_files_does_not_take_a_nested_file_for_its_namesake(project):
+    files = {".coveragerc": "[run]\nrelative_files = true", "models/net.py": "x = 1"}
+    files["vision/models/net.py"] = "def unused():\n    return 1"
+    project.write({**files, "test_it.py": "import models.net, vision.models.net\ndef test(): pass"})
+    run = project.run("-c")
+    assert "vision/models/net.py" in json.loads((run.out / "coverage.json").read_text())["files"]

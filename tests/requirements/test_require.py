@@ -243,6 +243,12 @@ def test_a_mere_folder_does_not_meet_a_required_import(project, files, code):
     assert (run.code, "is not a package" in run.console) == (code, code == 2)
 
 
+def test_a_suite_is_not_skipped_for_what_an_earlier_command_builds(project):
+    later = "{run: 'false', require: {imports: built, unmet: skip}}"
+    configure(project, f"suites: {{a: {{run: touch built.py}}, b: {later}}}")
+    assert project.run().code == 1
+
+
 def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
     configure(project, "require: {versions: {kernels: '1.0'}}")
     project.install({f"kernels-{it}.dist-info/METADATA": f"Version: {it}" for it in ("1.0", "2.0")})

@@ -62,6 +62,7 @@ def test_only_the_named_tests_run_in_the_suites_that_hold_them(suites, noted, wo
         (["tests/slow/test_slow.py::test_c", "tests/slow/test_slow.py::test"], "has `tests/", True),
         (["tests/slow/test_sloww.py"], "there is no file", False),
         (["-i", "slow", "unit (backend=fuzed)"], "did you mean `unit (backend=fused", False),
+        (["-i", "unit (backend=fused,plain)"], "there is no variant", False),
         (["-i", "slow", "--", "--looponfail"], "never ends", False),
     ],
 )

@@ -163,9 +163,10 @@ def test_built_in_variables_are_exported_and_some_are_fresh_for_each_suite(proje
     assert not Path(first["TEMP_DIR"]).exists()
 
 
-def test_tests_see_the_jobs_own_variable_with_the_name_of_a_built_in_one(project):
-    test = "import os\ndef test(): assert [os.getenv('GPU_COUNT'), os.getenv('USED')] == ['7', '0']"
-    project.write({"gpu-test.yml": "env: {USED: $GPU_COUNT}", "test_it.py": test})
+@pytest.mark.parametrize(("config", "expected"), [("", "7"), ("setup: echo $GPU_COUNT", "0")])
+def test_a_built_in_variable_hides_the_jobs_own_only_if_the_file_uses_it(project, config, expected):
+    test = f"import os\ndef test(): assert os.getenv('GPU_COUNT') == '{expected}'"
+    project.write({"gpu-test.yml": config, "test_it.py": test})
     project.run(env={"GPU_COUNT": "7", "CUDA_VISIBLE_DEVICES": ""}).assert_passed(1)
 
 

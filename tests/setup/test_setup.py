@@ -103,10 +103,11 @@ def test_the_scripts_list_outranks_only_the_top_levels_env(project, exported, ex
         suites:
           a: {run: echo $LIB_PATH >> lists}
           b: {run: echo $LIB_PATH >> lists, env: {LIB_PATH: /own}}
+          c: {run: echo $LIB_PATH >> lists, env: {LIB_PATH: /own:$LIB_PATH}}
     """
     project.write({"gpu-test.yml": config})
     run = project.run("--setup-script", f"echo LIB_PATH={exported} >> $GITHUB_ENV")
-    assert (run.code, project.lines("lists")) == (0, [expected, "/own"])
+    assert (run.code, project.lines("lists")) == (0, [expected, "/own", f"/own:{expected}"])
 
 
 def test_a_requirement_is_checked_again_after_a_command_has_run(project):
@@ -269,7 +270,10 @@ def test_a_mistake_does_not_wait_for_the_build(project, config, args, expected):
     assert not (project.root / "built").exists()
 
 
-@pytest.mark.parametrize(("first_line", "code"), [("#!/bin/bash", 0), ("#!/bin/bash -xe", 1)])
+@pytest.mark.parametrize(
+    ("first_line", "code"),
+    [("#!/bin/bash", 0), ("#!/bin/bash -xe", 1), ("#!/usr/bin/env -S bash -o errexit", 1)],
+)
 def test_a_script_stops_at_a_failure_if_its_first_line_says_so(project, first_line, code):
     project.write({"setup.sh": f"{first_line}\nfalse\ntrue", "test_it.py": "def test(): pass"})
     assert project.run("--setup-script", "setup.sh").code == code

@@ -44,7 +44,7 @@ def main_versions() -> Answer:
     if spec and spec.origin and spec.has_location:
         text = read_or_empty(os.path.join(os.path.dirname(spec.origin), "version.py"))
         found["torch"] = (
-            assigned_string("__version__", text) or installed_version("torch") or "unknown"
+            assigned_string("__version__", text) or installed_version("torch")[0] or "unknown"
         )
         found["cuda"] = assigned_string("cuda", text)
     return {"versions": {name: version for name, version in found.items() if version}}
@@ -155,9 +155,15 @@ def is_namespace_package(folder: str) -> bool:
 
 def package_version(name: str) -> Answer:
     """Prefers a package's metadata to importing it. Only an import gives torch's CUDA version."""
-    listed = None if name == "torch" else installed_version(name)
-    if listed:
+    listed, folder = (None, "") if name == "torch" else installed_version(name)
+    if listed and not is_hidden(name, folder):
         return {"versions": {name: listed}}
+    answer = imported_version(name)
+    # The copy that comes first may be the sources that were installed, which need not know it.
+    return {"versions": {name: listed}} if listed and not answer.get("versions") else answer
+
+
+def imported_version(name: str) -> Answer:
     module_name = name.replace("-", "_")
     answer = check_module(module_name, [], None)
     if "absent" in answer or "error" in answer:
@@ -223,8 +229,8 @@ def failure(error: BaseException) -> Answer:
     return {"error": text, "file": files[0] if files else None}
 
 
-def installed_version(name: str) -> str | None:
-    """Reads a distribution's metadata by hand, because Python 3.7 has no `importlib.metadata`."""
+def installed_version(name: str) -> tuple[str | None, str]:
+    """A distribution's version and folder. Python 3.7 has no `importlib.metadata`."""
     spelled = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", name)))
     metadata = re.compile(spelled + r"(-\d.*)?\.(dist|egg)-info", re.IGNORECASE)
     for folder in sys.path:
@@ -232,8 +238,8 @@ def installed_version(name: str) -> str | None:
         versions = set(re.findall(r"(?m)^Version: *(\S+)", "\n".join(map(metadata_of, paths))))
         if versions:
             # A copy over an older install leaves both. Only the package can tell which it is.
-            return versions.pop() if len(versions) == 1 and not is_hidden(name, folder) else None
-    return None
+            return (versions.pop() if len(versions) == 1 else None), folder
+    return None, ""
 
 
 def is_hidden(name: str, folder: str) -> bool:

@@ -41,7 +41,8 @@ impl Roots {
 /// Maps recorded paths by an input's roots and then by the `[paths]` aliases.
 pub(super) struct Mapper<'a> {
     settings: &'a Settings,
-    aliases: Vec<Alias>,
+    /// The aliases that relative paths have implied so far.
+    implied: Vec<Alias>,
     /// Paths already mapped. Most fragments name the same files, and mapping one takes system
     /// calls.
     cache: HashMap<String, String>,
@@ -49,7 +50,7 @@ pub(super) struct Mapper<'a> {
 
 impl<'a> Mapper<'a> {
     pub(super) fn new(settings: &'a Settings) -> Self {
-        Self { settings, aliases: settings.aliases.clone(), cache: HashMap::new() }
+        Self { settings, implied: Vec::new(), cache: HashMap::new() }
     }
 
     pub(super) fn map(&mut self, path: &str, roots: &Roots) -> String {
@@ -64,24 +65,28 @@ impl<'a> Mapper<'a> {
     }
 
     fn by_aliases(&mut self, path: &str) -> String {
-        let Settings { directory, relative_files, .. } = self.settings;
-        for mapped in self.aliases.iter().filter_map(|alias| alias.apply(path)) {
+        let Settings { directory, relative_files, aliases, .. } = self.settings;
+        let own = stored(Path::new(path), self.settings);
+        // Here `coverage combine` would take `vision/models/net.py` for `models/net.py`, and lose its lines.
+        let is_of_project = !is_absolute(&own) && exists(&directory.join(&own));
+        let implied = self.implied.iter().filter(|_| !is_of_project);
+        for mapped in aliases.iter().chain(implied).filter_map(|alias| alias.apply(path)) {
             let full = real(&directory.join(&mapped));
             if exists(&full) {
                 return if *relative_files { mapped } else { full.to_string_lossy().into() };
             }
         }
-        let path = stored(Path::new(path), self.settings);
+        let mut known = aliases.iter().chain(&self.implied);
         if *relative_files
-            && !is_absolute(&path)
-            && let Some((top, _)) = path.split_once('/')
-            && !self.aliases.iter().any(|alias| alias.pattern.strip_prefix("*/") == Some(top))
+            && !is_absolute(&own)
+            && let Some((top, _)) = own.split_once('/')
+            && !known.any(|alias| alias.pattern.strip_prefix("*/") == Some(top))
             && let Some(alias) = Alias::implied(top)
         {
-            self.aliases.push(alias);
-            return self.by_aliases(&path);
+            self.implied.push(alias);
+            return self.by_aliases(&own);
         }
-        path
+        own
     }
 }
 

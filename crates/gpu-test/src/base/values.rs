@@ -259,16 +259,20 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
 
 /// Splits into shell words. YAML's `>` joins lines, and a comment would then hide all later words.
 pub(crate) fn words(text: &str) -> Result<Vec<String>, String> {
-    let split = |text: &str| os::split_words(text).map_err(|error| error.to_string());
-    let (line, words) = (text.trim_end(), split(text)?);
-    if !line.contains('\n') && split(&format!("{line} more")).is_ok_and(|longer| longer == words) {
+    if !text.trim_end().contains('\n') && has_comment(text.trim_end()) {
         return Err(
             "a `#` would hide all the words after it; remove the comment, or keep the lines \
                     apart with `|` in place of `>`"
                 .into(),
         );
     }
-    Ok(words)
+    os::split_words(text).map_err(|error| error.to_string())
+}
+
+/// Whether a shell would ignore the end of `line`.
+pub(crate) fn has_comment(line: &str) -> bool {
+    let split = |text: &str| os::split_words(text).ok();
+    split(line).is_some_and(|words| split(&format!("{line} more")) == Some(words))
 }
 
 #[cfg(test)]

@@ -39,7 +39,13 @@ pub(crate) struct EnvMaps<'a> {
 
 impl<'a> EnvMaps<'a> {
     pub(crate) fn add_map(&mut self, map: Option<&'a Variables>) {
-        self.add(map.into_iter().flatten().map(|(name, value)| (name, Source::File(value))));
+        // What `<<` brings in comes after the map's own entries, and stands earlier in the file. It goes
+        // beneath them, as a less specific level does.
+        let entries: Vec<_> = map.into_iter().flatten().collect();
+        let place = |value: &Value| (value.defined.line(), value.defined.column());
+        for part in entries.chunk_by(|one, next| place(one.1) < place(next.1)).rev() {
+            self.add(part.iter().map(|&(name, value)| (name, Source::File(value))));
+        }
     }
 
     pub(crate) fn add_literals(&mut self, variables: impl Iterator<Item = &'a (String, String)>) {

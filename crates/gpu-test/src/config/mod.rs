@@ -4,6 +4,7 @@
 mod coverage;
 mod env_maps;
 mod keys;
+mod pitfalls;
 mod schema;
 mod scope;
 mod shapes;
@@ -14,8 +15,6 @@ mod variants;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-
-use serde_saphyr::granit_parser::{Event, Parser};
 
 pub(crate) use self::env_maps::{EnvMaps, check_variable};
 pub(crate) use self::keys::{Cache, Level, Require, Step, WhenChanged};
@@ -47,7 +46,8 @@ impl ConfigFile {
 
     /// Reads the given file, or else the one in the current folder, if there is one.
     pub(crate) fn read(given: Option<&Path>) -> Result<Self> {
-        let mut found = FILE_NAMES.iter().map(Path::new).filter(|path| path.exists());
+        let mut found =
+            FILE_NAMES.iter().map(Path::new).filter(|path| path.exists() || path.is_symlink());
         let Some(path) = given.or(found.next()) else { return Ok(Self::default()) };
         if given.is_none() && found.next().is_some() {
             let message = format!("there is both a {}", FILE_NAMES.join(" and a "));
@@ -85,7 +85,9 @@ impl ConfigFile {
 
         let tops = [top].into_iter().chain(platform).map(Rc::new).collect();
         let path = self.path.as_path().into();
-        let whole = Scope { path, name: String::new(), variant: None, tops, suites: Vec::new() };
+        let text = self.text.as_str().into();
+        let whole =
+            Scope { path, text, name: String::new(), variant: None, tops, suites: Vec::new() };
         for name in whole.suite_names() {
             check_name(&self.path, name, "suite")?;
             for variant in whole.suite(name)?.variants()? {
@@ -107,22 +109,8 @@ fn check_name(path: &Path, name: &str, what: &str) -> Result<()> {
     Err(Failure::usage(problem).with_hint(hint))
 }
 
-/// YAML takes the `!` of `run: ! grep TODO` for a tag and drops it, which turns the check round.
-fn check_negations(path: &Path, text: &str) -> Result<()> {
-    let is_negation = |(event, _): &(Event<'_>, _)| {
-        let Event::Scalar { tag: Some(tag), .. } = event else { return false };
-        tag.suffix_in_namespace("!").is_some_and(|it| it.is_empty())
-    };
-    // A file that is not YAML gets its error from the parse that follows.
-    let mut events = Parser::new_from_str(text).map_while(Result::ok);
-    let Some((_, span)) = events.find(is_negation) else { return Ok(()) };
-    let problem =
-        format!("{}:{}: YAML would drop the `!` of this value", path.display(), span.start.line());
-    Err(Failure::usage(problem).with_hint("put the value in quotes"))
-}
-
 fn parse(path: &Path, text: &str) -> Result<Top> {
-    check_negations(path, text)?;
+    pitfalls::check(path, text)?;
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let config: Result<Option<Top>, _> = serde_saphyr::from_str_with_options(text, options);
     config.map(Option::unwrap_or_default).map_err(|error| {

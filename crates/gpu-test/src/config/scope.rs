@@ -27,6 +27,7 @@ pub(crate) enum WorkKey<'a> {
 pub(crate) struct Scope {
     /// The file's path, which is empty if there is no file.
     pub(crate) path: Rc<Path>,
+    pub(super) text: Rc<str>,
     /// The suite's name, which is empty in the scope of the whole run.
     pub(crate) name: String,
     /// Such as `backend=gloo,init=file`.
@@ -96,6 +97,11 @@ impl Scope {
         key: impl Fn(Level<'a>) -> Option<&'a T>,
     ) -> bool {
         self.suite_levels().any(|level| key(level).is_some())
+    }
+
+    /// Whether `word` stands anywhere in the file.
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        self.text.contains(word)
     }
 
     /// The suite's name with its variant, as reports print it.

@@ -41,6 +41,7 @@ impl ExportHistory {
             self.script_entries.push(KeptEntries {
                 name: name.into(),
                 front: front.collect(),
+                middle: given.into(),
                 back,
             });
         }
@@ -109,7 +110,11 @@ impl ExportHistory {
             let after = activated.get(name).unwrap_or_default();
             let added = after.split(LIST_SEPARATOR).filter(|entry| !has_entry(&before, entry));
             let front = added.map(String::from).collect();
-            seen.kept_entries.push(KeptEntries { name: name.clone(), front, back: Vec::new() });
+            seen.kept_entries.push(KeptEntries {
+                name: name.clone(),
+                front,
+                ..KeptEntries::default()
+            });
         }
         seen
     }

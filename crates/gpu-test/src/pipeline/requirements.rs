@@ -8,7 +8,7 @@ use gpu_test_report::{Gpu, Record, Version};
 use super::{Run, SuiteRef};
 use crate::base::error::Result;
 use crate::environment::{TempResources, put_python_on_path, put_python_on_path_of_tests};
-use crate::settings::{Phase, ResolvedEnv};
+use crate::settings::{Phase, ResolvedEnv, SuiteKind};
 use crate::stages::require::{self, CheckPhase, RequirementCheck};
 
 /// Checks the hardware of all suites, before any set-up. Returns the suites whose GPUs only torch can
@@ -43,15 +43,20 @@ pub(super) async fn check_postponed(
     check(run, batch, CheckPhase::BeforeSteps, None).await.map(drop)
 }
 
-/// Checks all requirements of the leading suites that have no `setup` steps. Nothing is left to change
+/// Checks all requirements of the leading suites that have no `setup` steps. No step is left to change
 /// their environments.
 pub(super) async fn check_ready_suites(run: &Run<'_>, temp: &TempResources) -> Result<()> {
     let _lap = run.context.console.time("Packages");
     let mut batch = Vec::new();
+    let mut follows_command = false;
     for suite in run.pending().take_while(|suite| !suite.spec.env.has_steps()) {
         let env = test_env(run, suite, temp).await?;
         suite.spec.validate(&env)?;
-        batch.push((suite, env));
+        // A command may build what a later suite needs, so it is too early to skip that one.
+        if !(follows_command && suite.spec.requirement(&env)?.skips_if_unmet) {
+            batch.push((suite, env));
+        }
+        follows_command |= suite.spec.kind != SuiteKind::Pytest;
     }
     check(run, batch, CheckPhase::AfterSteps, Some(temp)).await.map(drop)
 }

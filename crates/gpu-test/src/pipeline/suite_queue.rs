@@ -99,8 +99,8 @@ async fn run_suite(
         let checking = requirements::check_before_tests(run, suite, &own.temp);
         if let Some(check) = run.context.bounded(checking).await? {
             Box::pin(suite_run::run_tests(run, suite, &check, &own.temp, overlap)).await?;
-            // A shell command may install packages, as a step does.
-            if matches!(suite.spec.kind, SuiteKind::Command | SuiteKind::DividedCommand) {
+            // A command or a script may install packages, as a step does.
+            if suite.spec.kind != SuiteKind::Pytest {
                 run.builder.forget_installed();
             }
         }

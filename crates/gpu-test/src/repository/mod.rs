@@ -74,17 +74,28 @@ pub(crate) async fn tracked_files() -> Vec<String> {
 
 /// The files at or below `paths` that git tracks, in submodules too. They are absolute, like `paths`.
 pub(crate) async fn tracked_files_below(paths: &[PathBuf]) -> Vec<PathBuf> {
+    list_below(paths, &["ls-files", "--full-name", "--recurse-submodules"]).await
+}
+
+/// One of the [`tracked_files_below`] that differs from git's copy, or a submodule that has one.
+pub(crate) async fn edited_file_below(paths: &[PathBuf]) -> Option<String> {
+    let command =
+        ["-c", "diff.relative=false", "diff", "--name-only", "--ignore-submodules=untracked"];
+    Some(relative(list_below(paths, &command).await.first()?, &current_root()))
+}
+
+/// Those of the paths that a git command lists which lie at, below or above one of `paths`.
+async fn list_below(paths: &[PathBuf], command: &[&str]) -> Vec<PathBuf> {
+    let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
     let root = current_root();
     let resolved = paths.iter().filter_map(|path| dunce::canonicalize(path).ok());
-    let paths: Vec<_> =
-        resolved.filter(|path| path.starts_with(&root) || root.starts_with(path)).collect();
+    let paths: Vec<_> = resolved.filter(|path| overlap(path, &root)).collect();
     if paths.is_empty() {
         return Vec::new();
     }
-    let arguments = ["ls-files", "-z", "--full-name", "--recurse-submodules", "--", ":/"];
-    let listed = git().text(arguments).await.unwrap_or_default();
+    let listed = git().text([command, &["-z", "--", ":/"]].concat()).await.unwrap_or_default();
     let files = listed.split_terminator('\0').map(|name| root.join(name));
-    files.filter(|file| paths.iter().any(|path| file.starts_with(path))).collect()
+    files.filter(|file| paths.iter().any(|path| overlap(file, path))).collect()
 }
 
 /// The commit that is checked out, or else the one that the CI host names.

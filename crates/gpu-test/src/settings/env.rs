@@ -13,7 +13,7 @@ use super::suite_names;
 use crate::base::error::{Failure, Result};
 use crate::base::os::{LIST_SEPARATOR, is_list};
 use crate::cli::EnvironmentFlags;
-use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, shown};
+use crate::config::{self, ConfigFile, EnvMaps, Phase, Resolver, Scope, Value, shown};
 use crate::console::Console;
 use crate::{host, repository};
 
@@ -81,23 +81,29 @@ pub(crate) struct StepExports<'a> {
 }
 
 /// Entries that are put back into a list such as `PATH`, if a later value of it lacks them.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct KeptEntries {
     pub(crate) name: String,
     pub(crate) front: Vec<String>,
+    /// The entries that `front` was put before. If the list has none of them, `front` comes first.
+    pub(crate) middle: String,
     pub(crate) back: Vec<String>,
 }
 
 impl KeptEntries {
     fn restore(&self, variables: &mut Environment) {
         let list = variables.get(&self.name).unwrap_or_default();
-        let is_missing = |entry: &&String| !has_entry(&list, entry);
-        let [front, back] = [&self.front, &self.back].map(|all| all.iter().filter(is_missing));
-        if back.clone().next().is_some() {
-            variables.remove(&self.name);
-            variables.prepend(&self.name, std::iter::once(&list).chain(back));
-        }
-        variables.prepend(&self.name, front);
+        let is_missing = |entry: &&str| !entry.is_empty() && !has_entry(&list, entry);
+        let [front, back] =
+            [&self.front, &self.back].map(|all| all.iter().map(String::as_str).filter(is_missing));
+        let mut entries: Vec<_> = list.split(LIST_SEPARATOR).filter(|_| !list.is_empty()).collect();
+        let start = entries
+            .iter()
+            .position(|it| !it.is_empty() && has_entry(&self.middle, it))
+            .unwrap_or(0);
+        entries.splice(start..start, front);
+        entries.extend(back);
+        variables.set(&self.name, entries.join(&LIST_SEPARATOR.to_string()));
     }
 }
 
@@ -186,7 +192,9 @@ impl EnvSpec {
 
     /// Whether an `env` map of the suite or its variant sets this variable, without its earlier value.
     pub(crate) fn is_replaced_by_suite(&self, name: &str) -> bool {
-        self.scope.sets_itself(|level| level.env?.get(name).filter(|it| !it.value.contains(name)))
+        let uses = [format!("${name}"), format!("${{{name}")];
+        let is_replaced = |value: &&Value| !uses.iter().any(|it| value.value.contains(it));
+        self.scope.sets_itself(|level| level.env?.get(name).filter(is_replaced))
     }
 
     pub(crate) fn json_overrides(&self) -> &JsonOverrides {

@@ -92,7 +92,7 @@ impl StepSettings {
                 );
             }
             let command =
-                format!("bash {}-- {}", error_flag(first_line), shell_words::quote(script));
+                format!("bash {}-- {}", strict_options(first_line), shell_words::quote(script));
             return Ok(Self { title: script.into(), ..Self::new(&command, workspace) });
         }
         let looks_like_a_path =
@@ -105,9 +105,15 @@ impl StepSettings {
     }
 }
 
-/// `bash FILE` would not stop at a failure, although a first line such as `#!/bin/bash -ex` says so.
-fn error_flag(first_line: &str) -> &'static str {
-    let mut words = first_line.strip_prefix("#!").unwrap_or_default().split_whitespace();
-    let stops = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('e');
-    if words.any(stops) { "-e " } else { "" }
+/// The options that turn mistakes into failures, as far as a first line such as `#!/bin/bash -eu` has them.
+/// `bash FILE` would ignore that line.
+fn strict_options(first_line: &str) -> String {
+    let words = first_line.strip_prefix("#!").unwrap_or_default().split_whitespace();
+    let letters = words.clone().filter(|word| word.starts_with('-') && !word.starts_with("--"));
+    let letters: String = letters.collect();
+    let options = [("errexit", Some('e')), ("nounset", Some('u')), ("pipefail", None)];
+    let asked = options.into_iter().filter(|(name, letter)| {
+        words.clone().any(|word| word == *name) || letter.is_some_and(|it| letters.contains(it))
+    });
+    asked.flat_map(|(name, _)| ["-o ", name, " "]).collect()
 }

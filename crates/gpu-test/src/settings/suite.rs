@@ -318,10 +318,11 @@ fn set_interpreter(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) -> R
 fn set_variables(spec: &EnvSpec, env: &ResolvedEnv, runner: &mut Options) {
     let inherited = &spec.inputs.inherited;
     // A test that reads the job's own `GPU_COUNT` or `TEMP_DIR` must find what it does under plain pytest.
+    // `CUDA_HOME` begins as the job's own, and an activation may change it.
     let is_shadowed = |name: &str| {
-        BUILT_IN.contains(&name)
-            && inherited.get(name).is_some_and(|it| !it.is_empty())
-            && !env.declared.contains(name)
+        let is_unused = !env.declared.contains(name) && !spec.scope.mentions(name);
+        let is_inherited = inherited.get(name).is_some_and(|value| !value.is_empty());
+        BUILT_IN.contains(&name) && name != "CUDA_HOME" && is_inherited && is_unused
     };
     for (name, value) in env.variables.changes_since(inherited) {
         if runner.work == Work::Pytest && name.to_str().is_some_and(is_shadowed) {

@@ -30,7 +30,7 @@ pub(super) fn is_known(config: &Scope, name: &str) -> bool {
 /// The suite's name, and what is in the brackets after it.
 fn parse(name: &str) -> (&str, Vec<&str>) {
     let Some((suite, labels)) = name.split_once('(') else { return (name.trim(), Vec::new()) };
-    (suite.trim(), labels.trim_end().trim_end_matches(')').split(',').map(str::trim).collect())
+    (suite.trim(), labels.trim_end().trim_end_matches(')').split(", ").map(str::trim).collect())
 }
 
 /// The variants that `name` stands for. Reports add the labels of the job, which are passed over.
@@ -40,7 +40,9 @@ pub(super) fn variants(config: &Scope, name: &str) -> Result<Vec<Scope>> {
     if labels.is_empty() || all[0].variant.is_none() && !labels.iter().any(|it| it.contains('=')) {
         return Ok(all);
     }
-    let values: Vec<_> = labels.into_iter().filter(|label| label.contains('=')).collect();
+    // A label comes after a comma and a space. In `backend=gloo,nccl` the second word is none.
+    let labels = labels.into_iter().filter(|label| label.contains('='));
+    let values: Vec<_> = labels.flat_map(|label| label.split(',')).map(str::trim).collect();
     let fits = |scope: &&Scope| {
         let own = scope.variant.as_deref().unwrap_or_default();
         !values.is_empty() && values.iter().all(|value| own.split(',').any(|it| it == *value))

@@ -59,6 +59,16 @@ pub(super) fn resolve(scope: &Scope, file: Resolver<'_>, options: &mut Options) 
         let refusal = file.error(value, "this shell would run only the command's first word");
         return Err(refusal.with_hint(r#"add the words `'exec "$@"' launcher` after its `-c`"#));
     }
+    for (value, words) in [(launcher, &options.launcher), (args_key, &args)] {
+        let operator = words.iter().find(|word| ["&&", "||"].contains(&word.as_str()));
+        if let Some((value, operator)) = value.zip(operator) {
+            let refusal = file
+                .error(value, format!("no shell reads this, so `{operator}` would be an argument"));
+            return Err(
+                refusal.with_hint("make it a `run` suite, or move the first command to `setup`")
+            );
+        }
+    }
     match scope.work()? {
         WorkKey::Pytest(own) => options.pytest_args = [file.words(own)?, args].concat(),
         WorkKey::Script(patterns) => {

@@ -2,7 +2,7 @@
 //! notice or a warning.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{env, fs};
 
 use gpu_test_upload::Error;
@@ -16,17 +16,9 @@ use crate::{host, repository};
 
 pub(crate) struct Caches {
     service: cache::Caches,
-    /// The entries that the service does not have yet. Their keys are worked out once, since set-up may change the files that they are hashed from.
-    unsaved: Vec<Unsaved>,
+    /// The entries that the service does not have yet, each with its title for the log. Their keys are worked out once, since set-up may change the files that they are hashed from.
+    unsaved: Vec<(String, Entry)>,
     pip_cache: Option<PathBuf>,
-}
-
-struct Unsaved {
-    title: String,
-    entry: Entry,
-    /// The files that git tracks in the entry's folders, with the times at which they were last changed.
-    /// A folder that is built in place also holds sources, and those have to be the checkout's.
-    tracked: Vec<(PathBuf, Option<SystemTime>)>,
 }
 
 impl Caches {
@@ -54,10 +46,9 @@ impl Caches {
             let title = format!("Cache of {}", cache.paths.join(", "));
             match cache.entry() {
                 Ok(entry) => {
-                    let files = repository::tracked_files_below(entry.paths()).await;
-                    let tracked =
-                        files.iter().map(|file| (file.clone(), changed_at(file))).collect();
-                    unsaved.push(Unsaved { title, entry: entry.without(files), tracked });
+                    // A folder that is built in place also holds sources, which have to be the checkout's.
+                    let tracked = repository::tracked_files_below(entry.paths()).await;
+                    unsaved.push((title, entry.without(tracked)));
                 }
                 Err(error) => log(&title, Err(error), "not used, for want of a key", console),
             }
@@ -67,7 +58,7 @@ impl Caches {
 
     pub(crate) async fn restore(&mut self, console: &Console) {
         let _lap = console.time("Cache restore");
-        for Unsaved { title, entry, tracked } in std::mem::take(&mut self.unsaved) {
+        for (title, entry) in std::mem::take(&mut self.unsaved) {
             let outcome = Box::pin(self.service.restore(&entry)).await;
             let is_current = matches!(outcome, Ok(Restored::Exact));
             let outcome = outcome.map(|restored| match restored {
@@ -80,18 +71,17 @@ impl Caches {
                 prepare_for_pip(path, self.pip_cache.as_deref());
             }
             if !is_current {
-                self.unsaved.push(Unsaved { title, entry, tracked });
+                self.unsaved.push((title, entry));
             }
         }
     }
 
     pub(crate) async fn save(self, console: &Console) {
-        for Unsaved { title, entry, tracked } in self.unsaved {
+        for (title, entry) in self.unsaved {
             // Set-up might take the rest of the folder as proof that it has made this change.
-            if let Some((file, _)) = tracked.iter().find(|(file, time)| changed_at(file) != *time) {
-                let file = file.display();
+            if let Some(file) = repository::edited_file_below(entry.paths()).await {
                 console.warning(&format!(
-                    "{title}: not saved, since the run has changed {file}, which git tracks"
+                    "{title}: not saved, since {file}, which git tracks, has changed"
                 ));
                 continue;
             }
@@ -102,10 +92,6 @@ impl Caches {
             log(&title, outcome, "not saved", console);
         }
     }
-}
-
-fn changed_at(file: &Path) -> Option<SystemTime> {
-    file.symlink_metadata().and_then(|found| found.modified()).ok()
 }
 
 /// As root, pip turns its cache off if the nearest folder that exists is another user's. In a container

@@ -61,6 +61,8 @@ struct State {
     /// The value of `coverage.fail-under`, for a run that measures no suite.
     fail_under: Option<f64>,
     pytest_cov: Vec<PytestCovShare>,
+    /// What `[report]` leaves out, for each measured suite with a threshold.
+    report_exclusions: BTreeSet<Vec<String>>,
 }
 
 impl Measurements {
@@ -119,6 +121,7 @@ impl Measurements {
             state.suites.insert(index, MeasuredSuite::new(spec, ended));
             if summary.measured_by.is_some() {
                 state.take_unless_laxer(&settings);
+                state.report_exclusions.extend(report_exclusions(&settings));
                 state.python.clone_from(&summary.measured_by);
             }
         }
@@ -223,6 +226,12 @@ impl State {
         manifest.selects_tests = self.selects_tests;
         manifest.not_run.clone_from(&self.unselected);
 
+        if self.report_exclusions.len() > 1 {
+            let problem = "the suites differ in what coverage.py's `[report]` leaves out";
+            let hint =
+                "one total covers all suites, so give them the same settings, or use `[run] omit`";
+            total.lacks(Failure::usage(problem).with_hint(hint));
+        }
         let own = coverage_py_settings(settings).ok();
         manifest.exclusions = own.as_ref().map(CoverageManifest::exclusions_of);
         let has_source = !settings.source.is_empty() || own.is_some_and(|own| own.has_source);
@@ -304,6 +313,12 @@ impl State {
 
 fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, Error> {
     settings.coverage_py_in(&settings.folder)
+}
+
+/// Returns `None` if there is no threshold.
+fn report_exclusions(settings: &CoverageSettings) -> Option<Vec<String>> {
+    let own = coverage_py_settings(settings).ok().filter(|_| threshold_of(settings).0)?;
+    Some(own.exclusions.into_iter().filter(|option| option.starts_with("report.")).collect())
 }
 
 /// Whether there is a threshold, and its value if that is known.

@@ -47,9 +47,8 @@ pub(super) fn assign(
         };
         let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
         for ((selection, fit), suite) in selections.iter_mut().zip(fits).zip(suites) {
-            // A pytest that finds none of the tests runs nothing, so it is safe to ask.
-            let is_asked = may_hold || (suite.kind == SuiteKind::Pytest && test.path.is_some());
-            if fit != best && !(is_asked && fit == Fit::Unknown) {
+            let is_asked = (may_hold && fit == Fit::Unknown) || may_find_elsewhere(suite, test);
+            if fit != best && !is_asked {
                 continue;
             }
             let path = path_in(suite, test).or(test.path.clone());
@@ -62,15 +61,26 @@ pub(super) fn assign(
     Ok(selections)
 }
 
+/// Whether a pytest suite may come to the test's file by `--pyargs`, or by a path in an `@FILE`. If it does
+/// not, it runs nothing.
+fn may_find_elsewhere(suite: &SuiteSpec, test: &NamedTest) -> bool {
+    let Some(path) = test.path.as_ref().filter(|_| suite.kind == SuiteKind::Pytest) else {
+        return false;
+    };
+    let words = &suite.before_setup.runner.pytest_args;
+    let is_package =
+        |word: &String| path.iter().any(|folder| folder.to_str() == word.split('.').next());
+    words.iter().any(|word| word.starts_with('@'))
+        || (words.iter().any(|word| word == "--pyargs") && words.iter().any(is_package))
+}
+
 /// The files and folders in which a suite looks for tests, if those can be told.
 fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     let Options { work, directory, pytest_args, .. } = &suite.before_setup.runner;
     let from_folder = |path: &Path| clean(directory.join(path));
     Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
-        Work::Pytest
-            if !pytest_args.iter().any(|word| word == "--pyargs" || word.starts_with('@')) =>
-        {
+        Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
             let paths = paths_in_arguments(pytest_args);
             let mut places: Vec<_> = paths.iter().map(|(it, _)| from_folder(it.as_ref())).collect();
             if !paths.iter().any(|(_, is_sure)| *is_sure) {

@@ -136,12 +136,12 @@ impl Subject {
     }
 }
 
-/// A digest of the suite's tests, the versions that they ran with, and the flags. Returns `None` if it came to no test.
+/// A digest of the suite's tests, the versions that they ran with, and the flags. Returns `None` if it never began.
 fn what_ran(suite: &Suite) -> Option<String> {
     let cases = suite.tests.iter().filter(|test| test.is_case());
     let ids: BTreeSet<_> = cases.map(|test| test.id.as_str()).collect();
     let versions = suite.versions.iter().map(|version| version.version.as_str());
-    (!ids.is_empty())
+    (!suite.tests.is_empty())
         .then(|| digest::brief(ids.into_iter().chain(versions).chain(suite.request.as_deref())))
 }
 
