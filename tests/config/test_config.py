@@ -230,14 +230,15 @@ def test_what_a_merge_key_brings_in_comes_where_it_stands(project):
         platforms:
           other:
             env: &env {A: a, B: b, MERGED: $B}
-            suites: &suites {first: {run: echo first >> seen}}
-        env: {<<: *env, OWN: "${A:-unset}", B: own}
+            suites: &suites {first: {run: 'false'}, second: {run: echo second >> seen}}
+        env: {<<: *env, OWN: "${A:-unset}", B: &own own}
         suites:
           <<: *suites
-          second: {run: echo $OWN $MERGED >> seen}
+          third: {run: echo $OWN $MERGED $OLD >> seen, env: {OLD: $A, ALIAS: *own, A: a}}
+          first: {run: echo first >> seen}
     """
     project.write({"gpu-test.yml": config})
-    assert (project.run().code, project.lines("seen")) == (0, ["first", "a own"])
+    assert (project.run().code, project.lines("seen")) == (0, ["first", "second", "a own a"])
 
 
 def test_a_negation_in_a_block_is_the_shells(project):

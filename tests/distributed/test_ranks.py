@@ -358,3 +358,18 @@ def test_warns():
     assert "slow path 2" in run.console
     codes = [project.run("--", "-k", "warns", "-o", f"max_warnings={most}").code for most in (2, 3)]
     assert codes == [1, 0]
+
+
+def test_a_rank_sees_a_module_and_a_default_as_pytest_does(project):
+    test = """
+        import os, pytest
+        DATA = os.path.exists("data")
+        @pytest.fixture(autouse=True)
+        def tolerance(monkeypatch, tmp_path): monkeypatch.chdir(tmp_path); return 1.0
+        @pytest.mark.distributed(world_size=2, init_distributed=False, backend="gloo")
+        def test(tmp_path, tolerance=0.1):
+            assert (DATA, tolerance, os.getcwd()) == (True, 0.1, str(tmp_path))
+    """
+    project.install(BARE_TORCH)
+    project.write({"test_it.py": test, "data": ""})
+    project.run().assert_passed(1)

@@ -450,3 +450,26 @@ def test_the_child_of_a_test_buffers_its_output_as_it_would_otherwise(shell, sui
     """)
     project.write({"gpu-test.yml": f"suites: {{qa: {suite}}}"})
     project.run(env=given).assert_passed(1)
+
+
+@pytest.mark.torch
+@pytest.mark.slow
+@pytest.mark.parametrize("fails_session", [False, True])
+@pytest.mark.thorough
+def test_a_retry_excuses_a_ranks_test_and_not_another_ranks_session(project, fails_session):
+    conftest = f"""
+        import os, time
+        is_first_try = not os.path.exists("tried")
+        def pytest_sessionfinish(session):
+            if os.environ["RANK"] == "1" and is_first_try and {fails_session}:
+                session.exitstatus = 1
+        def pytest_unconfigure():
+            open("done" + os.environ["RANK"], "w").close()
+            while not (os.path.exists("done0") and os.path.exists("done1")): time.sleep(0.01)
+            open("tried", "w").close()
+    """
+    test = "import os, conftest\ndef test(): assert int(os.environ['RANK']) or not conftest.is_first_try"
+    project.write({"conftest.py": conftest, "test_it.py": test})
+    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "$FREE_PORT"}
+    run = configure(project, pytest="", launcher=f"{TORCHRUN} 2", retries=1, env=env).run()
+    assert run.code == fails_session

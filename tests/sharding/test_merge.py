@@ -156,6 +156,12 @@ def test_a_part_that_lies_deeper_than_the_others_is_not_passed_over(halves):
     assert "bench" not in run.console
 
 
+def test_nor_is_one_that_ended_before_it_had_a_log(halves):
+    halves.run("--out=all/cpu/out", "--job=cpu")
+    halves.run("--out=all/cuda/project/out", "--job=cuda", "--venv=absent")
+    assert_red(merge(halves, "all"), "all/cuda/project/out")
+
+
 def test_nor_is_one_inside_another_runs_folder(project):
     project.write(FILES)
     assert project.run("--job=cpu", "--out=parts/cpu").code == 0
@@ -415,10 +421,11 @@ def test_a_run_of_other_paths_does_not_redeem_what_could_not_be_collected(projec
         ["--", "-s"],
         ["--no-setup"],
         ["--order=likely-failures"],
+        ["--config=other.yml"],
     ],
 )
 def test_only_a_run_with_the_same_arguments_replaces_another(project, part):
-    project.write({**FILES, "gpu-test.yml": "setup: test -e built"})
+    project.write({**FILES, "gpu-test.yml": "setup: test -e built", "other.yml": ""})
     assert project.run("--out=a").code == 1
     project.write({"built": ""})
     assert project.run("--out=b", *part).code == 0

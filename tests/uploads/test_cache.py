@@ -147,10 +147,13 @@ def test_a_cache_leaves_the_files_that_git_tracks_alone(project, service, is_sub
 def test_a_folder_is_not_saved_without_the_change_that_set_up_made_to_a_tracked_file(
     project, service
 ):
-    config = "{history: false, cache: lib, setup: 'echo patched > lib/a.c; touch lib/done'}"
+    config = (
+        "{history: false, cache: lib, setup: 'echo patched > lib/a.c; git add lib; touch lib/done'}"
+    )
     project.write({"gpu-test.yml": config, "lib/a.c": "", "test_it.py": GREEN})
     git(project.root, "init")
     git(project.root, "add", "lib")
+    git(project.root, "commit", "--message=Add it")
     run = project.run()
     assert (run.code, service.caches) == (0, [])
     assert "a.c, which git tracks" in run.console

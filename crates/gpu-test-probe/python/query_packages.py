@@ -160,7 +160,8 @@ def package_version(name: str) -> Answer:
         return {"versions": {name: listed}}
     answer = imported_version(name)
     # The copy that comes first may be the sources that were installed, which need not know it.
-    return {"versions": {name: listed}} if listed and not answer.get("versions") else answer
+    is_known = re.match(r"(0\.)*[1-9]", answer.get("versions", {}).get(name, ""))
+    return {"versions": {name: listed}} if listed and not is_known else answer
 
 
 def imported_version(name: str) -> Answer:

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::fs;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
 use crate::paths::{exists, has_drive, is_absolute, real, with_slashes};
@@ -67,10 +68,16 @@ impl<'a> Mapper<'a> {
     fn by_aliases(&mut self, path: &str) -> String {
         let Settings { directory, relative_files, aliases, .. } = self.settings;
         let own = stored(Path::new(path), self.settings);
-        // Here `coverage combine` would take `vision/models/net.py` for `models/net.py`, and lose its lines.
-        let is_of_project = !is_absolute(&own) && exists(&directory.join(&own));
-        let implied = self.implied.iter().filter(|_| !is_of_project);
-        for mapped in aliases.iter().chain(implied).filter_map(|alias| alias.apply(path)) {
+        // `coverage combine` would take `vision/models/net.py` for `models/net.py`, and lose its lines. An
+        // installed copy in the project's `.venv` has the same text.
+        let text = |name: &str| fs::read(directory.join(name)).ok();
+        let may_be_copy = |mapped: &String| {
+            is_absolute(&own)
+                || *mapped == own
+                || text(&own).is_none_or(|it| Some(it) == text(mapped))
+        };
+        let implied = self.implied.iter().filter_map(|alias| alias.apply(path)).filter(may_be_copy);
+        for mapped in aliases.iter().filter_map(|alias| alias.apply(path)).chain(implied) {
             let full = real(&directory.join(&mapped));
             if exists(&full) {
                 return if *relative_files { mapped } else { full.to_string_lossy().into() };
@@ -99,8 +106,6 @@ fn stored(path: &Path, settings: &Settings) -> String {
 #[cfg(test)]
 #[cfg(unix)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     /// Maps `paths` in a project that has `pkg/a.py`. The project's folder is shown as `ROOT`.

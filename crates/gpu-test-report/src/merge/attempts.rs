@@ -99,7 +99,8 @@ fn is_same_request(earlier: &Suite, later: &Suite) -> bool {
     let has_other_version = |one: &Version| {
         later.versions.iter().any(|other| other.name == one.name && other.version != one.version)
     };
-    earlier.request == later.request && !earlier.versions.iter().any(has_other_version)
+    (&earlier.request, &earlier.config) == (&later.request, &later.config)
+        && !earlier.versions.iter().any(has_other_version)
 }
 
 /// Whether `test` should be among a later run's `ids`, but is not. A file or class that was skipped

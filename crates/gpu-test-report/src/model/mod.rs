@@ -181,7 +181,7 @@ pub struct Suite {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invocation: Option<String>,
-    /// The file that `--config` names.
+    /// The config file, from the repository's root, unless it is the usual one there.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,

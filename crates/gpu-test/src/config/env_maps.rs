@@ -39,11 +39,11 @@ pub(crate) struct EnvMaps<'a> {
 
 impl<'a> EnvMaps<'a> {
     pub(crate) fn add_map(&mut self, map: Option<&'a Variables>) {
-        // What `<<` brings in comes after the map's own entries, and stands earlier in the file. It goes
-        // beneath them, as a less specific level does.
+        // The parser puts what `<<` brings in after the map's own entries. If it stands before any of them, it
+        // goes beneath them, as a less specific level does.
         let entries: Vec<_> = map.into_iter().flatten().collect();
-        let place = |value: &Value| (value.defined.line(), value.defined.column());
-        for part in entries.chunk_by(|one, next| place(one.1) < place(next.1)).rev() {
+        let place = |value: &Value| (value.referenced.line(), value.referenced.column());
+        for part in entries.chunk_by(|one, next| place(one.1) <= place(next.1)).rev() {
             self.add(part.iter().map(|&(name, value)| (name, Source::File(value))));
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use super::Value;
 use super::coverage::CoverageKeys;
 use super::schema::{choice, count, entries_without, one_of, switch};
-use super::shapes::{List, Shorthand, in_written_order};
+use super::shapes::{List, Shorthand};
 use super::uploads::Uploads;
 use crate::base::values::{FailOrSkip, Isolate, Order, ShardBy};
 
@@ -135,7 +135,6 @@ levels! {
         pub(super) platforms: IndexMap<String, Option<Top>>,
         /// They run in this order. A name has letters, digits, `-`, `_` and `.`.
         /// Flags: `-i`, `-x`, `-f`, `-l`.
-        #[serde(deserialize_with = "in_written_order")]
         pub(super) suites: IndexMap<String, Rc<Suite>>,
         /// Measure and report coverage. Flag: `-c`. See docs/guides/coverage.md.
         #[serde(deserialize_with = "present")]

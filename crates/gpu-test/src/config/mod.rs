@@ -9,6 +9,7 @@ mod schema;
 mod scope;
 mod shapes;
 pub(crate) mod shown;
+mod suite_order;
 mod uploads;
 mod value;
 mod variants;
@@ -65,6 +66,7 @@ impl ConfigFile {
     pub(crate) fn for_platform(&self, platform: Option<&str>) -> Result<Scope> {
         let path = self.path.display();
         let mut top = parse(&self.path, &self.text)?;
+        suite_order::restore(&mut top, &self.text);
         if top.platforms.values().flatten().any(|platform| !platform.platforms.is_empty()) {
             return Err(
                 Failure::usage("a platform cannot have `platforms` of its own").prefixed(path)

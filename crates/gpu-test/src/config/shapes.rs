@@ -4,7 +4,6 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use indexmap::IndexMap;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -123,16 +122,6 @@ impl<'de> Shapes<'de> for Shorthand<Shards> {
     fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
         Shards::deserialize(MapAccessDeserializer::new(map)).map(Self)
     }
-}
-
-/// Reads a map in the order in which its keys stand in the file. The parser puts those of a `<<` last.
-pub(super) fn in_written_order<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
-) -> Result<IndexMap<String, T>, D::Error> {
-    let map = IndexMap::<String, Spanned<T>>::deserialize(from)?;
-    let place = |value: &Spanned<T>| (value.referenced.line(), value.referenced.column());
-    let sorted = map.sorted_by(|_, one, _, other| place(one).cmp(&place(other)));
-    Ok(sorted.map(|(key, value)| (key, value.value)).collect())
 }
 
 /// A visitor is not told the line and the column. So bare text stays a string here, and becomes a

@@ -77,10 +77,16 @@ pub(crate) async fn tracked_files_below(paths: &[PathBuf]) -> Vec<PathBuf> {
     list_below(paths, &["ls-files", "--full-name", "--recurse-submodules"]).await
 }
 
-/// One of the [`tracked_files_below`] that differs from git's copy, or a submodule that has one.
+/// One of the [`tracked_files_below`] that differs from the last commit's, or a submodule that has one.
 pub(crate) async fn edited_file_below(paths: &[PathBuf]) -> Option<String> {
-    let command =
-        ["-c", "diff.relative=false", "diff", "--name-only", "--ignore-submodules=untracked"];
+    let command = [
+        "-c",
+        "diff.relative=false",
+        "diff",
+        "--name-only",
+        "--ignore-submodules=untracked",
+        "HEAD",
+    ];
     Some(relative(list_below(paths, &command).await.first()?, &current_root()))
 }
 

@@ -109,6 +109,7 @@ impl StepSettings {
 /// `bash FILE` would ignore that line.
 fn strict_options(first_line: &str) -> String {
     let words = first_line.strip_prefix("#!").unwrap_or_default().split_whitespace();
+    let words = words.skip_while(|word| !word.ends_with("sh"));
     let letters = words.clone().filter(|word| word.starts_with('-') && !word.starts_with("--"));
     let letters: String = letters.collect();
     let options = [("errexit", Some('e')), ("nounset", Some('u')), ("pipefail", None)];

@@ -65,6 +65,8 @@ class Job(NamedTuple):
     filters: list[bytes]
     # What the test's `xfail` mark names as `raises`, and its reason, pickled.
     expected: bytes | None = None
+    # The folder in which pytest imported the module. A fixture may have left it since.
+    import_directory: str = os.curdir
 
 
 class ShownWarning(NamedTuple):
@@ -90,9 +92,12 @@ class Report(NamedTuple):
     warnings: tuple[ShownWarning, ...] = ()
 
 
-def arguments(request: Any, function: Any) -> dict[str, object]:
+def arguments(request: Any, function: Any, *, keeps_defaults: bool = False) -> dict[str, object]:
+    """Under pytest a default outranks a fixture of that name, and in DeepSpeed's classes it does not."""
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
+        if keeps_defaults and parameter.default is not parameter.empty:
+            continue
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             try:
                 found[name] = request.getfixturevalue(name)

@@ -39,6 +39,7 @@ class Launcher:
         self._latest_starter: Snapshot | Cold = Cold()
         self._has_checked_shared_memory = False
         self._owner_pid = os.getpid()
+        self.collected_in = os.curdir
 
     def warm_up(self, config: Any) -> None:
         self._snapshots.warm_up(str(config.rootpath))
@@ -54,7 +55,8 @@ class Launcher:
     def run_test(self, request: Any, instance: object) -> None:
         __tracebackhide__ = True
         item = request.node
-        given = job.arguments(request, item.obj)
+        keeps_defaults = not isinstance(instance, layout.Options)
+        given = job.arguments(request, item.obj, keeps_defaults=keeps_defaults)
         options = layout.of_test(item, instance, given.get("world_size"))
         classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         work = job.pack(item.config, item.module, [*classes, item.originalname], instance, given)
@@ -105,6 +107,7 @@ class Launcher:
         """`owner` is the class or module that keeps the ranks afterwards, if any does."""
         __tracebackhide__ = True
         test = request.node.nodeid
+        work = work._replace(import_directory=self.collected_in)
         seconds = layout.seconds_allowed(options)
 
         def on_lines(rank: int, lines: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import re
 import sys
 from types import FunctionType
@@ -31,6 +32,7 @@ class RanksPlugin:
         self._may_warm_up = is_only_worker
         self._launcher: Launcher | None = None
         self._call = _CallOnRanks()
+        self._collected_in = os.curdir
 
     def launcher(self, config: Any) -> Launcher:
         if self._launcher is None:
@@ -38,6 +40,7 @@ class RanksPlugin:
 
             self._launcher = launcher.Launcher(self._gpus, self._log or logs.Files(config))
             config.pluginmanager.register(self._launcher)
+        self._launcher.collected_in = self._collected_in
         return self._launcher
 
     def pytest_make_collect_report(self, collector: Any) -> None:
@@ -63,6 +66,8 @@ class RanksPlugin:
 
     def pytest_collection_finish(self, session: Any) -> None:
         config = session.config
+        with contextlib.suppress(OSError):
+            self._collected_in = os.getcwd()
         for item in session.items:
             if layout.is_distributed(item):
                 _remember_class(item)

@@ -131,9 +131,12 @@ class _Rank:
         sys.path[:] = job.path
         sys.argv[:] = job.argv
         os.chdir(job.directory)
+        with contextlib.suppress(OSError):
+            os.chdir(job.import_directory)
         _coverage.begin()
         # Import before RANK is set, so that a module sees the same variables as a preloaded one.
         owner: Any = importlib.import_module(job.module)
+        os.chdir(job.directory)
         self._set_up()
 
         for name in job.names[:-1]:

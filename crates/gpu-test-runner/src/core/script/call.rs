@@ -10,7 +10,7 @@ use gpu_test_report::{Cause, Outcome, Test};
 use super::ranks::{RankResult, merge};
 use crate::Options;
 use crate::core::activity::{Activity, Alarm, Phase};
-use crate::core::blame::{SESSION, blame, failed_session};
+use crate::core::blame::{SESSION, TESTS_FAILED, blame, failed_session};
 use crate::core::results;
 use crate::protocol::{Ending, ExitReport, JobRequest, Notice, Role, SessionId};
 
@@ -254,6 +254,18 @@ impl Call {
             (Some(code), None) => Some(failed_session(code, &session.output)),
         };
         self.results.extend(self.sessions.values().find_map(of_session));
+    }
+
+    /// One rank's failed test does not explain why another rank's session has failed.
+    pub(super) fn demand_success_of_blameless_ranks(&mut self) {
+        let is_unexplained = |session: &&Session| {
+            session.rank.is_some()
+                && !session.has_failed
+                && session.activity.exit_code == Some(TESTS_FAILED)
+        };
+        let session =
+            self.sessions.values().find(is_unexplained).filter(|_| self.cut_short.is_none());
+        self.results.extend(session.map(|it| failed_session(TESTS_FAILED, &it.output)));
     }
 
     pub(super) fn is_xdist(&self) -> bool {

@@ -27,8 +27,16 @@ pub(super) struct ForkedCall {
 
 impl ScriptCore {
     pub(super) fn on_forked(&mut self, run: &mut JobRun, session: SessionId, update: CallUpdate) {
+        // A session that is refused is watched instead, and gets its index then. If each rank used one up
+        // here, the index of their call would depend on their order, and a retry would not find it again.
+        let may_be_refused = matches!(
+            update,
+            CallUpdate::Event(Event::Warning(_) | Event::Note(_))
+                | CallUpdate::Ended { summary: None, .. }
+        );
+        let has_index = run.forked.contains_key(&session) || !may_be_refused;
         let mut call = run.forked.remove(&session).unwrap_or_else(|| ForkedCall {
-            index: run.next_call_index(),
+            index: if has_index { run.next_call_index() } else { 0 },
             start: run.now,
             ..ForkedCall::default()
         });
@@ -44,7 +52,9 @@ impl ScriptCore {
                 return run.resume(session);
             }
         }
-        run.forked.insert(session, call);
+        if has_index {
+            run.forked.insert(session, call);
+        }
     }
 
     fn on_call_event(&mut self, run: &mut JobRun, call: &mut ForkedCall, mut event: Event) {

@@ -290,6 +290,8 @@ impl JobRun {
         for call in self.calls.values_mut() {
             if !(call.is_red || call.is_xdist() || (call.is_controller && has_red_workers)) {
                 call.demand_success();
+            } else if !call.is_controller && !call.is_xdist() {
+                call.demand_success_of_blameless_ranks();
             }
         }
     }

@@ -7,6 +7,7 @@ use std::{fs, io};
 use anyhow::{Result, anyhow};
 use gpu_test_report::{MERGED_PARTS, Results};
 
+use crate::base::paths::OWN_FILES;
 use crate::store::Plan;
 use crate::store::results_dir::{self, JOURNAL, JUNIT, LOGS, RESULTS};
 
@@ -154,7 +155,8 @@ impl Inputs {
 
 /// Whether a folder has the files that a run leaves beside its results.
 fn has_other_reports(folder: &Path) -> bool {
-    folder.join(JUNIT).is_file() && folder.join(LOGS).is_dir()
+    // A run that ends before its first step has no logs, and one of release 0.1.0 no list of its files.
+    folder.join(JUNIT).is_file() && (folder.join(LOGS).is_dir() || folder.join(OWN_FILES).is_file())
 }
 
 /// Reads a run's results, or the journal of one that was killed. Returns `None` if there is neither.

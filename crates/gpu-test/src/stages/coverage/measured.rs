@@ -62,7 +62,7 @@ struct State {
     fail_under: Option<f64>,
     pytest_cov: Vec<PytestCovShare>,
     /// What `[report]` leaves out, for each measured suite with a threshold.
-    report_exclusions: BTreeSet<Vec<String>>,
+    report_exclusions: BTreeSet<BTreeSet<String>>,
 }
 
 impl Measurements {
@@ -316,9 +316,16 @@ fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, Error> 
 }
 
 /// Returns `None` if there is no threshold.
-fn report_exclusions(settings: &CoverageSettings) -> Option<Vec<String>> {
+fn report_exclusions(settings: &CoverageSettings) -> Option<BTreeSet<String>> {
     let own = coverage_py_settings(settings).ok().filter(|_| threshold_of(settings).0)?;
-    Some(own.exclusions.into_iter().filter(|option| option.starts_with("report.")).collect())
+    let options =
+        own.exclusions.iter().filter_map(|it| it.strip_prefix("report.")?.split_once('='));
+    // An INI file has a list as one text, and each suite has its own `TEMP_DIR`.
+    let temp = settings.variables.get("TEMP_DIR");
+    let items = options.flat_map(|(_, list)| list.split(['\n', ','])).map(str::trim);
+    let items =
+        items.filter(|it| !it.is_empty() && temp.as_ref().is_none_or(|temp| !it.contains(temp)));
+    Some(items.map(String::from).collect())
 }
 
 /// Whether there is a threshold, and its value if that is known.

@@ -8,6 +8,7 @@ use path_clean::clean;
 
 use crate::base::error::{Failure, Result};
 use crate::base::paths::{file_of, with_slashes};
+use crate::base::text_file;
 use crate::settings::{NamedTest, SuiteKind, SuiteSpec, paths_in_arguments};
 
 /// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
@@ -47,7 +48,7 @@ pub(super) fn assign(
         };
         let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
         for ((selection, fit), suite) in selections.iter_mut().zip(fits).zip(suites) {
-            let is_asked = (may_hold && fit == Fit::Unknown) || may_find_elsewhere(suite, test);
+            let is_asked = (may_hold && fit == Fit::Unknown) || is_in_its_modules(suite, test);
             if fit != best && !is_asked {
                 continue;
             }
@@ -61,17 +62,33 @@ pub(super) fn assign(
     Ok(selections)
 }
 
-/// Whether a pytest suite may come to the test's file by `--pyargs`, or by a path in an `@FILE`. If it does
-/// not, it runs nothing.
-fn may_find_elsewhere(suite: &SuiteSpec, test: &NamedTest) -> bool {
+/// Whether a suite with `--pyargs` names a package or a module that the test's path seems to lead through.
+fn is_in_its_modules(suite: &SuiteSpec, test: &NamedTest) -> bool {
     let Some(path) = test.path.as_ref().filter(|_| suite.kind == SuiteKind::Pytest) else {
         return false;
     };
     let words = &suite.before_setup.runner.pytest_args;
-    let is_package =
-        |word: &String| path.iter().any(|folder| folder.to_str() == word.split('.').next());
-    words.iter().any(|word| word.starts_with('@'))
-        || (words.iter().any(|word| word == "--pyargs") && words.iter().any(is_package))
+    let stem = path.with_extension("");
+    let is_on_the_way = |name: &str| stem.iter().any(|folder| folder == name);
+    let holds = |word: &String| {
+        let mut names = word.split(['.', '/']);
+        if path.is_dir() {
+            names.next().is_some_and(is_on_the_way)
+        } else {
+            names.all(is_on_the_way)
+        }
+    };
+    words.iter().any(|word| word == "--pyargs") && words.iter().any(holds)
+}
+
+/// `words`, with the lines of each `@FILE` that is there in its place.
+fn with_argument_files(words: &[String], directory: &Path) -> Vec<String> {
+    let lines = |word: &String| {
+        let text =
+            word.strip_prefix('@').and_then(|file| text_file::read(&directory.join(file)).ok());
+        text.map_or(vec![word.clone()], |text| text.lines().map(String::from).collect())
+    };
+    words.iter().flat_map(lines).collect()
 }
 
 /// The files and folders in which a suite looks for tests, if those can be told.
@@ -81,7 +98,8 @@ fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
         Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
-            let paths = paths_in_arguments(pytest_args);
+            let words = with_argument_files(pytest_args, directory);
+            let paths = paths_in_arguments(&words);
             let mut places: Vec<_> = paths.iter().map(|(it, _)| from_folder(it.as_ref())).collect();
             if !paths.iter().any(|(_, is_sure)| *is_sure) {
                 places.push(directory.clone());
