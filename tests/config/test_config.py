@@ -229,7 +229,7 @@ def test_what_a_merge_key_brings_in_comes_where_it_stands(project):
     config = """
         platforms:
           other:
-            env: &env {A: a, B: b, MERGED: $B}
+            env: &env {A: a, B: b, MERGED: $B, LIMIT: .inf}
             suites: &suites {first: {run: 'false'}, second: {run: echo second >> seen}}
         env: {<<: *env, OWN: "${A:-unset}", B: &own own}
         suites:

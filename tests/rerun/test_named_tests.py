@@ -199,8 +199,10 @@ def test_an_error_names_a_character_that_cannot_be_seen(project, config):
     assert f"U+{ord(character):04X}" in project.run().console
 
 
-def test_a_file_also_runs_in_a_suite_that_finds_it_as_a_module(project):
-    config = "suites: {a: {pytest: pkg}, b: {pytest: --pyargs pkg, env: {BROKEN: 1}}}"
+@pytest.mark.parametrize("words", ["--pyargs pkg", "--pyargs pkg.test_it::test", "other @list"])
+def test_a_file_also_runs_in_a_suite_that_finds_it_in_another_way(project, words):
+    config = f"suites: {{a: {{pytest: pkg}}, b: {{pytest: '{words}', env: {{BROKEN: 1}}}}}}"
+    project.write({"other/README": "", "list": "pkg"})
     test = "import os\ndef test(): assert 'BROKEN' not in os.environ"
     project.write({"gpu-test.yml": config, "pkg/__init__.py": "", "pkg/test_it.py": test})
     suites = project.run("pkg/test_it.py").results["suites"]

@@ -175,6 +175,15 @@ def test_nothing_excuses_what_an_earlier_test_has_leaked(project, excuse, first,
     assert run_as(project, "default", **excuse).code == 1
 
 
+@pytest.mark.parametrize("excuse", [{"retries": 1}, {"quarantine": ["test_a.py"]}], ids=str)
+def test_nothing_excuses_what_an_import_has_leaked(project, excuse):
+    del project.env["PYTEST_ADDOPTS"]
+    files = {"test_a.py": "def test(): pass", "test_b.py": "open(__file__).read()"}
+    project.write({**files, "pytest.ini": "[pytest]\nfilterwarnings = error"})
+    assert project.pytest().returncode == 1
+    assert run_as(project, "default", **excuse).code == 1
+
+
 def test_the_quarantine_covers_an_error_in_the_tests_own_thread(project):
     project.write(LEAKS.format(first="pass", second="thread.start(); go.set(); thread.join()"))
     project.write({"pytest.ini": "[pytest]\nfilterwarnings = error"})

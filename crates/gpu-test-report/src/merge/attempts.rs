@@ -87,7 +87,7 @@ pub(super) fn other_requests(sources: &[Source], is_current: &[bool]) -> Vec<Str
         })?;
         let (title, name) = (suite.title(), &source.name);
         Some(format!(
-            "suite `{title}`: a later run would replace {name}, but has other arguments or versions"
+            "suite `{title}`: a later run would replace {name}, but has other arguments, versions or config"
         ))
     };
     let mut mismatches: Vec<_> = having(false).filter_map(mismatch).collect();

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use serde_saphyr::MergeKeyPolicy;
+use serde_saphyr::{MergeKeyPolicy, NonFiniteFloatPolicy};
 
 use super::keys::Top;
 
@@ -10,7 +10,11 @@ const MERGE: &str = "<<";
 
 /// `text` is what `top` was parsed from.
 pub(super) fn restore(top: &mut Top, text: &str) {
-    let options = serde_saphyr::options! { merge_keys: MergeKeyPolicy::AsOrdinary };
+    let options = serde_saphyr::options! {
+        merge_keys: MergeKeyPolicy::AsOrdinary,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        strict_booleans: true,
+    };
     if text.contains(MERGE)
         && let Ok(written) = serde_saphyr::from_str_with_options(text, options)
     {

@@ -93,7 +93,7 @@ class Report(NamedTuple):
 
 
 def arguments(request: Any, function: Any, *, keeps_defaults: bool = False) -> dict[str, object]:
-    """Under pytest a default outranks a fixture of that name, and in DeepSpeed's classes it does not."""
+    """A default outranks a fixture of that name under pytest, but not in DeepSpeed's classes."""
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if keeps_defaults and parameter.default is not parameter.empty:

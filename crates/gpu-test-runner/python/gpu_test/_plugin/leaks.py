@@ -1,4 +1,4 @@
-"""Tells whether a failure may come from a thread or an object that an earlier test has left.
+"""Tells whether a failure may come from a thread or an object that an earlier test or an import left.
 
 If its warnings are errors, pytest gives the error in a thread or in `__del__` to whichever test is
 running then.
@@ -29,7 +29,10 @@ class Leaks:
 
     def cause_of(self, report: Any) -> str | None:
         """Returns None if the failure is surely the running test's own."""
-        errors = "\n".join(crash_messages(report.longrepr)) if self._tests_begun > 1 else ""
+        # What goes wrong as files are imported is reported in the first test's set-up.
+        if self._tests_begun <= 1 and report.when != "setup":
+            return None
+        errors = "\n".join(crash_messages(report.longrepr))
         # A thread that has died between two tests is reported in the next set-up.
         if _IN_THREAD.search(errors) and (self._had_other_threads or report.when == "setup"):
             return "an error in a thread"

@@ -71,7 +71,7 @@ fn is_in_its_modules(suite: &SuiteSpec, test: &NamedTest) -> bool {
     let stem = path.with_extension("");
     let is_on_the_way = |name: &str| stem.iter().any(|folder| folder == name);
     let holds = |word: &String| {
-        let mut names = word.split(['.', '/']);
+        let mut names = file_of(word).trim_end_matches(".py").split_terminator(['.', '/']);
         if path.is_dir() {
             names.next().is_some_and(is_on_the_way)
         } else {
@@ -81,14 +81,11 @@ fn is_in_its_modules(suite: &SuiteSpec, test: &NamedTest) -> bool {
     words.iter().any(|word| word == "--pyargs") && words.iter().any(holds)
 }
 
-/// `words`, with the lines of each `@FILE` that is there in its place.
-fn with_argument_files(words: &[String], directory: &Path) -> Vec<String> {
-    let lines = |word: &String| {
-        let text =
-            word.strip_prefix('@').and_then(|file| text_file::read(&directory.join(file)).ok());
-        text.map_or(vec![word.clone()], |text| text.lines().map(String::from).collect())
-    };
-    words.iter().flat_map(lines).collect()
+/// The lines of each `@FILE` among `words` that is there.
+fn lines_of_argument_files(words: &[String], directory: &Path) -> Vec<String> {
+    let files = words.iter().filter_map(|word| word.strip_prefix('@'));
+    let texts = files.filter_map(|file| text_file::read(&directory.join(file)).ok());
+    texts.flat_map(|text| text.lines().map(String::from).collect::<Vec<_>>()).collect()
 }
 
 /// The files and folders in which a suite looks for tests, if those can be told.
@@ -98,12 +95,15 @@ fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
         Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
-            let words = with_argument_files(pytest_args, directory);
-            let paths = paths_in_arguments(&words);
+            let paths = paths_in_arguments(pytest_args);
             let mut places: Vec<_> = paths.iter().map(|(it, _)| from_folder(it.as_ref())).collect();
             if !paths.iter().any(|(_, is_sure)| *is_sure) {
                 places.push(directory.clone());
             }
+            // Set-up may write such a file anew, so what it holds now rules nothing out.
+            let lines = lines_of_argument_files(pytest_args, directory);
+            places
+                .extend(paths_in_arguments(&lines).iter().map(|(it, _)| from_folder(it.as_ref())));
             places
         }
         _ => return None,
