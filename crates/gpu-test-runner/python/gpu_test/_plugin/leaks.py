@@ -1,4 +1,4 @@
-"""Tells whether a failure may come from a thread or an object that an earlier test or an import left.
+"""Tells whether a failure may come from a thread or an object that is not the running test's.
 
 If its warnings are errors, pytest gives the error in a thread or in `__del__` to whichever test is
 running then.
