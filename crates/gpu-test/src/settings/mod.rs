@@ -26,6 +26,7 @@ mod rerun;
 mod run;
 mod skip;
 mod step;
+mod step_exports;
 mod suite;
 mod suite_names;
 #[cfg(test)]
@@ -36,7 +37,7 @@ mod work;
 pub(crate) use self::cache::CacheSettings;
 pub(crate) use self::checkout::{CheckoutSettings, ProjectSettings};
 pub(crate) use self::coverage::{CoverageSettings, ReportOptions};
-pub(crate) use self::env::{EnvSpec, KeptEntries, ResolvedEnv, StepExports, load_config};
+pub(crate) use self::env::{EnvSpec, ResolvedEnv, load_config};
 pub(crate) use self::history::{HistoryLocation, PlanSource, config_name};
 pub(crate) use self::interpreter::{Interpreter, is_made_from, is_same_file};
 pub(crate) use self::json_overrides::{JsonOverrides, has_entry};
@@ -49,6 +50,7 @@ pub(crate) use self::requirement::Requirement;
 pub(crate) use self::run::{RunSettings, RunSpec, informing_option, shard_artifact_labels};
 pub(crate) use self::skip::{ChangeFilter, RepoPaths, SkipRule, SkipSettings};
 pub(crate) use self::step::{StepSettings, StepSpec};
+pub(crate) use self::step_exports::{KeptEntries, StepExports};
 pub(crate) use self::suite::{SuiteSettings, SuiteSpec};
 pub(crate) use self::suite_names::split as split_suite_names;
 pub(crate) use self::uploads::{

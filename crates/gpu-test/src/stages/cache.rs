@@ -16,7 +16,8 @@ use crate::{host, repository};
 
 pub(crate) struct Caches {
     service: cache::Caches,
-    /// The entries that the service does not have yet, each with its title for the log. Their keys are worked out once, since set-up may change the files that they are hashed from.
+    /// The entries that the service does not have yet, each with its title for the log. Their keys
+    /// are worked out once, since set-up may change the files that they are hashed from.
     unsaved: Vec<(String, Entry)>,
     pip_cache: Option<PathBuf>,
 }

@@ -136,7 +136,8 @@ impl Subject {
     }
 }
 
-/// A digest of the suite's tests, the versions that they ran with, and the flags. Returns `None` if it never began.
+/// A digest of the suite's tests, the versions that they ran with, and the flags.
+/// Returns `None` if the suite never began.
 fn what_ran(suite: &Suite) -> Option<String> {
     let cases = suite.tests.iter().filter(|test| test.is_case());
     let ids: BTreeSet<_> = cases.map(|test| test.id.as_str()).collect();
