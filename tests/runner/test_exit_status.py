@@ -184,6 +184,40 @@ def test_nothing_excuses_what_an_import_has_leaked(project, excuse):
     assert run_as(project, "default", **excuse).code == 1
 
 
+def test_a_retry_does_not_excuse_a_leak_that_pytest_warns_has_caught(project):
+    del project.env["PYTEST_ADDOPTS"]
+    second = "\n        with pytest.warns(UserWarning): held.clear(); warnings.warn('expected')"
+    project.write("    import pytest" + LEAKS.format(first="held.append(Handle())", second=second))
+    project.write({"pytest.ini": "[pytest]\nfilterwarnings = error"})
+    assert project.pytest().returncode == project.run("--retries", "1").code == 1
+
+
+@pytest.mark.parametrize("excuse", ["retries: 1", "quarantine: [test_it.py]"])
+def test_nothing_excuses_a_crash_after_a_files_own_pytest(project, excuse):
+    source = """
+        import atexit, os, sys, pytest
+        def test():
+            if not os.path.exists("tried"):
+                open("tried", "w").close(); atexit.register(os.abort)
+        if __name__ == "__main__": sys.exit(pytest.main([__file__]))
+    """
+    config = f"{excuse}\nsuites: {{it: {{script: test_it.py}}}}"
+    project.write({"gpu-test.yml": config, "test_it.py": source})
+    assert project.run().code == 1
+
+
+def test_the_quarantine_does_not_cover_a_hook_at_the_end_of_a_watched_call(project):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(trylast=True)
+        def pytest_runtest_teardown(nextitem): assert nextitem
+    """
+    config = "{fork: false, quarantine: ['*last'], suites: {it: {pytest: ., launcher: env}}}"
+    project.write({"gpu-test.yml": config, "conftest.py": conftest})
+    project.write("def test_first(): pass\ndef test_last(): pass")
+    assert project.run().code == 1
+
+
 def test_the_quarantine_covers_an_error_in_the_tests_own_thread(project):
     project.write(LEAKS.format(first="pass", second="thread.start(); go.set(); thread.join()"))
     project.write({"pytest.ini": "[pytest]\nfilterwarnings = error"})

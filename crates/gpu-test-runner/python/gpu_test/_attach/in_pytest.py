@@ -163,10 +163,12 @@ class AttachedReporter(Reporter):
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, None]:
         if self._runs_no_tests:
             yield
             return
+        is_first = self._item is None
+        self._shared_teardown.begin_test(ends_session=nextitem is None and not is_first)
         self._begin(self._names.get(id(item)) or encodable(item.nodeid), item)
         outcome = yield
         if outcome.excinfo is None or self._attempt.failed:

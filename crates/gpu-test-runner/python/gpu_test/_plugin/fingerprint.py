@@ -39,7 +39,7 @@ def _describe(value: Any, depth: int, *, has_floats: bool = True) -> str:
         if kind.__module__ == "numpy" and isinstance(value, numbers.Integral):
             return str(value)
         if not has_floats and (issubclass(kind, (float, complex)) or _is_array(kind)):
-            return str(tuple(getattr(value, "shape", ())))
+            return str((*getattr(value, "shape", ()), str(getattr(value, "dtype", ""))))
         if issubclass(kind, _PLAIN):
             return repr(value)
         if issubclass(kind, os.PathLike):

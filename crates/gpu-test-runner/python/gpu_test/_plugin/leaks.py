@@ -13,7 +13,12 @@ from typing import Any
 from gpu_test._protocol.attempt import crash_messages
 
 _IN_THREAD = re.compile("PytestUnhandledThreadExceptionWarning|multiple thread exception warn")
-_IN_FINALIZER = re.compile("PytestUnraisableExceptionWarning|multiple unraisable exception warn")
+# `pytest.warns` catches a finalizer's warning, and issues it again as if it were the test's.
+_IN_FINALIZER = re.compile(
+    "PytestUnraisableExceptionWarning|multiple unraisable exception warn"
+    "|^ResourceWarning: |^RuntimeWarning: coroutine .* was never awaited",
+    re.MULTILINE,
+)
 
 
 class Leaks:
@@ -32,7 +37,8 @@ class Leaks:
         # What goes wrong as files are imported is reported in the first test's set-up.
         if self._tests_begun <= 1 and report.when != "setup":
             return None
-        errors = "\n".join(crash_messages(report.longrepr))
+        # A conftest may have turned the report into text.
+        errors = "\n".join(crash_messages(report.longrepr)) or str(report.longrepr)
         # A thread that has died between two tests is reported in the next set-up.
         if _IN_THREAD.search(errors) and (self._had_other_threads or report.when == "setup"):
             return "an error in a thread"

@@ -418,8 +418,11 @@ impl JobRun {
         attempt.start = Some(self.start.as_secs_f64());
         attempt.duration = self.now.saturating_sub(self.start).as_secs_f64();
         let mut result = results::started(self.id.clone(), attempt);
+        // As in any other session, a crash that comes once a forked call has ended is no test's.
+        let is_outside_tests = self.has_collected && result.cause == Some(Cause::Crash);
+        self.has_no_excuse |= is_outside_tests;
         // A shell command's text is no test's id, so a pattern of the quarantine must not match it.
-        if !matches!(options.work, Work::Shell(_)) {
+        if !is_outside_tests && !matches!(options.work, Work::Shell(_)) {
             quarantine::apply(&options.quarantine, options.retries, &mut result);
         }
         self.note_result(&mut result);
