@@ -13,12 +13,10 @@ from typing import Any
 from gpu_test._protocol.attempt import crash_messages
 
 _IN_THREAD = re.compile("PytestUnhandledThreadExceptionWarning|multiple thread exception warn")
+_IN_FINALIZER = re.compile("PytestUnraisableExceptionWarning|multiple unraisable exception warn")
 # `pytest.warns` catches a finalizer's warning, and issues it again as if it were the test's.
-_IN_FINALIZER = re.compile(
-    "PytestUnraisableExceptionWarning|multiple unraisable exception warn"
-    "|^ResourceWarning: |^RuntimeWarning: coroutine .* was never awaited",
-    re.MULTILINE,
-)
+_ISSUED_AGAIN = re.compile("ResourceWarning: |RuntimeWarning: coroutine .* was never awaited")
+_ERROR_LINE = re.compile("^E +(.*)", re.MULTILINE)
 
 
 class Leaks:
@@ -38,8 +36,10 @@ class Leaks:
         if self._tests_begun <= 1 and report.when != "setup":
             return None
         # A conftest may have turned the report into text.
-        errors = "\n".join(crash_messages(report.longrepr)) or str(report.longrepr)
+        messages = crash_messages(report.longrepr) or _ERROR_LINE.findall(str(report.longrepr))
+        errors = "\n".join(messages)
         # A thread that has died between two tests is reported in the next set-up.
         if _IN_THREAD.search(errors) and (self._had_other_threads or report.when == "setup"):
             return "an error in a thread"
-        return "an error in a finalizer" if _IN_FINALIZER.search(errors) else None
+        is_of_finalizer = _IN_FINALIZER.search(errors) or any(map(_ISSUED_AGAIN.match, messages))
+        return "an error in a finalizer" if is_of_finalizer else None
