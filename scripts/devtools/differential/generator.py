@@ -21,6 +21,7 @@ _ODD_FOLDERS = ("a b", "données", "donn\udce9es", "-dash", "@at", "v[1]", "(old
 _ODD_ENDINGS = (" copy", "-é", "[0]", "*", "#2")
 _ODD_IDS = ("a::b", "c d", "é", "[x", "y]", "a/b.py", "", "(session)", " #2", "*", "a\nb", "$HOME")
 _HARMLESS_STATEMENTS = ("pytest.skip('no GPU')", "pytest.xfail('known')", "print('\\0 noise')")
+_ODD_REASON = "pytest.mark.xfail(reason=('a tuple',))"
 # Each mark comes with a call under which its test does not fail.
 _HARMLESS_MARKS = (
     ("pytest.mark.skip", "assert False"),
@@ -30,7 +31,7 @@ _HARMLESS_MARKS = (
     ("pytest.mark.xfail", "assert False"),
     ("pytest.mark.xfail(strict=True)", "assert False"),
     ("pytest.mark.xfail(run=False)", "assert False"),
-    ("pytest.mark.xfail(reason=('a tuple',))", "assert False"),
+    (_ODD_REASON, "assert False"),
 )
 _OPTIONS = (
     *("-s", "-q", "-vv", "--tb=line", "--strict-markers", "--runxfail", "--rootdir ."),
@@ -217,6 +218,9 @@ class _Generator:
         if self.chance(0.3):
             options = self.random.choice((project.arguments, project.addopts))
             options.append(self.random.choice(_OPTIONS))
+            # pytest itself has an internal error when it prints such a reason.
+            if "-vv" in options and any(_ODD_REASON in it.marks for it in project.all_tests()):
+                options.remove("-vv")
         # No argument can name the other paths.
         modules = [m for m in project.modules if is_utf8(m.path) and "[" not in m.path]
         if not modules or self.chance(0.6):

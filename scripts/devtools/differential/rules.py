@@ -52,6 +52,12 @@ def _teardown_failed(attempt: Attempt) -> bool:
     return attempt.has("shared-error") and ("teardown", "error") in attempt.reports
 
 
+def _has_skipped(attempt: Attempt) -> bool:
+    """Whether the attempt left the test or one of its subtests out, and did not crash."""
+    is_skip = any(outcome in ("skipped", "xfailed") for _, outcome in attempt.reports)
+    return (is_skip or attempt.has("skipped-subtest")) and not attempt.has("shared-crash")
+
+
 @dataclass
 class Rules:
     mode: Mode
@@ -194,8 +200,7 @@ class Rules:
     def _test(self, test: Attempt) -> set[str]:
         attempts = [attempt for attempt in self.ours.attempts if attempt.id == test.id]
         # A skip under a lease is followed by the attempt that counts.
-        is_skip = attempts and {"skipped", "xfailed"} & {it for _, it in attempts[0].reports}
-        if self.mode.has_leases and is_skip and not attempts[0].has("shared-crash"):
+        if self.mode.has_leases and attempts and _has_skipped(attempts[0]):
             attempts = attempts[1:] or attempts
         if self.mode.resumes and not test.has("flaky") and self.ours.notes("shared-error"):
             # The session's tests all run again, and its teardown may follow another of them.

@@ -39,6 +39,8 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if report.failed:
         outcome = "failed" if report.when == "call" else "error"
     elif is_subtest:
+        if report.skipped:
+            log.note("skipped-subtest")
         return
     elif hasattr(report, "wasxfail"):
         outcome = "xfailed" if report.skipped else "xpassed"
