@@ -340,9 +340,11 @@ def test_a_merge_must_know_of_the_required_upload_that_was_left_to_it(project, r
         assert project.run("--shard", f"{shard}/2", "--out", f"parts/{shard}").code == 0
     assert project.call("merge", "parts").returncode == 0
     assert "coverage" in recorder.kinds
-    for keys in ({"required": False, "files": "absent.xml"}, {"required": True, "when": "failure"}):
-        configure(project, recorder, codecov=keys)
-        assert project.call("merge", "parts").returncode in (2, 3)
+    configure(project, recorder, codecov={"required": False, "files": "absent.xml"})
+    done = project.call("merge", "parts")
+    assert (done.returncode, "Codecov: the upload failed" in done.stderr) == (3, True)
+    configure(project, recorder, codecov={"required": True, "when": "failure"})
+    assert project.call("merge", "parts").returncode == 2
     (project.root / "gpu-test.yml").unlink()
     done = project.call("merge", "parts")
     assert (done.returncode, "leave Codecov to `merge`" in done.stderr) == (2, True)
