@@ -43,10 +43,8 @@ pub fn selector(test: &Test, is_shell: bool) -> Option<&str> {
     let (file, names) = id.split_once("::").unzip();
     // A killed run does not know which call an unfinished test belongs to.
     let is_plainly_a_test = file.is_some_and(|file| !file.contains(char::is_whitespace));
-    // A folder's name may begin as `(exit)` does.
-    let is_in_folder = id.split("::").next().is_some_and(|file| file.contains(".py"));
     if id.is_empty()
-        || (id.starts_with('(') && !is_in_folder)
+        || test.is_outside_tests()
         || (is_shell && test.call.is_none() && !is_plainly_a_test)
     {
         return None;
@@ -61,8 +59,7 @@ pub fn selector(test: &Test, is_shell: bool) -> Option<&str> {
 
 /// Removes the number of a repeated id, and from a file's id a remark such as `(exit)`.
 fn without_suffixes(id: &str) -> &str {
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let id = id.rsplit_once(" #").filter(|(_, end)| is_number(end)).map_or(id, |(start, _)| start);
+    let id = Test::without_number(id);
     let has_remark = id.ends_with(')') && !id.contains("::");
     id.rsplit_once(" (").filter(|_| has_remark).map_or(id, |(file, _)| file)
 }
@@ -80,6 +77,7 @@ mod tests {
             ("a.py (exit) #2", false, Some("a.py")),
             ("(between tests)", false, None),
             ("(old)/a.py::test", false, Some("(old)/a.py::test")),
+            ("(old)", false, Some("(old)")),
             ("a.py::test", true, Some("a.py::test")),
             ("pytest a.py::test", true, None),
             ("./a.py", true, None),

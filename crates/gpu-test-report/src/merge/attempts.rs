@@ -110,8 +110,8 @@ fn is_same_request(earlier: &Suite, later: &Suite) -> bool {
 fn is_lost(test: &Test, ids: &HashSet<&str>) -> bool {
     let id = test.id.as_str();
     let may_hold_tests = matches!(test.outcome, Outcome::Error | Outcome::Skipped);
-    let is_outside_tests =
-        id.trim_end_matches(|c: char| c.is_ascii_digit() || " #".contains(c)).ends_with(')');
+    // A remark such as `(exit)` after a file's name marks an error outside its tests.
+    let is_outside_tests = Test::without_number(id).ends_with(')');
     let is_file = may_hold_tests && test.call.is_none() && !is_outside_tests;
     let is_kept =
         || ids.contains(id) || (may_hold_tests && ids.iter().any(|other| holds(id, other)));

@@ -269,7 +269,7 @@ fn repeats(shards: &[(Shard, &Suite)]) -> Option<String> {
             let first_shard = *first_shards.entry((test.call, &test.id)).or_insert(shard);
             // An error outside all tests has the same id on each shard, such as `(teardown)`. So has the
             // failure of a command that all shards run.
-            let is_one_test = || !test.id.starts_with('(') && (test.is_case() || !test.fails());
+            let is_one_test = || !test.is_outside_tests() && (test.is_case() || !test.fails());
             if first_shard != shard && is_one_test() {
                 repeats.push(format!("{} ({first_shard} and {shard})", test.id));
             }

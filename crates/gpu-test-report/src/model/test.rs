@@ -11,6 +11,21 @@ use super::timeline::rounded;
 /// How many passes in a row suggest that a quarantined test is fixed.
 const PASSES_TO_LEAVE_QUARANTINE: u32 = 5;
 
+/// The ids of the entries for problems that belong to no test and no file.
+const IDS_OUTSIDE_TESTS: [&str; 11] = [
+    "(start-up)",
+    "(collection)",
+    "(between tests)",
+    "(teardown)",
+    "(session)",
+    "(exit)",
+    "(workers)",
+    "(controller)",
+    "(coverage)",
+    "(missing)",
+    "(junit)",
+];
+
 /// The final result of one test, or of an error that belongs to no test.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -105,6 +120,19 @@ impl Test {
     #[doc(hidden)]
     pub fn is_case(&self) -> bool {
         self.is_junit_case || self.id.contains("::")
+    }
+
+    /// Whether this entry is for a problem that belongs to no test and no file, such as `(exit)`.
+    #[doc(hidden)]
+    pub fn is_outside_tests(&self) -> bool {
+        IDS_OUTSIDE_TESTS.contains(&Self::without_number(&self.id))
+    }
+
+    /// `id` without the number that tells repeats of it apart, as in `a.py::test #2`.
+    #[doc(hidden)]
+    pub fn without_number(id: &str) -> &str {
+        let repeat = id.rsplit_once(" #").filter(|(_, number)| number.parse::<u32>().is_ok());
+        repeat.map_or(id, |(first, _)| first)
     }
 
     /// Every try, from the first.

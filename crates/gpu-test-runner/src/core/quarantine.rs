@@ -23,16 +23,15 @@ pub(super) fn apply(patterns: &[String], retries: u32, result: &mut Test) {
 /// Whether the quarantine covers this result. It covers neither an error outside all tests, such as
 /// `(exit)`, nor a failure that other tests may be behind.
 pub(super) fn covers(patterns: &[String], result: &Test) -> bool {
-    let is_outside_tests = result.id.starts_with('(') && !result.id.contains(['.', '/', ':']);
-    !is_outside_tests && result.shared_cause.is_none() && holds(patterns, &result.id)
+    !result.is_outside_tests() && result.shared_cause.is_none() && holds(patterns, &result.id)
 }
 
 /// Whether one of `patterns` names this test, or something that holds it. `*` stands for any text.
 /// `_quarantine.py` has the same rule, for the session's exit status.
 pub(super) fn holds(patterns: &[String], id: &str) -> bool {
     // A test that is collected twice has a number after its id, but pytest knows it by that id.
-    let repeated = id.rsplit_once(" #").filter(|(_, number)| number.parse::<u32>().is_ok());
-    if repeated.is_some_and(|(first, _)| holds(patterns, first)) {
+    let first = Test::without_number(id);
+    if first != id && holds(patterns, first) {
         return true;
     }
     // The parameters are one part, whatever marks they hold.

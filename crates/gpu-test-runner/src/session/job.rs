@@ -120,7 +120,7 @@ pub(crate) async fn supervise(process: JobProcess, launch: JobLaunch) -> Supervi
     let report = job.close(report).await;
     let was_cut_off = !matches!(report.ending, Ending::Exited(_));
     for (mut results, is_of_call) in junit.read(own_junit, was_cut_off).await {
-        for result in results.iter_mut().filter(|result| result.id.starts_with('(')) {
+        for result in results.iter_mut().filter(|result| result.is_outside_tests()) {
             add_last_lines(result, &report.output);
         }
         outbox.update(JobUpdate::Junit { results, is_of_call }).await;
