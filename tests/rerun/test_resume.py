@@ -108,6 +108,19 @@ def test_a_test_that_needs_an_earlier_one_gets_its_whole_file(project, noted, ar
     assert (run.code, noted.take()) == (0, "abc")
 
 
+def test_a_new_failure_that_passes_with_its_whole_file_is_flaky(project, noted):
+    once = """
+        def test_c():
+            if not (OUTSIDE / "once").exists(): (OUTSIDE / "once").touch(); assert 0
+    """
+    project.write(noting("ab", once))
+    noted.first("--fail-fast")
+
+    run = noted.resume("--fail-fast")
+
+    assert (run.code, run.tests["test_c"]["flaky"]) == (0, True)
+
+
 def test_a_test_that_fails_as_before_does_not_cost_its_file(project, noted):
     project.write(noting("abc"))
     noted.first()

@@ -366,7 +366,7 @@ impl PytestCore {
 
     /// A rerun plugin that has died with the test had `reruns_left` for it, which come before retries.
     fn settle_with_reruns(&mut self, test: PendingTest, mut result: Test, reruns_left: u32) {
-        let Some(mut test) = self.reuse.unless_in_doubt(test, &result) else {
+        let Some(mut test) = self.reuse.unless_in_doubt(test, &mut result) else {
             return self.report_shared_teardown(result);
         };
         if result.outcome.is_failure() && result.file.is_none() {

@@ -2,13 +2,14 @@
 //!
 //! A test may need what an earlier test of its file has left behind. So if such a one was reused, and
 //! the test then fares worse than is known of it, that result does not count. The test runs again once
-//! all else has, in a process that first runs the earlier tests of the file.
+//! all else has, in a process that first runs the earlier tests of the file. If it passes then, it is
+//! flaky, since nothing shows that those tests were what it lacked.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gpu_test_report::{Outcome, Test};
+use gpu_test_report::{Attempt, Outcome, Test};
 
 use super::PytestCore;
 use super::pools::PendingTest;
@@ -24,6 +25,8 @@ pub(super) struct Reuse {
     after_reused: HashSet<String>,
     /// The tests whose result does not count, by file.
     in_doubt: BTreeMap<Arc<Path>, Vec<PendingTest>>,
+    /// How those tests have failed, by id.
+    doubted_failures: HashMap<String, Attempt>,
 }
 
 impl Reuse {
@@ -51,8 +54,14 @@ impl Reuse {
     pub(super) fn unless_in_doubt(
         &mut self,
         test: PendingTest,
-        result: &Test,
+        result: &mut Test,
     ) -> Option<PendingTest> {
+        if let Some(failure) = self.doubted_failures.remove(&test.id)
+            && result.outcome == Outcome::Passed
+        {
+            result.attempts += 1;
+            result.earlier.insert(0, failure);
+        }
         let is_as_before =
             |before: &Test| (before.outcome, &before.message) == (result.outcome, &result.message);
         let stands = !(result.outcome.is_failure() || result.outcome == Outcome::Skipped)
@@ -60,6 +69,9 @@ impl Reuse {
             || self.earlier.get(&test.id).is_some_and(is_as_before);
         if stands {
             return Some(test);
+        }
+        if result.outcome.is_failure() {
+            self.doubted_failures.insert(test.id.clone(), result.last.clone());
         }
         self.in_doubt.entry(test.file.clone()).or_default().push(test);
         None
