@@ -169,6 +169,44 @@ def test_retries_do_not_excuse_a_hooks_check_after_the_last_test(project):
     assert project.run("--retries", "1").code == 1
 
 
+@pytest.mark.parametrize(
+    ("check", "own", "code"),
+    [("os.abort()", "pass", 1), ("1 / 0", "assert 0", 1), ("pass", "os.abort()", 0)],
+)
+def test_the_quarantine_tells_a_last_tests_teardown_from_a_hooks_check(project, check, own, code):
+    conftest = f"""
+        import os, pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_teardown(nextitem):
+            try: return (yield)
+            finally:
+                if nextitem is None: {check}
+        @pytest.fixture
+        def own():
+            yield
+            {own}
+    """
+    project.write({"conftest.py": conftest, "gpu-test.yml": "quarantine: ['*::test_last']"})
+    project.write("def test(): pass\ndef test_last(own): pass")
+    assert project.run().code == code
+
+
+def test_the_quarantine_does_not_undo_a_failure_that_a_hook_counts_itself(project):
+    conftest = """
+        def pytest_sessionstart(session): globals()["SESSION"] = session
+        def pytest_runtest_logreport(report): SESSION.testsfailed += report.failed
+    """
+    project.write({"conftest.py": conftest, "gpu-test.yml": "quarantine: ['*']"})
+    project.write("def test(): assert 0")
+    assert project.run().code == 1
+
+
+def test_a_folder_whose_name_is_in_brackets_can_be_quarantined(project):
+    project.write({"(old)/conftest.py": "import absent", "(old)/test_a.py": ""})
+    project.write({"test_it.py": "def test(): pass", "gpu-test.yml": "quarantine: ['(old)']"})
+    assert project.run().code == 0
+
+
 def test_retries_do_not_excuse_a_test_that_a_hook_runs_by_itself(project):
     conftest = """
         import pytest

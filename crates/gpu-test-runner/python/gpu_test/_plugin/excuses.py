@@ -59,4 +59,5 @@ class Excuses:
         # Once this failure has reached `--maxfail`, pytest's decision to stop cannot be undone.
         with replaced(self._session.config.option, "maxfail", 0):
             yield
-        self._session.testsfailed = failures
+        # pytest has counted one. Any more is a plugin's own verdict.
+        self._session.testsfailed = max(failures, self._session.testsfailed - 1)

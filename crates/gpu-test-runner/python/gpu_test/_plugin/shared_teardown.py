@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, Generator
 
 import pytest
 
@@ -24,11 +24,23 @@ class SharedTeardown:
         self._on_failure = on_failure
         self._current: str | None = None
         self._first_suspect: str | None = None
+        self._fixture_error: BaseException | None = None
 
     def begin_test(self, *, ends_session: bool) -> None:
         """A hook may check what earlier tests have done, once it sees that none is to follow."""
         self._first_suspect = "the end of the session" if ends_session else None
         self.suspect = self._first_suspect
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, Any, None]:
+        """Such a hook may also crash or hang, or raise in place of a fixture's error."""
+        self._fixture_error = None
+        self._enter(self._first_suspect)
+        outcome = yield
+        self._enter(None)
+        if outcome.excinfo and outcome.excinfo[1] is not self._fixture_error:
+            self.suspect = self.suspect or self._first_suspect
+        self._fixture_error = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: Any) -> None:
@@ -45,11 +57,16 @@ class SharedTeardown:
             __tracebackhide__ = True
             self.suspect = self._first_suspect
             self.failure = None
+            outer = self._current
+            self._enter(None)
             try:
                 tear_down(*args, **kwargs)
-            except BaseException:
+            except BaseException as error:
                 self.suspect = None
+                self._fixture_error = error
                 raise
+            finally:
+                self._enter(outer)
 
         state.addfinalizer = addfinalizer
         state.teardown_exact = teardown_exact
@@ -87,5 +104,6 @@ class SharedTeardown:
 
     def _enter(self, cause: str | None) -> None:
         # The supervisor has to know too, since the teardown may crash or hang.
-        self._current = cause
-        self._channel.shared_teardown(cause)
+        if cause != self._current:
+            self._current = cause
+            self._channel.shared_teardown(cause)
