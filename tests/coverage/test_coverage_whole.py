@@ -245,15 +245,25 @@ def test_a_named_folder_that_may_hold_all_tests_keeps_the_threshold(project, pat
 
 
 @pytest.mark.parametrize(("coverage", "code"), [("true", 2), ("{fail-under: 0}", 0)])
-def test_a_threshold_in_a_suites_own_folder_is_not_dropped_in_silence(project, coverage, code):
+@pytest.mark.parametrize("own", ["[report]\nfail_under = 90", "[run]\nplugins = strict"])
+def test_a_threshold_in_a_suites_own_folder_is_not_dropped_in_silence(project, own, coverage, code):
     config = f"coverage: {coverage}\nsuites: {{a: {{pytest: ., working-directory: a}}}}"
-    project.write({"gpu-test.yml": config, "a/.coveragerc": "[report]\nfail_under = 90"})
+    project.write({"gpu-test.yml": config, "a/.coveragerc": own})
+    project.write({"a/strict.py": "def coverage_init(registry, options): pass"})
     project.write({"a/test_a.py": "def test(): pass\n" + UNTESTED})
     run = project.run()
-    assert (run.code, "`fail_under = 90` in a suite's folder, a," in run.console) == (
-        code,
-        bool(code),
-    )
+    assert (run.code, "in a suite's folder, a," in run.console) == (code, bool(code))
+
+
+def test_a_file_that_a_later_suite_deletes_does_not_raise_the_total(project):
+    config = """
+        coverage: {fail-under: 100}
+        suites: {a: {pytest: .}, b: {run: rm lib.py, coverage: false}}
+    """
+    project.write({"gpu-test.yml": config, "lib.py": UNTESTED})
+    project.write("def test(): import lib")
+    run = project.run()
+    assert (run.code, "lib.py" in run.results["reason"]) == (1, True)
 
 
 def test_a_source_that_nothing_imports_is_named(project):

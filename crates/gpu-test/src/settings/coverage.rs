@@ -84,20 +84,24 @@ impl CoverageSettings {
 
     /// One total is judged for all suites, so a threshold in a suite's own folder cannot be honoured.
     fn check_no_threshold_is_lost(&self, suite_folder: &Path) -> Result<()> {
-        let least = |folder| self.coverage_py_in(folder).ok()?.fail_under;
-        let is_lost = |own: &f64| *own > least(&self.folder).unwrap_or_default();
-        match least(suite_folder).filter(|_| self.report.fail_under.is_none()).filter(is_lost) {
-            None => Ok(()),
-            Some(own) => Err(Failure::usage(format!(
-                "`fail_under = {own}` in a suite's folder, {}, would not be judged",
-                repository::relative(suite_folder, &repository::workspace()?)
-            ))
-            .with_hint(
-                "set `working-directory` at the top level, or `coverage.fail-under` for the total of \
-                 all suites",
-            )),
+        let least = |folder| self.coverage_py_in(folder).map_or(0.0, |it| highest_threshold(&it));
+        if self.report.fail_under.is_some() || least(suite_folder) <= least(&self.folder) {
+            return Ok(());
         }
+        let folder = repository::relative(suite_folder, &repository::workspace()?);
+        Err(Failure::usage(format!(
+            "coverage.py's `fail_under` in a suite's folder, {folder}, would not be judged"
+        ))
+        .with_hint(
+            "set `working-directory` at the top level, or `coverage.fail-under` for the total of \
+                 all suites",
+        ))
     }
+}
+
+/// A plugin's threshold is not known before the report, and may be anything.
+fn highest_threshold(own: &Settings) -> f64 {
+    own.fail_under.unwrap_or(if own.has_threshold { 100.0 } else { 0.0 })
 }
 
 impl EnvSpec {

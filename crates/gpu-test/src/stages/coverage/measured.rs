@@ -63,6 +63,9 @@ struct State {
     pytest_cov: Vec<PytestCovShare>,
     /// What `[report]` leaves out, for each measured suite with a threshold.
     report_exclusions: BTreeSet<BTreeSet<String>>,
+    /// The files that the total must have: those in `source`, and those of the project that a suite ran
+    /// and left in place.
+    lasting_files: BTreeSet<PathBuf>,
 }
 
 impl Measurements {
@@ -119,6 +122,9 @@ impl Measurements {
             let mut state = self.0.borrow_mut();
             let ended = Progress::Ended(Box::new(summary.clone()));
             state.suites.insert(index, MeasuredSuite::new(spec, ended));
+            let is_lasting = |file: &&PathBuf| file.starts_with(&settings.folder) && file.exists();
+            let traced = summary.measured.traced_files.iter().filter(is_lasting);
+            state.lasting_files.extend(traced.chain(&summary.measured.source_files).cloned());
             if summary.measured_by.is_some() {
                 state.take_unless_laxer(&settings);
                 state.report_exclusions.extend(report_exclusions(&settings));
@@ -304,8 +310,8 @@ impl State {
         let mut gone = total.combine(fragments, console).await?.absent;
         // This fails, as it should, if the folder still holds data.
         let _ = fs::remove_dir(data.data_file.with_file_name(COVERAGE_FRAGMENTS));
-        // Tests run generated files and delete them. A file that was there before them must stay.
-        gone.retain(|path| self.summaries().all(|each| !each.measured.source_files.contains(path)));
+        // Tests run generated files and delete them.
+        gone.retain(|path| !self.lasting_files.contains(path));
         manifest.gone = CoverageManifest::portable_names(&gone);
         Some(data)
     }
