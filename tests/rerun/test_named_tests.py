@@ -89,6 +89,18 @@ def test_with_one_suite_a_path_counts_as_it_does_for_pytest(project, noted):
     assert (project.run("checks/extra.py::test_c").code, noted.take()) == (0, "c")
 
 
+def test_a_suite_whose_arguments_set_up_writes_may_hold_a_named_test(project, noted):
+    (project.root / "other").mkdir()
+    config = """
+        suites:
+          a: {pytest: tests}
+          b: {pytest: '@list', working-directory: other, setup: echo ../tests > other/list}
+    """
+    project.write({"gpu-test.yml": config, "tests/test_a.py": noting("ab")})
+
+    assert (project.run("tests/test_a.py::test_b").code, noted.take()) == (0, "bb")
+
+
 def test_a_named_test_gets_what_it_depends_on(project, noted):
     marked = "@pytest.mark.incremental\nclass TestIt:\n  def test_a(self): ran('a')\n"
     project.write(noting("", marked + "  def test_b(self): ran('b')"))
