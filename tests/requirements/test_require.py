@@ -249,6 +249,16 @@ def test_a_suite_is_not_skipped_for_what_an_earlier_command_builds(project):
     assert project.run().code == 1
 
 
+def test_a_suite_is_not_skipped_for_a_default_that_a_step_replaces(project, gpus):
+    gpus.plug(2)
+    config = """
+        setup: echo CARDS=2 >> $GITHUB_ENV
+        suites: {a: {run: 'false', require: {gpus: '${CARDS:-8}', unmet: skip, torch-sees-gpus: false}}}
+    """
+    project.write({"gpu-test.yml": config})
+    assert project.run().code == 1
+
+
 def test_the_metadata_that_an_older_install_has_left_does_not_count(project):
     configure(project, "require: {versions: {kernels: '1.0'}}")
     project.install({f"kernels-{it}.dist-info/METADATA": f"Version: {it}" for it in ("1.0", "2.0")})

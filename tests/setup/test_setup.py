@@ -64,16 +64,26 @@ def test_exports_reach_later_steps_and_suites_on_any_host(project):
     project.run("--env-json", '{"FIXED": "flag"}').assert_passed(1)
 
 
-def test_a_variants_exports_do_not_reach_its_siblings(project):
-    config = """
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_variants_exports_do_not_reach_its_siblings(project, is_shared):
+    step = """setup: 'if [ "$FUSED" ]; then echo MODE=fused >> $GITHUB_ENV; fi',"""
+    shared, own = (step, "") if is_shared else ("", step)
+    kinds = f"variants: {{kind: {{fused: {{{own} env: {{FUSED: 1}}}}, plain: {{}}}}}}"
+    run = "run: 'echo ${MODE:-plain} >> modes'"
+    config = f"""
         suites:
-          a:
-            setup: test -d build || { mkdir build; echo BUILT=built >> $GITHUB_ENV; }
-            run: echo "${MODE:-plain} $BUILT" >> modes
-            variants: {kind: {fused: {setup: 'echo MODE=fused >> $GITHUB_ENV'}, plain: {}}}
+          a: {{{shared} {run}, {kinds}}}
+          b: {{{run}, variants: {{kind: {{fused: , plain: }}}}}}
     """
     project.write({"gpu-test.yml": config})
-    assert (project.run().code, project.lines("modes")) == (0, ["fused built", "plain built"])
+    assert (project.run().code, project.lines("modes")) == (0, ["fused", "plain"] * 2)
+
+
+def test_a_shell_that_would_read_no_script_is_refused(project):
+    for shell in ["python -", "bash -es"]:
+        project.write({"gpu-test.yml": f"setup: [{{run: exit(1), shell: {shell}}}]"})
+        run = project.run()
+        assert (run.code, "from its input" in run.console) == (2, True)
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -230,6 +240,10 @@ def test_steps_install_for_the_interpreter_that_runs_the_tests(project):
     project.write({"gpu-test.yml": "python: v\nsetup: [command -v python > seen]"})
     assert project.call("setup").returncode == 0
     assert project.lines("seen") == [str(project.root / "v/bin/python")]
+
+
+def test_setup_activates_the_environment_even_with_no_steps(project):
+    assert project.call("setup", "--venv", "absent").returncode == 2
 
 
 def test_a_steps_output_is_text_and_holds_no_secret(project):

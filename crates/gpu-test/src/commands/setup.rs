@@ -21,6 +21,10 @@ pub(super) async fn main(args: SetupArgs, context: &Context) -> Result<()> {
     if outcome.is_ok() {
         outcome = steps.run_steps(whole, &resources).await;
     }
+    if outcome.is_ok() && !whole.has_steps() {
+        // No step has shown that the environment can be activated.
+        outcome = context.bounded(builder.activate(whole)).await.map(drop);
+    }
     resources.stop_servers().await;
     outcome
 }

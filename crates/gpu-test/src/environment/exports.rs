@@ -23,7 +23,6 @@ struct Step {
     variant: Option<String>,
     /// The axis and the value that have the step, unless all of the suite's variants share it.
     owner: Option<String>,
-    commands: String,
     exports: Exports,
 }
 
@@ -59,7 +58,6 @@ impl ExportHistory {
             suite: suite.into(),
             variant: variant.map(String::from),
             owner: step.and_then(StepSpec::variant),
-            commands: commands.into(),
             exports,
         });
     }
@@ -73,20 +71,18 @@ impl ExportHistory {
     ) -> StepExports<'_> {
         let (suite, variant) = spec.suite_and_variant();
         let is_own = |step: &Step| step.suite == suite && step.variant.as_deref() == variant;
-        let has_run =
-            |step: &Step| self.steps.iter().any(|it| is_own(it) && it.commands == step.commands);
-        // What sets one variant up must not make the others test the same thing. But a step that they
-        // share may build only once, so its earlier runs count after it has run again, and for less.
+        let agrees = |step: &Step| !disagree(step.variant.as_deref(), variant);
+        // What sets one variant up must not make the others test the same thing.
         let is_seen = |step: &&Step| match step.owner.as_deref() {
-            Some(_) if step.suite == suite => is_own(step),
-            None if step.suite == suite => has_run(step),
-            owner => !disagree(owner, variant),
+            _ if step.suite == suite => is_own(step),
+            Some(owner) => !disagree(Some(owner), variant),
+            None => {
+                agrees(step) || !self.steps.iter().any(|it| it.suite == step.suite && agrees(it))
+            }
         };
         let mut steps: Vec<_> = self.steps.iter().filter(is_seen).collect();
         for of_one_suite in steps.chunk_by_mut(|one, next| one.suite == next.suite) {
-            of_one_suite.sort_by_key(|step| {
-                step.owner.is_some() || !disagree(step.variant.as_deref(), variant)
-            });
+            of_one_suite.sort_by_key(|step| step.owner.is_some() || agrees(step));
         }
         let own_steps = steps.iter().rev().take_while(|step| is_own(step)).count();
         let (earlier, own) = steps.split_at(steps.len() - own_steps);

@@ -77,11 +77,7 @@ impl<'a> EnvBuilder<'a> {
         step: Option<StepSpec<'_>>,
         temp: &TempResources,
     ) -> Result<ResolvedEnv> {
-        // The name of an environment cannot wait for a variable that a step inside it exports.
-        let outside = ResolvedEnv { phase: Phase::Final, ..self.without_activation(spec)? };
-        let base = self.base.borrow().clone();
-        let mut bottom =
-            activation::activate(base, spec, &outside, &self.activations, self.console).await?;
+        let mut bottom = self.activate(spec).await?;
         self.add_built_ins(&mut bottom, spec, temp)?;
 
         let partial = self.preview(spec, &bottom)?;
@@ -102,6 +98,14 @@ impl<'a> EnvBuilder<'a> {
         let env = self.layer(spec, &bottom, step, Phase::Final)?;
         self.console.add_secrets_in(env.variables.iter());
         Ok(env)
+    }
+
+    /// The first two layers.
+    pub(crate) async fn activate(&self, spec: &EnvSpec) -> Result<Environment> {
+        // The name of an environment cannot wait for a variable that a step inside it exports.
+        let outside = ResolvedEnv { phase: Phase::Final, ..self.without_activation(spec)? };
+        let base = self.base.borrow().clone();
+        activation::activate(base, spec, &outside, &self.activations, self.console).await
     }
 
     /// The environment of the set-up script. Nothing is activated, since the script may be what
@@ -186,15 +190,19 @@ impl<'a> EnvBuilder<'a> {
         exports.variables.retain(|(name, value)| spec.json_overrides().allows(name, value));
         let mut base = self.base.borrow_mut();
         let mut history = self.exports.borrow_mut();
-        exports.variables.retain(|(name, value)| {
-            base.set(name, value);
-            let of_file = given
-                .variables
-                .get(name)
-                .filter(|_| spec.is_in_file(name) && given.declared.contains(name));
+        for (name, value) in std::mem::take(&mut exports.variables) {
+            base.set(&name, &value);
+            let is_from_file = spec.is_in_file(&name) && given.declared.contains(&name);
             // A list that the script has replaced overrides the file's, as any other value does.
-            !is_list(name) || of_file.is_some_and(|old| !history.add_script_list(name, value, &old))
-        });
+            let overrides_file = match given.variables.get(&name).filter(|_| is_from_file) {
+                _ if !is_list(&name) => true,
+                Some(old) => !history.add_script_list(&name, &value, &old),
+                None => false,
+            };
+            if overrides_file {
+                exports.variables.push((name, value));
+            }
+        }
         base.prepend("PATH", std::mem::take(&mut exports.paths).iter().rev());
         history.add(spec, exports, None);
     }

@@ -7,7 +7,7 @@ use gpu_test_env::Environment;
 use crate::base::error::Result;
 use crate::base::paths::with_slashes;
 use crate::base::values;
-use crate::cli::HistoryFlag;
+use crate::cli::{HistoryFlag, RunArgs};
 use crate::config::{self, FILE_NAMES, Phase, Resolver, Scope};
 use crate::repository;
 
@@ -54,10 +54,15 @@ impl PlanSource {
 
 /// The name by which the history knows the configuration, unless that is the usual file at the
 /// repository's root. `given` is `--config`, and `folder` leads from that root to the project.
-pub(crate) fn config_name(given: Option<&Path>, folder: &Path) -> Option<String> {
+pub(crate) fn config_name_in(given: Option<&Path>, folder: &Path) -> Option<String> {
     let name =
         given.map(|path| repository::relative(path, &repository::workspace().unwrap_or_default()));
     let name = name.as_deref().map(|name| name.trim_start_matches("./"));
     let name = name.filter(|name| !FILE_NAMES.contains(name)).unwrap_or(FILE_NAMES[0]);
     Some(with_slashes(folder.join(name))).filter(|name| name != FILE_NAMES[0])
+}
+
+/// [`config_name_in`] for a run in the current folder.
+pub(super) fn config_name(args: &RunArgs) -> Option<String> {
+    config_name_in(args.setup.environment.config.as_deref(), &repository::project_folder())
 }

@@ -61,6 +61,7 @@ impl Interpreter {
     }
 }
 
+/// Hard links do not count, as they would for the crate `same-file`: conda's environments share files so.
 pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
     dunce::canonicalize(one).is_ok_and(|one| dunce::canonicalize(other).is_ok_and(|it| it == one))
 }

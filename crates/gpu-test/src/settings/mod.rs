@@ -38,7 +38,7 @@ pub(crate) use self::cache::CacheSettings;
 pub(crate) use self::checkout::{CheckoutSettings, ProjectSettings};
 pub(crate) use self::coverage::{CoverageSettings, ReportOptions};
 pub(crate) use self::env::{EnvSpec, ResolvedEnv, load_config};
-pub(crate) use self::history::{HistoryLocation, PlanSource, config_name};
+pub(crate) use self::history::{HistoryLocation, PlanSource, config_name_in};
 pub(crate) use self::interpreter::{Interpreter, is_made_from, is_same_file};
 pub(crate) use self::json_overrides::{JsonOverrides, has_entry};
 pub(crate) use self::narrowing::{NamedTest, Narrowing, take_failed};

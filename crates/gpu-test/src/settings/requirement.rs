@@ -13,7 +13,7 @@ use crate::base::error::Result;
 use crate::base::values::{self, FailOrSkip};
 use crate::base::{requirement_values as parsers, words};
 use crate::cli::RequireFlags;
-use crate::config::{Require, Resolver, Value};
+use crate::config::{Phase, Require, Resolver, Value};
 use crate::host;
 
 #[derive(Clone)]
@@ -50,12 +50,17 @@ impl Requirement {
             maps.iter().rev().find_map(|map| key(map)).unwrap_or_default()
         };
 
+        // Hardware is checked before set-up, when the default of `${N:-8}` may not be the final value.
+        let is_known =
+            |value: &&Value| env.phase == Phase::Final || !spec.step_may_change(value, env);
+        let known = |key| value(key).filter(is_known);
+
         let mut hardware = Hardware::default();
-        let gpus = flags.gpus.or(file.parse(value(|keys| &keys.gpus), values::count)?);
+        let gpus = flags.gpus.or(file.parse(known(|keys| &keys.gpus), values::count)?);
         hardware.gpus = gpus.map(|count| count as usize);
-        let free_memory = file.parse(value(|keys| &keys.free_memory), parsers::size)?;
+        let free_memory = file.parse(known(|keys| &keys.free_memory), parsers::size)?;
         hardware.free_memory = flags.free_memory.or(free_memory);
-        let capability = file.parse(value(|keys| &keys.compute_capability), values::from_str)?;
+        let capability = file.parse(known(|keys| &keys.compute_capability), values::from_str)?;
         hardware.compute_capability = flags.compute_capability.or(capability);
 
         // `require.gpus` decides even while its value still waits for a variable from set-up.

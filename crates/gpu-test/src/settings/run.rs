@@ -166,15 +166,13 @@ impl RunSpec {
         let request = request(&self.args, words.clone());
         let arguments_digest = (may_select || filters_warnings).then(|| digest::brief(words));
         let is_whole = matches!(*self.narrowing, Narrowing::None) && !self.args.no_setup;
+        let config = config_name(&self.args);
         self.suites.iter().map(move |scope| {
             let mut suite = result_entry(&self.args, scope);
             suite.as_committed = tree_is_clean && is_whole && !may_select;
             suite.has_clean_tree = tree_is_clean && is_whole;
             suite.is_narrowed = is_narrowed(scope, &self.args, &self.config, &self.suites);
-            suite.config = config_name(
-                self.args.setup.environment.config.as_deref(),
-                &repository::project_folder(),
-            );
+            suite.config.clone_from(&config);
             suite.request.clone_from(&request);
             suite.arguments_digest.clone_from(&arguments_digest);
             suite

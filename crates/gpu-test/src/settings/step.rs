@@ -36,6 +36,19 @@ impl EnvSpec {
         self.steps().next().is_some()
     }
 
+    /// Whether a step that runs for this suite seems to set a variable that `value` uses.
+    pub(super) fn step_may_change(&self, value: &config::Value, env: &ResolvedEnv) -> bool {
+        let mut assignments = Vec::new();
+        // Only the names matter here. A mistake shows when the value is read.
+        let _ = gpu_test_env::expand(&value.value, |name| {
+            assignments.push(format!("{name}="));
+            env.variables.get(name)
+        });
+        let mut steps =
+            self.scope.levels().filter_map(|level| level.setup).flat_map(|it| it.iter());
+        steps.any(|step| assignments.iter().any(|it| step.run.contains(it)))
+    }
+
     /// Fails for each mistake in the steps that shows before any of them has run.
     pub(super) fn validate_steps(&self) -> Result<()> {
         for step in self.steps() {
@@ -64,6 +77,10 @@ impl<'a> StepSpec<'a> {
             StepSettings::new(&keys.run, folder.as_deref().unwrap_or(spec.workspace()));
         settings.title = file.shown_text(keys.name.as_ref())?.unwrap_or(settings.title);
         settings.step.shell = file.words(keys.shell.as_ref())?;
+        if let Some(shell) = keys.shell.as_ref().filter(|_| reads_input(&settings.step.shell)) {
+            let refusal = file.error(shell, "this shell would read the script from its input");
+            return Err(refusal.with_hint("the script is a file, so leave out `-` or `-s`"));
+        }
         settings.step.deadline = values::limit(file.parse(keys.deadline.as_ref(), values::time)?);
         settings.retries = file.parse(keys.retries.as_ref(), values::count)?.unwrap_or(0);
         Ok(settings)
@@ -117,4 +134,18 @@ fn strict_options(first_line: &str) -> String {
         words.clone().any(|word| word == *name) || letter.is_some_and(|it| letters.contains(it))
     });
     asked.flat_map(|(name, _)| ["-o ", name, " "]).collect()
+}
+
+/// Whether `shell` ends as `python -` or `bash -s` does. It would run nothing, and exit with 0.
+fn reads_input(shell: &[String]) -> bool {
+    let is_option =
+        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('s');
+    let mut shell_options =
+        shell.iter().skip_while(|word| !word.ends_with("bash") && *word != "sh");
+    let has_shell = shell_options.next().is_some();
+    if has_shell {
+        shell_options.take_while(|word| word.starts_with('-')).any(|word| is_option(word))
+    } else {
+        shell.last().is_some_and(|word| word == "-")
+    }
 }

@@ -143,10 +143,7 @@ impl SuiteSpec {
     }
 
     pub(crate) fn config_name(&self) -> Option<String> {
-        super::config_name(
-            self.args.setup.environment.config.as_deref(),
-            &repository::project_folder(),
-        )
+        super::history::config_name(&self.args)
     }
 
     /// The labels of the job and of the device, from `--job` and `--device`.

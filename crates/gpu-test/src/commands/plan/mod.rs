@@ -47,7 +47,7 @@ async fn plan(args: Result<PlanArgs>, Context { console, .. }: &Context) -> Resu
     let history = store.load(console).await;
     let suites = spec.suites(project.has_files, console)?;
     let folder = project.paths.workspace.clone().unwrap_or_default();
-    let config = crate::settings::config_name(args.config.as_deref(), &folder);
+    let config = crate::settings::config_name_in(args.config.as_deref(), &folder);
     let skipping = SkipSettings {
         base: args.base.clone(),
         suites_are_named: !args.include.is_empty(),
