@@ -59,6 +59,18 @@ def test_second_gpu():
 class Old(unittest.TestCase):
     @unittest.skipIf(COUNT < 2, "")
     def test_decorator(self): self.fail()
+    @(unittest.expectedFailure if COUNT > 1 else lambda test: test)
+    def test_expected_failure(self): pass
+def case(devices):
+    def test(self): assert devices == [0]
+    return test
+for number, devices in enumerate([[0], list(range(COUNT))]):
+    setattr(Old, f"test_numbered_{number}", case(devices))
+@unittest.skip("")
+class TestPlain:
+    def test(self): assert COUNT < 2 and pytest.skip()
+@pytest.mark.filterwarnings("error" if COUNT > 1 else "ignore")
+def test_other_mark(): __import__("warnings").warn("old")
 """,
     "test_skips.py": HEAD + "if COUNT < 2: pytest.skip(allow_module_level=True)\ndef test(): 1 / 0",
     "test_insists.py": HEAD + "assert COUNT > 1\ndef test(): pass",
@@ -229,7 +241,25 @@ unittest.main()
         "test_subtest": "failed",
         "test_never": "skipped",
     }
-    assert project.lines("notes") == ["plain 1"]
+    assert project.lines("notes") == ["plain 1", "plain 2"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "if COUNT < 2: raise SystemExit\nclass T(unittest.TestCase):\n def test(self): {}\nunittest.main()",
+        "if __name__ == '__main__': raise SystemExit(pytest.main([__file__]))\n"
+        "if COUNT < 2: pytest.skip(allow_module_level=True)\ndef test(): {}",
+    ],
+)
+@pytest.mark.parametrize(("body", "outcome"), [("pass", "passed"), ("assert 0", "failed")])
+def test_a_script_file_that_skips_itself_under_a_lease_runs_with_all_gpus(
+    project, gpus, text, body, outcome
+):
+    gpus.plug(2)
+    config = "suites: {a: {script: it.py}}"
+    project.write({"it.py": HEAD + text.format(body), "gpu-test.yml": config})
+    assert list(project.run("--gpus-per-worker", "1").outcomes.values()) == [outcome]
 
 
 def test_a_script_files_pytest_that_skips_a_subtest_goes_on_with_all_gpus(project, gpus):

@@ -19,13 +19,14 @@ impl GpuPool {
     /// A test may skip or xfail itself because a sick GPU is hidden from it. So it counts as unfinished
     /// if its reason speaks of GPUs, or if it skips though it `has_run` before.
     pub(super) fn doubt_skip(&mut self, result: &mut Test, has_run: bool) {
-        const WORDS: [&str; 9] = [
+        const WORDS: [&str; 10] = [
             "accelerator",
             "card",
             "cuda",
             "device",
             "distributed",
             "gpu",
+            "multi",
             "parallel",
             "rank",
             "world",

@@ -17,7 +17,8 @@ const LONGEST_ID: usize = 200;
 pub(super) fn list(options: &Options) -> Vec<Job> {
     let job = |id: String, program: Vec<OsString>| {
         let command_line = [launcher(&options.launcher), program].concat();
-        Job { id, rerun: rerun::whole_command(options, &command_line), command_line }
+        let rerun = rerun::whole_command(options, &command_line);
+        Job { id, rerun, command_line, has_test_cases: false }
     };
     match &options.work {
         Work::Pytest => vec![job(SESSION.into(), options.pytest_line(&options.pytest_args))],
@@ -29,7 +30,11 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
             let script = |file: PathBuf| {
                 let id = file.to_string_lossy().into_owned();
                 let file = if id.starts_with('-') { Path::new(".").join(file) } else { file };
-                job(id, options.python_line(&[file.as_os_str()], &options.script_args))
+                let line = options.python_line(&[file.as_os_str()], &options.script_args);
+                Job {
+                    has_test_cases: has_test_cases(&options.directory.join(file)),
+                    ..job(id, line)
+                }
             };
             let files = paths.iter().map(|path| files::with_slashes(path)).collect();
             let folder = &options.directory;
@@ -38,6 +43,13 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
             files.into_iter().map(script).collect()
         }
     }
+}
+
+/// A file that cannot be read fails when it is run.
+fn has_test_cases(file: &Path) -> bool {
+    let source = std::fs::read(file).unwrap_or_default();
+    let source = String::from_utf8_lossy(&source);
+    ["TestCase", "unittest.main", "pytest.main", "run_tests()"].iter().any(|it| source.contains(it))
 }
 
 /// torch's launchers take the word after their options for a script, unless given `--no_python`. The

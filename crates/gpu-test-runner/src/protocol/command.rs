@@ -104,13 +104,15 @@ pub(crate) enum Scope {
 }
 
 /// One command of a suite that starts its own test processes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
     /// The id of the job's own result, for an exit that no test explains.
     pub(crate) id: String,
     pub(crate) command_line: Vec<OsString>,
     /// The shell command that runs the job again.
     pub(crate) rerun: String,
+    /// Whether the job is a file that seems to have tests for unittest or pytest.
+    pub(crate) has_test_cases: bool,
 }
 
 #[derive(Debug)]

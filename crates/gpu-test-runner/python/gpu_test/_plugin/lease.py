@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from types import FunctionType
 from typing import Any
 
 import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+from _pytest.unittest import TestCaseFunction
 
 from gpu_test._plugin.fingerprint import describe_without_floats, digest
 from gpu_test._protocol.attempt import crash_messages
@@ -22,6 +24,8 @@ _OUT_OF_MEMORY = re.compile(
 )
 _OF_MEMORY = re.compile(r"memory|VRAM|\d ?[GM]i?B", re.IGNORECASE)
 _NO_SUCH_GPU = re.compile(r"invalid device (ordinal|id)|Error_?Invalid_?Device\b", re.IGNORECASE)
+_MARKS_COMPARED_ELSEWHERE = ("parametrize", "skip", "skipif", "xfail")
+_XFAILS = "__unittest_expecting_failure__"
 
 
 class Lack:
@@ -81,6 +85,7 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     reason = _unittest_skip(item) if skip is None else str(skip.reason)
     values = [*getattr(getattr(item, "callspec", None), "params", {}).values()]
     values += [gpus] if gpus else []
+    values += _built_in_values(item)
     fields = {
         "skip": reason and encodable(reason),
         "xfail": xfail and encodable(f"{xfail.run} {xfail.strict} {xfail.reason}"),
@@ -92,6 +97,23 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     may_run = skip is not None and not any(map(always_skips, marks))
     may_fail = may_run or bool(xfail and xfail.run and (xfail.strict or xfail.raises))
     return {**fields, "may_fail": may_fail}
+
+
+def _built_in_values(item: Any) -> list[object]:
+    """What else decides how a test runs, and its id need not show."""
+    marks = (it for it in item.iter_markers() if it.name not in _MARKS_COMPARED_ELSEWHERE)
+    values: list[object] = [(mark.name, mark.args, mark.kwargs) for mark in marks]
+    function = getattr(item, "function", None)
+    if _has_flag(getattr(item, "cls", None), _XFAILS) or _has_flag(function, _XFAILS):
+        values.append(_XFAILS)
+    # `parameterized`, absl and torch make a function for each case, and may only number those.
+    seen = set()
+    while isinstance(function, FunctionType) and function not in seen:
+        seen.add(function)
+        if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+            values.append(function)
+        function = vars(function).get("__wrapped__")
+    return values
 
 
 def always_skips(mark: Any) -> bool:
@@ -106,6 +128,13 @@ def always_skips(mark: Any) -> bool:
 
 
 def _unittest_skip(item: Any) -> str | None:
-    owners = (getattr(item, "cls", None), getattr(item, "function", None))
-    skipped = (owner for owner in owners if getattr(owner, "__unittest_skip__", None) is True)
+    cls = getattr(item, "cls", None)
+    # pytest heeds the decorator on no other class.
+    is_case = isinstance(item, TestCaseFunction)
+    owners = (cls if is_case else None, getattr(item, "function", None))
+    skipped = (owner for owner in owners if _has_flag(owner, "__unittest_skip__"))
     return next((str(getattr(owner, "__unittest_skip_why__", "")) for owner in skipped), None)
+
+
+def _has_flag(owner: object, name: str) -> bool:
+    return getattr(owner, name, None) is True

@@ -16,6 +16,8 @@ pub(super) struct LastPass {
     in_doubt: Vec<(usize, Test)>,
     /// The tests that have their result from under the lease.
     done: HashSet<Name>,
+    /// The ids of those that have failed.
+    failed: HashSet<String>,
 }
 
 impl LastPass {
@@ -35,6 +37,9 @@ impl LastPass {
             self.in_doubt.push((call, result));
             return None;
         }
+        if result.outcome.is_failure() {
+            self.failed.insert(result.id.clone());
+        }
         self.done.insert(name);
         Some(result)
     }
@@ -43,9 +48,22 @@ impl LastPass {
         self.is_narrowed && !self.in_doubt.is_empty()
     }
 
-    /// Whether unittest may leave the test out. It cannot tell one id's calls apart.
+    /// Whether unittest may leave the test out. One that has passed runs again, since an id such as
+    /// `test_0` may stand for other parameters with more GPUs.
     pub(super) fn is_done(&self, id: &str) -> bool {
-        self.in_doubt.iter().all(|(_, test)| test.id != id)
+        self.failed.contains(id) && self.in_doubt.iter().all(|(_, test)| test.id != id)
+    }
+
+    /// Takes note that the file has come to none of its tests under the lease.
+    pub(super) fn doubt_file(&mut self, id: &str) {
+        if self.in_doubt.is_empty() {
+            self.in_doubt.push((0, Test::new(id, Outcome::Skipped)));
+        }
+    }
+
+    /// Call this once the run with all GPUs has ended. That has reported a file's skip anew if it stands.
+    pub(super) fn forget_skipped_files(&mut self) {
+        self.in_doubt.retain(|(_, test)| test.is_case());
     }
 
     /// Takes the results that no later one has replaced.

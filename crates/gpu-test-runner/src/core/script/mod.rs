@@ -210,6 +210,10 @@ impl ScriptCore {
         }
         if let Some(problem) = run.refusal(&report.ending, &self.options) {
             self.stop.get_or_insert(Stop::Misuse { problem, hint: None });
+        } else if run.last_pass.is_narrowed
+            && run.has_left_before_tests(&report.ending, &self.results.jobs[run.job])
+        {
+            run.last_pass.doubt_file(&self.results.jobs[run.job].id);
         } else if let Some(result) =
             run.judge_exit(report, !self.divisions.is_empty(), &self.options)
         {
@@ -219,6 +223,9 @@ impl ScriptCore {
         }
         if run.last_pass.is_due() && (run.is_green() || self.is_last_try(&run)) {
             return self.deferred.push_back(run);
+        }
+        if !run.last_pass.is_narrowed {
+            run.last_pass.forget_skipped_files();
         }
         for (call, held) in run.last_pass.take_in_doubt() {
             self.add_result((run.job, Some(call)), held, run.try_number);

@@ -11,12 +11,12 @@ use super::forked::ForkedCall;
 use super::last_pass::LastPass;
 use super::restart::Restart;
 use crate::core::activity::{Activity, Alarm, Phase, SHORTEST_START};
-use crate::core::blame::{self, INTERRUPTED, SESSION, USAGE_ERROR};
+use crate::core::blame::{self, INTERRUPTED, NO_TESTS, SESSION, USAGE_ERROR};
 use crate::core::{quarantine, results};
 use crate::gpu::Lease;
 use crate::protocol::{
-    Command, Ending, ExitReport, JobCommand, JobRequest, Progress, Role, SessionId, SessionUpdate,
-    UnreportedFailure, WorkerId,
+    Command, Ending, ExitReport, Job, JobCommand, JobRequest, Progress, Role, SessionId,
+    SessionUpdate, UnreportedFailure, WorkerId,
 };
 use crate::{Event, Options, Work};
 
@@ -358,6 +358,16 @@ impl JobRun {
 
     pub(super) fn has_a_pass(&self) -> bool {
         self.seen.iter().any(|&(outcome, _)| outcome == Outcome::Passed)
+    }
+
+    /// Whether a file has ended as one does that skips itself, by `sys.exit` or through pytest.
+    pub(super) fn has_left_before_tests(&self, ending: &Ending, job: &Job) -> bool {
+        let is_skip = match ending {
+            Ending::Exited(Exit::Code(0)) => job.has_test_cases && self.call_count == 0,
+            Ending::Exited(Exit::Code(NO_TESTS)) => self.call_count > 0,
+            _ => false,
+        };
+        is_skip && !self.saw_failure
     }
 
     /// Why pytest refused to run, if that decides the suite. A launcher has exit codes of its own,

@@ -252,7 +252,7 @@ fn simulate(seed: u64) {
     options.gpus.withdrawn = vec!["0".into()];
     options.gpus.per_worker = Some(Share::Whole(NonZeroUsize::MIN));
     let ids = (0..rng.usize(1..4)).map(|job| job.to_string());
-    let jobs = ids.map(|id| Job { command_line: Vec::new(), rerun: String::new(), id });
+    let jobs = ids.map(|id| Job { id, ..Job::default() });
     let mut core = ScriptCore::new(&options, jobs.collect());
     let cancel_at = if rng.u8(..8) == 0 { Some(rng.usize(..40)) } else { None };
     let mut world = World { rarity: rng.u32(3..200), rng, ..World::default() };
@@ -297,7 +297,7 @@ fn simulate(seed: u64) {
 
 #[test]
 fn a_session_whose_request_to_join_is_unreadable_fails_the_suite_and_keeps_its_results() {
-    let job = Job { id: "job".into(), command_line: Vec::new(), rerun: String::new() };
+    let job = Job { id: "job".into(), ..Job::default() };
     let mut core = ScriptCore::new(&Options::new("python", "/project"), vec![job]);
     let mut world = World { rarity: u32::MAX, rng: Rng::with_seed(1), ..World::default() };
     let mut steps = world.session(None, &["test".into()], 0, 1);
