@@ -121,6 +121,35 @@ def test_a_new_failure_that_passes_with_its_whole_file_is_flaky(project, noted):
     assert (run.code, run.tests["test_c"]["flaky"]) == (0, True)
 
 
+@pytest.mark.parametrize("flag", ["--resume", "--only-failed"])
+def test_an_id_that_now_numbers_other_parameters_does_not_hide_a_failure(project, noted, flag):
+    test = """
+        CASES = [["good"], ["bad"]][:: -1 if (OUTSIDE / "swap").exists() else 1]
+        @pytest.mark.parametrize("case", CASES)
+        def test(case): assert case == ["good"]
+    """
+    project.write(noting("", test))
+    noted.first()
+    noted.set("swap")
+
+    assert project.run(flag, "gpu-test-results").outcomes["test[case0]"] == "failed"
+
+
+def test_a_shared_teardown_that_fails_as_the_run_is_stopped_costs_the_passes(project, noted):
+    fixture = """
+        @pytest.fixture(scope="module", autouse=True)
+        def check(request):
+            yield
+            assert not hasattr(request.module, "LEAK")
+        def test_leaks(request): request.module.LEAK = 1
+        def test_last(): ran("last")
+    """
+    project.write(noting("", fixture))
+    noted.kill(at="last", signal=15)
+
+    assert noted.resume().code == 1
+
+
 def test_a_test_that_fails_as_before_does_not_cost_its_file(project, noted):
     project.write(noting("abc"))
     noted.first()

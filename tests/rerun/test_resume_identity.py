@@ -183,6 +183,25 @@ def test_a_copy_of_the_project_that_is_installed_anew_counts(project, noted):
     assert "the source of lib" in noted.resume().console
 
 
+def test_a_package_with_no_record_of_its_files_counts(project, noted):
+    project.write(noting("ab"))
+    files = {"PKG-INFO": "Name: lib\nVersion: 1", "SOURCES.txt": "", "top_level.txt": "lib"}
+    project.install({f"lib.egg-info/{name}": text for name, text in files.items()})
+    project.install({"lib/__init__.py": ""})
+    noted.first()
+    project.install({"lib/__init__.py": "# changed"})
+    assert "the source of lib" in noted.resume().console
+
+
+def test_an_import_counts_although_a_later_test_kills_its_process(project, noted):
+    tests = "def test_a(): import lib\ndef test_b(): os.abort()"
+    project.write({"../other/lib.py": "", "pytest.ini": "[pytest]\npythonpath = ../other"})
+    project.write(noting("", tests))
+    noted.first()
+    project.write({"../other/lib.py": "assert False"})
+    assert noted.resume().outcomes["test_a"] == "failed"
+
+
 def test_a_short_value_counts_although_it_is_masked(project, noted):
     project.write(noting("ab"))
     noted.first('--env-json={"PAD_TOKEN": "<pad_token>"}')

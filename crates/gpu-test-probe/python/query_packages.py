@@ -83,11 +83,23 @@ def origin_of(metadata_folder: str, root: str) -> str:
             if "dir_info" not in fields:
                 source = json.dumps(fields.get("archive_info"))
             elif fields["dir_info"].get("editable"):
-                return digest("") if is_within(path, (root,)) else digest_of_code(path)
+                return digest("") if is_of_project(path, root) else digest_of_code(path)
             else:
                 source = ""
+    folder = os.path.dirname(metadata_folder)
+    if os.path.exists(f"{metadata_folder}/SOURCES.txt") and not is_of_project(folder, root):
+        # `setup.py install` keeps no hashes.
+        names = read_or_empty(f"{metadata_folder}/top_level.txt").split()
+        paths = [os.path.join(folder, name) for name in names]
+        return digest("".join(digest_of_code(it) + read_or_empty(f"{it}.py") for it in paths))
     lines = read_or_empty(f"{metadata_folder}/RECORD").splitlines()
     return digest(source + "".join(sorted(it for it in lines if ".py," in it and it[0] != ".")))
+
+
+def is_of_project(path: str, root: str) -> bool:
+    """That leaves out its virtual environment, into which `pip install -e URL` clones."""
+    is_in_own_venv = is_within(sys.prefix, (root,)) and is_within(path, (sys.prefix,))
+    return is_within(path, (root,)) and (not is_in_own_venv or is_within(root, (sys.prefix,)))
 
 
 def digest_of_code(folder: str) -> str:

@@ -368,7 +368,7 @@ pub struct Attempt {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subtests: Option<Box<Subtests>>,
-    /// In a shard, a digest of the test's parameters, if its id may only number them.
+    /// A digest of the test's parameters, if its id may only number them.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameters: Option<String>,

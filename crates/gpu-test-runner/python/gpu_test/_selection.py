@@ -28,6 +28,7 @@ class Selection:
         self.is_all = not fields
         self.only: list[str] = fields.get("only", [])
         self._only = set(self.only)
+        self.parameters: set[str] = set(fields.get("parameters", []))
         # Only a forked call is known to be one of those for which this is meant.
         self._without = set(fields.get("without", [])) if is_worker else set()
         self._replaces_testpaths = bool(fields.get("replaces_testpaths"))

@@ -19,6 +19,9 @@ pub struct Selection {
     pub sequence: Vec<String>,
     /// The ids of the tests that do not run.
     pub without: BTreeSet<String>,
+    /// Tests with these [`parameters`](gpu_test_report::Attempt::parameters) run too, since an id that only
+    /// numbers them may now be another test's.
+    pub parameters: BTreeSet<String>,
     /// In a shell command, `without` is meant for only so many calls, since a later one may run the same
     /// tests in another way. It applies to those that are forked.
     pub calls_without: usize,

@@ -132,6 +132,9 @@ pub(crate) struct CollectedTest {
     /// They are of one group too.
     pub(crate) chain: Option<usize>,
     pub(crate) resources: Resources,
+    /// A digest of its parameters, if its id may only number them.
+    #[serde(default)]
+    pub(crate) parameters: Option<String>,
     /// Sent only in a suite with leases, and only if there are any.
     #[serde(default)]
     pub(crate) conditions: Option<Box<Conditions>>,
@@ -147,7 +150,7 @@ pub(crate) struct Conditions {
     /// Whether the test can fail all the same, since that mark is strict or names an exception, or the
     /// condition of its `skipif` is text, which is evaluated later.
     pub(crate) may_fail: bool,
-    /// A digest of the test's parameters, and of the GPUs that it asks for.
+    /// A digest of the test's parameters, its other marks, and the GPUs that it asks for.
     pub(crate) parameters: Option<String>,
 }
 

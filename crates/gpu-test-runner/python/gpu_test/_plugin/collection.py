@@ -248,8 +248,7 @@ class Collection:
             self._channel.needs_all_files()
         items = self.items if self._settings["report_tests"] else {}
         if not self._selection.is_all:
-            holds = self._selection.holds
-            items = {name: item for name, item in items.items() if holds(name, path_of(item))}
+            items = {name: item for name, item in items.items() if self._is_selected(name, item)}
         has_leases = self._settings["is_collector"] or self._settings["is_narrowed"]
         try:
             files, tests = describe_tests(
@@ -258,10 +257,17 @@ class Collection:
         except UnusableScheduler as error:
             hint = "derive it from `LoadScopeScheduling`, or start pytest from a `run` suite"
             return self._channel.refused(str(error), hint)
+        for test, fingerprint in zip(tests, map(self.parameters.fingerprint_of, items.values())):
+            if fingerprint is not None:
+                test["parameters"] = fingerprint
         paths = map(path_of, items.values())
         if self._scope == "all" and conftests.reach_outside(paths, session.config):
             self._channel.has_outside_conftest()
         self._channel.collected(files, tests)
+
+    def _is_selected(self, name: str, item: Any) -> bool:
+        is_wanted = self.parameters.fingerprint_of(item) in self._selection.parameters
+        return is_wanted or self._selection.holds(name, path_of(item))
 
     def report_late_tests(self, session: Any) -> None:
         """The supervisor takes tests only at collection, so one that is added later is not run."""

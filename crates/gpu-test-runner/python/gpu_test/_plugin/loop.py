@@ -55,7 +55,6 @@ class Loop(Reporter):
         self._driver = _device.Driver(has_gpus=settings["gpus"]["installed"] > 0)
         self._has_timeout: bool = settings["has_timeout"]
         self.lack = Lack(settings)
-        self._is_sharded: bool = settings["shards"] > 1
         # The reruns that a test has left, if this worker runs it again after a crash.
         self._reruns_after_crash: int | None = settings["reruns_left"]
         self._has_reruns = False
@@ -152,8 +151,6 @@ class Loop(Reporter):
         last, earlier = self._result()
         if not is_saved:
             last["unsaved"] = True
-        if self._is_sharded and item is not None:
-            last["parameters"] = self._collection.parameters.fingerprint_of(item)
         lack = None if context_lost and self._attempt.failed else self.lack.name
         self._keeper.end_test(name)
         self._tests_run += 1

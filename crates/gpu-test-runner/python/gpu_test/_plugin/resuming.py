@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import sys
 import warnings
 from typing import Any, Generator
 
@@ -61,6 +62,7 @@ class OutsideFilesReporter:
         self._channel = channel
         # They need not be modules, as with a doctest's text.
         self._test_files: list[str] = []
+        self._module_count = 0
 
     def pytest_collectstart(self, collector: Any) -> None:
         if is_file(collector):
@@ -73,17 +75,23 @@ class OutsideFilesReporter:
         files = [config.invocation_params.dir / it[1:] for it in words if it.startswith("@")]
         self._report([str(file) for file in (config.inipath, *files, *self._test_files) if file])
 
+    def pytest_runtest_logfinish(self) -> None:
+        """A later test may kill the process."""
+        if len(sys.modules) != self._module_count:
+            self._report([])
+
     def pytest_sessionfinish(self) -> None:
         self._report([])
 
     def _report(self, others: list[str]) -> None:
+        self._module_count = len(sys.modules)
         names = self._files.take_new(others)
         if names:
             self._channel.outside_files(names)
 
 
 class HiddenVerdict:
-    """Notices a plugin that fails a session whose exit status is that of a failed test already."""
+    """Notices what fails a session whose exit status says something else already."""
 
     def __init__(self, channel: WorkerChannel) -> None:
         self._channel = channel
@@ -99,7 +107,11 @@ class HiddenVerdict:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
         if session.exitstatus != pytest.ExitCode.TESTS_FAILED:
-            yield
+            is_interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
+            outcome = yield
+            # The fixtures that the interrupted test shared with earlier ones are torn down here.
+            if is_interrupted and outcome.excinfo and outcome.excinfo[0] is not KeyboardInterrupt:
+                self._channel.session_failed()
             return
         self._has_failed_test = True
         statuses = []

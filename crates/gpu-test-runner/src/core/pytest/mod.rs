@@ -369,6 +369,7 @@ impl PytestCore {
         let Some(mut test) = self.reuse.unless_in_doubt(test, &mut result) else {
             return self.report_shared_teardown(result);
         };
+        result.last.parameters.clone_from(&test.parameters);
         if result.outcome.is_failure() && result.file.is_none() {
             result.last.file = Some(test.file.to_path_buf());
             result.last.line = test.line;

@@ -34,6 +34,7 @@ pub(super) struct PendingTest {
     pub(super) chain: Option<usize>,
     /// How many GPUs the test's mark asks for.
     gpus: usize,
+    pub(super) parameters: Option<String>,
     pub(super) conditions: Option<Box<Conditions>>,
     /// What the test has turned out to depend on.
     pub(super) prerequisites: Vec<String>,
@@ -196,7 +197,9 @@ impl Pools {
         need_all_gpus: &BTreeSet<String>,
     ) {
         let files: Vec<Arc<Path>> = files.into_iter().map(Arc::from).collect();
-        for (group, CollectedTest { id, file, chain, resources: marks, conditions, .. }) in tests {
+        for (group, test) in tests {
+            let CollectedTest { id, file, chain, resources: marks, parameters, conditions, .. } =
+                test;
             let own_gpus = marks.gpus.filter(|&gpus| gpu_pool.needs_own_lease(gpus));
             let alone = marks.alone && self.slots > 1;
             let pool = self.pool_for(parent, Resources { gpus: own_gpus, alone });
@@ -212,6 +215,7 @@ impl Pools {
                 group,
                 chain,
                 gpus,
+                parameters,
                 conditions,
                 prerequisites: Vec::new(),
                 has_met_a_sick_gpu: false,

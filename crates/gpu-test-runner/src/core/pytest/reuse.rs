@@ -90,7 +90,8 @@ impl PytestCore {
     pub(super) fn report_reused(&mut self, files: &[PathBuf], tests: &mut Vec<CollectedTest>) {
         let mut files_with_reuse = HashSet::new();
         for test in std::mem::take(tests) {
-            let earlier = self.reuse.earlier.get(&test.id).filter(|it| it.reused.is_some());
+            let is_its_pass = |it: &&Test| it.reused.is_some() && it.parameters == test.parameters;
+            let earlier = self.reuse.earlier.get(&test.id).filter(is_its_pass);
             if let Some(result) = earlier.cloned() {
                 files_with_reuse.insert(test.file);
                 self.hosting.on_result(&result, None);

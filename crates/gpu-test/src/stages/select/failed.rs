@@ -37,20 +37,22 @@ pub(super) fn selection(runs: &[&Suite], work: &Work) -> Selection {
     let Some(only) = selectors.filter(|_| !runs.iter().any(|run| has_other_fault(run))) else {
         return Selection::default();
     };
+    let parameters = red().filter_map(|test| test.parameters.clone()).collect();
     // A script may have stopped at its first failure. A killed run may not have listed all its files.
     let is_listed = |run: &&Suite| {
         run.status != Status::Cancelled || run.split.as_ref().is_some_and(|split| !split.coarse)
     };
     if !is_shell && !only.is_empty() && runs.iter().all(is_listed) {
         let is_for_first_call = matches!(work, Work::Scripts(_));
-        return Selection { only, is_for_first_call, ..Selection::default() };
+        return Selection { only, parameters, is_for_first_call, ..Selection::default() };
     }
     let red: HashSet<_> = red().map(|test| &test.id).collect();
     let tests = runs.iter().flat_map(|run| &run.tests);
     let finished = tests.map(|test| &test.id).filter(|id| !red.contains(id));
     let calls = |run: &&Suite| run.tests.iter().filter_map(|test| test.call).max();
     let calls_without = runs.iter().map(calls).min().flatten().unwrap_or_default() as usize;
-    Selection { without: finished.cloned().collect(), calls_without, ..Selection::default() }
+    let without = finished.cloned().collect();
+    Selection { without, parameters, calls_without, ..Selection::default() }
 }
 
 /// Whether the suite is red for something that its tests' outcomes do not show, as a lost shard.

@@ -124,6 +124,7 @@ impl World {
                 .filter(|case| !spec.is_narrowed || case.need != Some(Need::AllGpusToExist))
                 .map(|case| CollectedTest {
                     conditions: None,
+                    parameters: None,
                     id: case.id.clone(),
                     file: case.file,
                     group: case.group.clone(),
