@@ -58,14 +58,6 @@ def test_a_missing_shard_fails_by_name_and_can_be_added_later(halves):
     assert_red(merge(halves, "a", "b", "c"), "there is no folder c")
 
 
-def test_a_part_in_a_hidden_folder_counts(halves):
-    (halves.root / "parts").mkdir()
-    (halves.root / "a").rename(halves.root / "parts/a")
-    (halves.root / "b").rename(halves.root / "parts/.b")
-    halves.write({"parts/.tool/results.json": "{}"})
-    merge(halves, "parts").assert_passed(4)
-
-
 def test_shards_that_collected_or_split_differently_fail(halves):
     halves.write({"test_more.py": "def test_it(): pass"})
     shard(halves, "2/2", "more")

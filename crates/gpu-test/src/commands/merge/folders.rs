@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Result, anyhow};
-use gpu_test_files::TEMPORARY_PREFIX;
 use gpu_test_report::{MERGED_PARTS, Results};
 
 use crate::base::paths::OWN_FILES;
@@ -80,10 +79,8 @@ impl Inputs {
         if depth < MAX_DEPTH {
             for below in self.list(folder) {
                 let name = below.file_name().unwrap_or_default().to_string_lossy();
-                if below.is_dir() && name != MERGED_PARTS && !name.starts_with(TEMPORARY_PREFIX) {
-                    // A hidden folder is more likely another tool's, so there only a whole run counts.
-                    let least = if name.starts_with('.') { USUAL_DEPTH + 1 } else { 0 };
-                    holds_more |= self.search(&below, next_depth.max(least));
+                if below.is_dir() && name != MERGED_PARTS && !name.starts_with('.') {
+                    holds_more |= self.search(&below, next_depth);
                 }
             }
         }
