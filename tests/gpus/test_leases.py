@@ -8,7 +8,7 @@ from support.fake_gpus import GIB
 from support.run import wait_for
 
 HEAD = """
-import os, types, unittest, fake_gpu, pytest
+import functools, os, types, unittest, fake_gpu, pytest
 COUNT = len(fake_gpu.cards())
 def note(name):
     with open("notes", "a") as file: print(name, len(fake_gpu.cards()), file=file)
@@ -66,6 +66,15 @@ def case(devices):
     return test
 for number, devices in enumerate([[0], list(range(COUNT))]):
     setattr(Old, f"test_numbered_{number}", case(devices))
+class Wrapped(unittest.TestCase):
+    def __init__(self, name):
+        super().__init__(name)
+        method = getattr(self, name, None)
+        if method: setattr(self, name, types.MethodType(functools.wraps(method)(lambda _: method()), self))
+    def test_deep(self, case=({"mesh": {"devices": [COUNT]}},)): assert "[1]" in str(case)
+class TestWorld_1:
+    size = COUNT
+    def test_world(self): assert self.size == 1
 @unittest.skip("")
 class TestPlain:
     def test(self): assert COUNT < 2 and pytest.skip()
@@ -231,6 +240,7 @@ class T(unittest.TestCase):
         with self.subTest(): self.fail() if COUNT > 1 else self.skipTest("")
     @unittest.skip("")
     def test_never(self): pass
+    def test_0(self, size=COUNT): assert size == 1
 unittest.main()
 """
     project.write({"it.py": HEAD + text, "gpu-test.yml": "suites: {a: {script: it.py}}"})
@@ -240,8 +250,9 @@ unittest.main()
         "test_pair": "failed",
         "test_subtest": "failed",
         "test_never": "skipped",
+        "test_0": "failed",
     }
-    assert project.lines("notes") == ["plain 1", "plain 2"]
+    assert project.lines("notes") == ["plain 1"]
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from types import FunctionType
 from typing import Any
 
 import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 from _pytest.unittest import TestCaseFunction
 
+from gpu_test._plugin.cases import describe_case
 from gpu_test._plugin.fingerprint import describe_without_floats, digest
 from gpu_test._protocol.attempt import crash_messages
 from gpu_test._protocol.channel import encodable
@@ -106,14 +106,8 @@ def _built_in_values(item: Any) -> list[object]:
     function = getattr(item, "function", None)
     if _has_flag(getattr(item, "cls", None), _XFAILS) or _has_flag(function, _XFAILS):
         values.append(_XFAILS)
-    # `parameterized`, absl and torch make a function for each case, and may only number those.
-    seen = set()
-    while isinstance(function, FunctionType) and function not in seen:
-        seen.add(function)
-        if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
-            values.append(function)
-        function = vars(function).get("__wrapped__")
-    return values
+    values.append(describe_case(function, getattr(item, "cls", None)))
+    return [value for value in values if value]
 
 
 def always_skips(mark: Any) -> bool:

@@ -16,8 +16,6 @@ pub(super) struct LastPass {
     in_doubt: Vec<(usize, Test)>,
     /// The tests that have their result from under the lease.
     done: HashSet<Name>,
-    /// The ids of those that have failed.
-    failed: HashSet<String>,
 }
 
 impl LastPass {
@@ -28,35 +26,27 @@ impl LastPass {
             self.in_doubt.retain(|(other, test)| (*other, &test.id) != (call, &result.id));
             return (result.outcome.is_failure() || !self.done.contains(&name)).then_some(result);
         }
-        let may_differ = match result.outcome {
-            Outcome::Skipped | Outcome::Xfailed | Outcome::Xpassed => true,
-            Outcome::Passed => result.has_skipped_subtest(),
-            _ => false,
-        };
-        if may_differ {
+        let is_pass = result.outcome == Outcome::Passed;
+        if calls_for_all_gpus(&result) || (is_pass && may_be_numbered(&result.id)) {
             self.in_doubt.push((call, result));
             return None;
-        }
-        if result.outcome.is_failure() {
-            self.failed.insert(result.id.clone());
         }
         self.done.insert(name);
         Some(result)
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.is_narrowed && !self.in_doubt.is_empty()
+        self.is_narrowed && self.in_doubt.iter().any(|(_, test)| calls_for_all_gpus(test))
     }
 
-    /// Whether unittest may leave the test out. One that has passed runs again, since an id such as
-    /// `test_0` may stand for other parameters with more GPUs.
+    /// Whether unittest may leave the test out. It cannot tell one id's calls apart.
     pub(super) fn is_done(&self, id: &str) -> bool {
-        self.failed.contains(id) && self.in_doubt.iter().all(|(_, test)| test.id != id)
+        self.in_doubt.iter().all(|(_, test)| test.id != id)
     }
 
     /// Takes note that the file has come to none of its tests under the lease.
     pub(super) fn doubt_file(&mut self, id: &str) {
-        if self.in_doubt.is_empty() {
+        if !self.is_due() {
             self.in_doubt.push((0, Test::new(id, Outcome::Skipped)));
         }
     }
@@ -70,4 +60,18 @@ impl LastPass {
     pub(super) fn take_in_doubt(&mut self) -> Vec<(usize, Test)> {
         std::mem::take(&mut self.in_doubt)
     }
+}
+
+fn calls_for_all_gpus(result: &Test) -> bool {
+    match result.outcome {
+        Outcome::Skipped | Outcome::Xfailed | Outcome::Xpassed => true,
+        Outcome::Passed => result.has_skipped_subtest(),
+        _ => false,
+    }
+}
+
+/// With more GPUs, a generated name such as `test_0` or `test_d1_cuda` may stand for other parameters.
+fn may_be_numbered(id: &str) -> bool {
+    let names = id.split_once("::").map_or("", |(_, names)| names);
+    names.split(['_', ':', ']']).any(|part| part.ends_with(|it: char| it.is_ascii_digit()))
 }

@@ -8,6 +8,7 @@ use path_clean::clean;
 
 use crate::base::error::{Failure, Result};
 use crate::base::paths::{file_of, with_slashes};
+use crate::base::text_file;
 use crate::settings::{NamedTest, SuiteKind, SuiteSpec, paths_in_arguments};
 
 /// How well a suite fits a test. Only pytest knows for sure, and then leaves out what it lacks.
@@ -47,9 +48,7 @@ pub(super) fn assign(
         };
         let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
         for ((selection, fit), suite) in selections.iter_mut().zip(fits).zip(suites) {
-            let is_asked = (may_hold && fit == Fit::Unknown)
-                || is_in_its_modules(suite, test)
-                || has_argument_file(suite);
+            let is_asked = (may_hold && fit == Fit::Unknown) || is_in_its_modules(suite, test);
             if fit != best && !is_asked {
                 continue;
             }
@@ -82,9 +81,11 @@ fn is_in_its_modules(suite: &SuiteSpec, test: &NamedTest) -> bool {
     words.iter().any(|word| word == "--pyargs") && words.iter().any(holds)
 }
 
-/// Set-up may write an `@FILE` anew, so what it holds now rules no test out.
-fn has_argument_file(suite: &SuiteSpec) -> bool {
-    suite.before_setup.runner.pytest_args.iter().any(|word| word.starts_with('@'))
+/// The lines of each `@FILE` among `words` that is there.
+fn lines_of_argument_files(words: &[String], directory: &Path) -> Vec<String> {
+    let files = words.iter().filter_map(|word| word.strip_prefix('@'));
+    let texts = files.filter_map(|file| text_file::read(&directory.join(file)).ok());
+    texts.flat_map(|text| text.lines().map(String::from).collect::<Vec<_>>()).collect()
 }
 
 /// The files and folders in which a suite looks for tests, if those can be told.
@@ -93,13 +94,16 @@ fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
     let from_folder = |path: &Path| clean(directory.join(path));
     Some(match work {
         Work::Scripts(files) => files.iter().map(|file| from_folder(file)).collect(),
-        Work::Pytest if has_argument_file(suite) => return None,
         Work::Pytest if !pytest_args.iter().any(|word| word == "--pyargs") => {
             let paths = paths_in_arguments(pytest_args);
             let mut places: Vec<_> = paths.iter().map(|(it, _)| from_folder(it.as_ref())).collect();
             if !paths.iter().any(|(_, is_sure)| *is_sure) {
                 places.push(directory.clone());
             }
+            // Set-up may write such a file anew, so what it holds now rules nothing out.
+            let lines = lines_of_argument_files(pytest_args, directory);
+            places
+                .extend(paths_in_arguments(&lines).iter().map(|(it, _)| from_folder(it.as_ref())));
             places
         }
         _ => return None,
