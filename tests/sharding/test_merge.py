@@ -434,6 +434,13 @@ def test_only_a_run_with_the_same_arguments_replaces_another(project, part):
     assert merge(project, "a", "b").code == 0
 
 
+def test_a_run_with_other_variables_from_a_flag_is_no_rerun(project):
+    project.write("import os\ndef test(): assert os.environ['B'] == '0'")
+    for value in "10":
+        project.run(f"--out={value}", "--env-json", f'{{"B": {value}}}')
+    assert_red(merge(project, "1", "0"), "would replace 1, but has other arguments")
+
+
 def test_a_failure_outside_the_tests_is_redeemed_only_by_the_same_command(project):
     project.write({"a.py": "", "b.py": "import os; assert os.environ['FILES'] != '*.py'"})
     project.write({"gpu-test.yml": "suites: {it: {script: $FILES}}"})

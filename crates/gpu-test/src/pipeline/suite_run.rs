@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use gpu_test_report::{Record, RerunLine, Status};
-use gpu_test_runner::{Options, Summary, Work};
+use gpu_test_runner::{Options, Summary};
 
 use super::resuming::{self, Resumed};
 use super::suite_observer::SuiteObserver;
@@ -19,6 +19,7 @@ use crate::stages::require::RequirementCheck;
 use crate::stages::resume::CoverageSaver;
 use crate::stages::{coverage, execute};
 
+const COVERAGE_FILE: &str = "COVERAGE_FILE";
 /// How long after the last test a suite waits for the list of its packages. Without that list it
 /// cannot be resumed.
 const LISTING_LIMIT: Duration = Duration::from_secs(20);
@@ -74,7 +75,7 @@ pub(super) async fn run_tests(
             return Ok(());
         }
     }
-    if overlaps {
+    if overlaps && !suite.spec.env.is_replaced_by_suite(COVERAGE_FILE) {
         keep_coverage_data_apart(temp, &mut options);
     }
     drop(overlap);
@@ -202,9 +203,7 @@ async fn end(
 
 /// pytest-cov erases and combines all data files of one name, and so would take those of other suites.
 fn keep_coverage_data_apart(temp: &TempResources, options: &mut Options) {
-    if !matches!(options.work, Work::Shell(_)) {
-        options.unlisted_env.push(("COVERAGE_FILE".into(), temp.folder().join(".coverage").into()));
-    }
+    options.unlisted_env.push((COVERAGE_FILE.into(), temp.folder().join(".coverage").into()));
 }
 
 /// Awaits `tests`, and meanwhile `listing`, so that it costs them no time.
