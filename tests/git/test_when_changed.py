@@ -175,6 +175,7 @@ def test_a_wrong_rule_is_refused_even_where_it_does_not_apply(project, rule, exp
         ("lib/src/**, lib/tests/**", "is read as one"),
         ("[$SOURCES/**]", "do not expand"),
         ('[lib/src, "!**.md"]', "`lib/src/**` would"),
+        ('["**/src"]', "`**/src/**` would"),
         ('["lib/sr?/*.py"]', "`lib/sr*/*.py` would"),
         ("{regex: /lib/}", "matches ./lib/src/a.py but not lib/src/a.py"),
         ('["lib/.*"]', "as a `regex` it would"),

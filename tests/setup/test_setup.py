@@ -80,7 +80,7 @@ def test_a_variants_exports_do_not_reach_its_siblings(project, is_shared):
 
 
 def test_a_shell_that_would_read_no_script_is_refused(project):
-    for shell in ["python -", "bash -es"]:
+    for shell in ["python -", "/bin/bash -eo pipefail -s"]:
         project.write({"gpu-test.yml": f"setup: [{{run: exit(1), shell: {shell}}}]"})
         run = project.run()
         assert (run.code, "from its input" in run.console) == (2, True)

@@ -71,19 +71,12 @@ impl ExportHistory {
     ) -> StepExports<'_> {
         let (suite, variant) = spec.suite_and_variant();
         let is_own = |step: &Step| step.suite == suite && step.variant.as_deref() == variant;
-        let agrees = |step: &Step| !disagree(step.variant.as_deref(), variant);
         // What sets one variant up must not make the others test the same thing.
-        let is_seen = |step: &&Step| match step.owner.as_deref() {
-            _ if step.suite == suite => is_own(step),
-            Some(owner) => !disagree(Some(owner), variant),
-            None => {
-                agrees(step) || !self.steps.iter().any(|it| it.suite == step.suite && agrees(it))
-            }
+        let is_seen = |step: &&Step| {
+            let meant_for = step.owner.as_deref().or(step.variant.as_deref());
+            if step.suite == suite { is_own(step) } else { !disagree(meant_for, variant) }
         };
-        let mut steps: Vec<_> = self.steps.iter().filter(is_seen).collect();
-        for of_one_suite in steps.chunk_by_mut(|one, next| one.suite == next.suite) {
-            of_one_suite.sort_by_key(|step| step.owner.is_some() || agrees(step));
-        }
+        let steps: Vec<_> = self.steps.iter().filter(is_seen).collect();
         let own_steps = steps.iter().rev().take_while(|step| is_own(step)).count();
         let (earlier, own) = steps.split_at(steps.len() - own_steps);
         let mut seen = StepExports {

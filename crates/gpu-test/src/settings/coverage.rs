@@ -84,24 +84,31 @@ impl CoverageSettings {
 
     /// One total is judged for all suites, so a threshold in a suite's own folder cannot be honoured.
     fn check_no_threshold_is_lost(&self, suite_folder: &Path) -> Result<()> {
-        let least = |folder| self.coverage_py_in(folder).map_or(0.0, |it| highest_threshold(&it));
-        if self.report.fail_under.is_some() || least(suite_folder) <= least(&self.folder) {
+        let of_total = self.coverage_py_in(&self.folder).ok();
+        let is_stricter = |own: Settings| match (own.fail_under, &of_total) {
+            (Some(least), total) => {
+                least > total.as_ref().and_then(|it| it.fail_under).unwrap_or(0.0)
+            }
+            // A plugin's threshold is not known before the report.
+            (None, total) => {
+                own.has_threshold && !total.as_ref().is_some_and(|it| it.has_threshold)
+            }
+        };
+        if self.report.fail_under.is_some()
+            || !self.coverage_py_in(suite_folder).is_ok_and(is_stricter)
+        {
             return Ok(());
         }
         let folder = repository::relative(suite_folder, &repository::workspace()?);
         Err(Failure::usage(format!(
-            "coverage.py's `fail_under` in a suite's folder, {folder}, would not be judged"
+            "coverage.py's `fail_under`, or one that its `plugins` may set, in a suite's folder, \
+             {folder}, would not be judged"
         ))
         .with_hint(
             "set `working-directory` at the top level, or `coverage.fail-under` for the total of \
                  all suites",
         ))
     }
-}
-
-/// A plugin's threshold is not known before the report, and may be anything.
-fn highest_threshold(own: &Settings) -> f64 {
-    own.fail_under.unwrap_or(if own.has_threshold { 100.0 } else { 0.0 })
 }
 
 impl EnvSpec {

@@ -36,7 +36,7 @@ impl EnvSpec {
         self.steps().next().is_some()
     }
 
-    /// Whether a step that runs for this suite seems to set a variable that `value` uses.
+    /// Whether a step that runs for this suite seems to export a variable that `value` uses.
     pub(super) fn step_may_change(&self, value: &config::Value, env: &ResolvedEnv) -> bool {
         let mut assignments = Vec::new();
         // Only the names matter here. A mistake shows when the value is read.
@@ -46,7 +46,9 @@ impl EnvSpec {
         });
         let mut steps =
             self.scope.levels().filter_map(|level| level.setup).flat_map(|it| it.iter());
-        steps.any(|step| assignments.iter().any(|it| step.run.contains(it)))
+        steps.any(|step| {
+            step.run.contains("GITHUB_ENV") && assignments.iter().any(|it| step.run.contains(it))
+        })
     }
 
     /// Fails for each mistake in the steps that shows before any of them has run.
@@ -136,16 +138,17 @@ fn strict_options(first_line: &str) -> String {
     asked.flat_map(|(name, _)| ["-o ", name, " "]).collect()
 }
 
-/// Whether `shell` ends as `python -` or `bash -s` does. It would run nothing, and exit with 0.
+/// Whether `shell` is like `python -` or `bash -s`. It would run nothing, and exit with 0.
 fn reads_input(shell: &[String]) -> bool {
-    let is_option =
-        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('s');
-    let mut shell_options =
-        shell.iter().skip_while(|word| !word.ends_with("bash") && *word != "sh");
-    let has_shell = shell_options.next().is_some();
-    if has_shell {
-        shell_options.take_while(|word| word.starts_with('-')).any(|word| is_option(word))
-    } else {
-        shell.last().is_some_and(|word| word == "-")
+    let is_sh = |word: &String| {
+        Path::new(word)
+            .file_stem()
+            .is_some_and(|name| ["bash", "zsh", "sh", "dash"].iter().any(|it| name == *it))
+    };
+    let has_s =
+        |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('s');
+    match shell.iter().position(is_sh) {
+        Some(at) => shell[at..].iter().any(has_s),
+        None => shell.iter().any(|word| word == "-"),
     }
 }

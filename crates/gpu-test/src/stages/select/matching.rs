@@ -93,8 +93,8 @@ fn near_miss(
         Filter::new([meant.clone()].into_iter().chain(exclusions().cloned()))
             .is_ok_and(|meant| matches_as(&meant, path))
     };
-    for pattern in written {
-        let as_folder = is_below(path, pattern).then(|| format!("{pattern}/**"));
+    for pattern in written.iter().filter(|pattern| !pattern.starts_with('!')) {
+        let as_folder = (!pattern.ends_with('*')).then(|| format!("{pattern}/**"));
         let as_in_shell = pattern.contains('?').then(|| pattern.replace('?', "*"));
         if let Some(meant) = as_folder.into_iter().chain(as_in_shell).find(would_match) {
             return Some(format!("`{pattern}` does not match {path}, but `{meant}` would"));

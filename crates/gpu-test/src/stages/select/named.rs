@@ -48,7 +48,9 @@ pub(super) fn assign(
         };
         let may_hold = are_named || test.path.iter().any(|it| it.is_dir() && !is_held_whole(&it));
         for ((selection, fit), suite) in selections.iter_mut().zip(fits).zip(suites) {
-            let is_asked = (may_hold && fit == Fit::Unknown) || is_in_its_modules(suite, test);
+            let is_asked = (may_hold && fit == Fit::Unknown)
+                || is_in_its_modules(suite, test)
+                || has_argument_file(suite);
             if fit != best && !is_asked {
                 continue;
             }
@@ -81,6 +83,11 @@ fn is_in_its_modules(suite: &SuiteSpec, test: &NamedTest) -> bool {
     words.iter().any(|word| word == "--pyargs") && words.iter().any(holds)
 }
 
+/// Set-up may write an `@FILE` anew, so what it holds now rules no test out.
+fn has_argument_file(suite: &SuiteSpec) -> bool {
+    suite.before_setup.runner.pytest_args.iter().any(|word| word.starts_with('@'))
+}
+
 /// The lines of each `@FILE` among `words` that is there.
 fn lines_of_argument_files(words: &[String], directory: &Path) -> Vec<String> {
     let files = words.iter().filter_map(|word| word.strip_prefix('@'));
@@ -100,7 +107,6 @@ fn places(suite: &SuiteSpec) -> Option<Vec<PathBuf>> {
             if !paths.iter().any(|(_, is_sure)| *is_sure) {
                 places.push(directory.clone());
             }
-            // Set-up may write such a file anew, so what it holds now rules nothing out.
             let lines = lines_of_argument_files(pytest_args, directory);
             places
                 .extend(paths_in_arguments(&lines).iter().map(|(it, _)| from_folder(it.as_ref())));
