@@ -255,6 +255,16 @@ def test_a_threshold_in_a_suites_own_folder_is_not_dropped_in_silence(project, o
     assert (run.code, "in a suite's folder, a," in run.console) == (code, bool(code))
 
 
+def test_arguments_that_no_measured_suite_gets_keep_the_threshold(project):
+    config = """
+        coverage: {fail-under: 100}
+        suites: {a: {run: python lib.py}, b: {pytest: ., coverage: false}}
+    """
+    project.write({"gpu-test.yml": config, "lib.py": UNTESTED, "test_it.py": "def test(): pass"})
+    run = project.run("--", "-k", "test")
+    assert (run.code, run.results["coverage"]["too_low"]) == (1, True)
+
+
 def test_a_file_that_a_later_suite_deletes_does_not_raise_the_total(project):
     config = """
         coverage: {fail-under: 100}

@@ -70,6 +70,22 @@ def test_a_calls_own_threshold_is_still_judged(shell):
     assert sorted(three_shards(project)) == [0, 0, 1]
 
 
+@pytest.mark.plugins
+def test_a_threshold_that_a_conftest_sets_is_judged_too(shell):
+    project = shell("pytest --cov=lib", shard_by="test")
+    conftest = "def pytest_configure(config): config.known_args_namespace.cov_fail_under = 100"
+    project.write({"conftest.py": conftest, "lib.py": "def f():\n    return 1"})
+    project.write("import lib\ndef test(): pass")
+    assert sorted(three_shards(project)) == [0, 0, 1]
+
+
+@pytest.mark.plugins
+def test_no_threshold_passes_on_what_one_shard_has_appended_to(shell):
+    project = shell("pytest --cov --cov-append --cov-fail-under=1", shard_by="test")
+    project.write("def test(): pass")
+    assert three_shards(project) == [1, 1, 1]
+
+
 def test_a_command_that_fails_on_each_shard_is_not_said_to_have_run_twice(shell):
     project = shell("pytest; exit 7", shard_by="test")
     project.write("def test(): pass")

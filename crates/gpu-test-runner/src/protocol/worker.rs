@@ -43,6 +43,8 @@ pub(crate) enum Control {
     Refused { problem: String, hint: String },
     /// pytest has read its options.
     Configured(PytestConfig),
+    /// The session has a threshold for coverage, or a limit on warnings. A conftest may set those late.
+    JudgesATotal,
     /// The process runs no tests, and is the controller from now on. It waits as after `Ready`.
     Controlling,
     /// The controller's plugins have said what a new worker is to be given.
@@ -110,8 +112,6 @@ pub(crate) struct PytestConfig {
     pub(crate) durations: Option<usize>,
     pub(crate) junit: Option<PathBuf>,
     pub(crate) cache: Option<PathBuf>,
-    /// Whether the session has a threshold for coverage, or a limit on warnings.
-    pub(crate) judges_a_total: bool,
     /// In a resumed run, whether a conftest or an option may fail the session for what its passing tests
     /// have done.
     pub(crate) may_judge_session: bool,

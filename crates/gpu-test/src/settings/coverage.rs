@@ -156,7 +156,12 @@ impl RunSettings {
 
     /// Whether the command line surely picks some of the tests. A named folder may hold all of them.
     pub(crate) fn selects_tests(&self) -> bool {
-        let selects = |suite: &SuiteSpec| pytest_args::surely_select(&suite.args.pytest_args);
+        // Only a `pytest` suite gets the arguments.
+        let selects = |suite: &SuiteSpec| {
+            suite.before_setup.coverage.is_some()
+                && suite.before_setup.runner.work == Work::Pytest
+                && pytest_args::surely_select(&suite.args.pytest_args)
+        };
         let is_narrowed = match &*self.narrowing {
             Narrowing::None => false,
             Narrowing::Failed(_) => true,
@@ -168,7 +173,7 @@ impl RunSettings {
                     || self.suites.iter().flat_map(own_paths).any(is_left_out)
             }
         };
-        is_narrowed || self.suites.first().is_some_and(selects)
+        is_narrowed || self.suites.iter().any(selects)
     }
 }
 

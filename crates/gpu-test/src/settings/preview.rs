@@ -88,7 +88,14 @@ impl EnvSpec {
             named(Key::Python)?.filter(|_| !yields_to_venv && !yields_to_conda(Key::Python));
         let python_key = written(Key::Python);
         let activated = venv.map(|folder| format!("the virtual environment {folder}"));
-        let activated = activated.or(conda.map(|name| format!("the conda environment {name}")));
+        // Only its activation shows whether conda really takes the place of the other choice.
+        let outranked = [Key::Python, Key::Venv].into_iter().filter(|&key| yields_to_conda(key));
+        let outranked = outranked.filter_map(|key| named(key).transpose()).next().transpose()?;
+        let caveat =
+            outranked.map(|other| format!(", unless it has none or {other} is made from it"));
+        let caveat = caveat.unwrap_or_default();
+        let activated =
+            activated.or(conda.map(|name| format!("the conda environment {name}{caveat}")));
         let awaits_variable = self.flag(Key::Python).is_none()
             && python_key.is_some()
             && file.file_name(python_key)?.is_none();

@@ -22,6 +22,10 @@ _LOST_FILES = (
     "pytest-cov's threshold cannot be judged: a worker died without saving its data, and files "
     "that it alone ran would not count. Name the source, as in --cov=src"
 )
+_APPENDS_TO_A_PART = (
+    "pytest-cov's threshold cannot be judged: with `shard-by: test`, --cov-append finds only this "
+    "shard's lines of the earlier calls. Use gpu-test's `coverage.fail-under`"
+)
 # Before pytest-cov had a precision, it did not round. coverage.py allows no more digits than these.
 _UNROUNDED = 9
 
@@ -37,6 +41,8 @@ class SharedCoverage:
         self._unsaved = f"{self._note}.unsaved-{settings['number']}"
         self._is_first: bool = settings["number"] == 0
         self._is_selection = selection.is_surely_a_part
+        self._is_in_sharded_script = bool(settings.get("is_of_script")) and settings["shards"] > 1
+        self._is_asked_to_append = False
         self._plugin: Any = None
         self._budget = CpuBudget()
 
@@ -44,6 +50,7 @@ class SharedCoverage:
     def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
         if getattr(early_config.known_args_namespace, "cov_source", None):
             own_files.omit(importlib.import_module("coverage.inorout"))
+        self._is_asked_to_append = getattr(early_config.known_args_namespace, "cov_append", False)
         if not self._is_first:
             # Without this, pytest-cov erases the other workers' data files as it starts.
             early_config.known_args_namespace.cov_append = True
@@ -75,6 +82,8 @@ class SharedCoverage:
         self._after_tests(is_whole=self._is_first)
         if self._plugin is not None and self._plugin.options.cov_fail_under:
             self._check_whole(self._plugin.cov_controller.cov.config)
+            if self._is_in_sharded_script and self._is_asked_to_append:
+                self._channel.uncollected("(coverage)", describe_error(_APPENDS_TO_A_PART))
             if is_partial:
                 self._hand_over_threshold(self._plugin.cov_controller, self._plugin.options)
 

@@ -121,6 +121,11 @@ class Options:
             # With no environment to run tests in, xdist does not start its own controller.
             config.option.tx = []
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: Any) -> None:
+        if _judges_a_total(session.config):
+            self._channel.judges_a_total()
+
     def _wanted_workers(self, option: argparse.Namespace) -> Any:
         """A number or `auto`, where 0 is one pytest. As with xdist, `-n 1` has a controller."""
         workers = self._settings["workers"]
@@ -146,7 +151,6 @@ class Options:
             "durations": None if durations is None else max(0, durations),
             "junit": junit,
             "cache": _cache_folder(config),
-            "judges_a_total": _judges_a_total(config),
             "may_judge_session": is_resumed and may_judge_session(config),
             "has_pytest_cov": not getattr(
                 config.pluginmanager.get_plugin("_cov"), "_disabled", True

@@ -103,6 +103,9 @@ class WorkerChannel(SessionChannel):
     def configured(self, config: Fields) -> None:
         self._control("configured", **config)
 
+    def judges_a_total(self) -> None:
+        self.send("control", "judges_a_total")
+
     def listed(
         self,
         files: list[Fields],

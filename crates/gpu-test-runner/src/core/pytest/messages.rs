@@ -103,11 +103,13 @@ impl PytestCore {
                 worker.dismiss(self.now);
             }
             Control::Configured(config) if self.config.is_none() => {
-                if config.judges_a_total {
-                    self.commands.extend(self.sharding.keep_call_whole().map(Command::Emit));
-                }
                 self.commands.extend(self.reuse.heed(&config).map(Command::Emit));
                 self.config = Some(config);
+            }
+            Control::JudgesATotal => {
+                self.commands.extend(self.sharding.keep_call_whole().map(Command::Emit));
+                let why = "`max_warnings` would lack their warnings";
+                self.commands.extend(self.reuse.give_up(why).map(Command::Emit));
             }
             Control::Controlling => self.on_controlling(id),
             Control::Collected { tests, .. } if self.pools.is_narrow_retry(pool) => {

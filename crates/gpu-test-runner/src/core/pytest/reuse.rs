@@ -39,15 +39,18 @@ impl Reuse {
     pub(super) fn heed(&mut self, config: &PytestConfig) -> Option<Event> {
         let why = if config.has_pytest_cov {
             "pytest-cov would lack their lines; gpu-test's own `coverage` keeps them"
-        } else if config.judges_a_total {
-            "`max_warnings` would lack their warnings"
         } else if config.may_judge_session {
             "a conftest or `--fail-on-flaky` may judge the session by what they have done"
         } else {
             return None;
         };
-        self.earlier.clear();
-        self.is_on.then(|| Event::Warning(format!("no passes are reused after all, since {why}")))
+        self.give_up(why)
+    }
+
+    /// Returns a warning, unless there was nothing left to reuse.
+    pub(super) fn give_up(&mut self, why: &str) -> Option<Event> {
+        let had_any = !std::mem::take(&mut self.earlier).is_empty() && self.is_on;
+        had_any.then(|| Event::Warning(format!("no passes are reused after all, since {why}")))
     }
 
     /// Returns the test unless its result does not count.

@@ -27,33 +27,39 @@ pub(super) struct ForkedCall {
 
 impl ScriptCore {
     pub(super) fn on_forked(&mut self, run: &mut JobRun, session: SessionId, update: CallUpdate) {
-        // A session that is refused is watched instead, and gets its index then. If each rank used one up
-        // here, the index of their call would depend on their order, and a retry would not find it again.
-        let may_be_refused = matches!(
-            update,
-            CallUpdate::Event(Event::Warning(_) | Event::Note(_))
-                | CallUpdate::Ended { summary: None, .. }
-        );
-        let has_index = run.forked.contains_key(&session) || !may_be_refused;
-        let mut call = run.forked.remove(&session).unwrap_or_else(|| ForkedCall {
-            index: if has_index { run.next_call_index() } else { 0 },
-            start: run.now,
-            ..ForkedCall::default()
-        });
-        match update {
-            CallUpdate::Began => call.is_busy = true,
-            CallUpdate::Returned => call.is_busy = false,
-            CallUpdate::Event(event) => self.on_call_event(run, &mut call, event),
-            CallUpdate::Ended { summary, exit_code } => {
-                if let Some(summary) = summary {
+        // A session that is refused never begins, and gets its index once it is watched. If each rank used
+        // one up here, the index of their call would depend on their order, and a retry would not find it.
+        match (update, run.forked.remove(&session)) {
+            (CallUpdate::Began, _) => {
+                let index = run.next_call_index();
+                let call =
+                    ForkedCall { is_busy: true, index, start: run.now, ..ForkedCall::default() };
+                run.forked.insert(session, call);
+            }
+            (CallUpdate::Returned, call) => {
+                run.forked
+                    .extend(call.map(|call| (session, ForkedCall { is_busy: false, ..call })));
+            }
+            (CallUpdate::Event(event), None) => self.pass_on(event),
+            (CallUpdate::Event(event), Some(mut call)) => {
+                self.on_call_event(run, &mut call, event);
+                run.forked.insert(session, call);
+            }
+            (CallUpdate::Ended { summary, exit_code }, call) => {
+                if let Some((summary, call)) = summary.zip(call) {
                     self.on_call_ended(run, &call, *summary, exit_code);
                 }
                 run.has_collected |= exit_code.is_some();
-                return run.resume(session);
+                run.resume(session);
             }
         }
-        if has_index {
-            run.forked.insert(session, call);
+    }
+
+    fn pass_on(&mut self, event: Event) {
+        let is_repeat =
+            matches!(&event, Event::Warning(text) if !self.warnings.insert(text.clone()));
+        if !is_repeat {
+            self.results.commands.push(Command::Emit(event));
         }
     }
 
@@ -95,8 +101,7 @@ impl ScriptCore {
                 self.options.deadline = None;
                 self.results.commands.push(Command::Emit(event));
             }
-            Event::Warning(text) if !self.warnings.insert(text.clone()) => {}
-            event => self.results.commands.push(Command::Emit(event)),
+            event => self.pass_on(event),
         }
     }
 
