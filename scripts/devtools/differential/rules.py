@@ -109,7 +109,10 @@ class Rules:
     def _exit_codes_of_pytest_suite(self, outcomes: dict[str, str]) -> set[int]:
         if self.plain_code in (_INTERRUPTED, _USAGE_ERROR):
             # The crash may come first, and a stand-in makes the ids in its file wrong arguments.
-            return {1, 2} if self._crashes_on_import() else {2}
+            # pytest also takes an id in a broken file for a wrong argument, and we for a failure.
+            has_broken_file = any("error" in outcomes for outcomes in self._collection().values())
+            is_misjudged = has_broken_file and self.plain_code == _USAGE_ERROR
+            return {1, 2} if is_misjudged or self._crashes_on_import() else {2}
         if self.plain.status == _USAGE_ERROR or (self.plain.status is None and self.plain_code < 0):
             # A conftest, or a crash at exit, has replaced the usage error's code.
             return {1, 2}
