@@ -265,6 +265,21 @@ def test_arguments_that_no_measured_suite_gets_keep_the_threshold(project):
     assert (run.code, run.results["coverage"]["too_low"]) == (1, True)
 
 
+def test_a_suite_that_is_not_measured_does_not_make_a_run_a_selection(project):
+    config = (
+        "coverage: {fail-under: 100}\nsuites: {a: {pytest: a}, b: {pytest: b, coverage: false}}"
+    )
+    test = "def test(): pass\n" + UNTESTED
+    project.write({"gpu-test.yml": config, "a/test_a.py": test, "b/test_b.py": test})
+    assert project.run("a").code == 1
+
+    project.run("-i", "a", "--shard", "1/2", "--out", "parts/1")
+    project.run("-i", "a", "--shard", "2/2", "--out", "parts/2")
+    project.run("b/test_b.py", "--job", "smoke", "--out", "parts/3")
+    merged = project.call("merge", "parts", "--python", project.python)
+    assert (merged.returncode, "less than the required" in merged.stderr) == (1, True)
+
+
 def test_a_file_that_a_later_suite_deletes_does_not_raise_the_total(project):
     config = """
         coverage: {fail-under: 100}

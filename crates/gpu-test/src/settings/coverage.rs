@@ -156,10 +156,10 @@ impl RunSettings {
 
     /// Whether the command line surely picks some of the tests. A named folder may hold all of them.
     pub(crate) fn selects_tests(&self) -> bool {
+        let measured = || self.suites.iter().filter(|suite| suite.before_setup.coverage.is_some());
         // Only a `pytest` suite gets the arguments.
         let selects = |suite: &SuiteSpec| {
-            suite.before_setup.coverage.is_some()
-                && suite.before_setup.runner.work == Work::Pytest
+            suite.before_setup.runner.work == Work::Pytest
                 && pytest_args::surely_select(&suite.args.pytest_args)
         };
         let is_narrowed = match &*self.narrowing {
@@ -169,11 +169,10 @@ impl RunSettings {
                 let paths = tests.iter().filter_map(|test| test.path.as_ref());
                 let folders: Vec<_> = paths.filter(|path| path.is_dir()).collect();
                 let is_left_out = |path: PathBuf| !folders.iter().any(|it| path.starts_with(it));
-                folders.len() < tests.len()
-                    || self.suites.iter().flat_map(own_paths).any(is_left_out)
+                folders.len() < tests.len() || measured().flat_map(own_paths).any(is_left_out)
             }
         };
-        is_narrowed || self.suites.iter().any(selects)
+        is_narrowed || measured().any(selects)
     }
 }
 

@@ -154,13 +154,17 @@ fn account(parts: &[&Part], total: &mut Total, console: &Console) {
     total.warn_of_unimported(&modules, console);
 }
 
-/// Whether some suite ran only in parts that selected among its tests.
+/// Whether some measured suite ran only in parts that selected among its tests.
 fn is_selection(parts: &[&Part]) -> bool {
     let selects = |part: &&Part| part.manifest().is_some_and(|manifest| manifest.selects_tests);
     let (selecting, whole): (Vec<_>, Vec<_>) = parts.iter().copied().partition(selects);
     let whole: BTreeSet<_> =
         whole.iter().flat_map(|part| &part.suites).map(|suite| &suite.title).collect();
-    selecting.iter().flat_map(|part| &part.suites).any(|suite| !whole.contains(&suite.title))
+    let is_cut = |part: &&Part| {
+        let mut measured = part.suites.iter().filter(|it| has_measured(part, &it.labelled_title));
+        measured.any(|suite| !whole.contains(&suite.title))
+    };
+    selecting.iter().any(is_cut)
 }
 
 /// The measured suites that some part left out on purpose, and that no other part ran.
