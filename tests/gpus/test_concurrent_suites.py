@@ -137,17 +137,14 @@ def test_no_suite_passes_pytest_covs_threshold_with_the_lines_of_another(project
     assert run.console.count("75") >= 2
 
 
-def test_overlapping_commands_have_coverage_data_of_their_own(project, gpus):
+@pytest.mark.plugins
+@pytest.mark.parametrize(
+    "work", [{"run": "python -m pytest --cov"}, {"args": "--cov --cov-append"}]
+)
+def test_suites_that_share_coverage_data_do_not_overlap(project, gpus, work):
     gpus.plug(2)
-    command = "echo $COVERAGE_FILE >> files"
-    write(project, {name: {"max-gpus": 1, "run": command} for name in "ab"})
-    assert (project.run().code, len(set(project.lines("files")) - {""})) == (0, 2)
-
-
-def test_appending_to_the_coverage_data_of_another_suite_is_refused(project):
-    write(project, {"a": {}, "b": {}})
-    run = project.run("--", "--cov-append")
-    assert (run.code, "does not work with `concurrent-suites`" in run.console) == (2, True)
+    write(project, {name: {"max-gpus": 1, **work} for name in "ab"})
+    assert (project.run().code, overlaps(project)) == (0, set())
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@
 //! and leases are bounded sees all cards, and takes each only while a worker needs it.
 
 use gpu_test_probe::Gpu;
-use gpu_test_runner::{Options, Reservation};
+use gpu_test_runner::{Options, Reservation, Work};
 
 use super::{Run, SuiteRef};
 use crate::base::error::{Failure, Result};
@@ -19,12 +19,33 @@ pub(super) struct FixedGpus {
     _locks: Vec<(String, CardLock)>,
 }
 
+/// A command's pytest-cov would take in the data of those beside it. Other suites keep theirs apart while
+/// they overlap, where no later one could add to it.
+fn shares_coverage_data(suite: &Options, run: &Run<'_>) -> bool {
+    let has = |options: &Options, text: &str| match &options.work {
+        Work::Shell(command) => command.contains(text) && !command.contains("COVERAGE_FILE"),
+        _ => options.pytest_args.iter().any(|word| word == text),
+    };
+    let mut all = run.settings.suites.iter().map(|it| &it.before_setup.runner);
+    match suite.work {
+        Work::Shell(_) => has(suite, "--cov") || has(suite, "coverage run"),
+        _ => all.any(|other| has(other, "--cov-append") || has(other, "coverage combine")),
+    }
+}
+
 /// Whether the suite needs only some of the GPUs, and the file lets such suites overlap.
 pub(super) async fn may_overlap(run: &Run<'_>, suite: SuiteRef<'_>) -> Result<bool> {
     let SuiteSettings { runner, requirement, max_gpus, .. } = &suite.spec.before_setup;
     // Free memory cannot be required of cards that other suites may take at any time.
     let leases_some = leased_gpus(runner).is_some() && requirement.hardware.free_memory.is_none();
     if !run.settings.concurrent_suites || !(max_gpus.is_some() || leases_some) {
+        return Ok(false);
+    }
+    if shares_coverage_data(runner, run) {
+        let title = &suite.spec.title;
+        run.context
+            .console
+            .notice(&format!("Suite {title} runs alone, to keep coverage data whole"));
         return Ok(false);
     }
     let gpus = find(run, suite, &TempResources::new()?).await?.0.machine.gpus;

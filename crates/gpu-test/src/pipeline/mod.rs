@@ -222,6 +222,9 @@ async fn run_stages(
     if environments.may_select() {
         record.mark_as_selection();
     }
+    if let Some(digest) = environments.digest_of_overrides(console) {
+        record.note_overrides(digest);
+    }
     after.uploads = Uploads::new(&environments.whole, ResultsKind::of_run(spec))?;
     let settings = &RunSettings::resolve(spec, environments)?;
     for measured in settings.suites.iter().filter_map(|suite| suite.before_setup.coverage.as_ref())

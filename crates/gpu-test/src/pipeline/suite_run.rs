@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use gpu_test_report::{Record, RerunLine, Status};
-use gpu_test_runner::{Options, Summary};
+use gpu_test_runner::{Options, Summary, Work};
 
 use super::resuming::{self, Resumed};
 use super::suite_observer::SuiteObserver;
@@ -19,7 +19,6 @@ use crate::stages::require::RequirementCheck;
 use crate::stages::resume::CoverageSaver;
 use crate::stages::{coverage, execute};
 
-const COVERAGE_FILE: &str = "COVERAGE_FILE";
 /// How long after the last test a suite waits for the list of its packages. Without that list it
 /// cannot be resumed.
 const LISTING_LIMIT: Duration = Duration::from_secs(20);
@@ -75,7 +74,7 @@ pub(super) async fn run_tests(
             return Ok(());
         }
     }
-    if overlaps && !suite.spec.env.is_replaced_by_suite(COVERAGE_FILE) {
+    if overlaps {
         keep_coverage_data_apart(temp, &mut options);
     }
     drop(overlap);
@@ -203,7 +202,9 @@ async fn end(
 
 /// pytest-cov erases and combines all data files of one name, and so would take those of other suites.
 fn keep_coverage_data_apart(temp: &TempResources, options: &mut Options) {
-    options.unlisted_env.push((COVERAGE_FILE.into(), temp.folder().join(".coverage").into()));
+    if !matches!(options.work, Work::Shell(_)) {
+        options.unlisted_env.push(("COVERAGE_FILE".into(), temp.folder().join(".coverage").into()));
+    }
 }
 
 /// Awaits `tests`, and meanwhile `listing`, so that it costs them no time.

@@ -89,8 +89,9 @@ impl EnvSpec {
         let python_key = written(Key::Python);
         let activated = venv.map(|folder| format!("the virtual environment {folder}"));
         // Only its activation shows whether conda really takes the place of the other choice.
-        let outranked = [Key::Python, Key::Venv].into_iter().filter(|&key| yields_to_conda(key));
-        let outranked = outranked.filter_map(|key| named(key).transpose()).next().transpose()?;
+        let mut outranked =
+            [Key::Python, Key::Venv].into_iter().filter(|&key| yields_to_conda(key));
+        let outranked = outranked.find_map(|key| named(key).transpose()).transpose()?;
         let caveat =
             outranked.map(|other| format!(", unless it has none or {other} is made from it"));
         let caveat = caveat.unwrap_or_default();

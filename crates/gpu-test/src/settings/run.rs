@@ -1,5 +1,6 @@
 //! The settings of `gpu-test run` that apply to all suites together.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -204,9 +205,7 @@ fn request<'a>(args: &RunArgs, words: impl Iterator<Item = &'a str>) -> Option<S
         let running =
             (timeout, retries, workers, gpus_per_worker, isolate, args.order, args.coverage);
         let python = (&env.python, &env.venv, &env.conda, &versions.torch_ver, &versions.cuda_ver);
-        // Two digits tell most values apart, and give no secret away.
-        let variables = format!("{:?} {:.2}", env.env_file, digest::brief(&env.env_json));
-        format!("{work:?} {running:?} {python:?} {variables}")
+        format!("{work:?} {running:?} {python:?}")
     };
     let (flags, words) = (describe(args), pytest_args::significant(words));
     let is_plain = words.is_empty() && flags == describe(&RunArgs::plain());
@@ -223,6 +222,14 @@ fn is_narrowed(suite: &Scope, args: &RunArgs, config: &Scope, chosen: &[Scope]) 
 }
 
 impl RunEnvironments {
+    /// Tells apart runs with other variables from `--env-json` or `--env-file`, if there are any.
+    pub(crate) fn digest_of_overrides(&self, console: &Console) -> Option<String> {
+        let overrides: BTreeMap<_, _> = self.whole.inputs.json.iter().collect();
+        let masked =
+            overrides.iter().map(|(name, value)| format!("{name}={}", console.mask(value)));
+        (!overrides.is_empty()).then(|| digest::brief(masked))
+    }
+
     /// Whether `--env-json` or `--env-file` gives pytest options that may select among the tests.
     pub(crate) fn may_select(&self) -> bool {
         let options = self.whole.inputs.json.get(ADDOPTS);
@@ -246,11 +253,7 @@ impl RunSettings {
         let caches = if args.no_setup { Vec::new() } else { CacheSettings::from_file(&env)? };
         let is_debugged = pytest_args::starts_debugger(&args.debugger_args);
         let is_narrowed = !matches!(*spec.narrowing, Narrowing::None);
-        let suites: Vec<_> =
-            suites.into_iter().map(|env| SuiteSpec::new(env, args)).collect::<Result<_>>()?;
-        if concurrent == Some(true) && suites.len() > 1 {
-            check_none_appends_coverage(&suites)?;
-        }
+        let suites = suites.into_iter().map(|env| SuiteSpec::new(env, args));
 
         let mut settings_files = vec![&*env.scope.path];
         settings_files.extend(args.setup.script().map(Path::new));
@@ -275,7 +278,7 @@ impl RunSettings {
             },
             shard: args.shard.clone(),
             plan: PlanSource::new(args.plan.as_ref(), args.plan_text.as_ref()),
-            suites,
+            suites: suites.collect::<Result<_>>()?,
             setup_script: args.setup.script().filter(|_| !args.no_setup).map(String::from),
             env,
         })
@@ -308,15 +311,4 @@ fn artifact_labels(args: &RunArgs) -> Vec<String> {
 /// The option after `--` with which pytest runs no test, such as `--collect-only`.
 pub(crate) fn informing_option(args: &RunArgs) -> Option<&str> {
     pytest_args::informing(&args.pytest_args)
-}
-
-/// Suites that overlap keep their coverage data apart, so a threshold would be judged on a part of it.
-fn check_none_appends_coverage(suites: &[SuiteSpec]) -> Result<()> {
-    let appends = |suite: &&SuiteSpec| {
-        suite.before_setup.runner.pytest_args.iter().any(|it| it == "--cov-append")
-    };
-    let Some(SuiteSpec { title, .. }) = suites.iter().find(appends) else { return Ok(()) };
-    let problem = format!("suite `{title}`: `--cov-append` does not work with `concurrent-suites`");
-    Err(Failure::usage(problem)
-        .with_hint("gpu-test's own `coverage` gives one total for all suites"))
 }
