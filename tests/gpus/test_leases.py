@@ -253,6 +253,7 @@ unittest.main()
         "test_0": "failed",
     }
     assert project.lines("notes") == ["plain 1"]
+    assert project.run("--gpus-per-worker", "1", "it.py::T::test_0").code == 1
 
 
 @pytest.mark.parametrize(

@@ -80,8 +80,9 @@ def test_a_threshold_that_a_conftest_sets_is_judged_too(shell):
 
 
 @pytest.mark.plugins
-def test_no_threshold_passes_on_what_one_shard_has_appended_to(shell):
-    project = shell("pytest --cov --cov-append --cov-fail-under=1", shard_by="test")
+@pytest.mark.parametrize("fork", [True, False])
+def test_no_threshold_passes_on_what_one_shard_has_appended_to(shell, fork):
+    project = shell("pytest --cov --cov-append --cov-fail-under=1", shard_by="test", fork=fork)
     project.write("def test(): pass")
     assert three_shards(project) == [1, 1, 1]
 

@@ -49,7 +49,9 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
 fn has_test_cases(file: &Path) -> bool {
     let source = std::fs::read(file).unwrap_or_default();
     let source = String::from_utf8_lossy(&source);
-    ["TestCase", " def test", "pytest.main"].iter().any(|it| source.contains(it))
+    ["TestCase", "class Test", "unittest.main", "pytest.main", "run_tests()"]
+        .iter()
+        .any(|it| source.contains(it))
 }
 
 /// torch's launchers take the word after their options for a script, unless given `--no_python`. The

@@ -24,7 +24,11 @@ from gpu_test._plugin.marks import Marks
 from gpu_test._plugin.nodes import location_of
 from gpu_test._plugin.reporter import Reporter, report_uncollected
 from gpu_test._plugin.resuming import OutsideFilesReporter
-from gpu_test._plugin.selecting import Deselecting, drop_coverage_threshold
+from gpu_test._plugin.selecting import (
+    Deselecting,
+    drop_coverage_threshold,
+    refuse_appended_coverage,
+)
 from gpu_test._protocol.attempt import traceback_of
 from gpu_test._protocol.channel import encodable
 
@@ -116,6 +120,9 @@ class AttachedReporter(Reporter):
         self._has_session = True
         if self._attached.selection.is_surely_a_part:
             drop_coverage_threshold(session.config)
+        _, shards = self._attached.settings["shard"] or (1, 1)
+        if shards > 1:
+            refuse_appended_coverage(session.config, self._channel)
         junit = getattr(find_junit(session.config), "logfile", None)
         if junit is not None:
             self._attached.channel.writes_junit(junit)

@@ -13,8 +13,8 @@ from collections import deque
 from types import FunctionType, MethodType
 from typing import Any, Iterable
 
-_MOST_VALUES = 512
-_MOST_ITEMS = 32
+_MOST_VALUES = 1024
+_MOST_ITEMS = 256
 _NUMBERED_CLASS = re.compile(r"_\d+(_|$)")
 
 
@@ -30,7 +30,10 @@ def describe_case(function: object, cls: type | None) -> str:
         if not pending:
             break
         value = pending.popleft()
-        if type(value) in (str, int, bool, range):
+        if type(value) in (int, bool):
+            # Unlike `str`, this takes a number of any size.
+            texts.append(hex(value))
+        elif type(value) in (str, range):
             texts.append(str(value))
         elif id(value) not in seen:
             seen[id(value)] = value
@@ -52,5 +55,5 @@ def _parts_of(value: Any) -> Iterable[object]:
     if issubclass(kind, (list, tuple)):
         return itertools.chain([len(value)], value)
     if issubclass(kind, dict):
-        return itertools.chain([len(value)], dict.values(value))
+        return itertools.chain([len(value)], *itertools.islice(dict.items(value), _MOST_ITEMS))
     return ()

@@ -13,7 +13,7 @@ import pytest
 
 from gpu_test._coverage import own_files
 from gpu_test._coverage.budget import CpuBudget
-from gpu_test._plugin.selecting import drop_coverage_threshold
+from gpu_test._plugin.selecting import drop_coverage_threshold, refuse_appended_coverage
 from gpu_test._protocol.attempt import describe_error
 from gpu_test._protocol.messages import WorkerChannel
 from gpu_test._selection import Selection
@@ -21,10 +21,6 @@ from gpu_test._selection import Selection
 _LOST_FILES = (
     "pytest-cov's threshold cannot be judged: a worker died without saving its data, and files "
     "that it alone ran would not count. Name the source, as in --cov=src"
-)
-_APPENDS_TO_A_PART = (
-    "pytest-cov's threshold cannot be judged: with `shard-by: test`, --cov-append finds only this "
-    "shard's lines of the earlier calls. Use gpu-test's `coverage.fail-under`"
 )
 # Before pytest-cov had a precision, it did not round. coverage.py allows no more digits than these.
 _UNROUNDED = 9
@@ -42,7 +38,6 @@ class SharedCoverage:
         self._is_first: bool = settings["number"] == 0
         self._is_selection = selection.is_surely_a_part
         self._is_in_sharded_script = bool(settings.get("is_of_script")) and settings["shards"] > 1
-        self._is_asked_to_append = False
         self._plugin: Any = None
         self._budget = CpuBudget()
 
@@ -50,7 +45,6 @@ class SharedCoverage:
     def pytest_load_initial_conftests(self, early_config: Any) -> Iterator[None]:
         if getattr(early_config.known_args_namespace, "cov_source", None):
             own_files.omit(importlib.import_module("coverage.inorout"))
-        self._is_asked_to_append = getattr(early_config.known_args_namespace, "cov_append", False)
         if not self._is_first:
             # Without this, pytest-cov erases the other workers' data files as it starts.
             early_config.known_args_namespace.cov_append = True
@@ -60,6 +54,8 @@ class SharedCoverage:
     def pytest_sessionstart(self, session: Any) -> None:
         if self._is_selection and drop_coverage_threshold(session.config) and self._is_first:
             self._channel.warning("pytest-cov's threshold is not checked, as only some tests run")
+        if self._is_in_sharded_script and self._is_first:
+            refuse_appended_coverage(session.config, self._channel)
         plugin = session.config.pluginmanager.get_plugin("_cov")
         if getattr(plugin, "cov_controller", None) is not None:
             self._plugin = plugin
@@ -82,8 +78,6 @@ class SharedCoverage:
         self._after_tests(is_whole=self._is_first)
         if self._plugin is not None and self._plugin.options.cov_fail_under:
             self._check_whole(self._plugin.cov_controller.cov.config)
-            if self._is_in_sharded_script and self._is_asked_to_append:
-                self._channel.uncollected("(coverage)", describe_error(_APPENDS_TO_A_PART))
             if is_partial:
                 self._hand_over_threshold(self._plugin.cov_controller, self._plugin.options)
 

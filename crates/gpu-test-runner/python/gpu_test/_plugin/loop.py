@@ -140,7 +140,6 @@ class Loop(Reporter):
         return any(it is item for it in self._collection.items.values())
 
     def end_test(self, name: str, session: Any) -> None:
-        item = self._item
         self.is_in_test = False
         self._ensure_outcome()
         is_saved = _coverage.checkpoint()

@@ -8,8 +8,14 @@ import pytest
 from _pytest.reports import CollectReport
 
 from gpu_test._plugin.nodes import is_file, path_of
-from gpu_test._protocol.messages import unique_ids
+from gpu_test._protocol.attempt import describe_error
+from gpu_test._protocol.messages import SessionChannel, unique_ids
 from gpu_test._selection import Selection
+
+_APPENDS_TO_A_PART = (
+    "pytest-cov's threshold cannot be judged: with `shard-by: test`, --cov-append finds only this "
+    "shard's lines of the earlier calls. Use gpu-test's `coverage.fail-under`"
+)
 
 
 class Deselecting:
@@ -43,3 +49,10 @@ def drop_coverage_threshold(config: Any) -> bool:
         return False
     vars(options)["cov_fail_under"] = None
     return True
+
+
+def refuse_appended_coverage(config: Any, channel: SessionChannel) -> None:
+    """Call in a script whose calls are spread over shards."""
+    options = getattr(config.pluginmanager.get_plugin("_cov"), "options", None)
+    if getattr(options, "cov_fail_under", None) and config.option.cov_append:
+        channel.uncollected("(coverage)", describe_error(_APPENDS_TO_A_PART))

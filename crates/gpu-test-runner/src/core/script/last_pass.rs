@@ -12,6 +12,8 @@ type Name = (usize, String);
 pub(super) struct LastPass {
     /// Whether the current run's lease hides some of the suite's GPUs.
     pub(super) is_narrowed: bool,
+    /// Whether tests are left out, whose skips might have called for all GPUs.
+    pub(super) is_selection: bool,
     /// The results under the lease that may differ with all GPUs, each with its call.
     in_doubt: Vec<(usize, Test)>,
     /// The tests that have their result from under the lease.
@@ -36,7 +38,8 @@ impl LastPass {
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.is_narrowed && self.in_doubt.iter().any(|(_, test)| calls_for_all_gpus(test))
+        self.is_narrowed
+            && self.in_doubt.iter().any(|(_, test)| self.is_selection || calls_for_all_gpus(test))
     }
 
     /// Whether unittest may leave the test out. It cannot tell one id's calls apart.

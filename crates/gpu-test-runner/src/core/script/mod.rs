@@ -279,6 +279,7 @@ impl ScriptCore {
         self.workers_started += 1;
         let mut run = JobRun::new(worker, self.results.jobs[job].id.clone(), now, &self.options);
         run.last_pass.is_narrowed = self.gpus.narrows(Resources::default());
+        run.last_pass.is_selection = !self.options.selection.is_all();
         if let Some(earlier) = earlier {
             run.succeed(earlier);
         }
