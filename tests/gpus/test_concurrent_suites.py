@@ -139,7 +139,12 @@ def test_no_suite_passes_pytest_covs_threshold_with_the_lines_of_another(project
 
 @pytest.mark.plugins
 @pytest.mark.parametrize(
-    "work", [{"run": "python -m pytest --cov"}, {"args": "--cov --cov-append"}]
+    "work",
+    [
+        {"run": "python -m pytest --cov"},
+        {"args": "--cov --cov-append"},
+        {"env": {"COVERAGE_FILE": "own"}},
+    ],
 )
 def test_suites_that_share_coverage_data_do_not_overlap(project, gpus, work):
     gpus.plug(2)

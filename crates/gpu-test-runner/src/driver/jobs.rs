@@ -49,9 +49,9 @@ pub(super) fn list(options: &Options) -> Vec<Job> {
 fn has_test_cases(file: &Path) -> bool {
     let source = std::fs::read(file).unwrap_or_default();
     let source = String::from_utf8_lossy(&source);
-    ["TestCase", "class Test", "unittest.main", "pytest.main", "run_tests()"]
-        .iter()
-        .any(|it| source.contains(it))
+    let is_method = |line: &str| line.contains(" def test") && line.contains("(self)");
+    ["TestCase", "unittest.main", "pytest.main", "run_tests()"].iter().any(|it| source.contains(it))
+        || source.lines().any(is_method)
 }
 
 /// torch's launchers take the word after their options for a script, unless given `--no_python`. The

@@ -21,16 +21,18 @@ pub(super) struct FixedGpus {
 
 /// A command's pytest-cov would take in the data of those beside it. Other suites keep theirs apart while
 /// they overlap, where no later one could add to it.
-fn shares_coverage_data(suite: &Options, run: &Run<'_>) -> bool {
+fn shares_coverage_data(suite: SuiteRef<'_>, run: &Run<'_>) -> bool {
     let has = |options: &Options, text: &str| match &options.work {
         Work::Shell(command) => command.contains(text) && !command.contains("COVERAGE_FILE"),
         _ => options.pytest_args.iter().any(|word| word == text),
     };
     let mut all = run.settings.suites.iter().map(|it| &it.before_setup.runner);
-    match suite.work {
-        Work::Shell(_) => has(suite, "--cov") || has(suite, "coverage run"),
-        _ => all.any(|other| has(other, "--cov-append") || has(other, "coverage combine")),
+    let own = &suite.spec.before_setup.runner;
+    if let Work::Shell(_) = own.work {
+        return has(own, "--cov") || has(own, "coverage run");
     }
+    suite.spec.env.is_in_file("COVERAGE_FILE")
+        || all.any(|other| has(other, "--cov-append") || has(other, "coverage combine"))
 }
 
 /// Whether the suite needs only some of the GPUs, and the file lets such suites overlap.
@@ -41,7 +43,7 @@ pub(super) async fn may_overlap(run: &Run<'_>, suite: SuiteRef<'_>) -> Result<bo
     if !run.settings.concurrent_suites || !(max_gpus.is_some() || leases_some) {
         return Ok(false);
     }
-    if shares_coverage_data(runner, run) {
+    if shares_coverage_data(suite, run) {
         let title = &suite.spec.title;
         run.context
             .console

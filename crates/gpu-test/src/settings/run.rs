@@ -225,9 +225,11 @@ impl RunEnvironments {
     /// Tells apart runs with other variables from `--env-json` or `--env-file`, if there are any.
     pub(crate) fn digest_of_overrides(&self, console: &Console) -> Option<String> {
         let overrides: BTreeMap<_, _> = self.whole.inputs.json.iter().collect();
-        let masked =
-            overrides.iter().map(|(name, value)| format!("{name}={}", console.mask(value)));
-        (!overrides.is_empty()).then(|| digest::brief(masked))
+        // Two digits tell most secrets apart, and give none away.
+        let describe = |(name, value): (&&String, &&String)| {
+            format!("{name}={}{:.2}", console.mask(value), digest::brief([value]))
+        };
+        (!overrides.is_empty()).then(|| digest::brief(overrides.iter().map(describe)))
     }
 
     /// Whether `--env-json` or `--env-file` gives pytest options that may select among the tests.

@@ -121,7 +121,7 @@ class AttachedReporter(Reporter):
         if self._attached.selection.is_surely_a_part:
             drop_coverage_threshold(session.config)
         _, shards = self._attached.settings["shard"] or (1, 1)
-        if shards > 1:
+        if shards > 1 and not self._runs_no_tests:
             refuse_appended_coverage(session.config, self._channel)
         junit = getattr(find_junit(session.config), "logfile", None)
         if junit is not None:

@@ -14,7 +14,7 @@ from types import FunctionType, MethodType
 from typing import Any, Iterable
 
 _MOST_VALUES = 1024
-_MOST_ITEMS = 256
+_MOST_ITEMS = 64
 _NUMBERED_CLASS = re.compile(r"_\d+(_|$)")
 
 

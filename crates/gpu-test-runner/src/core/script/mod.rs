@@ -30,7 +30,7 @@ use crate::protocol::{
     Command, Ending, ExitReport, Input, Job, JobCommand, JobRequest, JobSpec, JobUpdate, Resources,
     WorkerId,
 };
-use crate::{Options, Summary};
+use crate::{Options, Selection, Summary};
 
 pub(crate) struct ScriptCore {
     options: Options,
@@ -279,7 +279,8 @@ impl ScriptCore {
         self.workers_started += 1;
         let mut run = JobRun::new(worker, self.results.jobs[job].id.clone(), now, &self.options);
         run.last_pass.is_narrowed = self.gpus.narrows(Resources::default());
-        run.last_pass.is_selection = !self.options.selection.is_all();
+        let Selection { only, without, .. } = &self.options.selection;
+        run.last_pass.is_selection = !without.is_empty() || only.iter().any(|it| it.contains("::"));
         if let Some(earlier) = earlier {
             run.succeed(earlier);
         }
