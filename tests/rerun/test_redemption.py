@@ -62,6 +62,19 @@ def test_a_file_that_was_broken_needs_a_pass(project, noted, way, switch, code):
     assert second_code(project, way) == code
 
 
+def test_a_shared_teardown_is_not_redeemed_while_its_users_skip(project, noted):
+    tests = """
+        @pytest.fixture(scope="module")
+        def device(): ran("device"); yield; assert 0
+        def test_user(device): pass
+        def test_last(): pass
+    """
+    project.write(noting("", tests))
+    assert project.run("--out", "../first").code == 1
+    noted.set("skip device")
+    assert second_code(project, "merge") == 1
+
+
 def test_a_skip_does_not_redeem_a_test_that_was_cut_off(project, noted):
     project.write(noting("ab"))
     noted.kill(at="b", signal=15)

@@ -103,7 +103,8 @@ fn first_unredeemed_test<'a>(
     let is_redeemed = |test: &&Test| {
         let holds = |id: &str| holds(&test.id, id);
         if is_passed(test) {
-            true
+            // A shared teardown is charged to the test before it, which need not use the fixture.
+            test.shared_cause.is_none() || passes_as_before
         } else if passed.contains_key(&(test.call, &test.id)) {
             false
         } else if ids.iter().any(|id| holds(id)) {
