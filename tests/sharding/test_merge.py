@@ -2,6 +2,7 @@
 
 import json
 import resource
+import re
 import shutil
 import signal
 
@@ -366,6 +367,28 @@ def test_coverage_is_the_unsharded_runs_wherever_the_shards_ran(project):
 
 
 @pytest.mark.thorough
+def test_an_older_python_leaves_out_no_file_that_it_cannot_parse(project):
+    ignoring = {".coveragerc": "[report]\nignore_errors = true", "lib/new.py": "def f(:"}
+    project.write(ignoring)
+    parts = measure_elsewhere(project, COVERAGE % 100)
+    assert merge(project, parts, "-p", project.python).code == 0
+    for path in parts.glob("*/results.json"):
+        path.write_text(re.sub(r'"3\.\d+\.\d+"', '"3.99.0"', path.read_text()))
+    assert_red(merge(project, parts, "-p", project.python), "Couldn't parse", "new.py")
+
+
+def test_two_projects_with_thresholds_of_their_own_get_no_common_total(project):
+    for name, least in {"a": 1, "b": 100}.items():
+        project.write({f"{name}/.coveragerc": f"[report]\nfail_under = {least}"})
+        project.write({f"{name}/test_it.py": "def test(): pass\ndef other():\n    pass"})
+    config = "platforms: {a: {working-directory: a}, b: {working-directory: b}}"
+    project.write({"gpu-test.yml": config})
+    for name in "ab":
+        for which in "12":
+            assert shard(project, f"{which}/2", f"all/{name}{which}", "-c", "--platform", name) == 0
+    assert_red(merge(project, "all", "-p", project.python), "different folders", code=2)
+
+
 def test_a_threshold_is_judged_on_the_latest_attempts(project):
     parts = measure_elsewhere(project, COVERAGE % 100)
     project.write({"conftest.py": "import pytest\ndef pytest_runtest_setup(): pytest.skip('no')"})

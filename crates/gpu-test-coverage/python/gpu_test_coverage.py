@@ -9,6 +9,7 @@ import importlib
 import io
 import json
 import os
+import re
 import sys
 import warnings
 from typing import Any
@@ -103,6 +104,11 @@ class Reporter:
         session._analyze = analyze_once
         return session
 
+    def _is_too_old(self) -> bool:
+        """Whether the measured code may have syntax that this Python does not know."""
+        versions = (map(int, re.findall(r"\d+", it)[:2]) for it in self._request["measured_by"])
+        return any(sys.version_info[:2] < tuple(version) for version in versions)
+
     def _may_leave_out(
         self, session: Any, name: str, error: Exception, ignores_errors: bool
     ) -> bool:
@@ -110,7 +116,8 @@ class Reporter:
             return os.path.realpath(name) in self._may_be_absent
         if type(error).__name__ == "NotPython":
             # A template engine compiles its templates to code that has their file names.
-            return ignores_errors or not session._get_file_reporter(name).should_be_python()
+            is_python = session._get_file_reporter(name).should_be_python()
+            return not is_python or (ignores_errors and not self._is_too_old())
         return ignores_errors
 
     def _changed_lines(self, session: Any) -> dict[str, Any]:

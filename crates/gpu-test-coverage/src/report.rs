@@ -63,6 +63,9 @@ pub struct Report {
     pub ignore_errors: bool,
     /// If set, exactly these source files may be missing, whether or not errors are ignored.
     pub may_be_absent: Option<Vec<PathBuf>>,
+    /// The versions of the Pythons that ran the code. If the reporting one is older than any of them, no
+    /// file is left out because it cannot be parsed.
+    pub measured_by: Vec<String>,
     /// The numbers of the lines that a change touched, by file.
     pub changed: BTreeMap<PathBuf, Vec<u32>>,
 }
@@ -125,6 +128,7 @@ impl Report {
             precision: None,
             ignore_errors: false,
             may_be_absent: None,
+            measured_by: Vec::new(),
             changed: BTreeMap::new(),
         }
     }
@@ -191,6 +195,7 @@ impl Report {
             "precision": self.precision,
             "ignore_errors": self.ignore_errors,
             "may_be_absent": self.may_be_absent.as_deref().map(texts),
+            "measured_by": self.measured_by,
             "changed": changed.collect::<BTreeMap<_, _>>(),
         });
         request.to_string()

@@ -86,6 +86,9 @@ pub(crate) struct ReportFlags {
     /// If set, the only source files that may be missing: those that the tests made and deleted.
     #[arg(skip)]
     pub(crate) may_be_absent: Option<Vec<PathBuf>>,
+    /// In a merge, the versions of Python that the parts ran with.
+    #[arg(skip)]
+    pub(crate) measured_by: Vec<String>,
 }
 
 fn folder_mapping(text: &str) -> Result<(String, PathBuf), String> {

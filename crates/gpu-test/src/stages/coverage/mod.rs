@@ -74,6 +74,7 @@ pub(crate) async fn report(
     report.omit.clone_from(&options.omit);
     report.fail_under = options.fail_under;
     report.ignore_errors = options.ignore_errors;
+    report.measured_by.clone_from(&options.measured_by);
     report.may_be_absent.clone_from(&options.may_be_absent);
     let changed = changes::lines(options.base.as_deref(), "**/*.py", console).await;
     if let (Err(reason), Some(_)) = (&changed, &options.base) {

@@ -42,6 +42,8 @@ struct RanSuite {
     title: String,
     /// The title with the labels, which all shards of the suite share.
     labelled_title: String,
+    /// The version of the Python that ran it.
+    python: Option<String>,
     /// False if other shards had all the tests.
     has_tests: bool,
 }
@@ -95,6 +97,11 @@ impl RanSuite {
             variables: None,
             title: suite_title(&suite.name, suite.variant.as_deref()),
             labelled_title: suite.title(),
+            python: suite
+                .versions
+                .iter()
+                .find(|it| it.name == "python")
+                .map(|it| it.version.clone()),
             // Every shard that collects a skipped file has an entry for it, whose id has no `::`.
             has_tests: suite.tests.iter().any(|test| test.id.contains("::")),
         }
@@ -134,6 +141,13 @@ fn variables(parts: &[&Part], is_wanted: impl Fn(&Part, &str) -> bool) -> Enviro
         suites.find(|suite| is_wanted(part, &suite.labelled_title))?.variables.clone()
     };
     parts.iter().find_map(of_part).unwrap_or_else(Environment::inherited)
+}
+
+/// The versions of Python that have run the suites of `parts` that are wanted.
+fn pythons(parts: &[&Part], is_wanted: impl Fn(&Part, &str) -> bool) -> Vec<String> {
+    let suites = parts.iter().flat_map(|&part| part.suites.iter().map(move |suite| (part, suite)));
+    let wanted = suites.filter(|(part, suite)| is_wanted(part, &suite.labelled_title));
+    wanted.filter_map(|(_, suite)| suite.python.clone()).collect()
 }
 
 /// Fails if the parts agree on what coverage.py leaves out, and `settings` leave out something else.

@@ -84,6 +84,7 @@ async fn figures(
     report.precision = Some(share.precision);
     // pytest-cov leaves out what it cannot parse, and the verdict has to be the one that it gives.
     report.ignore_errors = true;
+    report.measured_by = super::pythons(parts, |_, suite| suite == title);
     report.may_be_absent =
         Some(CoverageManifest::paths(shares.iter().flat_map(|share| &share.gone)));
     let python = Interpreter::from_flag(args.python.as_deref(), &Environment::inherited())?;

@@ -233,6 +233,14 @@ async fn combine_and_report(
 
     let python = Interpreter::from_flag(args.python.as_deref(), &Environment::inherited())?;
     let mut options = CoverageManifest::union(manifests());
+    let has_settings =
+        is_from_coverage_py || !(settings.exclusions.is_empty() && options.include.is_empty());
+    if has_settings && manifests().map(|it| &it.folder).collect::<BTreeSet<_>>().len() > 1 {
+        let problem =
+            "the parts were measured in different folders, and one's settings do not fit all";
+        return Err(Failure::usage(problem).with_hint("merge each project's parts by themselves"));
+    }
+    options.measured_by = super::pythons(parts, has_measured);
     options.fail_under = fail_under;
     options.base.clone_from(&args.base);
     options.may_be_absent =
