@@ -59,8 +59,8 @@ def test_second_gpu():
 class Old(unittest.TestCase):
     @unittest.skipIf(COUNT < 2, "")
     def test_decorator(self): self.fail()
-    @(unittest.expectedFailure if COUNT > 1 else lambda test: test)
     def test_expected_failure(self): pass
+if COUNT > 1: unittest.expectedFailure(Old.test_expected_failure)
 def case(devices):
     def test(self): assert devices == [0]
     return test

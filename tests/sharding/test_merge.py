@@ -1,8 +1,8 @@
 """`gpu-test merge`, on the folders of real runs."""
 
 import json
-import resource
 import re
+import resource
 import shutil
 import signal
 
@@ -57,6 +57,7 @@ def test_a_missing_shard_fails_by_name_and_can_be_added_later(halves):
     assert_red(merge(halves, "merged", out="again"), "shard 2/2 is missing")
     merge(halves, "merged", "b", out="again").assert_passed(4)
     assert_red(merge(halves, "a", "b", "c"), "there is no folder c")
+    assert_red(merge(halves, "merged", out="again"), "there is no folder c")
 
 
 def test_shards_that_collected_or_split_differently_fail(halves):
@@ -387,6 +388,22 @@ def test_two_projects_with_thresholds_of_their_own_get_no_common_total(project):
         for which in "12":
             assert shard(project, f"{which}/2", f"all/{name}{which}", "-c", "--platform", name) == 0
     assert_red(merge(project, "all", "-p", project.python), "different folders", code=2)
+
+
+@pytest.mark.parametrize(
+    ("other", "message", "code"),
+    [("omit = other.py", "differ in what", 2), ("", "less than the required 100%", 1)],
+)
+def test_no_suites_coverage_settings_take_the_place_of_anothers(project, other, message, code):
+    suites = ", ".join(f"{it}: {{pytest: ., env: {{COVERAGE_RCFILE: {it}.rc}}}}" for it in "ab")
+    project.write({"gpu-test.yml": f"coverage: true\nsuites: {{{suites}}}"})
+    project.write({"other.py": "def f():\n    pass", "test_it.py": "def test(): import other"})
+    project.write(
+        {"a.rc": f"[report]\nfail_under = 1\n{other}", "b.rc": "[report]\nfail_under = 100"}
+    )
+    for name in "ab":
+        assert project.run("-i", name, "--out", f"all/{name}").code == 0
+    assert_red(merge(project, "all", "-p", project.python), message, code=code)
 
 
 def test_a_threshold_is_judged_on_the_latest_attempts(project):

@@ -156,7 +156,15 @@ impl RunSettings {
 
     /// Whether the command line surely picks some of the tests. A named folder may hold all of them.
     pub(crate) fn selects_tests(&self) -> bool {
-        let measured = || self.suites.iter().filter(|suite| suite.before_setup.coverage.is_some());
+        self.selects_tests_of(&self.suites.iter())
+    }
+
+    /// As [`Self::selects_tests`], for the suites that are measured.
+    pub(crate) fn selects_measured_tests(&self) -> bool {
+        self.selects_tests_of(&self.suites.iter().filter(|it| it.before_setup.coverage.is_some()))
+    }
+
+    fn selects_tests_of<'a>(&self, suites: &(impl Iterator<Item = &'a SuiteSpec> + Clone)) -> bool {
         // Only a `pytest` suite gets the arguments.
         let selects = |suite: &SuiteSpec| {
             suite.before_setup.runner.work == Work::Pytest
@@ -169,10 +177,10 @@ impl RunSettings {
                 let paths = tests.iter().filter_map(|test| test.path.as_ref());
                 let folders: Vec<_> = paths.filter(|path| path.is_dir()).collect();
                 let is_left_out = |path: PathBuf| !folders.iter().any(|it| path.starts_with(it));
-                folders.len() < tests.len() || measured().flat_map(own_paths).any(is_left_out)
+                folders.len() < tests.len() || suites.clone().flat_map(own_paths).any(is_left_out)
             }
         };
-        is_narrowed || measured().any(selects)
+        is_narrowed || suites.clone().any(selects)
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::Context;
 use gpu_test_files::TEMPORARY_PREFIX;
 use gpu_test_report::{MERGED_PARTS, REPORTS, Results, Status};
 
-use super::folders::{ORIGINAL, PLAN_PREFIX, Part};
+use super::folders::{ORIGINAL, PLAN_PREFIX, PROBLEMS, Part};
 use crate::base::error::{Fault, OrFail, Result};
 use crate::store::results_dir::{
     self, COVERAGE_DATA, COVERAGE_FRAGMENTS, COVERAGE_MANIFEST, JOURNAL, LOGS, RESULTS,
@@ -40,15 +40,20 @@ fn unwritable(out: &ResultsFolder) -> String {
     format!("cannot write results to {}", out.path().display())
 }
 
-/// Copies the parts and the plans to `out`, and points each part's `folder` at its copy. Nothing in
-/// `out` is replaced until all of them are copied.
-pub(super) fn copy_parts(parts: &mut [Part], plans: &[Plan], out: &ResultsFolder) -> Result<()> {
+/// Copies the parts, the plans and the `problems` in finding them to `out`, and points each part's
+/// `folder` at its copy. Nothing in `out` is replaced until all of them are copied.
+pub(super) fn copy_parts(
+    parts: &mut [Part],
+    plans: &[Plan],
+    problems: &[String],
+    out: &ResultsFolder,
+) -> Result<()> {
     let scratch = tempfile::TempDir::with_prefix_in(TEMPORARY_PREFIX, out.path());
     let scratch = scratch.or_fail_with(Fault::Infrastructure, unwritable(out))?;
     let staging = scratch.path().join("new");
     let archive = out.path().join(MERGED_PARTS);
-    let names =
-        stage(parts, plans, &staging).or_fail_with(Fault::Infrastructure, unwritable(out))?;
+    let names = stage(parts, plans, problems, &staging)
+        .or_fail_with(Fault::Infrastructure, unwritable(out))?;
     for (part, name) in parts.iter_mut().zip(names) {
         part.folder = archive.join(name);
     }
@@ -66,7 +71,12 @@ pub(super) fn copy_parts(parts: &mut [Part], plans: &[Plan], out: &ResultsFolder
 }
 
 /// Returns the name of each part's copy in `staging`.
-fn stage(parts: &[Part], plans: &[Plan], staging: &Path) -> anyhow::Result<Vec<String>> {
+fn stage(
+    parts: &[Part],
+    plans: &[Plan],
+    problems: &[String],
+    staging: &Path,
+) -> anyhow::Result<Vec<String>> {
     fs::create_dir(staging)?;
     let mut taken = HashSet::new();
     let mut chosen = Vec::new();
@@ -81,6 +91,9 @@ fn stage(parts: &[Part], plans: &[Plan], staging: &Path) -> anyhow::Result<Vec<S
     for (index, plan) in plans.iter().enumerate() {
         let path = staging.join(format!("{PLAN_PREFIX}{}.json", index + 1));
         fs::write(path, serde_json::to_vec(plan)?)?;
+    }
+    if !problems.is_empty() {
+        fs::write(staging.join(PROBLEMS), serde_json::to_vec(problems)?)?;
     }
     Ok(chosen)
 }

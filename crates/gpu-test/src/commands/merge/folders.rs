@@ -16,6 +16,8 @@ use crate::store::results_dir::{self, JOURNAL, JUNIT, LOGS, RESULTS};
 pub(super) const ORIGINAL: &str = "_original";
 /// In a merged folder, how the names of the plans' copies start.
 pub(super) const PLAN_PREFIX: &str = "_plan-";
+/// In a merged folder, the name of the list of what its merge could not find or read.
+pub(super) const PROBLEMS: &str = "_problems.json";
 /// A downloaded artifact is one level down, and may hold the results folder rather than its files.
 const USUAL_DEPTH: usize = 2;
 /// Further down, a `results.json` may be another tool's, so it counts only with our other files.
@@ -41,6 +43,8 @@ pub(super) struct Inputs {
     /// The plans that were stored in merged folders among the inputs.
     pub(super) plans: Vec<Plan>,
     pub(super) problems: Vec<String>,
+    /// The problems that were stored in merged folders among the inputs.
+    earlier_problems: Vec<String>,
     out: Option<PathBuf>,
     seen: HashSet<PathBuf>,
 }
@@ -63,6 +67,16 @@ impl Inputs {
         };
         if !may_be_empty {
             self.problems.push(problem);
+        }
+    }
+
+    /// What an earlier merge has missed is still missing, unless a part has been added since.
+    pub(super) fn keep_earlier_problems(&mut self) {
+        let is_copy =
+            |part: &Part| part.folder.parent().is_some_and(|it| it.ends_with(MERGED_PARTS));
+        if self.parts.iter().all(is_copy) {
+            self.earlier_problems.retain(|problem| !self.problems.contains(problem));
+            self.problems.append(&mut self.earlier_problems);
         }
     }
 
@@ -114,6 +128,10 @@ impl Inputs {
                     Ok(plan) => self.plans.push(plan),
                     Err(failure) => self.problems.push(failure.reason),
                 }
+            } else if name == PROBLEMS && self.is_new(path) {
+                let stored = fs::read(path).ok().and_then(|it| serde_json::from_slice(&it).ok());
+                let unreadable = || vec![format!("cannot read {}", path.display())];
+                self.earlier_problems.extend(stored.unwrap_or_else(unreadable));
             }
         }
     }

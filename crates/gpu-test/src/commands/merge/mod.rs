@@ -51,9 +51,10 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     if args.is_action && args.folders.is_empty() && !expects_nothing {
         verdict.run(artifacts::download(downloads.path(), &mut inputs, console)).await;
     }
+    inputs.keep_earlier_problems();
     let Inputs { mut parts, plans, problems: mut mismatches, .. } = inputs;
     let plans = plan.map_or(plans, |plan| vec![plan]);
-    archive::copy_parts(&mut parts, &plans, &out)?;
+    archive::copy_parts(&mut parts, &plans, &mismatches, &out)?;
 
     let mut sources = Vec::new();
     let mut folders = Vec::new();

@@ -79,7 +79,7 @@ impl Measurements {
             }
         }
         state.unselected = run.unselected_measured_suites();
-        state.selects_tests = run.selects_tests();
+        state.selects_tests = run.selects_measured_tests();
         state.fail_under = run.coverage_threshold();
     }
 
@@ -127,7 +127,11 @@ impl Measurements {
             state.lasting_files.extend(traced.chain(&summary.measured.source_files).cloned());
             if summary.measured_by.is_some() {
                 state.take_unless_laxer(&settings);
-                state.report_exclusions.extend(report_exclusions(&settings));
+                let own =
+                    coverage_py_settings(&settings).ok().filter(|_| threshold_of(&settings).0);
+                state
+                    .report_exclusions
+                    .extend(own.map(|it| report_exclusions(&it, &settings.variables)));
                 state.python.clone_from(&summary.measured_by);
             }
         }
@@ -233,10 +237,7 @@ impl State {
         manifest.not_run.clone_from(&self.unselected);
 
         if self.report_exclusions.len() > 1 {
-            let problem = "the suites differ in what coverage.py's `[report]` leaves out";
-            let hint =
-                "one total covers all suites, so give them the same settings, or use `[run] omit`";
-            total.lacks(Failure::usage(problem).with_hint(hint));
+            total.lacks(exclusions_differ());
         }
         let own = coverage_py_settings(settings).ok();
         manifest.exclusions = own.as_ref().map(CoverageManifest::exclusions_of);
@@ -321,17 +322,21 @@ fn coverage_py_settings(settings: &CoverageSettings) -> Result<Settings, Error> 
     settings.coverage_py_in(&settings.folder)
 }
 
-/// Returns `None` if there is no threshold.
-fn report_exclusions(settings: &CoverageSettings) -> Option<BTreeSet<String>> {
-    let own = coverage_py_settings(settings).ok().filter(|_| threshold_of(settings).0)?;
+pub(crate) fn exclusions_differ() -> Failure {
+    let hint = "one total covers all suites, so give them the same settings, or use `[run] omit`";
+    Failure::usage("the suites differ in what coverage.py's `[report]` leaves out").with_hint(hint)
+}
+
+/// What `[report]` leaves out, in a form that is the same for suites that agree.
+pub(crate) fn report_exclusions(own: &Settings, variables: &Environment) -> BTreeSet<String> {
     let options =
         own.exclusions.iter().filter_map(|it| it.strip_prefix("report.")?.split_once('='));
     // An INI file has a list as one text, and each suite has its own `TEMP_DIR`.
-    let temp = settings.variables.get("TEMP_DIR");
+    let temp = variables.get("TEMP_DIR");
     let items = options.flat_map(|(_, list)| list.split(['\n', ','])).map(str::trim);
     let items =
         items.filter(|it| !it.is_empty() && temp.as_ref().is_none_or(|temp| !it.contains(temp)));
-    Some(items.map(String::from).collect())
+    items.map(String::from).collect()
 }
 
 /// Whether there is a threshold, and its value if that is known.

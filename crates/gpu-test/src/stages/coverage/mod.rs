@@ -11,7 +11,9 @@ use gpu_test_coverage::{Combine, Combined, Error, Problem, Report, Settings, Sum
 use gpu_test_env::Environment;
 use gpu_test_report::{ChangedLines, Coverage};
 
-pub(crate) use self::measured::{Measurements, check_folder, for_runner};
+pub(crate) use self::measured::{
+    Measurements, check_folder, exclusions_differ, for_runner, report_exclusions,
+};
 pub(crate) use self::total::{Conclusion, Total};
 use crate::base::background;
 use crate::base::error::{Failure, Fault, Result};

@@ -134,13 +134,12 @@ pub(super) async fn report(
     joined.map_or(Ok(()), Err)
 }
 
-/// The variables of the last suite of `parts` that `is_wanted`, or else those of this process.
-fn variables(parts: &[&Part], is_wanted: impl Fn(&Part, &str) -> bool) -> Environment {
-    let of_part = |part: &&Part| {
-        let mut suites = part.suites.iter().rev();
-        suites.find(|suite| is_wanted(part, &suite.labelled_title))?.variables.clone()
-    };
-    parts.iter().find_map(of_part).unwrap_or_else(Environment::inherited)
+/// The variables of the suite with this labelled title, or else those of this process.
+fn variables(parts: &[&Part], title: &str) -> Environment {
+    let suites = parts.iter().flat_map(|part| &part.suites);
+    let mut known =
+        suites.filter(|it| it.labelled_title == title).filter_map(|it| it.variables.clone());
+    known.next().unwrap_or_else(Environment::inherited)
 }
 
 /// The versions of Python that have run the suites of `parts` that are wanted.

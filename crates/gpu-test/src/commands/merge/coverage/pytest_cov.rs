@@ -63,7 +63,7 @@ async fn figures(
     };
 
     let root = repository::current_root();
-    let variables = super::variables(parts, |_, suite| suite == title);
+    let variables = super::variables(parts, title);
     let rcfile = share.rcfile.as_ref().map(|name| root.join(name));
     let folder = root.join(&share.folder);
     let mut settings = Settings::read(&folder, rcfile.as_deref(), |name| variables.get(name))

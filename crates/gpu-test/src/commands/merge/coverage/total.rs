@@ -1,6 +1,7 @@
 //! The total of what gpu-test measured in all parts, and its threshold.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use gpu_test_coverage::{Combine, Settings};
 use gpu_test_env::Environment;
@@ -182,6 +183,36 @@ fn never_run(parts: &[&Part]) -> Vec<String> {
     titles.into_iter().cloned().collect()
 }
 
+/// coverage.py's settings for the total, with the variables that give them. As in `run`, those of the suite
+/// with the highest threshold count, and suites with a threshold must agree on what is left out.
+fn strictest_settings(
+    parts: &[&Part],
+    folder: &Path,
+    fail_under: Option<f64>,
+) -> Result<(Settings, Environment)> {
+    let mut by_suite = BTreeMap::new();
+    for part in parts {
+        let measured = part.suites.iter().filter(|it| has_measured(part, &it.labelled_title));
+        by_suite.extend(measured.filter_map(|it| Some((&it.title, it.variables.as_ref()?))));
+    }
+    let read = |variables: &Environment| -> Result<_> {
+        let settings = Settings::read(folder, None, |name| variables.get(name));
+        Ok((settings.map_err(coverage::failure)?, variables.clone()))
+    };
+    let all: Vec<_> = by_suite.into_values().map(read).collect::<Result<_>>()?;
+    let is_judged = |it: &Settings| fail_under.map_or(it.has_threshold, |least| least > 0.0);
+    let judged = all.iter().filter(|(settings, _)| is_judged(settings));
+    let exclusions: BTreeSet<_> = judged
+        .map(|(settings, variables)| coverage::report_exclusions(settings, variables))
+        .collect();
+    if exclusions.len() > 1 {
+        return Err(coverage::exclusions_differ());
+    }
+    let least = |it: &Settings| it.fail_under.unwrap_or(if it.has_threshold { 100.0 } else { 0.0 });
+    let strictest = all.into_iter().max_by(|one, other| least(&one.0).total_cmp(&least(&other.0)));
+    strictest.map_or_else(|| read(&Environment::inherited()), Ok)
+}
+
 /// Returns `None` if no part had a suite to measure. `fail_under` outranks coverage.py's.
 async fn combine_and_report(
     args: &MergeArgs,
@@ -193,12 +224,10 @@ async fn combine_and_report(
 ) -> Result<Option<Coverage>> {
     let workspace = repository::workspace()?;
     let root = repository::root(&workspace);
-    let variables = super::variables(parts, has_measured);
     let manifests = || parts.iter().filter_map(|part| part.manifest());
     let folder = manifests().next().map(|manifest| root.join(&manifest.folder));
     let folder = folder.filter(|folder| folder.is_dir()).unwrap_or(".".into());
-    let mut settings =
-        Settings::read(&folder, None, |name| variables.get(name)).map_err(coverage::failure)?;
+    let (mut settings, variables) = strictest_settings(parts, &folder, fail_under)?;
     settings.data_file = workspace.join(&args.out).join(COVERAGE_DATA);
     if fail_under.is_none() {
         total.has_threshold |= settings.has_threshold;
