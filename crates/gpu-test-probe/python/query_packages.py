@@ -97,7 +97,7 @@ def origin_of(metadata_folder: str, root: str) -> str:
 
 
 def is_of_project(path: str, root: str) -> bool:
-    """That leaves out its virtual environment, into which `pip install -e URL` clones."""
+    """A virtual environment in the project is no part of it. `pip install -e URL` clones there."""
     is_in_own_venv = is_within(sys.prefix, (root,)) and is_within(path, (sys.prefix,))
     return is_within(path, (root,)) and (not is_in_own_venv or is_within(root, (sys.prefix,)))
 

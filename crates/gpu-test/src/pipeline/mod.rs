@@ -29,7 +29,7 @@ use crate::base::values::Order;
 use crate::context::Context;
 use crate::environment::{EnvBuilder, Gpus};
 use crate::repository::Tree;
-use crate::settings::{RunSettings, RunSpec};
+use crate::settings::{RunEnvironments, RunSettings, RunSpec};
 use crate::stages::cache::Caches;
 use crate::stages::compare;
 use crate::stages::coverage::{self, Measurements};
@@ -112,6 +112,7 @@ struct Start {
     commit: Option<String>,
     tree: Option<Tree>,
     earlier: Option<Earlier>,
+    environments: Result<RunEnvironments>,
 }
 
 /// Runs the suites of `spec`, and writes and uploads the reports. If `spec` is an error, the reports
@@ -139,7 +140,14 @@ pub(crate) async fn run(
     results.attempt = host::attempt();
     results.ci_job = host::job().and_then(|job| job.run.job.clone());
     let is_clean = tree.as_ref().is_some_and(|tree| tree.is_clean);
-    results.suites.extend(spec.iter().flat_map(|spec| spec.result_entries(is_clean)));
+    let spec = spec.map(|spec| {
+        let environments = spec.environments(Environment::inherited(), &context.console);
+        results.suites.extend(spec.result_entries(is_clean));
+        if let Ok(environments) = &environments {
+            environments.describe_overrides(&mut results.suites, &context.console);
+        }
+        (spec, environments)
+    });
     // What has gone wrong first may be why the folder cannot be written.
     let show_first =
         |_: &_| spec.as_ref().err().into_iter().for_each(|it| context.console.error(it));
@@ -149,8 +157,8 @@ pub(crate) async fn run(
         Some((earlier, name)) => resuming::accept(earlier, &name, &record, &context.console)?,
         None => None,
     };
-    let spec = match spec {
-        Ok(spec) => spec,
+    let (spec, environments) = match spec {
+        Ok(both) => both,
         Err(failure) => {
             record.stop(&failure);
             return record.finish(None);
@@ -159,8 +167,14 @@ pub(crate) async fn run(
 
     let mut after = AfterTests::default();
     let store = HistoryStore::open(&spec.history);
-    let stages =
-        run_stages(&spec, Start { commit, tree, earlier }, &store, &record, &mut after, context);
+    let stages = run_stages(
+        &spec,
+        Start { commit, tree, earlier, environments },
+        &store,
+        &record,
+        &mut after,
+        context,
+    );
     if let Err(failure) = Box::pin(stages).await {
         after.measurements.stop(|index| record.is_pending(index));
         record.stop(&failure);
@@ -211,20 +225,14 @@ async fn compare_with_base(
 /// from running; the failure of a suite's tests goes to `record` instead.
 async fn run_stages(
     spec: &RunSpec,
-    Start { commit, tree, earlier }: Start,
+    Start { commit, tree, earlier, environments }: Start,
     store: &HistoryStore,
     record: &RunRecord,
     after: &mut AfterTests,
     context: &Context,
 ) -> Result<()> {
     let console = &context.console;
-    let environments = spec.environments(Environment::inherited(), console)?;
-    if environments.may_select() {
-        record.mark_as_selection();
-    }
-    if let Some(digest) = environments.digest_of_overrides(console) {
-        record.note_overrides(digest);
-    }
+    let environments = environments?;
     after.uploads = Uploads::new(&environments.whole, ResultsKind::of_run(spec))?;
     let settings = &RunSettings::resolve(spec, environments)?;
     for measured in settings.suites.iter().filter_map(|suite| suite.before_setup.coverage.as_ref())

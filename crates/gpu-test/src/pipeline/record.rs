@@ -1,7 +1,7 @@
 //! What has happened in a run so far: the journal, the suites that still lack a verdict, and the
 //! problems that decide the run's own.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
@@ -29,9 +29,6 @@ pub(super) struct RunRecord {
     /// The indices of the suites that have no verdict yet.
     pending: RefCell<BTreeSet<usize>>,
     problems: RefCell<Problems>,
-    is_selection: Cell<bool>,
-    /// A digest of the variables that flags have set.
-    overrides: OnceCell<String>,
     /// The indexes of the suites that this job has chosen to skip.
     left_out: RefCell<Vec<usize>>,
 }
@@ -55,24 +52,12 @@ impl RunRecord {
             journal: RefCell::new(journal),
             pending: RefCell::new(pending),
             problems: RefCell::default(),
-            is_selection: Cell::new(false),
-            overrides: OnceCell::new(),
             left_out: RefCell::default(),
         })
     }
 
     pub(super) fn out(&self) -> &ResultsFolder {
         &self.out
-    }
-
-    /// Keeps this run's passes from vouching for their whole suites.
-    pub(super) fn mark_as_selection(&self) {
-        self.is_selection.set(true);
-    }
-
-    /// Keeps a run with other variables from being taken for a re-run of this one.
-    pub(super) fn note_overrides(&self, digest: String) {
-        self.overrides.get_or_init(|| digest);
     }
 
     pub(super) fn is_pending(&self, index: usize) -> bool {
@@ -215,10 +200,6 @@ impl RunRecord {
         problems.add_cancellation("", &self.context);
         let mut results = self.journal.into_inner().close();
         for (index, suite) in results.suites.iter_mut().enumerate() {
-            suite.as_committed &= !self.is_selection.get();
-            if let Some(digest) = self.overrides.get() {
-                suite.request.get_or_insert_default().push_str(digest);
-            }
             suite.is_narrowed |= self.left_out.borrow().contains(&index);
         }
         if results.suites.iter().any(|suite| suite.status != Status::Skipped) {

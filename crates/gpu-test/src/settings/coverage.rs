@@ -106,7 +106,7 @@ impl CoverageSettings {
         ))
         .with_hint(
             "set `working-directory` at the top level, or `coverage.fail-under` for the total of \
-                 all suites",
+             all suites",
         ))
     }
 }

@@ -47,7 +47,9 @@ pub(crate) use self::probe::{HealthCheck, ProbeSettings};
 pub(crate) use self::pytest_args::paths as paths_in_arguments;
 pub(crate) use self::python_choice::Choice;
 pub(crate) use self::requirement::Requirement;
-pub(crate) use self::run::{RunSettings, RunSpec, informing_option, shard_artifact_labels};
+pub(crate) use self::run::{
+    RunEnvironments, RunSettings, RunSpec, informing_option, shard_artifact_labels,
+};
 pub(crate) use self::skip::{ChangeFilter, RepoPaths, SkipRule, SkipSettings};
 pub(crate) use self::step::{StepSettings, StepSpec};
 pub(crate) use self::step_exports::{KeptEntries, StepExports};

@@ -222,20 +222,26 @@ fn is_narrowed(suite: &Scope, args: &RunArgs, config: &Scope, chosen: &[Scope]) 
 }
 
 impl RunEnvironments {
-    /// Tells apart runs with other variables from `--env-json` or `--env-file`, if there are any.
-    pub(crate) fn digest_of_overrides(&self, console: &Console) -> Option<String> {
-        let overrides: BTreeMap<_, _> = self.whole.inputs.json.iter().collect();
+    /// Notes in `entries` that `--env-json` or `--env-file` has set variables. A run with others is then no
+    /// re-run of this one, and a pass vouches for no whole suite if they may select among the tests.
+    pub(crate) fn describe_overrides(&self, entries: &mut [Suite], console: &Console) {
+        let json = &self.whole.inputs.json;
+        let overrides: BTreeMap<_, _> = json.iter().collect();
+        if overrides.is_empty() {
+            return;
+        }
         // Two digits tell most secrets apart, and give none away.
-        let describe = |(name, value): (&&String, &&String)| {
+        let describe = |(name, value): (&String, &String)| {
             format!("{name}={}{:.2}", console.mask(value), digest::brief([value]))
         };
-        (!overrides.is_empty()).then(|| digest::brief(overrides.iter().map(describe)))
-    }
-
-    /// Whether `--env-json` or `--env-file` gives pytest options that may select among the tests.
-    pub(crate) fn may_select(&self) -> bool {
-        let options = self.whole.inputs.json.get(ADDOPTS);
-        options.is_some_and(|options| pytest_args::may_select(options.split_whitespace()))
+        let digest = digest::brief(overrides.into_iter().map(describe));
+        let may_select = json
+            .get(ADDOPTS)
+            .is_some_and(|options| pytest_args::may_select(options.split_whitespace()));
+        for entry in entries {
+            entry.request.get_or_insert_default().push_str(&digest);
+            entry.as_committed &= !may_select;
+        }
     }
 }
 

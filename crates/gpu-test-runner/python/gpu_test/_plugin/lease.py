@@ -85,7 +85,7 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     reason = _unittest_skip(item) if skip is None else str(skip.reason)
     values = [*getattr(getattr(item, "callspec", None), "params", {}).values()]
     values += [gpus] if gpus else []
-    values += _built_in_values(item)
+    values += _other_values(item)
     fields = {
         "skip": reason and encodable(reason),
         "xfail": xfail and encodable(f"{xfail.run} {xfail.strict} {xfail.reason}"),
@@ -99,7 +99,7 @@ def conditions(item: Any, gpus: int | None) -> Fields | None:
     return {**fields, "may_fail": may_fail}
 
 
-def _built_in_values(item: Any) -> list[object]:
+def _other_values(item: Any) -> list[object]:
     """What else decides how a test runs, and its id need not show."""
     marks = (it for it in item.iter_markers() if it.name not in _MARKS_COMPARED_ELSEWHERE)
     values: list[object] = [(mark.name, mark.args, mark.kwargs) for mark in marks]
