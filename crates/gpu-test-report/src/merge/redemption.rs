@@ -100,11 +100,20 @@ fn first_unredeemed_test<'a>(
             .iter()
             .filter(is_pass)
             .all(|test| is_passed(test) || !ids.contains(&*test.id));
+    let has_new_skip = || {
+        let skips = tests().filter(|test| test.outcome == Outcome::Skipped);
+        let skipped: HashSet<_> = skips.map(|test| &test.id).collect();
+        suite
+            .tests
+            .iter()
+            .filter(is_pass)
+            .any(|test| skipped.contains(&test.id) && !is_passed(test))
+    };
     let is_redeemed = |test: &&Test| {
         let holds = |id: &str| holds(&test.id, id);
         if is_passed(test) {
             // A shared teardown is charged to the test before it, which need not use the fixture.
-            test.shared_cause.is_none() || passes_as_before
+            test.shared_cause.is_none() || !has_new_skip()
         } else if passed.contains_key(&(test.call, &test.id)) {
             false
         } else if ids.iter().any(|id| holds(id)) {

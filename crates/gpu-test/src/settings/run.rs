@@ -230,9 +230,12 @@ impl RunEnvironments {
         if overrides.is_empty() {
             return;
         }
-        // Two digits tell most secrets apart, and give none away.
         let describe = |(name, value): (&String, &String)| {
-            format!("{name}={}{:.2}", console.mask(value), digest::brief([value]))
+            let masked = console.mask(value);
+            format!(
+                "{name}={masked}{}",
+                digest::of_short_secret(value, &masked).unwrap_or_default()
+            )
         };
         let digest = digest::brief(overrides.into_iter().map(describe));
         let may_select = json

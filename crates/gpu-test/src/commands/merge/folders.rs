@@ -18,6 +18,7 @@ pub(super) const ORIGINAL: &str = "_original";
 pub(super) const PLAN_PREFIX: &str = "_plan-";
 /// In a merged folder, the name of the list of what its merge could not find or read.
 pub(super) const PROBLEMS: &str = "_problems.json";
+const EARLIER: &str = "an earlier merge has found that ";
 /// A downloaded artifact is one level down, and may hold the results folder rather than its files.
 const USUAL_DEPTH: usize = 2;
 /// Further down, a `results.json` may be another tool's, so it counts only with our other files.
@@ -70,13 +71,19 @@ impl Inputs {
         }
     }
 
-    /// What an earlier merge has missed is still missing, unless a part has been added since.
-    pub(super) fn keep_earlier_problems(&mut self) {
+    /// What an earlier merge has missed is still missing, unless a job's results have been added since, or
+    /// the folder is among those `given` now.
+    pub(super) fn keep_earlier_problems(&mut self, given: &[PathBuf]) {
         let is_copy =
             |part: &Part| part.folder.parent().is_some_and(|it| it.ends_with(MERGED_PARTS));
-        if self.parts.iter().all(is_copy) {
-            self.earlier_problems.retain(|problem| !self.problems.contains(problem));
-            self.problems.append(&mut self.earlier_problems);
+        if !self.parts.iter().all(is_copy) {
+            return;
+        }
+        for problem in std::mem::take(&mut self.earlier_problems) {
+            let problem = problem.trim_start_matches(EARLIER);
+            if !given.iter().any(|folder| problem.ends_with(&format!(" {}", folder.display()))) {
+                self.problems.push(format!("{EARLIER}{problem}"));
+            }
         }
     }
 

@@ -51,7 +51,7 @@ async fn merge(args: &MergeArgs, context: &Context) -> Result<Finished> {
     if args.is_action && args.folders.is_empty() && !expects_nothing {
         verdict.run(artifacts::download(downloads.path(), &mut inputs, console)).await;
     }
-    inputs.keep_earlier_problems();
+    inputs.keep_earlier_problems(&args.folders);
     let Inputs { mut parts, plans, problems: mut mismatches, .. } = inputs;
     let plans = plan.map_or(plans, |plan| vec![plan]);
     archive::copy_parts(&mut parts, &plans, &mismatches, &out)?;

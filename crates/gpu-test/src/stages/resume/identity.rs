@@ -53,9 +53,6 @@ const SPELLED_OUT: [&str; 4] = ["gpu-test", "the system", "Python", "the GPUs"];
 /// How the name of a part begins that is a variable.
 pub(crate) const VARIABLE: &str = "the variable ";
 const MAX_NAMED: usize = 8;
-/// A masked value this long is a token, which may be new in each attempt. A shorter one may be a setting,
-/// as in `PAD_TOKEN`, and counts by two digits of its digest.
-const SHORTEST_CREDENTIAL: usize = 20;
 
 /// What a suite is about to run in.
 pub(crate) struct Surroundings {
@@ -94,10 +91,8 @@ impl Surroundings {
                 let is_used = env.declared.contains(&*name) || named.contains(&*name);
                 if (is_known || is_used) && !is_incidental {
                     let value = value.to_string_lossy();
-                    let mut digest = digest::brief([portable(&value)]);
-                    if value.len() < SHORTEST_CREDENTIAL && console.mask(&value) != value {
-                        digest = digest::brief([&*value])[..2].into();
-                    }
+                    let digest = digest::of_short_secret(&value, &console.mask(&value))
+                        .unwrap_or_else(|| digest::brief([portable(&value)]));
                     parts.insert(format!("{VARIABLE}{name}"), digest);
                 }
             }

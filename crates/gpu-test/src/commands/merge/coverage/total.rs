@@ -6,6 +6,7 @@ use std::path::Path;
 use gpu_test_coverage::{Combine, Settings};
 use gpu_test_env::Environment;
 use gpu_test_report::{Coverage, Results};
+use indexmap::IndexMap;
 
 use super::Part;
 use crate::base::error::{Failure, Fault, Result};
@@ -185,32 +186,37 @@ fn never_run(parts: &[&Part]) -> Vec<String> {
 
 /// coverage.py's settings for the total, with the variables that give them. As in `run`, those of the suite
 /// with the highest threshold count, and suites with a threshold must agree on what is left out.
-fn strictest_settings(
-    parts: &[&Part],
-    folder: &Path,
-    fail_under: Option<f64>,
-) -> Result<(Settings, Environment)> {
-    let mut by_suite = BTreeMap::new();
+fn strictest_settings(parts: &[&Part], folder: &Path) -> Result<(Settings, Environment)> {
+    // Among equals the first of these counts, which is the last that its part has measured.
+    let mut by_suite = IndexMap::new();
     for part in parts {
         let measured = part.suites.iter().filter(|it| has_measured(part, &it.labelled_title));
-        by_suite.extend(measured.filter_map(|it| Some((&it.title, it.variables.as_ref()?))));
+        by_suite.extend(measured.rev().filter_map(|it| Some((&it.title, it.variables.as_ref()?))));
     }
-    let read = |variables: &Environment| -> Result<_> {
-        let settings = Settings::read(folder, None, |name| variables.get(name));
-        Ok((settings.map_err(coverage::failure)?, variables.clone()))
+    let read = |variables: &Environment| {
+        Settings::read(folder, None, |name| variables.get(name)).map(|it| (it, variables.clone()))
     };
-    let all: Vec<_> = by_suite.into_values().map(read).collect::<Result<_>>()?;
-    let is_judged = |it: &Settings| fail_under.map_or(it.has_threshold, |least| least > 0.0);
-    let judged = all.iter().filter(|(settings, _)| is_judged(settings));
+    let mut suites = by_suite.into_values();
+    let first = suites.next().map_or_else(|| read(&Environment::inherited()), read);
+    let first = first.map_err(coverage::failure)?;
+    // A suite's set-up may have written its file. Its part has recorded the threshold.
+    let others: Vec<_> = suites.filter_map(|variables| read(variables).ok()).collect();
+
+    let configured = parts.iter().filter_map(|part| part.manifest()?.fail_under).reduce(f64::max);
+    let least = |it: &Settings| {
+        configured.or(it.fail_under).unwrap_or(if it.has_threshold { 100.0 } else { 0.0 })
+    };
+    let judged = others.iter().chain([&first]).filter(|(settings, _)| least(settings) > 0.0);
     let exclusions: BTreeSet<_> = judged
         .map(|(settings, variables)| coverage::report_exclusions(settings, variables))
         .collect();
     if exclusions.len() > 1 {
         return Err(coverage::exclusions_differ());
     }
-    let least = |it: &Settings| it.fail_under.unwrap_or(if it.has_threshold { 100.0 } else { 0.0 });
-    let strictest = all.into_iter().max_by(|one, other| least(&one.0).total_cmp(&least(&other.0)));
-    strictest.map_or_else(|| read(&Environment::inherited()), Ok)
+    let stricter = |best: (Settings, _), next: (Settings, _)| {
+        if least(&next.0) > least(&best.0) { next } else { best }
+    };
+    Ok(others.into_iter().fold(first, stricter))
 }
 
 /// Returns `None` if no part had a suite to measure. `fail_under` outranks coverage.py's.
@@ -227,7 +233,7 @@ async fn combine_and_report(
     let manifests = || parts.iter().filter_map(|part| part.manifest());
     let folder = manifests().next().map(|manifest| root.join(&manifest.folder));
     let folder = folder.filter(|folder| folder.is_dir()).unwrap_or(".".into());
-    let (mut settings, variables) = strictest_settings(parts, &folder, fail_under)?;
+    let (mut settings, variables) = strictest_settings(parts, &folder)?;
     settings.data_file = workspace.join(&args.out).join(COVERAGE_DATA);
     if fail_under.is_none() {
         total.has_threshold |= settings.has_threshold;
