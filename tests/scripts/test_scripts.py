@@ -473,3 +473,16 @@ def test_a_retry_excuses_a_ranks_test_and_not_another_ranks_session(project, fai
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "$FREE_PORT"}
     run = configure(project, pytest="", launcher=f"{TORCHRUN} 2", retries=1, env=env).run()
     assert run.code == fails_session
+
+
+def test_another_calls_pass_on_a_retry_redeems_nothing(project):
+    program = """
+        import os, unittest
+        devices = ["cpu"] if os.path.exists("once") else ["cuda", "cpu"]
+        os.makedirs("once", exist_ok=True)
+        class TestIt(unittest.TestCase):
+            def test(self): assert device == "cpu"
+        for device in devices: unittest.main(exit=False)
+    """
+    project.write({"it.py": program, "gpu-test.yml": "retries: 1\nsuites: {a: {script: it.py}}"})
+    assert project.run().code == 1

@@ -67,12 +67,25 @@ impl JobResults {
     pub(super) fn close(&mut self, job: usize, green_try: Option<u32>) {
         let mut held: Vec<_> = self.held.extract_if(|((owner, _), _), _| *owner == job).collect();
         held.sort_unstable_by_key(|&(_, (key, _))| key);
+        // If the last try lacks a call, the later ones have moved up, and may pass in a failed one's place.
+        let last_try = held.iter().map(|(_, (_, latest_try))| *latest_try).max();
+        let is_gone = |(name, (_, latest_try)): &&(_, (Key, u32))| {
+            Some(*latest_try) < last_try && self.announced.contains(name)
+        };
+        let moved: HashSet<_> =
+            held.iter().filter(is_gone).map(|((_, id), _)| id.clone()).collect();
         for (name, (key, latest_try)) in held {
             // The failure of a script, or of a file's import, has no result once it is gone.
             if green_try > Some(latest_try) && !self.announced.contains(&name) {
                 self.table.hold(key, Test::new(&name.1, Outcome::Passed), false);
             }
-            if let Some(result) = self.table.release(key) {
+            if let Some(mut result) = self.table.release(key) {
+                if result.outcome == Outcome::Passed
+                    && moved.contains(&name.1)
+                    && let Some(failure) = result.earlier.pop()
+                {
+                    result.last = failure;
+                }
                 self.report(name.0, result);
             }
         }
