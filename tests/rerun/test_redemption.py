@@ -62,10 +62,14 @@ def test_a_file_that_was_broken_needs_a_pass(project, noted, way, switch, code):
     assert second_code(project, way) == code
 
 
-def test_a_shared_teardown_is_not_redeemed_while_its_users_skip(project, noted):
-    tests = """
+@pytest.mark.parametrize("way", ["skip", "xfail"])
+def test_a_shared_teardown_is_not_redeemed_while_its_users_skip(project, noted, way):
+    tests = f"""
         @pytest.fixture(scope="module")
-        def device(): ran("device"); yield; assert 0
+        def device():
+            if (OUTSIDE / "skip device").exists(): pytest.{way}()
+            yield
+            assert 0
         def test_user(device): pass
         def test_last(): pass
     """

@@ -57,7 +57,7 @@ def test_a_missing_shard_fails_by_name_and_can_be_added_later(halves):
     assert_red(merge(halves, "merged", out="again"), "shard 2/2 is missing")
     merge(halves, "merged", "b", out="again").assert_passed(4)
     assert_red(merge(halves, "a", "b", "c"), "there is no folder c")
-    assert_red(merge(halves, "merged", out="again"), "there is no folder c")
+    assert_red(merge(halves, "merged", "a", out="again"), "there is no folder c")
 
 
 def test_shards_that_collected_or_split_differently_fail(halves):

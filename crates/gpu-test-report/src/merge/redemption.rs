@@ -101,13 +101,10 @@ fn first_unredeemed_test<'a>(
             .filter(is_pass)
             .all(|test| is_passed(test) || !ids.contains(&*test.id));
     let has_new_skip = || {
-        let skips = tests().filter(|test| test.outcome == Outcome::Skipped);
+        let skips = tests().filter(|it| matches!(it.outcome, Outcome::Skipped | Outcome::Xfailed));
         let skipped: HashSet<_> = skips.map(|test| &test.id).collect();
-        suite
-            .tests
-            .iter()
-            .filter(is_pass)
-            .any(|test| skipped.contains(&test.id) && !is_passed(test))
+        let mut passes = suite.tests.iter().filter(|test| test.outcome == Outcome::Passed);
+        passes.any(|test| skipped.contains(&test.id) && !is_passed(test))
     };
     let is_redeemed = |test: &&Test| {
         let holds = |id: &str| holds(&test.id, id);

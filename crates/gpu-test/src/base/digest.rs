@@ -19,8 +19,8 @@ pub(crate) fn brief(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
     short(parts)[..6].into()
 }
 
-/// Two digits for a value that is `masked` in logs, unless it is long enough to be a token, which may be
-/// new in each job. A shorter one may be a setting whose name only looks like a secret's.
+/// Two digits for a value that is `masked` in logs, and shorter than any token. It may be a password, which
+/// more digits would help to guess, or a setting whose name only looks like a secret's.
 pub(crate) fn of_short_secret(value: &str, masked: &str) -> Option<String> {
     const SHORTEST_CREDENTIAL: usize = 20;
     (value.len() < SHORTEST_CREDENTIAL && masked != value).then(|| brief([value])[..2].into())

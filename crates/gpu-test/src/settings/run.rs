@@ -230,12 +230,10 @@ impl RunEnvironments {
         if overrides.is_empty() {
             return;
         }
+        // Even a long masked value counts, since it may be a setting, as in `MODEL_KEY`.
         let describe = |(name, value): (&String, &String)| {
-            let masked = console.mask(value);
-            format!(
-                "{name}={masked}{}",
-                digest::of_short_secret(value, &masked).unwrap_or_default()
-            )
+            let digits = digest::of_short_secret(value, &console.mask(value));
+            format!("{name}={}", digits.unwrap_or_else(|| digest::brief([value])))
         };
         let digest = digest::brief(overrides.into_iter().map(describe));
         let may_select = json

@@ -75,8 +75,10 @@ impl Inputs {
     /// the folder is among those `given` now.
     pub(super) fn keep_earlier_problems(&mut self, given: &[PathBuf]) {
         let is_copy =
-            |part: &Part| part.folder.parent().is_some_and(|it| it.ends_with(MERGED_PARTS));
-        if !self.parts.iter().all(is_copy) {
+            |part: &&Part| part.folder.parent().is_some_and(|it| it.ends_with(MERGED_PARTS));
+        let (copies, others): (Vec<_>, Vec<_>) = self.parts.iter().partition(is_copy);
+        let is_added = |part: &&Part| copies.iter().all(|copy| copy.results != part.results);
+        if self.earlier_problems.is_empty() || others.iter().any(is_added) {
             return;
         }
         for problem in std::mem::take(&mut self.earlier_problems) {

@@ -91,6 +91,7 @@ impl Surroundings {
                 let is_used = env.declared.contains(&*name) || named.contains(&*name);
                 if (is_known || is_used) && !is_incidental {
                     let value = value.to_string_lossy();
+                    // A longer secret may be new in each attempt, and so counts only as its mask.
                     let digest = digest::of_short_secret(&value, &console.mask(&value))
                         .unwrap_or_else(|| digest::brief([portable(&value)]));
                     parts.insert(format!("{VARIABLE}{name}"), digest);

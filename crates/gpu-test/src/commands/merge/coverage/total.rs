@@ -199,8 +199,10 @@ fn strictest_settings(parts: &[&Part], folder: &Path) -> Result<(Settings, Envir
     let mut suites = by_suite.into_values();
     let first = suites.next().map_or_else(|| read(&Environment::inherited()), read);
     let first = first.map_err(coverage::failure)?;
-    // A suite's set-up may have written its file. Its part has recorded the threshold.
-    let others: Vec<_> = suites.filter_map(|variables| read(variables).ok()).collect();
+    // A suite's set-up may have written its file. Only a threshold cannot do without that.
+    let has_threshold = parts.iter().any(|part| part.manifest().is_some_and(|it| it.has_threshold));
+    let others = suites.map(read).filter(|settings| has_threshold || settings.is_ok());
+    let others: Vec<_> = others.collect::<Result<_, _>>().map_err(coverage::failure)?;
 
     let configured = parts.iter().filter_map(|part| part.manifest()?.fail_under).reduce(f64::max);
     let least = |it: &Settings| {
