@@ -101,10 +101,13 @@ fn first_unredeemed_test<'a>(
             .filter(is_pass)
             .all(|test| is_passed(test) || !ids.contains(&*test.id));
     let has_new_skip = || {
-        let skips = tests().filter(|it| matches!(it.outcome, Outcome::Skipped | Outcome::Xfailed));
-        let skipped: HashSet<_> = skips.map(|test| &test.id).collect();
-        let mut passes = suite.tests.iter().filter(|test| test.outcome == Outcome::Passed);
-        passes.any(|test| skipped.contains(&test.id) && !is_passed(test))
+        let before: HashMap<_, _> = suite.tests.iter().map(|it| (&it.id, it.outcome)).collect();
+        let is_new_skip = |test: &Test| match (before.get(&test.id), test.outcome) {
+            (Some(Outcome::Passed), Outcome::Xfailed) => true,
+            (Some(&earlier), Outcome::Skipped) => earlier != Outcome::Skipped,
+            _ => false,
+        };
+        tests().any(|test| is_new_skip(test) && !is_passed(test))
     };
     let is_redeemed = |test: &&Test| {
         let holds = |id: &str| holds(&test.id, id);
