@@ -62,7 +62,8 @@ def test_a_file_that_was_broken_needs_a_pass(project, noted, way, switch, code):
     assert second_code(project, way) == code
 
 
-@pytest.mark.parametrize(("is_marked", "way"), [(False, "skip"), (False, "xfail"), (True, "skip")])
+@pytest.mark.parametrize("is_marked", [False, True])
+@pytest.mark.parametrize("way", ["skip", "xfail"])
 def test_a_shared_teardown_is_not_redeemed_while_its_users_skip(project, noted, is_marked, way):
     tests = f"""
         @pytest.fixture(scope="module")

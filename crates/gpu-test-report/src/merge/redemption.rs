@@ -101,11 +101,11 @@ fn first_unredeemed_test<'a>(
             .filter(is_pass)
             .all(|test| is_passed(test) || !ids.contains(&*test.id));
     let has_new_skip = || {
-        let before: HashMap<_, _> = suite.tests.iter().map(|it| (&it.id, it.outcome)).collect();
-        let is_new_skip = |test: &Test| match (before.get(&test.id), test.outcome) {
-            (Some(Outcome::Passed), Outcome::Xfailed) => true,
-            (Some(&earlier), Outcome::Skipped) => earlier != Outcome::Skipped,
-            _ => false,
+        let before: HashSet<_> =
+            suite.tests.iter().map(|it| (&it.id, it.outcome, &it.message)).collect();
+        let is_new_skip = |test: &Test| {
+            matches!(test.outcome, Outcome::Skipped | Outcome::Xfailed)
+                && !before.contains(&(&test.id, test.outcome, &test.message))
         };
         tests().any(|test| is_new_skip(test) && !is_passed(test))
     };
