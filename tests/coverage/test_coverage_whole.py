@@ -252,7 +252,8 @@ def test_a_threshold_in_a_suites_own_folder_is_not_dropped_in_silence(project, o
     project.write({"a/strict.py": "def coverage_init(registry, options): pass"})
     project.write({"a/test_a.py": "def test(): pass\n" + UNTESTED})
     run = project.run()
-    assert (run.code, "in a suite's folder, a," in run.console) == (code, bool(code))
+    message = "`fail_under`, or one that its `plugins` may set, in a suite's folder, a,"
+    assert (run.code, message in run.console) == (code, bool(code))
 
 
 def test_arguments_that_no_measured_suite_gets_keep_the_threshold(project):
